@@ -1,0 +1,1 @@
+#include "agent/commands/command.hpp"

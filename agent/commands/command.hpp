@@ -1,0 +1,62 @@
+#pragma once
+
+#include <filesystem>
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "agent/config/config.hpp"
+#include "core/error.hpp"
+
+namespace rowcall {
+
+enum class Exit { ok = 0, failed = 1, usage = 2, state_in_use = 75, bad_config = 78 };
+
+// Ends a command with this code; main prints the message and the hint. Any other exception exits with 1.
+class ExitError : public Error {
+ public:
+  ExitError(Exit code, const std::string& message, std::string hint = {})
+      : Error(message, std::move(hint)), code_(code) {}
+
+  Exit code() const { return code_; }
+
+ private:
+  Exit code_;
+};
+
+// A command line that has been checked against the table of commands.
+struct Arguments {
+  std::filesystem::path config_file;
+  std::vector<std::string> operands;
+  std::multimap<std::string, std::string> options;  // By long name; a flag's value is empty.
+
+  bool has(const std::string& option) const { return options.contains(option); }
+  std::optional<std::string> value(const std::string& option) const;
+  std::vector<std::string> values(const std::string& option) const;
+
+  // Throws ExitError after printing every error in the configuration.
+  Config config(Secrets secrets = Secrets::required) const;
+};
+
+// Throws ExitError, naming the nearest job, if there is none of that name.
+std::shared_ptr<const JobConfig> job_named(const Config& config, const std::string& name);
+
+Exit run_command(const Arguments& arguments);
+Exit tail_command(const Arguments& arguments);
+Exit init_command(const Arguments& arguments);
+Exit check_command(const Arguments& arguments);
+Exit test_command(const Arguments& arguments);
+Exit eval_command(const Arguments& arguments);
+Exit status_command(const Arguments& arguments);
+Exit runs_command(const Arguments& arguments);
+Exit retry_command(const Arguments& arguments);
+Exit discard_command(const Arguments& arguments);
+Exit pause_command(const Arguments& arguments);
+Exit resume_command(const Arguments& arguments);
+Exit reset_command(const Arguments& arguments);
+Exit rename_command(const Arguments& arguments);
+Exit forget_command(const Arguments& arguments);
+Exit fire_command(const Arguments& arguments);
+
+}  // namespace rowcall

@@ -1,0 +1,90 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <memory>
+#include <optional>
+#include <set>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "agent/timing/cron.hpp"
+#include "agent/timing/due.hpp"
+#include "core/event/event.hpp"
+#include "core/expr/expression.hpp"
+#include "core/log.hpp"
+#include "core/pg/database.hpp"
+#include "core/settings/section.hpp"
+#include "cursor/table_spec.hpp"
+#include "sinks/sink.hpp"
+
+namespace rowcall {
+
+struct JobConfig {
+  std::string name;
+  Setting written;  // The job's TOML table, for the places of its keys.
+  std::vector<NameUse> names;
+
+  std::optional<pg::Database> database;  // Always there if the job has a table.
+  std::vector<TableSpec> tables;
+  std::vector<std::shared_ptr<const SinkConfig>> sinks;
+  bool enabled = true;
+
+  Duration interval = std::chrono::seconds(60);
+  std::optional<Cron> schedule;
+  std::string timezone;  // Empty: the database server's, or without a database the host's.
+  std::optional<pg::Identifier> wake_on;
+  std::optional<std::int64_t> max_rows_per_poll;
+  std::int64_t max_backlog = 1'000'000'000;
+  std::optional<Duration> sweep;  // Nothing: 5 minutes for a table with a cursor, else every poll.
+
+  std::set<EventKind> events{EventKind::insert};
+  std::vector<std::string> changed;                // Empty: any column.
+  std::optional<std::vector<std::string>> ignore;  // Nothing: the cursor.
+  std::optional<Expression> when;
+  std::vector<std::string> entity;  // Empty: the key.
+
+  std::optional<Duration> debounce;
+  Duration debounce_max = std::chrono::seconds(10);
+  std::optional<Duration> delay;
+  std::optional<DueRule> due;
+  bool replace_pending = false;
+  bool recheck = false;
+  std::optional<std::int64_t> import_threshold;
+
+  std::optional<Secret> webhook_token;
+};
+
+struct ListenAddress {
+  std::string host;
+  int port = 0;
+
+  bool operator==(const ListenAddress&) const = default;
+};
+
+struct Config {
+  std::filesystem::path file;
+  std::filesystem::path state;
+  Duration retention = std::chrono::days(7);
+  log::Level log_level = log::Level::info;
+  log::Format log_format = log::Format::text;
+  std::optional<ListenAddress> listen;
+  std::optional<Secret> token;
+
+  std::vector<pg::Database> databases;
+  std::vector<std::shared_ptr<const SinkConfig>> sinks;
+  std::vector<std::shared_ptr<const JobConfig>> jobs;
+
+  // Null if there is none of that name.
+  std::shared_ptr<const JobConfig> find_job(std::string_view name) const;
+};
+
+// Whether secrets must be readable. Commands that only use the state file go without, since an operator's
+// shell rarely has the service's credentials; such a configuration cannot connect or deliver.
+enum class Secrets { required, unused };
+
+// Reads the file and its includes, and reports every problem. The result is only whole without errors.
+Config load_config(const std::filesystem::path& file, Problems& problems, Secrets secrets = Secrets::required);
+
+}  // namespace rowcall

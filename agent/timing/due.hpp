@@ -1,0 +1,27 @@
+#pragma once
+
+#include <chrono>
+#include <optional>
+#include <string>
+
+#include "core/event/json.hpp"
+#include "core/time.hpp"
+
+namespace rowcall {
+
+// A job's `due`.
+struct DueRule {
+  std::string column;
+  std::chrono::days offset_days{0};  // Calendar days in the zone.
+  Duration offset_time{0};           // Elapsed time, on top of the days.
+  std::optional<Duration> at;        // Time of day.
+  std::string timezone;              // Empty: the job's.
+  bool skip_if_past = false;
+  bool existing = false;
+
+  // When this row is due; nothing if the column is NULL or infinite. `job_timezone` is the zone of a column
+  // without one. Throws Error if the column is missing or holds no date or timestamp.
+  std::optional<Time> time_for(const Json& row, const std::string& job_timezone) const;
+};
+
+}  // namespace rowcall

@@ -1,0 +1,64 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "core/event/json.hpp"
+#include "core/time.hpp"
+
+namespace rowcall {
+
+// The values of both enums are saved in state files.
+enum class EventKind : std::uint8_t { insert, update, remove, import, schedule };
+enum class EventSource : std::uint8_t { records, manual, schedule, webhook };
+
+// "insert", "update", "delete", "import", "schedule"
+std::string_view name_of(EventKind kind);
+std::string_view name_of(EventSource source);
+
+struct EventId {
+  std::uint64_t epoch = 0;  // Random; new when a job is registered or reset.
+  std::int64_t number = 0;  // Rises within a job and is never reused.
+
+  // "evt_" and 28 hexadecimal digits.
+  std::string text() const;
+  static std::optional<EventId> parse(std::string_view text);
+  bool operator==(const EventId&) const = default;
+};
+
+// The table that an event comes from. Everything is empty for a job without one.
+struct Origin {
+  std::string table;  // As written in the job.
+  std::vector<std::string> key;
+  std::string cursor;
+
+  bool operator==(const Origin&) const = default;
+};
+
+struct Event {
+  EventId id;
+  EventKind kind = EventKind::insert;
+  EventSource source = EventSource::records;
+  Time time;                             // When it was found.
+  Time due;                              // When it may run: `time`, unless a timer held it.
+  std::shared_ptr<const Origin> origin;  // Never null.
+  std::string entity;                    // entity_of(row); empty for an event that belongs to no group.
+  std::string row;                       // $TriggerData, as one line of JSON. For a delete, the last row seen.
+  std::string old_row;                   // Updates only.
+  bool by_filter = false;                // The row entered or left the job's `where`.
+  bool unjudged = false;                 // The job's `when` raised an error, so each try evaluates it again.
+  std::string fault;                     // Why it can never be delivered, such as a row past the size limit.
+  std::vector<std::string> chain;        // The jobs whose writes led here, first one first.
+};
+
+// The values of these columns as text: one column's own text, or a JSON array of several.
+std::string entity_of(const Json& row, const std::vector<std::string>& columns);
+
+// The columns that are in both rows with different values.
+std::vector<std::string> changed_columns(const Json& old_row, const Json& new_row);
+
+}  // namespace rowcall

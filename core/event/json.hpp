@@ -1,0 +1,66 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <variant>
+#include <vector>
+
+namespace rowcall {
+
+// An immutable JSON value that is cheap to copy. Numbers keep every digit, and objects their order.
+class Json {
+ public:
+  enum class Type { null, boolean, number, string, array, object };
+  using Array = std::vector<Json>;
+  using Member = std::pair<std::string, Json>;
+  using Object = std::vector<Member>;
+
+  Json() = default;
+  Json(bool value);
+  Json(int value);
+  Json(std::int64_t value);
+  Json(double value);
+  Json(const char* value);
+  Json(std::string value);
+  Json(Array items);
+  Json(Object members);
+
+  // A number from its JSON spelling.
+  static Json number(std::string_view digits);
+  // Throws Error if the text is not one JSON value.
+  static Json parse(std::string_view text);
+
+  Type type() const;
+  bool is_null() const { return type() == Type::null; }
+
+  // Each throws Error if the value has another type.
+  bool as_bool() const;
+  const std::string& as_string() const;
+  double as_double() const;
+  const Array& items() const;
+  const Object& members() const;
+
+  // Nothing unless this is a whole number that fits.
+  std::optional<std::int64_t> as_int() const;
+  // Null unless this is an object with that member.
+  const Json* find(std::string_view name) const;
+
+  // Compact JSON on one line.
+  std::string dump() const;
+  // As it reads in text: a string without quotes, null as nothing, anything else as JSON.
+  std::string text() const;
+
+  // Deep equality. Numbers are compared exactly, by value; the order of members does not matter.
+  friend bool operator==(const Json& left, const Json& right);
+  // Negative, zero or positive; exact. Both must be numbers.
+  friend int compare_numbers(const Json& left, const Json& right);
+
+ private:
+  std::variant<std::monostate> value_;
+};
+
+}  // namespace rowcall

@@ -1,0 +1,36 @@
+#pragma once
+
+#include <memory>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "core/event/json.hpp"
+#include "core/expr/scope.hpp"
+
+namespace rowcall {
+
+enum class BodyFormat { json, form, text };
+
+// A sink's `body`. Immutable, cheap to copy and safe to share.
+class Body {
+ public:
+  // "{{ $TriggerData }}" as JSON, which passes the row on unparsed.
+  Body();
+  // `shape` is a template string, or an object or array whose strings are templates.
+  // Throws Error for a bad template, and for a JSON body that cannot be valid.
+  Body(const Json& shape, BodyFormat format);
+
+  // A JSON body is always valid and on one line. Throws Error.
+  std::string render(Scope& scope) const;
+
+  BodyFormat format() const;
+  std::string_view content_type() const;
+  std::vector<std::string> bare_names() const;
+
+ private:
+  struct Parsed;
+  std::shared_ptr<const Parsed> parsed_;
+};
+
+}  // namespace rowcall

@@ -1,0 +1,35 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "core/event/json.hpp"
+#include "core/expr/scope.hpp"
+
+namespace rowcall {
+
+// A parsed JSONata expression: immutable, cheap to copy and safe to share between threads.
+// Parsing and evaluation throw Error, whose message gives the position.
+class Expression {
+ public:
+  static Expression parse(std::string_view source);
+
+  // Nothing stands for JSONata's "no result", and as the input for "no input".
+  std::optional<Json> evaluate(const std::optional<Json>& input) const;
+  std::optional<Json> evaluate(Scope& scope) const;
+  // The result as a condition.
+  bool holds(Scope& scope) const;
+
+  const std::string& source() const;
+  // The names looked up at the top level, including `data`, `config` and `trigger`; for `check`.
+  std::vector<std::string> bare_names() const;
+
+ private:
+  struct Parsed;
+  std::shared_ptr<const Parsed> parsed_;
+};
+
+}  // namespace rowcall

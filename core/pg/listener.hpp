@@ -1,0 +1,28 @@
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "core/pg/database.hpp"
+#include "core/pg/identifier.hpp"
+#include "core/time.hpp"
+
+namespace rowcall::pg {
+
+// A connection that only listens. Throws Failure, after which it must be replaced.
+class Listener {
+ public:
+  Listener(const Database& database, const std::vector<Identifier>& channels);
+  ~Listener();
+
+  // The channels that were notified, as soon as there is one; none after `patience`.
+  // Notices a connection that went silent.
+  std::vector<std::string> wait(Duration patience);
+
+ private:
+  struct Session;
+  std::unique_ptr<Session> session_;
+};
+
+}  // namespace rowcall::pg

@@ -1,0 +1,52 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "core/pg/identifier.hpp"
+
+namespace rowcall::pg {
+
+// SQL text that is fixed at compile time.
+struct Literal {
+  consteval Literal(const char* fixed) : text(fixed) {}
+  std::string_view text;
+};
+
+// A value, bound as an untyped text parameter. Nothing is NULL.
+struct Param {
+  std::optional<std::string> value;
+};
+
+// SQL that the operator wrote in the configuration, passed on as it is.
+struct Configured {
+  std::string_view text;
+};
+
+// A statement or a part of one. A string made at run time cannot enter it by accident:
+//   Sql("SELECT ") << column << " FROM " << table << " WHERE " << column << " > " << Param{last}
+class Sql {
+ public:
+  Sql() = default;
+  explicit Sql(Literal literal) { *this << literal; }
+
+  Sql& operator<<(Literal literal);
+  Sql& operator<<(const Identifier& name);
+  Sql& operator<<(const QualifiedName& name);
+  Sql& operator<<(Param param);
+  Sql& operator<<(Configured configured);
+  Sql& operator<<(const Sql& part);
+
+  bool empty() const;
+  // With $1, $2... where the parameters stand.
+  std::string text() const;
+  const std::vector<std::optional<std::string>>& params() const { return params_; }
+
+ private:
+  std::vector<std::string> pieces_{1};  // The text around the parameters.
+  std::vector<std::optional<std::string>> params_;
+};
+
+}  // namespace rowcall::pg

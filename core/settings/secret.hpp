@@ -1,0 +1,32 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+
+namespace rowcall {
+
+// A configured value that may be a credential. It cannot be printed by accident.
+class Secret {
+ public:
+  Secret() = default;
+  // `hidden` values are those from the environment or a file; they are registered with hide().
+  Secret(std::string value, bool hidden);
+
+  const std::string& reveal() const { return value_; }
+  bool hidden() const { return hidden_; }
+  // The value, or "[redacted]" if it is hidden.
+  std::string shown() const;
+  bool operator==(const Secret&) const = default;
+
+ private:
+  std::string value_;
+  bool hidden_ = false;
+};
+
+// Makes redact() remove this value from now on. For a password inside a URL, for example.
+void hide(std::string_view value);
+
+// The last line of defence, for messages from libraries and peers. Logs and saved errors pass through it.
+std::string redact(std::string_view text);
+
+}  // namespace rowcall

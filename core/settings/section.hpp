@@ -1,0 +1,86 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "core/expr/expression.hpp"
+#include "core/expr/template.hpp"
+#include "core/settings/problems.hpp"
+#include "core/settings/secret.hpp"
+#include "core/settings/setting.hpp"
+#include "core/time.hpp"
+
+namespace rowcall {
+
+// A bare name in an expression or template, with where it stands; `check` compares these with the columns.
+struct NameUse {
+  std::string name;
+  Place place;
+};
+
+// What all sections of one configuration share.
+struct Reading {
+  Problems& problems;
+  std::filesystem::path secrets_folder;
+  std::vector<NameUse> names;  // Grows as expressions are read; the owner of a job or sink takes them.
+};
+
+// Reads one TOML table with types. A getter gives nothing if the key is absent or its value is wrong; a wrong
+// value is reported, and reading goes on.
+class Section {
+ public:
+  // `subject` starts each message, and reads like `sink "erp"`.
+  Section(const Setting& table, std::string subject, Reading& reading);
+
+  // Marks the key as known.
+  const Setting* get(std::string_view key);
+  bool has(std::string_view key) { return get(key) != nullptr; }
+  // Reports the key if it is absent.
+  bool require(std::string_view key, std::string hint = {});
+
+  std::optional<std::string> text(std::string_view key);
+  std::optional<std::string> choice(std::string_view key, const std::vector<std::string>& allowed);
+  std::optional<bool> flag(std::string_view key);
+  std::optional<std::int64_t> integer(std::string_view key, std::int64_t least, std::int64_t most);
+  std::optional<Duration> duration(std::string_view key, Duration least = Duration(0));
+  std::optional<std::int64_t> size(std::string_view key);
+  // A list of strings, or one written bare.
+  std::optional<std::vector<std::string>> list(std::string_view key);
+  // Absolute; a relative path starts at the file that names it.
+  std::optional<std::filesystem::path> path(std::string_view key);
+  // A string, or { env }, { file } or { secret } with an optional prefix.
+  std::optional<Secret> secret(std::string_view key);
+  std::optional<Expression> expression(std::string_view key);
+  std::optional<Template> text_template(std::string_view key);
+
+  // The same for a value inside a list or table.
+  std::optional<Duration> duration(const Setting& value, Duration least = Duration(0));
+  std::optional<Secret> secret(const Setting& value);
+  std::optional<Template> text_template(const Setting& value);
+  // A nested table, with the same subject; nothing, and an error, if the value is not a table.
+  std::optional<Section> nested(const Setting& value);
+
+  // At the key's line, or at the table's if it is absent.
+  void error(std::string_view key, const std::string& message, std::string hint = {});
+  void warn(std::string_view key, const std::string& message, std::string hint = {});
+  void error(const Setting& value, const std::string& message, std::string hint = {});
+  void note_names(const std::vector<std::string>& bare_names, const Place& place);
+
+  // Reports each key that no getter asked for, with the nearest that one did.
+  void refuse_unknown_keys();
+
+  const Setting& table() const { return *table_; }
+
+ private:
+  const Setting* table_;
+  std::string subject_;
+  Reading* reading_;
+  std::vector<std::string> known_;
+};
+
+}  // namespace rowcall

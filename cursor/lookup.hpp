@@ -1,0 +1,25 @@
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "core/event/json.hpp"
+#include "core/pg/connection.hpp"
+#include "cursor/table_shape.hpp"
+
+namespace rowcall {
+
+struct FoundRow {
+  std::string row;      // As one line of JSON.
+  bool passes_where = true;
+};
+
+// The row whose key columns have the values of these members of a JSON object.
+std::optional<FoundRow> find_row(pg::Connection& connection, const TableSpec& spec, const TableShape& shape,
+                                 const Json& key);
+
+// The last row, by cursor or else by key, that passes `where`.
+std::optional<std::string> newest_row(pg::Connection& connection, const TableSpec& spec,
+                                      const TableShape& shape);
+
+}  // namespace rowcall

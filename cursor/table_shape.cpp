@@ -1,0 +1,1 @@
+#include "cursor/table_shape.hpp"

@@ -1,0 +1,48 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "core/pg/connection.hpp"
+#include "cursor/table_spec.hpp"
+
+namespace rowcall {
+
+// The kinds of column that can be a cursor. A uuid counts as text.
+enum class CursorKind { integer, numeric, text, timestamptz, timestamp, date };
+
+struct Column {
+  pg::Identifier name;
+  pg::QualifiedName type;  // The base type, for a domain.
+  std::optional<pg::QualifiedName> collation;
+  std::optional<CursorKind> kind;
+  bool nullable = true;
+};
+
+// A table as the catalog describes it now, fitted to what a job asks of it.
+struct TableShape {
+  std::int64_t oid = 0;
+  char relkind = 'r';
+  std::vector<Column> all_columns;
+  std::vector<Column> columns;  // Those that are read, in the table's order.
+  std::vector<Column> key;      // Empty if there is none.
+  std::optional<Column> cursor;
+  bool key_is_unique = false;  // An index guarantees it.
+  bool cursor_is_unique = false;
+  std::optional<std::int64_t> sequence;  // The oid of the sequence that feeds the cursor.
+  std::string timezone;                  // The job's, else the server's.
+
+  // Views and foreign tables have no xmin, and may change without a local transaction.
+  bool is_stored() const { return relkind == 'r' || relkind == 'p'; }
+};
+
+// Throws Error, with a hint, if the table or a column is missing, the cursor's type cannot serve, policies
+// filter this role, or a job that keeps a copy has no key.
+TableShape describe_table(pg::Connection& connection, const TableSpec& spec);
+
+// The server's time zone, whatever this role has set for itself.
+std::string server_timezone(pg::Connection& connection);
+
+}  // namespace rowcall

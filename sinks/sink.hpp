@@ -1,0 +1,136 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "core/event/event.hpp"
+#include "core/expr/body.hpp"
+#include "core/expr/expression.hpp"
+#include "core/expr/scope.hpp"
+#include "core/pg/connection.hpp"
+#include "core/settings/section.hpp"
+#include "core/time.hpp"
+
+namespace rowcall {
+
+// How a try ended for one event. Sinks only classify; retries and back-off belong to agent/delivery/.
+struct Outcome {
+  enum class Kind {
+    delivered,
+    skipped,      // Finished with nothing to do; `reason` says why.
+    unreachable,  // Spends no try: the sink backs off and resumes in order.
+    failed,       // Spends a try.
+  };
+
+  Kind kind = Kind::delivered;
+  std::string reason;
+  std::optional<Duration> retry_after;  // For unreachable: the pause that the receiver asked for.
+
+  static Outcome delivered() { return {}; }
+  static Outcome skipped(std::string why) { return {Kind::skipped, std::move(why)}; }
+  static Outcome failed(std::string why) { return {Kind::failed, std::move(why)}; }
+  static Outcome unreachable(std::string why, std::optional<Duration> pause = std::nullopt) {
+    return {Kind::unreachable, std::move(why), pause};
+  }
+};
+
+// One event, with its templates rendered for one sink.
+struct Message {
+  const Event* event = nullptr;  // Outlives the try.
+  int attempt = 1;
+  std::string body;
+  std::vector<std::optional<std::string>> fields;  // The sink's own: a URL, a topic, parameters.
+};
+
+// Makes tries for one job and sink, up to `concurrency` at once. Used by one thread at a time, and destroyed
+// only with no try in flight. It connects when it needs to, and never throws.
+class Channel {
+ public:
+  struct Finished {
+    std::uint64_t ticket = 0;
+    std::vector<Outcome> outcomes;  // One for each message.
+  };
+
+  virtual ~Channel() = default;
+  // Begins a try, which ends within the sink's `timeout`. The messages stay valid until it is collected.
+  virtual void start(std::uint64_t ticket, std::span<const Message> messages) = 0;
+  // The tries that have ended, as soon as there is one. May give none after `patience`, or take longer if
+  // there is no room for another try anyway.
+  virtual std::vector<Finished> collect(Duration patience) = 0;
+};
+
+// What the agent offers the sink of one job. Thread-safe; outlives the channel. Throws Error.
+class SinkHost {
+ public:
+  virtual ~SinkHost() = default;
+  virtual const std::string& job() const = 0;
+
+  // Values that last across runs and restarts. All of one remember() are saved together.
+  virtual std::vector<std::optional<std::string>> recall(const std::vector<std::string>& keys) = 0;
+  virtual void remember(const std::vector<std::pair<std::string, std::string>>& values) = 0;
+
+  // Runs `write` and commits, keeping what the agent needs to know the written rows as `cause`'s doing.
+  virtual void commit_write(pg::Transaction& transaction, const pg::Database& database, const Event& cause,
+                            const std::function<void()>& write) = 0;
+};
+
+// The settings of one type of sink. Immutable, and shared by all its jobs and threads.
+class Sink {
+ public:
+  struct Traits {
+    std::size_t events_per_try = 1;
+    bool fails_singly = false;  // A try may fail for some events and deliver later ones.
+  };
+
+  virtual ~Sink() = default;
+  virtual Traits traits() const = 0;
+
+  // Fills in the body and the fields. Throws Error, which fails this event's try alone.
+  virtual void render(Scope& scope, Message& message) const = 0;
+  virtual std::unique_ptr<Channel> open(SinkHost& host) const = 0;
+
+  // For `rowcall test`: what a try would do, as lines of text without secrets. Sends and saves nothing.
+  virtual std::string preview(const Message& message, SinkHost& host) const = 0;
+  // For `rowcall check`: whatever can be found out about the destination without delivering anything.
+  virtual std::vector<Problem> check() const = 0;
+
+  // The database that it writes to, if any.
+  virtual const pg::Database* writes_to() const { return nullptr; }
+};
+
+// The keys that every [sinks.NAME] has.
+struct SinkSettings {
+  std::string name;
+  std::string type;
+  Place place;
+  Body body;
+  bool body_is_default = true;  // False also for the types that take no body.
+  std::optional<Expression> when;
+  std::vector<Duration> retry;
+  std::optional<Duration> give_up_after;
+  Duration timeout = std::chrono::seconds(60);
+  std::size_t concurrency = 1;
+  bool block_on_failure = false;
+  std::size_t batch = 1;
+  std::vector<NameUse> names;
+};
+
+struct SinkConfig : SinkSettings {
+  std::shared_ptr<const Sink> sink;
+};
+
+// What a type of sink parses its own keys from. Problems go to the section.
+struct SinkInput {
+  Section& section;
+  const SinkSettings& settings;
+  const std::vector<pg::Database>& databases;
+};
+
+}  // namespace rowcall
