@@ -11,3 +11,10 @@ foreach(folder core cursor sinks agent)
   target_link_libraries(${folder}_tests PRIVATE rowcall_${folder} doctest_main doctest::doctest)
   add_test(NAME ${folder} COMMAND ${folder}_tests)
 endforeach()
+
+# Debian's pytest and psycopg2 belong to the system's Python, whichever comes first on the PATH.
+find_program(ROWCALL_TEST_PYTHON python3 HINTS /usr/bin REQUIRED)
+add_test(NAME e2e
+  COMMAND ${ROWCALL_TEST_PYTHON} -m pytest -q -n 3 --dist loadfile --durations 10
+  WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR}/e2e)
+set_tests_properties(e2e PROPERTIES ENVIRONMENT ROWCALL_BINARY=$<TARGET_FILE:rowcall> TIMEOUT 3600)

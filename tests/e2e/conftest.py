@@ -1,0 +1,95 @@
+"""The fixtures. Each class in support/ documents what it can do.
+
+    def test_a_new_row_arrives(db, rowcall):
+        rowcall.configure_job(interval="1s")  # Job `j` on table `t`, to a file sink.
+        rowcall.once()                        # The first poll fires nothing.
+        db.insert("a")
+        rowcall.once()
+        assert rowcall.values() == ["a"]
+
+Each pytest-xdist worker is a session of its own, with its own servers.
+"""
+
+import contextlib
+
+import pytest
+
+pytest.register_assert_rewrite("support")
+
+from support.agent import Rowcall
+from support.postgres import Cluster
+from support.proxy import Proxy
+from support.receiver import Receiver
+from support.tls import Authority
+
+
+def factory(make, end):
+    """The body of a fixture that makes any number of things, and ends them after the test."""
+    with contextlib.ExitStack() as stack:
+
+        def make_one(*arguments, **options):
+            made = make(*arguments, **options)
+            stack.callback(end, made)
+            return made
+
+        yield make_one
+
+
+@pytest.fixture(scope="session")
+def cluster():
+    """The shared PostgreSQL. A test that stops or reconfigures a server takes new_cluster instead."""
+    shared = Cluster()
+    yield shared
+    shared.destroy()
+
+
+@pytest.fixture
+def new_cluster():
+    """`new_cluster(**settings)` starts a private server, `new_cluster(primary=other)` a standby."""
+    yield from factory(Cluster, Cluster.destroy)
+
+
+@pytest.fixture
+def db(cluster):
+    """A fresh database with `t(id bigserial PRIMARY KEY, ts timestamptz DEFAULT now(), v text)`."""
+    database = cluster.create_database()
+    yield database
+    database.drop()
+
+
+@pytest.fixture
+def offline(tmp_path):
+    """The binary in an empty folder, for tests that need no database or bring their own."""
+    agent = Rowcall(tmp_path)
+    yield agent
+    agent.close()
+
+
+@pytest.fixture
+def rowcall(db, offline):
+    """The binary, with the secrets `shop-db` (only SELECT) and `shop-db-writer` leading to `db`."""
+    offline.secret("shop-db", db.dsn("reader"))
+    offline.secret("shop-db-writer", db.dsn("writer"))
+    return offline
+
+
+@pytest.fixture
+def new_receiver():
+    """`new_receiver(tls=ca.server_context())` starts an HTTPS server."""
+    yield from factory(Receiver, Receiver.close)
+
+
+@pytest.fixture
+def receiver(new_receiver):
+    return new_receiver()
+
+
+@pytest.fixture
+def new_proxy():
+    """`new_proxy(port)` starts a proxy in front of that port."""
+    yield from factory(Proxy, Proxy.close)
+
+
+@pytest.fixture(scope="session")
+def ca(tmp_path_factory):
+    return Authority(tmp_path_factory.mktemp("ca"))

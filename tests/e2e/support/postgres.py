@@ -1,0 +1,210 @@
+"""Throwaway PostgreSQL clusters and databases."""
+
+import contextlib
+import itertools
+import os
+import shutil
+import signal
+import subprocess
+from pathlib import Path
+
+import psycopg2
+
+from support.ports import HOST, free_port
+from support.unprivileged import give_to_server, server_folder, server_user
+from support.waiting import wait_until
+
+# `reader` has SELECT on every table the admin makes, and `writer` may also change their rows.
+PASSWORDS = {"admin": "admin-canary", "reader": "reader-canary", "writer": "writer-canary"}
+
+SETTINGS = {
+    "listen_addresses": HOST,
+    "fsync": "off",
+    "full_page_writes": "off",
+    "max_prepared_transactions": 16,
+    "shared_buffers": "32MB",
+    "timezone": "UTC",
+}
+
+SCHEMA = """
+    ALTER DEFAULT PRIVILEGES GRANT USAGE ON SCHEMAS TO reader, writer;
+    ALTER DEFAULT PRIVILEGES GRANT SELECT ON TABLES TO reader;
+    ALTER DEFAULT PRIVILEGES GRANT SELECT, INSERT, UPDATE, DELETE ON TABLES TO writer;
+    ALTER DEFAULT PRIVILEGES GRANT USAGE ON SEQUENCES TO writer;
+    CREATE TABLE t (id bigserial PRIMARY KEY, ts timestamptz DEFAULT now(), v text);
+"""
+
+
+def pg_program(name):
+    """A program in $ROWCALL_TEST_PG_BIN, else of Debian's newest server."""
+    if folder := os.environ.get("ROWCALL_TEST_PG_BIN"):
+        return Path(folder) / name
+    servers = Path("/usr/lib/postgresql").glob("*/bin/initdb")
+    return max(servers, key=lambda path: float(path.parts[-3])).with_name(name)
+
+
+class Session:
+    """One connection in autocommit mode: say BEGIN to hold a transaction open."""
+
+    def __init__(self, dsn):
+        self.connection = psycopg2.connect(dsn, client_encoding="UTF8")
+        self.connection.autocommit = True
+        self.pid = self.connection.get_backend_pid()
+
+    def execute(self, sql, *parameters):
+        """Runs `sql` with `%s` parameters, and returns its rows as tuples."""
+        with self.connection.cursor() as cursor:
+            cursor.execute(sql, parameters or None)
+            return cursor.fetchall() if cursor.description else []
+
+    def column(self, sql, *parameters):
+        return [row[0] for row in self.execute(sql, *parameters)]
+
+    def value(self, sql, *parameters):
+        return self.column(sql, *parameters)[0]
+
+    def insert(self, *values):
+        """Adds a row to `t` for each value of `v`, and returns their ids."""
+        return self.column("INSERT INTO t (v) SELECT unnest(%s::text[]) RETURNING id", list(values))
+
+    def insert_many(self, count, value="row"):
+        self.execute("INSERT INTO t (v) SELECT %s FROM generate_series(1, %s)", value, count)
+
+    def close(self):
+        self.connection.close()
+
+
+class Database(Session):
+    """A database with the table `t`, and the admin's session in it."""
+
+    def __init__(self, cluster, name):
+        self.cluster = cluster
+        self.name = name
+        self.sessions = []
+        super().__init__(self.dsn("admin"))
+
+    def dsn(self, role="reader", port=None):
+        """A libpq connection string; `port` sends it through a proxy or a pooler."""
+        return self.cluster.dsn(role, self.name, port)
+
+    def environment(self, role="reader"):
+        return {
+            "PGHOST": HOST,
+            "PGPORT": str(self.cluster.port),
+            "PGDATABASE": self.name,
+            "PGUSER": role,
+            "PGPASSWORD": PASSWORDS[role],
+        }
+
+    def session(self, role="admin"):
+        """A further connection, closed with this one."""
+        self.sessions.append(Session(self.dsn(role)))
+        return self.sessions[-1]
+
+    def begin(self, role="admin"):
+        """A further connection, in an open transaction."""
+        session = self.session(role)
+        session.execute("BEGIN")
+        return session
+
+    def reconnect(self):
+        """For use after the cluster was restarted."""
+        self.close()
+        super().__init__(self.dsn("admin"))
+
+    def close(self):
+        for session in self.sessions:
+            session.close()
+        super().close()
+
+    def drop(self):
+        self.reconnect()
+        for name in self.column("SELECT gid FROM pg_prepared_xacts WHERE database = current_database()"):
+            self.execute("ROLLBACK PREPARED %s", name)
+        self.close()
+        self.cluster.execute(f"DROP DATABASE {self.name} WITH (FORCE)")
+
+
+class Cluster:
+    """A server on a free loopback port, also reachable by a socket in `folder`.
+
+    `settings` go into postgresql.conf. With `primary`, it is a streaming standby of that cluster.
+    """
+
+    def __init__(self, primary=None, **settings):
+        self.folder = server_folder()
+        self.data = self.folder / "data"
+        self.port = free_port()
+        self.process = None
+        self._numbers = itertools.count(1)
+        if primary:
+            self._run("pg_basebackup", "-D", self.data, "-d", primary.dsn(), "-RN", "--checkpoint=fast")
+        else:
+            password = self.add_file("password", PASSWORDS["admin"])
+            options = "--no-sync --username=admin --auth=scram-sha-256 --encoding=UTF8 --locale=C"
+            self._run("initdb", "-D", self.data, "--pwfile", password, *options.split())
+        self.configure(**SETTINGS | {"port": self.port, "unix_socket_directories": self.folder} | settings)
+        self.start()
+        if not primary:
+            for role in ("reader", "writer"):
+                self.execute(f"CREATE ROLE {role} LOGIN PASSWORD '{PASSWORDS[role]}'")
+
+    def _run(self, program, *arguments):
+        command = [pg_program(program), *arguments]
+        done = subprocess.run(command, cwd=self.folder, capture_output=True, text=True, **server_user())
+        assert done.returncode == 0, done.stderr
+
+    def add_file(self, name, text):
+        """Writes a file that only the server can read, such as a TLS key, and returns its path."""
+        path = self.folder / name
+        path.write_text(text)
+        path.chmod(0o600)
+        return give_to_server(path)
+
+    def configure(self, **settings):
+        """Takes effect at the next start."""
+        with open(self.data / "postgresql.conf", "a") as file:
+            file.writelines(f"{name} = '{value}'\n" for name, value in settings.items())
+
+    def dsn(self, role="admin", database="postgres", port=None):
+        return f"host={HOST} port={port or self.port} dbname={database} user={role} password={PASSWORDS[role]}"
+
+    def execute(self, sql):
+        with contextlib.closing(Session(self.dsn())) as session:
+            return session.execute(sql)
+
+    def create_database(self):
+        name = f"test{next(self._numbers)}"
+        self.execute(f"CREATE DATABASE {name}")
+        database = Database(self, name)
+        database.execute(SCHEMA)
+        return database
+
+    def log(self):
+        return (self.folder / "log").read_text(errors="replace")
+
+    def _accepts_connections(self):
+        assert self.process.poll() is None, self.log()
+        with contextlib.suppress(psycopg2.OperationalError):
+            return self.execute("SELECT 1")
+
+    def start(self):
+        with open(self.folder / "log", "a") as log:
+            command = [pg_program("postgres"), "-D", self.data]
+            self.process = subprocess.Popen(command, cwd=self.folder, stdout=log, stderr=log, **server_user())
+        wait_until(self._accepts_connections, "PostgreSQL to start")
+
+    def stop(self, crash=False):
+        self.process.send_signal(signal.SIGQUIT if crash else signal.SIGINT)
+        self.process.wait()
+
+    def restart(self, crash=False):
+        self.stop(crash)
+        self.start()
+
+    def promote(self):
+        assert self.execute("SELECT pg_promote()") == [(True,)]
+
+    def destroy(self):
+        self.stop(crash=True)
+        shutil.rmtree(self.folder)

@@ -1,0 +1,89 @@
+"""A TCP proxy that makes the network misbehave."""
+
+import contextlib
+import socket
+import threading
+
+from support.ports import HOST, free_port
+
+
+def _shut(sock):
+    with contextlib.suppress(OSError):
+        sock.shutdown(socket.SHUT_RDWR)
+
+
+def _in_background(function, *arguments):
+    thread = threading.Thread(target=function, args=arguments, daemon=True)
+    thread.start()
+    return thread
+
+
+class Proxy:
+    """Forwards `port` to a loopback port. `connections` and `bytes_to_client` count since its start."""
+
+    def __init__(self, target_port):
+        self.port = free_port()
+        self.target_port = target_port
+        self.connections = 0
+        self.bytes_to_client = 0
+        self._sockets = []
+        self._flowing = threading.Event()
+        self._listener = None
+        self.restore()
+
+    def cut(self):
+        """Closes the open connections; new ones still work."""
+        sockets, self._sockets = self._sockets, []
+        for sock in sockets:
+            _shut(sock)
+
+    def refuse(self):
+        """Closes the open connections and the port."""
+        if self._listener:
+            _shut(self._listener)
+            self._acceptor.join()
+            self._listener.close()
+            self._listener = None
+        self.cut()
+
+    def silence(self):
+        """Keeps connections open, and accepts new ones, but passes nothing on."""
+        self._flowing.clear()
+
+    def restore(self):
+        """Ends refuse() and silence()."""
+        self._flowing.set()
+        if not self._listener:
+            self._listener = socket.create_server((HOST, self.port))
+            self._acceptor = _in_background(self._accept, self._listener)
+
+    def close(self):
+        self.refuse()
+        self._flowing.set()
+
+    def _accept(self, listener):
+        with contextlib.suppress(OSError):
+            while True:
+                client, _ = listener.accept()
+                self.connections += 1
+                self._sockets.append(client)
+                _in_background(self._serve, client)
+
+    def _serve(self, client):
+        with contextlib.suppress(OSError), client, socket.create_connection((HOST, self.target_port)) as server:
+            self._sockets.append(server)
+            upstream = _in_background(self._pump, client, server, False)
+            self._pump(server, client, True)
+            upstream.join()
+
+    def _pump(self, source, target, to_client):
+        with contextlib.suppress(OSError):
+            target.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            while data := source.recv(65536):
+                self._flowing.wait()
+                if to_client:
+                    self.bytes_to_client += len(data)
+                target.sendall(data)
+        self._flowing.wait()
+        _shut(source)
+        _shut(target)
