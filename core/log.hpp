@@ -23,6 +23,9 @@ struct Subject {
 
 void write(Level level, Subject subject, std::string_view message, std::string_view hint = {});
 
+// With control characters spelled out, so that the text stays on one line and cannot steer a terminal.
+std::string printable(std::string_view text);
+
 // Logs an error that may last: once when it starts or changes, then as an occasional summary, then its end.
 // Not thread-safe; each owner keeps its own.
 class LastingError {

@@ -36,6 +36,9 @@ class Problems {
   std::vector<Problem> problems_;
 };
 
+// "a, b or c", with each name in double quotes.
+std::string quoted_list(const std::vector<std::string>& names, std::string_view last_joint = "or");
+
 // `did you mean "NEAREST"?`, or nothing if no known name is close.
 std::string did_you_mean(std::string_view name, const std::vector<std::string>& known);
 

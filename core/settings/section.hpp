@@ -8,6 +8,7 @@
 #include <utility>
 #include <vector>
 
+#include "core/error.hpp"
 #include "core/expr/expression.hpp"
 #include "core/expr/template.hpp"
 #include "core/settings/problems.hpp"
@@ -27,7 +28,8 @@ struct NameUse {
 struct Reading {
   Problems& problems;
   std::filesystem::path secrets_folder;
-  std::vector<NameUse> names;  // Grows as expressions are read; the owner of a job or sink takes them.
+  std::vector<NameUse> names;    // Grows as expressions are read; the owner of a job or sink takes them.
+  bool secrets_required = true;  // If not, a secret that cannot be read is nothing, but no error.
 };
 
 // Reads one TOML table with types. A getter gives nothing if the key is absent or its value is wrong; a wrong
@@ -62,6 +64,7 @@ class Section {
   std::optional<Duration> duration(const Setting& value, Duration least = Duration(0));
   std::optional<Secret> secret(const Setting& value);
   std::optional<Template> text_template(const Setting& value);
+  std::optional<std::string> text(const Setting& value);
   // A nested table, with the same subject; nothing, and an error, if the value is not a table.
   std::optional<Section> nested(const Setting& value);
 
@@ -71,12 +74,37 @@ class Section {
   void error(const Setting& value, const std::string& message, std::string hint = {});
   void note_names(const std::vector<std::string>& bare_names, const Place& place);
 
+  // What `parse` makes of the key's string. An Error that it throws is reported with the key's name.
+  template <typename Parse>
+  auto parsed(std::string_view key, Parse parse) -> std::optional<decltype(parse(std::string()))> {
+    const Setting* value = get(key);
+    return value != nullptr ? parsed(*value, parse) : std::nullopt;
+  }
+  template <typename Parse>
+  auto parsed(const Setting& value, Parse parse) -> std::optional<decltype(parse(std::string()))> {
+    const auto source = text(value);
+    if (!source) return std::nullopt;
+    return attempt(value, [&] { return parse(*source); });
+  }
+  // The result of `make`, or nothing after reporting its Error against this value.
+  template <typename Make>
+  auto attempt(const Setting& value, Make make) -> std::optional<decltype(make())> {
+    try {
+      return make();
+    } catch (const Error& failure) {
+      error(value, value.key + ": " + failure.what(), failure.hint());
+      return std::nullopt;
+    }
+  }
+
   // Reports each key that no getter asked for, with the nearest that one did.
   void refuse_unknown_keys();
 
   const Setting& table() const { return *table_; }
 
  private:
+  std::filesystem::path path_from(const Setting& value, const std::string& written) const;
+
   const Setting* table_;
   std::string subject_;
   Reading* reading_;

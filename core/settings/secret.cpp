@@ -1,0 +1,79 @@
+#include "core/settings/secret.hpp"
+
+#include <algorithm>
+#include <cctype>
+#include <mutex>
+#include <set>
+#include <utility>
+#include <vector>
+
+namespace rowcall {
+namespace {
+
+constexpr std::string_view mask = "[redacted]";
+// Masking "1" or "db" everywhere would ruin messages, and give the value away by its context.
+constexpr std::size_t shortest_hidden = 4;
+// A shorter value is masked only where it stands as a word of its own.
+constexpr std::size_t shortest_inside_words = 8;
+
+struct HiddenValues {
+  std::mutex mutex;
+  std::set<std::string> values;
+};
+
+HiddenValues& hidden_values() {
+  static HiddenValues hidden;
+  return hidden;
+}
+
+bool stands_alone(std::string_view text, std::size_t first, std::size_t end) {
+  const auto in_word = [&](std::size_t at) {
+    return std::isalnum(static_cast<unsigned char>(text[at])) != 0;
+  };
+  return (first == 0 || !in_word(first - 1)) && (end == text.size() || !in_word(end));
+}
+
+}  // namespace
+
+Secret::Secret(std::string value, bool hidden) : value_(std::move(value)), hidden_(hidden) {
+  if (hidden_) hide(value_);
+}
+
+std::string Secret::shown() const {
+  return hidden_ ? std::string(mask) : value_;
+}
+
+void hide(std::string_view value) {
+  if (value.size() < shortest_hidden) return;
+  auto& hidden = hidden_values();
+  const std::lock_guard lock(hidden.mutex);
+  hidden.values.emplace(value);
+}
+
+std::string redact(std::string_view text) {
+  // All matches are found first, so that a secret which overlaps another is still masked whole.
+  std::vector<std::pair<std::size_t, std::size_t>> matches;
+  {
+    auto& hidden = hidden_values();
+    const std::lock_guard lock(hidden.mutex);
+    for (const auto& value : hidden.values) {
+      for (auto first = text.find(value); first != text.npos; first = text.find(value, first + 1)) {
+        const std::size_t end = first + value.size();
+        if (value.size() >= shortest_inside_words || stands_alone(text, first, end)) {
+          matches.emplace_back(first, end);
+        }
+      }
+    }
+  }
+  std::sort(matches.begin(), matches.end());
+
+  std::string result;
+  std::size_t done = 0;
+  for (const auto& [first, end] : matches) {
+    if (first >= done) result.append(text.substr(done, first - done)).append(mask);
+    done = std::max(done, end);
+  }
+  return result.append(text.substr(done));
+}
+
+}  // namespace rowcall
