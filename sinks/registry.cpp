@@ -1,1 +1,142 @@
 #include "sinks/registry.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <array>
+#include <chrono>
+#include <optional>
+#include <string_view>
+
+#include "core/error.hpp"
+
+namespace rowcall {
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr std::int64_t most_concurrency = 256;
+constexpr std::int64_t most_batch = 10'000;
+constexpr Duration longest_timeout = 24h;
+
+struct SinkType {
+  std::string_view name;
+  std::unique_ptr<Sink> (*parse)(const SinkInput&);  // Null if it was left out of this build.
+  std::optional<BodyFormat> format;                  // The default; nothing if it takes no body.
+  bool takes_batch = false;
+  std::string_view replaces_body;  // A key of its own that makes `body` needless.
+};
+
+constexpr std::array sink_types{
+    SinkType{"shell", parse_shell_sink, BodyFormat::json, true},
+    SinkType{"http", parse_http_sink, BodyFormat::json, true},
+    SinkType{"file", parse_file_sink, BodyFormat::json},
+    SinkType{"redis", ROWCALL_WITH_REDIS ? parse_redis_sink : nullptr, BodyFormat::json},
+    SinkType{"amqp", ROWCALL_WITH_AMQP ? parse_amqp_sink : nullptr, BodyFormat::json},
+    SinkType{"kafka", ROWCALL_WITH_KAFKA ? parse_kafka_sink : nullptr, BodyFormat::json},
+    SinkType{"nats", ROWCALL_WITH_NATS ? parse_nats_sink : nullptr, BodyFormat::json},
+    SinkType{"sql", parse_sql_sink, std::nullopt},
+    SinkType{"lua", parse_lua_sink, std::nullopt},
+    SinkType{"email", parse_email_sink, BodyFormat::text, false, "html"},
+};
+
+const SinkType* read_type(Section& section) {
+  if (!section.require("type", "for example, type = \"http\"")) return nullptr;
+  std::vector<std::string> names;
+  names.reserve(sink_types.size());
+  for (const auto& type : sink_types) names.emplace_back(type.name);
+  const auto name = section.choice("type", names);
+  if (!name) return nullptr;
+  const SinkType* type = &*std::ranges::find(sink_types, *name, &SinkType::name);
+  if (type->parse != nullptr) return type;
+  section.error("type", fmt::format("this rowcall was built without the {} sink", *name),
+                "install the packaged rowcall, or build with every ROWCALL_WITH_ option on");
+  return nullptr;
+}
+
+void refuse_key(Section& section, std::string_view key, const SinkType& type, std::string hint) {
+  if (!section.has(key)) return;
+  section.error(key, fmt::format("{} has no effect on a sink of type {}", key, type.name), std::move(hint));
+}
+
+void read_body(Section& section, const SinkType& type, SinkSettings& settings) {
+  if (!type.format) {
+    for (const char* key : {"body", "format"}) refuse_key(section, key, type, "remove it");
+    settings.body_is_default = false;
+    return;
+  }
+  BodyFormat format = *type.format;
+  if (const auto name = section.choice("format", {"json", "form", "text"})) {
+    format = *name == "json" ? BodyFormat::json : *name == "form" ? BodyFormat::form : BodyFormat::text;
+  }
+  const Setting* body = section.get("body");
+  settings.body_is_default =
+      body == nullptr && (type.replaces_body.empty() || !section.has(type.replaces_body));
+  if (body == nullptr && format == BodyFormat::json) return;
+  try {
+    settings.body = Body(body != nullptr ? body->to_json() : Json("{{ $TriggerData }}"), format);
+    if (body != nullptr) section.note_names(settings.body.bare_names(), body->place);
+  } catch (const Error& error) {
+    section.error("body", fmt::format("body: {}", error.what()), error.hint());
+  }
+}
+
+void read_batch(Section& section, const SinkType& type, SinkSettings& settings) {
+  if (!type.takes_batch) {
+    refuse_key(section, "batch", type, "only shell and http sinks take it");
+    return;
+  }
+  settings.batch = static_cast<std::size_t>(section.integer("batch", 1, most_batch).value_or(1));
+  if (settings.batch > 1 && settings.body.format() != BodyFormat::json) {
+    section.error("batch", "a batch is made of JSON bodies", "remove either batch or format");
+  }
+}
+
+std::vector<Duration> read_retry(Section& section) {
+  const Setting* retry = section.get("retry");
+  if (retry == nullptr) return {30s, 2min, 10min, 1h};
+  std::vector<Duration> waits;
+  // A bare number could be a count of tries as well as seconds.
+  if (retry->type != Setting::Type::array) {
+    section.error("retry", "retry must be a list of the waits between tries",
+                  R"(retry = ["30s", "2m"] is three tries, and retry = [] is one)");
+    return waits;
+  }
+  for (const Setting& wait : retry->children) {
+    if (const auto duration = section.duration(wait)) waits.push_back(*duration);
+  }
+  return waits;
+}
+
+void read_delivery(Section& section, SinkSettings& settings) {
+  settings.when = section.expression("when");
+  settings.retry = read_retry(section);
+  settings.give_up_after = section.duration("give_up_after", 1ms);
+  settings.timeout = section.duration("timeout", 1ms).value_or(settings.timeout);
+  if (settings.timeout > longest_timeout) section.error("timeout", "timeout must be at most 24h");
+  settings.concurrency =
+      static_cast<std::size_t>(section.integer("concurrency", 1, most_concurrency).value_or(1));
+  settings.block_on_failure = section.choice("on_failure", {"continue", "block"}) == "block";
+}
+
+}  // namespace
+
+SinkConfig parse_sink(const std::string& name, Section& section, const std::vector<pg::Database>& databases) {
+  SinkConfig config;
+  config.name = name;
+  config.place = section.table().place;
+  const SinkType* type = read_type(section);
+  read_delivery(section, config);
+  if (type != nullptr) {
+    config.type = type->name;
+    read_body(section, *type, config);
+    read_batch(section, *type, config);
+    config.sink = type->parse({section, config, databases});
+    section.refuse_unknown_keys();
+  } else {
+    config.body_is_default = false;  // Spares the jobs that use it a second, misleading error.
+  }
+  return config;
+}
+
+}  // namespace rowcall

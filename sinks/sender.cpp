@@ -1,0 +1,129 @@
+#include "sinks/sender.hpp"
+
+#include <fmt/core.h>
+
+#include <condition_variable>
+#include <deque>
+#include <exception>
+#include <mutex>
+#include <system_error>
+#include <thread>
+#include <utility>
+
+namespace rowcall {
+namespace {
+
+using MakeSender = std::function<std::unique_ptr<Sender>()>;
+
+struct Try {
+  std::uint64_t ticket = 0;
+  std::span<const Message> messages;
+};
+
+Channel::Finished make_try(const Try& next, std::unique_ptr<Sender>& sender, const MakeSender& make) {
+  try {
+    if (!sender) sender = make();
+    return {next.ticket, sender->send(next.messages)};
+  } catch (const std::exception& failure) {
+    sender.reset();  // Its connection may be halfway through a request.
+    return {next.ticket, std::vector(next.messages.size(), Outcome::failed(failure.what()))};
+  }
+}
+
+class DirectChannel final : public Channel {
+ public:
+  explicit DirectChannel(MakeSender make) : make_(std::move(make)) {}
+
+  void start(std::uint64_t ticket, std::span<const Message> messages) override {
+    waiting_.push_back({ticket, messages});
+  }
+
+  std::vector<Finished> collect(Duration /*patience*/) override {
+    std::vector<Finished> finished;
+    for (const Try& next : std::exchange(waiting_, {})) finished.push_back(make_try(next, sender_, make_));
+    return finished;
+  }
+
+ private:
+  MakeSender make_;
+  std::unique_ptr<Sender> sender_;
+  std::vector<Try> waiting_;
+};
+
+class ThreadedChannel final : public Channel {
+ public:
+  ThreadedChannel(std::size_t concurrency, MakeSender make)
+      : concurrency_(concurrency), make_(std::move(make)) {}
+
+  ~ThreadedChannel() override {
+    {
+      const std::lock_guard lock(mutex_);
+      closing_ = true;
+    }
+    work_arrived_.notify_all();
+    for (auto& thread : threads_) thread.join();
+  }
+
+  void start(std::uint64_t ticket, std::span<const Message> messages) override {
+    const std::lock_guard lock(mutex_);
+    try {
+      if (waiting_.size() + running_ >= threads_.size() && threads_.size() < concurrency_) {
+        threads_.emplace_back([this] { work(); });
+      }
+    } catch (const std::system_error& failure) {
+      if (threads_.empty()) {
+        const auto outcome = Outcome::unreachable(fmt::format("cannot start a thread: {}", failure.what()));
+        finished_.push_back({ticket, std::vector(messages.size(), outcome)});
+        return;
+      }
+    }
+    waiting_.push_back({ticket, messages});
+    work_arrived_.notify_one();
+  }
+
+  std::vector<Finished> collect(Duration patience) override {
+    std::unique_lock lock(mutex_);
+    try_ended_.wait_for(lock, patience, [this] { return !finished_.empty(); });
+    return std::exchange(finished_, {});
+  }
+
+ private:
+  void work() {
+    std::unique_ptr<Sender> sender;
+    std::unique_lock lock(mutex_);
+    while (true) {
+      work_arrived_.wait(lock, [this] { return closing_ || !waiting_.empty(); });
+      if (waiting_.empty()) return;
+      const Try next = waiting_.front();
+      waiting_.pop_front();
+      ++running_;
+      lock.unlock();
+      Finished result = make_try(next, sender, make_);
+      lock.lock();
+      --running_;
+      finished_.push_back(std::move(result));
+      try_ended_.notify_one();
+    }
+  }
+
+  const std::size_t concurrency_;
+  const MakeSender make_;
+  std::vector<std::thread> threads_;
+
+  std::mutex mutex_;
+  std::condition_variable work_arrived_;
+  std::condition_variable try_ended_;
+  std::deque<Try> waiting_;
+  std::size_t running_ = 0;
+  std::vector<Finished> finished_;
+  bool closing_ = false;
+};
+
+}  // namespace
+
+std::unique_ptr<Channel> channel_of(std::size_t concurrency, std::function<std::unique_ptr<Sender>()> make) {
+  if (concurrency <= 1) return std::make_unique<DirectChannel>(std::move(make));
+  return std::make_unique<ThreadedChannel>(concurrency, std::move(make));
+}
+
+}  // namespace rowcall
