@@ -19,6 +19,9 @@ class Json {
   using Member = std::pair<std::string, Json>;
   using Object = std::vector<Member>;
 
+  // How deep parse() lets arrays and objects nest.
+  static constexpr int max_depth = 1000;
+
   Json() = default;
   Json(bool value);
   Json(int value);
@@ -33,6 +36,8 @@ class Json {
   static Json number(std::string_view digits);
   // Throws Error if the text is not one JSON value.
   static Json parse(std::string_view text);
+  // One member of the object in `text`, without reading the others. For text known to be valid.
+  static std::optional<Json> parse_member(std::string_view text, std::string_view name);
 
   Type type() const;
   bool is_null() const { return type() == Type::null; }
@@ -51,6 +56,7 @@ class Json {
 
   // Compact JSON on one line.
   std::string dump() const;
+  void dump_to(std::string& out) const;
   // As it reads in text: a string without quotes, null as nothing, anything else as JSON.
   std::string text() const;
 
@@ -60,7 +66,20 @@ class Json {
   friend int compare_numbers(const Json& left, const Json& right);
 
  private:
-  std::variant<std::monostate> value_;
+  // A number that is not a plain 64-bit integer, as it was written.
+  struct Spelled {
+    std::string digits;
+    double nearest = 0;
+  };
+  template <typename T>
+  using Shared = std::shared_ptr<const T>;
+
+  std::variant<std::monostate, bool, std::int64_t, double, Shared<Spelled>, Shared<std::string>,
+               Shared<Array>, Shared<Object>>
+      value_;
 };
+
+// "null", "boolean", "number", "string", "array", "object"
+std::string_view name_of(Json::Type type);
 
 }  // namespace rowcall

@@ -1,0 +1,170 @@
+#include "core/event/json_text.hpp"
+
+#include <algorithm>
+#include <array>
+#include <charconv>
+#include <optional>
+
+namespace rowcall {
+namespace {
+
+constexpr char32_t replacement_character = 0xFFFD;
+constexpr std::string_view escape_letters = "\"\\bfnrt/";
+constexpr std::string_view escaped_characters = "\"\\\b\f\n\r\t/";
+
+bool is_digit(char c) {
+  return c >= '0' && c <= '9';
+}
+
+// The code unit of the "uXXXX" at the front of `text`.
+std::optional<char32_t> code_unit(std::string_view text) {
+  unsigned unit = 0;
+  if (text.size() < 5 || text[0] != 'u') return std::nullopt;
+  if (std::from_chars(text.data() + 1, text.data() + 5, unit, 16).ptr != text.data() + 5) return std::nullopt;
+  return unit;
+}
+
+}  // namespace
+
+std::size_t utf8_length(std::string_view text) {
+  const auto byte = [&](std::size_t at) {
+    return at < text.size() ? static_cast<unsigned char>(text[at]) : 0;
+  };
+  const int lead = byte(0);
+  if (lead < 0x80) return text.empty() ? 0 : 1;
+  if (lead < 0xC2 || lead > 0xF4) return 0;
+  // The second byte's range rules out overlong forms, surrogates and anything past U+10FFFF.
+  const int lowest = lead == 0xE0 ? 0xA0 : lead == 0xF0 ? 0x90 : 0x80;
+  const int highest = lead == 0xED ? 0x9F : lead == 0xF4 ? 0x8F : 0xBF;
+  if (byte(1) < lowest || byte(1) > highest) return 0;
+  const std::size_t length = lead < 0xE0 ? 2 : lead < 0xF0 ? 3 : 4;
+  for (std::size_t at = 2; at < length; ++at) {
+    if ((byte(at) & 0xC0) != 0x80) return 0;
+  }
+  return length;
+}
+
+void append_utf8(std::string& out, char32_t character) {
+  constexpr std::array<char32_t, 4> leads{0, 0xC0, 0xE0, 0xF0};
+  int following = character < 0x80 ? 0 : character < 0x800 ? 1 : character < 0x10000 ? 2 : 3;
+  out += static_cast<char>(leads.at(following) | character >> (6 * following));
+  while (following-- > 0) out += static_cast<char>(0x80 | ((character >> (6 * following)) & 0x3F));
+}
+
+void append_json_escaped(std::string& out, std::string_view text) {
+  std::size_t written = 0;
+  for (std::size_t at = 0; at < text.size();) {
+    const auto byte = static_cast<unsigned char>(text[at]);
+    const std::size_t plain =
+        byte >= 0x80 ? utf8_length(text.substr(at)) : byte >= ' ' && byte != '"' && byte != '\\';
+    if (plain > 0) {
+      at += plain;
+      continue;
+    }
+    out.append(text, written, at - written);
+    if (byte >= 0x80) {
+      append_utf8(out, replacement_character);
+    } else if (const auto known = escaped_characters.find(text[at]); known != std::string_view::npos) {
+      out += {'\\', escape_letters[known]};
+    } else {
+      out += {'\\', 'u', '0', '0', "01"[byte >> 4], "0123456789abcdef"[byte & 15]};
+    }
+    written = ++at;
+  }
+  out.append(text, written);
+}
+
+bool take_json_escape(std::string_view& rest, std::string& out) {
+  if (rest.empty()) return false;
+  if (const auto known = escape_letters.find(rest[0]); known != std::string_view::npos) {
+    out += escaped_characters[known];
+    rest.remove_prefix(1);
+    return true;
+  }
+  const auto unit = code_unit(rest);
+  if (!unit) return false;
+  rest.remove_prefix(5);
+  const char32_t next = rest.starts_with('\\') ? code_unit(rest.substr(1)).value_or(0) : 0;
+  if ((*unit & 0xFC00) == 0xD800 && (next & 0xFC00) == 0xDC00) {
+    append_utf8(out, 0x10000 + ((*unit & 0x3FF) << 10) + (next & 0x3FF));
+    rest.remove_prefix(6);
+  } else {
+    append_utf8(out, (*unit & 0xF800) == 0xD800 ? replacement_character : *unit);
+  }
+  return true;
+}
+
+std::size_t json_number_length(std::string_view text) {
+  const auto at = [&](std::size_t place) { return place < text.size() ? text[place] : '\0'; };
+  const auto after_digits = [&](std::size_t place) {
+    while (is_digit(at(place))) ++place;
+    return place;
+  };
+  std::size_t end = at(0) == '-' ? 1 : 0;
+  if (!is_digit(at(end))) return 0;
+  end = at(end) == '0' ? end + 1 : after_digits(end);
+  if (at(end) == '.' && is_digit(at(end + 1))) end = after_digits(end + 1);
+  if (at(end) == 'e' || at(end) == 'E') {
+    const std::size_t exponent = end + (at(end + 1) == '+' || at(end + 1) == '-' ? 2 : 1);
+    if (is_digit(at(exponent))) end = after_digits(exponent);
+  }
+  return end;
+}
+
+Decimal Decimal::parse(std::string_view number) {
+  Decimal result;
+  const std::string_view mantissa = number.substr(0, number.find_first_of("eE"));
+  bool in_fraction = false;
+  for (const char c : mantissa) {
+    in_fraction = in_fraction || c == '.';
+    if (!is_digit(c)) continue;
+    if (!in_fraction) ++result.point;
+    if (c == '0' && result.digits.empty()) {
+      --result.point;
+    } else {
+      result.digits += c;
+    }
+  }
+  result.digits.erase(result.digits.find_last_not_of('0') + 1);
+  if (result.digits.empty()) return {};
+
+  constexpr std::int64_t largest_exponent = 1'000'000'000'000'000;
+  const std::string_view suffix = number.substr(mantissa.size());
+  std::int64_t exponent = 0;
+  for (const char c : suffix) {
+    if (is_digit(c)) exponent = std::min(exponent * 10 + (c - '0'), largest_exponent);
+  }
+  result.point += suffix.find('-') == std::string_view::npos ? exponent : -exponent;
+  result.negative = number.starts_with('-');
+  return result;
+}
+
+Decimal Decimal::of(double value) {
+  std::array<char, 32> buffer{};
+  char* end = std::to_chars(buffer.begin(), buffer.end(), value, std::chars_format::scientific).ptr;
+  return parse({buffer.data(), end});
+}
+
+std::string Decimal::text() const {
+  if (digits.empty()) return "0";
+  const std::string sign = negative ? "-" : "";
+  const auto count = std::ssize(digits);
+  if (point > 21 || point <= -6) {
+    return sign + digits[0] + (count > 1 ? "." : "") + digits.substr(1) + (point > 0 ? "e+" : "e") +
+           std::to_string(point - 1);
+  }
+  if (point <= 0) return sign + "0." + std::string(-point, '0') + digits;
+  if (point >= count) return sign + digits + std::string(point - count, '0');
+  return sign + digits.substr(0, point) + '.' + digits.substr(point);
+}
+
+int Decimal::compare(const Decimal& other) const {
+  const auto sign = [](const Decimal& number) {
+    return number.digits.empty() ? 0 : number.negative ? -1 : 1;
+  };
+  if (sign(*this) != sign(other)) return sign(*this) - sign(other);
+  if (point != other.point) return point < other.point ? -sign(*this) : sign(*this);
+  return sign(*this) * std::clamp(digits.compare(other.digits), -1, 1);
+}
+
+}  // namespace rowcall
