@@ -79,6 +79,8 @@ class SinkHost {
   // Runs `write` and commits, keeping what the agent needs to know the written rows as `cause`'s doing.
   virtual void commit_write(pg::Transaction& transaction, const pg::Database& database, const Event& cause,
                             const std::function<void()>& write) = 0;
+  // False if no job needs to know who wrote to this database. A sink may then do without commit_write().
+  virtual bool tracks_writes(const pg::Database& /*database*/) const { return true; }
 };
 
 // The settings of one type of sink. Immutable, and shared by all its jobs and threads.

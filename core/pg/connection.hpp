@@ -49,7 +49,7 @@ class Rows {
   bool flag(int row, int column) const { return view(row, column) == "t"; }
 
  private:
-  friend class Transaction;
+  friend class Link;
   struct Result;
   std::shared_ptr<const Result> result_;
 };
@@ -80,7 +80,9 @@ enum class Access {
 // Rolls back unless committed. Throws Failure. A connection that died while idle is replaced unnoticed.
 class Transaction {
  public:
-  Transaction(Connection& connection, Access access);
+  // No statement is waited for much past `deadline`, even if the database's `timeout` would allow it.
+  Transaction(Connection& connection, Access access,
+              Stopwatch::time_point deadline = Stopwatch::time_point::max());
   Transaction(const Transaction&) = delete;
   Transaction& operator=(const Transaction&) = delete;
   ~Transaction();
@@ -90,8 +92,13 @@ class Transaction {
   void commit();
 
  private:
+  Duration limit() const;
+  void end(const std::string& statement);
+
   Connection& connection_;
+  Stopwatch::time_point deadline_;
   bool open_ = false;
+  bool aborted_ = false;
 };
 
 // One statement in a read-only transaction of its own.

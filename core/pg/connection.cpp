@@ -1,0 +1,184 @@
+#include "core/pg/connection.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <atomic>
+#include <condition_variable>
+#include <exception>
+#include <limits>
+#include <mutex>
+#include <thread>
+
+#include "core/pg/link.hpp"
+
+namespace rowcall::pg {
+namespace {
+
+Failure interruption() {
+  return {Failure::Kind::lost, "the statement was interrupted"};
+}
+
+std::int64_t as_setting(Duration duration) {
+  return std::clamp<std::int64_t>(duration.count(), 1, std::numeric_limits<std::int32_t>::max());
+}
+
+std::string begin_statements(Access access, Duration timeout) {
+  auto text = fmt::format(
+      "BEGIN ISOLATION LEVEL READ COMMITTED{};SET LOCAL statement_timeout={};SET LOCAL row_security={};"
+      "SET LOCAL TimeZone='UTC';SET LOCAL DateStyle='ISO,MDY';SET LOCAL IntervalStyle=postgres;"
+      "SET LOCAL extra_float_digits=3;SET LOCAL bytea_output=hex;SET LOCAL jit=off;"
+      "SET LOCAL standard_conforming_strings=on",
+      access == Access::write ? "" : " READ ONLY", as_setting(timeout),
+      access == Access::read ? "off" : "on");
+  if (access == Access::write) {
+    // Frees the row locks if the network goes silent and the server never learns that we left.
+    text += fmt::format(";SET LOCAL idle_in_transaction_session_timeout={}",
+                        as_setting(timeout + std::chrono::seconds(30)));
+  }
+  return text;
+}
+
+// What a connection shares with interrupt() and with the thread that connects.
+struct Slot {
+  std::mutex mutex;
+  std::condition_variable changed;
+  std::unique_ptr<Link> link;
+  std::exception_ptr failure;
+  std::atomic<bool> interrupted{false};
+};
+
+}  // namespace
+
+struct Connection::Session {
+  // libpq's name look-up and handshake cannot be interrupted, so they get a thread that can be left behind.
+  void connect() {
+    std::thread([shared = slot, target = database] {
+      std::unique_ptr<Link> link;
+      std::exception_ptr failure;
+      try {
+        link = std::make_unique<Link>(target);
+      } catch (const std::exception&) {
+        failure = std::current_exception();
+      }
+      const std::lock_guard lock(shared->mutex);
+      if (shared->interrupted) return;
+      shared->link = std::move(link);
+      shared->failure = std::move(failure);
+      shared->changed.notify_all();
+    }).detach();
+
+    std::unique_lock lock(slot->mutex);
+    slot->changed.wait(lock, [this] { return slot->link || slot->failure || slot->interrupted; });
+    if (slot->interrupted) throw interruption();
+    if (slot->failure) std::rethrow_exception(std::exchange(slot->failure, nullptr));
+  }
+
+  void drop() {
+    const std::lock_guard lock(slot->mutex);
+    slot->link.reset();
+  }
+
+  template <typename Call>
+  auto use(const Call& call) {
+    if (slot->interrupted) throw interruption();
+    if (!slot->link) throw Failure(Failure::Kind::lost, "the connection to the database was lost");
+    try {
+      return call(*slot->link);
+    } catch (const Failure&) {
+      if (!slot->link->is_open()) drop();
+      if (slot->interrupted) throw interruption();
+      throw;
+    }
+  }
+
+  void run(const std::string& statements, Duration limit) {
+    use([&](Link& link) { link.run(statements, limit); });
+  }
+
+  void begin(const std::string& statements, Duration limit) {
+    if (slot->interrupted) throw interruption();
+    for (bool reused = slot->link != nullptr;; reused = false) {
+      if (!reused) connect();
+      try {
+        run(statements, limit);
+        return;
+      } catch (const Failure& failure) {
+        drop();
+        if (!reused || slot->interrupted || failure.kind() != Failure::Kind::lost) throw;
+      }
+    }
+  }
+
+  Database database;
+  std::shared_ptr<Slot> slot = std::make_shared<Slot>();
+  bool in_transaction = false;
+};
+
+Connection::Connection(Database database)
+    : session_(std::make_unique<Session>(Session{std::move(database)})) {}
+
+Connection::~Connection() = default;
+
+const Database& Connection::database() const {
+  return session_->database;
+}
+
+void Connection::interrupt() {
+  auto& slot = *session_->slot;
+  const std::lock_guard lock(slot.mutex);
+  slot.interrupted = true;
+  if (slot.link) slot.link->shut_down();
+  slot.changed.notify_all();
+}
+
+Transaction::Transaction(Connection& connection, Access access, Stopwatch::time_point deadline)
+    : connection_(connection), deadline_(deadline) {
+  auto& session = *connection_.session_;
+  if (session.in_transaction) throw std::logic_error("a transaction is already open on this connection");
+  session.begin(begin_statements(access, limit()), limit());
+  open_ = session.in_transaction = true;
+}
+
+Transaction::~Transaction() {
+  if (!open_) return;
+  try {
+    end("ROLLBACK");
+  } catch (const std::exception&) {
+    connection_.session_->drop();
+  }
+}
+
+Duration Transaction::limit() const {
+  const auto left = std::chrono::ceil<Duration>(deadline_ - Stopwatch::now());
+  return std::max(Duration(1), std::min(left, connection_.database().timeout));
+}
+
+void Transaction::end(const std::string& statement) {
+  open_ = connection_.session_->in_transaction = false;
+  connection_.session_->run(statement, limit());
+}
+
+Rows Transaction::query(const Sql& sql) {
+  if (!open_) throw std::logic_error("the transaction has ended");
+  aborted_ = true;
+  auto rows = connection_.session_->use([&](Link& link) { return link.query(sql, limit()); });
+  aborted_ = false;
+  return rows;
+}
+
+void Transaction::commit() {
+  // The server would answer COMMIT with a rollback, and call that success.
+  if (!open_ || aborted_)
+    throw Failure(Failure::Kind::refused, "the transaction cannot be committed", "25P02");
+  end("COMMIT");
+}
+
+Rows read(Connection& connection, const Sql& sql, Access access) {
+  Transaction transaction(connection, access);
+  auto rows = transaction.query(sql);
+  transaction.commit();
+  return rows;
+}
+
+}  // namespace rowcall::pg

@@ -1,0 +1,118 @@
+#include "core/pg/database.hpp"
+
+#include <libpq-fe.h>
+
+#include <algorithm>
+#include <vector>
+
+#include "core/error.hpp"
+#include "core/handle.hpp"
+#include "core/pg/npgsql.hpp"
+
+namespace rowcall::pg {
+namespace {
+
+using Parsed = Handle<PQconninfoOption, PQconninfoFree>;
+
+constexpr auto npos = std::string_view::npos;
+constexpr const char* forms =
+    "write \"host=db dbname=shop user=reader\", \"postgresql://reader@db/shop\" or "
+    "\"Host=db;Database=shop;Username=reader\"";
+constexpr const char* encode_password =
+    "in a URI, percent-encode any of @ / : ? % and spaces in the password";
+
+bool is_uri(std::string_view text) {
+  return text.starts_with("postgresql://") || text.starts_with("postgres://");
+}
+
+std::vector<std::string> libpq_keywords() {
+  std::vector<std::string> keywords;
+  const Parsed all(PQconninfoParse("", nullptr));
+  for (const auto* option = all.get(); option != nullptr && option->keyword != nullptr; ++option) {
+    keywords.emplace_back(option->keyword);
+  }
+  return keywords;
+}
+
+// Both forms may start with `host=`, and a libpq password may hold a semicolon.
+bool is_npgsql(std::string_view text) {
+  const auto equals = text.find('=');
+  if (is_uri(text) || equals == npos) return false;
+  const auto key = trimmed(text.substr(0, equals));
+  const auto semicolon = text.find(';', equals);
+  const auto keywords = libpq_keywords();
+  if (std::ranges::find(keywords, key) == keywords.end()) return is_npgsql_key(key) || semicolon != npos;
+  if (semicolon == npos || text.find('=', equals + 1) < semicolon) return false;
+  const auto rest = text.substr(semicolon + 1);
+  return key != "password" || is_npgsql_key(rest.substr(0, rest.find('=')));
+}
+
+// libpq quotes the text that it stumbled on, which may be part of a password.
+Error libpq_error(std::string_view message, bool uri) {
+  constexpr std::string_view unknown = "invalid connection option \"";
+  if (message.starts_with(unknown)) {
+    const auto name = message.substr(unknown.size(), message.rfind('"') - unknown.size());
+    const auto nearest = did_you_mean(name, libpq_keywords());
+    return Error("the connection string has an unknown key", nearest.empty() ? forms : nearest);
+  }
+  if (uri) return Error("the connection string is not a valid URI", encode_password);
+  if (message.starts_with("unterminated"))
+    return Error("the connection string has a quote that is not closed");
+  return Error("the connection string has a word that is not key=value", forms);
+}
+
+Options parse_libpq(const std::string& text) {
+  char* raw_message = nullptr;
+  const Parsed parsed(PQconninfoParse(text.c_str(), &raw_message));
+  const Handle<char, PQfreemem> message(raw_message);
+  if (!parsed) throw libpq_error(message ? message.get() : "", is_uri(text));
+  Options options;
+  for (const auto* option = parsed.get(); option->keyword != nullptr; ++option) {
+    if (option->val != nullptr) options[option->keyword] = option->val;
+  }
+  return options;
+}
+
+// A badly written password ends up in the host or port, which libpq's errors would then show.
+void check_address(const Options& options, const char* hint) {
+  if (const auto port = options.find("port");
+      port != options.end() && port->second.find_first_not_of("0123456789, ") != npos) {
+    throw Error("the port in the connection string is not a number", hint);
+  }
+  if (const auto host = options.find("host"); host != options.end() && !host->second.starts_with('/') &&
+                                              host->second.find_first_of("@=;", 1) != npos) {
+    throw Error("the host in the connection string is not a name or an address", hint);
+  }
+}
+
+std::string conninfo_of(const Options& options) {
+  std::string text;
+  for (const auto& [keyword, value] : options) {
+    text += (text.empty() ? "" : " ") + keyword + "='";
+    for (const char c : value) {
+      if (c == '\'' || c == '\\') text += '\\';
+      text += c;
+    }
+    text += '\'';
+  }
+  return text;
+}
+
+}  // namespace
+
+ConnectionString ConnectionString::parse(std::string_view text) {
+  text = trimmed(text);
+  if (text.find('\0') != npos) throw Error("the connection string holds a NUL character");
+  const auto options = is_npgsql(text) ? parse_npgsql(text) : parse_libpq(std::string(text));
+  check_address(options, is_uri(text) ? encode_password : forms);
+
+  bool has_password = false;
+  for (const auto& [keyword, value] : options) {
+    if (!keyword.ends_with("password") || value.empty()) continue;
+    hide(value);
+    has_password = true;
+  }
+  return {Secret(conninfo_of(options), has_password), has_password};
+}
+
+}  // namespace rowcall::pg

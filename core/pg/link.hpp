@@ -1,0 +1,36 @@
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "core/pg/connection.hpp"
+
+namespace rowcall::pg {
+
+// One live connection, and the only code that knows libpqxx. It never reconnects. Throws Failure.
+// Each `limit` is the time that the server has to answer; the socket is shut down shortly after it.
+class Link {
+ public:
+  explicit Link(const Database& database);
+  ~Link();
+
+  // Fixed statements, separated by semicolons, in one round trip.
+  void run(const std::string& statements, Duration limit);
+  Rows query(const Sql& sql, Duration limit);
+
+  // Only before the first run() or query().
+  void listen(const Identifier& channel, Duration limit);
+  std::vector<std::string> notified(Duration patience);
+  void ping(Duration limit);
+
+  bool is_open() const;
+  // From any thread.
+  void shut_down() const;
+
+ private:
+  struct Parts;
+  std::unique_ptr<Parts> parts_;
+};
+
+}  // namespace rowcall::pg

@@ -1,0 +1,18 @@
+#pragma once
+
+#include <map>
+#include <string>
+#include <string_view>
+
+namespace rowcall::pg {
+
+// libpq's keywords and their values.
+using Options = std::map<std::string, std::string, std::less<>>;
+
+bool is_npgsql_key(std::string_view key);
+// "Host=db;Port=5432;..." in libpq's terms. Throws Error, whose message never quotes a value.
+Options parse_npgsql(std::string_view text);
+
+std::string_view trimmed(std::string_view text);
+
+}  // namespace rowcall::pg
