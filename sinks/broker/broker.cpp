@@ -1,0 +1,63 @@
+#include "sinks/broker/broker.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "core/error.hpp"
+#include "sinks/broker/publisher.hpp"
+
+namespace rowcall {
+namespace {
+
+constexpr std::size_t events_per_try = 1000;
+constexpr Duration longest_check = std::chrono::seconds(10);
+
+class BrokerSink final : public Sink {
+ public:
+  BrokerSink(SinkSettings settings, std::shared_ptr<const Broker> broker)
+      : settings_(std::move(settings)), broker_(std::move(broker)) {}
+
+  Traits traits() const override { return {.events_per_try = events_per_try, .fails_singly = true}; }
+
+  void render(Scope& scope, Message& message) const override {
+    broker_->route(scope, message);
+    message.body = settings_.body.render(scope);
+  }
+
+  std::unique_ptr<Channel> open(SinkHost& /*host*/) const override {
+    return channel_of(settings_.concurrency, [broker = broker_, timeout = settings_.timeout] {
+      return std::make_unique<Publisher>(broker, timeout);
+    });
+  }
+
+  std::string preview(const Message& message, SinkHost& /*host*/) const override {
+    return fmt::format("PUBLISH {}\n{}\n{}\n", broker_->address(), broker_->describe(message), message.body);
+  }
+
+  std::vector<Problem> check() const override {
+    std::optional<Problem> problem;
+    try {
+      const Deadline deadline(std::min(settings_.timeout, longest_check));
+      problem = connect_to(broker_, deadline)->inspect(deadline);
+    } catch (const Error& error) {
+      problem = Problem{.message = error.what(), .hint = error.hint()};
+    }
+    if (!problem) return {};
+    problem->place = settings_.place;
+    problem->message = fmt::format("sink \"{}\": {}", settings_.name, problem->message);
+    return {*problem};
+  }
+
+ private:
+  SinkSettings settings_;
+  std::shared_ptr<const Broker> broker_;
+};
+
+}  // namespace
+
+std::unique_ptr<Sink> broker_sink(const SinkSettings& settings, std::shared_ptr<const Broker> broker) {
+  return std::make_unique<BrokerSink>(settings, std::move(broker));
+}
+
+}  // namespace rowcall

@@ -1,0 +1,69 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "sinks/broker/deadline.hpp"
+#include "sinks/sink.hpp"
+
+namespace rowcall {
+
+// A message on its way to a broker. It is open until it has an outcome.
+struct Parcel {
+  const Message* message = nullptr;
+  std::optional<Outcome> outcome;
+};
+
+// The parcels that are sent before any acknowledgement is awaited.
+using Window = std::span<Parcel* const>;
+
+// A logged-in connection. Each call ends by its deadline, and throws Error if the connection is of no more
+// use, be it for that or any other reason.
+class BrokerConnection {
+ public:
+  virtual ~BrokerConnection() = default;
+
+  // Gives each parcel its outcome. If the broker refuses one of several without saying which, it returns with
+  // those in doubt left open.
+  virtual void publish(Window window, Deadline deadline) = 0;
+  // Makes one round trip.
+  virtual void ping(Deadline deadline) = 0;
+  // What is wrong with the destination, if its name is no template. The caller fills in the place.
+  virtual std::optional<Problem> inspect(Deadline deadline) = 0;
+};
+
+// What is particular to one kind of broker. Immutable.
+class Broker {
+ public:
+  virtual ~Broker() = default;
+
+  // Without credentials.
+  virtual std::string address() const = 0;
+  // Fills in the message's fields. Throws Error.
+  virtual void route(Scope& scope, Message& message) const = 0;
+  // Where the message would go and with what, as whole lines.
+  virtual std::string describe(const Message& message) const = 0;
+  // Throws Error. It may overrun the deadline, since name look-ups cannot be interrupted.
+  virtual std::unique_ptr<BrokerConnection> connect(Deadline deadline) const = 0;
+};
+
+// Adds what all brokers share: pipelining, reconnecting, singling out a bad message, and the time-out.
+std::unique_ptr<Sink> broker_sink(const SinkSettings& settings, std::shared_ptr<const Broker> broker);
+
+// The text of a template without holes.
+inline std::optional<std::string> fixed_text(const Template& name) {
+  if (!name.holes().empty()) return std::nullopt;
+  return name.literals().empty() ? std::string() : name.literals().front();
+}
+
+// For fields that route() always fills in.
+inline const std::string& field_of(const Message& message, std::size_t index) {
+  static const std::string none;
+  const auto& field = message.fields.at(index);
+  return field ? *field : none;
+}
+
+}  // namespace rowcall

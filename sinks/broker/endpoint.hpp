@@ -1,0 +1,45 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "core/settings/section.hpp"
+
+namespace rowcall {
+
+struct UrlScheme {
+  std::string_view plain;
+  std::string_view secure;
+  int plain_port = 0;
+  int secure_port = 0;
+};
+
+// A broker's URL, percent-decoded.
+struct Endpoint {
+  bool secure = false;
+  std::string host;  // An IPv6 address has no brackets.
+  int port = 0;
+  std::optional<std::string> user;
+  std::optional<std::string> password;
+  std::string path;     // Without the first slash.
+  std::string address;  // "scheme://host:port"
+};
+
+// Hides the password, and never repeats the URL in the Error that it throws.
+Endpoint parse_endpoint(const std::string& url, const UrlScheme& scheme);
+
+// Reads the required key `url`.
+std::optional<Endpoint> read_endpoint(Section& section, const UrlScheme& scheme);
+
+// Each is empty if not given.
+struct TlsFiles {
+  std::string ca_file;
+  std::string client_cert;
+  std::string client_key;
+};
+
+// Reads the keys of the same names, which a URL without TLS cannot have.
+TlsFiles read_tls_files(Section& section, const std::optional<Endpoint>& endpoint, const UrlScheme& scheme);
+
+}  // namespace rowcall

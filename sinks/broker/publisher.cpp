@@ -1,0 +1,122 @@
+#include "sinks/broker/publisher.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <future>
+
+#include "core/error.hpp"
+#include "core/settings/units.hpp"
+
+namespace rowcall {
+namespace {
+
+// Bounds the copies that client libraries make. It also sends a very large message alone, so that its refusal
+// leaves no other in doubt.
+constexpr std::size_t window_bytes = std::size_t{1024} * 1024;
+constexpr Duration trusted_idleness = std::chrono::seconds(1);
+constexpr Duration longest_ping = std::chrono::seconds(5);
+
+Window first_window(const std::vector<Parcel*>& open, std::size_t width) {
+  std::size_t count = 1;
+  std::size_t bytes = open.front()->message->body.size();
+  for (; count < std::min(width, open.size()); ++count) {
+    bytes += open[count]->message->body.size();
+    if (bytes > window_bytes) break;
+  }
+  return Window(open).first(count);
+}
+
+bool is_open(const Parcel* parcel) {
+  return !parcel->outcome;
+}
+
+void fail_open(Window window, const std::string& reason) {
+  for (Parcel* parcel : window) {
+    if (is_open(parcel)) parcel->outcome = Outcome::failed(reason);
+  }
+}
+
+}  // namespace
+
+std::unique_ptr<BrokerConnection> connect_to(const std::shared_ptr<const Broker>& broker, Deadline deadline) {
+  std::packaged_task task([broker, deadline] { return broker->connect(deadline); });
+  auto connection = task.get_future();
+  std::thread connecting(std::move(task));
+  std::string reason = "no answer in time";
+  if (connection.wait_until(deadline.end()) == std::future_status::ready) {
+    connecting.join();
+    try {
+      return connection.get();
+    } catch (const Error& error) {
+      if (!deadline.passed()) reason = error.what();
+    }
+  } else {
+    connecting.detach();
+  }
+  throw Error(fmt::format("cannot connect to {}: {}", broker->address(), reason));
+}
+
+std::vector<Outcome> Publisher::send(std::span<const Message> messages) {
+  const Deadline deadline(timeout_);
+  std::vector<Parcel> parcels;
+  std::vector<Parcel*> open;
+  parcels.reserve(messages.size());
+  open.reserve(messages.size());
+  for (const Message& message : messages) open.push_back(&parcels.emplace_back(Parcel{&message}));
+
+  Outcome unsent;
+  try {
+    drop_if_dead();
+    settle(std::move(open), deadline);
+  } catch (const Error& error) {
+    unsent = Outcome::unreachable(error.what());
+  }
+  last_used_ = Stopwatch::now();
+
+  std::vector<Outcome> outcomes;
+  outcomes.reserve(parcels.size());
+  for (Parcel& parcel : parcels) outcomes.push_back(std::move(parcel.outcome).value_or(unsent));
+  return outcomes;
+}
+
+// A firewall may forget an idle connection without telling either end. Publishing on it would time out.
+void Publisher::drop_if_dead() {
+  if (!connection_ || since(last_used_) < trusted_idleness) return;
+  try {
+    connection_->ping(Deadline(std::min(timeout_ / 4, longest_ping)));
+  } catch (const Error&) {
+    connection_.reset();
+  }
+}
+
+void Publisher::settle(std::vector<Parcel*> open, Deadline deadline) {
+  std::size_t width = open.size();
+  bool fresh = false;
+  while (!open.empty()) {
+    if (!connection_) {
+      connection_ = connect_to(broker_, deadline);
+      fresh = true;
+    }
+    const Window window = first_window(open, width);
+    try {
+      connection_->publish(window, deadline);
+      width = std::ranges::any_of(window, is_open) ? 1 : std::min(width * 2, open.size());
+    } catch (const Error& error) {
+      connection_.reset();
+      if (deadline.passed()) {
+        fail_open(window, fmt::format("no acknowledgement within {}", format_duration(timeout_)));
+      } else if (fresh && window.size() == 1 && is_open(window.front())) {
+        // The message is to blame only if the broker is still there.
+        connection_ = connect_to(broker_, deadline);
+        fail_open(window, fmt::format("the connection broke on this message: {}", error.what()));
+      } else if (fresh) {
+        width = 1;
+      }
+    }
+    std::erase_if(open, std::not_fn(is_open));
+    if (deadline.passed()) throw Error(fmt::format("{} is too slow to take more", broker_->address()));
+  }
+}
+
+}  // namespace rowcall
