@@ -1,3 +1,38 @@
-int main() {
-  return 2;
+#include <cerrno>
+#include <csignal>
+#include <cstdio>
+#include <system_error>
+
+#include "agent/commands/command_line.hpp"
+
+namespace {
+
+using rowcall::Exit;
+
+Exit report(const std::exception& failure) {
+  // A reader such as `head` has had enough.
+  const auto* system = dynamic_cast<const std::system_error*>(&failure);
+  if (system != nullptr && system->code() == std::errc::broken_pipe) return Exit::ok;
+
+  const rowcall::Problem problem{.message = failure.what(), .hint = rowcall::hint_of(failure)};
+  std::fputs(("rowcall: " + problem.text() + "\n").c_str(), stderr);
+  const auto* exit = dynamic_cast<const rowcall::ExitError*>(&failure);
+  return exit != nullptr ? exit->code() : Exit::failed;
+}
+
+}  // namespace
+
+int main(int argc, char** argv) {
+  // A peer that hangs up must give an error where it is written to, and not end the process.
+  std::signal(SIGPIPE, SIG_IGN);
+  try {
+    const Exit code = rowcall::run_command_line({argv + 1, argv + argc});
+    if (std::fflush(stdout) != 0 && errno != EPIPE) {
+      throw std::system_error(errno, std::generic_category(), "cannot write the output");
+    }
+    return static_cast<int>(code);
+  } catch (const std::exception& failure) {
+    std::fflush(stdout);
+    return static_cast<int>(report(failure));
+  }
 }

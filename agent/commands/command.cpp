@@ -1,1 +1,65 @@
 #include "agent/commands/command.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <tuple>
+
+namespace rowcall {
+
+std::optional<std::string> Arguments::value(const std::string& option) const {
+  const auto found = options.find(option);
+  return found != options.end() ? std::optional(found->second) : std::nullopt;
+}
+
+std::vector<std::string> Arguments::values(const std::string& option) const {
+  std::vector<std::string> all;
+  for (auto [at, end] = options.equal_range(option); at != end; ++at) all.push_back(at->second);
+  return all;
+}
+
+Config Arguments::config(Secrets secrets) const {
+  Problems problems;
+  Config loaded = load_config(config_file, problems, secrets);
+  if (problems.has_errors()) {
+    print_problems(stderr, problems, Warnings::hidden);
+    std::error_code failure;
+    const bool missing = !std::filesystem::exists(config_file, failure) && !failure;
+    throw ExitError(
+        Exit::bad_config, "the configuration cannot be used",
+        missing ? "name the file with --config or $ROWCALL_CONFIG; `rowcall init TABLE` prints a first one"
+                : "");
+  }
+  log::configure(loaded.log_level, loaded.log_format);
+  return loaded;
+}
+
+void print_problems(std::FILE* stream, const Problems& problems, Warnings warnings) {
+  auto sorted = problems.all();
+  std::stable_sort(sorted.begin(), sorted.end(), [](const Problem& left, const Problem& right) {
+    return std::tie(left.place.file, left.place.line) < std::tie(right.place.file, right.place.line);
+  });
+  for (const Problem& problem : sorted) {
+    if (warnings == Warnings::shown || problem.severity == Problem::Severity::error) {
+      fmt::print(stream, "{}\n", problem.text());
+    }
+  }
+}
+
+std::string count_of(std::int64_t number, std::string_view noun) {
+  return fmt::format("{} {}{}", number, noun, number == 1 ? "" : "s");
+}
+
+std::shared_ptr<const JobConfig> job_named(const Config& config, const std::string& name) {
+  if (auto job = config.find_job(name)) return job;
+  std::vector<std::string> known;
+  known.reserve(config.jobs.size());
+  for (const auto& job : config.jobs) known.push_back(job->name);
+  constexpr std::size_t most_listed = 10;
+  std::string hint = did_you_mean(name, known);
+  if (hint.empty() && !known.empty() && known.size() <= most_listed)
+    hint = "it has " + quoted_list(known, "and");
+  throw ExitError(Exit::usage, fmt::format("the configuration has no job \"{}\"", name), hint);
+}
+
+}  // namespace rowcall

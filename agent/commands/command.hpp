@@ -1,9 +1,12 @@
 #pragma once
 
+#include <cstdint>
+#include <cstdio>
 #include <filesystem>
 #include <map>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "agent/config/config.hpp"
@@ -35,9 +38,16 @@ struct Arguments {
   std::optional<std::string> value(const std::string& option) const;
   std::vector<std::string> values(const std::string& option) const;
 
-  // Throws ExitError after printing every error in the configuration.
+  // Throws ExitError after printing every error in the configuration. Sets up the log as it says.
   Config config(Secrets secrets = Secrets::required) const;
 };
+
+// In the order of files and lines. Warnings are left out unless asked for.
+enum class Warnings { hidden, shown };
+void print_problems(std::FILE* stream, const Problems& problems, Warnings warnings);
+
+// "1 error", "2 errors"
+std::string count_of(std::int64_t number, std::string_view noun);
 
 // Throws ExitError, naming the nearest job, if there is none of that name.
 std::shared_ptr<const JobConfig> job_named(const Config& config, const std::string& name);

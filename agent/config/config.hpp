@@ -85,6 +85,7 @@ struct Config {
 enum class Secrets { required, unused };
 
 // Reads the file and its includes, and reports every problem. The result is only whole without errors.
-Config load_config(const std::filesystem::path& file, Problems& problems, Secrets secrets = Secrets::required);
+Config load_config(const std::filesystem::path& file, Problems& problems,
+                   Secrets secrets = Secrets::required);
 
 }  // namespace rowcall

@@ -14,7 +14,7 @@ struct DueRule {
   std::string column;
   std::chrono::days offset_days{0};  // Calendar days in the zone.
   Duration offset_time{0};           // Elapsed time, on top of the days.
-  std::optional<Duration> at;        // Time of day.
+  std::optional<Duration> at;        // Time of day, on the day that the offset leads to.
   std::string timezone;              // Empty: the job's.
   bool skip_if_past = false;
   bool existing = false;
@@ -23,5 +23,8 @@ struct DueRule {
   // without one. Throws Error if the column is missing or holds no date or timestamp.
   std::optional<Time> time_for(const Json& row, const std::string& job_timezone) const;
 };
+
+// "10:00" or "10:00:30". Throws Error.
+Duration parse_time_of_day(const std::string& text);
 
 }  // namespace rowcall

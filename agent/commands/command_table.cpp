@@ -1,0 +1,63 @@
+#include "agent/commands/command_table.hpp"
+
+namespace rowcall {
+
+const std::vector<CommandEntry>& command_table() {
+  static const OptionEntry connection{"connection", "DSN", "The database (default: the PG* variables)"};
+  static const OptionEntry table{"table", "TABLE", "Which of the job's tables, if it has several"};
+  static const OptionEntry json{"json", "", "Print JSON"};
+  static const OptionEntry sink{"sink", "SINK", "Only the runs of this sink"};
+  static const OptionEntry id{"id", "ID", "Only the runs of this event"};
+
+  // clang-format off
+  static const std::vector<CommandEntry> commands{
+      {"run", run_command, {}, "Poll and deliver, until stopped or just once",
+       {{"once", "", "Poll each job once, deliver what is due, and exit"},
+        {"job", "JOB", "Only this job; may be repeated", true}}},
+      {"tail", tail_command, {"TABLE"}, "Print a table's new rows as JSON lines, with no configuration",
+       {{"cursor", "COLUMN", "The column whose value rises"},
+        {"where", "SQL", "Only rows for which this holds"},
+        {"start", "START", "now, beginning, or a cursor value to start after"},
+        {"interval", "DURATION", "Time between polls"},
+        connection}},
+      {"init", init_command, {"TABLE"}, "Print a configuration fitted to a table, and the GRANTs it needs",
+       {connection,
+        {"trigger", "", "Add wake_on, and print the trigger that notifies it"}}},
+      {"check", check_command, {}, "Report every problem in the files, databases and sinks",
+       {{"offline", "", "Read the files only, and connect to nothing"}}},
+      {"test", test_command, {"JOB"}, "Show what a row would cause, and send nothing",
+       {{"row", "JSON", "The row (default: the table's newest)"},
+        {"old", "JSON", "The row before an update, or just the columns that differed"},
+        {"event", "EVENT", "insert, update or delete"},
+        table}},
+      {"eval", eval_command, {"EXPR"}, "Evaluate JSONata on the JSON from stdin"},
+      {"status", status_command, {}, "Show each job's state, cursor, lag and last error",
+       {{"job", "JOB", "Only this job"},
+        json,
+        {"prometheus", "", "Print metrics for a textfile collector"}}},
+      {"runs", runs_command, {}, "List waiting, failed and recent runs",
+       {{"job", "JOB", "Only the runs of this job"},
+        {"status", "STATUS", "queued, running, ok, failed or skipped"},
+        id,
+        {"limit", "N", "At most this many"},
+        json}},
+      {"retry", retry_command, {"JOB"}, "Queue failed runs again", {sink, id}},
+      {"discard", discard_command, {"JOB"}, "Give up failed runs", {sink, id}},
+      {"pause", pause_command, {"JOB"}, "Pause a job"},
+      {"resume", resume_command, {"JOB"}, "Resume a job, which then catches up",
+       {{"skip", "", "Drop what came during the pause"}}},
+      {"reset", reset_command, {"JOB"}, "Move a job's cursor",
+       {{"to", "START", "now, beginning, or a cursor value to start after"}, table}, {"to"}},
+      {"rename", rename_command, {"OLD", "NEW"}, "Move a job's state to a new name"},
+      {"forget", forget_command, {"JOB"}, "Delete the state of a removed job",
+       {{"sink", "SINK", "Delete only this removed sink's state"}}},
+      {"fire", fire_command, {"JOB"}, "Start a run by hand",
+       {{"key", "JSON", "For the table's row with this key"},
+        {"row", "JSON", "For this data"},
+        table}, {"key", "row"}},
+  };
+  // clang-format on
+  return commands;
+}
+
+}  // namespace rowcall

@@ -1,0 +1,129 @@
+#include "agent/config/config.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <charconv>
+#include <cstdlib>
+#include <iterator>
+
+#include "agent/config/files.hpp"
+#include "agent/config/job.hpp"
+#include "sinks/registry.hpp"
+
+namespace rowcall {
+namespace {
+
+namespace fs = std::filesystem;
+
+fs::path default_state(const fs::path& config_file) {
+  const char* variable = std::getenv("STATE_DIRECTORY");
+  const std::string folders = variable != nullptr && *variable != '\0' ? variable : "/var/lib/rowcall";
+  // systemd joins several folders with colons.
+  return fs::absolute(folders.substr(0, folders.find(':'))) / config_file.filename().replace_extension(".db");
+}
+
+ListenAddress parse_listen(const std::string& text) {
+  const auto colon = text.rfind(':');
+  ListenAddress address{colon == text.npos ? "127.0.0.1" : colon == 0 ? "0.0.0.0" : text.substr(0, colon)};
+  const bool bracketed =
+      address.host.size() > 2 && address.host.starts_with('[') && address.host.ends_with(']');
+  if (bracketed) address.host = address.host.substr(1, address.host.size() - 2);
+  const std::string_view port = std::string_view(text).substr(colon + 1);
+  const char* end = std::from_chars(port.begin(), port.end(), address.port).ptr;
+  if (end != port.end() || address.port < 1 || address.port > 65535 ||
+      address.host.find_first_of(bracketed ? "/ " : ":/ []") != std::string::npos) {
+    throw Error(fmt::format("\"{}\" is not an address with a port", text),
+                R"(write "127.0.0.1:9464", "[::1]:9464", or ":9464" for every interface)");
+  }
+  return address;
+}
+
+void read_agent(Section& agent, Config& config) {
+  config.state = agent.path("state").value_or(default_state(config.file));
+  config.retention = agent.duration("retention").value_or(config.retention);
+  const std::vector<std::string> levels{"debug", "info", "warn", "error"};
+  if (const auto level = agent.choice("log_level", levels)) {
+    config.log_level =
+        static_cast<log::Level>(std::find(levels.begin(), levels.end(), *level) - levels.begin());
+  }
+  if (agent.choice("log_format", {"text", "json"}) == "json") config.log_format = log::Format::json;
+  if (const Setting* listen = agent.get("listen")) {
+    config.listen = agent.attempt(*listen, [&] { return parse_listen(listen->to_json().text()); });
+  }
+  config.token = read_token(agent, "token");
+  if (agent.has("token") && !agent.has("listen")) {
+    agent.error("token", "token has no effect without listen", R"(add listen = "127.0.0.1:9464")");
+  }
+  agent.refuse_unknown_keys();
+}
+
+pg::Database read_database(const Setting& table, Reading& reading) {
+  Section section(table, fmt::format("database \"{}\"", table.key), reading);
+  pg::Database database{.name = table.key, .place = table.place};
+  section.require("connection", R"(add connection = { secret = "NAME" }, or "" to use the PG* variables)");
+  if (const auto written = section.secret("connection")) {
+    const auto parsed = section.attempt(*section.get("connection"),
+                                        [&] { return pg::ConnectionString::parse(written->reveal()); });
+    if (parsed) database.connection = *parsed;
+    if (parsed && parsed->has_password && !written->hidden()) {
+      section.warn("connection", "the password is written in the file",
+                   R"(move the whole string to a secret, and write connection = { secret = "NAME" })");
+    }
+  }
+  database.timeout = section.duration("timeout", Duration(1)).value_or(database.timeout);
+  // PostgreSQL takes a time-out as 32 bits of milliseconds.
+  if (database.timeout > std::chrono::days(24)) section.error("timeout", "timeout must be at most 24d");
+  section.refuse_unknown_keys();
+  return database;
+}
+
+std::shared_ptr<const SinkConfig> read_sink(const Setting& table, const Config& config, Reading& reading) {
+  Section section(table, fmt::format("sink \"{}\"", table.key), reading);
+  auto sink = std::make_shared<SinkConfig>(parse_sink(table.key, section, config.databases));
+  std::move(reading.names.begin(), reading.names.end(), std::back_inserter(sink->names));
+  reading.names.clear();
+  return sink;
+}
+
+}  // namespace
+
+std::shared_ptr<const JobConfig> Config::find_job(std::string_view name) const {
+  const auto found =
+      std::find_if(jobs.begin(), jobs.end(), [&](const auto& job) { return job->name == name; });
+  return found != jobs.end() ? *found : nullptr;
+}
+
+Config load_config(const fs::path& file, Problems& problems, Secrets secrets) {
+  Config config;
+  config.file = fs::absolute(file);
+  const auto root = read_toml(file, problems);
+  if (!root) return config;
+
+  Reading reading{.problems = problems, .secrets_required = secrets == Secrets::required};
+  const Setting empty{.type = Setting::Type::table, .place = {file.string()}};
+  const Setting* written = root->find("agent");
+  Section agent(written != nullptr && written->type == Setting::Type::table ? *written : empty, "agent",
+                reading);
+  reading.secrets_folder = agent.path("secrets").value_or(config.file.parent_path() / "secrets");
+
+  Definitions definitions;
+  definitions.add(*root, true, problems);
+  bool all_read = true;
+  for (const auto& included : included_files(agent, file)) {
+    const auto more = read_toml(included, problems);
+    if (more) definitions.add(*more, false, problems);
+    all_read = all_read && more.has_value();
+  }
+  read_agent(agent, config);
+
+  for (const auto& table : definitions.databases) config.databases.push_back(read_database(table, reading));
+  for (const auto& table : definitions.sinks) config.sinks.push_back(read_sink(table, config, reading));
+  const Surroundings surroundings{config, all_read, agent.has("listen")};
+  for (const auto& table : definitions.jobs) {
+    config.jobs.push_back(std::make_shared<JobConfig>(read_job(table, surroundings, reading)));
+  }
+  return config;
+}
+
+}  // namespace rowcall

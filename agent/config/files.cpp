@@ -1,0 +1,131 @@
+#include "agent/config/files.hpp"
+
+#include <fmt/core.h>
+#include <glob.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <set>
+
+#include "core/handle.hpp"
+
+namespace rowcall {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr std::size_t longest_name = 100;
+constexpr std::string_view wildcards = "*?[";
+
+std::string without_wildcards(const std::string& folder) {
+  std::string escaped;
+  for (const char letter : folder) {
+    if (letter == '\\' || wildcards.find(letter) != wildcards.npos) escaped += '\\';
+    escaped += letter;
+  }
+  return escaped;
+}
+
+// A plain name must exist, while a pattern may match nothing.
+std::vector<fs::path> expand(const std::string& pattern, const fs::path& folder) {
+  if (pattern.find_first_of(wildcards) == std::string::npos) return {folder / pattern};
+  const fs::path whole = fs::path(without_wildcards(folder.string())) / pattern;
+  glob_t matches{};
+  const Handle<glob_t, globfree> owner(&matches);
+  const auto is_fatal = [](const char*, int code) { return int(code != ENOENT); };
+  const int result = ::glob(whole.c_str(), 0, is_fatal, &matches);
+  if (result == GLOB_NOMATCH) return {};
+  if (result != 0)
+    throw Error(fmt::format("cannot list {}", (folder / pattern).string()), "check the folder's permissions");
+  return {matches.gl_pathv, matches.gl_pathv + matches.gl_pathc};
+}
+
+fs::path identity_of(const fs::path& file) {
+  std::error_code failure;
+  auto real = fs::canonical(file, failure);
+  return failure ? file : real;
+}
+
+// Such a name needs no escaping in a URL, a metric's label or a shell.
+bool is_fit(const std::string& name) {
+  constexpr std::string_view allowed = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789_-.";
+  return !name.empty() && name.size() <= longest_name &&
+         name.find_first_not_of(allowed) == std::string::npos && name[0] != '-' && name[0] != '.';
+}
+
+void add_group(const Setting& group, std::string_view noun, std::vector<Setting>& into, Problems& problems) {
+  const std::string header_hint = fmt::format("start each {} with a line [{}.NAME]", noun, group.key);
+  if (group.type != Setting::Type::table) {
+    problems.error(group.place, fmt::format("each {} needs a name", noun), header_hint);
+    return;
+  }
+  for (const Setting& entry : group.children) {
+    if (entry.type != Setting::Type::table) {
+      problems.error(entry.place, fmt::format("\"{}\" stands outside any {}", entry.key, noun), header_hint);
+      continue;
+    }
+    if (!is_fit(entry.key)) {
+      problems.error(
+          entry.place, fmt::format("\"{}\" cannot be the name of a {}", entry.key, noun),
+          fmt::format("use up to {} of A-Z a-z 0-9 _ - . and do not start with - or .", longest_name));
+    }
+    const auto first =
+        std::find_if(into.begin(), into.end(), [&](const Setting& other) { return other.key == entry.key; });
+    if (first == into.end()) {
+      into.push_back(entry);
+    } else {
+      problems.error(entry.place, fmt::format("{} \"{}\" is defined twice", noun, entry.key),
+                     fmt::format("the first is at {}:{}", first->place.file, first->place.line));
+    }
+  }
+}
+
+}  // namespace
+
+std::vector<fs::path> included_files(Section& agent, const fs::path& main_file) {
+  std::vector<fs::path> files;
+  const Setting* include = agent.get("include");
+  if (include == nullptr) return files;
+  std::set<fs::path> seen{identity_of(main_file)};
+  for (const Setting& item : include->items()) {
+    const auto matches = agent.parsed(item, [&](const std::string& pattern) {
+      auto found = expand(pattern, main_file.parent_path());
+      std::sort(found.begin(), found.end());
+      return found;
+    });
+    for (const auto& file : matches.value_or(std::vector<fs::path>())) {
+      std::error_code ignored;
+      if (fs::is_directory(file, ignored)) {
+        agent.error(item, fmt::format("include: {} is a folder", file.string()),
+                    R"(write a pattern such as "jobs.d/*.toml")");
+      } else if (seen.insert(identity_of(file)).second) {
+        files.push_back(file);
+      }
+    }
+  }
+  return files;
+}
+
+void Definitions::add(const Setting& file, bool is_main, Problems& problems) {
+  for (const Setting& group : file.children) {
+    if (group.key == "databases") {
+      add_group(group, "database", databases, problems);
+    } else if (group.key == "sinks") {
+      add_group(group, "sink", sinks, problems);
+    } else if (group.key == "jobs") {
+      add_group(group, "job", jobs, problems);
+    } else if (group.key != "agent") {
+      const std::string nearest = did_you_mean(group.key, {"agent", "databases", "jobs", "sinks"});
+      problems.error(group.place, fmt::format("unknown key \"{}\"", group.key),
+                     nearest.empty()
+                         ? "keys stand below [agent], [databases.NAME], [jobs.NAME] or [sinks.NAME]"
+                         : nearest);
+    } else if (!is_main) {
+      problems.error(group.place, "[agent] belongs in the main file, not in an included one");
+    } else if (group.type != Setting::Type::table) {
+      problems.error(group.place, "agent must be a table", "start it with a line [agent]");
+    }
+  }
+}
+
+}  // namespace rowcall

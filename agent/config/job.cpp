@@ -1,0 +1,259 @@
+#include "agent/config/job.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <limits>
+#include <utility>
+
+#include "agent/config/tables.hpp"
+#include "agent/timing/zone.hpp"
+#include "core/settings/units.hpp"
+
+namespace rowcall {
+namespace {
+
+constexpr std::int64_t unbounded = std::numeric_limits<std::int64_t>::max();
+
+std::string hint_among(const std::string& name, const std::vector<std::string>& known,
+                       std::string_view group) {
+  const std::string nearest = did_you_mean(name, known);
+  return nearest.empty() ? fmt::format("define it as [{}.{}]", group, name) : nearest;
+}
+
+void read_database(Section& section, const Surroundings& surroundings, JobConfig& job) {
+  const auto& databases = surroundings.config.databases;
+  const auto wanted = section.text("database");
+  std::vector<std::string> known;
+  for (const auto& database : databases) {
+    known.push_back(database.name);
+    if (wanted ? database.name == *wanted : databases.size() == 1) job.database = database;
+  }
+  if (job.database || !surroundings.all_read) return;
+  if (wanted) {
+    section.error("database", fmt::format("there is no database \"{}\"", *wanted),
+                  hint_among(*wanted, known, "databases"));
+  } else if (section.has("table") && databases.empty()) {
+    section.error("database", "no database is defined", "add [databases.NAME] with a connection");
+  } else if (section.has("table")) {
+    section.require("database", "there are several, so name " + quoted_list(known));
+  }
+}
+
+void read_sinks(Section& section, const Surroundings& surroundings, JobConfig& job) {
+  section.require("sinks", R"(say where its events go, as in sinks = ["NAME"])");
+  const auto& sinks = surroundings.config.sinks;
+  for (const auto& name : read_names(section, "sinks").value_or(std::vector<std::string>())) {
+    const auto found =
+        std::find_if(sinks.begin(), sinks.end(), [&](const auto& sink) { return sink->name == name; });
+    if (found != sinks.end()) {
+      job.sinks.push_back(*found);
+    } else if (surroundings.all_read) {
+      std::vector<std::string> known;
+      known.reserve(sinks.size());
+      for (const auto& sink : sinks) known.push_back(sink->name);
+      section.error("sinks", fmt::format("there is no sink \"{}\"", name), hint_among(name, known, "sinks"));
+    }
+  }
+}
+
+// False if the list is wrong, so that nothing more is concluded from it.
+bool read_events(Section& section, JobConfig& job) {
+  const auto names = read_names(section, "events");
+  if (!names) return !section.has("events");
+  const std::vector<std::string> known{"insert", "update", "delete", "import"};
+  bool understood = true;
+  job.events.clear();
+  for (const auto& name : *names) {
+    const auto found = std::find(known.begin(), known.end(), name == "create" ? "insert" : name);
+    if (name == "*") {
+      job.events.insert({EventKind::insert, EventKind::update, EventKind::remove});
+    } else if (found != known.end()) {
+      job.events.insert(static_cast<EventKind>(found - known.begin()));
+    } else {
+      const std::string nearest = did_you_mean(name, known);
+      section.error("events", fmt::format("unknown event \"{}\"", name),
+                    nearest.empty() ? "the events are " + quoted_list(known, "and") : nearest);
+      understood = false;
+    }
+  }
+  return understood;
+}
+
+std::string read_timezone(Section& section) {
+  const auto checked = [](const std::string& name) {
+    if (name.empty()) throw Error("the name is empty");
+    const Zone known(name);
+    return name;
+  };
+  return section.parsed("timezone", checked).value_or("");
+}
+
+std::optional<DueRule> read_due(Section& job) {
+  const Setting* written = job.get("due");
+  auto section = written != nullptr ? job.nested(*written) : std::nullopt;
+  if (!section) return std::nullopt;
+  DueRule rule;
+  section->require("column", R"(write due = { column = "starts_at", offset = "-1d" })");
+  const auto column = section->text("column");
+  if (const Setting* offset = section->get("offset")) {
+    const auto span =
+        section->attempt(*offset, [&] { return parse_calendar_span(offset->to_json().text()); });
+    rule.offset_days = span.value_or(CalendarSpan()).days;
+    rule.offset_time = span.value_or(CalendarSpan()).time;
+  }
+  rule.at = section->parsed("at", parse_time_of_day);
+  rule.timezone = read_timezone(*section);
+  rule.skip_if_past = section->choice("if_past", {"run", "skip"}) == "skip";
+  rule.existing = section->flag("existing").value_or(false);
+  section->refuse_unknown_keys();
+  if (!column) return std::nullopt;
+  rule.column = *column;
+  return rule;
+}
+
+void read_polling(Section& section, JobConfig& job) {
+  job.enabled = section.flag("enabled").value_or(true);
+  job.interval = section.duration("interval", Duration(1)).value_or(job.interval);
+  job.schedule = section.parsed("schedule", Cron::parse);
+  job.timezone = read_timezone(section);
+  job.wake_on = section.parsed("wake_on", pg::Identifier::parse);
+  job.max_rows_per_poll = section.integer("max_rows_per_poll", 1, unbounded);
+  job.max_backlog = section.size("max_backlog").value_or(job.max_backlog);
+  if (job.max_backlog == 0) section.error("max_backlog", "max_backlog must be above 0");
+  job.sweep = section.duration("sweep");
+  job.import_threshold = section.integer("import_threshold", 1, unbounded);
+  job.webhook_token = read_token(section, "webhook_token");
+}
+
+void read_firing(Section& section, JobConfig& job) {
+  job.changed = read_names(section, "changed").value_or(job.changed);
+  job.ignore = section.list("ignore");
+  job.when = section.expression("when");
+  job.entity = read_names(section, "entity").value_or(job.entity);
+  job.debounce = section.duration("debounce", Duration(1));
+  job.debounce_max = section.duration("debounce_max", Duration(1)).value_or(job.debounce_max);
+  job.delay = section.duration("delay");
+  job.due = read_due(section);
+  job.replace_pending = section.flag("replace_pending").value_or(false);
+  job.recheck = section.flag("recheck").value_or(false);
+}
+
+void refuse_without(Section& section, std::string_view key, std::string_view needed, std::string hint = {}) {
+  if (section.has(key))
+    section.error(key, fmt::format("{} has no effect without {}", key, needed), std::move(hint));
+}
+
+void check_tableless(Section& section, const JobConfig& job) {
+  if (!section.has("schedule") && !section.has("webhook_token")) {
+    section.require("table", "only a job with a schedule or a webhook_token can do without one");
+    return;
+  }
+  for (const auto* key : {"cursor", "key", "columns", "where", "start", "lookback", "allow_row_security",
+                          "interval", "max_rows_per_poll", "wake_on", "events", "changed", "ignore", "sweep",
+                          "recheck", "import_threshold"}) {
+    refuse_without(section, key, "a table");
+  }
+  if (job.due && job.due->existing) section.error("due", "due.existing has no effect without a table");
+}
+
+void check_events(Section& section, const JobConfig& job) {
+  const auto wants = [&](EventKind kind) { return job.events.contains(kind); };
+  if (!wants(EventKind::update)) {
+    for (const auto* key : {"changed", "ignore"})
+      refuse_without(section, key, "updates", R"(add "update" to events)");
+    if (!wants(EventKind::remove)) {
+      refuse_without(section, "sweep", "updates or deletes", R"(add "update" or "delete" to events)");
+    }
+  }
+  if (!wants(EventKind::import) && section.has("import_threshold")) {
+    section.error("import_threshold", R"(import_threshold needs "import" in events)",
+                  "without that event, the rows of a bulk load would be dropped unseen");
+  }
+  if (wants(EventKind::import) && !section.has("import_threshold")) {
+    section.error("events", R"(the event "import" never happens without import_threshold)",
+                  "add import_threshold = 1000, for example");
+  }
+  if (job.due && job.due->existing && !wants(EventKind::insert)) {
+    section.error("due", R"(due.existing needs "insert" in events)", "existing rows are planned as inserts");
+  }
+  if (job.events == std::set{EventKind::insert}) return;
+  for (const auto& sink : job.sinks) {
+    if (!sink->body_is_default) continue;
+    section.error("events",
+                  fmt::format("sink \"{}\" needs a body, since this job has more than inserts", sink->name),
+                  R"(the bare row does not tell what happened to it; give the sink body = "{{ $Event }}")");
+  }
+}
+
+void check_timing(Section& section, const JobConfig& job) {
+  if (section.has("table") && section.has("schedule") && section.has("interval")) {
+    section.error("schedule", "schedule and interval cannot be used together", "keep one of them");
+  }
+  if (section.has("delay") && section.has("due")) {
+    section.error("due", "due and delay cannot be used together", "move the delay into due's offset");
+  }
+  if (job.replace_pending && !section.has("delay") && !section.has("due")) {
+    refuse_without(section, "replace_pending", "delay or due");
+  }
+  if (!section.has("debounce")) refuse_without(section, "debounce_max", "debounce");
+  if (job.debounce && *job.debounce > job.debounce_max) {
+    section.warn(
+        "debounce",
+        fmt::format("debounce is cut short by debounce_max, which is {}", format_duration(job.debounce_max)),
+        "set debounce_max above debounce");
+  }
+}
+
+void check_is_read(Section& section, std::string_view key, const std::vector<std::string>& names,
+                   const JobConfig& job) {
+  for (const auto& name : names) {
+    const auto is_it = [&](const pg::Identifier& column) { return column.name() == name; };
+    const auto reads_it = [&](const TableSpec& table) {
+      return table.columns.empty() || std::any_of(table.columns.begin(), table.columns.end(), is_it) ||
+             std::any_of(table.key.begin(), table.key.end(), is_it) || (table.cursor && is_it(*table.cursor));
+    };
+    if (std::all_of(job.tables.begin(), job.tables.end(), reads_it)) continue;
+    section.error(key, fmt::format("{} names \"{}\", which is not among columns", key, name),
+                  "add it to columns");
+  }
+}
+
+}  // namespace
+
+std::optional<Secret> read_token(Section& section, std::string_view key) {
+  const auto token = section.secret(key);
+  if (!token) return std::nullopt;
+  if (!token->reveal().empty()) return Secret(token->reveal(), true);
+  section.error(key, fmt::format("{} is empty", key));
+  return std::nullopt;
+}
+
+JobConfig read_job(const Setting& table, const Surroundings& surroundings, Reading& reading) {
+  Section section(table, fmt::format("job \"{}\"", table.key), reading);
+  JobConfig job{.name = table.key, .written = table};
+  read_database(section, surroundings, job);
+  read_sinks(section, surroundings, job);
+  const bool events_understood = read_events(section, job);
+  read_polling(section, job);
+  read_firing(section, job);
+  job.tables = read_tables(section, job);
+  job.names = std::exchange(reading.names, {});
+  section.refuse_unknown_keys();
+
+  if (!section.has("table")) {
+    check_tableless(section, job);
+  } else if (events_understood) {
+    check_events(section, job);
+  }
+  check_timing(section, job);
+  check_is_read(section, "changed", job.changed, job);
+  check_is_read(section, "entity", job.entity, job);
+  if (job.due) check_is_read(section, "due", {job.due->column}, job);
+  if (!surroundings.listens) {
+    refuse_without(section, "webhook_token", "listen in [agent]", R"(add listen = "127.0.0.1:9464" there)");
+  }
+  return job;
+}
+
+}  // namespace rowcall

@@ -1,0 +1,132 @@
+#include "agent/config/tables.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+namespace rowcall {
+namespace {
+
+std::optional<std::vector<pg::Identifier>> read_columns(Section& section, std::string_view key) {
+  const auto names = read_names(section, key);
+  if (!names) return std::nullopt;
+  return section.attempt(*section.get(key), [&] {
+    std::vector<pg::Identifier> columns;
+    for (const auto& name : *names) columns.push_back(pg::Identifier::parse(name));
+    return columns;
+  });
+}
+
+// The keys that a job gives for all its tables, and that an entry of `table` may give for itself.
+void read_own_keys(Section& section, TableSpec& spec) {
+  if (auto cursor = section.parsed("cursor", pg::Identifier::parse)) spec.cursor = std::move(cursor);
+  if (auto key = read_columns(section, "key")) spec.key = std::move(*key);
+  if (const auto where = section.text("where")) {
+    spec.where = where->find_first_not_of(" \t\r\n") == std::string::npos ? "" : *where;
+  }
+}
+
+Start read_start(Section& section) {
+  const Setting* value = section.get("start");
+  if (value == nullptr) return {};
+  const bool is_number = value->scalar.type() == Json::Type::number;
+  if (is_number || (value->is_string() && !value->scalar.text().empty()))
+    return Start::parse(value->scalar.text());
+  section.error("start", R"(start must be "now", "beginning" or a value of the cursor)");
+  return {};
+}
+
+TableSpec read_shared_keys(Section& section, const JobConfig& job) {
+  TableSpec spec{.name = pg::QualifiedName::parse("unnamed")};
+  read_own_keys(section, spec);
+  if (auto columns = read_columns(section, "columns")) spec.columns = std::move(*columns);
+  spec.start = read_start(section);
+  if (job.due && job.due->existing && spec.start.kind == Start::Kind::now)
+    spec.start = {Start::Kind::beginning};
+  spec.lookback = section.duration("lookback").value_or(spec.lookback);
+  spec.timezone = job.timezone;
+  spec.allow_row_security = section.flag("allow_row_security").value_or(false);
+  spec.keeps_copy = job.events.contains(EventKind::update) || job.events.contains(EventKind::remove);
+  return spec;
+}
+
+std::optional<TableSpec> read_entry(Section& section, const Setting& entry, TableSpec spec) {
+  std::optional<pg::QualifiedName> name;
+  if (entry.type != Setting::Type::table) {
+    name = section.parsed(entry, pg::QualifiedName::parse);
+  } else if (auto own = section.nested(entry)) {
+    if (own->require("name", R"(write { name = "orders", cursor = "id" })")) {
+      name = own->parsed("name", pg::QualifiedName::parse);
+    }
+    read_own_keys(*own, spec);
+    own->refuse_unknown_keys();
+  }
+  if (!name) return std::nullopt;
+  spec.name = *name;
+  return spec;
+}
+
+}  // namespace
+
+std::optional<std::vector<std::string>> read_names(Section& section, std::string_view key) {
+  auto names = section.list(key);
+  if (!names) return names;
+  if (names->empty()) {
+    section.error(key, fmt::format("{} is an empty list", key), "give at least one name");
+    return std::nullopt;
+  }
+  for (auto name = names->begin(); name != names->end(); ++name) {
+    if (name->find(',') != std::string::npos) {
+      section.error(key, fmt::format("{}: \"{}\" is not one name", key, *name),
+                    R"(write a list as ["a", "b"])");
+      return std::nullopt;
+    }
+    if (std::find(names->begin(), name, *name) != name) {
+      section.error(key, fmt::format("{} lists \"{}\" twice", key, *name));
+      return std::nullopt;
+    }
+  }
+  return names;
+}
+
+std::vector<TableSpec> read_tables(Section& section, const JobConfig& job) {
+  const TableSpec shared = read_shared_keys(section, job);
+  std::vector<TableSpec> tables;
+  const Setting* listed = section.get("table");
+  if (listed == nullptr) return tables;
+  if (listed->items().empty()) section.error("table", "table is an empty list", "give at least one name");
+
+  bool any_cursor = section.has("cursor");
+  for (const Setting& entry : listed->items()) {
+    const bool has_cursor = section.has("cursor") || entry.find("cursor") != nullptr;
+    any_cursor = any_cursor || has_cursor;
+    auto spec = read_entry(section, entry, shared);
+    if (!spec) continue;
+    const std::string name = spec->name.text();
+    if (std::any_of(tables.begin(), tables.end(),
+                    [&](const auto& other) { return other.name == spec->name; })) {
+      section.error(entry, fmt::format("table {} is listed twice", name));
+    } else if (!has_cursor && !spec->keeps_copy) {
+      section.error(entry, fmt::format("table {} needs a cursor", name),
+                    R"(name a column whose value rises with each new row, as in cursor = "id")");
+    } else if (!has_cursor && spec->start.kind == Start::Kind::value) {
+      section.error("start", fmt::format("start is a cursor value, but table {} has no cursor", name),
+                    R"(without one, start is "now" or "beginning")");
+    }
+    tables.push_back(std::move(*spec));
+  }
+  if (shared.keeps_copy && !any_cursor && section.has("lookback")) {
+    section.error("lookback", "lookback has no effect without a cursor");
+  }
+  return tables;
+}
+
+const Place& place_of_table_key(const JobConfig& job, const TableSpec& table, std::string_view key) {
+  const Setting& entry =
+      job.written.find("table")->items()[static_cast<std::size_t>(&table - job.tables.data())];
+  if (const Setting* own = entry.find(key)) return own->place;
+  const Setting* shared = job.written.find(key);
+  return shared != nullptr ? shared->place : entry.place;
+}
+
+}  // namespace rowcall

@@ -1,0 +1,124 @@
+#include "agent/timing/due.hpp"
+
+#include <fmt/core.h>
+
+#include <cctype>
+#include <string_view>
+
+#include "agent/timing/zone.hpp"
+#include "core/error.hpp"
+
+namespace rowcall {
+namespace {
+
+using namespace std::chrono;
+
+// Reads ISO 8601 text from the left. A step that does not fit spoils the whole.
+class Reader {
+ public:
+  explicit Reader(std::string_view text) : rest_(text) {}
+
+  bool take(std::string_view text) {
+    const bool found = rest_.starts_with(text);
+    if (found) rest_.remove_prefix(text.size());
+    return found;
+  }
+  void expect(std::string_view text) { fits_ = take(text) && fits_; }
+  bool at_digit() const { return !rest_.empty() && std::isdigit(static_cast<unsigned char>(rest_[0])) != 0; }
+
+  int number(int least_digits, int most_digits, int most) {
+    int value = 0;
+    int digits = 0;
+    for (; digits < most_digits && at_digit(); ++digits, rest_.remove_prefix(1)) {
+      value = value * 10 + (rest_[0] - '0');
+    }
+    if (digits < least_digits || value > most) fits_ = false;
+    return value;
+  }
+
+  Duration time_of_day() {
+    Duration time = hours(number(1, 2, 23));
+    expect(":");
+    time += minutes(number(2, 2, 59));
+    if (!take(":")) return time;
+    time += seconds(number(2, 2, 59));
+    if (!take(".")) return time;
+    for (int place = 100; at_digit(); place /= 10) time += Duration(number(1, 1, 9) * place);
+    return time;
+  }
+
+  std::optional<Duration> utc_offset() {
+    if (take("Z")) return Duration(0);
+    const int sign = take("+") ? 1 : take("-") ? -1 : 0;
+    if (sign == 0) return std::nullopt;
+    Duration offset = hours(number(2, 2, 23));
+    if (take(":") || at_digit()) offset += minutes(number(2, 2, 59));
+    return sign * offset;
+  }
+
+  bool read_whole() const { return fits_ && rest_.empty(); }
+
+ private:
+  std::string_view rest_;
+  bool fits_ = true;
+};
+
+struct Stamp {
+  LocalTime clock;
+  bool is_date = false;
+  std::optional<Duration> utc_offset;
+};
+
+std::optional<Stamp> parse_stamp(std::string_view text) {
+  Reader reader(text);
+  int year_number = reader.number(4, 5, int(year::max()));
+  reader.expect("-");
+  const month month_number(static_cast<unsigned>(reader.number(2, 2, 12)));
+  reader.expect("-");
+  const day day_number(static_cast<unsigned>(reader.number(2, 2, 31)));
+
+  Stamp stamp;
+  stamp.is_date = text.find(':') == text.npos;
+  Duration time(0);
+  if (!stamp.is_date) {
+    if (!reader.take(" ")) reader.expect("T");
+    time = reader.time_of_day();
+    stamp.utc_offset = reader.utc_offset();
+  }
+  if (reader.take(" BC")) year_number = 1 - year_number;
+  const year_month_day calendar(year(year_number), month_number, day_number);
+  if (!reader.read_whole() || !calendar.ok()) return std::nullopt;
+  stamp.clock = local_days(calendar) + time;
+  return stamp;
+}
+
+}  // namespace
+
+Duration parse_time_of_day(const std::string& text) {
+  Reader reader(text);
+  const Duration time = reader.time_of_day();
+  if (reader.read_whole()) return time;
+  throw Error(fmt::format("\"{}\" is not a time of day", text), R"(use the 24-hour clock, as in "14:30")");
+}
+
+std::optional<Time> DueRule::time_for(const Json& row, const std::string& job_timezone) const {
+  const Json* value = row.find(column);
+  if (value == nullptr) throw Error(fmt::format("the row has no column \"{}\" for due", column));
+  const std::string text = value->text();
+  if (value->is_null() || text == "infinity" || text == "-infinity") return std::nullopt;
+  const auto stamp = parse_stamp(text);
+  if (!stamp) throw Error(fmt::format("column \"{}\" holds no date or timestamp for due", column));
+
+  const auto instant = [&] {
+    if (stamp->utc_offset) return Time(stamp->clock.time_since_epoch() - *stamp->utc_offset);
+    return Zone(job_timezone).moment(stamp->clock);
+  };
+  if (!stamp->is_date && !at && offset_days == days(0)) return instant() + offset_time;
+
+  const Zone zone(timezone.empty() ? job_timezone : timezone);
+  const LocalTime moved = (stamp->is_date ? stamp->clock : zone.local(instant())) + offset_days;
+  if (at) return zone.moment(floor<days>(moved + offset_time) + *at);
+  return zone.moment(moved) + offset_time;
+}
+
+}  // namespace rowcall
