@@ -1,3 +1,17 @@
 include(GNUInstallDirs)
 
 install(TARGETS rowcall)
+
+# systemd looks in lib/, whatever the system calls its library folder.
+install(FILES systemd/rowcall.service systemd/rowcall-once.service systemd/rowcall-once.timer
+  DESTINATION lib/systemd/system)
+install(FILES systemd/rowcall.sysusers DESTINATION lib/sysusers.d RENAME rowcall.conf)
+install(FILES systemd/rowcall.tmpfiles DESTINATION lib/tmpfiles.d RENAME rowcall.conf)
+
+install(FILES packaging/rowcall.1 DESTINATION ${CMAKE_INSTALL_MANDIR}/man1)
+install(FILES packaging/rowcall.bash DESTINATION ${CMAKE_INSTALL_DATADIR}/bash-completion/completions
+  RENAME rowcall)
+install(FILES README.md LICENSE TYPE DOC OPTIONAL)
+install(DIRECTORY docs TYPE DOC)
+install(DIRECTORY conf TYPE DOC OPTIONAL)
+install(FILES packaging/rowcall.toml packaging/rowcall.cron DESTINATION ${CMAKE_INSTALL_DOCDIR}/examples)

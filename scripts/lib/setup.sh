@@ -1,0 +1,91 @@
+# shellcheck shell=bash
+# What the scripts share: Debian's packages and the build. Source it; it moves to the project's root.
+
+cd "$(dirname "${BASH_SOURCE[0]}")/../.." || exit
+
+declare -A PACKAGES=(
+  [build]="g++ cmake ninja-build pkgconf tzdata doctest-dev libcxxopts-dev libfmt-dev libspdlog-dev
+    libtomlplusplus-dev libsimdjson-dev libhowardhinnant-date-dev libpq-dev libpqxx-dev libsqlite3-dev
+    libssl-dev libcurl4-openssl-dev libpcre2-dev liblua5.4-dev libsystemd-dev libcpp-httplib-dev
+    prometheus-cpp-dev zlib1g-dev libhiredis-dev librabbitmq-dev librdkafka-dev libnats-dev"
+  [postgres]="postgresql"
+  [package]="dpkg-dev"
+  [test]="pgbouncer redis-server rabbitmq-server nats-server kcat prometheus chromium chromium-driver
+    logrotate systemd openssl ca-certificates fakeroot man-db python3-pytest python3-pytest-xdist
+    python3-psycopg2 python3-aiosmtpd python3-selenium"
+  [lint]="git clang-format clang-tidy mypy shellcheck"
+  [bench]="nginx-light wrk postgresql-15-wal2json"
+)
+
+# The scripts start their own servers on loopback, so these packages' services are not wanted.
+declare -A SERVICES=(
+  [postgresql]=postgresql [pgbouncer]=pgbouncer [redis-server]=redis-server [nats-server]=nats-server
+  [rabbitmq-server]="rabbitmq-server epmd.socket epmd" [prometheus]=prometheus [nginx-light]=nginx
+)
+
+say() { printf '\n== %s\n' "$*" >&2; }
+
+die() {
+  printf '%s: %s\n' "${0##*/}" "$*" >&2
+  exit 1
+}
+
+as_root() {
+  if ((EUID == 0)); then "$@"; else sudo "$@"; fi
+}
+
+is_installed() {
+  [[ $(dpkg-query --show --showformat '${db:Status-Abbrev}' "$1" 2>/dev/null) == ?i* ]]
+}
+
+install_without_services() (
+  local policy=/usr/sbin/policy-rc.d unwanted=() package unit
+  for package in "$@"; do
+    # A PostgreSQL that was here before, under its versioned package name, is someone's own.
+    [[ $package == postgresql ]] && is_installed postgresql-common && continue
+    for unit in ${SERVICES[$package]:-}; do
+      systemctl is-enabled --quiet "$unit" 2>/dev/null || unwanted+=("$unit")
+    done
+  done
+
+  if [[ ! -e $policy ]]; then
+    trap 'as_root rm -f /usr/sbin/policy-rc.d' EXIT
+    printf '#!/bin/sh\nexit 101\n' | as_root install -m 755 /dev/stdin "$policy"
+  fi
+  as_root apt-get update -qq
+  as_root env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "$@" >&2
+  if [[ -d /run/systemd/system ]] && ((${#unwanted[@]})); then
+    as_root systemctl disable --quiet "${unwanted[@]}"
+  fi
+)
+
+# need GROUP...: installs what is missing of these groups of PACKAGES.
+need() {
+  if ! command -v dpkg-query >/dev/null; then
+    say "Not a Debian system: assuming that the packages named in scripts/lib/setup.sh are there"
+    return
+  fi
+  local group package missing=()
+  for group in "$@"; do
+    for package in ${PACKAGES[$group]}; do
+      is_installed "$package" || missing+=("$package")
+    done
+  done
+  ((${#missing[@]})) || return 0
+  say "Installing ${missing[*]}"
+  install_without_services "${missing[@]}"
+}
+
+# build FOLDER TARGET [CMAKE_OPTION...]
+build() {
+  local folder=$1 target=$2
+  shift 2
+  say "Building $target in $folder/"
+  CMAKE_GENERATOR=${CMAKE_GENERATOR:-Ninja} cmake -S . -B "$folder" --log-level WARNING "$@" >&2
+  cmake --build "$folder" --target "$target" --parallel "${CMAKE_BUILD_PARALLEL_LEVEL:-$(nproc)}" >&2
+}
+
+# end_to_end FOLDER [PYTEST_OPTION...]: the tests of tests/e2e, on the binary of that build folder.
+end_to_end() {
+  ROWCALL_BINARY=$PWD/$1/rowcall /usr/bin/python3 -m pytest tests/e2e -q -n 3 --dist loadfile "${@:2}"
+}
