@@ -1,0 +1,98 @@
+#include "sinks/curl/transfer.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <new>
+#include <string_view>
+
+#include "core/error.hpp"
+#include "core/settings/units.hpp"
+#include "sinks/excerpt.hpp"
+
+namespace rowcall::curl {
+namespace {
+
+constexpr Duration longest_probe = std::chrono::seconds(10);
+
+}  // namespace
+
+void initialize() {
+  static const CURLcode code = curl_global_init(CURL_GLOBAL_DEFAULT);
+  if (code != CURLE_OK) throw Error(fmt::format("libcurl cannot start: {}", curl_easy_strerror(code)));
+}
+
+void List::add(const std::string& item) {
+  curl_slist* first = curl_slist_append(list_.get(), item.c_str());
+  if (first == nullptr) throw std::bad_alloc();
+  if (!list_) list_.reset(first);
+}
+
+Transfer::Transfer(const Peer& peer) : peer_(peer) {
+  initialize();
+  easy_.reset(curl_easy_init());
+  if (!easy_) throw std::bad_alloc();
+  set(CURLOPT_URL, peer.url.reveal().c_str());
+  set(CURLOPT_NOSIGNAL, 1L);
+  set(CURLOPT_TCP_KEEPALIVE, 1L);
+  set(CURLOPT_TIMEOUT_MS, static_cast<long>(peer.timeout.count()));
+  set(CURLOPT_ERRORBUFFER, error_.data());
+  set(CURLOPT_PREREQFUNCTION, &on_connected);
+  set(CURLOPT_PREREQDATA, this);
+  if (!peer.ca_file.empty()) {
+    set(CURLOPT_CAINFO, peer.ca_file.c_str());
+    set(CURLOPT_CAPATH, static_cast<const char*>(nullptr));
+  }
+}
+
+void Transfer::require(CURLcode code) {
+  if (code != CURLE_OK) throw Error(fmt::format("libcurl refused a setting: {}", curl_easy_strerror(code)));
+}
+
+int Transfer::on_connected(void* self, char*, char*, int, int) {
+  auto& transfer = *static_cast<Transfer*>(self);
+  transfer.connected_ = true;
+  return transfer.probing_ ? CURL_PREREQFUNC_ABORT : CURL_PREREQFUNC_OK;
+}
+
+void Transfer::begin() {
+  connected_ = false;
+  error_[0] = '\0';
+}
+
+std::string Transfer::describe(CURLcode code) const {
+  if (code == CURLE_OPERATION_TIMEDOUT) {
+    return fmt::format("{} after {}", connected_ ? "timed out" : "no connection",
+                       format_duration(peer_.timeout));
+  }
+  // libcurl's own words name the host, which in a secret URL may be the secret.
+  if (peer_.url.hidden() || error_[0] == '\0') return curl_easy_strerror(code);
+  return excerpt(error_.data(), Keep::start);
+}
+
+Outcome Transfer::outcome_of(CURLcode code) const {
+  // libcurl connects anew if a kept connection turns out to be dead, so these may follow on_connected().
+  const auto connect_errors = {CURLE_COULDNT_RESOLVE_HOST,     CURLE_COULDNT_RESOLVE_PROXY,
+                               CURLE_COULDNT_CONNECT,          CURLE_SSL_CONNECT_ERROR,
+                               CURLE_PEER_FAILED_VERIFICATION, CURLE_LOGIN_DENIED};
+  // In TLS 1.3 a server rejects a client's certificate only after the handshake has seemed to succeed.
+  const std::string_view words(error_.data());
+  const bool rejected = words.find(" alert ") != words.npos &&
+                        (words.find("certificate") != words.npos || words.find("unknown ca") != words.npos);
+  const bool unreachable = (!connected_ && code != CURLE_URL_MALFORMAT) || rejected ||
+                           std::ranges::find(connect_errors, code) != connect_errors.end();
+  return unreachable ? Outcome::unreachable(describe(code)) : Outcome::failed(describe(code));
+}
+
+std::optional<std::string> Transfer::probe() {
+  begin();
+  probing_ = true;
+  const Duration patience = std::min(peer_.timeout, longest_probe);
+  set(CURLOPT_TIMEOUT_MS, static_cast<long>(patience.count()));
+  const CURLcode code = curl_easy_perform(easy_.get());
+  if (connected_) return std::nullopt;
+  return code == CURLE_OPERATION_TIMEDOUT ? "no connection after " + format_duration(patience)
+                                          : describe(code);
+}
+
+}  // namespace rowcall::curl

@@ -1,0 +1,36 @@
+#include "sinks/curl/url.hpp"
+
+#include <curl/curl.h>
+#include <fmt/core.h>
+
+#include "core/error.hpp"
+#include "core/handle.hpp"
+#include "core/settings/secret.hpp"
+
+namespace rowcall::curl {
+
+Url Url::parse(const std::string& text, std::string_view plain_scheme) {
+  const Handle<CURLU, curl_url_cleanup> url(curl_url());
+  const CURLUcode code = curl_url_set(url.get(), CURLUPART_URL, text.c_str(), 0);
+  const auto part = [&](CURLUPart which, unsigned flags = 0) {
+    char* found = nullptr;
+    curl_url_get(url.get(), which, &found, flags);
+    const Handle<char, curl_free> owner(found);
+    return std::string(found != nullptr ? found : "");
+  };
+
+  Url result{part(CURLUPART_SCHEME), part(CURLUPART_HOST), !part(CURLUPART_USER).empty()};
+  const bool has_scheme = text.find("://") != std::string::npos;
+  if (has_scheme && code != CURLUE_OK && code != CURLUE_UNSUPPORTED_SCHEME) {
+    throw Error(fmt::format("it is not a valid URL: {}", curl_url_strerror(code)),
+                "percent-encode spaces, and special characters in a password");
+  }
+  if (!has_scheme || (result.scheme != plain_scheme && result.scheme != fmt::format("{}s", plain_scheme))) {
+    throw Error(fmt::format("it must start with {0}:// or {0}s://", plain_scheme));
+  }
+  hide(part(CURLUPART_PASSWORD));
+  hide(part(CURLUPART_PASSWORD, CURLU_URLDECODE));
+  return result;
+}
+
+}  // namespace rowcall::curl

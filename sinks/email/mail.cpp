@@ -1,0 +1,189 @@
+#include "sinks/email/mail.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <charconv>
+#include <utility>
+
+#include "core/error.hpp"
+
+namespace rowcall::email {
+namespace {
+
+constexpr std::size_t longest_filename = 255;
+constexpr std::size_t most_recipients = 1000;
+
+std::vector<Template> read_recipients(Section& section, std::string_view key) {
+  std::vector<Template> recipients;
+  const Setting* written = section.get(key);
+  if (written == nullptr) return recipients;
+  for (const Setting& item : written->items()) {
+    auto text = section.text_template(item);
+    if (!text) continue;
+    if (text->holes().empty()) {
+      section.attempt(item, [&] {
+        try {
+          return Mailbox::parse_list(text->literals()[0]);
+        } catch (const Error& error) {
+          throw Error(error.what(), "for the address in a column, write \"{{ column }}\"");
+        }
+      });
+    }
+    recipients.push_back(std::move(*text));
+  }
+  return recipients;
+}
+
+void add_mailboxes(const Json& value, std::vector<Mailbox>& mailboxes) {
+  if (value.type() == Json::Type::array) {
+    for (const Json& item : value.items()) add_mailboxes(item, mailboxes);
+  } else {
+    for (Mailbox& mailbox : Mailbox::parse_list(value.text())) mailboxes.push_back(std::move(mailbox));
+  }
+}
+
+// A value may be a list only if it stands alone. Inside other text it is part of one mailbox, so that a comma
+// in someone's name adds no recipient.
+std::vector<Mailbox> render_recipients(const std::vector<Template>& recipients, Scope& scope) {
+  std::vector<Mailbox> mailboxes;
+  for (const Template& text : recipients) {
+    const bool alone = text.holes().size() == 1 && text.literals()[0].empty() && text.literals()[1].empty();
+    if (alone || text.holes().empty()) {
+      add_mailboxes(text.value(scope).value_or(Json()), mailboxes);
+    } else {
+      mailboxes.push_back(Mailbox::parse(text.render(scope, Escaping::none)));
+    }
+  }
+  return mailboxes;
+}
+
+// "{{ a }}, {{ b }}" would read as one mailbox, and quietly lose a recipient if it ends in <...>.
+bool joins_addresses(const Template& text) {
+  if (text.holes().empty()) return false;
+  std::string literal;
+  for (const std::string& part : text.literals()) literal += part;
+  const std::size_t separator = literal.find_last_of(",;");
+  return separator != std::string::npos &&
+         (literal.find_first_of("@>") < separator || literal.find('<', separator) == std::string::npos);
+}
+
+std::string bytes_of(const Json& value, const std::string& column) {
+  const std::string_view hex = value.type() == Json::Type::string ? value.as_string() : std::string_view();
+  bool valid = hex.starts_with("\\x") && hex.size() % 2 == 0;
+  std::string bytes;
+  bytes.reserve(hex.size() / 2);
+  for (std::size_t at = 2; valid && at < hex.size(); at += 2) {
+    unsigned char byte = 0;
+    valid = std::from_chars(&hex[at], &hex[at] + 2, byte, 16).ptr == &hex[at] + 2;
+    bytes += static_cast<char>(byte);
+  }
+  if (!valid) throw Error(fmt::format("the attachment's column \"{}\" is not bytea", column));
+  return bytes;
+}
+
+std::string filename_of(std::string name, const std::string& column) {
+  std::ranges::replace_if(
+      name, [](char c) { return c == '/' || c == '\\' || c == '\0'; }, '_');
+  if (name.size() > longest_filename) {
+    throw Error(fmt::format("the file name for \"{}\" is longer than {} bytes", column, longest_filename));
+  }
+  return name.empty() ? column : name;
+}
+
+Json to_json(const std::vector<Mailbox>& mailboxes) {
+  Json::Array items;
+  for (const Mailbox& mailbox : mailboxes) items.emplace_back(Json::Array{mailbox.name, mailbox.address});
+  return items;
+}
+
+std::vector<Mailbox> mailboxes_of(const Json& list) {
+  std::vector<Mailbox> mailboxes;
+  for (const Json& item : list.items()) mailboxes.push_back({item.items()[0].text(), item.items()[1].text()});
+  return mailboxes;
+}
+
+enum Field : std::size_t { people_field, subject_field, text_field, html_field, first_attachment_field };
+
+}  // namespace
+
+void Mail::pack(Message& message) && {
+  const Json people(Json::Array{to_json({from}), to_json(to), to_json(cc), to_json(bcc)});
+  message.fields = {people.dump(), std::move(subject), std::move(text), std::move(html)};
+  for (Attachment& attachment : attachments) {
+    message.fields.emplace_back(std::move(attachment.filename));
+    message.fields.emplace_back(std::move(attachment.content));
+  }
+}
+
+Mail Mail::unpack(const Message& message) {
+  const auto field = [&](std::size_t index) { return message.fields.at(index).value_or(""); };
+  const Json::Array people = Json::parse(field(people_field)).items();
+  Mail mail{mailboxes_of(people[0])[0], mailboxes_of(people[1]), mailboxes_of(people[2]),
+            mailboxes_of(people[3]),    field(subject_field),    message.fields[text_field],
+            message.fields[html_field]};
+  for (std::size_t index = first_attachment_field; index < message.fields.size(); index += 2) {
+    mail.attachments.push_back({field(index), field(index + 1)});
+  }
+  return mail;
+}
+
+MailTemplate::MailTemplate(const SinkInput& input) {
+  Section& section = input.section;
+  if (section.require("from")) from_ = section.text_template("from");
+  if (from_ && from_->holes().empty()) section.parsed("from", Mailbox::parse);
+
+  bool has_recipient = false;
+  for (auto [key, recipients] : {std::pair("to", &to_), std::pair("cc", &cc_), std::pair("bcc", &bcc_)}) {
+    *recipients = read_recipients(section, key);
+    if (section.has(key) && !section.get(key)->items().empty()) has_recipient = true;
+    if (std::ranges::any_of(*recipients, joins_addresses)) {
+      section.error(key, fmt::format("{}: a string with a template is one recipient", key),
+                    R"(write several as a list: ["{{ owner }}", "team@example.com"])");
+    }
+  }
+  if (!has_recipient) section.error("to", "there is no recipient", "give to, cc or bcc");
+
+  subject_ =
+      section.text_template("subject").value_or(Template::parse("{{ $Event.job }}: {{ $Event.event }}"));
+  html_ = section.text_template("html");
+  if (section.has("body") || !html_) text_ = input.settings.body;
+  if (const Setting* attachments = section.get("attachments")) {
+    for (const Setting& item : attachments->items()) read_attachment(section, item);
+  }
+}
+
+void MailTemplate::read_attachment(Section& section, const Setting& item) {
+  auto keys = section.nested(item);
+  if (!keys) return;
+  const auto column = keys->require("column") ? keys->text("column") : std::nullopt;
+  const auto filename = keys->require("filename") ? keys->text_template("filename") : std::nullopt;
+  keys->refuse_unknown_keys();
+  if (!column || !filename) return;
+  attachments_.push_back({*column, *filename});
+  // `check` would take these three for the event's parts of the same name.
+  if (*column != "data" && *column != "config" && *column != "trigger")
+    section.note_names({*column}, item.place);
+}
+
+Mail MailTemplate::render(Scope& scope) const {
+  Mail mail{Mailbox::parse(from_ ? from_->render(scope, Escaping::none) : ""), render_recipients(to_, scope),
+            render_recipients(cc_, scope), render_recipients(bcc_, scope),
+            subject_.render(scope, Escaping::header)};
+  const std::size_t recipients = mail.to.size() + mail.cc.size() + mail.bcc.size();
+  if (recipients == 0) throw Error("there is no recipient: to, cc and bcc are all empty for this row");
+  if (recipients > most_recipients)
+    throw Error(fmt::format("there are more than {} recipients", most_recipients));
+  if (text_) mail.text = text_->render(scope);
+  if (html_) mail.html = html_->render(scope, Escaping::html);
+  for (const auto& [column, filename] : attachments_) {
+    const Json* value = scope.trigger_data().find(column);
+    if (value == nullptr) throw Error(fmt::format("the row has no column \"{}\" to attach", column));
+    if (value->is_null()) continue;
+    mail.attachments.push_back(
+        {filename_of(filename.render(scope, Escaping::none), column), bytes_of(*value, column)});
+  }
+  return mail;
+}
+
+}  // namespace rowcall::email

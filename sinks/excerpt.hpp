@@ -1,0 +1,21 @@
+#pragma once
+
+#include <cstddef>
+#include <string>
+#include <string_view>
+
+namespace rowcall {
+
+// How much of a peer's output is worth keeping for an excerpt. It is far more than an excerpt shows, so that
+// a secret is still whole when it is redacted.
+constexpr std::size_t excerpt_source_bytes = 16'384;
+
+enum class Keep { start, end };
+
+// What a program or a server said, fit for a failure's reason: one short line of UTF-8 without secrets.
+std::string excerpt(std::string_view output, Keep keep);
+
+// "REASON: DETAIL", or the reason alone.
+std::string with_detail(std::string reason, std::string_view detail);
+
+}  // namespace rowcall

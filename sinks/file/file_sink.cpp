@@ -1,0 +1,127 @@
+#include <fmt/core.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <filesystem>
+#include <system_error>
+
+#include "core/error.hpp"
+#include "sinks/file/append.hpp"
+#include "sinks/file/stream.hpp"
+#include "sinks/problem.hpp"
+#include "sinks/registry.hpp"
+#include "sinks/sender.hpp"
+
+namespace rowcall {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr std::size_t lines_per_try = 1000;
+
+std::string on_one_line(std::string_view text) {
+  if (text.ends_with('\n')) text.remove_suffix(text.ends_with("\r\n") ? 2 : 1);
+  std::string line;
+  line.reserve(text.size());
+  for (const char c : text) {
+    if (c == '\n' || c == '\r') {
+      line += c == '\n' ? "\\n" : "\\r";
+    } else {
+      line += c;
+    }
+  }
+  return line;
+}
+
+class FileSender final : public Sender {
+ public:
+  FileSender(fs::path path, Duration timeout) : path_(std::move(path)), timeout_(timeout) {}
+
+  std::vector<Outcome> send(std::span<const Message> messages) override {
+    std::size_t size = 0;
+    for (const Message& message : messages) size += message.body.size() + 1;
+    std::string lines;
+    lines.reserve(size);
+    for (const Message& message : messages) lines.append(message.body).push_back('\n');
+
+    std::vector<Outcome> outcomes(messages.size());
+    std::error_code ignored;
+    if (path_ == "-" || fs::is_other(path_, ignored)) {
+      const auto result = file::Stream::at(path_)->write(lines, timeout_);
+      std::ranges::fill(std::span(outcomes).subspan(result.lines), result.rest);
+      return outcomes;
+    }
+    try {
+      file::append(path_, lines, timeout_);
+    } catch (const Error& error) {
+      // No event is to blame for a full disk, so none spends a try on it.
+      std::ranges::fill(outcomes, Outcome::unreachable(error.what()));
+    }
+    return outcomes;
+  }
+
+ private:
+  fs::path path_;
+  Duration timeout_;
+};
+
+fs::path read_path(Section& section) {
+  if (!section.require("path", "name a file, or \"-\" for stdout")) return {};
+  const auto written = section.text("path");
+  if (!written) return {};
+  if (*written == "-") return *written;
+  if (written->find("{{") != std::string::npos) {
+    section.error("path", "a template cannot pick the file",
+                  "use a sink for each file, each with its own when");
+  }
+  return section.path("path").value_or(fs::path());
+}
+
+class FileSink final : public Sink {
+ public:
+  explicit FileSink(const SinkInput& input) : settings_(input.settings), path_(read_path(input.section)) {}
+
+  Traits traits() const override { return {lines_per_try}; }
+
+  void render(Scope& scope, Message& message) const override {
+    message.body = settings_.body.render(scope);
+    if (settings_.body.format() != BodyFormat::json) message.body = on_one_line(message.body);
+  }
+
+  std::unique_ptr<Channel> open(SinkHost& /*host*/) const override {
+    return channel_of(settings_.concurrency,
+                      [this] { return std::make_unique<FileSender>(path_, settings_.timeout); });
+  }
+
+  std::string preview(const Message& message, SinkHost& /*host*/) const override {
+    return fmt::format("append to {}\n{}", path_ == "-" ? "stdout" : path_.string(), message.body);
+  }
+
+  std::vector<Problem> check() const override {
+    if (path_ == "-") return {};
+    std::error_code ignored;
+    const fs::file_status status = fs::status(path_, ignored);
+    if (fs::is_directory(status)) return {problem_of(settings_, Error(path_.string() + " is a folder"))};
+    const int refused = fs::exists(status)
+                            ? ::access(path_.c_str(), fs::is_other(status) ? W_OK : R_OK | W_OK)
+                            : ::access((path_.parent_path() / ".").c_str(), W_OK);
+    if (refused == 0) return {};
+    const std::string cause = std::generic_category().message(errno);
+    return {problem_of(settings_,
+                       Error(fmt::format("cannot write to {}: {}", path_.string(), cause),
+                             "its folder must exist, and the agent's user must be able to write there"))};
+  }
+
+ private:
+  SinkSettings settings_;
+  fs::path path_;
+};
+
+}  // namespace
+
+std::unique_ptr<Sink> parse_file_sink(const SinkInput& input) {
+  return std::make_unique<FileSink>(input);
+}
+
+}  // namespace rowcall

@@ -1,0 +1,132 @@
+#include "sinks/http/endpoint.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <cctype>
+
+#include "core/error.hpp"
+#include "core/version.hpp"
+#include "sinks/batch.hpp"
+#include "sinks/curl/url.hpp"
+#include "sinks/http/signature.hpp"
+
+namespace rowcall::http {
+namespace {
+
+bool is_named(const NamedValue& header, const char* name) {
+  return curl_strequal(header.name.c_str(), name) != 0;
+}
+
+void validate_header(const NamedValue& header) {
+  const auto in_token = [](unsigned char c) {
+    return std::isalnum(c) != 0 ||
+           std::string_view("!#$%&'*+-.^_`|~").find(char(c)) != std::string_view::npos;
+  };
+  if (header.name.empty() || !std::ranges::all_of(header.name, in_token)) {
+    throw Error("this is not a valid name for a header");
+  }
+  for (const char* own :
+       {"Content-Length", "Transfer-Encoding", "webhook-id", "webhook-timestamp", "webhook-signature"}) {
+    if (is_named(header, own)) throw Error("rowcall sets this header itself");
+  }
+  if (header.templated && is_named(header, "Host")) throw Error("a template cannot pick the host");
+  const auto breaks_line = [](const std::string& text) {
+    return text.find_first_of("\r\n") != std::string::npos;
+  };
+  if (breaks_line(header.constant.reveal()) ||
+      (header.templated && std::ranges::any_of(header.templated->literals(), breaks_line))) {
+    throw Error("a header cannot hold a line break");
+  }
+}
+
+std::vector<NamedValue> read_headers(const SinkInput& input, bool sends_body) {
+  std::vector<NamedValue> headers = read_named_values(input, "headers", validate_header);
+  const auto add_default = [&](const char* name, std::string value) {
+    if (std::ranges::any_of(headers, [&](const auto& header) { return is_named(header, name); })) return;
+    headers.push_back({name, std::nullopt, Secret(std::move(value), false)});
+  };
+  if (sends_body) add_default("Content-Type", std::string(input.settings.body.content_type()));
+  add_default("User-Agent", fmt::format("rowcall/{}", version()));
+  return headers;
+}
+
+Template url_template(const Secret& url) {
+  try {
+    return Template::parse(url.reveal());
+  } catch (const Error&) {
+    if (url.hidden()) throw Error("the template in it is not valid");
+    throw;
+  }
+}
+
+curl::Url validate_url(const Template& url) {
+  const std::vector<std::string>& literals = url.literals();
+  std::string sample = literals[0];
+  for (std::size_t index = 1; index < literals.size(); ++index) {
+    const std::size_t scheme_end = literals[0].find("://");
+    if (scheme_end == std::string::npos ||
+        literals[0].find_first_of("/?", scheme_end + 3) == std::string::npos ||
+        literals[0].find_first_of("/?", scheme_end + 3) == scheme_end + 3) {
+      throw Error("a template cannot pick the scheme, host or port",
+                  "templates work in the path and the query");
+    }
+    if (sample.find('#') != std::string::npos)
+      throw Error("a template after # would never be sent", "write # as %23");
+    sample += "x" + literals[index];
+  }
+  return curl::Url::parse(sample, "http");
+}
+
+// Gives the URL's scheme, if it is known.
+std::string read_url(const SinkInput& input, Endpoint& endpoint) {
+  Section& section = input.section;
+  if (!section.require("url")) return {};
+  const auto url = section.secret("url");
+  if (!url) return {};
+  const Setting& written = *section.get("url");
+  const auto scheme = section.attempt(written, [&] {
+    const Template text = url_template(*url);
+    const curl::Url parts = validate_url(text);
+    refuse_template_in_batch(input, written, text);
+    for (const Expression& hole : text.holes()) section.note_names(hole.bare_names(), written.place);
+    endpoint.peer.url = Secret(text.literals()[0], url->hidden());
+    if (!text.holes().empty()) endpoint.url = text;
+    return parts.scheme;
+  });
+  return scheme.value_or("");
+}
+
+Pem read_pem(Section& section, std::string_view key) {
+  const Setting* value = section.get(key);
+  if (value != nullptr && value->type == Setting::Type::table)
+    return {{}, section.secret(key).value_or(Secret())};
+  return {section.path(key).value_or("")};
+}
+
+}  // namespace
+
+Endpoint::Endpoint(const SinkInput& input) : settings(input.settings) {
+  Section& section = input.section;
+  const std::string scheme = read_url(input, *this);
+  peer.timeout = settings.timeout;
+  method = section.choice("method", {"POST", "PUT", "PATCH", "DELETE", "GET"}).value_or("POST");
+  sends_body = method != "GET" || !settings.body_is_default || settings.batch > 1;
+  headers = read_headers(input, sends_body);
+  if (const auto secret = section.secret("signing_secret")) {
+    signing_key =
+        section.attempt(*section.get("signing_secret"), [&] { return http::signing_key(secret->reveal()); });
+  }
+
+  peer.ca_file = section.path("ca_file").value_or("");
+  client_cert = read_pem(section, "client_cert");
+  client_key = read_pem(section, "client_key");
+  if (section.has("client_key")) section.require("client_cert", "client_key is the key of that certificate");
+  for (const char* key : {"ca_file", "client_cert"}) {
+    if (scheme == "http" && section.has(key)) {
+      section.error(key, fmt::format("{} has no effect without TLS", key), "start the url with https://");
+    }
+  }
+}
+
+}  // namespace rowcall::http

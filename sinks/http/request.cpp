@@ -1,0 +1,139 @@
+#include "sinks/http/request.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "sinks/batch.hpp"
+#include "sinks/excerpt.hpp"
+#include "sinks/http/signature.hpp"
+
+namespace rowcall::http {
+namespace {
+
+// Only the status counts. The rest is read to keep the connection, which is not worth more than this.
+constexpr std::size_t longest_response = 1'000'000;
+constexpr Duration longest_body_wait = std::chrono::seconds(1);
+constexpr Duration longest_retry_after = std::chrono::hours(24);
+
+// Calls `visit` with the name and the value of each configured header.
+template <typename Visit>
+void each_header(const Endpoint& endpoint, const Message& message, Visit visit) {
+  std::size_t field = endpoint.url ? 1 : 0;
+  for (const NamedValue& header : endpoint.headers) {
+    visit(header, header.templated ? message.fields[field++].value_or("") : header.constant.reveal());
+  }
+}
+
+}  // namespace
+
+void render_fields(const Endpoint& endpoint, Scope& scope, Message& message) {
+  message.fields.clear();
+  if (endpoint.url) message.fields.emplace_back(endpoint.url->render(scope, Escaping::url));
+  for (const NamedValue& header : endpoint.headers) {
+    if (header.templated) message.fields.emplace_back(header.templated->render(scope, Escaping::header));
+  }
+}
+
+std::string describe_request(const Endpoint& endpoint, const Message& message) {
+  const Secret& url = endpoint.peer.url;
+  std::string text =
+      fmt::format("{} {}", endpoint.method,
+                  redact(endpoint.url && !url.hidden() ? message.fields[0].value_or("") : url.shown()));
+  each_header(endpoint, message, [&](const NamedValue& header, const std::string& value) {
+    text += fmt::format("\n{}: {}", header.name, header.templated ? value : header.constant.shown());
+  });
+  text += "\nwebhook-id: " + message.event->id.text();
+  if (!endpoint.sends_body) return text;
+  return text + "\n\n" + (endpoint.settings.batch > 1 ? "[" + message.body + "]" : message.body);
+}
+
+Request::Request(const Endpoint& endpoint) : endpoint_(endpoint), transfer_(endpoint.peer) {
+  transfer_.set(CURLOPT_CUSTOMREQUEST, endpoint.method.c_str());
+  transfer_.set(CURLOPT_HEADERFUNCTION, &on_header);
+  transfer_.set(CURLOPT_HEADERDATA, this);
+  transfer_.set(CURLOPT_WRITEFUNCTION, &on_body);
+  transfer_.set(CURLOPT_WRITEDATA, this);
+  set_pem(endpoint.client_cert, CURLOPT_SSLCERT, CURLOPT_SSLCERT_BLOB);
+  set_pem(endpoint.client_key, CURLOPT_SSLKEY, CURLOPT_SSLKEY_BLOB);
+  transfer_.set(CURLOPT_KEYPASSWD, "");  // Or OpenSSL would ask the terminal about an encrypted key.
+}
+
+void Request::set_pem(const Pem& pem, CURLoption as_path, CURLoption as_text) {
+  if (!pem.path.empty()) transfer_.set(as_path, pem.path.c_str());
+  std::string text = pem.text.reveal();
+  curl_blob blob{text.data(), text.size(), CURL_BLOB_COPY};
+  if (!text.empty()) transfer_.set(as_text, &blob);
+}
+
+void Request::prepare(std::span<const Message> messages) {
+  transfer_.begin();
+  received_ = 0;
+  body_began_.reset();
+  response_.clear();
+
+  const Message& first = messages[0];
+  if (endpoint_.url) transfer_.set(CURLOPT_URL, first.fields[0].value_or("").c_str());
+  if (endpoint_.settings.batch > 1) {
+    batch_.clear();
+    for (const Message& message : messages) batch_.append(batch_.empty() ? "[" : ",").append(message.body);
+    batch_ += ']';
+  }
+  const std::string& body = endpoint_.settings.batch > 1 ? batch_ : first.body;
+  if (endpoint_.sends_body) {
+    transfer_.set(CURLOPT_POSTFIELDSIZE_LARGE, static_cast<curl_off_t>(body.size()));
+    transfer_.set(CURLOPT_POSTFIELDS, body.data());
+  }
+
+  headers_ = {};
+  each_header(endpoint_, first, [this](const NamedValue& header, const std::string& value) {
+    // To libcurl, "Name:" means to leave the header out, and "Name;" to send it empty.
+    const bool blank = value.find_first_not_of(" \t") == std::string::npos;
+    headers_.add(blank ? header.name + ";" : header.name + ": " + value);
+  });
+  headers_.add("Expect:");
+  const std::string id = id_of(messages);
+  const auto timestamp =
+      std::to_string(std::chrono::floor<std::chrono::seconds>(now().time_since_epoch()).count());
+  headers_.add("webhook-id: " + id);
+  headers_.add("webhook-timestamp: " + timestamp);
+  if (endpoint_.signing_key) {
+    headers_.add("webhook-signature: " + signature(*endpoint_.signing_key, id, timestamp, body));
+  }
+  transfer_.set(CURLOPT_HTTPHEADER, headers_.get());
+}
+
+std::size_t Request::on_header(char* /*data*/, std::size_t /*one*/, std::size_t size, void* self) {
+  auto& request = *static_cast<Request*>(self);
+  request.received_ += size;
+  return request.received_ <= longest_response ? size : 0;
+}
+
+std::size_t Request::on_body(char* data, std::size_t one, std::size_t size, void* self) {
+  auto& request = *static_cast<Request*>(self);
+  request.response_.append(data, std::min(size, excerpt_source_bytes - request.response_.size()));
+  if (!request.body_began_) request.body_began_ = Stopwatch::now();
+  return since(*request.body_began_) > longest_body_wait ? 0 : on_header(data, one, size, self);
+}
+
+Outcome Request::finish(CURLcode code) {
+  std::string().swap(batch_);
+  long status = 0;
+  curl_easy_getinfo(transfer_.handle(), CURLINFO_RESPONSE_CODE, &status);
+  if (status >= 200 && status < 300) return Outcome::delivered();
+  if (status < 200 && code != CURLE_OK) return transfer_.outcome_of(code);
+
+  std::string reason = fmt::format("HTTP {}", status);
+  if (status >= 300 && status < 400) return Outcome::failed(reason + ": redirects are not followed");
+  // Error pages like to repeat the path that was asked for.
+  if (!endpoint_.peer.url.hidden()) reason = with_detail(std::move(reason), excerpt(response_, Keep::start));
+  if (status != 429) return Outcome::failed(std::move(reason));
+
+  curl_off_t seconds = 0;
+  curl_easy_getinfo(transfer_.handle(), CURLINFO_RETRY_AFTER, &seconds);
+  if (seconds <= 0) return Outcome::unreachable(std::move(reason));
+  return Outcome::unreachable(std::move(reason), std::chrono::seconds(std::min<curl_off_t>(
+                                                     seconds, longest_retry_after.count() / 1000)));
+}
+
+}  // namespace rowcall::http

@@ -1,0 +1,28 @@
+#pragma once
+
+#include <filesystem>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "core/time.hpp"
+#include "sinks/sink.hpp"
+
+namespace rowcall::shell {
+
+struct Invocation {
+  std::filesystem::path program;
+  std::vector<const char*> arguments;    // The first is the program's name.
+  std::vector<const char*> environment;  // NAME=VALUE
+  std::filesystem::path directory;
+  std::string input;
+};
+
+// The file that a command's first word names, looked for in `search_path` unless it holds a slash.
+// Throws Error if there is none that can be run.
+std::filesystem::path find_program(const std::string& name, std::string_view search_path);
+
+// Runs it in a process group of its own, which a time-out ends. Throws Error if it cannot be started.
+Outcome run(Invocation invocation, Duration timeout);
+
+}  // namespace rowcall::shell
