@@ -1,0 +1,70 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "core/pg/connection.hpp"
+#include "cursor/table_shape.hpp"
+
+// What `check` and `init` ask of the catalog, beyond the shape that polling needs. All throw pg::Failure.
+// Names that are given as text are quoted where SQL needs it, for statements that a person will run.
+namespace rowcall::catalog {
+
+struct Server {
+  std::string version;
+  std::string database;
+  std::string role;
+  bool is_superuser = false;
+  bool is_standby = false;
+};
+Server server(pg::Connection& connection);
+
+struct Relation {
+  pg::QualifiedName name;
+  std::string sql_schema;
+  std::string sql_name;  // With the schema.
+  bool owned_by_role = false;
+  bool has_row_security = false;
+  bool has_foreign_part = false;  // It, or one of its partitions, is a foreign table.
+  bool is_replication_target = false;
+  std::int64_t bytes = 0;
+};
+// Nothing if there is no such table or view. Needs no right on it or on its schema.
+std::optional<Relation> relation(pg::Connection& connection, const pg::QualifiedName& name);
+
+struct Sequence {
+  std::string sql_name;
+  std::int64_t increment = 1;
+  std::int64_t cache = 1;
+  bool cycles = false;
+};
+Sequence sequence(pg::Connection& connection, std::int64_t oid);
+
+// The SQL of a column's default; empty without one. An identity column reads "nextval()".
+std::string default_of(pg::Connection& connection, const TableShape& shape, const Column& column);
+
+// Whether rows can be read in this order without sorting the table.
+bool has_index_on(pg::Connection& connection, const TableSpec& spec, const TableShape& shape,
+                  const std::vector<Column>& columns);
+
+// "a, b"
+std::string sql_names(pg::Connection& connection, const std::vector<pg::Identifier>& names);
+
+struct Volume {
+  std::int64_t rows = 0;
+  std::int64_t watched_rows = 0;  // Those that pass `where`.
+  std::int64_t row_bytes = 0;     // Averages, as JSON.
+  std::int64_t key_bytes = 0;
+};
+// Exact for a small table, and otherwise from a sample and the planner's estimates.
+Volume volume(pg::Connection& connection, const TableSpec& spec, const TableShape& shape);
+
+// Runs "SELECT columns FROM table WHERE condition" for no rows, to learn whether the server accepts it.
+void try_select(pg::Connection& connection, const TableSpec& spec, const std::vector<Column>& columns,
+                const pg::Sql& condition);
+// The job's `where`, or "true".
+pg::Sql filter_of(const TableSpec& spec);
+
+}  // namespace rowcall::catalog

@@ -1,0 +1,47 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "agent/config/config.hpp"
+#include "core/pg/connection.hpp"
+#include "cursor/table_shape.hpp"
+
+namespace rowcall {
+
+// What `check` has found: problems, and facts that are worth knowing but need no fix.
+struct Findings {
+  Problems problems;
+  std::vector<std::string> notes;
+
+  void error(const JobConfig& job, const Place& place, const std::string& message, std::string hint = {}) {
+    problems.error(place, about(job, message), std::move(hint));
+  }
+  void warn(const JobConfig& job, const Place& place, const std::string& message, std::string hint = {}) {
+    problems.warn(place, about(job, message), std::move(hint));
+  }
+  void note(const JobConfig& job, const std::string& message) { notes.push_back(about(job, message)); }
+
+ private:
+  static std::string about(const JobConfig& job, const std::string& message) {
+    return "job \"" + job.name + "\": " + message;
+  }
+};
+
+// What a valid configuration shows by itself.
+void check_offline(const Config& config, Findings& findings);
+
+// The state file's folder, then each database with its jobs, then each sink.
+void check_live(const Config& config, Findings& findings);
+
+// A job's tables: rights, columns, `where`, `start`, indexes and the size of the copy.
+void check_tables(pg::Connection& connection, const JobConfig& job, const std::string& role,
+                  Findings& findings);
+
+// The columns that a job's keys, expressions and templates name. There is a shape for each of its tables.
+void check_column_names(const JobConfig& job, const std::vector<TableShape>& shapes, Findings& findings);
+
+// Warns if this sink may set off its own job without end. `why` says why its writes go unrecognised.
+void check_for_loop(const JobConfig& job, const SinkConfig& sink, const std::string& why, Findings& findings);
+
+}  // namespace rowcall

@@ -1,0 +1,95 @@
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <set>
+#include <tuple>
+
+#include "agent/check/checks.hpp"
+
+namespace rowcall {
+namespace {
+
+using Names = std::vector<std::string>;
+
+bool holds(const Names& names, const std::string& name) {
+  return std::find(names.begin(), names.end(), name) != names.end();
+}
+
+// The columns of one table, or of several taken together.
+struct Columns {
+  std::string tables;
+  Names all;
+  Names read;
+
+  void add(const TableSpec& spec, const TableShape& shape) {
+    tables += (tables.empty() ? "" : " or ") + spec.name.text();
+    for (const auto& column : shape.all_columns) all.push_back(column.name.name());
+    for (const auto& column : shape.columns) read.push_back(column.name.name());
+  }
+};
+
+void require_columns(const JobConfig& job, std::string_view key, const Names& names, const Columns& columns,
+                     Findings& findings) {
+  for (const auto& name : names) {
+    if (holds(columns.all, name)) continue;
+    findings.error(job, job.written.place_of(key),
+                   fmt::format("{}: \"{}\" is no column of {}", key, name, columns.tables),
+                   did_you_mean(name, columns.all));
+  }
+}
+
+void check_due_type(const JobConfig& job, const DueRule& due, const TableShape& shape, Findings& findings) {
+  for (const auto& column : shape.all_columns) {
+    if (column.name.name() != due.column) continue;
+    const std::string& type = column.type.name.name();
+    // Text will do if it holds ISO 8601.
+    if (holds({"date", "timestamp", "timestamptz", "text", "varchar"}, type)) continue;
+    findings.error(job, job.written.place_of("due"),
+                   fmt::format("due: column \"{}\" is of type {}", due.column, type),
+                   "name a date or timestamp column");
+  }
+}
+
+void check_bare_name(const JobConfig& job, const NameUse& use, const Columns& columns, Findings& findings) {
+  const auto warn = [&](const std::string& what, std::string hint) {
+    findings.warn(job, use.place, fmt::format("\"{}\" {}", use.name, what), std::move(hint));
+  };
+  if (holds({"data", "config", "trigger"}, use.name)) {
+    if (!holds(columns.read, use.name)) return;
+    warn("is that part of the event here, and not the column of the same name",
+         fmt::format("for the column, write $TriggerData.{}", use.name));
+  } else if (!holds(columns.all, use.name)) {
+    const std::string nearest = did_you_mean(use.name, columns.all);
+    warn(fmt::format("is no column of {}, so it has no value", columns.tables),
+         nearest.empty() ? fmt::format("if it is meant as text, write '{}'", use.name) : nearest);
+  } else if (!holds(columns.read, use.name)) {
+    warn("is not among columns, so it has no value", "add it to columns");
+  }
+}
+
+}  // namespace
+
+void check_column_names(const JobConfig& job, const std::vector<TableShape>& shapes, Findings& findings) {
+  Columns together;
+  for (std::size_t i = 0; i < shapes.size(); ++i) {
+    together.add(job.tables[i], shapes[i]);
+    Columns own;
+    own.add(job.tables[i], shapes[i]);
+    require_columns(job, "entity", job.entity, own, findings);
+    if (!job.due) continue;
+    require_columns(job, "due", {job.due->column}, own, findings);
+    check_due_type(job, *job.due, shapes[i], findings);
+  }
+  require_columns(job, "changed", job.changed, together, findings);
+  require_columns(job, "ignore", job.ignore.value_or(Names()), together, findings);
+
+  auto uses = job.names;
+  for (const auto& sink : job.sinks) uses.insert(uses.end(), sink->names.begin(), sink->names.end());
+  std::set<std::tuple<std::string, std::string, int>> seen;
+  for (const auto& use : uses) {
+    if (seen.emplace(use.name, use.place.file, use.place.line).second)
+      check_bare_name(job, use, together, findings);
+  }
+}
+
+}  // namespace rowcall

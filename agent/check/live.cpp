@@ -1,0 +1,104 @@
+#include <fcntl.h>
+#include <fmt/core.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <system_error>
+
+#include "agent/check/catalog.hpp"
+#include "agent/check/checks.hpp"
+#include "agent/timing/zone.hpp"
+
+namespace rowcall {
+namespace {
+
+namespace fs = std::filesystem;
+
+void check_state_folder(const Config& config, Findings& findings) {
+  const auto refuse = [&](const fs::path& path, int code) {
+    findings.problems.error({},
+                            fmt::format("cannot write the state file {}: {}: {}", config.state.string(),
+                                        path.string(), std::generic_category().message(code)),
+                            "run check as the user that runs the agent, or set state in [agent]");
+  };
+  std::error_code ignored;
+  if (fs::is_directory(config.state, ignored)) return refuse(config.state, EISDIR);
+  if (::faccessat(AT_FDCWD, config.state.c_str(), R_OK | W_OK, AT_EACCESS) != 0 && errno != ENOENT) {
+    return refuse(config.state, errno);
+  }
+  // Missing folders are made at the first run, so the nearest one that exists decides.
+  fs::path folder = config.state.parent_path();
+  while (folder.has_relative_path() && !fs::exists(folder, ignored)) folder = folder.parent_path();
+  if (::faccessat(AT_FDCWD, folder.c_str(), W_OK | X_OK, AT_EACCESS) != 0) refuse(folder, errno);
+}
+
+void check_standby(const JobConfig& job, Findings& findings) {
+  if (job.tables.empty()) return;
+  findings.warn(
+      job, job.written.place_of("database"),
+      "its database is a standby, which shows the primary's transactions only once they have written; "
+      "a row whose cursor value was drawn more than lookback before that can be missed",
+      "poll the primary, or raise lookback above the longest transaction");
+  if (job.wake_on) {
+    findings.warn(job, job.written.place_of("wake_on"),
+                  "wake_on has no effect, since a standby refuses LISTEN",
+                  "poll the primary, or shorten interval");
+  }
+}
+
+void check_timezone(pg::Connection& connection, const JobConfig& job) {
+  if (job.timezone.empty() && (job.schedule || job.due)) const Zone known(server_timezone(connection));
+}
+
+void check_database(const pg::Database& database, const Config& config, Findings& findings) {
+  pg::Connection connection(database);
+  catalog::Server server;
+  try {
+    server = catalog::server(connection);
+  } catch (const Error& failure) {
+    findings.problems.error(database.place, failure.what(), failure.hint());
+    return;
+  }
+  findings.notes.push_back(fmt::format("database \"{}\": PostgreSQL {}, database {}, role {}", database.name,
+                                       server.version, server.database, server.role));
+  for (const auto& job : config.jobs) {
+    if (!job->database || job->database->name != database.name) continue;
+    if (server.is_standby) check_standby(*job, findings);
+    try {
+      check_tables(connection, *job, server.role, findings);
+      check_timezone(connection, *job);
+    } catch (const Error& failure) {
+      findings.error(*job, job->written.place, failure.what(), failure.hint());
+    }
+  }
+}
+
+void check_sink(const SinkConfig& sink, Findings& findings) {
+  std::vector<Problem> found;
+  try {
+    found = sink.sink->check();
+  } catch (const Error& failure) {
+    found.push_back({.message = failure.what(), .hint = failure.hint()});
+  }
+  const std::string subject = fmt::format("sink \"{}\": ", sink.name);
+  for (auto& problem : found) {
+    const Place& place = problem.place.file.empty() ? sink.place : problem.place;
+    const std::string message =
+        problem.message.starts_with(subject) ? problem.message : subject + problem.message;
+    if (problem.severity == Problem::Severity::error) {
+      findings.problems.error(place, message, std::move(problem.hint));
+    } else {
+      findings.problems.warn(place, message, std::move(problem.hint));
+    }
+  }
+}
+
+}  // namespace
+
+void check_live(const Config& config, Findings& findings) {
+  check_state_folder(config, findings);
+  for (const auto& database : config.databases) check_database(database, config, findings);
+  for (const auto& sink : config.sinks) check_sink(*sink, findings);
+}
+
+}  // namespace rowcall

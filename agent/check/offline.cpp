@@ -1,0 +1,59 @@
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "agent/check/checks.hpp"
+
+namespace rowcall {
+namespace {
+
+void note_filter(const JobConfig& job, Findings& findings) {
+  if (!job.events.contains(EventKind::update)) return;
+  for (const auto& table : job.tables) {
+    if (table.where.empty()) continue;
+    findings.note(
+        job, fmt::format("a row of {} that enters `where` is an insert, and one that leaves it a delete; "
+                         "to fire when a row becomes something, use `when`",
+                         table.name.text()));
+  }
+}
+
+bool is_used(const SinkConfig& sink, const Config& config) {
+  return std::any_of(config.jobs.begin(), config.jobs.end(), [&](const auto& job) {
+    return std::any_of(job->sinks.begin(), job->sinks.end(),
+                       [&](const auto& each) { return each.get() == &sink; });
+  });
+}
+
+}  // namespace
+
+void check_for_loop(const JobConfig& job, const SinkConfig& sink, const std::string& why,
+                    Findings& findings) {
+  if (!job.events.contains(EventKind::update) || job.when || !job.changed.empty() || sink.when) return;
+  findings.warn(
+      job, job.written.place_of("events"),
+      fmt::format("if sink \"{}\" leads to an update of the row, the job fires again without end, since {}",
+                  sink.name, why),
+      "say which updates count, with changed or when");
+}
+
+void check_offline(const Config& config, Findings& findings) {
+  if (config.jobs.empty()) {
+    findings.problems.warn({config.file.string()}, "no job is defined", "`rowcall init TABLE` prints one");
+  }
+  for (const auto& job : config.jobs) {
+    note_filter(*job, findings);
+    for (const auto& sink : job->sinks) {
+      if (sink->type == "shell" || sink->type == "http") {
+        check_for_loop(*job, *sink, "such a write looks like anyone else's", findings);
+      }
+    }
+  }
+  for (const auto& sink : config.sinks) {
+    if (is_used(*sink, config)) continue;
+    findings.problems.warn(sink->place, fmt::format("sink \"{}\": no job uses it", sink->name),
+                           "add it to a job's sinks");
+  }
+}
+
+}  // namespace rowcall

@@ -1,0 +1,143 @@
+#include "agent/config/tables.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "agent/check/advice.hpp"
+#include "agent/check/checks.hpp"
+#include "core/settings/units.hpp"
+
+namespace rowcall {
+namespace {
+
+constexpr std::string_view insufficient_privilege = "42501";
+constexpr std::int64_t copy_overhead_per_row = 60;
+
+// One table of one job.
+class TableCheck {
+ public:
+  TableCheck(pg::Connection& connection, const JobConfig& job, const TableSpec& spec, Findings& findings)
+      : connection_(connection), job_(job), spec_(spec), findings_(findings) {}
+
+  std::optional<TableShape> run(const std::string& role) {
+    const auto relation = catalog::relation(connection_, spec_.name);
+    std::optional<TableShape> shape;
+    try {
+      shape = describe_table(connection_, spec_);
+      catalog::try_select(connection_, spec_, shape->columns, pg::Sql("true"));
+    } catch (const Error& failure) {
+      refuse(failure, relation, role);
+      return std::nullopt;
+    }
+    if (!relation) return shape;
+
+    const bool where_works = accepts("where", catalog::filter_of(spec_),
+                                     "where is one SQL condition, without the word WHERE or a semicolon");
+    if (shape->cursor && spec_.start.kind == Start::Kind::value) {
+      accepts("start", pg::Sql() << shape->cursor->name << " > " << pg::Param{spec_.start.value},
+              fmt::format(R"(start is "now", "beginning" or a value of {})", shape->cursor->name.name()));
+    }
+    for (auto& advice : advice_on(connection_, spec_, *shape, *relation)) {
+      findings_.warn(job_, place(advice.key), advice.message, std::move(advice.fix));
+    }
+    note_shape(*shape);
+    if (spec_.keeps_copy && where_works) note_copy(*shape, *relation);
+    if (!shape->is_stored()) check_writing_sinks();
+    return shape;
+  }
+
+ private:
+  const Place& place(std::string_view key) const { return place_of_table_key(job_, spec_, key); }
+
+  void refuse(const Error& failure, const std::optional<catalog::Relation>& relation,
+              const std::string& role) {
+    const auto* refusal = dynamic_cast<const pg::Failure*>(&failure);
+    std::string hint = failure.hint();
+    if (relation && refusal != nullptr && refusal->sqlstate() == insufficient_privilege && hint.empty()) {
+      const auto grants =
+          grants_for(*relation, catalog::sql_names(connection_, {pg::Identifier::from_catalog(role)}));
+      hint = grants[0] + " " + grants[1];
+    }
+    findings_.error(job_, place(key_named_in(failure.what())), failure.what(), hint);
+  }
+
+  // The key that holds a column which this message quotes.
+  std::string_view key_named_in(std::string_view message) const {
+    const auto quoted = [&](const pg::Identifier& column) {
+      return message.find(column.quoted()) != message.npos;
+    };
+    if (spec_.cursor && quoted(*spec_.cursor)) return "cursor";
+    if (std::any_of(spec_.key.begin(), spec_.key.end(), quoted)) return "key";
+    return std::any_of(spec_.columns.begin(), spec_.columns.end(), quoted) ? "columns" : "name";
+  }
+
+  bool accepts(std::string_view key, const pg::Sql& condition, const std::string& hint) {
+    try {
+      catalog::try_select(connection_, spec_, {}, condition);
+      return true;
+    } catch (const pg::Failure& failure) {
+      if (failure.kind() != pg::Failure::Kind::refused) throw;
+      findings_.error(job_, place(key),
+                      fmt::format("{} does not fit {}: {}", key, spec_.name.text(), failure.what()),
+                      failure.hint().empty() ? hint : failure.hint());
+      return false;
+    }
+  }
+
+  void note_shape(const TableShape& shape) {
+    const std::string cursor = shape.cursor ? "cursor " + shape.cursor->name.name() : "no cursor";
+    const std::string key =
+        shape.key.empty() ? "no key" : "key " + catalog::sql_names(connection_, names_of(shape.key));
+    findings_.note(job_, fmt::format("reads {} with {} and {}", spec_.name.text(), cursor, key));
+  }
+
+  void note_copy(const TableShape& shape, const catalog::Relation& relation) {
+    const auto volume = catalog::volume(connection_, spec_, shape);
+    const std::int64_t bytes = volume.watched_rows * volume.row_bytes +
+                               (volume.rows - volume.watched_rows) * volume.key_bytes +
+                               volume.rows * copy_overhead_per_row;
+    findings_.note(job_,
+                   fmt::format("the copy of {} takes about {} in the state file, for {} of its {} rows",
+                               spec_.name.text(), format_size(bytes), volume.watched_rows, volume.rows));
+    const bool timed = job_.sweep ? job_.sweep->count() > 0 : shape.cursor.has_value();
+    const Duration pause = job_.sweep.value_or(std::chrono::minutes(5));
+    findings_.note(job_, fmt::format("{}, a sweep has the server hash all {} rows of {}{}",
+                                     timed ? "every " + format_duration(pause) : "at every poll", volume.rows,
+                                     spec_.name.text(),
+                                     relation.bytes > 0 ? " (" + format_size(relation.bytes) + ")" : ""));
+  }
+
+  void check_writing_sinks() {
+    for (const auto& sink : job_.sinks) {
+      if (sink->sink->writes_to() == nullptr) continue;
+      check_for_loop(job_, *sink, fmt::format("{} does not show who wrote a row", spec_.name.text()),
+                     findings_);
+    }
+  }
+
+  pg::Connection& connection_;
+  const JobConfig& job_;
+  const TableSpec& spec_;
+  Findings& findings_;
+};
+
+}  // namespace
+
+void check_tables(pg::Connection& connection, const JobConfig& job, const std::string& role,
+                  Findings& findings) {
+  std::vector<TableShape> shapes;
+  for (const auto& spec : job.tables) {
+    auto shape = TableCheck(connection, job, spec, findings).run(role);
+    if (!shape) continue;
+    if (std::any_of(shapes.begin(), shapes.end(),
+                    [&](const auto& other) { return other.oid == shape->oid; })) {
+      findings.error(job, place_of_table_key(job, spec, "name"),
+                     fmt::format("table {} is listed twice, under two names", spec.name.text()));
+    }
+    shapes.push_back(std::move(*shape));
+  }
+  if (!shapes.empty() && shapes.size() == job.tables.size()) check_column_names(job, shapes, findings);
+}
+
+}  // namespace rowcall

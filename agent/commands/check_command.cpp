@@ -1,0 +1,30 @@
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "agent/check/checks.hpp"
+#include "agent/commands/command.hpp"
+
+namespace rowcall {
+
+Exit check_command(const Arguments& arguments) {
+  Findings findings;
+  const Config config = load_config(arguments.config_file, findings.problems);
+  const bool files_are_valid = !findings.problems.has_errors();
+  if (files_are_valid) {
+    check_offline(config, findings);
+    if (!arguments.has("offline")) check_live(config, findings);
+  }
+
+  for (const auto& note : findings.notes) fmt::print("{}\n", log::printable(redact(note)));
+  print_problems(stdout, findings.problems, Warnings::shown);
+  const auto& all = findings.problems.all();
+  const auto errors = std::count_if(all.begin(), all.end(), [](const Problem& problem) {
+    return problem.severity == Problem::Severity::error;
+  });
+  fmt::print("{}, {}\n", count_of(errors, "error"), count_of(std::ssize(all) - errors, "warning"));
+  if (!files_are_valid) return Exit::bad_config;
+  return errors > 0 ? Exit::failed : Exit::ok;
+}
+
+}  // namespace rowcall
