@@ -10,7 +10,7 @@
 namespace rowcall {
 
 struct FoundRow {
-  std::string row;      // As one line of JSON.
+  std::string row;  // As one line of JSON.
   bool passes_where = true;
 };
 

@@ -1,1 +1,231 @@
 #include "cursor/table_shape.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <map>
+
+#include "core/settings/problems.hpp"
+
+namespace rowcall {
+namespace {
+
+using pg::Identifier;
+using pg::Param;
+using pg::Sql;
+
+// A role's own setting would hide the server's, which is then best read from the zone of its log.
+constexpr pg::Literal server_timezone_sql = R"(coalesce(
+  (SELECT substr(setting, 10) FROM pg_catalog.pg_db_role_setting s, unnest(s.setconfig) setting
+   WHERE s.setrole = 0 AND setting ILIKE 'timezone=%'
+     AND s.setdatabase = (SELECT oid FROM pg_catalog.pg_database WHERE datname = current_database())),
+  (SELECT current_setting('log_timezone') FROM pg_catalog.pg_db_role_setting s, unnest(s.setconfig) setting
+   WHERE s.setrole = (SELECT oid FROM pg_catalog.pg_roles WHERE rolname = session_user)
+     AND setting ILIKE 'timezone=%' LIMIT 1),
+  (SELECT reset_val FROM pg_catalog.pg_settings WHERE name = 'TimeZone')))";
+
+constexpr pg::Literal columns_sql = R"(
+SELECT a.attname, bn.nspname, b.typname, b.typcategory, cn.nspname, co.collname, a.attnotnull
+FROM pg_catalog.pg_attribute a
+JOIN pg_catalog.pg_type t ON t.oid = a.atttypid
+JOIN pg_catalog.pg_type b ON b.oid = CASE t.typtype WHEN 'd' THEN t.typbasetype ELSE t.oid END
+JOIN pg_catalog.pg_namespace bn ON bn.oid = b.typnamespace
+LEFT JOIN pg_catalog.pg_collation co ON co.oid = a.attcollation
+LEFT JOIN pg_catalog.pg_namespace cn ON cn.oid = co.collnamespace
+WHERE a.attnum > 0 AND NOT a.attisdropped AND a.attrelid = )";
+
+// A parent's index says nothing about the tables that inherit from it.
+constexpr pg::Literal unique_indexes_sql = R"(
+SELECT i.indexrelid, i.indisprimary, a.attname, c.relkind = 'p' OR NOT c.relhassubclass
+FROM pg_catalog.pg_index i JOIN pg_catalog.pg_class c ON c.oid = i.indrelid,
+     unnest(i.indkey::int2[]) WITH ORDINALITY k(attnum, place), pg_catalog.pg_attribute a
+WHERE i.indisunique AND i.indisvalid AND i.indpred IS NULL AND i.indexprs IS NULL AND k.place <= i.indnkeyatts
+  AND a.attrelid = i.indrelid AND a.attnum = k.attnum AND i.indrelid = )";
+
+std::optional<CursorKind> kind_of(std::string_view type, std::string_view category) {
+  if (type == "int2" || type == "int4" || type == "int8") return CursorKind::integer;
+  if (type == "numeric") return CursorKind::numeric;
+  if (type == "timestamptz") return CursorKind::timestamptz;
+  if (type == "timestamp") return CursorKind::timestamp;
+  if (type == "date") return CursorKind::date;
+  if (category == "S" || type == "uuid") return CursorKind::text;
+  return std::nullopt;
+}
+
+pg::QualifiedName catalog_name(std::string_view schema, std::string_view name) {
+  return {Identifier::from_catalog(schema), Identifier::from_catalog(name)};
+}
+
+Error missing_table(pg::Transaction& transaction, const pg::QualifiedName& name) {
+  const auto rows = transaction.query(
+      Sql("SELECT n.nspname || '.' || c.relname, c.relname, pg_catalog.pg_table_is_visible(c.oid) "
+          "FROM pg_catalog.pg_class c JOIN pg_catalog.pg_namespace n ON n.oid = c.relnamespace "
+          "WHERE c.relkind IN ('r', 'p', 'v', 'm', 'f') "
+          "AND n.nspname NOT IN ('pg_catalog', 'information_schema') LIMIT 5000"));
+  std::vector<std::string> known;
+  std::string elsewhere;
+  for (int row = 0; row < rows.size(); ++row) {
+    known.push_back(rows.text(row, !name.schema && rows.flag(row, 2) ? 1 : 0));
+    if (rows.view(row, 1) == name.name.name()) elsewhere = rows.text(row, 0);
+  }
+  return Error(
+      fmt::format("there is no table {}", name.text()),
+      elsewhere.empty() ? did_you_mean(name.text(), known) : fmt::format("did you mean \"{}\"?", elsewhere));
+}
+
+std::vector<Column> read_columns(pg::Transaction& transaction, const Param& oid) {
+  const auto rows = transaction.query(Sql(columns_sql) << oid << " ORDER BY a.attnum");
+  std::vector<Column> columns;
+  for (int row = 0; row < rows.size(); ++row) {
+    Column column{Identifier::from_catalog(rows.view(row, 0)),
+                  catalog_name(rows.view(row, 1), rows.view(row, 2))};
+    if (!rows.is_null(row, 5)) column.collation = catalog_name(rows.view(row, 4), rows.view(row, 5));
+    column.kind = kind_of(rows.view(row, 2), rows.view(row, 3));
+    column.nullable = !rows.flag(row, 6);
+    columns.push_back(std::move(column));
+  }
+  return columns;
+}
+
+struct UniqueIndex {
+  bool primary = false;
+  bool covers_all_rows = false;
+  std::vector<Identifier> columns;
+};
+
+std::map<std::int64_t, UniqueIndex> read_unique_indexes(pg::Transaction& transaction, const Param& oid) {
+  const auto rows = transaction.query(Sql(unique_indexes_sql) << oid << " ORDER BY k.place");
+  std::map<std::int64_t, UniqueIndex> indexes;
+  for (int row = 0; row < rows.size(); ++row) {
+    UniqueIndex& index = indexes[rows.integer(row, 0)];
+    index.primary = rows.flag(row, 1);
+    index.covers_all_rows = rows.flag(row, 3);
+    index.columns.push_back(Identifier::from_catalog(rows.view(row, 2)));
+  }
+  return indexes;
+}
+
+// A serial column's default depends on its sequence; an identity column's sequence depends on the column.
+std::optional<std::int64_t> sequence_of(pg::Transaction& transaction, const Param& oid,
+                                        const Column& column) {
+  const auto rows = transaction.query(
+      Sql("SELECT s.seqrelid FROM pg_catalog.pg_attribute a, LATERAL ("
+          "SELECT d.refobjid FROM pg_catalog.pg_attrdef f JOIN pg_catalog.pg_depend d ON d.objid = f.oid "
+          "AND d.classid = 'pg_catalog.pg_attrdef'::regclass WHERE f.adrelid = a.attrelid AND f.adnum = "
+          "a.attnum "
+          "UNION ALL SELECT d.objid FROM pg_catalog.pg_depend d WHERE d.refobjid = a.attrelid "
+          "AND d.refclassid = 'pg_catalog.pg_class'::regclass AND d.refobjsubid = a.attnum AND d.deptype = "
+          "'i'"
+          ") used(oid), pg_catalog.pg_sequence s WHERE s.seqrelid = used.oid AND a.attrelid = ")
+      << oid << " AND a.attname = " << Param{column.name.name()});
+  return rows.empty() ? std::nullopt : std::optional(rows.integer(0, 0));
+}
+
+const Column& column_named(const TableShape& shape, const TableSpec& spec, const Identifier& name) {
+  if (const Column* column = find_column(shape.all_columns, name.name())) return *column;
+  throw Error(fmt::format("{} has no column \"{}\"", spec.name.text(), name.name()),
+              did_you_mean(name.name(), names_of(shape.all_columns)));
+}
+
+void choose_columns(TableShape& shape, const TableSpec& spec,
+                    const std::map<std::int64_t, UniqueIndex>& indexes) {
+  if (spec.cursor) {
+    shape.cursor = column_named(shape, spec, *spec.cursor);
+    if (!shape.cursor->kind) {
+      throw Error(fmt::format("the cursor \"{}\" of {} has type {}", spec.cursor->name(), spec.name.text(),
+                              shape.cursor->type.name.name()),
+                  "a cursor is a rising integer, numeric, timestamp, date or text column");
+    }
+  }
+  std::vector<Identifier> key = spec.key;
+  for (const auto& [oid, index] : indexes) {
+    if (key.empty() && index.primary) key = index.columns;
+  }
+  for (const auto& name : key) shape.key.push_back(column_named(shape, spec, name));
+
+  const auto among = [](const std::vector<Identifier>& names, const Identifier& name) {
+    return std::ranges::find(names, name) != names.end();
+  };
+  for (const auto& [oid, index] : indexes) {
+    if (!index.covers_all_rows) continue;
+    shape.key_is_unique |= std::ranges::all_of(index.columns, [&](auto& name) { return among(key, name); });
+    shape.cursor_is_unique |= index.columns.size() == 1 && index.columns[0] == spec.cursor;
+  }
+  for (const auto& name : spec.columns) column_named(shape, spec, name);
+  for (const Column& column : shape.all_columns) {
+    if (spec.columns.empty() || among(spec.columns, column.name) || among(key, column.name) ||
+        column.name == spec.cursor) {
+      shape.columns.push_back(column);
+    }
+  }
+}
+
+}  // namespace
+
+const Column* find_column(const std::vector<Column>& columns, std::string_view name) {
+  const auto found = std::ranges::find_if(columns, [&](auto& column) { return column.name.name() == name; });
+  return found == columns.end() ? nullptr : &*found;
+}
+
+std::vector<std::string> names_of(const std::vector<Column>& columns) {
+  std::vector<std::string> names;
+  names.reserve(columns.size());
+  for (const Column& column : columns) names.push_back(column.name.name());
+  return names;
+}
+
+Origin origin_of(const TableSpec& spec, const TableShape& shape) {
+  return {spec.name.text(), names_of(shape.key), spec.cursor ? spec.cursor->name() : ""};
+}
+
+std::string server_timezone(pg::Connection& connection) {
+  return pg::read(connection, Sql("SELECT ") << server_timezone_sql).text(0, 0);
+}
+
+TableShape describe_table(pg::Connection& connection, const TableSpec& spec) {
+  pg::Transaction transaction(connection, pg::Access::read);
+  const auto table = transaction.query(
+      Sql("SELECT c.oid, c.relkind, pg_catalog.row_security_active(c.oid), n.nspname || '.' || c.relname, "
+          "current_database(), ")
+      << catalog_version_sql(Sql("c.oid")) << ", " << server_timezone_sql
+      << " FROM pg_catalog.pg_class c JOIN pg_catalog.pg_namespace n ON n.oid = c.relnamespace "
+         "WHERE c.relkind IN ('r', 'p', 'v', 'm', 'f') AND c.oid = pg_catalog.to_regclass("
+      << Param{spec.name.quoted()} << ")");
+  if (table.empty()) throw missing_table(transaction, spec.name);
+  if (table.flag(0, 2) && !spec.allow_row_security) {
+    throw Error(fmt::format("row-level security may hide rows of {} from this role", spec.name.text()),
+                "give the role BYPASSRLS, or set allow_row_security = true to watch only the rows it sees");
+  }
+
+  TableShape shape;
+  shape.oid = table.integer(0, 0);
+  shape.relkind = table.view(0, 1)[0];
+  shape.full_name = table.text(0, 3);
+  shape.database = table.text(0, 4);
+  shape.catalog_version = table.text(0, 5);
+  shape.timezone = spec.timezone.empty() ? table.text(0, 6) : spec.timezone;
+  const Param oid{table.text(0, 0)};
+  shape.all_columns = read_columns(transaction, oid);
+  choose_columns(shape, spec, read_unique_indexes(transaction, oid));
+  if (shape.cursor) shape.sequence = sequence_of(transaction, oid, *shape.cursor);
+  transaction.commit();
+
+  if (spec.keeps_copy && shape.key.empty()) {
+    throw Error(fmt::format("{} has no primary key, so its updates and deletes cannot be told apart",
+                            spec.name.text()),
+                "name the columns that identify a row, as in key = [\"id\"]");
+  }
+  return shape;
+}
+
+// Any change to a catalog row gives it a new xmin.
+Sql catalog_version_sql(const Sql& oid) {
+  return Sql("(SELECT concat_ws(' ', v.oid, v.xmin, pg_catalog.row_security_active(v.oid), "
+             "(SELECT sum(xmin::text::int8) FROM pg_catalog.pg_attribute WHERE attrelid = v.oid), "
+             "(SELECT sum(xmin::text::int8) FROM pg_catalog.pg_attrdef WHERE adrelid = v.oid), "
+             "(SELECT sum(xmin::text::int8) FROM pg_catalog.pg_index WHERE indrelid = v.oid)) "
+             "FROM pg_catalog.pg_class v WHERE v.oid = ")
+         << oid << ")";
+}
+
+}  // namespace rowcall

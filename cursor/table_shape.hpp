@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "core/event/event.hpp"
 #include "core/pg/connection.hpp"
 #include "cursor/table_spec.hpp"
 
@@ -12,6 +13,10 @@ namespace rowcall {
 
 // The kinds of column that can be a cursor. A uuid counts as text.
 enum class CursorKind { integer, numeric, text, timestamptz, timestamp, date };
+
+constexpr bool is_clock(CursorKind kind) {
+  return kind == CursorKind::timestamptz || kind == CursorKind::timestamp || kind == CursorKind::date;
+}
 
 struct Column {
   pg::Identifier name;
@@ -25,6 +30,9 @@ struct Column {
 struct TableShape {
   std::int64_t oid = 0;
   char relkind = 'r';
+  std::string database;
+  std::string full_name;        // With its schema.
+  std::string catalog_version;  // Changes whenever this description may have.
   std::vector<Column> all_columns;
   std::vector<Column> columns;  // Those that are read, in the table's order.
   std::vector<Column> key;      // Empty if there is none.
@@ -38,9 +46,18 @@ struct TableShape {
   bool is_stored() const { return relkind == 'r' || relkind == 'p'; }
 };
 
+// Null if there is none of that name.
+const Column* find_column(const std::vector<Column>& columns, std::string_view name);
+std::vector<std::string> names_of(const std::vector<Column>& columns);
+
 // Throws Error, with a hint, if the table or a column is missing, the cursor's type cannot serve, policies
 // filter this role, or a job that keeps a copy has no key.
 TableShape describe_table(pg::Connection& connection, const TableSpec& spec);
+
+Origin origin_of(const TableSpec& spec, const TableShape& shape);
+
+// An expression that gives the current `catalog_version` of the table with this oid.
+pg::Sql catalog_version_sql(const pg::Sql& oid);
 
 // The server's time zone, whatever this role has set for itself.
 std::string server_timezone(pg::Connection& connection);

@@ -1,0 +1,23 @@
+#pragma once
+
+#include <memory>
+#include <mutex>
+
+#include "core/pg/connection.hpp"
+#include "cursor/ledger.hpp"
+
+namespace rowcall {
+
+// Lists the open transactions of one database. One reading serves all its jobs. Thread-safe.
+class ActivityProbe {
+ public:
+  // A reading that was asked for no earlier than `moment`. Never waits for another thread's.
+  std::shared_ptr<const Activity> read_since(Stopwatch::time_point moment, pg::Connection& connection);
+
+ private:
+  std::mutex mutex_;
+  std::shared_ptr<const Activity> latest_;
+  Stopwatch::time_point latest_sent_;
+};
+
+}  // namespace rowcall

@@ -1,0 +1,183 @@
+#include "cursor/head.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "cursor/row_sql.hpp"
+
+namespace rowcall {
+namespace {
+
+using pg::Param;
+using pg::Sql;
+
+// The timeline in the control file follows a promotion only at the next checkpoint.
+constexpr pg::Literal timeline_sql =
+    "CASE WHEN pg_catalog.pg_is_in_recovery() THEN (pg_catalog.pg_control_checkpoint()).timeline_id "
+    "ELSE ('x' || left(pg_catalog.pg_walfile_name(pg_catalog.pg_current_wal_lsn()), 8))::bit(32)::int END";
+
+// A standby may be far behind its own clock.
+constexpr pg::Literal writers_clock_sql =
+    "least(statement_timestamp(), CASE WHEN pg_catalog.pg_is_in_recovery() "
+    "THEN pg_catalog.pg_last_xact_replay_timestamp() END)";
+
+Sql local_time(const Sql& instant, const TableShape& shape) {
+  return Sql("((") << instant << ") AT TIME ZONE " << Param{shape.timezone} << "::text)";
+}
+
+Sql present_sql(const TableShape& shape) {
+  Sql instant("statement_timestamp()");
+  if (shape.cursor->kind == CursorKind::timestamptz) return instant;
+  return local_time(instant, shape) << "::" << shape.cursor->type;
+}
+
+Sql clock_floor_sql(const TableSpec& spec, const TableShape& shape) {
+  const Sql clock(writers_clock_sql);
+  const Sql lookback = Sql(" - ") << Param{fmt::format("{} ms", spec.lookback.count())} << "::interval";
+  Sql floor = Sql(clock) << lookback;
+  if (shape.cursor->kind != CursorKind::timestamptz) {
+    // Local time may just have jumped ahead, or be about to go back.
+    floor = Sql("least(") << local_time(floor, shape) << ", " << local_time(clock, shape) << lookback << ", "
+                          << local_time(Sql(clock) << " + interval '2 hours'", shape)
+                          << " - interval '2 hours'" << lookback << ")";
+  }
+  // A column of lower precision may round a value down.
+  return Sql("date_trunc('second', ") << floor << ")::" << shape.cursor->type;
+}
+
+Sql row_identity_sql(const TableShape& shape) {
+  return (shape.is_stored() ? Sql("xmin::text, ") : Sql("'', "))
+         << hash_sql(identifiers_of(shape.columns)) << "::text";
+}
+
+Sql top_sql(const TableSpec& spec, const TableShape& shape) {
+  const pg::Identifier& cursor = shape.cursor->name;
+  const bool clock = is_clock(*shape.cursor->kind);
+  Sql sql = Sql("SELECT ") << cursor << ", " << (clock ? Sql("'', ''") : row_identity_sql(shape))
+                           << " FROM (SELECT ";
+  sql << (clock ? Sql() << cursor : column_list(identifiers_of(shape.columns)));
+  if (shape.is_stored()) sql << ", xmin";
+  sql << " FROM " << spec.name << " WHERE " << cursor;
+  if (clock) {
+    sql << " <= " << present_sql(shape);
+  } else if (shape.cursor->kind == CursorKind::numeric) {
+    sql << " < 1e1000";  // NaN and Infinity sort above every number.
+  } else {
+    sql << " IS NOT NULL";
+  }
+  return sql << " ORDER BY " << cursor << " DESC LIMIT 1) s";
+}
+
+bool is_plain_date(const std::string& value) {
+  return value.size() >= 10 && value[4] == '-' && !value.ends_with("BC");
+}
+
+bool top_row_remains(pg::Connection& connection, const TableSpec& spec, const TableShape& shape,
+                     const CursorProgress& progress) {
+  return !pg::read(connection,
+                   Sql("SELECT FROM (SELECT ")
+                       << row_identity_sql(shape) << " FROM " << spec.name << " WHERE " << shape.cursor->name
+                       << " = " << Param{progress.ledger.top}
+                       << ") s(version, hash) WHERE hash = " << Param{progress.lineage.top_hash}
+                       << " OR nullif(version, '') = " << Param{progress.lineage.top_xmin} << " LIMIT 1",
+                   access_for(spec))
+              .empty();
+}
+
+}  // namespace
+
+HeadReading read_head(pg::Connection& connection, const TableSpec& spec, const TableShape& shape) {
+  const bool clock = shape.cursor && is_clock(*shape.cursor->kind);
+  const Param sequence{shape.sequence ? std::optional(std::to_string(*shape.sequence)) : std::nullopt};
+  Sql sql = Sql("SELECT pg_catalog.pg_current_snapshot()::text, ")
+            << catalog_version_sql(Sql("pg_catalog.to_regclass(") << Param{spec.name.quoted()} << ")")
+            << ", (pg_catalog.pg_control_system()).system_identifier, concat_ws(' ', " << timeline_sql
+            << ", pg_catalog.pg_relation_filenode(" << sequence
+            << "::oid)), (extract(epoch FROM clock_timestamp()) * 1000)::int8";
+  if (shape.cursor) {
+    sql << ", top.*";
+    if (clock) {
+      sql << ", " << clock_floor_sql(spec, shape) << ", (SELECT count(*) FROM (SELECT FROM " << spec.name
+          << " WHERE " << shape.cursor->name << " > " << present_sql(shape) << " LIMIT 100000) s)";
+    }
+    sql << " FROM (SELECT) one LEFT JOIN (" << top_sql(spec, shape) << ") top ON true";
+  }
+  const auto rows = pg::read(connection, sql, access_for(spec));
+
+  HeadReading reading{
+      .snapshot = rows.text(0, 0), .catalog_version = rows.text(0, 1), .system = rows.text(0, 2)};
+  reading.lineage = fmt::format("{} {} {}", reading.system, shape.oid, rows.view(0, 3));
+  reading.head.clock = Time(Duration(rows.integer(0, 4)));
+  if (!shape.cursor) return reading;
+  reading.head.maximum = rows.maybe(0, 5);
+  reading.top_xmin = rows.text(0, 6);
+  reading.top_hash = rows.text(0, 7);
+  if (clock) {
+    reading.head.clock_floor = rows.text(0, 8);
+    reading.future_rows = rows.integer(0, 9);
+  }
+  return reading;
+}
+
+CursorOrder order_of(pg::Connection& connection, const Column& cursor) {
+  return CursorOrder([&connection, &cursor](const std::string& left, const std::string& right) {
+    if (cursor.kind == CursorKind::integer) return std::stoll(left) < std::stoll(right);
+    // ISO dates in UTC sort as their bytes do.
+    if (is_clock(*cursor.kind) && is_plain_date(left) && is_plain_date(right)) return left < right;
+    Sql sql = Sql("SELECT ") << Param{left} << "::" << cursor.type << " < " << Param{right}
+                             << "::" << cursor.type;
+    if (cursor.collation) sql << " COLLATE " << *cursor.collation;
+    return pg::read(connection, sql).flag(0, 0);
+  });
+}
+
+std::string cursor_value(pg::Connection& connection, const TableShape& shape, const std::string& typed) {
+  try {
+    pg::Transaction transaction(connection, pg::Access::read);
+    // A time typed without an offset is in the job's zone.
+    transaction.query(Sql("SELECT pg_catalog.set_config('TimeZone', ") << Param{shape.timezone} << ", true)");
+    Sql value = Sql() << Param{typed} << "::" << shape.cursor->type;
+    const bool zoned = shape.cursor->kind == CursorKind::timestamptz;
+    if (zoned) value << " AT TIME ZONE 'UTC'";
+    std::string text = transaction.query(Sql("SELECT ") << value).text(0, 0);
+    transaction.commit();
+    return zoned && is_plain_date(text) ? text + "+00" : text;
+  } catch (const pg::Failure& failure) {
+    if (!failure.sqlstate().starts_with("22")) throw;
+    throw Error(fmt::format("\"{}\" is no value for the cursor \"{}\": {}", typed, shape.cursor->name.name(),
+                            failure.what()),
+                "give \"now\", \"beginning\" or a value of that column");
+  }
+}
+
+bool was_set_back(pg::Connection& connection, const TableSpec& spec, const TableShape& shape,
+                  const HeadReading& reading, CursorProgress& progress) {
+  // A clock goes on whatever happens to the table.
+  if (is_clock(*shape.cursor->kind)) return false;
+  Lineage& lineage = progress.lineage;
+  const Ledger& ledger = progress.ledger;
+  const CursorOrder order = order_of(connection, *shape.cursor);
+  const Mark& maximum = reading.head.maximum;
+
+  if (!lineage.top_hash.empty()) {
+    // This is not saved: pointing the job at the right server again mends it.
+    if (lineage.identity != reading.lineage && !top_row_remains(connection, spec, shape, progress))
+      return true;
+    // A transaction that was open at the first poll may commit below the base.
+    const bool older_than_base = std::ranges::any_of(
+        ledger.floors, [&](const Ledger::Floor& floor) { return floor.value == progress.base; });
+    lineage.set_back = lineage.set_back ||
+                       (shape.sequence && !older_than_base && order.below(lineage.last_maximum, maximum) &&
+                        order.below(maximum, ledger.lowest(order)));
+  }
+  lineage.identity = reading.lineage;
+  lineage.last_maximum = maximum;
+  if (maximum && !order.below(maximum, ledger.top)) {
+    lineage.top_xmin = reading.top_xmin;
+    lineage.top_hash = reading.top_hash;
+  }
+  return lineage.set_back;
+}
+
+}  // namespace rowcall

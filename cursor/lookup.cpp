@@ -1,0 +1,53 @@
+#include "cursor/lookup.hpp"
+
+#include <fmt/core.h>
+
+#include "cursor/row_sql.hpp"
+
+namespace rowcall {
+namespace {
+
+using pg::Sql;
+
+std::optional<FoundRow> first_row(pg::Connection& connection, const TableSpec& spec, const TableShape& shape,
+                                  const Sql& choice) {
+  const auto rows = pg::read(connection,
+                             Sql("SELECT pg_catalog.row_to_json(r.*), s.\"rowcall wanted\" FROM (SELECT ")
+                                 << column_list(identifiers_of(shape.columns)) << ", "
+                                 << condition_sql(spec.where) << " AS \"rowcall wanted\" FROM " << spec.name
+                                 << choice << " LIMIT 1) s" << row_join_sql(shape.columns),
+                             access_for(spec));
+  if (rows.empty()) return std::nullopt;
+  return FoundRow{on_one_line(rows.view(0, 0)), rows.flag(0, 1)};
+}
+
+}  // namespace
+
+std::optional<FoundRow> find_row(pg::Connection& connection, const TableSpec& spec, const TableShape& shape,
+                                 const Json& key) {
+  if (shape.key.empty()) {
+    throw Error(fmt::format("{} has no primary key, so a row cannot be looked up", spec.name.text()),
+                "name the columns that identify a row, as in key = [\"id\"]");
+  }
+  Sql choice(" WHERE true");
+  for (const Column& column : shape.key) {
+    const Json* value = key.find(column.name.name());
+    if (value == nullptr) throw Error(fmt::format("the key has no \"{}\"", column.name.name()));
+    choice << " AND " << column.name << " = " << pg::Param{value->text()};
+  }
+  return first_row(connection, spec, shape, choice);
+}
+
+std::optional<std::string> newest_row(pg::Connection& connection, const TableSpec& spec,
+                                      const TableShape& shape) {
+  Sql choice = Sql(" WHERE ") << condition_sql(spec.where);
+  if (shape.cursor) {
+    choice << " AND " << shape.cursor->name << " IS NOT NULL ORDER BY " << shape.cursor->name << " DESC";
+  } else if (!shape.key.empty()) {
+    choice << " ORDER BY " << shape.key[0].name << " DESC";
+  }
+  auto found = first_row(connection, spec, shape, choice);
+  return found ? std::optional(std::move(found->row)) : std::nullopt;
+}
+
+}  // namespace rowcall

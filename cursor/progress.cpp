@@ -1,0 +1,119 @@
+#include "cursor/progress.hpp"
+
+#include <concepts>
+
+#include "core/error.hpp"
+#include "core/event/json.hpp"
+
+namespace rowcall {
+namespace {
+
+template <typename Record, typename Type>
+concept Is = std::same_as<std::remove_const_t<Record>, Type>;
+
+// The names are part of the state file's format. One that is absent there keeps its default.
+#define FIELD(name) visit(#name, record.name)
+
+void each_field(Is<Position> auto& record, auto visit) {
+  FIELD(values), FIELD(before);
+}
+void each_field(Is<OpenTransaction> auto& record, auto visit) {
+  FIELD(id), FIELD(pid), FIELD(since);
+}
+void each_field(Is<Ledger::Floor> auto& record, auto visit) {
+  FIELD(transaction), FIELD(value);
+}
+void each_field(Is<Ledger::Hold> auto& record, auto visit) {
+  FIELD(xmax), FIELD(value);
+}
+void each_field(Is<Ledger::PastTop> auto& record, auto visit) {
+  FIELD(clock), FIELD(value);
+}
+void each_field(Is<Ledger> auto& record, auto visit) {
+  FIELD(top), FIELD(safe), FIELD(floors), FIELD(holds), FIELD(past_tops), FIELD(owed);
+}
+void each_field(Is<Source> auto& record, auto visit) {
+  FIELD(database_setting), FIELD(database), FIELD(system), FIELD(table), FIELD(cursor), FIELD(cursor_type);
+}
+void each_field(Is<Lineage> auto& record, auto visit) {
+  FIELD(identity), FIELD(top_xmin), FIELD(top_hash), FIELD(last_maximum), FIELD(set_back);
+}
+void each_field(Is<CursorProgress> auto& record, auto visit) {
+  FIELD(base), FIELD(ledger), FIELD(lineage), FIELD(order), FIELD(hashed), FIELD(oldest), FIELD(frontier);
+  FIELD(base_is_history), FIELD(priming), FIELD(future_rows), FIELD(late_rows);
+}
+void each_field(Is<CopyProgress> auto& record, auto visit) {
+  FIELD(key), FIELD(columns), FIELD(where), FIELD(building), FIELD(fires_above), FIELD(resume);
+  FIELD(sweep_where), FIELD(settling), FIELD(swept), FIELD(last_bucket);
+}
+void each_field(Is<Progress> auto& record, auto visit) {
+  FIELD(source), FIELD(cursor), FIELD(copy);
+}
+
+#undef FIELD
+
+template <typename T>
+concept List = std::same_as<T, std::vector<typename T::value_type>>;
+template <typename T>
+concept Maybe = std::same_as<T, std::optional<typename T::value_type>>;
+
+// An optional is a list of at most one, since optionals nest.
+template <typename T>
+Json to_json(const T& value) {
+  if constexpr (std::same_as<T, Time>) {
+    return Json(static_cast<std::int64_t>(value.time_since_epoch().count()));
+  } else if constexpr (List<T>) {
+    Json::Array items;
+    for (const auto& item : value) items.push_back(to_json(item));
+    return Json(std::move(items));
+  } else if constexpr (Maybe<T>) {
+    return Json(value ? Json::Array(1, to_json(*value)) : Json::Array());
+  } else if constexpr (std::integral<T> || std::same_as<T, std::string>) {
+    return Json(value);
+  } else {
+    Json::Object members;
+    each_field(value,
+               [&](const char* name, const auto& field) { members.emplace_back(name, to_json(field)); });
+    return Json(std::move(members));
+  }
+}
+
+template <typename T>
+void from_json(const Json& json, T& value) {
+  if constexpr (std::same_as<T, Time>) {
+    value = Time(Duration(json.as_int().value()));
+  } else if constexpr (List<T>) {
+    for (const Json& item : json.items()) from_json(item, value.emplace_back());
+  } else if constexpr (Maybe<T>) {
+    for (const Json& item : json.items()) from_json(item, value.emplace());
+  } else if constexpr (std::same_as<T, bool>) {
+    value = json.as_bool();
+  } else if constexpr (std::integral<T>) {
+    value = json.as_int().value();
+  } else if constexpr (std::same_as<T, std::string>) {
+    value = json.as_string();
+  } else {
+    each_field(value, [&](const char* name, auto& field) {
+      if (const Json* member = json.find(name)) from_json(*member, field);
+    });
+  }
+}
+
+}  // namespace
+
+std::string Progress::encode() const {
+  return to_json(*this).dump();
+}
+
+Progress Progress::decode(const std::string& text) {
+  Progress progress;
+  try {
+    from_json(Json::parse(text), progress);
+  } catch (const std::exception& failure) {
+    throw Error(std::string("the saved cursor is damaged: ") + failure.what(),
+                "restore the state file from a backup, or move the cursor with `rowcall reset`");
+  }
+  return progress;
+}
+
+}  // namespace rowcall

@@ -1,0 +1,57 @@
+#include "cursor/row_sql.hpp"
+
+#include <algorithm>
+
+namespace rowcall {
+
+using pg::Sql;
+
+Sql column_list(std::span<const pg::Identifier> names) {
+  Sql list;
+  for (const auto& name : names) (list.empty() ? list : list << ", ") << name;
+  return list;
+}
+
+std::vector<pg::Identifier> identifiers_of(const std::vector<Column>& columns) {
+  std::vector<pg::Identifier> names;
+  names.reserve(columns.size());
+  for (const Column& column : columns) names.push_back(column.name);
+  return names;
+}
+
+Sql value_list(std::span<const std::string> values) {
+  Sql list;
+  for (const auto& value : values) (list.empty() ? list : list << ", ") << pg::Param{value};
+  return list;
+}
+
+Sql hash_sql(std::span<const pg::Identifier> names) {
+  return Sql("pg_catalog.hashtextextended(ROW(") << column_list(names) << ")::text COLLATE \"C\", 0)";
+}
+
+Sql condition_sql(std::string_view configured) {
+  if (configured.empty()) return Sql("true");
+  // The line break ends a trailing "-- comment".
+  return Sql("((") << pg::Configured{configured} << "\n) IS TRUE)";
+}
+
+Sql row_join_sql(const std::vector<Column>& columns) {
+  Sql list;
+  for (const Column& column : columns) (list.empty() ? list : list << ", ") << "s." << column.name;
+  return Sql(", LATERAL (SELECT ") << list << ") r";
+}
+
+pg::Access access_for(const TableSpec& spec) {
+  return spec.allow_row_security ? pg::Access::read_filtered : pg::Access::read;
+}
+
+std::string on_one_line(std::string_view json) {
+  std::string line(json);
+  if (json.find('\n') != std::string_view::npos || json.find('\r') != std::string_view::npos) {
+    std::ranges::replace_if(
+        line, [](char c) { return c == '\n' || c == '\r'; }, ' ');
+  }
+  return line;
+}
+
+}  // namespace rowcall
