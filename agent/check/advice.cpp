@@ -144,7 +144,7 @@ class Adviser {
   }
 
   std::string sql_names(const std::vector<Column>& columns) const {
-    return catalog::sql_names(connection_, names_of(columns));
+    return catalog::sql_names(connection_, identifiers_in(columns));
   }
 
   void add(const char* key, std::string message, std::string fix) {
@@ -171,7 +171,7 @@ std::vector<std::string> grants_for(const catalog::Relation& relation, const std
           fmt::format("GRANT SELECT ON {} TO {};", relation.sql_name, sql_role)};
 }
 
-std::vector<pg::Identifier> names_of(const std::vector<Column>& columns) {
+std::vector<pg::Identifier> identifiers_in(const std::vector<Column>& columns) {
   std::vector<pg::Identifier> names;
   names.reserve(columns.size());
   for (const auto& column : columns) names.push_back(column.name);
