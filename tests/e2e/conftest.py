@@ -74,6 +74,15 @@ def rowcall(db, offline):
 
 
 @pytest.fixture
+def private_db(new_cluster, offline):
+    """Like `db`, on a server that the test may stop. The secret `shop-db` of `offline` leads to it."""
+    database = new_cluster().create_database()
+    offline.secret("shop-db", database.dsn("reader"))
+    yield database
+    database.close()
+
+
+@pytest.fixture
 def new_receiver():
     """`new_receiver(tls=ca.server_context())` starts an HTTPS server."""
     yield from factory(Receiver, Receiver.close)

@@ -1,5 +1,6 @@
 """Running the rowcall binary in a folder of its own."""
 
+import contextlib
 import json
 import os
 import re
@@ -89,6 +90,19 @@ class Process:
         status = Path(f"/proc/{self.pid}/status").read_text()
         return int(re.search(rf"{field}:\s+(\d+) kB", status)[1]) * 1024
 
+    def peak_memory(self, timeout=10 * PATIENCE):
+        """Waits for a good exit, and returns the peak as last seen."""
+        peaks = []
+
+        def exited():
+            with contextlib.suppress(TypeError, OSError):  # A process that has ended shows no memory.
+                peaks.append(self.memory("VmHWM"))
+            return not self.running()
+
+        wait_until(exited, "rowcall to exit", timeout)
+        assert self.wait() == 0, self.log()
+        return peaks[-1]
+
 
 class Rowcall:
     """The binary with its own config, secrets, state file and clock, all in `folder`.
@@ -102,6 +116,7 @@ class Rowcall:
         self.config_file = folder / "rowcall.toml"
         self.state_file = folder / "rowcall.db"
         self.output_file = folder / "out.jsonl"
+        self.command = [BINARY]  # A test may put a launcher in front.
         self.service = None
         self._processes = []
         self._clock_offset = 0
@@ -175,7 +190,7 @@ class Rowcall:
 
     def run(self, *arguments, code=0, stdin="", env=None, timeout=2 * PATIENCE):
         """Runs a command to its end, checks its exit code unless that is None, returns CompletedProcess."""
-        command = [BINARY, *map(str, arguments)]
+        command = [*self.command, *map(str, arguments)]
         options = self._options(env) | {"encoding": "utf-8", "errors": "replace", "timeout": timeout}
         done = subprocess.run(command, input=stdin, capture_output=True, **options)
         check_log(done.stderr)
@@ -188,7 +203,8 @@ class Rowcall:
     def spawn(self, *arguments, env=None, **options):
         """Starts any command in the background; `options` go to Popen."""
         stem = self.folder / f"process{len(self._processes) + 1}"
-        self._processes.append(Process([BINARY, *map(str, arguments)], stem, **self._options(env), **options))
+        command = [*self.command, *map(str, arguments)]
+        self._processes.append(Process(command, stem, **self._options(env), **options))
         return self._processes[-1]
 
     def start(self, *arguments, **options):
@@ -234,6 +250,10 @@ class Rowcall:
         for _ in range(2):
             last = self.job_status(job)["last_poll"]
             wait_until(lambda: self.job_status(job)["last_poll"] != last, "a poll")
+
+    def wait_for_state(self, state, job=None):
+        """Returns the job's status, once it shows that state."""
+        return wait_until(lambda: (now := self.job_status(job))["state"] == state and now, f"state {state}")
 
     def rows(self, path=None):
         """What a file sink has written so far, parsed."""
