@@ -156,7 +156,8 @@ Duration Transaction::limit() const {
 
 void Transaction::end(const std::string& statement) {
   open_ = connection_.session_->in_transaction = false;
-  connection_.session_->run(statement, limit());
+  // Giving up on a COMMIT leaves its outcome unknown, so the deadline does not cut it short.
+  connection_.session_->run(statement, connection_.database().timeout);
 }
 
 Rows Transaction::query(const Sql& sql) {

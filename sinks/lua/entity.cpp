@@ -1,0 +1,122 @@
+#include "sinks/lua/entity.hpp"
+
+#include <algorithm>
+#include <cctype>
+#include <optional>
+
+namespace rowcall::lua {
+namespace {
+
+// A crash repeats the last try, so older events need not be recognised.
+constexpr std::int64_t recognised_span = 2000;
+
+bool is_date(std::string_view text) {
+  return text.size() >= 10 && text[4] == '-' && text[7] == '-' && text.find_first_not_of("0123456789-") >= 10;
+}
+
+// Nothing where the order depends on a collation, which only the server knows.
+std::optional<int> compare_texts(std::string_view left, std::string_view right) {
+  const auto [one, other] = std::ranges::mismatch(left, right);
+  if (one == left.end() || other == right.end() || (is_date(left) && is_date(right)))
+    return left.compare(right);
+  for (const auto is_of_kind : {isdigit, islower, isupper}) {
+    if (is_of_kind(static_cast<unsigned char>(*one)) != 0 &&
+        is_of_kind(static_cast<unsigned char>(*other)) != 0) {
+      return left.compare(right);
+    }
+  }
+  return std::nullopt;
+}
+
+std::optional<int> compare_cells(const Json& left_row, const Json& right_row, const std::string& column) {
+  const Json* left = left_row.find(column);
+  const Json* right = right_row.find(column);
+  if (left == nullptr || right == nullptr || left->type() != right->type()) return std::nullopt;
+  if (left->type() == Json::Type::number) return compare_numbers(*left, *right);
+  if (left->type() == Json::Type::string) return compare_texts(left->as_string(), right->as_string());
+  return std::nullopt;
+}
+
+std::optional<int> compare_rows(const Json& left, const Json& right, const Origin& origin) {
+  auto order = compare_cells(left, right, origin.cursor);
+  for (const auto& column : origin.key) {
+    if (order == 0) order = compare_cells(left, right, column);
+  }
+  return order;
+}
+
+}  // namespace
+
+// Two lines: [epoch, highest, [how far below it each recent number is], {rule: state}], then the row.
+Entity::Entity(std::string_view saved) {
+  const auto end_of_head = saved.find('\n');
+  const Json head = Json::parse(saved.substr(0, end_of_head));
+  epoch_ = static_cast<std::uint64_t>(head.items().at(0).as_int().value_or(0));
+  highest_ = head.items().at(1).as_int().value_or(-1);
+  for (const auto& distance : head.items().at(2).items())
+    earlier_.push_back(highest_ - distance.as_int().value_or(0));
+  for (const auto& [rule, state] : head.items().at(3).members()) states_.emplace(rule, state);
+  prev_ = Json::parse(saved.substr(end_of_head + 1));
+}
+
+std::string Entity::save() const {
+  Json::Array distances;
+  for (const auto number : earlier_) {
+    if (highest_ - number < recognised_span) distances.emplace_back(highest_ - number);
+  }
+  for (const auto number : fresh_) distances.emplace_back(highest_ - number);
+  const Json head(Json::Array{static_cast<std::int64_t>(epoch_), highest_, std::move(distances),
+                              Json::Object(states_.begin(), states_.end())});
+  return head.dump() + '\n' + prev_.dump();
+}
+
+Entity::Standing Entity::standing_of(const Event& event, const Json& row) const {
+  if (is_past(event)) {
+    return std::ranges::find(earlier_, event.id.number) != earlier_.end() ? Standing::repeated
+                                                                          : Standing::late;
+  }
+  if (event.kind != EventKind::insert || event.entity.empty()) return Standing::newest;
+  const auto order = compare_rows(row, prev_, *event.origin);
+  const bool read_again = event.id.epoch != epoch_ && event.source == EventSource::records;
+  if (order && *order < 0) return read_again ? Standing::replayed : Standing::late;
+  return read_again && row == prev_ ? Standing::replayed : Standing::newest;
+}
+
+Sighting Entity::sighting_of(const Event& event, const Json& row, Standing standing) const {
+  return sighting_with(event, row,
+                       event.entity.empty()           ? Json()
+                       : standing == Standing::newest ? prev_
+                                                      : row);
+}
+
+Sighting Entity::sighting_with(const Event& event, const Json& row, const Json& prev) {
+  if (event.kind == EventKind::import || event.kind == EventKind::schedule)
+    return {row, {}, name_of(event.kind)};
+  return {row, prev, event.kind == EventKind::remove ? "delete" : prev.is_null() ? "insert" : "update"};
+}
+
+void Entity::see(const Event& event, const Json& row, Standing standing) {
+  changed_ = true;
+  highest_ = std::max(highest_, event.id.number);
+  fresh_.push_back(event.id.number);
+  if (standing != Standing::newest || event.entity.empty()) return;
+  prev_ = event.kind == EventKind::remove ? Json() : row;
+  epoch_ = event.id.epoch;
+}
+
+const Json& Entity::state(const std::string& rule) const {
+  static const Json empty;
+  const auto found = states_.find(rule);
+  return found != states_.end() ? found->second : empty;
+}
+
+void Entity::set_state(const std::string& rule, Json state) {
+  changed_ = true;
+  if (state.is_null()) {
+    states_.erase(rule);
+  } else {
+    states_[rule] = std::move(state);
+  }
+}
+
+}  // namespace rowcall::lua

@@ -1,0 +1,51 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "core/event/event.hpp"
+#include "sinks/lua/script.hpp"
+
+namespace rowcall::lua {
+
+// What a lua sink remembers of one entity: its newest row, the events it has just seen, and each rule's
+// state.
+class Entity {
+ public:
+  enum class Standing {
+    newest,    // It becomes `prev`.
+    late,      // New to us, but older than `prev`.
+    repeated,  // This very event was seen before.
+    replayed,  // A row that was read again after a reset.
+  };
+
+  Entity() = default;
+  explicit Entity(std::string_view saved);
+  std::string save() const;
+
+  Standing standing_of(const Event& event, const Json& row) const;
+  // A late row is given itself as `prev`: it is not lost to a rule that copies rows, and crosses nothing.
+  Sighting sighting_of(const Event& event, const Json& row, Standing standing) const;
+  static Sighting sighting_with(const Event& event, const Json& row, const Json& prev);
+  void see(const Event& event, const Json& row, Standing standing);
+  // Whether a later event, or this one, was seen already.
+  bool is_past(const Event& event) const { return event.id.number <= highest_; }
+
+  const Json& state(const std::string& rule) const;
+  void set_state(const std::string& rule, Json state);
+  bool changed() const { return changed_; }
+
+ private:
+  Json prev_;
+  std::uint64_t epoch_ = 0;  // Of the event that brought `prev_`.
+  std::int64_t highest_ = -1;
+  std::vector<std::int64_t> earlier_;  // Event numbers seen in earlier tries,
+  std::vector<std::int64_t> fresh_;    // and in this one.
+  std::map<std::string, Json> states_;
+  bool changed_ = false;
+};
+
+}  // namespace rowcall::lua

@@ -1,0 +1,81 @@
+#include "sinks/lua/ledger.hpp"
+
+#include <fmt/core.h>
+
+#include <unordered_map>
+
+namespace rowcall::lua {
+namespace {
+
+// Two lines: the rules' names, then the row.
+Debt parse_debt(std::string_view saved) {
+  const auto end_of_names = saved.find('\n');
+  const Json names = Json::parse(saved.substr(0, end_of_names));
+  Debt debt{{}, Json::parse(saved.substr(end_of_names + 1))};
+  for (const auto& name : names.items()) debt.rules.push_back(name.as_string());
+  return debt;
+}
+
+std::string text_of(const Debt& debt) {
+  const Json names(Json::Array(debt.rules.begin(), debt.rules.end()));
+  return names.dump() + '\n' + (debt.rules.empty() ? Json() : debt.prev).dump();
+}
+
+}  // namespace
+
+Ledger::Ledger(SinkHost& host, const std::string& sink, std::span<const Message> messages)
+    : host_(host), sink_(sink) {
+  std::unordered_map<std::string, std::size_t> places;
+  std::string key;
+  for (const auto& message : messages) {
+    key.assign(sink)
+        .append("/")
+        .append(message.event->origin->table)
+        .append("/")
+        .append(message.event->entity);
+    const auto [place, is_new] = places.try_emplace(key, keys_.size());
+    if (is_new) keys_.push_back(key);
+    entity_of_message_.push_back(place->second);
+  }
+  for (const auto& saved : host.recall(keys_)) entities_.push_back(saved ? Entity(*saved) : Entity());
+  recall_debts(messages);
+}
+
+void Ledger::recall_debts(std::span<const Message> messages) {
+  std::vector<std::int64_t> numbers;
+  std::vector<std::string> keys;
+  for (std::size_t at = 0; at < messages.size(); ++at) {
+    if (!entity(at).is_past(*messages[at].event)) continue;
+    keys.push_back(debt_key(numbers.emplace_back(messages[at].event->id.number)));
+  }
+  if (keys.empty()) return;
+  std::size_t at = 0;
+  for (const auto& saved : host_.recall(keys)) {
+    if (saved) debts_[numbers[at]] = parse_debt(*saved);
+    ++at;
+  }
+}
+
+std::string Ledger::debt_key(std::int64_t number) const {
+  return fmt::format("{}#{}", sink_, number);
+}
+
+const Debt* Ledger::debt(const Event& event) const {
+  const auto found = debts_.find(event.id.number);
+  return found != debts_.end() ? &found->second : nullptr;
+}
+
+void Ledger::set_debt(const Event& event, Debt debt) {
+  if (!debt.rules.empty() || debts_.contains(event.id.number)) debts_[event.id.number] = std::move(debt);
+}
+
+void Ledger::save() {
+  std::vector<std::pair<std::string, std::string>> values;
+  for (std::size_t at = 0; at < keys_.size(); ++at) {
+    if (entities_[at].changed()) values.emplace_back(keys_[at], entities_[at].save());
+  }
+  for (const auto& [number, debt] : debts_) values.emplace_back(debt_key(number), text_of(debt));
+  if (!values.empty()) host_.remember(values);
+}
+
+}  // namespace rowcall::lua

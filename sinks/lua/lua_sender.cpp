@@ -1,0 +1,204 @@
+#include "sinks/lua/lua_sender.hpp"
+
+#include <algorithm>
+#include <functional>
+#include <mutex>
+#include <set>
+
+#include "core/log.hpp"
+#include "sinks/lua/ledger.hpp"
+#include "sinks/sender.hpp"
+#include "sinks/writing/writer.hpp"
+
+namespace rowcall::lua {
+namespace {
+
+using Standing = Entity::Standing;
+using writing::Write;
+using Apply = std::function<Outcome(Write)>;
+
+Json row_of(const std::string& text) {
+  return text.empty() ? Json() : Json::parse(text);
+}
+
+class LuaSender final : public Sender {
+ public:
+  LuaSender(const Settings& settings, SinkHost& host, std::shared_ptr<std::mutex> ungrouped)
+      : settings_(settings),
+        destination_(settings.destination),
+        host_(host),
+        ungrouped_(std::move(ungrouped)),
+        writer_(destination_, host),
+        book_(settings) {}
+
+  std::vector<Outcome> send(std::span<const Message> messages) override {
+    try {
+      refresh_rules();
+    } catch (const pg::Failure& failure) {
+      // No event is to blame, so none spends a try.
+      return {messages.size(), Outcome::unreachable(std::string("cannot read the rules: ") + failure.what())};
+    }
+    // The agent keeps an entity in one try at a time, but events without one share their memory.
+    std::unique_lock lock(*ungrouped_, std::defer_lock);
+    if (std::ranges::any_of(messages, [](const Message& each) { return each.event->entity.empty(); }))
+      lock.lock();
+    auto outcomes = deliver(messages);
+    writer_.tidy(outcomes);
+    return outcomes;
+  }
+
+ private:
+  void refresh_rules() {
+    for (const auto* rule : book_.refresh(writer_.connection())) {
+      if (rule->fault().empty()) continue;
+      log::write(log::Level::error, {host_.job(), destination_.sink}, rule->blame(rule->fault()),
+                 "the rule does not run until it is mended");
+    }
+  }
+
+  // First assumes that every write will succeed, which lets them share transactions. If one does not, the
+  // try is run again from the same memory, with each write that is left on its own.
+  std::vector<Outcome> deliver(std::span<const Message> messages) {
+    Ledger ledger(host_, destination_.sink, messages);
+    std::set<std::pair<const Event*, std::string>> committed;
+    if (writer_.can_share() && messages.size() > 1) {
+      Ledger hopeful = ledger;
+      std::vector<Write> writes;
+      auto outcomes = run(messages, hopeful, [&](Write write) {
+        writes.push_back(std::move(write));
+        return Outcome::delivered();
+      });
+      auto count = writer_.apply_together(writes);
+      if (writes.size() == 1 && writer_.apply(writes[0]).kind == Outcome::Kind::delivered) count = 1;
+      if (count == writes.size()) {
+        hopeful.save();
+        return outcomes;
+      }
+      for (const auto& write : std::span(writes).first(count)) committed.emplace(write.cause, write.action);
+      for (auto& rule : book_.rules()) rule.begin_try();
+    }
+    auto outcomes = run(messages, ledger, [&](const Write& write) {
+      return committed.contains({write.cause, write.action}) ? Outcome::delivered() : writer_.apply(write);
+    });
+    ledger.save();
+    return outcomes;
+  }
+
+  std::vector<Outcome> run(std::span<const Message> messages, Ledger& ledger, const Apply& apply) {
+    std::vector<Outcome> outcomes;
+    outcomes.reserve(messages.size());
+    writing::Gate gate(destination_);
+    for (std::size_t at = 0; at < messages.size(); ++at) {
+      const Event& event = *messages[at].event;
+      auto outcome = gate.holds(event);
+      if (!outcome) gate.note(event, outcome.emplace(run_event(event, ledger.entity(at), ledger, apply)));
+      outcomes.push_back(std::move(*outcome));
+    }
+    return outcomes;
+  }
+
+  Outcome run_event(const Event& event, Entity& entity, Ledger& ledger, const Apply& apply) {
+    Json row;
+    try {
+      row = row_of(event.row);
+    } catch (const Error& error) {
+      return Outcome::failed(error.what());
+    }
+    const Debt* debt = ledger.debt(event);
+    const auto standing = entity.standing_of(event, row);
+    if (debt == nullptr && standing == Standing::repeated) return Outcome::delivered();
+    if (standing == Standing::replayed)
+      return Outcome::skipped("the rules have seen this row, or a newer one");
+    const auto sighting = debt != nullptr ? Entity::sighting_with(event, row, debt->prev)
+                                          : entity.sighting_of(event, row, standing);
+    if (debt == nullptr) entity.see(event, row, standing);
+
+    Outcome outcome;
+    Debt left{{}, sighting.prev};
+    for (auto& rule : book_.rules()) {
+      const auto& name = rule.rule().name;
+      if (!rule.watches(event.origin->table) || !rule.wants(sighting)) continue;
+      // A rule that cannot be loaded has been reported, and takes on no new events.
+      const bool set_aside = settings_.table && !rule.fault().empty();
+      if (debt != nullptr ? std::ranges::count(debt->rules, name) == 0 : set_aside) continue;
+      const bool cut_off = outcome.kind == Outcome::Kind::unreachable;
+      const auto result = cut_off ? outcome : run_rule(rule, event, sighting, entity, apply);
+      if (result.kind == Outcome::Kind::delivered) continue;
+      left.rules.push_back(name);
+      if (result.kind == Outcome::Kind::unreachable) {
+        outcome = result;
+      } else {
+        outcome = Outcome::failed(outcome.reason + (outcome.reason.empty() ? "" : "; ") +
+                                  rule.blame(result.reason));
+      }
+    }
+    ledger.set_debt(event, std::move(left));
+    return outcome;
+  }
+
+  Outcome run_rule(LoadedRule& rule, const Event& event, const Sighting& sighting, Entity& entity,
+                   const Apply& apply) const {
+    const auto& name = rule.rule().name;
+    try {
+      auto plan = rule.plan(sighting, entity.state(name), event.origin->table);
+      Outcome outcome;
+      if (!plan.statements.empty()) {
+        outcome =
+            apply({&event, destination_.sink + (name.empty() ? "" : "/") + name, std::move(plan.statements)});
+      }
+      if (outcome.kind == Outcome::Kind::delivered) entity.set_state(name, std::move(plan.state));
+      return outcome;
+    } catch (const Error& error) {
+      return Outcome::failed(error.what());
+    }
+  }
+
+  const Settings& settings_;
+  const writing::Destination& destination_;
+  SinkHost& host_;
+  std::shared_ptr<std::mutex> ungrouped_;
+  writing::Writer writer_;
+  RuleBook book_;
+};
+
+std::string preview_rule(LoadedRule& rule, const Sighting& sighting, const Entity& entity,
+                         const std::string& table) {
+  const auto plan = rule.plan(sighting, entity.state(rule.rule().name), table);
+  std::string text;
+  for (const auto& operation : plan.operations) text += rule.blame(operation.dump()) + '\n';
+  return text;
+}
+
+}  // namespace
+
+std::unique_ptr<Channel> open_channel(const Settings& settings, SinkHost& host) {
+  return channel_of(settings.destination.concurrency,
+                    [&settings, &host, ungrouped = std::make_shared<std::mutex>()] {
+                      return std::make_unique<LuaSender>(settings, host, ungrouped);
+                    });
+}
+
+std::string preview(const Settings& settings, const Message& message, SinkHost& host) {
+  const Event& event = *message.event;
+  pg::Connection connection(settings.destination.database);
+  RuleBook book(settings);
+  book.refresh(connection);
+  Ledger ledger(host, settings.destination.sink, std::span(&message, 1));
+  const Entity& entity = ledger.entity(0);
+  const Json row = row_of(event.row);
+  const auto sighting = event.old_row.empty() ? entity.sighting_of(event, row, Standing::newest)
+                                              : Entity::sighting_with(event, row, row_of(event.old_row));
+  std::string text;
+  for (auto& rule : book.rules()) {
+    if (!rule.watches(event.origin->table) || !rule.wants(sighting)) continue;
+    try {
+      text += preview_rule(rule, sighting, entity, event.origin->table);
+    } catch (const Error& error) {
+      if (!settings.table) throw;
+      text += rule.blame(error.what()) + '\n';
+    }
+  }
+  return text.empty() ? "no operations\n" : text;
+}
+
+}  // namespace rowcall::lua

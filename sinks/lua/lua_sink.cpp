@@ -1,0 +1,100 @@
+#include <fmt/core.h>
+
+#include <cerrno>
+#include <fstream>
+#include <sstream>
+#include <system_error>
+
+#include "sinks/lua/lua_sender.hpp"
+#include "sinks/registry.hpp"
+
+namespace rowcall {
+namespace {
+
+constexpr std::size_t events_per_try = 1000;
+
+class LuaSink final : public Sink {
+ public:
+  explicit LuaSink(lua::Settings settings) : settings_(std::move(settings)) {}
+
+  Traits traits() const override { return {events_per_try}; }
+  const pg::Database* writes_to() const override { return &settings_.destination.database; }
+  const lua::RulesTable* table() const { return settings_.table ? &*settings_.table : nullptr; }
+
+  // Scripts run during the try, where `prev` is known.
+  void render(Scope& /*scope*/, Message& /*message*/) const override {}
+  std::unique_ptr<Channel> open(SinkHost& host) const override { return lua::open_channel(settings_, host); }
+  std::string preview(const Message& message, SinkHost& host) const override {
+    return lua::preview(settings_, message, host);
+  }
+
+  std::vector<Problem> check() const override {
+    const auto& destination = settings_.destination;
+    return destination.check([&](pg::Connection& connection, std::vector<Problem>& problems) {
+      lua::RuleBook book(settings_);
+      try {
+        for (const auto* rule : book.refresh(connection)) {
+          if (rule->fault().empty()) continue;
+          problems.push_back(destination.problem(destination.place, rule->blame(rule->fault())));
+        }
+      } catch (const pg::Failure& failure) {
+        if (failure.sqlstate() != writing::undefined_table) throw;
+        throw Error(fmt::format("the rules table {} does not exist", table()->name().text()), table()->ddl());
+      }
+    });
+  }
+
+ private:
+  lua::Settings settings_;
+};
+
+std::string read_script_file(const std::filesystem::path& path) {
+  std::ifstream file(path, std::ios::binary);
+  std::ostringstream text;
+  if (file.peek() != std::ifstream::traits_type::eof()) text << file.rdbuf();
+  if (file.fail()) {
+    throw Error(fmt::format("cannot read {}: {}", path.string(), std::generic_category().message(errno)));
+  }
+  return text.str();
+}
+
+void read_script(Section& section, std::string_view key, lua::Settings& settings) {
+  try {
+    if (key == "script") {
+      settings.script = section.text(key).value_or("");
+    } else if (const auto path = section.path(key)) {
+      settings.script = read_script_file(*path);
+      settings.script_name = path->filename();
+    }
+    const lua::Script loaded(settings.script_name, settings.script);
+  } catch (const Error& error) {
+    section.error(key, error.what(), error.hint());
+  }
+}
+
+}  // namespace
+
+std::unique_ptr<Sink> parse_lua_sink(const SinkInput& input) {
+  auto& section = input.section;
+  lua::Settings settings{writing::Destination::parse(input)};
+  std::vector<std::string_view> given;
+  for (const auto* key : {"script", "file", "rules_table"}) {
+    if (section.has(key)) given.emplace_back(key);
+  }
+  if (given.size() != 1) {
+    section.error(given.empty() ? "script" : given.back(),
+                  "give exactly one of script, file and rules_table");
+  } else if (given[0] != "rules_table") {
+    read_script(section, given[0], settings);
+  } else if (auto table = writing::read_table_name(section, "rules_table")) {
+    settings.table.emplace(settings.destination.database, std::move(*table));
+  }
+  return std::make_unique<LuaSink>(std::move(settings));
+}
+
+const lua::RulesTable* lua::rules_table_of(const SinkConfig& config) {
+  const auto* sink = dynamic_cast<const LuaSink*>(config.sink.get());
+  return sink != nullptr ? sink->table() : nullptr;
+}
+
+}  // namespace rowcall

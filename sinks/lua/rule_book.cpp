@@ -1,0 +1,89 @@
+#include "sinks/lua/rule_book.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "sinks/lua/operation.hpp"
+
+namespace rowcall::lua {
+namespace {
+
+constexpr Duration time_limit = std::chrono::seconds(1);
+// A rule that never ends would otherwise slow the others to a row a second.
+constexpr int most_overruns = 3;
+
+Json cell(const Json& row, const std::string& column) {
+  const Json* value = row.find(column);
+  return value != nullptr ? *value : Json();
+}
+
+}  // namespace
+
+LoadedRule::LoadedRule(Rule rule, const Settings& settings) : rule_(std::move(rule)) {
+  try {
+    if (settings.table) rule_.validate();
+    script_.emplace(settings.script_name, rule_.script, std::min(time_limit, settings.destination.timeout));
+  } catch (const Error& error) {
+    fault_ = error.what();
+  }
+}
+
+bool LoadedRule::watches(const std::string& table) const {
+  return rule_.source_table.empty() ? rule_.name.empty() : same_table(rule_.source_table, table);
+}
+
+bool LoadedRule::wants(const Sighting& sighting) const {
+  const auto& events = rule_.on_events;
+  if (!events.empty() && std::ranges::find(events, sighting.event) == events.end()) return false;
+  if (rule_.trigger_cols.empty() || sighting.event == "delete") return true;
+  return std::ranges::any_of(rule_.trigger_cols, [&](const std::string& column) {
+    return cell(sighting.row, column) != cell(sighting.prev, column);
+  });
+}
+
+LoadedRule::Plan LoadedRule::plan(const Sighting& sighting, const Json& state, const std::string& table) {
+  if (!script_) throw Error(fault_);
+  if (overruns_ >= most_overruns) throw Error("not run, as the script ran out of time on the rows before");
+  try {
+    auto result = script_->fire(sighting, state);
+    overruns_ = 0;
+    Plan plan{operations_in(result.returned), {}, std::move(result.state)};
+    plan.statements = statements_for(plan.operations, table);
+    return plan;
+  } catch (const Error&) {
+    if (script_->ran_out_of_time()) ++overruns_;
+    throw;
+  }
+}
+
+std::string LoadedRule::blame(std::string_view message) const {
+  return rule_.name.empty() ? std::string(message)
+                            : fmt::format("rule {}: {}", Json(rule_.name).dump(), message);
+}
+
+std::vector<const LoadedRule*> RuleBook::refresh(pg::Connection& connection) {
+  auto wanted =
+      settings_.table ? settings_.table->list(connection) : std::vector{Rule{.script = settings_.script}};
+  std::list<LoadedRule> rules;
+  std::vector<const LoadedRule*> loaded;
+  for (auto& rule : wanted) {
+    if (!rule.enabled) continue;
+    // State and receipts go by the name.
+    if (std::ranges::any_of(rules, [&](const LoadedRule& other) {
+          return other.rule().name == rule.name && other.watches(rule.source_table);
+        })) {
+      rule.fault = "another rule of this table has the same name";
+    }
+    if (const auto known = std::ranges::find(rules_, rule, &LoadedRule::rule); known != rules_.end()) {
+      rules.splice(rules.end(), rules_, known);
+    } else {
+      loaded.push_back(&rules.emplace_back(std::move(rule), settings_));
+    }
+    rules.back().begin_try();
+  }
+  rules_ = std::move(rules);
+  return loaded;
+}
+
+}  // namespace rowcall::lua

@@ -1,0 +1,64 @@
+#pragma once
+
+#include <list>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "sinks/lua/rules.hpp"
+#include "sinks/lua/script.hpp"
+#include "sinks/writing/destination.hpp"
+
+namespace rowcall::lua {
+
+struct Settings {
+  writing::Destination destination;
+  std::optional<RulesTable> table;
+  std::string script;  // Used if there is no table.
+  std::string script_name = "script";
+};
+
+// A rule that is ready to run, or knows why it is not. A sink's own script is one without a name.
+class LoadedRule {
+ public:
+  struct Plan {
+    Json::Array operations;
+    std::vector<pg::Sql> statements;
+    Json state;
+  };
+
+  LoadedRule(Rule rule, const Settings& settings);
+
+  const Rule& rule() const { return rule_; }
+  // Empty unless it cannot run.
+  const std::string& fault() const { return fault_; }
+  bool watches(const std::string& table) const;
+  bool wants(const Sighting& sighting) const;
+  // Throws Error.
+  Plan plan(const Sighting& sighting, const Json& state, const std::string& table);
+  // The message, after the rule's name.
+  std::string blame(std::string_view message) const;
+  void begin_try() { overruns_ = 0; }
+
+ private:
+  Rule rule_;
+  std::optional<Script> script_;
+  std::string fault_;
+  int overruns_ = 0;
+};
+
+// The enabled rules of a sink. Scripts are loaded again only when they have changed.
+class RuleBook {
+ public:
+  explicit RuleBook(const Settings& settings) : settings_(settings) {}
+
+  // Returns the rules that are new or changed. Throws pg::Failure.
+  std::vector<const LoadedRule*> refresh(pg::Connection& connection);
+  std::list<LoadedRule>& rules() { return rules_; }
+
+ private:
+  const Settings& settings_;
+  std::list<LoadedRule> rules_;
+};
+
+}  // namespace rowcall::lua

@@ -1,0 +1,66 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "core/pg/connection.hpp"
+#include "sinks/sink.hpp"
+
+namespace rowcall::lua {
+
+// One row of a `rules_table`.
+struct Rule {
+  std::string name;
+  std::string source_table;
+  std::string script;
+  std::int64_t version = 0;
+  bool enabled = true;
+  std::vector<std::string> trigger_cols;  // Empty means all.
+  std::vector<std::string> on_events;     // Likewise.
+  std::string fault;                      // Why the row's lists could not be read.
+
+  // Throws Error, which says what keeps the rule from running.
+  void validate() const;
+  bool operator==(const Rule&) const = default;
+};
+
+// Each call may throw Error or pg::Failure.
+class RulesTable {
+ public:
+  RulesTable(pg::Database database, pg::QualifiedName table);
+
+  // To connect with.
+  const pg::Database& database() const { return database_; }
+  const pg::QualifiedName& name() const { return table_; }
+  std::string ddl() const;
+
+  // In the order in which they run: by name.
+  std::vector<Rule> list(pg::Connection& connection) const;
+  // Adds a rule whose version is 0; otherwise replaces the rule of that name, if it still has that version.
+  // Refuses a rule that is not valid. Returns the new version.
+  std::int64_t save(pg::Connection& connection, const Rule& rule) const;
+  // False if there was no such rule.
+  bool remove(pg::Connection& connection, const std::string& name) const;
+
+ private:
+  pg::Database database_;
+  pg::QualifiedName table_;
+};
+
+// Null unless this is a lua sink with a `rules_table`. It lives as long as the sink.
+const RulesTable* rules_table_of(const SinkConfig& config);
+
+struct Sample {
+  Json row;
+  Json prev;          // Null for an entity's first row.
+  std::string event;  // Empty: "insert" without `prev`, else "update".
+};
+
+// Runs the rule's script on the sample, with an empty state, and applies nothing.
+// Gives {"operations": [...]} or {"error": "..."}.
+Json try_rule(const Rule& rule, const Sample& sample);
+
+}  // namespace rowcall::lua

@@ -1,0 +1,124 @@
+#include "sinks/lua/sandbox.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <cstdlib>
+#include <limits>
+#include <lua.hpp>
+#include <new>
+
+#include "core/error.hpp"
+#include "core/settings/units.hpp"
+#include "sinks/lua/values.hpp"
+
+namespace rowcall::lua {
+namespace {
+
+// Between calls only our own code allocates, outside Lua's protection.
+constexpr std::size_t unlimited = std::numeric_limits<std::size_t>::max();
+constexpr int instructions_per_check = 100;
+constexpr double most_steps = 2e9;
+constexpr std::size_t longest_message = 1000;
+
+void on_count(lua_State* lua, lua_Debug* /*where*/) {
+  Sandbox::check_time(lua);
+}
+
+}  // namespace
+
+Sandbox::Sandbox(std::string name, Duration time_limit)
+    : name_(std::move(name)),
+      time_limit_(time_limit),
+      allowed_(unlimited),
+      lua_(lua_newstate(allocate, this)) {
+  if (lua_ == nullptr) throw std::bad_alloc();
+  open_library(lua_);
+  open_values(lua_);
+  new_thread();
+}
+
+Sandbox::~Sandbox() {
+  lua_close(lua_);
+}
+
+void* Sandbox::allocate(void* self, void* block, std::size_t old_size, std::size_t size) {
+  auto& sandbox = *static_cast<Sandbox*>(self);
+  if (block == nullptr) old_size = 0;
+  if (size > old_size && (size > sandbox.allowed_ || sandbox.used_ - old_size > sandbox.allowed_ - size)) {
+    return nullptr;
+  }
+  void* moved = nullptr;
+  if (size == 0) {
+    std::free(block);
+  } else if (moved = std::realloc(block, size); moved == nullptr) {
+    return nullptr;
+  }
+  sandbox.used_ += size - old_size;
+  return moved;
+}
+
+// Scripts run on a thread because its stack outlasts an error, so even a lack of memory has a line number.
+void Sandbox::new_thread() {
+  lua_settop(lua_, 0);
+  thread_ = lua_newthread(lua_);
+  lua_sethook(thread_, on_count, LUA_MASKCOUNT, instructions_per_check);
+}
+
+void Sandbox::check_time(lua_State* lua, double steps) {
+  void* self = nullptr;
+  lua_getallocf(lua, &self);
+  auto& sandbox = *static_cast<Sandbox*>(self);
+  if (!sandbox.late_ && steps <= most_steps && Stopwatch::now() < sandbox.deadline_) return;
+  sandbox.late_ = true;
+  // From now on every instruction fails, so pcall cannot carry on.
+  lua_sethook(lua, on_count, LUA_MASKCOUNT, 1);
+  lua_pushboolean(lua, 0);
+  lua_error(lua);
+}
+
+void Sandbox::compile(const std::string& text) {
+  if (luaL_loadbufferx(thread_, text.data(), text.size(), ("=" + name_).c_str(), "t") == LUA_OK) return;
+  const std::string message = describe_error(LUA_ERRSYNTAX);
+  lua_settop(thread_, 0);
+  throw Error(message);
+}
+
+void Sandbox::call(int arguments, std::size_t allowance) {
+  late_ = false;
+  deadline_ = Stopwatch::now() + time_limit_;
+  allowed_ = memory_limit + allowance;
+  int results = 0;
+  const int status = lua_resume(thread_, lua_, arguments, &results);
+  allowed_ = unlimited;
+  if (status == LUA_OK && !late_) return lua_settop(thread_, 1);
+
+  const std::string message = describe_error(status);
+  new_thread();
+  throw Error(message);
+}
+
+std::string Sandbox::describe_error(int status) const {
+  std::string message;
+  if (late_ && status != LUA_ERRSYNTAX) {
+    message = "the script needs more than " + format_duration(time_limit_);
+  } else if (status == LUA_ERRMEM) {
+    message = fmt::format("the script needs more than {} MiB of memory", memory_limit >> 20);
+  } else if (lua_isstring(thread_, -1) != 0) {
+    message = std::string_view(lua_tostring(thread_, -1)).substr(0, longest_message);
+  } else {
+    message = fmt::format("error() was called with a {}", luaL_typename(thread_, -1));
+  }
+  std::ranges::replace_if(
+      message, [](unsigned char c) { return c < ' '; }, ' ');
+  if (message.starts_with(name_ + ':')) return message;
+
+  lua_Debug frame;
+  for (int level = 0; lua_getstack(thread_, level, &frame) != 0; ++level) {
+    lua_getinfo(thread_, "l", &frame);
+    if (frame.currentline > 0) return fmt::format("{}:{}: {}", name_, frame.currentline, message);
+  }
+  return fmt::format("{}: {}", name_, message);
+}
+
+}  // namespace rowcall::lua

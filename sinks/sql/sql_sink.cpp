@@ -1,0 +1,161 @@
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "sinks/registry.hpp"
+#include "sinks/sender.hpp"
+#include "sinks/sql/statement.hpp"
+#include "sinks/writing/writer.hpp"
+
+namespace rowcall {
+namespace {
+
+using writing::Destination;
+
+constexpr std::size_t events_per_try = 250;
+
+struct Entry {
+  sql::Statement statement;
+  std::vector<Expression> values;
+  std::optional<Expression> when;
+  Place place;
+};
+
+// A message has, for each entry, a field that is null if it is not to run, and otherwise its values next.
+std::vector<pg::Sql> statements_of(const std::vector<Entry>& entries, const Message& message) {
+  std::vector<pg::Sql> statements;
+  std::size_t next = 0;
+  for (const auto& entry : entries) {
+    if (!message.fields[next++]) continue;
+    statements.push_back(entry.statement.bind(std::span(message.fields).subspan(next, entry.values.size())));
+    next += entry.values.size();
+  }
+  return statements;
+}
+
+class SqlSender final : public Sender {
+ public:
+  SqlSender(const Destination& destination, const std::vector<Entry>& entries, SinkHost& host)
+      : destination_(destination),
+        entries_(entries),
+        writer_(destination, host),
+        notifies_(std::ranges::any_of(entries, &sql::Statement::notifies, &Entry::statement)) {}
+
+  std::vector<Outcome> send(std::span<const Message> messages) override {
+    std::vector<writing::Write> writes;
+    for (const auto& message : messages) {
+      writes.push_back({message.event, destination_.sink, statements_of(entries_, message)});
+    }
+    // Equal notifications of one transaction would be folded into one.
+    std::vector<Outcome> outcomes(notifies_ ? 0 : writer_.apply_together(writes));
+    writing::Gate gate(destination_);
+    for (const auto& write : std::span(writes).subspan(outcomes.size())) {
+      auto outcome = gate.holds(*write.cause);
+      if (!outcome) gate.note(*write.cause, outcome.emplace(writer_.apply(write)));
+      outcomes.push_back(std::move(*outcome));
+    }
+    writer_.tidy(outcomes);
+    return outcomes;
+  }
+
+ private:
+  const Destination& destination_;
+  const std::vector<Entry>& entries_;
+  writing::Writer writer_;
+  bool notifies_;
+};
+
+class SqlSink final : public Sink {
+ public:
+  SqlSink(Destination destination, std::vector<Entry> entries)
+      : destination_(std::move(destination)), entries_(std::move(entries)) {}
+
+  Traits traits() const override { return {events_per_try}; }
+  const pg::Database* writes_to() const override { return &destination_.database; }
+
+  void render(Scope& scope, Message& message) const override {
+    message.fields.clear();
+    for (const auto& entry : entries_) {
+      auto& runs = message.fields.emplace_back();
+      if (entry.when && !entry.when->holds(scope)) continue;
+      runs.emplace();
+      for (const auto& expression : entry.values) {
+        const auto value = expression.evaluate(scope);
+        message.fields.push_back(value && !value->is_null() ? std::optional(value->text()) : std::nullopt);
+      }
+    }
+  }
+
+  std::unique_ptr<Channel> open(SinkHost& host) const override {
+    return channel_of(destination_.concurrency,
+                      [this, &host] { return std::make_unique<SqlSender>(destination_, entries_, host); });
+  }
+
+  std::string preview(const Message& message, SinkHost& /*host*/) const override {
+    std::string text;
+    for (const auto& statement : statements_of(entries_, message)) {
+      text += statement.text();
+      if (!text.ends_with('\n')) text += '\n';
+      int number = 0;
+      for (const auto& value : statement.params()) {
+        text += fmt::format("  ${} = {}\n", ++number, value ? Json(*value).dump() : "NULL");
+      }
+    }
+    return text.empty() ? "no statement applies\n" : text;
+  }
+
+  std::vector<Problem> check() const override {
+    return destination_.check([this](pg::Connection& connection, std::vector<Problem>& problems) {
+      for (const auto& entry : entries_) {
+        // Later statements may depend on what this one does.
+        if (!entry.statement.is_plannable()) return;
+        const std::vector<std::optional<std::string>> nulls(entry.values.size());
+        const auto failure = writing::objection_to(connection, entry.statement.bind(nulls));
+        if (!failure) continue;
+        const bool untyped = failure->sqlstate() == "42P18";
+        problems.push_back(destination_.problem(
+            entry.place, failure->what(),
+            untyped ? "give the value a type, as in {{ name }}::text" : failure->hint()));
+      }
+    });
+  }
+
+ private:
+  Destination destination_;
+  std::vector<Entry> entries_;
+};
+
+void read_entry(Section& section, const Setting& setting, std::vector<Entry>& entries) {
+  std::optional<Template> text;
+  std::optional<Expression> when;
+  if (setting.type != Setting::Type::table) {
+    text = section.text_template(setting);
+  } else if (auto nested = section.nested(setting)) {
+    if (nested->require("sql")) text = nested->text_template("sql");
+    when = nested->expression("when");
+    nested->refuse_unknown_keys();
+  }
+  if (!text) return;
+  try {
+    entries.push_back({sql::Statement(text->literals()), text->holes(), std::move(when), setting.place});
+  } catch (const Error& error) {
+    section.error(setting, error.what(), error.hint());
+  }
+}
+
+}  // namespace
+
+std::unique_ptr<Sink> parse_sql_sink(const SinkInput& input) {
+  auto& section = input.section;
+  auto destination = Destination::parse(input);
+  std::vector<Entry> entries;
+  if (section.require("statements", "for example, statements = [\"INSERT INTO log VALUES ({{ id }})\"]")) {
+    const Setting& list = *section.get("statements");
+    const auto settings = list.type == Setting::Type::array ? std::span(list.children) : std::span(&list, 1);
+    if (settings.empty()) section.error(list, "statements is empty");
+    for (const auto& setting : settings) read_entry(section, setting, entries);
+  }
+  return std::make_unique<SqlSink>(std::move(destination), std::move(entries));
+}
+
+}  // namespace rowcall

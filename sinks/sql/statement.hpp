@@ -1,0 +1,30 @@
+#pragma once
+
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "core/pg/sql.hpp"
+
+namespace rowcall::sql {
+
+// The text of one configured statement, around its {{ }} holes.
+class Statement {
+ public:
+  // Throws Error unless this is one statement that leaves the transaction alone, with each hole where a
+  // parameter can stand.
+  explicit Statement(std::vector<std::string> literals);
+
+  std::size_t holes() const { return literals_.size() - 1; }
+  pg::Sql bind(std::span<const std::optional<std::string>> values) const;
+  // Whether EXPLAIN takes it.
+  bool is_plannable() const;
+  bool notifies() const;
+
+ private:
+  std::vector<std::string> literals_;
+  std::vector<std::string> words_;  // Outside quotes and comments, in lower case.
+};
+
+}  // namespace rowcall::sql

@@ -1,0 +1,95 @@
+#include "sinks/writing/destination.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "sinks/writing/receipts.hpp"
+
+namespace rowcall::writing {
+namespace {
+
+pg::Database read_database(Section& section, const std::vector<pg::Database>& databases) {
+  if (!section.has("database") && databases.size() == 1) return databases.front();
+  if (!section.require("database", "name a [databases.NAME] whose role may write")) return {};
+  const auto name = section.text("database");
+  if (!name) return {};
+  std::vector<std::string> known;
+  for (const auto& database : databases) {
+    if (database.name == *name) return database;
+    known.push_back(database.name);
+  }
+  section.error("database", fmt::format("there is no database \"{}\"", *name), did_you_mean(*name, known));
+  return {};
+}
+
+bool is_read_only(pg::Connection& connection) {
+  const pg::Sql query(
+      "SELECT pg_catalog.pg_is_in_recovery() OR "
+      "pg_catalog.current_setting('default_transaction_read_only')::bool");
+  return pg::read(connection, query).flag(0, 0);
+}
+
+}  // namespace
+
+Destination Destination::parse(const SinkInput& input) {
+  const auto& settings = input.settings;
+  auto database = read_database(input.section, input.databases);
+  database.timeout = std::min(database.timeout, settings.timeout);
+  return {settings.name,
+          settings.place,
+          std::move(database),
+          read_table_name(input.section, "receipts"),
+          settings.timeout,
+          settings.concurrency,
+          settings.block_on_failure};
+}
+
+Problem Destination::problem(const Place& where, std::string_view message, std::string hint) const {
+  return {Problem::Severity::error, where, fmt::format("sink \"{}\": {}", sink, message), std::move(hint)};
+}
+
+std::vector<Problem> Destination::check(
+    const std::function<void(pg::Connection&, std::vector<Problem>&)>& more) const {
+  std::vector<Problem> problems;
+  try {
+    pg::Connection connection(database);
+    if (is_read_only(connection)) {
+      problems.push_back(problem(place, fmt::format("database \"{}\" is read-only", database.name),
+                                 "name a database on the primary, whose role may write"));
+    }
+    if (receipts) {
+      if (const auto error = check_receipts(connection, *receipts)) {
+        problems.push_back(problem(place, error->what(), error->hint()));
+      }
+    }
+    more(connection, problems);
+  } catch (const Error& error) {
+    problems.push_back(problem(place, error.what(), error.hint()));
+  }
+  return problems;
+}
+
+std::optional<pg::QualifiedName> read_table_name(Section& section, std::string_view key) {
+  const auto text = section.text(key);
+  if (!text) return std::nullopt;
+  try {
+    return pg::QualifiedName::parse(*text);
+  } catch (const Error& error) {
+    section.error(key, fmt::format("{}: {}", key, error.what()), error.hint());
+    return std::nullopt;
+  }
+}
+
+std::optional<pg::Failure> objection_to(pg::Connection& connection, const pg::Sql& statement) {
+  try {
+    pg::read(connection, pg::Sql("EXPLAIN ") << statement, pg::Access::read_filtered);
+  } catch (const pg::Failure& failure) {
+    if (failure.kind() != pg::Failure::Kind::refused) throw;
+    // Any other class may be the doing of the made-up values.
+    if (failure.sqlstate().starts_with("42") || failure.sqlstate().starts_with("3F")) return failure;
+  }
+  return std::nullopt;
+}
+
+}  // namespace rowcall::writing

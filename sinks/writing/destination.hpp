@@ -1,0 +1,38 @@
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "core/pg/connection.hpp"
+#include "sinks/sink.hpp"
+
+namespace rowcall::writing {
+
+// The settings that the sql and lua sinks share.
+struct Destination {
+  std::string sink;
+  Place place;
+  pg::Database database;  // Its `timeout` is no longer than the sink's.
+  std::optional<pg::QualifiedName> receipts;
+  Duration timeout{};
+  std::size_t concurrency = 1;
+  bool block_on_failure = false;
+
+  static Destination parse(const SinkInput& input);
+
+  Problem problem(const Place& where, std::string_view message, std::string hint = {}) const;
+  // Checks the connection and the receipts, then lets `more` add the sink's own problems.
+  std::vector<Problem> check(const std::function<void(pg::Connection&, std::vector<Problem>&)>& more) const;
+};
+
+std::optional<pg::QualifiedName> read_table_name(Section& section, std::string_view key);
+
+// What the server has against a statement's names, types or rights. It is planned, not run.
+std::optional<pg::Failure> objection_to(pg::Connection& connection, const pg::Sql& statement);
+
+inline constexpr std::string_view undefined_table = "42P01";
+
+}  // namespace rowcall::writing

@@ -1,0 +1,19 @@
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "core/pg/connection.hpp"
+
+// A receipt is written with an action's own changes, so that the action is applied once for each event.
+namespace rowcall::writing {
+
+// False if the receipt was there already.
+bool claim_receipt(pg::Transaction& transaction, const pg::QualifiedName& table, const std::string& event_id,
+                   const std::string& action);
+// Deletes a bounded number of old receipts, and says whether more may be left.
+bool prune_receipts(pg::Connection& connection, const pg::QualifiedName& table);
+// If the table is missing, the error's hint is its DDL.
+std::optional<Error> check_receipts(pg::Connection& connection, const pg::QualifiedName& table);
+
+}  // namespace rowcall::writing

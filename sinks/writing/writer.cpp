@@ -1,0 +1,112 @@
+#include "sinks/writing/writer.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "core/settings/units.hpp"
+#include "sinks/writing/receipts.hpp"
+
+namespace rowcall::writing {
+namespace {
+
+using namespace std::chrono_literals;
+
+// A shared transaction holds the row locks of all its writes, so it neither lasts nor waits for long.
+constexpr Duration sharing_window = 50ms;
+constexpr Duration longest_shared_wait = 500ms;
+constexpr Duration pruning_interval = 1h;
+
+Outcome behind_a_failure() {
+  return Outcome::failed("an earlier event failed");
+}
+
+}  // namespace
+
+Writer::Writer(const Destination& destination, SinkHost& host)
+    : destination_(destination), host_(host), connection_(destination.database) {}
+
+void Writer::run(pg::Transaction& transaction, const Write& write) const {
+  const auto& receipts = destination_.receipts;
+  if (receipts && !claim_receipt(transaction, *receipts, write.cause->id.text(), write.action)) return;
+  for (const auto& statement : write.statements) transaction.query(statement);
+}
+
+Outcome Writer::apply(const Write& write) {
+  if (write.statements.empty()) return Outcome::delivered();
+  try {
+    pg::Transaction transaction(connection_, pg::Access::write, Stopwatch::now() + destination_.timeout);
+    host_.commit_write(transaction, destination_.database, *write.cause, [&] { run(transaction, write); });
+    return Outcome::delivered();
+  } catch (const Error& error) {
+    return outcome_of(error);
+  }
+}
+
+std::size_t Writer::apply_together(std::span<const Write> writes) {
+  if (writes.size() < 2 || !can_share()) return 0;
+  const auto start = Stopwatch::now();
+  std::size_t committed = 0;
+  try {
+    while (committed < writes.size() && since(start) < destination_.timeout) {
+      if (writes[committed].statements.empty()) {
+        ++committed;
+        continue;
+      }
+      pg::Transaction transaction(connection_, pg::Access::write, Stopwatch::now() + longest_shared_wait);
+      const auto began = Stopwatch::now();
+      std::size_t next = committed;
+      for (; next < writes.size() && (next == committed || since(began) < sharing_window); ++next) {
+        if (!writes[next].statements.empty()) run(transaction, writes[next]);
+      }
+      transaction.commit();
+      committed = next;
+    }
+  } catch (const pg::Failure& failure) {
+    log::write(log::Level::debug, {host_.job(), destination_.sink},
+               fmt::format("writing one event at a time after: {}", failure.what()));
+  }
+  return committed;
+}
+
+void Writer::tidy(std::span<const Outcome> outcomes) {
+  if (!destination_.receipts || Stopwatch::now() < next_pruning_) return;
+  if (std::ranges::count(outcomes, Outcome::Kind::unreachable, &Outcome::kind) > 0) return;
+  const log::Subject subject{host_.job(), destination_.sink};
+  next_pruning_ = Stopwatch::now() + pruning_interval;
+  try {
+    if (prune_receipts(connection_, *destination_.receipts)) next_pruning_ = {};
+    pruning_error_.ended(subject, "pruning receipts works again");
+  } catch (const pg::Failure& failure) {
+    pruning_error_.failed(subject, fmt::format("cannot prune receipts: {}", failure.what()),
+                          "run `rowcall check`");
+  }
+}
+
+Outcome outcome_of(const Error& error) {
+  const auto* failure = dynamic_cast<const pg::Failure*>(&error);
+  const bool unreachable = failure != nullptr && failure->kind() == pg::Failure::Kind::unreachable;
+  return unreachable ? Outcome::unreachable(error.what()) : Outcome::failed(error.what());
+}
+
+std::optional<Outcome> Gate::holds(const Event& event) const {
+  if (for_all_) return for_all_;
+  if (failed_entities_.contains({event.origin->table, event.entity})) return behind_a_failure();
+  // These events did not get their turn, which must not cost them a try.
+  if (start_ && since(*start_) >= destination_.timeout) {
+    return Outcome::unreachable(
+        fmt::format("earlier events used up the timeout of {}", format_duration(destination_.timeout)),
+        Duration(0));
+  }
+  return std::nullopt;
+}
+
+void Gate::note(const Event& event, const Outcome& outcome) {
+  if (!start_) start_ = Stopwatch::now();
+  if (outcome.kind == Outcome::Kind::unreachable) for_all_ = outcome;
+  if (outcome.kind != Outcome::Kind::failed) return;
+  if (destination_.block_on_failure) for_all_ = behind_a_failure();
+  if (!event.entity.empty()) failed_entities_.emplace(event.origin->table, event.entity);
+}
+
+}  // namespace rowcall::writing

@@ -1,0 +1,67 @@
+#pragma once
+
+#include <optional>
+#include <set>
+#include <span>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "core/log.hpp"
+#include "sinks/writing/destination.hpp"
+
+namespace rowcall::writing {
+
+// What one event makes one action do: all of it or nothing.
+struct Write {
+  const Event* cause = nullptr;
+  std::string action;  // Names the receipt, beside the event's id.
+  std::vector<pg::Sql> statements;
+};
+
+// One connection to the destination.
+class Writer {
+ public:
+  Writer(const Destination& destination, SinkHost& host);
+
+  // In a transaction of its own.
+  Outcome apply(const Write& write);
+  // The fast way: lets writes share short transactions, if nobody needs to tell them apart. Returns how many
+  // of the first ones were committed. It stops at any trouble, which apply() then pins on the right write.
+  std::size_t apply_together(std::span<const Write> writes);
+  bool can_share() const { return !host_.tracks_writes(destination_.database); }
+  // Prunes receipts now and then. Call it after a try, whose events may be repeats that need old receipts.
+  void tidy(std::span<const Outcome> outcomes);
+
+  pg::Connection& connection() { return connection_; }
+
+ private:
+  void run(pg::Transaction& transaction, const Write& write) const;
+
+  const Destination& destination_;
+  SinkHost& host_;
+  pg::Connection connection_;
+  Stopwatch::time_point next_pruning_;
+  log::LastingError pruning_error_;
+};
+
+Outcome outcome_of(const Error& error);
+
+// Decides, event after event of one try, which must not be run.
+class Gate {
+ public:
+  explicit Gate(const Destination& destination) : destination_(destination) {}
+
+  // The outcome of an event that has to wait.
+  std::optional<Outcome> holds(const Event& event) const;
+  void note(const Event& event, const Outcome& outcome);
+
+ private:
+  const Destination& destination_;
+  std::optional<Stopwatch::time_point> start_;
+  std::optional<Outcome> for_all_;
+  std::set<std::pair<std::string_view, std::string_view>> failed_entities_;
+};
+
+}  // namespace rowcall::writing
