@@ -2,7 +2,7 @@
 
 #include <fmt/core.h>
 
-#include <algorithm>
+#include "cursor/row_sql.hpp"
 
 namespace rowcall {
 namespace {
@@ -144,7 +144,7 @@ class Adviser {
   }
 
   std::string sql_names(const std::vector<Column>& columns) const {
-    return catalog::sql_names(connection_, identifiers_in(columns));
+    return catalog::sql_names(connection_, identifiers_of(columns));
   }
 
   void add(const char* key, std::string message, std::string fix) {
@@ -169,13 +169,6 @@ std::vector<Advice> advice_on(pg::Connection& connection, const TableSpec& spec,
 std::vector<std::string> grants_for(const catalog::Relation& relation, const std::string& sql_role) {
   return {fmt::format("GRANT USAGE ON SCHEMA {} TO {};", relation.sql_schema, sql_role),
           fmt::format("GRANT SELECT ON {} TO {};", relation.sql_name, sql_role)};
-}
-
-std::vector<pg::Identifier> identifiers_in(const std::vector<Column>& columns) {
-  std::vector<pg::Identifier> names;
-  names.reserve(columns.size());
-  for (const auto& column : columns) names.push_back(column.name);
-  return names;
 }
 
 }  // namespace rowcall

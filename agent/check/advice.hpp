@@ -20,6 +20,4 @@ std::vector<Advice> advice_on(pg::Connection& connection, const TableSpec& spec,
 // The statements that let a role read a table.
 std::vector<std::string> grants_for(const catalog::Relation& relation, const std::string& sql_role);
 
-std::vector<pg::Identifier> identifiers_in(const std::vector<Column>& columns);
-
 }  // namespace rowcall

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "core/event/json.hpp"
+#include "cursor/row_sql.hpp"
 
 namespace rowcall::catalog {
 namespace {
@@ -18,17 +18,8 @@ Param number(std::int64_t value) {
   return {std::to_string(value)};
 }
 
-pg::Access access_for(const TableSpec& spec) {
-  return spec.allow_row_security ? pg::Access::read_filtered : pg::Access::read;
-}
-
 Sql list_of(const std::vector<Column>& columns) {
-  Sql list;
-  for (const auto& column : columns) {
-    if (!list.empty()) list << ", ";
-    list << column.name;
-  }
-  return list;
+  return column_list(identifiers_of(columns));
 }
 
 Json plan_of(pg::Transaction& transaction, const Sql& query) {
@@ -141,10 +132,11 @@ Volume volume(pg::Connection& connection, const TableSpec& spec, const TableShap
   Sql all(" FROM ");
   all << spec.name;
   Sql watched = all;
-  watched << " WHERE " << filter_of(spec);
+  watched << " WHERE " << condition_sql(spec.where);
 
   Sql count("SELECT count(*), count(*) FILTER (WHERE passes) FROM (SELECT ");
-  count << filter_of(spec) << " AS passes" << all << " LIMIT " << number(counted_rows) << ") sample";
+  count << condition_sql(spec.where) << " AS passes" << all << " LIMIT " << number(counted_rows)
+        << ") sample";
   const auto counted = transaction.query(count);
   Volume volume{counted.integer(0, 0), counted.integer(0, 1)};
   // Looking for watched rows could take a whole scan, unless the count has met enough of them.
@@ -170,10 +162,11 @@ void try_select(pg::Connection& connection, const TableSpec& spec, const std::ve
       access_for(spec));
 }
 
-Sql filter_of(const TableSpec& spec) {
-  if (spec.where.empty()) return Sql("true");
-  // The line break ends a comment that the operator may have left at the end.
-  return Sql("(") << pg::Configured{spec.where} << "\n)";
+bool passes_where(pg::Connection& connection, const TableSpec& spec, const Json& row) {
+  Sql query("SELECT ");
+  query << condition_sql(spec.where) << " FROM pg_catalog.json_populate_record(NULL::" << spec.name << ", "
+        << Param{row.dump()} << ") AS " << spec.name.name;
+  return pg::read(connection, query, access_for(spec)).flag(0, 0);
 }
 
 }  // namespace rowcall::catalog

@@ -5,11 +5,13 @@
 #include <string>
 #include <vector>
 
+#include "core/event/json.hpp"
 #include "core/pg/connection.hpp"
 #include "cursor/table_shape.hpp"
 
-// What `check` and `init` ask of the catalog, beyond the shape that polling needs. All throw pg::Failure.
-// Names that are given as text are quoted where SQL needs it, for statements that a person will run.
+// What `check`, `init` and `test` ask of the catalog, beyond the shape that polling needs. All throw
+// pg::Failure. Names that are given as text are quoted where SQL needs it, for statements that a person will
+// run.
 namespace rowcall::catalog {
 
 struct Server {
@@ -64,7 +66,8 @@ Volume volume(pg::Connection& connection, const TableSpec& spec, const TableShap
 // Runs "SELECT columns FROM table WHERE condition" for no rows, to learn whether the server accepts it.
 void try_select(pg::Connection& connection, const TableSpec& spec, const std::vector<Column>& columns,
                 const pg::Sql& condition);
-// The job's `where`, or "true".
-pg::Sql filter_of(const TableSpec& spec);
+
+// Whether a row, given as JSON, passes the table's `where`. Columns that it lacks are NULL.
+bool passes_where(pg::Connection& connection, const TableSpec& spec, const Json& row);
 
 }  // namespace rowcall::catalog

@@ -7,6 +7,7 @@
 #include "agent/check/advice.hpp"
 #include "agent/check/checks.hpp"
 #include "core/settings/units.hpp"
+#include "cursor/row_sql.hpp"
 
 namespace rowcall {
 namespace {
@@ -32,7 +33,7 @@ class TableCheck {
     }
     if (!relation) return shape;
 
-    const bool where_works = accepts("where", catalog::filter_of(spec_),
+    const bool where_works = accepts("where", condition_sql(spec_.where),
                                      "where is one SQL condition, without the word WHERE or a semicolon");
     if (shape->cursor && spec_.start.kind == Start::Kind::value) {
       accepts("start", pg::Sql() << shape->cursor->name << " > " << pg::Param{spec_.start.value},
@@ -88,7 +89,7 @@ class TableCheck {
   void note_shape(const TableShape& shape) {
     const std::string cursor = shape.cursor ? "cursor " + shape.cursor->name.name() : "no cursor";
     const std::string key =
-        shape.key.empty() ? "no key" : "key " + catalog::sql_names(connection_, identifiers_in(shape.key));
+        shape.key.empty() ? "no key" : "key " + catalog::sql_names(connection_, identifiers_of(shape.key));
     findings_.note(job_, fmt::format("reads {} with {} and {}", spec_.name.text(), cursor, key));
   }
 
