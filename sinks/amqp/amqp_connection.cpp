@@ -94,7 +94,9 @@ class AmqpConnection final : public BrokerConnection {
   // Without a goodbye, the broker logs a warning.
   ~AmqpConnection() override {
     if (socket() < 0) return;
-    const Cutoff cutoff(socket(), Deadline(longest_goodbye));
+    // The time-out is for the answer. Sending blocks only after a time-out, which has shut the socket down.
+    timeval patience = Deadline(longest_goodbye).time_left();
+    amqp_set_rpc_timeout(state(), &patience);
     amqp_connection_close(state(), AMQP_REPLY_SUCCESS);
   }
 

@@ -6,6 +6,7 @@
 
 #include "core/error.hpp"
 #include "sinks/broker/publisher.hpp"
+#include "sinks/problem.hpp"
 
 namespace rowcall {
 namespace {
@@ -32,21 +33,20 @@ class BrokerSink final : public Sink {
   }
 
   std::string preview(const Message& message, SinkHost& /*host*/) const override {
-    return fmt::format("PUBLISH {}\n{}\n{}\n", broker_->address(), broker_->describe(message), message.body);
+    return fmt::format("publish to {}\n{}\n{}", broker_->address(), broker_->describe(message), message.body);
   }
 
   std::vector<Problem> check() const override {
-    std::optional<Problem> problem;
     try {
       const Deadline deadline(std::min(settings_.timeout, longest_check));
-      problem = connect_to(broker_, deadline)->inspect(deadline);
+      const auto found = connect_to(broker_, deadline)->inspect(deadline);
+      if (!found) return {};
+      Problem problem = problem_of(settings_, Error(found->message, found->hint));
+      problem.severity = found->severity;
+      return {problem};
     } catch (const Error& error) {
-      problem = Problem{.message = error.what(), .hint = error.hint()};
+      return {problem_of(settings_, error)};
     }
-    if (!problem) return {};
-    problem->place = settings_.place;
-    problem->message = fmt::format("sink \"{}\": {}", settings_.name, problem->message);
-    return {*problem};
   }
 
  private:

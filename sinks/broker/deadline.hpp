@@ -2,8 +2,7 @@
 
 #include <sys/time.h>
 
-#include <thread>
-
+#include "core/pg/watchdog.hpp"
 #include "core/time.hpp"
 
 namespace rowcall {
@@ -25,10 +24,10 @@ class Deadline {
 // While it exists, shuts the socket down at the deadline. This ends library calls that have no time limit.
 class Cutoff {
  public:
-  Cutoff(int socket, Deadline deadline);
+  Cutoff(int socket, Deadline deadline) : socket_(socket) { socket_.arm(deadline.end()); }
 
  private:
-  std::jthread watcher_;
+  pg::WatchedSocket socket_;
 };
 
 void close_on_exec(int socket);

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <future>
+#include <thread>
 
 #include "core/error.hpp"
 #include "core/settings/units.hpp"
@@ -69,7 +70,7 @@ std::vector<Outcome> Publisher::send(std::span<const Message> messages) {
   try {
     drop_if_dead();
     settle(std::move(open), deadline);
-  } catch (const Error& error) {
+  } catch (const std::exception& error) {
     unsent = Outcome::unreachable(error.what());
   }
   last_used_ = Stopwatch::now();

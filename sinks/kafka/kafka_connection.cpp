@@ -129,9 +129,9 @@ class KafkaConnection final : public BrokerConnection {
       rd_kafka_header_add(headers.get(), name, -1, value.data(), static_cast<ssize_t>(value.size()));
     };
     add_header(kafka_id_header, message.event->id.text());
-    for (std::size_t i = 0; const KafkaHeader& header : settings_.headers) {
+    for (std::size_t i = 0; const NamedValue& header : settings_.headers) {
       const std::string& rendered = field_of(message, kafka_first_header + i++);
-      add_header(header.name.c_str(), header.text ? rendered : header.secret.reveal());
+      add_header(header.name.c_str(), header.templated ? rendered : header.constant.reveal());
     }
     const auto memory = [](const std::string& text) { return const_cast<char*>(text.data()); };
     const std::string& key = field_of(message, kafka_key);

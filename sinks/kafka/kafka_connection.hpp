@@ -8,24 +8,19 @@
 #include <vector>
 
 #include "sinks/broker/broker.hpp"
+#include "sinks/named_values.hpp"
 
 namespace rowcall {
-
-struct KafkaHeader {
-  std::string name;
-  std::optional<Template> text;
-  Secret secret;  // If there is no text.
-};
 
 struct KafkaSettings {
   std::string brokers;  // With commas between them.
   Template topic;
   std::optional<Template> key;
-  std::vector<KafkaHeader> headers;
+  std::vector<NamedValue> headers;
   std::map<std::string, std::string> properties;  // librdkafka's
 };
 
-// The places in Message::fields. A secret header has no field value.
+// The places in Message::fields. A constant header has no field value.
 enum KafkaField : std::size_t { kafka_topic, kafka_key, kafka_first_header };
 
 constexpr const char* kafka_id_header = "rowcall-id";

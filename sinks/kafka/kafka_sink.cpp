@@ -48,18 +48,18 @@ class Kafka final : public Broker {
     check_topic(topic);
     message.fields = {std::move(topic),
                       settings_.key ? settings_.key->render(scope, Escaping::name) : scope.event().entity};
-    for (const KafkaHeader& header : settings_.headers) {
-      message.fields.push_back(header.text ? std::optional(header.text->render(scope, Escaping::none))
-                                           : std::nullopt);
+    for (const NamedValue& header : settings_.headers) {
+      message.fields.push_back(
+          header.templated ? std::optional(header.templated->render(scope, Escaping::none)) : std::nullopt);
     }
   }
 
   std::string describe(const Message& message) const override {
     std::string lines = fmt::format("topic: {}\nkey: {}\n{}: {}\n", field_of(message, kafka_topic),
                                     field_of(message, kafka_key), kafka_id_header, message.event->id.text());
-    for (std::size_t i = 0; const KafkaHeader& header : settings_.headers) {
+    for (std::size_t i = 0; const NamedValue& header : settings_.headers) {
       lines += fmt::format("{}: {}\n", header.name,
-                           message.fields.at(kafka_first_header + i++).value_or(header.secret.shown()));
+                           message.fields.at(kafka_first_header + i++).value_or(header.constant.shown()));
     }
     return lines;
   }
@@ -89,21 +89,9 @@ std::string read_brokers(Section& section) {
   return joined;
 }
 
-std::vector<KafkaHeader> read_headers(Section& section) {
-  std::vector<KafkaHeader> headers;
-  const Setting* table = section.get("headers");
-  if (table == nullptr || !section.nested(*table)) return headers;
-  for (const Setting& value : table->children) {
-    KafkaHeader& header = headers.emplace_back(KafkaHeader{value.key});
-    if (value.key == kafka_id_header) {
-      section.error(value, fmt::format("the header {} is set by rowcall", kafka_id_header));
-    } else if (value.type == Setting::Type::table) {
-      header.secret = section.secret(value).value_or(Secret());
-    } else {
-      header.text = section.text_template(value);
-    }
-  }
-  return headers;
+void check_header(const NamedValue& header) {
+  if (header.name == kafka_id_header)
+    throw Error(fmt::format("the header {} is set by rowcall", header.name));
 }
 
 bool is_secret_reference(const Setting& table) {
@@ -183,7 +171,7 @@ std::unique_ptr<Sink> parse_kafka_sink(const SinkInput& input) {
     settings.topic = std::move(*topic);
   }
   settings.key = section.text_template("key");
-  settings.headers = read_headers(section);
+  settings.headers = read_named_values(input, "headers", check_header);
   if (const Setting* table = section.get("properties"))
     read_properties(section, *table, "", settings.properties);
   add_default_properties(settings.properties, input.settings.timeout);

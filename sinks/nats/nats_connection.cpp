@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 #include <nats/nats.h>
 #include <poll.h>
+#include <sys/socket.h>
 
 #include <algorithm>
 #include <charconv>
@@ -50,7 +51,6 @@ std::string no_stream_for(const std::string& subject) {
 }
 
 Outcome outcome_of(const NatsMessage& reply, const std::string& subject) {
-  if (natsMsg_IsNoResponders(reply.get())) return Outcome::failed(no_stream_for(subject));
   const std::string_view data = data_of(reply);
   if (data.starts_with(R"({"stream":)") && data.find(R"("error":)") == std::string_view::npos) {
     return Outcome::delivered();
@@ -126,6 +126,13 @@ class NatsConnection final : public BrokerConnection {
     if (!last_error().empty()) throw Error(last_error());
   }
 
+  // Closing a live connection would wait half a second for a PONG that nobody is there to read.
+  ~NatsConnection() override {
+    if (!is_open()) return;
+    ::shutdown(socket_, SHUT_RDWR);
+    while (is_open()) natsConnection_ProcessReadEvent(connection_.get());
+  }
+
   void publish(Window window, Deadline deadline) override {
     const std::uint64_t first = next_request_;
     std::size_t awaited = 0;
@@ -135,17 +142,23 @@ class NatsConnection final : public BrokerConnection {
         ++awaited;
       } else {
         parcel->outcome = Outcome::failed(
-            fmt::format("the message has {} bytes, and the server's max_payload is {}", message.body.size(),
+            fmt::format("{} bytes and the id exceed the server's max_payload of {}", message.body.size(),
                         natsConnection_GetMaxPayload(connection_.get())));
       }
     }
-    while (awaited > 0) {
-      const NatsMessage reply = next_reply(deadline);
-      if (!reply) give_up_on_denial(window);
+    for (; awaited > 0; --awaited) {
+      if (!await_reply(deadline)) give_up_on_denial(window);
+      const NatsMessage reply = take_reply();
+      if (!reply) continue;
       const std::uint64_t index = request_of(reply) - first;
-      if (index >= window.size() || window[index]->outcome) continue;
-      window[index]->outcome = outcome_of(reply, field_of(*window[index]->message, 0));
-      --awaited;
+      if (index >= window.size() || window[index]->outcome) {
+        ++awaited;  // A second reply, from a subscriber that is not JetStream.
+      } else {
+        window[index]->outcome = outcome_of(reply, field_of(*window[index]->message, 0));
+      }
+    }
+    for (Parcel* parcel : window) {
+      if (!parcel->outcome) parcel->outcome = Outcome::failed(no_stream_for(field_of(*parcel->message, 0)));
     }
   }
 
@@ -162,9 +175,9 @@ class NatsConnection final : public BrokerConnection {
   std::optional<Problem> inspect(Deadline deadline) override {
     if (!subject_) return std::nullopt;
     request("$JS.API.STREAM.NAMES", Json(Json::Object{{"subject", *subject_}}).dump(), "");
-    const NatsMessage reply = next_reply(deadline);
-    if (!reply) return std::nullopt;  // A user who may publish need not be allowed to ask.
-    if (natsMsg_IsNoResponders(reply.get())) {
+    if (!await_reply(deadline)) return std::nullopt;  // A user who may publish need not be allowed to ask.
+    const NatsMessage reply = take_reply();
+    if (!reply) {
       return Problem{.message = "the server has no JetStream", .hint = "start nats-server with --jetstream"};
     }
     const Json answer = json_of(reply);
@@ -198,23 +211,26 @@ class NatsConnection final : public BrokerConnection {
     return number;
   }
 
-  // Null if the server denied a request, which then gets no reply.
-  NatsMessage next_reply(Deadline deadline) {
-    while (true) {
-      std::uint64_t queued = 0;
-      if (natsSubscription_QueuedMsgs(replies_.get(), &queued) == NATS_OK && queued > 0) {
-        natsMsg* reply = nullptr;
-        const natsStatus status = natsSubscription_NextMsg(&reply, replies_.get(), 1);
-        if (status == NATS_OK) return NatsMessage(reply);
-        demand(status);
-      }
+  // False if the server denied a request, which then gets no reply.
+  bool await_reply(Deadline deadline) {
+    std::uint64_t queued = 0;
+    while (natsSubscription_QueuedMsgs(replies_.get(), &queued) != NATS_OK || queued == 0) {
       if (deadline.passed()) throw Error("no answer in time");
       if (last_error().empty()) {
         exchange(deadline.milliseconds_left());
       } else if (!exchange(denial_grace_ms) && natsConnection_Buffered(connection_.get()) == 0) {
-        return nullptr;
+        return false;
       }
     }
+    return true;
+  }
+
+  // Null for "no responders", of which nats.c does not tell to which request it belongs.
+  NatsMessage take_reply() {
+    natsMsg* reply = nullptr;
+    const natsStatus status = natsSubscription_NextMsg(&reply, replies_.get(), 1);
+    if (status != NATS_NO_RESPONDERS) demand(status);
+    return NatsMessage(reply);
   }
 
   // Only the last denial is known, and it sticks to the connection.
@@ -245,8 +261,10 @@ class NatsConnection final : public BrokerConnection {
     return readable;
   }
 
+  bool is_open() const { return natsConnection_Status(connection_.get()) == NATS_CONN_STATUS_CONNECTED; }
+
   void demand_open() const {
-    if (natsConnection_Status(connection_.get()) == NATS_CONN_STATUS_CONNECTED) return;
+    if (is_open()) return;
     const std::string reason = last_error();
     throw Error(reason.empty() ? "the server closed the connection" : reason);
   }
