@@ -1,0 +1,42 @@
+"""Debian's redis-server, read with redis-cli."""
+
+import json
+import os
+import subprocess
+
+from support.brokers import PASSWORD, USER, Record, Server, broker_url
+from support.ports import HOST
+
+
+class Redis(Server):
+    def __init__(self, _ca=None):
+        super().__init__()
+        self.url = broker_url("redis", self.port)
+        self.start()
+
+    def start(self):
+        config = f"""
+            bind {HOST}
+            port {self.port}
+            appendonly yes
+            proto-max-bulk-len 1mb
+            requirepass {PASSWORD}
+            user {USER} on >{PASSWORD} ~* +@all
+        """
+        self.launch(["redis-server", self.write("redis.conf", config)], lambda: "PONG" in self._cli("PING"))
+
+    def _cli(self, *arguments):
+        command = ["redis-cli", "-h", HOST, "-p", str(self.port), "--json", *arguments]
+        environment = os.environ | {"REDISCLI_AUTH": PASSWORD}
+        return subprocess.run(command, env=environment, capture_output=True, encoding="utf-8").stdout
+
+    def call(self, *words, database=0):
+        return json.loads(self._cli("-n", str(database), *words))
+
+    def stream(self, key, database=0):
+        entries = [fields for _, fields in self.call("XRANGE", key, "-", "+", database=database)]
+        assert all(fields[::2] == ["id", "body"] for fields in entries)
+        return [Record(*fields[1::2]) for fields in entries]
+
+    def list(self, key):
+        return [Record(None, body) for body in self.call("LRANGE", key, "0", "-1")]
