@@ -13,7 +13,7 @@ foreach(folder core cursor sinks agent)
 endforeach()
 
 # Debian's pytest and psycopg2 belong to the system's Python, whichever comes first on the PATH.
-find_program(ROWCALL_TEST_PYTHON python3 HINTS /usr/bin REQUIRED)
+set(ROWCALL_TEST_PYTHON /usr/bin/python3 CACHE FILEPATH "The Python that has pytest and psycopg2")
 add_test(NAME e2e
   COMMAND ${ROWCALL_TEST_PYTHON} -m pytest -q -n 3 --dist loadfile --durations 10
   WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR}/e2e)
