@@ -28,7 +28,7 @@ const std::vector<CommandEntry>& command_table() {
       {"test", test_command, {"JOB"}, "Show what a row would cause, and send nothing",
        {{"row", "JSON", "The row (default: the table's newest)"},
         {"old", "JSON", "The row before an update, or just the columns that differed"},
-        {"event", "EVENT", "insert, update or delete"},
+        {"event", "EVENT", "insert, update, delete or import"},
         table}},
       {"eval", eval_command, {"EXPR"}, "Evaluate JSONata on the JSON from stdin"},
       {"status", status_command, {}, "Show each job's state, cursor, lag and last error",

@@ -1,0 +1,144 @@
+#include "agent/check/trial.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "agent/check/catalog.hpp"
+#include "agent/polling/judge.hpp"
+#include "cursor/lookup.hpp"
+
+namespace rowcall {
+namespace {
+
+constexpr Duration optional_database_patience = std::chrono::seconds(3);
+
+Json overlaid(const Json& row, const Json& differences) {
+  Json::Object members;
+  for (const auto& [name, value] : row.members()) {
+    const Json* other = differences.find(name);
+    members.emplace_back(name, other != nullptr ? *other : value);
+  }
+  for (const auto& member : differences.members()) {
+    if (row.find(member.first) == nullptr) members.push_back(member);
+  }
+  return members;
+}
+
+// Without the table's columns that the job does not read.
+std::string as_read(const Json& row, const std::optional<TableShape>& shape) {
+  Json::Object members = row.members();
+  std::erase_if(members, [&](const Json::Member& member) {
+    return shape && find_column(shape->all_columns, member.first) != nullptr &&
+           find_column(shape->columns, member.first) == nullptr;
+  });
+  return Json(std::move(members)).dump();
+}
+
+Origin origin_as_configured(const TableSpec& spec) {
+  Origin origin{.table = spec.name.text(), .cursor = spec.cursor ? spec.cursor->name() : ""};
+  for (const auto& column : spec.key) origin.key.push_back(column.name());
+  return origin;
+}
+
+void note_strangers(const Json& row, const TableSpec& spec, const TableShape& shape, Trial& trial) {
+  for (const auto& [name, value] : row.members()) {
+    if (find_column(shape.all_columns, name) != nullptr) continue;
+    const std::string nearest = did_you_mean(name, names_of(shape.all_columns));
+    trial.notes.push_back(fmt::format("{} has no column \"{}\"{}{}", spec.name.text(), name,
+                                      nearest.empty() ? "" : "; ", nearest));
+  }
+}
+
+// An update that takes a row into the watched set is an insert, and one that takes it out a delete.
+void apply_where(pg::Connection& connection, const TableSpec& spec, Json& row, const Json& old,
+                 Trial& trial) {
+  const bool passes = catalog::passes_where(connection, spec, row);
+  const bool passed =
+      trial.event.kind == EventKind::update ? catalog::passes_where(connection, spec, old) : passes;
+  trial.is_watched = passes || passed;
+  if (passes == passed) return;
+  trial.event.by_filter = true;
+  trial.event.kind = passes ? EventKind::insert : EventKind::remove;
+  if (passed) row = old;
+  trial.notes.emplace_back(passes ? "the row enters `where`, so this update is an insert"
+                                  : "the row leaves `where`, so this update is a delete");
+}
+
+pg::Database impatient(pg::Database database) {
+  database.timeout = std::min(database.timeout, optional_database_patience);
+  return database;
+}
+
+void ask_timezone(const pg::Database& database, Trial& trial) {
+  try {
+    pg::Connection connection(impatient(database));
+    trial.timezone = server_timezone(connection);
+  } catch (const Error& failure) {
+    trial.notes.push_back(fmt::format("going on without the server's time zone: {}", failure.what()));
+  }
+}
+
+void fill_from_table(const JobConfig& job, const pg::Database& database, const TrialRequest& request,
+                     Trial& trial) {
+  const TableSpec& spec = *request.table;
+  pg::Connection connection(request.row ? impatient(database) : database);
+  std::optional<TableShape> shape;
+  try {
+    shape = describe_table(connection, spec);
+  } catch (const Error& failure) {
+    if (!request.row) throw;
+    trial.notes.push_back(
+        fmt::format("going on without the table's key, time zone and `where`: {}", failure.what()));
+  }
+
+  Json row = request.row.value_or(Json());
+  if (shape && !request.row) {
+    const auto newest = newest_row(connection, spec, *shape);
+    if (!newest) {
+      throw Error(
+          fmt::format("{} has no row{}", spec.name.text(), spec.where.empty() ? "" : " that passes `where`"),
+          R"(make one up, as in --row '{"id": 1}')");
+    }
+    row = Json::parse(*newest);
+  }
+  const Json old = request.old ? overlaid(row, *request.old) : row;
+  if (shape && request.kind != EventKind::import) {
+    trial.timezone = shape->timezone;
+    note_strangers(old, spec, *shape, trial);
+    // The newest row passes, and may lack columns that `where` needs.
+    const bool can_tell = request.row || (request.old && spec.columns.empty());
+    if (!spec.where.empty() && can_tell) apply_where(connection, spec, row, old, trial);
+  }
+
+  Event& event = trial.event;
+  event.origin = std::make_shared<Origin>(shape ? origin_of(spec, *shape) : origin_as_configured(spec));
+  event.row = as_read(row, shape);
+  if (event.kind == EventKind::update) event.old_row = as_read(old, shape);
+  if (event.kind != EventKind::import) event.entity = entity_for(job, *event.origin, event.row);
+}
+
+}  // namespace
+
+Trial prepare_trial(const JobConfig& job, const TrialRequest& request) {
+  Trial trial{.timezone = job.timezone};
+  Event& event = trial.event;
+  event.id.number = 1;
+  event.kind = request.kind;
+  event.time = event.due = now();
+  if (request.table != nullptr && job.database) {
+    fill_from_table(job, *job.database, request, trial);
+    return trial;
+  }
+  const Json row = request.row.value_or(Json(Json::Object()));
+  event.source = request.kind == EventKind::schedule ? EventSource::schedule
+                 : job.webhook_token                 ? EventSource::webhook
+                                                     : EventSource::manual;
+  event.origin = std::make_shared<Origin>();
+  event.row = row.dump();
+  event.entity = entity_for(job, *event.origin, event.row);
+  if (job.database && job.timezone.empty() && (job.schedule || job.due)) ask_timezone(*job.database, trial);
+  return trial;
+}
+
+}  // namespace rowcall

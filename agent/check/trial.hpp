@@ -1,0 +1,30 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "agent/config/config.hpp"
+
+namespace rowcall {
+
+// What `rowcall test` was asked to try.
+struct TrialRequest {
+  const TableSpec* table = nullptr;  // Null for a job without one.
+  EventKind kind = EventKind::insert;
+  std::optional<Json> row;  // Nothing: the table's newest.
+  std::optional<Json> old;  // Laid over the row, it gives the row before an update.
+};
+
+// The event that a poll would make of it.
+struct Trial {
+  Event event;
+  bool is_watched = true;  // False if the table's `where` hides it.
+  std::string timezone;    // The job's, else the server's; empty if that is not known.
+  std::vector<std::string> notes;
+};
+
+// Given a row, it does without a database that cannot be reached, and notes what that leaves open.
+Trial prepare_trial(const JobConfig& job, const TrialRequest& request);
+
+}  // namespace rowcall

@@ -1,0 +1,214 @@
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <sstream>
+
+#include "agent/check/trial.hpp"
+#include "agent/commands/command.hpp"
+#include "agent/polling/judge.hpp"
+#include "core/settings/units.hpp"
+
+namespace rowcall {
+namespace {
+
+// Remembers nothing, and lets nothing be saved.
+class PreviewHost : public SinkHost {
+ public:
+  explicit PreviewHost(const std::string& job) : job_(job) {}
+
+  const std::string& job() const override { return job_; }
+  std::vector<std::optional<std::string>> recall(const std::vector<std::string>& keys) override {
+    return std::vector<std::optional<std::string>>(keys.size());
+  }
+  void remember(const std::vector<std::pair<std::string, std::string>>& /*values*/) override {
+    throw Error("a test saves nothing");
+  }
+  void commit_write(pg::Transaction& /*transaction*/, const pg::Database& /*database*/,
+                    const Event& /*cause*/, const std::function<void()>& /*write*/) override {
+    throw Error("a test writes nothing");
+  }
+
+ private:
+  const std::string& job_;
+};
+
+std::optional<Json> object_option(const Arguments& arguments, const std::string& option) {
+  const auto text = arguments.value(option);
+  if (!text) return std::nullopt;
+  try {
+    Json value = Json::parse(*text);
+    if (value.type() != Json::Type::object) throw Error("not a JSON object");
+    return value;
+  } catch (const Error& failure) {
+    throw ExitError(Exit::usage, fmt::format("--{}: {}", option, failure.what()),
+                    fmt::format(R"(write it as --{} '{{"id": 7, "status": "NEW"}}')", option));
+  }
+}
+
+const TableSpec* chosen_table(const JobConfig& job, const std::optional<std::string>& wanted) {
+  if (!wanted) return job.tables.empty() ? nullptr : job.tables.data();
+  std::vector<std::string> known;
+  for (const auto& table : job.tables) {
+    if (table.name.text() == *wanted) return &table;
+    known.push_back(table.name.text());
+  }
+  throw ExitError(Exit::usage, fmt::format("job \"{}\" has no table \"{}\"", job.name, *wanted),
+                  known.empty() ? "" : "it has " + quoted_list(known, "and"));
+}
+
+EventKind chosen_kind(const JobConfig& job, const Arguments& arguments) {
+  using enum EventKind;
+  const auto wanted = arguments.value("event");
+  if (job.tables.empty()) {
+    if (wanted || arguments.has("old")) {
+      throw ExitError(
+          Exit::usage,
+          fmt::format("job \"{}\" has no table, so it takes neither --event nor --old", job.name));
+    }
+    return job.schedule && !arguments.has("row") ? schedule : insert;
+  }
+  if (!wanted) {
+    if (arguments.has("old")) return update;
+    return job.events.contains(remove) && !job.events.contains(insert) ? remove : insert;
+  }
+  for (const EventKind kind : {insert, update, remove, import}) {
+    if (name_of(kind) == (*wanted == "create" ? "insert" : *wanted)) return kind;
+  }
+  throw ExitError(Exit::usage,
+                  fmt::format("--event must be insert, update, delete or import, not \"{}\"", *wanted));
+}
+
+TrialRequest request_from(const JobConfig& job, const Arguments& arguments) {
+  TrialRequest request{chosen_table(job, arguments.value("table")), chosen_kind(job, arguments),
+                       object_option(arguments, "row"), object_option(arguments, "old")};
+  if (request.kind == EventKind::remove && !request.row) std::swap(request.row, request.old);
+  if (request.kind == EventKind::update && !request.old) {
+    throw ExitError(Exit::usage, "an update needs --old",
+                    R"(give the columns that differed, as in --old '{"status": "NEW"}')");
+  }
+  if (request.kind != EventKind::update && request.old) throw ExitError(Exit::usage, "--old is for updates");
+  if (request.kind == EventKind::import && !request.row) {
+    throw ExitError(Exit::usage, "an import needs --row", R"(give its data, as in --row '{"count": 5000}')");
+  }
+  return request;
+}
+
+void say(std::string_view label, std::string_view text) {
+  fmt::print("{:7}{}\n", label, log::printable(redact(text)));
+}
+
+void say_indented(const std::string& text) {
+  std::istringstream lines(redact(text));
+  for (std::string line; std::getline(lines, line);) {
+    if (line.ends_with('\r')) line.pop_back();
+    fmt::print("  {}\n", log::printable(line));
+  }
+}
+
+void describe(const JobConfig& job, const Trial& trial) {
+  const Event& event = trial.event;
+  const std::string& table = event.origin->table;
+  say("event:", table.empty() ? std::string(name_of(event.source))
+                              : fmt::format("{} of {}", name_of(event.kind), table));
+  say("row:", event.row);
+  if (!event.old_row.empty()) say("old:", event.old_row);
+  for (const auto& note : trial.notes) say("note:", note);
+  if (!job.enabled) say("note:", "the job has enabled = false");
+  if (job.schedule) {
+    say("tick:", "the next is at " + format_time(job.schedule->next(event.time, trial.timezone)));
+  }
+}
+
+std::string why_no_change_counts(const JobConfig& job, const Event& event) {
+  const auto changed = changed_columns(Json::parse(event.old_row), Json::parse(event.row));
+  if (changed.empty()) return "no column changed";
+  if (job.changed.empty())
+    return fmt::format("only {} changed, which the job ignores", quoted_list(changed, "and"));
+  return fmt::format("{} changed, and the job waits for a change of {}", quoted_list(changed, "and"),
+                     quoted_list(job.changed));
+}
+
+std::string explain(const JobConfig& job, const Event& event, const Verdict& verdict) {
+  const std::string condition = job.when ? job.when->source() : "";
+  switch (verdict.kind) {
+    case Verdict::Kind::fires:
+      return job.when ? "yes, since `when` holds: " + condition : "yes";
+    case Verdict::Kind::not_in_events:
+      return fmt::format(
+          "no, since \"{}\" is not in the job's events{}", name_of(event.kind),
+          job.events.contains(EventKind::update) && !event.by_filter ? "; --old makes it an update" : "");
+    case Verdict::Kind::no_watched_column_changed:
+      return "no, since " + why_no_change_counts(job, event);
+    case Verdict::Kind::when_is_false:
+      return "no, since `when` is false: " + condition;
+    case Verdict::Kind::when_failed:
+      break;
+  }
+  return "as a failed run, since `when` fails: " + verdict.error;
+}
+
+// False if no run is planned.
+bool describe_timing(const JobConfig& job, const Trial& trial) {
+  const Plan plan = planned_time(job, trial.event, trial.timezone);
+  if (plan.kind == Plan::Kind::no_date || plan.kind == Plan::Kind::past) {
+    say("runs:",
+        plan.kind == Plan::Kind::no_date
+            ? "never, since the column of `due` holds no date"
+            : fmt::format("never, since {} has passed and if_past is \"skip\"", format_time(plan.time)));
+    return false;
+  }
+  std::string when = "at once";
+  if (plan.kind == Plan::Kind::later) {
+    when = fmt::format("at {}, in {}", format_time(plan.time), format_duration(plan.time - trial.event.time));
+  }
+  if (job.debounce && !trial.event.entity.empty()) {
+    when = fmt::format("once the entity has been quiet for {}, or after {} at most; then {}",
+                       format_duration(*job.debounce), format_duration(job.debounce_max), when);
+  }
+  if (job.recheck && trial.event.kind != EventKind::remove) when += ", if the row still passes then";
+  say("runs:", when);
+  return true;
+}
+
+// False if the try would fail.
+bool preview(const JobConfig& job, const SinkConfig& sink, const Event& event) {
+  fmt::print("\nsink \"{}\" ({}):\n", sink.name, sink.type);
+  try {
+    Scope scope(event, job.name);
+    if (sink.when && !sink.when->holds(scope)) {
+      say_indented("nothing, since its `when` is false: " + sink.when->source());
+      return true;
+    }
+    Message message{.event = &event};
+    sink.sink->render(scope, message);
+    PreviewHost host(job.name);
+    say_indented(sink.sink->preview(message, host));
+    return true;
+  } catch (const Error& failure) {
+    say_indented(fmt::format("fails: {}", failure.what()));
+    if (!failure.hint().empty()) say_indented("hint: " + failure.hint());
+    return false;
+  }
+}
+
+}  // namespace
+
+Exit test_command(const Arguments& arguments) {
+  const auto job = job_named(arguments.config(), arguments.operands[0]);
+  const Trial trial = prepare_trial(*job, request_from(*job, arguments));
+  describe(*job, trial);
+  if (!trial.is_watched) {
+    say("fires:", "no, since the row does not pass `where`");
+    return Exit::ok;
+  }
+  const Verdict verdict = judge(*job, trial.event);
+  say("fires:", explain(*job, trial.event, verdict));
+  if (verdict.kind == Verdict::Kind::when_failed) return Exit::failed;
+  if (verdict.kind != Verdict::Kind::fires || !describe_timing(*job, trial)) return Exit::ok;
+
+  bool all_work = true;
+  for (const auto& sink : job->sinks) all_work = preview(*job, *sink, trial.event) && all_work;
+  return all_work ? Exit::ok : Exit::failed;
+}
+
+}  // namespace rowcall
