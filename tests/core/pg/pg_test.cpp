@@ -1,0 +1,92 @@
+#include <doctest/doctest.h>
+
+#include "core/pg/database.hpp"
+#include "core/pg/messages.hpp"
+#include "core/pg/sql.hpp"
+
+namespace rowcall::pg {
+namespace {
+
+std::string conninfo(std::string_view text) {
+  try {
+    return ConnectionString::parse(text).conninfo.reveal();
+  } catch (const Error& error) {
+    return error.what();
+  }
+}
+
+TEST_CASE("the three forms of a connection string mean the same") {
+  for (const auto* text : {"host=db port=5433 dbname=shop user=kim password='pg;can ary'\r\n",
+                           "postgresql://kim:pg%3Bcan%20ary@db:5433/shop",
+                           "Host=db;Port=5433;Database=shop;Username=kim;Password=\"pg;can ary\"",
+                           "host=db:5433; db = shop;;user id=kim;PWD='pg;can ary' ;Maximum Pool Size=5;\n"}) {
+    CHECK(conninfo(text) == "dbname='shop' host='db' password='pg;can ary' port='5433' user='kim'");
+    CHECK(ConnectionString::parse(text).has_password);
+  }
+  CHECK(redact("it is pg;can ary") == "it is [redacted]");
+  CHECK(conninfo("").empty());
+}
+
+TEST_CASE("a semicolon in a libpq password does not make the string Npgsql's") {
+  CHECK(conninfo("password=pg-one;two host=db") == "host='db' password='pg-one;two'");
+  CHECK(conninfo("host=db password=pg-one;port=1") == "host='db' password='pg-one;port=1'");
+}
+
+TEST_CASE("Npgsql values are translated") {
+  CHECK(conninfo("Host=a:1,b,[::1]:3,::2;Port=2") == "host='a,b,::1,::2' port='1,2,3,2'");
+  CHECK(conninfo("SslMode=VerifyFull;Root Certificate=/ca") == "sslmode='verify-full' sslrootcert='/ca'");
+  CHECK(conninfo(R"(Password='pg''s \ "x"')") == R"(password='pg\'s \\ "x"')");
+  CHECK(conninfo("Search Path=a, b") == R"(options='-c search_path=a,\\ b')");
+}
+
+TEST_CASE("an error in a connection string shows no part of a password") {
+  CHECK(conninfo("Host=db;Password=can;ary=1") == "part 3 of the connection string is not a known Key=Value");
+  CHECK(conninfo("Host=db;Password='canary") ==
+        "the quotes around Password in the connection string do not match");
+  CHECK(conninfo("host=db password=can ary") == "the connection string has a word that is not key=value");
+  CHECK(conninfo("host=db password=can ary=1") == "the connection string has an unknown key");
+  CHECK(conninfo("postgres://kim:can%zzary@db") == "the connection string is not a valid URI");
+  CHECK(conninfo("postgres://kim:can/ary@db/shop") == "the port in the connection string is not a number");
+  CHECK(conninfo("postgres://kim:can@ary@db") ==
+        "the host in the connection string is not a name or an address");
+}
+
+TEST_CASE("a security key that cannot be honoured is refused") {
+  CHECK(conninfo("Host=db;Check Certificate Revocation=true") ==
+        "Check Certificate Revocation in the connection string is not supported");
+  CHECK(conninfo("Host=db;SSL Mode=Strict") == "SSL Mode in the connection string has an unknown value");
+  CHECK(conninfo("SSL Mode=Require;Trust Server Certificate=false") ==
+        "SSL Mode=Require does not verify the server, as Trust Server Certificate=false asks");
+  CHECK(conninfo("SSL Mode=Require;Trust Server Certificate=true") == "sslmode='require'");
+}
+
+TEST_CASE("only valid names enter SQL, and always in quotes") {
+  CHECK(QualifiedName::parse("Shop.order_1").quoted() == R"("Shop"."order_1")");
+  CHECK(Identifier::from_catalog("a\"b").quoted() == R"("a""b")");
+  CHECK_THROWS_WITH(Identifier::parse("a;\nb"), "\"a;?b\" is not a valid name");
+  CHECK_THROWS_AS(Identifier::parse(std::string(64, 'a')), Error);
+  for (const auto* text : {"", ".", "a.", "a.b.c", "\"a\""})
+    CHECK_THROWS_AS(QualifiedName::parse(text), Error);
+}
+
+TEST_CASE("parameters are numbered across the parts of a statement") {
+  const Sql part = Sql("b = ") << Param{};
+  const Sql whole = Sql("a = ") << Param{"1"} << " AND " << part;
+  CHECK(whole.text() == "a = $1 AND b = $2");
+  CHECK(whole.params() == std::vector<std::optional<std::string>>{"1", std::nullopt});
+}
+
+TEST_CASE("a server's error becomes one line without the statement") {
+  const auto failure = statement_failure(
+      "ERROR:  42703: column \"x\" does not exist\nLINE 1: SELECT x\n  ^\nHINT:  Try y.\nLOCATION:  f, "
+      "a.c:1\n",
+      true);
+  CHECK(std::string(failure.what()) == "column \"x\" does not exist");
+  CHECK(failure.sqlstate() == "42703");
+  CHECK(failure.hint() == "Try y.");
+  CHECK(statement_failure("ERROR:  57014: canceling statement", true).kind() == Failure::Kind::timeout);
+  CHECK(statement_failure("FATAL:  57P01: terminating", false).kind() == Failure::Kind::lost);
+}
+
+}  // namespace
+}  // namespace rowcall::pg

@@ -1,0 +1,240 @@
+import json
+from decimal import Decimal
+
+import pytest
+from support.actions import (
+    configure_action,
+    create_missing_tables,
+    failures,
+    kill_between_commit_and_record,
+    sql_in_comments,
+)
+from support.waiting import wait_for_value
+
+
+def log(expression):
+    """Lua that returns an insert into `log`."""
+    return f"return {{ op = 'insert', table = 'log', row = {{ line = {expression} }} }}"
+
+
+STEP = log("event .. ' ' .. (prev.v or '-') .. '>' .. row.v")
+COUNT = "state.n = (state.n or 0) + 1 " + log("state.n .. row.v")
+
+
+@pytest.fixture
+def configure(db, rowcall):
+    """All rows of `t` are one entity, unless a test sets `owner`."""
+    db.execute("ALTER TABLE t ADD owner text DEFAULT 'x'")
+    db.execute("CREATE TABLE log (n serial, line text CHECK (line NOT LIKE '%bad'))")
+
+    def write(script=None, job=None, **keys):
+        configure_action(rowcall, {"type": "lua", "script": script} | keys, **{"entity": "owner"} | (job or {}))
+
+    return write
+
+
+@pytest.fixture
+def add_rule(db, rowcall, configure):
+    configure(rules_table="rules", retry=[])
+    create_missing_tables(db, rowcall)
+
+    def add(name, script, table="t", columns=(), events=(), enabled=True):
+        lists = json.dumps(columns), json.dumps(events)
+        db.execute("INSERT INTO rules VALUES (%s, %s, %s, 1, %s, %s, %s)", name, table, script, enabled, *lists)
+
+    return add
+
+
+def lines(db):
+    return db.column("SELECT line FROM log ORDER BY n")
+
+
+def test_prev_and_state_belong_to_an_entity_and_outlast_the_agent(db, rowcall, configure):
+    configure("state.n = (state.n or 0) + 1 " + log("state.n .. ' ' .. event .. ' ' .. (prev.v or '-') .. row.v"))
+    for _ in range(2):
+        db.execute("INSERT INTO t (owner, v) VALUES ('x', 'a'), ('y', 'b'), ('x', 'c')")
+        rowcall.once()
+    assert lines(db) == ["1 insert -a", "1 insert -b", "2 update ac", "3 update ca", "2 update bb", "4 update ac"]
+
+
+def test_updates_and_deletes_reach_the_script(db, rowcall, configure):
+    configure(STEP, job={"events": "*", "cursor": None, "entity": None})
+    for change in ("INSERT INTO t (v) VALUES ('a')", "UPDATE t SET v = 'b'", "DELETE FROM t"):
+        db.execute(change)
+        rowcall.once()
+    assert lines(db) == ["insert ->a", "update a>b", "delete b>b"]
+
+
+def test_a_late_row_is_seen_but_does_not_move_prev(db, rowcall, configure):
+    configure(STEP)
+    slow = db.begin()
+    slow.insert("late")
+    db.insert("a")
+    rowcall.once()
+    slow.execute("COMMIT")
+    rowcall.once()
+    db.insert("b")
+    rowcall.once()
+    assert lines(db) == ["insert ->a", "update late>late", "update a>b"]
+
+
+def test_a_replay_fires_nothing_again(db, rowcall, configure):
+    configure(STEP)
+    db.insert("a", "b")
+    rowcall.once()
+    rowcall.run("reset", "j", "--to", "beginning")
+    db.insert("c")
+    rowcall.once()
+    assert lines(db) == ["insert ->a", "update a>b", "update b>c"]
+
+
+def test_a_retried_run_gets_the_prev_it_had(db, rowcall, configure):
+    configure(STEP, retry=[])
+    db.insert("a", "bad", "c")
+    rowcall.once(code=1)
+    db.execute("ALTER TABLE log DROP CONSTRAINT log_line_check")
+    rowcall.run("retry", "j")
+    db.insert("d")
+    rowcall.once()
+    assert sorted(lines(db)) == ["insert ->a", "update a>bad", "update bad>c", "update c>d"]
+
+
+def test_state_is_saved_only_when_the_run_succeeds(db, rowcall, configure):
+    configure(COUNT, retry=[])
+    db.insert("a", "bad", "c")
+    rowcall.once(code=1)
+    assert lines(db) == ["1a", "2c"]
+
+
+def test_a_crash_after_the_commit_neither_repeats_nor_loses_state(db, rowcall, configure):
+    configure(COUNT, receipts="receipts")
+    create_missing_tables(db, rowcall)
+    db.insert("a")
+    kill_between_commit_and_record(db, rowcall, "log")
+    db.insert("b")
+    rowcall.once()
+    assert lines(db) == ["1a", "2b"]
+
+
+def test_a_list_of_operations_is_one_transaction(db, rowcall, configure):
+    insert = "{ op = 'insert', table = 'log', row = { line = %s } }"
+    configure(f"return {{ {insert % 'row.id'}, {insert % 'row.v'} }}", retry=[])
+    db.insert("bad", "b")
+    rowcall.once(code=1)
+    assert lines(db) == ["2", "b"]
+
+
+def test_a_row_can_be_copied_exactly(db, rowcall, configure):
+    db.execute("ALTER TABLE t ADD big numeric, ADD tags text[], ADD doc jsonb, ADD list jsonb, ADD raw bytea")
+    db.execute("CREATE TABLE copy (LIKE t)")
+    values = "'); --", Decimal("123456789012345678901234567890.5"), ["a", None], '{"a": [], "b": null}', "[1]", b"\0"
+    db.execute("INSERT INTO t (v, big, tags, doc, list, raw) VALUES (%s, %s, %s, %s, %s, %s)", *values)
+    configure("return { op = 'insert', table = 'copy', row = row }")
+    rowcall.once()
+    assert db.execute("SELECT copy::text FROM copy") == db.execute("SELECT t::text FROM t")
+
+
+def test_an_error_in_a_file_names_it_and_the_line(db, rowcall, configure):
+    rowcall.write("rule.lua", "\ufefffunction fire(row)\r\n  return row.v + 1\r\nend\r\n")
+    configure(file="rule.lua", retry=[])
+    db.insert(None)
+    rowcall.once(code=1)
+    assert failures(rowcall) == ["rule.lua:2: attempt to perform arithmetic on a nil value (field 'v')"]
+
+
+@pytest.mark.parametrize(
+    "keys, message",
+    [
+        ({}, "give exactly one of script, file and rules_table"),
+        ({"script": "return", "rules_table": "r"}, "give exactly one of script, file and rules_table"),
+        ({"script": "\nif"}, "script:2: unexpected symbol near <eof>"),
+        ({"file": "/"}, "cannot read /: Is a directory"),
+    ],
+)
+def test_a_wrong_setting_is_refused(rowcall, configure, keys, message):
+    configure(**keys)
+    assert f'sink "out": {message}\n' in rowcall.once(code=78).stderr
+
+
+def test_test_shows_the_operations_and_applies_none(db, rowcall, configure):
+    configure(STEP)
+    db.insert("a")
+    assert '{"op":"insert","row":{"line":"insert ->a"},"table":"log"}' in rowcall.run("test", "j").stdout
+    rowcall.once()
+    assert lines(db) == ["insert ->a"]
+
+
+def test_a_job_runs_the_enabled_rules_that_match(db, rowcall, add_rule):
+    add_rule("all", log("'all'"), table="public.t")
+    add_rule("changes", log("'changes'"), columns=["v"])
+    add_rule("first", log("'first'"), events=["insert"])
+    add_rule("off", log("'off'"), enabled=False)
+    add_rule("other", log("'other'"), table="u")
+    db.insert(None, "a", "a")
+    rowcall.once()
+    assert lines(db) == ["all", "first", "all", "changes", "all"]
+
+
+def test_a_saved_rule_needs_no_reload(db, rowcall, add_rule):
+    add_rule("r", log("'old'"))
+    db.insert("a")
+    rowcall.start()
+    wait_for_value(lambda: lines(db), ["old"])
+    db.execute("UPDATE rules SET script = %s", log("'new'"))
+    db.insert("b")
+    wait_for_value(lambda: lines(db), ["old", "new"])
+
+
+def test_a_rule_that_cannot_be_loaded_is_named_and_set_aside(db, rowcall, add_rule):
+    add_rule("broken", "if")
+    add_rule("good", log("row.v"))
+    message = 'rule "broken": script:1: unexpected symbol near <eof>'
+    done = rowcall.run("check", code=78)
+    assert message in done.stdout + done.stderr
+    db.insert("a", "b")
+    assert message in rowcall.once().stderr
+    assert lines(db) == ["a", "b"]
+
+
+def test_a_retry_runs_only_the_rule_that_failed(db, rowcall, add_rule):
+    add_rule("broken", "error('oops')")
+    add_rule("good", COUNT)
+    db.insert("a", "b")
+    rowcall.once(code=1)
+    assert lines(db) == ["1a", "2b"]
+    assert failures(rowcall) == ['rule "broken": script:1: oops'] * 2
+
+    db.execute("UPDATE rules SET script = %s WHERE name = 'broken'", STEP)
+    rowcall.run("retry", "j")
+    rowcall.once()
+    assert lines(db) == ["1a", "2b", "insert ->a", "update a>b"]
+
+
+def test_the_threshold_example(db, rowcall):
+    db.execute("CREATE TABLE readings (id serial PRIMARY KEY, engine text, rpm int)")
+    db.execute(sql_in_comments("lua-threshold.toml")[0])
+    rowcall.use_example("lua-threshold.toml")
+    create_missing_tables(db, rowcall)
+    rowcall.once()
+    readings = [("a", 100), ("b", 3500), ("a", 3100), ("a", 3200), ("b", 3600), ("a", 900), ("a", 3300)]
+    for reading in readings:
+        db.execute("INSERT INTO readings (engine, rpm) VALUES %s", reading)
+    rowcall.once()
+    assert db.execute("SELECT engine, rpm, nth, cleared FROM alarms ORDER BY id") == [
+        ("b", 3500, 1, False),
+        ("a", 3100, 1, True),
+        ("a", 3300, 2, False),
+    ]
+
+
+def test_the_rules_table_example(db, rowcall):
+    db.execute("CREATE TABLE readings (id serial PRIMARY KEY, engine text, mode text)")
+    db.execute("CREATE TABLE mode_log (n serial, engine text, mode text)")
+    rowcall.use_example("lua-rules-table.toml")
+    create_missing_tables(db, rowcall)
+    db.execute(sql_in_comments("lua-rules-table.toml")[0])
+    rowcall.run("check")
+    rowcall.once()
+    db.execute("INSERT INTO readings (engine, mode) VALUES ('a', 'idle'), ('a', 'idle'), ('a', 'run')")
+    rowcall.once()
+    assert db.column("SELECT mode FROM mode_log ORDER BY n") == ["idle", "run"]

@@ -1,0 +1,213 @@
+#include <doctest/doctest.h>
+
+#include <random>
+
+#include "sinks/lua/entity.hpp"
+#include "sinks/lua/operation.hpp"
+#include "sinks/lua/pattern_rehearsal.hpp"
+#include "sinks/lua/rules.hpp"
+#include "sinks/lua/script.hpp"
+
+namespace rowcall::lua {
+namespace {
+
+using namespace std::chrono_literals;
+using Standing = Entity::Standing;
+
+std::string run(const std::string& source, std::string_view row = "{}", Duration limit = 30s) {
+  try {
+    return Script("script", source, limit).fire({Json::parse(row), {}, "insert"}, {}).returned.dump();
+  } catch (const Error& error) {
+    return error.what();
+  }
+}
+
+std::string sql_for(const std::string& operation) {
+  try {
+    const auto returned = Script("script", "return " + operation).fire({}, {}).returned;
+    std::string text;
+    for (const auto& statement : statements_for(operations_in(returned), "t")) text += statement.text() + ";";
+    return text;
+  } catch (const Error& error) {
+    return error.what();
+  }
+}
+
+TEST_CASE("a script defines fire or is its body") {
+  for (const auto* source :
+       {"return row.n + 1", "\xEF\xBB\xBF-- function fire(row)\r\nreturn row.n + 1",
+        "local function next(n) return n + 1 end function fire (r) return next(r.n) end",
+        "local function fire(r) return r.n + 1 end -- done", "fire = function(r) return r.n + 1 end"}) {
+    CHECK(run(source, R"({"n":1})") == "2");
+  }
+  CHECK(run("return {event, next(prev) == nil}") == R"(["insert",true])");
+}
+
+TEST_CASE("an error names the script's line") {
+  CHECK(run("\nreturn row.a.b") == "script:2: attempt to index a nil value (field 'a')");
+  CHECK(run("function fire()\n\n  if then\nend") == "script:3: unexpected symbol near 'then'");
+  CHECK(run("\nerror({})") == "script:2: error() was called with a table");
+  CHECK(run("\nerror('no\\nway', 0)") == "script:2: no way");
+}
+
+TEST_CASE("a script reaches nothing outside itself") {
+  CHECK(
+      run("return {io, os, require, package, debug, load, dofile, loadfile, coroutine, print, setmetatable, "
+          "getmetatable, xpcall, collectgarbage, string.dump}") == "{}");
+  CHECK(run("\x1bLua") == "script: a script must be text, not bytecode");
+}
+
+TEST_CASE("a script's time is bounded") {
+  for (const auto* source : {
+           "while true do end",
+           "while true do pcall(function() while true do end end) end",
+           "return pcall(function() while true do end end)",
+           "return ('a'):rep(60):find(('a*'):rep(30) .. 'b')",
+           "return ('a'):rep(60):match(('a?'):rep(60) .. ('a'):rep(60))",
+           "return ('a'):rep(1e6):gsub('a-b', '')",
+           "for _ in ('('):rep(1e6):gmatch('%b()') do end",
+           "return ('a'):rep(1e7):find(('a'):rep(1e6) .. 'b', 1, true)",
+           "return table.move({}, 1, 1 << 60, 2)",
+           "local t, s = {}, ('a'):rep(1e7) for i = 1, 1e4 do t[i] = s end table.sort(t)",
+       }) {
+    CAPTURE(source);
+    CHECK(run(source, "{}", 30ms) == "script:1: the script needs more than 30ms");
+  }
+  CHECK(run("return (''):rep(1 << 60)") == R"("")");
+}
+
+TEST_CASE("a script's memory is bounded") {
+  CHECK(run("\nreturn ('a'):rep(1e8)") == "script:2: the script needs more than 64 MiB of memory");
+  CHECK(run("local t = {} for i = 1, 60 do t = {t, t} end return t") ==
+        "script: in the result, there is more than 64 MiB of data");
+  CHECK(run("state.me = state") ==
+        "script: in state, a table holds itself, or is nested deeper than 100 levels");
+
+  Script hoarder(
+      "script",
+      "hoard = hoard or {} while row.greedy do hoard[#hoard + 1] = ('a'):rep(1e6) end return #hoard");
+  CHECK_THROWS_AS(hoarder.fire({Json::parse(R"({"greedy":true})")}, {}), Error);
+  CHECK(hoarder.fire({}, {}).returned == Json(0));
+}
+
+TEST_CASE("the rehearsal of a pattern finds what Lua finds") {
+  const std::vector<std::string> parts{"a",       "b",  ".",  "%a", "%A", "[ab]", "[^a]",
+                                       "[a-c%d]", "*",  "+",  "-",  "?",  "(a*)", "(.)%1",
+                                       "%b()",    "%(", "()", "^",  "$",  "]",    "%f[a]"};
+  Script counter("script", "return select(2, row.text:gsub(row.pattern, ''))");
+  std::mt19937 random(1);
+  for (int round = 0; round < 3000; ++round) {
+    std::string text;
+    std::string pattern;
+    for (auto left = random() % 9; left > 0; --left) text += "aab1()"[random() % 6];
+    for (auto left = random() % 5; left > 0; --left) pattern += parts[random() % parts.size()];
+    CAPTURE(text);
+    CAPTURE(pattern);
+    const auto count = counter.fire({Json::Object{{"text", text}, {"pattern", pattern}}}, {}).returned;
+    REQUIRE(count.text() == std::to_string(rehearse(text, 0, pattern, Search::all, [] {})));
+  }
+}
+
+TEST_CASE("numbers keep every digit") {
+  const std::string row = R"({"big":123456789012345678901234567891,"id":9007199254740993,"part":0.1})";
+  CHECK(run("return row", row) == row);
+  CHECK(run("return {row.big > 1, 2.5 < row.big, row.big == row.big, 'n' .. row.big, row.id + 2}", row) ==
+        R"([true,true,true,"n123456789012345678901234567891",9007199254740995])");
+  CHECK(run("return {row.a < row.b, row.a == row.b, math.floor(tonumber(row.a) * 10), row.a * 0}",
+            R"({"a":0.33333333333333333333,"b":0.33333333333333333334})") == "[true,false,3,0]");
+}
+
+TEST_CASE("a NULL column is nil, and JSON inside a column survives") {
+  CHECK(run("return row", R"({"a":null,"j":{"l":[],"n":[null,1],"o":{}}})") ==
+        R"({"j":{"l":[],"n":[null,1],"o":{}}})");
+}
+
+TEST_CASE("state keeps its keys and values") {
+  const auto saved =
+      Script("script", "state.seen = {[7] = 1, ['7'] = 2, ['#7'] = 3} state.low = -math.huge").fire({}, {});
+  Script reader("script",
+                "return {state.seen[7], state.seen['7'], state.seen['#7'], state.low == -math.huge}");
+  CHECK(reader.fire({}, Json::parse(saved.state.dump())).returned.dump() == "[1,2,3,true]");
+}
+
+TEST_CASE("operations become statements with quoted names and bound values") {
+  CHECK(sql_for("{op='insert', table='s.U', row={a=1, b=nil, c=null}}") ==
+        R"(INSERT INTO "s"."U" ("a", "c") VALUES ($1, NULL);)");
+  CHECK(sql_for("{{op='update', table='u', set={a=1}, where={b='x', c=null}}, {op='delete', table='u', "
+                "where={a=1}}}") ==
+        R"(UPDATE "u" SET "a" = $1 WHERE "b" = $2 AND "c" IS NULL;DELETE FROM "u" WHERE "a" = $1;)");
+  for (const auto* nothing : {"nil", "false", "{}", "{op='update', table='u', set={}, where={a=1}}"}) {
+    CHECK(sql_for(nothing).empty());
+  }
+}
+
+TEST_CASE("a doubtful operation is refused") {
+  CHECK(sql_for("{op='delete', table='u', where={a=nil}}") == "operation 1: where may not be empty");
+  CHECK(sql_for("{op='insert', table='public.t', row={}}") ==
+        "operation 1: public.t is the event's own table");
+  CHECK(sql_for("{op='insert', table='u', row={['a\"']=1}}") == R"(operation 1: "a"" is not a valid name)");
+  CHECK(sql_for("{op='insert', table='u', values={}}") == R"(operation 1: insert takes no "values")");
+  CHECK(sql_for("{op='merge', table='u'}") == R"(operation 1: op must be "insert", "update" or "delete")");
+  CHECK(sql_for("7") == "the script returned a number, not nil, an operation or a list");
+}
+
+TEST_CASE("trying a rule gives its operations or its error") {
+  const Rule rule{"r", "t", "return {op='insert', table='u', row={e=event, n=row.n+prev.n}}"};
+  const Json row = Json::parse(R"({"n":1})");
+  CHECK(try_rule(rule, {row, row}).dump() ==
+        R"({"operations":[{"op":"insert","row":{"e":"update","n":2},"table":"u"}]})");
+  CHECK(try_rule(rule, {row}).dump() ==
+        R"x({"error":"script:1: attempt to perform arithmetic on a nil value (field 'n')"})x");
+}
+
+struct Sightings {
+  // Each event finds the entity as the state file would give it back.
+  Standing see(std::uint64_t epoch, std::int64_t number, const Json& cursor,
+               EventKind kind = EventKind::insert) {
+    const Event event{.id = {epoch, number}, .kind = kind, .origin = origin, .entity = "e"};
+    const Json row(Json::Object{{"at", cursor}});
+    const auto standing = entity.standing_of(event, row);
+    last = entity.sighting_of(event, row, standing);
+    if (standing == Standing::newest || standing == Standing::late) entity.see(event, row, standing);
+    entity = Entity(entity.save());
+    return standing;
+  }
+
+  std::shared_ptr<const Origin> origin = std::make_shared<Origin>(Origin{"t", {}, "at"});
+  Entity entity;
+  Sighting last;
+};
+
+TEST_CASE_FIXTURE(Sightings, "prev only moves forward") {
+  CHECK(see(1, 1, 9) == Standing::newest);
+  CHECK(last.event == "insert");
+  CHECK(see(1, 3, 11) == Standing::newest);
+  CHECK(see(1, 3, 11) == Standing::repeated);
+  CHECK(see(1, 4, 10) == Standing::late);
+  CHECK(last.prev == last.row);
+  CHECK(see(1, 2, 12, EventKind::update) == Standing::late);
+  CHECK(see(2, 5, 9) == Standing::replayed);
+  CHECK(see(2, 6, 11) == Standing::replayed);
+  CHECK(see(2, 7, 12) == Standing::newest);
+  CHECK(last.prev.dump() == R"({"at":11})");
+  CHECK(last.event == "update");
+}
+
+TEST_CASE_FIXTURE(Sightings, "a delete clears prev") {
+  see(1, 1, 2);
+  see(1, 2, 2, EventKind::remove);
+  CHECK(last.event == "delete");
+  CHECK(see(1, 3, 1) == Standing::newest);
+  CHECK(last.event == "insert");
+}
+
+TEST_CASE_FIXTURE(Sightings, "times are ordered, and text where no collation would differ") {
+  see(1, 1, "2026-01-02T10:00:00.5+00:00");
+  CHECK(see(1, 2, "2026-01-02T10:00:00+00:00") == Standing::late);
+  CHECK(see(1, 3, "a2") == Standing::newest);
+  CHECK(see(1, 4, "a1") == Standing::late);
+  CHECK(see(1, 5, "B") == Standing::newest);
+}
+
+}  // namespace
+}  // namespace rowcall::lua
