@@ -128,8 +128,15 @@ std::string why_no_change_counts(const JobConfig& job, const Event& event) {
                      quoted_list(job.changed));
 }
 
+std::string source_on_one_line(const Expression& expression) {
+  std::istringstream lines(expression.source());
+  std::string text;
+  for (std::string line; std::getline(lines >> std::ws, line);) text += (text.empty() ? "" : " ") + line;
+  return text;
+}
+
 std::string explain(const JobConfig& job, const Event& event, const Verdict& verdict) {
-  const std::string condition = job.when ? job.when->source() : "";
+  const std::string condition = job.when ? source_on_one_line(*job.when) : "";
   switch (verdict.kind) {
     case Verdict::Kind::fires:
       return job.when ? "yes, since `when` holds: " + condition : "yes";
@@ -176,7 +183,7 @@ bool preview(const JobConfig& job, const SinkConfig& sink, const Event& event) {
   try {
     Scope scope(event, job.name);
     if (sink.when && !sink.when->holds(scope)) {
-      say_indented("nothing, since its `when` is false: " + sink.when->source());
+      say_indented("nothing, since its `when` is false: " + source_on_one_line(*sink.when));
       return true;
     }
     Message message{.event = &event};

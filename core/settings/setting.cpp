@@ -15,6 +15,7 @@ namespace {
 
 constexpr std::size_t largest_file = 16'000'000;
 constexpr int deepest_nesting = 64;
+constexpr int most_dots_in_line = 2000;
 
 template <typename Value>
 std::string written(const Value& value) {
@@ -88,6 +89,11 @@ std::string without_input(std::string_view description) {
 
 std::string hint_for(std::string_view description) {
   if (mentions(description, "utf-8")) return "save the file as UTF-8";
+  if (mentions(description, "after '\\r'")) return "save the file with LF or CRLF line ends";
+  if (mentions(description, "space or tab"))
+    return "that is an unusual space, such as a no-break one; type it again";
+  if (mentions(description, "expected keys")) return "a line is key = value, a [header] or a # comment";
+  if (mentions(description, "nested value depth")) return "";
   if (mentions(description, "redefine")) return "each key and each [table] may be written only once";
   if (mentions(description, "escape sequence") || mentions(description, "unicode scalar")) {
     return "write a backslash twice, or put the text in 'single quotes'";
@@ -99,6 +105,19 @@ std::string hint_for(std::string_view description) {
     return "write key = value";
   if (mentions(description, "parsing table header")) return "write a header as [jobs.NAME]";
   return R"(text and durations go in straight quotes, as in interval = "5s")";
+}
+
+// toml++ bounds the nesting of brackets, but a key like a.a.a... can overflow its stack.
+std::optional<int> line_with_endless_key(std::string_view text) {
+  int line = 1;
+  int dots = 0;
+  for (const char letter : text) {
+    if (letter == '.' && ++dots > most_dots_in_line) return line;
+    if (letter != '\n') continue;
+    ++line;
+    dots = 0;
+  }
+  return std::nullopt;
 }
 
 }  // namespace
@@ -134,6 +153,11 @@ Json Setting::to_json() const {
 }
 
 std::optional<Setting> parse_toml(std::string_view text, const std::string& file, Problems& problems) {
+  if (const auto line = line_with_endless_key(text)) {
+    problems.error({file, *line}, fmt::format("a line may hold at most {} dots", most_dots_in_line),
+                   "break it into several");
+    return std::nullopt;
+  }
   try {
     return Converter{file, problems}.convert(toml::parse(text), "", 0);
   } catch (const toml::parse_error& failure) {

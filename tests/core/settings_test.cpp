@@ -97,6 +97,21 @@ TEST_CASE("a syntax error gives the place and none of the text") {
   }
 }
 
+TEST_CASE("invisible slips are named") {
+  CHECK(syntax_report("a = 1\rb = 2").ends_with("hint: save the file with LF or CRLF line ends\n"));
+  CHECK(syntax_report("a =\u00a01").ends_with("such as a no-break one; type it again\n"));
+}
+
+TEST_CASE("endless nesting is refused") {
+  std::string key = "\na";
+  for (int i = 0; i < 100'000; ++i) key += ".a";
+  CHECK(syntax_report(key + " = 1") ==
+        "f.toml:2: a line may hold at most 2000 dots\nhint: break it into several\n");
+  Problems problems;
+  parse_toml(key.substr(0, 4000) + " = 1", "f.toml", problems);
+  CHECK(report(problems) == "f.toml:2: values are nested more than 64 deep\n");
+}
+
 TEST_CASE("settings keep the file's order, and dates become text") {
   Problems problems;
   const auto root =
