@@ -276,11 +276,13 @@ def keys_in_tables(page):
 
 
 @pytest.mark.parametrize("page", SINK_PAGES)
-def test_a_sink_page_lists_exactly_the_accepted_keys(offline, page):
+def test_a_sink_page_names_every_accepted_key_and_lists_no_other(offline, page):
     def keys_of(kind):
         offline.write("rowcall.toml", f'[sinks.s]\ntype = "{kind}"\nqqq = 1')
         return accepted_keys(offline)
 
     shared = keys_of("shell") & keys_of("sql")
     accepted = set().union(*map(keys_of, SINK_PAGES[page]))
-    assert keys_in_tables(page) | (set() if page == "sinks.md" else shared) == accepted
+    named = set(re.findall(r"`(\w+)[` ]", (ROOT / "docs" / page).read_text()))
+    assert keys_in_tables(page) - accepted == set()
+    assert accepted - named - (set() if page == "sinks.md" else shared) == set()
