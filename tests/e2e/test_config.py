@@ -283,6 +283,6 @@ def test_a_sink_page_names_every_accepted_key_and_lists_no_other(offline, page):
 
     shared = keys_of("shell") & keys_of("sql")
     accepted = set().union(*map(keys_of, SINK_PAGES[page]))
-    named = set(re.findall(r"`(\w+)[` ]", (ROOT / "docs" / page).read_text()))
+    named = set(re.findall(r"[`\n](\w+)(?:`| =)", (ROOT / "docs" / page).read_text()))
     assert keys_in_tables(page) - accepted == set()
     assert accepted - named - (set() if page == "sinks.md" else shared) == set()
