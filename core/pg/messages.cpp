@@ -41,8 +41,11 @@ Failure statement_failure(std::string_view message, bool still_connected) {
       text.erase(0, sqlstate_size + 2);
     }
   }
-  if (!still_connected)
-    return {Failure::Kind::lost, "the connection to the database was lost: " + text, sqlstate};
+  if (!still_connected) {
+    // Only the server's own last words explain anything; libpqxx reports whichever of its calls came next.
+    return {Failure::Kind::lost,
+            "the connection to the database was lost" + (sqlstate.empty() ? "" : ": " + text), sqlstate};
+  }
 
   constexpr std::string_view hint_label = "\nHINT:  ";
   const auto hint = message.rfind(hint_label);
