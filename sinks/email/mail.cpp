@@ -63,9 +63,7 @@ bool joins_addresses(const Template& text) {
   if (text.holes().empty()) return false;
   std::string literal;
   for (const std::string& part : text.literals()) literal += part;
-  const std::size_t separator = literal.find_last_of(",;");
-  return separator != std::string::npos &&
-         (literal.find_first_of("@>") < separator || literal.find('<', separator) == std::string::npos);
+  return literal.find_first_of(",;") < literal.find('"');
 }
 
 std::string bytes_of(const Json& value, const std::string& column) {
