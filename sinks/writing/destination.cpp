@@ -36,13 +36,9 @@ Destination Destination::parse(const SinkInput& input) {
   const auto& settings = input.settings;
   auto database = read_database(input.section, input.databases);
   database.timeout = std::min(database.timeout, settings.timeout);
-  return {settings.name,
-          settings.place,
-          std::move(database),
-          read_table_name(input.section, "receipts"),
-          settings.timeout,
-          settings.concurrency,
-          settings.block_on_failure};
+  return {settings.name,       settings.place,
+          std::move(database), read_table_name(input.section, "receipts"),
+          settings.timeout,    settings.concurrency};
 }
 
 Problem Destination::problem(const Place& where, std::string_view message, std::string hint) const {

@@ -19,7 +19,6 @@ struct Destination {
   std::optional<pg::QualifiedName> receipts;
   Duration timeout{};
   std::size_t concurrency = 1;
-  bool block_on_failure = false;
 
   static Destination parse(const SinkInput& input);
 

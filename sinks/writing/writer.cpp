@@ -17,10 +17,6 @@ constexpr Duration sharing_window = 50ms;
 constexpr Duration longest_shared_wait = 500ms;
 constexpr Duration pruning_interval = 1h;
 
-Outcome behind_a_failure() {
-  return Outcome::failed("an earlier event failed");
-}
-
 }  // namespace
 
 Writer::Writer(const Destination& destination, SinkHost& host)
@@ -91,7 +87,9 @@ Outcome outcome_of(const Error& error) {
 
 std::optional<Outcome> Gate::holds(const Event& event) const {
   if (for_all_) return for_all_;
-  if (failed_entities_.contains({event.origin->table, event.entity})) return behind_a_failure();
+  if (failed_entities_.contains({event.origin->table, event.entity})) {
+    return Outcome::failed("an earlier event failed");
+  }
   // These events did not get their turn, which must not cost them a try.
   if (start_ && since(*start_) >= destination_.timeout) {
     return Outcome::unreachable(
@@ -105,7 +103,6 @@ void Gate::note(const Event& event, const Outcome& outcome) {
   if (!start_) start_ = Stopwatch::now();
   if (outcome.kind == Outcome::Kind::unreachable) for_all_ = outcome;
   if (outcome.kind != Outcome::Kind::failed) return;
-  if (destination_.block_on_failure) for_all_ = behind_a_failure();
   if (!event.entity.empty()) failed_entities_.emplace(event.origin->table, event.entity);
 }
 
