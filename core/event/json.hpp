@@ -41,6 +41,8 @@ class Json {
 
   Type type() const;
   bool is_null() const { return type() == Type::null; }
+  // A number that was made from a double, rather than from digits or an integer.
+  bool is_double() const { return std::holds_alternative<double>(value_); }
 
   // Each throws Error if the value has another type.
   bool as_bool() const;

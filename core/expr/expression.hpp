@@ -16,12 +16,17 @@ namespace rowcall {
 class Expression {
  public:
   static Expression parse(std::string_view source);
+  // The hole of a template whose {{ ends at `position`, which is moved past its }}.
+  static Expression parse_hole(const std::shared_ptr<const std::string>& text, std::size_t& position);
 
   // Nothing stands for JSONata's "no result", and as the input for "no input".
   std::optional<Json> evaluate(const std::optional<Json>& input) const;
   std::optional<Json> evaluate(Scope& scope) const;
-  // The result as a condition.
+  // The result as a condition. Under `recheck` it is judged on Scope::rechecked().
   bool holds(Scope& scope) const;
+
+  // Whether this is just $TriggerData, which can be passed on as Scope::trigger_data_text().
+  bool is_trigger_data() const;
 
   const std::string& source() const;
   // The names looked up at the top level, including `data`, `config` and `trigger`; for `check`.
@@ -31,5 +36,8 @@ class Expression {
   struct Parsed;
   std::shared_ptr<const Parsed> parsed_;
 };
+
+// The bare names of all of them, each once.
+std::vector<std::string> bare_names_of(const std::vector<Expression>& expressions);
 
 }  // namespace rowcall

@@ -35,8 +35,12 @@ class Template {
   const std::vector<std::string>& literals() const { return literals_; }
   const std::vector<Expression>& holes() const { return holes_; }
 
+  bool is_lone_hole() const { return holes_.size() == 1 && literals_[0].empty() && literals_[1].empty(); }
+  // Those of every hole.
+  std::vector<std::string> bare_names() const;
+
  private:
-  std::vector<std::string> literals_;
+  std::vector<std::string> literals_{std::string()};
   std::vector<Expression> holes_;
 };
 

@@ -1,0 +1,254 @@
+#include "core/expr/body.hpp"
+
+#include <variant>
+
+#include "core/error.hpp"
+#include "core/event/json_text.hpp"
+#include "core/expr/percent.hpp"
+#include "core/expr/template.hpp"
+
+namespace rowcall {
+namespace {
+
+// JSON with holes, on one line. Whatever the values are, the result is valid.
+class JsonTemplate {
+ public:
+  // JSON written as text.
+  static JsonTemplate from_text(const Template& text) {
+    check_text(text);
+    JsonTemplate result;
+    bool in_string = false;
+    for (std::size_t index = 0; index < text.literals().size(); ++index) {
+      const std::string literal = compact(text.literals()[index], in_string);
+      // A hole that stands for a key needs quotes of its own.
+      if (index > 0 && result.holes_.back().as_value && literal.starts_with(':')) {
+        result.holes_.back().as_value = false;
+        result.holes_.back().before += '"';
+        result.tail_ += '"';
+      }
+      result.tail_ += literal;
+      if (index < text.holes().size()) result.add_hole(text.holes()[index], !in_string);
+    }
+    return result;
+  }
+
+  // A value whose strings are templates.
+  static JsonTemplate from_shape(const Json& shape) {
+    JsonTemplate result;
+    result.add_shape(shape);
+    return result;
+  }
+
+  std::string render(Scope& scope) const {
+    std::string out;
+    for (const Hole& hole : holes_) {
+      out += hole.before;
+      if (hole.as_value && hole.expression.is_trigger_data()) {
+        out += scope.trigger_data_text();
+      } else if (const Json value = hole.expression.evaluate(scope).value_or(Json()); hole.as_value) {
+        value.dump_to(out);
+      } else {
+        append_json_escaped(out, value.text());
+      }
+    }
+    out += tail_;
+    return out;
+  }
+
+ private:
+  struct Hole {
+    std::string before;
+    Expression expression;
+    bool as_value;  // Otherwise it stands inside a string.
+  };
+
+  // Drops the white space outside strings. `in_string` carries over from one literal to the next.
+  static std::string compact(std::string_view literal, bool& in_string) {
+    std::string out;
+    bool escaped = false;
+    for (const char c : literal) {
+      if (in_string || (c != ' ' && c != '\t' && c != '\r' && c != '\n')) out += c;
+      if (c == '"' && !escaped) in_string = !in_string;
+      escaped = in_string && c == '\\' && !escaped;
+    }
+    return out;
+  }
+
+  // Tries the text with a stand-in for each hole. No escape ends in x, so none can reach into a value.
+  static void check_text(const Template& text) {
+    std::string sample;
+    bool in_string = false;
+    for (const std::string& literal : text.literals()) {
+      if (&literal != text.literals().data()) sample += in_string ? "x" : "\"x\"";
+      compact(literal, in_string);
+      sample += literal;
+    }
+    try {
+      Json::parse(sample);
+    } catch (const Error& error) {
+      throw Error(std::string("the body is ") + error.what(),
+                  R"(write it as a table, such as { text = "Order {{ id }}" })");
+    }
+  }
+
+  void add_hole(const Expression& expression, bool as_value) {
+    holes_.push_back({std::exchange(tail_, {}), expression, as_value});
+  }
+
+  void add_string(const Template& text) {
+    tail_ += '"';
+    for (std::size_t index = 0; index < text.literals().size(); ++index) {
+      append_json_escaped(tail_, text.literals()[index]);
+      if (index < text.holes().size()) add_hole(text.holes()[index], false);
+    }
+    tail_ += '"';
+  }
+
+  void add_shape(const Json& shape) {
+    if (shape.type() == Json::Type::string) {
+      const Template text = Template::parse(shape.as_string());
+      text.is_lone_hole() ? add_hole(text.holes()[0], true) : add_string(text);
+    } else if (shape.type() == Json::Type::array) {
+      tail_ += '[';
+      for (const Json& item : shape.items()) {
+        if (&item != shape.items().data()) tail_ += ',';
+        add_shape(item);
+      }
+      tail_ += ']';
+    } else if (shape.type() == Json::Type::object) {
+      tail_ += '{';
+      for (const Json::Member& member : shape.members()) {
+        if (&member != shape.members().data()) tail_ += ',';
+        add_string(Template::parse(member.first));
+        tail_ += ':';
+        add_shape(member.second);
+      }
+      tail_ += '}';
+    } else {
+      shape.dump_to(tail_);
+    }
+  }
+
+  std::vector<Hole> holes_;
+  std::string tail_;
+};
+
+void add_field(std::string& form, std::string_view name, std::string_view value) {
+  if (!form.empty()) form += '&';
+  append_percent_encoded(form, name);
+  form += '=';
+  append_percent_encoded(form, value);
+}
+
+// A form written as a table. An array repeats its name, and a nested table is sent as JSON.
+class FormTemplate {
+ public:
+  explicit FormTemplate(const Json& shape) {
+    if (shape.type() != Json::Type::object) throw Error("a form body must be a table or a string");
+    for (const auto& [key, values] : shape.members()) {
+      const Template name = Template::parse(key);
+      for (const Json& value : values.type() == Json::Type::array ? values.items() : Json::Array{values}) {
+        if (value.type() == Json::Type::string) {
+          fields_.push_back({name, Template::parse(value.as_string())});
+        } else {
+          fields_.push_back({name, JsonTemplate::from_shape(value)});
+        }
+      }
+    }
+  }
+
+  std::string render(Scope& scope) const {
+    std::string form;
+    for (const Field& field : fields_) {
+      const auto* text = std::get_if<Template>(&field.value);
+      add_field(form, field.name.render(scope, Escaping::none),
+                text != nullptr ? text->render(scope, Escaping::none)
+                                : std::get<JsonTemplate>(field.value).render(scope));
+    }
+    return form;
+  }
+
+ private:
+  struct Field {
+    Template name;
+    std::variant<Template, JsonTemplate> value;
+  };
+
+  std::vector<Field> fields_;
+};
+
+// A form written as text. A lone hole, such as the default body, gives a field for each member of its value.
+std::string render_form(const Template& text, Scope& scope) {
+  if (!text.is_lone_hole()) return text.render(scope, Escaping::form);
+  const Json fields = text.value(scope).value_or(Json());
+  std::string form;
+  if (fields.type() == Json::Type::object) {
+    for (const auto& [name, value] : fields.members()) add_field(form, name, value.text());
+  } else {
+    append_percent_encoded(form, fields.text());
+  }
+  return form;
+}
+
+void gather_holes(const Json& shape, std::vector<Expression>& holes) {
+  if (shape.type() == Json::Type::string) {
+    const Template text = Template::parse(shape.as_string());
+    holes.insert(holes.end(), text.holes().begin(), text.holes().end());
+  } else if (shape.type() == Json::Type::array) {
+    for (const Json& item : shape.items()) gather_holes(item, holes);
+  } else if (shape.type() == Json::Type::object) {
+    for (const auto& [key, value] : shape.members()) {
+      gather_holes(key, holes);
+      gather_holes(value, holes);
+    }
+  }
+}
+
+using Writer = std::variant<Template, JsonTemplate, FormTemplate>;
+
+Writer writer_for(const Json& shape, BodyFormat format) {
+  if (shape.type() == Json::Type::string) {
+    Template text = Template::parse(shape.as_string());
+    if (format == BodyFormat::json) return JsonTemplate::from_text(text);
+    return text;
+  }
+  if (format == BodyFormat::form) return FormTemplate(shape);
+  return JsonTemplate::from_shape(shape);
+}
+
+}  // namespace
+
+struct Body::Parsed {
+  Json shape;
+  BodyFormat format;
+  Writer writer;
+};
+
+Body::Body() : Body("{{ $TriggerData }}", BodyFormat::json) {}
+
+Body::Body(const Json& shape, BodyFormat format)
+    : parsed_(std::make_shared<const Parsed>(Parsed{shape, format, writer_for(shape, format)})) {}
+
+std::string Body::render(Scope& scope) const {
+  if (const auto* json = std::get_if<JsonTemplate>(&parsed_->writer)) return json->render(scope);
+  if (const auto* form = std::get_if<FormTemplate>(&parsed_->writer)) return form->render(scope);
+  const auto& text = std::get<Template>(parsed_->writer);
+  return format() == BodyFormat::form ? render_form(text, scope) : text.render(scope, Escaping::none);
+}
+
+BodyFormat Body::format() const {
+  return parsed_->format;
+}
+
+std::string_view Body::content_type() const {
+  if (format() == BodyFormat::json) return "application/json";
+  return format() == BodyFormat::form ? "application/x-www-form-urlencoded" : "text/plain; charset=utf-8";
+}
+
+std::vector<std::string> Body::bare_names() const {
+  std::vector<Expression> holes;
+  gather_holes(parsed_->shape, holes);
+  return bare_names_of(holes);
+}
+
+}  // namespace rowcall

@@ -1,0 +1,83 @@
+#include "core/expr/expression.hpp"
+
+#include <algorithm>
+
+#include "core/expr/jsonata/evaluator.hpp"
+
+namespace rowcall {
+
+struct Expression::Parsed {
+  std::shared_ptr<const std::string> text;  // For a hole, the whole template: positions count from its start.
+  std::string source;
+  jsonata::Syntax syntax;
+
+  // Evaluates, and turns the result into something that can outlive the evaluator.
+  template <typename Finish>
+  auto run(jsonata::Value input, Scope* scope, Finish finish) const {
+    jsonata::Evaluator evaluator(std::move(input), scope);
+    try {
+      return finish(evaluator.run(*syntax.top), evaluator.budget());
+    } catch (const Error& error) {
+      throw jsonata::error_at(*text, evaluator.position(), error.what(), error.hint());
+    }
+  }
+};
+
+Expression Expression::parse(std::string_view source) {
+  Expression expression;
+  expression.parsed_ = std::make_shared<const Parsed>(Parsed{
+      std::make_shared<const std::string>(source), std::string(source), jsonata::parse_expression(source)});
+  return expression;
+}
+
+Expression Expression::parse_hole(const std::shared_ptr<const std::string>& text, std::size_t& position) {
+  constexpr const char* spaces = " \t\r\n";
+  jsonata::Syntax syntax = jsonata::parse_hole(*text, position);
+  const std::size_t first = text->find_first_not_of(spaces, position);
+  std::string source = text->substr(first, text->find_last_not_of(spaces, syntax.end - 1) + 1 - first);
+  position = syntax.end + 2;
+  Expression expression;
+  expression.parsed_ = std::make_shared<const Parsed>(Parsed{text, std::move(source), std::move(syntax)});
+  return expression;
+}
+
+std::optional<Json> Expression::evaluate(const std::optional<Json>& input) const {
+  return parsed_->run(input ? jsonata::Value(*input) : jsonata::Value(), nullptr, jsonata::to_json);
+}
+
+std::optional<Json> Expression::evaluate(Scope& scope) const {
+  return parsed_->run({scope, Scope::Part::root}, &scope, jsonata::to_json);
+}
+
+bool Expression::holds(Scope& scope) const {
+  if (scope.columns_part() != scope.trigger_data_part()) {
+    Scope rechecked = scope.rechecked();
+    return holds(rechecked);
+  }
+  return parsed_->run({scope, Scope::Part::root}, &scope, jsonata::is_true);
+}
+
+bool Expression::is_trigger_data() const {
+  const jsonata::Node& top = *parsed_->syntax.top;
+  return top.form == jsonata::Form::variable && top.text == "TriggerData" && top.is_bare();
+}
+
+const std::string& Expression::source() const {
+  return parsed_->source;
+}
+
+std::vector<std::string> Expression::bare_names() const {
+  return jsonata::input_names(parsed_->syntax);
+}
+
+std::vector<std::string> bare_names_of(const std::vector<Expression>& expressions) {
+  std::vector<std::string> names;
+  for (const Expression& expression : expressions) {
+    for (std::string& name : expression.bare_names()) {
+      if (std::find(names.begin(), names.end(), name) == names.end()) names.push_back(std::move(name));
+    }
+  }
+  return names;
+}
+
+}  // namespace rowcall

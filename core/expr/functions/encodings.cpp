@@ -1,0 +1,93 @@
+#include <openssl/evp.h>
+
+#include <array>
+#include <charconv>
+
+#include "core/event/json_text.hpp"
+#include "core/expr/functions/library.hpp"
+#include "core/expr/percent.hpp"
+
+namespace rowcall::jsonata {
+namespace {
+
+constexpr std::string_view url_marks = "!*'()";
+constexpr std::string_view url_delimiters = ";/?:@&=+$,#";
+
+Value decoded_text(std::string bytes, Budget& budget) {
+  for (std::string_view rest = bytes; !rest.empty(); rest.remove_prefix(utf8_length(rest))) {
+    if (utf8_length(rest) == 0) throw Error("the decoded bytes are not UTF-8");
+  }
+  return make_string(std::move(bytes), budget);
+}
+
+unsigned char* bytes_of(std::string& text) {
+  return reinterpret_cast<unsigned char*>(text.data());
+}
+
+Value base64_encode(Evaluator& evaluator, const Arguments& arguments) {
+  std::string text = arguments[0].string();
+  std::string encoded((text.size() + 2) / 3 * 4 + 1, '\0');
+  encoded.resize(EVP_EncodeBlock(bytes_of(encoded), bytes_of(text), static_cast<int>(text.size())));
+  return make_string(std::move(encoded), evaluator.budget());
+}
+
+Value base64_decode(Evaluator& evaluator, const Arguments& arguments) {
+  std::string encoded = arguments[0].string();
+  // PostgreSQL's encode() breaks lines, and OpenSSL counts the padding as data.
+  std::erase_if(encoded, [](char c) { return c == '\n' || c == '\r' || c == ' ' || c == '='; });
+  const std::size_t size = encoded.size() * 3 / 4;
+  encoded.resize((encoded.size() + 3) / 4 * 4, '=');
+  std::string bytes(encoded.size(), '\0');
+  if (EVP_DecodeBlock(bytes_of(bytes), bytes_of(encoded), static_cast<int>(encoded.size())) < 0) {
+    throw Error("the string is not base64");
+  }
+  bytes.resize(size);
+  return decoded_text(std::move(bytes), evaluator.budget());
+}
+
+template <bool whole_url>
+Value encode_url(Evaluator& evaluator, const Arguments& arguments) {
+  std::string encoded;
+  append_percent_encoded(encoded, arguments[0].string(),
+                         std::string(url_marks).append(whole_url ? url_delimiters : ""));
+  return make_string(std::move(encoded), evaluator.budget());
+}
+
+template <bool whole_url>
+Value decode_url(Evaluator& evaluator, const Arguments& arguments) {
+  const std::string_view text = arguments[0].string();
+  std::string bytes;
+  for (std::size_t at = 0; at < text.size(); ++at) {
+    unsigned char byte = text[at];
+    if (byte == '%') {
+      const std::string_view digits = text.substr(at + 1, 2);
+      if (std::from_chars(digits.begin(), digits.end(), byte, 16).ptr - digits.begin() != 2) {
+        throw Error("a % in the URL is not followed by two hexadecimal digits");
+      }
+      if (whole_url && url_delimiters.find(static_cast<char>(byte)) != std::string_view::npos) {
+        byte = '%';
+      } else {
+        at += 2;
+      }
+    }
+    bytes += static_cast<char>(byte);
+  }
+  return decoded_text(std::move(bytes), evaluator.budget());
+}
+
+constexpr auto definitions = std::to_array<Definition>({
+    {"base64encode", "s-~", base64_encode},
+    {"base64decode", "s-~", base64_decode},
+    {"encodeUrl", "s-~", encode_url<true>},
+    {"encodeUrlComponent", "s-~", encode_url<false>},
+    {"decodeUrl", "s-~", decode_url<true>},
+    {"decodeUrlComponent", "s-~", decode_url<false>},
+});
+
+}  // namespace
+
+std::span<const Definition> encoding_functions() {
+  return definitions;
+}
+
+}  // namespace rowcall::jsonata
