@@ -90,8 +90,7 @@ std::string read_brokers(Section& section) {
 }
 
 void check_header(const NamedValue& header) {
-  if (header.name == kafka_id_header)
-    throw Error(fmt::format("the header {} is set by rowcall", header.name));
+  if (header.name == kafka_id_header) throw Error("rowcall sets this header itself");
 }
 
 bool is_secret_reference(const Setting& table) {

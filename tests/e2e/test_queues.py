@@ -111,7 +111,7 @@ def test_wrong_settings_are_refused_with_the_reason(check):
         (AMQP | {"ca_file": "ca.pem"}, "ca_file needs a url that starts with amqps://"),
         (KAFKA | {"brokers": "{{ v }}:1"}, "brokers must be one or more of HOST:PORT"),
         (KAFKA | {"topic": "a b"}, 'topic "a b" is not 1 to 249 of the characters A-Z a-z 0-9 . _ -'),
-        (KAFKA | {"headers": {"rowcall-id": "x"}}, "the header rowcall-id is set by rowcall"),
+        (KAFKA | {"headers": {"rowcall-id": "x"}}, "rowcall-id: rowcall sets this header itself"),
         (KAFKA | {"properties": {"acks": 0}}, 'properties: acks must be "all" or 1'),
         (KAFKA | {"properties": {"message.timeout.ms": 1}}, "properties: message.timeout.ms cannot be set"),
         (KAFKA | {"properties": {"lingr": 1}}, 'properties: No such configuration property: "lingr"'),

@@ -4,14 +4,16 @@ A row's `place` picks the destination: "good" works, and "missing" does not exis
 """
 
 import json
+import re
 from typing import NamedTuple
 
 from support.agent import json_lines
-from support.brokers import PASSWORD, TOO_LARGE, broker_url, shared, unique_name
+from support.brokers import PASSWORD, TOO_LARGE, USER, broker_url, shared, unique_name
 from support.brokers.kafka import Gate, Kafka
 from support.brokers.nats import Nats
 from support.brokers.rabbitmq import RabbitMq
 from support.brokers.redis import Redis
+from support.mail_server import MailServer
 from support.ports import HOST
 from support.postgres import PASSWORDS
 from support.proxy import Proxy
@@ -243,9 +245,49 @@ class Sql(Target):
 class Lua(Sql):
     """A script is not told the id; its receipt, written in the same transaction, has it."""
 
+    def prepare(self):
+        super().prepare()
+        self.db.execute("""
+            CREATE TABLE receipts (n bigserial, event_id text, action text, written_at timestamptz NOT NULL,
+                                   PRIMARY KEY (event_id, action))
+        """)
+
     def keys(self):
         script = 'return { op = "insert", table = "arrivals", row = { v = row.v, place = row.place } }'
-        return {"type": "lua", "database": "target", "script": script}
+        return {"type": "lua", "database": "target", "script": script, "receipts": "receipts"}
+
+    def arrivals(self):
+        ids, values = "SELECT event_id FROM receipts ORDER BY n", "SELECT v FROM arrivals ORDER BY n"
+        return [Arrival(*row) for row in self.db.execute(f"SELECT * FROM unnest(ARRAY({ids}), ARRAY({values}))")]
+
+
+class _SmallMailServer(MailServer):
+    async def handle_DATA(self, server, session, envelope):
+        if len(envelope.content) >= TOO_LARGE:
+            return "552 too large"
+        return await super().handle_DATA(server, session, envelope)
+
+
+class Email(Target):
+    backlog = 30
+
+    def prepare(self):
+        self.ca = self.fixture("ca")
+        self.server = _SmallMailServer(starttls=self.ca.server_context(), login=(USER, PASSWORD))
+        self.request.addfinalizer(self.server.stop)
+        self.server.unknown.add("missing@example.com")
+        self.behind_proxy(self.server.port)
+
+    def keys(self):
+        login = {"username": USER, "password": self.password(), "ca_file": self.ca.file}
+        url = f"smtp://{HOST}:{self.proxy.port}"
+        return self.server.sink(url=url, to="{{ place }}@example.com", body="{{ v }}", **login)
+
+    def arrivals(self):
+        return [
+            Arrival(re.search("<(.*)@", mail.message["Message-ID"])[1], mail.part().removesuffix("\n"))
+            for mail in self.server.mails
+        ]
 
 
 TARGETS = {
@@ -259,4 +301,5 @@ TARGETS = {
     "nats": NatsSubject,
     "sql": Sql,
     "lua": Lua,
+    "email": Email,
 }
