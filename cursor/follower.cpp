@@ -32,8 +32,7 @@ std::vector<std::string> names_of(const std::vector<pg::Identifier>& identifiers
 }
 
 Span existing(std::optional<Span> span) {
-  if (!span)
-    throw Error("the saved cursor is damaged: a span is missing", "move the cursor with `rowcall reset`");
+  if (!span) throw Damaged("a span is missing");
   return std::move(*span);
 }
 

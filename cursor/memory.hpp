@@ -66,6 +66,12 @@ struct Step {
   std::vector<std::string> drop_rows;
   std::vector<Change> changes;
   bool must_last = false;  // Sync it even if there are no changes.
+
+  bool is_empty() const {
+    return !forget_spans && !forget_copy && !must_last && drop_spans.empty() && put_spans.empty() &&
+           drop_buckets.empty() && put_buckets.empty() && move_buckets.empty() && move_rows.empty() &&
+           put_rows.empty() && drop_rows.empty() && changes.empty();
+  }
 };
 
 class Memory {

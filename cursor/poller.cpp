@@ -51,6 +51,12 @@ Poller::Result Poller::poll(const Request& request) {
 }
 
 void Poller::restart(const Request& request, const Start& start) {
+  try {
+    memory_.load();
+  } catch (const Damaged&) {
+    // Starting afresh is the cure for it.
+  }
+  progress_.emplace();
   poll_or_forget(request, start);
 }
 
@@ -99,7 +105,10 @@ Poller::Result Poller::full_poll(const Request& request, const std::optional<Sta
   if (result.registered) poll.save({.forget_spans = true, .forget_copy = true, .must_last = true});
   if (restart) {
     if (progress_->cursor) Follower(poll).prime();
-    if (progress_->copy && !progress_->copy->fires_above) Sweeper(poll).sweep();
+    if (progress_->copy && restart->kind == Start::Kind::now) {
+      progress_->copy->fires_above.reset();
+      Sweeper(poll).sweep();
+    }
     poll.save({.must_last = true});
     return result;
   }
@@ -125,6 +134,7 @@ Poller::Result Poller::full_poll(const Request& request, const std::optional<Sta
 
 Source Poller::source_of(const Request& request, const HeadReading& reading) const {
   Source source{request.connection.database().name, shape_->database, reading.system, shape_->full_name};
+  source.key = names_of(shape_->key);
   if (shape_->cursor) {
     constexpr std::array kinds{"integer", "numeric", "text", "timestamptz", "timestamp", "date"};
     source.cursor = shape_->cursor->name.name();
@@ -145,12 +155,11 @@ void Poller::begin(const Poll& poll, const HeadReading& reading, const Start& st
   }
   if (!spec_.keeps_copy) return;
   CopyProgress& copy = progress_->copy.emplace();
-  copy.key = names_of(shape_->key);
   if (start.kind == Start::Kind::beginning) {
     copy.fires_above.emplace();
   } else if (start.kind == Start::Kind::value) {
     copy.fires_above = cursor_value(poll.connection, *shape_, start.value);
-  } else if (shape_->cursor && copy.key == std::vector{shape_->cursor->name.name()}) {
+  } else if (shape_->cursor && progress_->source.key == std::vector{shape_->cursor->name.name()}) {
     // A key above the first top can only be a row that came while the copy was being built.
     copy.fires_above = reading.head.maximum;
   }
@@ -169,7 +178,7 @@ void Poller::refuse_other_source(const Source& source) const {
   refuse_change("table", saved.table, source.table);
   refuse_change("cursor", saved.cursor, source.cursor);
   refuse_change("cursor's type", saved.cursor_type, source.cursor_type);
-  if (progress_->copy && spec_.keeps_copy && progress_->copy->key != names_of(shape_->key)) {
+  if (progress_->copy && spec_.keeps_copy && saved.key != source.key) {
     throw stopped(fmt::format("the key of {} has changed, so its rows cannot be matched with their copy",
                               spec_.name.text()));
   }

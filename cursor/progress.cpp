@@ -34,6 +34,7 @@ void each_field(Is<Ledger> auto& record, auto visit) {
 }
 void each_field(Is<Source> auto& record, auto visit) {
   FIELD(database_setting), FIELD(database), FIELD(system), FIELD(table), FIELD(cursor), FIELD(cursor_type);
+  FIELD(key);
 }
 void each_field(Is<Lineage> auto& record, auto visit) {
   FIELD(identity), FIELD(top_xmin), FIELD(top_hash), FIELD(last_maximum), FIELD(set_back);
@@ -43,7 +44,7 @@ void each_field(Is<CursorProgress> auto& record, auto visit) {
   FIELD(base_is_history), FIELD(priming), FIELD(future_rows), FIELD(late_rows);
 }
 void each_field(Is<CopyProgress> auto& record, auto visit) {
-  FIELD(key), FIELD(columns), FIELD(where), FIELD(building), FIELD(fires_above), FIELD(resume);
+  FIELD(columns), FIELD(where), FIELD(building), FIELD(fires_above), FIELD(resume);
   FIELD(sweep_where), FIELD(settling), FIELD(swept), FIELD(last_bucket);
 }
 void each_field(Is<Progress> auto& record, auto visit) {
@@ -110,8 +111,7 @@ Progress Progress::decode(const std::string& text) {
   try {
     from_json(Json::parse(text), progress);
   } catch (const std::exception& failure) {
-    throw Error(std::string("the saved cursor is damaged: ") + failure.what(),
-                "restore the state file from a backup, or move the cursor with `rowcall reset`");
+    throw Damaged(failure.what());
   }
   return progress;
 }

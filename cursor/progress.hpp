@@ -5,10 +5,19 @@
 #include <string>
 #include <vector>
 
+#include "core/error.hpp"
 #include "cursor/ledger.hpp"
 #include "cursor/position.hpp"
 
 namespace rowcall {
+
+// What was saved for a table does not hold together.
+class Damaged : public Error {
+ public:
+  explicit Damaged(const std::string& how)
+      : Error("the saved cursor is damaged: " + how,
+              "restore the state file from a backup, or move the cursor with `rowcall reset`") {}
+};
 
 // What a job was registered on. A cursor means nothing anywhere else.
 struct Source {
@@ -18,6 +27,7 @@ struct Source {
   std::string table;
   std::string cursor;
   std::string cursor_type;
+  std::vector<std::string> key;
 };
 
 // What shows that a sequence was set back.
@@ -44,7 +54,6 @@ struct CursorProgress {
 };
 
 struct CopyProgress {
-  std::vector<std::string> key;
   std::vector<std::string> columns;  // As of the last whole sweep.
   std::string where;                 // The same.
   bool building = true;

@@ -87,8 +87,7 @@ bool Sweeper::compare_buckets() {
     std::vector<RangeReader::Expectation> expected;
     for (Position next = *progress_.resume; !last && buckets.size() < buckets_per_transaction;) {
       const std::optional<Bucket> bucket = poll_.memory.bucket_after(next);
-      if (!bucket)
-        throw Error("the saved copy is damaged: a bucket is missing", "rebuild it with `rowcall reset`");
+      if (!bucket) throw Damaged("a bucket is missing");
       expected.push_back({bucket->after, bucket->upto, Digest::of(poll_.memory.fingerprints_in(bucket->id))});
       buckets.push_back(*bucket);
       next = bucket->upto;

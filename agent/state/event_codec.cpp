@@ -1,0 +1,141 @@
+#include "agent/state/event_codec.hpp"
+
+#include "agent/state/sqlite.hpp"
+
+namespace rowcall::state {
+namespace {
+
+enum Flag : std::uint64_t { has_origin = 1, by_filter = 2, unjudged = 4 };
+
+void put(std::string& out, std::uint64_t number) {
+  for (; number >= 128; number >>= 7) out.push_back(static_cast<char>(number | 128));
+  out.push_back(static_cast<char>(number));
+}
+
+void put(std::string& out, std::string_view text) {
+  put(out, text.size());
+  out.append(text);
+}
+
+void put(std::string& out, const std::vector<std::string>& list) {
+  put(out, list.size());
+  for (const auto& text : list) put(out, text);
+}
+
+[[noreturn]] void refuse() {
+  throw Failure("the state file is damaged: an event in it cannot be read", "restore it from a backup");
+}
+
+std::uint64_t take_number(std::string_view& in) {
+  std::uint64_t number = 0;
+  for (int shift = 0; shift < 64 && !in.empty(); shift += 7) {
+    const auto byte = static_cast<unsigned char>(in.front());
+    in.remove_prefix(1);
+    number |= std::uint64_t{byte & 127U} << shift;
+    if (byte < 128) return number;
+  }
+  refuse();
+}
+
+std::string take_text(std::string_view& in) {
+  const std::uint64_t size = take_number(in);
+  if (size > in.size()) refuse();
+  std::string text(in.substr(0, size));
+  in.remove_prefix(size);
+  return text;
+}
+
+std::vector<std::string> take_list(std::string_view& in) {
+  std::vector<std::string> list;
+  for (std::uint64_t left = take_number(in); left > 0; --left) list.push_back(take_text(in));
+  return list;
+}
+
+template <typename Enum>
+Enum take_enum(std::string_view& in, Enum last) {
+  const std::uint64_t number = take_number(in);
+  if (number > static_cast<std::uint64_t>(last)) refuse();
+  return static_cast<Enum>(number);
+}
+
+}  // namespace
+
+void EventWriter::add(const Event& event) {
+  const bool new_origin = !origin_ || (origin_ != event.origin && *origin_ != *event.origin);
+  std::uint64_t flags = 0;
+  if (new_origin) flags |= has_origin;
+  if (event.by_filter) flags |= by_filter;
+  if (event.unjudged) flags |= unjudged;
+  put(bytes_, flags);
+  if (new_origin) {
+    origin_ = event.origin;
+    put(bytes_, origin_->table);
+    put(bytes_, origin_->key);
+    put(bytes_, origin_->cursor);
+  }
+  put(bytes_, event.id.epoch);
+  put(bytes_, event.id.number);
+  put(bytes_, static_cast<std::uint64_t>(event.kind));
+  put(bytes_, static_cast<std::uint64_t>(event.source));
+  put(bytes_, event.time.time_since_epoch().count());
+  put(bytes_, (event.due - event.time).count());
+  put(bytes_, event.entity);
+  put(bytes_, event.row);
+  put(bytes_, event.old_row);
+  put(bytes_, event.fault);
+  put(bytes_, event.chain);
+  ++count_;
+}
+
+void EventWriter::clear() {
+  bytes_.clear();
+  count_ = 0;
+  origin_.reset();
+}
+
+Event EventReader::next() {
+  const std::uint64_t flags = take_number(rest_);
+  if ((flags & has_origin) != 0) {
+    origin_ = std::make_shared<Origin>(Origin{take_text(rest_), take_list(rest_), take_text(rest_)});
+  }
+  if (!origin_) refuse();
+  Event event;
+  event.origin = origin_;
+  event.by_filter = (flags & by_filter) != 0;
+  event.unjudged = (flags & unjudged) != 0;
+  event.id = {take_number(rest_), static_cast<std::int64_t>(take_number(rest_))};
+  event.kind = take_enum(rest_, EventKind::schedule);
+  event.source = take_enum(rest_, EventSource::webhook);
+  event.time = Time(Duration(take_number(rest_)));
+  event.due = event.time + Duration(take_number(rest_));
+  event.entity = take_text(rest_);
+  event.row = take_text(rest_);
+  event.old_row = take_text(rest_);
+  event.fault = take_text(rest_);
+  event.chain = take_list(rest_);
+  return event;
+}
+
+std::string encode(const Event& event) {
+  EventWriter writer;
+  writer.add(event);
+  return writer.bytes();
+}
+
+std::string encode(const std::vector<std::int64_t>& numbers) {
+  std::string bytes;
+  for (const std::int64_t number : numbers) put(bytes, number);
+  return bytes;
+}
+
+std::vector<std::int64_t> decode_numbers(std::string_view bytes) {
+  std::vector<std::int64_t> numbers;
+  while (!bytes.empty()) numbers.push_back(static_cast<std::int64_t>(take_number(bytes)));
+  return numbers;
+}
+
+std::string group_of(const Event& event) {
+  return event.entity.empty() ? std::string() : event.origin->table + ' ' + event.entity;
+}
+
+}  // namespace rowcall::state

@@ -1,0 +1,54 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <memory>
+
+#include "agent/state/sqlite.hpp"
+#include "core/handle.hpp"
+
+namespace rowcall::state {
+
+// The state file, in the current format. A damaged or newer one is refused with a Failure.
+class File : public Sqlite {
+ public:
+  // Makes the file if there is none.
+  static std::unique_ptr<File> open(const std::filesystem::path& path);
+  // For commands that only look: where there is no file, this is an empty one in memory.
+  static std::unique_ptr<File> inspect(const std::filesystem::path& path);
+  // Gone when it is closed.
+  static std::unique_ptr<File> temporary();
+
+  // Reads the whole file, so that damage shows before any work is done.
+  void verify();
+  // Makes what has been committed survive a power cut. Other threads go on meanwhile.
+  void sync();
+  // Changes whenever another connection has committed.
+  std::int64_t outside_version();
+  bool disk_is_nearly_full() const;
+  // Shrinks the file by the pages that deleted data has left free.
+  void give_space_back();
+
+ private:
+  explicit File(const std::filesystem::path& path) : Sqlite(path) {}
+  static std::unique_ptr<File> made_anew(const std::filesystem::path& path);
+  static void create(const std::filesystem::path& path);
+  void migrate();
+
+  Descriptor write_ahead_log_;
+};
+
+// Held by the one agent that polls and delivers for a state file.
+class AgentLock {
+ public:
+  // Nothing if another agent holds it.
+  static std::optional<AgentLock> take(const std::filesystem::path& state);
+  static bool is_held(const std::filesystem::path& state);
+
+ private:
+  explicit AgentLock(Descriptor file) : file_(std::move(file)) {}
+
+  Descriptor file_;
+};
+
+}  // namespace rowcall::state

@@ -1,0 +1,74 @@
+#pragma once
+
+#include <cstdint>
+#include <iterator>
+#include <map>
+#include <vector>
+
+namespace rowcall::state {
+
+// A set of positions in a log, kept as ranges.
+class Positions {
+ public:
+  Positions() = default;
+  // From what bounds() gave.
+  explicit Positions(const std::vector<std::int64_t>& bounds) {
+    for (std::size_t index = 1; index < bounds.size(); index += 2) ends_[bounds[index - 1]] = bounds[index];
+  }
+
+  void add(std::int64_t position) {
+    auto next = ends_.upper_bound(position);
+    auto range = next == ends_.begin() ? ends_.end() : std::prev(next);
+    if (range == ends_.end() || range->second < position)
+      range = ends_.emplace_hint(next, position, position);
+    if (range->second == position) ++range->second;
+    if (next != ends_.end() && next->first == range->second) {
+      range->second = next->second;
+      ends_.erase(next);
+    }
+  }
+
+  void remove(std::int64_t position) {
+    if (!contains(position)) return;
+    const auto range = std::prev(ends_.upper_bound(position));
+    if (position + 1 < range->second && position == range->first) {
+      auto shortened = ends_.extract(range);
+      ++shortened.key();
+      ends_.insert(std::move(shortened));
+      return;
+    }
+    if (position + 1 < range->second) ends_[position + 1] = range->second;
+    range->second = position;
+    if (range->first == position) ends_.erase(range);
+  }
+
+  bool contains(std::int64_t position) const {
+    const auto next = ends_.upper_bound(position);
+    return next != ends_.begin() && position < std::prev(next)->second;
+  }
+
+  // Takes out the range that begins here, and gives the first position after it.
+  std::int64_t skip_from(std::int64_t position) {
+    const auto range = ends_.extract(position);
+    return range ? range.mapped() : position;
+  }
+
+  std::int64_t size() const {
+    std::int64_t count = 0;
+    for (const auto& [first, end] : ends_) count += end - first;
+    return count;
+  }
+
+  std::vector<std::int64_t> bounds() const {
+    std::vector<std::int64_t> all;
+    for (const auto& [first, end] : ends_) all.insert(all.end(), {first, end});
+    return all;
+  }
+
+  bool operator==(const Positions&) const = default;
+
+ private:
+  std::map<std::int64_t, std::int64_t> ends_;  // By the range's first position.
+};
+
+}  // namespace rowcall::state

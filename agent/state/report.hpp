@@ -1,0 +1,85 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "agent/config/config.hpp"
+#include "agent/state/health.hpp"
+#include "agent/state/runs.hpp"
+#include "core/event/json.hpp"
+
+// What `status`, `runs`, the metrics and the console show. It is all read from the state file.
+namespace rowcall::state {
+
+struct TableReport {
+  std::string name;
+  std::optional<std::string> cursor;  // How far it has been read.
+  std::int64_t future_rows = 0;
+  std::int64_t late_rows = 0;
+};
+
+struct SinkReport {
+  std::string name;
+  std::string state = "ok";  // Or "unreachable", "blocked", "removed".
+  std::int64_t pending = 0;
+  std::int64_t failed = 0;  // Those that still wait for `retry` or `discard`.
+  Tally total;
+  std::optional<Time> oldest_pending;
+  std::string error;
+};
+
+struct JobReport {
+  std::string name;
+  std::string state;  // The health's, or "paused" or "removed".
+  Health health;
+  // How far behind the table its slowest sink is.
+  Duration lag{0};
+  std::int64_t events = 0;  // All that ever entered its log.
+  std::int64_t pending = 0;
+  std::int64_t failed = 0;
+  std::int64_t timers = 0;
+  std::int64_t backlog_bytes = 0;
+  std::string error;  // The poll's, else a sink's.
+  std::vector<TableReport> tables;
+  std::vector<SinkReport> sinks;
+
+  Json to_json() const;
+};
+
+// The configured jobs, then the removed ones.
+std::vector<JobReport> report_jobs(Sqlite& state, const Config& config);
+
+struct RunReport {
+  std::string id;
+  std::string job;
+  std::string sink;
+  std::string status;  // "queued", "running", "ok", "failed" or "skipped"
+  std::int64_t tries = 0;
+  std::string error;  // Or why it was skipped.
+  std::optional<Duration> duration;
+  std::optional<Time> next_try;
+  Time time;                       // When it finished, or else when its event was found.
+  std::optional<std::string> row;  // Only if asked for, and never for a finished run.
+
+  Json to_json() const;
+};
+
+struct RunFilter {
+  std::optional<std::string> job;
+  std::optional<std::string> status;
+  std::optional<std::string> id;
+  std::size_t limit = 100;  // For each sink and kind of run.
+  bool with_rows = false;
+  bool agent_is_running = false;  // Otherwise nothing is "running".
+};
+
+// For each sink: finished runs, oldest first; saved runs; the log's; then timers, by when they are due.
+std::vector<RunReport> report_runs(Sqlite& state, const RunFilter& filter);
+
+// What `status --json` and `runs --json` print.
+Json status_json(const std::vector<JobReport>& jobs, bool agent_is_running);
+Json runs_json(const std::vector<RunReport>& runs);
+
+}  // namespace rowcall::state

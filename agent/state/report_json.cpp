@@ -1,0 +1,90 @@
+#include "agent/state/report.hpp"
+
+namespace rowcall::state {
+namespace {
+
+Json or_null(const std::string& text) {
+  return text.empty() ? Json() : Json(text);
+}
+
+Json or_null(const std::optional<Time>& time) {
+  return time ? Json(format_time(*time)) : Json();
+}
+
+Json milliseconds(Duration duration) {
+  return {static_cast<std::int64_t>(duration.count())};
+}
+
+Json table_json(const TableReport& table) {
+  return Json::Object{{"name", table.name},
+                      {"cursor", table.cursor ? Json(*table.cursor) : Json()},
+                      {"future_rows", table.future_rows},
+                      {"late_rows", table.late_rows}};
+}
+
+Json sink_json(const SinkReport& sink) {
+  return Json::Object{{"name", sink.name},
+                      {"state", sink.state},
+                      {"pending", sink.pending},
+                      {"failed", sink.failed},
+                      {"delivered", sink.total.delivered},
+                      {"skipped", sink.total.skipped},
+                      {"error", or_null(sink.error)}};
+}
+
+}  // namespace
+
+Json JobReport::to_json() const {
+  Json oldest;
+  if (health.oldest_since) {
+    oldest = Json::Object{{"pid", health.oldest_pid ? Json(*health.oldest_pid) : Json()},
+                          {"since", or_null(health.oldest_since)}};
+  }
+  Json::Array table_list;
+  for (const TableReport& table : tables) table_list.push_back(table_json(table));
+  Json::Array sink_list;
+  for (const SinkReport& sink : sinks) sink_list.push_back(sink_json(sink));
+  return Json::Object{{"name", name},
+                      {"state", state},
+                      {"last_poll", or_null(health.last_poll)},
+                      {"lag_seconds", static_cast<double>(lag.count()) / 1000},
+                      {"events", events},
+                      {"pending", pending},
+                      {"failed", failed},
+                      {"timers", timers},
+                      {"backlog_bytes", backlog_bytes},
+                      {"error", or_null(error)},
+                      {"hint", or_null(health.hint)},
+                      {"oldest_transaction", oldest},
+                      {"tables", Json(std::move(table_list))},
+                      {"sinks", Json(std::move(sink_list))}};
+}
+
+Json RunReport::to_json() const {
+  Json::Object members{{"id", id},
+                       {"job", job},
+                       {"sink", sink},
+                       {"status", status},
+                       {"tries", tries},
+                       {"error", or_null(error)},
+                       {"duration_ms", duration ? milliseconds(*duration) : Json()},
+                       {"next_try", or_null(next_try)},
+                       {"time", format_time(time)}};
+  if (row) members.emplace_back("row", Json::parse(*row));
+  return {std::move(members)};
+}
+
+Json status_json(const std::vector<JobReport>& jobs, bool agent_is_running) {
+  Json::Array list;
+  for (const JobReport& job : jobs) list.push_back(job.to_json());
+  return Json::Object{{"agent", Json(Json::Object{{"running", agent_is_running}})},
+                      {"jobs", Json(std::move(list))}};
+}
+
+Json runs_json(const std::vector<RunReport>& runs) {
+  Json::Array list;
+  for (const RunReport& run : runs) list.push_back(run.to_json());
+  return {std::move(list)};
+}
+
+}  // namespace rowcall::state
