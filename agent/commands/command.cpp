@@ -50,6 +50,30 @@ std::string count_of(std::int64_t number, std::string_view noun) {
   return fmt::format("{} {}{}", number, noun, number == 1 ? "" : "s");
 }
 
+std::optional<Json> object_option(const Arguments& arguments, const std::string& option) {
+  const auto text = arguments.value(option);
+  if (!text) return std::nullopt;
+  try {
+    Json value = Json::parse(*text);
+    if (value.type() != Json::Type::object) throw Error("not a JSON object");
+    return value;
+  } catch (const Error& failure) {
+    throw ExitError(Exit::usage, fmt::format("--{}: {}", option, failure.what()),
+                    fmt::format(R"(write it as --{} '{{"id": 7, "status": "NEW"}}')", option));
+  }
+}
+
+const TableSpec* chosen_table(const JobConfig& job, const std::optional<std::string>& wanted) {
+  if (!wanted) return job.tables.empty() ? nullptr : job.tables.data();
+  std::vector<std::string> known;
+  for (const auto& table : job.tables) {
+    if (table.name.text() == *wanted) return &table;
+    known.push_back(table.name.text());
+  }
+  throw ExitError(Exit::usage, fmt::format("job \"{}\" has no table \"{}\"", job.name, *wanted),
+                  known.empty() ? "" : "it has " + quoted_list(known, "and"));
+}
+
 std::shared_ptr<const JobConfig> job_named(const Config& config, const std::string& name) {
   if (auto job = config.find_job(name)) return job;
   std::vector<std::string> known;

@@ -52,6 +52,11 @@ std::string count_of(std::int64_t number, std::string_view noun);
 // Throws ExitError, naming the nearest job, if there is none of that name.
 std::shared_ptr<const JobConfig> job_named(const Config& config, const std::string& name);
 
+// The job's table of that name, or else its first; null if it has none. Throws ExitError.
+const TableSpec* chosen_table(const JobConfig& job, const std::optional<std::string>& wanted);
+// An option whose value is a JSON object. Throws ExitError.
+std::optional<Json> object_option(const Arguments& arguments, const std::string& option);
+
 Exit run_command(const Arguments& arguments);
 Exit tail_command(const Arguments& arguments);
 Exit init_command(const Arguments& arguments);

@@ -88,6 +88,12 @@ std::shared_ptr<const SinkConfig> read_sink(const Setting& table, const Config& 
 
 }  // namespace
 
+const SinkConfig* JobConfig::find_sink(std::string_view sink) const {
+  const auto found =
+      std::find_if(sinks.begin(), sinks.end(), [&](const auto& each) { return each->name == sink; });
+  return found != sinks.end() ? found->get() : nullptr;
+}
+
 std::shared_ptr<const JobConfig> Config::find_job(std::string_view name) const {
   const auto found =
       std::find_if(jobs.begin(), jobs.end(), [&](const auto& job) { return job->name == name; });

@@ -54,6 +54,9 @@ struct JobConfig {
   std::optional<std::int64_t> import_threshold;
 
   std::optional<Secret> webhook_token;
+
+  // Null if the job has none of that name.
+  const SinkConfig* find_sink(std::string_view sink) const;
 };
 
 struct ListenAddress {

@@ -1,0 +1,79 @@
+#include <fmt/core.h>
+
+#include "agent/commands/command.hpp"
+#include "agent/polling/restart.hpp"
+#include "agent/service/progress_line.hpp"
+#include "agent/state/jobs.hpp"
+#include "agent/state/steering.hpp"
+
+// pause, resume and reset
+namespace rowcall {
+namespace {
+
+void restart(state::File& file, const JobConfig& job, const TableSpec& table, const Start& start) {
+  std::optional<std::string> base;
+  {
+    ProgressLine line;
+    base = restart_table(file, job, &table - job.tables.data(), start, [&](const PollProgress& progress) {
+      line.show({{job.name, progress}});
+    });
+  }
+  std::string from = start.kind == Start::Kind::beginning ? "from its beginning" : "from now";
+  if (base) from = fmt::format("after {} = {}", table.cursor->name(), log::printable(*base));
+  fmt::print("job \"{}\" goes on with {} {}\n", job.name, table.name.text(), from);
+}
+
+}  // namespace
+
+Exit pause_command(const Arguments& arguments) {
+  const Config config = arguments.config(Secrets::unused);
+  const auto job = job_named(config, arguments.operands[0]);
+  const bool changed = state::pause_job(*state::File::open(config.state), *job);
+  fmt::print("job \"{}\" is paused{}\n", job->name, changed ? "" : " already");
+  return Exit::ok;
+}
+
+Exit resume_command(const Arguments& arguments) {
+  const bool skip = arguments.has("skip");
+  const Config config = arguments.config(skip ? Secrets::required : Secrets::unused);
+  const auto job = job_named(config, arguments.operands[0]);
+  const auto file = state::File::open(config.state);
+
+  const std::optional<state::JobRow> row = state::find_job(*file, job->name);
+  if (skip && row && (row->paused || !job->enabled)) {
+    for (const TableSpec& table : job->tables) restart(*file, *job, table, Start{});
+    state::set_last_tick(*file, row->id, now());
+  }
+  const bool changed = state::resume_job(*file, *job);
+  if (!job->enabled) {
+    throw Error(fmt::format("job \"{}\" stays paused, since it has enabled = false", job->name),
+                "take that out of the configuration, and reload");
+  }
+  fmt::print("job \"{}\" is {}\n", job->name, changed ? "resumed" : "not paused");
+  return Exit::ok;
+}
+
+Exit reset_command(const Arguments& arguments) {
+  const Config config = arguments.config(Secrets::required);
+  const auto job = job_named(config, arguments.operands[0]);
+  const Start start = Start::parse(*arguments.value("to"));
+  const TableSpec* chosen = chosen_table(*job, arguments.value("table"));
+  if (chosen == nullptr) throw ExitError(Exit::usage, fmt::format("job \"{}\" has no table", job->name));
+  const bool all = !arguments.has("table");
+  if (all && job->tables.size() > 1 && start.kind == Start::Kind::value) {
+    throw ExitError(Exit::usage,
+                    fmt::format("job \"{}\" has several tables, each with its own cursor", job->name),
+                    "say which one with --table");
+  }
+
+  const auto file = state::File::open(config.state);
+  state::Transaction transaction(*file);
+  state::begin_new_epoch(*file, state::known_job(*file, *job));
+  transaction.commit();
+  for (const TableSpec& table : job->tables) {
+    if (all || &table == chosen) restart(*file, *job, table, start);
+  }
+  return Exit::ok;
+}
+
+}  // namespace rowcall

@@ -1,0 +1,112 @@
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "agent/commands/command.hpp"
+#include "agent/commands/text_table.hpp"
+#include "agent/state/file.hpp"
+#include "agent/state/report.hpp"
+#include "core/settings/units.hpp"
+
+namespace rowcall {
+namespace {
+
+using state::JobReport;
+
+std::string cursors_of(const JobReport& job) {
+  std::string text;
+  for (const auto& table : job.tables) {
+    if (!table.cursor) continue;
+    text += (text.empty() ? "" : ", ") + (job.tables.size() > 1 ? table.name + " " : "") + *table.cursor;
+  }
+  return text;
+}
+
+void print_jobs(const std::vector<JobReport>& jobs) {
+  std::vector<std::vector<std::string>> rows{
+      {"JOB", "STATE", "CURSOR", "LAST GOOD POLL", "LAG", "PENDING", "FAILED", "TIMERS"}};
+  for (const JobReport& job : jobs) {
+    rows.push_back({job.name, job.state, cursors_of(job),
+                    job.health.last_poll ? relative_time(*job.health.last_poll) : "",
+                    format_duration(job.lag), std::to_string(job.pending), std::to_string(job.failed),
+                    std::to_string(job.timers)});
+  }
+  print_table(rows);
+}
+
+void add_sink_notes(const JobReport& job, const state::SinkReport& sink, std::vector<std::string>& notes) {
+  if (sink.state == "removed") {
+    if (job.state == "removed") return;
+    notes.push_back(fmt::format("sink \"{}\" is no longer in the job, and {} wait for it", sink.name,
+                                count_of(sink.pending + sink.failed, "run")));
+    notes.push_back(fmt::format("hint: put it back, or drop them with `rowcall forget {} --sink {}`",
+                                job.name, sink.name));
+    return;
+  }
+  if (sink.error.empty()) return;
+  const std::string state = sink.state == "ok" ? "has had an error" : "is " + sink.state;
+  notes.push_back(fmt::format("sink \"{}\" {}: {}", sink.name, state, sink.error));
+  if (sink.failed > 0) {
+    notes.push_back(
+        fmt::format("hint: see `rowcall runs --job {0} --status failed`, then `rowcall retry {0}` or "
+                    "`rowcall discard {0}`",
+                    job.name));
+  }
+}
+
+// All that could explain a row which has not arrived.
+std::vector<std::string> notes_on(const JobReport& job) {
+  std::vector<std::string> notes;
+  const state::Health& health = job.health;
+  if (job.state == "removed") {
+    notes.emplace_back("it is no longer in the configuration; its state is kept for `retention`");
+    notes.push_back(
+        fmt::format("hint: put it back, `rowcall rename {0} NEW`, or `rowcall forget {0}`", job.name));
+  } else if (!health.error.empty()) {
+    notes.push_back(health.error);
+    if (!health.hint.empty()) notes.push_back("hint: " + health.hint);
+  }
+  for (const auto& sink : job.sinks) add_sink_notes(job, sink, notes);
+  for (const auto& table : job.tables) {
+    if (table.future_rows == 0) continue;
+    notes.push_back(fmt::format("{} of {} dated in the future, and held until then",
+                                count_of(table.future_rows, "row"), table.name));
+  }
+  if (health.oldest_since) {
+    notes.push_back(
+        fmt::format("oldest open transaction: {}, first seen {}; its rows arrive when it commits",
+                    health.oldest_pid ? fmt::format("pid {}", *health.oldest_pid) : "a prepared one",
+                    relative_time(*health.oldest_since)));
+  }
+  return notes;
+}
+
+void print_for_people(const std::vector<JobReport>& jobs, bool running) {
+  print_jobs(jobs);
+  for (const JobReport& job : jobs) {
+    const std::vector<std::string> notes = notes_on(job);
+    if (!notes.empty()) fmt::print("\n{}:\n", job.name);
+    for (const auto& note : notes) fmt::print("  {}\n", log::printable(note));
+  }
+  fmt::print("\nThe agent is {}.\n", running ? "running" : "not running");
+}
+
+}  // namespace
+
+Exit status_command(const Arguments& arguments) {
+  const Config config = arguments.config(Secrets::unused);
+  std::vector<JobReport> jobs = state::report_jobs(*state::File::inspect(config.state), config);
+  if (const auto name = arguments.value("job")) {
+    std::erase_if(jobs, [&](const JobReport& job) { return job.name != *name; });
+    if (jobs.empty()) job_named(config, *name);
+  }
+  const bool running = state::AgentLock::is_held(config.state);
+  if (arguments.has("json")) {
+    fmt::print("{}\n", state::status_json(jobs, running).dump());
+  } else {
+    print_for_people(jobs, running);
+  }
+  return Exit::ok;
+}
+
+}  // namespace rowcall

@@ -1,0 +1,94 @@
+#include <fmt/core.h>
+
+#include <csignal>
+#include <cstdio>
+#include <system_error>
+#include <thread>
+
+#include "agent/check/likeliest_cursor.hpp"
+#include "agent/commands/command.hpp"
+#include "agent/state/jobs.hpp"
+#include "agent/state/table_memory.hpp"
+#include "core/settings/units.hpp"
+#include "cursor/poller.hpp"
+
+namespace rowcall {
+namespace {
+
+class PrintingMemory : public state::TableMemory {
+ public:
+  using TableMemory::TableMemory;
+
+ private:
+  void accept(const Origin& /*origin*/, std::vector<Change>& changes) override {
+    for (const Change& change : changes) {
+      if (change.fault.empty()) {
+        fmt::print("{}\n", change.row);
+      } else {
+        log::write(log::Level::error, {}, change.fault);
+      }
+    }
+    if (std::fflush(stdout) != 0)
+      throw std::system_error(errno, std::generic_category(), "cannot write the output");
+  }
+  void accepted() override {}
+};
+
+JobConfig job_from(const Arguments& arguments) {
+  try {
+    JobConfig job;
+    job.database = {.connection = pg::ConnectionString::parse(arguments.value("connection").value_or(""))};
+    job.interval = parse_duration(arguments.value("interval").value_or("1s"));
+    if (job.interval <= Duration(0)) throw Error("--interval must be above 0");
+    TableSpec table{.name = pg::QualifiedName::parse(arguments.operands[0]),
+                    .where = arguments.value("where").value_or(""),
+                    .start = Start::parse(arguments.value("start").value_or("now"))};
+    if (const auto cursor = arguments.value("cursor")) table.cursor = pg::Identifier::parse(*cursor);
+    job.tables.push_back(std::move(table));
+    return job;
+  } catch (const Error& failure) {
+    throw ExitError(Exit::usage, failure.what(), failure.hint());
+  }
+}
+
+// There is nothing to save, so there is no reason to wait for a statement to end.
+void exit_on_stop_signals() {
+  for (const int number : {SIGINT, SIGTERM}) std::signal(number, [](int) { std::_Exit(EXIT_SUCCESS); });
+}
+
+}  // namespace
+
+Exit tail_command(const Arguments& arguments) {
+  JobConfig job = job_from(arguments);
+  TableSpec& table = job.tables[0];
+  exit_on_stop_signals();
+  pg::Connection connection(*job.database);
+  if (!table.cursor) table.cursor = likeliest_cursor(connection, describe_table(connection, table));
+  if (!table.cursor) {
+    throw ExitError(Exit::usage, fmt::format("no column of {} is sure to rise", table.name.text()),
+                    "name one with --cursor");
+  }
+
+  const auto file = state::File::temporary();
+  PrintingMemory memory(*file, state::register_job(*file, job).tables[0]);
+  Poller poller(table, memory);
+  ActivityProbe probe;
+  Pace pace{.may_go_on = [] { return true; }};
+  log::LastingError error;
+  for (bool first = true;; first = false) {
+    const auto began = Stopwatch::now();
+    try {
+      poller.poll({connection, probe, began, pace});
+      error.ended({}, "polling works again");
+    } catch (const pg::Failure& failure) {
+      if (first) throw;
+      error.failed({}, failure.what(), failure.hint());
+    }
+    if (first)
+      log::write(log::Level::info, {},
+                 fmt::format("watching {} by {}", table.name.text(), table.cursor->name()));
+    std::this_thread::sleep_until(began + job.interval);
+  }
+}
+
+}  // namespace rowcall

@@ -1,0 +1,26 @@
+#pragma once
+
+#include <cstdint>
+
+#include "agent/service/running_job.hpp"
+#include "sinks/sink.hpp"
+
+namespace rowcall {
+
+// Gives one job's sink its share of the state file.
+class Host : public SinkHost {
+ public:
+  Host(RunningJob& job, std::int64_t sink) : job_(job), sink_(sink) {}
+
+  const std::string& job() const override { return job_.config->name; }
+  std::vector<std::optional<std::string>> recall(const std::vector<std::string>& keys) override;
+  void remember(const std::vector<std::pair<std::string, std::string>>& values) override;
+  void commit_write(pg::Transaction& transaction, const pg::Database& database, const Event& cause,
+                    const std::function<void()>& write) override;
+
+ private:
+  RunningJob& job_;
+  std::int64_t sink_;
+};
+
+}  // namespace rowcall

@@ -1,0 +1,61 @@
+#pragma once
+
+#include <cstdint>
+#include <mutex>
+#include <optional>
+#include <string>
+#include <utility>
+
+#include "agent/state/health.hpp"
+#include "core/log.hpp"
+
+namespace rowcall {
+
+// How far a poll that is under way has come.
+struct PollProgress {
+  Stopwatch::time_point began;
+  std::int64_t rows = 0;
+  std::string cursor;
+  std::string top;
+};
+
+// What a job's polls tell the main loop, which saves it for all jobs at once. It outlasts reloads.
+class JobRecord {
+ public:
+  explicit JobRecord(state::Health health) : health_(std::move(health)) {}
+
+  state::Health health() const {
+    const std::lock_guard lock(mutex_);
+    return health_;
+  }
+  void set_health(state::Health health) {
+    const std::lock_guard lock(mutex_);
+    health_ = std::move(health);
+    unsaved_ = true;
+  }
+  std::optional<state::Health> take_unsaved() {
+    const std::lock_guard lock(mutex_);
+    return std::exchange(unsaved_, false) ? std::optional(health_) : std::nullopt;
+  }
+
+  std::optional<PollProgress> progress() const {
+    const std::lock_guard lock(mutex_);
+    return progress_;
+  }
+  void set_progress(std::optional<PollProgress> progress) {
+    const std::lock_guard lock(mutex_);
+    progress_ = std::move(progress);
+  }
+
+  // These two are for the job's polls alone.
+  log::LastingError error;
+  bool has_caught_up = false;  // Since the agent started, or a poll failed.
+
+ private:
+  mutable std::mutex mutex_;
+  state::Health health_;
+  bool unsaved_ = false;
+  std::optional<PollProgress> progress_;
+};
+
+}  // namespace rowcall

@@ -1,0 +1,51 @@
+#include "agent/polling/waker.hpp"
+
+#include <fmt/core.h>
+
+#include "core/error.hpp"
+#include "core/log.hpp"
+#include "core/pg/listener.hpp"
+
+namespace rowcall {
+namespace {
+
+constexpr Duration stop_check{100};
+constexpr Duration reconnect_pause{1000};
+
+}  // namespace
+
+Waker::Waker(pg::Database database, std::vector<pg::Identifier> channels,
+             std::function<void(const std::string&)> notified)
+    : database_(std::move(database)),
+      channels_(std::move(channels)),
+      notified_(std::move(notified)),
+      thread_([this] { listen(); }) {}
+
+Waker::~Waker() {
+  stop();
+  thread_.join();
+}
+
+void Waker::listen() {
+  log::LastingError error;
+  while (!stopping_) {
+    try {
+      pg::Listener listener(database_, channels_);
+      error.ended({}, fmt::format("wake_on works again for database \"{}\"", database_.name));
+      // Whatever was notified while nobody listened is gone.
+      for (const auto& channel : channels_) notified_(channel.name());
+      while (!stopping_) {
+        for (const auto& channel : listener.wait(stop_check)) notified_(channel);
+      }
+    } catch (const std::exception& failure) {
+      error.failed({}, fmt::format("cannot listen for wake_on: {}", failure.what()),
+                   "polls go on by their interval, so nothing is lost");
+      for (const auto failed = Stopwatch::now(); !stopping_ && since(failed) < reconnect_pause;) {
+        std::this_thread::sleep_for(stop_check);
+      }
+    }
+  }
+  ended_ = true;
+}
+
+}  // namespace rowcall

@@ -1,0 +1,40 @@
+#pragma once
+
+#include <atomic>
+#include <functional>
+#include <string>
+#include <thread>
+#include <vector>
+
+#include "core/pg/database.hpp"
+#include "core/pg/identifier.hpp"
+
+namespace rowcall {
+
+// Listens to the `wake_on` channels of one database, on a thread of its own, and reconnects when it has to.
+class Waker {
+ public:
+  // `notified` is called on that thread, with a channel's name.
+  Waker(pg::Database database, std::vector<pg::Identifier> channels,
+        std::function<void(const std::string&)> notified);
+  ~Waker();
+
+  void stop() { stopping_ = true; }
+  // Then it can be destroyed without waiting.
+  bool has_ended() const { return ended_; }
+
+  const pg::Database& database() const { return database_; }
+  const std::vector<pg::Identifier>& channels() const { return channels_; }
+
+ private:
+  void listen();
+
+  const pg::Database database_;
+  const std::vector<pg::Identifier> channels_;
+  const std::function<void(const std::string&)> notified_;
+  std::atomic<bool> stopping_ = false;
+  std::atomic<bool> ended_ = false;
+  std::thread thread_;
+};
+
+}  // namespace rowcall

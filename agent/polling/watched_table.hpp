@@ -1,0 +1,48 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+
+#include "agent/polling/intake.hpp"
+#include "agent/polling/job_record.hpp"
+#include "agent/service/running_job.hpp"
+#include "agent/state/table_memory.hpp"
+#include "cursor/poller.hpp"
+
+namespace rowcall {
+
+// One table of a running job: its poller, and the making of events from the changes that this finds.
+class WatchedTable : private state::TableMemory {
+ public:
+  // The job and the record outlive it.
+  WatchedTable(RunningJob& job, std::size_t index, JobRecord& record);
+
+  // With `may_import`, the events are held, and the caller releases them afterwards.
+  Poller::Result poll(pg::Connection& connection, Stopwatch::time_point due, Pace& pace, bool may_import);
+  const std::string& timezone() const { return poller_.shape().timezone; }
+
+ private:
+  // What one poll has found so far.
+  struct Bulk {
+    std::int64_t count = 0;
+    Json first_cursor;
+    Json last_cursor;
+  };
+
+  void save(const Progress& progress, const Origin& origin, Step step) override;
+  void accept(const Origin& origin, std::vector<Change>& changes) override;
+  void accepted() override { job_.publish(); }
+
+  Event event_for(Change change, const std::shared_ptr<const Origin>& origin, Time time) const;
+  void count_into_bulk(const Origin& origin, const std::vector<Change>& changes);
+  void announce_first_poll() const;
+
+  RunningJob& job_;
+  const TableSpec& spec_;
+  JobRecord& record_;
+  Poller poller_;
+  std::optional<Bulk> bulk_;
+  PollProgress progress_;
+};
+
+}  // namespace rowcall

@@ -1,0 +1,76 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "agent/service/databases.hpp"
+#include "agent/service/running_job.hpp"
+
+namespace rowcall {
+
+// Keeps the work of every job running as the configuration and the state file say. For the main thread only.
+class Agent {
+ public:
+  struct Options {
+    bool once = false;
+    std::vector<std::string> only_jobs;  // Empty: all.
+  };
+
+  // The state file and the alarm outlive it. It may be destroyed only once it has stopped.
+  Agent(state::File& state, const Alarm& alarm, Options options)
+      : state_(state), alarm_(alarm), options_(std::move(options)) {}
+
+  // Starts, replaces and freezes jobs. If it throws, nothing has changed.
+  void apply(std::shared_ptr<const Config> config);
+  // Acts on what commands have written to the state file.
+  void notice_commands();
+  // Wakes the work that is due, and gives the time until more is.
+  Duration tend();
+  void save_health();
+
+  // For `run --once`.
+  bool is_finished();
+  bool went_well();
+
+  void stop();
+  bool is_delivering();
+  bool has_stopped();
+
+  std::size_t job_count() const { return jobs_.size(); }
+  // Of the polls that are under way, by job.
+  std::map<std::string, PollProgress> progress() const;
+
+ private:
+  struct Job {
+    std::shared_ptr<const JobConfig> config;
+    state::JobIds ids;
+    std::int64_t steering = 0;
+    std::shared_ptr<JobRecord> record;
+    std::shared_ptr<PollWork> polls;  // Null while it is paused.
+  };
+
+  // A strand is for the polls or timers of a job, or for one of its sinks.
+  enum class Role { polls, timers, lane };
+  using StrandKey = std::pair<Role, std::int64_t>;
+
+  const std::shared_ptr<Strand>& strand(Role role, std::int64_t id);
+  void launch(Job& job, const state::JobRow& row, Stopwatch::time_point first_poll);
+  void halt(const Job& job);
+  void subscribe_to_wake_on();
+
+  state::File& state_;
+  const Alarm& alarm_;
+  const Options options_;
+  std::shared_ptr<const Config> config_;
+  std::int64_t outside_version_ = 0;
+
+  WorkerPool delivery_pool_{{.few = 4, .most = 256, .patience = Duration(20)}};
+  Databases databases_;
+  std::map<StrandKey, std::shared_ptr<Strand>> strands_;
+  std::map<std::int64_t, Job> jobs_;  // By id, which a rename keeps.
+};
+
+}  // namespace rowcall

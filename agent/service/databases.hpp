@@ -1,0 +1,49 @@
+#pragma once
+
+#include <list>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <string>
+#include <vector>
+
+#include "agent/polling/poll_work.hpp"
+#include "agent/polling/waker.hpp"
+#include "agent/service/database_access.hpp"
+#include "agent/service/strand.hpp"
+
+namespace rowcall {
+
+// The agent's connections, polling threads and listeners, by database. A reload keeps those that still fit.
+class Databases {
+ public:
+  struct Subscriber {
+    std::shared_ptr<const JobConfig> job;
+    std::weak_ptr<PollWork> work;
+    std::weak_ptr<Strand> strand;
+  };
+
+  std::shared_ptr<DatabaseAccess> access_to(const pg::Database& database);
+  // One slow database has no hold on another's polls. The pool lives as long as this does.
+  WorkerPool& pool_for(const std::string& database);
+
+  // The jobs that `wake_on` should wake from now on.
+  void subscribe(std::vector<Subscriber> subscribers);
+
+  // True while polls are waiting for a thread.
+  bool tend();
+  void stop();
+  bool has_stopped() const { return ending_wakers_.empty(); }
+
+ private:
+  void wake(const std::string& database, const std::string& channel);
+
+  std::map<std::string, std::shared_ptr<DatabaseAccess>> access_;
+  std::map<std::string, WorkerPool> pools_;
+  std::mutex mutex_;  // Of the subscribers.
+  std::vector<Subscriber> subscribers_;
+  std::list<Waker> wakers_;
+  std::list<Waker> ending_wakers_;
+};
+
+}  // namespace rowcall

@@ -1,0 +1,151 @@
+#include "agent/service/service.hpp"
+
+#include <fmt/core.h>
+#include <systemd/sd-daemon.h>
+
+#include <cstdlib>
+
+#include "core/version.hpp"
+
+namespace rowcall {
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr Duration house_keeping_interval = 200ms;
+constexpr Duration retention_check = 10s;
+// A poll can be stuck in making a connection, and abandoning it loses nothing.
+constexpr Duration patience_with_polls = 1s;
+
+void tell_systemd(const std::string& message) {
+  sd_notify(0, message.c_str());
+}
+
+std::unique_ptr<state::File> open_verified(const std::filesystem::path& path) {
+  auto file = state::File::open(path);
+  file->verify();
+  return file;
+}
+
+}  // namespace
+
+Service::Service(Config config, Agent::Options options)
+    : config_(std::make_shared<const Config>(std::move(config))),
+      options_(std::move(options)),
+      state_(open_verified(config_->state)),
+      agent_(*state_, alarm_, options_) {}
+
+bool Service::run() {
+  agent_.apply(config_);
+  const std::string jobs = fmt::format("{} job{}", agent_.job_count(), agent_.job_count() == 1 ? "" : "s");
+  if (!options_.once) {
+    log::write(log::Level::info, {}, fmt::format("rowcall {} is ready, with {}", version(), jobs));
+    tell_systemd("READY=1\nSTATUS=Running " + jobs);
+  }
+  bool well = false;
+  try {
+    well = serve();
+  } catch (const std::exception& failure) {
+    log::write(log::Level::error, {}, failure.what(), hint_of(failure));
+  }
+  return shut_down(well);
+}
+
+bool Service::serve() {
+  while (true) {
+    if (since(house_kept_) >= house_keeping_interval) keep_house();
+    const Duration sleep = agent_.tend();
+    if (options_.once && agent_.is_finished()) return agent_.went_well();
+    const Signals::Request request = signals_.wait(sleep, alarm_);
+    if (request == Signals::Request::stop) return !options_.once;
+    if (request == Signals::Request::reload && !options_.once) reload();
+  }
+}
+
+void Service::keep_house() {
+  house_kept_ = Stopwatch::now();
+  if (!options_.once) tell_systemd("WATCHDOG=1");
+  if (progress_line_.is_wanted()) progress_line_.show(agent_.progress());
+  try {
+    agent_.notice_commands();
+    agent_.save_health();
+    if (std::chrono::abs(now() - expired_dropped_) >= retention_check) drop_expired();
+    if (since(space_checked_) >= 2s && !agent_.is_delivering()) {
+      space_checked_ = Stopwatch::now();
+      state_->give_space_back();
+    }
+    upkeep_error_.ended({}, "the state file works again");
+  } catch (const std::exception& failure) {
+    upkeep_error_.failed({}, failure.what(), hint_of(failure));
+  }
+}
+
+void Service::drop_expired() {
+  expired_dropped_ = now();
+  state::Transaction transaction(*state_);
+  const auto dropped = state::drop_older_than(*state_, now() - config_->retention);
+  transaction.commit();
+  for (const auto& what : dropped) {
+    log::write(log::Level::info, {}, fmt::format("dropped the state of the removed {}", what));
+  }
+}
+
+void Service::reload() {
+  tell_systemd("RELOADING=1");
+  std::string status;
+  try {
+    Problems problems;
+    auto config = std::make_shared<const Config>(load_config(config_->file, problems));
+    for (const Problem& problem : problems.all()) {
+      if (problem.severity != Problem::Severity::error) continue;
+      log::write(log::Level::error, {}, Problem{.place = problem.place, .message = problem.message}.text(),
+                 problem.hint);
+    }
+    if (problems.has_errors())
+      throw Error("the new one has errors", "`rowcall check` lists them; then reload again");
+    if (config->state != config_->state || config->listen != config_->listen) {
+      throw Error("`state` and `listen` cannot change in a running service", "restart it instead");
+    }
+    agent_.apply(config);
+    config_ = config;
+    log::configure(config_->log_level, config_->log_format);
+    status = fmt::format("configuration reloaded, with {} job{}", agent_.job_count(),
+                         agent_.job_count() == 1 ? "" : "s");
+    log::write(log::Level::info, {}, status);
+  } catch (const std::exception& failure) {
+    status = fmt::format("keeping the old configuration: {}", failure.what());
+    log::write(log::Level::error, {}, status, hint_of(failure));
+  }
+  tell_systemd("READY=1\nSTATUS=" + log::printable(redact(status)));
+}
+
+bool Service::shut_down(bool well) {
+  if (!options_.once) tell_systemd("STOPPING=1");
+  agent_.stop();
+  progress_line_.show({});
+  bool abandon = false;
+  for (auto delivered = Stopwatch::now(); !abandon;
+       abandon = abandon || since(delivered) > patience_with_polls) {
+    agent_.tend();
+    if (agent_.has_stopped()) break;
+    if (agent_.is_delivering()) delivered = Stopwatch::now();
+    if (signals_.wait(20ms, alarm_) == Signals::Request::stop) {
+      log::write(log::Level::warn, {}, "stopping at once; the runs that are in flight will be repeated");
+      abandon = true;
+    }
+  }
+  try {
+    agent_.save_health();
+    state_->give_space_back();
+    state_->sync();
+  } catch (const std::exception& failure) {
+    log::write(log::Level::error, {}, failure.what(), hint_of(failure));
+    well = well && !options_.once;
+  }
+  if (!options_.once) log::write(log::Level::info, {}, "stopped");
+  // Threads that are still at work cannot be joined.
+  if (abandon) std::_Exit(well ? EXIT_SUCCESS : EXIT_FAILURE);
+  return well;
+}
+
+}  // namespace rowcall

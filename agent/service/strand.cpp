@@ -1,0 +1,90 @@
+#include "agent/service/strand.hpp"
+
+#include <algorithm>
+#include <utility>
+
+namespace rowcall {
+namespace {
+
+Duration time_until(const Wake& wake, Stopwatch::time_point moment, Time clock) {
+  Duration left = longest_sleep;
+  if (wake.after) left = std::min(left, std::chrono::ceil<Duration>(*wake.after - moment));
+  if (wake.at) left = std::min(left, *wake.at - clock);
+  return left;
+}
+
+}  // namespace
+
+void Strand::retire() {
+  if (!work_) return;
+  work_->stop();
+  retiring_.push_back(std::move(work_));
+}
+
+void Strand::assign(std::shared_ptr<Work> work, WorkerPool& pool) {
+  const std::lock_guard lock(mutex_);
+  retire();
+  work_ = std::move(work);
+  pool_ = &pool;
+}
+
+void Strand::stop() {
+  const std::lock_guard lock(mutex_);
+  retire();
+  wake_locked();
+}
+
+void Strand::wake() {
+  const std::lock_guard lock(mutex_);
+  wake_locked();
+}
+
+void Strand::wake_locked() {
+  wake_ = {};
+  again_ = true;
+  if (running_ || (!work_ && retiring_.empty())) return;
+  running_ = true;
+  pool_->post([self = shared_from_this()] { self->run(); });
+}
+
+Duration Strand::tend(Stopwatch::time_point moment, Time clock) {
+  const std::lock_guard lock(mutex_);
+  const Duration left = time_until(wake_, moment, clock);
+  if (left > Duration(0)) return left;
+  wake_locked();
+  return longest_sleep;
+}
+
+bool Strand::is_idle() {
+  const std::lock_guard lock(mutex_);
+  return !running_;
+}
+
+std::shared_ptr<Work> Strand::work() {
+  const std::lock_guard lock(mutex_);
+  return work_;
+}
+
+void Strand::run() {
+  std::unique_lock lock(mutex_);
+  again_ = false;
+  auto retiring = std::exchange(retiring_, {});
+  auto work = work_;
+  lock.unlock();
+  for (const auto& old : retiring) old->run();
+  retiring.clear();
+  const Wake next = work ? work->run() : Wake();
+  work.reset();
+
+  lock.lock();
+  running_ = false;
+  // Through the pool again, so that work which is woken all the time takes turns with the rest.
+  if (again_) {
+    wake_locked();
+  } else {
+    wake_ = next;
+  }
+  if (always_ring_ || !work_ || time_until(wake_, Stopwatch::now(), now()) < longest_sleep) alarm_.ring();
+}
+
+}  // namespace rowcall

@@ -1,0 +1,37 @@
+#pragma once
+
+#include <atomic>
+#include <optional>
+
+#include "core/time.hpp"
+
+namespace rowcall {
+
+// When work wants to run again, unless it is woken sooner. Intervals go by the stopwatch, which no change of
+// the clock disturbs; timers and retries go by the clock.
+struct Wake {
+  std::optional<Stopwatch::time_point> after;
+  std::optional<Time> at;
+
+  static Wake in(Duration pause) { return {Stopwatch::now() + pause}; }
+};
+
+// One of a job's activities: its polls, its timers, or its deliveries to one sink.
+class Work {
+ public:
+  virtual ~Work() = default;
+
+  // Does all that can be done now. Never throws, and may be called when there is nothing to do.
+  virtual Wake run() = 0;
+  // For `run --once`, when it is idle: whether it left nothing undone.
+  virtual bool went_well() = 0;
+
+  // From any thread. It finishes what is in flight and starts nothing more; run() is called once more.
+  void stop() { stopping_ = true; }
+  bool stopping() const { return stopping_; }
+
+ private:
+  std::atomic<bool> stopping_ = false;
+};
+
+}  // namespace rowcall
