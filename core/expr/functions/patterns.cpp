@@ -37,8 +37,8 @@ class Matches {
     return match;
   }
 
-  // What $match gives, and what $replace passes to a function.
-  Value describe(const Match& match) {
+  // What $match gives. The function given to $replace also gets `start` and `end`.
+  Value describe(const Match& match, bool with_span = false) {
     const std::string_view text = text_.string();
     Budget& budget = evaluator_.budget();
     characters_counted_ += count_characters(text.substr(bytes_counted_, match.start - bytes_counted_));
@@ -46,6 +46,11 @@ class Matches {
     ObjectBuilder object(budget);
     object.set("match", make_string(std::string(text.substr(match.start, match.end - match.start)), budget));
     object.set("index", count_value(characters_counted_));
+    if (with_span) {
+      const std::size_t length = count_characters(text.substr(match.start, match.end - match.start));
+      object.set("start", count_value(characters_counted_));
+      object.set("end", count_value(characters_counted_ + length));
+    }
     object.set("groups", groups_of(match, budget));
     return object.object();
   }
@@ -176,7 +181,7 @@ Value replace(Evaluator& evaluator, const Arguments& arguments) {
     copied = next->end;
     const bool computed = replacement.is(Kind::function);
     const Value piece =
-        computed ? evaluator.apply(replacement.function(), {matches.describe(*next)}) : replacement;
+        computed ? evaluator.apply(replacement.function(), {matches.describe(*next, true)}) : replacement;
     if (!piece.is(Kind::string)) throw Error("the replacement must be a string");
     budget.spend(piece.string().size());
     if (computed || pattern.is(Kind::string)) {
@@ -208,7 +213,7 @@ Value linked_match(Evaluator& evaluator, const Regex& regex, const Value& text,
 }
 
 constexpr auto definitions = std::to_array<Definition>({
-    {"contains", "s-~ sf", contains},
+    {"contains", "s-~ sf~", contains},
     {"match", "s-~ f! n?", match},
     {"split", "s-~ sf n?", split},
     {"replace", "s-~ sf sf n?", replace},

@@ -4,6 +4,7 @@
 #include <array>
 #include <utility>
 
+#include "core/expr/functions/library.hpp"
 #include "core/expr/jsonata/arithmetic.hpp"
 #include "core/expr/jsonata/lexer.hpp"
 #include "core/expr/jsonata/syntax.hpp"
@@ -314,7 +315,7 @@ class Parser {
   }
 
   Node* call(Node* function) {
-    if (is_lone_name(*function)) {
+    if (is_lone_name(*function) && find_builtin(function->text) != nullptr) {
       fail(function->position, fmt::format("{} is not a function", function->text),
            fmt::format("the name of a function starts with $, as in ${}()", function->text));
     }

@@ -23,6 +23,31 @@ std::string message_of(int code) {
   return reinterpret_cast<const char*>(buffer.data());
 }
 
+// Where JavaScript differs: its \s has Unicode's spaces too, and the hyphen in [\w-.] is no range.
+std::string for_pcre(std::string_view pattern) {
+  const std::string spaces = R"(\uFEFF\p{Z}\s)";
+  std::string out;
+  bool in_class = false;
+  for (std::size_t at = 0; at < pattern.size(); ++at) {
+    if (pattern[at] != '\\' || at + 1 == pattern.size()) {
+      if (pattern[at] == '[' || pattern[at] == ']') in_class = pattern[at] == '[';
+      out += pattern[at];
+      continue;
+    }
+    const char letter = pattern[++at];
+    if (letter == 's' && in_class) {
+      out += spaces;
+    } else if ((letter == 's' || letter == 'S') && !in_class) {
+      out.append(letter == 's' ? "[" : "[^").append(spaces).append("]");
+    } else {
+      out += {'\\', letter};
+    }
+    const bool is_set = std::string_view("dDsSwW").find(letter) != std::string_view::npos;
+    if (in_class && is_set && pattern.substr(at + 1).starts_with('-')) out += '\\';
+  }
+  return out;
+}
+
 // The match limit starts afresh at each place in the text, so a long text needs the clock as well.
 struct Watch {
   Budget& budget;
@@ -49,9 +74,10 @@ Regex::Regex(std::string_view pattern, std::string_view flags) {
   pcre2_set_compile_extra_options(context.get(), PCRE2_EXTRA_BAD_ESCAPE_IS_LITERAL);
   int error = 0;
   PCRE2_SIZE offset = 0;
+  const std::string translated = for_pcre(pattern);
   Compiled compiled;
-  compiled.code.reset(pcre2_compile(reinterpret_cast<PCRE2_SPTR>(pattern.data()), pattern.size(), options,
-                                    &error, &offset, context.get()));
+  compiled.code.reset(pcre2_compile(reinterpret_cast<PCRE2_SPTR>(translated.data()), translated.size(),
+                                    options, &error, &offset, context.get()));
   if (!compiled.code) throw Error("the regular expression is wrong: " + message_of(error));
   compiled_ = std::make_shared<const Compiled>(std::move(compiled));
 }
