@@ -189,7 +189,7 @@ def test_a_rule_that_cannot_be_loaded_is_named_and_set_aside(db, rowcall, add_ru
     add_rule("broken", "if")
     add_rule("good", log("row.v"))
     message = 'rule "broken": script:1: unexpected symbol near <eof>'
-    done = rowcall.run("check", code=78)
+    done = rowcall.run("check", code=1)
     assert message in done.stdout + done.stderr
     db.insert("a", "b")
     assert message in rowcall.once().stderr

@@ -142,7 +142,7 @@ def test_equal_notifications_all_arrive_and_notices_are_not_printed(db, rowcall,
 
 def test_check_plans_each_statement_without_running_it(db, rowcall, configure):
     configure([COPY, "INSERT INTO copy (w) VALUES ({{ v }})", "SELECT jsonb_build_array({{ v }})"])
-    done = rowcall.run("check", code=78)
+    done = rowcall.run("check", code=1)
     assert 'sink "out": column "w" of relation "copy" does not exist\n' in done.stdout + done.stderr
     assert "hint: give the value a type, as in {{ name }}::text\n" in done.stdout + done.stderr
     assert copied(db) == []
