@@ -1,5 +1,6 @@
 #include <fmt/core.h>
 
+#include "core/expr/percent.hpp"
 #include "sinks/email/mail.hpp"
 #include "sinks/email/smtp.hpp"
 #include "sinks/problem.hpp"
@@ -11,8 +12,9 @@ namespace {
 
 class EmailSender final : public Sender {
  public:
-  EmailSender(const email::Server& server, std::string_view sink)
-      : smtp_(server), sink_(email::percent_encoded(sink)) {}
+  EmailSender(const email::Server& server, std::string_view sink) : smtp_(server) {
+    append_percent_encoded(sink_, sink);
+  }
 
   std::vector<Outcome> send(std::span<const Message> messages) override {
     // Mailboxes drop a repeated Message-ID, so two sinks must not share one.

@@ -6,6 +6,7 @@
 #include <cctype>
 
 #include "core/error.hpp"
+#include "core/expr/percent.hpp"
 #include "sinks/base64.hpp"
 #include "sinks/excerpt.hpp"
 
@@ -133,17 +134,10 @@ std::string text_header(std::string_view name, std::string_view text) {
 
 std::string attachment_header(std::string_view filename) {
   const std::string name = without_controls(filename);
-  return "Content-Disposition: attachment;\r\n " +
-         (is_plain(name) ? "filename=" + quoted(name) : "filename*=UTF-8''" + percent_encoded(name));
-}
-
-std::string percent_encoded(std::string_view text) {
-  std::string result;
-  for (const unsigned char c : text) {
-    result +=
-        std::isalnum(c) != 0 || c == '-' || c == '_' ? std::string(1, char(c)) : fmt::format("%{:02X}", c);
-  }
-  return result;
+  std::string header = "Content-Disposition: attachment;\r\n filename";
+  if (is_plain(name)) return header + "=" + quoted(name);
+  append_percent_encoded(header += "*=UTF-8''", name);
+  return header;
 }
 
 }  // namespace rowcall::email

@@ -22,7 +22,4 @@ std::string address_header(std::string_view name, const std::vector<Mailbox>& ma
 std::string text_header(std::string_view name, std::string_view text);
 std::string attachment_header(std::string_view filename);
 
-// Every byte but letters, digits, - and _ as %XX.
-std::string percent_encoded(std::string_view text);
-
 }  // namespace rowcall::email

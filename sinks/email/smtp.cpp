@@ -1,9 +1,12 @@
 #include "sinks/email/smtp.hpp"
 
 #include <fmt/core.h>
+#include <sys/socket.h>
 
 #include <array>
 #include <ctime>
+#include <filesystem>
+#include <utility>
 
 #include "core/error.hpp"
 #include "sinks/curl/url.hpp"
@@ -41,12 +44,32 @@ void add_text(curl_mime* mime, const std::optional<std::string>& text, const cha
   require(curl_mime_encoder(part, "quoted-printable"));
 }
 
+const char* content_type_of(const std::string& filename) {
+  constexpr std::array<std::pair<const char*, const char*>, 10> types{{
+      {".csv", "text/csv"},
+      {".gif", "image/gif"},
+      {".ics", "text/calendar"},
+      {".jpeg", "image/jpeg"},
+      {".jpg", "image/jpeg"},
+      {".pdf", "application/pdf"},
+      {".png", "image/png"},
+      {".txt", "text/plain"},
+      {".xml", "application/xml"},
+      {".zip", "application/zip"},
+  }};
+  const auto extension = std::filesystem::path(filename).extension();
+  for (const auto& [known, type] : types) {
+    if (curl_strequal(extension.c_str(), known) != 0) return type;
+  }
+  return "application/octet-stream";
+}
+
 void add_attachment(curl_mime* mime, const Attachment& attachment) {
   curl_mimepart* part = curl_mime_addpart(mime);
   require(curl_mime_data(part, attachment.content.data(), attachment.content.size()));
   require(curl_mime_encoder(part, "base64"));
-  // libcurl picks the content type by this name, but cannot write a name that is not ASCII.
-  require(curl_mime_filename(part, attachment.filename.c_str()));
+  // Left to itself, libcurl calls an unknown file text, and cannot write a name that is not ASCII.
+  require(curl_mime_type(part, content_type_of(attachment.filename)));
   require(
       curl_mime_headers(part, curl_slist_append(nullptr, attachment_header(attachment.filename).c_str()), 1));
 }
@@ -86,6 +109,14 @@ curl::List headers_of(const Mail& mail, const std::string& id) {
       fmt::format("Message-ID: <{}.{}>", id, mail.from.address.substr(mail.from.address.find('@') + 1)));
   headers.add("Auto-Submitted: auto-generated");  // Keeps out-of-office replies away.
   return headers;
+}
+
+// libcurl keeps a connection on which the answer to a mail never came, and would take a late one for the
+// answer to its next command.
+void hang_up(CURL* handle) {
+  curl_socket_t socket = CURL_SOCKET_BAD;
+  curl_easy_getinfo(handle, CURLINFO_ACTIVESOCKET, &socket);
+  if (socket != CURL_SOCKET_BAD) ::shutdown(socket, SHUT_RDWR);
 }
 
 }  // namespace
@@ -147,6 +178,7 @@ Outcome Smtp::send(const Mail& mail, const std::string& id) {
   refusal_.clear();
   const CURLcode code = curl_easy_perform(transfer_.handle());
   if (code == CURLE_OK) return Outcome::delivered();
+  if (code == CURLE_OPERATION_TIMEDOUT) hang_up(transfer_.handle());
   Outcome outcome = transfer_.outcome_of(code);
   if (!refusal_.empty() && outcome.kind == Outcome::Kind::failed)
     outcome.reason = "the server refused the mail";

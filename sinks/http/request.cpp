@@ -121,6 +121,11 @@ Outcome Request::finish(CURLcode code) {
   long status = 0;
   curl_easy_getinfo(transfer_.handle(), CURLINFO_RESPONSE_CODE, &status);
   if (status >= 200 && status < 300) return Outcome::delivered();
+  long sent = 0;
+  curl_easy_getinfo(transfer_.handle(), CURLINFO_REQUEST_SIZE, &sent);
+  // A server that rejects our certificate may be gone before we can read its reason.
+  if (code == CURLE_SEND_ERROR && sent == 0)
+    return Outcome::unreachable("the server hung up before the request was sent");
   if (status < 200 && code != CURLE_OK) return transfer_.outcome_of(code);
 
   std::string reason = fmt::format("HTTP {}", status);

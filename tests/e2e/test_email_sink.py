@@ -124,6 +124,13 @@ def test_a_retry_keeps_the_message_id(db, rowcall, server):
     ] == [f"<{rowcall.runs()[0]['id']}@out.example.com>"] * 2
 
 
+def test_no_answer_to_the_mail_is_a_time_out_that_spares_the_next(db, rowcall, server):
+    db.insert("a", "b")
+    server.script = [None]
+    assert failure_of(rowcall, server.sink(timeout="1s")) == "timed out after 1s"
+    assert len({mail.client_port for mail in server.mails}) == 2
+
+
 def test_a_server_that_is_down_or_silent_is_unreachable(db, rowcall, server):
     db.insert("a")
     server.stop()

@@ -23,5 +23,5 @@ TEST_CASE("header text can neither start a line nor pose as an encoded word") {
   CHECK(text_header("Subject", "a\r\nBcc: b") == "Subject: a  Bcc: b");
   CHECK(text_header("Subject", "=?x?=") == "Subject: =?UTF-8?B?PT94Pz0=?=");
   CHECK(attachment_header("é\".txt") ==
-        "Content-Disposition: attachment;\r\n filename*=UTF-8''%C3%A9%22%2Etxt");
+        "Content-Disposition: attachment;\r\n filename*=UTF-8''%C3%A9%22.txt");
 }

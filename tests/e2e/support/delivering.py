@@ -22,7 +22,7 @@ def failures(rowcall):
 
 
 def failure_of(rowcall, sink, **job):
-    """Why the only row could not be delivered."""
+    """Why the one row that fails could not be delivered."""
     deliver(rowcall, sink, code=1, **job)
     (reason,) = failures(rowcall)
     return reason

@@ -1,5 +1,6 @@
 """An SMTP server that records mail."""
 
+import asyncio
 import email
 import email.policy
 from dataclasses import dataclass
@@ -30,6 +31,7 @@ class MailServer:
     """`tls` and `starttls` are a server's ssl.SSLContext; `login` is the one (user, password) it takes.
 
     It refuses the addresses in `unknown`, and answers the first mails with the entries of `script`.
+    An entry of None never answers.
     """
 
     def __init__(self, tls=None, starttls=None, login=None):
@@ -75,4 +77,4 @@ class MailServer:
         self.mails.append(
             Mail(envelope.mail_from, envelope.rcpt_tos, envelope.content, encrypted, session.peer[1])
         )
-        return self.script.pop(0) if self.script else "250 OK"
+        return (self.script.pop(0) if self.script else "250 OK") or await asyncio.Future()
