@@ -47,7 +47,7 @@ Sql clock_floor_sql(const TableSpec& spec, const TableShape& shape) {
 }
 
 Sql row_identity_sql(const TableShape& shape) {
-  return (shape.is_stored() ? Sql("xmin::text, ") : Sql("'', "))
+  return (shape.has_xmin ? Sql("xmin::text, ") : Sql("'', "))
          << hash_sql(identifiers_of(shape.columns)) << "::text";
 }
 
@@ -57,7 +57,7 @@ Sql top_sql(const TableSpec& spec, const TableShape& shape) {
   Sql sql = Sql("SELECT ") << cursor << ", " << (clock ? Sql("'', ''") : row_identity_sql(shape))
                            << " FROM (SELECT ";
   sql << (clock ? Sql() << cursor : column_list(identifiers_of(shape.columns)));
-  if (shape.is_stored()) sql << ", xmin";
+  if (shape.has_xmin) sql << ", xmin";
   sql << " FROM " << spec.name << " WHERE " << cursor;
   if (clock) {
     sql << " <= " << present_sql(shape);

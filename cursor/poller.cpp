@@ -90,7 +90,7 @@ Poller::Result Poller::full_poll(const Request& request, const std::optional<Sta
   Result result{.registered = !progress_ || restart};
   if (result.registered) progress_.emplace();
   const Poll poll{request.connection, spec_,      *shape_,      memory_,
-                  *progress_,         page_size_, request.pace, request.with_xmin && shape_->is_stored()};
+                  *progress_,         page_size_, request.pace, request.with_xmin && shape_->has_xmin};
   if (!result.registered) refuse_other_source(source_of(request, reading));
   progress_->source = source_of(request, reading);
   if (result.registered) begin(poll, reading, restart.value_or(spec_.start));

@@ -188,7 +188,8 @@ TableShape describe_table(pg::Connection& connection, const TableSpec& spec) {
       Sql("SELECT c.oid, c.relkind, pg_catalog.row_security_active(c.oid), n.nspname || '.' || c.relname, "
           "current_database(), ")
       << catalog_version_sql(Sql("c.oid")) << ", " << server_timezone_sql
-      << " FROM pg_catalog.pg_class c JOIN pg_catalog.pg_namespace n ON n.oid = c.relnamespace "
+      << ", pg_catalog.has_table_privilege(c.oid, 'SELECT') FROM pg_catalog.pg_class c JOIN "
+         "pg_catalog.pg_namespace n ON n.oid = c.relnamespace "
          "WHERE c.relkind IN ('r', 'p', 'v', 'm', 'f') AND c.oid = pg_catalog.to_regclass("
       << Param{spec.name.quoted()} << ")");
   if (table.empty()) throw missing_table(transaction, spec.name);
@@ -200,6 +201,7 @@ TableShape describe_table(pg::Connection& connection, const TableSpec& spec) {
   TableShape shape;
   shape.oid = table.integer(0, 0);
   shape.relkind = table.view(0, 1)[0];
+  shape.has_xmin = shape.is_stored() && table.flag(0, 7);
   shape.full_name = table.text(0, 3);
   shape.database = table.text(0, 4);
   shape.catalog_version = table.text(0, 5);

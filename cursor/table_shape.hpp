@@ -37,12 +37,13 @@ struct TableShape {
   std::vector<Column> columns;  // Those that are read, in the table's order.
   std::vector<Column> key;      // Empty if there is none.
   std::optional<Column> cursor;
+  bool has_xmin = false;       // A view has none, and a grant on single columns leaves it out.
   bool key_is_unique = false;  // An index guarantees it.
   bool cursor_is_unique = false;
   std::optional<std::int64_t> sequence;  // The oid of the sequence that feeds the cursor.
   std::string timezone;                  // The job's, else the server's.
 
-  // Views and foreign tables have no xmin, and may change without a local transaction.
+  // Views and foreign tables may change without a local transaction.
   bool is_stored() const { return relkind == 'r' || relkind == 'p'; }
 };
 
