@@ -134,7 +134,8 @@ def test_the_redis_example(rowcall, redis, run_example):
 @pytest.mark.parametrize("kind", ["stream", "list"])
 def test_redis_keeps_the_newest_up_to_max_length(redis, deliver, kind):
     key = unique_name()
-    deliver({"type": "redis", "url": broker_url("redis", redis.port, user=""), kind: key, "max_length": 2}, *"abc")
+    url = broker_url("redis", redis.port, user="")
+    deliver({"type": "redis", "url": url, kind: key, "max_length": 2}, *"abc")
     assert values(getattr(redis, kind)(key)) == ["b", "c"]
 
 
@@ -165,7 +166,8 @@ def test_the_amqp_example(rowcall, rabbit, run_example):
     run_example("amqp.toml")
     (record,) = rabbit.records(queue)
     assert record.body == ORDER
-    assert record.details == {"routing_key": "orders.north", "content_type": "application/json", "persistent": True}
+    details = {"routing_key": "orders.north", "content_type": "application/json", "persistent": True}
+    assert record.details == details
 
 
 def test_amqp_names_what_it_cannot_route(rabbit, deliver):
@@ -256,9 +258,10 @@ def test_kafka_singles_out_the_record_for_which_a_batch_was_refused(kafka, closi
     assert values(kafka.records(topic)) == ["a", "b"]
 
 
-def test_kafka_with_an_unknown_authority_is_unreachable_and_logs_nothing_of_its_own(kafka, ca, closing, deliver):
+def test_kafka_checks_the_authority_and_logs_nothing_of_its_own(kafka, ca, closing, deliver):
     gate = closing(Gate(kafka, tls=ca.server_context()))
-    assert deliver(KAFKA | {"brokers": f"{HOST}:{gate.port}", "properties": gate.properties()}, "a", code=1) == []
+    sink = KAFKA | {"brokers": f"{HOST}:{gate.port}", "properties": gate.properties()}
+    assert deliver(sink, "a", code=1) == []
     assert "certificate verify failed" in deliver.log
     assert "|FAIL|" not in deliver.log
 
@@ -289,8 +292,10 @@ def test_the_nats_example(rowcall, nats, run_example):
 def test_a_value_stays_one_word_of_a_subject(nats, deliver):
     stream = nats.add_stream()
     encoded = {"*": "%2A", "a.>": "a%2E%3E", "a b\r\n": "a%20b%0D%0A", "$JS%": "%24JS%25", "Grüße": "Grüße"}
-    errors = deliver(NATS | {"url": nats.url, "subject": stream + ".{{ v }}"}, *encoded, None, "x" * 4000, code=1)
-    assert [each.details["subject"] for each in nats.records(stream)] == [f"{stream}.{v}" for v in encoded.values()]
+    sink = NATS | {"url": nats.url, "subject": stream + ".{{ v }}"}
+    errors = deliver(sink, *encoded, None, "x" * 4000, code=1)
+    subjects = [each.details["subject"] for each in nats.records(stream)]
+    assert subjects == [f"{stream}.{v}" for v in encoded.values()]
     assert len(errors) == 2
 
 
@@ -317,7 +322,8 @@ def test_check_finds_a_subject_without_a_stream(nats, check):
 def test_nats_over_tls_with_a_token_checks_the_authority(ca, closing, deliver):
     server = closing(Nats(ca, ca.server, token="token-canary"))
     stream = server.add_stream()
-    sink = NATS | {"url": f"tls://token-canary@{HOST}:{server.port}", "subject": f"{stream}.s"} | client_files(ca)
+    url = f"tls://token-canary@{HOST}:{server.port}"
+    sink = NATS | {"url": url, "subject": f"{stream}.s"} | client_files(ca)
     assert deliver(sink | {"ca_file": None}, "a", code=1) == []
     assert "SSL handshake error" in deliver.log and "canary" not in deliver.log
     deliver(sink, "x" * 900_000)

@@ -13,7 +13,8 @@ RETRIES = ["50ms"] * 3
 
 
 def sinks(applies=lambda kind: True):
-    return pytest.mark.parametrize("target", [name for name, kind in TARGETS.items() if applies(kind)], indirect=True)
+    names = [name for name, kind in TARGETS.items() if applies(kind)]
+    return pytest.mark.parametrize("target", names, indirect=True)
 
 
 every_sink = sinks()

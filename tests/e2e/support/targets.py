@@ -86,7 +86,8 @@ class Target:
     def configure(self, job=None, **keys):
         """By default there is one try, so that a spent try shows as a failed run."""
         sink = self.keys() | {"retry": []} | keys
-        self.rowcall.configure_job(sink=sink, databases=self.databases(), **{"start": "beginning"} | (job or {}))
+        job = {"start": "beginning"} | (job or {})
+        self.rowcall.configure_job(sink=sink, databases=self.databases(), **job)
 
     def values(self):
         return [arrival.v for arrival in self.arrivals()]
@@ -258,7 +259,8 @@ class Lua(Sql):
 
     def arrivals(self):
         ids, values = "SELECT event_id FROM receipts ORDER BY n", "SELECT v FROM arrivals ORDER BY n"
-        return [Arrival(*row) for row in self.db.execute(f"SELECT * FROM unnest(ARRAY({ids}), ARRAY({values}))")]
+        rows = self.db.execute(f"SELECT * FROM unnest(ARRAY({ids}), ARRAY({values}))")
+        return [Arrival(*row) for row in rows]
 
 
 class _SmallMailServer(MailServer):

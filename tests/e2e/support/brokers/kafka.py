@@ -143,5 +143,6 @@ class Gate(socketserver.ThreadingTCPServer):
             count = int.from_bytes(response[6:10], "big")
             added = struct.pack(">i6h", count + 2, SASL_HANDSHAKE, 0, 1, SASL_AUTHENTICATE, 0, 0)
             return response[:6] + added + response[10:]
-        own, advertised = (HOST.encode() + struct.pack(">i", p) for p in (self.kafka.port, self.advertised_port))
+        own = HOST.encode() + struct.pack(">i", self.kafka.port)
+        advertised = HOST.encode() + struct.pack(">i", self.advertised_port)
         return response.replace(own, advertised)

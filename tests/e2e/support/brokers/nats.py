@@ -56,7 +56,8 @@ class Nats(Server):
                 context.load_cert_chain(*self._ca.server)
                 connection = stack.enter_context(context.wrap_socket(connection))
             replies = stack.enter_context(connection.makefile("rb"))
-            connection.sendall(f"CONNECT {json.dumps(self._login | {'verbose': False})}\r\nSUB re 1\r\n".encode())
+            login = json.dumps(self._login | {"verbose": False})
+            connection.sendall(f"CONNECT {login}\r\nSUB re 1\r\n".encode())
 
             def request(subject, argument=None):
                 body = json.dumps(argument) if argument else ""
