@@ -1,9 +1,7 @@
 """Message brokers on loopback. Each wants USER and PASSWORD, and refuses a message of TOO_LARGE bytes."""
 
-import contextlib
 import os
 import shutil
-import signal
 import subprocess
 import tempfile
 import uuid
@@ -60,7 +58,7 @@ class Server:
 
     def spawn(self, command, env=None):
         with open(self.folder / "output", "a") as log:
-            options = {"stdin": subprocess.DEVNULL, "stdout": log, "stderr": log, "start_new_session": True}
+            options = {"stdin": subprocess.DEVNULL, "stdout": log, "stderr": log}
             return subprocess.Popen(command, cwd=self.folder, env=os.environ | (env or {}), **options)
 
     def launch(self, command, is_ready, env=None):
@@ -78,8 +76,7 @@ class Server:
 
     def kill(self):
         if self.process:
-            with contextlib.suppress(ProcessLookupError):
-                os.killpg(self.process.pid, signal.SIGKILL)
+            self.process.kill()
             self.process.wait()
             self.process = None
 

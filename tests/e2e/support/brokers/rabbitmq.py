@@ -32,6 +32,7 @@ class RabbitMq(Server):
         epmd_port = free_port()
         self._environment = {
             "HOME": str(self.folder),
+            "RUNNING_UNDER_SYSTEMD": "true",  # The script then becomes the server, so kill() reaches it.
             "ERL_EPMD_ADDRESS": HOST,
             "ERL_EPMD_PORT": str(epmd_port),
             "ERL_AFLAGS": "-start_epmd false -kernel inet_dist_use_interface {127,0,0,1}",
