@@ -17,6 +17,7 @@ import pytest
 pytest.register_assert_rewrite("support")
 
 from support.agent import Rowcall
+from support.manager import Manager
 from support.postgres import Cluster
 from support.proxy import Proxy
 from support.receiver import Receiver
@@ -80,6 +81,14 @@ def private_db(new_cluster, offline):
     offline.secret("shop-db", database.dsn("reader"))
     yield database
     database.close()
+
+
+@pytest.fixture
+def manager(offline):
+    """Receives what the service tells systemd."""
+    with contextlib.closing(Manager()) as listening:
+        offline.environment["NOTIFY_SOCKET"] = listening.address
+        yield listening
 
 
 @pytest.fixture

@@ -2,13 +2,11 @@
 
 import os
 import re
-import socket
 import subprocess
 
 import pytest
 
 from support import BINARY, ROOT
-from support.waiting import PATIENCE
 
 UNITS = ROOT / "systemd"
 SERVICES = ["rowcall.service", "rowcall-once.service"]
@@ -46,30 +44,6 @@ def test_the_cron_line_prints_nothing_when_all_is_well(db, rowcall):
     db.insert("a")
     done = rowcall.run(*arguments)
     assert (done.stdout, done.stderr, rowcall.values()) == ("", "", ["a"])
-
-
-class Manager:
-    """The receiving end of sd_notify."""
-
-    def __init__(self, sock):
-        self.socket = sock
-        self.unread = []
-
-    def expect(self, start):
-        """Reads on to the next assignment that starts so."""
-        while True:
-            self.unread = self.unread or self.socket.recv(4096).decode().splitlines()
-            if (line := self.unread.pop(0)).startswith(start):
-                return line
-
-
-@pytest.fixture
-def manager(rowcall):
-    with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as sock:
-        sock.bind("")
-        sock.settimeout(PATIENCE)
-        rowcall.environment["NOTIFY_SOCKET"] = "@" + sock.getsockname()[1:].decode()
-        yield Manager(sock)
 
 
 @pytest.mark.concurrent
