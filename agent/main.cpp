@@ -25,6 +25,8 @@ Exit report(const std::exception& failure) {
 int main(int argc, char** argv) {
   // A peer that hangs up must give an error where it is written to, and not end the process.
   std::signal(SIGPIPE, SIG_IGN);
+  // If it were inherited as ignored, no command's exit code could be read.
+  std::signal(SIGCHLD, SIG_DFL);
   try {
     const Exit code = rowcall::run_command_line({argv + 1, argv + argc});
     if (std::fflush(stdout) != 0 && errno != EPIPE) {

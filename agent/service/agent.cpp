@@ -106,8 +106,11 @@ void Agent::notice_commands() {
       continue;
     }
     if (!std::exchange(steered, true)) state_.sync();
+    const bool was_active = job.polls != nullptr;
     halt(job);
     launch(job, row, Stopwatch::now());
+    if (was_active != (job.polls != nullptr))
+      log::write(log::Level::info, {job.config->name}, was_active ? "paused" : "resumed");
   }
   if (steered) subscribe_to_wake_on();
   outside_version_ = version;

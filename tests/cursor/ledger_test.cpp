@@ -1,0 +1,257 @@
+#include "cursor/ledger.hpp"
+
+#include <doctest/doctest.h>
+
+#include <map>
+#include <random>
+#include <set>
+#include <utility>
+
+#include "cursor/progress.hpp"
+
+namespace rowcall {
+namespace {
+
+using namespace std::chrono_literals;
+
+Mark mark(std::int64_t value) {
+  return std::to_string(value);
+}
+
+CursorOrder numeric_order() {
+  return CursorOrder(
+      [](const std::string& left, const std::string& right) { return std::stoll(left) < std::stoll(right); });
+}
+
+// One rule at a time: each case fails if its rule is taken out of the ledger.
+struct Script {
+  CursorOrder order = numeric_order();
+  Ledger ledger = Ledger::starting_at(mark(0));
+  Duration lookback{0};
+  Time clock;
+
+  // Gives the value from which the poll has to read, and does that read.
+  Mark poll(std::int64_t maximum, const Activity& activity = {}, const Mark& clock_floor = {}) {
+    ledger.advance({mark(maximum), clock += 1s, clock_floor}, activity, lookback, order);
+    return std::exchange(ledger.owed, std::nullopt).value_or(Mark("nothing owed"));
+  }
+};
+
+Activity open(const std::string& id, std::optional<std::int64_t> pid = 1) {
+  return {.open = {{id, pid}}};
+}
+
+Activity standby(std::int64_t xmin, std::int64_t xmax) {
+  return {.standby = true, .xmin = xmin, .xmax = xmax};
+}
+
+TEST_CASE_FIXTURE(Script, "a poll reads from the previous safe, for transactions that came and went") {
+  CHECK(poll(10) == mark(0));
+  CHECK(poll(20) == mark(10));
+}
+
+TEST_CASE_FIXTURE(Script, "an open transaction costs nothing until it ends, and is then owed its floor") {
+  poll(10);
+  poll(20, open("3/1"));
+  CHECK(poll(30, open("3/1")) == mark(20));
+  CHECK(ledger.lowest(order) == mark(10));
+  CHECK(poll(40) == mark(10));
+  CHECK(ledger.lowest(order) == mark(40));
+}
+
+TEST_CASE_FIXTURE(Script, "a delete does not lower the top") {
+  poll(10);
+  poll(4);
+  CHECK(ledger.top == mark(10));
+  CHECK(ledger.safe == mark(10));
+}
+
+TEST_CASE_FIXTURE(Script, "an unfinished read stays owed") {
+  ledger.advance({mark(10), clock}, {}, lookback, order);
+  CHECK(poll(20) == mark(0));
+}
+
+TEST_CASE_FIXTURE(Script, "preparing a transaction does not end it") {
+  poll(10);
+  poll(20, open("3/1"));
+  CHECK(poll(30, open("3/1", std::nullopt)) == mark(20));
+  CHECK(poll(40) == mark(10));
+}
+
+TEST_CASE_FIXTURE(Script, "a prepared transaction that outlived a restart takes the lowest floor") {
+  poll(10);
+  poll(20, open("3/1", std::nullopt));
+  poll(30, open("-1/700", std::nullopt));
+  poll(40, open("-1/700", std::nullopt));
+  CHECK(poll(50) == mark(10));
+}
+
+TEST_CASE_FIXTURE(Script, "the same id under another pid is another transaction") {
+  poll(10);
+  poll(20, open("3/1", 1));
+  CHECK(poll(30, open("3/1", 2)) == mark(10));
+}
+
+TEST_CASE_FIXTURE(Script, "safe is the top of the newest poll that is lookback older") {
+  lookback = 2s;
+  poll(10);
+  poll(20);
+  CHECK(ledger.safe == mark(0));
+  poll(30);
+  CHECK(ledger.safe == mark(10));
+}
+
+TEST_CASE_FIXTURE(Script, "for a timestamp, safe is the lesser of the top and the clock's floor") {
+  poll(10, {}, mark(7));
+  CHECK(ledger.safe == mark(7));
+  poll(10, {}, mark(15));
+  CHECK(ledger.safe == mark(10));
+}
+
+TEST_CASE_FIXTURE(Script, "a standby holds a poll's floor until xmin reaches that poll's xmax") {
+  poll(10, standby(100, 100));
+  poll(20, standby(100, 105));
+  CHECK(poll(30, standby(104, 110)) == mark(20));
+  CHECK(poll(40, standby(105, 110)) == mark(10));
+}
+
+TEST_CASE_FIXTURE(Script, "a writer seen on the primary is still held for after a move to the standby") {
+  poll(10);
+  poll(20, open("3/1"));
+  poll(30, standby(100, 105));
+  poll(40, standby(100, 105));
+  CHECK(poll(50, standby(105, 105)) == mark(10));
+}
+
+TEST_CASE_FIXTURE(Script, "the ledger stays small however many polls there are") {
+  lookback = 1h;
+  for (int count = 1; count <= 10'000; ++count) poll(count, standby(0, count));
+  CHECK(ledger.past_tops.size() <= 17);
+  CHECK(ledger.holds.size() == 16);
+}
+
+// Writers act at random between the steps of each poll. Reads are cut short, the agent crashes, and what was
+// taken below the ledger's lowest mark is forgotten.
+class Simulation {
+ public:
+  Simulation(unsigned seed, bool by_clock) : random_(seed), by_clock_(by_clock) {}
+
+  void run() {
+    for (int count = 0; count < 120; ++count) poll(true);
+    for (auto& [id, writer] : writers_) committed_.insert(writer.rows.begin(), writer.rows.end());
+    writers_.clear();
+    poll(false);
+    for (const Row& row : committed_) REQUIRE(delivered_[row] == 1);
+    REQUIRE(delivered_.size() == committed_.size());
+  }
+
+ private:
+  using Row = std::pair<std::int64_t, int>;  // Cursor and key.
+  static constexpr std::int64_t lookback = 40;
+
+  struct Writer {
+    std::int64_t began = 0;
+    std::optional<std::int64_t> pid;
+    std::vector<Row> rows;
+  };
+
+  bool chance(unsigned percent) { return random_() % 100 < percent; }
+  // Ten ticks share a timestamp, so there are ties.
+  Row draw(std::int64_t time) { return {by_clock_ ? time / 10 : ++sequence_, ++last_key_}; }
+
+  void let_writers_act() {
+    for (unsigned left = random_() % 6; left > 0; --left) {
+      clock_ += static_cast<std::int64_t>(random_() % 8);
+      std::erase_if(drawn_early_, [&](const auto& drawn) { return clock_ - drawn.first > lookback; });
+      if (chance(10)) drawn_early_.emplace_back(clock_, draw(clock_));
+      if (writers_.size() < 6 && chance(50)) begin_writer();
+      if (chance(1)) restart_server();
+      if (!writers_.empty()) act(std::next(writers_.begin(), static_cast<long>(random_() % writers_.size())));
+    }
+  }
+
+  void begin_writer() {
+    Writer& writer = writers_["3/" + std::to_string(++last_id_)] = {clock_, last_id_};
+    if (drawn_early_.empty() || chance(70)) return;
+    writer.rows.push_back(drawn_early_.front().second);
+    drawn_early_.erase(drawn_early_.begin());
+  }
+
+  void act(std::map<std::string, Writer>::iterator entry) {
+    Writer& writer = entry->second;
+    const bool slow = writer.began % 7 == 0;
+    if (chance(slow ? 3 : 35)) {
+      if (chance(85)) committed_.insert(writer.rows.begin(), writer.rows.end());
+      writers_.erase(entry);
+    } else if (chance(8)) {
+      writer.pid.reset();
+    } else if (writer.pid) {
+      writer.rows.push_back(draw(writer.began));
+    }
+  }
+
+  void restart_server() {
+    std::map<std::string, Writer> prepared;
+    for (const auto& [id, writer] : writers_) {
+      if (!writer.pid) prepared[id.starts_with("-1/") ? id : "-1/" + id] = writer;
+    }
+    writers_ = prepared;
+  }
+
+  void poll(bool disturbed) {
+    const auto meanwhile = [&] {
+      if (disturbed) let_writers_act();
+    };
+    Ledger ledger = Progress::decode(saved_).cursor->ledger;
+    meanwhile();
+    Head head{committed_.empty() ? Mark() : mark(committed_.rbegin()->first), Time(Duration(clock_))};
+    if (by_clock_) head.clock_floor = mark((clock_ - lookback) / 10);
+    meanwhile();
+    Activity activity;
+    for (const auto& [id, writer] : writers_) activity.open.push_back({id, writer.pid});
+    meanwhile();
+    ledger.advance(head, activity, Duration(lookback), order_);
+    if (disturbed && chance(5)) return;
+
+    const Mark from = ledger.owed.value_or(Mark());
+    ledger.owed.reset();
+    for (const Row& row : std::set(committed_)) {
+      if (order_.below(mark(row.first), from) || order_.below(ledger.top, mark(row.first))) continue;
+      if (taken_.contains(row)) continue;
+      if (disturbed && chance(10)) {
+        ledger.owed = mark(row.first);
+        break;
+      }
+      taken_.insert(row);
+      ++delivered_[row];
+    }
+    std::erase_if(taken_,
+                  [&](const Row& row) { return order_.below(mark(row.first), ledger.lowest(order_)); });
+    saved_ = Progress{.cursor = CursorProgress{.ledger = ledger}}.encode();
+  }
+
+  std::mt19937 random_;
+  bool by_clock_;
+  CursorOrder order_ = numeric_order();
+  std::int64_t clock_ = 1000;
+  std::int64_t sequence_ = 0;
+  int last_key_ = 0;
+  int last_id_ = 0;
+  std::map<std::string, Writer> writers_;
+  std::vector<std::pair<std::int64_t, Row>> drawn_early_;
+  std::set<Row> committed_;
+
+  std::string saved_ = Progress{.cursor = CursorProgress()}.encode();
+  std::set<Row> taken_;
+  std::map<Row, int> delivered_;
+};
+
+TEST_CASE("under random writers, every committed row is taken exactly once") {
+  for (unsigned seed = 1; seed <= 60; ++seed) {
+    CAPTURE(seed);
+    Simulation(seed, seed % 2 == 0).run();
+  }
+}
+
+}  // namespace
+}  // namespace rowcall
