@@ -1,3 +1,5 @@
+#include <malloc.h>
+
 #include <cerrno>
 #include <csignal>
 #include <cstdio>
@@ -27,6 +29,9 @@ int main(int argc, char** argv) {
   std::signal(SIGPIPE, SIG_IGN);
   // If it were inherited as ignored, no command's exit code could be read.
   std::signal(SIGCHLD, SIG_DFL);
+  // Left to itself, glibc raises both limits after a large row, and never gives that memory back.
+  mallopt(M_MMAP_THRESHOLD, 2 << 20);
+  mallopt(M_TRIM_THRESHOLD, 4 << 20);
   try {
     const Exit code = rowcall::run_command_line({argv + 1, argv + argc});
     if (std::fflush(stdout) != 0 && errno != EPIPE) {

@@ -183,7 +183,7 @@ bool Follower::read_new(RangeReader& reader, const Position& upto) {
     const Page page = ahead.valid() ? ahead.get() : read(progress_.frontier);
     if (page.size() == 0) return true;
     // The server renders the next page while this one is saved.
-    if (page.more() && !poll_.pace.rows)
+    if (page.more() && !poll_.pace.rows && !poll_.page_size.is_cautious())
       ahead = std::async(std::launch::async, read, page.position(page.size() - 1));
 
     Step step;

@@ -30,6 +30,9 @@ class PageSize {
     return {rows, rows == 1 ? largest_row : most_bytes / rows};
   }
 
+  // Rows have lately been large or slow.
+  bool is_cautious() const { return cautious_; }
+
   void after_whole_page(std::size_t largest) {
     rows_ = std::clamp(most_bytes / (2 * largest + 1), std::size_t{1}, std::min(most_rows, rows_ * growth));
     measured_ = 0;

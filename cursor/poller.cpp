@@ -44,6 +44,10 @@ Poller::Result Poller::poll(const Request& request) {
   try {
     return poll_or_forget(request, std::nullopt);
   } catch (const pg::Failure& failure) {
+    if (failure.sqlstate() == "42501" && failure.hint().empty()) {
+      throw pg::Failure(failure.kind(), failure.what(), failure.sqlstate(),
+                        "`rowcall check` prints the GRANT that this role needs");
+    }
     // A column was dropped since the table was described.
     if (failure.sqlstate() != "42703" && failure.sqlstate() != "42P01") throw;
     return poll_or_forget(request, std::nullopt);

@@ -32,6 +32,7 @@ struct Outcome {
   Kind kind = Kind::delivered;
   std::string reason;
   std::optional<Duration> retry_after;  // For unreachable: the pause that the receiver asked for.
+  bool for_good = false;  // For failed: not retried by itself, so its entity's later events go on.
 
   static Outcome delivered() { return {}; }
   static Outcome skipped(std::string why) { return {Kind::skipped, std::move(why)}; }

@@ -31,7 +31,7 @@ void Fate::settle(RunQueue::List& from, RunQueue::List::iterator run, Outcome ou
     return queue_.finish(from, run, outcome.kind == skipped, time);
   }
 
-  run->failed = for_good || is_last_try(*run);
+  run->failed = for_good || outcome.for_good || is_last_try(*run);
   run->due = run->failed ? std::nullopt : std::optional(time + jittered(sink_.retry[run->tries]));
   if (!for_good) ++run->tries;
   ++failed_tries_;

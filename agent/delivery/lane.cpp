@@ -175,10 +175,12 @@ void Lane::land(Flight& flight, std::vector<Outcome>& outcomes) {
   for (Outcome& outcome : outcomes) {
     const auto run = next++;
     // It goes back behind its entity's earlier run, and spends no try.
-    if (outcome.kind == Outcome::Kind::failed && !run->event.entity.empty() &&
+    if (outcome.kind == Outcome::Kind::failed && !outcome.for_good && !run->event.entity.empty() &&
         !failed_groups.insert(state::group_of(run->event)).second) {
       continue;
     }
+    // The try ran out of time before this one's turn.
+    if (outcome.retry_after == Duration(0) && &outcome != outcomes.data()) continue;
     if (!unreachable(outcome)) run->duration = duration;
     fate_->settle(flight.runs, run, std::move(outcome), false, time);
   }

@@ -62,6 +62,9 @@ Enum take_enum(std::string_view& in, Enum last) {
 
 void EventWriter::add(const Event& event) {
   const bool new_origin = !origin_ || (origin_ != event.origin && *origin_ != *event.origin);
+  // Otherwise the fields after a large row would double the string.
+  constexpr std::size_t small_fields = 1024;
+  bytes_.reserve(bytes_.size() + event.row.size() + event.old_row.size() + small_fields);
   std::uint64_t flags = 0;
   if (new_origin) flags |= has_origin;
   if (event.by_filter) flags |= by_filter;

@@ -47,12 +47,12 @@ struct Event {
   Time due;                              // When it may run: `time`, unless a timer held it.
   std::shared_ptr<const Origin> origin;  // Never null.
   std::string entity;                    // entity_of(row); empty for an event that belongs to no group.
-  std::string row;                       // $TriggerData, as one line of JSON. For a delete, the last row seen.
-  std::string old_row;                   // Updates only.
-  bool by_filter = false;                // The row entered or left the job's `where`.
-  bool unjudged = false;                 // The job's `when` raised an error, so each try evaluates it again.
-  std::string fault;                     // Why it can never be delivered, such as a row past the size limit.
-  std::vector<std::string> chain;        // The jobs whose writes led here, first one first.
+  std::string row;                 // $TriggerData, as one line of JSON. For a delete, the last row seen.
+  std::string old_row;             // Updates only.
+  bool by_filter = false;          // The row entered or left the job's `where`.
+  bool unjudged = false;           // The job's `when` raised an error, so each try evaluates it again.
+  std::string fault;               // Why it can never be delivered, such as a row past the size limit.
+  std::vector<std::string> chain;  // The jobs whose writes led here, first one first.
 };
 
 // The values of these columns as text: one column's own text, or a JSON array of several.

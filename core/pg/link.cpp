@@ -53,7 +53,20 @@ class Receiver : public pqxx::notification_receiver {
 }  // namespace
 
 struct Rows::Result {
+  // Each row or field that libpqxx hands out costs atomic operations, but its iterators move for free.
+  explicit Result(const pqxx::result& result) : rows(result), width(rows.columns()) {
+    cells.reserve(rows.size() * width);
+    for (auto row = rows.begin(), end = rows.end(); row != end; ++row) {
+      auto field = row->begin();
+      for (std::size_t column = 0; column < width; ++column, ++field) {
+        cells.push_back(field.is_null() ? std::string_view() : std::string_view(field.c_str(), field.size()));
+      }
+    }
+  }
+
   pqxx::result rows;
+  std::size_t width;
+  std::vector<std::string_view> cells;  // NULL has no data.
 };
 
 int Rows::size() const {
@@ -65,12 +78,11 @@ std::int64_t Rows::affected() const {
 }
 
 bool Rows::is_null(int row, int column) const {
-  return result_->rows[row][column].is_null();
+  return view(row, column).data() == nullptr;
 }
 
 std::string_view Rows::view(int row, int column) const {
-  const auto field = result_->rows[row][column];
-  return {field.c_str(), field.size()};
+  return result_->cells[row * result_->width + column];
 }
 
 std::optional<std::string> Rows::maybe(int row, int column) const {
@@ -154,7 +166,7 @@ Rows Link::query(const Sql& sql, Duration limit) {
     }
     values.push_back(value ? value->c_str() : nullptr);
   }
-  auto result = std::make_shared<Rows::Result>();
+  Rows rows;
   parts_->within(limit, [&] {
 #if PQXX_VERSION_MAJOR >= 7
     pqxx::params params;
@@ -162,10 +174,8 @@ Rows Link::query(const Sql& sql, Duration limit) {
 #else
     const auto params = pqxx::prepare::make_dynamic_params(values);
 #endif
-    result->rows = parts_->statements().exec_params(sql.text(), params);
+    rows.result_ = std::make_shared<Rows::Result>(parts_->statements().exec_params(sql.text(), params));
   });
-  Rows rows;
-  rows.result_ = std::move(result);
   return rows;
 }
 

@@ -114,6 +114,8 @@ class LuaSender final : public Sender {
     if (debt == nullptr) entity.see(event, row, standing);
 
     Outcome outcome;
+    // Waiting to retry a broken rule would keep the entity's later rows from the other rules.
+    bool for_good = settings_.table.has_value();
     Debt left{{}, sighting.prev};
     for (auto& rule : book_.rules()) {
       const auto& name = rule.rule().name;
@@ -125,6 +127,7 @@ class LuaSender final : public Sender {
       const auto result = cut_off ? outcome : run_rule(rule, event, sighting, entity, apply);
       if (result.kind == Outcome::Kind::delivered) continue;
       left.rules.push_back(name);
+      for_good = for_good && result.for_good;
       if (result.kind == Outcome::Kind::unreachable) {
         outcome = result;
       } else {
@@ -132,6 +135,7 @@ class LuaSender final : public Sender {
                                   rule.blame(result.reason));
       }
     }
+    outcome.for_good = for_good && outcome.kind == Outcome::Kind::failed;
     ledger.set_debt(event, std::move(left));
     return outcome;
   }
@@ -146,10 +150,11 @@ class LuaSender final : public Sender {
         outcome =
             apply({&event, destination_.sink + (name.empty() ? "" : "/") + name, std::move(plan.statements)});
       }
+      outcome.for_good = outcome.kind == Outcome::Kind::failed && writer_.was_rejected();
       if (outcome.kind == Outcome::Kind::delivered) entity.set_state(name, std::move(plan.state));
       return outcome;
     } catch (const Error& error) {
-      return Outcome::failed(error.what());
+      return {.kind = Outcome::Kind::failed, .reason = error.what(), .for_good = true};
     }
   }
 

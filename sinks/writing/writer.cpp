@@ -29,13 +29,19 @@ void Writer::run(pg::Transaction& transaction, const Write& write) const {
 }
 
 Outcome Writer::apply(const Write& write) {
+  rejected_ = false;
   if (write.statements.empty()) return Outcome::delivered();
   try {
     pg::Transaction transaction(connection_, pg::Access::write, Stopwatch::now() + destination_.timeout);
     host_.commit_write(transaction, destination_.database, *write.cause, [&] { run(transaction, write); });
     return Outcome::delivered();
+  } catch (const pg::Failure& failure) {
+    if (failure.kind() == pg::Failure::Kind::unreachable) return Outcome::unreachable(failure.what());
+    const auto& code = failure.sqlstate();
+    rejected_ = code.starts_with("22") || code.starts_with("23") || code.starts_with("42");
+    return Outcome::failed(failure.what());
   } catch (const Error& error) {
-    return outcome_of(error);
+    return Outcome::failed(error.what());
   }
 }
 
@@ -79,12 +85,6 @@ void Writer::tidy(std::span<const Outcome> outcomes) {
   }
 }
 
-Outcome outcome_of(const Error& error) {
-  const auto* failure = dynamic_cast<const pg::Failure*>(&error);
-  const bool unreachable = failure != nullptr && failure->kind() == pg::Failure::Kind::unreachable;
-  return unreachable ? Outcome::unreachable(error.what()) : Outcome::failed(error.what());
-}
-
 std::optional<Outcome> Gate::holds(const Event& event) const {
   if (for_all_) return for_all_;
   if (failed_entities_.contains({event.origin->table, event.entity})) {
@@ -102,7 +102,7 @@ std::optional<Outcome> Gate::holds(const Event& event) const {
 void Gate::note(const Event& event, const Outcome& outcome) {
   if (!start_) start_ = Stopwatch::now();
   if (outcome.kind == Outcome::Kind::unreachable) for_all_ = outcome;
-  if (outcome.kind != Outcome::Kind::failed) return;
+  if (outcome.kind != Outcome::Kind::failed || outcome.for_good) return;
   if (!event.entity.empty()) failed_entities_.emplace(event.origin->table, event.entity);
 }
 

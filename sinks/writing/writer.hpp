@@ -27,6 +27,8 @@ class Writer {
 
   // In a transaction of its own.
   Outcome apply(const Write& write);
+  // Whether the last apply() failed for the write's own values, names or rights.
+  bool was_rejected() const { return rejected_; }
   // The fast way: lets writes share short transactions, if nobody needs to tell them apart. Returns how many
   // of the first ones were committed. It stops at any trouble, which apply() then pins on the right write.
   std::size_t apply_together(std::span<const Write> writes);
@@ -42,11 +44,10 @@ class Writer {
   const Destination& destination_;
   SinkHost& host_;
   pg::Connection connection_;
+  bool rejected_ = false;
   Stopwatch::time_point next_pruning_;
   log::LastingError pruning_error_;
 };
-
-Outcome outcome_of(const Error& error);
 
 // Decides, event after event of one try, which must not be run.
 class Gate {

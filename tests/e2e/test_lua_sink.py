@@ -35,7 +35,7 @@ def configure(db, rowcall):
 
 @pytest.fixture
 def add_rule(db, rowcall, configure):
-    configure(rules_table="rules", retry=[])
+    configure(rules_table="rules")
     create_missing_tables(db, rowcall)
 
     def add(name, script, table="t", columns=(), events=(), enabled=True):
