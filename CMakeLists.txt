@@ -54,6 +54,7 @@ foreach(broker REDIS AMQP KAFKA NATS)
     PROPERTY COMPILE_DEFINITIONS ROWCALL_WITH_${broker}=$<BOOL:${ROWCALL_WITH_${broker}}>)
 endforeach()
 set_property(SOURCE core/version.cpp PROPERTY COMPILE_DEFINITIONS ROWCALL_VERSION="${PROJECT_VERSION}")
+include(cmake/console.cmake)
 
 add_executable(rowcall agent/main.cpp)
 target_link_libraries(rowcall PRIVATE rowcall_agent)

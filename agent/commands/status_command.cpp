@@ -4,6 +4,7 @@
 
 #include "agent/commands/command.hpp"
 #include "agent/commands/text_table.hpp"
+#include "agent/http/metrics.hpp"
 #include "agent/state/file.hpp"
 #include "agent/state/report.hpp"
 #include "core/settings/units.hpp"
@@ -94,8 +95,12 @@ void print_for_people(const std::vector<JobReport>& jobs, bool running) {
 }  // namespace
 
 Exit status_command(const Arguments& arguments) {
+  if (arguments.has("json") && arguments.has("prometheus")) {
+    throw ExitError(Exit::usage, "status takes --json or --prometheus, not both");
+  }
   const Config config = arguments.config(Secrets::unused);
-  std::vector<JobReport> jobs = state::report_jobs(*state::File::inspect(config.state), config);
+  const auto file = state::File::inspect(config.state);
+  std::vector<JobReport> jobs = state::report_jobs(*file, config);
   if (const auto name = arguments.value("job")) {
     std::erase_if(jobs, [&](const JobReport& job) { return job.name != *name; });
     if (jobs.empty()) job_named(config, *name);
@@ -103,6 +108,8 @@ Exit status_command(const Arguments& arguments) {
   const bool running = state::AgentLock::is_held(config.state);
   if (arguments.has("json")) {
     fmt::print("{}\n", state::status_json(jobs, running).dump());
+  } else if (arguments.has("prometheus")) {
+    fmt::print("{}", http::metrics_text(*file, config, jobs));
   } else {
     print_for_people(jobs, running);
   }

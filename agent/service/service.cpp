@@ -14,7 +14,7 @@ using namespace std::chrono_literals;
 
 constexpr Duration house_keeping_interval = 200ms;
 constexpr Duration retention_check = 10s;
-// A poll can be stuck in making a connection, and abandoning it loses nothing.
+// A poll or the rules editor can be stuck in making a connection, and abandoning it loses nothing.
 constexpr Duration patience_with_polls = 1s;
 
 void tell_systemd(const std::string& message) {
@@ -33,10 +33,18 @@ Service::Service(Config config, Agent::Options options)
     : config_(std::make_shared<const Config>(std::move(config))),
       options_(std::move(options)),
       state_(open_verified(config_->state)),
-      agent_(*state_, alarm_, options_) {}
+      agent_(*state_, alarm_, options_) {
+  const std::optional<ListenAddress>& listen = config_->listen;
+  if (!listen || options_.once) return;
+  server_ = std::make_unique<http::Server>(*listen, config_, options_.only_jobs, [this] {
+    server_has_written_ = true;
+    alarm_.ring();
+  });
+}
 
 bool Service::run() {
   agent_.apply(config_);
+  if (server_) server_->start();
   const std::string jobs = fmt::format("{} job{}", agent_.job_count(), agent_.job_count() == 1 ? "" : "s");
   if (!options_.once) {
     log::write(log::Level::info, {}, fmt::format("rowcall {} is ready, with {}", version(), jobs));
@@ -53,7 +61,7 @@ bool Service::run() {
 
 bool Service::serve() {
   while (true) {
-    if (since(house_kept_) >= house_keeping_interval) keep_house();
+    if (server_has_written_.exchange(false) || since(house_kept_) >= house_keeping_interval) keep_house();
     const Duration sleep = agent_.tend();
     if (options_.once && agent_.is_finished()) return agent_.went_well();
     const Signals::Request request = signals_.wait(sleep, alarm_);
@@ -69,6 +77,7 @@ void Service::keep_house() {
   try {
     agent_.notice_commands();
     agent_.save_health();
+    if (server_) server_->keep_watch(agent_.progress());
     if (std::chrono::abs(now() - expired_dropped_) >= retention_check) drop_expired();
     if (since(space_checked_) >= 2s && !agent_.is_delivering()) {
       space_checked_ = Stopwatch::now();
@@ -108,6 +117,7 @@ void Service::reload() {
     }
     agent_.apply(config);
     config_ = config;
+    if (server_) server_->reconfigure(config_);
     log::configure(config_->log_level, config_->log_format);
     status = fmt::format("configuration reloaded, with {} job{}", agent_.job_count(),
                          agent_.job_count() == 1 ? "" : "s");
@@ -121,13 +131,14 @@ void Service::reload() {
 
 bool Service::shut_down(bool well) {
   if (!options_.once) tell_systemd("STOPPING=1");
+  if (server_) server_->stop();
   agent_.stop();
   progress_line_.show({});
   bool abandon = false;
   for (auto delivered = Stopwatch::now(); !abandon;
        abandon = abandon || since(delivered) > patience_with_polls) {
     agent_.tend();
-    if (agent_.has_stopped()) break;
+    if (agent_.has_stopped() && (!server_ || server_->has_stopped())) break;
     if (agent_.is_delivering()) delivered = Stopwatch::now();
     if (signals_.wait(20ms, alarm_) == Signals::Request::stop) {
       log::write(log::Level::warn, {}, "stopping at once; the runs that are in flight will be repeated");

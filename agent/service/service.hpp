@@ -1,8 +1,10 @@
 #pragma once
 
+#include <atomic>
 #include <memory>
 
 #include "agent/config/config.hpp"
+#include "agent/http/server.hpp"
 #include "agent/service/agent.hpp"
 #include "agent/service/progress_line.hpp"
 #include "agent/service/signals.hpp"
@@ -33,6 +35,8 @@ class Service {
   std::unique_ptr<state::File> state_;
   Agent agent_;
   ProgressLine progress_line_;
+  std::atomic<bool> server_has_written_ = false;
+  std::unique_ptr<http::Server> server_;  // Null without `listen`, and with `once`.
 
   Stopwatch::time_point house_kept_;
   Time expired_dropped_;

@@ -1,0 +1,47 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "agent/http/exchange.hpp"
+#include "agent/http/monitor.hpp"
+#include "agent/state/file.hpp"
+
+namespace rowcall::http {
+
+// What an endpoint works with. The configuration stays the same for the whole of a request.
+struct Context {
+  std::shared_ptr<const Config> config;
+  const std::vector<std::string>& only_jobs;  // Of `run --job`; empty for all.
+  // Two connections, so that a write that waits for its turn holds up no scrape.
+  state::File& reader;
+  state::File& writer;
+  Monitor& monitor;
+  const std::function<void()>& wake_service;
+
+  // These know only the jobs that this service runs and, if it runs all, the removed ones.
+  bool covers(const std::string& job) const;
+  std::vector<state::JobReport> reports() const;
+  // Throws Refusal.
+  std::shared_ptr<const JobConfig> job(const std::string& name) const;
+};
+
+using Endpoint = Response(const Context& context, const Request& request);
+
+// monitoring_endpoints.cpp
+Endpoint get_metrics, get_health;
+// webhook.cpp
+Endpoint post_webhook;
+// console_api.cpp
+Endpoint get_status, get_runs, get_row, post_retry, post_discard, post_pause, post_resume;
+// rules_api.cpp
+Endpoint get_rules, get_sample_row, post_save_rule, post_delete_rule, post_try_rule;
+
+// The NAME of /jobs/NAME/fire; nothing for any other path.
+std::optional<std::string> webhook_job(std::string_view path);
+// One of the files of the page; nothing for any other path.
+std::optional<Response> console_file(std::string_view path);
+
+}  // namespace rowcall::http

@@ -1,0 +1,99 @@
+#include "agent/http/exchange.hpp"
+
+#include <fmt/core.h>
+#include <openssl/crypto.h>
+#include <openssl/sha.h>
+#include <strings.h>
+
+#include <array>
+
+namespace rowcall::http {
+namespace {
+
+template <typename Map>
+std::optional<std::string> filled(const Map& map, const std::string& name) {
+  const auto found = map.find(name);
+  return found != map.end() && !found->second.empty() ? std::optional(found->second) : std::nullopt;
+}
+
+// Digests are compared, so that the time taken tells nothing of the token's length either.
+bool same_token(std::string_view given, std::string_view token) {
+  const auto digest = [](std::string_view text) {
+    std::array<unsigned char, SHA256_DIGEST_LENGTH> bytes{};
+    SHA256(reinterpret_cast<const unsigned char*>(text.data()), text.size(), bytes.data());
+    return bytes;
+  };
+  return CRYPTO_memcmp(digest(given).data(), digest(token).data(), SHA256_DIGEST_LENGTH) == 0;
+}
+
+}  // namespace
+
+std::optional<std::string> Request::header(const std::string& name) const {
+  return filled(headers, name);
+}
+
+std::optional<std::string> Request::parameter(const std::string& name) const {
+  return filled(query, name);
+}
+
+Json Request::read_object() const {
+  const std::string body = read_body();
+  if (body.empty()) throw Refusal(400, "the body is empty", "send a JSON object, if only {}");
+  Json value;
+  try {
+    value = Json::parse(body);
+  } catch (const Error& failure) {
+    throw Refusal(400, fmt::format("the body: {}", failure.what()));
+  }
+  if (value.type() == Json::Type::object) return value;
+  throw Refusal(400, fmt::format("the body is a JSON {}, not an object", name_of(value.type())));
+}
+
+Response json_response(const Json& body, int status) {
+  return {status, "application/json", body.dump() + "\n"};
+}
+
+Response error_response(int status, const std::exception& failure) {
+  Json::Object members{{"error", redact(failure.what())}};
+  if (const std::string hint = hint_of(failure); !hint.empty()) members.emplace_back("hint", redact(hint));
+  Response response = json_response(std::move(members), status);
+  if (status == 401) response.headers.emplace_back("WWW-Authenticate", "Bearer");
+  if (status == 503) response.headers.emplace_back("Retry-After", "30");
+  return response;
+}
+
+void require_token(const Request& request, const Secret& token) {
+  constexpr std::string_view scheme = "Bearer ";
+  const std::string given = request.header("authorization").value_or("");
+  if (::strncasecmp(given.c_str(), scheme.data(), scheme.size()) == 0 &&
+      same_token(given.substr(given.find_first_not_of(' ', scheme.size())), token.reveal())) {
+    return;
+  }
+  throw Refusal(401, "the token is missing or wrong", "send it as `Authorization: Bearer TOKEN`");
+}
+
+void refuse_cross_site(const Request& request) {
+  bool foreign = false;
+  // The browser's own verdict comes first, since a proxy may have rewritten Host.
+  if (const auto site = request.header("sec-fetch-site")) {
+    foreign = site != "same-origin" && site != "none";
+  } else if (const auto origin = request.header("origin")) {
+    const std::string host = request.header("host").value_or("");
+    foreign = origin != "http://" + host && origin != "https://" + host;
+  }
+  if (foreign) throw Refusal(403, "requests from other sites are refused");
+}
+
+std::optional<std::string> optional_text(const Json& object, const std::string& name) {
+  const Json* value = object.find(name);
+  if (value == nullptr || value->is_null()) return std::nullopt;
+  if (value->type() != Json::Type::string) throw Refusal(400, fmt::format("\"{}\" must be a string", name));
+  return value->as_string();
+}
+
+std::string required_text(const Json& object, const std::string& name) {
+  if (auto text = optional_text(object, name)) return std::move(*text);
+  throw Refusal(400, fmt::format("\"{}\" is missing", name));
+}
+
+}  // namespace rowcall::http

@@ -1,0 +1,128 @@
+#include "agent/http/metrics.hpp"
+
+#include <prometheus/text_serializer.h>
+
+#include <algorithm>
+
+#include "agent/state/jobs.hpp"
+#include "core/version.hpp"
+
+namespace rowcall::http {
+namespace {
+
+using Labels = std::vector<prometheus::ClientMetric::Label>;
+
+Labels with(Labels labels, std::string name, std::string value) {
+  labels.push_back({std::move(name), std::move(value)});
+  return labels;
+}
+
+double seconds(Duration duration) {
+  return std::chrono::duration<double>(duration).count();
+}
+
+class Metrics {
+ public:
+  // A name that ends in _total is a counter, and any other a gauge.
+  template <typename Number>
+  void add(std::string_view suffix, const char* help, const Labels& labels, Number value) {
+    prometheus::ClientMetric& metric = family("rowcall_" + std::string(suffix), help).metric.emplace_back();
+    metric.label = labels;
+    metric.counter.value = metric.gauge.value = static_cast<double>(value);
+  }
+
+  void add_states(std::string_view suffix, const char* help, const Labels& labels, const std::string& current,
+                  std::initializer_list<const char*> states) {
+    for (const char* state : states) add(suffix, help, with(labels, "state", state), current == state);
+  }
+
+  std::string text() const { return prometheus::TextSerializer().Serialize(families_); }
+
+ private:
+  prometheus::MetricFamily& family(const std::string& name, const char* help) {
+    const auto found = std::ranges::find(families_, name, &prometheus::MetricFamily::name);
+    if (found != families_.end()) return *found;
+    const auto type =
+        name.ends_with("_total") ? prometheus::MetricType::Counter : prometheus::MetricType::Gauge;
+    return families_.emplace_back(prometheus::MetricFamily{name, help, type});
+  }
+
+  std::vector<prometheus::MetricFamily> families_;
+};
+
+void add_sink(Metrics& metrics, const Labels& labels, const state::SinkReport& sink) {
+  metrics.add_states("sink_state", "1 for the state that the sink is in.", labels, sink.state,
+                     {"ok", "unreachable", "blocked", "removed"});
+  for (const auto& [outcome, count] : {std::pair{"delivered", sink.total.delivered},
+                                       {"failed", sink.total.failed},
+                                       {"skipped", sink.total.skipped}}) {
+    metrics.add("runs_total", "Runs that have ended, by outcome.", with(labels, "outcome", outcome), count);
+  }
+  metrics.add("pending_runs", "Runs that are queued, in flight or waiting for another try.", labels,
+              sink.pending);
+  metrics.add("failed_runs", "Failed runs that wait to be retried or discarded.", labels, sink.failed);
+  metrics.add("oldest_pending_age_seconds", "How long the oldest pending run has waited; 0 with none.",
+              labels, seconds(std::max(now() - sink.oldest_pending.value_or(Time::max()), Duration(0))));
+}
+
+void add_polls(Metrics& metrics, const Labels& labels, const state::Health& health, std::optional<Time> due) {
+  if (!health.last_poll || !due) return;
+  metrics.add("last_poll_timestamp_seconds", "When the last good poll ended.", labels,
+              seconds(health.last_poll->time_since_epoch()));
+  metrics.add("next_poll_timestamp_seconds", "When the poll after the last good one is due.", labels,
+              seconds(due->time_since_epoch()));
+  metrics.add("poll_duration_seconds", "How long the last good poll took.", labels,
+              seconds(health.poll_time));
+  metrics.add("oldest_transaction_age_seconds",
+              "How long the oldest open transaction had been seen at that poll.", labels,
+              seconds(*health.last_poll - health.oldest_since.value_or(*health.last_poll)));
+}
+
+void add_job(Metrics& metrics, const Labels& labels, const state::JobReport& job) {
+  metrics.add_states("job_state", "1 for the state that the job is in.", labels, job.state,
+                     {"new", "ok", "waiting", "failing", "stopped", "paused", "removed"});
+  metrics.add("events_total", "Events that have been queued for the job's sinks.", labels, job.events);
+  metrics.add("lag_seconds", "How far behind the table the job's slowest sink is.", labels, seconds(job.lag));
+  metrics.add("backlog_bytes", "Size of the undelivered events.", labels, job.backlog_bytes);
+  metrics.add("timers", "Events that are debouncing, delayed or not yet due.", labels, job.timers);
+  for (const auto& table : job.tables) {
+    const Labels of_table = with(labels, "table", table.name);
+    metrics.add("late_rows_total", "Rows that were committed behind the cursor, and caught.", of_table,
+                table.late_rows);
+    metrics.add("future_rows", "Rows dated in the future, and held until then.", of_table, table.future_rows);
+  }
+  for (const auto& sink : job.sinks) add_sink(metrics, with(labels, "sink", sink.name), sink);
+}
+
+}  // namespace
+
+std::optional<Time> next_poll_due(state::Sqlite& state, const JobConfig& job, const state::Health& health) {
+  if (!health.last_poll) return std::nullopt;
+  if (!job.schedule)
+    return job.tables.empty() ? std::nullopt : std::optional(*health.last_poll + job.interval);
+  const std::string server_zone = state::find_job(state, job.name).value_or(state::JobRow()).timezone;
+  try {
+    return job.schedule->next(*health.last_poll, job.timezone.empty() ? server_zone : job.timezone);
+  } catch (const Error&) {
+    // The server's zone is unknown here, which the job's own polls report.
+    return health.last_poll;
+  }
+}
+
+std::string metrics_text(state::Sqlite& state, const Config& config,
+                         const std::vector<state::JobReport>& jobs) {
+  Metrics metrics;
+  metrics.add("build_info", "The version of rowcall.", {{"version", std::string(version())}}, 1);
+  for (const auto& job : jobs) {
+    // Prometheus keeps the label `job` for the scrape's own name.
+    const Labels labels{{"rowcall_job", job.name}};
+    add_job(metrics, labels, job);
+    const auto settings = config.find_job(job.name);
+    if (!settings) continue;
+    metrics.add("max_backlog_bytes", "The backlog at which polling waits.", labels, settings->max_backlog);
+    add_polls(metrics, labels, job.health, next_poll_due(state, *settings, job.health));
+  }
+  return metrics.text();
+}
+
+}  // namespace rowcall::http

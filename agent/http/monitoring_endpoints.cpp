@@ -1,0 +1,24 @@
+#include "agent/http/context.hpp"
+#include "agent/http/metrics.hpp"
+
+namespace rowcall::http {
+
+Response get_metrics(const Context& context, const Request& /*request*/) {
+  return {200, "text/plain; version=0.0.4; charset=utf-8",
+          metrics_text(context.reader, *context.config, context.reports())};
+}
+
+// It needs no token, so it names no cause: an error's text may hold host names and row values.
+Response get_health(const Context& context, const Request& /*request*/) {
+  Json::Object faults;
+  for (const auto& job : context.reports()) {
+    const auto config = context.config->find_job(job.name);
+    if (!config) continue;
+    if (const auto fault = context.monitor.fault(context.reader, *config, job))
+      faults.emplace_back(job.name, *fault);
+  }
+  if (faults.empty()) return json_response(Json::Object{{"status", "ok"}});
+  return json_response(Json::Object{{"status", "unhealthy"}, {"jobs", Json(std::move(faults))}}, 503);
+}
+
+}  // namespace rowcall::http

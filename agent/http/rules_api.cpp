@@ -1,0 +1,182 @@
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <semaphore>
+
+#include "agent/http/context.hpp"
+#include "cursor/lookup.hpp"
+#include "sinks/lua/rules.hpp"
+#include "sinks/writing/destination.hpp"
+
+namespace rowcall::http {
+namespace {
+
+// A database that hangs must not tie up all of the server's threads, nor get a connection from each.
+std::counting_semaphore<> turns(4);
+
+// Gives what `work` gives as JSON, and turns what it throws into a refusal.
+Response in_turn(const std::function<Json()>& work) {
+  if (!turns.try_acquire()) throw Refusal(503, "the rules editor is busy", "try again in a moment");
+  const std::unique_ptr<decltype(turns), void (*)(decltype(turns)*)> turn(
+      &turns, [](auto* held) { held->release(); });
+  try {
+    return json_response(work());
+  } catch (const Refusal&) {
+    throw;
+  } catch (const pg::Failure& failure) {
+    return error_response(502, failure);
+  } catch (const Error& failure) {
+    return error_response(422, failure);
+  }
+}
+
+const lua::RulesTable& rules_table(const Context& context, const std::string& job, const std::string& name) {
+  const SinkConfig* sink = context.job(job)->find_sink(name);
+  if (const lua::RulesTable* table = sink != nullptr ? lua::rules_table_of(*sink) : nullptr) return *table;
+  throw Refusal(404, fmt::format(R"(job "{}" has no sink "{}" with a rules_table)", job, name));
+}
+
+const lua::RulesTable& rules_table(const Context& context, const Json& body) {
+  return rules_table(context, required_text(body, "job"), required_text(body, "sink"));
+}
+
+Json list_json(const std::vector<std::string>& names) {
+  return Json::Array(names.begin(), names.end());
+}
+
+Json rule_json(const lua::Rule& rule) {
+  Json fault;
+  try {
+    rule.validate();
+  } catch (const Error& failure) {
+    fault = failure.what();
+  }
+  return Json::Object{{"name", rule.name},
+                      {"source_table", rule.source_table},
+                      {"script", rule.script},
+                      {"version", rule.version},
+                      {"enabled", rule.enabled},
+                      {"trigger_cols", list_json(rule.trigger_cols)},
+                      {"on_events", list_json(rule.on_events)},
+                      {"fault", fault}};
+}
+
+// Null if it is left out.
+Json member(const Json& object, const std::string& name, Json::Type type) {
+  const Json* value = object.find(name);
+  if (value == nullptr) return {};
+  if (value->type() == type) return *value;
+  throw Refusal(400, fmt::format("\"{}\" must be a JSON {}", name, name_of(type)));
+}
+
+std::vector<std::string> names_in(const Json& object, const std::string& name) {
+  std::vector<std::string> names;
+  const Json list = member(object, name, Json::Type::array);
+  if (list.is_null()) return names;
+  for (const Json& item : list.items()) {
+    if (item.type() != Json::Type::string) throw Refusal(400, fmt::format("\"{}\" must hold strings", name));
+    names.push_back(item.as_string());
+  }
+  return names;
+}
+
+lua::Rule rule_from(const Json& body) {
+  return {.name = optional_text(body, "name").value_or(""),
+          .source_table = required_text(body, "source_table"),
+          .script = required_text(body, "script"),
+          .version = member(body, "version", Json::Type::number).as_int().value_or(0),
+          .enabled = member(body, "enabled", Json::Type::boolean) != Json(false),
+          .trigger_cols = names_in(body, "trigger_cols"),
+          .on_events = names_in(body, "on_events")};
+}
+
+// Sample rows travel as text, since a browser would round their numbers. Null for a blank one.
+Json row_in(const Json& body, const std::string& name) {
+  const std::string text = optional_text(body, name).value_or("");
+  if (text.find_first_not_of(" \t\r\n") == text.npos) return {};
+  try {
+    Json row = Json::parse(text);
+    if (row.type() != Json::Type::object) throw Error("it must be a JSON object");
+    return row;
+  } catch (const Error& failure) {
+    throw Error(fmt::format("{}: {}", name, failure.what()));
+  }
+}
+
+void log_change(const Json& body, std::string_view done) {
+  log::write(log::Level::info, {required_text(body, "job"), required_text(body, "sink")},
+             fmt::format("rule {} {} from the console", Json(required_text(body, "name")).dump(), done));
+}
+
+}  // namespace
+
+Response get_rules(const Context& context, const Request& request) {
+  const auto& table =
+      rules_table(context, request.parameter("job").value_or(""), request.parameter("sink").value_or(""));
+  return in_turn([&]() -> Json {
+    pg::Connection connection(table.database());
+    Json::Array rules;
+    try {
+      for (const lua::Rule& rule : table.list(connection)) rules.push_back(rule_json(rule));
+    } catch (const pg::Failure& failure) {
+      if (failure.sqlstate() != writing::undefined_table) throw;
+      throw Error(fmt::format("the rules table {} does not exist", table.name().text()), table.ddl());
+    }
+    return rules;
+  });
+}
+
+Response get_sample_row(const Context& context, const Request& request) {
+  const auto job = context.job(request.parameter("job").value_or(""));
+  const std::string name = request.parameter("table").value_or("");
+  const auto table =
+      std::ranges::find(job->tables, name, [](const TableSpec& spec) { return spec.name.text(); });
+  const std::optional<pg::Database>& database = job->database;
+  if (table == job->tables.end() || !database)
+    throw Refusal(404, fmt::format(R"(job "{}" has no table "{}")", job->name, name));
+  return in_turn([&]() -> Json {
+    pg::Connection connection(*database);
+    const auto row = newest_row(connection, *table, describe_table(connection, *table));
+    if (!row) throw Error(fmt::format("{} has no row to try it on", name), "type one in");
+    return Json::Object{{"row", *row}};
+  });
+}
+
+Response post_save_rule(const Context& context, const Request& request) {
+  const Json body = request.read_object();
+  const auto& table = rules_table(context, body);
+  return in_turn([&]() -> Json {
+    pg::Connection connection(table.database());
+    const std::int64_t version = table.save(connection, rule_from(body));
+    log_change(body, "saved");
+    return Json::Object{{"version", version}};
+  });
+}
+
+Response post_delete_rule(const Context& context, const Request& request) {
+  const Json body = request.read_object();
+  const auto& table = rules_table(context, body);
+  return in_turn([&]() -> Json {
+    pg::Connection connection(table.database());
+    const std::string name = required_text(body, "name");
+    if (!table.remove(connection, name))
+      throw Refusal(404, fmt::format("there is no rule {}", Json(name).dump()));
+    log_change(body, "deleted");
+    return Json::Object{{"deleted", name}};
+  });
+}
+
+Response post_try_rule(const Context& context, const Request& request) {
+  const Json body = request.read_object();
+  rules_table(context, body);
+  return in_turn([&]() -> Json {
+    const lua::Sample sample{row_in(body, "row"), row_in(body, "prev"),
+                             optional_text(body, "event").value_or("")};
+    if (sample.row.is_null()) throw Error("there is no sample row to try the rule on");
+    const Json result = lua::try_rule(rule_from(body), sample);
+    if (const Json* error = result.find("error")) throw Error(error->as_string());
+    return Json::Object{{"operations", result.find("operations")->dump()}};
+  });
+}
+
+}  // namespace rowcall::http

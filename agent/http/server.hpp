@@ -1,0 +1,45 @@
+#pragma once
+
+#include <functional>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <string>
+#include <vector>
+
+#include "agent/http/context.hpp"
+#include "agent/http/listener.hpp"
+#include "agent/polling/job_record.hpp"
+
+namespace rowcall::http {
+
+// All that is served on `agent.listen`. It meets the service only in the state file, as the commands do.
+class Server {
+ public:
+  // Takes the port, or throws Error. `wake_service` is called, on any thread, after a write to the state
+  // file.
+  Server(const ListenAddress& address, std::shared_ptr<const Config> config,
+         std::vector<std::string> only_jobs, std::function<void()> wake_service);
+
+  void start() { listener_.start(); }
+  void reconfigure(std::shared_ptr<const Config> config);
+  // To be called several times a second, with the polls that are under way.
+  void keep_watch(const std::map<std::string, PollProgress>& polls);
+  void stop() { listener_.stop(); }
+  bool has_stopped() const { return listener_.has_stopped(); }
+
+ private:
+  Context context();
+
+  std::mutex config_mutex_;
+  std::shared_ptr<const Config> config_;
+  const std::vector<std::string> only_jobs_;
+  const std::function<void()> wake_service_;
+  const std::unique_ptr<state::File> reader_;
+  const std::unique_ptr<state::File> writer_;
+  Monitor monitor_;
+  Stopwatch::time_point sampled_;
+  Listener listener_;  // Last, so that its threads end first.
+};
+
+}  // namespace rowcall::http
