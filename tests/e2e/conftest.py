@@ -22,6 +22,7 @@ from support.postgres import Cluster
 from support.proxy import Proxy
 from support.receiver import Receiver
 from support.tls import Authority
+from support.web import Web
 
 
 def factory(make, end):
@@ -106,6 +107,11 @@ def receiver(new_receiver):
 def new_proxy():
     """`new_proxy(port)` starts a proxy in front of that port."""
     yield from factory(Proxy, Proxy.close)
+
+
+@pytest.fixture
+def web():
+    return Web()
 
 
 @pytest.fixture(scope="session")

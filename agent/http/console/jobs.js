@@ -93,7 +93,12 @@ function actions(job) {
   );
 }
 
-/** Where its rows come from and go to. @param {Job} job @param {string} now @returns {Element} */
+/**
+ * Where its rows come from and go to.
+ * @param {Job} job
+ * @param {string} now
+ * @returns {Element}
+ */
 function route(job, now) {
   const tables = job.tables.map(({ name, cursor }) => element("code", {}, cursor === null ? name : `${name} @ ${cursor}`));
   const sinks = job.sinks.map((sink) => {
@@ -105,7 +110,12 @@ function route(job, now) {
   return element("p.route", {}, ...tables, rhythm, "→", ...sinks);
 }
 
-/** All that could explain a row which has not arrived. @param {Job} job @param {string} now @returns {Element[]} */
+/**
+ * All that could explain a row which has not arrived.
+ * @param {Job} job
+ * @param {string} now
+ * @returns {Element[]}
+ */
 function notes(job, now) {
   const problems = job.sinks.filter((sink) => sink.error).map((sink) => `${sink.name}: ${sink.error}`);
   if (job.error && !job.sinks.some((sink) => sink.error === job.error)) {

@@ -22,7 +22,7 @@ const remove = byId("rule-delete", HTMLButtonElement);
 const result = byId("rule-result", HTMLElement);
 
 let place = { job: "", sink: "" };
-/** The job's. @type {string[]} */
+/** @type {string[]} The job's. */
 let tables = [];
 /** @type {Rule[]} */
 let rules = [];

@@ -16,7 +16,7 @@ const filter = {
 for (const field of Object.values(filter)) field.addEventListener("change", askForRefresh);
 filter.text.addEventListener("input", askForRefresh);
 
-/** The text of the rows that are unfolded, by run. @type {Map<string, string>} */
+/** @type {Map<string, string>} The text of the rows that are unfolded, by run. */
 const unfolded = new Map();
 
 /** @param {Run} run @returns {string} */
