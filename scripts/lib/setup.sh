@@ -14,7 +14,8 @@ declare -A PACKAGES=(
     logrotate systemd openssl ca-certificates fakeroot man-db python3-pytest python3-pytest-xdist
     python3-psycopg2 python3-aiosmtpd python3-pika python3-selenium"
   [lint]="git clang-format clang-tidy mypy shellcheck"
-  [bench]="nginx-light wrk postgresql-15-wal2json"
+  [bench]="nginx-light wrk postgresql-15-wal2json redis-server nats-server time python3-psycopg2"
+  [soak]="redis-server python3-psycopg2"
 )
 
 # The scripts start their own servers on loopback, so these packages' services are not wanted.
@@ -88,4 +89,11 @@ build() {
 # end_to_end FOLDER [PYTEST_OPTION...]: the tests of tests/e2e, on the binary of that build folder.
 end_to_end() {
   ROWCALL_BINARY=$PWD/$1/rowcall /usr/bin/python3 -m pytest tests/e2e -q -n 3 --dist loadfile "${@:2}"
+}
+
+# with_harness PACKAGE [ARGUMENT...]: becomes that Python package of scripts/, which may import the tests'
+# harness. Builds the program first, unless ROWCALL_BINARY names one.
+with_harness() {
+  [[ -n ${ROWCALL_BINARY:-} ]] || { need build && build build rowcall; }
+  PYTHONPATH=scripts:tests/e2e exec /usr/bin/python3 -m "$@"
 }

@@ -19,13 +19,14 @@ def _in_background(function, *arguments):
 
 
 class Proxy:
-    """Forwards `port` to a loopback port. `connections` and `bytes_to_client` count since its start."""
+    """Forwards `port` to a loopback port. Connections and bytes are counted since its start."""
 
     def __init__(self, target_port):
         self.port = free_port()
         self.target_port = target_port
         self.connections = 0
         self.bytes_to_client = 0
+        self.bytes_to_server = 0
         self._sockets = []
         self._flowing = threading.Event()
         self._listener = None
@@ -83,6 +84,8 @@ class Proxy:
                 self._flowing.wait()
                 if to_client:
                     self.bytes_to_client += len(data)
+                else:
+                    self.bytes_to_server += len(data)
                 target.sendall(data)
         self._flowing.wait()
         _shut(source)

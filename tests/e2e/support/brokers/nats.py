@@ -78,6 +78,10 @@ class Nats(Server):
             request(f"STREAM.CREATE.{name}", {"name": name, "subjects": [subjects.format(name)]} | options)
         return name
 
+    def count(self, stream):
+        with self._api() as request:
+            return request(f"STREAM.INFO.{stream}")["state"]["messages"]
+
     def records(self, stream):
         with self._api() as request:
             last = request(f"STREAM.INFO.{stream}")["state"]["last_seq"]

@@ -1,0 +1,68 @@
+"""Measures rowcall beside its references, and prints a Markdown table."""
+
+import argparse
+import contextlib
+import signal
+import sys
+import time
+import traceback
+from collections.abc import Callable, Iterator
+
+from benchmarks import changes, drains, idle, latency, loss, report, sinks
+from benchmarks.rig import Rig
+
+BENCHMARKS: dict[str, Callable[[Rig], Iterator[report.Line]]] = {
+    "file": drains.to_file,
+    "wal2json": drains.against_wal2json,
+    "timestamp": drains.by_timestamp,
+    "when": drains.with_condition,
+    "redis": sinks.to_redis,
+    "nats": sinks.to_nats,
+    "http": sinks.to_http,
+    "shell": sinks.to_shell,
+    "lua": sinks.to_lua,
+    "sql": sinks.to_sql,
+    "latency": latency.commit_to_sink,
+    "idle-jobs": idle.many_jobs,
+    "timers": idle.waiting_timers,
+    "sweep": changes.sweep,
+    "updates": changes.updates_by_cursor,
+    "loss": loss.mixed_writers,
+    "large": drains.ten_times_the_rows,
+    "idle-poll": idle.buffers_of_a_poll,
+}
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(prog="scripts/bench", description=__doc__)
+    parser.add_argument("names", nargs="*", metavar="NAME", help=f"only these, of: {', '.join(BENCHMARKS)}")
+    parser.add_argument("--scale", type=float, default=1, help="multiplies rows and durations (default: 1)")
+    arguments = parser.parse_args()
+    if unknown := [name for name in arguments.names if name not in BENCHMARKS]:
+        parser.error(f"no benchmark is named {unknown[0]}; there are {', '.join(BENCHMARKS)}")
+    if not arguments.scale >= 0.001:
+        parser.error("--scale must be 0.001 or more")
+    return arguments
+
+
+def main() -> int:
+    arguments = parse_arguments()
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that the servers are stopped.
+    began = time.monotonic()
+    broken = []
+    with contextlib.closing(Rig(arguments.scale)) as rig:
+        print(report.setting(rig), report.HEADER, sep="\n\n", flush=True)
+        for name in arguments.names or BENCHMARKS:
+            try:
+                with rig.cleanup:
+                    for line in BENCHMARKS[name](rig):
+                        print(line, flush=True)
+            except Exception:
+                traceback.print_exc()
+                print(report.Line(name, "failed", met=False), flush=True)
+                broken.append(name)
+    print(f"\nThe run took {time.monotonic() - began:.0f} s.")
+    return 1 if broken else 0
+
+
+sys.exit(main())

@@ -1,0 +1,1 @@
+"""What scripts/soak runs. docs/performance.md gives the method."""
