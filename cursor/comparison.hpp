@@ -19,7 +19,7 @@ enum class Silence {
   none,
   history,       // The copy is being built; only marked rows are inserts.
   where_edited,  // The mark is the earlier `where`; a row that crosses only the new one has not changed.
-  where_lost,    // The same, but the earlier one no longer runs, so no crossing can be trusted.
+  where_lost,    // The same, but the earlier one fails or is not known, so no crossing can be trusted.
 };
 
 // Brings the copy of one row up to date, and adds the change that this stands for, if any.

@@ -117,11 +117,18 @@ Poller::Result Poller::full_poll(const Request& request, const std::optional<Sta
     return result;
   }
 
-  const bool whole_sweep = sweep_due && progress_->copy && !progress_->copy->resume;
+  bool resumed = progress_->copy && progress_->copy->resume;
   result.caught_up = read_changes(poll, sweep_due);
+  if (result.caught_up && resumed && progress_->copy && request.sweep_every == Duration(0)) {
+    // This poll is to find every change, also in the buckets that an earlier one went through.
+    result.caught_up = Sweeper(poll).sweep();
+    resumed = false;
+  }
+  const bool whole_sweep = sweep_due && !resumed;
   if (result.caught_up && spec_.keeps_copy && !progress_->copy) {
-    // The job has just come to want updates. It has all its inserts, so the rest is history.
+    // The job has just come to want updates. It has all its inserts up to here, so those rows are history.
     begin(poll, reading, Start{});
+    progress_->copy->fires_above.emplace(reading.head.maximum);
     poll.save({.forget_spans = true, .must_last = true});
     result.caught_up = read_changes(poll, true);
   }

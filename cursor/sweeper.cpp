@@ -1,5 +1,7 @@
 #include "cursor/sweeper.hpp"
 
+#include <algorithm>
+#include <array>
 #include <limits>
 #include <set>
 
@@ -11,37 +13,63 @@ namespace {
 constexpr std::size_t buckets_per_transaction = 16;
 constexpr int keys_per_lookup = 250;
 
-bool still_runs(const Poll& poll, const std::string& where) {
-  try {
-    pg::read(poll.connection,
-             pg::Sql("SELECT ") << condition_sql(where) << " FROM " << poll.spec.name << " LIMIT 0",
-             access_for(poll.spec));
-    return true;
-  } catch (const pg::Failure& failure) {
-    if (!failure.sqlstate().starts_with("42") && !failure.sqlstate().starts_with("22")) throw;
-    return false;
-  }
+// Saved as the copy's `where` when its buckets were judged by different ones. No job's is blank.
+constexpr std::string_view mixed_where = " ";
+
+// Saved as the copy's columns while a sweep brings it to those of this shape. No column is unnamed.
+std::vector<std::string> on_the_way_to(const TableShape& shape) {
+  std::vector<std::string> names = names_of(shape.columns);
+  names.emplace_back();
+  return names;
+}
+
+// As opposed to a fault of the connection or the server.
+bool may_come_from_a_condition(const pg::Failure& failure) {
+  constexpr std::array classes{"21", "22", "2F", "38", "39", "3F", "42", "P0"};
+  return std::ranges::any_of(classes, [&](const char* code) { return failure.sqlstate().starts_with(code); });
 }
 
 }  // namespace
 
-Sweeper::Sweeper(const Poll& poll)
-    : poll_(poll),
-      progress_(*poll.progress.copy),
-      reader_(poll.connection, poll.spec, poll.shape, poll.page_size, layout()) {}
+Sweeper::Sweeper(const Poll& poll) : poll_(poll), progress_(*poll.progress.copy) {}
 
 bool Sweeper::is_needed_first(const Poll& poll) {
   const CopyProgress& copy = *poll.progress.copy;
-  return copy.building || copy.where != poll.spec.where || copy.columns != names_of(poll.shape.columns);
+  return copy.building || copy.where != poll.spec.where || copy.sweep_where != poll.spec.where ||
+         copy.columns != names_of(poll.shape.columns);
 }
 
-RangeReader::Layout Sweeper::layout() {
+// An unfinished sweep has judged its first buckets by the `where` and the columns that it began under.
+void Sweeper::start_or_resume() {
+  const bool other_where = progress_.sweep_where != poll_.spec.where;
+  if (other_where && progress_.sweep_where != progress_.where) progress_.where = std::string(mixed_where);
+  // A fingerprint covers values and not names, so it does not show that a column was renamed or replaced.
+  reads_every_row_ = progress_.columns != names_of(poll_.shape.columns);
+  const bool other_columns = reads_every_row_ && progress_.columns != on_the_way_to(poll_.shape);
+  if (other_columns) progress_.columns = on_the_way_to(poll_.shape);
+
+  if (!progress_.resume || other_where || other_columns) {
+    progress_.resume.emplace();
+    progress_.settling = false;
+    progress_.sweep_where = poll_.spec.where;
+  }
+  if (progress_.last_bucket == no_bucket) poll_.save({.put_buckets = {{.id = ++progress_.last_bucket}}});
+}
+
+Silence Sweeper::silence_needed() const {
+  if (progress_.building) return Silence::history;
+  if (progress_.where == mixed_where) return Silence::where_lost;
+  return progress_.where == poll_.spec.where ? Silence::none : Silence::where_edited;
+}
+
+void Sweeper::read_with(Silence silence) {
   RangeReader::Layout layout{.order = identifiers_of(poll_.shape.key),
                              .is_unique = poll_.shape.key_is_unique,
                              .by_content = true,
                              .with_xmin = poll_.with_xmin};
-  if (progress_.building) {
-    silence_ = Silence::history;
+  if (silence == Silence::where_edited) {
+    layout.mark = condition_sql(progress_.where);
+  } else if (silence == Silence::history) {
     if (!progress_.fires_above) {
       layout.mark << "false";
     } else if (const Mark& base = *progress_.fires_above) {
@@ -49,23 +77,22 @@ RangeReader::Layout Sweeper::layout() {
     } else {
       layout.mark << "true";
     }
-  } else if (progress_.where != poll_.spec.where) {
-    silence_ = still_runs(poll_, progress_.where) ? Silence::where_edited : Silence::where_lost;
-    if (silence_ == Silence::where_edited) layout.mark = condition_sql(progress_.where);
   }
-  return layout;
+  silence_ = silence;
+  reader_.emplace(poll_.connection, poll_.spec, poll_.shape, poll_.page_size, std::move(layout));
 }
 
 bool Sweeper::sweep() {
-  // A sweep that began under another `where` has judged its first buckets by that one.
-  if (!progress_.resume || (!progress_.building && progress_.sweep_where != poll_.spec.where)) {
-    progress_.resume.emplace();
-    progress_.settling = false;
-    progress_.sweep_where = poll_.spec.where;
+  start_or_resume();
+  read_with(silence_needed());
+  try {
+    if (!progress_.settling && !compare_buckets()) return false;
+  } catch (const pg::Failure& failure) {
+    // The earlier `where` may have been replaced just because it fails.
+    if (silence_ != Silence::where_edited || !may_come_from_a_condition(failure)) throw;
+    read_with(Silence::where_lost);
+    if (!compare_buckets()) return false;
   }
-  if (progress_.last_bucket == no_bucket) poll_.save({.put_buckets = {{.id = ++progress_.last_bucket}}});
-  if (!progress_.settling && !compare_buckets()) return false;
-  progress_.settling = true;
   if (!find_deleted_rows()) return false;
 
   const bool was_building = std::exchange(progress_.building, false);
@@ -94,7 +121,8 @@ bool Sweeper::compare_buckets() {
       last = next.values.empty();
     }
 
-    const std::vector<bool> unchanged = reader_.verify(expected);
+    const std::vector<bool> unchanged =
+        reads_every_row_ ? std::vector<bool>(buckets.size()) : reader_->verify(expected);
     for (std::size_t index = 0; index < buckets.size(); ++index) {
       Bucket& bucket = buckets[index];
       std::int64_t rows = expected[index].digest.count;
@@ -103,10 +131,17 @@ bool Sweeper::compare_buckets() {
       if (unchanged[index] && small && join(*earlier, bucket)) rows += earlier_rows;
       earlier = unchanged[index] ? std::optional(bucket) : std::nullopt;
       earlier_rows = rows;
-      progress_.resume = bucket.upto;
+      pass(bucket);
     }
   }
   return true;
+}
+
+// To be saved with the bucket's last step: reading it again after a crash would keep silent about real
+// changes.
+void Sweeper::pass(const Bucket& bucket) {
+  progress_.resume = bucket.upto;
+  progress_.settling = bucket.upto.values.empty();
 }
 
 // Deletes and paced polls leave small buckets, each of which would cost a statement in every sweep.
@@ -116,39 +151,59 @@ bool Sweeper::join(const Bucket& earlier, Bucket& later) {
   Step step{.drop_buckets = {later.after}, .move_buckets = {{later.id, earlier.id}}};
   later = {earlier.after, later.upto, earlier.id};
   step.put_buckets.push_back(later);
-  progress_.resume = later.after;
+  pass(later);
   poll_.save(std::move(step));
   return true;
 }
 
+// Gives the number of rows that it got through; the pace and the size of their old values may stop it.
+int Sweeper::compare_page(const Page& page, const KnownRows& known, std::int64_t bucket, Step& step) {
+  std::size_t bytes = 0;
+  int row = 0;
+  for (; row < page.size() && std::ssize(step.changes) != poll_.pace.rows && bytes <= PageSize::most_bytes;
+       ++row) {
+    if (known.contains(page.fingerprint(row))) continue;
+    const std::size_t before = step.changes.size();
+    compare_with_copy({*reader_, page, row}, poll_.memory, bucket, silence_, step);
+    if (step.changes.size() == before) continue;
+    const Change& change = step.changes.back();
+    bytes += (change.kind == EventKind::remove ? change.row : change.old_row).size();
+  }
+  return row;
+}
+
 // Each page but the last becomes a bucket of its own.
 bool Sweeper::read_bucket(const Bucket& bucket) {
-  KnownRows known(poll_.memory.fingerprints_in(bucket.id));
+  KnownRows known(reads_every_row_ ? std::vector<Fingerprint>() : poll_.memory.fingerprints_in(bucket.id));
   Position after = bucket.after;
-  const bool silent = progress_.building && !progress_.fires_above;
   while (poll_.pace.allows_more()) {
-    const Page page =
-        reader_.read({after, bucket.upto}, known.all(), silent ? std::nullopt : poll_.pace.rows);
-    const std::int64_t target = page.more() ? ++progress_.last_bucket : bucket.id;
+    const Page page = reader_->read({after, bucket.upto}, known.all(), std::nullopt);
     Step step;
-    std::set<std::string> listed;
-    for (int row = 0; row < page.size(); ++row) {
-      if (!known.contains(page.fingerprint(row))) {
-        compare_with_copy({reader_, page, row}, poll_.memory, target, silence_, step);
-      } else if (page.more()) {
-        step.move_rows.emplace_back(reader_.key_of(page, row), target);
-      }
-      if (!page.more()) listed.insert(reader_.key_of(page, row));
-    }
+    const int used = compare_page(page, known, bucket.id, step);
 
-    if (!page.more()) {
+    if (used == page.size() && !page.more()) {
+      std::set<std::string> listed;
+      for (int row = 0; row < used; ++row) listed.insert(reader_->key_of(page, row));
       for (auto& key : poll_.memory.keys_in(bucket.id, {}, std::numeric_limits<int>::max())) {
         if (!listed.contains(key)) step.move_rows.emplace_back(std::move(key), no_bucket);
       }
+      pass(bucket);
       poll_.save(std::move(step));
       return true;
     }
-    const Position end = page.position(page.size() - 1);
+
+    const std::int64_t target = ++progress_.last_bucket;
+    std::set<std::string_view> rewritten;
+    for (CopiedRow& copied : step.put_rows) {
+      copied.bucket = target;
+      rewritten.insert(copied.key);
+    }
+    step.move_rows.clear();
+    for (int row = 0; row < used; ++row) {
+      std::string key = reader_->key_of(page, row);
+      if (!rewritten.contains(key)) step.move_rows.emplace_back(std::move(key), target);
+    }
+    const Position end = page.position(used - 1);
     step.put_buckets = {{after, end, target}, {end, bucket.upto, bucket.id}};
     known.remove(page);
     progress_.resume = after = end;
@@ -166,7 +221,7 @@ bool Sweeper::find_deleted_rows() {
     positions.reserve(keys.size());
     for (const auto& key : keys) positions.push_back(Position::decode(key));
     std::set<std::string> found;
-    for (const Position& position : reader_.existing(positions)) found.insert(position.encode());
+    for (const Position& position : reader_->existing(positions)) found.insert(position.encode());
 
     Step step;
     std::size_t bytes = 0;

@@ -21,16 +21,21 @@ class Sweeper {
   bool sweep();
 
  private:
-  RangeReader::Layout layout();
+  void start_or_resume();
+  Silence silence_needed() const;
+  void read_with(Silence silence);
   bool compare_buckets();
+  int compare_page(const Page& page, const KnownRows& known, std::int64_t bucket, Step& step);
   bool read_bucket(const Bucket& bucket);
+  void pass(const Bucket& bucket);
   bool join(const Bucket& earlier, Bucket& later);
   bool find_deleted_rows();
 
   const Poll& poll_;
   CopyProgress& progress_;
   Silence silence_ = Silence::none;
-  RangeReader reader_;
+  bool reads_every_row_ = false;
+  std::optional<RangeReader> reader_;
 };
 
 }  // namespace rowcall
