@@ -8,7 +8,7 @@
 namespace rowcall {
 namespace {
 
-// For a key of one column, its value is enough.
+// The key may also be given as `trigger.record_id` has it: one value, or an array of several.
 Json key_from(const std::string& text, const TableShape& shape) {
   Json key;
   try {
@@ -17,8 +17,13 @@ Json key_from(const std::string& text, const TableShape& shape) {
     throw ExitError(Exit::usage, fmt::format("--key: {}", failure.what()),
                     R"(write it as --key '{"id": 7}')");
   }
-  if (key.type() == Json::Type::object || shape.key.size() != 1) return key;
-  return Json::Object{{shape.key[0].name.name(), key}};
+  if (key.type() == Json::Type::object) return key;
+  const Json::Array values = key.type() == Json::Type::array ? key.items() : Json::Array(1, key);
+  Json::Object members;
+  for (std::size_t index = 0; index < values.size() && values.size() == shape.key.size(); ++index) {
+    members.emplace_back(shape.key[index].name.name(), values[index]);
+  }
+  return members;
 }
 
 Submission for_key(const JobConfig& job, const TableSpec& table, const std::string& key) {
@@ -56,7 +61,11 @@ Exit fire_command(const Arguments& arguments) {
   const Submission submission =
       row ? for_row(*file, *job, table, *row) : for_key(*job, *table, *arguments.value("key"));
   fmt::print("{}\n", submit(*file, *job, submission).text());
-  if (!state::AgentLock::is_held(config.state)) {
+  const std::optional<state::JobRow> known = state::find_job(*file, job->name);
+  if (!job->enabled || (known && known->paused)) {
+    log::write(log::Level::info, {job->name},
+               "the run is queued, and waits until the job is no longer paused");
+  } else if (!state::AgentLock::is_held(config.state)) {
     log::write(log::Level::info, {job->name}, "the run is queued, and waits for the next `rowcall run`");
   }
   return Exit::ok;

@@ -19,6 +19,12 @@ Refusal fail_for_good(std::string why) {
   return {Outcome::failed(std::move(why)), true};
 }
 
+// Such as a `where` that divides by this row's zero. Waiting would hold up the runs of all other rows.
+bool is_about_values(const Error& error) {
+  const auto* failure = dynamic_cast<const pg::Failure*>(&error);
+  return failure != nullptr && failure->sqlstate().starts_with("22");
+}
+
 }  // namespace
 
 bool Preparer::asks_the_database() const {
@@ -32,8 +38,8 @@ const TableSpec* Preparer::table_to_recheck(const Event& event) const {
   const auto table =
       std::ranges::find_if(job.tables, [&](auto& spec) { return spec.name.text() == event.origin->table; });
   if (table == job.tables.end()) return nullptr;
-  // A job that keeps no copy sees no deletes, so only now can it learn that one has cancelled this run.
-  const bool may_be_deleted = !table->keeps_copy && event.due > event.time && !event.origin->key.empty();
+  // Only a sweep sees the delete that cancels this run; the job may have none, or its next may come too late.
+  const bool may_be_deleted = event.due > event.time && !event.origin->key.empty();
   return job.recheck || may_be_deleted ? &*table : nullptr;
 }
 
@@ -80,7 +86,8 @@ std::optional<Refusal> Preparer::prepare(const state::Run& run, Time time, Messa
     try {
       found = read_again(*table, event);
     } catch (const Error& error) {
-      return Refusal{Outcome::unreachable(fmt::format("cannot recheck the row: {}", error.what()))};
+      const std::string why = fmt::format("cannot recheck the row: {}", error.what());
+      return Refusal{is_about_values(error) ? Outcome::failed(why) : Outcome::unreachable(why)};
     }
     if (!found)
       return skip(job_.config->recheck ? "recheck: the row is gone" : "cancelled: the row was deleted");

@@ -16,7 +16,13 @@ Intake::Intake(state::Sqlite& state, std::int64_t job, const JobConfig& config, 
       timezone_(config.timezone.empty() ? std::move(server_zone) : config.timezone),
       log_(state, job),
       timers_(state, job) {
-  if (timezone_.empty() && config.due) timezone_ = state::job_row(state, job).timezone;
+  if (!config.due) return;
+  if (timezone_.empty()) {
+    timezone_ = state::job_row(state, job).timezone;
+  } else if (config.debounce) {
+    // A debounce may end before the job's first poll has, and then needs the zone.
+    state::set_timezone(state, job, timezone_);
+  }
 }
 
 void Intake::identify(Event& event) {
@@ -39,18 +45,21 @@ void Intake::debounce(Event event) {
     // Its quiet time was over, and it was only waiting to be moved on.
     if (earlier.event.due <= time_) {
       admit(std::move(earlier.event));
-    } else if (merged = merge(std::move(earlier.event), std::move(*merged)); !merged) {
+    } else if (merged = merge(config_, std::move(earlier.event), std::move(*merged)); !merged) {
       return;
     }
   }
   identify(*merged);
-  merged->due =
-      std::min(time_ + *config_.debounce, merged->time + std::max(config_.debounce_max, *config_.debounce));
+  merged->due = std::min(time_ + *config_.debounce, merged->time + config_.debounce_max);
   timers_.add(TimerKind::debouncing, *merged);
 }
 
 void Intake::admit(Event event) {
-  if (event.kind == EventKind::remove) cancel_planned(event, "cancelled: the row was deleted");
+  if (event.kind != EventKind::update) event.old_row.clear();
+  if (event.kind == EventKind::remove) {
+    cancel_planned(event,
+                   event.by_filter ? "cancelled: the row left `where`" : "cancelled: the row was deleted");
+  }
   const Verdict::Kind verdict = judge(config_, event).kind;
   event.unjudged = verdict == Verdict::Kind::when_failed;
   if (event.unjudged || (verdict == Verdict::Kind::fires && !event.fault.empty())) {

@@ -18,6 +18,14 @@ bool changes_watched_column(const JobConfig& job, const Event& event) {
   });
 }
 
+// Whether all that has been merged into `first` happened to the row of `second`.
+bool is_one_row(const JobConfig& job, const Event& first, const Event& second) {
+  if (job.entity.empty()) return true;
+  const auto key_of = [&](const std::string& row) { return entity_of(Json::parse(row), second.origin->key); };
+  const std::string key = key_of(second.row);
+  return key_of(first.row) == key && (first.old_row.empty() || key_of(first.old_row) == key);
+}
+
 }  // namespace
 
 Verdict judge(const JobConfig& job, const Event& event) {
@@ -27,7 +35,8 @@ Verdict judge(const JobConfig& job, const Event& event) {
   if (!event.fault.empty()) return {fires};
   if (event.kind == EventKind::update && !changes_watched_column(job, event))
     return {no_watched_column_changed};
-  if (!job.when) return {fires};
+  // A condition on rows would drop the one sign of a bulk load.
+  if (!job.when || event.kind == EventKind::import) return {fires};
   try {
     Scope scope(event, job.name);
     return {job.when->holds(scope) ? fires : when_is_false};
@@ -51,22 +60,28 @@ std::string entity_for(const JobConfig& job, const Origin& origin, const std::st
   return columns.empty() ? std::string() : entity_of(Json::parse(row), columns);
 }
 
-std::optional<Event> merge(Event first, Event second) {
+std::optional<Event> merge(const JobConfig& job, Event first, Event second) {
+  const bool one_row = is_one_row(job, first, second);
   second.id = first.id;
   second.time = first.time;
+  // What happens to one row never undoes what happened to another.
+  if (!one_row && !job.events.contains(second.kind)) return first;
+  if (!one_row && !job.events.contains(first.kind)) return second;
   // The merged change is the agent's own doing only if both are.
   if (first.chain.size() < second.chain.size()) second.chain = std::move(first.chain);
 
   if (second.kind == EventKind::remove) {
-    if (first.kind == EventKind::insert) return std::nullopt;
+    if (one_row && first.kind == EventKind::insert) return std::nullopt;
+    if (one_row && first.kind == EventKind::update) second.row = std::move(first.old_row);
     return second;
   }
   if (first.kind == EventKind::insert) {
     second.kind = EventKind::insert;
-    second.old_row.clear();
+    second.old_row = one_row ? std::string() : std::move(first.old_row.empty() ? first.row : first.old_row);
     second.by_filter = first.by_filter;
     return second;
   }
+  if (!job.events.contains(EventKind::update) && !one_row) return second;
   second.kind = EventKind::update;
   second.old_row = std::move(first.kind == EventKind::remove ? first.row : first.old_row);
   second.by_filter = false;

@@ -43,6 +43,7 @@ Plan planned_time(const JobConfig& job, const Event& event, const std::string& t
 std::string entity_for(const JobConfig& job, const Origin& origin, const std::string& row);
 
 // One event for two changes of an entity; nothing if together they amount to none.
-std::optional<Event> merge(Event first, Event second);
+// An insert that stands for several rows keeps the first of them in `old_row`, for the next merge.
+std::optional<Event> merge(const JobConfig& job, Event first, Event second);
 
 }  // namespace rowcall

@@ -17,6 +17,8 @@ using state::TimerKind;
 constexpr Duration first_pause = 1s;
 constexpr Duration longest_pause = 60s;
 constexpr Duration room_check = 100ms;
+// A clock that goes back by more than this was wrong before, and ticks are not waited out.
+constexpr Duration clock_correction = 3h;
 
 }  // namespace
 
@@ -84,6 +86,8 @@ void PollWork::poll(state::Health& health) {
   const bool first = !std::exchange(polled_, true);
   if (!waiting_) rows_left_ = config_.max_rows_per_poll;
   waiting_ = false;
+  const Time time = now();
+  if (row_->last_tick > time + clock_correction) row_->last_tick.reset();
   // A scheduled job that has its cursor and is well reads nothing before its tick.
   if (first && config_.schedule && !job_->once && row_->last_tick && !row_->catching_up &&
       health.state == "ok") {
@@ -98,16 +102,14 @@ void PollWork::poll(state::Health& health) {
     if (stopping()) return;
     if (waiting_)
       return report(health, "waiting", lack_of_room().value_or(Error("polling waits for its sinks")));
-    finish_poll(caught_up, tables_.front().timezone());
+    finish_poll(caught_up, tables_.front().timezone(), time);
   } else {
-    std::string timezone;
-    if (job_->database && config_.timezone.empty() && (config_.schedule || config_.due)) {
-      timezone = server_timezone(*DatabaseAccess::Lease(*job_->database, DatabaseAccess::Lease::For::poll));
-    }
+    const std::string timezone = zone_without_table();
+    if (timezone != row_->timezone) state::set_timezone(job_->state, job_->ids.job, timezone);
     row_->timezone = timezone;
-    state::set_timezone(job_->state, job_->ids.job, timezone);
     if (config_.schedule) fire_tick();
-    finish_poll(true, timezone);
+    if (job_->once) release_timers(*job_, TimerKind::debouncing, Time::max(), *this);
+    finish_poll(true, timezone, time);
   }
 
   health.state = "ok";
@@ -118,6 +120,17 @@ void PollWork::poll(state::Health& health) {
   health.poll_time = since(began);
   record_->set_health(health);
   record_->error.ended(job_->subject(), "polling works again");
+}
+
+std::string PollWork::zone_without_table() {
+  if (!job_->database || !config_.timezone.empty() || (!config_.schedule && !config_.due)) return {};
+  try {
+    return server_timezone(*DatabaseAccess::Lease(*job_->database, DatabaseAccess::Lease::For::poll));
+  } catch (const Error&) {
+    // The job needs nothing else of the database, so the zone last seen will do.
+    if (row_->timezone.empty()) throw;
+    return row_->timezone;
+  }
 }
 
 // True if nothing is left unread. One table's failure does not keep the others from being polled.
@@ -149,7 +162,7 @@ bool PollWork::poll_tables(pg::Connection& connection, state::Health& health) {
   }
   rows_left_ = pace.rows;
   if (pace.rows) ++first_table_;
-  if (!caught_up) record_->has_caught_up = false;
+  if (!caught_up || stopping()) record_->has_caught_up = false;
   if (job_->once && !waiting_) release_timers(*job_, TimerKind::debouncing, Time::max(), *this);
   if (first_failure) std::rethrow_exception(first_failure);
 
@@ -190,7 +203,7 @@ void PollWork::fire_tick() {
   job_->publish();
 }
 
-void PollWork::finish_poll(bool caught_up, const std::string& timezone) {
+void PollWork::finish_poll(bool caught_up, const std::string& timezone, Time began) {
   const std::int64_t id = job_->ids.job;
   if (timezone != row_->timezone) state::set_timezone(job_->state, id, timezone);
   row_->timezone = timezone;
@@ -201,7 +214,7 @@ void PollWork::finish_poll(bool caught_up, const std::string& timezone) {
   }
   if (config_.schedule) {
     if (!tables_.empty() || !row_->last_tick) {
-      row_->last_tick = now();
+      row_->last_tick = began;
       state::set_last_tick(job_->state, id, *row_->last_tick);
     }
     next_tick_ = next_tick(*row_->last_tick);

@@ -35,7 +35,8 @@ class PollWork : public Work {
   void poll(state::Health& health);
   bool poll_tables(pg::Connection& connection, state::Health& health);
   void fire_tick();
-  void finish_poll(bool caught_up, const std::string& timezone);
+  void finish_poll(bool caught_up, const std::string& timezone, Time began);
+  std::string zone_without_table();
   bool is_catching_up(const state::Health& health) const;
   Time next_tick(Time after) const;
   std::optional<Error> lack_of_room() const;

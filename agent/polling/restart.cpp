@@ -63,6 +63,8 @@ std::optional<std::string> restart_table(state::File& state, const JobConfig& jo
   if (state::Health health = state::load_health(state, ids.job); health.state == "stopped") {
     state::save_health(state, ids.job, {.state = "ok", .last_poll = health.last_poll});
   }
+  // Again, since a poll that was under way may have caught up with the old cursor.
+  state::set_catching_up(state, ids.job, true);
   state::announce_steering(state, ids.job);
   transaction.commit();
   if (start.kind != Start::Kind::now) return start.kind == Start::Kind::value ? Mark(start.value) : Mark();
