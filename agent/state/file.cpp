@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <cerrno>
 #include <system_error>
+#include <utility>
 
 #include "agent/state/schema.hpp"
 
@@ -122,6 +123,8 @@ void File::migrate() {
 }
 
 void File::verify() {
+  constexpr std::uintmax_t largest_verified = std::uintmax_t{64} << 20;
+  if (fs::file_size(file()) > largest_verified) return;
   auto result = query("PRAGMA quick_check(1)");
   if (!result.next() || result.view(0) == "ok") return;
   const std::string_view report = result.view(0);
@@ -144,7 +147,8 @@ bool File::disk_is_nearly_full() const {
 }
 
 void File::give_space_back() {
-  if (integer("PRAGMA freelist_count") == 0) return;
+  const std::int64_t finished = integer("SELECT sum(delivered + skipped) FROM sinks").value_or(0);
+  if (std::exchange(finished_runs_, finished) == finished && integer("PRAGMA freelist_count") == 0) return;
   // In steps, so that no other thread waits long.
   for (std::int64_t steps = integer("PRAGMA freelist_count").value_or(0) / 1000; steps >= 0; --steps) {
     execute("PRAGMA incremental_vacuum(1000)");

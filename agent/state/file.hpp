@@ -19,14 +19,15 @@ class File : public Sqlite {
   // Gone when it is closed.
   static std::unique_ptr<File> temporary();
 
-  // Reads the whole file, so that damage shows before any work is done.
+  // Reads the whole file, so that damage shows before any work is done. In a large file, which would slow
+  // every start, damage shows when its page is needed.
   void verify();
   // Makes what has been committed survive a power cut. Other threads go on meanwhile.
   void sync();
   // Changes whenever another connection has committed.
   std::int64_t outside_version();
   bool disk_is_nearly_full() const;
-  // Shrinks the file by the pages that deleted data has left free.
+  // Shrinks the file by the pages that deleted data has left free, and leaves no finished row in the WAL.
   void give_space_back();
 
  private:
@@ -36,6 +37,7 @@ class File : public Sqlite {
   void migrate();
 
   Descriptor write_ahead_log_;
+  std::int64_t finished_runs_ = 0;  // When space was last given back.
 };
 
 // Held by the one agent that polls and delivers for a state file.
