@@ -41,7 +41,7 @@ std::optional<std::string> checked_id(std::optional<std::string> id) {
 }
 
 std::vector<state::RunReport> runs_for(const Context& context, const state::RunFilter& filter) {
-  std::vector<state::RunReport> runs = state::report_runs(context.reader, filter);
+  std::vector<state::RunReport> runs = state::report_runs(context.searcher, filter);
   std::erase_if(runs, [&](const state::RunReport& run) { return !context.covers(run.job); });
   return runs;
 }

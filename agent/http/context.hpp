@@ -15,8 +15,10 @@ namespace rowcall::http {
 struct Context {
   std::shared_ptr<const Config> config;
   const std::vector<std::string>& only_jobs;  // Of `run --job`; empty for all.
-  // Two connections, so that a write that waits for its turn holds up no scrape.
+  // Three connections, so that neither a search through a long backlog nor a write that waits for its turn
+  // holds up a probe.
   state::File& reader;
+  state::File& searcher;
   state::File& writer;
   Monitor& monitor;
   const std::function<void()>& wake_service;

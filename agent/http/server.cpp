@@ -66,12 +66,13 @@ Server::Server(const ListenAddress& address, std::shared_ptr<const Config> confi
       only_jobs_(std::move(only_jobs)),
       wake_service_(std::move(wake_service)),
       reader_(state::File::open(config_->state)),
+      searcher_(state::File::open(config_->state)),
       writer_(state::File::open(config_->state)),
       listener_(address, [this](const Request& request) { return answer(context(), request); }) {}
 
 Context Server::context() {
   const std::lock_guard lock(config_mutex_);
-  return {config_, only_jobs_, *reader_, *writer_, monitor_, wake_service_};
+  return {config_, only_jobs_, *reader_, *searcher_, *writer_, monitor_, wake_service_};
 }
 
 void Server::reconfigure(std::shared_ptr<const Config> config) {

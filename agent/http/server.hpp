@@ -36,6 +36,7 @@ class Server {
   const std::vector<std::string> only_jobs_;
   const std::function<void()> wake_service_;
   const std::unique_ptr<state::File> reader_;
+  const std::unique_ptr<state::File> searcher_;
   const std::unique_ptr<state::File> writer_;
   Monitor monitor_;
   Stopwatch::time_point sampled_;

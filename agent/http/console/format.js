@@ -3,6 +3,7 @@
 
 /** @param {number} number @returns {string} */
 export function count(number) {
+  if (number >= 100000) return number.toLocaleString("en", { notation: "compact", maximumSignificantDigits: 3 });
   return number.toLocaleString("en", { maximumFractionDigits: number < 10 ? 1 : 0 });
 }
 

@@ -49,8 +49,11 @@ function plots({ history, lag_seconds }) {
     return (Math.max(0, events - eventsBefore) * 1000) / Math.max(1, time - timeBefore);
   });
   const lags = history.map(([, , lag]) => lag);
+  // Rows come in bursts, a poll at a time, so the figure is the mean of the last minute.
+  const recent = rates.filter((_, index) => history[history.length - 1][0] - history[index + 1][0] < 60000);
+  const mean = recent.reduce((sum, rate) => sum + rate / recent.length, 0);
   return [
-    plot("rate", rates, rates[rates.length - 1] ?? 0, (rate) => `${count(rate)}/s`),
+    plot("rate", rates, mean, (rate) => `${count(rate)}/s`),
     plot("lag", lags, lag_seconds, duration),
   ];
 }

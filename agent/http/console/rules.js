@@ -119,7 +119,7 @@ async function tryRule() {
 async function save() {
   if (!events.some((box) => box.checked)) throw new Error("Choose at least one event.");
   const rule = ruleInForm();
-  // A broken rule can always be switched off.
+  // A rule that fails on its rows can still be switched off.
   const trial = rule.enabled ? await tryRule() : "";
   await post("rules/save", { ...place, ...rule });
   rules = await get("rules", place);
