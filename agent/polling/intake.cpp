@@ -9,11 +9,12 @@ namespace rowcall {
 
 using state::TimerKind;
 
-Intake::Intake(state::Sqlite& state, std::int64_t job, const JobConfig& config, std::string server_zone)
+Intake::Intake(state::Sqlite& state, std::int64_t job, const JobConfig& config,
+               const std::string& server_zone)
     : state_(state),
       job_(job),
       config_(config),
-      timezone_(config.timezone.empty() ? std::move(server_zone) : config.timezone),
+      timezone_(config.timezone.empty() ? server_zone : config.timezone),
       log_(state, job),
       timers_(state, job) {
   if (!config.due) return;

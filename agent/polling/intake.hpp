@@ -16,7 +16,8 @@ namespace rowcall {
 class Intake {
  public:
   // `server_zone` is that of the job's database server, if the caller has just seen it.
-  Intake(state::Sqlite& state, std::int64_t job, const JobConfig& config, std::string server_zone = {});
+  Intake(state::Sqlite& state, std::int64_t job, const JobConfig& config,
+         const std::string& server_zone = {});
 
   Time time() const { return time_; }
   state::Timers& timers() { return timers_; }
