@@ -20,10 +20,17 @@ void Host::remember(const std::vector<std::pair<std::string, std::string>>& valu
   transaction.commit();
 }
 
-void Host::commit_write(pg::Transaction& transaction, const pg::Database& /*database*/,
-                        const Event& /*cause*/, const std::function<void()>& write) {
-  write();
-  transaction.commit();
+void Host::commit_write(pg::Transaction& transaction, const pg::Database& /*database*/, const Event& cause,
+                        const std::function<void()>& write) {
+  recorder_.commit(transaction, cause, write);
+}
+
+bool Host::commit_shared(pg::Transaction& transaction, const std::function<void()>& write) {
+  return recorder_.commit_together(transaction, write);
+}
+
+bool Host::tracks_writes(const pg::Database& /*database*/) const {
+  return !recorder_.expects_nothing_to_record();
 }
 
 }  // namespace rowcall

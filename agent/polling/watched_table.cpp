@@ -11,6 +11,7 @@ namespace rowcall {
 WatchedTable::WatchedTable(RunningJob& job, std::size_t index, JobRecord& record)
     : TableMemory(job.state, job.ids.tables[index]),
       job_(job),
+      index_(index),
       spec_(job.config->tables[index]),
       record_(record),
       poller_(spec_, *this) {}
@@ -21,9 +22,25 @@ Poller::Result WatchedTable::poll(pg::Connection& connection, Stopwatch::time_po
   const Duration sweep_every = job_.once ? Duration(0) : job_.config->sweep.value_or(usual_sweep);
   bulk_ = may_import ? std::optional(Bulk()) : std::nullopt;
   progress_ = {Stopwatch::now()};
-  Poller::Result result = poller_.poll({connection, job_.database->probe(), due, pace, sweep_every});
+  const Time began = now();
+  Poller::Result result =
+      poller_.poll({connection, job_.database->probe(), due, pace, sweep_every, job_.watchers != nullptr});
+  if (job_.watchers && result.caught_up) forget_old_writes(began);
   if (result.registered) announce_first_poll();
   return result;
+}
+
+// A write is of no more use once the job has read past it.
+void WatchedTable::forget_old_writes(Time poll_began) {
+  // For a commit that was still to come, a standby that lags, and a sweep that was under way.
+  constexpr Duration margin = std::chrono::minutes(10);
+  const auto& copy = poller_.progress().copy;
+  const Time read_until = copy ? std::min(poll_began, copy->swept) : poll_began;
+  if (read_until < writes_forgotten_ + std::chrono::minutes(1)) return;
+  state::Transaction transaction(job_.state);
+  state::Writes(job_.state, job_.ids.tables[index_]).drop_older_than(read_until - margin);
+  transaction.commit();
+  writes_forgotten_ = read_until;
 }
 
 void WatchedTable::announce_first_poll() const {
@@ -47,6 +64,9 @@ void WatchedTable::save(const Progress& progress, const Origin& origin, Step ste
     progress_.top = progress.cursor->ledger.top.value_or("");
   }
   record_.set_progress(progress_);
+  attribution_.reset();
+  if (job_.watchers && !step.changes.empty())
+    attribution_.emplace(job_, index_, poller_.shape(), step.changes);
   TableMemory::save(progress, origin, std::move(step));
 }
 
@@ -73,9 +93,38 @@ void WatchedTable::count_into_bulk(const Origin& origin, const std::vector<Chang
   bulk_->last_cursor = cursor_of(changes.back());
 }
 
+// Takes out the changes that must not fire. Gives the chains of the others, or none if all are empty.
+std::vector<std::vector<std::string>> WatchedTable::hold_back_loops(
+    std::vector<Change>& changes, Intake& intake, const std::shared_ptr<const Origin>& origin) {
+  if (!attribution_) return {};
+  attribution_->settle();
+  const auto& verdicts = attribution_->verdicts();
+  if (verdicts.empty()) return {};
+  std::vector<Change> kept;
+  std::vector<std::vector<std::string>> chains;
+  for (std::size_t place = 0; place < changes.size(); ++place) {
+    const auto found = verdicts.find(place);
+    const auto verdict = found == verdicts.end() ? loops::Attribution::Verdict() : found->second;
+    if (verdict.is_echo) continue;
+    if (verdict.chain.size() < loops::most_levels) {
+      kept.push_back(std::move(changes[place]));
+      chains.push_back(verdict.chain);
+      continue;
+    }
+    Event event = event_for(std::move(changes[place]), origin, intake.time());
+    event.chain = verdict.chain;
+    if (judge(*job_.config, event).kind == Verdict::Kind::fires)
+      intake.skip(std::move(event), loops::why_chain_stops(verdict.chain));
+  }
+  changes = std::move(kept);
+  return chains;
+}
+
 void WatchedTable::accept(const Origin& origin, std::vector<Change>& changes) {
   Intake intake(job_.state, job_.ids.job, *job_.config, timezone());
   const auto shared_origin = std::make_shared<const Origin>(origin);
+  auto chains = hold_back_loops(changes, intake, shared_origin);
+  if (changes.empty()) return intake.finish();
   if (bulk_) count_into_bulk(origin, changes);
 
   if (bulk_ && bulk_->count > *job_.config->import_threshold) {
@@ -87,10 +136,11 @@ void WatchedTable::accept(const Origin& origin, std::vector<Change>& changes) {
                                                  .due = intake.time(),
                                                  .origin = shared_origin,
                                                  .row = summary.dump()});
-    return;
+    return intake.finish();
   }
-  for (Change& change : changes) {
-    Event event = event_for(std::move(change), shared_origin, intake.time());
+  for (std::size_t place = 0; place < changes.size(); ++place) {
+    Event event = event_for(std::move(changes[place]), shared_origin, intake.time());
+    if (!chains.empty()) event.chain = std::move(chains[place]);
     if (bulk_) {
       intake.timers().add(state::TimerKind::held, event);
     } else {

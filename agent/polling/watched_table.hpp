@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <optional>
 
+#include "agent/loops/attribution.hpp"
 #include "agent/polling/intake.hpp"
 #include "agent/polling/job_record.hpp"
 #include "agent/service/running_job.hpp"
@@ -36,13 +37,19 @@ class WatchedTable : private state::TableMemory {
   Event event_for(Change change, const std::shared_ptr<const Origin>& origin, Time time) const;
   void count_into_bulk(const Origin& origin, const std::vector<Change>& changes);
   void announce_first_poll() const;
+  std::vector<std::vector<std::string>> hold_back_loops(std::vector<Change>& changes, Intake& intake,
+                                                        const std::shared_ptr<const Origin>& origin);
+  void forget_old_writes(Time poll_began);
 
   RunningJob& job_;
+  std::size_t index_;
   const TableSpec& spec_;
   JobRecord& record_;
   Poller poller_;
   std::optional<Bulk> bulk_;
   PollProgress progress_;
+  std::optional<loops::Attribution> attribution_;  // Of the page that is being saved.
+  Time writes_forgotten_;
 };
 
 }  // namespace rowcall

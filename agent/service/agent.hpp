@@ -65,6 +65,7 @@ class Agent {
   const Alarm& alarm_;
   const Options options_;
   std::shared_ptr<const Config> config_;
+  std::shared_ptr<loops::Watchers> watchers_;
   std::int64_t outside_version_ = 0;
 
   WorkerPool delivery_pool_{{.few = 4, .most = 256, .patience = Duration(20)}};

@@ -197,6 +197,8 @@ std::vector<std::string> drop_older_than(Sqlite& state, Time limit) {
   state.execute("DELETE FROM tables WHERE removed_at < ?", limit);
   state.execute("DELETE FROM finished WHERE time < ?", limit);
   state.execute("DELETE FROM idempotency_keys WHERE time < ?", limit);
+  state.execute("DELETE FROM writes WHERE time < ?", limit);
+  state.execute("DELETE FROM cause_rows WHERE time < ?", limit);
   return dropped;
 }
 

@@ -159,6 +159,41 @@ CREATE TABLE memories (
   PRIMARY KEY (sink, key)
 ) WITHOUT ROWID;
 
+CREATE TABLE writes (
+  source   INTEGER NOT NULL REFERENCES tables ON DELETE CASCADE,
+  xmin     INTEGER NOT NULL,
+  xid      INTEGER NOT NULL,
+  era      TEXT NOT NULL,
+  chain    TEXT NOT NULL,  -- a JSON list of job names
+  complete INTEGER NOT NULL,
+  time     INTEGER NOT NULL,
+  PRIMARY KEY (source, xmin)
+) WITHOUT ROWID;
+CREATE INDEX writes_by_age ON writes (source, time);
+
+CREATE TABLE written_rows (
+  source       INTEGER NOT NULL,
+  xmin         INTEGER NOT NULL,
+  key          TEXT NOT NULL,
+  earlier      TEXT NOT NULL,
+  earlier_xmin INTEGER NOT NULL,
+  deleted      INTEGER NOT NULL,
+  PRIMARY KEY (source, xmin, key),
+  FOREIGN KEY (source, xmin) REFERENCES writes ON DELETE CASCADE
+) WITHOUT ROWID;
+CREATE INDEX deleted_rows ON written_rows (source, key) WHERE deleted;
+
+CREATE TABLE cause_rows (
+  source   INTEGER NOT NULL REFERENCES tables ON DELETE CASCADE,
+  key      TEXT NOT NULL,
+  key_json TEXT NOT NULL,
+  digest   TEXT NOT NULL,
+  epoch    INTEGER NOT NULL,
+  time     INTEGER NOT NULL,
+  PRIMARY KEY (source, key)
+) WITHOUT ROWID;
+CREATE INDEX cause_rows_by_age ON cause_rows (source, time);
+
 CREATE TABLE idempotency_keys (
   job      INTEGER NOT NULL REFERENCES jobs ON DELETE CASCADE,
   key      BLOB NOT NULL,

@@ -58,10 +58,12 @@ std::size_t Writer::apply_together(std::span<const Write> writes) {
       pg::Transaction transaction(connection_, pg::Access::write, Stopwatch::now() + longest_shared_wait);
       const auto began = Stopwatch::now();
       std::size_t next = committed;
-      for (; next < writes.size() && (next == committed || since(began) < sharing_window); ++next) {
-        if (!writes[next].statements.empty()) run(transaction, writes[next]);
-      }
-      transaction.commit();
+      const bool shared = host_.commit_shared(transaction, [&] {
+        for (; next < writes.size() && (next == committed || since(began) < sharing_window); ++next) {
+          if (!writes[next].statements.empty()) run(transaction, writes[next]);
+        }
+      });
+      if (!shared) break;
       committed = next;
     }
   } catch (const pg::Failure& failure) {

@@ -1,0 +1,159 @@
+#include "agent/loops/recorder.hpp"
+
+#include <algorithm>
+
+#include "agent/loops/earlier_versions.hpp"
+#include "agent/loops/row_digest.hpp"
+
+namespace rowcall::loops {
+namespace {
+
+using pg::Sql;
+
+constexpr int most_further_leads = 1000;
+
+// A touched table that a job watches.
+struct Target {
+  Watcher* watcher;
+  std::shared_ptr<const Watcher::View> view;
+  Touch touch;
+  std::int64_t xid;
+};
+
+// The writing and the polling role reach a database under different names, so the servers are asked.
+std::vector<Target> targets_of(const TouchCounter& counter, pg::Transaction& transaction,
+                               Watchers& watchers) {
+  std::vector<Target> targets;
+  const std::vector<Touch> touches = counter.touches();
+  if (touches.empty()) return targets;
+  const auto here = transaction.query(
+      Sql("SELECT (pg_catalog.pg_control_system()).system_identifier, pg_catalog.current_database(), "
+          "extract(epoch FROM pg_catalog.pg_postmaster_start_time()), pg_catalog.pg_current_xact_id()"));
+  for (const Touch& touch : touches) {
+    for (Watcher& watcher : watchers.all()) {
+      const pg::QualifiedName& name = watcher.spec().name;
+      if (name.name != touch.table.name || (name.schema && name.schema != touch.table.schema)) continue;
+      auto view = watcher.view();
+      if (view && view->shape.has_xmin && view->shape.oid == touch.oid && view->system == here.view(0, 0) &&
+          view->shape.database == here.view(0, 1) && (view->standby || view->started == here.view(0, 2))) {
+        targets.push_back({&watcher, std::move(view), touch, here.integer(0, 3)});
+      }
+    }
+  }
+  return targets;
+}
+
+// Nothing unless the event is a change to a row with a key.
+std::optional<state::CauseRow> row_of(const Event& cause, const Json& row) {
+  if (cause.source != EventSource::records || cause.kind == EventKind::import) return std::nullopt;
+  Json::Object key;
+  for (const std::string& column : cause.origin->key) {
+    if (const Json* value = row.find(column)) key.emplace_back(column, *value);
+  }
+  if (key.empty()) return std::nullopt;
+  return state::CauseRow{entity_of(row, cause.origin->key), Json(std::move(key)).dump(), digest_of(cause.row),
+                         cause.id.epoch};
+}
+
+// Saves all there is to know about one transaction.
+class Record {
+ public:
+  Record(state::Sqlite& state, const std::string& job, const Event& cause)
+      : state_(state), job_(job), cause_(cause) {}
+
+  void add(pg::Transaction& transaction, const Target& target) {
+    const Watcher& watcher = *target.watcher;
+    const std::vector<Column>& key = target.view->shape.key;
+    Leads leads{keys_mentioned_in(row_, key), [&] { return latest_causes(watcher); }};
+    if (cause_row_ && is_source_of_cause(watcher)) leads.likely.push_back(Json::parse(cause_row_->key_json));
+    auto found = find_earlier_versions({transaction, target.xid, target.touch}, watcher, *target.view, leads);
+
+    state::OwnWrite write{target.xid, target.view->era, cause_.chain, found.complete};
+    write.chain.push_back(job_);
+    entries_.push_back({watcher.id(), std::move(write), std::move(found.rows)});
+  }
+
+  // Not synced: to lose it only makes the write count as anyone's.
+  void save(Watchers& watchers) {
+    state::Transaction transaction(state_);
+    for (const Entry& entry : entries_) state::Writes(state_, entry.table).add(entry.write, entry.rows);
+    for (const Watcher& watcher : watchers.all()) {
+      if (cause_row_ && is_source_of_cause(watcher))
+        state::Writes(state_, watcher.id()).add_cause(*cause_row_);
+    }
+    transaction.commit();
+  }
+
+  void take_back() {
+    for (const Entry& entry : entries_) state::Writes(state_, entry.table).remove(entry.write.xid);
+  }
+
+ private:
+  struct Entry {
+    std::int64_t table;
+    state::OwnWrite write;
+    std::vector<state::WrittenRow> rows;
+  };
+
+  bool is_source_of_cause(const Watcher& watcher) const {
+    return watcher.job() == job_ && watcher.spec().name.text() == cause_.origin->table;
+  }
+
+  // A row that is going round in a loop has lately been the cause of a write.
+  Json::Array latest_causes(const Watcher& watcher) const {
+    Json::Array keys;
+    for (const auto& key : state::Writes(state_, watcher.id()).latest_causes(most_further_leads))
+      keys.push_back(Json::parse(key));
+    return keys;
+  }
+
+  state::Sqlite& state_;
+  const std::string& job_;
+  const Event& cause_;
+  Json row_ = Json::parse(cause_.row);
+  std::optional<state::CauseRow> cause_row_ = row_of(cause_, row_);
+  std::vector<Entry> entries_;
+};
+
+}  // namespace
+
+void Recorder::commit(pg::Transaction& transaction, const Event& cause, const Write& write) {
+  if (!watchers_) {
+    write();
+    return transaction.commit();
+  }
+  const TouchCounter counter(transaction, watchers_->names());
+  write();
+  if (targets_of(counter, transaction, *watchers_).empty()) {
+    has_written_ = true;
+    return transaction.commit();
+  }
+  has_touched_ = true;
+  // A deferred trigger would otherwise change rows after they were counted.
+  transaction.query(Sql("SET CONSTRAINTS ALL IMMEDIATE"));
+  Record record(state_, job_, cause);
+  for (const Target& target : targets_of(counter, transaction, *watchers_)) record.add(transaction, target);
+  // A poll may meet the rows the moment they are committed.
+  record.save(*watchers_);
+  try {
+    transaction.commit();
+  } catch (const pg::Failure&) {
+    // A server that has crashed may give this id to someone else.
+    record.take_back();
+    throw;
+  }
+}
+
+bool Recorder::commit_together(pg::Transaction& transaction, const Write& write) {
+  std::optional<TouchCounter> counter;
+  if (watchers_) counter.emplace(transaction, watchers_->names());
+  write();
+  if (counter && !targets_of(*counter, transaction, *watchers_).empty()) {
+    has_touched_ = true;
+    return false;
+  }
+  transaction.commit();
+  return true;
+}
+
+}  // namespace rowcall::loops

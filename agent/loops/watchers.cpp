@@ -1,0 +1,67 @@
+#include "agent/loops/watchers.hpp"
+
+#include <algorithm>
+
+#include "agent/state/writes.hpp"
+#include "cursor/head.hpp"
+
+namespace rowcall::loops {
+namespace {
+
+constexpr Duration view_lifetime = std::chrono::seconds(5);
+
+// Takes no lock on the table.
+Watcher::View describe(pg::Connection& connection, const TableSpec& spec) {
+  TableShape shape = describe_table(connection, spec);
+  const auto server =
+      pg::read(connection, pg::Sql("SELECT (pg_catalog.pg_control_system()).system_identifier, "
+                                   "extract(epoch FROM pg_catalog.pg_postmaster_start_time()), "
+                                   "pg_catalog.pg_is_in_recovery()"));
+  std::string era = era_of(connection, spec, shape.oid);
+  return {std::move(shape), server.text(0, 0), server.text(0, 1), std::move(era), server.flag(0, 2)};
+}
+
+}  // namespace
+
+std::shared_ptr<const Watcher::View> Watcher::view() {
+  const std::lock_guard lock(mutex_);
+  const auto began = Stopwatch::now();
+  if (began < stale_at_) return view_;
+  try {
+    view_ = std::make_shared<const View>(describe(*connection(), spec_));
+  } catch (const Error&) {
+    // The job's own polls report it.
+    view_.reset();
+  }
+  // A silent server must not hold up every write to a table of the same name elsewhere.
+  stale_at_ = Stopwatch::now() + std::max(view_lifetime, 10 * since(began));
+  return view_;
+}
+
+std::shared_ptr<Watchers> Watchers::of(const Config& config, state::Sqlite& state) {
+  if (std::ranges::none_of(config.sinks, [](const auto& each) { return each->sink->writes_to() != nullptr; }))
+    return nullptr;
+  auto watchers = std::make_shared<Watchers>();
+  for (const auto& job : config.jobs) {
+    for (const TableSpec& table : job->tables) {
+      const auto id = state::find_table(state, job->name, table.name.text());
+      if (!id || !job->database) continue;
+      auto& access = watchers->access_.try_emplace(job->database->name, *job->database).first->second;
+      watchers->names_ += (watchers->all_.empty() ? "{" : ",") + table.name.name.quoted();
+      watchers->all_.emplace_back(job, table, *id, access);
+    }
+  }
+  watchers->names_ += '}';
+  return watchers->all_.empty() ? nullptr : watchers;
+}
+
+void Watchers::close_spare_connections() {
+  for (auto& [name, access] : access_) access.close_spare_connections();
+}
+
+std::string era_of(pg::Connection& connection, const TableSpec& spec, std::int64_t oid) {
+  // Without a cursor, this reads nothing of the table itself.
+  return read_head(connection, spec, {.oid = oid}).lineage;
+}
+
+}  // namespace rowcall::loops

@@ -1,0 +1,72 @@
+#pragma once
+
+#include <cstdint>
+#include <deque>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <string>
+
+#include "agent/config/config.hpp"
+#include "agent/service/database_access.hpp"
+#include "agent/state/sqlite.hpp"
+#include "cursor/table_shape.hpp"
+
+namespace rowcall::loops {
+
+// One table of one job, for the sinks that may write to it. Thread-safe.
+class Watcher {
+ public:
+  // The table as the job's own role finds it.
+  struct View {
+    TableShape shape;
+    std::string system;
+    std::string started;  // When the server did, which tells it from a clone.
+    std::string era;
+    bool standby = false;
+  };
+
+  Watcher(std::shared_ptr<const JobConfig> job, const TableSpec& spec, std::int64_t id,
+          DatabaseAccess& access)
+      : job_(std::move(job)), spec_(spec), id_(id), access_(access) {}
+
+  const std::string& job() const { return job_->name; }
+  const TableSpec& spec() const { return spec_; }
+  std::int64_t id() const { return id_; }  // In the state file.
+  // Never waits for a turn, since the caller holds locks.
+  DatabaseAccess::Lease connection() const { return {access_, DatabaseAccess::Lease::For::poll}; }
+  // Null while it cannot be described.
+  std::shared_ptr<const View> view();
+
+ private:
+  std::shared_ptr<const JobConfig> job_;
+  const TableSpec& spec_;
+  std::int64_t id_;
+  DatabaseAccess& access_;
+  std::mutex mutex_;
+  std::shared_ptr<const View> view_;
+  Stopwatch::time_point stale_at_;
+};
+
+// The tables of all jobs in a configuration, also of those that are paused or left out by --job.
+class Watchers {
+ public:
+  // Null if no sink writes to a database, or no job has a table.
+  static std::shared_ptr<Watchers> of(const Config& config, state::Sqlite& state);
+
+  std::deque<Watcher>& all() { return all_; }
+  // Their names without schemas, as a PostgreSQL array.
+  const std::string& names() const { return names_; }
+  void close_spare_connections();
+
+ private:
+  // Not those of the polls, which a stop interrupts while writes are still in flight.
+  std::map<std::string, DatabaseAccess> access_;
+  std::deque<Watcher> all_;
+  std::string names_;
+};
+
+// Changes with a restore or a failover, after which transaction ids may be used again.
+std::string era_of(pg::Connection& connection, const TableSpec& spec, std::int64_t oid);
+
+}  // namespace rowcall::loops
