@@ -99,7 +99,8 @@ void Follower::adopt_layout() {
 
   const Mark again = order_.lower(progress_.ledger.lowest(order_), cursor_of(progress_.frontier));
   const bool from_base = !order_.below(progress_.base, again);
-  progress_.priming = from_base && progress_.base_is_history;
+  // Once history has been listed, an unread row at the base cannot be told from it, and so both fire.
+  progress_.priming = progress_.priming && from_base;
   progress_.oldest = progress_.frontier =
       from_base ? position_of(progress_.base, progress_.base_is_history)
                 : position_of(again, !poll_.shape.cursor_is_unique || is_clock(*poll_.shape.cursor->kind));

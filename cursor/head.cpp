@@ -159,6 +159,7 @@ bool was_set_back(pg::Connection& connection, const TableSpec& spec, const Table
   const Ledger& ledger = progress.ledger;
   const CursorOrder order = order_of(connection, *shape.cursor);
   const Mark& maximum = reading.head.maximum;
+  const Mark lowest = ledger.lowest(order);
 
   if (!lineage.top_hash.empty()) {
     // This is not saved: pointing the job at the right server again mends it.
@@ -169,10 +170,11 @@ bool was_set_back(pg::Connection& connection, const TableSpec& spec, const Table
         ledger.floors, [&](const Ledger::Floor& floor) { return floor.value == progress.base; });
     lineage.set_back = lineage.set_back ||
                        (shape.sequence && !older_than_base && order.below(lineage.last_maximum, maximum) &&
-                        order.below(maximum, ledger.lowest(order)));
+                        order.below(maximum, order.lower(lowest, lineage.last_lowest)));
   }
   lineage.identity = reading.lineage;
   lineage.last_maximum = maximum;
+  lineage.last_lowest = lowest;
   if (maximum && !order.below(maximum, ledger.top)) {
     lineage.top_xmin = reading.top_xmin;
     lineage.top_hash = reading.top_hash;

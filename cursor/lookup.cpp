@@ -33,7 +33,14 @@ std::optional<FoundRow> find_row(pg::Connection& connection, const TableSpec& sp
   for (const Column& column : shape.key) {
     const Json* value = key.find(column.name.name());
     if (value == nullptr) throw Error(fmt::format("the key has no \"{}\"", column.name.name()));
-    choice << " AND " << column.name << " = " << pg::Param{value->text()};
+    choice << " AND " << column.name;
+    if (column.kind) {
+      choice << " = " << pg::Param{value->text()};
+    } else {
+      // JSON spells an array or a composite value in another way than SQL does.
+      choice << "::" << column.type << " = (SELECT v FROM pg_catalog.json_to_record("
+             << pg::Param{Json(Json::Object{{"v", *value}}).dump()} << ") key(v " << column.type << "))";
+    }
   }
   return first_row(connection, spec, shape, choice);
 }

@@ -37,7 +37,7 @@ void each_field(Is<Source> auto& record, auto visit) {
   FIELD(key);
 }
 void each_field(Is<Lineage> auto& record, auto visit) {
-  FIELD(identity), FIELD(top_xmin), FIELD(top_hash), FIELD(last_maximum), FIELD(set_back);
+  FIELD(identity), FIELD(top_xmin), FIELD(top_hash), FIELD(last_maximum), FIELD(last_lowest), FIELD(set_back);
 }
 void each_field(Is<CursorProgress> auto& record, auto visit) {
   FIELD(base), FIELD(ledger), FIELD(lineage), FIELD(order), FIELD(hashed), FIELD(oldest), FIELD(frontier);

@@ -36,6 +36,7 @@ struct Lineage {
   std::string top_xmin;  // Of a row at `top`; both are empty until one was seen.
   std::string top_hash;
   Mark last_maximum;
+  Mark last_lowest;  // A row that committed just after `last_maximum` was read is no lower than this.
   bool set_back = false;
 };
 

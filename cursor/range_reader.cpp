@@ -34,10 +34,18 @@ std::uint64_t wrapped_sum(std::string_view digits) {
   return negative ? 0 - sum : sum;
 }
 
-Sql comparison(std::span<const Identifier> columns, pg::Literal operation,
-               std::span<const std::string> values) {
-  return Sql("(") << column_list(columns.first(values.size())) << ")" << operation << "("
-                  << value_list(values) << ")";
+// Nothing could parse such a row, so it must fail alone before anything tries.
+bool is_too_deep(std::string_view json) {
+  if (std::ssize(json) <= std::ptrdiff_t{2} * Json::max_depth) return false;
+  int depth = 0;
+  bool quoted = false;
+  for (std::size_t at = 0; at < json.size() && depth <= Json::max_depth; ++at) {
+    const char c = json[at];
+    if (c == '\\') ++at;
+    if (c == '"') quoted = !quoted;
+    if (!quoted) depth += int(c == '[' || c == '{') - int(c == ']' || c == '}');
+  }
+  return depth > Json::max_depth;
 }
 
 }  // namespace
@@ -63,13 +71,38 @@ RangeReader::RangeReader(pg::Connection& connection, const TableSpec& spec, cons
   }
 }
 
+// Left to itself, the server could not find the operators of a composite type or of a domain over an enum.
+Sql RangeReader::typed(std::size_t place, Sql value) const {
+  const Column* column = find_column(shape_.columns, position_[place].name());
+  if (column != nullptr && !column->kind) value << "::" << column->type;
+  return value;
+}
+
+Sql RangeReader::columns_sql(std::size_t count) const {
+  Sql list;
+  for (std::size_t place = 0; place < count; ++place)
+    (place == 0 ? list : list << ", ") << typed(place, Sql() << position_[place]);
+  return Sql("(") << list << ")";
+}
+
+Sql RangeReader::values_sql(std::span<const std::string> values) const {
+  Sql list;
+  for (std::size_t place = 0; place < values.size(); ++place)
+    (place == 0 ? list : list << ", ") << typed(place, Sql() << Param{values[place]});
+  return Sql("(") << list << ")";
+}
+
+Sql RangeReader::comparison(pg::Literal operation, std::span<const std::string> values) const {
+  return columns_sql(values.size()) << operation << values_sql(values);
+}
+
 // An index scan stops at a bound on its first column only, so LIMIT does the rest of the work and
 // upper_bound_sql() is applied afterwards. `where` is a column, not a filter, for the same reason.
 Sql RangeReader::rows_sql(Range range, std::size_t limit) const {
   const std::span<const std::string> after = range.after.values;
   const Sql lower = after.empty()        ? Sql("true")
-                    : range.after.before ? comparison(position_, " >= ", after)
-                                         : comparison(position_, " > ", after);
+                    : range.after.before ? comparison(" >= ", after)
+                                         : comparison(" > ", after);
   Sql sql = Sql("SELECT ") << column_list(identifiers_of(shape_.columns)) << ", "
                            << condition_sql(spec_.where);
   if (!layout_.wanted.empty()) sql << " AND " << layout_.wanted;
@@ -78,10 +111,10 @@ Sql RangeReader::rows_sql(Range range, std::size_t limit) const {
   if (layout_.with_xmin) sql << ", xmin AS \"rowcall xmin\"";
   if (!layout_.hashed.empty()) sql << ", " << hash_sql(layout_.hashed) << " AS \"rowcall hash\"";
   sql << " FROM " << spec_.name << " WHERE ";
-  if (!range.upto.values.empty()) sql << position_[0] << " <= " << Param{range.upto.values[0]} << " AND ";
+  if (!range.upto.values.empty()) sql << comparison(" <= ", std::span(range.upto.values).first(1)) << " AND ";
 
   if (!layout_.hashed.empty()) {
-    sql << (after.empty() ? Sql("true") : comparison(position_, " >= ", after.first(1)));
+    sql << (after.empty() ? Sql("true") : comparison(" >= ", after.first(1)));
     sql = Sql("SELECT * FROM (SELECT *, row_number() OVER (PARTITION BY ")
           << position_[0] << ", \"rowcall hash\") AS \"rowcall nth\" FROM (" << sql
           << ") hashed) numbered WHERE ";
@@ -92,7 +125,7 @@ Sql RangeReader::rows_sql(Range range, std::size_t limit) const {
 
 Sql RangeReader::upper_bound_sql(const Position& upto) const {
   if (upto.values.size() < 2) return {};
-  return Sql(" WHERE (") << comparison(position_, " <= ", upto.values) << ") IS NOT FALSE";
+  return Sql(" WHERE (") << comparison(" <= ", upto.values) << ") IS NOT FALSE";
 }
 
 Sql RangeReader::fingerprint_sql() const {
@@ -200,13 +233,13 @@ std::vector<bool> RangeReader::verify(const std::vector<Expectation>& expectatio
 std::vector<Position> RangeReader::existing(const std::vector<Position>& positions) {
   Sql list;
   for (const Position& position : positions) {
-    (list.empty() ? list : list << ", ") << "(" << value_list(position.values) << ")";
+    (list.empty() ? list : list << ", ") << values_sql(position.values);
   }
-  const Sql columns = column_list(position_);
-  const auto rows = pg::read(
-      connection_,
-      Sql("SELECT ") << columns << " FROM " << spec_.name << " WHERE (" << columns << ") IN (" << list << ")",
-      access_for(spec_));
+
+  const auto rows = pg::read(connection_,
+                             Sql("SELECT ") << column_list(position_) << " FROM " << spec_.name << " WHERE "
+                                            << columns_sql(position_.size()) << " IN (" << list << ")",
+                             access_for(spec_));
   const Page page(rows, static_cast<int>(position_.size()), rows.size(), false);
   std::vector<Position> found;
   found.reserve(page.size());
@@ -224,7 +257,7 @@ void RangeReader::refuse_null_keys(pg::Transaction& transaction, const Position&
   for (const int place : nullable_places_) {
     if (place >= std::ssize(after.values) || position_[place] == spec_.cursor) continue;
     Sql sql = Sql("SELECT FROM ") << spec_.name << " WHERE " << position_[place] << " IS NULL";
-    if (place > 0) sql << " AND " << comparison(position_, " = ", std::span(after.values).first(place));
+    if (place > 0) sql << " AND " << comparison(" = ", std::span(after.values).first(place));
     if (!transaction.query(sql << " LIMIT 1").empty()) throw null_key(position_[place]);
   }
 }
@@ -250,7 +283,8 @@ Change RangeReader::change_for(const Page& page, int row) const {
       (shape_.key[0].kind == CursorKind::integer || shape_.key[0].kind == CursorKind::text)) {
     change.plain_key = page.value(row, key_places_[0]);
   }
-  if (change.row.empty()) {
+  const bool too_large = change.row.empty();
+  if (too_large || is_too_deep(change.row)) {
     Json::Object name;
     for (int place = 0; const Identifier& column : layout_.order) {
       const std::string_view value = page.value(row, place++);
@@ -258,9 +292,11 @@ Change RangeReader::change_for(const Page& page, int row) const {
       name.emplace_back(column.name(), is_integer ? Json::number(value) : Json(std::string(value)));
     }
     change.row = Json(std::move(name)).dump();
-    change.fault =
-        fmt::format("the row {} of {} has {} of JSON, and the limit is 64 MiB", change.row, spec_.name.text(),
-                    format_size(static_cast<std::int64_t>(page.json_size(row))));
+    const std::string excess = too_large
+                                   ? format_size(static_cast<std::int64_t>(page.json_size(row))) +
+                                         " of JSON, and the limit is 64 MiB"
+                                   : fmt::format("JSON that is nested more than {} deep", Json::max_depth);
+    change.fault = fmt::format("the row {} of {} has {}", change.row, spec_.name.text(), excess);
   }
   return change;
 }

@@ -55,6 +55,10 @@ class RangeReader {
   std::string key_of(const Page& page, int row) const;
 
  private:
+  pg::Sql typed(std::size_t place, pg::Sql value) const;
+  pg::Sql columns_sql(std::size_t count) const;
+  pg::Sql values_sql(std::span<const std::string> values) const;
+  pg::Sql comparison(pg::Literal operation, std::span<const std::string> values) const;
   pg::Sql rows_sql(Range range, std::size_t limit) const;
   pg::Sql upper_bound_sql(const Position& upto) const;
   pg::Sql fingerprint_sql() const;

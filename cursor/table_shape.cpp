@@ -27,8 +27,10 @@ constexpr pg::Literal server_timezone_sql = R"(coalesce(
 constexpr pg::Literal columns_sql = R"(
 SELECT a.attname, bn.nspname, b.typname, b.typcategory, cn.nspname, co.collname, a.attnotnull
 FROM pg_catalog.pg_attribute a
-JOIN pg_catalog.pg_type t ON t.oid = a.atttypid
-JOIN pg_catalog.pg_type b ON b.oid = CASE t.typtype WHEN 'd' THEN t.typbasetype ELSE t.oid END
+JOIN pg_catalog.pg_type b ON b.oid = (
+  WITH RECURSIVE chain(oid, depth) AS (SELECT a.atttypid, 0 UNION ALL
+    SELECT t.typbasetype, depth + 1 FROM chain JOIN pg_catalog.pg_type t USING (oid) WHERE t.typtype = 'd')
+  SELECT oid FROM chain ORDER BY depth DESC LIMIT 1)
 JOIN pg_catalog.pg_namespace bn ON bn.oid = b.typnamespace
 LEFT JOIN pg_catalog.pg_collation co ON co.oid = a.attcollation
 LEFT JOIN pg_catalog.pg_namespace cn ON cn.oid = co.collnamespace
@@ -212,9 +214,10 @@ TableShape describe_table(pg::Connection& connection, const TableSpec& spec) {
   if (shape.cursor) shape.sequence = sequence_of(transaction, oid, *shape.cursor);
   transaction.commit();
 
-  if (spec.keeps_copy && shape.key.empty()) {
-    throw Error(fmt::format("{} has no primary key, so its updates and deletes cannot be told apart",
-                            spec.name.text()),
+  if ((spec.keeps_copy || spec.rechecks) && shape.key.empty()) {
+    throw Error(fmt::format("{} has no primary key, so {}", spec.name.text(),
+                            spec.keeps_copy ? "its updates and deletes cannot be told apart"
+                                            : "`recheck` cannot read a row again"),
                 "name the columns that identify a row, as in key = [\"id\"]");
   }
   return shape;

@@ -52,7 +52,7 @@ const Column* find_column(const std::vector<Column>& columns, std::string_view n
 std::vector<std::string> names_of(const std::vector<Column>& columns);
 
 // Throws Error, with a hint, if the table or a column is missing, the cursor's type cannot serve, policies
-// filter this role, or a job that keeps a copy has no key.
+// filter this role, or a job that keeps a copy or rechecks has no key.
 TableShape describe_table(pg::Connection& connection, const TableSpec& spec);
 
 Origin origin_of(const TableSpec& spec, const TableShape& shape);

@@ -34,6 +34,7 @@ struct TableSpec {
   Duration lookback = std::chrono::seconds(5);
   std::string timezone;  // Empty: the server's.
   bool allow_row_security = false;
+  bool rechecks = false;
   bool keeps_copy = false;  // The job wants updates or deletes.
 };
 

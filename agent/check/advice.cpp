@@ -21,6 +21,13 @@ class Adviser {
     on_origin();
     if (shape_.cursor) on_cursor(*shape_.cursor);
     if (shape_.sequence) on_sequence(catalog::sequence(connection_, *shape_.sequence));
+    if (shape_.key.empty() && shape_.cursor && !shape_.cursor_is_unique) {
+      add("name",
+          fmt::format("{} has no key, so its rows are known by their content, and the newest fire again when "
+                      "that changes",
+                      table_),
+          "name the columns that identify a row, as in key = [\"id\"]");
+    }
     if (shape_.is_stored()) on_key();
     if (shape_.relkind != 'f') on_indexes();
     return std::move(advice_);
@@ -37,6 +44,14 @@ class Adviser {
                       "late can be missed",
                       table_),
           fix);
+    }
+    if (shape_.relkind == 'm') {
+      add("name",
+          fmt::format("{} is a materialized view: a row that commits late appears at a later refresh, and "
+                      "can be missed",
+                      table_),
+          "poll the table behind it, raise lookback above the time between refreshes, or watch it without a "
+          "cursor");
     }
     if (relation_.is_replication_target) {
       add("name",

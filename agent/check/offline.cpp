@@ -43,6 +43,12 @@ void check_offline(const Config& config, Findings& findings) {
   }
   for (const auto& job : config.jobs) {
     note_filter(*job, findings);
+    if (std::ranges::count_if(job->sinks, [](const auto& sink) { return sink->type == "nats"; }) > 1) {
+      findings.warn(
+          *job, job->written.place_of("sinks"),
+          "if two of its nats sinks publish into one stream, JetStream drops the second copy as a repeat",
+          "give each sink a stream, or a job, of its own");
+    }
     for (const auto& sink : job->sinks) {
       if (sink->type == "shell" || sink->type == "http") {
         check_for_loop(*job, *sink, "such a write looks like anyone else's", findings);

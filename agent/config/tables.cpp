@@ -46,6 +46,7 @@ TableSpec read_shared_keys(Section& section, const JobConfig& job) {
   spec.lookback = section.duration("lookback").value_or(spec.lookback);
   spec.timezone = job.timezone;
   spec.allow_row_security = section.flag("allow_row_security").value_or(false);
+  spec.rechecks = job.recheck;
   spec.keeps_copy = job.events.contains(EventKind::update) || job.events.contains(EventKind::remove);
   return spec;
 }

@@ -66,6 +66,8 @@ void Lane::deliver() {
     if (!flights_.empty()) collect();
     if (queue_->has_unsaved_fates() || preparer_.asks_the_database()) queue_->save(false);
   }
+  // With nothing to deliver, nothing would ever show that an outage is over.
+  if (!queue_->has_due_runs(job_->log_end) && !queue_->any_waiting()) queue_->place().outage.clear();
   queue_->save(true);
   if (stopping() || job_->once) fate_->summarise();
 }

@@ -45,12 +45,19 @@ void RunQueue::load_due(Time time, std::size_t most, bool only_first) {
   next_due_ = runs_.next_due_after(time);
   first_kept_.reset();
   due.sort(by_position);
+  // An earlier event may have no saved run, and must not be overtaken.
+  while (!due.empty() && read_ < due.back().position) load_chunk();
   ready_.merge(due, by_position);
 }
 
 bool RunQueue::load_logged(std::int64_t log_end) {
   if (read_ >= log_end || ready_.size() >= most_ready || bytes_in_memory_ >= most_bytes_in_memory)
     return false;
+  load_chunk();
+  return true;
+}
+
+void RunQueue::load_chunk() {
   std::optional<state::Chunk> chunk = state::read_chunk(state_, job_, read_);
   if (!chunk || chunk->first > read_) throw state_.damaged("a part of the log is missing");
   for (; read_ < chunk->first + std::ssize(chunk->events); ++read_) {
@@ -59,7 +66,6 @@ bool RunQueue::load_logged(std::int64_t log_end) {
     const Time due = event.due;
     bytes_in_memory_ += size_of(ready_.emplace_back(state::Run{read_, std::move(event), due}));
   }
-  return true;
 }
 
 void RunQueue::leave(const state::Run& run) {

@@ -46,6 +46,7 @@ class RunQueue {
   bool any_waiting() const { return any_waiting_; }
 
  private:
+  void load_chunk();
   void leave(const state::Run& run);
 
   state::Sqlite& state_;

@@ -38,7 +38,7 @@ Wake PollWork::run() {
   if (stopping()) return {};
   state::Health health = record_->health();
   try {
-    if (!row_) row_ = state::job_row(job_->state, job_->ids.job);
+    if (!row_) take_over();
     if (!is_due()) return next_wake();
     poll(health);
   } catch (const state::Superseded&) {
@@ -54,6 +54,14 @@ Wake PollWork::run() {
   }
   record_->set_progress(std::nullopt);
   return next_wake();
+}
+
+void PollWork::take_over() {
+  // The work that went before may have saved a last page, and told only its own lanes.
+  job_->publish();
+  // Otherwise an entity's next event would overtake them.
+  if (!config_.debounce) release_timers(*job_, TimerKind::debouncing, Time::max(), *this);
+  row_ = state::job_row(job_->state, job_->ids.job);
 }
 
 bool PollWork::is_due() {
@@ -90,10 +98,15 @@ void PollWork::poll(state::Health& health) {
   if (row_->last_tick > time + clock_correction) row_->last_tick.reset();
   // A scheduled job that has its cursor and is well reads nothing before its tick.
   if (first && config_.schedule && !job_->once && row_->last_tick && !row_->catching_up &&
-      health.state == "ok") {
+      health.state == "ok" && std::ranges::all_of(job_->ids.tables, [&](auto id) {
+        return state::has_been_polled(job_->state, id);
+      })) {
     next_tick_ = next_tick(*row_->last_tick);
     if (now() < *next_tick_) return;
   }
+
+  // The poll may have failed between a commit and its sync.
+  if (health.state == "failing") job_->publish();
 
   bool caught_up = true;
   if (!tables_.empty()) {
@@ -139,7 +152,8 @@ bool PollWork::poll_tables(pg::Connection& connection, state::Health& health) {
   const auto due = on_time ? std::max(next_poll_, requested_at_.load()) : Stopwatch::now();
   const bool may_import = config_.import_threshold && !is_catching_up(health);
   Pace pace{rows_left_, [&] {
-              waiting_ = !stopping() && lack_of_room();
+              // It stays set, or a later table would hide that this one was cut short.
+              waiting_ = waiting_ || (!stopping() && lack_of_room());
               return !stopping() && !waiting_;
             }};
   bool caught_up = true;

@@ -31,6 +31,7 @@ class PollWork : public Work {
   bool could_go_on();
 
  private:
+  void take_over();
   bool is_due();
   void poll(state::Health& health);
   bool poll_tables(pg::Connection& connection, state::Health& health);

@@ -13,6 +13,10 @@ std::optional<Span> read_span(Sqlite::Query&& row) {
 
 }  // namespace
 
+bool has_been_polled(Sqlite& state, std::int64_t table) {
+  return state.integer("SELECT 1 FROM tables WHERE id = ? AND progress NOT NULL", table).has_value();
+}
+
 std::optional<Progress> TableMemory::load() {
   auto row = state_.query("SELECT progress, revision FROM tables WHERE id = ?", table_);
   if (!row.next()) throw Superseded();

@@ -8,6 +8,8 @@
 
 namespace rowcall::state {
 
+bool has_been_polled(Sqlite& state, std::int64_t table);
+
 // A poller's memory in the state file. What becomes of the changes is up to a subclass.
 class TableMemory : public Memory {
  public:
