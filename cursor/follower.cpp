@@ -122,7 +122,9 @@ bool Follower::prime() {
 
 bool Follower::catch_up() {
   const Mark& top = progress_.ledger.top;
-  const bool done = look_again() && (!top || read_new(reader_, position_of(top, false)));
+  // With a cursor that is a whole position, nothing can be tied with the frontier.
+  const bool at_top = !top || progress_.frontier == position_of(top, false);
+  const bool done = look_again() && (at_top || read_new(reader_, position_of(top, false)));
   forget_settled_spans();
   return done;
 }

@@ -89,7 +89,12 @@ HeadReading Poller::read_current_head(pg::Connection& connection) {
 Poller::Result Poller::full_poll(const Request& request, const std::optional<Start>& restart) {
   if (!progress_) progress_ = memory_.load();
   const HeadReading reading = read_current_head(request.connection);
-  const auto activity = request.probe.read_since(Stopwatch::now(), request.connection);
+  // While `safe` stands still no floor can come out too high, so a reading from before the head will do.
+  const bool stands_still = progress_ && !restart && is_settled() &&
+                            (!progress_->cursor || (reading.head.maximum == progress_->cursor->ledger.top &&
+                                                    reading.lineage == progress_->cursor->lineage.identity));
+  const auto activity =
+      request.probe.read_since(stands_still ? request.due : Stopwatch::now(), request.connection);
 
   Result result{.registered = !progress_ || restart};
   if (result.registered) progress_.emplace();

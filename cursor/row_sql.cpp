@@ -19,12 +19,6 @@ std::vector<pg::Identifier> identifiers_of(const std::vector<Column>& columns) {
   return names;
 }
 
-Sql value_list(std::span<const std::string> values) {
-  Sql list;
-  for (const auto& value : values) (list.empty() ? list : list << ", ") << pg::Param{value};
-  return list;
-}
-
 // Hashing each column apart takes 0.6 of the time of ROW(...)::text, which quotes and copies them all.
 // The seeds keep values from cancelling out or changing places unnoticed.
 Sql hash_sql(std::span<const pg::Identifier> names) {

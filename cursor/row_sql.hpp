@@ -14,8 +14,6 @@ namespace rowcall {
 // "a", "b", "c"
 pg::Sql column_list(std::span<const pg::Identifier> names);
 std::vector<pg::Identifier> identifiers_of(const std::vector<Column>& columns);
-// $1, $2, $3
-pg::Sql value_list(std::span<const std::string> values);
 
 // A 64-bit hash of these columns' text.
 pg::Sql hash_sql(std::span<const pg::Identifier> names);

@@ -34,17 +34,6 @@ Submission for_key(const JobConfig& job, const TableSpec& table, const std::stri
   return {.origin = origin_of(table, shape), .row = std::move(found->row)};
 }
 
-// It must work while the database is down, so a primary key is known only if the job has polled before.
-Submission for_row(state::File& file, const JobConfig& job, const TableSpec* table, const Json& row) {
-  Submission submission{.row = row.dump()};
-  if (table == nullptr) return submission;
-  submission.origin = {table->name.text(), {}, table->cursor ? table->cursor->name() : ""};
-  for (const auto& column : table->key) submission.origin.key.push_back(column.name());
-  if (table->key.empty())
-    submission.origin.key = state::last_seen_key(file, job.name, submission.origin.table);
-  return submission;
-}
-
 }  // namespace
 
 Exit fire_command(const Arguments& arguments) {
@@ -59,7 +48,8 @@ Exit fire_command(const Arguments& arguments) {
 
   const auto file = state::File::open(config.state);
   const Submission submission =
-      row ? for_row(*file, *job, table, *row) : for_key(*job, *table, *arguments.value("key"));
+      row ? Submission{.origin = last_seen_origin(*file, *job, table), .row = row->dump()}
+          : for_key(*job, *table, *arguments.value("key"));
   fmt::print("{}\n", submit(*file, *job, submission).text());
   const std::optional<state::JobRow> known = state::find_job(*file, job->name);
   if (!job->enabled || (known && known->paused)) {

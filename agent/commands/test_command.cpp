@@ -115,7 +115,7 @@ std::string explain(const JobConfig& job, const Event& event, const Verdict& ver
   const std::string condition = job.when ? source_on_one_line(*job.when) : "";
   switch (verdict.kind) {
     case Verdict::Kind::fires:
-      return job.when ? "yes, since `when` holds: " + condition : "yes";
+      return job.when && event.kind != EventKind::import ? "yes, since `when` holds: " + condition : "yes";
     case Verdict::Kind::not_in_events:
       return fmt::format(
           "no, since \"{}\" is not in the job's events{}", name_of(event.kind),

@@ -11,15 +11,6 @@ namespace {
 constexpr std::size_t longest_key = 255;
 
 // The body stands for a row of the job's first table, as with `rowcall fire --row`.
-Origin origin_for(state::File& state, const JobConfig& job) {
-  if (job.tables.empty()) return {};
-  const TableSpec& table = job.tables.front();
-  Origin origin{.table = table.name.text(), .cursor = table.cursor ? table.cursor->name() : ""};
-  for (const auto& column : table.key) origin.key.push_back(column.name());
-  if (origin.key.empty()) origin.key = state::last_seen_key(state, job.name, origin.table);
-  return origin;
-}
-
 void require_room(state::File& state, const JobConfig& job, const std::optional<std::string>& key) {
   const std::optional<state::JobRow> row = state::find_job(state, job.name);
   // A repeat takes no room, and its sender should learn that the first one arrived.
@@ -53,8 +44,10 @@ Response post_webhook(const Context& context, const Request& request) {
   if (key && key->size() > longest_key)
     throw Refusal(400, fmt::format("the Idempotency-Key is longer than {} bytes", longest_key));
 
-  const Submission submission{EventSource::webhook, origin_for(context.writer, *job),
-                              request.read_object().dump(), key};
+  const Submission submission{
+      EventSource::webhook,
+      last_seen_origin(context.writer, *job, job->tables.empty() ? nullptr : job->tables.data()),
+      request.read_object().dump(), key};
   require_room(context.writer, *job, key);
   const EventId id = submit(context.writer, *job, submission);
   context.wake_service();

@@ -57,10 +57,7 @@ void Intake::debounce(Event event) {
 
 void Intake::admit(Event event) {
   if (event.kind != EventKind::update) event.old_row.clear();
-  if (event.kind == EventKind::remove) {
-    cancel_planned(event,
-                   event.by_filter ? "cancelled: the row left `where`" : "cancelled: the row was deleted");
-  }
+  if (event.kind == EventKind::remove) note_deletion(event);
   const Verdict::Kind verdict = judge(config_, event).kind;
   event.unjudged = verdict == Verdict::Kind::when_failed;
   if (event.unjudged || (verdict == Verdict::Kind::fires && !event.fault.empty())) {
@@ -95,6 +92,11 @@ void Intake::schedule(Event event) {
     case Plan::Kind::no_date:
       return;
   }
+}
+
+void Intake::note_deletion(const Event& event) {
+  cancel_planned(event,
+                 event.by_filter ? "cancelled: the row left `where`" : "cancelled: the row was deleted");
 }
 
 void Intake::cancel_planned(const Event& event, const std::string& why) {

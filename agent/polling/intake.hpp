@@ -29,6 +29,8 @@ class Intake {
   void run_now(Event event);
   // Shows in `runs` that this event will not run.
   void skip(Event event, std::string why);
+  // For `replace_pending`, whether or not the delete fires.
+  void note_deletion(const Event& event);
   // Moves on some of the timers that are due by then. False if there were none.
   bool release(state::TimerKind kind, Time due_by);
 

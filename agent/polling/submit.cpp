@@ -28,6 +28,14 @@ EventId add(state::File& state, std::int64_t job_id, const JobConfig& job, const
 
 }  // namespace
 
+Origin last_seen_origin(state::File& state, const JobConfig& job, const TableSpec* table) {
+  if (table == nullptr) return {};
+  Origin origin{.table = table->name.text(), .cursor = table->cursor ? table->cursor->name() : ""};
+  for (const auto& column : table->key) origin.key.push_back(column.name());
+  if (origin.key.empty()) origin.key = state::last_seen_key(state, job.name, origin.table);
+  return origin;
+}
+
 EventId submit(state::File& state, const JobConfig& job, const Submission& submission) {
   state::Transaction transaction(state);
   const std::int64_t job_id = state::known_job(state, job);

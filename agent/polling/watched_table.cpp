@@ -26,7 +26,7 @@ Poller::Result WatchedTable::poll(pg::Connection& connection, Stopwatch::time_po
   Poller::Result result =
       poller_.poll({connection, job_.database->probe(), due, pace, sweep_every, job_.watchers != nullptr});
   if (job_.watchers && result.caught_up) forget_old_writes(began);
-  if (result.registered) announce_first_poll();
+
   return result;
 }
 
@@ -43,8 +43,7 @@ void WatchedTable::forget_old_writes(Time poll_began) {
   writes_forgotten_ = read_until;
 }
 
-void WatchedTable::announce_first_poll() const {
-  const Progress& progress = poller_.progress();
+void WatchedTable::announce_first_poll(const Progress& progress) const {
   std::string from = "from its beginning";
   if (spec_.start.kind == Start::Kind::value) {
     from = fmt::format("after {} = {}", spec_.cursor->name(), spec_.start.value);
@@ -67,7 +66,9 @@ void WatchedTable::save(const Progress& progress, const Origin& origin, Step ste
   attribution_.reset();
   if (job_.watchers && !step.changes.empty())
     attribution_.emplace(job_, index_, poller_.shape(), step.changes);
+  const bool first = !has_progress();
   TableMemory::save(progress, origin, std::move(step));
+  if (first) announce_first_poll(progress);
 }
 
 Event WatchedTable::event_for(Change change, const std::shared_ptr<const Origin>& origin, Time time) const {
@@ -105,6 +106,9 @@ std::vector<std::vector<std::string>> WatchedTable::hold_back_loops(
   for (std::size_t place = 0; place < changes.size(); ++place) {
     const auto found = verdicts.find(place);
     const auto verdict = found == verdicts.end() ? loops::Attribution::Verdict() : found->second;
+    if (verdict.is_echo && changes[place].kind == EventKind::remove) {
+      intake.note_deletion(event_for(std::move(changes[place]), origin, intake.time()));
+    }
     if (verdict.is_echo) continue;
     if (verdict.chain.size() < loops::most_levels) {
       kept.push_back(std::move(changes[place]));

@@ -36,7 +36,7 @@ class WatchedTable : private state::TableMemory {
 
   Event event_for(Change change, const std::shared_ptr<const Origin>& origin, Time time) const;
   void count_into_bulk(const Origin& origin, const std::vector<Change>& changes);
-  void announce_first_poll() const;
+  void announce_first_poll(const Progress& progress) const;
   std::vector<std::vector<std::string>> hold_back_loops(std::vector<Change>& changes, Intake& intake,
                                                         const std::shared_ptr<const Origin>& origin);
   void forget_old_writes(Time poll_began);

@@ -131,6 +131,7 @@ void Service::reload() {
 
 bool Service::shut_down(bool well) {
   if (!options_.once) tell_systemd("STOPPING=1");
+  if (!options_.once) log::write(log::Level::info, {}, "stopping, once the tries in flight have ended");
   if (server_) server_->stop();
   agent_.stop();
   progress_line_.show({});

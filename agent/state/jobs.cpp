@@ -49,6 +49,7 @@ std::vector<std::int64_t> register_tables(Sqlite& state, std::int64_t job,
     }
     if (ids[index] == 0) {
       ids[index] = *state.integer("INSERT INTO tables (job, name) VALUES (?, ?) RETURNING id", job, name);
+      set_catching_up(state, job, true);
     }
     state.execute(
         "UPDATE tables SET name = ?2, removed_at = NULL WHERE id = ?1 AND (name <> ?2 OR removed_at)",

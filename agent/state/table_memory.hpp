@@ -28,6 +28,7 @@ class TableMemory : public Memory {
   std::optional<CopiedRow> copied_row(const std::string& key) override;
 
  protected:
+  bool has_progress() const { return !saved_progress_.empty(); }
   // Within the step's transaction.
   virtual void accept(const Origin& origin, std::vector<Change>& changes) = 0;
   // After the commit of a step with changes.

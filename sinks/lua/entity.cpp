@@ -56,7 +56,8 @@ Entity::Entity(std::string_view saved) {
   for (const auto& distance : head.items().at(2).items())
     earlier_.push_back(highest_ - distance.as_int().value_or(0));
   for (const auto& [rule, state] : head.items().at(3).members()) states_.emplace(rule, state);
-  prev_ = Json::parse(saved.substr(end_of_head + 1));
+  prev_text_ = saved.substr(end_of_head + 1);
+  prev_ = Json::parse(prev_text_);
 }
 
 std::string Entity::save() const {
@@ -67,7 +68,7 @@ std::string Entity::save() const {
   for (const auto number : fresh_) distances.emplace_back(highest_ - number);
   const Json head(Json::Array{static_cast<std::int64_t>(epoch_), highest_, std::move(distances),
                               Json::Object(states_.begin(), states_.end())});
-  return head.dump() + '\n' + prev_.dump();
+  return head.dump() + '\n' + (prev_.is_null() ? "null" : prev_text_);
 }
 
 Entity::Standing Entity::standing_of(const Event& event, const Json& row) const {
@@ -101,6 +102,7 @@ void Entity::see(const Event& event, const Json& row, Standing standing) {
   fresh_.push_back(event.id.number);
   if (standing != Standing::newest || event.entity.empty()) return;
   prev_ = event.kind == EventKind::remove ? Json() : row;
+  prev_text_ = event.row;
   epoch_ = event.id.epoch;
 }
 

@@ -40,6 +40,7 @@ class Entity {
 
  private:
   Json prev_;
+  std::string prev_text_;    // Saves writing it out again.
   std::uint64_t epoch_ = 0;  // Of the event that brought `prev_`.
   std::int64_t highest_ = -1;
   std::vector<std::int64_t> earlier_;  // Event numbers seen in earlier tries,

@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <unordered_map>
 
 namespace rowcall::lua {
@@ -28,10 +29,12 @@ Ledger::Ledger(SinkHost& host, const std::string& sink, std::span<const Message>
   std::unordered_map<std::string, std::size_t> places;
   std::string key;
   for (const auto& message : messages) {
+    // With its length in front, a rising id is saved at the end of the index.
     key.assign(sink)
         .append("/")
         .append(message.event->origin->table)
         .append("/")
+        .append(1, static_cast<char>('a' + std::min<std::size_t>(message.event->entity.size(), 25)))
         .append(message.event->entity);
     const auto [place, is_new] = places.try_emplace(key, keys_.size());
     if (is_new) keys_.push_back(key);

@@ -1,10 +1,6 @@
 #include <fmt/core.h>
 
-#include <cerrno>
-#include <fstream>
-#include <sstream>
-#include <system_error>
-
+#include "core/settings/text_file.hpp"
 #include "sinks/lua/lua_sender.hpp"
 #include "sinks/registry.hpp"
 
@@ -48,22 +44,12 @@ class LuaSink final : public Sink {
   lua::Settings settings_;
 };
 
-std::string read_script_file(const std::filesystem::path& path) {
-  std::ifstream file(path, std::ios::binary);
-  std::ostringstream text;
-  if (file.peek() != std::ifstream::traits_type::eof()) text << file.rdbuf();
-  if (file.fail()) {
-    throw Error(fmt::format("cannot read {}: {}", path.string(), std::generic_category().message(errno)));
-  }
-  return text.str();
-}
-
 void read_script(Section& section, std::string_view key, lua::Settings& settings) {
   try {
     if (key == "script") {
       settings.script = section.text(key).value_or("");
     } else if (const auto path = section.path(key)) {
-      settings.script = read_script_file(*path);
+      settings.script = read_text_file(*path, std::size_t{1} << 20);
       settings.script_name = path->filename();
     }
     const lua::Script loaded(settings.script_name, settings.script);

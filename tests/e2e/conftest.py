@@ -11,6 +11,8 @@ Each pytest-xdist worker is a session of its own, with its own servers.
 """
 
 import contextlib
+import subprocess
+from pathlib import Path
 
 import pytest
 
@@ -117,3 +119,17 @@ def web():
 @pytest.fixture(scope="session")
 def ca(tmp_path_factory):
     return Authority(tmp_path_factory.mktemp("ca"))
+
+
+@pytest.fixture
+def small_disk(rowcall):
+    """Puts the state file on a file system that only rowcall's processes see. Gives a way in for the test."""
+    folder = rowcall.folder / "disk"
+    folder.mkdir()
+    mount = ["sh", "-c", 'mount -t tmpfs -o size=400m tmpfs "$0" && echo mounted && exec cat', folder]
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen(["unshare", "--map-root-user", "--mount", *mount], **pipes) as holder:
+        assert holder.stdout.readline() == b"mounted\n"
+        rowcall.command[:0] = ["nsenter", f"--target={holder.pid}", "--user", "--mount", "--preserve-credentials"]
+        rowcall.environment["STATE_DIRECTORY"] = str(folder)
+        yield Path(f"/proc/{holder.pid}/root{folder}")

@@ -7,7 +7,6 @@ import shutil
 import signal
 import sqlite3
 import subprocess
-from pathlib import Path
 
 import pytest
 
@@ -257,20 +256,6 @@ def test_a_write_that_fails_in_mid_save_loses_nothing(db, rowcall, receiver):
     assert str(rowcall.state_file) in limited.log()
     rowcall.once()
     assert {n for request in receiver.requests for n in request.json} == set(range(1, 3001))
-
-
-@pytest.fixture
-def small_disk(rowcall):
-    """Puts the state file on a file system that only rowcall's processes see. Gives a way in for the test."""
-    folder = rowcall.folder / "disk"
-    folder.mkdir()
-    mount = ["sh", "-c", 'mount -t tmpfs -o size=400m tmpfs "$0" && echo mounted && exec cat', folder]
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-    with subprocess.Popen(["unshare", "--map-root-user", "--mount", *mount], **pipes) as holder:
-        assert holder.stdout.readline() == b"mounted\n"
-        rowcall.command[:0] = ["nsenter", f"--target={holder.pid}", "--user", "--mount", "--preserve-credentials"]
-        rowcall.environment["STATE_DIRECTORY"] = str(folder)
-        yield Path(f"/proc/{holder.pid}/root{folder}")
 
 
 @pytest.mark.parametrize("spare", [2_000_000, 0], ids=["nearly full", "full"])

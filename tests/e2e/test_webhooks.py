@@ -8,7 +8,6 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from support.waiting import wait_for_value
-from test_faults import small_disk  # noqa: F401 (a fixture)
 
 TOKEN = "hook-%41-sécret"
 FIRE = "/jobs/j/fire"
