@@ -1,4 +1,5 @@
 #include <malloc.h>
+#include <pthread.h>
 
 #include <cerrno>
 #include <csignal>
@@ -22,6 +23,15 @@ Exit report(const std::exception& failure) {
   return exit != nullptr ? exit->code() : Exit::failed;
 }
 
+// The limits on nesting assume 8 MiB, and under `ulimit -s unlimited` a thread would get only 2.
+void fix_thread_stacks() {
+  pthread_attr_t attributes;
+  pthread_attr_init(&attributes);
+  pthread_attr_setstacksize(&attributes, std::size_t{8} << 20);
+  pthread_setattr_default_np(&attributes);
+  pthread_attr_destroy(&attributes);
+}
+
 }  // namespace
 
 int main(int argc, char** argv) {
@@ -32,6 +42,7 @@ int main(int argc, char** argv) {
   // Left to itself, glibc raises both limits after a large row, and never gives that memory back.
   mallopt(M_MMAP_THRESHOLD, 2 << 20);
   mallopt(M_TRIM_THRESHOLD, 4 << 20);
+  fix_thread_stacks();
   try {
     const Exit code = rowcall::run_command_line({argv + 1, argv + argc});
     if (std::fflush(stdout) != 0 && errno != EPIPE) {

@@ -1,5 +1,7 @@
 #include "agent/state/event_log.hpp"
 
+#include <random>
+
 namespace rowcall::state {
 namespace {
 
@@ -11,7 +13,8 @@ constexpr std::size_t bytes_per_chunk = std::size_t{1} << 20;
 LogWriter::LogWriter(Sqlite& state, std::int64_t job) : state_(state), job_(job) {
   auto row = state.query("SELECT epoch, next_number, log_end FROM jobs WHERE id = ?", job);
   if (!row.next()) throw Superseded();
-  epoch_ = static_cast<std::uint64_t>(row.integer(0));
+  static const std::uint64_t of_process = std::random_device()() & EventId::process_bits;
+  epoch_ = static_cast<std::uint64_t>(row.integer(0)) ^ of_process;
   first_number_ = next_number_ = row.integer(1);
   end_ = row.integer(2);
 }

@@ -130,15 +130,14 @@ std::int64_t Runs::discard(const std::optional<std::string>& id) {
   std::vector<FinishedRun> discarded;
   std::set<std::string> groups;
   for (auto rows = state_.query("DELETE FROM runs WHERE sink = ?1 AND iif(?2 IS NULL, failed, event_id = ?2) "
-                                "RETURNING event_id, tries, error, duration, iif(failed, NULL, entity)",
+                                "RETURNING event_id, tries, duration, iif(failed, NULL, entity)",
                                 sink_, id);
        rows.next(); ++count) {
-    if (!rows.is_null(4)) groups.insert(rows.text(4));
+    if (!rows.is_null(3)) groups.insert(rows.text(3));
     if (discarded.size() == finished_runs_kept) continue;
+    // Its error may quote the row, so it is not kept.
     discarded.push_back({EventId::parse(rows.view(0)).value_or(EventId()), true,
-                         static_cast<int>(rows.integer(1)),
-                         rows.view(2).empty() ? "discarded" : "discarded after: " + rows.text(2),
-                         Duration(rows.integer(3)), now()});
+                         static_cast<int>(rows.integer(1)), "discarded", Duration(rows.integer(2)), now()});
   }
   for (const auto& group : groups) promote(group);
   add_finished(discarded);

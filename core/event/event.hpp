@@ -21,8 +21,13 @@ std::string_view name_of(EventKind kind);
 std::string_view name_of(EventSource source);
 
 struct EventId {
-  std::uint64_t epoch = 0;  // Random; new when a job is registered or reset.
+  // Random. Its high half is new when a job is registered or reset. Its low half is new in each process,
+  // since a state file that is restored from a backup gives out the same numbers again.
+  std::uint64_t epoch = 0;
   std::int64_t number = 0;  // Rises within a job and is never reused.
+
+  static constexpr std::uint64_t process_bits = 0xffffffff;
+  bool was_reset_since(std::uint64_t earlier_epoch) const { return (epoch ^ earlier_epoch) > process_bits; }
 
   // "evt_" and 28 hexadecimal digits.
   std::string text() const;

@@ -78,7 +78,7 @@ Entity::Standing Entity::standing_of(const Event& event, const Json& row) const 
   }
   if (event.kind != EventKind::insert || event.entity.empty()) return Standing::newest;
   const auto order = compare_rows(row, prev_, *event.origin);
-  const bool read_again = event.id.epoch != epoch_ && event.source == EventSource::records;
+  const bool read_again = event.id.was_reset_since(epoch_) && event.source == EventSource::records;
   if (order && *order < 0) return read_again ? Standing::replayed : Standing::late;
   return read_again && row == prev_ ? Standing::replayed : Standing::newest;
 }

@@ -66,7 +66,7 @@ def test_the_current_format_has_its_file(shop, offline, receiver):
     assert path.exists()
 
 
-@pytest.mark.parametrize("path", sorted(FORMATS.glob("*.sql")), ids=lambda path: path.stem)
+@pytest.mark.parametrize("path", sorted(FORMATS.glob("*.sql")), ids=lambda path: getattr(path, "stem", None))
 def test_a_released_format_opens_whole(shop, offline, receiver, path):
     dump = path.read_text()
     with contextlib.closing(sqlite3.connect(offline.state_file)) as state:

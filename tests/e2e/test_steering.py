@@ -244,3 +244,23 @@ def test_a_long_backfill_shows_progress_on_a_terminal(db, rowcall):
     wait_until(shown, "the progress line")
     os.close(screen)
     os.close(terminal)
+
+
+def test_a_restored_state_file_gives_no_id_to_two_rows(db, rowcall, receiver):
+    rowcall.configure_job(receiver.sink())
+    rowcall.once()
+    backup = rowcall.state_file.read_bytes()
+    for value in ("first", "second"):
+        rowcall.state_file.write_bytes(backup)
+        db.execute("DELETE FROM t")
+        db.insert(value)
+        rowcall.once()
+    assert (receiver.values(), len({request.id for request in receiver.requests})) == (["first", "second"], 2)
+
+
+def test_a_discarded_run_keeps_no_error_that_could_quote_its_row(db, rowcall):
+    rowcall.configure_job({"type": "shell", "command": "cat >&2; false", "retry": []}, start="beginning")
+    db.insert("private")
+    rowcall.once(code=1)
+    rowcall.run("discard", "j")
+    assert [(run["status"], run["error"]) for run in rowcall.runs()] == [("skipped", "discarded")]
