@@ -47,7 +47,7 @@ void Command::read_list(const SinkInput& input, const Setting& list) {
     refuse_template_in_batch(input, item, *text);
     const std::string& start = text->literals()[0];
     input.section.attempt(item, [&] {
-      if (!words.empty() && is_shell(words[0]) && introduces_script(words) && script_values_.empty()) {
+      if (introduces_script(words) && !is_shell_option(start)) {
         add_script(*text);
         return true;
       }

@@ -10,9 +10,11 @@ namespace rowcall::shell {
 // Whether the word has the form NAME=...
 bool is_assignment(std::string_view word);
 
-// Whether the next word is the script of a shell, as after `sh -c`.
+bool is_shell_option(std::string_view word);
+// Whether these words start a shell whose next operand is its script, as after `sh -c`.
 bool introduces_script(std::span<const std::string> words);
-bool is_shell(std::string_view program);
+// Whether this command takes its stdin for code, as a bare `sh` does.
+bool runs_its_input(std::span<const std::string> words);
 
 // Each throws Error if a template may not stand in that word, or in the value of that variable.
 void allow_template_in_word(std::span<const std::string> words_before, std::string_view word);

@@ -28,6 +28,10 @@ struct Hole {
   throw Error(fmt::format("a template cannot stand {}", where), std::move(hint));
 }
 
+[[noreturn]] void refuse_in_code() {
+  refuse("in input that is run as code", "keep the code fixed, and give it the value in a variable");
+}
+
 // Follows the shell's grammar just far enough to know what surrounds each hole.
 class Scanner {
  public:
@@ -43,6 +47,7 @@ class Scanner {
     std::string delimiter;
     bool quoted;
     bool strips_tabs;
+    bool is_code = false;
   };
 
   // What is known of the command being read.
@@ -50,6 +55,10 @@ class Scanner {
     std::vector<std::string> words;
     int open_cases = 0;
     bool in_brackets = false;
+    // Where its pipeline begins among the holes and the here-documents.
+    std::size_t first_hole = 0;
+    std::size_t first_document = 0;
+    bool fed_a_value = false;  // By a pipe or a here-string.
   };
 
   bool take(std::string_view start) {
@@ -71,25 +80,47 @@ class Scanner {
   void commands(bool in_parentheses) {
     if (++depth_ > deepest_nesting) throw Error("it is nested too deeply");
     Command command;
+    begin_pipeline(command);
     while (in_parentheses || !rest_.empty()) {
       if (take(" ") || take("\t") || take("\\\n")) continue;
       if (at("#")) {
         while (!rest_.empty() && !at("\n")) note(next(), Quoting::expanding);
       } else if (at("<>")) {
-        redirection();
+        redirection(command);
       } else if (take("((")) {
         arithmetic('(', ')', 2);
       } else if (rest_.empty() || at("\n;&|()")) {
-        const char separator = next();
+        const char separator = take("||") ? ';' : next();
+        end_command(command);
         if (separator == ')' && command.open_cases == 0 && in_parentheses) break;
         if (separator == '(') commands(true);
         if (separator == '\n') here_documents();
+        if (separator == '|') {
+          command.fed_a_value = holes_.size() > command.first_hole;
+        } else if (!command.words.empty()) {
+          begin_pipeline(command);
+        }
         command.words.clear();
       } else {
         command_word(command);
       }
     }
+    end_command(command);
     --depth_;
+  }
+
+  void begin_pipeline(Command& command) const {
+    command.first_hole = holes_.size();
+    command.first_document = waiting_documents_.size();
+    command.fed_a_value = false;
+  }
+
+  void end_command(const Command& command) {
+    if (!runs_its_input(command.words)) return;
+    if (command.fed_a_value) refuse_in_code();
+    for (std::size_t index = command.first_document; index < waiting_documents_.size(); ++index) {
+      waiting_documents_[index].is_code = true;
+    }
   }
 
   void command_word(Command& command) {
@@ -112,14 +143,17 @@ class Scanner {
     command.words.push_back(std::move(text));
   }
 
-  void redirection() {
+  void redirection(Command& command) {
     const auto operators = {"<<<", "<<-", "<<", "<&", ">&", ">>", ">|", "<>", "<", ">"};
     const std::string_view which = *std::ranges::find_if(operators, [this](auto each) { return take(each); });
     while (at(" \t")) next();
     const std::size_t holes_before = holes_.size();
     const std::string_view from = rest_;
     std::string target = word();
-    if (which == "<<<") return;
+    if (which == "<<<") {
+      command.fed_a_value = command.fed_a_value || holes_.size() > holes_before;
+      return;
+    }
     const bool here = which.starts_with("<<");
     if (holes_.size() > holes_before && (here || which.ends_with('&'))) {
       refuse(fmt::format("right after {}", which), "");
@@ -143,6 +177,7 @@ class Scanner {
         size = rest_.size() - after.size();
       }
       rest_ = rest_.substr(0, size);
+      if (document.is_code && rest_.find(hole_mark) != rest_.npos) refuse_in_code();
       if (document.quoted && rest_.find(hole_mark) != rest_.npos) {
         refuse("in a here-document whose delimiter is quoted", "write the delimiter without quotes");
       }

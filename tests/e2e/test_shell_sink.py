@@ -209,6 +209,13 @@ def test_an_unsafe_or_useless_setting_is_refused(offline, sink, complaint):
     assert complaints(offline, sink, "--offline") == [complaint]
 
 
+@pytest.mark.parametrize("options", [["-ceuo", "pipefail"], ["-c", "-o", "pipefail"]])
+def test_the_script_of_a_list_is_found_after_any_options(db, rowcall, options):
+    db.insert("$(echo run)")
+    deliver(rowcall, shell(["bash", *options, "printf %s {{ v }} > got"]))
+    assert read(rowcall, "got") == "$(echo run)"
+
+
 def test_check_finds_a_missing_program_and_directory(rowcall):
     assert complaints(rowcall, shell(["ls -l"], directory="gone")) == [
         'there is no program "ls -l" in PATH',

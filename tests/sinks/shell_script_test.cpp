@@ -77,3 +77,45 @@ TEST_CASE("holes in the target of a redirection are known") {
   const std::vector<bool> expected{false, true, false};
   CHECK(rowcall::shell::script_of({"echo ", " > out/", ".json ", ""}).names_file == expected);
 }
+
+TEST_CASE("the value of an option is not taken for the program") {
+  for (const std::string text :
+       {"timeout -s KILL 5 @", "timeout --signal KILL 5 @", "env -u X @", "sudo -u app @", "sudo -nu app @",
+        "sudo --user app @", "flock f @", "runuser -u app -- @", "python3 -W ignore -c 'a @'",
+        "python3.11 -c 'a @'", "perl -e a -e @", "perl -e a @", "bash -o pipefail @", "bash +e @"}) {
+    CHECK_MESSAGE(script(text) == "a template cannot pick the program", text);
+  }
+  for (const std::string text : {"bash -ceuo pipefail @", "bash -c -o pipefail @", "docker exec c sh -c @"}) {
+    CHECK_MESSAGE(script(text) == "an inner shell would read a template's value as code", text);
+  }
+  CHECK(script("sudo -u app ssh h 'a @'") == "ssh would read a template's value as code");
+  CHECK(script("flock f -c 'a @'") == "flock would read a template's value as code");
+  CHECK(script("runuser -l app -c 'a @'") == "runuser would read a template's value as code");
+  CHECK(script("env -S 'sh -c' @") == "env would read a template's value as code");
+}
+
+TEST_CASE("a declaration cannot set what picks the code") {
+  CHECK(script("export a=1 PATH=@") == "a template cannot set PATH, which picks the code that runs");
+  CHECK(script("export @") == "a template cannot pick the variable");
+}
+
+TEST_CASE("a template is refused in input that is run") {
+  for (const std::string text :
+       {"sh <<E\na @\nE", "<<E bash -s x\n@\nE", "ssh -p 22 h <<E\n@\nE", "ssh h 'sudo bash -s' <<E\n@\nE",
+        "sudo -u app python3 - <<E\n@\nE", "cat <<E | sh\n@\nE", "echo @ | cat |\nsh", "bash <<< @",
+        "a=$(echo @ | sh)", "cat <<A\nA\nsh <<B\n@\nB"}) {
+    CHECK_MESSAGE(script(text) == "a template cannot stand in input that is run as code", text);
+  }
+}
+
+TEST_CASE("a value may be the argument or the input of a fixed program") {
+  for (const std::string text :
+       {"sh run.sh -c @", "sh -c 'a $1' sh @", "timeout -s KILL 5 prog @", "env -i prog @",
+        "sudo -nu app prog @", "stdbuf -oL prog @", "flock f prog @", "runuser -u app -- prog @",
+        "python3 -W ignore a.py @", "python3 -c code @", "perl -e code -- @", "export a=@",
+        "ssh h 'cat > f' <<E\n@\nE", "sh run.sh <<E\n@\nE", "echo @ | python3 -c code",
+        "echo @ | perl -ne code", "test @ || sh", "cat <<A; sh <<B\n@\nA\nb\nB",
+        "v=@ sh <<'E'\necho \"$v\"\nE"}) {
+    CHECK_MESSAGE(script(text).find("${V}") != std::string::npos, text);
+  }
+}
