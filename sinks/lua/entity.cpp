@@ -1,5 +1,7 @@
 #include "sinks/lua/entity.hpp"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <cctype>
 #include <optional>
@@ -9,6 +11,7 @@ namespace {
 
 // A crash repeats the last try, so older events need not be recognised.
 constexpr std::int64_t recognised_span = 2000;
+constexpr std::size_t usual_head_size = 64;
 
 bool is_date(std::string_view text) {
   return text.size() >= 10 && text[4] == '-' && text[7] == '-' && text.find_first_not_of("0123456789-") >= 10;
@@ -61,14 +64,26 @@ Entity::Entity(std::string_view saved) {
 }
 
 std::string Entity::save() const {
-  Json::Array distances;
+  std::string text;
+  text.reserve(usual_head_size + prev_text_.size());
+  const auto add = [&](std::int64_t number) {
+    const fmt::format_int digits(number);
+    if (text.back() != '[') text += ',';
+    text.append(digits.data(), digits.size());
+  };
+  text += '[';
+  add(static_cast<std::int64_t>(epoch_));
+  add(highest_);
+  text += ",[";
   for (const auto number : earlier_) {
-    if (highest_ - number < recognised_span) distances.emplace_back(highest_ - number);
+    if (highest_ - number < recognised_span) add(highest_ - number);
   }
-  for (const auto number : fresh_) distances.emplace_back(highest_ - number);
-  const Json head(Json::Array{static_cast<std::int64_t>(epoch_), highest_, std::move(distances),
-                              Json::Object(states_.begin(), states_.end())});
-  return head.dump() + '\n' + (prev_.is_null() ? "null" : prev_text_);
+  for (const auto number : fresh_) add(highest_ - number);
+  text += "],";
+  text += states_.empty() ? "{}" : Json(Json::Object(states_.begin(), states_.end())).dump();
+  text += "]\n";
+  text += prev_.is_null() ? std::string_view("null") : prev_text_;
+  return text;
 }
 
 Entity::Standing Entity::standing_of(const Event& event, const Json& row) const {
@@ -101,6 +116,8 @@ void Entity::see(const Event& event, const Json& row, Standing standing) {
   highest_ = std::max(highest_, event.id.number);
   fresh_.push_back(event.id.number);
   if (standing != Standing::newest || event.entity.empty()) return;
+  // A row that was handed in is not in the table, and would make the real ones look late.
+  if (event.source != EventSource::records && !event.origin->table.empty()) return;
   prev_ = event.kind == EventKind::remove ? Json() : row;
   prev_text_ = event.row;
   epoch_ = event.id.epoch;

@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <memory_resource>
 #include <unordered_map>
 
 namespace rowcall::lua {
@@ -26,7 +27,10 @@ std::string text_of(const Debt& debt) {
 
 Ledger::Ledger(SinkHost& host, const std::string& sink, std::span<const Message> messages)
     : host_(host), sink_(sink) {
-  std::unordered_map<std::string, std::size_t> places;
+  keys_.reserve(messages.size());  // So that the views in `places` stay valid.
+  entity_of_message_.reserve(messages.size());
+  std::pmr::monotonic_buffer_resource arena;
+  std::pmr::unordered_map<std::string_view, std::size_t> places(messages.size(), &arena);
   std::string key;
   for (const auto& message : messages) {
     // With its length in front, a rising id is saved at the end of the index.
@@ -36,11 +40,13 @@ Ledger::Ledger(SinkHost& host, const std::string& sink, std::span<const Message>
         .append("/")
         .append(1, static_cast<char>('a' + std::min<std::size_t>(message.event->entity.size(), 25)))
         .append(message.event->entity);
-    const auto [place, is_new] = places.try_emplace(key, keys_.size());
-    if (is_new) keys_.push_back(key);
+    const auto [place, is_new] = places.try_emplace(keys_.emplace_back(key), places.size());
+    if (!is_new) keys_.pop_back();
     entity_of_message_.push_back(place->second);
   }
-  for (const auto& saved : host.recall(keys_)) entities_.push_back(saved ? Entity(*saved) : Entity());
+  entities_.reserve(keys_.size());
+  for (const auto& saved : host.recall(keys_))
+    saved ? entities_.emplace_back(*saved) : entities_.emplace_back();
   recall_debts(messages);
 }
 
@@ -74,6 +80,7 @@ void Ledger::set_debt(const Event& event, Debt debt) {
 
 void Ledger::save() {
   std::vector<std::pair<std::string, std::string>> values;
+  values.reserve(keys_.size() + debts_.size());
   for (std::size_t at = 0; at < keys_.size(); ++at) {
     if (entities_[at].changed()) values.emplace_back(keys_[at], entities_[at].save());
   }

@@ -59,10 +59,9 @@ class LuaSender final : public Sender {
   // First assumes that every write will succeed, which lets them share transactions. If one does not, the
   // try is run again from the same memory, with each write that is left on its own.
   std::vector<Outcome> deliver(std::span<const Message> messages) {
-    Ledger ledger(host_, destination_.sink, messages);
     std::set<std::pair<const Event*, std::string>> committed;
     if (writer_.can_share() && messages.size() > 1) {
-      Ledger hopeful = ledger;
+      Ledger hopeful(host_, destination_.sink, messages);
       std::vector<Write> writes;
       auto outcomes = run(messages, hopeful, [&](Write write) {
         writes.push_back(std::move(write));
@@ -77,6 +76,7 @@ class LuaSender final : public Sender {
       for (const auto& write : std::span(writes).first(count)) committed.emplace(write.cause, write.action);
       for (auto& rule : book_.rules()) rule.begin_try();
     }
+    Ledger ledger(host_, destination_.sink, messages);
     auto outcomes = run(messages, ledger, [&](const Write& write) {
       return committed.contains({write.cause, write.action}) ? Outcome::delivered() : writer_.apply(write);
     });

@@ -10,6 +10,7 @@
 #include <new>
 
 #include "core/error.hpp"
+#include "core/event/json_text.hpp"
 
 namespace rowcall::lua {
 namespace {
@@ -42,6 +43,12 @@ void push_number(lua_State* lua, const Json& number) {
     new (lua_newuserdatauv(lua, sizeof(Json), 0)) Json(number);
     luaL_setmetatable(lua, exact_type);
   }
+}
+
+// The floats that push_number() would give another type.
+bool is_saved_float(const Json& number) {
+  if (std::isinf(number.as_double())) return number.dump().ends_with(saved_infinity);
+  return number.as_int() && number.dump().ends_with(".0");
 }
 
 void push_key(lua_State* lua, std::string_view key, Keys keys) {
@@ -94,6 +101,11 @@ int release(lua_State* lua) {
   return 0;
 }
 
+bool is_utf8(std::string_view text) {
+  while (const std::size_t length = utf8_length(text)) text.remove_prefix(length);
+  return text.empty();
+}
+
 class Reader {
  public:
   Reader(lua_State* lua, Keys keys) : lua_(lua), keys_(keys) {}
@@ -128,6 +140,8 @@ class Reader {
     std::size_t size = 0;
     const char* data = lua_tolstring(lua_, index, &size);
     spend(size);
+    if (keys_ == Keys::saved && !is_utf8({data, size}))
+      throw Error("a string that is not UTF-8 cannot be saved");
     return {data, size};
   }
 
@@ -137,6 +151,9 @@ class Reader {
     }
     Json value = number_at(lua_, index);
     const double real = value.as_double();
+    if (keys_ == Keys::saved && value.is_double() && value.as_int()) {
+      return Json::number(fmt::format("{:.1f}", real));  // The fraction keeps it a float.
+    }
     if (std::isfinite(real) || lua_type(lua_, index) == LUA_TUSERDATA) return value;
     if (keys_ == Keys::strings) return std::isnan(real) ? "NaN" : real > 0 ? "Infinity" : "-Infinity";
     if (std::isnan(real)) throw Error("NaN cannot be saved");
@@ -231,9 +248,7 @@ void push(lua_State* lua, const Json& value, Keys keys) {
     case Json::Type::boolean:
       return lua_pushboolean(lua, value.as_bool());
     case Json::Type::number:
-      if (keys == Keys::saved && std::isinf(value.as_double()) && value.dump().ends_with(saved_infinity)) {
-        return lua_pushnumber(lua, value.as_double());
-      }
+      if (keys == Keys::saved && is_saved_float(value)) return lua_pushnumber(lua, value.as_double());
       return push_number(lua, value);
     case Json::Type::string:
       lua_pushlstring(lua, value.as_string().data(), value.as_string().size());

@@ -130,6 +130,21 @@ TEST_CASE("state keeps its keys and values") {
   CHECK(reader.fire({}, Json::parse(saved.state.dump())).returned.dump() == "[1,2,3,true]");
 }
 
+TEST_CASE("a number in state keeps its type") {
+  const std::string numbers = "{3, 3.0, -0.0, 0.5, 2.0^62, 2.0^63, -2.0^63, 1e300, math.mininteger}";
+  const auto saved = Script("script", "state.n = " + numbers).fire({}, {});
+  Script reader("script", "for i, n in ipairs(" + numbers +
+                              ") do if ('%q'):format(n) ~= ('%q'):format(state.n[i]) then return i end end");
+  CHECK(reader.fire({}, Json::parse(saved.state.dump())).returned.dump() == "null");
+}
+
+TEST_CASE("state refuses a string that it could not give back") {
+  for (const auto* source : {R"(state.s = 'a\xff')", R"(state['\xc3'] = 1)"}) {
+    CHECK(run(source) == "script: in state, a string that is not UTF-8 cannot be saved");
+  }
+  CHECK(run(R"(state.s = 'å\0')") == "null");
+}
+
 TEST_CASE("operations become statements with quoted names and bound values") {
   CHECK(sql_for("{op='insert', table='s.U', row={a=1, b=nil, c=null}}") ==
         R"(INSERT INTO "s"."U" ("a", "c") VALUES ($1, NULL);)");
@@ -162,10 +177,15 @@ TEST_CASE("trying a rule gives its operations or its error") {
 
 struct Sightings {
   // Each event finds the entity as the state file would give it back.
-  Standing see(std::uint64_t epoch, std::int64_t number, const Json& cursor,
+  Standing see(std::uint64_t resets, std::int64_t number, const Json& cursor,
                EventKind kind = EventKind::insert) {
-    const Event event{.id = {epoch, number}, .kind = kind, .origin = origin, .entity = "e"};
     const Json row(Json::Object{{"at", cursor}});
+    const Event event{.id = {resets << 32, number},
+                      .kind = kind,
+                      .source = source,
+                      .origin = origin,
+                      .entity = "e",
+                      .row = row.dump()};
     const auto standing = entity.standing_of(event, row);
     last = entity.sighting_of(event, row, standing);
     if (standing == Standing::newest || standing == Standing::late) entity.see(event, row, standing);
@@ -174,6 +194,7 @@ struct Sightings {
   }
 
   std::shared_ptr<const Origin> origin = std::make_shared<Origin>(Origin{"t", {}, "at"});
+  EventSource source = EventSource::records;
   Entity entity;
   Sighting last;
 };
@@ -191,6 +212,28 @@ TEST_CASE_FIXTURE(Sightings, "prev only moves forward") {
   CHECK(see(2, 7, 12) == Standing::newest);
   CHECK(last.prev.dump() == R"({"at":11})");
   CHECK(last.event == "update");
+}
+
+TEST_CASE_FIXTURE(Sightings, "a row that is handed in moves prev only in a job without a table") {
+  see(1, 1, 1);
+  source = EventSource::manual;
+  see(1, 2, 900);
+  CHECK(last.prev.dump() == R"({"at":1})");
+  source = EventSource::records;
+  CHECK(see(1, 3, 2) == Standing::newest);
+  CHECK(last.prev.dump() == R"({"at":1})");
+
+  origin = std::make_shared<Origin>();
+  source = EventSource::webhook;
+  see(1, 4, 7);
+  see(1, 5, 8);
+  CHECK(last.prev.dump() == R"({"at":7})");
+}
+
+TEST_CASE("an entity is saved as it was read") {
+  for (const auto* saved : {"[-5,9,[2,0],{\"r\":{\"n\":1}}]\n{\"a\":1}", "[0,-1,[],{}]\nnull"}) {
+    CHECK(Entity(saved).save() == saved);
+  }
 }
 
 TEST_CASE_FIXTURE(Sightings, "a delete clears prev") {
