@@ -105,7 +105,10 @@ struct Connection::Session {
         return;
       } catch (const Failure& failure) {
         drop();
-        if (!reused || slot->interrupted || failure.kind() != Failure::Kind::lost) throw;
+        if (slot->interrupted) throw;
+        if (reused && failure.kind() == Failure::Kind::lost) continue;
+        // None of the caller's statements was sent, so none is to blame.
+        throw Failure(Failure::Kind::unreachable, failure.what(), failure.sqlstate(), failure.hint());
       }
     }
   }

@@ -104,6 +104,15 @@ Statement::Statement(std::vector<std::string> literals) : literals_(std::move(li
     throw Error("a statement cannot begin or end a transaction", "all statements already run in one");
   }
   if (words_[0] == "copy") throw Error("COPY is not supported", "use INSERT");
+  if (holes() == 0) return;
+  if (words_[0] == "notify")
+    throw Error("NOTIFY cannot take a {{ }}", "write SELECT pg_notify('channel', {{ name }})");
+  if (words_[0] == "set")
+    throw Error("SET cannot take a {{ }}", "write SELECT set_config('name', {{ name }}, true)");
+  if (is_among(words_[0], {"alter", "comment", "do", "drop", "grant", "listen", "lock", "refresh", "revoke",
+                           "truncate"})) {
+    throw Error("PostgreSQL takes no parameters in this kind of statement", "pass the value to a function");
+  }
 }
 
 pg::Sql Statement::bind(std::span<const std::optional<std::string>> values) const {

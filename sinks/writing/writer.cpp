@@ -66,7 +66,7 @@ std::size_t Writer::apply_together(std::span<const Write> writes) {
       if (!shared) break;
       committed = next;
     }
-  } catch (const pg::Failure& failure) {
+  } catch (const Error& failure) {
     log::write(log::Level::debug, {host_.job(), destination_.sink},
                fmt::format("writing one event at a time after: {}", failure.what()));
   }
@@ -81,7 +81,7 @@ void Writer::tidy(std::span<const Outcome> outcomes) {
   try {
     if (prune_receipts(connection_, *destination_.receipts)) next_pruning_ = {};
     pruning_error_.ended(subject, "pruning receipts works again");
-  } catch (const pg::Failure& failure) {
+  } catch (const Error& failure) {
     pruning_error_.failed(subject, fmt::format("cannot prune receipts: {}", failure.what()),
                           "run `rowcall check`");
   }

@@ -37,6 +37,21 @@ def test_values_stay_data(db, rowcall, configure):
     assert db.value("SELECT min(id) FROM copy") == Decimal(9007199254740993)
 
 
+def test_a_connection_that_went_silent_while_idle_spends_no_try(db, rowcall, configure, new_proxy):
+    proxy = new_proxy(db.cluster.port)
+    rowcall.secret("shop-db-writer", db.dsn("writer", proxy.port))
+    configure(timeout="1s", retry=[])
+    db.insert("a")
+    service = rowcall.start()
+    wait_until(lambda: rowcall.runs("--status", "ok"))
+    proxy.silence()
+    db.insert("b")
+    service.wait_for_log("the database did not answer")
+    proxy.restore()
+    wait_for_value(lambda: copied(db), ["a", "b"])
+    assert failures(rowcall) == []
+
+
 def test_an_entry_runs_only_when_its_condition_holds(db, rowcall, configure):
     db.insert("a", "b")
     configure([{"sql": "INSERT INTO copy (v) VALUES ('only ' || {{ v }})", "when": "v = 'b'"}, COPY])

@@ -27,6 +27,10 @@ TEST_CASE("a hole where no parameter can stand is refused") {
     CHECK(bound({"SELECT " + quote, quote}) == "a {{ }} stands inside quotes or a comment");
   }
   CHECK(bound({"SELECT 1 -- ", ""}) == "a {{ }} stands inside quotes or a comment");
+  CHECK(bound({"NOTIFY c, ", ""}) == "NOTIFY cannot take a {{ }}");
+  CHECK(bound({"NOTIFY c, 'fixed'"}) == "NOTIFY c, 'fixed'");
+  CHECK(bound({"SET LOCAL a.b = ", ""}) == "SET cannot take a {{ }}");
+  CHECK(bound({"TRUNCATE ", ""}) == "PostgreSQL takes no parameters in this kind of statement");
 }
 
 TEST_CASE("an entry is one statement inside the sink's transaction") {
