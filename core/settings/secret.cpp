@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cctype>
+#include <charconv>
 #include <mutex>
 #include <set>
 #include <utility>
@@ -33,6 +34,29 @@ bool stands_alone(std::string_view text, std::size_t first, std::size_t end) {
   return (first == 0 || !in_word(first - 1)) && (end == text.size() || !in_word(end));
 }
 
+// Of scheme://user:password@host; empty for anything else.
+std::string_view password_in(std::string_view url) {
+  const auto scheme_end = url.find("://");
+  if (scheme_end == url.npos) return {};
+  url.remove_prefix(scheme_end + 3);
+  const auto authority = url.substr(0, url.find_first_of("/?#"));
+  const auto colon = authority.find(':');
+  const auto at = authority.rfind('@');
+  return at != url.npos && colon < at ? authority.substr(colon + 1, at - colon - 1) : std::string_view();
+}
+
+std::string percent_decoded(std::string_view text) {
+  std::string decoded;
+  while (!text.empty()) {
+    unsigned char byte = 0;
+    const bool escape = text[0] == '%' && text.size() >= 3 &&
+                        std::from_chars(text.data() + 1, text.data() + 3, byte, 16).ptr == text.data() + 3;
+    decoded += escape ? static_cast<char>(byte) : text[0];
+    text.remove_prefix(escape ? 3 : 1);
+  }
+  return decoded;
+}
+
 }  // namespace
 
 Secret::Secret(std::string value, bool hidden) : value_(std::move(value)), hidden_(hidden) {
@@ -44,10 +68,13 @@ std::string Secret::shown() const {
 }
 
 void hide(std::string_view value) {
-  if (value.size() < shortest_hidden) return;
+  const auto password = password_in(value);
+  const auto decoded = percent_decoded(password);
   auto& hidden = hidden_values();
   const std::lock_guard lock(hidden.mutex);
-  hidden.values.emplace(value);
+  for (const auto each : {value, password, std::string_view(decoded)}) {
+    if (each.size() >= shortest_hidden) hidden.values.emplace(each);
+  }
 }
 
 std::string redact(std::string_view text) {

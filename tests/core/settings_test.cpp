@@ -83,6 +83,12 @@ TEST_CASE("redaction masks overlapping secrets whole and spares ordinary words")
   CHECK(redact("cannot connect to u:nect@host") == "cannot connect to u:[redacted]@host");
 }
 
+TEST_CASE("the password of a hidden URL is hidden by itself too") {
+  hide("amqp://kim:pass%2Fword@host:5672/path");
+  hide("https://host:8443/to@kim");
+  CHECK(redact("kim pass%2Fword pass/word 8443/to") == "kim [redacted] [redacted] 8443/to");
+}
+
 TEST_CASE("control characters cannot start a line of the log") {
   CHECK(log::printable("a\r\n<3>b\x1b[0m\xc2\x85 é") == R"(a\r\n<3>b\x1b[0m\u0085 é)");
 }
