@@ -56,14 +56,12 @@ void append_escaped(std::string& out, std::string_view text, Escaping escaping) 
   }
 }
 
-// Whether `place` lies in a "." or ".." segment of the URL's path. Encoding the dots would not help: servers
-// and clients take %2E for a dot.
-bool in_dot_segment(std::string_view url, std::size_t place) {
+// The segment of the URL's path in which `place` lies; nothing if it lies past the path.
+std::optional<std::string_view> segment_at(std::string_view url, std::size_t place) {
   const std::string_view path = url.substr(0, url.find_first_of("?#"));
-  if (place > path.size()) return false;
+  if (place > path.size()) return std::nullopt;
   const std::size_t start = path.substr(0, place).rfind('/') + 1;
-  const std::string_view segment = path.substr(start, path.find('/', place) - start);
-  return segment == "." || segment == "..";
+  return path.substr(start, path.find('/', place) - start);
 }
 
 // In "{{{", the hole may start with an object, or follow a brace of the text. The first is tried first.
@@ -113,7 +111,14 @@ std::string Template::render(Scope& scope, Escaping escaping) const {
     out += literals_[index + 1];
   }
   for (std::size_t index = 0; index < starts.size(); ++index) {
-    if (in_dot_segment(out, starts[index])) {
+    const auto segment = segment_at(out, starts[index]);
+    if (segment && segment->empty()) {
+      throw Error(
+          fmt::format("{{{{ {} }}}} leaves a segment of the URL's path empty", holes_[index].source()),
+          "give it a default, as in {{ region ?: 'none' }}");
+    }
+    // Encoding the dots would not help: servers and clients take %2E for a dot.
+    if (segment == "." || segment == "..") {
       throw Error(
           fmt::format(R"({{{{ {} }}}} makes a "." or ".." in the URL's path)", holes_[index].source()));
     }

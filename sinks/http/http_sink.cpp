@@ -15,6 +15,9 @@
 namespace rowcall {
 namespace {
 
+// A request notices that its response has stalled only when it is advanced.
+constexpr Duration longest_sleep = std::chrono::milliseconds(200);
+
 // All tries of one job share a thread and a pool of kept connections.
 class HttpChannel final : public Channel {
  public:
@@ -40,7 +43,7 @@ class HttpChannel final : public Channel {
     const auto began = Stopwatch::now();
     while (!in_flight_.empty()) {
       advance();
-      const Duration left = std::min<Duration>(patience - since(began), std::chrono::minutes(1));
+      const Duration left = std::min<Duration>(patience - since(began), longest_sleep);
       if (!finished_.empty() || left <= Duration(0)) break;
       curl_multi_poll(multi_.get(), nullptr, 0, static_cast<int>(left.count()), nullptr);
     }

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "core/error.hpp"
 #include "sinks/batch.hpp"
 #include "sinks/excerpt.hpp"
 #include "sinks/http/signature.hpp"
@@ -14,6 +15,8 @@ namespace {
 // Only the status counts. The rest is read to keep the connection, which is not worth more than this.
 constexpr std::size_t longest_response = 1'000'000;
 constexpr Duration longest_body_wait = std::chrono::seconds(1);
+// A little past this, libcurl would claim to be out of memory.
+constexpr std::size_t longest_head = 1'000'000;
 constexpr Duration longest_retry_after = std::chrono::hours(24);
 
 // Calls `visit` with the name and the value of each configured header.
@@ -33,6 +36,10 @@ void render_fields(const Endpoint& endpoint, Scope& scope, Message& message) {
   for (const NamedValue& header : endpoint.headers) {
     if (header.templated) message.fields.emplace_back(header.templated->render(scope, Escaping::header));
   }
+  std::size_t size = 0;
+  for (const auto& field : message.fields) size += field ? field->size() : 0;
+  if (size > longest_head)
+    throw Error("the URL and the headers come to more than 1 MB", "send long values in the body");
 }
 
 std::string describe_request(const Endpoint& endpoint, const Message& message) {
@@ -54,6 +61,9 @@ Request::Request(const Endpoint& endpoint) : endpoint_(endpoint), transfer_(endp
   transfer_.set(CURLOPT_HEADERDATA, this);
   transfer_.set(CURLOPT_WRITEFUNCTION, &on_body);
   transfer_.set(CURLOPT_WRITEDATA, this);
+  transfer_.set(CURLOPT_XFERINFOFUNCTION, &on_progress);
+  transfer_.set(CURLOPT_XFERINFODATA, this);
+  transfer_.set(CURLOPT_NOPROGRESS, 0L);
   set_pem(endpoint.client_cert, CURLOPT_SSLCERT, CURLOPT_SSLCERT_BLOB);
   set_pem(endpoint.client_key, CURLOPT_SSLKEY, CURLOPT_SSLKEY_BLOB);
   transfer_.set(CURLOPT_KEYPASSWD, "");  // Or OpenSSL would ask the terminal about an encrypted key.
@@ -113,7 +123,18 @@ std::size_t Request::on_body(char* data, std::size_t one, std::size_t size, void
   auto& request = *static_cast<Request*>(self);
   request.response_.append(data, std::min(size, excerpt_source_bytes - request.response_.size()));
   if (!request.body_began_) request.body_began_ = Stopwatch::now();
-  return since(*request.body_began_) > longest_body_wait ? 0 : on_header(data, one, size, self);
+  return on_header(data, one, size, self);
+}
+
+// Is also called while nothing arrives.
+int Request::on_progress(void* self, curl_off_t, curl_off_t, curl_off_t to_send, curl_off_t sent) {
+  auto& request = *static_cast<Request*>(self);
+  if (request.body_began_) return since(*request.body_began_) > longest_body_wait ? 1 : 0;
+  long status = 0;
+  curl_easy_getinfo(request.transfer_.handle(), CURLINFO_RESPONSE_CODE, &status);
+  // A success that is announced early must not cut the request short.
+  if (status >= 300 || (status >= 200 && sent >= to_send)) request.body_began_ = Stopwatch::now();
+  return 0;
 }
 
 Outcome Request::finish(CURLcode code) {

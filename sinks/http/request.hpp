@@ -32,6 +32,7 @@ class Request {
  private:
   static std::size_t on_header(char* data, std::size_t one, std::size_t size, void* self);
   static std::size_t on_body(char* data, std::size_t one, std::size_t size, void* self);
+  static int on_progress(void* self, curl_off_t, curl_off_t, curl_off_t to_send, curl_off_t sent);
   void set_pem(const Pem& pem, CURLoption as_path, CURLoption as_text);
 
   const Endpoint& endpoint_;

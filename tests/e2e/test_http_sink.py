@@ -53,7 +53,7 @@ def test_a_value_is_text_in_the_url_the_headers_and_a_form(db, rowcall, receiver
     assert request.headers["X-None"] == "" and "X-Evil" not in request.headers
 
 
-@pytest.mark.parametrize("value", [None, ".."])
+@pytest.mark.parametrize("value", [None, "..", ""])
 def test_a_value_that_would_change_the_path_sends_nothing(db, rowcall, receiver, value):
     db.insert(value)
     assert failure_of(rowcall, receiver.sink("/a/{{ v }}"))
@@ -129,6 +129,23 @@ def test_an_endless_response_to_a_success_is_cut_off(db, rowcall, receiver):
     receiver.script = [Reply(body=itertools.repeat(b"x" * 4096)), Reply(body=trickle())]
     deliver(rowcall, receiver.sink(timeout="1h"))
     assert [request.json["v"] for request in receiver.requests] == list("abc")
+
+
+@pytest.mark.parametrize("start", [b"", b"x"])
+def test_a_stalled_response_to_a_success_is_cut_off(db, rowcall, receiver, start):
+    def stall():
+        yield start
+        receiver.hold()
+
+    db.insert(*"ab")
+    receiver.script = [Reply(body=stall())]
+    deliver(rowcall, receiver.sink(timeout="1h"))
+    assert receiver.values() == list("ab")
+
+
+def test_an_overlong_url_is_named_as_the_cause(db, rowcall, receiver):
+    db.insert("x" * 2_000_000)
+    assert "the URL and the headers come to more than 1 MB" in failure_of(rowcall, receiver.sink("/{{ v }}"))
 
 
 @pytest.mark.parametrize(

@@ -96,6 +96,10 @@ TEST_CASE_FIXTURE(AwkwardRow, "a value stays data in every kind of text") {
 TEST_CASE_FIXTURE(AwkwardRow, "a value cannot lead a URL or a name elsewhere") {
   CHECK_THROWS_WITH(text("/a/{{up}}/b", Escaping::url), R"({{ up }} makes a "." or ".." in the URL's path)");
   CHECK_THROWS_AS(text("/a/{{dot}}{{dot}}?x", Escaping::url), Error);
+  for (const auto* url : {"/a/{{empty}}", "/a/{{empty}}/b", "/a/{{empty}}{{empty}}?q"}) {
+    CHECK_THROWS_WITH(text(url, Escaping::url), "{{ empty }} leaves a segment of the URL's path empty");
+  }
+  CHECK(text("/a{{empty}}/?{{empty}}q=/{{empty}}", Escaping::url) == "/a/?q=/");
   CHECK_THROWS_WITH(text("/a/{{none}}", Escaping::url), "{{ none }} is NULL or missing");
   CHECK_THROWS_WITH(text("orders.{{empty}}", Escaping::name), "{{ empty }} is empty");
 }
