@@ -21,7 +21,9 @@ class Adviser {
     on_origin();
     if (shape_.cursor) on_cursor(*shape_.cursor);
     if (shape_.sequence) on_sequence(catalog::sequence(connection_, *shape_.sequence));
-    if (shape_.key.empty() && shape_.cursor && !shape_.cursor_is_unique) {
+    // A view has no primary key, however well its table is keyed.
+    const bool is_view = shape_.relkind == 'v' || shape_.relkind == 'm';
+    if (is_view && shape_.key.empty() && !shape_.cursor_is_unique) {
       add("name",
           fmt::format("{} has no key, so its rows are known by their content, and the newest fire again when "
                       "that changes",

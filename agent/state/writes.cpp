@@ -68,12 +68,12 @@ void Writes::add_cause(const CauseRow& row) {
                  row.key, row.key_json, row.digest, static_cast<std::int64_t>(row.epoch), now(), table_);
 }
 
-// After a reset the job is meant to see its rows again.
+// After a reset, which changes the high half of the epoch, the job is meant to see its rows again.
 bool Writes::was_cause(const std::string& key, const std::string& digest) {
   return state_
       .integer(
           "SELECT 1 FROM cause_rows c JOIN tables t ON t.id = c.source JOIN jobs j ON j.id = t.job "
-          "WHERE c.source = ? AND c.key = ? AND c.digest = ? AND c.epoch = j.epoch",
+          "WHERE c.source = ? AND c.key = ? AND c.digest = ? AND c.epoch >> 32 = j.epoch >> 32",
           table_, key, digest)
       .has_value();
 }

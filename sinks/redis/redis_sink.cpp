@@ -63,6 +63,8 @@ class RedisConnection final : public BrokerConnection {
       parcel->outcome =
           Outcome::failed(fmt::format("Redis refused the write to {} \"{}\": {}", settings_.kind(),
                                       field_of(*parcel->message, 0), reply.text()));
+      // Redis hangs up after this, which the next message must not be blamed for.
+      if (reply.text().starts_with("ERR Protocol error")) throw Error(std::string(reply.text()));
     }
     // After a failover, a new connection may find the new primary under the same name.
     if (demoted) throw Error("the server is a replica");

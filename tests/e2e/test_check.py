@@ -146,7 +146,7 @@ def test_the_printed_statement_mends_the_warning(db, rowcall, columns, keys, war
 )
 def test_other_tables_outside_the_promise(db, rowcall, ddl, warning):
     db.execute(ddl)
-    rowcall.configure_job(table="u", cursor="c")
+    rowcall.configure_job(table="u", cursor="c", key="c" if "VIEW" in ddl else None)
     (found,) = findings(rowcall)
     assert warning in " ".join(found)
 
