@@ -4,6 +4,7 @@
 #include <cerrno>
 #include <csignal>
 #include <cstdio>
+#include <cstdlib>
 #include <system_error>
 
 #include "agent/commands/command_line.hpp"
@@ -32,6 +33,19 @@ void fix_thread_stacks() {
   pthread_attr_destroy(&attributes);
 }
 
+Exit run(std::vector<std::string> words) {
+  try {
+    const Exit code = rowcall::run_command_line(std::move(words));
+    if (std::fflush(stdout) != 0 && errno != EPIPE) {
+      throw std::system_error(errno, std::generic_category(), "cannot write the output");
+    }
+    return code;
+  } catch (const std::exception& failure) {
+    std::fflush(stdout);
+    return report(failure);
+  }
+}
+
 }  // namespace
 
 int main(int argc, char** argv) {
@@ -43,14 +57,11 @@ int main(int argc, char** argv) {
   mallopt(M_MMAP_THRESHOLD, 2 << 20);
   mallopt(M_TRIM_THRESHOLD, 4 << 20);
   fix_thread_stacks();
-  try {
-    const Exit code = rowcall::run_command_line({argv + 1, argv + argc});
-    if (std::fflush(stdout) != 0 && errno != EPIPE) {
-      throw std::system_error(errno, std::generic_category(), "cannot write the output");
-    }
-    return static_cast<int>(code);
-  } catch (const std::exception& failure) {
-    std::fflush(stdout);
-    return static_cast<int>(report(failure));
-  }
+  const int code = static_cast<int>(run({argv + 1, argv + argc}));
+#ifdef __SANITIZE_ADDRESS__
+  return code;  // Leaks are looked for at a normal exit.
+#else
+  // A thread may still be stuck in making a connection, so the libraries must not be torn down under it.
+  std::_Exit(code);
+#endif
 }
