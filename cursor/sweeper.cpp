@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <future>
 #include <limits>
 #include <set>
 
@@ -105,24 +106,32 @@ bool Sweeper::sweep() {
   return true;
 }
 
+Sweeper::Batch Sweeper::batch_after(Position after) const {
+  Batch batch;
+  do {
+    const std::optional<Bucket> bucket = poll_.memory.bucket_after(after);
+    if (!bucket) throw Damaged("a bucket is missing");
+    batch.expected.push_back(
+        {bucket->after, bucket->upto, Digest::of(poll_.memory.fingerprints_in(bucket->id))});
+    batch.buckets.push_back(*bucket);
+    after = bucket->upto;
+  } while (!after.values.empty() && batch.buckets.size() < buckets_per_transaction);
+  return batch;
+}
+
 bool Sweeper::compare_buckets() {
   std::optional<Bucket> earlier;  // The last bucket, if it was unchanged.
   std::int64_t earlier_rows = 0;
-  for (bool last = false; !last;) {
+  for (Batch next = batch_after(*progress_.resume); !next.buckets.empty();) {
     if (!poll_.pace.allows_more()) return false;
-    std::vector<Bucket> buckets;
-    std::vector<RangeReader::Expectation> expected;
-    for (Position next = *progress_.resume; !last && buckets.size() < buckets_per_transaction;) {
-      const std::optional<Bucket> bucket = poll_.memory.bucket_after(next);
-      if (!bucket) throw Damaged("a bucket is missing");
-      expected.push_back({bucket->after, bucket->upto, Digest::of(poll_.memory.fingerprints_in(bucket->id))});
-      buckets.push_back(*bucket);
-      next = bucket->upto;
-      last = next.values.empty();
-    }
-
-    const std::vector<bool> unchanged =
-        reads_every_row_ ? std::vector<bool>(buckets.size()) : reader_->verify(expected);
+    Batch batch = std::exchange(next, {});
+    auto& [buckets, expected] = batch;
+    // The server sums these buckets while the copy's next ones are summed here.
+    auto verified = std::async(std::launch::async, [&] {
+      return reads_every_row_ ? std::vector<bool>(batch.buckets.size()) : reader_->verify(batch.expected);
+    });
+    if (!buckets.back().upto.values.empty()) next = batch_after(buckets.back().upto);
+    const std::vector<bool> unchanged = verified.get();
     for (std::size_t index = 0; index < buckets.size(); ++index) {
       Bucket& bucket = buckets[index];
       std::int64_t rows = expected[index].digest.count;

@@ -21,9 +21,15 @@ class Sweeper {
   bool sweep();
 
  private:
+  struct Batch {
+    std::vector<Bucket> buckets;
+    std::vector<RangeReader::Expectation> expected;
+  };
+
   void start_or_resume();
   Silence silence_needed() const;
   void read_with(Silence silence);
+  Batch batch_after(Position after) const;
   bool compare_buckets();
   int compare_page(const Page& page, const KnownRows& known, std::int64_t bucket, Step& step);
   bool read_bucket(const Bucket& bucket);
