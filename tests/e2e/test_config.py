@@ -286,3 +286,11 @@ def test_a_sink_page_names_every_accepted_key_and_lists_no_other(offline, page):
     named = set(re.findall(r"[`\n](\w+)(?:`| =)", (ROOT / "docs" / page).read_text()))
     assert keys_in_tables(page) - accepted == set()
     assert accepted - named - (set() if page == "sinks.md" else shared) == set()
+
+
+def test_two_nats_sinks_of_one_job_get_a_warning(offline):
+    sinks = {name: {"type": "nats", "url": "nats://127.0.0.1", "subject": name} for name in "ab"}
+    offline.configure(databases=DATABASES, jobs={"j": JOB | {"sinks": ["a", "b"]}}, sinks=sinks)
+    assert messages(offline, 0) == [
+        'warning: job "j": if two of its nats sinks publish into one stream, JetStream drops the second copy as a repeat'
+    ]

@@ -1,7 +1,11 @@
 """The agent's own writes fire no job of their chain, and never hide anyone else's change."""
 
+import contextlib
+import sqlite3
+
 import pytest
 from support.actions import DATABASES
+from support.postgres import Database
 from support.waiting import wait_for_value, wait_until
 
 BUMP = "UPDATE t SET n = n + 1 WHERE id = {{ id }}"
@@ -32,6 +36,11 @@ def configure(rowcall, databases=DATABASES, **jobs):
         tables[name] = rowcall.job(**keys | (more[0] if more else {}))
     rowcall.configure(databases=databases, jobs=tables, sinks=sinks)
     rowcall.once()
+
+
+def connect(rowcall, db):
+    rowcall.secret("shop-db", db.dsn("reader"))
+    rowcall.secret("shop-db-writer", db.dsn("writer"))
 
 
 def seen(rowcall):
@@ -264,8 +273,7 @@ def test_a_write_that_locks_the_table_does_not_wait_for_itself(db, rowcall):
 
 def test_a_crash_during_the_commit_starts_no_loop(new_cluster, offline):
     db = new_cluster(synchronous_standby_names="absent", synchronous_commit="local").create_database()
-    for secret, role in (("shop-db", "reader"), ("shop-db-writer", "writer")):
-        offline.secret(secret, db.dsn(role))
+    connect(offline, db)
     # Waiting for the absent standby holds the commit open.
     action = sql("SET LOCAL synchronous_commit = on", "DELETE FROM t WHERE v = 'a'", when="$Event.event = 'insert'")
     configure(offline, a=("t", action))
@@ -290,3 +298,80 @@ def test_writes_to_unwatched_tables_share_transactions_until_one_meets_a_watched
     assert db.value("SELECT count(*) FROM log") == 601
     assert db.value("SELECT count(DISTINCT xmin::text) FROM log") < 400
     assert db.column("SELECT n FROM t WHERE v = 'last'") == [1]
+
+
+def test_debounce_keeps_the_shortest_chain(db, rowcall):
+    debounce = {"debounce": "1h", "debounce_max": "2h"}
+    configure(rowcall, a=("t", sql("INSERT INTO u (id) VALUES ({{ id }})")), b=("u", [], debounce))
+    rowcall.start()
+    db.insert("alone", "edited")
+    wait_for_value(lambda: db.column("SELECT id FROM u ORDER BY id"), [1, 2])
+    rowcall.wait_for_poll("b")
+    db.execute("UPDATE u SET v = 'theirs' WHERE id = 2")
+    rowcall.wait_for_poll("b")
+    rowcall.advance_clock(3600)
+    wait_for_value(lambda: {row["id"]: row["depth"] for row in rowcall.rows() if row["job"] == "b"}, {1: 1, 2: 0})
+
+
+def test_a_jobs_own_delete_cancels_the_rows_planned_run(db, rowcall):
+    configure(rowcall, a=("t", sql("DELETE FROM t WHERE v = 'second'"), {"delay": "1h", "replace_pending": True}))
+    db.insert("first")
+    rowcall.once()
+    rowcall.advance_clock(1800)
+    db.insert("second")
+    rowcall.once()
+    rowcall.advance_clock(1801)
+    settle(rowcall)
+    rowcall.advance_clock(7200)
+    assert settle(rowcall) == [("a", "insert", 0)]
+    assert {run["error"] for run in rowcall.runs("--status", "skipped")} == {"cancelled: the row was deleted"}
+
+
+def test_the_record_of_a_write_outlasts_a_pause_and_then_goes(db, rowcall):
+    def records():
+        with contextlib.closing(sqlite3.connect(rowcall.state_file)) as state:
+            return state.execute("SELECT (SELECT count(*) FROM writes), count(*) FROM written_rows").fetchone()
+
+    configure(rowcall, a=("t", sql(BUMP)))
+    db.insert("a")
+    rowcall.once()
+    assert records() == (1, 1)
+    rowcall.advance_clock(86400)
+    assert settle(rowcall) == [("a", "insert", 0)]
+    assert records() == (0, 0)
+
+
+def test_an_xmin_that_comes_round_again_is_not_taken_for_the_agents(private_db, offline):
+    connect(offline, private_db)
+    configure(offline, a=("t", sql("INSERT INTO t (id, v) VALUES (-1, 'ours')", when="v = 'a'")))
+    private_db.insert("a")
+    offline.once()
+    xmin = int(private_db.value("SELECT xmin::text FROM t WHERE id = -1"))
+    private_db.cluster.set_next_transaction(2**32 + xmin)
+    private_db.reconnect()
+    assert private_db.value("INSERT INTO t (id, v) VALUES (5, 'theirs') RETURNING xmin::text") == str(xmin)
+    settle(offline)
+    assert 5 in offline.values("id")
+
+
+def test_a_write_is_known_after_transaction_ids_have_wrapped_around(private_db, offline):
+    private_db.cluster.set_next_transaction(3 * 2**32 + private_db.value("SELECT txid_current() + 1"))
+    private_db.reconnect()
+    connect(offline, private_db)
+    configure(offline, a=("t", sql("UPDATE t SET v = v || '!' WHERE id = {{ id }}")))
+    private_db.insert("a")
+    assert settle(offline) == [("a", "insert", 0)]
+
+
+def test_a_transaction_id_that_a_failover_gives_out_again_is_not_taken_for_the_agents(private_db, offline, new_cluster):
+    connect(offline, private_db)
+    configure(offline, a=("t", sql("INSERT INTO t (id, v) VALUES (-1, 'ours')", when="v = 'a'")))
+    private_db.insert("a")
+    with contextlib.closing(Database(new_cluster(primary=private_db.cluster), private_db.name)) as successor:
+        successor.cluster.promote()
+        offline.once()
+        xmin = private_db.value("SELECT xmin::text FROM t WHERE id = -1")
+        assert successor.value("INSERT INTO t (id, v) VALUES (5, 'theirs') RETURNING xmin::text") == xmin
+        connect(offline, successor)
+        offline.once()
+        assert offline.values("id") == [1, 5]

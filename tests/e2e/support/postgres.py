@@ -202,6 +202,12 @@ class Cluster:
         self.stop(crash)
         self.start()
 
+    def set_next_transaction(self, xid):
+        """Restarts with this 64-bit id as the next one. Its low half must be near the present one."""
+        self.stop()
+        self._run("pg_resetwal", f"--epoch={xid >> 32}", f"--next-transaction-id={xid % 2**32}", self.data)
+        self.start()
+
     def promote(self):
         assert self.execute("SELECT pg_promote()") == [(True,)]
 
