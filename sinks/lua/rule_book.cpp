@@ -22,7 +22,7 @@ Json cell(const Json& row, const std::string& column) {
 
 LoadedRule::LoadedRule(Rule rule, const Settings& settings) : rule_(std::move(rule)) {
   try {
-    if (settings.table) rule_.validate();
+    if (settings.table) rule_.validate_all_but_script();
     script_.emplace(settings.script_name, rule_.script, std::min(time_limit, settings.destination.timeout));
   } catch (const Error& error) {
     fault_ = error.what();

@@ -40,6 +40,11 @@ pg::Rows write(pg::Connection& connection, const Sql& statement) {
 }  // namespace
 
 void Rule::validate() const {
+  validate_all_but_script();
+  const Script loaded("script", script);
+}
+
+void Rule::validate_all_but_script() const {
   if (!fault.empty()) throw Error(fault);
   if (name.empty()) throw Error("a rule needs a name");
   pg::QualifiedName::parse(source_table);
@@ -47,7 +52,6 @@ void Rule::validate() const {
     if (event == "insert" || event == "update" || event == "delete") continue;
     throw Error(fmt::format(R"(on_events has {}, not "insert", "update" or "delete")", Json(event).dump()));
   }
-  const Script loaded("script", script);
 }
 
 RulesTable::RulesTable(pg::Database database, pg::QualifiedName table)
@@ -80,7 +84,7 @@ std::vector<Rule> RulesTable::list(pg::Connection& connection) const {
 }
 
 std::int64_t RulesTable::save(pg::Connection& connection, const Rule& rule) const {
-  rule.validate();
+  rule.enabled ? rule.validate() : rule.validate_all_but_script();
   const Sql columns(" (source_table, script, enabled, trigger_cols, on_events, version, name) ");
   const Sql values = Sql() << Param{rule.source_table} << ", " << Param{rule.script} << ", "
                            << Param{rule.enabled ? "1" : "0"} << ", " << list_param(rule.trigger_cols) << ", "

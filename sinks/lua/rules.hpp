@@ -22,8 +22,9 @@ struct Rule {
   std::vector<std::string> on_events;     // Likewise.
   std::string fault;                      // Why the row's lists could not be read.
 
-  // Throws Error, which says what keeps the rule from running.
+  // These throw Error, which says what keeps the rule from running.
   void validate() const;
+  void validate_all_but_script() const;
   bool operator==(const Rule&) const = default;
 };
 
@@ -40,7 +41,7 @@ class RulesTable {
   // In the order in which they run: by name.
   std::vector<Rule> list(pg::Connection& connection) const;
   // Adds a rule whose version is 0; otherwise replaces the rule of that name, if it still has that version.
-  // Refuses a rule that is not valid. Returns the new version.
+  // Refuses a rule that is not valid, but lets a broken script be switched off. Returns the new version.
   std::int64_t save(pg::Connection& connection, const Rule& rule) const;
   // False if there was no such rule.
   bool remove(pg::Connection& connection, const std::string& name) const;

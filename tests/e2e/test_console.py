@@ -153,6 +153,8 @@ def test_the_rules_api_refuses_what_would_break_or_overwrite(db, rowcall, web, r
     assert post("save").refusal == (422, 'there is a rule "r" already')
     assert post("save", version=1).json == {"version": 2}
     assert post("save", version=1).refusal == (422, 'rule "r" was changed or deleted meanwhile')
+    assert post("save", version=2, script="return {", enabled=False).json == {"version": 3}
+    assert post("save", version=3, source_table="a b", enabled=False).status == 422
     assert post("delete", name="x").refusal == (404, 'there is no rule "x"')
 
 
