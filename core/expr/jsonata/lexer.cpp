@@ -11,13 +11,31 @@
 namespace rowcall::jsonata {
 namespace {
 
-constexpr std::string_view spaces = " \t\n\r\v";
 constexpr std::string_view symbols = ".[]{}(),@#;:?+-*/%|=<>^&!~";
 constexpr auto npos = std::string_view::npos;
 
+// The length of the one that the text starts with, or 0.
+std::size_t length_of_any(std::initializer_list<std::string_view> characters, std::string_view text) {
+  for (const std::string_view each : characters) {
+    if (text.starts_with(each)) return each.size();
+  }
+  return 0;
+}
+
+// Pasted text has no-break spaces and curly quotes. As part of a name, they would make a condition false.
+std::size_t space_length(std::string_view text) {
+  return length_of_any({" ", "\t", "\n", "\r", "\v", "\u00A0", "\u202F", "\u3000"}, text);
+}
+
+bool starts_with_curly_quote(std::string_view text) {
+  return length_of_any({"\u2018", "\u2019", "\u201C", "\u201D", "\u201E"}, text) > 0;
+}
+
 std::size_t word_length(std::string_view text) {
-  const auto ends_word = [](char c) { return spaces.find(c) != npos || symbols.find(c) != npos; };
-  return std::find_if(text.begin(), text.end(), ends_word) - text.begin();
+  std::size_t length = 0;
+  while (length < text.size() && symbols.find(text[length]) == npos && space_length(text.substr(length)) == 0)
+    ++length;
+  return length;
 }
 
 }  // namespace
@@ -47,6 +65,8 @@ Token Lexer::next() {
   const char first = source_[at_];
   if (symbols.find(first) != npos) return {Type::symbol, take(1), start};
   if (first == '"' || first == '\'') return {Type::string, string(), start};
+  if (starts_with_curly_quote(rest()))
+    throw error_at(source_, start, "this is a curly quote", R"(type ' or " in its place)");
   if (const std::size_t length = json_number_length(rest())) return {Type::number, take(length), start};
   if (first == '`') {
     const std::size_t length = rest().find('`', 1);
@@ -59,7 +79,7 @@ Token Lexer::next() {
 
 void Lexer::skip_space_and_comments() {
   while (true) {
-    at_ = std::min(source_.find_first_not_of(spaces, at_), source_.size());
+    while (const std::size_t length = space_length(rest())) at_ += length;
     if (!rest().starts_with("/*")) return;
     const std::size_t end = source_.find("*/", at_ + 2);
     if (end == npos) throw error_at(source_, at_, "this comment has no closing */");

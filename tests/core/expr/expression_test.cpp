@@ -29,6 +29,14 @@ void check_all(std::initializer_list<std::pair<std::string, std::string>> cases)
 
 }  // namespace
 
+TEST_CASE("pasted spaces separate words, and curly quotes are refused") {
+  check_all({{"lines[sku\u00A0=\u202F'a'\u3000and\u00A0true].n", "5"},
+             {"$length('a\u00A0\u2019')", "3"},
+             {"{'a\u00A0b': 1}.`a\u00A0b`", "1"},
+             {"note = \u2018a\u2019", "position 8, at `\u2018a\u2019`: this is a curly quote"},
+             {"note = \u201Ca\u201D", "position 8, at `\u201Ca\u201D`: this is a curly quote"}});
+}
+
 TEST_CASE("paths map, flatten, filter, sort and group") {
   check_all({{"lines.tags", R"(["x","y","z"])"},
              {"lines.tags[0]", R"(["x","y"])"},
