@@ -101,7 +101,12 @@ def test_truncate_gives_deletes_and_a_restarted_sequence_does_not_stop_the_job(d
     "columns, key, values",
     [
         ("a int, b text", "a, b", "n % 3, 'k' || n"),
-        ('a text COLLATE "und-x-icu"', "a", "CASE n % 2 WHEN 0 THEN upper(md5(n::text)) ELSE md5(n::text) END"),
+        pytest.param(
+            'a text COLLATE "und-x-icu"',
+            "a",
+            "CASE n % 2 WHEN 0 THEN upper(md5(n::text)) ELSE md5(n::text) END",
+            marks=pytest.mark.icu,
+        ),
         ("a uuid", "a", "md5(n::text)::uuid"),
         ("a timestamptz, b bytea", "a, b", "'2020-01-01'::timestamptz + n * interval '1.5 s', int4send(n)"),
     ],

@@ -58,7 +58,7 @@ def test_start_counts_only_at_the_first_poll(db, rowcall):
         ("timestamp", ["2020-01-01 00:00:00.123455", "2020-01-01 00:00:00.123456", "2020-01-01 00:00:01"]),
         ("timestamptz", ["2020-01-01 00:00:00.123455Z", "2020-01-01 00:00:00.123456Z", "2020-01-02 00:00Z"]),
         ("text", ["10", "9", "it's \\ $1"]),
-        ('text COLLATE "en-x-icu"', ["a", "B", "c"]),
+        pytest.param('text COLLATE "en-x-icu"', ["a", "B", "c"], marks=pytest.mark.icu),
     ],
 )
 def test_each_type_of_cursor_delivers_each_row_once_in_the_servers_order(db, rowcall, kind, values):
