@@ -11,7 +11,7 @@
 #include "sinks/curl/url.hpp"
 #include "sinks/http/signature.hpp"
 
-namespace rowcall::http {
+namespace rowcall::http_client {
 namespace {
 
 bool is_named(const NamedValue& header, const char* name) {
@@ -114,8 +114,8 @@ Endpoint::Endpoint(const SinkInput& input) : settings(input.settings) {
   sends_body = method != "GET" || !settings.body_is_default || settings.batch > 1;
   headers = read_headers(input, sends_body);
   if (const auto secret = section.secret("signing_secret")) {
-    signing_key =
-        section.attempt(*section.get("signing_secret"), [&] { return http::signing_key(secret->reveal()); });
+    signing_key = section.attempt(*section.get("signing_secret"),
+                                  [&] { return http_client::signing_key(secret->reveal()); });
   }
 
   peer.ca_file = section.path("ca_file").value_or("");
@@ -129,4 +129,4 @@ Endpoint::Endpoint(const SinkInput& input) : settings(input.settings) {
   }
 }
 
-}  // namespace rowcall::http
+}  // namespace rowcall::http_client

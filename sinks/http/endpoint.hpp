@@ -8,7 +8,7 @@
 #include "sinks/named_values.hpp"
 #include "sinks/sink.hpp"
 
-namespace rowcall::http {
+namespace rowcall::http_client {
 
 // A certificate or a key: the name of its file, or its text from a secret.
 struct Pem {
@@ -32,4 +32,4 @@ struct Endpoint {
   Pem client_key;
 };
 
-}  // namespace rowcall::http
+}  // namespace rowcall::http_client

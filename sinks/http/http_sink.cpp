@@ -21,12 +21,12 @@ constexpr Duration longest_sleep = std::chrono::milliseconds(200);
 // All tries of one job share a thread and a pool of kept connections.
 class HttpChannel final : public Channel {
  public:
-  explicit HttpChannel(const http::Endpoint& endpoint) : endpoint_(endpoint) {}
+  explicit HttpChannel(const http_client::Endpoint& endpoint) : endpoint_(endpoint) {}
 
   void start(std::uint64_t ticket, std::span<const Message> messages) override {
     try {
       if (!multi_) open();
-      if (idle_.empty()) idle_.push_back(std::make_unique<http::Request>(endpoint_));
+      if (idle_.empty()) idle_.push_back(std::make_unique<http_client::Request>(endpoint_));
       idle_.back()->prepare(messages);
       CURL* handle = idle_.back()->transfer().handle();
       if (const CURLMcode code = curl_multi_add_handle(multi_.get(), handle); code != CURLM_OK) {
@@ -54,7 +54,7 @@ class HttpChannel final : public Channel {
   struct Try {
     std::uint64_t ticket;
     std::size_t events;
-    std::unique_ptr<http::Request> request;
+    std::unique_ptr<http_client::Request> request;
   };
 
   void open() {
@@ -78,9 +78,9 @@ class HttpChannel final : public Channel {
     }
   }
 
-  const http::Endpoint& endpoint_;
+  const http_client::Endpoint& endpoint_;
   Handle<CURLM, curl_multi_cleanup> multi_;
-  std::vector<std::unique_ptr<http::Request>> idle_;
+  std::vector<std::unique_ptr<http_client::Request>> idle_;
   std::unordered_map<CURL*, Try> in_flight_;
   std::vector<Finished> finished_;
 };
@@ -93,7 +93,7 @@ class HttpSink final : public Sink {
 
   void render(Scope& scope, Message& message) const override {
     message.body = endpoint_.sends_body ? endpoint_.settings.body.render(scope) : std::string();
-    http::render_fields(endpoint_, scope, message);
+    http_client::render_fields(endpoint_, scope, message);
   }
 
   std::unique_ptr<Channel> open(SinkHost& /*host*/) const override {
@@ -101,17 +101,17 @@ class HttpSink final : public Sink {
   }
 
   std::string preview(const Message& message, SinkHost& /*host*/) const override {
-    return http::describe_request(endpoint_, message);
+    return http_client::describe_request(endpoint_, message);
   }
 
   std::vector<Problem> check() const override {
-    const auto fault = http::Request(endpoint_).transfer().probe();
+    const auto fault = http_client::Request(endpoint_).transfer().probe();
     if (!fault) return {};
     return {problem_of(endpoint_.settings, Error("cannot connect: " + *fault))};
   }
 
  private:
-  http::Endpoint endpoint_;
+  http_client::Endpoint endpoint_;
 };
 
 }  // namespace

@@ -9,7 +9,7 @@
 #include "sinks/excerpt.hpp"
 #include "sinks/http/signature.hpp"
 
-namespace rowcall::http {
+namespace rowcall::http_client {
 namespace {
 
 // Only the status counts. The rest is read to keep the connection, which is not worth more than this.
@@ -162,4 +162,4 @@ Outcome Request::finish(CURLcode code) {
                                                      seconds, longest_retry_after.count() / 1000)));
 }
 
-}  // namespace rowcall::http
+}  // namespace rowcall::http_client

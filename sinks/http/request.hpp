@@ -9,7 +9,7 @@
 #include "sinks/http/endpoint.hpp"
 #include "sinks/sink.hpp"
 
-namespace rowcall::http {
+namespace rowcall::http_client {
 
 // Fills in a message's fields: the URL if it is a template, and then each header that is one. Throws Error.
 void render_fields(const Endpoint& endpoint, Scope& scope, Message& message);
@@ -45,4 +45,4 @@ class Request {
   std::string response_;
 };
 
-}  // namespace rowcall::http
+}  // namespace rowcall::http_client

@@ -9,7 +9,7 @@
 #include "core/error.hpp"
 #include "sinks/base64.hpp"
 
-namespace rowcall::http {
+namespace rowcall::http_client {
 
 Secret signing_key(std::string_view secret) {
   constexpr std::string_view prefix = "whsec_";
@@ -46,4 +46,4 @@ std::string signature(const Secret& key, std::string_view id, std::string_view t
   return "v1," + base64({digest.data(), size});
 }
 
-}  // namespace rowcall::http
+}  // namespace rowcall::http_client
