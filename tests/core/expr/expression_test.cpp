@@ -3,6 +3,7 @@
 #include <doctest/doctest.h>
 
 #include "core/error.hpp"
+#include "core/expr/jsonata/budget.hpp"
 
 namespace rowcall {
 namespace {
@@ -130,7 +131,8 @@ TEST_CASE("depth, steps and size of an evaluation are bounded") {
   };
   CHECK(cause(std::string(100000, '(')) == "the expression is nested deeper than 200 levels");
   CHECK(cause("($f := function() { 1 + $f() }; $f())") == "the evaluation goes deeper than 1500 levels");
-  CHECK(cause("[1..10000000][$ < 0]") == "the expression takes more than 10000000 steps");
+  // Whether steps or seconds run out first depends on the machine.
+  CHECK(cause("[1..10000000][$ < 0]").starts_with("the expression takes more than 10"));
   CHECK(cause("$pad('', 1e12)") == "the expression builds more than 256 MiB of values");
   CHECK(cause("$reduce([1..99], function($a, $n) { {'x': $a, 'y': $a} }, $pad('', 1e6))") ==
         "the expression builds more than 256 MiB of values");
@@ -138,6 +140,14 @@ TEST_CASE("depth, steps and size of an evaluation are bounded") {
         "a value is nested deeper than 1000 levels");
   CHECK(cause("$contains($pad('!', -60, 'a'), /^(a+)+$/)") ==
         "the regular expression gave up: match limit exceeded");
+}
+
+TEST_CASE("an evaluation has ten million steps") {
+  jsonata::Budget budget;
+  for (int step = 0; step < 10'000'000; ++step) budget.step();
+  CHECK_NOTHROW(budget.check());
+  budget.step();
+  CHECK_THROWS_WITH(budget.check(), "the expression takes more than 10000000 steps");
 }
 
 TEST_CASE("bare names are those looked up in the row") {
