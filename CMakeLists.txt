@@ -47,7 +47,8 @@ add_folder(core PUBLIC fmt::fmt Threads::Threads
 add_folder(cursor PUBLIC rowcall_core)
 add_folder(sinks PUBLIC rowcall_core PRIVATE CURL::libcurl OpenSSL::SSL PkgConfig::lua ${broker_libraries})
 add_folder(agent PUBLIC rowcall_cursor rowcall_sinks
-  PRIVATE SQLite::SQLite3 PkgConfig::systemd PkgConfig::httplib prometheus-cpp::core date::date-tz OpenSSL::Crypto)
+  PRIVATE SQLite::SQLite3 PkgConfig::systemd PkgConfig::microhttpd PkgConfig::zlib PkgConfig::brotli
+          prometheus-cpp::core date::date-tz OpenSSL::Crypto)
 
 foreach(broker REDIS AMQP KAFKA NATS)
   set_property(SOURCE sinks/registry.cpp APPEND

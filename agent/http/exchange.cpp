@@ -1,11 +1,15 @@
 #include "agent/http/exchange.hpp"
 
+#include <brotli/decode.h>
 #include <fmt/core.h>
 #include <openssl/crypto.h>
 #include <openssl/sha.h>
 #include <strings.h>
+#include <zlib.h>
 
 #include <array>
+
+#include "core/handle.hpp"
 
 namespace rowcall::http {
 namespace {
@@ -26,6 +30,34 @@ bool same_token(std::string_view given, std::string_view token) {
   return CRYPTO_memcmp(digest(given).data(), digest(token).data(), SHA256_DIGEST_LENGTH) == 0;
 }
 
+// The output has room for one byte past the limit, so a small body cannot inflate to fill the memory.
+std::string decompress(std::string body, const std::string& encoding) {
+  if (body.empty() || (encoding != "gzip" && encoding != "deflate" && encoding != "br")) return body;
+  std::string plain(largest_body + 1, '\0');
+  auto* in = reinterpret_cast<unsigned char*>(body.data());
+  auto* out = reinterpret_cast<unsigned char*>(plain.data());
+  std::size_t room = plain.size();
+  bool complete = false;
+  if (encoding == "br") {
+    const Handle<BrotliDecoderState, BrotliDecoderDestroyInstance> decoder(
+        BrotliDecoderCreateInstance(nullptr, nullptr, nullptr));
+    const unsigned char* next = in;
+    std::size_t unread = body.size();
+    complete = decoder && BrotliDecoderDecompressStream(decoder.get(), &unread, &next, &room, &out,
+                                                        nullptr) == BROTLI_DECODER_RESULT_SUCCESS;
+  } else {
+    z_stream stream{.next_in = in, .avail_in = uInt(body.size()), .next_out = out, .avail_out = uInt(room)};
+    const Handle<z_stream, inflateEnd> owner(&stream);
+    // Adding 32 makes zlib recognise both gzip's header and its own.
+    complete = inflateInit2(&stream, MAX_WBITS + 32) == Z_OK && inflate(&stream, Z_FINISH) == Z_STREAM_END;
+    room = stream.avail_out;
+  }
+  plain.resize(plain.size() - room);
+  require_body_fits(plain.size());
+  if (!complete) throw Refusal(400, fmt::format("the body is not valid {}", encoding));
+  return plain;
+}
+
 }  // namespace
 
 std::optional<std::string> Request::header(const std::string& name) const {
@@ -37,7 +69,7 @@ std::optional<std::string> Request::parameter(const std::string& name) const {
 }
 
 Json Request::read_object() const {
-  const std::string body = read_body();
+  const std::string body = decompress(read_body(), header("content-encoding").value_or(""));
   if (body.empty()) throw Refusal(400, "the body is empty", "send a JSON object, if only {}");
   Json value;
   try {
@@ -60,6 +92,11 @@ Response error_response(int status, const std::exception& failure) {
   if (status == 401) response.headers.emplace_back("WWW-Authenticate", "Bearer");
   if (status == 503) response.headers.emplace_back("Retry-After", "30");
   return response;
+}
+
+void require_body_fits(std::size_t size) {
+  if (size > largest_body)
+    throw Refusal(413, fmt::format("the body is larger than {} MiB", largest_body >> 20));
 }
 
 void require_token(const Request& request, const Secret& token) {

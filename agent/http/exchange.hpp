@@ -22,13 +22,14 @@ struct Request {
   std::string path;
   std::multimap<std::string, std::string> query;
   std::map<std::string, std::string> headers;  // By lower-case name.
-  // Nothing is read before this is called, so a stranger's body costs no memory. Throws Refusal.
+  // Nothing is read before this is called, so a stranger's body costs no memory. The first call unwinds the
+  // handler, which runs again once the body is in: change nothing before calling it. Throws Refusal.
   std::function<std::string()> read_body;
 
   // Nothing for one that is missing or empty.
   std::optional<std::string> header(const std::string& name) const;
   std::optional<std::string> parameter(const std::string& name) const;
-  // Throws Refusal unless the body is a JSON object.
+  // Throws Refusal unless the body, once decompressed, is a JSON object. It calls read_body.
   Json read_object() const;
 };
 
@@ -57,6 +58,7 @@ Response json_response(const Json& body, int status = 200);
 Response error_response(int status, const std::exception& failure);
 
 // Each throws Refusal.
+void require_body_fits(std::size_t size);
 void require_token(const Request& request, const Secret& token);
 void refuse_cross_site(const Request& request);
 // The string of that name in a request's object, or nothing for null or none.

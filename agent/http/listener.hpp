@@ -1,47 +1,33 @@
 #pragma once
 
-#include <atomic>
-#include <list>
-#include <thread>
+#include <memory>
 
 #include "agent/config/config.hpp"
-#include "agent/http/protocol.hpp"
-#include "agent/service/alarm.hpp"
+#include "agent/http/connections.hpp"
+#include "agent/http/exchange.hpp"
+#include "core/handle.hpp"
 
 namespace rowcall::http {
 
-// Accepts connections and gives each a thread. When there are too many, the slowest clients make room.
+// Serves HTTP through libmicrohttpd, with one thread and one request for each connection.
 class Listener {
  public:
-  // Takes the port, or throws Error. Clients wait until start().
+  // Takes the port, or throws Error. Clients wait until start(). What the handler throws becomes a response.
   Listener(const ListenAddress& address, Handler handler);
   ~Listener();
 
   void start();
   // Returns at once. Requests that have been read are still answered.
   void stop();
-  bool has_stopped() const { return stopped_; }
+  bool has_stopped() const { return connections_.has_stopped(); }
 
  private:
-  struct Client {
-    explicit Client(Descriptor socket) : peer(std::move(socket)) {}
-
-    Peer peer;
-    std::atomic<bool> done = false;
-    std::jthread thread;
-  };
-
-  void run();
-  bool make_room();
-  bool admit();
+  struct Daemon;
 
   Descriptor socket_;
-  Protocol protocol_;
-  Alarm alarm_;
-  std::list<Client> clients_;  // Oldest first.
-  std::atomic<bool> stopping_ = false;
-  std::atomic<bool> stopped_ = false;
-  std::jthread thread_;
+  Handler handler_;
+  Connections connections_;
+  std::unique_ptr<Daemon> daemon_;  // It comes last, so that its threads end first.
 };
 
 }  // namespace rowcall::http

@@ -1,5 +1,6 @@
 """The console's API, and its page in Chromium."""
 
+import contextlib
 import os
 import shutil
 
@@ -17,8 +18,13 @@ BIG = 9007199254740993
 MARKUP = '<img src=x onerror="document.title=1">'
 RULES = {"job": "j", "sink": "out"}
 COPY = 'return { op = "insert", table = "copies", row = { id = row.id } }'
+WAITING_FOR_RULES = "SELECT count(*) FROM pg_locks WHERE NOT granted AND relation = 'rules'::regclass"
 CHROMIUM_FLAGS = """--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking
     --disable-component-update --disable-sync --disable-dev-shm-usage --window-size=1280,900""".split()
+
+
+def raw_get(path):
+    return f"GET {path} HTTP/1.1\r\nHost: agent\r\nAuthorization: Bearer {TOKEN}\r\n\r\n".encode()
 
 
 @pytest.fixture(scope="module")
@@ -161,10 +167,35 @@ def test_the_rules_api_refuses_what_would_break_or_overwrite(db, rowcall, web, r
 def test_an_editor_that_waits_for_its_database_does_not_delay_a_stop(db, rowcall, web, rules):
     create_missing_tables(db, rowcall)
     db.begin().execute("LOCK rules")
-    with web.connect(f"GET /api/rules?job=j&sink=out HTTP/1.1\r\nAuthorization: Bearer {TOKEN}\r\n\r\n".encode()):
-        waiting = "SELECT count(*) FROM pg_locks WHERE NOT granted AND relation = 'rules'::regclass"
-        wait_until(lambda: db.value(waiting), "the editor's query")
+    with web.connect(raw_get("/api/rules?job=j&sink=out")):
+        wait_until(lambda: db.value(WAITING_FOR_RULES), "the editor's query")
         rowcall.service.stop(timeout=10)
+
+
+@pytest.mark.concurrent
+def test_the_editor_takes_four_requests_at_once_and_a_crowd_drops_none_of_them(db, rowcall, web, rules):
+    create_missing_tables(db, rowcall)
+    lock = db.begin()
+    lock.execute("LOCK rules")
+    path = "/api/rules?job=j&sink=out"
+    with contextlib.ExitStack() as stack:
+        editors = [stack.enter_context(web.connect(raw_get(path))) for _ in range(4)]
+        wait_for_value(lambda: db.value(WAITING_FOR_RULES), 4)
+        for _ in range(200):
+            stack.enter_context(web.connect())
+        assert web.get(path, token=TOKEN).refusal == (503, "the rules editor is busy")
+        lock.execute("COMMIT")
+        assert [editor.recv(12) for editor in editors] == [b"HTTP/1.1 200"] * 4
+
+
+def test_an_answer_that_is_not_taken_is_given_up(db, rowcall, web, rules):
+    size = 20 << 20  # This is more than the buffers of both sockets hold.
+    rowcall.run("pause", "j")
+    db.execute("UPDATE t SET v = repeat('x', %s)", size)
+    with web.connect(raw_get("/api/rules/sample?job=j&table=t")) as idle:
+        assert idle.recv(12) == b"HTTP/1.1 200"
+        wait_until(lambda: not web.accepted_descriptors(rowcall.service.pid), "the agent to hang up")
+        assert len(idle.makefile("rb").read()) < size
 
 
 def test_signing_in_pausing_and_losing_the_agent(db, rowcall, web, page):

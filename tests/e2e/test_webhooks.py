@@ -1,13 +1,16 @@
 """POST /jobs/NAME/fire"""
 
+import ctypes
 import gzip
 import os
+import select
 import shutil
+import zlib
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from support.waiting import wait_for_value
+from support.waiting import wait_for_value, wait_until
 
 TOKEN = "hook-%41-sécret"
 FIRE = "/jobs/j/fire"
@@ -32,6 +35,20 @@ def agent(offline, web):
 
 def fire(web, body, key=None, **headers):
     return web.post(FIRE, body, token=TOKEN, headers=headers | ({"Idempotency-Key": key} if key else {}))
+
+
+def brotli(data):
+    packed = ctypes.create_string_buffer(len(data) + 1024)
+    size = ctypes.c_size_t(len(packed))
+    quality, window, mode = 4, 22, 0
+    encode = ctypes.CDLL("libbrotlienc.so.1").BrotliEncoderCompress
+    assert encode(quality, window, mode, ctypes.c_size_t(len(data)), data, ctypes.byref(size), packed)
+    return packed.raw[: size.value]
+
+
+def head_with(*lines, token=TOKEN):
+    first = [f"POST {FIRE} HTTP/1.1", "Host: agent", f"Authorization: Bearer {token}"]
+    return "\r\n".join([*first, *lines, "", ""]).encode()
 
 
 def test_the_example(offline, web):
@@ -122,7 +139,7 @@ def test_a_bad_body_is_refused(agent, web):
     for body in ['{"v": ', "{} {}", b'{"v": "\xff"}', '{"v":' + "[" * 100_000]:
         assert fire(web, body).status == 400
     assert fire(web, {}, "k" * 256).refusal == (400, "the Idempotency-Key is longer than 255 bytes")
-    head = f"POST {FIRE} HTTP/1.1\r\nAuthorization: Bearer {TOKEN}\r\n"
+    head = f"POST {FIRE} HTTP/1.1\r\nHost: agent\r\nAuthorization: Bearer {TOKEN}\r\n"
     with web.connect(f"{head}\r\n".encode()) as without_length:
         assert b"the body is empty" in without_length.makefile("rb").read()
     with web.connect(f"{head}Content-Length: 9\r\n\r\n{{}}".encode()) as cut_short:
@@ -137,14 +154,44 @@ def test_a_bad_body_is_refused(agent, web):
         fire,
         lambda web, body: fire(web, (body[at : at + 5000] for at in range(0, len(body), 5000))),
         lambda web, body: fire(web, gzip.compress(body), **{"Content-Encoding": "gzip"}),
+        lambda web, body: fire(web, zlib.compress(body), **{"Content-Encoding": "deflate"}),
+        lambda web, body: fire(web, brotli(body), **{"Content-Encoding": "br"}),
     ],
-    ids=["plain", "chunked", "compressed"],
+    ids=["plain", "chunked", "gzip", "deflate", "brotli"],
 )
 def test_a_body_may_be_one_mebibyte(agent, web, send):
     for size in (MIB + 1, 20 * MIB):
         assert send(web, b"{}".ljust(size)).refusal == (413, "the body is larger than 1 MiB")
     assert send(web, b'{"v": "fits"}'.ljust(MIB)).status == 202
     agent.wait_for_values(["fits"])
+
+
+def test_a_body_that_does_not_decompress_is_refused(agent, web):
+    for encoding, compress in [("gzip", gzip.compress), ("deflate", zlib.compress), ("br", brotli)]:
+        for body in [b"{}", compress(b'{"v": "a"}')[:-1]]:
+            answer = fire(web, body, **{"Content-Encoding": encoding})
+            assert answer.refusal == (400, f"the body is not valid {encoding}")
+    assert agent.job_status("j")["events"] == 0
+
+
+def test_the_body_is_asked_for_only_if_the_token_and_length_are_right(agent, web):
+    for token, length, status in [("wrong", 2, b"401"), (TOKEN, MIB + 1, b"413")]:
+        with web.connect(head_with(f"Content-Length: {length}", "Expect: 100-continue", token=token)) as refused:
+            assert refused.recv(12) == b"HTTP/1.1 " + status
+    assert web.post(FIRE, b" " * 20 * MIB, token="wrong").status == 401
+    with web.connect(head_with("Content-Length: 2", "Expect: 100-continue")) as invited:
+        answers = invited.makefile("rb")
+        assert answers.readline() == b"HTTP/1.1 100 Continue\r\n"
+        invited.sendall(b"{}")
+        assert b"HTTP/1.1 202" in answers.read()
+    assert agent.job_status("j")["events"] == 1
+
+
+def test_a_body_that_drips_is_refused(agent, web):
+    with web.connect(head_with(f"Content-Length: {MIB}") + b"{}") as dripping:
+        wait_until(lambda: dripping.send(b" ") and select.select([dripping], [], [], 0)[0], "the refusal")
+        assert dripping.recv(12) == b"HTTP/1.1 400"
+    assert agent.job_status("j")["events"] == 0
 
 
 def test_a_full_backlog_asks_the_sender_to_come_back(offline, web, receiver):

@@ -1,9 +1,12 @@
 """A client of what the agent serves on `listen`."""
 
+import contextlib
 import http.client
 import json
+import os
 import socket
 from dataclasses import dataclass
+from pathlib import Path
 
 from support.ports import HOST, free_port
 from support.waiting import PATIENCE
@@ -56,3 +59,15 @@ class Web:
         connection = socket.create_connection((HOST, self.port), PATIENCE)
         connection.sendall(first_bytes)
         return connection
+
+    def accepted_descriptors(self, pid):
+        """The numbers of that process's descriptors for connections to this port."""
+        listening = "0A"
+        rows = [line.split() for line in Path(f"/proc/{pid}/net/tcp").read_text().splitlines()[1:]]
+        names = {f"socket:[{row[9]}]" for row in rows if row[1].endswith(f":{self.port:04X}") and row[3] != listening}
+        found = []
+        for link in Path(f"/proc/{pid}/fd").iterdir():
+            with contextlib.suppress(FileNotFoundError):
+                if os.readlink(link) in names:
+                    found.append(int(link.name))
+        return found
