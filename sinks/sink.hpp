@@ -27,6 +27,9 @@ struct Outcome {
     skipped,      // Finished with nothing to do; `reason` says why.
     unreachable,  // Spends no try: the sink backs off and resumes in order.
     failed,       // Spends a try.
+    // The try ran out of time before this event's turn. The run goes back unchanged and spends no try. For
+    // the first event of a try it counts as unreachable, so that a sink which gets nowhere backs off.
+    not_attempted,
   };
 
   Kind kind = Kind::delivered;
@@ -37,6 +40,7 @@ struct Outcome {
   static Outcome delivered() { return {}; }
   static Outcome skipped(std::string why) { return {Kind::skipped, std::move(why)}; }
   static Outcome failed(std::string why) { return {Kind::failed, std::move(why)}; }
+  static Outcome not_attempted(std::string why) { return {Kind::not_attempted, std::move(why)}; }
   static Outcome unreachable(std::string why, std::optional<Duration> pause = std::nullopt) {
     return {Kind::unreachable, std::move(why), pause};
   }

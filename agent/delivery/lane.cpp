@@ -165,6 +165,8 @@ void Lane::collect() {
 void Lane::land(Flight& flight, std::vector<Outcome>& outcomes) {
   const Time time = now();
   const Duration duration = flight.started ? since(*flight.started) : Duration(0);
+  if (!outcomes.empty() && outcomes[0].kind == Outcome::Kind::not_attempted)
+    outcomes[0].kind = Outcome::Kind::unreachable;
   const auto unreachable = [](const Outcome& outcome) { return outcome.kind == Outcome::Kind::unreachable; };
   if (!outcomes.empty() && std::ranges::none_of(outcomes, unreachable)) fate_->note_reachable();
   for (const state::Run& run : flight.runs) {
@@ -181,8 +183,7 @@ void Lane::land(Flight& flight, std::vector<Outcome>& outcomes) {
         !failed_groups.insert(state::group_of(run->event)).second) {
       continue;
     }
-    // The try ran out of time before this one's turn.
-    if (outcome.retry_after == Duration(0) && &outcome != outcomes.data()) continue;
+    if (outcome.kind == Outcome::Kind::not_attempted) continue;
     if (!unreachable(outcome)) run->duration = duration;
     fate_->settle(flight.runs, run, std::move(outcome), false, time);
   }

@@ -75,7 +75,9 @@ std::size_t Writer::apply_together(std::span<const Write> writes) {
 
 void Writer::tidy(std::span<const Outcome> outcomes) {
   if (!destination_.receipts || Stopwatch::now() < next_pruning_) return;
-  if (std::ranges::count(outcomes, Outcome::Kind::unreachable, &Outcome::kind) > 0) return;
+  for (const Outcome& outcome : outcomes) {
+    if (outcome.kind == Outcome::Kind::unreachable || outcome.kind == Outcome::Kind::not_attempted) return;
+  }
   const log::Subject subject{host_.job(), destination_.sink};
   next_pruning_ = Stopwatch::now() + pruning_interval;
   try {
@@ -92,11 +94,9 @@ std::optional<Outcome> Gate::holds(const Event& event) const {
   if (failed_entities_.contains({event.origin->table, event.entity})) {
     return Outcome::failed("an earlier event failed");
   }
-  // These events did not get their turn, which must not cost them a try.
   if (start_ && since(*start_) >= destination_.timeout) {
-    return Outcome::unreachable(
-        fmt::format("earlier events used up the timeout of {}", format_duration(destination_.timeout)),
-        Duration(0));
+    return Outcome::not_attempted(
+        fmt::format("earlier events used up the timeout of {}", format_duration(destination_.timeout)));
   }
   return std::nullopt;
 }
