@@ -74,12 +74,15 @@ class Channel {
 // What the agent offers the sink of one job. Thread-safe; outlives the channel. Throws Error.
 class SinkHost {
  public:
+  // A key and its new value. Without a value, the key is deleted.
+  using Entry = std::pair<std::string, std::optional<std::string>>;
+
   virtual ~SinkHost() = default;
   virtual const std::string& job() const = 0;
 
   // Values that last across runs and restarts. All of one remember() are saved together.
   virtual std::vector<std::optional<std::string>> recall(const std::vector<std::string>& keys) = 0;
-  virtual void remember(const std::vector<std::pair<std::string, std::string>>& values) = 0;
+  virtual void remember(const std::vector<Entry>& values) = 0;
 
   // Runs `write` and commits, keeping what the agent needs to know the written rows as `cause`'s doing.
   virtual void commit_write(pg::Transaction& transaction, const pg::Database& database, const Event& cause,

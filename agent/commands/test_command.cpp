@@ -20,9 +20,7 @@ class PreviewHost : public SinkHost {
   std::vector<std::optional<std::string>> recall(const std::vector<std::string>& keys) override {
     return std::vector<std::optional<std::string>>(keys.size());
   }
-  void remember(const std::vector<std::pair<std::string, std::string>>& /*values*/) override {
-    throw Error("a test saves nothing");
-  }
+  void remember(const std::vector<Entry>& /*values*/) override { throw Error("a test saves nothing"); }
   void commit_write(pg::Transaction& /*transaction*/, const pg::Database& /*database*/,
                     const Event& /*cause*/, const std::function<void()>& /*write*/) override {
     throw Error("a test writes nothing");

@@ -13,7 +13,7 @@ std::vector<std::optional<std::string>> Host::recall(const std::vector<std::stri
   return values;
 }
 
-void Host::remember(const std::vector<std::pair<std::string, std::string>>& values) {
+void Host::remember(const std::vector<Entry>& values) {
   state::Transaction transaction(job_.state);
   state::Runs runs(job_.state, sink_);
   for (const auto& [key, value] : values) runs.remember(key, value);

@@ -16,7 +16,7 @@ class Host : public SinkHost {
 
   const std::string& job() const override { return job_.config->name; }
   std::vector<std::optional<std::string>> recall(const std::vector<std::string>& keys) override;
-  void remember(const std::vector<std::pair<std::string, std::string>>& values) override;
+  void remember(const std::vector<Entry>& values) override;
   void commit_write(pg::Transaction& transaction, const pg::Database& database, const Event& cause,
                     const std::function<void()>& write) override;
   bool commit_shared(pg::Transaction& transaction, const std::function<void()>& write) override;

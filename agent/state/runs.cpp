@@ -150,8 +150,11 @@ std::optional<std::string> Runs::recall(const std::string& key) {
   return row.next() ? std::optional(row.text(0)) : std::nullopt;
 }
 
-void Runs::remember(const std::string& key, const std::string& value) {
-  state_.execute("INSERT OR REPLACE INTO memories VALUES (?, ?, ?)", sink_, Blob{key}, Blob{value});
+void Runs::remember(const std::string& key, const std::optional<std::string>& value) {
+  if (value)
+    state_.execute("INSERT OR REPLACE INTO memories VALUES (?, ?, ?)", sink_, Blob{key}, Blob{*value});
+  else
+    state_.execute("DELETE FROM memories WHERE sink = ? AND key = ?", sink_, Blob{key});
 }
 
 }  // namespace rowcall::state

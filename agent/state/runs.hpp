@@ -85,7 +85,7 @@ class Runs {
   std::int64_t discard(const std::optional<std::string>& id);
 
   std::optional<std::string> recall(const std::string& key);
-  void remember(const std::string& key, const std::string& value);
+  void remember(const std::string& key, const std::optional<std::string>& value);
 
  private:
   Sqlite& state_;

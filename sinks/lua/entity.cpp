@@ -111,10 +111,14 @@ Sighting Entity::sighting_with(const Event& event, const Json& row, const Json& 
   return {row, prev, event.kind == EventKind::remove ? "delete" : prev.is_null() ? "insert" : "update"};
 }
 
-void Entity::see(const Event& event, const Json& row, Standing standing) {
+void Entity::note_seen(std::int64_t number) {
   changed_ = true;
-  highest_ = std::max(highest_, event.id.number);
-  fresh_.push_back(event.id.number);
+  highest_ = std::max(highest_, number);
+  fresh_.push_back(number);
+}
+
+void Entity::see(const Event& event, const Json& row, Standing standing) {
+  note_seen(event.id.number);
   if (standing != Standing::newest || event.entity.empty()) return;
   // A row that was handed in is not in the table, and would make the real ones look late.
   if (event.source != EventSource::records && !event.origin->table.empty()) return;

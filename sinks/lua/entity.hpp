@@ -31,6 +31,8 @@ class Entity {
   Sighting sighting_of(const Event& event, const Json& row, Standing standing) const;
   static Sighting sighting_with(const Event& event, const Json& row, const Json& prev);
   void see(const Event& event, const Json& row, Standing standing);
+  // Makes a repeat of this event recognisable in the next try, however old the event is.
+  void note_seen(std::int64_t number);
   // Whether a later event, or this one, was seen already.
   bool is_past(const Event& event) const { return event.id.number <= highest_; }
 

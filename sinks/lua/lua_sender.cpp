@@ -6,7 +6,7 @@
 #include <set>
 
 #include "core/log.hpp"
-#include "sinks/lua/ledger.hpp"
+#include "sinks/lua/try_state.hpp"
 #include "sinks/sender.hpp"
 #include "sinks/writing/writer.hpp"
 
@@ -61,68 +61,69 @@ class LuaSender final : public Sender {
   std::vector<Outcome> deliver(std::span<const Message> messages) {
     std::set<std::pair<const Event*, std::string>> committed;
     if (writer_.can_share() && messages.size() > 1) {
-      Ledger hopeful(host_, destination_.sink, messages);
+      TryState optimistic(host_, destination_.sink, messages);
       std::vector<Write> writes;
-      auto outcomes = run(messages, hopeful, [&](Write write) {
+      auto outcomes = run(messages, optimistic, [&](Write write) {
         writes.push_back(std::move(write));
         return Outcome::delivered();
       });
       auto count = writer_.apply_together(writes);
       if (writes.size() == 1 && writer_.apply(writes[0]).kind == Outcome::Kind::delivered) count = 1;
       if (count == writes.size()) {
-        hopeful.save();
+        optimistic.save();
         return outcomes;
       }
       for (const auto& write : std::span(writes).first(count)) committed.emplace(write.cause, write.action);
       for (auto& rule : book_.rules()) rule.begin_try();
     }
-    Ledger ledger(host_, destination_.sink, messages);
-    auto outcomes = run(messages, ledger, [&](const Write& write) {
+    TryState state(host_, destination_.sink, messages);
+    auto outcomes = run(messages, state, [&](const Write& write) {
       return committed.contains({write.cause, write.action}) ? Outcome::delivered() : writer_.apply(write);
     });
-    ledger.save();
+    state.save();
     return outcomes;
   }
 
-  std::vector<Outcome> run(std::span<const Message> messages, Ledger& ledger, const Apply& apply) {
+  std::vector<Outcome> run(std::span<const Message> messages, TryState& state, const Apply& apply) {
     std::vector<Outcome> outcomes;
     outcomes.reserve(messages.size());
     writing::Gate gate(destination_);
     for (std::size_t at = 0; at < messages.size(); ++at) {
       const Event& event = *messages[at].event;
       auto outcome = gate.holds(event);
-      if (!outcome) gate.note(event, outcome.emplace(run_event(event, ledger.entity(at), ledger, apply)));
+      if (!outcome) gate.note(event, outcome.emplace(run_event(event, at, state, apply)));
       outcomes.push_back(std::move(*outcome));
     }
     return outcomes;
   }
 
-  Outcome run_event(const Event& event, Entity& entity, Ledger& ledger, const Apply& apply) {
+  Outcome run_event(const Event& event, std::size_t at, TryState& state, const Apply& apply) {
+    Entity& entity = state.entity(at);
     Json row;
     try {
       row = row_of(event.row);
     } catch (const Error& error) {
       return Outcome::failed(error.what());
     }
-    const Debt* debt = ledger.debt(event);
+    const PendingRules* pending = state.pending(event);
     const auto standing = entity.standing_of(event, row);
-    if (debt == nullptr && standing == Standing::repeated) return Outcome::delivered();
+    if (pending == nullptr && standing == Standing::repeated) return Outcome::delivered();
     if (standing == Standing::replayed)
       return Outcome::skipped("the rules have seen this row, or a newer one");
-    const auto sighting = debt != nullptr ? Entity::sighting_with(event, row, debt->prev)
-                                          : entity.sighting_of(event, row, standing);
-    if (debt == nullptr) entity.see(event, row, standing);
+    const auto sighting = pending != nullptr ? Entity::sighting_with(event, row, pending->prev)
+                                             : entity.sighting_of(event, row, standing);
+    if (pending == nullptr) entity.see(event, row, standing);
 
     Outcome outcome;
     // Waiting to retry a broken rule would keep the entity's later rows from the other rules.
     bool for_good = settings_.table.has_value();
-    Debt left{{}, sighting.prev};
+    PendingRules left{{}, sighting.prev};
     for (auto& rule : book_.rules()) {
       const auto& name = rule.rule().name;
       if (!rule.watches(event.origin->table) || !rule.wants(sighting)) continue;
       // A rule that cannot be loaded has been reported, and takes on no new events.
       const bool set_aside = settings_.table && !rule.fault().empty();
-      if (debt != nullptr ? std::ranges::count(debt->rules, name) == 0 : set_aside) continue;
+      if (pending != nullptr ? std::ranges::count(pending->rules, name) == 0 : set_aside) continue;
       const bool cut_off = outcome.kind == Outcome::Kind::unreachable;
       const auto result = cut_off ? outcome : run_rule(rule, event, sighting, entity, apply);
       if (result.kind == Outcome::Kind::delivered) continue;
@@ -136,7 +137,7 @@ class LuaSender final : public Sender {
       }
     }
     outcome.for_good = for_good && outcome.kind == Outcome::Kind::failed;
-    ledger.set_debt(event, std::move(left));
+    state.set_pending(at, left);
     return outcome;
   }
 
@@ -188,8 +189,8 @@ std::string preview(const Settings& settings, const Message& message, SinkHost& 
   pg::Connection connection(settings.destination.database);
   RuleBook book(settings);
   book.refresh(connection);
-  Ledger ledger(host, settings.destination.sink, std::span(&message, 1));
-  const Entity& entity = ledger.entity(0);
+  TryState state(host, settings.destination.sink, std::span(&message, 1));
+  const Entity& entity = state.entity(0);
   const Json row = row_of(event.row);
   const auto sighting = event.old_row.empty() ? entity.sighting_of(event, row, Standing::newest)
                                               : Entity::sighting_with(event, row, row_of(event.old_row));
