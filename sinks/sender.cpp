@@ -50,6 +50,8 @@ class DirectChannel final : public Channel {
   std::vector<Try> waiting_;
 };
 
+// Each try is in exactly one place: waiting, running on a thread, or finished. A thread is added only when
+// all are busy, and each has a sender of its own.
 class ThreadedChannel final : public Channel {
  public:
   ThreadedChannel(std::size_t concurrency, MakeSender make)

@@ -23,9 +23,9 @@ auto checked(Result&& result) {
 }
 
 // One text being parsed. Each thread keeps its buffers, unless a large text made them grow.
-class Reader {
+class JsonReader {
  public:
-  explicit Reader(std::size_t size) : buffers_(size < reuse_below ? reused() : own_.emplace()) {}
+  explicit JsonReader(std::size_t size) : buffers_(size < reuse_below ? reused() : own_.emplace()) {}
 
   Json whole(std::string_view text) {
     // In brackets, a scalar at the top is read like any other.
@@ -136,11 +136,11 @@ class Reader {
 }  // namespace
 
 Json Json::parse(std::string_view text) {
-  return Reader(text.size()).whole(text);
+  return JsonReader(text.size()).whole(text);
 }
 
 std::optional<Json> Json::parse_member(std::string_view text, std::string_view name) {
-  return Reader(text.size()).member(text, name);
+  return JsonReader(text.size()).member(text, name);
 }
 
 }  // namespace rowcall

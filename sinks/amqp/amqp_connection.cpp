@@ -74,14 +74,15 @@ amqp_socket_t* new_tls_socket(amqp_connection_state_t state, const std::string& 
   return socket;
 }
 
+// One channel in confirm mode. A message is delivered only once the broker has confirmed its delivery tag.
 class AmqpConnection final : public BrokerConnection {
  public:
   AmqpConnection(AmqpSettings settings, Deadline deadline)
       : settings_(std::move(settings)), state_(amqp_new_connection()) {
     if (!state_) throw std::bad_alloc();
     open_socket(deadline);
-    const Cutoff cutoff(socket(), deadline);
-    const Endpoint& endpoint = settings_.endpoint;
+    const SocketDeadline limit(socket(), deadline);
+    const BrokerUrl& endpoint = settings_.endpoint;
     // No heartbeats: rabbitmq-c sends them only inside its calls, so the broker would drop an idle
     // connection.
     const int heartbeat = 0;
@@ -101,21 +102,21 @@ class AmqpConnection final : public BrokerConnection {
   }
 
   void publish(Window window, Deadline deadline) override {
-    const Cutoff cutoff(socket(), deadline);
-    const std::vector<Parcel*> sent = with_an_exchange(window);
+    const SocketDeadline limit(socket(), deadline);
+    const std::vector<Publication*> sent = with_an_exchange(window);
     const std::uint64_t first_tag = published_ + 1;
-    for (const Parcel* parcel : sent) send(*parcel->message);
+    for (const Publication* publication : sent) send(*publication->message);
     await_confirms(sent, first_tag);
   }
 
   void ping(Deadline deadline) override {
-    const Cutoff cutoff(socket(), deadline);
+    const SocketDeadline limit(socket(), deadline);
     amqp_basic_qos(state(), channel, 0, 0, 0);
     demand(amqp_get_rpc_reply(state()));
   }
 
   std::optional<Problem> inspect(Deadline deadline) override {
-    const Cutoff cutoff(socket(), deadline);
+    const SocketDeadline limit(socket(), deadline);
     const auto exchange = fixed_text(settings_.exchange);
     const auto queue = fixed_text(settings_.routing_key);
     std::optional<std::string> absence;
@@ -134,7 +135,7 @@ class AmqpConnection final : public BrokerConnection {
   int socket() const { return amqp_get_sockfd(state()); }
 
   void open_socket(Deadline deadline) {
-    const Endpoint& endpoint = settings_.endpoint;
+    const BrokerUrl& endpoint = settings_.endpoint;
     amqp_socket_t* transport = endpoint.secure ? new_tls_socket(state(), endpoint.host, settings_.tls)
                                                : amqp_tcp_socket_new(state());
     if (transport == nullptr) throw std::bad_alloc();
@@ -182,17 +183,17 @@ class AmqpConnection final : public BrokerConnection {
   }
 
   // Publishing to a missing exchange would close the channel, and leave the messages before it in doubt.
-  std::vector<Parcel*> with_an_exchange(Window window) {
+  std::vector<Publication*> with_an_exchange(Window window) {
     if (absences_.size() > most_known_exchanges) absences_.clear();
     std::erase_if(absences_, [](const auto& entry) { return entry.second.has_value(); });
-    std::vector<Parcel*> rest;
-    for (Parcel* parcel : window) {
-      const std::string& exchange = field_of(*parcel->message, amqp_exchange);
+    std::vector<Publication*> rest;
+    for (Publication* publication : window) {
+      const std::string& exchange = field_of(*publication->message, amqp_exchange);
       if (!absences_.contains(exchange)) absences_.emplace(exchange, absence_of_exchange(exchange));
       if (const auto& absence = absences_[exchange]) {
-        parcel->outcome = Outcome::failed(*absence);
+        publication->outcome = Outcome::failed(*absence);
       } else {
-        rest.push_back(parcel);
+        rest.push_back(publication);
       }
     }
     return rest;
@@ -214,8 +215,9 @@ class AmqpConnection final : public BrokerConnection {
 
   void await_confirms(Window sent, std::uint64_t first_tag) {
     // A returned message has its outcome before its confirm, which must be read all the same.
-    std::map<std::uint64_t, Parcel*> unconfirmed;
-    for (Parcel* parcel : sent) unconfirmed.emplace_hint(unconfirmed.end(), first_tag++, parcel);
+    std::map<std::uint64_t, Publication*> unconfirmed;
+    for (Publication* publication : sent)
+      unconfirmed.emplace_hint(unconfirmed.end(), first_tag++, publication);
     const auto confirm = [&](const auto& answer, const Outcome& outcome) {
       const auto end = unconfirmed.upper_bound(answer.delivery_tag);
       auto entry = answer.multiple ? unconfirmed.begin() : unconfirmed.lower_bound(answer.delivery_tag);
@@ -268,10 +270,10 @@ class AmqpConnection final : public BrokerConnection {
     const auto& properties = *static_cast<const amqp_basic_properties_t*>(header.payload.properties.decoded);
     const bool has_id = (properties._flags & AMQP_BASIC_MESSAGE_ID_FLAG) != 0;
     const auto id = EventId::parse(has_id ? text_of(properties.message_id) : "");
-    const auto parcel =
+    const auto publication =
         std::ranges::find_if(sent, [&](auto* each) { return each->message->event->id == id; });
-    if (parcel == sent.end()) throw Error("the broker returned an unknown message");
-    (*parcel)->outcome = Outcome::failed(reason);
+    if (publication == sent.end()) throw Error("the broker returned an unknown message");
+    (*publication)->outcome = Outcome::failed(reason);
   }
 
   AmqpSettings settings_;

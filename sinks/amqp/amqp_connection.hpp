@@ -5,12 +5,12 @@
 #include <string>
 
 #include "sinks/broker/broker.hpp"
-#include "sinks/broker/endpoint.hpp"
+#include "sinks/broker/broker_url.hpp"
 
 namespace rowcall {
 
 struct AmqpSettings {
-  Endpoint endpoint;
+  BrokerUrl endpoint;
   TlsFiles tls;
   Template exchange;
   Template routing_key;

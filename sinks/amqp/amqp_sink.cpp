@@ -20,7 +20,7 @@ class Amqp final : public Broker {
   explicit Amqp(AmqpSettings settings) : settings_(std::move(settings)) {}
 
   std::string address() const override {
-    const Endpoint& endpoint = settings_.endpoint;
+    const BrokerUrl& endpoint = settings_.endpoint;
     return endpoint.path == "/" ? endpoint.address : endpoint.address + "/" + endpoint.path;
   }
 
@@ -58,8 +58,8 @@ Template read_name(Section& section, std::string_view key) {
 
 std::unique_ptr<Sink> parse_amqp_sink(const SinkInput& input) {
   Section& section = input.section;
-  const auto endpoint = read_endpoint(section, amqp_scheme);
-  AmqpSettings settings{.endpoint = endpoint.value_or(Endpoint()),
+  const auto endpoint = read_broker_url(section, amqp_scheme);
+  AmqpSettings settings{.endpoint = endpoint.value_or(BrokerUrl()),
                         .tls = read_tls_files(section, endpoint, amqp_scheme),
                         .exchange = read_name(section, "exchange"),
                         .routing_key = read_name(section, "routing_key"),

@@ -12,13 +12,13 @@
 namespace rowcall {
 
 // A message on its way to a broker. It is open until it has an outcome.
-struct Parcel {
+struct Publication {
   const Message* message = nullptr;
   std::optional<Outcome> outcome;
 };
 
-// The parcels that are sent before any acknowledgement is awaited.
-using Window = std::span<Parcel* const>;
+// The publications that are sent before any acknowledgement is awaited.
+using Window = std::span<Publication* const>;
 
 // A logged-in connection. Each call ends by its deadline, and throws Error if the connection is of no more
 // use, be it for that or any other reason.
@@ -26,8 +26,8 @@ class BrokerConnection {
  public:
   virtual ~BrokerConnection() = default;
 
-  // Gives each parcel its outcome. If the broker refuses one of several without saying which, it returns with
-  // those in doubt left open.
+  // Gives each publication its outcome. If the broker refuses one of several without saying which, it returns
+  // with those in doubt left open.
   virtual void publish(Window window, Deadline deadline) = 0;
   // Makes one round trip.
   virtual void ping(Deadline deadline) = 0;

@@ -22,9 +22,9 @@ class Deadline {
 };
 
 // While it exists, shuts the socket down at the deadline. This ends library calls that have no time limit.
-class Cutoff {
+class SocketDeadline {
  public:
-  Cutoff(int socket, Deadline deadline) : socket_(socket) { socket_.arm(deadline.end()); }
+  SocketDeadline(int socket, Deadline deadline) : socket_(socket) { socket_.arm(deadline.end()); }
 
  private:
   pg::WatchedSocket socket_;

@@ -18,7 +18,7 @@ constexpr std::size_t window_bytes = std::size_t{1024} * 1024;
 constexpr Duration trusted_idleness = std::chrono::seconds(1);
 constexpr Duration longest_ping = std::chrono::seconds(5);
 
-Window first_window(const std::vector<Parcel*>& open, std::size_t width) {
+Window first_window(const std::vector<Publication*>& open, std::size_t width) {
   std::size_t count = 1;
   std::size_t bytes = open.front()->message->body.size();
   for (; count < std::min(width, open.size()); ++count) {
@@ -28,13 +28,13 @@ Window first_window(const std::vector<Parcel*>& open, std::size_t width) {
   return Window(open).first(count);
 }
 
-bool is_open(const Parcel* parcel) {
-  return !parcel->outcome;
+bool is_open(const Publication* publication) {
+  return !publication->outcome;
 }
 
 void fail_open(Window window, const std::string& reason) {
-  for (Parcel* parcel : window) {
-    if (is_open(parcel)) parcel->outcome = Outcome::failed(reason);
+  for (Publication* publication : window) {
+    if (is_open(publication)) publication->outcome = Outcome::failed(reason);
   }
 }
 
@@ -60,24 +60,25 @@ std::unique_ptr<BrokerConnection> connect_to(const std::shared_ptr<const Broker>
 
 std::vector<Outcome> Publisher::send(std::span<const Message> messages) {
   const Deadline deadline(timeout_);
-  std::vector<Parcel> parcels;
-  std::vector<Parcel*> open;
-  parcels.reserve(messages.size());
+  std::vector<Publication> publications;
+  std::vector<Publication*> open;
+  publications.reserve(messages.size());
   open.reserve(messages.size());
-  for (const Message& message : messages) open.push_back(&parcels.emplace_back(Parcel{&message}));
+  for (const Message& message : messages) open.push_back(&publications.emplace_back(Publication{&message}));
 
   Outcome unsent;
   try {
     drop_if_dead();
-    settle(std::move(open), deadline);
+    publish_all(std::move(open), deadline);
   } catch (const std::exception& error) {
     unsent = Outcome::unreachable(error.what());
   }
   last_used_ = Stopwatch::now();
 
   std::vector<Outcome> outcomes;
-  outcomes.reserve(parcels.size());
-  for (Parcel& parcel : parcels) outcomes.push_back(std::move(parcel.outcome).value_or(unsent));
+  outcomes.reserve(publications.size());
+  for (Publication& publication : publications)
+    outcomes.push_back(std::move(publication.outcome).value_or(unsent));
   return outcomes;
 }
 
@@ -91,7 +92,7 @@ void Publisher::drop_if_dead() {
   }
 }
 
-void Publisher::settle(std::vector<Parcel*> open, Deadline deadline) {
+void Publisher::publish_all(std::vector<Publication*> open, Deadline deadline) {
   std::size_t width = open.size();
   bool fresh = false;
   while (!open.empty()) {

@@ -26,8 +26,8 @@ class Publisher final : public Sender {
 
  private:
   void drop_if_dead();
-  // Throws Error if the rest of the parcels cannot be sent.
-  void settle(std::vector<Parcel*> open, Deadline deadline);
+  // Throws Error if the rest of the publications cannot be sent.
+  void publish_all(std::vector<Publication*> open, Deadline deadline);
 
   std::shared_ptr<const Broker> broker_;
   Duration timeout_;

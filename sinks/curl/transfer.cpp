@@ -28,19 +28,19 @@ void List::add(const std::string& item) {
   if (!list_) list_.reset(first);
 }
 
-Transfer::Transfer(const Peer& peer) : peer_(peer) {
+Transfer::Transfer(const Target& target) : target_(target) {
   initialize();
   easy_.reset(curl_easy_init());
   if (!easy_) throw std::bad_alloc();
-  set(CURLOPT_URL, peer.url.reveal().c_str());
+  set(CURLOPT_URL, target.url.reveal().c_str());
   set(CURLOPT_NOSIGNAL, 1L);
   set(CURLOPT_TCP_KEEPALIVE, 1L);
-  set(CURLOPT_TIMEOUT_MS, static_cast<long>(peer.timeout.count()));
+  set(CURLOPT_TIMEOUT_MS, static_cast<long>(target.timeout.count()));
   set(CURLOPT_ERRORBUFFER, error_.data());
   set(CURLOPT_PREREQFUNCTION, &on_connected);
   set(CURLOPT_PREREQDATA, this);
-  if (!peer.ca_file.empty()) {
-    set(CURLOPT_CAINFO, peer.ca_file.c_str());
+  if (!target.ca_file.empty()) {
+    set(CURLOPT_CAINFO, target.ca_file.c_str());
     set(CURLOPT_CAPATH, static_cast<const char*>(nullptr));
   }
 }
@@ -63,10 +63,10 @@ void Transfer::begin() {
 std::string Transfer::describe(CURLcode code) const {
   if (code == CURLE_OPERATION_TIMEDOUT) {
     return fmt::format("{} after {}", connected_ ? "timed out" : "no connection",
-                       format_duration(peer_.timeout));
+                       format_duration(target_.timeout));
   }
   // libcurl's own words name the host, which in a secret URL may be the secret.
-  if (peer_.url.hidden() || error_[0] == '\0') return curl_easy_strerror(code);
+  if (target_.url.hidden() || error_[0] == '\0') return curl_easy_strerror(code);
   return excerpt(error_.data(), Keep::start);
 }
 
@@ -87,7 +87,7 @@ Outcome Transfer::outcome_of(CURLcode code) const {
 std::optional<std::string> Transfer::probe() {
   begin();
   probing_ = true;
-  const Duration patience = std::min(peer_.timeout, longest_probe);
+  const Duration patience = std::min(target_.timeout, longest_probe);
   set(CURLOPT_TIMEOUT_MS, static_cast<long>(patience.count()));
   const CURLcode code = curl_easy_perform(easy_.get());
   if (connected_) return std::nullopt;

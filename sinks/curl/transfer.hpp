@@ -24,7 +24,7 @@ class List {
   Handle<curl_slist, curl_slist_free_all> list_;
 };
 
-struct Peer {
+struct Target {
   Secret url;
   std::string ca_file;  // Empty: the system's authorities.
   Duration timeout{};
@@ -33,8 +33,8 @@ struct Peer {
 // An easy handle, for one request after another. It always verifies TLS.
 class Transfer {
  public:
-  // `peer` must outlive it. Throws Error.
-  explicit Transfer(const Peer& peer);
+  // `target` must outlive it. Throws Error.
+  explicit Transfer(const Target& target);
   Transfer(const Transfer&) = delete;
   Transfer& operator=(const Transfer&) = delete;
 
@@ -57,7 +57,7 @@ class Transfer {
   static int on_connected(void* self, char*, char*, int, int);
   std::string describe(CURLcode code) const;
 
-  const Peer& peer_;
+  const Target& target_;
   std::array<char, CURL_ERROR_SIZE> error_{};
   bool connected_ = false;
   bool probing_ = false;

@@ -12,7 +12,7 @@ namespace {
 
 class EmailSender final : public Sender {
  public:
-  EmailSender(const email::Server& server, std::string_view sink) : smtp_(server) {
+  EmailSender(const email::SmtpSettings& server, std::string_view sink) : smtp_(server) {
     append_percent_encoded(sink_, sink);
   }
 
@@ -70,7 +70,7 @@ class EmailSink final : public Sink {
 
  private:
   SinkSettings settings_;
-  email::Server server_;
+  email::SmtpSettings server_;
   email::MailTemplate mail_;
 };
 

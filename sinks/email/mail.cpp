@@ -101,7 +101,7 @@ std::vector<Mailbox> mailboxes_of(const Json& list) {
   return mailboxes;
 }
 
-enum Field : std::size_t { people_field, subject_field, text_field, html_field, first_attachment_field };
+enum MailField : std::size_t { people_field, subject_field, text_field, html_field, first_attachment_field };
 
 }  // namespace
 

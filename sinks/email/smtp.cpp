@@ -121,10 +121,10 @@ void hang_up(CURL* handle) {
 
 }  // namespace
 
-Server::Server(const SinkInput& input) {
+SmtpSettings::SmtpSettings(const SinkInput& input) {
   Section& section = input.section;
-  peer.timeout = input.settings.timeout;
-  peer.ca_file = section.path("ca_file").value_or("");
+  target.timeout = input.settings.timeout;
+  target.ca_file = section.path("ca_file").value_or("");
   username = section.secret("username");
   password = section.secret("password");
   if (password) hide(password->reveal());
@@ -134,21 +134,21 @@ Server::Server(const SinkInput& input) {
   if (!section.require("url", "for example, url = \"smtp://mail.example.com:587\"")) return;
   const auto url = section.secret("url");
   if (!url) return;
-  peer.url = *url;
+  target.url = *url;
   const auto parts = section.attempt(*section.get("url"), [&] {
     if (url->reveal().find("{{") != std::string::npos) throw Error("a template cannot pick the server");
     return curl::Url::parse(url->reveal(), "smtp");
   });
-  if (!parts || parts->scheme == "smtps" || parts->has_login || username || !peer.ca_file.empty()) return;
+  if (!parts || parts->scheme == "smtps" || parts->has_login || username || !target.ca_file.empty()) return;
   // A local relay usually offers a certificate that nobody signed, and the mail does not leave the host.
   starttls = is_loopback(parts->host) ? CURLUSESSL_NONE : CURLUSESSL_TRY;
 }
 
-Smtp::Smtp(const Server& server) : transfer_(server.peer) {
+Smtp::Smtp(const SmtpSettings& server) : transfer_(server.target) {
   transfer_.set(CURLOPT_USE_SSL, static_cast<long>(server.starttls));
   // This also bounds the wait for the answer to QUIT.
   transfer_.set(CURLOPT_SERVER_RESPONSE_TIMEOUT,
-                static_cast<long>(std::chrono::ceil<std::chrono::seconds>(server.peer.timeout).count()));
+                static_cast<long>(std::chrono::ceil<std::chrono::seconds>(server.target.timeout).count()));
   transfer_.set(CURLOPT_HEADERFUNCTION, &on_reply);
   transfer_.set(CURLOPT_HEADERDATA, this);
   if (server.username && server.password) {
@@ -158,7 +158,8 @@ Smtp::Smtp(const Server& server) : transfer_(server.peer) {
 }
 
 std::size_t Smtp::on_reply(char* data, std::size_t /*one*/, std::size_t size, void* self) {
-  if (size > 0 && (data[0] == '4' || data[0] == '5')) static_cast<Smtp*>(self)->refusal_.assign(data, size);
+  if (size > 0 && (data[0] == '4' || data[0] == '5'))
+    static_cast<Smtp*>(self)->error_reply_.assign(data, size);
   return size;
 }
 
@@ -175,21 +176,21 @@ Outcome Smtp::send(const Mail& mail, const std::string& id) {
   transfer_.set(CURLOPT_MIMEPOST, content.get());
 
   transfer_.begin();
-  refusal_.clear();
+  error_reply_.clear();
   const CURLcode code = curl_easy_perform(transfer_.handle());
   if (code == CURLE_OK) return Outcome::delivered();
   if (code == CURLE_OPERATION_TIMEDOUT) hang_up(transfer_.handle());
   Outcome outcome = transfer_.outcome_of(code);
-  if (!refusal_.empty() && outcome.kind == Outcome::Kind::failed)
+  if (!error_reply_.empty() && outcome.kind == Outcome::Kind::failed)
     outcome.reason = "the server refused the mail";
-  outcome.reason = with_detail(std::move(outcome.reason), excerpt(refusal_, Keep::start));
+  outcome.reason = with_detail(std::move(outcome.reason), excerpt(error_reply_, Keep::start));
   return outcome;
 }
 
 std::optional<std::string> Smtp::probe() {
   const auto fault = transfer_.probe();
   if (!fault) return std::nullopt;
-  return with_detail(*fault, excerpt(refusal_, Keep::start));
+  return with_detail(*fault, excerpt(error_reply_, Keep::start));
 }
 
 }  // namespace rowcall::email

@@ -9,11 +9,11 @@
 namespace rowcall::email {
 
 // The keys of an email sink that say how to reach the server.
-struct Server {
+struct SmtpSettings {
   // Problems go to the section.
-  explicit Server(const SinkInput& input);
+  explicit SmtpSettings(const SinkInput& input);
 
-  curl::Peer peer;
+  curl::Target target;
   std::optional<Secret> username;
   std::optional<Secret> password;
   curl_usessl starttls = CURLUSESSL_ALL;
@@ -23,7 +23,7 @@ struct Server {
 class Smtp {
  public:
   // `server` must outlive it.
-  explicit Smtp(const Server& server);
+  explicit Smtp(const SmtpSettings& server);
 
   // `id` is the Message-ID up to the sender's domain.
   Outcome send(const Mail& mail, const std::string& id);
@@ -33,7 +33,7 @@ class Smtp {
  private:
   static std::size_t on_reply(char* data, std::size_t one, std::size_t size, void* self);
 
-  std::string refusal_;  // The server's last word against us. It outlives the connection's goodbye.
+  std::string error_reply_;  // The server's last error reply, which the reply to QUIT does not replace.
   curl::Transfer transfer_;
 };
 

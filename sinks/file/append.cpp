@@ -39,6 +39,7 @@ bool is_torn(const std::string& fragment, std::string_view lines) {
   }
 }
 
+// Appends under an exclusive lock, and deals with a torn last line first, so new lines always start a line.
 class OpenFile {
  public:
   explicit OpenFile(const std::filesystem::path& path)

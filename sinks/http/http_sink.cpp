@@ -7,7 +7,7 @@
 #include <utility>
 
 #include "core/error.hpp"
-#include "sinks/http/endpoint.hpp"
+#include "sinks/http/http_settings.hpp"
 #include "sinks/http/request.hpp"
 #include "sinks/problem.hpp"
 #include "sinks/registry.hpp"
@@ -21,12 +21,12 @@ constexpr Duration longest_sleep = std::chrono::milliseconds(200);
 // All tries of one job share a thread and a pool of kept connections.
 class HttpChannel final : public Channel {
  public:
-  explicit HttpChannel(const http_client::Endpoint& endpoint) : endpoint_(endpoint) {}
+  explicit HttpChannel(const http_client::HttpSettings& settings) : settings_(settings) {}
 
   void start(std::uint64_t ticket, std::span<const Message> messages) override {
     try {
       if (!multi_) open();
-      if (idle_.empty()) idle_.push_back(std::make_unique<http_client::Request>(endpoint_));
+      if (idle_.empty()) idle_.push_back(std::make_unique<http_client::OutgoingRequest>(settings_));
       idle_.back()->prepare(messages);
       CURL* handle = idle_.back()->transfer().handle();
       if (const CURLMcode code = curl_multi_add_handle(multi_.get(), handle); code != CURLM_OK) {
@@ -54,7 +54,7 @@ class HttpChannel final : public Channel {
   struct Try {
     std::uint64_t ticket;
     std::size_t events;
-    std::unique_ptr<http_client::Request> request;
+    std::unique_ptr<http_client::OutgoingRequest> request;
   };
 
   void open() {
@@ -62,7 +62,7 @@ class HttpChannel final : public Channel {
     multi_.reset(curl_multi_init());
     if (!multi_) throw std::bad_alloc();
     // By default the pool shrinks with the number of requests in flight, and would close good connections.
-    curl_multi_setopt(multi_.get(), CURLMOPT_MAXCONNECTS, static_cast<long>(endpoint_.settings.concurrency));
+    curl_multi_setopt(multi_.get(), CURLMOPT_MAXCONNECTS, static_cast<long>(settings_.common.concurrency));
   }
 
   void advance() {
@@ -78,40 +78,40 @@ class HttpChannel final : public Channel {
     }
   }
 
-  const http_client::Endpoint& endpoint_;
+  const http_client::HttpSettings& settings_;
   Handle<CURLM, curl_multi_cleanup> multi_;
-  std::vector<std::unique_ptr<http_client::Request>> idle_;
+  std::vector<std::unique_ptr<http_client::OutgoingRequest>> idle_;
   std::unordered_map<CURL*, Try> in_flight_;
   std::vector<Finished> finished_;
 };
 
 class HttpSink final : public Sink {
  public:
-  explicit HttpSink(const SinkInput& input) : endpoint_(input) {}
+  explicit HttpSink(const SinkInput& input) : settings_(input) {}
 
-  Traits traits() const override { return {endpoint_.settings.batch}; }
+  Traits traits() const override { return {settings_.common.batch}; }
 
   void render(Scope& scope, Message& message) const override {
-    message.body = endpoint_.sends_body ? endpoint_.settings.body.render(scope) : std::string();
-    http_client::render_fields(endpoint_, scope, message);
+    message.body = settings_.sends_body ? settings_.common.body.render(scope) : std::string();
+    http_client::render_fields(settings_, scope, message);
   }
 
   std::unique_ptr<Channel> open(SinkHost& /*host*/) const override {
-    return std::make_unique<HttpChannel>(endpoint_);
+    return std::make_unique<HttpChannel>(settings_);
   }
 
   std::string preview(const Message& message, SinkHost& /*host*/) const override {
-    return http_client::describe_request(endpoint_, message);
+    return http_client::describe_request(settings_, message);
   }
 
   std::vector<Problem> check() const override {
-    const auto fault = http_client::Request(endpoint_).transfer().probe();
+    const auto fault = http_client::OutgoingRequest(settings_).transfer().probe();
     if (!fault) return {};
-    return {problem_of(endpoint_.settings, Error("cannot connect: " + *fault))};
+    return {problem_of(settings_.common, Error("cannot connect: " + *fault))};
   }
 
  private:
-  http_client::Endpoint endpoint_;
+  http_client::HttpSettings settings_;
 };
 
 }  // namespace

@@ -21,19 +21,19 @@ constexpr Duration longest_retry_after = std::chrono::hours(24);
 
 // Calls `visit` with the name and the value of each configured header.
 template <typename Visit>
-void each_header(const Endpoint& endpoint, const Message& message, Visit visit) {
-  std::size_t field = endpoint.url ? 1 : 0;
-  for (const NamedValue& header : endpoint.headers) {
+void each_header(const HttpSettings& settings, const Message& message, Visit visit) {
+  std::size_t field = settings.url ? 1 : 0;
+  for (const NamedValue& header : settings.headers) {
     visit(header, header.templated ? message.fields[field++].value_or("") : header.constant.reveal());
   }
 }
 
 }  // namespace
 
-void render_fields(const Endpoint& endpoint, Scope& scope, Message& message) {
+void render_fields(const HttpSettings& settings, Scope& scope, Message& message) {
   message.fields.clear();
-  if (endpoint.url) message.fields.emplace_back(endpoint.url->render(scope, Escaping::url));
-  for (const NamedValue& header : endpoint.headers) {
+  if (settings.url) message.fields.emplace_back(settings.url->render(scope, Escaping::url));
+  for (const NamedValue& header : settings.headers) {
     if (header.templated) message.fields.emplace_back(header.templated->render(scope, Escaping::header));
   }
   std::size_t size = 0;
@@ -42,21 +42,22 @@ void render_fields(const Endpoint& endpoint, Scope& scope, Message& message) {
     throw Error("the URL and the headers come to more than 1 MB", "send long values in the body");
 }
 
-std::string describe_request(const Endpoint& endpoint, const Message& message) {
-  const Secret& url = endpoint.peer.url;
+std::string describe_request(const HttpSettings& settings, const Message& message) {
+  const Secret& url = settings.target.url;
   std::string text =
-      fmt::format("{} {}", endpoint.method,
-                  redact(endpoint.url && !url.hidden() ? message.fields[0].value_or("") : url.shown()));
-  each_header(endpoint, message, [&](const NamedValue& header, const std::string& value) {
+      fmt::format("{} {}", settings.method,
+                  redact(settings.url && !url.hidden() ? message.fields[0].value_or("") : url.shown()));
+  each_header(settings, message, [&](const NamedValue& header, const std::string& value) {
     text += fmt::format("\n{}: {}", header.name, header.templated ? value : header.constant.shown());
   });
   text += "\nwebhook-id: " + message.event->id.text();
-  if (!endpoint.sends_body) return text;
-  return text + "\n\n" + (endpoint.settings.batch > 1 ? "[" + message.body + "]" : message.body);
+  if (!settings.sends_body) return text;
+  return text + "\n\n" + (settings.common.batch > 1 ? "[" + message.body + "]" : message.body);
 }
 
-Request::Request(const Endpoint& endpoint) : endpoint_(endpoint), transfer_(endpoint.peer) {
-  transfer_.set(CURLOPT_CUSTOMREQUEST, endpoint.method.c_str());
+OutgoingRequest::OutgoingRequest(const HttpSettings& settings)
+    : settings_(settings), transfer_(settings.target) {
+  transfer_.set(CURLOPT_CUSTOMREQUEST, settings.method.c_str());
   transfer_.set(CURLOPT_HEADERFUNCTION, &on_header);
   transfer_.set(CURLOPT_HEADERDATA, this);
   transfer_.set(CURLOPT_WRITEFUNCTION, &on_body);
@@ -64,39 +65,39 @@ Request::Request(const Endpoint& endpoint) : endpoint_(endpoint), transfer_(endp
   transfer_.set(CURLOPT_XFERINFOFUNCTION, &on_progress);
   transfer_.set(CURLOPT_XFERINFODATA, this);
   transfer_.set(CURLOPT_NOPROGRESS, 0L);
-  set_pem(endpoint.client_cert, CURLOPT_SSLCERT, CURLOPT_SSLCERT_BLOB);
-  set_pem(endpoint.client_key, CURLOPT_SSLKEY, CURLOPT_SSLKEY_BLOB);
+  set_pem(settings.client_cert, CURLOPT_SSLCERT, CURLOPT_SSLCERT_BLOB);
+  set_pem(settings.client_key, CURLOPT_SSLKEY, CURLOPT_SSLKEY_BLOB);
   transfer_.set(CURLOPT_KEYPASSWD, "");  // Or OpenSSL would ask the terminal about an encrypted key.
 }
 
-void Request::set_pem(const Pem& pem, CURLoption as_path, CURLoption as_text) {
+void OutgoingRequest::set_pem(const Pem& pem, CURLoption as_path, CURLoption as_text) {
   if (!pem.path.empty()) transfer_.set(as_path, pem.path.c_str());
   std::string text = pem.text.reveal();
   curl_blob blob{text.data(), text.size(), CURL_BLOB_COPY};
   if (!text.empty()) transfer_.set(as_text, &blob);
 }
 
-void Request::prepare(std::span<const Message> messages) {
+void OutgoingRequest::prepare(std::span<const Message> messages) {
   transfer_.begin();
   received_ = 0;
   body_began_.reset();
   response_.clear();
 
   const Message& first = messages[0];
-  if (endpoint_.url) transfer_.set(CURLOPT_URL, first.fields[0].value_or("").c_str());
-  if (endpoint_.settings.batch > 1) {
+  if (settings_.url) transfer_.set(CURLOPT_URL, first.fields[0].value_or("").c_str());
+  if (settings_.common.batch > 1) {
     batch_.clear();
     for (const Message& message : messages) batch_.append(batch_.empty() ? "[" : ",").append(message.body);
     batch_ += ']';
   }
-  const std::string& body = endpoint_.settings.batch > 1 ? batch_ : first.body;
-  if (endpoint_.sends_body) {
+  const std::string& body = settings_.common.batch > 1 ? batch_ : first.body;
+  if (settings_.sends_body) {
     transfer_.set(CURLOPT_POSTFIELDSIZE_LARGE, static_cast<curl_off_t>(body.size()));
     transfer_.set(CURLOPT_POSTFIELDS, body.data());
   }
 
   headers_ = {};
-  each_header(endpoint_, first, [this](const NamedValue& header, const std::string& value) {
+  each_header(settings_, first, [this](const NamedValue& header, const std::string& value) {
     // To libcurl, "Name:" means to leave the header out, and "Name;" to send it empty.
     const bool blank = value.find_first_not_of(" \t") == std::string::npos;
     headers_.add(blank ? header.name + ";" : header.name + ": " + value);
@@ -107,28 +108,28 @@ void Request::prepare(std::span<const Message> messages) {
       std::to_string(std::chrono::floor<std::chrono::seconds>(now().time_since_epoch()).count());
   headers_.add("webhook-id: " + id);
   headers_.add("webhook-timestamp: " + timestamp);
-  if (endpoint_.signing_key) {
-    headers_.add("webhook-signature: " + signature(*endpoint_.signing_key, id, timestamp, body));
+  if (settings_.signing_key) {
+    headers_.add("webhook-signature: " + signature(*settings_.signing_key, id, timestamp, body));
   }
   transfer_.set(CURLOPT_HTTPHEADER, headers_.get());
 }
 
-std::size_t Request::on_header(char* /*data*/, std::size_t /*one*/, std::size_t size, void* self) {
-  auto& request = *static_cast<Request*>(self);
+std::size_t OutgoingRequest::on_header(char* /*data*/, std::size_t /*one*/, std::size_t size, void* self) {
+  auto& request = *static_cast<OutgoingRequest*>(self);
   request.received_ += size;
   return request.received_ <= longest_response ? size : 0;
 }
 
-std::size_t Request::on_body(char* data, std::size_t one, std::size_t size, void* self) {
-  auto& request = *static_cast<Request*>(self);
+std::size_t OutgoingRequest::on_body(char* data, std::size_t one, std::size_t size, void* self) {
+  auto& request = *static_cast<OutgoingRequest*>(self);
   request.response_.append(data, std::min(size, excerpt_source_bytes - request.response_.size()));
   if (!request.body_began_) request.body_began_ = Stopwatch::now();
   return on_header(data, one, size, self);
 }
 
 // Is also called while nothing arrives.
-int Request::on_progress(void* self, curl_off_t, curl_off_t, curl_off_t to_send, curl_off_t sent) {
-  auto& request = *static_cast<Request*>(self);
+int OutgoingRequest::on_progress(void* self, curl_off_t, curl_off_t, curl_off_t to_send, curl_off_t sent) {
+  auto& request = *static_cast<OutgoingRequest*>(self);
   if (request.body_began_) return since(*request.body_began_) > longest_body_wait ? 1 : 0;
   long status = 0;
   curl_easy_getinfo(request.transfer_.handle(), CURLINFO_RESPONSE_CODE, &status);
@@ -137,7 +138,7 @@ int Request::on_progress(void* self, curl_off_t, curl_off_t, curl_off_t to_send,
   return 0;
 }
 
-Outcome Request::finish(CURLcode code) {
+Outcome OutgoingRequest::finish(CURLcode code) {
   std::string().swap(batch_);
   long status = 0;
   curl_easy_getinfo(transfer_.handle(), CURLINFO_RESPONSE_CODE, &status);
@@ -152,7 +153,8 @@ Outcome Request::finish(CURLcode code) {
   std::string reason = fmt::format("HTTP {}", status);
   if (status >= 300 && status < 400) return Outcome::failed(reason + ": redirects are not followed");
   // Error pages like to repeat the path that was asked for.
-  if (!endpoint_.peer.url.hidden()) reason = with_detail(std::move(reason), excerpt(response_, Keep::start));
+  if (!settings_.target.url.hidden())
+    reason = with_detail(std::move(reason), excerpt(response_, Keep::start));
   if (status != 429) return Outcome::failed(std::move(reason));
 
   curl_off_t seconds = 0;

@@ -6,22 +6,22 @@
 #include <string>
 
 #include "sinks/curl/transfer.hpp"
-#include "sinks/http/endpoint.hpp"
+#include "sinks/http/http_settings.hpp"
 #include "sinks/sink.hpp"
 
 namespace rowcall::http_client {
 
 // Fills in a message's fields: the URL if it is a template, and then each header that is one. Throws Error.
-void render_fields(const Endpoint& endpoint, Scope& scope, Message& message);
+void render_fields(const HttpSettings& settings, Scope& scope, Message& message);
 
 // The request line, headers and body as text, without secrets.
-std::string describe_request(const Endpoint& endpoint, const Message& message);
+std::string describe_request(const HttpSettings& settings, const Message& message);
 
 // One request after another, on one handle.
-class Request {
+class OutgoingRequest {
  public:
-  // `endpoint` must outlive it. Throws Error.
-  explicit Request(const Endpoint& endpoint);
+  // `settings` must outlive it. Throws Error.
+  explicit OutgoingRequest(const HttpSettings& settings);
 
   curl::Transfer& transfer() { return transfer_; }
 
@@ -35,7 +35,7 @@ class Request {
   static int on_progress(void* self, curl_off_t, curl_off_t, curl_off_t to_send, curl_off_t sent);
   void set_pem(const Pem& pem, CURLoption as_path, CURLoption as_text);
 
-  const Endpoint& endpoint_;
+  const HttpSettings& settings_;
   curl::Transfer transfer_;
   curl::List headers_;
   std::string batch_;

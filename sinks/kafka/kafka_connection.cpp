@@ -69,18 +69,19 @@ class KafkaConnection final : public BrokerConnection {
     poll(0);
     demand_usable();
     alone_ = window.size() == 1;
-    for (Parcel* parcel : window) produce(*parcel);
+    for (Publication* publication : window) produce(*publication);
     while (unreported_ > 0 && !lost_ && !deadline.passed()) {
       // Unlike poll(), this does not wait for linger.ms.
       rd_kafka_flush(producer_.get(), std::min(glance_ms, deadline.milliseconds_left()));
     }
     if (unreported_ > 0) {
-      // No report may come later, when the parcels are gone.
+      // No report may come later, when the publications are gone.
       rd_kafka_purge(producer_.get(), RD_KAFKA_PURGE_F_QUEUE | RD_KAFKA_PURGE_F_INFLIGHT);
       poll(0);
       throw Error(trouble_);
     }
-    if (std::ranges::any_of(window, [](const Parcel* parcel) { return !parcel->outcome; })) demand_usable();
+    if (std::ranges::any_of(window, [](const Publication* publication) { return !publication->outcome; }))
+      demand_usable();
     trouble_.clear();
   }
 
@@ -121,8 +122,8 @@ class KafkaConnection final : public BrokerConnection {
     return Metadata(error == RD_KAFKA_RESP_ERR_NO_ERROR ? cluster : nullptr);
   }
 
-  void produce(Parcel& parcel) {
-    const Message& message = *parcel.message;
+  void produce(Publication& publication) {
+    const Message& message = *publication.message;
     Handle<rd_kafka_headers_t, rd_kafka_headers_destroy> headers(
         rd_kafka_headers_new(settings_.headers.size() + 1));
     const auto add_header = [&](const char* name, const std::string& value) {
@@ -141,7 +142,7 @@ class KafkaConnection final : public BrokerConnection {
         {RD_KAFKA_VTYPE_VALUE, {.mem = {memory(message.body), message.body.size()}}},
         {RD_KAFKA_VTYPE_MSGFLAGS, {.i = RD_KAFKA_MSG_F_COPY}},
         {RD_KAFKA_VTYPE_HEADERS, {.headers = headers.get()}},
-        {RD_KAFKA_VTYPE_OPAQUE, {.ptr = &parcel}},
+        {RD_KAFKA_VTYPE_OPAQUE, {.ptr = &publication}},
     }};
     const Handle<rd_kafka_error_t, rd_kafka_error_destroy> error(
         rd_kafka_produceva(producer_.get(), parts.data(), parts.size()));
@@ -151,7 +152,7 @@ class KafkaConnection final : public BrokerConnection {
     } else if (const auto code = rd_kafka_error_code(error.get()); code == RD_KAFKA_RESP_ERR__FATAL) {
       note_error(code, rd_kafka_error_string(error.get()));
     } else if (code != RD_KAFKA_RESP_ERR__QUEUE_FULL || alone_) {
-      parcel.outcome = refusal(message, code);
+      publication.outcome = refusal(message, code);
     }
   }
 
@@ -165,25 +166,25 @@ class KafkaConnection final : public BrokerConnection {
 
   void note_report(const rd_kafka_message_t& report) {
     --unreported_;
-    Parcel& parcel = *static_cast<Parcel*>(report._private);
+    Publication& publication = *static_cast<Publication*>(report._private);
     if (report.err == RD_KAFKA_RESP_ERR_NO_ERROR) {
-      parcel.outcome = Outcome::delivered();
+      publication.outcome = Outcome::delivered();
     } else if (report.err == RD_KAFKA_RESP_ERR__PURGE_QUEUE ||
                report.err == RD_KAFKA_RESP_ERR__PURGE_INFLIGHT) {
       // Some brokers answer, but not the one that leads this partition.
       if (!lost_ && !trouble_.empty() &&
           rd_kafka_message_status(&report) == RD_KAFKA_MSG_STATUS_NOT_PERSISTED) {
-        parcel.outcome = Outcome::unreachable(trouble_);
+        publication.outcome = Outcome::unreachable(trouble_);
       }
     } else if (alone_ || !may_be_anothers_fault(report.err)) {
-      parcel.outcome = refusal(*parcel.message, report.err);
+      publication.outcome = refusal(*publication.message, report.err);
     }
   }
 
   KafkaSettings settings_;
   std::string trouble_;  // The last error of a connection to a broker.
   bool lost_ = false;
-  bool alone_ = false;  // The window has one parcel.
+  bool alone_ = false;  // The window has one publication.
   std::size_t unreported_ = 0;
   Handle<rd_kafka_t, rd_kafka_destroy> producer_;
 };

@@ -86,26 +86,22 @@ std::string Entity::save() const {
   return text;
 }
 
-Entity::Standing Entity::standing_of(const Event& event, const Json& row) const {
+Entity::Recency Entity::recency_of(const Event& event, const Json& row) const {
   if (is_past(event)) {
-    return std::ranges::find(earlier_, event.id.number) != earlier_.end() ? Standing::repeated
-                                                                          : Standing::late;
+    return std::ranges::find(earlier_, event.id.number) != earlier_.end() ? Recency::repeated : Recency::late;
   }
-  if (event.kind != EventKind::insert || event.entity.empty()) return Standing::newest;
+  if (event.kind != EventKind::insert || event.entity.empty()) return Recency::newest;
   const auto order = compare_rows(row, prev_, *event.origin);
   const bool read_again = event.id.was_reset_since(epoch_) && event.source == EventSource::records;
-  if (order && *order < 0) return read_again ? Standing::replayed : Standing::late;
-  return read_again && row == prev_ ? Standing::replayed : Standing::newest;
+  if (order && *order < 0) return read_again ? Recency::replayed : Recency::late;
+  return read_again && row == prev_ ? Recency::replayed : Recency::newest;
 }
 
-Sighting Entity::sighting_of(const Event& event, const Json& row, Standing standing) const {
-  return sighting_with(event, row,
-                       event.entity.empty()           ? Json()
-                       : standing == Standing::newest ? prev_
-                                                      : row);
+FireInput Entity::input_of(const Event& event, const Json& row, Recency recency) const {
+  return input_with(event, row, event.entity.empty() ? Json() : recency == Recency::newest ? prev_ : row);
 }
 
-Sighting Entity::sighting_with(const Event& event, const Json& row, const Json& prev) {
+FireInput Entity::input_with(const Event& event, const Json& row, const Json& prev) {
   if (event.kind == EventKind::import || event.kind == EventKind::schedule)
     return {row, {}, name_of(event.kind)};
   return {row, prev, event.kind == EventKind::remove ? "delete" : prev.is_null() ? "insert" : "update"};
@@ -117,9 +113,9 @@ void Entity::note_seen(std::int64_t number) {
   fresh_.push_back(number);
 }
 
-void Entity::see(const Event& event, const Json& row, Standing standing) {
+void Entity::see(const Event& event, const Json& row, Recency recency) {
   note_seen(event.id.number);
-  if (standing != Standing::newest || event.entity.empty()) return;
+  if (recency != Recency::newest || event.entity.empty()) return;
   // A row that was handed in is not in the table, and would make the real ones look late.
   if (event.source != EventSource::records && !event.origin->table.empty()) return;
   prev_ = event.kind == EventKind::remove ? Json() : row;

@@ -11,11 +11,11 @@
 
 namespace rowcall::lua {
 
-// What a lua sink remembers of one entity: its newest row, the events it has just seen, and each rule's
-// state.
+// What a lua sink saves of one entity: its newest row, the events it has just seen, and each rule's state.
+// A late, repeated or replayed row never becomes `prev`, and every event of the last try is recognised.
 class Entity {
  public:
-  enum class Standing {
+  enum class Recency {
     newest,    // It becomes `prev`.
     late,      // New to us, but older than `prev`.
     repeated,  // This very event was seen before.
@@ -26,11 +26,11 @@ class Entity {
   explicit Entity(std::string_view saved);
   std::string save() const;
 
-  Standing standing_of(const Event& event, const Json& row) const;
+  Recency recency_of(const Event& event, const Json& row) const;
   // A late row is given itself as `prev`: it is not lost to a rule that copies rows, and crosses nothing.
-  Sighting sighting_of(const Event& event, const Json& row, Standing standing) const;
-  static Sighting sighting_with(const Event& event, const Json& row, const Json& prev);
-  void see(const Event& event, const Json& row, Standing standing);
+  FireInput input_of(const Event& event, const Json& row, Recency recency) const;
+  static FireInput input_with(const Event& event, const Json& row, const Json& prev);
+  void see(const Event& event, const Json& row, Recency recency);
   // Makes a repeat of this event recognisable in the next try, however old the event is.
   void note_seen(std::int64_t number);
   // Whether a later event, or this one, was seen already.
@@ -42,7 +42,7 @@ class Entity {
 
  private:
   Json prev_;
-  std::string prev_text_;    // Saves writing it out again.
+  std::string prev_text_;    // The text of `prev_`, kept so that save() need not dump it.
   std::uint64_t epoch_ = 0;  // Of the event that brought `prev_`.
   std::int64_t highest_ = -1;
   std::vector<std::int64_t> earlier_;  // Event numbers seen in earlier tries,

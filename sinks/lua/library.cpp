@@ -5,7 +5,7 @@
 #include <lua.hpp>
 #include <string_view>
 
-#include "sinks/lua/pattern_rehearsal.hpp"
+#include "sinks/lua/pattern_dry_run.hpp"
 #include "sinks/lua/sandbox.hpp"
 #include "sinks/lua/values.hpp"
 
@@ -34,12 +34,12 @@ std::size_t start_at(lua_State* lua, int index) {
   return start > 0 ? start - 1 : start == 0 || start < -size ? 0 : size + start;
 }
 
-std::size_t rehearse_call(lua_State* lua, std::size_t from, Search search) {
-  return rehearse(text_at(lua, 1), from, text_at(lua, 2), search, [lua] { Sandbox::check_time(lua); });
+std::size_t rehearse_call(lua_State* lua, std::size_t from, MatchMode mode) {
+  return dry_run_pattern(text_at(lua, 1), from, text_at(lua, 2), mode, [lua] { Sandbox::check_time(lua); });
 }
 
 void before_match(lua_State* lua) {
-  rehearse_call(lua, start_at(lua, 3), Search::first);
+  rehearse_call(lua, start_at(lua, 3), MatchMode::first);
 }
 
 void before_find(lua_State* lua) {
@@ -53,11 +53,11 @@ void before_find(lua_State* lua) {
 }
 
 void before_gmatch(lua_State* lua) {
-  rehearse_call(lua, start_at(lua, 3), Search::all_unanchored);
+  rehearse_call(lua, start_at(lua, 3), MatchMode::all_unanchored);
 }
 
 void before_gsub(lua_State* lua) {
-  const auto matches = static_cast<double>(rehearse_call(lua, 0, Search::all));
+  const auto matches = static_cast<double>(rehearse_call(lua, 0, MatchMode::all));
   if (lua_type(lua, 3) == LUA_TSTRING)
     Sandbox::check_time(lua, matches * static_cast<double>(lua_rawlen(lua, 3)));
 }
@@ -106,13 +106,13 @@ void before_tonumber(lua_State* lua) {
   lua_replace(lua, 1);
 }
 
-struct Change {
+struct Override {
   const char* library;
   const char* name;
   lua_CFunction replacement = nullptr;  // Null removes it.
 };
 
-constexpr Change changes[] = {
+constexpr Override overrides[] = {
     {"_G", "collectgarbage"},
     {"_G", "dofile"},
     {"_G", "getmetatable"},
@@ -144,16 +144,16 @@ void open_library(lua_State* lua) {
                                     {"math", luaopen_math},
                                     {"utf8", luaopen_utf8}};
   for (const auto& library : libraries) luaL_requiref(lua, library.name, library.func, 1);
-  for (const auto& change : changes) {
+  for (const auto& entry : overrides) {
     lua_settop(lua, 0);
-    lua_getglobal(lua, change.library);
-    if (change.replacement != nullptr) {
-      lua_getfield(lua, 1, change.name);
-      lua_pushcclosure(lua, change.replacement, 1);
+    lua_getglobal(lua, entry.library);
+    if (entry.replacement != nullptr) {
+      lua_getfield(lua, 1, entry.name);
+      lua_pushcclosure(lua, entry.replacement, 1);
     } else {
       lua_pushnil(lua);
     }
-    lua_setfield(lua, 1, change.name);
+    lua_setfield(lua, 1, entry.name);
   }
   lua_settop(lua, 0);
 }

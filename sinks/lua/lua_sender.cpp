@@ -13,7 +13,7 @@
 namespace rowcall::lua {
 namespace {
 
-using Standing = Entity::Standing;
+using Recency = Entity::Recency;
 using writing::Write;
 using Apply = std::function<Outcome(Write)>;
 
@@ -21,6 +21,8 @@ Json row_of(const std::string& text) {
   return text.empty() ? Json() : Json::parse(text);
 }
 
+// Runs the rules on the events of a try. A rule's state changes only if its write committed, and a retry runs
+// only the rules that have not succeeded for that event.
 class LuaSender final : public Sender {
  public:
   LuaSender(const Settings& settings, SinkHost& host, std::shared_ptr<std::mutex> ungrouped)
@@ -29,7 +31,7 @@ class LuaSender final : public Sender {
         host_(host),
         ungrouped_(std::move(ungrouped)),
         writer_(destination_, host),
-        book_(settings) {}
+        rule_set_(settings) {}
 
   std::vector<Outcome> send(std::span<const Message> messages) override {
     try {
@@ -43,16 +45,16 @@ class LuaSender final : public Sender {
     if (std::ranges::any_of(messages, [](const Message& each) { return each.event->entity.empty(); }))
       lock.lock();
     auto outcomes = deliver(messages);
-    writer_.tidy(outcomes);
+    writer_.prune_receipts_if_due(outcomes);
     return outcomes;
   }
 
  private:
   void refresh_rules() {
-    for (const auto* rule : book_.refresh(writer_.connection())) {
+    for (const auto* rule : rule_set_.refresh(writer_.connection())) {
       if (rule->fault().empty()) continue;
-      log::write(log::Level::error, {host_.job(), destination_.sink}, rule->blame(rule->fault()),
-                 "the rule does not run until it is mended");
+      log::write(log::Level::error, {host_.job(), destination_.sink}, rule->with_name(rule->fault()),
+                 "the rule does not run until it is fixed");
     }
   }
 
@@ -74,7 +76,7 @@ class LuaSender final : public Sender {
         return outcomes;
       }
       for (const auto& write : std::span(writes).first(count)) committed.emplace(write.cause, write.action);
-      for (auto& rule : book_.rules()) rule.begin_try();
+      for (auto& rule : rule_set_.rules()) rule.begin_try();
     }
     TryState state(host_, destination_.sink, messages);
     auto outcomes = run(messages, state, [&](const Write& write) {
@@ -87,11 +89,11 @@ class LuaSender final : public Sender {
   std::vector<Outcome> run(std::span<const Message> messages, TryState& state, const Apply& apply) {
     std::vector<Outcome> outcomes;
     outcomes.reserve(messages.size());
-    writing::Gate gate(destination_);
+    writing::HoldPolicy policy(destination_);
     for (std::size_t at = 0; at < messages.size(); ++at) {
       const Event& event = *messages[at].event;
-      auto outcome = gate.holds(event);
-      if (!outcome) gate.note(event, outcome.emplace(run_event(event, at, state, apply)));
+      auto outcome = policy.holds(event);
+      if (!outcome) policy.note(event, outcome.emplace(run_event(event, at, state, apply)));
       outcomes.push_back(std::move(*outcome));
     }
     return outcomes;
@@ -106,26 +108,25 @@ class LuaSender final : public Sender {
       return Outcome::failed(error.what());
     }
     const PendingRules* pending = state.pending(event);
-    const auto standing = entity.standing_of(event, row);
-    if (pending == nullptr && standing == Standing::repeated) return Outcome::delivered();
-    if (standing == Standing::replayed)
-      return Outcome::skipped("the rules have seen this row, or a newer one");
-    const auto sighting = pending != nullptr ? Entity::sighting_with(event, row, pending->prev)
-                                             : entity.sighting_of(event, row, standing);
-    if (pending == nullptr) entity.see(event, row, standing);
+    const auto recency = entity.recency_of(event, row);
+    if (pending == nullptr && recency == Recency::repeated) return Outcome::delivered();
+    if (recency == Recency::replayed) return Outcome::skipped("the rules have seen this row, or a newer one");
+    const auto input = pending != nullptr ? Entity::input_with(event, row, pending->prev)
+                                          : entity.input_of(event, row, recency);
+    if (pending == nullptr) entity.see(event, row, recency);
 
     Outcome outcome;
     // Waiting to retry a broken rule would keep the entity's later rows from the other rules.
     bool for_good = settings_.table.has_value();
-    PendingRules left{{}, sighting.prev};
-    for (auto& rule : book_.rules()) {
+    PendingRules left{{}, input.prev};
+    for (auto& rule : rule_set_.rules()) {
       const auto& name = rule.rule().name;
-      if (!rule.watches(event.origin->table) || !rule.wants(sighting)) continue;
+      if (!rule.watches(event.origin->table) || !rule.wants(input)) continue;
       // A rule that cannot be loaded has been reported, and takes on no new events.
       const bool set_aside = settings_.table && !rule.fault().empty();
       if (pending != nullptr ? std::ranges::count(pending->rules, name) == 0 : set_aside) continue;
       const bool cut_off = outcome.kind == Outcome::Kind::unreachable;
-      const auto result = cut_off ? outcome : run_rule(rule, event, sighting, entity, apply);
+      const auto result = cut_off ? outcome : run_rule(rule, event, input, entity, apply);
       if (result.kind == Outcome::Kind::delivered) continue;
       left.rules.push_back(name);
       for_good = for_good && result.for_good;
@@ -133,7 +134,7 @@ class LuaSender final : public Sender {
         outcome = result;
       } else {
         outcome = Outcome::failed(outcome.reason + (outcome.reason.empty() ? "" : "; ") +
-                                  rule.blame(result.reason));
+                                  rule.with_name(result.reason));
       }
     }
     outcome.for_good = for_good && outcome.kind == Outcome::Kind::failed;
@@ -141,11 +142,11 @@ class LuaSender final : public Sender {
     return outcome;
   }
 
-  Outcome run_rule(LoadedRule& rule, const Event& event, const Sighting& sighting, Entity& entity,
+  Outcome run_rule(LoadedRule& rule, const Event& event, const FireInput& input, Entity& entity,
                    const Apply& apply) const {
     const auto& name = rule.rule().name;
     try {
-      auto plan = rule.plan(sighting, entity.state(name), event.origin->table);
+      auto plan = rule.plan(input, entity.state(name), event.origin->table);
       Outcome outcome;
       if (!plan.statements.empty()) {
         outcome =
@@ -164,14 +165,14 @@ class LuaSender final : public Sender {
   SinkHost& host_;
   std::shared_ptr<std::mutex> ungrouped_;
   writing::Writer writer_;
-  RuleBook book_;
+  RuleSet rule_set_;
 };
 
-std::string preview_rule(LoadedRule& rule, const Sighting& sighting, const Entity& entity,
+std::string preview_rule(LoadedRule& rule, const FireInput& input, const Entity& entity,
                          const std::string& table) {
-  const auto plan = rule.plan(sighting, entity.state(rule.rule().name), table);
+  const auto plan = rule.plan(input, entity.state(rule.rule().name), table);
   std::string text;
-  for (const auto& operation : plan.operations) text += rule.blame(operation.dump()) + '\n';
+  for (const auto& operation : plan.operations) text += rule.with_name(operation.dump()) + '\n';
   return text;
 }
 
@@ -187,21 +188,21 @@ std::unique_ptr<Channel> open_channel(const Settings& settings, SinkHost& host) 
 std::string preview(const Settings& settings, const Message& message, SinkHost& host) {
   const Event& event = *message.event;
   pg::Connection connection(settings.destination.database);
-  RuleBook book(settings);
-  book.refresh(connection);
+  RuleSet rule_set(settings);
+  rule_set.refresh(connection);
   TryState state(host, settings.destination.sink, std::span(&message, 1));
   const Entity& entity = state.entity(0);
   const Json row = row_of(event.row);
-  const auto sighting = event.old_row.empty() ? entity.sighting_of(event, row, Standing::newest)
-                                              : Entity::sighting_with(event, row, row_of(event.old_row));
+  const auto input = event.old_row.empty() ? entity.input_of(event, row, Recency::newest)
+                                           : Entity::input_with(event, row, row_of(event.old_row));
   std::string text;
-  for (auto& rule : book.rules()) {
-    if (!rule.watches(event.origin->table) || !rule.wants(sighting)) continue;
+  for (auto& rule : rule_set.rules()) {
+    if (!rule.watches(event.origin->table) || !rule.wants(input)) continue;
     try {
-      text += preview_rule(rule, sighting, entity, event.origin->table);
+      text += preview_rule(rule, input, entity, event.origin->table);
     } catch (const Error& error) {
       if (!settings.table) throw;
-      text += rule.blame(error.what()) + '\n';
+      text += rule.with_name(error.what()) + '\n';
     }
   }
   return text.empty() ? "no operations\n" : text;

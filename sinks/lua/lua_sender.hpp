@@ -2,7 +2,7 @@
 
 #include <memory>
 
-#include "sinks/lua/rule_book.hpp"
+#include "sinks/lua/rule_set.hpp"
 #include "sinks/sink.hpp"
 
 namespace rowcall::lua {

@@ -27,11 +27,11 @@ class LuaSink final : public Sink {
   std::vector<Problem> check() const override {
     const auto& destination = settings_.destination;
     return destination.check([&](pg::Connection& connection, std::vector<Problem>& problems) {
-      lua::RuleBook book(settings_);
+      lua::RuleSet rule_set(settings_);
       try {
-        for (const auto* rule : book.refresh(connection)) {
+        for (const auto* rule : rule_set.refresh(connection)) {
           if (rule->fault().empty()) continue;
-          problems.push_back(destination.problem(destination.place, rule->blame(rule->fault())));
+          problems.push_back(destination.problem(destination.place, rule->with_name(rule->fault())));
         }
       } catch (const pg::Failure& failure) {
         if (failure.sqlstate() != writing::undefined_table) throw;

@@ -66,7 +66,7 @@ bool Script::load_definition() {
   return lua_isfunction(sandbox_->stack(), 1);
 }
 
-Script::Result Script::fire(const Sighting& sighting, const Json& state) {
+Script::Result Script::fire(const FireInput& input, const Json& state) {
   try {
     late_ = false;
     if (!sandbox_) load();
@@ -76,9 +76,9 @@ Script::Result Script::fire(const Sighting& sighting, const Json& state) {
     state.is_null() ? lua_newtable(lua) : push(lua, state, Keys::saved);
     lua_setglobal(lua, "state");
     lua_rawgeti(lua, LUA_REGISTRYINDEX, function_);
-    push_row(lua, sighting.row);
-    push_row(lua, sighting.prev);
-    lua_pushlstring(lua, sighting.event.data(), sighting.event.size());
+    push_row(lua, input.row);
+    push_row(lua, input.prev);
+    lua_pushlstring(lua, input.event.data(), input.event.size());
     // Large rows do not count against the script.
     sandbox_->call(3, std::max(sandbox_->memory(), before) - before);
     return take_result();

@@ -10,7 +10,7 @@
 namespace rowcall::lua {
 
 // What `fire` is called with.
-struct Sighting {
+struct FireInput {
   Json row;
   Json prev;  // Null if there is none.
   std::string_view event;
@@ -27,7 +27,7 @@ class Script {
 
   // Both throw Error, whose message starts with the name and, where there is one, the line.
   Script(std::string name, std::string_view source, Duration time_limit = std::chrono::seconds(1));
-  Result fire(const Sighting& sighting, const Json& state);
+  Result fire(const FireInput& input, const Json& state);
 
   bool ran_out_of_time() const { return late_; }
 

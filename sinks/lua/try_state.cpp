@@ -27,7 +27,7 @@ std::string text_of(const PendingRules& pending) {
 
 TryState::TryState(SinkHost& host, const std::string& sink, std::span<const Message> messages)
     : host_(host), sink_(sink), messages_(messages) {
-  keys_.reserve(messages.size());  // So that the views in `places` stay valid.
+  keys_.reserve(messages.size());  // Growth would invalidate the views in `places`.
   entity_of_message_.reserve(messages.size());
   std::pmr::monotonic_buffer_resource arena;
   std::pmr::unordered_map<std::string_view, std::size_t> places(messages.size(), &arena);

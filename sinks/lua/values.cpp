@@ -106,9 +106,11 @@ bool is_utf8(std::string_view text) {
   return text.empty();
 }
 
-class Reader {
+// Turns a Lua value into JSON. Depth and size are bounded, so a cycle or a much-shared table ends in an
+// Error.
+class ValueReader {
  public:
-  Reader(lua_State* lua, Keys keys) : lua_(lua), keys_(keys) {}
+  ValueReader(lua_State* lua, Keys keys) : lua_(lua), keys_(keys) {}
 
   Json read(int index, int depth) {
     spend(bytes_per_value);
@@ -283,7 +285,7 @@ void push_row(lua_State* lua, const Json& row) {
 }
 
 Json to_json(lua_State* lua, int index, Keys keys) {
-  return Reader(lua, keys).read(index, 0);
+  return ValueReader(lua, keys).read(index, 0);
 }
 
 const Json* exact_number(lua_State* lua, int index) {

@@ -68,7 +68,7 @@ Options options_for(const NatsSettings& settings, Deadline deadline) {
   natsOptions* raw = nullptr;
   demand(natsOptions_Create(&raw));
   Options options(raw);
-  const Endpoint& endpoint = settings.endpoint;
+  const BrokerUrl& endpoint = settings.endpoint;
   demand(natsOptions_SetURL(raw, endpoint.address.c_str()));
   demand(natsOptions_SetName(raw, "rowcall"));
   demand(natsOptions_SetTimeout(raw, deadline.milliseconds_left()));
@@ -136,12 +136,12 @@ class NatsConnection final : public BrokerConnection {
   void publish(Window window, Deadline deadline) override {
     const std::uint64_t first = next_request_;
     std::size_t awaited = 0;
-    for (Parcel* parcel : window) {
-      const Message& message = *parcel->message;
+    for (Publication* publication : window) {
+      const Message& message = *publication->message;
       if (request(field_of(message, 0), message.body, message.event->id.text())) {
         ++awaited;
       } else {
-        parcel->outcome = Outcome::failed(
+        publication->outcome = Outcome::failed(
             fmt::format("{} bytes and the id exceed the server's max_payload of {}", message.body.size(),
                         natsConnection_GetMaxPayload(connection_.get())));
       }
@@ -157,8 +157,9 @@ class NatsConnection final : public BrokerConnection {
         window[index]->outcome = outcome_of(reply, field_of(*window[index]->message, 0));
       }
     }
-    for (Parcel* parcel : window) {
-      if (!parcel->outcome) parcel->outcome = Outcome::failed(no_stream_for(field_of(*parcel->message, 0)));
+    for (Publication* publication : window) {
+      if (!publication->outcome)
+        publication->outcome = Outcome::failed(no_stream_for(field_of(*publication->message, 0)));
     }
   }
 
@@ -236,9 +237,10 @@ class NatsConnection final : public BrokerConnection {
   // Only the last denial is known, and it sticks to the connection.
   [[noreturn]] void give_up_on_denial(Window window) const {
     const std::string denial = last_error();
-    for (Parcel* parcel : window) {
-      if (!parcel->outcome && denial.ends_with(fmt::format("\"{}\"", field_of(*parcel->message, 0)))) {
-        parcel->outcome = Outcome::failed(denial);
+    for (Publication* publication : window) {
+      if (!publication->outcome &&
+          denial.ends_with(fmt::format("\"{}\"", field_of(*publication->message, 0)))) {
+        publication->outcome = Outcome::failed(denial);
       }
     }
     throw Error(denial);

@@ -4,12 +4,12 @@
 #include <string>
 
 #include "sinks/broker/broker.hpp"
-#include "sinks/broker/endpoint.hpp"
+#include "sinks/broker/broker_url.hpp"
 
 namespace rowcall {
 
 struct NatsSettings {
-  Endpoint endpoint;  // A user without a password is a token.
+  BrokerUrl endpoint;  // A user without a password is a token.
   TlsFiles tls;
   Template subject;
 };

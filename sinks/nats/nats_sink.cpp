@@ -78,8 +78,8 @@ bool is_valid_subject(const Template& subject) {
 
 std::unique_ptr<Sink> parse_nats_sink(const SinkInput& input) {
   Section& section = input.section;
-  const auto endpoint = read_endpoint(section, nats_scheme);
-  NatsSettings settings{.endpoint = endpoint.value_or(Endpoint()),
+  const auto endpoint = read_broker_url(section, nats_scheme);
+  NatsSettings settings{.endpoint = endpoint.value_or(BrokerUrl()),
                         .tls = read_tls_files(section, endpoint, nats_scheme)};
   if (endpoint && endpoint->user && !endpoint->password) hide(*endpoint->user);
   if (endpoint && endpoint->password && !endpoint->user) {

@@ -8,7 +8,7 @@
 #include "core/error.hpp"
 #include "core/handle.hpp"
 #include "sinks/broker/broker.hpp"
-#include "sinks/broker/endpoint.hpp"
+#include "sinks/broker/broker_url.hpp"
 #include "sinks/registry.hpp"
 
 namespace rowcall {
@@ -17,7 +17,7 @@ namespace {
 constexpr UrlScheme redis_scheme{"redis", "rediss", 6379, 6379};
 
 struct RedisSettings {
-  Endpoint endpoint;
+  BrokerUrl endpoint;
   bool is_list = false;
   Template key;
   std::string max_length;  // Empty for no limit.
@@ -46,23 +46,23 @@ class RedisConnection final : public BrokerConnection {
   }
 
   void publish(Window window, Deadline deadline) override {
-    const Cutoff cutoff(context_->fd, deadline);
-    for (const Parcel* parcel : window) queue_message(*parcel->message);
+    const SocketDeadline limit(context_->fd, deadline);
+    for (const Publication* publication : window) queue_message(*publication->message);
     bool demoted = false;
-    for (Parcel* parcel : window) {
+    for (Publication* publication : window) {
       Reply reply = read();
       if (settings_.is_list && !settings_.max_length.empty()) {
         Reply trimmed = read();
         if (!reply.is_error()) reply = std::move(trimmed);
       }
       if (!reply.is_error()) {
-        parcel->outcome = Outcome::delivered();
+        publication->outcome = Outcome::delivered();
         continue;
       }
       demoted = demoted || reply.text().starts_with("READONLY");
-      parcel->outcome =
+      publication->outcome =
           Outcome::failed(fmt::format("Redis refused the write to {} \"{}\": {}", settings_.kind(),
-                                      field_of(*parcel->message, 0), reply.text()));
+                                      field_of(*publication->message, 0), reply.text()));
       // Redis hangs up after this, which the next message must not be blamed for.
       if (reply.text().starts_with("ERR Protocol error")) throw Error(std::string(reply.text()));
     }
@@ -72,7 +72,7 @@ class RedisConnection final : public BrokerConnection {
 
   // This also finds a server that wants a password, or is still loading its data.
   void ping(Deadline deadline) override {
-    const Cutoff cutoff(context_->fd, deadline);
+    const SocketDeadline limit(context_->fd, deadline);
     queue("PING");
     const Reply reply = read();
     if (reply.is_error() && !reply.text().starts_with("NOPERM")) throw Error(std::string(reply.text()));
@@ -81,7 +81,7 @@ class RedisConnection final : public BrokerConnection {
   std::optional<Problem> inspect(Deadline deadline) override {
     const auto key = fixed_text(settings_.key);
     if (!key) return std::nullopt;
-    const Cutoff cutoff(context_->fd, deadline);
+    const SocketDeadline limit(context_->fd, deadline);
     queue("TYPE", *key);
     const Reply type = read();
     if (type.is_error() || type.text() == "none" || type.text() == settings_.kind()) return std::nullopt;
@@ -92,12 +92,12 @@ class RedisConnection final : public BrokerConnection {
 
  private:
   void log_in(Deadline deadline) {
-    const Cutoff cutoff(context_->fd, deadline);
+    const SocketDeadline limit(context_->fd, deadline);
     const auto demand = [&](const auto&... words) {
       queue(words...);
       if (const Reply reply = read(); reply.is_error()) throw Error(std::string(reply.text()));
     };
-    const Endpoint& endpoint = settings_.endpoint;
+    const BrokerUrl& endpoint = settings_.endpoint;
     if (endpoint.password && endpoint.user) {
       demand("AUTH", *endpoint.user, *endpoint.password);
     } else if (endpoint.password) {
@@ -145,7 +145,7 @@ class Redis final : public Broker {
   explicit Redis(RedisSettings settings) : settings_(std::move(settings)) {}
 
   std::string address() const override {
-    const Endpoint& endpoint = settings_.endpoint;
+    const BrokerUrl& endpoint = settings_.endpoint;
     return endpoint.path.empty() ? endpoint.address : endpoint.address + "/" + endpoint.path;
   }
 
@@ -168,8 +168,8 @@ class Redis final : public Broker {
   RedisSettings settings_;
 };
 
-Endpoint read_redis_url(Section& section) {
-  Endpoint endpoint = read_endpoint(section, redis_scheme).value_or(Endpoint());
+BrokerUrl read_redis_url(Section& section) {
+  BrokerUrl endpoint = read_broker_url(section, redis_scheme).value_or(BrokerUrl());
   if (endpoint.secure) {
     section.error("url", "rediss:// is not supported, because hiredis 0.14 has no TLS",
                   "run a TLS tunnel such as stunnel on this host, and point a redis:// url at it");

@@ -66,7 +66,7 @@ void Command::read_list(const SinkInput& input, const Setting& list) {
 }
 
 void Command::add_script(const Template& text) {
-  Script script = script_of(text.literals());
+  ShellScript script = script_of(text.literals());
   arguments_.emplace_back(std::move(script.text));
   script_values_ = text.holes();
   names_file_ = std::move(script.names_file);

@@ -84,6 +84,7 @@ pid_t spawn(Invocation& invocation, int input, int errors) {
                 code);
 }
 
+// A running command. Its stderr is read while it runs, so that a full pipe never blocks it.
 class Child {
  public:
   explicit Child(Invocation& invocation) {

@@ -16,46 +16,46 @@ using Words = std::span<const std::string>;
 constexpr auto npos = std::string_view::npos;
 
 // A program whose operand is another program, or the text of one.
-struct Runner {
+struct Launcher {
   std::string_view name;
   std::string_view with_value = {};  // The short options that take a value.
   int operands = 0;                  // How many operands come before the program.
   std::string_view with_code = {};   // Those options whose value is code.
 };
 
-constexpr Runner wrappers[] = {{"builtin"},
-                               {"busybox"},
-                               {"chroot", "", 1},
-                               {"chrt", "DPT", 1},
-                               {"command"},
-                               {"doas", "aCu"},
-                               {"env", "aCu"},
-                               {"exec", "a"},
-                               {"flock", "Ew", 1},
-                               {"ionice", "cn"},
-                               {"nice", "n"},
-                               {"nohup"},
-                               {"runuser", "Ggsw", 1},
-                               {"setpriv"},
-                               {"setsid"},
-                               {"ssh", "BbcDEeFIiJLlmOoPpQRSWw", 1},
-                               {"stdbuf", "eio"},
-                               {"su", "Ggsw", 1},
-                               {"sudo", "CDghpRrTtUu"},
-                               {"taskset", "", 1},
-                               {"time", "fo"},
-                               {"timeout", "ks", 1},
-                               {"xargs", "adEILnPs"}};
+constexpr Launcher wrappers[] = {{"builtin"},
+                                 {"busybox"},
+                                 {"chroot", "", 1},
+                                 {"chrt", "DPT", 1},
+                                 {"command"},
+                                 {"doas", "aCu"},
+                                 {"env", "aCu"},
+                                 {"exec", "a"},
+                                 {"flock", "Ew", 1},
+                                 {"ionice", "cn"},
+                                 {"nice", "n"},
+                                 {"nohup"},
+                                 {"runuser", "Ggsw", 1},
+                                 {"setpriv"},
+                                 {"setsid"},
+                                 {"ssh", "BbcDEeFIiJLlmOoPpQRSWw", 1},
+                                 {"stdbuf", "eio"},
+                                 {"su", "Ggsw", 1},
+                                 {"sudo", "CDghpRrTtUu"},
+                                 {"taskset", "", 1},
+                                 {"time", "fo"},
+                                 {"timeout", "ks", 1},
+                                 {"xargs", "adEILnPs"}};
 
-constexpr Runner interpreters[] = {{"."},
-                                   {"lua", "el", 0, "e"},
-                                   {"node", "Cepr", 0, "ep"},
-                                   {"nodejs", "Cepr", 0, "ep"},
-                                   {"perl", "EeIMm", 0, "Ee"},
-                                   {"php", "cdr", 0, "r"},
-                                   {"python", "WX"},
-                                   {"ruby", "CEeIr", 0, "e"},
-                                   {"source"}};
+constexpr Launcher interpreters[] = {{"."},
+                                     {"lua", "el", 0, "e"},
+                                     {"node", "Cepr", 0, "ep"},
+                                     {"nodejs", "Cepr", 0, "ep"},
+                                     {"perl", "EeIMm", 0, "Ee"},
+                                     {"php", "cdr", 0, "r"},
+                                     {"python", "WX"},
+                                     {"ruby", "CEeIr", 0, "e"},
+                                     {"source"}};
 
 // "python" for "/usr/bin/python3.11".
 std::string_view name_of(std::string_view program) {
@@ -68,9 +68,9 @@ bool is_one_of(std::string_view word, std::initializer_list<std::string_view> na
   return std::ranges::find(names, word) != names.end();
 }
 
-const Runner* find_in(std::span<const Runner> runners, std::string_view name) {
-  const auto found = std::ranges::find(runners, name, &Runner::name);
-  return found != runners.end() ? &*found : nullptr;
+const Launcher* find_in(std::span<const Launcher> launchers, std::string_view name) {
+  const auto found = std::ranges::find(launchers, name, &Launcher::name);
+  return found != launchers.end() ? &*found : nullptr;
 }
 
 bool is_shell(std::string_view name) {
@@ -96,19 +96,19 @@ bool names_stdin(std::string_view word) {
 
 // Drops the option at the front, and its value. Any long option may have one, so the word after it is not
 // trusted to be the program.
-void drop_option(Words& words, const Runner& runner) {
+void drop_option(Words& words, const Launcher& launcher) {
   const std::string& option = words[0];
   words = words.subspan(1);
   if (words.empty()) return;
   const bool has_value = option.starts_with("--")
                              ? option != "--" && option.find('=') == npos && !words[0].starts_with('-') &&
                                    !is_known(name_of(words[0]))
-                             : option.find_first_of(runner.with_value) == option.size() - 1;
+                             : option.find_first_of(launcher.with_value) == option.size() - 1;
   if (has_value) words = words.subspan(1);
 }
 
 // What the words of a command, as far as they go, show about it.
-struct Reading {
+struct CommandTraits {
   bool has_program = false;  // Further words are only arguments.
   bool takes_assignments = true;
   bool declares = false;    // Further words name variables.
@@ -117,7 +117,7 @@ struct Reading {
   std::string_view evaluator;  // Who would take further words for code.
 };
 
-void read_shell(Words arguments, Reading& reading) {
+void read_shell(Words arguments, CommandTraits& traits) {
   bool has_c = false;
   bool has_s = false;
   std::size_t at = 0;
@@ -128,42 +128,42 @@ void read_shell(Words arguments, Reading& reading) {
     if (is_one_of(option, {"--rcfile", "--init-file"})) ++at;
     if (has_letter(option, "oO")) at += std::ranges::count(option, 'o') + std::ranges::count(option, 'O');
   }
-  reading.has_program = at < arguments.size();
-  reading.wants_script = has_c && at == arguments.size();
-  reading.runs_input = !has_c && (has_s || !reading.has_program || names_stdin(arguments[at]));
+  traits.has_program = at < arguments.size();
+  traits.wants_script = has_c && at == arguments.size();
+  traits.runs_input = !has_c && (has_s || !traits.has_program || names_stdin(arguments[at]));
 }
 
-bool brings_code(std::string_view option, const Runner& runner) {
+bool brings_code(std::string_view option, const Launcher& launcher) {
   if (option.starts_with("--")) return is_one_of(option, {"--eval", "--print"});
-  const auto letter = option.find_first_of(runner.with_value);
-  return letter != npos && runner.with_code.find(option[letter]) != npos;
+  const auto letter = option.find_first_of(launcher.with_value);
+  return letter != npos && launcher.with_code.find(option[letter]) != npos;
 }
 
-void read_interpreter(Words arguments, const Runner& runner, Reading& reading) {
+void read_interpreter(Words arguments, const Launcher& launcher, CommandTraits& traits) {
   // After code that came with an option, a value could still be such an option.
   bool has_code = false;
   while (!arguments.empty() && arguments[0].starts_with('-') && arguments[0] != "-") {
     const std::string& option = arguments[0];
     if (has_code && option == "--") break;
-    if (runner.name == "python" && option.starts_with("-m") && option != "-m") break;
-    has_code = has_code || brings_code(option, runner);
-    drop_option(arguments, runner);
+    if (launcher.name == "python" && option.starts_with("-m") && option != "-m") break;
+    has_code = has_code || brings_code(option, launcher);
+    drop_option(arguments, launcher);
   }
-  reading.has_program = !arguments.empty();
-  reading.runs_input = !has_code && (arguments.empty() || names_stdin(arguments[0]));
+  traits.has_program = !arguments.empty();
+  traits.runs_input = !has_code && (arguments.empty() || names_stdin(arguments[0]));
 }
 
 // Gives the words from the wrapped program on.
-Words read_wrapper(Words arguments, const Runner& runner, Reading& reading) {
-  for (int operands = runner.operands; !arguments.empty();) {
+Words read_wrapper(Words arguments, const Launcher& launcher, CommandTraits& traits) {
+  for (int operands = launcher.operands; !arguments.empty();) {
     const std::string& word = arguments[0];
     if (word.starts_with('-')) {
-      const bool splits = runner.name == "env" && (word.starts_with("-S") || word.starts_with("--split"));
-      const bool commands = is_one_of(runner.name, {"flock", "runuser"}) &&
+      const bool splits = launcher.name == "env" && (word.starts_with("-S") || word.starts_with("--split"));
+      const bool commands = is_one_of(launcher.name, {"flock", "runuser"}) &&
                             (has_letter(word, "c") || word.find("command") != npos);
-      if (splits || commands) reading.evaluator = runner.name;
-      if (runner.name == "runuser" && word.starts_with("--user")) operands = 0;
-      drop_option(arguments, runner);
+      if (splits || commands) traits.evaluator = launcher.name;
+      if (launcher.name == "runuser" && word.starts_with("--user")) operands = 0;
+      drop_option(arguments, launcher);
     } else if (is_assignment(word) || operands-- > 0) {
       arguments = arguments.subspan(1);
     } else {
@@ -173,31 +173,31 @@ Words read_wrapper(Words arguments, const Runner& runner, Reading& reading) {
   return arguments;
 }
 
-Reading read(Words words) {
-  Reading reading;
+CommandTraits read(Words words) {
+  CommandTraits traits;
   while (!words.empty() && is_assignment(words[0])) words = words.subspan(1);
   while (!words.empty()) {
     const auto name = name_of(words[0]);
     words = words.subspan(1);
-    if (evaluates_its_arguments(name)) reading.evaluator = name;
-    reading.declares = is_one_of(name, {"declare", "export", "local", "readonly", "typeset"});
-    reading.takes_assignments = is_one_of(name, {"env", "sudo"});
+    if (evaluates_its_arguments(name)) traits.evaluator = name;
+    traits.declares = is_one_of(name, {"declare", "export", "local", "readonly", "typeset"});
+    traits.takes_assignments = is_one_of(name, {"env", "sudo"});
     // Given no program, these start a shell.
-    reading.runs_input = is_one_of(name, {"chroot", "doas", "runuser", "ssh", "su", "sudo"});
-    if (const Runner* wrapper = find_in(wrappers, name)) {
-      words = read_wrapper(words, *wrapper, reading);
+    traits.runs_input = is_one_of(name, {"chroot", "doas", "runuser", "ssh", "su", "sudo"});
+    if (const Launcher* wrapper = find_in(wrappers, name)) {
+      words = read_wrapper(words, *wrapper, traits);
       continue;
     }
     if (is_shell(name)) {
-      read_shell(words, reading);
-    } else if (const Runner* interpreter = find_in(interpreters, name)) {
-      read_interpreter(words, *interpreter, reading);
+      read_shell(words, traits);
+    } else if (const Launcher* interpreter = find_in(interpreters, name)) {
+      read_interpreter(words, *interpreter, traits);
     } else {
-      reading.has_program = true;
+      traits.has_program = true;
     }
     break;
   }
-  return reading;
+  return traits;
 }
 
 [[noreturn]] void refuse_as_code(std::string_view reader) {
@@ -241,13 +241,13 @@ void allow_template_in_word(Words words_before, std::string_view word) {
   for (Words rest = words_before; !rest.empty(); rest = rest.subspan(1)) {
     if (introduces_script(rest)) refuse_as_code("an inner shell");
   }
-  const Reading reading = read(words_before);
-  if (!reading.evaluator.empty()) refuse_as_code(reading.evaluator);
-  if (reading.declares) {
+  const CommandTraits traits = read(words_before);
+  if (!traits.evaluator.empty()) refuse_as_code(traits.evaluator);
+  if (traits.declares) {
     if (!is_assignment(word)) throw Error("a template cannot pick the variable", "write NAME={{ ... }}");
-  } else if (reading.has_program) {
+  } else if (traits.has_program) {
     return;
-  } else if (!reading.takes_assignments || !is_assignment(word)) {
+  } else if (!traits.takes_assignments || !is_assignment(word)) {
     throw Error("a template cannot pick the program",
                 "name a fixed program, and give it the value as an argument; after code as in perl -e, "
                 "put -- first");

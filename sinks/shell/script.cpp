@@ -281,8 +281,8 @@ std::string value_variable(std::size_t hole) {
   return fmt::format("ROWCALL_VALUE_{}", hole + 1);
 }
 
-Script script_of(const std::vector<std::string>& literals) {
-  Script script{literals[0]};
+ShellScript script_of(const std::vector<std::string>& literals) {
+  ShellScript script{literals[0]};
   if (literals.size() == 1) return script;
 
   std::string marked = literals[0];

@@ -8,7 +8,7 @@ namespace rowcall::shell {
 
 // Shell text in which each hole of a template has become a reference to a variable. No value is ever part of
 // the text, so none can be syntax.
-struct Script {
+struct ShellScript {
   std::string text;
   std::vector<bool> names_file;  // For each hole: whether it stands in the target of a redirection.
 };
@@ -17,6 +17,6 @@ struct Script {
 std::string value_variable(std::size_t hole);
 
 // `literals` are the texts around the holes. Throws Error for a hole where no reference would be plain data.
-Script script_of(const std::vector<std::string>& literals);
+ShellScript script_of(const std::vector<std::string>& literals);
 
 }  // namespace rowcall::shell

@@ -110,7 +110,7 @@ class ShellSink final : public Sink {
 
   std::unique_ptr<Channel> open(SinkHost& host) const override {
     return channel_of(settings_.concurrency,
-                      [this, &host] { return std::make_unique<Runner>(*this, host.job()); });
+                      [this, &host] { return std::make_unique<ShellSender>(*this, host.job()); });
   }
 
   std::string preview(const Message& message, SinkHost& /*host*/) const override {
@@ -146,9 +146,9 @@ class ShellSink final : public Sink {
   }
 
  private:
-  class Runner final : public Sender {
+  class ShellSender final : public Sender {
    public:
-    Runner(const ShellSink& sink, std::string job) : sink_(sink), job_(std::move(job)) {}
+    ShellSender(const ShellSink& sink, std::string job) : sink_(sink), job_(std::move(job)) {}
 
     std::vector<Outcome> send(std::span<const Message> messages) override {
       return std::vector(messages.size(), sink_.run(messages, job_));

@@ -48,13 +48,13 @@ class SqlSender final : public Sender {
     }
     // Equal notifications of one transaction would be folded into one.
     std::vector<Outcome> outcomes(notifies_ ? 0 : writer_.apply_together(writes));
-    writing::Gate gate(destination_);
+    writing::HoldPolicy policy(destination_);
     for (const auto& write : std::span(writes).subspan(outcomes.size())) {
-      auto outcome = gate.holds(*write.cause);
-      if (!outcome) gate.note(*write.cause, outcome.emplace(writer_.apply(write)));
+      auto outcome = policy.holds(*write.cause);
+      if (!outcome) policy.note(*write.cause, outcome.emplace(writer_.apply(write)));
       outcomes.push_back(std::move(*outcome));
     }
-    writer_.tidy(outcomes);
+    writer_.prune_receipts_if_due(outcomes);
     return outcomes;
   }
 
@@ -110,7 +110,7 @@ class SqlSink final : public Sink {
         // Later statements may depend on what this one does.
         if (!entry.statement.is_plannable()) return;
         const std::vector<std::optional<std::string>> nulls(entry.values.size());
-        const auto failure = writing::objection_to(connection, entry.statement.bind(nulls));
+        const auto failure = writing::planning_failure(connection, entry.statement.bind(nulls));
         if (!failure) continue;
         const bool untyped = failure->sqlstate() == "42P18";
         problems.push_back(destination_.problem(

@@ -77,7 +77,7 @@ std::optional<pg::QualifiedName> read_table_name(Section& section, std::string_v
   }
 }
 
-std::optional<pg::Failure> objection_to(pg::Connection& connection, const pg::Sql& statement) {
+std::optional<pg::Failure> planning_failure(pg::Connection& connection, const pg::Sql& statement) {
   try {
     pg::read(connection, pg::Sql("EXPLAIN ") << statement, pg::Access::read_filtered);
   } catch (const pg::Failure& failure) {

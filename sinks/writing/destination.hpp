@@ -30,7 +30,7 @@ struct Destination {
 std::optional<pg::QualifiedName> read_table_name(Section& section, std::string_view key);
 
 // What the server has against a statement's names, types or rights. It is planned, not run.
-std::optional<pg::Failure> objection_to(pg::Connection& connection, const pg::Sql& statement);
+std::optional<pg::Failure> planning_failure(pg::Connection& connection, const pg::Sql& statement);
 
 inline constexpr std::string_view undefined_table = "42P01";
 

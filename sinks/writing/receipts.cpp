@@ -39,8 +39,8 @@ bool prune_receipts(pg::Connection& connection, const pg::QualifiedName& table) 
 }
 
 std::optional<Error> check_receipts(pg::Connection& connection, const pg::QualifiedName& table) {
-  auto failure = objection_to(connection, claim_statement(table, "", ""));
-  if (!failure) failure = objection_to(connection, prune_statement(table));
+  auto failure = planning_failure(connection, claim_statement(table, "", ""));
+  if (!failure) failure = planning_failure(connection, prune_statement(table));
   if (!failure) return std::nullopt;
   const auto role = pg::Identifier::from_catalog(pg::read(connection, Sql("SELECT current_user")).view(0, 0));
   const auto grant = fmt::format("GRANT SELECT, INSERT, DELETE ON {} TO {};", table.quoted(), role.quoted());

@@ -73,7 +73,7 @@ std::size_t Writer::apply_together(std::span<const Write> writes) {
   return committed;
 }
 
-void Writer::tidy(std::span<const Outcome> outcomes) {
+void Writer::prune_receipts_if_due(std::span<const Outcome> outcomes) {
   if (!destination_.receipts || Stopwatch::now() < next_pruning_) return;
   for (const Outcome& outcome : outcomes) {
     if (outcome.kind == Outcome::Kind::unreachable || outcome.kind == Outcome::Kind::not_attempted) return;
@@ -89,7 +89,7 @@ void Writer::tidy(std::span<const Outcome> outcomes) {
   }
 }
 
-std::optional<Outcome> Gate::holds(const Event& event) const {
+std::optional<Outcome> HoldPolicy::holds(const Event& event) const {
   if (for_all_) return for_all_;
   if (failed_entities_.contains({event.origin->table, event.entity})) {
     return Outcome::failed("an earlier event failed");
@@ -101,7 +101,7 @@ std::optional<Outcome> Gate::holds(const Event& event) const {
   return std::nullopt;
 }
 
-void Gate::note(const Event& event, const Outcome& outcome) {
+void HoldPolicy::note(const Event& event, const Outcome& outcome) {
   if (!start_) start_ = Stopwatch::now();
   if (outcome.kind == Outcome::Kind::unreachable) for_all_ = outcome;
   if (outcome.kind != Outcome::Kind::failed || outcome.for_good) return;

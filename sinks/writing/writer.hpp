@@ -20,7 +20,8 @@ struct Write {
   std::vector<pg::Sql> statements;
 };
 
-// One connection to the destination.
+// One connection to the destination. A write commits whole, together with its receipt, or not at all; writes
+// commit in the order given.
 class Writer {
  public:
   Writer(const Destination& destination, SinkHost& host);
@@ -34,7 +35,7 @@ class Writer {
   std::size_t apply_together(std::span<const Write> writes);
   bool can_share() const { return !host_.tracks_writes(destination_.database); }
   // Prunes receipts now and then. Call it after a try, whose events may be repeats that need old receipts.
-  void tidy(std::span<const Outcome> outcomes);
+  void prune_receipts_if_due(std::span<const Outcome> outcomes);
 
   pg::Connection& connection() { return connection_; }
 
@@ -49,10 +50,11 @@ class Writer {
   log::LastingError pruning_error_;
 };
 
-// Decides, event after event of one try, which must not be run.
-class Gate {
+// Keeps the events of one try in order: none runs after a failure of its entity that will be retried, after
+// the database proved unreachable, or once the try's time is used up.
+class HoldPolicy {
  public:
-  explicit Gate(const Destination& destination) : destination_(destination) {}
+  explicit HoldPolicy(const Destination& destination) : destination_(destination) {}
 
   // The outcome of an event that has to wait.
   std::optional<Outcome> holds(const Event& event) const;

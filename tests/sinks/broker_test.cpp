@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "core/error.hpp"
-#include "sinks/broker/endpoint.hpp"
+#include "sinks/broker/broker_url.hpp"
 #include "sinks/broker/publisher.hpp"
 
 namespace rowcall {
@@ -19,15 +19,15 @@ struct ScriptedBroker final : Broker {
     void publish(Window window, Deadline /*deadline*/) override {
       broker.widths.push_back(window.size());
       const auto holds = [&](std::string_view body) {
-        return std::ranges::any_of(window,
-                                   [&](const Parcel* parcel) { return parcel->message->body == body; });
+        return std::ranges::any_of(
+            window, [&](const Publication* publication) { return publication->message->body == body; });
       };
       if (holds("refuse") && window.size() > 1) return;
-      for (Parcel* parcel : window) {
-        const std::string& body = parcel->message->body;
+      for (Publication* publication : window) {
+        const std::string& body = publication->message->body;
         broker.up = body != "die";
         if (body == "hang up" || body == "die") throw Error("closed");
-        parcel->outcome = body == "refuse" ? Outcome::failed("refused") : Outcome::delivered();
+        publication->outcome = body == "refuse" ? Outcome::failed("refused") : Outcome::delivered();
       }
     }
     void ping(Deadline /*deadline*/) override {}
@@ -86,7 +86,7 @@ TEST_CASE("a publisher sends small messages together and a very large one alone"
 }
 
 TEST_CASE("a broker's URL is decoded, and its password hidden in both spellings") {
-  const Endpoint endpoint = parse_endpoint("amqps://kim:s3cr%40t-word@[::1]/%2Fshop", scheme);
+  const BrokerUrl endpoint = parse_broker_url("amqps://kim:s3cr%40t-word@[::1]/%2Fshop", scheme);
   CHECK(endpoint.secure);
   CHECK(endpoint.host == "::1");
   CHECK(endpoint.user == "kim");
@@ -100,12 +100,12 @@ TEST_CASE("a wrong URL is refused without being repeated") {
   for (const char* url : {"", "host:5672", "amqp://kim:12/34@host", "amqp://kim:a@b@host",
                           "amqp://a:1,amqp://b:1", "amqp://a,b", "amqp://host:70000"}) {
     CAPTURE(url);
-    CHECK_THROWS_WITH(parse_endpoint(url, scheme), "url is not the URL of one server");
+    CHECK_THROWS_WITH(parse_broker_url(url, scheme), "url is not the URL of one server");
   }
-  CHECK_THROWS_WITH(parse_endpoint("http://host", scheme), "url must start with amqp:// or amqps://");
-  CHECK_THROWS_WITH(parse_endpoint("amqp://host?heartbeat=5", scheme),
+  CHECK_THROWS_WITH(parse_broker_url("http://host", scheme), "url must start with amqp:// or amqps://");
+  CHECK_THROWS_WITH(parse_broker_url("amqp://host?heartbeat=5", scheme),
                     "url cannot have a query or a fragment");
-  CHECK_THROWS_WITH(parse_endpoint("amqp://host/{{ v }}", scheme), "url cannot be a template");
+  CHECK_THROWS_WITH(parse_broker_url("amqp://host/{{ v }}", scheme), "url cannot be a template");
 }
 
 }  // namespace

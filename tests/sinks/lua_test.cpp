@@ -4,7 +4,7 @@
 
 #include "sinks/lua/entity.hpp"
 #include "sinks/lua/operation.hpp"
-#include "sinks/lua/pattern_rehearsal.hpp"
+#include "sinks/lua/pattern_dry_run.hpp"
 #include "sinks/lua/rules.hpp"
 #include "sinks/lua/script.hpp"
 
@@ -12,7 +12,7 @@ namespace rowcall::lua {
 namespace {
 
 using namespace std::chrono_literals;
-using Standing = Entity::Standing;
+using Recency = Entity::Recency;
 
 std::string run(const std::string& source, std::string_view row = "{}", Duration limit = 30s) {
   try {
@@ -90,7 +90,7 @@ TEST_CASE("a script's memory is bounded") {
   CHECK(hoarder.fire({}, {}).returned == Json(0));
 }
 
-TEST_CASE("the rehearsal of a pattern finds what Lua finds") {
+TEST_CASE("the dry run of a pattern finds what Lua finds") {
   const std::vector<std::string> parts{"a",       "b",  ".",  "%a", "%A", "[ab]", "[^a]",
                                        "[a-c%d]", "*",  "+",  "-",  "?",  "(a*)", "(.)%1",
                                        "%b()",    "%(", "()", "^",  "$",  "]",    "%f[a]"};
@@ -104,7 +104,7 @@ TEST_CASE("the rehearsal of a pattern finds what Lua finds") {
     CAPTURE(text);
     CAPTURE(pattern);
     const auto count = counter.fire({Json::Object{{"text", text}, {"pattern", pattern}}}, {}).returned;
-    REQUIRE(count.text() == std::to_string(rehearse(text, 0, pattern, Search::all, [] {})));
+    REQUIRE(count.text() == std::to_string(dry_run_pattern(text, 0, pattern, MatchMode::all, [] {})));
   }
 }
 
@@ -177,8 +177,8 @@ TEST_CASE("trying a rule gives its operations or its error") {
 
 struct Sightings {
   // Each event finds the entity as the state file would give it back.
-  Standing see(std::uint64_t resets, std::int64_t number, const Json& cursor,
-               EventKind kind = EventKind::insert) {
+  Recency see(std::uint64_t resets, std::int64_t number, const Json& cursor,
+              EventKind kind = EventKind::insert) {
     const Json row(Json::Object{{"at", cursor}});
     const Event event{.id = {resets << 32, number},
                       .kind = kind,
@@ -186,30 +186,30 @@ struct Sightings {
                       .origin = origin,
                       .entity = "e",
                       .row = row.dump()};
-    const auto standing = entity.standing_of(event, row);
-    last = entity.sighting_of(event, row, standing);
-    if (standing == Standing::newest || standing == Standing::late) entity.see(event, row, standing);
+    const auto recency = entity.recency_of(event, row);
+    last = entity.input_of(event, row, recency);
+    if (recency == Recency::newest || recency == Recency::late) entity.see(event, row, recency);
     entity = Entity(entity.save());
-    return standing;
+    return recency;
   }
 
   std::shared_ptr<const Origin> origin = std::make_shared<Origin>(Origin{"t", {}, "at"});
   EventSource source = EventSource::records;
   Entity entity;
-  Sighting last;
+  FireInput last;
 };
 
 TEST_CASE_FIXTURE(Sightings, "prev only moves forward") {
-  CHECK(see(1, 1, 9) == Standing::newest);
+  CHECK(see(1, 1, 9) == Recency::newest);
   CHECK(last.event == "insert");
-  CHECK(see(1, 3, 11) == Standing::newest);
-  CHECK(see(1, 3, 11) == Standing::repeated);
-  CHECK(see(1, 4, 10) == Standing::late);
+  CHECK(see(1, 3, 11) == Recency::newest);
+  CHECK(see(1, 3, 11) == Recency::repeated);
+  CHECK(see(1, 4, 10) == Recency::late);
   CHECK(last.prev == last.row);
-  CHECK(see(1, 2, 12, EventKind::update) == Standing::late);
-  CHECK(see(2, 5, 9) == Standing::replayed);
-  CHECK(see(2, 6, 11) == Standing::replayed);
-  CHECK(see(2, 7, 12) == Standing::newest);
+  CHECK(see(1, 2, 12, EventKind::update) == Recency::late);
+  CHECK(see(2, 5, 9) == Recency::replayed);
+  CHECK(see(2, 6, 11) == Recency::replayed);
+  CHECK(see(2, 7, 12) == Recency::newest);
   CHECK(last.prev.dump() == R"({"at":11})");
   CHECK(last.event == "update");
 }
@@ -220,7 +220,7 @@ TEST_CASE_FIXTURE(Sightings, "a row that is handed in moves prev only in a job w
   see(1, 2, 900);
   CHECK(last.prev.dump() == R"({"at":1})");
   source = EventSource::records;
-  CHECK(see(1, 3, 2) == Standing::newest);
+  CHECK(see(1, 3, 2) == Recency::newest);
   CHECK(last.prev.dump() == R"({"at":1})");
 
   origin = std::make_shared<Origin>();
@@ -240,16 +240,16 @@ TEST_CASE_FIXTURE(Sightings, "a delete clears prev") {
   see(1, 1, 2);
   see(1, 2, 2, EventKind::remove);
   CHECK(last.event == "delete");
-  CHECK(see(1, 3, 1) == Standing::newest);
+  CHECK(see(1, 3, 1) == Recency::newest);
   CHECK(last.event == "insert");
 }
 
 TEST_CASE_FIXTURE(Sightings, "times are ordered, and text where no collation would differ") {
   see(1, 1, "2026-01-02T10:00:00.5+00:00");
-  CHECK(see(1, 2, "2026-01-02T10:00:00+00:00") == Standing::late);
-  CHECK(see(1, 3, "a2") == Standing::newest);
-  CHECK(see(1, 4, "a1") == Standing::late);
-  CHECK(see(1, 5, "B") == Standing::newest);
+  CHECK(see(1, 2, "2026-01-02T10:00:00+00:00") == Recency::late);
+  CHECK(see(1, 3, "a2") == Recency::newest);
+  CHECK(see(1, 4, "a1") == Recency::late);
+  CHECK(see(1, 5, "B") == Recency::newest);
 }
 
 }  // namespace

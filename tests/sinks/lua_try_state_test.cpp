@@ -34,9 +34,9 @@ std::vector<std::string> try_event(MapHost& host, std::int64_t number, std::vect
   const Message message{&event};
   TryState state(host, host.name, std::span(&message, 1));
   const PendingRules* pending = state.pending(event);
-  const auto standing = state.entity(0).standing_of(event, row);
-  if (pending == nullptr && standing == Entity::Standing::repeated) return {};
-  if (pending == nullptr) state.entity(0).see(event, row, standing);
+  const auto recency = state.entity(0).recency_of(event, row);
+  if (pending == nullptr && recency == Entity::Recency::repeated) return {};
+  if (pending == nullptr) state.entity(0).see(event, row, recency);
   auto ran = pending != nullptr ? pending->rules : std::vector<std::string>{"all"};
   state.set_pending(0, {std::move(failing), row});
   state.save();

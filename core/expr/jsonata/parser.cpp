@@ -66,7 +66,8 @@ bool is_lone_name(const Node& node) {
          node.grouping == nullptr;
 }
 
-// Operator-precedence parser.
+// An operator-precedence parser. `token_` is the first token not yet consumed, and the lexer never reads
+// beyond it, since the text after a template's }} is not JSONata.
 class Parser {
  public:
   Parser(std::string_view source, std::size_t start, bool in_hole)

@@ -1,4 +1,4 @@
-#include "sinks/lua/rule_book.hpp"
+#include "sinks/lua/rule_set.hpp"
 
 #include <fmt/core.h>
 
@@ -33,20 +33,20 @@ bool LoadedRule::watches(const std::string& table) const {
   return rule_.source_table.empty() ? rule_.name.empty() : same_table(rule_.source_table, table);
 }
 
-bool LoadedRule::wants(const Sighting& sighting) const {
+bool LoadedRule::wants(const FireInput& input) const {
   const auto& events = rule_.on_events;
-  if (!events.empty() && std::ranges::find(events, sighting.event) == events.end()) return false;
-  if (rule_.trigger_cols.empty() || sighting.event == "delete") return true;
+  if (!events.empty() && std::ranges::find(events, input.event) == events.end()) return false;
+  if (rule_.trigger_cols.empty() || input.event == "delete") return true;
   return std::ranges::any_of(rule_.trigger_cols, [&](const std::string& column) {
-    return cell(sighting.row, column) != cell(sighting.prev, column);
+    return cell(input.row, column) != cell(input.prev, column);
   });
 }
 
-LoadedRule::Plan LoadedRule::plan(const Sighting& sighting, const Json& state, const std::string& table) {
+LoadedRule::Plan LoadedRule::plan(const FireInput& input, const Json& state, const std::string& table) {
   if (!script_) throw Error(fault_);
   if (overruns_ >= most_overruns) throw Error("not run, as the script ran out of time on the rows before");
   try {
-    auto result = script_->fire(sighting, state);
+    auto result = script_->fire(input, state);
     overruns_ = 0;
     Plan plan{operations_in(result.returned), {}, std::move(result.state)};
     plan.statements = statements_for(plan.operations, table);
@@ -57,12 +57,12 @@ LoadedRule::Plan LoadedRule::plan(const Sighting& sighting, const Json& state, c
   }
 }
 
-std::string LoadedRule::blame(std::string_view message) const {
+std::string LoadedRule::with_name(std::string_view message) const {
   return rule_.name.empty() ? std::string(message)
                             : fmt::format("rule {}: {}", Json(rule_.name).dump(), message);
 }
 
-std::vector<const LoadedRule*> RuleBook::refresh(pg::Connection& connection) {
+std::vector<const LoadedRule*> RuleSet::refresh(pg::Connection& connection) {
   auto wanted =
       settings_.table ? settings_.table->list(connection) : std::vector{Rule{.script = settings_.script}};
   std::list<LoadedRule> rules;

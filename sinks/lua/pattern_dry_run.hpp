@@ -6,7 +6,7 @@
 
 namespace rowcall::lua {
 
-enum class Search {
+enum class MatchMode {
   first,          // find, match
   all,            // gsub
   all_unanchored  // gmatch, where "^" is an ordinary character
@@ -14,7 +14,7 @@ enum class Search {
 
 // Lua's pattern matcher backtracks without end and cannot be interrupted. This takes the same steps
 // beforehand, calling `tick` now and then, which throws when time is up. Returns the number of matches.
-std::size_t rehearse(std::string_view subject, std::size_t from, std::string_view pattern, Search search,
-                     const std::function<void()>& tick);
+std::size_t dry_run_pattern(std::string_view subject, std::size_t from, std::string_view pattern,
+                            MatchMode mode, const std::function<void()>& tick);
 
 }  // namespace rowcall::lua

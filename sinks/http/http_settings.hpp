@@ -16,13 +16,12 @@ struct Pem {
   Secret text;
 };
 
-// The settings of an http sink.
-struct Endpoint {
+struct HttpSettings {
   // Problems go to the section.
-  explicit Endpoint(const SinkInput& input);
+  explicit HttpSettings(const SinkInput& input);
 
-  SinkSettings settings;
-  curl::Peer peer;              // If the URL is a template, this has the part before its first hole.
+  SinkSettings common;
+  curl::Target target;          // If the URL is a template, this has the part before its first hole.
   std::optional<Template> url;  // Nothing if it is the same for every event.
   std::string method;
   bool sends_body = true;

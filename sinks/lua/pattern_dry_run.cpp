@@ -1,4 +1,4 @@
-#include "sinks/lua/pattern_rehearsal.hpp"
+#include "sinks/lua/pattern_dry_run.hpp"
 
 #include <array>
 #include <cctype>
@@ -25,9 +25,11 @@ bool in_class(unsigned char c, unsigned char name) {
   return member != (std::isupper(name) != 0);
 }
 
-class Rehearsal {
+// Backtracks as Lua's matcher does and counts each step, so a match that ends in time here ends in time
+// there.
+class DryRun {
  public:
-  Rehearsal(std::string_view subject, const std::function<void()>& tick) : subject_(subject), tick_(tick) {}
+  DryRun(std::string_view subject, const std::function<void()>& tick) : subject_(subject), tick_(tick) {}
 
   // Where the match that starts at `at` ends, or none.
   std::size_t match(std::size_t at, std::string_view pattern, int depth) {
@@ -187,22 +189,22 @@ class Rehearsal {
 
 }  // namespace
 
-std::size_t rehearse(std::string_view subject, std::size_t from, std::string_view pattern, Search search,
-                     const std::function<void()>& tick) {
-  const bool anchored = search != Search::all_unanchored && pattern.starts_with('^');
+std::size_t dry_run_pattern(std::string_view subject, std::size_t from, std::string_view pattern,
+                            MatchMode mode, const std::function<void()>& tick) {
+  const bool anchored = mode != MatchMode::all_unanchored && pattern.starts_with('^');
   if (anchored) pattern.remove_prefix(1);
-  Rehearsal rehearsal(subject, tick);
+  DryRun matcher(subject, tick);
   std::size_t matches = 0;
   try {
     for (std::size_t at = from, last_end = none; at <= subject.size();) {
-      const auto end = rehearsal.match(at, pattern, 0);
+      const auto end = matcher.match(at, pattern, 0);
       if (end != none && end != last_end) {
         ++matches;
         at = last_end = end;
       } else {
         ++at;
       }
-      if (anchored || (search == Search::first && matches > 0)) break;
+      if (anchored || (mode == MatchMode::first && matches > 0)) break;
     }
   } catch (const Malformed&) {
     return matches;

@@ -33,11 +33,11 @@ class LoadedRule {
   // Empty unless it cannot run.
   const std::string& fault() const { return fault_; }
   bool watches(const std::string& table) const;
-  bool wants(const Sighting& sighting) const;
+  bool wants(const FireInput& input) const;
   // Throws Error.
-  Plan plan(const Sighting& sighting, const Json& state, const std::string& table);
+  Plan plan(const FireInput& input, const Json& state, const std::string& table);
   // The message, after the rule's name.
-  std::string blame(std::string_view message) const;
+  std::string with_name(std::string_view message) const;
   void begin_try() { overruns_ = 0; }
 
  private:
@@ -48,9 +48,9 @@ class LoadedRule {
 };
 
 // The enabled rules of a sink. Scripts are loaded again only when they have changed.
-class RuleBook {
+class RuleSet {
  public:
-  explicit RuleBook(const Settings& settings) : settings_(settings) {}
+  explicit RuleSet(const Settings& settings) : settings_(settings) {}
 
   // Returns the rules that are new or changed. Throws pg::Failure.
   std::vector<const LoadedRule*> refresh(pg::Connection& connection);

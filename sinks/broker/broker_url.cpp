@@ -1,4 +1,4 @@
-#include "sinks/broker/endpoint.hpp"
+#include "sinks/broker/broker_url.hpp"
 
 #include <curl/curl.h>
 #include <fmt/core.h>
@@ -21,7 +21,7 @@ std::optional<std::string> part_of(CURLU* url, CURLUPart part, unsigned flags = 
 
 }  // namespace
 
-Endpoint parse_endpoint(const std::string& url, const UrlScheme& scheme) {
+BrokerUrl parse_broker_url(const std::string& url, const UrlScheme& scheme) {
   const auto malformed = [&](std::string_view why) {
     return Error(fmt::format("url {}", why),
                  fmt::format("write {}://USER:PASSWORD@HOST:PORT, and percent-encode any @ / ? # or % in the "
@@ -45,7 +45,7 @@ Endpoint parse_endpoint(const std::string& url, const UrlScheme& scheme) {
   }
   if (url.find_first_of("?#") != std::string::npos) throw malformed("cannot have a query or a fragment");
 
-  Endpoint endpoint;
+  BrokerUrl endpoint;
   endpoint.secure = name == scheme.secure;
   const std::string host = raw_part(CURLUPART_HOST);
   endpoint.host = host.starts_with('[') ? host.substr(1, host.size() - 2) : host;
@@ -64,21 +64,21 @@ Endpoint parse_endpoint(const std::string& url, const UrlScheme& scheme) {
   return endpoint;
 }
 
-std::optional<Endpoint> read_endpoint(Section& section, const UrlScheme& scheme) {
+std::optional<BrokerUrl> read_broker_url(Section& section, const UrlScheme& scheme) {
   if (!section.require("url", fmt::format("for example, url = \"{}://localhost\"", scheme.plain))) {
     return std::nullopt;
   }
   const auto url = section.secret("url");
   if (!url) return std::nullopt;
   try {
-    return parse_endpoint(url->reveal(), scheme);
+    return parse_broker_url(url->reveal(), scheme);
   } catch (const Error& error) {
     section.error("url", error.what(), error.hint());
     return std::nullopt;
   }
 }
 
-TlsFiles read_tls_files(Section& section, const std::optional<Endpoint>& endpoint, const UrlScheme& scheme) {
+TlsFiles read_tls_files(Section& section, const std::optional<BrokerUrl>& endpoint, const UrlScheme& scheme) {
   const auto read = [&](std::string_view key) {
     std::string path = section.path(key).value_or("");
     if (path.empty()) return path;

@@ -16,7 +16,7 @@ struct UrlScheme {
 };
 
 // A broker's URL, percent-decoded.
-struct Endpoint {
+struct BrokerUrl {
   bool secure = false;
   std::string host;  // An IPv6 address has no brackets.
   int port = 0;
@@ -27,10 +27,10 @@ struct Endpoint {
 };
 
 // Hides the password, and never repeats the URL in the Error that it throws.
-Endpoint parse_endpoint(const std::string& url, const UrlScheme& scheme);
+BrokerUrl parse_broker_url(const std::string& url, const UrlScheme& scheme);
 
 // Reads the required key `url`.
-std::optional<Endpoint> read_endpoint(Section& section, const UrlScheme& scheme);
+std::optional<BrokerUrl> read_broker_url(Section& section, const UrlScheme& scheme);
 
 // Each is empty if not given.
 struct TlsFiles {
@@ -40,6 +40,6 @@ struct TlsFiles {
 };
 
 // Reads the keys of the same names, which a URL without TLS cannot have.
-TlsFiles read_tls_files(Section& section, const std::optional<Endpoint>& endpoint, const UrlScheme& scheme);
+TlsFiles read_tls_files(Section& section, const std::optional<BrokerUrl>& endpoint, const UrlScheme& scheme);
 
 }  // namespace rowcall

@@ -1,4 +1,4 @@
-#include "sinks/http/endpoint.hpp"
+#include "sinks/http/http_settings.hpp"
 
 #include <fmt/core.h>
 
@@ -79,7 +79,7 @@ curl::Url validate_url(const Template& url) {
 }
 
 // Gives the URL's scheme, if it is known.
-std::string read_url(const SinkInput& input, Endpoint& endpoint) {
+std::string read_url(const SinkInput& input, HttpSettings& settings) {
   Section& section = input.section;
   if (!section.require("url")) return {};
   const auto url = section.secret("url");
@@ -90,8 +90,8 @@ std::string read_url(const SinkInput& input, Endpoint& endpoint) {
     const curl::Url parts = validate_url(text);
     refuse_template_in_batch(input, written, text);
     for (const Expression& hole : text.holes()) section.note_names(hole.bare_names(), written.place);
-    endpoint.peer.url = Secret(text.literals()[0], url->hidden());
-    if (!text.holes().empty()) endpoint.url = text;
+    settings.target.url = Secret(text.literals()[0], url->hidden());
+    if (!text.holes().empty()) settings.url = text;
     return parts.scheme;
   });
   return scheme.value_or("");
@@ -106,19 +106,19 @@ Pem read_pem(Section& section, std::string_view key) {
 
 }  // namespace
 
-Endpoint::Endpoint(const SinkInput& input) : settings(input.settings) {
+HttpSettings::HttpSettings(const SinkInput& input) : common(input.settings) {
   Section& section = input.section;
   const std::string scheme = read_url(input, *this);
-  peer.timeout = settings.timeout;
+  target.timeout = common.timeout;
   method = section.choice("method", {"POST", "PUT", "PATCH", "DELETE", "GET"}).value_or("POST");
-  sends_body = method != "GET" || !settings.body_is_default || settings.batch > 1;
+  sends_body = method != "GET" || !common.body_is_default || common.batch > 1;
   headers = read_headers(input, sends_body);
   if (const auto secret = section.secret("signing_secret")) {
     signing_key = section.attempt(*section.get("signing_secret"),
                                   [&] { return http_client::signing_key(secret->reveal()); });
   }
 
-  peer.ca_file = section.path("ca_file").value_or("");
+  target.ca_file = section.path("ca_file").value_or("");
   client_cert = read_pem(section, "client_cert");
   client_key = read_pem(section, "client_key");
   if (section.has("client_key")) section.require("client_cert", "client_key is the key of that certificate");
