@@ -66,7 +66,7 @@ std::string encoded_words(std::string_view text) {
   return words;
 }
 
-std::string quoted(std::string_view text) {
+std::string quoted_string(std::string_view text) {
   std::string result = "\"";
   for (const char c : text) {
     if (c == '"' || c == '\\') result += '\\';
@@ -119,7 +119,7 @@ std::string address_header(std::string_view name, const std::vector<Mailbox>& ma
     if (mailbox.name.empty()) {
       header += mailbox.address;
     } else {
-      const std::string in_quotes = quoted(mailbox.name);
+      const std::string in_quotes = quoted_string(mailbox.name);
       const bool plain = is_plain(in_quotes + mailbox.address);
       header += fmt::format("{} <{}>", plain ? in_quotes : encoded_words(mailbox.name), mailbox.address);
     }
@@ -135,7 +135,7 @@ std::string text_header(std::string_view name, std::string_view text) {
 std::string attachment_header(std::string_view filename) {
   const std::string name = without_controls(filename);
   std::string header = "Content-Disposition: attachment;\r\n filename";
-  if (is_plain(name)) return header + "=" + quoted(name);
+  if (is_plain(name)) return header + "=" + quoted_string(name);
   append_percent_encoded(header += "*=UTF-8''", name);
   return header;
 }

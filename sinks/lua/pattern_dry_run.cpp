@@ -9,7 +9,7 @@ namespace {
 
 constexpr auto none = std::string_view::npos;
 constexpr std::size_t steps_per_tick = 1 << 16;
-constexpr int deepest = 250;  // Lua gives up at 200.
+constexpr int deepest_match = 250;  // Lua gives up at 200.
 
 // Lua raises its own error when it gets this far.
 struct Malformed {};
@@ -34,7 +34,7 @@ class DryRun {
   // Where the match that starts at `at` ends, or none.
   std::size_t match(std::size_t at, std::string_view pattern, int depth) {
     if (depth == 0) captures_.clear();
-    if (depth > deepest) throw Malformed();
+    if (depth > deepest_match) throw Malformed();
     while (!pattern.empty() && at != none) {
       step(1);
       if (pattern[0] == '(' || pattern[0] == ')') return capture(at, pattern, depth + 1);

@@ -112,7 +112,7 @@ Value merge(Evaluator& evaluator, const Arguments& arguments) {
   return merged.object();
 }
 
-constexpr auto definitions = std::to_array<Definition>({
+constexpr auto collection_definitions = std::to_array<Definition>({
     {"count", "a", count},
     {"append", "x x", append},
     {"reverse", "a~", reverse},
@@ -127,7 +127,7 @@ constexpr auto definitions = std::to_array<Definition>({
 }  // namespace
 
 std::span<const Definition> collection_functions() {
-  return definitions;
+  return collection_definitions;
 }
 
 }  // namespace rowcall::jsonata

@@ -75,7 +75,7 @@ Value decode_url(Evaluator& evaluator, const Arguments& arguments) {
   return decoded_text(std::move(bytes), evaluator.budget());
 }
 
-constexpr auto definitions = std::to_array<Definition>({
+constexpr auto encoding_definitions = std::to_array<Definition>({
     {"base64encode", "s-~", base64_encode},
     {"base64decode", "s-~", base64_decode},
     {"encodeUrl", "s-~", encode_url<true>},
@@ -87,7 +87,7 @@ constexpr auto definitions = std::to_array<Definition>({
 }  // namespace
 
 std::span<const Definition> encoding_functions() {
-  return definitions;
+  return encoding_definitions;
 }
 
 }  // namespace rowcall::jsonata

@@ -84,7 +84,7 @@ Value sort(Evaluator& evaluator, const Arguments& arguments) {
   });
 }
 
-constexpr auto definitions = std::to_array<Definition>({
+constexpr auto higher_order_definitions = std::to_array<Definition>({
     {"map", "a~ f!", map},
     {"each", "o-~ f!", map},
     {"filter", "a~ f!", filter},
@@ -97,7 +97,7 @@ constexpr auto definitions = std::to_array<Definition>({
 }  // namespace
 
 std::span<const Definition> higher_order_functions() {
-  return definitions;
+  return higher_order_definitions;
 }
 
 }  // namespace rowcall::jsonata

@@ -30,7 +30,7 @@ Value assertion(Evaluator& evaluator, const Arguments& arguments) {
   throw Error(arguments[1].exists() ? arguments[1].string() : "$assert failed");
 }
 
-constexpr auto definitions = std::to_array<Definition>({
+constexpr auto logic_definitions = std::to_array<Definition>({
     {"boolean", "x-~", truth_is<true>},
     {"not", "x-~", truth_is<false>},
     {"exists", "x", exists},
@@ -42,7 +42,7 @@ constexpr auto definitions = std::to_array<Definition>({
 }  // namespace
 
 std::span<const Definition> logic_functions() {
-  return definitions;
+  return logic_definitions;
 }
 
 }  // namespace rowcall::jsonata

@@ -100,7 +100,7 @@ Value extreme(Evaluator&, const Arguments& arguments) {
   return best;
 }
 
-constexpr auto definitions = std::to_array<Definition>({
+constexpr auto number_definitions = std::to_array<Definition>({
     {"number", "nsb-~", number},
     {"abs", "n-~", absolute},
     {"floor", "n-~", round_towards<-1>},
@@ -119,7 +119,7 @@ constexpr auto definitions = std::to_array<Definition>({
 }  // namespace
 
 std::span<const Definition> number_functions() {
-  return definitions;
+  return number_definitions;
 }
 
 }  // namespace rowcall::jsonata

@@ -212,7 +212,7 @@ Value linked_match(Evaluator& evaluator, const Regex& regex, const Value& text,
   return object.object();
 }
 
-constexpr auto definitions = std::to_array<Definition>({
+constexpr auto pattern_definitions = std::to_array<Definition>({
     {"contains", "s-~ sf~", contains},
     {"match", "s-~ f! n?", match},
     {"split", "s-~ sf n?", split},
@@ -229,7 +229,7 @@ Value apply_regex(Evaluator& evaluator, const Regex& regex, const Value& text) {
 }
 
 std::span<const Definition> pattern_functions() {
-  return definitions;
+  return pattern_definitions;
 }
 
 }  // namespace rowcall::jsonata

@@ -103,7 +103,7 @@ Value join(Evaluator& evaluator, const Arguments& arguments) {
   return Json(std::move(result));
 }
 
-constexpr auto definitions = std::to_array<Definition>({
+constexpr auto string_definitions = std::to_array<Definition>({
     {"string", "x-~ b?", string},
     {"length", "s-~", length},
     {"substring", "s-~ n n?", substring},
@@ -119,7 +119,7 @@ constexpr auto definitions = std::to_array<Definition>({
 }  // namespace
 
 std::span<const Definition> string_functions() {
-  return definitions;
+  return string_definitions;
 }
 
 }  // namespace rowcall::jsonata

@@ -114,7 +114,7 @@ Value to_millis(Evaluator&, const Arguments& arguments) {
   return Json(std::int64_t{time.time_since_epoch().count()});
 }
 
-constexpr auto definitions = std::to_array<Definition>({
+constexpr auto time_definitions = std::to_array<Definition>({
     {"now", "s? s?", current_text},
     {"millis", "", current_millis},
     {"fromMillis", "n-~ s? s?", from_millis},
@@ -124,7 +124,7 @@ constexpr auto definitions = std::to_array<Definition>({
 }  // namespace
 
 std::span<const Definition> time_functions() {
-  return definitions;
+  return time_definitions;
 }
 
 }  // namespace rowcall::jsonata
