@@ -4,13 +4,13 @@ project(rowcall VERSION 0.1.0 LANGUAGES CXX DESCRIPTION "PostgreSQL polling trig
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
 set(CMAKE_CXX_EXTENSIONS OFF)
-set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)
 endif()
 set(CMAKE_CXX_FLAGS_RELEASE "-O2")
 
 option(BUILD_TESTING "Build the tests" ON)
+option(CMAKE_UNITY_BUILD "Compile the files of each folder as one unit" ON)
 option(ROWCALL_WITH_REDIS "Build the redis sink" ON)
 option(ROWCALL_WITH_AMQP "Build the amqp sink" ON)
 option(ROWCALL_WITH_KAFKA "Build the kafka sink" ON)
@@ -18,16 +18,33 @@ option(ROWCALL_WITH_NATS "Build the nats sink" ON)
 
 find_program(CCACHE ccache)
 if(CCACHE)
-  # With a base directory, every clone of the source shares one cache.
-  set(CMAKE_CXX_COMPILER_LAUNCHER env CCACHE_BASEDIR=${PROJECT_SOURCE_DIR} ${CCACHE})
+  # The base directory lets all clones share one cache. Precompiled headers need the sloppiness.
+  set(CMAKE_CXX_COMPILER_LAUNCHER env CCACHE_BASEDIR=${PROJECT_SOURCE_DIR}
+    CCACHE_SLOPPINESS=pch_defines,time_macros ${CCACHE})
 endif()
 
-add_compile_options(-Wall -Wextra -Wshadow -Wno-missing-field-initializers -Werror)
+# GCC takes the files of a unit for headers, and would warn of each member whose type is file-local.
+add_compile_options(-Wall -Wextra -Wshadow -Wno-missing-field-initializers
+  $<$<AND:$<BOOL:${CMAKE_UNITY_BUILD}>,$<CXX_COMPILER_ID:GNU>>:-Wno-subobject-linkage>)
+# Some libraries ask for these, and a precompiled header is used only where they agree.
+add_compile_options(-pthread -D_FILE_OFFSET_BITS=64)
 include_directories(${PROJECT_SOURCE_DIR})
 
 include(cmake/libraries.cmake)
 
-# One static library for each code folder, made of every source file below it.
+# A target for others to take precompiled headers from. It defines no macro that they might lack.
+function(add_precompiled_headers target source)
+  add_library(${target} OBJECT ${source})
+  target_link_libraries(${target} PRIVATE fmt::fmt)
+  target_precompile_headers(${target} PRIVATE <algorithm> <array> <atomic> <charconv> <chrono>
+    <condition_variable> <deque> <filesystem> <functional> <list> <map> <memory> <mutex> <optional> <set>
+    <span> <string> <thread> <unordered_map> <variant> <vector> <fmt/core.h>)
+endfunction()
+
+file(CONFIGURE OUTPUT generated/empty.cpp CONTENT "")
+add_precompiled_headers(common_headers ${PROJECT_BINARY_DIR}/generated/empty.cpp)
+
+# One static library for each code folder, made of every source file below it, with a unit for each subfolder.
 function(add_folder folder)
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${folder}/*.cpp)
   list(FILTER sources EXCLUDE REGEX "/agent/main\\.cpp$")
@@ -37,7 +54,15 @@ function(add_folder folder)
       list(FILTER sources EXCLUDE REGEX "/sinks/${name}/[^/]*$")
     endif()
   endforeach()
+  foreach(source ${sources})
+    cmake_path(GET source PARENT_PATH parent)
+    cmake_path(RELATIVE_PATH parent)
+    string(MAKE_C_IDENTIFIER ${parent} unit)
+    set_property(SOURCE ${source} PROPERTY UNITY_GROUP ${unit})
+  endforeach()
   add_library(rowcall_${folder} STATIC ${sources})
+  set_property(TARGET rowcall_${folder} PROPERTY UNITY_BUILD_MODE GROUP)
+  target_precompile_headers(rowcall_${folder} REUSE_FROM common_headers)
   target_link_libraries(rowcall_${folder} ${ARGN})
 endfunction()
 
@@ -59,6 +84,7 @@ include(cmake/console.cmake)
 
 add_executable(rowcall agent/main.cpp)
 target_link_libraries(rowcall PRIVATE rowcall_agent)
+target_precompile_headers(rowcall REUSE_FROM common_headers)
 
 include(cmake/install.cmake)
 

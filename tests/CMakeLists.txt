@@ -2,13 +2,16 @@ find_package(doctest REQUIRED)
 
 # Test code runs once, so compile time matters more than its speed.
 add_compile_options(-O0)
-add_library(doctest_main OBJECT doctest_main.cpp)
+# Test files are free to give their helpers the same names.
+set(CMAKE_UNITY_BUILD OFF)
+add_precompiled_headers(doctest_main doctest_main.cpp)
 
 # One doctest program for each code folder.
 foreach(folder core cursor sinks agent)
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${folder}/*.cpp)
   add_executable(${folder}_tests ${sources})
   target_link_libraries(${folder}_tests PRIVATE rowcall_${folder} doctest_main doctest::doctest)
+  target_precompile_headers(${folder}_tests REUSE_FROM doctest_main)
   add_test(NAME ${folder} COMMAND ${folder}_tests)
 endforeach()
 

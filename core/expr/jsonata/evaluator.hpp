@@ -36,7 +36,7 @@ struct Function {
 class Evaluator {
  public:
   // `scope` is null outside an event.
-  Evaluator(Value input, Scope* scope) : root_(std::move(input)), scope_(scope) {}
+  Evaluator(Value&& input, Scope* scope) : root_(std::move(input)), scope_(scope) {}
 
   Value run(const Node& top);
   std::size_t position() const { return position_; }
