@@ -4,14 +4,14 @@
 #include <mutex>
 
 #include "core/pg/connection.hpp"
-#include "cursor/ledger.hpp"
+#include "cursor/watermarks.hpp"
 
 namespace rowcall {
 
-// Lists the open transactions of one database. One reading serves all its jobs. Thread-safe.
+// Lists the open transactions of one database. One reading serves all its jobs. It is thread-safe.
 class ActivityProbe {
  public:
-  // A reading that was asked for no earlier than `moment`. Never waits for another thread's.
+  // Gives a reading that was asked for no earlier than `moment`. It never waits for another thread's.
   std::shared_ptr<const Activity> read_since(Stopwatch::time_point moment, pg::Connection& connection);
 
  private:

@@ -1,10 +1,5 @@
 #pragma once
 
-#include <optional>
-#include <string>
-
-#include "core/event/json.hpp"
-#include "core/pg/connection.hpp"
 #include "cursor/table_shape.hpp"
 
 namespace rowcall {
@@ -14,11 +9,11 @@ struct FoundRow {
   bool passes_where = true;
 };
 
-// The row whose key columns have the values of these members of a JSON object.
+// Finds the row whose key columns have the values of these members of a JSON object.
 std::optional<FoundRow> find_row(pg::Connection& connection, const TableSpec& spec, const TableShape& shape,
                                  const Json& key);
 
-// The last row, by cursor or else by key, that passes `where`.
+// Finds the last row, by cursor or else by key, that passes `where`.
 std::optional<std::string> newest_row(pg::Connection& connection, const TableSpec& spec,
                                       const TableShape& shape);
 

@@ -10,8 +10,8 @@ Position Page::position(int row) const {
   return position;
 }
 
-std::vector<Fingerprint> Page::fingerprints() const {
-  std::vector<Fingerprint> all;
+Fingerprints Page::fingerprints() const {
+  Fingerprints all;
   all.reserve(size_);
   for (int row = 0; row < size_; ++row) all.push_back(fingerprint(row));
   return all;
@@ -28,13 +28,13 @@ std::size_t Page::json_size(int row) const {
   return text.empty() || text.starts_with('{') ? text.size() : rows_.integer(row, width_ + json_column);
 }
 
-Digest Digest::of(const std::vector<Fingerprint>& fingerprints) {
+Digest Digest::of(const Fingerprints& fingerprints) {
   Digest digest{static_cast<std::int64_t>(fingerprints.size())};
   for (const Fingerprint fingerprint : fingerprints) digest.sum += static_cast<std::uint64_t>(fingerprint);
   return digest;
 }
 
-KnownRows::KnownRows(std::vector<Fingerprint> fingerprints) : sorted_(std::move(fingerprints)) {
+KnownRows::KnownRows(Fingerprints fingerprints) : sorted_(std::move(fingerprints)) {
   std::ranges::sort(sorted_);
 }
 

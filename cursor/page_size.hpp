@@ -63,7 +63,7 @@ class PageSize {
   static constexpr std::size_t growth = 8;
 
   std::size_t rows_ = first_rows;
-  std::size_t measured_ = 0;  // The largest of the next `rows_` rows, if the server has told.
+  std::size_t measured_ = 0;  // This is the largest of the next `rows_` rows, if the server has told.
   bool cautious_ = false;
 };
 

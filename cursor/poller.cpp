@@ -2,9 +2,7 @@
 
 #include <fmt/core.h>
 
-#include <algorithm>
-
-#include "cursor/follower.hpp"
+#include "cursor/cursor_scan.hpp"
 #include "cursor/sweeper.hpp"
 
 namespace rowcall {
@@ -15,7 +13,7 @@ using namespace std::chrono_literals;
 // The server's time zone is not covered by the catalog version.
 constexpr auto description_lifetime = 10min;
 
-// One that has begun or ended may hold or have held a lock on the table, which `status` should show.
+// A transaction that begins may lock the table, which `status` should show, so it ends the skipping.
 std::vector<std::string> open_transactions(const Activity& activity) {
   std::vector<std::string> ids;
   for (const OpenTransaction& transaction : activity.open) {
@@ -31,203 +29,225 @@ Stopped stopped(const std::string& message) {
 
 }  // namespace
 
-Poller::Result Poller::poll(const Request& request) {
-  if (rest_) {
-    const auto activity = request.probe.read_since(request.due, request.connection);
-    // A `where` may depend on the time, and then so does a sweep.
-    const bool same_rows = spec_.where.empty() && swept_snapshot_ == activity->snapshot;
-    if (activity->snapshot == rest_->snapshot && open_transactions(*activity) == rest_->open_transactions &&
-        (same_rows || !is_sweep_due(request))) {
-      return {.oldest_transaction = oldest_of(*activity)};
+Generator<Batch> Poller::run(Request request, std::optional<Start> restart) {
+  const bool in_step = std::exchange(result_, {}).caught_up;
+  if (!in_step || restart) idle_.reset();
+  if (can_skip(request)) co_return;
+  idle_.reset();
+  for (bool retried = false; !result_.caught_up; retried = true) {
+    try {
+      if (!in_step || retried || restart) load(restart.has_value());
+      Generator<Batch> batches = full_poll(request, restart);
+      while (true) {
+        std::optional<Batch> batch = batches.next();
+        if (!batch) break;
+        const bool budget_is_spent = batch->may_stop && request.budget.rows == 0;
+        co_yield *batch;
+        if (budget_is_spent) co_return;
+      }
+    } catch (const pg::Failure& failure) {
+      shape_.reset();
+      if (failure.sqlstate() == "42501" && failure.hint().empty()) {
+        throw pg::Failure(failure.kind(), failure.what(), failure.sqlstate(),
+                          "`rowcall check` prints the GRANT that this role needs");
+      }
+      // A column or the table may have been dropped since the table was described.
+      if (retried || (failure.sqlstate() != "42703" && failure.sqlstate() != "42P01")) throw;
+    } catch (...) {
+      shape_.reset();
+      throw;
     }
   }
-  try {
-    return poll_or_forget(request, std::nullopt);
-  } catch (const pg::Failure& failure) {
-    if (failure.sqlstate() == "42501" && failure.hint().empty()) {
-      throw pg::Failure(failure.kind(), failure.what(), failure.sqlstate(),
-                        "`rowcall check` prints the GRANT that this role needs");
-    }
-    // A column was dropped since the table was described.
-    if (failure.sqlstate() != "42703" && failure.sqlstate() != "42P01") throw;
-    return poll_or_forget(request, std::nullopt);
-  }
 }
 
-void Poller::restart(const Request& request, const Start& start) {
-  try {
-    memory_.load();
-  } catch (const Damaged&) {
-    // Starting afresh is the cure for it.
+bool Poller::can_skip(const Request& request) {
+  if (!idle_) return false;
+  const auto activity = request.probe.read_since(request.due, request.connection);
+  // A `where` may depend on the time, and then so does a sweep.
+  const bool same_rows = spec_.where.empty() && swept_snapshot_ == activity->snapshot;
+  if (activity->snapshot != idle_->snapshot || open_transactions(*activity) != idle_->open_transactions ||
+      (!same_rows && is_sweep_due(request))) {
+    return false;
   }
-  progress_.emplace();
-  poll_or_forget(request, start);
+  result_ = {true, oldest_of(*activity)};
+  return true;
 }
 
-Poller::Result Poller::poll_or_forget(const Request& request, const std::optional<Start>& restart) {
-  rest_.reset();
-  try {
-    return full_poll(request, restart);
-  } catch (...) {
-    // What is in memory may be ahead of what was saved.
-    progress_.reset();
-    shape_.reset();
-    throw;
-  }
+// A restart does not read the progress, since it is the cure for a damaged one.
+void Poller::load(bool restart) {
+  CursorStore::Saved saved = restart ? CursorStore::Saved{store_.revision()} : store_.load();
+  progress_ = std::move(saved.progress);
+  last_checkpoint_ = {saved.revision, progress_ ? progress_->encode() : ""};
 }
 
-HeadReading Poller::read_current_head(pg::Connection& connection) {
+Observation Poller::observe(pg::Connection& connection) {
   if (shape_ && since(described_) < description_lifetime) {
-    HeadReading reading = read_head(connection, spec_, *shape_);
-    if (reading.catalog_version == shape_->catalog_version) return reading;
+    Observation seen = observe_table(connection, spec_, *shape_);
+    if (seen.catalog_version == shape_->catalog_version) return seen;
   }
   shape_ = describe_table(connection, spec_);
   described_ = Stopwatch::now();
-  return read_head(connection, spec_, *shape_);
+  return observe_table(connection, spec_, *shape_);
 }
 
-Poller::Result Poller::full_poll(const Request& request, const std::optional<Start>& restart) {
-  if (!progress_) progress_ = memory_.load();
-  const HeadReading reading = read_current_head(request.connection);
-  // While `safe` stands still no floor can come out too high, so a reading from before the head will do.
-  const bool stands_still = progress_ && !restart && is_settled() &&
-                            (!progress_->cursor || (reading.head.maximum == progress_->cursor->ledger.top &&
-                                                    reading.lineage == progress_->cursor->lineage.identity));
+Generator<Batch> Poller::full_poll(const Request& request, const std::optional<Start>& restart) {
+  const Observation seen = observe(request.connection);
+  const bool is_new = !progress_;
+  if (is_new) progress_.emplace();
+  std::optional<CursorProgress>& cursor = progress_->cursor;
+  std::optional<CopyProgress>& copy = progress_->copy;
+  // While `safe` stands still no floor can come out too high, so a reading from before `seen` will do.
+  const bool stands_still = !is_new && is_settled() &&
+                            (!cursor || (seen.maximum.value == cursor->watermarks.top &&
+                                         seen.incarnation == cursor->evidence.incarnation));
   const auto activity =
       request.probe.read_since(stands_still ? request.due : Stopwatch::now(), request.connection);
+  identify_table(request, seen, is_new);
+  if (is_new) begin(request.connection, seen, restart.value_or(spec_.start));
 
-  Result result{.registered = !progress_ || restart};
-  if (result.registered) progress_.emplace();
-  const Poll poll{request.connection, spec_,      *shape_,      memory_,
-                  *progress_,         page_size_, request.pace, request.with_xmin && shape_->has_xmin};
-  if (!result.registered) refuse_other_source(source_of(request, reading));
-  progress_->source = source_of(request, reading);
-  if (result.registered) begin(poll, reading, restart.value_or(spec_.start));
-
-  bool sweep_due = is_sweep_due(request);
-  if (progress_->cursor) {
-    sweep_due |= follow_set_back(poll, reading);
-    progress_->cursor->future_rows = reading.future_rows;
-    progress_->cursor->ledger.advance(reading.head, *activity, spec_.lookback,
-                                      order_of(request.connection, *shape_->cursor));
+  PollContext poll{request.connection,
+                   spec_,
+                   *shape_,
+                   store_,
+                   *progress_,
+                   last_checkpoint_,
+                   page_size_,
+                   request.budget,
+                   request.with_xmin && shape_->has_xmin};
+  if (cursor) {
+    poll.order = rank_for_poll(request.connection, *shape_->cursor, *cursor, seen.maximum);
+    const bool set_back = was_set_back(request.connection, spec_, *shape_, seen, poll.order, *cursor);
+    if (set_back) co_yield handle_set_back(poll, seen);
+    cursor->future_rows = seen.future_rows;
+    cursor->watermarks.advance(seen.maximum, *activity, spec_.lookback, poll.order);
   }
-  if (result.registered) poll.save({.forget_spans = true, .forget_copy = true, .must_last = true});
+  result_.oldest_transaction = oldest_of(*activity);
+  if (is_new) {
+    poll.edit.forget_spans = poll.edit.forget_copy = poll.must_last = poll.batch.is_first = true;
+    co_yield poll.commit();
+  }
   if (restart) {
-    if (progress_->cursor) Follower(poll).prime();
-    if (progress_->copy && restart->kind == Start::Kind::now) {
-      progress_->copy->fires_above.reset();
-      Sweeper(poll).sweep();
+    std::optional<CursorScan> scan;
+    if (cursor) co_yield scan.emplace(poll).prepare();
+    if (copy && restart->kind == Start::Kind::now) {
+      copy->fires_above.reset();
+      Sweeper sweeper(poll);
+      co_yield sweeper.sweep();
     }
-    poll.save({.must_last = true});
-    return result;
+    poll.must_last = true;
+    co_yield poll.commit();
+    result_.caught_up = true;
+    co_return;
   }
 
-  bool resumed = progress_->copy && progress_->copy->resume;
-  result.caught_up = read_changes(poll, sweep_due);
-  if (result.caught_up && resumed && progress_->copy && request.sweep_every == Duration(0)) {
+  const bool sweep_due = is_sweep_due(request);
+  const bool resumed = copy && copy->resume;
+  co_yield read_changes(poll, sweep_due);
+  const bool sweeps_again = resumed && copy && request.sweep_every == Duration(0);
+  if (sweeps_again) {
     // This poll is to find every change, also in the buckets that an earlier one went through.
-    result.caught_up = Sweeper(poll).sweep();
-    resumed = false;
+    Sweeper sweeper(poll);
+    co_yield sweeper.sweep();
   }
-  const bool whole_sweep = sweep_due && !resumed;
-  if (result.caught_up && spec_.keeps_copy && !progress_->copy) {
-    // The job has just come to want updates. It has all its inserts up to here, so those rows are history.
-    begin(poll, reading, Start{});
-    progress_->copy->fires_above.emplace(reading.head.maximum);
-    poll.save({.forget_spans = true, .must_last = true});
-    result.caught_up = read_changes(poll, true);
+  if (spec_.keeps_copy && !copy) {
+    // The job has just come to want updates. It keeps its floors, since some inserts may be still to commit.
+    copy.emplace().unsettled_after = Position::at(cursor->oldest.first_value(), cursor->oldest.before);
+    poll.must_last = true;
+    co_yield read_changes(poll, true);
   }
-  poll.save({});
+  co_yield poll.commit();
 
-  if (result.caught_up && whole_sweep) swept_snapshot_ = reading.snapshot;
+  if (sweep_due && (!resumed || sweeps_again)) swept_snapshot_ = seen.snapshot;
   // A standby's snapshot does not list the transactions that are open, so a commit may leave it the same.
-  if (result.caught_up && shape_->is_stored() && !activity->standby && is_settled()) {
-    rest_ = {reading.snapshot, open_transactions(*activity)};
-  }
-  result.oldest_transaction = oldest_of(*activity);
-  return result;
+  if (shape_->is_stored() && !activity->standby && is_settled())
+    idle_ = {seen.snapshot, open_transactions(*activity)};
+  result_.caught_up = true;
 }
 
-Source Poller::source_of(const Request& request, const HeadReading& reading) const {
-  Source source{request.connection.database().name, shape_->database, reading.system, shape_->full_name};
-  source.key = names_of(shape_->key);
+// Notes which table this is, and throws Stopped if the saved progress belongs to another.
+void Poller::identify_table(const Request& request, const Observation& seen, bool is_new) {
+  TableIdentity current{request.connection.database().name, shape_->database, seen.system, shape_->full_name};
+  current.key = names_of(shape_->key);
   if (shape_->cursor) {
     constexpr std::array kinds{"integer", "numeric", "text", "timestamptz", "timestamp", "date"};
-    source.cursor = shape_->cursor->name.name();
-    source.cursor_type = kinds.at(static_cast<std::size_t>(*shape_->cursor->kind));
+    current.cursor = shape_->cursor->name.name();
+    current.cursor_type = kinds.at(static_cast<std::size_t>(*shape_->cursor->kind));
   }
-  return source;
-}
-
-void Poller::begin(const Poll& poll, const HeadReading& reading, const Start& start) {
-  if (start.kind == Start::Kind::value && !shape_->cursor) {
-    throw Error(fmt::format("{} has no cursor, so it cannot start at \"{}\"", spec_.name.text(), start.value),
-                "give \"now\" or \"beginning\"");
-  }
-  // With a copy, it is the first sweep that fires for older rows.
-  if (shape_->cursor) {
-    progress_->cursor =
-        Follower::starting_at(spec_.keeps_copy ? Start{} : start, reading, poll.connection, *shape_);
-  }
-  if (!spec_.keeps_copy) return;
-  CopyProgress& copy = progress_->copy.emplace();
-  if (start.kind == Start::Kind::beginning) {
-    copy.fires_above.emplace();
-  } else if (start.kind == Start::Kind::value) {
-    copy.fires_above = cursor_value(poll.connection, *shape_, start.value);
-  } else if (shape_->cursor && progress_->source.key == std::vector{shape_->cursor->name.name()}) {
-    // A key above the first top can only be a row that came while the copy was being built.
-    copy.fires_above = reading.head.maximum;
-  }
-}
-
-void Poller::refuse_other_source(const Source& source) const {
-  const Source& saved = progress_->source;
+  const TableIdentity saved = std::exchange(progress_->identity, current);
+  if (is_new) return;
   const auto refuse_change = [](std::string_view what, const std::string& before, const std::string& after) {
     const auto shown = [](const std::string& name) { return name.empty() ? "none" : '"' + name + '"'; };
     if (before != after)
       throw stopped(fmt::format("its {} has changed from {} to {}", what, shown(before), shown(after)));
   };
-  refuse_change("database", saved.database, source.database);
-  if (saved.system != source.system)
-    refuse_change("database", saved.database_setting, source.database_setting);
-  refuse_change("table", saved.table, source.table);
-  refuse_change("cursor", saved.cursor, source.cursor);
-  refuse_change("cursor's type", saved.cursor_type, source.cursor_type);
-  if (progress_->copy && spec_.keeps_copy && saved.key != source.key) {
+  refuse_change("database", saved.database, current.database);
+  if (saved.system != current.system)
+    refuse_change("database", saved.database_setting, current.database_setting);
+  refuse_change("table", saved.table, current.table);
+  refuse_change("cursor", saved.cursor, current.cursor);
+  refuse_change("cursor's type", saved.cursor_type, current.cursor_type);
+  if (progress_->copy && spec_.keeps_copy && saved.key != current.key) {
     throw stopped(fmt::format("the key of {} has changed, so its rows cannot be matched with their copy",
                               spec_.name.text()));
   }
 }
 
-// True if a sweep has to make up for it.
-bool Poller::follow_set_back(const Poll& poll, const HeadReading& reading) {
-  if (!was_set_back(poll.connection, spec_, *shape_, reading, *progress_->cursor)) return false;
-  if (!progress_->copy) {
-    if (progress_->cursor->lineage.set_back) poll.save({});
-    throw stopped(fmt::format("the cursor \"{}\" of {} was set back below {}, so new rows would be missed",
-                              shape_->cursor->name.name(), spec_.name.text(),
-                              progress_->cursor->ledger.top.value_or("")));
+void Poller::begin(pg::Connection& connection, const Observation& seen, const Start& start) {
+  if (start.kind == Start::Kind::value && !shape_->cursor) {
+    throw Error(fmt::format("{} has no cursor, so it cannot start at \"{}\"", spec_.name.text(), start.value),
+                "give \"now\" or \"beginning\"");
   }
-  progress_->cursor = Follower::starting_at(Start{}, reading, poll.connection, *shape_);
-  progress_->copy->swept = {};
-  poll.save({.forget_spans = true});
-  return true;
+  const bool from_now = start.kind == Start::Kind::now;
+  CursorValue base = from_now ? seen.maximum.value : std::nullopt;
+  if (start.kind == Start::Kind::value) base = cursor_value(connection, *shape_, start.value);
+  // With a copy, it is the first sweep that fires for older rows.
+  if (shape_->cursor) {
+    progress_->cursor = from_now || spec_.keeps_copy
+                            ? CursorScan::starting_at(seen.maximum.value, !shape_->cursor_is_unique)
+                            : CursorScan::starting_at(base, false);
+  }
+  if (!spec_.keeps_copy) return;
+  progress_->copy.emplace();
+  // A key above the first top can only be a row that came while the copy was being built.
+  const bool cursor_is_key = progress_->identity.key == std::vector{progress_->identity.cursor};
+  if (!from_now || cursor_is_key) progress_->copy->fires_above.emplace(base);
 }
 
-bool Poller::read_changes(const Poll& poll, bool sweep_due) {
-  if (progress_->copy && !spec_.keeps_copy) {
-    progress_->copy.reset();
-    poll.save({.forget_copy = true});
+// A job with a copy starts its cursor afresh and has a sweep make up for it. Any other job stops.
+Generator<Batch> Poller::handle_set_back(PollContext& poll, const Observation& seen) {
+  if (!progress_->copy) {
+    if (progress_->cursor->evidence.set_back) co_yield poll.commit();
+    throw stopped(fmt::format("the cursor \"{}\" of {} was set back below {}, so new rows would be missed",
+                              shape_->cursor->name.name(), spec_.name.text(),
+                              progress_->cursor->watermarks.top.value_or("")));
   }
-  std::optional<Follower> follower;
-  if (progress_->cursor && !follower.emplace(poll).prime()) return false;
-  if (!progress_->copy) return follower->catch_up();
+  progress_->cursor = CursorScan::starting_at(seen.maximum.value, !shape_->cursor_is_unique);
+  progress_->copy->swept = {};
+  poll.edit.forget_spans = true;
+  co_yield poll.commit();
+}
 
-  const bool sweep_first = Sweeper::is_needed_first(poll);
-  if (sweep_first && !Sweeper(poll).sweep()) return false;
-  if (follower && !follower->catch_up()) return false;
-  return sweep_first || !sweep_due || Sweeper(poll).sweep();
+Generator<Batch> Poller::read_changes(PollContext& poll, bool sweep_due) {
+  std::optional<CopyProgress>& copy = progress_->copy;
+  if (copy && !spec_.keeps_copy) {
+    // The cursor takes over the inserts that an unfinished first sweep had yet to fire.
+    if (copy->unsettled_after) CursorScan::rewind(poll, *copy->unsettled_after);
+    if (copy->building && copy->fires_above) {
+      progress_->cursor->base = *copy->fires_above;
+      progress_->cursor->base_is_history = progress_->cursor->listing_history = false;
+      CursorScan::rewind(poll, Position::at(*copy->fires_above));
+    }
+    copy.reset();
+    poll.edit.forget_copy = true;
+    co_yield poll.commit();
+  }
+  std::optional<CursorScan> scan;
+  std::optional<Sweeper> sweeper;
+  if (progress_->cursor) co_yield scan.emplace(poll).prepare();
+  const bool sweep_first = copy && sweeper.emplace(poll).is_needed_first();
+  if (sweep_first) co_yield sweeper->sweep();
+  if (scan) co_yield scan->catch_up();
+  if (sweeper && sweep_due && !sweep_first) co_yield sweeper->sweep();
 }
 
 bool Poller::is_sweep_due(const Request& request) const {
@@ -239,7 +259,7 @@ bool Poller::is_sweep_due(const Request& request) const {
 bool Poller::is_settled() const {
   if (!progress_->cursor) return true;
   const CursorProgress& cursor = *progress_->cursor;
-  return cursor.future_rows == 0 && cursor.ledger.safe == cursor.ledger.top;
+  return cursor.future_rows == 0 && cursor.watermarks.safe == cursor.watermarks.top;
 }
 
 std::optional<OpenTransaction> Poller::oldest_of(const Activity& activity) const {
@@ -247,8 +267,8 @@ std::optional<OpenTransaction> Poller::oldest_of(const Activity& activity) const
   for (OpenTransaction transaction : activity.open) {
     if (transaction.own) continue;
     if (progress_->cursor) {
-      // The ledger remembers it from before this process began.
-      for (const Ledger::Floor& floor : progress_->cursor->ledger.floors) {
+      // Its floor remembers it from before this process began.
+      for (const Watermarks::Floor& floor : progress_->cursor->watermarks.floors) {
         if (transaction.continues(floor.transaction)) transaction.since = floor.transaction.since;
       }
     }

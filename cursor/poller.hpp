@@ -1,72 +1,79 @@
 #pragma once
 
-#include <optional>
-#include <string>
-#include <vector>
-
 #include "cursor/activity.hpp"
-#include "cursor/head.hpp"
-#include "cursor/poll.hpp"
+#include "cursor/observation.hpp"
+#include "cursor/poll_context.hpp"
 
 namespace rowcall {
 
-// Turns one table of one job into changes. One thread at a time.
+// The job goes on only after `rowcall reset`, or once an edit of it is undone.
+class Stopped : public Error {
+ public:
+  using Error::Error;
+};
+
+// Turns one table of one job into batches of changes. It writes nothing, and serves one thread at a time.
+// Invariant: the progress in memory is trusted only after a poll that ran to its end. After any other it may
+// be ahead of what the caller committed, so the next poll loads it again.
 class Poller {
  public:
   struct Request {
     pg::Connection& connection;
     ActivityProbe& probe;
     Stopwatch::time_point due;  // Whatever was committed before this is found.
-    Pace& pace;
+    PollBudget& budget;
     Duration sweep_every{0};
     bool with_xmin = false;
   };
 
   struct Result {
-    bool caught_up = true;
-    bool registered = false;  // This was the table's first poll.
+    bool caught_up = false;
     std::optional<OpenTransaction> oldest_transaction;
   };
 
-  // The memory outlives the poller.
-  Poller(TableSpec spec, Memory& memory) : spec_(std::move(spec)), memory_(memory) {}
+  // The store outlives the poller.
+  Poller(TableSpec spec, CursorStore& store) : spec_(std::move(spec)), store_(store) {}
 
-  // Throws Error, or Stopped. What was saved until then holds, and the next poll goes on from there.
-  Result poll(const Request& request);
-
+  // The generator throws Error or Stopped, and may be dropped at any batch; the next poll goes on from what
+  // was committed. It may be using the connection, to read ahead, for as long as it lives.
+  Generator<Batch> poll(Request request) { return run(request, std::nullopt); }
   // Forgets the table's past and makes `start` its base, without taking a row.
-  void restart(const Request& request, const Start& start);
+  Generator<Batch> restart(Request request, Start start) { return run(request, std::move(start)); }
 
-  // Both are there once a poll has succeeded.
+  const Result& result() const { return result_; }
+  // Both are valid from a poll's first batch, or its end, until a poll throws.
   const TableShape& shape() const { return *shape_; }
   const Progress& progress() const { return *progress_; }
 
  private:
-  // What lets a poll be skipped.
-  struct Rest {
+  // What the database showed at a poll that left nothing to do. Polls are skipped while it shows the same.
+  struct IdleState {
     std::string snapshot;
     std::vector<std::string> open_transactions;
   };
 
-  Result poll_or_forget(const Request& request, const std::optional<Start>& restart);
-  Result full_poll(const Request& request, const std::optional<Start>& restart);
-  HeadReading read_current_head(pg::Connection& connection);
-  Source source_of(const Request& request, const HeadReading& reading) const;
-  void begin(const Poll& poll, const HeadReading& reading, const Start& start);
-  void refuse_other_source(const Source& source) const;
-  bool follow_set_back(const Poll& poll, const HeadReading& reading);
-  bool read_changes(const Poll& poll, bool sweep_due);
+  Generator<Batch> run(Request request, std::optional<Start> restart);
+  bool can_skip(const Request& request);
+  void load(bool restart);
+  Generator<Batch> full_poll(const Request& request, const std::optional<Start>& restart);
+  Observation observe(pg::Connection& connection);
+  void identify_table(const Request& request, const Observation& seen, bool is_new);
+  void begin(pg::Connection& connection, const Observation& seen, const Start& start);
+  Generator<Batch> handle_set_back(PollContext& poll, const Observation& seen);
+  Generator<Batch> read_changes(PollContext& poll, bool sweep_due);
   bool is_sweep_due(const Request& request) const;
   bool is_settled() const;
   std::optional<OpenTransaction> oldest_of(const Activity& activity) const;
 
   TableSpec spec_;
-  Memory& memory_;
+  CursorStore& store_;
   PageSize page_size_;
   std::optional<TableShape> shape_;
   Stopwatch::time_point described_;
   std::optional<Progress> progress_;
-  std::optional<Rest> rest_;
+  LastCheckpoint last_checkpoint_;
+  Result result_;
+  std::optional<IdleState> idle_;
   std::string swept_snapshot_;
 };
 

@@ -1,17 +1,26 @@
 #pragma once
 
 #include <algorithm>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
 
 namespace rowcall {
 
+// A value of the cursor column, as the server's own text. An empty optional is below every value.
+using CursorValue = std::optional<std::string>;
+
 // A place between rows, in the order of some columns: just after the rows that have these values in the first
 // of those columns. With no values it is the start as a lower bound, and the end as an upper one.
 struct Position {
   std::vector<std::string> values;
-  bool before = false;  // Just before those rows instead; only as a lower bound.
+  bool before = false;  // The place is just before those rows instead. Only a lower bound may be.
+
+  static Position at(const CursorValue& value, bool just_before = false) {
+    return value ? Position{{*value}, just_before} : Position{};
+  }
+  CursorValue first_value() const { return values.empty() ? CursorValue() : values[0]; }
 
   // PostgreSQL's text never holds a NUL.
   std::string encode() const {

@@ -2,7 +2,6 @@
 
 #include <concepts>
 
-#include "core/error.hpp"
 #include "core/event/json.hpp"
 
 namespace rowcall {
@@ -20,35 +19,39 @@ void each_field(Is<Position> auto& record, auto visit) {
 void each_field(Is<OpenTransaction> auto& record, auto visit) {
   FIELD(id), FIELD(pid), FIELD(since);
 }
-void each_field(Is<Ledger::Floor> auto& record, auto visit) {
+void each_field(Is<Watermarks::Floor> auto& record, auto visit) {
   FIELD(transaction), FIELD(value);
 }
-void each_field(Is<Ledger::Hold> auto& record, auto visit) {
+void each_field(Is<Watermarks::StandbyFloor> auto& record, auto visit) {
   FIELD(xmax), FIELD(value);
 }
-void each_field(Is<Ledger::PastTop> auto& record, auto visit) {
+void each_field(Is<Watermarks::PastTop> auto& record, auto visit) {
   FIELD(clock), FIELD(value);
 }
-void each_field(Is<Ledger> auto& record, auto visit) {
-  FIELD(top), FIELD(safe), FIELD(floors), FIELD(holds), FIELD(past_tops), FIELD(owed);
+void each_field(Is<Watermarks> auto& record, auto visit) {
+  FIELD(top), FIELD(safe), FIELD(floors), FIELD(past_tops);
+  visit("holds", record.standby_floors), visit("owed", record.reread_from);
 }
-void each_field(Is<Source> auto& record, auto visit) {
+void each_field(Is<TableIdentity> auto& record, auto visit) {
   FIELD(database_setting), FIELD(database), FIELD(system), FIELD(table), FIELD(cursor), FIELD(cursor_type);
   FIELD(key);
 }
-void each_field(Is<Lineage> auto& record, auto visit) {
-  FIELD(identity), FIELD(top_xmin), FIELD(top_hash), FIELD(last_maximum), FIELD(last_lowest), FIELD(set_back);
+void each_field(Is<SetBackEvidence> auto& record, auto visit) {
+  FIELD(top_xmin), FIELD(top_hash), FIELD(last_maximum), FIELD(last_lowest), FIELD(set_back);
+  visit("identity", record.incarnation);
 }
 void each_field(Is<CursorProgress> auto& record, auto visit) {
-  FIELD(base), FIELD(ledger), FIELD(lineage), FIELD(order), FIELD(hashed), FIELD(oldest), FIELD(frontier);
-  FIELD(base_is_history), FIELD(priming), FIELD(future_rows), FIELD(late_rows);
+  FIELD(base), FIELD(order), FIELD(hashed), FIELD(by_content), FIELD(oldest), FIELD(frontier);
+  FIELD(base_is_history), FIELD(future_rows), FIELD(late_rows), visit("priming", record.listing_history);
+  visit("ledger", record.watermarks), visit("lineage", record.evidence);
 }
 void each_field(Is<CopyProgress> auto& record, auto visit) {
-  FIELD(columns), FIELD(where), FIELD(building), FIELD(fires_above), FIELD(resume);
-  FIELD(sweep_where), FIELD(settling), FIELD(swept), FIELD(last_bucket);
+  FIELD(columns), FIELD(refreshing_columns), FIELD(where), FIELD(where_is_mixed), FIELD(building);
+  FIELD(fires_above), FIELD(unsettled_after), FIELD(resume), FIELD(sweep_where), FIELD(swept);
+  FIELD(last_bucket), visit("settling", record.finding_deletes);
 }
 void each_field(Is<Progress> auto& record, auto visit) {
-  FIELD(source), FIELD(cursor), FIELD(copy);
+  visit("source", record.identity), FIELD(cursor), FIELD(copy);
 }
 
 #undef FIELD

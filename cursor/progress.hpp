@@ -1,13 +1,7 @@
 #pragma once
 
-#include <cstdint>
-#include <optional>
-#include <string>
-#include <vector>
-
 #include "core/error.hpp"
-#include "cursor/ledger.hpp"
-#include "cursor/position.hpp"
+#include "cursor/watermarks.hpp"
 
 namespace rowcall {
 
@@ -20,7 +14,7 @@ class Damaged : public Error {
 };
 
 // What a job was registered on. A cursor means nothing anywhere else.
-struct Source {
+struct TableIdentity {
   std::string database_setting;  // Its name in the configuration.
   std::string database;
   std::string system;  // The cluster's identifier.
@@ -30,46 +24,50 @@ struct Source {
   std::vector<std::string> key;
 };
 
-// What shows that a sequence was set back.
-struct Lineage {
-  std::string identity;  // Changes with a restore, a failover or an altered sequence.
-  std::string top_xmin;  // Of a row at `top`; both are empty until one was seen.
+// What shows whether a sequence was set back.
+struct SetBackEvidence {
+  std::string incarnation;  // This is the last Observation's.
+  std::string top_xmin;     // These two identify a row at `top`, and are empty until one was seen.
   std::string top_hash;
-  Mark last_maximum;
-  Mark last_lowest;  // A row that committed just after `last_maximum` was read is no lower than this.
+  CursorValue last_maximum;
+  CursorValue last_lowest;  // A row that committed just after `last_maximum` was read is no lower than this.
   bool set_back = false;
 };
 
 struct CursorProgress {
-  Mark base;  // Where history ends.
-  Ledger ledger;
-  Lineage lineage;
-  std::vector<std::string> order;   // The columns of a position.
-  std::vector<std::string> hashed;  // With no key: the columns that stand in for one.
-  Position oldest;                  // Spans cover the rows from here...
-  Position frontier;                // ...to here. No row past this has been read.
-  bool base_is_history = false;     // The rows at `base` count as taken.
-  bool priming = false;             // They are still being listed.
+  CursorValue base;  // History, which fires nothing, ends here.
+  Watermarks watermarks;
+  SetBackEvidence evidence;
+  std::vector<std::string> order;   // These columns make up a position.
+  std::vector<std::string> hashed;  // With no key, these columns stand in for one.
+  bool by_content = false;          // The spans' fingerprints cover every watched column.
+  Position oldest;                  // The spans cover the rows from here to the frontier.
+  Position frontier;                // No row past this has been read.
+  bool base_is_history = false;     // The rows at `base` count as taken, since others may yet tie with them.
+  bool listing_history = false;     // Those rows are still being listed.
   std::int64_t future_rows = 0;
   std::int64_t late_rows = 0;
 };
 
 struct CopyProgress {
-  std::vector<std::string> columns;  // As of the last whole sweep.
-  std::string where;                 // The same.
-  bool building = true;
-  std::optional<Mark>
-      fires_above;                 // While building, rows with a higher cursor are inserts; the rest history.
-  std::optional<Position> resume;  // Where an unfinished sweep goes on.
-  std::string sweep_where;         // The `where` that it began under.
-  bool settling = false;           // It has compared all buckets, and is looking for deleted rows.
+  std::vector<std::string> columns;        // The latest sweep began with these.
+  bool refreshing_columns = false;         // Some copied rows may still have other columns.
+  std::string where;                       // The last whole sweep judged the rows by this.
+  bool where_is_mixed = false;             // Unfinished sweeps have since judged some rows by another.
+  bool building = true;                    // The first sweep has not ended.
+  std::optional<CursorValue> fires_above;  // While building, rows with a higher cursor fire as inserts.
+  // This takes the place of `fires_above` if the job fired inserts before it kept a copy.
+  std::optional<Position> unsettled_after;
+  std::optional<Position> resume;  // An unfinished sweep goes on from here.
+  std::string sweep_where;         // The latest sweep began under this `where`.
+  bool finding_deletes = false;    // It has compared all buckets, and is looking up the rows without one.
   Time swept;
   std::int64_t last_bucket = 0;
 };
 
 // All that is saved for one table of a job, apart from its spans, buckets and copied rows.
 struct Progress {
-  Source source;
+  TableIdentity identity;
   std::optional<CursorProgress> cursor;
   std::optional<CopyProgress> copy;
 

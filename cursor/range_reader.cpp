@@ -2,8 +2,6 @@
 
 #include <fmt/core.h>
 
-#include <algorithm>
-
 #include "core/settings/units.hpp"
 #include "cursor/row_sql.hpp"
 
@@ -18,11 +16,11 @@ Param number(std::size_t value) {
   return {std::to_string(value)};
 }
 
-Param array_of(const std::vector<Fingerprint>& fingerprints) {
-  std::string text = "{";
-  for (const Fingerprint fingerprint : fingerprints) text.append(std::to_string(fingerprint)).push_back(',');
-  text.back() = '}';
-  return {text};
+Param array_of(const Fingerprints& fingerprints) {
+  std::string text;
+  for (const Fingerprint fingerprint : fingerprints)
+    text.append(text.empty() ? "" : ",").append(std::to_string(fingerprint));
+  return {"{" + text + "}"};
 }
 
 // The server's sum is exact, and ours wraps around.
@@ -81,14 +79,14 @@ Sql RangeReader::typed(std::size_t place, Sql value) const {
 Sql RangeReader::columns_sql(std::size_t count) const {
   Sql list;
   for (std::size_t place = 0; place < count; ++place)
-    (place == 0 ? list : list << ", ") << typed(place, Sql() << position_[place]);
+    next_item(list) << typed(place, Sql() << position_[place]);
   return Sql("(") << list << ")";
 }
 
 Sql RangeReader::values_sql(std::span<const std::string> values) const {
   Sql list;
   for (std::size_t place = 0; place < values.size(); ++place)
-    (place == 0 ? list : list << ", ") << typed(place, Sql() << Param{values[place]});
+    next_item(list) << typed(place, Sql() << Param{values[place]});
   return Sql("(") << list << ")";
 }
 
@@ -98,23 +96,22 @@ Sql RangeReader::comparison(pg::Literal operation, std::span<const std::string> 
 
 // An index scan stops at a bound on its first column only, so LIMIT does the rest of the work and
 // upper_bound_sql() is applied afterwards. `where` is a column, not a filter, for the same reason.
-Sql RangeReader::rows_sql(Range range, std::size_t limit) const {
-  const std::span<const std::string> after = range.after.values;
-  const Sql lower = after.empty()        ? Sql("true")
-                    : range.after.before ? comparison(" >= ", after)
-                                         : comparison(" > ", after);
+Sql RangeReader::rows_sql(const Position& after, const Position& upto, std::size_t limit) const {
+  const Sql lower = after.values.empty() ? Sql("true")
+                    : after.before       ? comparison(" >= ", after.values)
+                                         : comparison(" > ", after.values);
   Sql sql = Sql("SELECT ") << column_list(identifiers_of(shape_.columns)) << ", "
                            << condition_sql(spec_.where);
   if (!layout_.wanted.empty()) sql << " AND " << layout_.wanted;
-  sql << " AS \"rowcall wanted\", " << (layout_.mark.empty() ? Sql("false") : layout_.mark)
-      << " AS \"rowcall mark\"";
+  sql << " AS \"rowcall wanted\", " << (layout_.flag.empty() ? Sql("false") : layout_.flag)
+      << " AS \"rowcall flag\"";
   if (layout_.with_xmin) sql << ", xmin AS \"rowcall xmin\"";
   if (!layout_.hashed.empty()) sql << ", " << hash_sql(layout_.hashed) << " AS \"rowcall hash\"";
   sql << " FROM " << spec_.name << " WHERE ";
-  if (!range.upto.values.empty()) sql << comparison(" <= ", std::span(range.upto.values).first(1)) << " AND ";
+  if (!upto.values.empty()) sql << comparison(" <= ", std::span(upto.values).first(1)) << " AND ";
 
   if (!layout_.hashed.empty()) {
-    sql << (after.empty() ? Sql("true") : comparison(" >= ", after.first(1)));
+    sql << (after.values.empty() ? Sql("true") : comparison(" >= ", std::span(after.values).first(1)));
     sql = Sql("SELECT * FROM (SELECT *, row_number() OVER (PARTITION BY ")
           << position_[0] << ", \"rowcall hash\") AS \"rowcall nth\" FROM (" << sql
           << ") hashed) numbered WHERE ";
@@ -133,15 +130,24 @@ Sql RangeReader::fingerprint_sql() const {
     return Sql("CASE WHEN \"rowcall wanted\" THEN ") << hash_sql(identifiers_of(shape_.columns)) << " ELSE ~"
                                                      << hash_sql(identifiers_of(shape_.key)) << " END";
   }
-  if (position_.size() == 1 && shape_.cursor->kind == CursorKind::integer) {
-    return Sql("pg_catalog.hashint8extended(") << position_[0] << ", 0) # " << position_[0];
-  }
-  return hash_sql(position_);
+  return position_hash_sql(position_);
 }
 
-Sql RangeReader::page_sql(Range range, const std::vector<Fingerprint>& known, PageSize::Request size) const {
+Sql RangeReader::position_hash_sql(const std::vector<Identifier>& columns) const {
+  if (columns.size() > 1 || shape_.cursor->kind != CursorKind::integer) return hash_sql(columns);
+  return Sql("pg_catalog.hashint8extended(") << columns[0] << ", 0) # " << columns[0];
+}
+
+Sql RangeReader::is_not_among(const std::vector<std::string>& order, const Fingerprints& fingerprints) const {
+  std::vector<Identifier> columns;
+  std::ranges::transform(order, std::back_inserter(columns), Identifier::from_catalog);
+  return Sql("(") << position_hash_sql(columns) << ") <> ALL (" << array_of(fingerprints) << "::int8[])";
+}
+
+Sql RangeReader::page_sql(const Position& after, const Position& upto, const Fingerprints& known,
+                          PageSize::Request size) const {
   Sql listed = Sql("(SELECT *, ") << fingerprint_sql() << " AS \"rowcall fingerprint\" FROM "
-                                  << rows_sql(range, size.rows) << upper_bound_sql(range.upto) << ") s";
+                                  << rows_sql(after, upto, size.rows) << upper_bound_sql(upto) << ") s";
   // OFFSET keeps the planner from rendering each row once for every use of its JSON.
   Sql rendered("(SELECT s.*, CASE WHEN \"rowcall wanted\"");
   if (!known.empty()) rendered << " AND \"rowcall fingerprint\" <> ALL (" << array_of(known) << "::int8[])";
@@ -152,7 +158,7 @@ Sql RangeReader::page_sql(Range range, const std::vector<Fingerprint>& known, Pa
                            << ", \"rowcall fingerprint\", CASE WHEN octet_length(\"rowcall json\") <= "
                            << number(size.bytes_per_row)
                            << " THEN \"rowcall json\" ELSE octet_length(\"rowcall json\")::text END";
-  if (layout_.with_xmin || !layout_.mark.empty()) sql << ", \"rowcall mark\"";
+  if (layout_.with_xmin || !layout_.flag.empty()) sql << ", \"rowcall flag\"";
   if (layout_.with_xmin) sql << ", \"rowcall xmin\"";
   return sql << " FROM " << rendered << " ORDER BY " << column_list(position_);
 }
@@ -162,12 +168,12 @@ void RangeReader::prefer_indexes(pg::Transaction& transaction) const {
   if (shape_.is_stored()) transaction.query(Sql("SELECT pg_catalog.set_config('enable_sort', 'off', true)"));
 }
 
-pg::Rows RangeReader::fetch(Range range, const std::vector<Fingerprint>& known, PageSize::Request size) {
+pg::Rows RangeReader::fetch(const Position& after, const Sql& statement) {
   try {
     pg::Transaction transaction(connection_, access_for(spec_));
     prefer_indexes(transaction);
-    refuse_null_keys(transaction, range.after);
-    auto rows = transaction.query(page_sql(range, known, size));
+    refuse_null_keys(transaction, after);
+    auto rows = transaction.query(statement);
     transaction.commit();
     refuse_bad_keys(rows);
     return rows;
@@ -177,7 +183,7 @@ pg::Rows RangeReader::fetch(Range range, const std::vector<Fingerprint>& known, 
   }
 }
 
-Page RangeReader::read(Range range, const std::vector<Fingerprint>& known,
+Page RangeReader::read(const Position& after, const Position& upto, const Fingerprints& known,
                        std::optional<std::int64_t> most_wanted) {
   const int width = static_cast<int>(position_.size());
   while (true) {
@@ -186,7 +192,7 @@ Page RangeReader::read(Range range, const std::vector<Fingerprint>& known,
     const int limit = static_cast<int>(size.rows);
     // One row more shows a repeated key even where the page ends.
     if (!layout_.is_unique) ++size.rows;
-    const pg::Rows rows = fetch(range, known, size);
+    const pg::Rows rows = fetch(after, page_sql(after, upto, known, size));
     const Page all(rows, width, std::min(rows.size(), limit), false);
 
     const auto sendable_size = [&](int row) {
@@ -210,40 +216,40 @@ Page RangeReader::read(Range range, const std::vector<Fingerprint>& known,
       page_size_.after_whole_page(largest);
     }
     const bool more =
-        used < rows.size() || (used == static_cast<int>(size.rows) && all.position(used - 1) != range.upto);
+        used < rows.size() || (used == static_cast<int>(size.rows) && all.position(used - 1) != upto);
     return {rows, width, used, more};
   }
 }
 
-std::vector<bool> RangeReader::verify(const std::vector<Expectation>& expectations) {
-  std::vector<bool> matches;
-  if (expectations.empty()) return matches;
+template <typename Range>
+std::vector<Range> RangeReader::differing(std::vector<Range> ranges) {
+  if (ranges.empty()) return ranges;
   pg::Transaction transaction(connection_, access_for(spec_));
   prefer_indexes(transaction);
-  for (const auto& [after, upto, digest] : expectations) {
-    const auto rows = transaction.query(
-        Sql("SELECT count(*), sum(") << fingerprint_sql() << ") FROM "
-                                     << rows_sql({after, upto}, digest.count + 1) << upper_bound_sql(upto));
-    matches.push_back(digest == Digest{rows.integer(0, 0), wrapped_sum(rows.view(0, 1))});
-  }
+  std::erase_if(ranges, [&](const Range& range) {
+    const auto rows = transaction.query(Sql("SELECT count(*), sum(")
+                                        << fingerprint_sql() << ") FROM "
+                                        << rows_sql(range.after, range.upto, range.digest.count + 1)
+                                        << upper_bound_sql(range.upto));
+    return range.digest == Digest{rows.integer(0, 0), wrapped_sum(rows.view(0, 1))};
+  });
   transaction.commit();
-  return matches;
+  return ranges;
 }
+template std::vector<Span> RangeReader::differing(std::vector<Span>);
+template std::vector<Bucket> RangeReader::differing(std::vector<Bucket>);
 
-std::vector<Position> RangeReader::existing(const std::vector<Position>& positions) {
+std::set<std::string> RangeReader::existing(const std::vector<std::string>& positions) {
   Sql list;
-  for (const Position& position : positions) {
-    (list.empty() ? list : list << ", ") << values_sql(position.values);
-  }
-
+  for (const std::string& position : positions)
+    next_item(list) << values_sql(Position::decode(position).values);
   const auto rows = pg::read(connection_,
                              Sql("SELECT ") << column_list(position_) << " FROM " << spec_.name << " WHERE "
                                             << columns_sql(position_.size()) << " IN (" << list << ")",
                              access_for(spec_));
   const Page page(rows, static_cast<int>(position_.size()), rows.size(), false);
-  std::vector<Position> found;
-  found.reserve(page.size());
-  for (int row = 0; row < page.size(); ++row) found.push_back(page.position(row));
+  std::set<std::string> found;
+  for (int row = 0; row < page.size(); ++row) found.insert(page.position(row).encode());
   return found;
 }
 
@@ -278,7 +284,8 @@ void RangeReader::refuse_bad_keys(const pg::Rows& rows) const {
 }
 
 Change RangeReader::change_for(const Page& page, int row) const {
-  Change change{.row = on_one_line(page.json(row)), .xmin = xmin_of(page, row)};
+  Change change{.row = on_one_line(page.json(row)), .xmin = layout_.with_xmin ? page.xmin(row) : 0};
+  if (!page.wanted(row)) return change;
   if (key_places_.size() == 1 &&
       (shape_.key[0].kind == CursorKind::integer || shape_.key[0].kind == CursorKind::text)) {
     change.plain_key = page.value(row, key_places_[0]);

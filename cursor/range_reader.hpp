@@ -1,11 +1,7 @@
 #pragma once
 
-#include <cstdint>
-#include <optional>
-#include <string>
-#include <vector>
+#include <set>
 
-#include "core/pg/connection.hpp"
 #include "cursor/page.hpp"
 #include "cursor/page_size.hpp"
 #include "cursor/table_shape.hpp"
@@ -22,36 +18,30 @@ class RangeReader {
     bool is_unique = false;   // An index guarantees that no two rows have the same position.
     bool by_content = false;  // Fingerprints change with any watched column, not just with the position.
     bool with_xmin = false;
-    pg::Sql wanted;  // A further condition for sending a row's JSON; empty for none.
-    pg::Sql mark;    // A condition to report for each row; empty for none.
+    pg::Sql wanted;  // If not empty, this is a further condition for sending a row's JSON.
+    pg::Sql flag;    // If not empty, each row tells whether it meets this condition.
   };
 
-  struct Range {
-    const Position& after;
-    const Position& upto;
-  };
-
-  struct Expectation {
-    Position after;
-    Position upto;
-    Digest digest;
-  };
-
-  // All four outlive the reader.
+  // The first four arguments outlive the reader.
   RangeReader(pg::Connection& connection, const TableSpec& spec, const TableShape& shape, PageSize& page_size,
               Layout layout);
 
-  // The start of the range, with JSON for up to `most_wanted` rows that pass `where` and are not known.
-  Page read(Range range, const std::vector<Fingerprint>& known, std::optional<std::int64_t> most_wanted);
-  // For each range, whether it holds just the expected rows.
-  std::vector<bool> verify(const std::vector<Expectation>& expectations);
-  // Those of these positions at which there is a row.
-  std::vector<Position> existing(const std::vector<Position>& positions);
+  const Layout& layout() const { return layout_; }
 
-  // The row as an insert.
+  // Reads the start of the range, with JSON for up to `most_wanted` rows that pass `where` and are not known.
+  Page read(const Position& after, const Position& upto, const Fingerprints& known,
+            std::optional<std::int64_t> most_wanted);
+  // Gives those of the spans or buckets whose rows have another digest on the server.
+  template <typename Range>
+  std::vector<Range> differing(std::vector<Range> ranges);
+  // Gives those of the encoded positions at which there is a row.
+  std::set<std::string> existing(const std::vector<std::string>& positions);
+  // Gives the condition that a row is not among these fingerprints of positions in the columns `order`.
+  pg::Sql is_not_among(const std::vector<std::string>& order, const Fingerprints& fingerprints) const;
+
+  // Gives the row as an insert. Its `row` is empty unless it was wanted.
   Change change_for(const Page& page, int row) const;
-  std::uint32_t xmin_of(const Page& page, int row) const { return layout_.with_xmin ? page.xmin(row) : 0; }
-  // Its key, as an encoded Position. The order must hold the key's columns.
+  // Gives the row's key as an encoded Position. The order must hold the key's columns.
   std::string key_of(const Page& page, int row) const;
 
  private:
@@ -59,11 +49,13 @@ class RangeReader {
   pg::Sql columns_sql(std::size_t count) const;
   pg::Sql values_sql(std::span<const std::string> values) const;
   pg::Sql comparison(pg::Literal operation, std::span<const std::string> values) const;
-  pg::Sql rows_sql(Range range, std::size_t limit) const;
+  pg::Sql rows_sql(const Position& after, const Position& upto, std::size_t limit) const;
   pg::Sql upper_bound_sql(const Position& upto) const;
+  pg::Sql position_hash_sql(const std::vector<pg::Identifier>& columns) const;
   pg::Sql fingerprint_sql() const;
-  pg::Sql page_sql(Range range, const std::vector<Fingerprint>& known, PageSize::Request size) const;
-  pg::Rows fetch(Range range, const std::vector<Fingerprint>& known, PageSize::Request size);
+  pg::Sql page_sql(const Position& after, const Position& upto, const Fingerprints& known,
+                   PageSize::Request size) const;
+  pg::Rows fetch(const Position& after, const pg::Sql& statement);
   void prefer_indexes(pg::Transaction& transaction) const;
   void refuse_null_keys(pg::Transaction& transaction, const Position& after) const;
   void refuse_bad_keys(const pg::Rows& rows) const;

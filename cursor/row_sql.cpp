@@ -6,9 +6,13 @@ namespace rowcall {
 
 using pg::Sql;
 
+Sql& next_item(Sql& list) {
+  return list.empty() ? list : list << ", ";
+}
+
 Sql column_list(std::span<const pg::Identifier> names) {
   Sql list;
-  for (const auto& name : names) (list.empty() ? list : list << ", ") << name;
+  for (const auto& name : names) next_item(list) << name;
   return list;
 }
 
@@ -16,6 +20,12 @@ std::vector<pg::Identifier> identifiers_of(const std::vector<Column>& columns) {
   std::vector<pg::Identifier> names;
   names.reserve(columns.size());
   for (const Column& column : columns) names.push_back(column.name);
+  return names;
+}
+
+std::vector<std::string> names_of(const std::vector<pg::Identifier>& identifiers) {
+  std::vector<std::string> names(identifiers.size());
+  std::ranges::transform(identifiers, names.begin(), &pg::Identifier::name);
   return names;
 }
 
@@ -39,7 +49,7 @@ Sql condition_sql(std::string_view configured) {
 
 Sql row_join_sql(const std::vector<Column>& columns) {
   Sql list;
-  for (const Column& column : columns) (list.empty() ? list : list << ", ") << "s." << column.name;
+  for (const Column& column : columns) next_item(list) << "s." << column.name;
   return Sql(", LATERAL (SELECT ") << list << ") r";
 }
 
@@ -54,6 +64,18 @@ std::string on_one_line(std::string_view json) {
         line, [](char c) { return c == '\n' || c == '\r'; }, ' ');
   }
   return line;
+}
+
+Json cursor_as_json(const TableShape& shape, std::string value) {
+  const CursorKind kind = *shape.cursor->kind;
+  const bool is_number = kind == CursorKind::integer || kind == CursorKind::numeric;
+  if (is_number && value.find_first_of("IN") == std::string::npos) return Json::number(value);
+  if (const auto space = value.find(' ');
+      is_clock(kind) && kind != CursorKind::date && space != std::string::npos) {
+    value[space] = 'T';
+    if (kind == CursorKind::timestamptz) value.insert(value.rfind('+') + 3, ":00");
+  }
+  return value;
 }
 
 }  // namespace rowcall

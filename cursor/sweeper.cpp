@@ -1,9 +1,6 @@
 #include "cursor/sweeper.hpp"
 
-#include <algorithm>
 #include <array>
-#include <future>
-#include <limits>
 #include <set>
 
 #include "cursor/row_sql.hpp"
@@ -11,240 +8,187 @@
 namespace rowcall {
 namespace {
 
-constexpr std::size_t buckets_per_transaction = 16;
+constexpr int buckets_per_page = 16;
 constexpr int keys_per_lookup = 250;
 
-// Saved as the copy's `where` when its buckets were judged by different ones. No job's is blank.
-constexpr std::string_view mixed_where = " ";
-
-// Saved as the copy's columns while a sweep brings it to those of this shape. No column is unnamed.
-std::vector<std::string> on_the_way_to(const TableShape& shape) {
-  std::vector<std::string> names = names_of(shape.columns);
-  names.emplace_back();
-  return names;
-}
-
-// As opposed to a fault of the connection or the server.
+// Other failures come from the connection or the server.
 bool may_come_from_a_condition(const pg::Failure& failure) {
   constexpr std::array classes{"21", "22", "2F", "38", "39", "3F", "42", "P0"};
   return std::ranges::any_of(classes, [&](const char* code) { return failure.sqlstate().starts_with(code); });
 }
 
+// Deletes and paced polls leave small buckets, each of which would cost a statement in every sweep.
+bool fit_one_bucket(const Bucket& earlier, const Bucket& later) {
+  return std::cmp_less_equal(earlier.digest.count + later.digest.count, PageSize::most_rows / 2) &&
+         std::cmp_less_equal(earlier.bytes + later.bytes, PageSize::most_bytes);
+}
+
+// Gives the condition under which a row fires as an insert when the first sweep copies it.
+pg::Sql fires_when_copied(const CopyProgress& copy, const TableShape& shape) {
+  if (!copy.unsettled_after && !copy.fires_above) return pg::Sql("false");
+  const Position after = copy.unsettled_after ? *copy.unsettled_after : Position::at(*copy.fires_above);
+  if (after.values.empty() && !copy.unsettled_after) return pg::Sql("true");
+  pg::Sql sql = pg::Sql() << shape.cursor->name;
+  if (after.values.empty()) return sql << " IS NOT NULL";
+  return sql << (after.before ? pg::Sql(" >= ") : pg::Sql(" > ")) << pg::Param{after.values[0]};
+}
+
 }  // namespace
 
-Sweeper::Sweeper(const Poll& poll) : poll_(poll), progress_(*poll.progress.copy) {}
-
-bool Sweeper::is_needed_first(const Poll& poll) {
-  const CopyProgress& copy = *poll.progress.copy;
-  return copy.building || copy.where != poll.spec.where || copy.sweep_where != poll.spec.where ||
-         copy.columns != names_of(poll.shape.columns);
+bool Sweeper::is_needed_first() const {
+  return progress_.building || progress_.where_is_mixed || progress_.where != poll_.spec.where ||
+         progress_.sweep_where != poll_.spec.where || progress_.refreshing_columns ||
+         progress_.columns != names_of(poll_.shape.columns);
 }
 
 // An unfinished sweep has judged its first buckets by the `where` and the columns that it began under.
 void Sweeper::start_or_resume() {
   const bool other_where = progress_.sweep_where != poll_.spec.where;
-  if (other_where && progress_.sweep_where != progress_.where) progress_.where = std::string(mixed_where);
-  // A fingerprint covers values and not names, so it does not show that a column was renamed or replaced.
-  reads_every_row_ = progress_.columns != names_of(poll_.shape.columns);
-  const bool other_columns = reads_every_row_ && progress_.columns != on_the_way_to(poll_.shape);
-  if (other_columns) progress_.columns = on_the_way_to(poll_.shape);
-
+  const bool other_columns = progress_.columns != names_of(poll_.shape.columns);
+  progress_.where_is_mixed |= other_where && progress_.sweep_where != progress_.where;
+  progress_.refreshing_columns |= other_columns;
+  progress_.sweep_where = poll_.spec.where;
+  progress_.columns = names_of(poll_.shape.columns);
   if (!progress_.resume || other_where || other_columns) {
     progress_.resume.emplace();
-    progress_.settling = false;
-    progress_.sweep_where = poll_.spec.where;
+    progress_.finding_deletes = false;
   }
-  if (progress_.last_bucket == no_bucket) poll_.save({.put_buckets = {{.id = ++progress_.last_bucket}}});
+  if (progress_.last_bucket == no_bucket) poll_.edit.put_buckets.push_back({.id = ++progress_.last_bucket});
+  set_mode(progress_.building                    ? CompareMode::first_copy
+           : progress_.where_is_mixed            ? CompareMode::where_unknown
+           : progress_.where != poll_.spec.where ? CompareMode::where_edited
+                                                 : CompareMode::normal);
 }
 
-Silence Sweeper::silence_needed() const {
-  if (progress_.building) return Silence::history;
-  if (progress_.where == mixed_where) return Silence::where_lost;
-  return progress_.where == poll_.spec.where ? Silence::none : Silence::where_edited;
-}
-
-void Sweeper::read_with(Silence silence) {
+void Sweeper::set_mode(CompareMode mode) {
   RangeReader::Layout layout{.order = identifiers_of(poll_.shape.key),
                              .is_unique = poll_.shape.key_is_unique,
                              .by_content = true,
                              .with_xmin = poll_.with_xmin};
-  if (silence == Silence::where_edited) {
-    layout.mark = condition_sql(progress_.where);
-  } else if (silence == Silence::history) {
-    if (!progress_.fires_above) {
-      layout.mark << "false";
-    } else if (const Mark& base = *progress_.fires_above) {
-      layout.mark << poll_.shape.cursor->name << " > " << pg::Param{base};
-    } else {
-      layout.mark << "true";
-    }
-  }
-  silence_ = silence;
+  if (mode == CompareMode::where_edited) layout.flag = condition_sql(progress_.where);
+  if (mode == CompareMode::first_copy) layout.flag = fires_when_copied(progress_, poll_.shape);
+  mode_ = mode;
   reader_.emplace(poll_.connection, poll_.spec, poll_.shape, poll_.page_size, std::move(layout));
 }
 
-bool Sweeper::sweep() {
+Generator<Batch> Sweeper::sweep() {
+  co_yield poll_.offer_stop();
   start_or_resume();
-  read_with(silence_needed());
-  try {
-    if (!progress_.settling && !compare_buckets()) return false;
-  } catch (const pg::Failure& failure) {
-    // The earlier `where` may have been replaced just because it fails.
-    if (silence_ != Silence::where_edited || !may_come_from_a_condition(failure)) throw;
-    read_with(Silence::where_lost);
-    if (!compare_buckets()) return false;
-  }
-  if (!find_deleted_rows()) return false;
-
-  const bool was_building = std::exchange(progress_.building, false);
-  progress_.settling = false;
-  progress_.resume.reset();
-  progress_.where = progress_.sweep_where;
-  progress_.columns = names_of(poll_.shape.columns);
-  progress_.swept = now();
-  poll_.save({.must_last = was_building});
-  return true;
-}
-
-Sweeper::Batch Sweeper::batch_after(Position after) const {
-  Batch batch;
-  do {
-    const std::optional<Bucket> bucket = poll_.memory.bucket_after(after);
-    if (!bucket) throw Damaged("a bucket is missing");
-    batch.expected.push_back(
-        {bucket->after, bucket->upto, Digest::of(poll_.memory.fingerprints_in(bucket->id))});
-    batch.buckets.push_back(*bucket);
-    after = bucket->upto;
-  } while (!after.values.empty() && batch.buckets.size() < buckets_per_transaction);
-  return batch;
-}
-
-bool Sweeper::compare_buckets() {
-  std::optional<Bucket> earlier;  // The last bucket, if it was unchanged.
-  std::int64_t earlier_rows = 0;
-  for (Batch next = batch_after(*progress_.resume); !next.buckets.empty();) {
-    if (!poll_.pace.allows_more()) return false;
-    Batch batch = std::exchange(next, {});
-    auto& [buckets, expected] = batch;
-    // The server sums these buckets while the copy's next ones are summed here.
-    auto verified = std::async(std::launch::async, [&] {
-      return reads_every_row_ ? std::vector<bool>(batch.buckets.size()) : reader_->verify(batch.expected);
-    });
-    if (!buckets.back().upto.values.empty()) next = batch_after(buckets.back().upto);
-    const std::vector<bool> unchanged = verified.get();
-    for (std::size_t index = 0; index < buckets.size(); ++index) {
-      Bucket& bucket = buckets[index];
-      std::int64_t rows = expected[index].digest.count;
-      if (!unchanged[index] && !read_bucket(bucket)) return false;
-      const bool small = earlier && earlier_rows + rows <= static_cast<std::int64_t>(PageSize::most_rows / 2);
-      if (unchanged[index] && small && join(*earlier, bucket)) rows += earlier_rows;
-      earlier = unchanged[index] ? std::optional(bucket) : std::nullopt;
-      earlier_rows = rows;
-      pass(bucket);
+  if (!poll_.edit.is_empty()) co_yield poll_.commit();
+  while (!progress_.finding_deletes) {
+    try {
+      co_yield compare_buckets();
+    } catch (const pg::Failure& failure) {
+      // The earlier `where` may have been replaced just because it fails.
+      if (mode_ != CompareMode::where_edited || !may_come_from_a_condition(failure)) throw;
+      set_mode(CompareMode::where_unknown);
     }
   }
-  return true;
+  co_yield find_deleted_rows();
+
+  poll_.must_last = progress_.building;
+  progress_ = {.columns = progress_.columns,
+               .where = progress_.sweep_where,
+               .building = false,
+               .sweep_where = progress_.sweep_where,
+               .swept = now(),
+               .last_bucket = progress_.last_bucket};
+  co_yield poll_.commit();
 }
 
-// To be saved with the bucket's last step: reading it again after a crash would keep silent about real
-// changes.
-void Sweeper::pass(const Bucket& bucket) {
-  progress_.resume = bucket.upto;
-  progress_.settling = bucket.upto.values.empty();
-}
+Generator<Batch> Sweeper::compare_buckets() {
+  std::optional<Bucket> earlier;  // This is the bucket before, if it was unchanged.
+  while (true) {
+    const std::vector<Bucket> buckets = poll_.store.buckets_after(*progress_.resume, buckets_per_page);
+    if (buckets.empty()) throw Damaged("a bucket is missing");
+    // A fingerprint covers values and not names, so it does not show that a column was renamed or replaced.
+    const std::vector<Bucket> changed = progress_.refreshing_columns ? buckets : reader_->differing(buckets);
+    std::vector<Fingerprints> copied(changed.size());
+    if (!progress_.refreshing_columns) copied = poll_.store.fingerprints_of(changed);
 
-// Deletes and paced polls leave small buckets, each of which would cost a statement in every sweep.
-bool Sweeper::join(const Bucket& earlier, Bucket& later) {
-  const std::int64_t bytes = poll_.memory.bytes_in(earlier.id) + poll_.memory.bytes_in(later.id);
-  if (bytes > static_cast<std::int64_t>(PageSize::most_bytes)) return false;
-  Step step{.drop_buckets = {later.after}, .move_buckets = {{later.id, earlier.id}}};
-  later = {earlier.after, later.upto, earlier.id};
-  step.put_buckets.push_back(later);
-  pass(later);
-  poll_.save(std::move(step));
-  return true;
-}
-
-// Gives the number of rows that it got through; the pace and the size of their old values may stop it.
-int Sweeper::compare_page(const Page& page, const KnownRows& known, std::int64_t bucket, Step& step) {
-  std::size_t bytes = 0;
-  int row = 0;
-  for (; row < page.size() && std::ssize(step.changes) != poll_.pace.rows && bytes <= PageSize::most_bytes;
-       ++row) {
-    if (known.contains(page.fingerprint(row))) continue;
-    const std::size_t before = step.changes.size();
-    compare_with_copy({*reader_, page, row}, poll_.memory, bucket, silence_, step);
-    if (step.changes.size() == before) continue;
-    const Change& change = step.changes.back();
-    bytes += (change.kind == EventKind::remove ? change.row : change.old_row).size();
+    std::size_t next_changed = 0;
+    for (const Bucket& bucket : buckets) {
+      if (next_changed < changed.size() && changed[next_changed].id == bucket.id) {
+        co_yield read_bucket(bucket, copied[next_changed]);
+        ++next_changed;
+        earlier.reset();
+      } else if (earlier && fit_one_bucket(*earlier, bucket)) {
+        earlier->upto = bucket.upto;
+        earlier->digest.count += bucket.digest.count;
+        earlier->bytes += bucket.bytes;
+        poll_.edit.put_buckets.push_back(*earlier);
+        poll_.edit.merge_buckets.emplace_back(bucket.id, earlier->id);
+      } else {
+        earlier = bucket;
+      }
+      finish_bucket(bucket);
+    }
+    if (progress_.finding_deletes) co_return;
+    co_yield poll_.offer_stop();
   }
-  return row;
+}
+
+// This is committed with the bucket's last page: to read that again would keep silent about real changes.
+void Sweeper::finish_bucket(const Bucket& bucket) {
+  progress_.resume = bucket.upto;
+  progress_.finding_deletes = bucket.upto.values.empty();
 }
 
 // Each page but the last becomes a bucket of its own.
-bool Sweeper::read_bucket(const Bucket& bucket) {
-  KnownRows known(reads_every_row_ ? std::vector<Fingerprint>() : poll_.memory.fingerprints_in(bucket.id));
+Generator<Batch> Sweeper::read_bucket(const Bucket& bucket, Fingerprints& copied) {
+  KnownRows known(std::move(copied));
+  CursorEdit& edit = poll_.edit;
   Position after = bucket.after;
-  while (poll_.pace.allows_more()) {
-    const Page page = reader_->read({after, bucket.upto}, known.all(), std::nullopt);
-    Step step;
-    const int used = compare_page(page, known, bucket.id, step);
-
-    if (used == page.size() && !page.more()) {
-      std::set<std::string> listed;
-      for (int row = 0; row < used; ++row) listed.insert(reader_->key_of(page, row));
-      for (auto& key : poll_.memory.keys_in(bucket.id, {}, std::numeric_limits<int>::max())) {
-        if (!listed.contains(key)) step.move_rows.emplace_back(std::move(key), no_bucket);
+  for (bool is_last = false; !is_last;) {
+    co_yield poll_.offer_stop();
+    const Page page = reader_->read(after, bucket.upto, known.all(), std::nullopt);
+    const int used = poll_.compare_with_copy(*reader_, page, known, mode_, bucket.id);
+    is_last = used == page.size() && !page.more();
+    if (is_last) {
+      auto& kept = edit.trim_buckets.emplace_back(bucket.id, std::vector<std::string>()).second;
+      for (int row = 0; row < used; ++row) kept.push_back(reader_->key_of(page, row));
+      finish_bucket(bucket);
+    } else {
+      const std::int64_t target = ++progress_.last_bucket;
+      edit.move_rows.clear();
+      // The rewritten rows are in the page's order, and all the others are moved.
+      auto rewritten = edit.put_rows.begin();
+      for (int row = 0; row < used; ++row) {
+        std::string key = reader_->key_of(page, row);
+        if (rewritten != edit.put_rows.end() && rewritten->key == key) {
+          (rewritten++)->bucket = target;
+        } else {
+          edit.move_rows.emplace_back(std::move(key), target);
+        }
       }
-      pass(bucket);
-      poll_.save(std::move(step));
-      return true;
+      const Position end = page.position(used - 1);
+      edit.put_buckets.push_back({after, end, target});
+      edit.put_buckets.push_back({end, bucket.upto, bucket.id});
+      known.remove(page);
+      progress_.resume = after = end;
     }
-
-    const std::int64_t target = ++progress_.last_bucket;
-    std::set<std::string_view> rewritten;
-    for (CopiedRow& copied : step.put_rows) {
-      copied.bucket = target;
-      rewritten.insert(copied.key);
-    }
-    step.move_rows.clear();
-    for (int row = 0; row < used; ++row) {
-      std::string key = reader_->key_of(page, row);
-      if (!rewritten.contains(key)) step.move_rows.emplace_back(std::move(key), target);
-    }
-    const Position end = page.position(used - 1);
-    step.put_buckets = {{after, end, target}, {end, bucket.upto, bucket.id}};
-    known.remove(page);
-    progress_.resume = after = end;
-    poll_.save(std::move(step));
+    co_yield poll_.commit();
   }
-  return false;
 }
 
-bool Sweeper::find_deleted_rows() {
+Generator<Batch> Sweeper::find_deleted_rows() {
   for (std::string after;;) {
-    const std::vector<std::string> keys = poll_.memory.keys_in(no_bucket, after, keys_per_lookup);
-    if (keys.empty()) return true;
-    if (!poll_.pace.allows_more()) return false;
-    std::vector<Position> positions;
-    positions.reserve(keys.size());
-    for (const auto& key : keys) positions.push_back(Position::decode(key));
-    std::set<std::string> found;
-    for (const Position& position : reader_->existing(positions)) found.insert(position.encode());
+    std::vector<std::string> keys = poll_.store.keys_without_bucket(after, keys_per_lookup);
+    if (keys.empty()) co_return;
+    co_yield poll_.offer_stop();
+    after = keys.back();
+    const std::set<std::string> found = reader_->existing(keys);
+    std::erase_if(keys, [&](const std::string& key) { return found.contains(key); });
 
-    Step step;
-    std::size_t bytes = 0;
-    for (const auto& key : keys) {
-      if (std::ssize(step.changes) == poll_.pace.rows || bytes > PageSize::most_bytes) break;
-      after = key;
-      if (found.contains(key)) continue;
-      step.drop_rows.push_back(key);
-      std::optional<CopiedRow> copied = poll_.memory.copied_row(key);
+    std::size_t done = 0;
+    for (std::optional<CopiedRow>& copied : poll_.store.copied_rows(keys, PageSize::most_bytes)) {
+      if (std::ssize(poll_.batch.changes) == poll_.budget.rows) break;
+      poll_.edit.drop_rows.push_back(keys[done++]);
       if (!copied || copied->json.empty()) continue;
-      bytes += copied->json.size();
-      step.changes.push_back({.kind = EventKind::remove, .row = std::move(copied->json)});
+      poll_.batch.changes.push_back({.kind = EventKind::remove, .row = std::move(copied->json)});
     }
-    poll_.save(std::move(step));
+    if (done < keys.size()) after = keys[done - 1];
+    co_yield poll_.commit();
   }
 }
 

@@ -1,46 +1,32 @@
 #pragma once
 
-#include <optional>
-
-#include "cursor/comparison.hpp"
-#include "cursor/poll.hpp"
-#include "cursor/range_reader.hpp"
+#include "cursor/poll_context.hpp"
 
 namespace rowcall {
 
 // Compares the whole table with its copy, a bucket at a time; the first sweep builds the copy.
-// Only a bucket whose digest differs is read, and a row is deleted only once a lookup has not found it.
+// Invariant: each bucket before `resume` held just the table's rows when this sweep came to it. A row that
+// has gone from its bucket waits in `no_bucket`, and is deleted only once a lookup has not found its key.
 class Sweeper {
  public:
-  explicit Sweeper(const Poll& poll);
+  explicit Sweeper(PollContext& poll) : poll_(poll), progress_(*poll.progress.copy) {}
 
-  // Whether the copy is out of step with the job or the table's columns, so that nothing else may use it.
-  static bool is_needed_first(const Poll& poll);
-
-  // Starts a sweep, or goes on with one. False if the pace stopped it.
-  bool sweep();
+  // Tells whether the copy is out of step with the job or the table's columns, so that nothing may use it.
+  bool is_needed_first() const;
+  // Starts a sweep, or goes on with one.
+  Generator<Batch> sweep();
 
  private:
-  struct Batch {
-    std::vector<Bucket> buckets;
-    std::vector<RangeReader::Expectation> expected;
-  };
-
   void start_or_resume();
-  Silence silence_needed() const;
-  void read_with(Silence silence);
-  Batch batch_after(Position after) const;
-  bool compare_buckets();
-  int compare_page(const Page& page, const KnownRows& known, std::int64_t bucket, Step& step);
-  bool read_bucket(const Bucket& bucket);
-  void pass(const Bucket& bucket);
-  bool join(const Bucket& earlier, Bucket& later);
-  bool find_deleted_rows();
+  void set_mode(CompareMode mode);
+  Generator<Batch> compare_buckets();
+  Generator<Batch> read_bucket(const Bucket& bucket, Fingerprints& copied);
+  void finish_bucket(const Bucket& bucket);
+  Generator<Batch> find_deleted_rows();
 
-  const Poll& poll_;
+  PollContext& poll_;
   CopyProgress& progress_;
-  Silence silence_ = Silence::none;
-  bool reads_every_row_ = false;
+  CompareMode mode_ = CompareMode::normal;
   std::optional<RangeReader> reader_;
 };
 

@@ -1,10 +1,5 @@
 #pragma once
 
-#include <cstdint>
-#include <optional>
-#include <string>
-#include <vector>
-
 #include "core/event/event.hpp"
 #include "core/pg/connection.hpp"
 #include "cursor/table_spec.hpp"
@@ -47,7 +42,7 @@ struct TableShape {
   bool is_stored() const { return relkind == 'r' || relkind == 'p'; }
 };
 
-// Null if there is none of that name.
+// Returns null if no column has that name.
 const Column* find_column(const std::vector<Column>& columns, std::string_view name);
 std::vector<std::string> names_of(const std::vector<Column>& columns);
 
@@ -57,10 +52,10 @@ TableShape describe_table(pg::Connection& connection, const TableSpec& spec);
 
 Origin origin_of(const TableSpec& spec, const TableShape& shape);
 
-// An expression that gives the current `catalog_version` of the table with this oid.
+// Gives an expression for the current `catalog_version` of the table with this oid.
 pg::Sql catalog_version_sql(const pg::Sql& oid);
 
-// The server's time zone, whatever this role has set for itself.
+// Gives the server's time zone, whatever this role has set for itself.
 std::string server_timezone(pg::Connection& connection);
 
 }  // namespace rowcall

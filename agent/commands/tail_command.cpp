@@ -7,32 +7,26 @@
 
 #include "agent/check/likeliest_cursor.hpp"
 #include "agent/commands/command.hpp"
+#include "agent/state/file.hpp"
 #include "agent/state/jobs.hpp"
-#include "agent/state/table_memory.hpp"
+#include "agent/state/sqlite_cursor_store.hpp"
 #include "core/settings/units.hpp"
 #include "cursor/poller.hpp"
 
 namespace rowcall {
 namespace {
 
-class PrintingMemory : public state::TableMemory {
- public:
-  using TableMemory::TableMemory;
-
- private:
-  void accept(const Origin& /*origin*/, std::vector<Change>& changes) override {
-    for (const Change& change : changes) {
-      if (change.fault.empty()) {
-        fmt::print("{}\n", change.row);
-      } else {
-        log::write(log::Level::error, {}, change.fault);
-      }
+void print_changes(const std::vector<Change>& changes) {
+  for (const Change& change : changes) {
+    if (change.fault.empty()) {
+      fmt::print("{}\n", change.row);
+    } else {
+      log::write(log::Level::error, {}, change.fault);
     }
-    if (std::fflush(stdout) != 0)
-      throw std::system_error(errno, std::generic_category(), "cannot write the output");
   }
-  void accepted() override {}
-};
+  if (std::fflush(stdout) != 0)
+    throw std::system_error(errno, std::generic_category(), "cannot write the output");
+}
 
 JobConfig job_from(const Arguments& arguments) {
   try {
@@ -70,15 +64,22 @@ Exit tail_command(const Arguments& arguments) {
   }
 
   const auto file = state::File::temporary();
-  PrintingMemory memory(*file, state::register_job(*file, job).tables[0]);
-  Poller poller(table, memory);
+  state::SqliteCursorStore store(*file, state::register_job(*file, job).tables[0]);
+  Poller poller(table, store);
   ActivityProbe probe;
-  Pace pace{.may_go_on = [] { return true; }};
+  PollBudget budget;
   log::LastingError error;
   for (bool first = true;; first = false) {
     const auto began = Stopwatch::now();
     try {
-      poller.poll({connection, probe, began, pace});
+      for (auto batches = poller.poll({connection, probe, began, budget});
+           std::optional<Batch> batch = batches.next();) {
+        if (!batch->checkpoint) continue;
+        state::Transaction transaction(*file);
+        store.write(*batch->checkpoint);
+        transaction.commit();
+        print_changes(batch->changes);
+      }
       error.ended({}, "polling works again");
     } catch (const pg::Failure& failure) {
       if (first) throw;

@@ -8,7 +8,7 @@
 
 #include "agent/service/running_job.hpp"
 #include "agent/state/writes.hpp"
-#include "cursor/memory.hpp"
+#include "cursor/batch.hpp"
 
 namespace rowcall::loops {
 

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "agent/state/writes.hpp"
-#include "cursor/head.hpp"
+#include "cursor/observation.hpp"
 
 namespace rowcall::loops {
 namespace {
@@ -61,7 +61,7 @@ void Watchers::close_spare_connections() {
 
 std::string era_of(pg::Connection& connection, const TableSpec& spec, std::int64_t oid) {
   // Without a cursor, this reads nothing of the table itself.
-  return read_head(connection, spec, {.oid = oid}).lineage;
+  return observe_table(connection, spec, {.oid = oid}).incarnation;
 }
 
 }  // namespace rowcall::loops

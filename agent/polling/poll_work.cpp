@@ -151,11 +151,12 @@ bool PollWork::poll_tables(pg::Connection& connection, state::Health& health) {
   const bool on_time = !config_.schedule && !next_try_ && Stopwatch::now() >= next_poll_;
   const auto due = on_time ? std::max(next_poll_, requested_at_.load()) : Stopwatch::now();
   const bool may_import = config_.import_threshold && !is_catching_up(health);
-  Pace pace{rows_left_, [&] {
-              // It stays set, or a later table would hide that this one was cut short.
-              waiting_ = waiting_ || (!stopping() && lack_of_room());
-              return !stopping() && !waiting_;
-            }};
+  PollBudget budget{rows_left_};
+  const auto may_go_on = [&] {
+    // It stays set, or a later table would hide that this one was cut short.
+    waiting_ = waiting_ || (!stopping() && lack_of_room());
+    return !stopping() && !waiting_;
+  };
   bool caught_up = true;
   std::exception_ptr first_failure;
   std::optional<OpenTransaction> oldest;
@@ -164,8 +165,8 @@ bool PollWork::poll_tables(pg::Connection& connection, state::Health& health) {
 
   for (std::size_t count = 0; count < tables_.size(); ++count) {
     try {
-      const auto result =
-          tables_[(first_table_ + count) % tables_.size()].poll(connection, due, pace, may_import);
+      const auto result = tables_[(first_table_ + count) % tables_.size()].poll(connection, due, budget,
+                                                                                may_go_on, may_import);
       caught_up = caught_up && result.caught_up;
       if (const auto& found = result.oldest_transaction; found && (!oldest || found->since < oldest->since))
         oldest = found;
@@ -174,8 +175,8 @@ bool PollWork::poll_tables(pg::Connection& connection, state::Health& health) {
     }
     if (may_import) release_timers(*job_, TimerKind::held, Time::max(), *this);
   }
-  rows_left_ = pace.rows;
-  if (pace.rows) ++first_table_;
+  rows_left_ = budget.rows;
+  if (budget.rows) ++first_table_;
   if (!caught_up || stopping()) record_->has_caught_up = false;
   if (job_->once && !waiting_) release_timers(*job_, TimerKind::debouncing, Time::max(), *this);
   if (first_failure) std::rethrow_exception(first_failure);

@@ -1,7 +1,7 @@
 #include "agent/polling/restart.hpp"
 
 #include "agent/state/jobs.hpp"
-#include "agent/state/table_memory.hpp"
+#include "agent/state/sqlite_cursor_store.hpp"
 #include "cursor/poller.hpp"
 
 namespace rowcall {
@@ -9,32 +9,6 @@ namespace {
 
 // A service that polls meanwhile can win the race for the first save, but hardly this often.
 constexpr int most_attempts = 50;
-
-class RestartedMemory : public state::TableMemory {
- public:
-  RestartedMemory(state::File& state, std::int64_t table,
-                  const std::function<void(const PollProgress&)>& show)
-      : TableMemory(state, table), show_(show) {}
-
-  void save(const Progress& progress, const Origin& origin, Step step) override {
-    progress_.rows += std::ssize(step.put_rows);
-    TableMemory::save(progress, origin, std::move(step));
-    saved_ = progress;
-    show_(progress_);
-  }
-
-  const std::optional<Progress>& saved() const { return saved_; }
-
- private:
-  void accept(const Origin& /*origin*/, std::vector<Change>& /*changes*/) override {
-    throw std::logic_error("a restart has found changes");
-  }
-  void accepted() override {}
-
-  const std::function<void(const PollProgress&)>& show_;
-  PollProgress progress_{Stopwatch::now()};
-  std::optional<Progress> saved_;
-};
 
 }  // namespace
 
@@ -46,13 +20,27 @@ std::optional<std::string> restart_table(state::File& state, const JobConfig& jo
   state::set_catching_up(state, ids.job, true);
   registration.commit();
 
-  RestartedMemory memory(state, ids.tables[table], show);
+  state::SqliteCursorStore store(state, ids.tables[table]);
   pg::Connection connection(*job.database);
   ActivityProbe probe;
-  Pace pace{.may_go_on = [] { return true; }};
-  for (int attempt = 1; !memory.saved(); ++attempt) {
+  PollBudget budget;
+  PollProgress shown{Stopwatch::now()};
+  std::optional<Progress> saved;
+  for (int attempt = 1; !saved; ++attempt) {
     try {
-      Poller(job.tables[table], memory).restart({connection, probe, Stopwatch::now(), pace}, start);
+      Poller poller(job.tables[table], store);
+      for (auto batches = poller.restart({connection, probe, Stopwatch::now(), budget}, start);
+           std::optional<Batch> batch = batches.next();) {
+        if (!batch->changes.empty()) throw std::logic_error("a restart has found changes");
+        if (!batch->checkpoint) continue;
+        state::Transaction transaction(state);
+        store.write(*batch->checkpoint);
+        transaction.commit();
+        if (batch->checkpoint->must_last) state.sync();
+        saved = batch->checkpoint->progress;
+        shown.rows += std::ssize(batch->checkpoint->edit.put_rows);
+        show(shown);
+      }
     } catch (const state::Superseded&) {
       // After the first save, it means that the service has taken over the rest.
       if (attempt == most_attempts) throw;
@@ -67,8 +55,9 @@ std::optional<std::string> restart_table(state::File& state, const JobConfig& jo
   state::set_catching_up(state, ids.job, true);
   state::announce_steering(state, ids.job);
   transaction.commit();
-  if (start.kind != Start::Kind::now) return start.kind == Start::Kind::value ? Mark(start.value) : Mark();
-  return memory.saved()->cursor ? memory.saved()->cursor->base : Mark();
+  if (start.kind != Start::Kind::now)
+    return start.kind == Start::Kind::value ? CursorValue(start.value) : CursorValue();
+  return saved->cursor ? saved->cursor->base : CursorValue();
 }
 
 }  // namespace rowcall

@@ -5,26 +5,32 @@
 #include <algorithm>
 
 #include "agent/polling/judge.hpp"
+#include "cursor/row_sql.hpp"
 
 namespace rowcall {
 
 WatchedTable::WatchedTable(RunningJob& job, std::size_t index, JobRecord& record)
-    : TableMemory(job.state, job.ids.tables[index]),
-      job_(job),
+    : job_(job),
       index_(index),
       spec_(job.config->tables[index]),
       record_(record),
-      poller_(spec_, *this) {}
+      store_(job.state, job.ids.tables[index]),
+      poller_(spec_, store_) {}
 
-Poller::Result WatchedTable::poll(pg::Connection& connection, Stopwatch::time_point due, Pace& pace,
-                                  bool may_import) {
+Poller::Result WatchedTable::poll(pg::Connection& connection, Stopwatch::time_point due, PollBudget& budget,
+                                  const std::function<bool()>& may_go_on, bool may_import) {
   const Duration usual_sweep = spec_.cursor ? std::chrono::minutes(5) : Duration(0);
   const Duration sweep_every = job_.once ? Duration(0) : job_.config->sweep.value_or(usual_sweep);
   bulk_ = may_import ? std::optional(Bulk()) : std::nullopt;
   progress_ = {Stopwatch::now()};
   const Time began = now();
-  Poller::Result result =
-      poller_.poll({connection, job_.database->probe(), due, pace, sweep_every, job_.watchers != nullptr});
+  const Poller::Request request{connection,  job_.database->probe(),  due, budget,
+                                sweep_every, job_.watchers != nullptr};
+  for (auto batches = poller_.poll(request); std::optional<Batch> batch = batches.next();) {
+    commit(*batch);
+    if (batch->may_stop && budget.rows != 0 && !may_go_on()) break;
+  }
+  Poller::Result result = poller_.result();
   if (job_.watchers && result.caught_up) forget_old_writes(began);
 
   return result;
@@ -56,19 +62,26 @@ void WatchedTable::announce_first_poll(const Progress& progress) const {
              fmt::format("first poll: watching {} {}", spec_.name.text(), from));
 }
 
-void WatchedTable::save(const Progress& progress, const Origin& origin, Step step) {
-  progress_.rows += std::max(std::ssize(step.changes), std::ssize(step.put_rows));
+void WatchedTable::commit(Batch& batch) {
+  if (!batch.checkpoint) return;
+  const Progress& progress = batch.checkpoint->progress;
+  const bool has_changes = !batch.changes.empty();
+  progress_.rows += std::max(std::ssize(batch.changes), std::ssize(batch.checkpoint->edit.put_rows));
   if (!progress.copy && !progress.cursor->frontier.values.empty()) {
     progress_.cursor = progress.cursor->frontier.values[0];
-    progress_.top = progress.cursor->ledger.top.value_or("");
+    progress_.top = progress.cursor->watermarks.top.value_or("");
   }
   record_.set_progress(progress_);
   attribution_.reset();
-  if (job_.watchers && !step.changes.empty())
-    attribution_.emplace(job_, index_, poller_.shape(), step.changes);
-  const bool first = !has_progress();
-  TableMemory::save(progress, origin, std::move(step));
-  if (first) announce_first_poll(progress);
+  if (job_.watchers && has_changes) attribution_.emplace(job_, index_, poller_.shape(), batch.changes);
+
+  state::Transaction transaction(job_.state);
+  store_.write(*batch.checkpoint);
+  if (has_changes) accept(origin_of(spec_, poller_.shape()), batch.changes);
+  transaction.commit();
+  if (batch.checkpoint->must_last) job_.state.sync();
+  if (has_changes) job_.publish();
+  if (batch.is_first) announce_first_poll(progress);
 }
 
 Event WatchedTable::event_for(Change change, const std::shared_ptr<const Origin>& origin, Time time) const {
@@ -85,11 +98,11 @@ Event WatchedTable::event_for(Change change, const std::shared_ptr<const Origin>
       .fault = std::move(change.fault)};
 }
 
-void WatchedTable::count_into_bulk(const Origin& origin, const std::vector<Change>& changes) {
+void WatchedTable::count_into_bulk(const std::vector<Change>& changes) {
   bulk_->count += std::ssize(changes);
   // A page comes either from the cursor, in its order, or from a sweep.
   if (changes.front().cursor.empty()) return;
-  const auto cursor_of = [&](const Change& change) { return *Json::parse(change.row).find(origin.cursor); };
+  const auto cursor_of = [&](const Change& change) { return cursor_as_json(poller_.shape(), change.cursor); };
   if (bulk_->first_cursor.is_null()) bulk_->first_cursor = cursor_of(changes.front());
   bulk_->last_cursor = cursor_of(changes.back());
 }
@@ -129,7 +142,7 @@ void WatchedTable::accept(const Origin& origin, std::vector<Change>& changes) {
   const auto shared_origin = std::make_shared<const Origin>(origin);
   auto chains = hold_back_loops(changes, intake, shared_origin);
   if (changes.empty()) return intake.finish();
-  if (bulk_) count_into_bulk(origin, changes);
+  if (bulk_) count_into_bulk(changes);
 
   if (bulk_ && bulk_->count > *job_.config->import_threshold) {
     const Json summary(Json::Object{

@@ -1,25 +1,27 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <optional>
 
 #include "agent/loops/attribution.hpp"
 #include "agent/polling/intake.hpp"
 #include "agent/polling/job_record.hpp"
 #include "agent/service/running_job.hpp"
-#include "agent/state/table_memory.hpp"
+#include "agent/state/sqlite_cursor_store.hpp"
 #include "cursor/poller.hpp"
 
 namespace rowcall {
 
 // One table of a running job: its poller, and the making of events from the changes that this finds.
-class WatchedTable : private state::TableMemory {
+class WatchedTable {
  public:
   // The job and the record outlive it.
   WatchedTable(RunningJob& job, std::size_t index, JobRecord& record);
 
   // With `may_import`, the events are held, and the caller releases them afterwards.
-  Poller::Result poll(pg::Connection& connection, Stopwatch::time_point due, Pace& pace, bool may_import);
+  Poller::Result poll(pg::Connection& connection, Stopwatch::time_point due, PollBudget& budget,
+                      const std::function<bool()>& may_go_on, bool may_import);
   const std::string& timezone() const { return poller_.shape().timezone; }
 
  private:
@@ -30,12 +32,11 @@ class WatchedTable : private state::TableMemory {
     Json last_cursor;
   };
 
-  void save(const Progress& progress, const Origin& origin, Step step) override;
-  void accept(const Origin& origin, std::vector<Change>& changes) override;
-  void accepted() override { job_.publish(); }
+  void commit(Batch& batch);
+  void accept(const Origin& origin, std::vector<Change>& changes);
 
   Event event_for(Change change, const std::shared_ptr<const Origin>& origin, Time time) const;
-  void count_into_bulk(const Origin& origin, const std::vector<Change>& changes);
+  void count_into_bulk(const std::vector<Change>& changes);
   void announce_first_poll(const Progress& progress) const;
   std::vector<std::vector<std::string>> hold_back_loops(std::vector<Change>& changes, Intake& intake,
                                                         const std::shared_ptr<const Origin>& origin);
@@ -45,6 +46,7 @@ class WatchedTable : private state::TableMemory {
   std::size_t index_;
   const TableSpec& spec_;
   JobRecord& record_;
+  state::SqliteCursorStore store_;
   Poller poller_;
   std::optional<Bulk> bulk_;
   PollProgress progress_;

@@ -10,8 +10,9 @@
 namespace rowcall::state {
 namespace {
 
-#define JOB_ROW \
-  "SELECT id, name, paused, catching_up, steering, log_end, last_tick, timezone, removed_at FROM jobs "
+#define JOB_ROW                                                                                            \
+  "SELECT id, name, paused, catching_up, command_revision, log_end, last_tick, timezone, removed_at FROM " \
+  "jobs "
 
 JobRow read_job(const Sqlite::Query& row) {
   return {row.integer(0), row.text(1),       row.integer(2) != 0, row.integer(3) != 0, row.integer(4),
@@ -94,7 +95,7 @@ std::vector<std::string> last_seen_key(Sqlite& state, const std::string& job, co
       "SELECT progress FROM tables t JOIN jobs j ON j.id = t.job "
       "WHERE j.name = ? AND t.name = ? AND progress NOT NULL",
       job, table);
-  return row.next() ? Progress::decode(row.text(0)).source.key : std::vector<std::string>();
+  return row.next() ? Progress::decode(row.text(0)).identity.key : std::vector<std::string>();
 }
 
 JobIds register_job(Sqlite& state, const JobConfig& job) {
@@ -139,7 +140,7 @@ void freeze_jobs_missing_from(Sqlite& state, const Config& config) {
 }
 
 void announce_steering(Sqlite& state, std::int64_t job) {
-  state.execute("UPDATE jobs SET steering = steering + 1 WHERE id = ?", job);
+  state.execute("UPDATE jobs SET command_revision = command_revision + 1 WHERE id = ?", job);
 }
 
 void set_paused(Sqlite& state, std::int64_t job, bool paused) {

@@ -1,5 +1,7 @@
 #include "agent/state/schema.hpp"
 
+#include <sqlite3.h>
+
 #include <array>
 
 namespace rowcall::state {
@@ -204,10 +206,105 @@ CREATE TABLE idempotency_keys (
 CREATE INDEX idempotency_keys_by_age ON idempotency_keys (time);
 )";
 
+// Spans and buckets get their digests, and named fields take the place of special values.
+constexpr const char* second_format = R"(
+ALTER TABLE jobs RENAME COLUMN steering TO command_revision;
+ALTER TABLE jobs ADD COLUMN owner INTEGER NOT NULL DEFAULT 0;
+
+-- A Lua sink kept an empty list for each event whose rules had all been run.
+DELETE FROM memories WHERE value = CAST('[]' || char(10) || 'null' AS BLOB);
+
+-- A timer's id is no longer used again, so that it shows whether the timer has changed.
+ALTER TABLE timers RENAME TO old_timers;
+CREATE TABLE timers (
+  id     INTEGER PRIMARY KEY AUTOINCREMENT,
+  job    INTEGER NOT NULL REFERENCES jobs ON DELETE CASCADE,
+  kind   INTEGER NOT NULL,
+  entity BLOB,
+  due    INTEGER NOT NULL,
+  event  BLOB NOT NULL
+);
+INSERT INTO timers SELECT * FROM old_timers;
+DROP TABLE old_timers;
+CREATE INDEX timers_due ON timers (job, kind, due);
+CREATE INDEX timers_of_entity ON timers (job, kind, entity) WHERE entity IS NOT NULL;
+
+-- The copy of a row that was never read ended in a space.
+ALTER TABLE copies ADD COLUMN never_read INTEGER NOT NULL DEFAULT 0;
+UPDATE copies SET never_read = 1, json = substr(json, 1, length(json) - 1) WHERE substr(json, -1) = x'20';
+
+-- A last column without a name was a flag, and a blank `where` a mixed one. Damaged progress stays as it is.
+UPDATE tables
+SET progress = json_set(json_remove(progress, '$.cursor[0].order[#-1]'), '$.cursor[0].by_content', json('true'))
+WHERE CASE WHEN json_valid(progress) THEN json_extract(progress, '$.cursor[0].order[#-1]') = '' END;
+UPDATE tables
+SET progress = json_set(json_remove(progress, '$.copy[0].columns[#-1]'), '$.copy[0].refreshing_columns', json('true'))
+WHERE CASE WHEN json_valid(progress) THEN json_extract(progress, '$.copy[0].columns[#-1]') = '' END;
+UPDATE tables
+SET progress = json_set(progress, '$.copy[0].where', '', '$.copy[0].where_is_mixed', json('true'))
+WHERE CASE WHEN json_valid(progress) THEN json_extract(progress, '$.copy[0].where') = ' ' END;
+
+ALTER TABLE spans RENAME TO old_spans;
+CREATE TABLE spans (
+  source INTEGER NOT NULL REFERENCES tables ON DELETE CASCADE,
+  after  BLOB NOT NULL,
+  upto   BLOB NOT NULL,
+  dense  INTEGER NOT NULL,
+  count  INTEGER NOT NULL,
+  sum    INTEGER NOT NULL,  -- of the fingerprints, wrapping around at 64 bits
+  taken  BLOB NOT NULL,     -- comes last, so that the digest can be read without it
+  UNIQUE (source, after),
+  UNIQUE (source, upto)
+);
+INSERT INTO spans SELECT source, after, upto, dense, varint_count(taken), varint_sum(taken), taken FROM old_spans;
+DROP TABLE old_spans;
+
+ALTER TABLE buckets RENAME TO old_buckets;
+CREATE TABLE buckets (
+  source INTEGER NOT NULL REFERENCES tables ON DELETE CASCADE,
+  number INTEGER NOT NULL,
+  after  BLOB NOT NULL,
+  upto   BLOB NOT NULL,
+  count  INTEGER NOT NULL,
+  sum    INTEGER NOT NULL,  -- as for a span
+  bytes  INTEGER NOT NULL,  -- of its rows' JSON
+  PRIMARY KEY (source, number)
+) WITHOUT ROWID;
+CREATE INDEX buckets_in_order ON buckets (source, after);
+-- sum() fails on an overflow, so the halves of the fingerprints are summed apart.
+INSERT INTO buckets
+SELECT source, number, after, upto, count, ((high + (low >> 32)) << 32) | (low & 0xffffffff), bytes
+FROM (SELECT b.source, b.number, b.after, b.upto, count(c.key) count, coalesce(sum(c.fingerprint >> 32), 0) high,
+             coalesce(sum(c.fingerprint & 0xffffffff), 0) low, coalesce(sum(length(c.json)), 0) bytes
+      FROM old_buckets b LEFT JOIN copies c INDEXED BY copies_by_bucket ON c.source = b.source AND c.bucket = b.number
+      GROUP BY b.source, b.after);
+DROP TABLE old_buckets;
+)";
+
+// Counts or sums a list of numbers that are written seven bits to a byte, the lowest first.
+template <bool gives_sum>
+void fold_varints(sqlite3_context* context, int /*count*/, sqlite3_value** arguments) {
+  const auto* bytes = static_cast<const unsigned char*>(sqlite3_value_blob(arguments[0]));
+  std::uint64_t result = 0;
+  for (unsigned shift = 0; const unsigned byte : std::span(bytes, sqlite3_value_bytes(arguments[0]))) {
+    const bool is_last = byte < 128;
+    result += gives_sum ? std::uint64_t{byte & 127U} << (shift % 64) : std::uint64_t{is_last};
+    shift = is_last ? 0 : shift + 7;
+  }
+  sqlite3_result_int64(context, static_cast<std::int64_t>(result));
+}
+
 }  // namespace
 
+void define_migration_functions(sqlite3* connection) {
+  sqlite3_create_function(connection, "varint_count", 1, SQLITE_UTF8, nullptr, fold_varints<false>, nullptr,
+                          nullptr);
+  sqlite3_create_function(connection, "varint_sum", 1, SQLITE_UTF8, nullptr, fold_varints<true>, nullptr,
+                          nullptr);
+}
+
 std::span<const char* const> migrations() {
-  static constexpr std::array scripts{first_format};
+  static constexpr std::array scripts{first_format, second_format};
   return scripts;
 }
 

@@ -5,6 +5,7 @@
 
 #include <unordered_map>
 
+#include "agent/state/schema.hpp"
 #include "core/handle.hpp"
 
 namespace rowcall::state {
@@ -37,6 +38,7 @@ Sqlite::Sqlite(const std::filesystem::path& file) : file_(file), handles_(std::m
   handles_->connection.reset(connection);
   check(code);
   sqlite3_busy_handler(connection, wait_while_busy, nullptr);
+  define_migration_functions(connection);
 }
 
 Sqlite::~Sqlite() = default;

@@ -3,7 +3,8 @@
 import pytest
 
 from support.actions import failures
-from support.events import brief, changes, poll, watch
+from support.events import brief, changes, poll, take, watch
+from support.waiting import wait_for_value, wait_until
 
 
 @pytest.fixture(params=[None, "ts"], ids=["no cursor", "cursor"])
@@ -310,6 +311,80 @@ def test_a_job_can_come_to_want_updates(db, rowcall, cursor):
     assert changes(rowcall) == [("insert", None, "b")]
     edit(db, "a", "c")
     assert changes(rowcall) == [("update", "a", "c")]
+
+
+def while_copying(db, rowcall, action, **keys):
+    """Makes the job want updates, and acts while the first sweep is held up at the old row that GATED stops."""
+    watch(rowcall, **keys)
+    db.execute("SELECT pg_advisory_lock(7)")
+    running = rowcall.spawn("run", "--once")
+    wait_until(lambda: db.value("SELECT count(*) FROM pg_locks WHERE locktype = 'advisory' AND NOT granted"), "the copy")
+    action()
+    db.execute("SELECT pg_advisory_unlock(7)")
+    assert running.wait() == 0
+    return brief(take(rowcall))
+
+
+GATED = "CASE WHEN v = 'gate' THEN pg_advisory_xact_lock_shared(7)::text = '' ELSE true END"
+
+
+@pytest.mark.parametrize("cursor", ["id", "ts"])
+@pytest.mark.parametrize("unsettled", [1, 3000])
+def test_a_late_insert_fires_though_a_new_copy_is_first_to_see_it(db, rowcall, cursor, unsettled):
+    db.execute("INSERT INTO t (v, ts) VALUES ('gate', '2000-01-01')")
+    db.insert_many(3000, "old")
+    db.insert("newest")
+    keys = {"cursor": cursor, "where": GATED, "lookback": 0}
+    begin(db, rowcall, events="insert", **keys)
+    slow = db.begin()
+    slow.insert("late")
+    db.insert_many(unsettled, "early")
+    assert changes(rowcall) == [("insert", None, "early")] * unsettled
+    assert while_copying(db, rowcall, lambda: slow.execute("COMMIT"), **keys) == [("insert", None, "late")]
+    edit(db, "late", "edited")
+    assert changes(rowcall) == [("update", "late", "edited")]
+
+
+@pytest.mark.parametrize("cursor", ["id", "ts"])
+def test_a_late_insert_fires_though_it_commits_before_the_delivered_rows_are_copied(db, rowcall, cursor):
+    # The cursor's own reads need no row's JSON by now, so only the copy meets the row that cannot be rendered.
+    db.execute("""
+        CREATE TYPE mood AS ENUM ('fine', 'odd'); ALTER TABLE t ADD m mood DEFAULT 'fine';
+        CREATE FUNCTION shown(m mood) RETURNS json LANGUAGE sql AS $$ SELECT to_json(1 / (m = 'fine')::int) $$;
+        CREATE CAST (mood AS json) WITH FUNCTION shown""")
+    begin(db, rowcall, "old", cursor=cursor, events="insert")
+    slow = db.begin()
+    slow.insert("late")
+    db.insert("early")
+    assert changes(rowcall) == [("insert", None, "early")]
+    db.execute("UPDATE t SET m = 'odd'")
+    watch(rowcall, cursor=cursor)
+    assert poll(rowcall, code=1) == []
+    slow.execute("COMMIT")
+    db.execute("UPDATE t SET m = 'fine'")
+    assert changes(rowcall) == [("insert", None, "late")]
+
+
+@pytest.mark.parametrize("cursor", ["id", "ts"])
+def test_the_cursor_finds_a_row_that_commits_after_a_new_copy(db, rowcall, cursor):
+    begin(db, rowcall, "old", cursor=cursor, events="insert", lookback=0)
+    slow = db.begin()
+    slow.insert("late")
+    db.insert("early")
+    assert changes(rowcall) == [("insert", None, "early")]
+    watch(rowcall, cursor=cursor, lookback=0, sweep="1h")
+    rowcall.start()
+    rowcall.wait_for_poll()
+    slow.execute("COMMIT")
+    wait_for_value(lambda: brief(rowcall.rows()), [("insert", None, "late")])
+
+
+def test_going_back_to_inserts_loses_none_that_an_unfinished_copy_was_to_fire(db, rowcall):
+    db.insert("a", "b", "c")
+    watch(rowcall, cursor="id", start="beginning", max_rows_per_poll=1)
+    assert changes(rowcall) == [("insert", None, "a")]
+    watch(rowcall, cursor="id", start="beginning", events="insert")
+    assert changes(rowcall)[-2:] == [("insert", None, "b"), ("insert", None, "c")]
 
 
 def test_a_job_can_go_back_to_inserts(db, rowcall):

@@ -4,6 +4,9 @@ Each poll is a process of its own unless a test says otherwise, so every rule al
 Most jobs have no `lookback`, so that it cannot cover for the rule under test.
 """
 
+import contextlib
+import sqlite3
+
 import pytest
 
 from support.waiting import wait_until
@@ -319,3 +322,36 @@ def test_status_names_the_oldest_open_transaction_of_this_database(cluster, db, 
     rowcall.once()
     assert rowcall.job_status()["oldest_transaction"] is None
     elsewhere.close()
+
+
+def saved(rowcall, query):
+    with contextlib.closing(sqlite3.connect(rowcall.state_file)) as state:
+        return state.execute(query).fetchone()[0]
+
+
+def test_polls_that_are_always_cut_short_keep_their_floors_and_forget_settled_spans(db, rowcall):
+    rowcall.configure_job(lookback=0, max_rows_per_poll=600)
+    rowcall.once()
+    db.execute("INSERT INTO t (id) SELECT generate_series(2, 12000, 2)")
+    for _ in range(5):
+        rowcall.once()
+    slow = db.begin()
+    slow.execute("INSERT INTO t (id) VALUES (12001)")
+    pid = slow.value("SELECT pg_backend_pid()")
+    rowcall.once()
+    assert f'"pid":[{pid}]' in saved(rowcall, "SELECT progress FROM tables")
+    assert saved(rowcall, "SELECT sum(count) FROM spans") <= 600
+    assert rowcall.values("id") == list(range(2, 7201, 2))
+
+
+@each_cursor
+def test_a_poll_that_finds_nothing_writes_nothing(db, rowcall, cursor):
+    rowcall.configure_job(cursor=cursor, lookback=0)
+    rowcall.once()
+    db.execute("INSERT INTO t (id, ts) VALUES (5, '2020-01-01')")
+    rowcall.once()
+    rowcall.once()
+    rowcall.once()
+    revision = saved(rowcall, "SELECT revision FROM tables")
+    rowcall.once()
+    assert saved(rowcall, "SELECT revision FROM tables") == revision

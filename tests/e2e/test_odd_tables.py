@@ -1,5 +1,8 @@
 """Tables, columns and values that are legal, if unusual."""
 
+import json
+from decimal import Decimal
+
 import pytest
 
 DEEP = "[" * 2000 + "]" * 2000
@@ -57,6 +60,63 @@ def test_a_row_that_is_nested_too_deep_fails_alone(db, rowcall, keys):
     db.execute("UPDATE t SET d = NULL WHERE v = 'deep'")
     rowcall.once()
     assert rowcall.values() == (["brackets", "deep"] if "events" in keys else ["brackets"])
+
+
+@pytest.mark.parametrize("threshold", [None, 1, 5])
+def test_a_row_that_is_nested_too_deep_can_leave_where(db, rowcall, threshold):
+    deep = "[" * 1100 + "]" * 1100
+    db.execute("ALTER TABLE t ADD d jsonb; INSERT INTO t (ts, v, d) VALUES ('2020-01-01Z', 'in', %s)", deep)
+    db.execute("INSERT INTO t (ts, v) VALUES ('2020-01-02Z', 'in')")
+    events = ["insert", "update", "delete"] + ["import"] * bool(threshold)
+    sink = rowcall.file_sink(body="{{ $TriggerData }}")
+    rowcall.configure_job(sink, cursor="ts", where="v = 'in'", events=events, import_threshold=threshold)
+    rowcall.once()
+    db.execute("UPDATE t SET v = 'out', d = %s, ts = ts + interval '1 year 0.25 seconds'", deep)
+    rowcall.once()
+    rowcall.once()
+    first, last = (f"2021-01-0{day}T00:00:00.25+00:00" for day in (1, 2))
+    summary = [{"count": 2, "first_cursor": first, "last_cursor": last}]
+    deletes = [{"id": 1}, {"id": 2, "ts": "2020-01-02T00:00:00+00:00", "v": "in", "d": None}]
+    assert rowcall.rows() == (summary if threshold == 1 else deletes)
+
+
+@pytest.mark.parametrize(
+    ("column", "values"),
+    [
+        ("bigint", ["-4", "9223372036854775807"]),
+        ("numeric", ["-0.50", "12345678901234567890.1"]),
+        ("text", ["1", 'a "b" c']),
+        ("date", ["0044-03-15 BC", "2020-01-01"]),
+        ("timestamp", ["0044-03-15 12:00 BC", "2020-01-01 01:02:03.5"]),
+        ("timestamptz", ["-infinity", "0044-03-15 12:00Z BC"]),
+    ],
+)
+def test_an_import_gives_its_cursors_as_rows_do(db, rowcall, column, values):
+    db.execute(f"CREATE TABLE p (id serial PRIMARY KEY, c {column}); SET timezone = 'UTC'")
+    sink = rowcall.file_sink(body="{{ $TriggerData }}")
+    rowcall.configure_job(sink, table="p", cursor="c", events=["insert", "import"], import_threshold=1)
+    rowcall.once()
+    db.execute("INSERT INTO p (c) VALUES (%s), (%s)", *values)
+    rowcall.once()
+    first, last = (json.loads(text, parse_float=Decimal) for text in db.column("SELECT to_json(c)::text FROM p ORDER BY c"))
+    assert rowcall.rows() == [{"count": 2, "first_cursor": first, "last_cursor": last}]
+
+
+@pytest.mark.icu
+def test_a_late_row_is_found_by_the_order_of_its_collation(db, rowcall):
+    db.execute('CREATE TABLE p (v text COLLATE "und-x-icu" PRIMARY KEY)')
+    rowcall.configure_job(table="p", cursor="v", lookback=0)
+    rowcall.once()
+    db.execute("INSERT INTO p VALUES ('a')")
+    rowcall.once()
+    slow = db.begin()
+    slow.execute("INSERT INTO p VALUES ('B')")
+    for value in "cD":
+        db.execute("INSERT INTO p VALUES (%s)", value)
+        rowcall.once()
+    slow.execute("COMMIT")
+    rowcall.once()
+    assert rowcall.values() == ["a", "c", "D", "B"]
 
 
 def test_a_new_primary_key_loses_no_row_tied_with_the_start(db, rowcall):

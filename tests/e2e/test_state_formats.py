@@ -5,6 +5,7 @@ Each file in state_formats/ is an SQL dump of what `make_state` left when its fo
 """
 
 import contextlib
+import json
 import os
 import sqlite3
 import time
@@ -12,6 +13,7 @@ from pathlib import Path
 
 import pytest
 
+from support.events import changes
 from support.postgres import SCHEMA, Database
 
 FORMATS = Path(__file__).with_name("state_formats")
@@ -66,12 +68,17 @@ def test_the_current_format_has_its_file(shop, offline, receiver):
     assert path.exists()
 
 
-@pytest.mark.parametrize("path", sorted(FORMATS.glob("*.sql")), ids=lambda path: getattr(path, "stem", None))
-def test_a_released_format_opens_whole(shop, offline, receiver, path):
+def restore(offline, path, edits=""):
+    """Makes the state file from a dump, and sets the clock to two hours after that was made."""
     dump = path.read_text()
     with contextlib.closing(sqlite3.connect(offline.state_file)) as state:
-        state.executescript(f"{dump} PRAGMA application_id = {APPLICATION_ID}; PRAGMA journal_mode = WAL;")
+        state.executescript(f"{dump} {edits}; PRAGMA application_id = {APPLICATION_ID}; PRAGMA journal_mode = WAL;")
     offline.advance_clock(int(dump.split()[3]) - time.time() + 2 * HOUR)
+
+
+@pytest.mark.parametrize("path", sorted(FORMATS.glob("*.sql")), ids=lambda path: getattr(path, "stem", None))
+def test_a_released_format_opens_whole(shop, offline, receiver, path):
+    restore(offline, path)
     waiting = {run["status"]: run["id"] for run in offline.runs("--job", "by-id") if run["sink"] == "hook"}
 
     shop.execute("INSERT INTO t (ts, v) VALUES ('2026-01-01', 'c'); UPDATE t SET v = 'edited' WHERE id = 1")
@@ -83,3 +90,71 @@ def test_a_released_format_opens_whole(shop, offline, receiver, path):
     assert offline.values(path="tied") == ["c"]
     assert offline.values(path="changes") == ["a"]
     assert offline.values(path="later") == ["a", "b"]
+
+
+# Format 1 had special values where later ones have named fields. Its table 3 belongs to the job "changes".
+
+
+def restore_copy(offline, edits, **keys):
+    restore(offline, FORMATS / "1.sql", edits)
+    job = offline.job(**{"cursor": None, "events": "*"} | keys)
+    offline.configure(jobs={"changes": job}, sinks={"out": offline.file_sink(body="{{ $Event }}")})
+
+
+def with_copy(**fields):
+    pairs = ", ".join(f"'$.copy[0].{name}', json('{json.dumps(value)}')" for name, value in fields.items())
+    return f"UPDATE tables SET progress = json_set(progress, {pairs}) WHERE id = 3"
+
+
+def saved(offline, query):
+    with contextlib.closing(sqlite3.connect(offline.state_file)) as state:
+        return state.execute(query).fetchall()
+
+
+def test_a_row_that_format_1_never_read_fires_as_an_insert_once_it_fits(shop, offline):
+    stub = """CAST('{"id":' || substr(CAST(key AS text), 2, 1) || '} ' AS blob)"""
+    restore_copy(offline, f"UPDATE copies SET fingerprint = 0, json = {stub}")
+    offline.status()
+    assert saved(offline, "SELECT json FROM copies") == [(b'{"id":1}',), (b'{"id":2}',)]
+    shop.execute("DELETE FROM t WHERE id = 2")
+    assert changes(offline, "id") == [("insert", None, 1), ("delete", 2, None)]
+
+
+@pytest.mark.parametrize("mixed", [True, False])
+def test_no_crossing_fires_while_the_where_of_format_1_is_mixed(shop, offline, mixed):
+    where = "length(v) = 1"
+    restore_copy(offline, with_copy(where=" " if mixed else where, sweep_where=where), where=where)
+    shop.execute("UPDATE t SET v = 'out' WHERE id = 1")
+    assert changes(offline) == ([] if mixed else [("delete", "a", None)])
+    shop.execute("UPDATE t SET v = 'out' WHERE id = 2")
+    assert changes(offline) == [("delete", "b", None)]
+
+
+def test_a_refresh_of_columns_that_format_1_began_is_finished(shop, offline):
+    shop.execute("ALTER TABLE t RENAME v TO w")
+    restore_copy(offline, with_copy(columns=["id", "ts", "w", ""]))
+    offline.status()
+    (copy,) = json.loads(saved(offline, "SELECT progress FROM tables WHERE id = 3")[0][0])["copy"]
+    assert (copy["columns"], copy["refreshing_columns"]) == (["id", "ts", "w"], True)
+    assert changes(offline) == []
+    shop.execute("UPDATE t SET w = 'c' WHERE id = 1")
+    assert changes(offline, "w") == [("update", "a", "c")]
+
+
+def test_spans_that_format_1_made_by_content_stay_valid(shop, offline):
+    edit = """UPDATE tables SET progress = (
+        SELECT json_set(by_time.progress, '$.cursor[0].order[#]', '', '$.copy', json_extract(tables.progress, '$.copy'))
+        FROM tables by_time WHERE id = 2) WHERE id = 3"""
+    restore_copy(offline, f"{edit}; UPDATE spans SET source = 3 WHERE source = 2", cursor="ts")
+    shop.execute("INSERT INTO t (ts, v) VALUES ('2026-01-01', 'c')")
+    assert "may fire again" not in offline.once().stderr
+    assert [event["data"]["newData"]["v"] for event in offline.rows()] == ["c"]
+
+
+def test_the_ranges_of_format_1_get_their_digests_even_beside_damaged_progress(shop, offline):
+    edits = """UPDATE tables SET progress = '{' WHERE id = 4; UPDATE copies SET fingerprint = 0x7ffffffffffffffe;
+        INSERT INTO buckets VALUES (3, x'3e3900', x'3e', 2); UPDATE spans SET taken = x'ffffffffffffffffff01800105'"""
+    restore_copy(offline, edits)
+    offline.run("pause", "changes")
+    assert saved(offline, "SELECT DISTINCT count, sum FROM spans") == [(3, -1 + 128 + 5)]
+    assert saved(offline, "SELECT number, count, sum, bytes FROM buckets") == [(1, 2, -4, 98), (2, 0, 0, 0)]

@@ -1,4 +1,4 @@
-#include "cursor/ledger.hpp"
+#include "cursor/watermarks.hpp"
 
 #include <doctest/doctest.h>
 
@@ -14,26 +14,32 @@ namespace {
 
 using namespace std::chrono_literals;
 
-Mark mark(std::int64_t value) {
+CursorValue value_of(std::int64_t value) {
   return std::to_string(value);
 }
 
-CursorOrder numeric_order() {
-  return CursorOrder(
-      [](const std::string& left, const std::string& right) { return std::stoll(left) < std::stoll(right); });
+// Like a poll's, this order throws for a value that was not ranked beforehand.
+CursorOrder numeric_order(const Watermarks& watermarks, std::vector<CursorValue> values = {}) {
+  for (const CursorValue& value : watermarks.values()) values.push_back(value);
+  CursorOrder order;
+  for (const CursorValue& value : values) {
+    if (value) order.ranks[*value] = std::stoll(*value);
+  }
+  return order;
 }
 
-// One rule at a time: each case fails if its rule is taken out of the ledger.
+// One rule at a time: each case fails if its rule is taken out of the watermarks.
 struct Script {
-  CursorOrder order = numeric_order();
-  Ledger ledger = Ledger::starting_at(mark(0));
+  CursorOrder order;
+  Watermarks watermarks = {.top = value_of(0), .safe = value_of(0)};
   Duration lookback{0};
   Time clock;
 
   // Gives the value from which the poll has to read, and does that read.
-  Mark poll(std::int64_t maximum, const Activity& activity = {}, const Mark& clock_floor = {}) {
-    ledger.advance({mark(maximum), clock += 1s, clock_floor}, activity, lookback, order);
-    return std::exchange(ledger.owed, std::nullopt).value_or(Mark("nothing owed"));
+  CursorValue poll(std::int64_t maximum, const Activity& activity = {}, const CursorValue& clock_floor = {}) {
+    order = numeric_order(watermarks, {value_of(maximum), clock_floor});
+    watermarks.advance({value_of(maximum), clock += 1s, clock_floor}, activity, lookback, order);
+    return std::exchange(watermarks.reread_from, std::nullopt).value_or(CursorValue("nothing to reread"));
   }
 };
 
@@ -46,36 +52,37 @@ Activity standby(std::int64_t xmin, std::int64_t xmax) {
 }
 
 TEST_CASE_FIXTURE(Script, "a poll reads from the previous safe, for transactions that came and went") {
-  CHECK(poll(10) == mark(0));
-  CHECK(poll(20) == mark(10));
+  CHECK(poll(10) == value_of(0));
+  CHECK(poll(20) == value_of(10));
 }
 
-TEST_CASE_FIXTURE(Script, "an open transaction costs nothing until it ends, and is then owed its floor") {
+TEST_CASE_FIXTURE(Script,
+                  "an open transaction costs nothing until it ends, and is then reread from its floor") {
   poll(10);
   poll(20, open("3/1"));
-  CHECK(poll(30, open("3/1")) == mark(20));
-  CHECK(ledger.lowest(order) == mark(10));
-  CHECK(poll(40) == mark(10));
-  CHECK(ledger.lowest(order) == mark(40));
+  CHECK(poll(30, open("3/1")) == value_of(20));
+  CHECK(watermarks.lowest(order) == value_of(10));
+  CHECK(poll(40) == value_of(10));
+  CHECK(watermarks.lowest(order) == value_of(40));
 }
 
 TEST_CASE_FIXTURE(Script, "a delete does not lower the top") {
   poll(10);
   poll(4);
-  CHECK(ledger.top == mark(10));
-  CHECK(ledger.safe == mark(10));
+  CHECK(watermarks.top == value_of(10));
+  CHECK(watermarks.safe == value_of(10));
 }
 
-TEST_CASE_FIXTURE(Script, "an unfinished read stays owed") {
-  ledger.advance({mark(10), clock}, {}, lookback, order);
-  CHECK(poll(20) == mark(0));
+TEST_CASE_FIXTURE(Script, "an unfinished read is taken up again") {
+  watermarks.advance({value_of(10), clock}, {}, lookback, numeric_order(watermarks, {value_of(10)}));
+  CHECK(poll(20) == value_of(0));
 }
 
 TEST_CASE_FIXTURE(Script, "preparing a transaction does not end it") {
   poll(10);
   poll(20, open("3/1"));
-  CHECK(poll(30, open("3/1", std::nullopt)) == mark(20));
-  CHECK(poll(40) == mark(10));
+  CHECK(poll(30, open("3/1", std::nullopt)) == value_of(20));
+  CHECK(poll(40) == value_of(10));
 }
 
 TEST_CASE_FIXTURE(Script, "a prepared transaction that outlived a restart takes the lowest floor") {
@@ -83,36 +90,36 @@ TEST_CASE_FIXTURE(Script, "a prepared transaction that outlived a restart takes 
   poll(20, open("3/1", std::nullopt));
   poll(30, open("-1/700", std::nullopt));
   poll(40, open("-1/700", std::nullopt));
-  CHECK(poll(50) == mark(10));
+  CHECK(poll(50) == value_of(10));
 }
 
 TEST_CASE_FIXTURE(Script, "the same id under another pid is another transaction") {
   poll(10);
   poll(20, open("3/1", 1));
-  CHECK(poll(30, open("3/1", 2)) == mark(10));
+  CHECK(poll(30, open("3/1", 2)) == value_of(10));
 }
 
 TEST_CASE_FIXTURE(Script, "safe is the top of the newest poll that is lookback older") {
   lookback = 2s;
   poll(10);
   poll(20);
-  CHECK(ledger.safe == mark(0));
+  CHECK(watermarks.safe == value_of(0));
   poll(30);
-  CHECK(ledger.safe == mark(10));
+  CHECK(watermarks.safe == value_of(10));
 }
 
 TEST_CASE_FIXTURE(Script, "for a timestamp, safe is the lesser of the top and the clock's floor") {
-  poll(10, {}, mark(7));
-  CHECK(ledger.safe == mark(7));
-  poll(10, {}, mark(15));
-  CHECK(ledger.safe == mark(10));
+  poll(10, {}, value_of(7));
+  CHECK(watermarks.safe == value_of(7));
+  poll(10, {}, value_of(15));
+  CHECK(watermarks.safe == value_of(10));
 }
 
 TEST_CASE_FIXTURE(Script, "a standby holds a poll's floor until xmin reaches that poll's xmax") {
   poll(10, standby(100, 100));
   poll(20, standby(100, 105));
-  CHECK(poll(30, standby(104, 110)) == mark(20));
-  CHECK(poll(40, standby(105, 110)) == mark(10));
+  CHECK(poll(30, standby(104, 110)) == value_of(20));
+  CHECK(poll(40, standby(105, 110)) == value_of(10));
 }
 
 TEST_CASE_FIXTURE(Script, "a writer seen on the primary is still held for after a move to the standby") {
@@ -120,18 +127,18 @@ TEST_CASE_FIXTURE(Script, "a writer seen on the primary is still held for after 
   poll(20, open("3/1"));
   poll(30, standby(100, 105));
   poll(40, standby(100, 105));
-  CHECK(poll(50, standby(105, 105)) == mark(10));
+  CHECK(poll(50, standby(105, 105)) == value_of(10));
 }
 
-TEST_CASE_FIXTURE(Script, "the ledger stays small however many polls there are") {
+TEST_CASE_FIXTURE(Script, "the watermarks stay small however many polls there are") {
   lookback = 1h;
   for (int count = 1; count <= 10'000; ++count) poll(count, standby(0, count));
-  CHECK(ledger.past_tops.size() <= 17);
-  CHECK(ledger.holds.size() == 16);
+  CHECK(watermarks.past_tops.size() <= 17);
+  CHECK(watermarks.standby_floors.size() == 16);
 }
 
 // Writers act at random between the steps of each poll. Reads are cut short, the agent crashes, and what was
-// taken below the ledger's lowest mark is forgotten.
+// taken below the lowest watermark is forgotten.
 class Simulation {
  public:
   Simulation(unsigned seed, bool by_clock) : random_(seed), by_clock_(by_clock) {}
@@ -202,37 +209,41 @@ class Simulation {
     const auto meanwhile = [&] {
       if (disturbed) let_writers_act();
     };
-    Ledger ledger = Progress::decode(saved_).cursor->ledger;
+    Watermarks watermarks = Progress::decode(saved_).cursor->watermarks;
     meanwhile();
-    Head head{committed_.empty() ? Mark() : mark(committed_.rbegin()->first), Time(Duration(clock_))};
-    if (by_clock_) head.clock_floor = mark((clock_ - lookback) / 10);
+    ColumnMaximum maximum{committed_.empty() ? CursorValue() : value_of(committed_.rbegin()->first),
+                          Time(Duration(clock_))};
+    if (by_clock_) maximum.clock_floor = value_of((clock_ - lookback) / 10);
     meanwhile();
     Activity activity;
     for (const auto& [id, writer] : writers_) activity.open.push_back({id, writer.pid});
     meanwhile();
-    ledger.advance(head, activity, Duration(lookback), order_);
+    CursorOrder order = numeric_order(watermarks, {maximum.value, maximum.clock_floor});
+    watermarks.advance(maximum, activity, Duration(lookback), order);
     if (disturbed && chance(5)) return;
 
-    const Mark from = ledger.owed.value_or(Mark());
-    ledger.owed.reset();
+    for (const Row& row : committed_) order.ranks[*value_of(row.first)] = row.first;
+    const CursorValue from = watermarks.reread_from.value_or(CursorValue());
+    watermarks.reread_from.reset();
     for (const Row& row : std::set(committed_)) {
-      if (order_.below(mark(row.first), from) || order_.below(ledger.top, mark(row.first))) continue;
+      if (order.below(value_of(row.first), from) || order.below(watermarks.top, value_of(row.first)))
+        continue;
       if (taken_.contains(row)) continue;
       if (disturbed && chance(10)) {
-        ledger.owed = mark(row.first);
+        watermarks.reread_from = value_of(row.first);
         break;
       }
       taken_.insert(row);
       ++delivered_[row];
     }
     std::erase_if(taken_,
-                  [&](const Row& row) { return order_.below(mark(row.first), ledger.lowest(order_)); });
-    saved_ = Progress{.cursor = CursorProgress{.ledger = ledger}}.encode();
+                  [&](const Row& row) { return order.below(value_of(row.first), watermarks.lowest(order)); });
+    watermarks.drop_implied_reread();
+    saved_ = Progress{.cursor = CursorProgress{.watermarks = watermarks}}.encode();
   }
 
   std::mt19937 random_;
   bool by_clock_;
-  CursorOrder order_ = numeric_order();
   std::int64_t clock_ = 1000;
   std::int64_t sequence_ = 0;
   int last_key_ = 0;

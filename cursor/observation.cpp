@@ -1,8 +1,6 @@
-#include "cursor/head.hpp"
+#include "cursor/observation.hpp"
 
 #include <fmt/core.h>
-
-#include <algorithm>
 
 #include "cursor/row_sql.hpp"
 
@@ -78,16 +76,16 @@ bool top_row_remains(pg::Connection& connection, const TableSpec& spec, const Ta
   return !pg::read(connection,
                    Sql("SELECT FROM (SELECT ")
                        << row_identity_sql(shape) << " FROM " << spec.name << " WHERE " << shape.cursor->name
-                       << " = " << Param{progress.ledger.top}
-                       << ") s(version, hash) WHERE hash = " << Param{progress.lineage.top_hash}
-                       << " OR nullif(version, '') = " << Param{progress.lineage.top_xmin} << " LIMIT 1",
+                       << " = " << Param{progress.watermarks.top}
+                       << ") s(version, hash) WHERE hash = " << Param{progress.evidence.top_hash}
+                       << " OR nullif(version, '') = " << Param{progress.evidence.top_xmin} << " LIMIT 1",
                    access_for(spec))
               .empty();
 }
 
 }  // namespace
 
-HeadReading read_head(pg::Connection& connection, const TableSpec& spec, const TableShape& shape) {
+Observation observe_table(pg::Connection& connection, const TableSpec& spec, const TableShape& shape) {
   const bool clock = shape.cursor && is_clock(*shape.cursor->kind);
   const Param sequence{shape.sequence ? std::optional(std::to_string(*shape.sequence)) : std::nullopt};
   Sql sql = Sql("SELECT pg_catalog.pg_current_snapshot()::text, ")
@@ -105,31 +103,52 @@ HeadReading read_head(pg::Connection& connection, const TableSpec& spec, const T
   }
   const auto rows = pg::read(connection, sql, access_for(spec));
 
-  HeadReading reading{
+  Observation seen{
       .snapshot = rows.text(0, 0), .catalog_version = rows.text(0, 1), .system = rows.text(0, 2)};
-  reading.lineage = fmt::format("{} {} {}", reading.system, shape.oid, rows.view(0, 3));
-  reading.head.clock = Time(Duration(rows.integer(0, 4)));
-  if (!shape.cursor) return reading;
-  reading.head.maximum = rows.maybe(0, 5);
-  reading.top_xmin = rows.text(0, 6);
-  reading.top_hash = rows.text(0, 7);
+  seen.incarnation = fmt::format("{} {} {}", seen.system, shape.oid, rows.view(0, 3));
+  seen.maximum.clock = Time(Duration(rows.integer(0, 4)));
+  if (!shape.cursor) return seen;
+  seen.maximum.value = rows.maybe(0, 5);
+  seen.top_xmin = rows.text(0, 6);
+  seen.top_hash = rows.text(0, 7);
   if (clock) {
-    reading.head.clock_floor = rows.text(0, 8);
-    reading.future_rows = rows.integer(0, 9);
+    seen.maximum.clock_floor = rows.text(0, 8);
+    seen.future_rows = rows.integer(0, 9);
   }
-  return reading;
+  return seen;
 }
 
-CursorOrder order_of(pg::Connection& connection, const Column& cursor) {
-  return CursorOrder([&connection, &cursor](const std::string& left, const std::string& right) {
-    if (cursor.kind == CursorKind::integer) return std::stoll(left) < std::stoll(right);
-    // ISO dates in UTC sort as their bytes do.
-    if (is_clock(*cursor.kind) && is_plain_date(left) && is_plain_date(right)) return left < right;
-    Sql sql = Sql("SELECT ") << Param{left} << "::" << cursor.type << " < " << Param{right}
-                             << "::" << cursor.type;
-    if (cursor.collation) sql << " COLLATE " << *cursor.collation;
-    return pg::read(connection, sql).flag(0, 0);
-  });
+CursorOrder rank_values(pg::Connection& connection, const Column& cursor,
+                        const std::vector<CursorValue>& values) {
+  CursorOrder order;
+  bool is_certain = true;
+  for (const CursorValue& value : values) {
+    if (!value) continue;
+    order.ranks[*value] = 0;
+    // ISO dates in UTC sort as their bytes do, which is the order of the map.
+    is_certain &= cursor.kind == CursorKind::integer || (is_clock(*cursor.kind) && is_plain_date(*value));
+  }
+  if (is_certain || order.ranks.size() < 2) {
+    for (int place = 0; auto& [value, rank] : order.ranks)
+      rank = cursor.kind == CursorKind::integer ? std::stoll(value) : place++;
+    return order;
+  }
+  Sql list;
+  for (const auto& [value, rank] : order.ranks) next_item(list) << Param{value} << "::" << cursor.type;
+  Sql sql("SELECT dense_rank() OVER (ORDER BY value");
+  if (cursor.collation) sql << " COLLATE " << *cursor.collation;
+  sql << ") FROM unnest(ARRAY[" << list << "]) WITH ORDINALITY s(value, place) ORDER BY place";
+  const auto rows = pg::read(connection, sql);
+  for (int row = 0; auto& [value, rank] : order.ranks) rank = rows.integer(row++, 0);
+  return order;
+}
+
+CursorOrder rank_for_poll(pg::Connection& connection, const Column& cursor, const CursorProgress& progress,
+                          const ColumnMaximum& maximum) {
+  std::vector<CursorValue> values = progress.watermarks.values();
+  values.insert(values.end(), {maximum.value, maximum.clock_floor, progress.evidence.last_maximum,
+                               progress.evidence.last_lowest, progress.frontier.first_value()});
+  return rank_values(connection, cursor, values);
 }
 
 std::string cursor_value(pg::Connection& connection, const TableShape& shape, const std::string& typed) {
@@ -152,34 +171,33 @@ std::string cursor_value(pg::Connection& connection, const TableShape& shape, co
 }
 
 bool was_set_back(pg::Connection& connection, const TableSpec& spec, const TableShape& shape,
-                  const HeadReading& reading, CursorProgress& progress) {
+                  const Observation& seen, const CursorOrder& order, CursorProgress& progress) {
   // A clock goes on whatever happens to the table.
   if (is_clock(*shape.cursor->kind)) return false;
-  Lineage& lineage = progress.lineage;
-  const Ledger& ledger = progress.ledger;
-  const CursorOrder order = order_of(connection, *shape.cursor);
-  const Mark& maximum = reading.head.maximum;
-  const Mark lowest = ledger.lowest(order);
+  SetBackEvidence& evidence = progress.evidence;
+  const Watermarks& watermarks = progress.watermarks;
+  const CursorValue& maximum = seen.maximum.value;
+  const CursorValue lowest = watermarks.lowest(order);
 
-  if (!lineage.top_hash.empty()) {
-    // This is not saved: pointing the job at the right server again mends it.
-    if (lineage.identity != reading.lineage && !top_row_remains(connection, spec, shape, progress))
+  if (!evidence.top_hash.empty()) {
+    // This is not saved: pointing the job at the right server again fixes it.
+    if (evidence.incarnation != seen.incarnation && !top_row_remains(connection, spec, shape, progress))
       return true;
     // A transaction that was open at the first poll may commit below the base.
     const bool older_than_base = std::ranges::any_of(
-        ledger.floors, [&](const Ledger::Floor& floor) { return floor.value == progress.base; });
-    lineage.set_back = lineage.set_back ||
-                       (shape.sequence && !older_than_base && order.below(lineage.last_maximum, maximum) &&
-                        order.below(maximum, order.lower(lowest, lineage.last_lowest)));
+        watermarks.floors, [&](const Watermarks::Floor& floor) { return floor.value == progress.base; });
+    evidence.set_back = evidence.set_back ||
+                        (shape.sequence && !older_than_base && order.below(evidence.last_maximum, maximum) &&
+                         order.below(maximum, order.lower(lowest, evidence.last_lowest)));
   }
-  lineage.identity = reading.lineage;
-  lineage.last_maximum = maximum;
-  lineage.last_lowest = lowest;
-  if (maximum && !order.below(maximum, ledger.top)) {
-    lineage.top_xmin = reading.top_xmin;
-    lineage.top_hash = reading.top_hash;
+  evidence.incarnation = seen.incarnation;
+  evidence.last_maximum = maximum;
+  evidence.last_lowest = lowest;
+  if (maximum && !order.below(maximum, watermarks.top)) {
+    evidence.top_xmin = seen.top_xmin;
+    evidence.top_hash = seen.top_hash;
   }
-  return lineage.set_back;
+  return evidence.set_back;
 }
 
 }  // namespace rowcall

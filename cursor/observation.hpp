@@ -1,0 +1,37 @@
+#pragma once
+
+#include "cursor/progress.hpp"
+#include "cursor/table_shape.hpp"
+
+// Step 1 of a poll, and what else needs the cursor column's type.
+namespace rowcall {
+
+// What one snapshot shows of a table and its server.
+struct Observation {
+  ColumnMaximum maximum;  // This has no value for a table with no cursor.
+  std::string snapshot;
+  std::string catalog_version;
+  std::string system;
+  std::string incarnation;  // This changes with a restore, a failover or an altered sequence.
+  std::string top_xmin;
+  std::string top_hash;
+  std::int64_t future_rows = 0;
+};
+
+Observation observe_table(pg::Connection& connection, const TableSpec& spec, const TableShape& shape);
+
+// Ranks the values here where that is certain, and otherwise has the server do it in one statement.
+CursorOrder rank_values(pg::Connection& connection, const Column& cursor,
+                        const std::vector<CursorValue>& values);
+// Ranks every value that was_set_back() and the watermarks can compare in one poll, and the frontier.
+CursorOrder rank_for_poll(pg::Connection& connection, const Column& cursor, const CursorProgress& progress,
+                          const ColumnMaximum& maximum);
+
+// Gives the value as the server writes it. Throws Error if it does not fit the column's type.
+std::string cursor_value(pg::Connection& connection, const TableShape& shape, const std::string& typed);
+
+// Tells whether the cursor column now draws values that were passed long ago, and updates the evidence.
+bool was_set_back(pg::Connection& connection, const TableSpec& spec, const TableShape& shape,
+                  const Observation& seen, const CursorOrder& order, CursorProgress& progress);
+
+}  // namespace rowcall

@@ -1,0 +1,90 @@
+#include "cursor/poll_context.hpp"
+
+#include <limits>
+
+namespace rowcall {
+namespace {
+
+// Turns `change`, which comes as an insert, into what has happened to the row. Returns whether it fires.
+bool classify_change(Change& change, std::optional<CopiedRow>& copied, bool flagged, CompareMode mode) {
+  const bool inside = !change.row.empty();
+  if (!copied) return inside && (mode != CompareMode::first_copy || flagged);
+  if (inside && !copied->json.empty()) {
+    if (copied->never_read) return true;
+    change.kind = EventKind::update;
+    change.old_row = std::move(copied->json);
+    // A column that is only in one of the two was added or dropped, which is no change.
+    return !change.fault.empty() ||
+           !changed_columns(Json::parse(change.old_row), Json::parse(change.row)).empty();
+  }
+  if (!inside && copied->json.empty()) return false;
+  change.by_filter = true;
+  if (!inside) {
+    change.kind = EventKind::remove;
+    change.row = std::move(copied->json);
+  }
+  return mode == CompareMode::normal || (mode == CompareMode::where_edited && flagged == inside);
+}
+
+}  // namespace
+
+Generator<Batch> PollContext::commit() {
+  if (budget.rows) budget.rows = std::max<std::int64_t>(0, *budget.rows - std::ssize(batch.changes));
+  Progress saved = progress;
+  // Every poll rereads from `safe` anyway. To save that would make an idle poll write.
+  if (saved.cursor) saved.cursor->watermarks.drop_implied_reread();
+  std::string encoded = saved.encode();
+  if (!batch.changes.empty() || !edit.is_empty() || must_last ||
+      encoded != last_checkpoint.encoded_progress) {
+    batch.checkpoint = {std::move(saved), last_checkpoint.revision++, std::exchange(edit, {}), must_last};
+    last_checkpoint.encoded_progress = std::move(encoded);
+  }
+  must_last = false;
+  Batch full = std::exchange(batch, {});
+  if (full.checkpoint || full.may_stop) co_yield full;
+}
+
+Generator<Batch> PollContext::offer_stop() {
+  batch.may_stop = true;
+  return commit();
+}
+
+int PollContext::compare_with_copy(const RangeReader& reader, const Page& page, const KnownRows& known,
+                                   CompareMode mode, std::optional<std::int64_t> bucket) {
+  std::vector<int> rows;
+  std::vector<std::string> keys;
+  for (int row = 0; row < page.size(); ++row) {
+    if (known.contains(page.fingerprint(row))) continue;
+    rows.push_back(row);
+    keys.push_back(reader.key_of(page, row));
+  }
+  auto copies =
+      store.copied_rows(keys, bucket ? PageSize::most_bytes : std::numeric_limits<std::size_t>::max());
+
+  for (std::size_t index = 0; index < rows.size(); ++index) {
+    const int row = rows[index];
+    if (index == copies.size() || (bucket && std::ssize(batch.changes) == budget.rows)) return row;
+    std::optional<CopiedRow>& copied = copies[index];
+    Change change = reader.change_for(page, row);
+    const bool unreadable = !change.fault.empty();
+    CopiedRow current{std::move(keys[index]), bucket.value_or(copied ? copied->bucket : no_bucket),
+                      page.fingerprint(row), change.row, unreadable};
+    if (copied && copied->fingerprint == current.fingerprint &&
+        (unreadable || current.json == copied->json)) {
+      if (copied->bucket != current.bucket) edit.move_rows.emplace_back(current.key, current.bucket);
+      continue;
+    }
+    // The next change of an unreadable row starts from the last values that could be delivered.
+    if (unreadable && copied && !copied->json.empty()) {
+      current.json = copied->json;
+      current.never_read = copied->never_read;
+    }
+    edit.put_rows.push_back(std::move(current));
+    if (!bucket) change.cursor = page.value(row, 0);
+    const bool flagged = !reader.layout().flag.empty() && page.flagged(row);
+    if (classify_change(change, copied, flagged, mode)) batch.changes.push_back(std::move(change));
+  }
+  return page.size();
+}
+
+}  // namespace rowcall

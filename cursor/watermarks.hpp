@@ -1,0 +1,100 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+
+#include "core/time.hpp"
+#include "cursor/position.hpp"
+
+namespace rowcall {
+
+// The cursor column's order, for the values that were ranked beforehand by rank_values().
+struct CursorOrder {
+  std::map<std::string, std::int64_t> ranks;
+
+  bool below(const CursorValue& left, const CursorValue& right) const {
+    return right && left != right && (!left || ranks.at(*left) < ranks.at(*right));
+  }
+  CursorValue lower(const CursorValue& left, const CursorValue& right) const {
+    return below(right, left) ? right : left;
+  }
+};
+
+// What step 1 of a poll finds.
+struct ColumnMaximum {
+  CursorValue value;  // Rows dated in the future are left out.
+  Time clock;         // The server's clock was read after the value.
+  // For a timestamp or date, this is the lowest value that a transaction can draw if it begins from now on.
+  CursorValue clock_floor;
+};
+
+struct OpenTransaction {
+  std::string id;                   // Its virtual id.
+  std::optional<std::int64_t> pid;  // A prepared transaction has none.
+  Time since;                       // When it was first seen.
+  bool own = false;                 // It is one of this agent's.
+
+  // Preparing a transaction takes its pid away; the same id under another pid is another transaction.
+  bool continues(const OpenTransaction& earlier) const {
+    return id == earlier.id && (!pid || pid == earlier.pid);
+  }
+};
+
+// What step 2 of a poll finds.
+struct Activity {
+  std::vector<OpenTransaction> open;  // A standby shows none.
+  bool standby = false;
+  std::string snapshot;
+  std::int64_t xmin = 0;
+  std::int64_t xmax = 0;
+};
+
+// Tells how far back a poll must read. It is pure: it uses no database, clock or file.
+// Invariant: a row that has not been taken lies past the frontier, or at or above `reread_from`, or its
+// writer is yet to be seen ending. Then it lies at or above that writer's floor, or `safe` if it has none.
+struct Watermarks {
+  // An open transaction can have written no lower than this.
+  struct Floor {
+    OpenTransaction transaction;
+    CursorValue value;
+  };
+  // On a standby, one floor serves all of the primary's transactions below `xmax`.
+  struct StandbyFloor {
+    std::int64_t xmax = 0;
+    CursorValue value;
+  };
+  struct PastTop {
+    Time clock;
+    CursorValue value;
+  };
+
+  CursorValue top;   // This is the highest value ever seen.
+  CursorValue safe;  // No transaction that begins from now on can write below this.
+  std::vector<Floor> floors;
+  std::vector<StandbyFloor> standby_floors;
+  std::vector<PastTop> past_tops;  // These are not yet `lookback` old.
+  std::optional<CursorValue>
+      reread_from;  // Rows may have appeared from here upward since they were last read.
+
+  // Lists the values that advance() and lowest() compare, apart from those of the ColumnMaximum.
+  std::vector<CursorValue> values() const;
+  // This is step 3 of a poll. The activity must have been read after the maximum.
+  void advance(const ColumnMaximum& maximum, const Activity& activity, Duration lookback,
+               const CursorOrder& order);
+
+  // No later poll will look below this, so what was taken there can be forgotten.
+  CursorValue lowest(const CursorOrder& order) const;
+  // Clears `reread_from` if the next advance() would ask for as much anyway.
+  void drop_implied_reread() {
+    if (reread_from && *reread_from == safe) reread_from.reset();
+  }
+
+ private:
+  void require_reread(const CursorValue& value, const CursorOrder& order);
+  void follow_transactions(const Activity& activity, const CursorValue& lowest_floor,
+                           const CursorOrder& order);
+  void follow_primary(const Activity& activity, const CursorValue& new_floor, const CursorOrder& order);
+  void raise_safe(const ColumnMaximum& maximum, Duration lookback, const CursorOrder& order);
+};
+
+}  // namespace rowcall

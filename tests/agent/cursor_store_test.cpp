@@ -1,0 +1,223 @@
+#include <doctest/doctest.h>
+
+#include <algorithm>
+#include <limits>
+#include <map>
+#include <random>
+
+#include "agent/state/file.hpp"
+#include "agent/state/sqlite_cursor_store.hpp"
+
+// The contract of a CursorStore. Only the fixture knows the back end.
+namespace rowcall {
+namespace {
+
+class StoreFixture {
+ public:
+  StoreFixture() {
+    file_->run_script(
+        "INSERT INTO jobs (id, name) VALUES (1, 'j');"
+        "INSERT INTO tables (id, job, name) VALUES (1, 1, 't'), (2, 1, 'u')");
+  }
+
+  CursorStore& store() { return store_; }
+  CursorStore& other_table() { return other_; }
+  void write(const Checkpoint& checkpoint) {
+    state::Transaction transaction(*file_);
+    store_.write(checkpoint);
+    transaction.commit();
+  }
+  void damage_progress() { file_->execute("UPDATE tables SET progress = '{'"); }
+  void forget_table() { file_->execute("DELETE FROM tables WHERE id = 1"); }
+
+ private:
+  std::unique_ptr<state::File> file_ = state::File::temporary();
+  state::SqliteCursorStore store_{*file_, 1};
+  state::SqliteCursorStore other_{*file_, 2};
+};
+
+struct Contract : StoreFixture {
+  void apply(CursorEdit edit) { write({.revision = store().revision(), .edit = std::move(edit)}); }
+};
+
+using Keys = std::vector<std::string>;
+constexpr Fingerprint largest = std::numeric_limits<Fingerprint>::max();
+constexpr std::size_t no_limit = std::numeric_limits<std::size_t>::max();
+
+Position at(int value) {
+  return {{std::to_string(value)}};
+}
+
+Fingerprints sorted(Fingerprints fingerprints) {
+  std::ranges::sort(fingerprints);
+  return fingerprints;
+}
+
+template <typename Range>
+std::vector<Position> ends_of(const std::vector<Range>& ranges) {
+  std::vector<Position> ends(ranges.size());
+  std::ranges::transform(ranges, ends.begin(), &Range::upto);
+  return ends;
+}
+
+TEST_CASE_FIXTURE(Contract, "a checkpoint saves the progress and raises the revision by one") {
+  const CursorStore::Saved before = store().load();
+  CHECK(!before.progress);
+  const Progress progress{.identity = {.table = "t"}, .copy = CopyProgress{.where_is_mixed = true}};
+  write({progress, before.revision});
+  CHECK(store().load().progress->encode() == progress.encode());
+  CHECK(store().load().revision == before.revision + 1);
+  CHECK(store().revision() == before.revision + 1);
+}
+
+TEST_CASE_FIXTURE(Contract, "a checkpoint that follows another revision is refused whole") {
+  const std::int64_t stale = store().revision();
+  apply({});
+  for (const std::int64_t revision : {stale, stale + 2}) {
+    const Checkpoint checkpoint{.revision = revision, .edit = {.put_rows = {{"a"}}}};
+    CHECK_THROWS_AS(write(checkpoint), state::Superseded);
+  }
+  CHECK(store().revision() == stale + 1);
+  CHECK(store().keys_without_bucket("", 9).empty());
+}
+
+TEST_CASE_FIXTURE(Contract, "damaged progress can be replaced, and a forgotten table cannot") {
+  damage_progress();
+  CHECK_THROWS_AS(store().load(), Damaged);
+  apply({});
+  CHECK(store().load().progress);
+  forget_table();
+  CHECK_THROWS_AS(store().load(), state::Superseded);
+  CHECK_THROWS_AS(store().revision(), state::Superseded);
+  CHECK_THROWS_AS(write({}), state::Superseded);
+}
+
+TEST_CASE_FIXTURE(Contract, "spans come in pages in both directions, with their digests") {
+  const Position start{{"1"}, true};
+  apply(
+      {.put_spans = {
+           {{start, at(9)}, {largest, largest, -3}}, {{at(9), at(10), true}, {}}, {{at(10), at(20)}, {7}}}});
+  CHECK(ends_of(store().spans_after(start, 2)) == std::vector{at(9), at(10)});
+  CHECK(ends_of(store().spans_upto(at(20), 2)) == std::vector{at(20), at(10)});
+  CHECK(ends_of(store().spans_upto(at(10), 9)) == std::vector{at(10), at(9)});
+  CHECK(store().spans_after(at(1), 9).empty());
+
+  const std::vector<Span> spans = store().spans_after(start, 9);
+  REQUIRE(spans.size() == 3);
+  CHECK(spans[0].after == start);
+  CHECK(spans[0].digest == Digest{3, static_cast<std::uint64_t>(-5)});
+  CHECK((!spans[0].dense && spans[1].dense));
+  const std::vector<Fingerprints> lists = store().fingerprints_of(spans);
+  CHECK(sorted(lists.at(0)) == Fingerprints{-3, largest, largest});
+  CHECK(lists.at(1).empty());
+  CHECK(lists.at(2) == Fingerprints{7});
+}
+
+TEST_CASE_FIXTURE(Contract, "a span can be extended, split, dropped and forgotten") {
+  apply({.put_spans = {{{{}, at(1)}, {1}}}});
+  apply({.put_spans = {{{{}, at(4)}, {1, 4}}}});
+  CHECK(store().spans_upto(at(1), 9).empty());
+  apply({.put_spans = {{{{}, at(2)}, {1}}, {{at(2), at(4)}, {4}}}});
+  CHECK(ends_of(store().spans_after({}, 9)) == std::vector{at(2), at(4)});
+  apply({.drop_spans = {Position{}}});
+  CHECK(ends_of(store().spans_upto(at(4), 9)) == std::vector{at(4)});
+  apply({.forget_spans = true, .put_spans = {{{at(4), at(5)}, {5}}}});
+  CHECK(ends_of(store().spans_upto(at(5), 9)) == std::vector{at(5)});
+}
+
+TEST_CASE_FIXTURE(Contract,
+                  "buckets come in pages that end with the last, and keep their rows when split or merged") {
+  apply({.put_buckets = {{.id = 1}}, .put_rows = {{"a", 1, 10, "{}"}, {"b", 1, 20, "{ }"}}});
+  CHECK(store().buckets_after({}, 9).size() == 1);
+  apply({.put_buckets = {{{}, at(5), 2}, {at(5), {}, 1}}, .move_rows = {{"a", 2}}});
+  CHECK(ends_of(store().buckets_after({}, 1)) == std::vector{at(5)});
+  CHECK(store().fingerprints_of(store().buckets_after({}, 9)) == std::vector<Fingerprints>{{10}, {20}});
+  CHECK(store().buckets_after(at(5), 9).at(0).digest == Digest{1, 20});
+
+  apply({.put_buckets = {{.id = 2}}, .merge_buckets = {{1, 2}}});
+  CHECK(store().buckets_after(at(5), 9).empty());
+  const std::vector<Bucket> merged = store().buckets_after({}, 9);
+  CHECK(merged.at(0).digest == Digest{2, 30});
+  CHECK(merged.at(0).bytes == 5);
+  CHECK(sorted(store().fingerprints_of(merged).at(0)) == Fingerprints{10, 20});
+}
+
+TEST_CASE_FIXTURE(Contract, "copied rows come in the order asked for, up to a size") {
+  const std::string odd("a\0\xff", 3);
+  apply({.put_rows = {{odd, 3, -1, "{\"a\":1}", true}, {"b", no_bucket, 2, ""}}});
+  const Keys keys{"b", "missing", odd, "b"};
+  const auto rows = store().copied_rows(keys, no_limit);
+  REQUIRE(rows.size() == 4);
+  CHECK((rows[0]->json.empty() && !rows[0]->never_read && !rows[1]));
+  CHECK((rows[2]->key == odd && rows[2]->bucket == 3 && rows[2]->fingerprint == -1 && rows[2]->never_read));
+  CHECK(rows[2]->json == "{\"a\":1}");
+  CHECK(store().copied_rows(keys, 7).size() == 4);
+  CHECK(store().copied_rows(keys, 0).size() == 3);
+  CHECK(store().copied_rows({}, 0).empty());
+}
+
+TEST_CASE_FIXTURE(Contract, "the rows that a bucket does not keep are listed in pages, as bytes sort") {
+  apply({.put_buckets = {{.id = 1}},
+         .put_rows = {{"a", 1, 1}, {"\xc3", 1, 2}, {"B", 1, 3}, {"c", 1, 4}},
+         .trim_buckets = {{1, {"c"}}}});
+  CHECK(store().keys_without_bucket("", 2) == Keys{"B", "a"});
+  CHECK(store().keys_without_bucket("a", 2) == Keys{"\xc3"});
+  CHECK(store().buckets_after({}, 9).at(0).digest == Digest{1, 4});
+}
+
+TEST_CASE_FIXTURE(Contract, "a table sees nothing of another's, and can forget its copy alone") {
+  apply({.put_spans = {{{{}, at(1)}, {1}}}, .put_buckets = {{.id = 1}}, .put_rows = {{"a"}}});
+  CHECK(!other_table().load().progress);
+  CHECK(other_table().spans_after({}, 9).empty());
+  const auto has_no_copy = [](CursorStore& table) {
+    return table.buckets_after({}, 9).empty() && table.keys_without_bucket("", 9).empty() &&
+           !table.copied_rows(Keys{"a"}, no_limit).at(0);
+  };
+  CHECK(has_no_copy(other_table()));
+  apply({.forget_copy = true});
+  CHECK(has_no_copy(store()));
+  CHECK(store().spans_after({}, 9).size() == 1);
+}
+
+TEST_CASE_FIXTURE(Contract, "under random edits, each bucket's digest and size are those of its rows") {
+  apply({.put_buckets = {{{}, at(1), 1}, {at(1), at(2), 2}, {at(2), {}, 3}}});
+  std::mt19937_64 random(1);
+  const auto any_key = [&] { return std::to_string(random() % 12); };
+  const auto any_bucket = [&] { return static_cast<std::int64_t>(random() % 4); };
+  std::map<std::string, CopiedRow> model;
+  for (int step = 0; step < 300; ++step) {
+    CursorEdit edit{.move_rows = {{any_key(), any_bucket()}}, .drop_rows = {any_key()}};
+    for (int count = 0; count < 3; ++count)
+      edit.put_rows.push_back(
+          {any_key(), any_bucket(), static_cast<Fingerprint>(random()), std::string(random() % 9, 'x')});
+    if (step % 5 == 0) edit.trim_buckets = {{2, {any_key()}}};
+
+    for (const auto& [key, bucket] : edit.move_rows) {
+      if (model.contains(key)) model[key].bucket = bucket;
+    }
+    for (const CopiedRow& row : edit.put_rows) model[row.key] = row;
+    model.erase(edit.drop_rows[0]);
+    for (auto& [key, row] : model) {
+      if (step % 5 == 0 && row.bucket == 2 && key != edit.trim_buckets[0].second[0]) row.bucket = no_bucket;
+    }
+    apply(edit);
+
+    const std::vector<Bucket> buckets = store().buckets_after({}, 9);
+    const std::vector<Fingerprints> lists = store().fingerprints_of(buckets);
+    for (std::size_t index = 0; index < 3; ++index) {
+      Fingerprints expected;
+      std::int64_t bytes = 0;
+      for (const auto& [key, row] : model) {
+        if (row.bucket != buckets.at(index).id) continue;
+        expected.push_back(row.fingerprint);
+        bytes += std::ssize(row.json);
+      }
+      REQUIRE(sorted(lists.at(index)) == sorted(expected));
+      REQUIRE(buckets[index].digest == Digest::of(expected));
+      REQUIRE(buckets[index].bytes == bytes);
+    }
+  }
+}
+
+}  // namespace
+}  // namespace rowcall
