@@ -23,9 +23,12 @@ if(CCACHE)
     CCACHE_SLOPPINESS=pch_defines,time_macros ${CCACHE})
 endif()
 
-# GCC takes the files of a unit for headers, and would warn of each member whose type is file-local.
-add_compile_options(-Wall -Wextra -Wshadow -Wno-missing-field-initializers
-  $<$<AND:$<BOOL:${CMAKE_UNITY_BUILD}>,$<CXX_COMPILER_ID:GNU>>:-Wno-subobject-linkage>)
+add_compile_options(-Wall -Wextra -Wshadow -Wno-missing-field-initializers)
+if(CMAKE_UNITY_BUILD AND CMAKE_CXX_COMPILER_ID STREQUAL GNU)
+  # GCC takes the files of a unit for headers, and would warn of each member whose type is file-local. It
+  # also inlines less in a large unit. The last option spares ccache from reading the standard headers again.
+  add_compile_options(-Wno-subobject-linkage --param=inline-unit-growth=100 -fpch-preprocess)
+endif()
 # Some libraries ask for these, and a precompiled header is used only where they agree.
 add_compile_options(-pthread -D_FILE_OFFSET_BITS=64)
 include_directories(${PROJECT_SOURCE_DIR})

@@ -9,7 +9,9 @@ namespace {
 // Calls a function with an item, its index or key, and the whole: as many of them as it takes.
 Value visit(Evaluator& evaluator, const Value& function, const Value& all, std::size_t index) {
   const std::size_t arity = function.function().arity;
-  Arguments offered{all.at(index)};
+  Arguments offered;
+  offered.reserve(3);
+  offered.push_back(all.at(index));
   if (arity > 1) {
     offered.push_back(all.is(Kind::object) ? make_string(all.key(index), evaluator.budget())
                                            : count_value(index));
