@@ -1,5 +1,6 @@
 #pragma once
 
+#include <numeric>
 #include <span>
 
 #include "cursor/progress.hpp"
@@ -15,7 +16,9 @@ struct Digest {
   std::int64_t count = 0;
   std::uint64_t sum = 0;
 
-  static Digest of(const Fingerprints& fingerprints);
+  static Digest of(const Fingerprints& all) {
+    return {std::ssize(all), std::accumulate(all.begin(), all.end(), std::uint64_t{0})};
+  }
   bool operator==(const Digest&) const = default;
 };
 

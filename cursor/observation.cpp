@@ -143,14 +143,6 @@ CursorOrder rank_values(pg::Connection& connection, const Column& cursor,
   return order;
 }
 
-CursorOrder rank_for_poll(pg::Connection& connection, const Column& cursor, const CursorProgress& progress,
-                          const ColumnMaximum& maximum) {
-  std::vector<CursorValue> values = progress.watermarks.values();
-  values.insert(values.end(), {maximum.value, maximum.clock_floor, progress.evidence.last_maximum,
-                               progress.evidence.last_lowest, progress.frontier.first_value()});
-  return rank_values(connection, cursor, values);
-}
-
 std::string cursor_value(pg::Connection& connection, const TableShape& shape, const std::string& typed) {
   try {
     pg::Transaction transaction(connection, pg::Access::read);

@@ -23,9 +23,6 @@ Observation observe_table(pg::Connection& connection, const TableSpec& spec, con
 // Ranks the values here where that is certain, and otherwise has the server do it in one statement.
 CursorOrder rank_values(pg::Connection& connection, const Column& cursor,
                         const std::vector<CursorValue>& values);
-// Ranks every value that was_set_back() and the watermarks can compare in one poll, and the frontier.
-CursorOrder rank_for_poll(pg::Connection& connection, const Column& cursor, const CursorProgress& progress,
-                          const ColumnMaximum& maximum);
 
 // Gives the value as the server writes it. Throws Error if it does not fit the column's type.
 std::string cursor_value(pg::Connection& connection, const TableShape& shape, const std::string& typed);

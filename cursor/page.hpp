@@ -1,5 +1,7 @@
 #pragma once
 
+#include <algorithm>
+
 #include "core/pg/connection.hpp"
 #include "cursor/batch.hpp"
 
@@ -19,21 +21,32 @@ class Page {
   bool more() const { return more_; }
 
   std::string_view value(int row, int column) const { return rows_.view(row, column); }
-  Position position(int row) const;
+  Position position(int row) const {
+    Position position;
+    for (int column = 0; column < width_; ++column) position.values.emplace_back(value(row, column));
+    return position;
+  }
   Fingerprint fingerprint(int row) const { return rows_.integer(row, width_ + fingerprint_column); }
-  Fingerprints fingerprints() const;
-
-  bool wanted(int row) const { return !rows_.is_null(row, width_ + json_column); }
-  // This is empty if the server held the row back.
-  std::string_view json(int row) const;
-  std::size_t json_size(int row) const;
-
-  bool flagged(int row) const { return rows_.flag(row, width_ + flagged_column); }
-  std::uint32_t xmin(int row) const {
-    return static_cast<std::uint32_t>(rows_.integer(row, width_ + xmin_column));
+  Fingerprints fingerprints() const {
+    Fingerprints all(size_);
+    for (int row = 0; row < size_; ++row) all[row] = fingerprint(row);
+    return all;
   }
 
+  bool wanted(int row) const { return !rows_.is_null(row, width_ + json_column); }
+  // In place of a row that it holds back, the server sends its size, and then json() is empty.
+  std::string_view json(int row) const { return sent(row).starts_with('{') ? sent(row) : std::string_view(); }
+  std::size_t json_size(int row) const {
+    const std::string_view text = sent(row);
+    return text.empty() || text.starts_with('{') ? text.size() : rows_.integer(row, width_ + json_column);
+  }
+
+  bool flagged(int row) const { return rows_.flag(row, width_ + flagged_column); }
+  std::uint32_t xmin(int row) const { return rows_.integer(row, width_ + xmin_column); }
+
  private:
+  std::string_view sent(int row) const { return rows_.view(row, width_ + json_column); }
+
   pg::Rows rows_;
   int width_;
   int size_;
@@ -44,14 +57,79 @@ class Page {
 class KnownRows {
  public:
   KnownRows() = default;
-  explicit KnownRows(Fingerprints fingerprints);
+  explicit KnownRows(Fingerprints all) : sorted_(std::move(all)) { std::ranges::sort(sorted_); }
 
-  bool contains(Fingerprint fingerprint) const;
-  void remove(const Page& page);
+  bool contains(Fingerprint fingerprint) const { return std::ranges::binary_search(sorted_, fingerprint); }
+  void remove(const Page& page) {
+    if (sorted_.empty()) return;
+    const KnownRows met(page.fingerprints());
+    std::erase_if(sorted_, [&](Fingerprint fingerprint) { return met.contains(fingerprint); });
+  }
   const Fingerprints& all() const { return sorted_; }
 
  private:
   Fingerprints sorted_;
+};
+
+// A row with more JSON than this becomes a failed run.
+constexpr std::size_t largest_row = std::size_t{64} << 20;
+
+// Keeps pages within a number of bytes, although the size of rows is only known afterwards. The server holds
+// back each row that is larger than its share, and says how large it is.
+class PageSize {
+ public:
+  static constexpr std::size_t most_rows = 2000;
+  static constexpr std::size_t most_bytes = std::size_t{8} << 20;
+
+  struct Request {
+    std::size_t rows;
+    std::size_t bytes_per_row;
+  };
+
+  // `known` rows of the range will come without their JSON.
+  Request next(std::size_t known) const {
+    if (measured_ != 0) return {rows_, measured_};
+    // A range that has outgrown a page by half is read in two, which splits it.
+    const bool whole = !cautious_ && known <= most_rows * 3 / 2;
+    const std::size_t rows = whole ? std::max(rows_, known + first_rows) : rows_;
+    return {rows, rows == 1 ? largest_row : most_bytes / rows};
+  }
+
+  // Rows have lately been large or slow.
+  bool is_cautious() const { return cautious_; }
+
+  void after_whole_page(std::size_t largest) {
+    rows_ = std::clamp(most_bytes / (2 * largest + 1), std::size_t{1}, std::min(most_rows, rows_ * growth));
+    measured_ = 0;
+    cautious_ = cautious_ && rows_ < most_rows;
+  }
+
+  // `sizes` are those of the rows from the first one that was held back.
+  void after_cut_page(std::span<const std::size_t> sizes) {
+    rows_ = 0;
+    measured_ = 0;
+    cautious_ = true;
+    for (std::size_t total = 0; const std::size_t size : sizes) {
+      total += size;
+      if (rows_ > 0 && total > most_bytes) break;
+      ++rows_;
+      measured_ = std::max(measured_, size);
+    }
+  }
+
+  void after_timeout() {
+    rows_ = std::max(rows_ / growth, std::size_t{1});
+    measured_ = 0;
+    cautious_ = true;
+  }
+
+ private:
+  static constexpr std::size_t first_rows = 64;
+  static constexpr std::size_t growth = 8;
+
+  std::size_t rows_ = first_rows;
+  std::size_t measured_ = 0;  // This is the largest of the next `rows_` rows, if the server has told.
+  bool cautious_ = false;
 };
 
 }  // namespace rowcall

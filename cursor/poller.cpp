@@ -115,7 +115,10 @@ Generator<Batch> Poller::full_poll(const Request& request, const std::optional<S
                    request.budget,
                    request.with_xmin && shape_->has_xmin};
   if (cursor) {
-    poll.order = rank_for_poll(request.connection, *shape_->cursor, *cursor, seen.maximum);
+    std::vector<CursorValue> values = cursor->watermarks.values();
+    values.insert(values.end(), {seen.maximum.value, seen.maximum.clock_floor, cursor->frontier.first_value(),
+                                 cursor->evidence.last_maximum, cursor->evidence.last_lowest});
+    poll.order = rank_values(request.connection, *shape_->cursor, values);
     const bool set_back = was_set_back(request.connection, spec_, *shape_, seen, poll.order, *cursor);
     if (set_back) co_yield handle_set_back(poll, seen);
     cursor->future_rows = seen.future_rows;
@@ -131,8 +134,7 @@ Generator<Batch> Poller::full_poll(const Request& request, const std::optional<S
     if (cursor) co_yield scan.emplace(poll).prepare();
     if (copy && restart->kind == Start::Kind::now) {
       copy->fires_above.reset();
-      Sweeper sweeper(poll);
-      co_yield sweeper.sweep();
+      co_yield sweep(poll);
     }
     poll.must_last = true;
     co_yield poll.commit();
@@ -144,11 +146,8 @@ Generator<Batch> Poller::full_poll(const Request& request, const std::optional<S
   const bool resumed = copy && copy->resume;
   co_yield read_changes(poll, sweep_due);
   const bool sweeps_again = resumed && copy && request.sweep_every == Duration(0);
-  if (sweeps_again) {
-    // This poll is to find every change, also in the buckets that an earlier one went through.
-    Sweeper sweeper(poll);
-    co_yield sweeper.sweep();
-  }
+  // This poll is to find every change, also in the buckets that an earlier one went through.
+  if (sweeps_again) co_yield sweep(poll);
   if (spec_.keeps_copy && !copy) {
     // The job has just come to want updates. It keeps its floors, since some inserts may be still to commit.
     copy.emplace().unsettled_after = Position::at(cursor->oldest.first_value(), cursor->oldest.before);
@@ -242,12 +241,11 @@ Generator<Batch> Poller::read_changes(PollContext& poll, bool sweep_due) {
     co_yield poll.commit();
   }
   std::optional<CursorScan> scan;
-  std::optional<Sweeper> sweeper;
   if (progress_->cursor) co_yield scan.emplace(poll).prepare();
-  const bool sweep_first = copy && sweeper.emplace(poll).is_needed_first();
-  if (sweep_first) co_yield sweeper->sweep();
+  const bool sweep_first = copy && is_copy_out_of_step(poll);
+  if (sweep_first) co_yield sweep(poll);
   if (scan) co_yield scan->catch_up();
-  if (sweeper && sweep_due && !sweep_first) co_yield sweeper->sweep();
+  if (copy && sweep_due && !sweep_first) co_yield sweep(poll);
 }
 
 bool Poller::is_sweep_due(const Request& request) const {

@@ -11,50 +11,35 @@ template <typename Record, typename Type>
 concept Is = std::same_as<std::remove_const_t<Record>, Type>;
 
 // The names are part of the state file's format. One that is absent there keeps its default.
+#define SAVED(Type, ...)                               \
+  void each_field(Is<Type> auto& record, auto visit) { \
+    __VA_ARGS__;                                       \
+  }
 #define FIELD(name) visit(#name, record.name)
+#define FIELD_AS(saved_name, name) visit(saved_name, record.name)
 
-void each_field(Is<Position> auto& record, auto visit) {
-  FIELD(values), FIELD(before);
-}
-void each_field(Is<OpenTransaction> auto& record, auto visit) {
-  FIELD(id), FIELD(pid), FIELD(since);
-}
-void each_field(Is<Watermarks::Floor> auto& record, auto visit) {
-  FIELD(transaction), FIELD(value);
-}
-void each_field(Is<Watermarks::StandbyFloor> auto& record, auto visit) {
-  FIELD(xmax), FIELD(value);
-}
-void each_field(Is<Watermarks::PastTop> auto& record, auto visit) {
-  FIELD(clock), FIELD(value);
-}
-void each_field(Is<Watermarks> auto& record, auto visit) {
-  FIELD(top), FIELD(safe), FIELD(floors), FIELD(past_tops);
-  visit("holds", record.standby_floors), visit("owed", record.reread_from);
-}
-void each_field(Is<TableIdentity> auto& record, auto visit) {
-  FIELD(database_setting), FIELD(database), FIELD(system), FIELD(table), FIELD(cursor), FIELD(cursor_type);
-  FIELD(key);
-}
-void each_field(Is<SetBackEvidence> auto& record, auto visit) {
-  FIELD(top_xmin), FIELD(top_hash), FIELD(last_maximum), FIELD(last_lowest), FIELD(set_back);
-  visit("identity", record.incarnation);
-}
-void each_field(Is<CursorProgress> auto& record, auto visit) {
-  FIELD(base), FIELD(order), FIELD(hashed), FIELD(by_content), FIELD(oldest), FIELD(frontier);
-  FIELD(base_is_history), FIELD(future_rows), FIELD(late_rows), visit("priming", record.listing_history);
-  visit("ledger", record.watermarks), visit("lineage", record.evidence);
-}
-void each_field(Is<CopyProgress> auto& record, auto visit) {
-  FIELD(columns), FIELD(refreshing_columns), FIELD(where), FIELD(where_is_mixed), FIELD(building);
-  FIELD(fires_above), FIELD(unsettled_after), FIELD(resume), FIELD(sweep_where), FIELD(swept);
-  FIELD(last_bucket), visit("settling", record.finding_deletes);
-}
-void each_field(Is<Progress> auto& record, auto visit) {
-  visit("source", record.identity), FIELD(cursor), FIELD(copy);
-}
+SAVED(Position, FIELD(values), FIELD(before))
+SAVED(OpenTransaction, FIELD(id), FIELD(pid), FIELD(since))
+SAVED(Watermarks::Floor, FIELD(transaction), FIELD(value))
+SAVED(Watermarks::StandbyFloor, FIELD(xmax), FIELD(value))
+SAVED(Watermarks::PastTop, FIELD(clock), FIELD(value))
+SAVED(Watermarks, FIELD(top), FIELD(safe), FIELD(floors), FIELD_AS("holds", standby_floors), FIELD(past_tops),
+      FIELD_AS("owed", reread_from))
+SAVED(TableIdentity, FIELD(database_setting), FIELD(database), FIELD(system), FIELD(table), FIELD(cursor),
+      FIELD(cursor_type), FIELD(key))
+SAVED(SetBackEvidence, FIELD_AS("identity", incarnation), FIELD(top_xmin), FIELD(top_hash),
+      FIELD(last_maximum), FIELD(last_lowest), FIELD(set_back))
+SAVED(CursorProgress, FIELD(base), FIELD_AS("ledger", watermarks), FIELD_AS("lineage", evidence),
+      FIELD(order), FIELD(hashed), FIELD(by_content), FIELD(oldest), FIELD(frontier), FIELD(base_is_history),
+      FIELD_AS("priming", listing_history), FIELD(future_rows), FIELD(late_rows))
+SAVED(CopyProgress, FIELD(columns), FIELD(refreshing_columns), FIELD(where), FIELD(where_is_mixed),
+      FIELD(building), FIELD(fires_above), FIELD(unsettled_after), FIELD(resume), FIELD(sweep_where),
+      FIELD_AS("settling", finding_deletes), FIELD(swept), FIELD(last_bucket))
+SAVED(Progress, FIELD_AS("source", identity), FIELD(cursor), FIELD(copy))
 
+#undef SAVED
 #undef FIELD
+#undef FIELD_AS
 
 template <typename T>
 concept List = std::same_as<T, std::vector<typename T::value_type>>;

@@ -3,7 +3,6 @@
 #include <set>
 
 #include "cursor/page.hpp"
-#include "cursor/page_size.hpp"
 #include "cursor/table_shape.hpp"
 
 namespace rowcall {

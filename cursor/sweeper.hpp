@@ -4,30 +4,12 @@
 
 namespace rowcall {
 
-// Compares the whole table with its copy, a bucket at a time; the first sweep builds the copy.
+// Tells whether the job or the table's columns have changed under the copy, so that a sweep must come first.
+bool is_copy_out_of_step(const PollContext& poll);
+
+// Compares the whole table with its copy, a bucket at a time, or goes on doing so. The first builds the copy.
 // Invariant: each bucket before `resume` held just the table's rows when this sweep came to it. A row that
 // has gone from its bucket waits in `no_bucket`, and is deleted only once a lookup has not found its key.
-class Sweeper {
- public:
-  explicit Sweeper(PollContext& poll) : poll_(poll), progress_(*poll.progress.copy) {}
-
-  // Tells whether the copy is out of step with the job or the table's columns, so that nothing may use it.
-  bool is_needed_first() const;
-  // Starts a sweep, or goes on with one.
-  Generator<Batch> sweep();
-
- private:
-  void start_or_resume();
-  void set_mode(CompareMode mode);
-  Generator<Batch> compare_buckets();
-  Generator<Batch> read_bucket(const Bucket& bucket, Fingerprints& copied);
-  void finish_bucket(const Bucket& bucket);
-  Generator<Batch> find_deleted_rows();
-
-  PollContext& poll_;
-  CopyProgress& progress_;
-  CompareMode mode_ = CompareMode::normal;
-  std::optional<RangeReader> reader_;
-};
+Generator<Batch> sweep(PollContext& poll);
 
 }  // namespace rowcall

@@ -74,8 +74,7 @@ void SqliteCursorStore::edit_copy(const CursorEdit& edit) {
   }
   for (const Bucket& bucket : edit.put_buckets) {
     state_.execute(
-        "INSERT INTO buckets VALUES (?1, ?2, ?3, ?4, 0, 0, 0) ON CONFLICT DO UPDATE SET after = ?3, upto = "
-        "?4",
+        "INSERT INTO buckets VALUES (?, ?, ?, ?, 0, 0, 0) ON CONFLICT DO UPDATE SET after = ?3, upto = ?4",
         table_, bucket.id, Blob{bucket.after.encode()}, Blob{bucket.upto.encode()});
   }
   for (const auto& [from, to] : edit.merge_buckets) {
@@ -91,8 +90,8 @@ void SqliteCursorStore::edit_copy(const CursorEdit& edit) {
     };
     if (put("INSERT OR IGNORE INTO copies VALUES (?, ?, ?, ?, ?, ?)") == 0) {
       transfer(row.key, no_bucket);
-      put("UPDATE copies SET bucket = ?3, fingerprint = ?4, json = ?5, never_read = ?6 WHERE source = ?1 AND "
-          "key = ?2");
+      put("UPDATE copies SET bucket = ?3, fingerprint = ?4, json = ?5, never_read = ?6 "
+          "WHERE source = ?1 AND key = ?2");
     }
     add(row.bucket, 1, row.fingerprint, row.json.size());
   }
@@ -112,28 +111,21 @@ void SqliteCursorStore::edit_copy(const CursorEdit& edit) {
   }
 }
 
-std::vector<Span> SqliteCursorStore::follow_spans(const char* sql, Position position, int most,
-                                                  Position Span::*next) {
+std::vector<Span> SqliteCursorStore::chain(Position& position, int most, bool forward) {
+  const char* sql = forward
+                        ? "SELECT after, upto, dense, count, sum FROM spans WHERE source = ? AND after = ?"
+                        : "SELECT after, upto, dense, count, sum FROM spans WHERE source = ? AND upto = ?";
   std::vector<Span> spans;
-  for (; std::ssize(spans) < most; position = spans.back().*next) {
+  for (; std::ssize(spans) < most; position = forward ? spans.back().upto : spans.back().after) {
     const std::string encoded = position.encode();
     auto row = state_.query(sql, table_, Blob{encoded});
     if (!row.next()) break;
-    const Digest digest{row.integer(3), static_cast<std::uint64_t>(row.integer(4))};
-    spans.push_back(
-        {Position::decode(row.view(0)), Position::decode(row.view(1)), row.integer(2) != 0, digest});
+    spans.push_back({Position::decode(row.view(0)),
+                     Position::decode(row.view(1)),
+                     row.integer(2) != 0,
+                     {row.integer(3), static_cast<std::uint64_t>(row.integer(4))}});
   }
   return spans;
-}
-
-std::vector<Span> SqliteCursorStore::spans_after(Position position, int most) {
-  return follow_spans("SELECT after, upto, dense, count, sum FROM spans WHERE source = ? AND after = ?",
-                      std::move(position), most, &Span::upto);
-}
-
-std::vector<Span> SqliteCursorStore::spans_upto(Position position, int most) {
-  return follow_spans("SELECT after, upto, dense, count, sum FROM spans WHERE source = ? AND upto = ?",
-                      std::move(position), most, &Span::after);
 }
 
 std::vector<Bucket> SqliteCursorStore::buckets_after(Position position, int most) {
@@ -142,8 +134,8 @@ std::vector<Bucket> SqliteCursorStore::buckets_after(Position position, int most
   while (std::ssize(buckets) < most && (buckets.empty() || !position.values.empty())) {
     const std::string after = position.encode();
     auto row = state_.query(
-        "SELECT upto, number, count, sum, bytes FROM buckets INDEXED BY buckets_in_order WHERE source = ? "
-        "AND after = ?",
+        "SELECT upto, number, count, sum, bytes FROM buckets INDEXED BY buckets_in_order "
+        "WHERE source = ? AND after = ?",
         table_, Blob{after});
     if (!row.next()) break;
     const Digest digest{row.integer(2), static_cast<std::uint64_t>(row.integer(3))};
@@ -188,10 +180,6 @@ std::vector<std::optional<CopiedRow>> SqliteCursorStore::copied_rows(std::span<c
     if (copied) bytes += copied->json.size();
   }
   return rows;
-}
-
-std::vector<std::string> SqliteCursorStore::keys_without_bucket(const std::string& after, int most) {
-  return keys_in(no_bucket, after, most);
 }
 
 std::vector<std::string> SqliteCursorStore::keys_in(std::int64_t bucket, const std::string& after, int most) {
