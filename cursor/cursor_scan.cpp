@@ -195,7 +195,8 @@ Generator<Batch> CursorScan::reread(const Span& span, Fingerprints& taken) {
 }
 
 Generator<Batch> CursorScan::read_new(RangeReader& reader, const Position& upto) {
-  const auto read = [&](const Position& after) {
+  // In a unity build, GCC warns of a coroutine that keeps a variable of a lambda's own type.
+  const std::function<Page(const Position&)> read = [&](const Position& after) {
     return reader.read(after, upto, {}, progress_.listing_history ? std::nullopt : poll_.budget.rows);
   };
   std::future<Page> ahead;

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <numeric>
 #include <span>
 
 #include "cursor/progress.hpp"
@@ -17,7 +16,9 @@ struct Digest {
   std::uint64_t sum = 0;
 
   static Digest of(const Fingerprints& all) {
-    return {std::ssize(all), std::accumulate(all.begin(), all.end(), std::uint64_t{0})};
+    Digest digest{std::ssize(all)};
+    for (const Fingerprint fingerprint : all) digest.sum += static_cast<std::uint64_t>(fingerprint);
+    return digest;
   }
   bool operator==(const Digest&) const = default;
 };
