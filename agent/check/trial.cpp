@@ -5,7 +5,7 @@
 #include <algorithm>
 
 #include "agent/check/catalog.hpp"
-#include "agent/polling/judge.hpp"
+#include "agent/pipeline/conditions.hpp"
 #include "cursor/lookup.hpp"
 
 namespace rowcall {

@@ -1,7 +1,7 @@
 #include <fmt/core.h>
 
 #include "agent/commands/command.hpp"
-#include "agent/polling/submit.hpp"
+#include "agent/pipeline/submit.hpp"
 #include "agent/state/jobs.hpp"
 #include "cursor/lookup.hpp"
 

@@ -5,7 +5,7 @@
 
 #include "agent/check/trial.hpp"
 #include "agent/commands/command.hpp"
-#include "agent/polling/judge.hpp"
+#include "agent/pipeline/conditions.hpp"
 #include "core/settings/units.hpp"
 
 namespace rowcall {
@@ -109,20 +109,20 @@ std::string source_on_one_line(const Expression& expression) {
   return text;
 }
 
-std::string explain(const JobConfig& job, const Event& event, const Verdict& verdict) {
+std::string explain(const JobConfig& job, const Event& event, const Judgement& verdict) {
   const std::string condition = job.when ? source_on_one_line(*job.when) : "";
   switch (verdict.kind) {
-    case Verdict::Kind::fires:
+    case Judgement::Kind::fires:
       return job.when && event.kind != EventKind::import ? "yes, since `when` holds: " + condition : "yes";
-    case Verdict::Kind::not_in_events:
+    case Judgement::Kind::not_in_events:
       return fmt::format(
           "no, since \"{}\" is not in the job's events{}", name_of(event.kind),
           job.events.contains(EventKind::update) && !event.by_filter ? "; --old makes it an update" : "");
-    case Verdict::Kind::no_watched_column_changed:
+    case Judgement::Kind::no_watched_column_changed:
       return "no, since " + why_no_change_counts(job, event);
-    case Verdict::Kind::when_is_false:
+    case Judgement::Kind::when_is_false:
       return "no, since `when` is false: " + condition;
-    case Verdict::Kind::when_failed:
+    case Judgement::Kind::when_failed:
       break;
   }
   return "as a failed run, since `when` fails: " + verdict.error;
@@ -182,10 +182,10 @@ Exit test_command(const Arguments& arguments) {
     say("fires:", "no, since the row does not pass `where`");
     return Exit::ok;
   }
-  const Verdict verdict = judge(*job, trial.event);
+  const Judgement verdict = judge(*job, trial.event);
   say("fires:", explain(*job, trial.event, verdict));
-  if (verdict.kind == Verdict::Kind::when_failed) return Exit::failed;
-  if (verdict.kind != Verdict::Kind::fires || !describe_timing(*job, trial)) return Exit::ok;
+  if (verdict.kind == Judgement::Kind::when_failed) return Exit::failed;
+  if (verdict.kind != Judgement::Kind::fires || !describe_timing(*job, trial)) return Exit::ok;
 
   bool all_work = true;
   for (const auto& sink : job->sinks) all_work = preview(*job, *sink, trial.event) && all_work;

@@ -3,7 +3,7 @@
 #include <cstdint>
 
 #include "agent/loops/recorder.hpp"
-#include "agent/service/running_job.hpp"
+#include "agent/pipeline/running_job.hpp"
 #include "sinks/sink.hpp"
 
 namespace rowcall {
@@ -12,7 +12,7 @@ namespace rowcall {
 class Host : public SinkHost {
  public:
   Host(RunningJob& job, std::int64_t sink)
-      : job_(job), sink_(sink), recorder_(job.state, job.watchers, job.config->name) {}
+      : job_(job), sink_(sink), recorder_(job.state, job.guarded_tables, job.config->name) {}
 
   const std::string& job() const override { return job_.config->name; }
   std::vector<std::optional<std::string>> recall(const std::vector<std::string>& keys) override;

@@ -12,7 +12,7 @@
 #include "agent/delivery/host.hpp"
 #include "agent/delivery/preparer.hpp"
 #include "agent/delivery/run_queue.hpp"
-#include "agent/service/running_job.hpp"
+#include "agent/pipeline/running_job.hpp"
 
 namespace rowcall {
 

@@ -4,7 +4,7 @@
 #include <optional>
 #include <string>
 
-#include "agent/service/running_job.hpp"
+#include "agent/pipeline/running_job.hpp"
 #include "agent/state/runs.hpp"
 #include "cursor/lookup.hpp"
 

@@ -1,7 +1,7 @@
 #include <fmt/core.h>
 
 #include "agent/http/context.hpp"
-#include "agent/polling/submit.hpp"
+#include "agent/pipeline/submit.hpp"
 #include "agent/state/event_log.hpp"
 #include "agent/state/jobs.hpp"
 

@@ -5,8 +5,8 @@
 #include <algorithm>
 #include <set>
 
+#include "agent/loops/guarded_tables.hpp"
 #include "agent/loops/row_digest.hpp"
-#include "agent/loops/watchers.hpp"
 
 namespace rowcall::loops {
 namespace {

@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "agent/service/running_job.hpp"
+#include "agent/pipeline/running_job.hpp"
 #include "agent/state/writes.hpp"
 #include "cursor/batch.hpp"
 

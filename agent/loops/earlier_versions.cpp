@@ -179,25 +179,25 @@ bool could_be(const Json& value, const Column& column) {
 
 }  // namespace
 
-EarlierVersions find_earlier_versions(const OpenWrite& write, const Watcher& watcher,
-                                      const Watcher::View& view, const Leads& leads) {
+EarlierVersions find_earlier_versions(const OpenWrite& write, const GuardedTable& guarded,
+                                      const GuardedTable::View& view, const Leads& leads) {
   const Touch& touch = write.touch;
   // Only TRUNCATE lowers the counters.
   if (std::min({touch.inserted, touch.updated, touch.deleted}) < 0) return {};
   if (touch.updated + touch.deleted == 0) return {.complete = true};
   // A standby may show a version that is older than the one replaced.
-  if (view.standby || !(view.shape.key_is_unique || watcher.spec().keeps_copy)) return {};
+  if (view.standby || !(view.shape.key_is_unique || guarded.spec().keeps_copy)) return {};
 
   EarlierVersions found;
   write.transaction.query(Sql("SAVEPOINT rowcall_search"));
   try {
     write.transaction.query(Sql(impatience));
-    const auto connection = watcher.connection();
-    pg::Transaction outside(*connection, access_for(watcher.spec()), Stopwatch::now() + longest_search);
+    const auto connection = guarded.connection();
+    pg::Transaction outside(*connection, access_for(guarded.spec()), Stopwatch::now() + longest_search);
     outside.query(Sql(impatience));
-    found = Search(write, outside, watcher.spec(), view.shape).run(leads);
+    found = Search(write, outside, guarded.spec(), view.shape).run(leads);
   } catch (const Error& error) {
-    log::write(log::Level::debug, {watcher.job()},
+    log::write(log::Level::debug, {guarded.job()},
                fmt::format("a write to {} will count as anyone's: {}", touch.table.text(), error.what()));
   }
   write.transaction.query(Sql("ROLLBACK TO rowcall_search"));

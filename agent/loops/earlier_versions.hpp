@@ -4,8 +4,8 @@
 #include <functional>
 #include <vector>
 
+#include "agent/loops/guarded_tables.hpp"
 #include "agent/loops/touches.hpp"
-#include "agent/loops/watchers.hpp"
 #include "agent/state/writes.hpp"
 
 namespace rowcall::loops {
@@ -30,8 +30,8 @@ struct Leads {
 
 // What the rows that the transaction updated or deleted were before, which other connections still see.
 // It gives up rather than wait or read much, and leaves the transaction as it was.
-EarlierVersions find_earlier_versions(const OpenWrite& write, const Watcher& watcher,
-                                      const Watcher::View& view, const Leads& leads);
+EarlierVersions find_earlier_versions(const OpenWrite& write, const GuardedTable& guarded,
+                                      const GuardedTable::View& view, const Leads& leads);
 
 // If the key is one column: the values in this row that could be such a key, as a foreign key's would.
 Json::Array keys_mentioned_in(const Json& row, const std::vector<Column>& key);

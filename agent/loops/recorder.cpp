@@ -14,15 +14,15 @@ constexpr int most_further_leads = 1000;
 
 // A touched table that a job watches.
 struct Target {
-  Watcher* watcher;
-  std::shared_ptr<const Watcher::View> view;
+  GuardedTable* guarded;
+  std::shared_ptr<const GuardedTable::View> view;
   Touch touch;
   std::int64_t xid;
 };
 
 // The writing and the polling role reach a database under different names, so the servers are asked.
 std::vector<Target> targets_of(const TouchCounter& counter, pg::Transaction& transaction,
-                               Watchers& watchers) {
+                               GuardedTables& guarded_tables) {
   std::vector<Target> targets;
   const std::vector<Touch> touches = counter.touches();
   if (touches.empty()) return targets;
@@ -30,13 +30,13 @@ std::vector<Target> targets_of(const TouchCounter& counter, pg::Transaction& tra
       Sql("SELECT (pg_catalog.pg_control_system()).system_identifier, pg_catalog.current_database(), "
           "extract(epoch FROM pg_catalog.pg_postmaster_start_time()), pg_catalog.pg_current_xact_id()"));
   for (const Touch& touch : touches) {
-    for (Watcher& watcher : watchers.all()) {
-      const pg::QualifiedName& name = watcher.spec().name;
+    for (GuardedTable& guarded : guarded_tables.all()) {
+      const pg::QualifiedName& name = guarded.spec().name;
       if (name.name != touch.table.name || (name.schema && name.schema != touch.table.schema)) continue;
-      auto view = watcher.view();
+      auto view = guarded.view();
       if (view && view->shape.has_xmin && view->shape.oid == touch.oid && view->system == here.view(0, 0) &&
           view->shape.database == here.view(0, 1) && (view->standby || view->started == here.view(0, 2))) {
-        targets.push_back({&watcher, std::move(view), touch, here.integer(0, 3)});
+        targets.push_back({&guarded, std::move(view), touch, here.integer(0, 3)});
       }
     }
   }
@@ -62,24 +62,24 @@ class Record {
       : state_(state), job_(job), cause_(cause) {}
 
   void add(pg::Transaction& transaction, const Target& target) {
-    const Watcher& watcher = *target.watcher;
+    const GuardedTable& guarded = *target.guarded;
     const std::vector<Column>& key = target.view->shape.key;
-    Leads leads{keys_mentioned_in(row_, key), [&] { return latest_causes(watcher); }};
-    if (cause_row_ && is_source_of_cause(watcher)) leads.likely.push_back(Json::parse(cause_row_->key_json));
-    auto found = find_earlier_versions({transaction, target.xid, target.touch}, watcher, *target.view, leads);
+    Leads leads{keys_mentioned_in(row_, key), [&] { return latest_causes(guarded); }};
+    if (cause_row_ && is_source_of_cause(guarded)) leads.likely.push_back(Json::parse(cause_row_->key_json));
+    auto found = find_earlier_versions({transaction, target.xid, target.touch}, guarded, *target.view, leads);
 
     state::OwnWrite write{target.xid, target.view->era, cause_.chain, found.complete};
     write.chain.push_back(job_);
-    entries_.push_back({watcher.id(), std::move(write), std::move(found.rows)});
+    entries_.push_back({guarded.id(), std::move(write), std::move(found.rows)});
   }
 
   // Not synced: to lose it only makes the write count as anyone's.
-  void save(Watchers& watchers) {
+  void save(GuardedTables& guarded_tables) {
     state::Transaction transaction(state_);
     for (const Entry& entry : entries_) state::Writes(state_, entry.table).add(entry.write, entry.rows);
-    for (const Watcher& watcher : watchers.all()) {
-      if (cause_row_ && is_source_of_cause(watcher))
-        state::Writes(state_, watcher.id()).add_cause(*cause_row_);
+    for (const GuardedTable& guarded : guarded_tables.all()) {
+      if (cause_row_ && is_source_of_cause(guarded))
+        state::Writes(state_, guarded.id()).add_cause(*cause_row_);
     }
     transaction.commit();
   }
@@ -95,14 +95,14 @@ class Record {
     std::vector<state::WrittenRow> rows;
   };
 
-  bool is_source_of_cause(const Watcher& watcher) const {
-    return watcher.job() == job_ && watcher.spec().name.text() == cause_.origin->table;
+  bool is_source_of_cause(const GuardedTable& guarded) const {
+    return guarded.job() == job_ && guarded.spec().name.text() == cause_.origin->table;
   }
 
   // A row that is going round in a loop has lately been the cause of a write.
-  Json::Array latest_causes(const Watcher& watcher) const {
+  Json::Array latest_causes(const GuardedTable& guarded) const {
     Json::Array keys;
-    for (const auto& key : state::Writes(state_, watcher.id()).latest_causes(most_further_leads))
+    for (const auto& key : state::Writes(state_, guarded.id()).latest_causes(most_further_leads))
       keys.push_back(Json::parse(key));
     return keys;
   }
@@ -118,13 +118,13 @@ class Record {
 }  // namespace
 
 void Recorder::commit(pg::Transaction& transaction, const Event& cause, const Write& write) {
-  if (!watchers_) {
+  if (!guarded_tables_) {
     write();
     return transaction.commit();
   }
-  const TouchCounter counter(transaction, watchers_->names());
+  const TouchCounter counter(transaction, guarded_tables_->names());
   write();
-  if (targets_of(counter, transaction, *watchers_).empty()) {
+  if (targets_of(counter, transaction, *guarded_tables_).empty()) {
     has_written_ = true;
     return transaction.commit();
   }
@@ -132,9 +132,10 @@ void Recorder::commit(pg::Transaction& transaction, const Event& cause, const Wr
   // A deferred trigger would otherwise change rows after they were counted.
   transaction.query(Sql("SET CONSTRAINTS ALL IMMEDIATE"));
   Record record(state_, job_, cause);
-  for (const Target& target : targets_of(counter, transaction, *watchers_)) record.add(transaction, target);
+  for (const Target& target : targets_of(counter, transaction, *guarded_tables_))
+    record.add(transaction, target);
   // A poll may meet the rows the moment they are committed.
-  record.save(*watchers_);
+  record.save(*guarded_tables_);
   try {
     transaction.commit();
   } catch (const pg::Failure&) {
@@ -146,9 +147,9 @@ void Recorder::commit(pg::Transaction& transaction, const Event& cause, const Wr
 
 bool Recorder::commit_together(pg::Transaction& transaction, const Write& write) {
   std::optional<TouchCounter> counter;
-  if (watchers_) counter.emplace(transaction, watchers_->names());
+  if (guarded_tables_) counter.emplace(transaction, guarded_tables_->names());
   write();
-  if (counter && !targets_of(*counter, transaction, *watchers_).empty()) {
+  if (counter && !targets_of(*counter, transaction, *guarded_tables_).empty()) {
     has_touched_ = true;
     return false;
   }

@@ -5,7 +5,7 @@
 #include <memory>
 #include <string>
 
-#include "agent/loops/watchers.hpp"
+#include "agent/loops/guarded_tables.hpp"
 
 namespace rowcall::loops {
 
@@ -15,19 +15,19 @@ class Recorder {
  public:
   using Write = std::function<void()>;
 
-  // `watchers` may be null.
-  Recorder(state::Sqlite& state, std::shared_ptr<Watchers> watchers, std::string job)
-      : state_(state), watchers_(std::move(watchers)), job_(std::move(job)) {}
+  // `guarded_tables` may be null.
+  Recorder(state::Sqlite& state, std::shared_ptr<GuardedTables> guarded_tables, std::string job)
+      : state_(state), guarded_tables_(std::move(guarded_tables)), job_(std::move(job)) {}
 
   void commit(pg::Transaction& transaction, const Event& cause, const Write& write);
   // For the writes of several events. False, with nothing committed, if they touched a watched table.
   bool commit_together(pg::Transaction& transaction, const Write& write);
   // True once the sink has been seen to write, and as long as never to a watched table.
-  bool expects_nothing_to_record() const { return !watchers_ || (has_written_ && !has_touched_); }
+  bool expects_nothing_to_record() const { return !guarded_tables_ || (has_written_ && !has_touched_); }
 
  private:
   state::Sqlite& state_;
-  std::shared_ptr<Watchers> watchers_;
+  std::shared_ptr<GuardedTables> guarded_tables_;
   std::string job_;
   std::atomic<bool> has_written_ = false;
   std::atomic<bool> has_touched_ = false;

@@ -5,9 +5,9 @@
 #include <memory>
 #include <optional>
 
+#include "agent/pipeline/running_job.hpp"
 #include "agent/polling/job_record.hpp"
 #include "agent/polling/watched_table.hpp"
-#include "agent/service/running_job.hpp"
 
 namespace rowcall {
 

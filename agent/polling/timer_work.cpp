@@ -1,6 +1,6 @@
 #include "agent/polling/timer_work.hpp"
 
-#include "agent/polling/intake.hpp"
+#include "agent/pipeline/intake.hpp"
 
 namespace rowcall {
 

@@ -2,7 +2,7 @@
 
 #include <memory>
 
-#include "agent/service/running_job.hpp"
+#include "agent/pipeline/running_job.hpp"
 #include "agent/state/timers.hpp"
 
 namespace rowcall {

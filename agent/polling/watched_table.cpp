@@ -4,8 +4,7 @@
 
 #include <algorithm>
 
-#include "agent/polling/judge.hpp"
-#include "cursor/row_sql.hpp"
+#include "agent/pipeline/conditions.hpp"
 
 namespace rowcall {
 
@@ -24,14 +23,9 @@ Poller::Result WatchedTable::poll(pg::Connection& connection, Stopwatch::time_po
   bulk_ = may_import ? std::optional(Bulk()) : std::nullopt;
   progress_ = {Stopwatch::now()};
   const Time began = now();
-  const Poller::Request request{connection,  job_.database->probe(),  due, budget,
-                                sweep_every, job_.watchers != nullptr};
-  for (auto batches = poller_.poll(request); std::optional<Batch> batch = batches.next();) {
-    commit(*batch);
-    if (batch->may_stop && budget.rows != 0 && !may_go_on()) break;
-  }
-  Poller::Result result = poller_.result();
-  if (job_.watchers && result.caught_up) forget_old_writes(began);
+  Poller::Result result = poller_.poll(
+      {connection, job_.database->probe(), due, pace, sweep_every, job_.guarded_tables != nullptr});
+  if (job_.guarded_tables && result.caught_up) forget_old_writes(began);
 
   return result;
 }
@@ -73,15 +67,11 @@ void WatchedTable::commit(Batch& batch) {
   }
   record_.set_progress(progress_);
   attribution_.reset();
-  if (job_.watchers && has_changes) attribution_.emplace(job_, index_, poller_.shape(), batch.changes);
-
-  state::Transaction transaction(job_.state);
-  store_.write(*batch.checkpoint);
-  if (has_changes) accept(origin_of(spec_, poller_.shape()), batch.changes);
-  transaction.commit();
-  if (batch.checkpoint->must_last) job_.state.sync();
-  if (has_changes) job_.publish();
-  if (batch.is_first) announce_first_poll(progress);
+  if (job_.guarded_tables && !step.changes.empty())
+    attribution_.emplace(job_, index_, poller_.shape(), step.changes);
+  const bool first = !has_progress();
+  TableMemory::save(progress, origin, std::move(step));
+  if (first) announce_first_poll(progress);
 }
 
 Event WatchedTable::event_for(Change change, const std::shared_ptr<const Origin>& origin, Time time) const {
@@ -130,7 +120,7 @@ std::vector<std::vector<std::string>> WatchedTable::hold_back_loops(
     }
     Event event = event_for(std::move(changes[place]), origin, intake.time());
     event.chain = verdict.chain;
-    if (judge(*job_.config, event).kind == Verdict::Kind::fires)
+    if (judge(*job_.config, event).kind == Judgement::Kind::fires)
       intake.skip(std::move(event), loops::why_chain_stops(verdict.chain));
   }
   changes = std::move(kept);

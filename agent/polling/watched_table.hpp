@@ -5,10 +5,10 @@
 #include <optional>
 
 #include "agent/loops/attribution.hpp"
-#include "agent/polling/intake.hpp"
+#include "agent/pipeline/intake.hpp"
+#include "agent/pipeline/running_job.hpp"
 #include "agent/polling/job_record.hpp"
-#include "agent/service/running_job.hpp"
-#include "agent/state/sqlite_cursor_store.hpp"
+#include "agent/state/table_memory.hpp"
 #include "cursor/poller.hpp"
 
 namespace rowcall {

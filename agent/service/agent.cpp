@@ -34,7 +34,7 @@ void Agent::apply(std::shared_ptr<const Config> config) {
                          : std::make_shared<JobRecord>(state::load_health(state_, ids.job))};
   }
   if (options_.only_jobs.empty()) state::freeze_jobs_missing_from(state_, *config);
-  auto watchers = loops::Watchers::of(*config, state_);
+  auto guarded_tables = loops::GuardedTables::of(*config, state_);
   const auto rows = state::all_jobs(state_);
   outside_version_ = state_.outside_version();
   transaction.commit();
@@ -43,7 +43,7 @@ void Agent::apply(std::shared_ptr<const Config> config) {
 
   for (const auto& [id, job] : jobs_) halt(job);
   config_ = std::move(config);
-  watchers_ = std::move(watchers);
+  guarded_tables_ = std::move(guarded_tables);
   jobs_ = std::move(jobs);
   const auto first_poll = Stopwatch::now();
   for (auto& [id, job] : jobs_) launch(job, rows.at(id), first_poll);
@@ -65,7 +65,7 @@ void Agent::launch(Job& job, const state::JobRow& row, Stopwatch::time_point fir
   const auto& database = job.config->database;
   const std::shared_ptr<RunningJob> running(
       new RunningJob{state_, job.config, job.ids, database ? databases_.access_to(*database) : nullptr,
-                     options_.once, watchers_});
+                     options_.once, guarded_tables_});
   running->log_end = row.log_end;
   std::vector<std::shared_ptr<Strand>> strands;
   for (const std::int64_t sink : job.ids.sinks) strands.push_back(strand(Role::lane, sink));
@@ -125,7 +125,7 @@ Duration Agent::tend() {
   const Time clock = now();
   Duration sleep = longest_sleep;
   for (const auto& [key, each] : strands_) sleep = std::min(sleep, each->tend(moment, clock));
-  if (watchers_) watchers_->close_spare_connections();
+  if (guarded_tables_) guarded_tables_->close_spare_connections();
   const bool polls_wait = databases_.tend();
   return delivery_pool_.tend() || polls_wait ? std::min(sleep, pool_check) : sleep;
 }

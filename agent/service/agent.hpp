@@ -6,8 +6,8 @@
 #include <string>
 #include <vector>
 
+#include "agent/pipeline/running_job.hpp"
 #include "agent/service/databases.hpp"
-#include "agent/service/running_job.hpp"
 
 namespace rowcall {
 
@@ -65,7 +65,7 @@ class Agent {
   const Alarm& alarm_;
   const Options options_;
   std::shared_ptr<const Config> config_;
-  std::shared_ptr<loops::Watchers> watchers_;
+  std::shared_ptr<loops::GuardedTables> guarded_tables_;
   std::int64_t outside_version_ = 0;
 
   WorkerPool delivery_pool_{{.few = 4, .most = 256, .patience = Duration(20)}};

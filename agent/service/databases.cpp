@@ -39,19 +39,19 @@ void Databases::subscribe(std::vector<Subscriber> subscribers) {
     subscribers_ = std::move(subscribers);
   }
 
-  for (auto next = wakers_.begin(); next != wakers_.end();) {
-    const auto waker = next++;
-    const auto found = wanted.find(waker->database().name);
-    if (found != wanted.end() && is_same(found->second.first, waker->database()) &&
-        found->second.second == waker->channels()) {
+  for (auto next = listeners_.begin(); next != listeners_.end();) {
+    const auto listener = next++;
+    const auto found = wanted.find(listener->database().name);
+    if (found != wanted.end() && is_same(found->second.first, listener->database()) &&
+        found->second.second == listener->channels()) {
       wanted.erase(found);
     } else {
-      waker->stop();
-      ending_wakers_.splice(ending_wakers_.end(), wakers_, waker);
+      listener->stop();
+      ending_listeners_.splice(ending_listeners_.end(), listeners_, listener);
     }
   }
   for (const auto& entry : wanted) {
-    wakers_.emplace_back(
+    listeners_.emplace_back(
         entry.second.first, entry.second.second,
         [this, database = entry.first](const std::string& channel) { wake(database, channel); });
   }
@@ -67,7 +67,7 @@ void Databases::wake(const std::string& database, const std::string& channel) {
 }
 
 bool Databases::tend() {
-  ending_wakers_.remove_if([](const Waker& waker) { return waker.has_ended(); });
+  ending_listeners_.remove_if([](const NotifyListener& listener) { return listener.has_ended(); });
   std::erase_if(access_, [](const auto& entry) { return entry.second.use_count() == 1; });
   for (const auto& [name, access] : access_) access->close_spare_connections();
   bool waiting = false;

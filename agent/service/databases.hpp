@@ -8,9 +8,9 @@
 #include <vector>
 
 #include "agent/polling/poll_work.hpp"
-#include "agent/polling/waker.hpp"
-#include "agent/service/database_access.hpp"
-#include "agent/service/strand.hpp"
+#include "agent/runtime/database_access.hpp"
+#include "agent/runtime/notify_listener.hpp"
+#include "agent/runtime/strand.hpp"
 
 namespace rowcall {
 
@@ -33,7 +33,7 @@ class Databases {
   // True while polls are waiting for a thread.
   bool tend();
   void stop();
-  bool has_stopped() const { return ending_wakers_.empty(); }
+  bool has_stopped() const { return ending_listeners_.empty(); }
 
  private:
   void wake(const std::string& database, const std::string& channel);
@@ -42,8 +42,8 @@ class Databases {
   std::map<std::string, WorkerPool> pools_;
   std::mutex mutex_;  // Of the subscribers.
   std::vector<Subscriber> subscribers_;
-  std::list<Waker> wakers_;
-  std::list<Waker> ending_wakers_;
+  std::list<NotifyListener> listeners_;
+  std::list<NotifyListener> ending_listeners_;
 };
 
 }  // namespace rowcall

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "agent/service/alarm.hpp"
+#include "agent/runtime/alarm.hpp"
 #include "core/handle.hpp"
 #include "core/time.hpp"
 

@@ -11,8 +11,8 @@ SinkPlace Runs::place() {
   auto row =
       state_.query("SELECT position, passed, running, outage, not_before FROM sinks WHERE id = ?", sink_);
   if (!row.next()) throw Superseded();
-  return {row.integer(0), Positions(decode_numbers(row.view(1))), Positions(decode_numbers(row.view(2))),
-          row.text(3), row.maybe_time(4)};
+  return {row.integer(0), LogPositions(decode_numbers(row.view(1))),
+          LogPositions(decode_numbers(row.view(2))), row.text(3), row.maybe_time(4)};
 }
 
 void Runs::save_place(const SinkPlace& place) {

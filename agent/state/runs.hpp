@@ -8,7 +8,7 @@
 #include <utility>
 #include <vector>
 
-#include "agent/state/positions.hpp"
+#include "agent/state/log_positions.hpp"
 #include "agent/state/sqlite.hpp"
 #include "core/event/event.hpp"
 
@@ -41,8 +41,8 @@ constexpr std::size_t finished_runs_kept = 100;
 
 struct SinkPlace {
   std::int64_t position = 0;  // Every event before it is finished or has a saved run.
-  Positions passed;           // Later ones of which that is true.
-  Positions running;
+  LogPositions passed;        // Later ones of which that is true.
+  LogPositions running;
   std::string outage;
   std::optional<Time> not_before;
 

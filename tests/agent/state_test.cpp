@@ -4,7 +4,7 @@
 #include <set>
 
 #include "agent/state/event_codec.hpp"
-#include "agent/state/positions.hpp"
+#include "agent/state/log_positions.hpp"
 #include "agent/state/sqlite.hpp"
 
 namespace rowcall::state {
@@ -45,7 +45,7 @@ TEST_CASE("an event that is cut short anywhere is refused") {
 
 TEST_CASE("positions behave as a set does") {
   std::mt19937 random(1);
-  Positions positions;
+  LogPositions positions;
   std::set<std::int64_t> model;
   for (int step = 0; step < 3000; ++step) {
     const auto position = static_cast<std::int64_t>(random() % 40);
@@ -56,7 +56,7 @@ TEST_CASE("positions behave as a set does") {
       positions.remove(position);
       model.erase(position);
     }
-    positions = Positions(decode_numbers(encode(positions.bounds())));
+    positions = LogPositions(decode_numbers(encode(positions.bounds())));
     REQUIRE(positions.size() == std::ssize(model));
     REQUIRE(positions.contains(step % 40) == model.contains(step % 40));
   }

@@ -5,9 +5,9 @@
 #include <vector>
 
 #include "agent/config/config.hpp"
-#include "agent/loops/watchers.hpp"
-#include "agent/service/database_access.hpp"
-#include "agent/service/strand.hpp"
+#include "agent/loops/guarded_tables.hpp"
+#include "agent/runtime/database_access.hpp"
+#include "agent/runtime/strand.hpp"
 #include "agent/state/file.hpp"
 #include "agent/state/jobs.hpp"
 
@@ -20,7 +20,7 @@ struct RunningJob {
   state::JobIds ids;
   std::shared_ptr<DatabaseAccess> database;  // Null for a job with none.
   bool once = false;
-  std::shared_ptr<loops::Watchers> watchers;  // Null if no job can meet a write of the agent's.
+  std::shared_ptr<loops::GuardedTables> guarded_tables;  // Null if no job can meet a write of the agent's.
 
   std::vector<std::weak_ptr<Strand>> lanes;
   std::weak_ptr<Strand> timers;

@@ -1,4 +1,4 @@
-#include "agent/service/worker_pool.hpp"
+#include "agent/runtime/worker_pool.hpp"
 
 #include <algorithm>
 #include <utility>

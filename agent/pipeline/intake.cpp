@@ -1,8 +1,8 @@
-#include "agent/polling/intake.hpp"
+#include "agent/pipeline/intake.hpp"
 
 #include <algorithm>
 
-#include "agent/polling/judge.hpp"
+#include "agent/pipeline/conditions.hpp"
 #include "agent/state/jobs.hpp"
 
 namespace rowcall {
@@ -58,12 +58,12 @@ void Intake::debounce(Event event) {
 void Intake::admit(Event event) {
   if (event.kind != EventKind::update) event.old_row.clear();
   if (event.kind == EventKind::remove) note_deletion(event);
-  const Verdict::Kind verdict = judge(config_, event).kind;
-  event.unjudged = verdict == Verdict::Kind::when_failed;
-  if (event.unjudged || (verdict == Verdict::Kind::fires && !event.fault.empty())) {
+  const Judgement::Kind verdict = judge(config_, event).kind;
+  event.unjudged = verdict == Judgement::Kind::when_failed;
+  if (event.unjudged || (verdict == Judgement::Kind::fires && !event.fault.empty())) {
     // It fails at once, where it will be noticed.
     run_now(std::move(event));
-  } else if (verdict == Verdict::Kind::fires) {
+  } else if (verdict == Judgement::Kind::fires) {
     schedule(std::move(event));
   } else if (event.source == EventSource::webhook) {
     // Its sender has been given an id to ask about.

@@ -12,12 +12,12 @@
 namespace rowcall {
 
 // Listens to the `wake_on` channels of one database, on a thread of its own, and reconnects when it has to.
-class Waker {
+class NotifyListener {
  public:
   // `notified` is called on that thread, with a channel's name.
-  Waker(pg::Database database, std::vector<pg::Identifier> channels,
-        std::function<void(const std::string&)> notified);
-  ~Waker();
+  NotifyListener(pg::Database database, std::vector<pg::Identifier> channels,
+                 std::function<void(const std::string&)> notified);
+  ~NotifyListener();
 
   void stop() { stopping_ = true; }
   // Then it can be destroyed without waiting.

@@ -1,4 +1,4 @@
-#include "agent/service/running_job.hpp"
+#include "agent/pipeline/running_job.hpp"
 
 namespace rowcall {
 namespace {

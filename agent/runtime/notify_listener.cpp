@@ -1,4 +1,4 @@
-#include "agent/polling/waker.hpp"
+#include "agent/runtime/notify_listener.hpp"
 
 #include <fmt/core.h>
 
@@ -14,19 +14,19 @@ constexpr Duration reconnect_pause{1000};
 
 }  // namespace
 
-Waker::Waker(pg::Database database, std::vector<pg::Identifier> channels,
-             std::function<void(const std::string&)> notified)
+NotifyListener::NotifyListener(pg::Database database, std::vector<pg::Identifier> channels,
+                               std::function<void(const std::string&)> notified)
     : database_(std::move(database)),
       channels_(std::move(channels)),
       notified_(std::move(notified)),
       thread_([this] { listen(); }) {}
 
-Waker::~Waker() {
+NotifyListener::~NotifyListener() {
   stop();
   thread_.join();
 }
 
-void Waker::listen() {
+void NotifyListener::listen() {
   log::LastingError error;
   while (!stopping_) {
     try {

@@ -4,9 +4,9 @@
 #include <mutex>
 #include <vector>
 
-#include "agent/service/alarm.hpp"
-#include "agent/service/work.hpp"
-#include "agent/service/worker_pool.hpp"
+#include "agent/runtime/alarm.hpp"
+#include "agent/runtime/work.hpp"
+#include "agent/runtime/worker_pool.hpp"
 
 namespace rowcall {
 

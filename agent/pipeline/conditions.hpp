@@ -9,7 +9,7 @@
 // Whether and when an event fires. The agent and `rowcall test` both ask here.
 namespace rowcall {
 
-struct Verdict {
+struct Judgement {
   enum class Kind {
     fires,
     not_in_events,
@@ -22,7 +22,7 @@ struct Verdict {
   std::string error;  // For when_failed.
 };
 
-Verdict judge(const JobConfig& job, const Event& event);
+Judgement judge(const JobConfig& job, const Event& event);
 
 struct Plan {
   enum class Kind {

@@ -8,14 +8,14 @@
 #include <string>
 
 #include "agent/config/config.hpp"
-#include "agent/service/database_access.hpp"
+#include "agent/runtime/database_access.hpp"
 #include "agent/state/sqlite.hpp"
 #include "cursor/table_shape.hpp"
 
 namespace rowcall::loops {
 
 // One table of one job, for the sinks that may write to it. Thread-safe.
-class Watcher {
+class GuardedTable {
  public:
   // The table as the job's own role finds it.
   struct View {
@@ -26,8 +26,8 @@ class Watcher {
     bool standby = false;
   };
 
-  Watcher(std::shared_ptr<const JobConfig> job, const TableSpec& spec, std::int64_t id,
-          DatabaseAccess& access)
+  GuardedTable(std::shared_ptr<const JobConfig> job, const TableSpec& spec, std::int64_t id,
+               DatabaseAccess& access)
       : job_(std::move(job)), spec_(spec), id_(id), access_(access) {}
 
   const std::string& job() const { return job_->name; }
@@ -49,12 +49,12 @@ class Watcher {
 };
 
 // The tables of all jobs in a configuration, also of those that are paused or left out by --job.
-class Watchers {
+class GuardedTables {
  public:
   // Null if no sink writes to a database, or no job has a table.
-  static std::shared_ptr<Watchers> of(const Config& config, state::Sqlite& state);
+  static std::shared_ptr<GuardedTables> of(const Config& config, state::Sqlite& state);
 
-  std::deque<Watcher>& all() { return all_; }
+  std::deque<GuardedTable>& all() { return all_; }
   // Their names without schemas, as a PostgreSQL array.
   const std::string& names() const { return names_; }
   void close_spare_connections();
@@ -62,7 +62,7 @@ class Watchers {
  private:
   // Not those of the polls, which a stop interrupts while writes are still in flight.
   std::map<std::string, DatabaseAccess> access_;
-  std::deque<Watcher> all_;
+  std::deque<GuardedTable> all_;
   std::string names_;
 };
 

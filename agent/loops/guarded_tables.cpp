@@ -1,4 +1,4 @@
-#include "agent/loops/watchers.hpp"
+#include "agent/loops/guarded_tables.hpp"
 
 #include <algorithm>
 
@@ -11,7 +11,7 @@ namespace {
 constexpr Duration view_lifetime = std::chrono::seconds(5);
 
 // Takes no lock on the table.
-Watcher::View describe(pg::Connection& connection, const TableSpec& spec) {
+GuardedTable::View describe(pg::Connection& connection, const TableSpec& spec) {
   TableShape shape = describe_table(connection, spec);
   const auto server =
       pg::read(connection, pg::Sql("SELECT (pg_catalog.pg_control_system()).system_identifier, "
@@ -23,7 +23,7 @@ Watcher::View describe(pg::Connection& connection, const TableSpec& spec) {
 
 }  // namespace
 
-std::shared_ptr<const Watcher::View> Watcher::view() {
+std::shared_ptr<const GuardedTable::View> GuardedTable::view() {
   const std::lock_guard lock(mutex_);
   const auto began = Stopwatch::now();
   if (began < stale_at_) return view_;
@@ -38,24 +38,24 @@ std::shared_ptr<const Watcher::View> Watcher::view() {
   return view_;
 }
 
-std::shared_ptr<Watchers> Watchers::of(const Config& config, state::Sqlite& state) {
+std::shared_ptr<GuardedTables> GuardedTables::of(const Config& config, state::Sqlite& state) {
   if (std::ranges::none_of(config.sinks, [](const auto& each) { return each->sink->writes_to() != nullptr; }))
     return nullptr;
-  auto watchers = std::make_shared<Watchers>();
+  auto guarded_tables = std::make_shared<GuardedTables>();
   for (const auto& job : config.jobs) {
     for (const TableSpec& table : job->tables) {
       const auto id = state::find_table(state, job->name, table.name.text());
       if (!id || !job->database) continue;
-      auto& access = watchers->access_.try_emplace(job->database->name, *job->database).first->second;
-      watchers->names_ += (watchers->all_.empty() ? "{" : ",") + table.name.name.quoted();
-      watchers->all_.emplace_back(job, table, *id, access);
+      auto& access = guarded_tables->access_.try_emplace(job->database->name, *job->database).first->second;
+      guarded_tables->names_ += (guarded_tables->all_.empty() ? "{" : ",") + table.name.name.quoted();
+      guarded_tables->all_.emplace_back(job, table, *id, access);
     }
   }
-  watchers->names_ += '}';
-  return watchers->all_.empty() ? nullptr : watchers;
+  guarded_tables->names_ += '}';
+  return guarded_tables->all_.empty() ? nullptr : guarded_tables;
 }
 
-void Watchers::close_spare_connections() {
+void GuardedTables::close_spare_connections() {
   for (auto& [name, access] : access_) access.close_spare_connections();
 }
 

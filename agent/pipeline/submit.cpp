@@ -1,7 +1,7 @@
-#include "agent/polling/submit.hpp"
+#include "agent/pipeline/submit.hpp"
 
-#include "agent/polling/intake.hpp"
-#include "agent/polling/judge.hpp"
+#include "agent/pipeline/conditions.hpp"
+#include "agent/pipeline/intake.hpp"
 #include "agent/state/jobs.hpp"
 
 namespace rowcall {

@@ -8,11 +8,11 @@
 namespace rowcall::state {
 
 // A set of positions in a log, kept as ranges.
-class Positions {
+class LogPositions {
  public:
-  Positions() = default;
+  LogPositions() = default;
   // From what bounds() gave.
-  explicit Positions(const std::vector<std::int64_t>& bounds) {
+  explicit LogPositions(const std::vector<std::int64_t>& bounds) {
     for (std::size_t index = 1; index < bounds.size(); index += 2) ends_[bounds[index - 1]] = bounds[index];
   }
 
@@ -65,7 +65,7 @@ class Positions {
     return all;
   }
 
-  bool operator==(const Positions&) const = default;
+  bool operator==(const LogPositions&) const = default;
 
  private:
   std::map<std::int64_t, std::int64_t> ends_;  // By the range's first position.

@@ -1,4 +1,4 @@
-#include "agent/polling/judge.hpp"
+#include "agent/pipeline/conditions.hpp"
 
 #include <algorithm>
 
@@ -28,8 +28,8 @@ bool is_one_row(const JobConfig& job, const Event& first, const Event& second) {
 
 }  // namespace
 
-Verdict judge(const JobConfig& job, const Event& event) {
-  using enum Verdict::Kind;
+Judgement judge(const JobConfig& job, const Event& event) {
+  using enum Judgement::Kind;
   if (event.source == EventSource::records && !job.events.contains(event.kind)) return {not_in_events};
   // Only its key is known, and the failed run is there to say so.
   if (!event.fault.empty()) return {fires};

@@ -1,4 +1,4 @@
-#include "agent/service/strand.hpp"
+#include "agent/runtime/strand.hpp"
 
 #include <algorithm>
 #include <utility>

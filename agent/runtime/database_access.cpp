@@ -1,4 +1,4 @@
-#include "agent/service/database_access.hpp"
+#include "agent/runtime/database_access.hpp"
 
 namespace rowcall {
 
