@@ -16,8 +16,8 @@ using Phase = Connections::Phase;
 
 constexpr std::size_t largest_head = 32 << 10;
 constexpr std::size_t largest_line = 8 << 10;
-// The library keeps the head, an index of its fields and its buffers in this much memory.
-constexpr std::size_t connection_memory = 4 * largest_head;
+// The library keeps the head, its buffers and about 64 bytes for each field in this much memory.
+constexpr std::size_t connection_memory = 32 * largest_head;
 
 constexpr auto common_headers = std::to_array<std::pair<const char*, const char*>>({
     {"Cache-Control", "no-store"},
@@ -95,7 +95,7 @@ void read_head(MHD_Connection* connection, Incoming& incoming, const std::string
     throw Refusal(414, "the address is too long");
   const auto* head = MHD_get_connection_info(connection, MHD_CONNECTION_INFO_REQUEST_HEADER_SIZE);
   if (head->header_size > largest_head || incoming.longest_header > largest_line)
-    throw Refusal(431, "the headers are too large");
+    throw Refusal(400, "the headers are too large");
   // The decoded path is a C string, so a NUL would cut it short and make it another address.
   if (incoming.target.find("%00") < incoming.target.find('?')) throw Refusal(400, "the address holds a NUL");
 }

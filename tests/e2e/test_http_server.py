@@ -41,7 +41,7 @@ def test_a_head_may_be_32_kibibytes(service, web):
     most = PROBE + header_line(8 * KIB) * 3
     room = 32 * KIB - len(most) - len(b"\r\n")
     assert status_of(web, most + header_line(room)) == 200
-    assert status_of(web, most + header_line(room + 1)) == 431
+    assert status_of(web, most + header_line(room + 1)) == 400
     assert status_of(web, PROBE + header_line(32) * 1000) == 200
 
 
@@ -51,7 +51,7 @@ def test_a_line_may_be_8_kibibytes(service, web):
 
     assert status_of(web, request_line(8 * KIB)) == status_of(web, PROBE + header_line(8 * KIB)) == 200
     assert status_of(web, request_line(8 * KIB + 1)) == 414
-    assert status_of(web, PROBE + header_line(8 * KIB + 1)) == 431
+    assert status_of(web, PROBE + header_line(8 * KIB + 1)) == 400
 
 
 def test_a_nul_does_not_end_the_address(service, web):

@@ -191,7 +191,7 @@ def test_a_request_that_drips_or_never_ends_its_head_is_refused(rowcall, web):
     rowcall.configure_job(agent=web.agent())
     rowcall.start()
     with web.connect(b"GET /healthz HTTP/1.1\r\n" + b"X: y\r\n" * 10_000 + b"\r\n") as endless:
-        assert endless.recv(12) == b"HTTP/1.1 431"
+        assert endless.recv(12) == b"HTTP/1.1 400"
     with web.connect(b"GET /healthz HTTP/1.1\r\nX: ") as dripping:
         wait_until(lambda: dripping.send(b"y") and select.select([dripping], [], [], 0)[0], "the refusal")
         assert dripping.recv(12) == b"HTTP/1.1 400"
