@@ -3,18 +3,16 @@
 #include "agent/commands/command.hpp"
 #include "agent/polling/restart.hpp"
 #include "agent/service/progress_line.hpp"
-#include "agent/state/jobs.hpp"
-#include "agent/state/steering.hpp"
 
 // pause, resume and reset
 namespace rowcall {
 namespace {
 
-void restart(state::File& file, const JobConfig& job, const TableSpec& table, const Start& start) {
+void restart(state::Store& store, const JobConfig& job, const TableSpec& table, const Start& start) {
   std::optional<std::string> base;
   {
     ProgressLine line;
-    base = restart_table(file, job, &table - job.tables.data(), start, [&](const PollProgress& progress) {
+    base = restart_table(store, job, table, start, [&](const PollProgress& progress) {
       line.show({{job.name, progress}});
     });
   }
@@ -28,7 +26,8 @@ void restart(state::File& file, const JobConfig& job, const TableSpec& table, co
 Exit pause_command(const Arguments& arguments) {
   const Config config = arguments.config(Secrets::unused);
   const auto job = job_named(config, arguments.operands[0]);
-  const bool changed = state::pause_job(*state::File::open(config.state), *job);
+  const auto store = state::Store::open(config.state);
+  const bool changed = store->set_paused(store->known_job(*job).id, true);
   fmt::print("job \"{}\" is paused{}\n", job->name, changed ? "" : " already");
   return Exit::ok;
 }
@@ -37,14 +36,14 @@ Exit resume_command(const Arguments& arguments) {
   const bool skip = arguments.has("skip");
   const Config config = arguments.config(skip ? Secrets::required : Secrets::unused);
   const auto job = job_named(config, arguments.operands[0]);
-  const auto file = state::File::open(config.state);
+  const auto store = state::Store::open(config.state);
 
-  const std::optional<state::JobRow> row = state::find_job(*file, job->name);
-  if (skip && row && (row->paused || !job->enabled)) {
-    for (const TableSpec& table : job->tables) restart(*file, *job, table, Start{});
-    state::set_last_tick(*file, row->id, now());
+  const state::SavedJob saved = store->known_job(*job);
+  if (skip && (saved.paused || !job->enabled)) {
+    for (const TableSpec& table : job->tables) restart(*store, *job, table, Start{});
+    store->open_job(saved.id, state::Store::Role::guest)->append({.last_tick = now()});
   }
-  const bool changed = state::resume_job(*file, *job);
+  const bool changed = store->set_paused(saved.id, false);
   if (!job->enabled) {
     throw Error(fmt::format("job \"{}\" stays paused, since it has enabled = false", job->name),
                 "take that out of the configuration, and reload");
@@ -66,12 +65,10 @@ Exit reset_command(const Arguments& arguments) {
                     "say which one with --table");
   }
 
-  const auto file = state::File::open(config.state);
-  state::Transaction transaction(*file);
-  state::begin_new_epoch(*file, state::known_job(*file, *job));
-  transaction.commit();
+  const auto store = state::Store::open(config.state);
+  store->begin_reset(*job, true);
   for (const TableSpec& table : job->tables) {
-    if (all || &table == chosen) restart(*file, *job, table, start);
+    if (all || &table == chosen) restart(*store, *job, table, start);
   }
   return Exit::ok;
 }

@@ -1,8 +1,7 @@
 #include <fmt/core.h>
 
 #include "agent/commands/command.hpp"
-#include "agent/pipeline/submit.hpp"
-#include "agent/state/jobs.hpp"
+#include "agent/pipeline/intake.hpp"
 #include "cursor/lookup.hpp"
 
 namespace rowcall {
@@ -46,13 +45,14 @@ Exit fire_command(const Arguments& arguments) {
                     "give --row");
   }
 
-  const auto file = state::File::open(config.state);
+  const auto store = state::Store::open(config.state);
+  const state::SavedJob saved = store->known_job(*job);
+  const auto job_store = store->open_job(saved.id, state::Store::Role::guest);
   const Submission submission =
-      row ? Submission{.origin = last_seen_origin(*file, *job, table), .row = row->dump()}
+      row ? Submission{.origin = last_seen_origin(*job_store, saved, table), .row = row->dump()}
           : for_key(*job, *table, *arguments.value("key"));
-  fmt::print("{}\n", submit(*file, *job, submission).text());
-  const std::optional<state::JobRow> known = state::find_job(*file, job->name);
-  if (!job->enabled || (known && known->paused)) {
+  fmt::print("{}\n", submit(*job_store, *job, submission).text());
+  if (!job->enabled || saved.paused) {
     log::write(log::Level::info, {job->name},
                "the run is queued, and waits until the job is no longer paused");
   } else if (!state::AgentLock::is_held(config.state)) {

@@ -6,7 +6,7 @@
 #include "agent/commands/command.hpp"
 #include "agent/commands/state_options.hpp"
 #include "agent/commands/text_table.hpp"
-#include "agent/state/report.hpp"
+#include "agent/state/store.hpp"
 #include "core/settings/units.hpp"
 
 namespace rowcall {
@@ -49,11 +49,11 @@ void print_for_people(const std::vector<state::RunReport>& runs) {
 Exit runs_command(const Arguments& arguments) {
   state::RunFilter filter = filter_from(arguments);
   const Config config = arguments.config(Secrets::unused);
-  const auto file = state::File::inspect(config.state);
-  if (filter.job) require_job(config, *file, *filter.job);
+  const auto store = state::Store::inspect(config.state);
+  if (filter.job) require_job(config, *store, *filter.job);
   filter.agent_is_running = state::AgentLock::is_held(config.state);
 
-  const std::vector<state::RunReport> runs = state::report_runs(*file, filter);
+  const std::vector<state::RunReport> runs = store->report_runs(filter);
   if (arguments.has("json")) {
     fmt::print("{}\n", state::runs_json(runs).dump());
   } else {

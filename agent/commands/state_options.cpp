@@ -2,8 +2,6 @@
 
 #include <fmt/core.h>
 
-#include "agent/state/jobs.hpp"
-
 namespace rowcall {
 
 std::optional<std::string> event_id_option(const Arguments& arguments) {
@@ -14,12 +12,13 @@ std::optional<std::string> event_id_option(const Arguments& arguments) {
   return id;
 }
 
-void require_job(const Config& config, state::File& state, const std::string& job) {
-  if (!state::find_job(state, job)) job_named(config, job);
+void require_job(const Config& config, state::Store& store, const std::string& job) {
+  if (!store.find_job(job)) job_named(config, job);
 }
 
-void require_sink(const Config& config, state::File& state, const std::string& job, const std::string& sink) {
-  if (const auto row = state::find_job(state, job); row && state::find_sink(state, row->id, sink)) return;
+void require_sink(const Config& config, state::Store& store, const std::string& job,
+                  const std::string& sink) {
+  if (const auto row = store.find_job(job); row && row->sinks.contains(sink)) return;
   std::vector<std::string> known;
   if (const auto configured = config.find_job(job)) {
     if (configured->find_sink(sink) != nullptr) return;

@@ -5,8 +5,7 @@
 #include "agent/commands/command.hpp"
 #include "agent/commands/text_table.hpp"
 #include "agent/http/metrics.hpp"
-#include "agent/state/file.hpp"
-#include "agent/state/report.hpp"
+#include "agent/state/store.hpp"
 #include "core/settings/units.hpp"
 
 namespace rowcall {
@@ -27,7 +26,7 @@ void print_jobs(const std::vector<JobReport>& jobs) {
   std::vector<std::vector<std::string>> rows{
       {"JOB", "STATE", "CURSOR", "LAST GOOD POLL", "LAG", "PENDING", "FAILED", "TIMERS"}};
   for (const JobReport& job : jobs) {
-    rows.push_back({job.name, job.state, cursors_of(job),
+    rows.push_back({job.name, name_of(job.state), cursors_of(job),
                     job.health.last_poll ? relative_time(*job.health.last_poll) : "",
                     format_duration(job.lag), std::to_string(job.pending), std::to_string(job.failed),
                     std::to_string(job.timers)});
@@ -37,7 +36,7 @@ void print_jobs(const std::vector<JobReport>& jobs) {
 
 void add_sink_notes(const JobReport& job, const state::SinkReport& sink, std::vector<std::string>& notes) {
   if (sink.state == "removed") {
-    if (job.state == "removed") return;
+    if (job.state == state::JobState::removed) return;
     notes.push_back(fmt::format("sink \"{}\" is no longer in the job, and {} wait for it", sink.name,
                                 count_of(sink.pending + sink.failed, "run")));
     notes.push_back(fmt::format("hint: put it back, or drop them with `rowcall forget {} --sink {}`",
@@ -59,7 +58,7 @@ void add_sink_notes(const JobReport& job, const state::SinkReport& sink, std::ve
 std::vector<std::string> notes_on(const JobReport& job) {
   std::vector<std::string> notes;
   const state::Health& health = job.health;
-  if (job.state == "removed") {
+  if (job.state == state::JobState::removed) {
     notes.emplace_back("it is no longer in the configuration; its state is kept for `retention`");
     notes.push_back(
         fmt::format("hint: put it back, `rowcall rename {0} NEW`, or `rowcall forget {0}`", job.name));
@@ -99,8 +98,8 @@ Exit status_command(const Arguments& arguments) {
     throw ExitError(Exit::usage, "status takes --json or --prometheus, not both");
   }
   const Config config = arguments.config(Secrets::unused);
-  const auto file = state::File::inspect(config.state);
-  std::vector<JobReport> jobs = state::report_jobs(*file, config);
+  const auto store = state::Store::inspect(config.state);
+  std::vector<JobReport> jobs = store->report_jobs(config);
   if (const auto name = arguments.value("job")) {
     std::erase_if(jobs, [&](const JobReport& job) { return job.name != *name; });
     if (jobs.empty()) job_named(config, *name);
@@ -109,7 +108,7 @@ Exit status_command(const Arguments& arguments) {
   if (arguments.has("json")) {
     fmt::print("{}\n", state::status_json(jobs, running).dump());
   } else if (arguments.has("prometheus")) {
-    fmt::print("{}", http::metrics_text(*file, config, jobs));
+    fmt::print("{}", http::metrics_text(config, jobs));
   } else {
     print_for_people(jobs, running);
   }

@@ -7,16 +7,14 @@
 
 #include "agent/check/likeliest_cursor.hpp"
 #include "agent/commands/command.hpp"
-#include "agent/state/file.hpp"
-#include "agent/state/jobs.hpp"
-#include "agent/state/sqlite_cursor_store.hpp"
+#include "agent/state/store.hpp"
 #include "core/settings/units.hpp"
 #include "cursor/poller.hpp"
 
 namespace rowcall {
 namespace {
 
-void print_changes(const std::vector<Change>& changes) {
+void print_rows(const std::vector<Change>& changes) {
   for (const Change& change : changes) {
     if (change.fault.empty()) {
       fmt::print("{}\n", change.row);
@@ -63,22 +61,22 @@ Exit tail_command(const Arguments& arguments) {
                     "name one with --cursor");
   }
 
-  const auto file = state::File::temporary();
-  state::SqliteCursorStore store(*file, state::register_job(*file, job).tables[0]);
-  Poller poller(table, store);
+  const auto store = state::Store::temporary();
+  const state::SavedJob saved = store->known_job(job);
+  const auto job_store = store->open_job(saved.id, state::Store::Role::guest);
+  const auto cursor_store = job_store->open_table(saved.id_of(table));
+  Poller poller(table, *cursor_store);
   ActivityProbe probe;
-  PollBudget budget;
+  PollBudget unlimited;
   log::LastingError error;
   for (bool first = true;; first = false) {
     const auto began = Stopwatch::now();
     try {
-      for (auto batches = poller.poll({connection, probe, began, budget});
-           std::optional<Batch> batch = batches.next();) {
-        if (!batch->checkpoint) continue;
-        state::Transaction transaction(*file);
-        store.write(*batch->checkpoint);
-        transaction.commit();
-        print_changes(batch->changes);
+      for (auto batches = poller.poll({connection, probe, began, unlimited});
+           const std::optional<Batch> batch = batches.next();) {
+        print_rows(batch->changes);
+        if (batch->checkpoint)
+          job_store->append({.table = saved.id_of(table), .checkpoint = &*batch->checkpoint});
       }
       error.ended({}, "polling works again");
     } catch (const pg::Failure& failure) {

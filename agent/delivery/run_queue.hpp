@@ -1,73 +1,61 @@
 #pragma once
 
-#include <cstdint>
-#include <list>
-#include <optional>
-#include <set>
-#include <string>
-#include <unordered_set>
-#include <vector>
-
-#include "agent/state/runs.hpp"
+#include "agent/delivery/entity_order.hpp"
 
 namespace rowcall {
 
 // The runs of one job for one sink: those that are next, in memory, and what has to be saved about the rest.
-// A run that is taken out stays unfinished in the state file until it has been handed back and saved.
+// Every run that is not finished is in the store's log at or after the saved place, or is saved by itself. A
+// run that is taken out stays so until it has been handed back and save() has succeeded. If the store throws,
+// nothing here has changed.
 class RunQueue {
  public:
   using List = std::list<state::Run>;
 
-  RunQueue(state::Sqlite& state, std::int64_t job, std::int64_t sink);
+  // The store outlives it.
+  RunQueue(state::SinkStore& store, EntityOrder order);
 
   // By position. Runs are taken by splicing them out.
   List& ready() { return ready_; }
-  // With `only_first`, none is loaded from behind a run that is not due.
-  void load_due(Time time, std::size_t most, bool only_first);
-  // Adds the log's next chunk to the end of ready(), unless that is full.
-  bool load_logged(std::int64_t log_end);
+  // With `by_position`, none is loaded from behind a run that is not due. Nothing may be unsaved.
+  void load_due(Time time, std::size_t most, bool by_position);
+  // Adds the log's next events to the end of ready(). False if there are none, or ready() is full.
+  bool load_logged();
+  // The run is one of ready(). Never gives `unknown`.
+  EntityOrder::Turn turn_of(List::iterator run);
+  EntityOrder& order() { return order_; }
 
-  // Each takes the run out of its list.
+  // Each takes the run out of its list, and leaves the store alone.
   void finish(List& from, List::iterator run, bool skipped, Time time);
-  void keep(List& from, List::iterator run);  // With its own fate: waiting, retrying or failed.
+  void keep(List& from, List::iterator run);  // It is waiting, retrying or failed.
   void put_back(List& runs);
 
-  bool waits_behind_another(const state::Run& run);
-  // The first run that is retrying, waiting or failed, and not in memory.
-  std::optional<std::int64_t> first_kept();
-
-  state::SinkPlace& place() { return place_; }
-  bool has_unsaved_fates() const { return !kept_.empty() || !removed_.empty(); }
+  state::SinkPlace& place() { return unsaved_.place; }
+  bool has_unsaved_runs() const { return !unsaved_.kept.empty() || !unsaved_.removed.empty(); }
   // The list of finished runs is saved now and then, unless `everything` is set.
-  void save(bool everything);
+  void save(Time time, bool everything);
 
   std::optional<Time> next_due() const { return next_due_; }
-  bool has_due_runs(std::int64_t log_end) const { return !ready_.empty() || read_ < log_end; }
-  bool any_waiting() const { return any_waiting_; }
+  // The first run that is retrying, waiting or failed, and not in memory.
+  std::optional<std::int64_t> first_kept() const { return first_kept_; }
 
  private:
-  void load_chunk();
+  bool read_log();
   void leave(const state::Run& run);
 
-  state::Sqlite& state_;
-  std::int64_t job_;
-  state::Runs runs_;
-  state::SinkPlace place_;
+  state::SinkStore& store_;
+  EntityOrder order_;
+  state::SinkPlace saved_place_;
+  state::Acknowledgement unsaved_;
+  std::vector<state::FinishedRun> finished_;
+  Time finished_saved_;
+
   std::int64_t read_;  // The log has been loaded up to here.
   List ready_;
   std::size_t bytes_in_memory_ = 0;
   std::set<std::int64_t> loaded_;  // The saved runs that are in memory.
   std::optional<Time> next_due_ = Time();
-  bool any_waiting_;
-  std::optional<std::optional<std::int64_t>> first_kept_;
-
-  List kept_;
-  std::unordered_set<std::string> kept_groups_;
-  List removed_;
-  std::vector<state::FinishedRun> finished_;
-  Stopwatch::time_point finished_saved_;
-  state::Tally tally_;
-  state::SinkPlace saved_place_;
+  std::optional<std::int64_t> first_kept_;
 };
 
 }  // namespace rowcall

@@ -3,8 +3,6 @@
 #include <algorithm>
 
 #include "agent/http/context.hpp"
-#include "agent/state/jobs.hpp"
-#include "agent/state/steering.hpp"
 #include "core/settings/units.hpp"
 #include "core/version.hpp"
 #include "sinks/lua/rules.hpp"
@@ -31,7 +29,7 @@ Json job_json(const Context& context, const state::JobReport& job) {
   }
   members.emplace_back("rule_sinks", std::move(rule_sinks));
   members.emplace_back("rhythm", rhythm_of(*config));
-  members.emplace_back("stale", context.monitor.fault(context.reader, *config, job) == "stale");
+  members.emplace_back("stale", context.monitor.fault(*config, job) == "stale");
   return members;
 }
 
@@ -41,22 +39,22 @@ std::optional<std::string> checked_id(std::optional<std::string> id) {
 }
 
 std::vector<state::RunReport> runs_for(const Context& context, const state::RunFilter& filter) {
-  std::vector<state::RunReport> runs = state::report_runs(context.searcher, filter);
+  std::vector<state::RunReport> runs = context.searcher.report_runs(filter);
   std::erase_if(runs, [&](const state::RunReport& run) { return !context.covers(run.job); });
   return runs;
 }
 
-Response steer(const Context& context, const Request& request,
-               std::int64_t (*action)(state::File&, const state::RunChoice&), std::string_view done) {
+Response change_runs(const Context& context, const Request& request,
+                     std::int64_t (state::Store::*action)(const state::RunChoice&), std::string_view done) {
   const Json body = request.read_object();
   const state::RunChoice choice{required_text(body, "job"), optional_text(body, "sink"),
                                 checked_id(optional_text(body, "id"))};
-  // A removed job's runs can be steered too.
-  const auto job = state::find_job(context.writer, choice.job);
+  // A removed job's runs can be retried and discarded too.
+  const auto job = context.writer.find_job(choice.job);
   if (!job || !context.covers(choice.job)) context.job(choice.job);
-  if (job && choice.sink && !state::find_sink(context.writer, job->id, *choice.sink))
+  if (job && choice.sink && !job->sinks.contains(*choice.sink))
     throw Refusal(404, fmt::format("job \"{}\" has no sink \"{}\"", choice.job, *choice.sink));
-  const std::int64_t count = action(context.writer, choice);
+  const std::int64_t count = (context.writer.*action)(choice);
   context.wake_service();
   if (count == 0 && choice.id) {
     throw Refusal(404, fmt::format("job \"{}\" has no failed or retrying run of {}", choice.job, *choice.id));
@@ -66,9 +64,12 @@ Response steer(const Context& context, const Request& request,
   return json_response(Json::Object{{"runs", count}});
 }
 
-Response changed(const Context& context, const JobConfig& job, bool did, std::string_view done) {
+Response set_paused(const Context& context, const JobConfig& job, bool paused) {
+  const bool did = context.writer.set_paused(context.writer.known_job(job).id, paused);
   context.wake_service();
-  if (did) log::write(log::Level::info, {job.name}, fmt::format("{} from the console", done));
+  if (did)
+    log::write(log::Level::info, {job.name},
+               fmt::format("{} from the console", paused ? "paused" : "resumed"));
   return json_response(Json::Object{{"changed", did}});
 }
 
@@ -110,16 +111,16 @@ Response get_row(const Context& context, const Request& request) {
 }
 
 Response post_retry(const Context& context, const Request& request) {
-  return steer(context, request, state::retry_runs, "queued again");
+  return change_runs(context, request, &state::Store::retry_runs, "queued again");
 }
 
 Response post_discard(const Context& context, const Request& request) {
-  return steer(context, request, state::discard_runs, "discarded");
+  return change_runs(context, request, &state::Store::discard_runs, "discarded");
 }
 
 Response post_pause(const Context& context, const Request& request) {
   const auto job = context.job(required_text(request.read_object(), "job"));
-  return changed(context, *job, state::pause_job(context.writer, *job), "paused");
+  return set_paused(context, *job, true);
 }
 
 Response post_resume(const Context& context, const Request& request) {
@@ -128,7 +129,7 @@ Response post_resume(const Context& context, const Request& request) {
     throw Refusal(409, fmt::format("job \"{}\" stays paused, since it has enabled = false", job->name),
                   "take that out of the configuration, and reload");
   }
-  return changed(context, *job, state::resume_job(context.writer, *job), "resumed");
+  return set_paused(context, *job, false);
 }
 
 }  // namespace rowcall::http

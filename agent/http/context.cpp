@@ -11,7 +11,7 @@ bool Context::covers(const std::string& job) const {
 }
 
 std::vector<state::JobReport> Context::reports() const {
-  std::vector<state::JobReport> jobs = state::report_jobs(reader, *config);
+  std::vector<state::JobReport> jobs = reader.report_jobs(*config);
   std::erase_if(jobs, [&](const state::JobReport& job) { return !covers(job.name); });
   return jobs;
 }

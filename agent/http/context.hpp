@@ -7,7 +7,7 @@
 
 #include "agent/http/exchange.hpp"
 #include "agent/http/monitor.hpp"
-#include "agent/state/file.hpp"
+#include "agent/state/store.hpp"
 
 namespace rowcall::http {
 
@@ -17,9 +17,9 @@ struct Context {
   const std::vector<std::string>& only_jobs;  // Of `run --job`; empty for all.
   // Three connections, so that neither a search through a long backlog nor a write that waits for its turn
   // holds up a probe.
-  state::File& reader;
-  state::File& searcher;
-  state::File& writer;
+  state::Store& reader;
+  state::Store& searcher;
+  state::Store& writer;
   Monitor& monitor;
   const std::function<void()>& wake_service;
 

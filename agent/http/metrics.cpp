@@ -4,7 +4,6 @@
 
 #include <algorithm>
 
-#include "agent/state/jobs.hpp"
 #include "core/version.hpp"
 
 namespace rowcall::http {
@@ -32,8 +31,9 @@ class Metrics {
   }
 
   void add_states(std::string_view suffix, const char* help, const Labels& labels, const std::string& current,
-                  std::initializer_list<const char*> states) {
-    for (const char* state : states) add(suffix, help, with(labels, "state", state), current == state);
+                  const std::vector<std::string_view>& states) {
+    for (const auto state : states)
+      add(suffix, help, with(labels, "state", std::string(state)), current == state);
   }
 
   std::string text() const { return prometheus::TextSerializer().Serialize(families_); }
@@ -79,8 +79,8 @@ void add_polls(Metrics& metrics, const Labels& labels, const state::Health& heal
 }
 
 void add_job(Metrics& metrics, const Labels& labels, const state::JobReport& job) {
-  metrics.add_states("job_state", "1 for the state that the job is in.", labels, job.state,
-                     {"new", "ok", "waiting", "failing", "stopped", "paused", "removed"});
+  metrics.add_states("job_state", "1 for the state that the job is in.", labels, name_of(job.state),
+                     {state::job_state_names.begin(), state::job_state_names.end()});
   metrics.add("events_total", "Events that have been queued for the job's sinks.", labels, job.events);
   metrics.add("lag_seconds", "How far behind the table the job's slowest sink is.", labels, seconds(job.lag));
   metrics.add("backlog_bytes", "Size of the undelivered events.", labels, job.backlog_bytes);
@@ -96,21 +96,20 @@ void add_job(Metrics& metrics, const Labels& labels, const state::JobReport& job
 
 }  // namespace
 
-std::optional<Time> next_poll_due(state::Sqlite& state, const JobConfig& job, const state::Health& health) {
+std::optional<Time> next_poll_due(const JobConfig& job, const state::JobReport& report) {
+  const state::Health& health = report.health;
   if (!health.last_poll) return std::nullopt;
   if (!job.schedule)
     return job.tables.empty() ? std::nullopt : std::optional(*health.last_poll + job.interval);
-  const std::string server_zone = state::find_job(state, job.name).value_or(state::JobRow()).timezone;
   try {
-    return job.schedule->next(*health.last_poll, job.timezone.empty() ? server_zone : job.timezone);
+    return job.schedule->next(*health.last_poll, job.timezone.empty() ? report.timezone : job.timezone);
   } catch (const Error&) {
     // The server's zone is unknown here, which the job's own polls report.
     return health.last_poll;
   }
 }
 
-std::string metrics_text(state::Sqlite& state, const Config& config,
-                         const std::vector<state::JobReport>& jobs) {
+std::string metrics_text(const Config& config, const std::vector<state::JobReport>& jobs) {
   Metrics metrics;
   metrics.add("build_info", "The version of rowcall.", {{"version", std::string(version())}}, 1);
   for (const auto& job : jobs) {
@@ -120,7 +119,7 @@ std::string metrics_text(state::Sqlite& state, const Config& config,
     const auto settings = config.find_job(job.name);
     if (!settings) continue;
     metrics.add("max_backlog_bytes", "The backlog at which polling waits.", labels, settings->max_backlog);
-    add_polls(metrics, labels, job.health, next_poll_due(state, *settings, job.health));
+    add_polls(metrics, labels, job.health, next_poll_due(*settings, job));
   }
   return metrics.text();
 }

@@ -8,13 +8,14 @@ namespace rowcall::http {
 namespace {
 
 using namespace std::chrono_literals;
+using state::JobState;
 
 constexpr std::size_t samples_kept = 10min / Monitor::sample_interval;
 
 // How overdue a poll may be.
 Duration grace_for(const JobConfig& config, const state::JobReport& job) {
   const Duration grace = config.schedule ? 5min : std::clamp<Duration>(3 * config.interval, 10s, 5min);
-  if (job.state != "ok" && job.state != "new") return grace;
+  if (job.state != JobState::ok && job.state != JobState::never_polled) return grace;
   // Nothing has gone wrong yet, so it may only be slow.
   return grace + 2 * job.health.poll_time + (config.database ? config.database->timeout : 0s);
 }
@@ -27,8 +28,8 @@ Monitor::Track& Monitor::observe(const state::JobReport& job) {
   cursors.reserve(job.tables.size());
   for (const auto& table : job.tables) cursors.push_back(table.cursor);
   // A backfill that outruns its sinks keeps waiting for room, and finishes no poll until its end.
-  const bool advancing = job.state == "waiting" && cursors != track.cursors;
-  if (advancing || job.state == "paused") track.excused = now();
+  const bool advancing = job.state == JobState::waiting && cursors != track.cursors;
+  if (advancing || job.state == JobState::paused) track.excused = now();
   track.cursors = std::move(cursors);
   return track;
 }
@@ -51,11 +52,10 @@ void Monitor::excuse(const std::string& job) {
   tracks_[job].excused = now();
 }
 
-std::optional<std::string> Monitor::fault(state::Sqlite& state, const JobConfig& config,
-                                          const state::JobReport& job) {
-  if (job.state == "stopped") return "stopped";
+std::optional<std::string> Monitor::fault(const JobConfig& config, const state::JobReport& job) {
+  if (job.state == JobState::stopped) return "stopped";
   if (config.tables.empty() && !config.schedule) return std::nullopt;
-  const Time due = next_poll_due(state, config, job.health).value_or(Time());
+  const Time due = next_poll_due(config, job).value_or(Time());
   const std::lock_guard lock(mutex_);
   if (now() <= std::max(due, observe(job).excused) + grace_for(config, job)) return std::nullopt;
   return "stale";

@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "agent/config/config.hpp"
 #include "agent/state/report.hpp"
 
 namespace rowcall::http {
@@ -23,8 +24,7 @@ class Monitor {
   void excuse(const std::string& job);
 
   // Why the job makes the service unhealthy, if it does.
-  std::optional<std::string> fault(state::Sqlite& state, const JobConfig& config,
-                                   const state::JobReport& job);
+  std::optional<std::string> fault(const JobConfig& config, const state::JobReport& job);
   // [[milliseconds since 1970, events so far, seconds of lag], ...], oldest first.
   Json history(const std::string& job);
 

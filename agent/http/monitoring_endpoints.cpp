@@ -4,8 +4,7 @@
 namespace rowcall::http {
 
 Response get_metrics(const Context& context, const Request& /*request*/) {
-  return {200, "text/plain; version=0.0.4; charset=utf-8",
-          metrics_text(context.reader, *context.config, context.reports())};
+  return {200, "text/plain; version=0.0.4; charset=utf-8", metrics_text(*context.config, context.reports())};
 }
 
 // It needs no token, so it names no cause: an error's text may hold host names and row values.
@@ -14,8 +13,7 @@ Response get_health(const Context& context, const Request& /*request*/) {
   for (const auto& job : context.reports()) {
     const auto config = context.config->find_job(job.name);
     if (!config) continue;
-    if (const auto fault = context.monitor.fault(context.reader, *config, job))
-      faults.emplace_back(job.name, *fault);
+    if (const auto fault = context.monitor.fault(*config, job)) faults.emplace_back(job.name, *fault);
   }
   if (faults.empty()) return json_response(Json::Object{{"status", "ok"}});
   return json_response(Json::Object{{"status", "unhealthy"}, {"jobs", Json(std::move(faults))}}, 503);

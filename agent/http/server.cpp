@@ -65,9 +65,9 @@ Server::Server(const ListenAddress& address, std::shared_ptr<const Config> confi
     : config_(std::move(config)),
       only_jobs_(std::move(only_jobs)),
       wake_service_(std::move(wake_service)),
-      reader_(state::File::open(config_->state)),
-      searcher_(state::File::open(config_->state)),
-      writer_(state::File::open(config_->state)),
+      reader_(state::Store::open(config_->state)),
+      searcher_(state::Store::open(config_->state)),
+      writer_(state::Store::open(config_->state)),
       listener_(address, [this](const Request& request) { return answer(context(), request); }) {}
 
 Context Server::context() {

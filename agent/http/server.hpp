@@ -35,9 +35,9 @@ class Server {
   std::shared_ptr<const Config> config_;
   const std::vector<std::string> only_jobs_;
   const std::function<void()> wake_service_;
-  const std::unique_ptr<state::File> reader_;
-  const std::unique_ptr<state::File> searcher_;
-  const std::unique_ptr<state::File> writer_;
+  const std::unique_ptr<state::Store> reader_;
+  const std::unique_ptr<state::Store> searcher_;
+  const std::unique_ptr<state::Store> writer_;
   Monitor monitor_;
   Stopwatch::time_point sampled_;
   Listener listener_;  // Last, so that its threads end first.

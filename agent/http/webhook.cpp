@@ -1,26 +1,12 @@
 #include <fmt/core.h>
 
 #include "agent/http/context.hpp"
-#include "agent/pipeline/submit.hpp"
-#include "agent/state/event_log.hpp"
-#include "agent/state/jobs.hpp"
+#include "agent/pipeline/intake.hpp"
 
 namespace rowcall::http {
 namespace {
 
 constexpr std::size_t longest_key = 255;
-
-// The body stands for a row of the job's first table, as with `rowcall fire --row`.
-void require_room(state::File& state, const JobConfig& job, const std::optional<std::string>& key) {
-  const std::optional<state::JobRow> row = state::find_job(state, job.name);
-  // A repeat takes no room, and its sender should learn that the first one arrived.
-  if (row && key && state::find_idempotency_key(state, row->id, *key)) return;
-  if (state.disk_is_nearly_full())
-    throw Refusal(503, "the agent's disk is nearly full", "send it again later");
-  if (row && state::backlog_bytes(state, row->id) >= job.max_backlog) {
-    throw Refusal(503, "the job's backlog has reached max_backlog", "send it again later");
-  }
-}
 
 }  // namespace
 
@@ -44,12 +30,18 @@ Response post_webhook(const Context& context, const Request& request) {
   if (key && key->size() > longest_key)
     throw Refusal(400, fmt::format("the Idempotency-Key is longer than {} bytes", longest_key));
 
-  const Submission submission{
-      EventSource::webhook,
-      last_seen_origin(context.writer, *job, job->tables.empty() ? nullptr : job->tables.data()),
-      request.read_object().dump(), key};
-  require_room(context.writer, *job, key);
-  const EventId id = submit(context.writer, *job, submission);
+  const std::string row = request.read_object().dump();
+  const state::SavedJob saved = context.writer.known_job(*job);
+  const auto store = context.writer.open_job(saved.id, state::Store::Role::guest);
+  if (const state::Room room = store->room(job->max_backlog, key); room != state::Room::enough) {
+    throw Refusal(503,
+                  room == state::Room::backlog_full ? "the job's backlog has reached max_backlog"
+                                                    : "the agent's disk is nearly full",
+                  "send it again later");
+  }
+  // The body stands for a row of the job's first table, as with `rowcall fire --row`.
+  const Origin origin = last_seen_origin(*store, saved, job->tables.empty() ? nullptr : job->tables.data());
+  const EventId id = submit(*store, *job, {EventSource::webhook, origin, row, key});
   context.wake_service();
   return json_response(Json::Object{{"id", id.text()}}, 202);
 }

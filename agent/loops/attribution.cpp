@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <set>
+#include <utility>
 
 #include "agent/loops/guarded_tables.hpp"
 #include "agent/loops/row_digest.hpp"
@@ -19,65 +20,48 @@ constexpr pg::Literal committed_sql = R"(::int8[]) id,
 WHERE CASE WHEN horizon - id BETWEEN 1 AND 2147483647
       THEN pg_catalog.pg_xact_status(id::text::xid8) = 'committed' END)";
 
-}  // namespace
+// The agent's writes that make up one change, the latest first.
+using Trace = std::vector<state::OwnWrite>;
+using Traces = std::map<std::size_t, Trace>;
 
-Attribution::Attribution(RunningJob& job, std::size_t table, const TableShape& shape,
-                         const std::vector<Change>& changes)
-    : job_(job),
-      spec_(job.config->tables[table]),
-      key_(names_of(shape.key)),
-      writes_(job.state, job.ids.tables[table]) {
-  std::map<std::size_t, Trace> traces;
-  if (writes_.has_any()) {
-    const state::Transaction snapshot(job.state, state::Transaction::Mode::read);
-    has_deletions_ = writes_.has_deletions();
-    for (std::size_t place = 0; place < changes.size(); ++place) {
-      if (Trace found = trace(changes[place]); !found.empty()) traces.emplace(place, std::move(found));
+std::string key_of(const Change& change, const std::vector<std::string>& columns) {
+  return change.plain_key.empty() ? entity_of(Json::parse(change.row), columns) : change.plain_key;
+}
+
+// Goes back from version to version, for all changes at once, until it meets each row as the job last saw it
+// or someone else's write. Gives the traces that got to the former.
+Traces trace_back(const PolledTable& table, const std::vector<Change>& changes,
+                  std::map<std::size_t, state::RowVersion> open) {
+  Traces partial;
+  Traces whole;
+  std::map<std::size_t, std::string> last_seen;
+  for (std::size_t depth = 0; depth < longest_trace && !open.empty(); ++depth) {
+    std::vector<state::RowVersion> versions;
+    for (const auto& [place, version] : open) versions.push_back(version);
+    auto writers = table.store.writers_of(table.id, versions);
+    auto writer = writers.begin();
+    for (auto& [place, version] : std::exchange(open, {})) {
+      std::optional<state::FoundWrite>& found = *writer++;
+      if (!found || (!found->row && !found->write.complete)) continue;
+      const Change& change = changes[place];
+      const std::string& old_row = change.kind == EventKind::remove ? change.row : change.old_row;
+      if (depth == 0 && !old_row.empty()) last_seen[place] = digest_of(old_row);
+      partial[place].push_back(std::move(found->write));
+
+      const state::WrittenRow before = found->row.value_or(state::WrittenRow());
+      // To a job without a copy, an update that moves the cursor looks like an insert.
+      if (before.earlier == last_seen[place] || (!table.spec.keeps_copy && found->earlier_was_cause)) {
+        whole.insert(partial.extract(place));
+      } else {
+        open[place] = {std::move(version.key), before.earlier_xmin};
+      }
     }
   }
-  if (!traces.empty()) drop_unconfirmed(traces, shape.oid);
-  for (const auto& [place, found] : traces) verdicts_.emplace(place, verdict_on(found));
-}
-
-// The agent's writes that make up the whole change; none if there is any doubt.
-Attribution::Trace Attribution::trace(const Change& change) {
-  if (!has_deletions_ && !writes_.find(change.xmin)) return {};
-  std::string key = change.plain_key;
-  try {
-    if (key.empty()) key = entity_of(Json::parse(change.row), key_);
-  } catch (const Error&) {
-    // A row nested too deeply to be read.
-    return {};
-  }
-  const auto deleter = has_deletions_ ? writes_.deleter_of(key) : std::nullopt;
-  if (deleter) keys_with_deletions_.push_back(key);
-  if (!change.fault.empty()) return {};
-  const bool is_gone = change.kind == EventKind::remove && !change.by_filter;
-  return follow(is_gone ? deleter.value_or(0) : change.xmin, key, change);
-}
-
-// Goes back from version to version, until it meets the row as the job last saw it, or someone else's write.
-Attribution::Trace Attribution::follow(std::uint32_t xmin, const std::string& key, const Change& change) {
-  const std::string& old_row = change.kind == EventKind::remove ? change.row : change.old_row;
-  const std::string last_seen = old_row.empty() ? "" : digest_of(old_row);
-  for (Trace trace; trace.size() < longest_trace;) {
-    std::optional<state::OwnWrite> write = writes_.find(xmin);
-    if (!write) break;
-    const std::optional<state::WrittenRow> row = writes_.row(xmin, key);
-    if (!row && !write->complete) break;
-    trace.push_back(std::move(*write));
-
-    const state::WrittenRow before = row.value_or(state::WrittenRow());
-    if (before.earlier == last_seen) return trace;
-    // To a job without a copy, an update that moves the cursor looks like an insert.
-    if (!spec_.keeps_copy && writes_.was_cause(key, before.earlier)) return trace;
-    xmin = before.earlier_xmin;
-  }
-  return {};
+  return whole;
 }
 
 // A write is saved before its commit, which may never have come, or been undone by a restore.
-void Attribution::drop_unconfirmed(std::map<std::size_t, Trace>& traces, std::int64_t oid) const {
+void drop_unconfirmed(Traces& traces, const PolledTable& table) {
   std::set<std::int64_t> unsure;
   for (const auto& [place, trace] : traces) {
     for (const state::OwnWrite& write : trace) unsure.insert(write.xid);
@@ -85,8 +69,8 @@ void Attribution::drop_unconfirmed(std::map<std::size_t, Trace>& traces, std::in
   std::string ids;
   for (const std::int64_t id : unsure) ids += fmt::format("{}{}", ids.empty() ? '{' : ',', id);
 
-  const DatabaseAccess::Lease connection(*job_.database, DatabaseAccess::Lease::For::poll);
-  const std::string era = era_of(*connection, spec_, oid);
+  const DatabaseAccess::Lease connection(table.database, DatabaseAccess::Lease::For::poll);
+  const std::string era = era_of(*connection, table.spec, table.shape.oid);
   const auto committed =
       pg::read(*connection, pg::Sql("SELECT id FROM unnest(") << pg::Param{ids + '}'} << committed_sql);
   for (int row = 0; row < committed.size(); ++row) unsure.erase(committed.integer(row, 0));
@@ -98,18 +82,38 @@ void Attribution::drop_unconfirmed(std::map<std::size_t, Trace>& traces, std::in
 }
 
 // Of the writes that should fire the job, the one with the shortest chain counts.
-Attribution::Verdict Attribution::verdict_on(const Trace& trace) const {
-  Verdict verdict{.is_echo = true};
+Authorship author_of(const Trace& trace, const std::string& job) {
+  Authorship author{.is_echo = true};
   for (const state::OwnWrite& write : trace) {
-    if (std::ranges::count(write.chain, job_.config->name) > 0) continue;
-    if (verdict.is_echo || write.chain.size() < verdict.chain.size()) verdict = {false, write.chain};
+    if (std::ranges::count(write.chain, job) > 0) continue;
+    if (author.is_echo || write.chain.size() < author.chain.size()) author = {false, write.chain};
   }
-  return verdict;
+  return author;
 }
 
-// Once the job has seen the row go or come back, a later delete is another one.
-void Attribution::settle() {
-  for (const std::string& key : keys_with_deletions_) writes_.forget_deletions_of(key);
+}  // namespace
+
+Attribution attribute(const PolledTable& table, const std::vector<Change>& changes) {
+  Attribution attribution;
+  // Most tables are never written to by the agent, and finding their keys would be in vain.
+  if (!table.store.has_own_writes(table.id)) return attribution;
+  const std::vector<std::string> columns = names_of(table.shape.key);
+  std::vector<std::string> keys;
+  keys.reserve(changes.size());
+  for (const Change& change : changes) keys.push_back(key_of(change, columns));
+  auto deleters = table.store.deleters_of(table.id, keys);
+  for (const auto& [key, xmin] : deleters) attribution.settled_deletions.push_back(key);
+
+  std::map<std::size_t, state::RowVersion> versions;
+  for (std::size_t place = 0; place < changes.size(); ++place) {
+    const Change& change = changes[place];
+    const bool is_gone = change.kind == EventKind::remove && !change.by_filter;
+    if (change.fault.empty()) versions[place] = {keys[place], is_gone ? deleters[keys[place]] : change.xmin};
+  }
+  Traces traces = trace_back(table, changes, std::move(versions));
+  if (!traces.empty()) drop_unconfirmed(traces, table);
+  for (const auto& [place, trace] : traces) attribution.authors.emplace(place, author_of(trace, table.job));
+  return attribution;
 }
 
 std::string why_chain_stops(const std::vector<std::string>& chain) {

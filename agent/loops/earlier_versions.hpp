@@ -6,7 +6,7 @@
 
 #include "agent/loops/guarded_tables.hpp"
 #include "agent/loops/touches.hpp"
-#include "agent/state/writes.hpp"
+#include "agent/state/own_writes.hpp"
 
 namespace rowcall::loops {
 

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "agent/state/writes.hpp"
 #include "cursor/observation.hpp"
 
 namespace rowcall::loops {
@@ -38,17 +37,18 @@ std::shared_ptr<const GuardedTable::View> GuardedTable::view() {
   return view_;
 }
 
-std::shared_ptr<GuardedTables> GuardedTables::of(const Config& config, state::Sqlite& state) {
+std::shared_ptr<GuardedTables> GuardedTables::of(const Config& config, const state::SavedJobs& saved) {
   if (std::ranges::none_of(config.sinks, [](const auto& each) { return each->sink->writes_to() != nullptr; }))
     return nullptr;
   auto guarded_tables = std::make_shared<GuardedTables>();
   for (const auto& job : config.jobs) {
     for (const TableSpec& table : job->tables) {
-      const auto id = state::find_table(state, job->name, table.name.text());
-      if (!id || !job->database) continue;
+      const auto known = saved.find(job->name);
+      if (known == saved.end() || !known->second.tables.contains(table.name.text()) || !job->database)
+        continue;
       auto& access = guarded_tables->access_.try_emplace(job->database->name, *job->database).first->second;
       guarded_tables->names_ += (guarded_tables->all_.empty() ? "{" : ",") + table.name.name.quoted();
-      guarded_tables->all_.emplace_back(job, table, *id, access);
+      guarded_tables->all_.emplace_back(job, table, known->second.id_of(table), access);
     }
   }
   guarded_tables->names_ += '}';

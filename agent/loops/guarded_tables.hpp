@@ -9,12 +9,12 @@
 
 #include "agent/config/config.hpp"
 #include "agent/runtime/database_access.hpp"
-#include "agent/state/sqlite.hpp"
+#include "agent/state/store.hpp"
 #include "cursor/table_shape.hpp"
 
 namespace rowcall::loops {
 
-// One table of one job, for the sinks that may write to it. Thread-safe.
+// One table of one job, as the loop guard shows it to the sinks that may write to it. Thread-safe.
 class GuardedTable {
  public:
   // The table as the job's own role finds it.
@@ -32,7 +32,7 @@ class GuardedTable {
 
   const std::string& job() const { return job_->name; }
   const TableSpec& spec() const { return spec_; }
-  std::int64_t id() const { return id_; }  // In the state file.
+  std::int64_t id() const { return id_; }  // In the store.
   // Never waits for a turn, since the caller holds locks.
   DatabaseAccess::Lease connection() const { return {access_, DatabaseAccess::Lease::For::poll}; }
   // Null while it cannot be described.
@@ -52,7 +52,7 @@ class GuardedTable {
 class GuardedTables {
  public:
   // Null if no sink writes to a database, or no job has a table.
-  static std::shared_ptr<GuardedTables> of(const Config& config, state::Sqlite& state);
+  static std::shared_ptr<GuardedTables> of(const Config& config, const state::SavedJobs& saved);
 
   std::deque<GuardedTable>& all() { return all_; }
   // Their names without schemas, as a PostgreSQL array.

@@ -58,8 +58,8 @@ std::optional<state::CauseRow> row_of(const Event& cause, const Json& row) {
 // Saves all there is to know about one transaction.
 class Record {
  public:
-  Record(state::Sqlite& state, const std::string& job, const Event& cause)
-      : state_(state), job_(job), cause_(cause) {}
+  Record(state::Store& store, const std::string& job, const Event& cause)
+      : store_(store), job_(job), cause_(cause) {}
 
   void add(pg::Transaction& transaction, const Target& target) {
     const GuardedTable& guarded = *target.guarded;
@@ -70,31 +70,19 @@ class Record {
 
     state::OwnWrite write{target.xid, target.view->era, cause_.chain, found.complete};
     write.chain.push_back(job_);
-    entries_.push_back({guarded.id(), std::move(write), std::move(found.rows)});
+    record_.tables.push_back({guarded.id(), std::move(write), std::move(found.rows)});
   }
 
-  // Not synced: to lose it only makes the write count as anyone's.
   void save(GuardedTables& guarded_tables) {
-    state::Transaction transaction(state_);
-    for (const Entry& entry : entries_) state::Writes(state_, entry.table).add(entry.write, entry.rows);
     for (const GuardedTable& guarded : guarded_tables.all()) {
-      if (cause_row_ && is_source_of_cause(guarded))
-        state::Writes(state_, guarded.id()).add_cause(*cause_row_);
+      if (cause_row_ && is_source_of_cause(guarded)) record_.causes.emplace_back(guarded.id(), *cause_row_);
     }
-    transaction.commit();
+    store_.record_write(record_);
   }
 
-  void take_back() {
-    for (const Entry& entry : entries_) state::Writes(state_, entry.table).remove(entry.write.xid);
-  }
+  void take_back() { store_.withdraw_write(record_); }
 
  private:
-  struct Entry {
-    std::int64_t table;
-    state::OwnWrite write;
-    std::vector<state::WrittenRow> rows;
-  };
-
   bool is_source_of_cause(const GuardedTable& guarded) const {
     return guarded.job() == job_ && guarded.spec().name.text() == cause_.origin->table;
   }
@@ -102,17 +90,17 @@ class Record {
   // A row that is going round in a loop has lately been the cause of a write.
   Json::Array latest_causes(const GuardedTable& guarded) const {
     Json::Array keys;
-    for (const auto& key : state::Writes(state_, guarded.id()).latest_causes(most_further_leads))
+    for (const auto& key : store_.latest_causes(guarded.id(), most_further_leads))
       keys.push_back(Json::parse(key));
     return keys;
   }
 
-  state::Sqlite& state_;
+  state::Store& store_;
   const std::string& job_;
   const Event& cause_;
   Json row_ = Json::parse(cause_.row);
   std::optional<state::CauseRow> cause_row_ = row_of(cause_, row_);
-  std::vector<Entry> entries_;
+  state::WriteRecord record_;
 };
 
 }  // namespace
@@ -131,7 +119,7 @@ void Recorder::commit(pg::Transaction& transaction, const Event& cause, const Wr
   has_touched_ = true;
   // A deferred trigger would otherwise change rows after they were counted.
   transaction.query(Sql("SET CONSTRAINTS ALL IMMEDIATE"));
-  Record record(state_, job_, cause);
+  Record record(store_, job_, cause);
   for (const Target& target : targets_of(counter, transaction, *guarded_tables_))
     record.add(transaction, target);
   // A poll may meet the rows the moment they are committed.

@@ -16,8 +16,8 @@ class Recorder {
   using Write = std::function<void()>;
 
   // `guarded_tables` may be null.
-  Recorder(state::Sqlite& state, std::shared_ptr<GuardedTables> guarded_tables, std::string job)
-      : state_(state), guarded_tables_(std::move(guarded_tables)), job_(std::move(job)) {}
+  Recorder(state::Store& store, std::shared_ptr<GuardedTables> guarded_tables, std::string job)
+      : store_(store), guarded_tables_(std::move(guarded_tables)), job_(std::move(job)) {}
 
   void commit(pg::Transaction& transaction, const Event& cause, const Write& write);
   // For the writes of several events. False, with nothing committed, if they touched a watched table.
@@ -26,7 +26,7 @@ class Recorder {
   bool expects_nothing_to_record() const { return !guarded_tables_ || (has_written_ && !has_touched_); }
 
  private:
-  state::Sqlite& state_;
+  state::Store& store_;
   std::shared_ptr<GuardedTables> guarded_tables_;
   std::string job_;
   std::atomic<bool> has_written_ = false;

@@ -1,57 +1,32 @@
 #pragma once
 
-#include <cstdint>
-#include <string>
-#include <vector>
-
-#include "agent/config/config.hpp"
-#include "agent/state/event_log.hpp"
-#include "agent/state/runs.hpp"
-#include "agent/state/timers.hpp"
+#include "agent/pipeline/decide.hpp"
+#include "agent/state/store.hpp"
 
 namespace rowcall {
 
-// An event's way into its job's log: debounce, then the conditions, then `delay` or `due`.
-// It lives within one transaction of the state file.
-class Intake {
- public:
-  // `server_zone` is that of the job's database server, if the caller has just seen it.
-  Intake(state::Sqlite& state, std::int64_t job, const JobConfig& config,
-         const std::string& server_zone = {});
+// Reads the timers that the arrivals may meet, decides, and saves the result along with the rest of the step.
+// It decides again if someone has changed those timers meanwhile, or gives nothing if the step releases
+// timers, since those have to be read again. `server_zone` is the database's, if the caller has just seen it.
+std::optional<state::Appended> take_in(state::JobStore& store, const JobConfig& job, Time time,
+                                       std::vector<Arrival> arrivals, state::Append step = {},
+                                       const std::string& server_zone = {});
 
-  Time time() const { return time_; }
-  state::Timers& timers() { return timers_; }
-  // For an event whose id must be known beforehand; others get theirs when they need one.
-  EventId new_id() { return log_.new_id(); }
-
-  void add(Event event);
-  // Straight into the log, past every condition and timer.
-  void run_now(Event event);
-  // Shows in `runs` that this event will not run.
-  void skip(Event event, std::string why);
-  // For `replace_pending`, whether or not the delete fires.
-  void note_deletion(const Event& event);
-  // Moves on some of the timers that are due by then. False if there were none.
-  bool release(state::TimerKind kind, Time due_by);
-
-  // Must come before the commit.
-  void finish();
-
- private:
-  void debounce(Event event);
-  void admit(Event event);
-  void schedule(Event event);
-  void cancel_planned(const Event& event, const std::string& why);
-  void identify(Event& event);
-
-  state::Sqlite& state_;
-  std::int64_t job_;
-  const JobConfig& config_;
-  std::string timezone_;
-  Time time_ = now();
-  state::LogWriter log_;
-  state::Timers timers_;
-  std::vector<state::FinishedRun> skipped_;
+// An event that no poll has found.
+struct Submission {
+  // A manual one runs at once; the others pass the job's conditions and timers.
+  EventSource source = EventSource::manual;
+  Origin origin;
+  std::string row;  // One line of JSON.
+  std::optional<std::string> idempotency_key;
 };
+
+// Gives the event's id once it is on disk; for a repeated key, that of the first event.
+// A running service notices it within a moment.
+EventId submit(state::JobStore& store, const JobConfig& job, const Submission& submission);
+
+// This needs no database, which may be down, so a primary key is known only once the job has polled.
+// The table may be null.
+Origin last_seen_origin(state::JobStore& store, const state::SavedJob& job, const TableSpec* table);
 
 }  // namespace rowcall

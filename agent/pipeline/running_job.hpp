@@ -1,35 +1,34 @@
 #pragma once
 
-#include <atomic>
+#include <functional>
 #include <memory>
 #include <vector>
 
-#include "agent/config/config.hpp"
 #include "agent/loops/guarded_tables.hpp"
+#include "agent/pipeline/intake.hpp"
 #include "agent/runtime/database_access.hpp"
 #include "agent/runtime/strand.hpp"
-#include "agent/state/file.hpp"
-#include "agent/state/jobs.hpp"
 
 namespace rowcall {
 
 // What a job's polls, timers and deliveries share, for as long as its configuration stands.
 struct RunningJob {
-  state::File& state;
   std::shared_ptr<const JobConfig> config;
-  state::JobIds ids;
+  state::SavedJob saved;  // As it was registered; only its ids stay true.
+  state::Store& agent_store;
+  std::unique_ptr<state::JobStore> store;
   std::shared_ptr<DatabaseAccess> database;  // Null for a job with none.
   bool once = false;
   std::shared_ptr<loops::GuardedTables> guarded_tables;  // Null if no job can meet a write of the agent's.
+  std::function<Moment()> clock = Moment::now;
 
-  std::vector<std::weak_ptr<Strand>> lanes;
-  std::weak_ptr<Strand> timers;
-  // Sinks see the log only this far, which is synced.
-  std::atomic<std::int64_t> log_end = 0;
+  std::vector<std::weak_ptr<Strand>> sink_strands;
+  std::weak_ptr<Strand> timer_strand;
 
-  // After a commit that may have added events or timers.
-  void publish();
-  void publish_log();
+  // Wakes the work that has something new to do. With no argument, that is all of it.
+  void wake(const state::Appended& appended = {.has_logged = true, .has_timers = true}) const;
+  // Moves on all timers of this kind that are due by then, unless the work is stopped.
+  void release_timers(state::Destination kind, Time due_by, const Work& work) const;
   log::Subject subject() const { return {config->name}; }
 };
 

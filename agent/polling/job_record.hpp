@@ -8,6 +8,7 @@
 
 #include "agent/state/health.hpp"
 #include "core/log.hpp"
+#include "cursor/batch.hpp"
 
 namespace rowcall {
 
@@ -17,6 +18,15 @@ struct PollProgress {
   std::int64_t rows = 0;
   std::string cursor;
   std::string top;
+
+  // The batch has a checkpoint.
+  void add(const Batch& batch) {
+    const Progress& progress = batch.checkpoint->progress;
+    rows += std::max(std::ssize(batch.changes), std::ssize(batch.checkpoint->edit.put_rows));
+    if (progress.copy || progress.cursor->frontier.values.empty()) return;
+    cursor = progress.cursor->frontier.values[0];
+    top = progress.cursor->watermarks.top.value_or("");
+  }
 };
 
 // What a job's polls tell the main loop, which saves it for all jobs at once. It outlasts reloads.
@@ -49,7 +59,7 @@ class JobRecord {
 
   // These two are for the job's polls alone.
   log::LastingError error;
-  bool has_caught_up = false;  // Since the agent started, or a poll failed.
+  bool has_caught_up = false;  // What the schedule knew, for the one after a reload.
 
  private:
   mutable std::mutex mutex_;

@@ -3,12 +3,8 @@
 #include <memory>
 
 #include "agent/pipeline/running_job.hpp"
-#include "agent/state/timers.hpp"
 
 namespace rowcall {
-
-// Moves on all of a job's timers of this kind that are due by then.
-void release_timers(RunningJob& job, state::TimerKind kind, Time due_by, const Work& work);
 
 // Sleeps until a job's next timer is due.
 class TimerWork : public Work {
@@ -16,11 +12,11 @@ class TimerWork : public Work {
   explicit TimerWork(std::shared_ptr<RunningJob> job) : job_(std::move(job)) {}
 
   Wake run() override;
-  bool went_well() override { return !broken_; }
+  bool went_well() override { return last_run_worked_; }
 
  private:
   std::shared_ptr<RunningJob> job_;
-  bool broken_ = false;
+  bool last_run_worked_ = false;
   log::LastingError error_;
 };
 

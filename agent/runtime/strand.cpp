@@ -6,10 +6,10 @@
 namespace rowcall {
 namespace {
 
-Duration time_until(const Wake& wake, Stopwatch::time_point moment, Time clock) {
+Duration time_until(const Wake& wake, Moment now) {
   Duration left = longest_sleep;
-  if (wake.after) left = std::min(left, std::chrono::ceil<Duration>(*wake.after - moment));
-  if (wake.at) left = std::min(left, *wake.at - clock);
+  if (wake.after) left = std::min(left, std::chrono::ceil<Duration>(*wake.after - now.steady));
+  if (wake.at) left = std::min(left, *wake.at - now.wall);
   return left;
 }
 
@@ -47,9 +47,9 @@ void Strand::wake_locked() {
   pool_->post([self = shared_from_this()] { self->run(); });
 }
 
-Duration Strand::tend(Stopwatch::time_point moment, Time clock) {
+Duration Strand::tend(Moment now) {
   const std::lock_guard lock(mutex_);
-  const Duration left = time_until(wake_, moment, clock);
+  const Duration left = time_until(wake_, now);
   if (left > Duration(0)) return left;
   wake_locked();
   return longest_sleep;
@@ -81,10 +81,10 @@ void Strand::run() {
   // Through the pool again, so that work which is woken all the time takes turns with the rest.
   if (again_) {
     wake_locked();
-  } else {
+  } else if (!once_) {
     wake_ = next;
   }
-  if (always_ring_ || !work_ || time_until(wake_, Stopwatch::now(), now()) < longest_sleep) alarm_.ring();
+  if (once_ || !work_ || time_until(wake_, Moment::now()) < longest_sleep) alarm_.ring();
 }
 
 }  // namespace rowcall

@@ -17,15 +17,16 @@ constexpr Duration longest_sleep{250};
 // has finished, so the two never deliver the same event. Thread-safe.
 class Strand : public std::enable_shared_from_this<Strand> {
  public:
-  // The alarm rings whenever the main loop should not sleep on; with `always_ring`, each time work ends.
-  Strand(const Alarm& alarm, bool always_ring) : alarm_(alarm), always_ring_(always_ring) {}
+  // The alarm rings whenever the main loop should not sleep on. With `once`, that is each time work ends, and
+  // work runs only when it is woken, never because its time has come.
+  Strand(const Alarm& alarm, bool once) : alarm_(alarm), once_(once) {}
 
   // Stops the present work. The new one, which may be null, runs at the next wake(). The pool outlives both.
   void assign(std::shared_ptr<Work> work, WorkerPool& pool);
   void stop();
   void wake();
   // Wakes it if its time has come. Otherwise gives the time until then, up to `longest_sleep`.
-  Duration tend(Stopwatch::time_point moment, Time clock);
+  Duration tend(Moment now);
 
   bool is_idle();
   std::shared_ptr<Work> work();
@@ -36,7 +37,7 @@ class Strand : public std::enable_shared_from_this<Strand> {
   void run();
 
   const Alarm& alarm_;
-  const bool always_ring_;
+  const bool once_;
   std::mutex mutex_;
   WorkerPool* pool_ = nullptr;
   std::shared_ptr<Work> work_;

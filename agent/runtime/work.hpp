@@ -3,12 +3,11 @@
 #include <atomic>
 #include <optional>
 
-#include "core/time.hpp"
+#include "agent/runtime/moment.hpp"
 
 namespace rowcall {
 
-// When work wants to run again, unless it is woken sooner. Intervals go by the stopwatch, which no change of
-// the clock disturbs; timers and retries go by the clock.
+// When work wants to run again: by the stopwatch or by the wall clock, whichever comes first.
 struct Wake {
   std::optional<Stopwatch::time_point> after;
   std::optional<Time> at;

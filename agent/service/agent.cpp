@@ -2,7 +2,9 @@
 
 #include <algorithm>
 
-#include "agent/delivery/lane.hpp"
+#include "agent/delivery/sink_worker.hpp"
+#include "agent/polling/poll_work.hpp"
+#include "agent/polling/tick_work.hpp"
 #include "agent/polling/timer_work.hpp"
 
 namespace rowcall {
@@ -20,67 +22,58 @@ const std::shared_ptr<Strand>& Agent::strand(Role role, std::int64_t id) {
 }
 
 void Agent::apply(std::shared_ptr<const Config> config) {
-  std::map<std::int64_t, Job> jobs;
-  state::Transaction transaction(state_);
-  for (const auto& job : config->jobs) {
-    if (!options_.only_jobs.empty() && std::ranges::count(options_.only_jobs, job->name) == 0) continue;
-    const state::JobIds ids = state::register_job(state_, *job);
-    if (options_.only_jobs.empty()) state::freeze_others(state_, ids);
-    if (!job->enabled) state::set_catching_up(state_, ids.job, true);
-    const auto earlier = jobs_.find(ids.job);
-    jobs[ids.job] = {job, ids, 0,
-                     earlier != jobs_.end()
-                         ? earlier->second.record
-                         : std::make_shared<JobRecord>(state::load_health(state_, ids.job))};
-  }
-  if (options_.only_jobs.empty()) state::freeze_jobs_missing_from(state_, *config);
-  auto guarded_tables = loops::GuardedTables::of(*config, state_);
-  const auto rows = state::all_jobs(state_);
-  outside_version_ = state_.outside_version();
-  transaction.commit();
-  // An agent that crashed may have left events that were committed, but not synced.
-  state_.sync();
-
-  for (const auto& [id, job] : jobs_) halt(job);
+  const std::int64_t version = store_.outside_version();
+  // This is the one step that can fail.
+  const state::SavedJobs saved = store_.take_jobs(*config, options_.only_jobs);
+  outside_version_ = version;
   config_ = std::move(config);
-  guarded_tables_ = std::move(guarded_tables);
-  jobs_ = std::move(jobs);
+  guarded_tables_ = loops::GuardedTables::of(*config_, saved);
+
+  std::map<std::int64_t, Job> earlier = std::exchange(jobs_, {});
+  for (auto& [id, job] : earlier) halt(job);
   const auto first_poll = Stopwatch::now();
-  for (auto& [id, job] : jobs_) launch(job, rows.at(id), first_poll);
+  for (const auto& job : config_->jobs) {
+    if (!options_.only_jobs.empty() && std::ranges::count(options_.only_jobs, job->name) == 0) continue;
+    const state::SavedJob& row = saved.at(job->name);
+    const auto record =
+        earlier.contains(row.id) ? earlier[row.id].record : std::make_shared<JobRecord>(row.health);
+    launch(jobs_[row.id] = {job, row, record}, first_poll);
+  }
   subscribe_to_wake_on();
 }
 
-void Agent::halt(const Job& job) {
-  strand(Role::polls, job.ids.job)->stop();
-  strand(Role::timers, job.ids.job)->stop();
-  for (const std::int64_t sink : job.ids.sinks) strand(Role::lane, sink)->stop();
+void Agent::halt(Job& job) {
+  strand(Role::polls, job.saved.id)->stop();
+  strand(Role::timers, job.saved.id)->stop();
+  for (const auto& [name, sink] : job.saved.sinks) strand(Role::sink, sink.id)->stop();
+  job.running.reset();
+  job.polls.reset();
 }
 
-// The log must have been synced since the row was read.
-void Agent::launch(Job& job, const state::JobRow& row, Stopwatch::time_point first_poll) {
-  job.steering = row.steering;
-  job.polls.reset();
-  if (row.paused || !job.config->enabled) return;
-
+void Agent::launch(Job& job, Stopwatch::time_point first_poll) {
+  if (job.saved.paused || !job.config->enabled) return;
+  const std::int64_t id = job.saved.id;
   const auto& database = job.config->database;
-  const std::shared_ptr<RunningJob> running(
-      new RunningJob{state_, job.config, job.ids, database ? databases_.access_to(*database) : nullptr,
-                     options_.once, guarded_tables_});
-  running->log_end = row.log_end;
-  std::vector<std::shared_ptr<Strand>> strands;
-  for (const std::int64_t sink : job.ids.sinks) strands.push_back(strand(Role::lane, sink));
-  running->lanes.assign(strands.begin(), strands.end());
-  running->timers = strands.emplace_back(strand(Role::timers, row.id));
-  strands.push_back(strand(Role::polls, row.id));
-
-  const std::size_t lanes = job.ids.sinks.size();
-  for (std::size_t index = 0; index < lanes; ++index) {
-    strands[index]->assign(std::make_shared<Lane>(running, index), delivery_pool_);
+  job.running.reset(
+      new RunningJob{job.config, job.saved, store_, store_.open_job(id, state::Store::Role::owner),
+                     database ? databases_.access_to(*database) : nullptr, options_.once, guarded_tables_});
+  job.running->timer_strand = strand(Role::timers, id);
+  for (const auto& sink : job.config->sinks) {
+    const std::int64_t sink_id = job.saved.sinks.at(sink->name).id;
+    job.running->sink_strands.push_back(strand(Role::sink, sink_id));
+    strand(Role::sink, sink_id)
+        ->assign(std::make_shared<SinkWorker>(job.running, *sink, job.running->store->open_sink(sink_id)),
+                 delivery_pool_);
   }
-  strands[lanes]->assign(std::make_shared<TimerWork>(running), delivery_pool_);
-  job.polls = std::make_shared<PollWork>(running, job.record, first_poll);
-  strands.back()->assign(job.polls, databases_.pool_for(database ? database->name : ""));
-  for (const auto& each : strands) each->wake();
+  strand(Role::timers, id)->assign(std::make_shared<TimerWork>(job.running), delivery_pool_);
+  if (job.config->tables.empty()) {
+    job.polls = std::make_shared<TickWork>(job.running, job.record, first_poll);
+  } else {
+    job.polls = std::make_shared<PollWork>(job.running, job.record, first_poll);
+  }
+  strand(Role::polls, id)->assign(job.polls, databases_.pool_for(database ? database->name : ""));
+  job.running->wake();
+  strand(Role::polls, id)->wake();
 }
 
 void Agent::subscribe_to_wake_on() {
@@ -93,52 +86,61 @@ void Agent::subscribe_to_wake_on() {
 }
 
 void Agent::notice_commands() {
-  const std::int64_t version = state_.outside_version();
+  const std::int64_t version = store_.outside_version();
   if (version == outside_version_) return;
-  const auto rows = state::all_jobs(state_);
+  const auto rows = store_.jobs();
   // `rename` or `forget` has taken a job's state away.
   if (std::ranges::any_of(jobs_, [&](const auto& entry) { return !rows.contains(entry.first); }))
     return apply(config_);
 
-  bool steered = false;
+  bool relaunched = false;
   for (auto& [id, job] : jobs_) {
-    const state::JobRow& row = rows.at(id);
-    if (row.steering == job.steering) {
+    const state::JobRow before = std::exchange<state::JobRow>(job.saved, rows.at(id));
+    if (job.saved.command_revision == before.command_revision) {
       // `fire` or a webhook may have added an event or a timer.
-      if (job.polls) strand(Role::timers, id)->wake();
+      if (job.running && job.saved.ids_given != before.ids_given) job.running->wake();
       continue;
     }
-    if (!std::exchange(steered, true)) state_.sync();
-    const bool was_active = job.polls != nullptr;
+    relaunched = true;
     halt(job);
-    launch(job, row, Stopwatch::now());
-    if (was_active != (job.polls != nullptr))
-      log::write(log::Level::info, {job.config->name}, was_active ? "paused" : "resumed");
+    launch(job, Stopwatch::now());
+    if (job.config->enabled && job.saved.paused != before.paused)
+      log::write(log::Level::info, {job.config->name}, job.saved.paused ? "paused" : "resumed");
   }
-  if (steered) subscribe_to_wake_on();
+  if (relaunched) subscribe_to_wake_on();
   outside_version_ = version;
+}
+
+void Agent::notice_clock() {
+  const Moment now = Moment::now();
+  if (const Duration step = now.set_back_since(clock_seen_); step > std::chrono::seconds(1)) {
+    store_.shorten_waits(step);
+    // The workers hold the old times in memory.
+    for (auto& [id, job] : jobs_) {
+      halt(job);
+      launch(job, now.steady);
+    }
+    subscribe_to_wake_on();
+  }
+  clock_seen_ = now;
 }
 
 Duration Agent::tend() {
   std::erase_if(strands_, [](const auto& entry) { return !entry.second->work() && entry.second->is_idle(); });
-  const auto moment = Stopwatch::now();
-  const Time clock = now();
+  const Moment now = Moment::now();
   Duration sleep = longest_sleep;
-  for (const auto& [key, each] : strands_) sleep = std::min(sleep, each->tend(moment, clock));
+  for (const auto& [key, each] : strands_) sleep = std::min(sleep, each->tend(now));
   if (guarded_tables_) guarded_tables_->close_spare_connections();
   const bool polls_wait = databases_.tend();
   return delivery_pool_.tend() || polls_wait ? std::min(sleep, pool_check) : sleep;
 }
 
 void Agent::save_health() {
-  std::optional<state::Transaction> transaction;
+  std::map<std::int64_t, state::Health> unsaved;
   for (const auto& [id, job] : jobs_) {
-    const std::optional<state::Health> health = job.record->take_unsaved();
-    if (!health) continue;
-    if (!transaction) transaction.emplace(state_);
-    state::save_health(state_, id, *health);
+    if (auto health = job.record->take_unsaved()) unsaved.emplace(id, std::move(*health));
   }
-  if (transaction) transaction->commit();
+  if (!unsaved.empty()) store_.save_health(unsaved);
 }
 
 bool Agent::is_finished() {
@@ -147,7 +149,6 @@ bool Agent::is_finished() {
   bool finished = true;
   for (const auto& [id, job] : jobs_) {
     if (!job.polls || !job.polls->could_go_on()) continue;
-    job.polls->request_poll();
     strand(Role::polls, id)->wake();
     finished = false;
   }
@@ -163,16 +164,13 @@ bool Agent::went_well() {
 }
 
 void Agent::stop() {
-  for (auto& [id, job] : jobs_) {
-    halt(job);
-    job.polls.reset();
-  }
+  for (auto& [id, job] : jobs_) halt(job);
   databases_.stop();
 }
 
 bool Agent::is_delivering() {
   return std::ranges::any_of(strands_, [](const auto& entry) {
-    return entry.first.first == Role::lane && !entry.second->is_idle();
+    return entry.first.first == Role::sink && !entry.second->is_idle();
   });
 }
 

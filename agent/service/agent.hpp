@@ -11,7 +11,7 @@
 
 namespace rowcall {
 
-// Keeps the work of every job running as the configuration and the state file say. For the main thread only.
+// Keeps the work of every job running as the configuration and the store say. For the main thread only.
 class Agent {
  public:
   struct Options {
@@ -19,14 +19,16 @@ class Agent {
     std::vector<std::string> only_jobs;  // Empty: all.
   };
 
-  // The state file and the alarm outlive it. It may be destroyed only once it has stopped.
-  Agent(state::File& state, const Alarm& alarm, Options options)
-      : state_(state), alarm_(alarm), options_(std::move(options)) {}
+  // The store and the alarm outlive it. It may be destroyed only once it has stopped.
+  Agent(state::Store& store, const Alarm& alarm, Options options)
+      : store_(store), alarm_(alarm), options_(std::move(options)) {}
 
   // Starts, replaces and freezes jobs. If it throws, nothing has changed.
   void apply(std::shared_ptr<const Config> config);
-  // Acts on what commands have written to the state file.
+  // Acts on what commands and webhooks have written to the store.
   void notice_commands();
+  // Keeps retries and debounces on time if the wall clock has been set back.
+  void notice_clock();
   // Wakes the work that is due, and gives the time until more is.
   Duration tend();
   void save_health();
@@ -46,27 +48,28 @@ class Agent {
  private:
   struct Job {
     std::shared_ptr<const JobConfig> config;
-    state::JobIds ids;
-    std::int64_t steering = 0;
+    state::SavedJob saved;
     std::shared_ptr<JobRecord> record;
-    std::shared_ptr<PollWork> polls;  // Null while it is paused.
+    std::shared_ptr<RunningJob> running;   // Null while it is paused.
+    std::shared_ptr<ScheduledWork> polls;  // The same.
   };
 
   // A strand is for the polls or timers of a job, or for one of its sinks.
-  enum class Role { polls, timers, lane };
+  enum class Role { polls, timers, sink };
   using StrandKey = std::pair<Role, std::int64_t>;
 
   const std::shared_ptr<Strand>& strand(Role role, std::int64_t id);
-  void launch(Job& job, const state::JobRow& row, Stopwatch::time_point first_poll);
-  void halt(const Job& job);
+  void launch(Job& job, Stopwatch::time_point first_poll);
+  void halt(Job& job);
   void subscribe_to_wake_on();
 
-  state::File& state_;
+  state::Store& store_;
   const Alarm& alarm_;
   const Options options_;
   std::shared_ptr<const Config> config_;
   std::shared_ptr<loops::GuardedTables> guarded_tables_;
   std::int64_t outside_version_ = 0;
+  Moment clock_seen_ = Moment::now();
 
   WorkerPool delivery_pool_{{.few = 4, .most = 256, .patience = Duration(20)}};
   Databases databases_;

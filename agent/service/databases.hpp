@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "agent/polling/poll_work.hpp"
+#include "agent/polling/scheduled_work.hpp"
 #include "agent/runtime/database_access.hpp"
 #include "agent/runtime/notify_listener.hpp"
 #include "agent/runtime/strand.hpp"
@@ -19,7 +19,7 @@ class Databases {
  public:
   struct Subscriber {
     std::shared_ptr<const JobConfig> job;
-    std::weak_ptr<PollWork> work;
+    std::weak_ptr<ScheduledWork> work;
     std::weak_ptr<Strand> strand;
   };
 

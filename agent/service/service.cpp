@@ -21,19 +21,14 @@ void tell_systemd(const std::string& message) {
   sd_notify(0, message.c_str());
 }
 
-std::unique_ptr<state::File> open_verified(const std::filesystem::path& path) {
-  auto file = state::File::open(path);
-  file->verify();
-  return file;
-}
-
 }  // namespace
 
 Service::Service(Config config, Agent::Options options)
     : config_(std::make_shared<const Config>(std::move(config))),
       options_(std::move(options)),
-      state_(open_verified(config_->state)),
-      agent_(*state_, alarm_, options_) {
+      store_(state::Store::open(config_->state)),
+      agent_(*store_, alarm_, options_) {
+  store_->verify();
   const std::optional<ListenAddress>& listen = config_->listen;
   if (!listen || options_.once) return;
   server_ = std::make_unique<http::Server>(*listen, config_, options_.only_jobs, [this] {
@@ -76,12 +71,13 @@ void Service::keep_house() {
   if (progress_line_.is_wanted()) progress_line_.show(agent_.progress());
   try {
     agent_.notice_commands();
+    agent_.notice_clock();
     agent_.save_health();
     if (server_) server_->keep_watch(agent_.progress());
     if (std::chrono::abs(now() - expired_dropped_) >= retention_check) drop_expired();
     if (since(space_checked_) >= 2s && !agent_.is_delivering()) {
       space_checked_ = Stopwatch::now();
-      state_->give_space_back();
+      store_->give_space_back();
     }
     upkeep_error_.ended({}, "the state file works again");
   } catch (const std::exception& failure) {
@@ -91,10 +87,7 @@ void Service::keep_house() {
 
 void Service::drop_expired() {
   expired_dropped_ = now();
-  state::Transaction transaction(*state_);
-  const auto dropped = state::drop_older_than(*state_, now() - config_->retention);
-  transaction.commit();
-  for (const auto& what : dropped) {
+  for (const auto& what : store_->drop_older_than(now() - config_->retention)) {
     log::write(log::Level::info, {}, fmt::format("dropped the state of the removed {}", what));
   }
 }
@@ -148,8 +141,8 @@ bool Service::shut_down(bool well) {
   }
   try {
     agent_.save_health();
-    state_->give_space_back();
-    state_->sync();
+    store_->give_space_back();
+    store_->flush();
   } catch (const std::exception& failure) {
     log::write(log::Level::error, {}, failure.what(), hint_of(failure));
     well = well && !options_.once;

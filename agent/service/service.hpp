@@ -8,7 +8,6 @@
 #include "agent/service/agent.hpp"
 #include "agent/service/progress_line.hpp"
 #include "agent/service/signals.hpp"
-#include "agent/state/file.hpp"
 
 namespace rowcall {
 
@@ -32,7 +31,7 @@ class Service {
   Alarm alarm_;
   std::shared_ptr<const Config> config_;
   const Agent::Options options_;
-  std::unique_ptr<state::File> state_;
+  std::unique_ptr<state::Store> store_;
   Agent agent_;
   ProgressLine progress_line_;
   std::atomic<bool> server_has_written_ = false;

@@ -1,6 +1,6 @@
 #include "agent/state/event_codec.hpp"
 
-#include "agent/state/sqlite.hpp"
+#include "agent/state/errors.hpp"
 
 namespace rowcall::state {
 namespace {

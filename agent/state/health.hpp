@@ -1,27 +1,36 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <string_view>
 
-#include "agent/state/sqlite.hpp"
+#include "core/time.hpp"
 
 namespace rowcall::state {
 
+// A job is `waiting` for room, and `stopped` until a reset. Only reports use the last two states.
+enum class JobState { never_polled, ok, waiting, failing, stopped, paused, removed };
+
+// The names are saved and shown.
+constexpr std::array<std::string_view, 7> job_state_names{"new",     "ok",     "waiting", "failing",
+                                                          "stopped", "paused", "removed"};
+
+inline std::string name_of(JobState state) {
+  return std::string(job_state_names.at(static_cast<std::size_t>(state)));
+}
+
 // How a job's polls are going.
 struct Health {
-  // "new", "ok", "waiting" for room, "failing", or "stopped" until a reset.
-  std::string state = "new";
+  JobState state = JobState::never_polled;
   std::string error;
   std::string hint;
   std::optional<Time> last_poll;     // The last good one.
   std::optional<Time> caught_up_at;  // The last that left nothing unread.
   Duration poll_time{0};
   std::optional<Time> oldest_since;        // Of the oldest open transaction.
-  std::optional<std::int64_t> oldest_pid;  // Nothing if it is prepared.
+  std::optional<std::int64_t> oldest_pid;  // Nothing if that transaction is prepared.
 };
-
-Health load_health(Sqlite& state, std::int64_t job);
-void save_health(Sqlite& state, std::int64_t job, const Health& health);
 
 }  // namespace rowcall::state

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <iterator>
 #include <map>
@@ -7,7 +8,7 @@
 
 namespace rowcall::state {
 
-// A set of positions in a log, kept as ranges.
+// A set of positions in a log. It is kept as ranges, no two of which overlap or touch.
 class LogPositions {
  public:
   LogPositions() = default;
@@ -16,16 +17,21 @@ class LogPositions {
     for (std::size_t index = 1; index < bounds.size(); index += 2) ends_[bounds[index - 1]] = bounds[index];
   }
 
-  void add(std::int64_t position) {
-    auto next = ends_.upper_bound(position);
+  void add(std::int64_t position) { add_range(position, position + 1); }
+
+  void add_range(std::int64_t first, std::int64_t end) {
+    if (first >= end) return;
+    auto next = ends_.upper_bound(first);
     auto range = next == ends_.begin() ? ends_.end() : std::prev(next);
-    if (range == ends_.end() || range->second < position)
-      range = ends_.emplace_hint(next, position, position);
-    if (range->second == position) ++range->second;
-    if (next != ends_.end() && next->first == range->second) {
-      range->second = next->second;
-      ends_.erase(next);
-    }
+    if (range == ends_.end() || range->second < first) range = ends_.emplace_hint(next, first, end);
+    for (; next != ends_.end() && next->first <= end; next = ends_.erase(next))
+      end = std::max(end, next->second);
+    range->second = std::max(range->second, end);
+  }
+
+  // Leaves out the positions before `from`.
+  void add_all(const LogPositions& other, std::int64_t from) {
+    for (const auto& [first, end] : other.ends_) add_range(std::max(first, from), end);
   }
 
   void remove(std::int64_t position) {

@@ -5,12 +5,11 @@
 #include <string>
 #include <vector>
 
-#include "agent/config/config.hpp"
 #include "agent/state/health.hpp"
-#include "agent/state/runs.hpp"
+#include "agent/state/sink_store.hpp"
 #include "core/event/json.hpp"
 
-// What `status`, `runs`, the metrics and the console show. It is all read from the state file.
+// What `status`, `runs`, the metrics and the console show. It is all read from the store.
 namespace rowcall::state {
 
 struct TableReport {
@@ -32,7 +31,8 @@ struct SinkReport {
 
 struct JobReport {
   std::string name;
-  std::string state;  // The health's, or "paused" or "removed".
+  JobState state = JobState::never_polled;
+  std::string timezone;  // The database server's, as last seen.
   Health health;
   // How far behind the table its slowest sink is.
   Duration lag{0};
@@ -47,9 +47,6 @@ struct JobReport {
 
   Json to_json() const;
 };
-
-// The configured jobs, then the removed ones.
-std::vector<JobReport> report_jobs(Sqlite& state, const Config& config);
 
 struct RunReport {
   std::string id;
@@ -74,9 +71,6 @@ struct RunFilter {
   bool with_rows = false;
   bool agent_is_running = false;  // Otherwise nothing is "running".
 };
-
-// For each sink: finished runs, oldest first; saved runs; the log's; then timers, by when they are due.
-std::vector<RunReport> report_runs(Sqlite& state, const RunFilter& filter);
 
 // What `status --json` and `runs --json` print.
 Json status_json(const std::vector<JobReport>& jobs, bool agent_is_running);

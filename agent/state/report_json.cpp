@@ -45,7 +45,7 @@ Json JobReport::to_json() const {
   Json::Array sink_list;
   for (const SinkReport& sink : sinks) sink_list.push_back(sink_json(sink));
   return Json::Object{{"name", name},
-                      {"state", state},
+                      {"state", name_of(state)},
                       {"last_poll", or_null(health.last_poll)},
                       {"lag_seconds", static_cast<double>(lag.count()) / 1000},
                       {"events", events},

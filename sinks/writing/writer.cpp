@@ -91,9 +91,7 @@ void Writer::prune_receipts_if_due(std::span<const Outcome> outcomes) {
 
 std::optional<Outcome> HoldPolicy::holds(const Event& event) const {
   if (for_all_) return for_all_;
-  if (failed_entities_.contains({event.origin->table, event.entity})) {
-    return Outcome::failed("an earlier event failed");
-  }
+  if (failed_entities_.contains(event)) return Outcome::failed("an earlier event failed");
   if (start_ && since(*start_) >= destination_.timeout) {
     return Outcome::not_attempted(
         fmt::format("earlier events used up the timeout of {}", format_duration(destination_.timeout)));
@@ -104,8 +102,7 @@ std::optional<Outcome> HoldPolicy::holds(const Event& event) const {
 void HoldPolicy::note(const Event& event, const Outcome& outcome) {
   if (!start_) start_ = Stopwatch::now();
   if (outcome.kind == Outcome::Kind::unreachable) for_all_ = outcome;
-  if (outcome.kind != Outcome::Kind::failed || outcome.for_good) return;
-  if (!event.entity.empty()) failed_entities_.emplace(event.origin->table, event.entity);
+  failed_entities_.note(event, outcome);
 }
 
 }  // namespace rowcall::writing

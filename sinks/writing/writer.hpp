@@ -1,14 +1,12 @@
 #pragma once
 
 #include <optional>
-#include <set>
 #include <span>
 #include <string>
-#include <string_view>
-#include <utility>
 #include <vector>
 
 #include "core/log.hpp"
+#include "sinks/failed_entities.hpp"
 #include "sinks/writing/destination.hpp"
 
 namespace rowcall::writing {
@@ -64,7 +62,7 @@ class HoldPolicy {
   const Destination& destination_;
   std::optional<Stopwatch::time_point> start_;
   std::optional<Outcome> for_all_;
-  std::set<std::pair<std::string_view, std::string_view>> failed_entities_;
+  FailedEntities failed_entities_;
 };
 
 }  // namespace rowcall::writing

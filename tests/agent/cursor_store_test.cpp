@@ -5,35 +5,33 @@
 #include <map>
 #include <random>
 
-#include "agent/state/file.hpp"
-#include "agent/state/sqlite_cursor_store.hpp"
+#include "tests/agent/support.hpp"
 
-// The contract of a CursorStore. Only the fixture knows the back end.
+// What every back end must do for a CursorStore.
 namespace rowcall {
 namespace {
 
 class StoreFixture {
  public:
-  StoreFixture() {
-    file_->run_script(
-        "INSERT INTO jobs (id, name) VALUES (1, 'j');"
-        "INSERT INTO tables (id, job, name) VALUES (1, 1, 't'), (2, 1, 'u')");
-  }
-
-  CursorStore& store() { return store_; }
-  CursorStore& other_table() { return other_; }
+  CursorStore& store() { return *table_; }
+  CursorStore& other_table() { return *other_; }
   void write(const Checkpoint& checkpoint) {
-    state::Transaction transaction(*file_);
-    store_.write(checkpoint);
-    transaction.commit();
+    job_->append({.table = saved_.tables.at("t").id, .checkpoint = &checkpoint});
   }
-  void damage_progress() { file_->execute("UPDATE tables SET progress = '{'"); }
-  void forget_table() { file_->execute("DELETE FROM tables WHERE id = 1"); }
+  void damage_progress() { folder_.run_sql("UPDATE tables SET progress = '{'"); }
+  void forget_table() { folder_.run_sql("DELETE FROM tables WHERE name = 't'"); }
 
  private:
-  std::unique_ptr<state::File> file_ = state::File::temporary();
-  state::SqliteCursorStore store_{*file_, 1};
-  state::SqliteCursorStore other_{*file_, 2};
+  static JobConfig job_with_two_tables() {
+    return {.name = "j", .tables = {{pg::QualifiedName::parse("t")}, {pg::QualifiedName::parse("u")}}};
+  }
+
+  testing::StateFolder folder_;
+  std::unique_ptr<state::Store> state_ = folder_.open();
+  state::SavedJob saved_ = state_->known_job(job_with_two_tables());
+  std::unique_ptr<state::JobStore> job_ = state_->open_job(saved_.id, state::Store::Role::guest);
+  std::unique_ptr<CursorStore> table_ = job_->open_table(saved_.tables.at("t").id);
+  std::unique_ptr<CursorStore> other_ = job_->open_table(saved_.tables.at("u").id);
 };
 
 struct Contract : StoreFixture {

@@ -3,9 +3,9 @@
 #include <random>
 #include <set>
 
+#include "agent/state/errors.hpp"
 #include "agent/state/event_codec.hpp"
 #include "agent/state/log_positions.hpp"
-#include "agent/state/sqlite.hpp"
 
 namespace rowcall::state {
 namespace {

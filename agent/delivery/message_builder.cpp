@@ -1,0 +1,121 @@
+#include "agent/delivery/message_builder.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "core/settings/units.hpp"
+
+namespace rowcall {
+namespace {
+
+constexpr auto shape_lifetime = std::chrono::seconds(5);
+
+Outcome fail_for_good(std::string why) {
+  return {.kind = Outcome::Kind::failed, .reason = std::move(why), .for_good = true};
+}
+
+// Waiting cures neither a `where` that divides by this row's zero, nor a table or column that is gone, and it
+// would hold up the runs of all other rows. A missing right is the job's trouble, not the row's.
+bool is_outage(const Error& error) {
+  const auto* failure = dynamic_cast<const pg::Failure*>(&error);
+  if (failure == nullptr) return false;
+  const std::string& code = failure->sqlstate();
+  return code == "42501" || !(code.starts_with("21") || code.starts_with("22") || code.starts_with("42") ||
+                              code.starts_with("P0"));
+}
+
+}  // namespace
+
+bool MessageBuilder::asks_the_database() const {
+  return job_.config->recheck || job_.config->replace_pending;
+}
+
+const TableSpec* MessageBuilder::table_to_recheck(const Event& event) const {
+  const JobConfig& job = *job_.config;
+  if (!asks_the_database() || event.source != EventSource::records) return nullptr;
+  if (event.kind != EventKind::insert && event.kind != EventKind::update) return nullptr;
+  const auto table =
+      std::ranges::find_if(job.tables, [&](auto& spec) { return spec.name.text() == event.origin->table; });
+  if (table == job.tables.end()) return nullptr;
+  // Only a sweep sees the delete that cancels this run; the job may have none, or its next may come too late.
+  const bool may_be_deleted = event.due > event.time && !event.origin->key.empty();
+  return job.recheck || may_be_deleted ? &*table : nullptr;
+}
+
+std::optional<Outcome> MessageBuilder::recheck(const TableSpec& table, const Event& event,
+                                               std::string& current_row) {
+  const bool is_described = shapes_.contains(&table) && since(shapes_[&table].when) <= shape_lifetime;
+  std::optional<FoundRow> found;
+  try {
+    const DatabaseAccess::Lease connection(*job_.database, DatabaseAccess::Lease::For::sink);
+    if (!is_described) shapes_[&table] = {describe_table(*connection, table), Stopwatch::now()};
+    const TableShape& shape = shapes_[&table].shape;
+    const Json row = Json::parse(event.row);
+    for (const std::string& column : names_of(shape.key)) {
+      if (row.find(column) != nullptr) continue;
+      return fail_for_good(fmt::format(
+          "cannot recheck the row: the key of {} now has the column \"{}\", which the event lacks",
+          table.name.text(), column));
+    }
+    found = find_row(*connection, table, shape, row);
+  } catch (const Error& error) {
+    shapes_.clear();
+    const std::string why = fmt::format("cannot recheck the row: {}", error.what());
+    if (is_outage(error)) return Outcome::unreachable(why);
+    // The table may have changed since it was described, which must not cost the run a try.
+    return is_described ? recheck(table, event, current_row) : Outcome::failed(why);
+  }
+  if (!found)
+    return Outcome::skipped(job_.config->recheck ? "recheck: the row is gone"
+                                                 : "cancelled: the row was deleted");
+  if (!job_.config->recheck) return std::nullopt;
+  if (!found->passes_where) return Outcome::skipped("recheck: the row no longer passes `where`");
+  current_row = std::move(found->row);
+  return std::nullopt;
+}
+
+std::optional<Outcome> MessageBuilder::check_conditions(Scope& scope, bool rechecked) const {
+  const std::optional<Expression>& job_when = job_.config->when;
+  std::string_view whose = "job's";
+  try {
+    if (job_when && (rechecked || scope.event().unjudged) && !job_when->holds(scope)) {
+      return Outcome::skipped(rechecked ? "recheck: the job's `when` no longer holds"
+                                        : "the job's `when` is false");
+    }
+    whose = "sink's";
+    if (sink_.when && !sink_.when->holds(scope)) return Outcome::skipped("the sink's `when` is false");
+  } catch (const Error& error) {
+    return fail_for_good(fmt::format("the {} `when` failed: {}", whose, error.what()));
+  }
+  return std::nullopt;
+}
+
+std::optional<Outcome> MessageBuilder::build(const state::Run& run, Time time, Message& message) {
+  const Event& event = run.event;
+  if (!event.fault.empty()) return fail_for_good(event.fault);
+  if (sink_.give_up_after && time - run.since > *sink_.give_up_after) {
+    return fail_for_good(fmt::format("it is {} overdue, and give_up_after is {}",
+                                     format_duration(time - run.since),
+                                     format_duration(*sink_.give_up_after)));
+  }
+
+  std::string current_row;
+  if (const TableSpec* table = table_to_recheck(event)) {
+    if (auto outcome = recheck(*table, event, current_row)) return outcome;
+  }
+
+  const bool rechecked = !current_row.empty();
+  message.event = &event;
+  message.attempt = run.tries + 1;
+  Scope scope(event, job_.config->name, message.attempt, std::move(current_row));
+  if (auto outcome = check_conditions(scope, rechecked)) return outcome;
+  try {
+    sink_.sink->render(scope, message);
+  } catch (const Error& error) {
+    return Outcome::failed(error.what());
+  }
+  return std::nullopt;
+}
+
+}  // namespace rowcall

@@ -1,0 +1,36 @@
+#pragma once
+
+#include <map>
+#include <optional>
+#include <string>
+
+#include "agent/pipeline/running_job.hpp"
+#include "cursor/lookup.hpp"
+
+namespace rowcall {
+
+// All that comes between a run being due and its try: the deadline, the recheck, conditions and templates.
+class MessageBuilder {
+ public:
+  MessageBuilder(RunningJob& job, const SinkConfig& sink) : job_(job), sink_(sink) {}
+
+  // Fills in the message, or gives the outcome of a run that gets no try.
+  std::optional<Outcome> build(const state::Run& run, Time time, Message& message);
+  bool asks_the_database() const;
+
+ private:
+  struct Described {
+    TableShape shape;
+    Stopwatch::time_point when;
+  };
+
+  const TableSpec* table_to_recheck(const Event& event) const;
+  std::optional<Outcome> recheck(const TableSpec& table, const Event& event, std::string& current_row);
+  std::optional<Outcome> check_conditions(Scope& scope, bool rechecked) const;
+
+  RunningJob& job_;
+  const SinkConfig& sink_;
+  std::map<const TableSpec*, Described> shapes_;
+};
+
+}  // namespace rowcall

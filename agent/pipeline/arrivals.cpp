@@ -1,0 +1,60 @@
+#include "agent/pipeline/arrivals.hpp"
+
+#include "agent/pipeline/conditions.hpp"
+#include "cursor/row_sql.hpp"
+
+namespace rowcall {
+namespace {
+
+Event event_for(const JobConfig& job, Change change, const std::shared_ptr<const Origin>& origin, Time time) {
+  const bool entity_is_known = job.entity.empty() && !change.plain_key.empty();
+  return {.kind = change.kind,
+          .time = time,
+          .due = time,
+          .origin = origin,
+          .entity = entity_is_known ? std::move(change.plain_key) : entity_for(job, *origin, change.row),
+          .row = std::move(change.row),
+          .old_row = std::move(change.old_row),
+          .by_filter = change.by_filter,
+          .fault = std::move(change.fault)};
+}
+
+}  // namespace
+
+std::vector<Arrival> PollArrivals::of_page(const TableShape& shape, std::vector<Change> changes,
+                                           const loops::Attribution& attribution, Time time,
+                                           state::Append& step) {
+  using enum Arrival::Step;
+  const auto origin = std::make_shared<const Origin>(origin_of(table_, shape));
+  std::vector<Arrival> arrivals;
+  arrivals.reserve(changes.size());
+  const std::int64_t count_before = count_;
+  for (std::size_t place = 0; place < changes.size(); ++place) {
+    Change& change = changes[place];
+    const auto found = attribution.authors.find(place);
+    const loops::Authorship author = found == attribution.authors.end() ? loops::Authorship() : found->second;
+    if (author.is_echo && change.kind != EventKind::remove) continue;
+    Arrival::Step first_step = may_import_ ? hold : debounce;
+    if (author.chain.size() >= loops::most_levels) first_step = chain_limit;
+    if (author.is_echo) first_step = own_delete;
+    if (first_step == hold) ++count_;
+    if (first_step == hold && !change.cursor.empty()) {
+      last_cursor_ = cursor_as_json(shape, change.cursor);
+      if (first_cursor_.is_null()) first_cursor_ = last_cursor_;
+    }
+    arrivals.push_back({event_for(job_, std::move(change), origin, time), first_step});
+    arrivals.back().event.chain = author.chain;
+  }
+  if (count_ == count_before || count_ <= *job_.import_threshold) return arrivals;
+
+  std::erase_if(arrivals, [](const Arrival& arrival) { return arrival.first_step == hold; });
+  step.drops_held = true;
+  const Json summary(
+      Json::Object{{"count", count_}, {"first_cursor", first_cursor_}, {"last_cursor", last_cursor_}});
+  arrivals.push_back(
+      {{.kind = EventKind::import, .time = time, .due = time, .origin = origin, .row = summary.dump()},
+       hold});
+  return arrivals;
+}
+
+}  // namespace rowcall

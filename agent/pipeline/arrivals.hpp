@@ -1,0 +1,28 @@
+#pragma once
+
+#include "agent/loops/attribution.hpp"
+#include "agent/pipeline/decide.hpp"
+
+namespace rowcall {
+
+// Makes events of the changes that one poll finds in one table. It is pure.
+// While an import is possible, the job's held timers are either all of the poll's events so far or, once
+// those are more than `import_threshold`, the one import event that stands for them.
+class PollArrivals {
+ public:
+  PollArrivals(const JobConfig& job, const TableSpec& table, bool may_import)
+      : job_(job), table_(table), may_import_(may_import) {}
+
+  std::vector<Arrival> of_page(const TableShape& shape, std::vector<Change> changes,
+                               const loops::Attribution& attribution, Time time, state::Append& step);
+
+ private:
+  const JobConfig& job_;
+  const TableSpec& table_;
+  const bool may_import_;
+  std::int64_t count_ = 0;
+  Json first_cursor_;
+  Json last_cursor_;
+};
+
+}  // namespace rowcall

@@ -1,0 +1,169 @@
+#include "agent/pipeline/decide.hpp"
+
+#include <algorithm>
+#include <unordered_map>
+
+#include "agent/loops/attribution.hpp"
+#include "agent/pipeline/conditions.hpp"
+#include "agent/state/event_codec.hpp"
+
+namespace rowcall {
+namespace {
+
+using state::Destination;
+
+// Every timer that an arrival could meet is an entry, whether it was stored or is new.
+class Decision {
+ public:
+  Decision(const JobConfig& job, Time time, const std::string& zone, state::Append& step)
+      : job_(job), time_(time), zone_(zone), entries_(step.entries) {}
+
+  void take(Arrival arrival) {
+    Event& event = arrival.event;
+    switch (arrival.first_step) {
+      case Arrival::Step::hold:
+        return send(std::move(event), Destination::held);
+      case Arrival::Step::debounce:
+        return debounce(std::move(event));
+      case Arrival::Step::conditions:
+        return apply_conditions(std::move(event));
+      case Arrival::Step::log:
+        return send(std::move(event), Destination::log);
+      case Arrival::Step::own_delete:
+        return cancel_for_deletion(event);
+      case Arrival::Step::chain_limit:
+        if (judge(job_, event).kind != Judgement::Kind::fires) return;
+        const std::string why = loops::why_chain_stops(event.chain);
+        return send(std::move(event), Destination::skipped, why);
+    }
+  }
+
+  void send(Event event, Destination destination, std::string reason = {}) {
+    if (destination == Destination::debouncing ||
+        (destination == Destination::planned && job_.replace_pending))
+      timers_[state::group_of(event)].push_back(entries_.size());
+    entries_.push_back({std::move(event), destination, std::move(reason)});
+  }
+
+ private:
+  // The places of the entries that are such timers of this event's entity.
+  std::vector<std::size_t> timers_of(const Event& event, Destination kind) {
+    if (event.entity.empty()) return {};
+    std::vector<std::size_t>& places = timers_[state::group_of(event)];
+    std::erase_if(places, [&](auto place) { return entries_[place].destination > Destination::planned; });
+    std::vector<std::size_t> of_kind = places;
+    std::erase_if(of_kind, [&](auto place) { return entries_[place].destination != kind; });
+    return of_kind;
+  }
+
+  void debounce(Event event) {
+    if (!job_.debounce || event.source != EventSource::records || event.entity.empty() ||
+        !event.fault.empty())
+      return apply_conditions(std::move(event));
+    std::optional<Event> merged = std::move(event);
+    for (const std::size_t place : timers_of(*merged, Destination::debouncing)) {
+      entries_[place].destination = Destination::nowhere;
+      Event earlier = std::move(entries_[place].event);
+      if (earlier.due <= time_) {
+        // Its quiet time was over, and it was only waiting to be moved on.
+        apply_conditions(std::move(earlier));
+      } else if (merged = merge(job_, std::move(earlier), std::move(*merged)); !merged) {
+        return;
+      }
+    }
+    // A clock that was set back must not put off `debounce_max`.
+    merged->time = std::min(merged->time, time_);
+    merged->due = std::min(time_ + *job_.debounce, merged->time + job_.debounce_max);
+    send(std::move(*merged), Destination::debouncing);
+  }
+
+  void apply_conditions(Event event) {
+    if (event.kind != EventKind::update) event.old_row.clear();
+    if (event.kind == EventKind::remove) cancel_for_deletion(event);
+    const Judgement::Kind judged = judge(job_, event).kind;
+    event.unjudged = judged == Judgement::Kind::when_failed;
+    if (event.unjudged || (judged == Judgement::Kind::fires && !event.fault.empty())) {
+      // Such a run fails at once, where it will be noticed.
+      send(std::move(event), Destination::log);
+    } else if (judged == Judgement::Kind::fires) {
+      plan(std::move(event));
+    } else if (event.source == EventSource::webhook) {
+      // The sender of a webhook is given an id to ask about.
+      send(std::move(event), Destination::skipped, "the job's `when` is false");
+    }
+  }
+
+  void plan(Event event) {
+    cancel_planned(event, {}, entries_.size());
+    Plan plan;
+    try {
+      plan = planned_time(job_, event, zone_);
+    } catch (const Error& error) {
+      event.fault = error.what();
+    }
+    switch (plan.kind) {
+      case Plan::Kind::at_once:
+        return send(std::move(event), Destination::log);
+      case Plan::Kind::later:
+        event.due = plan.time;
+        return send(std::move(event), Destination::planned);
+      case Plan::Kind::past:
+        return send(std::move(event), Destination::skipped,
+                    "it was due at " + format_time(plan.time) + ", and if_past is \"skip\"");
+      case Plan::Kind::no_date:
+        return send(std::move(event), Destination::nowhere);
+    }
+  }
+
+  void cancel_for_deletion(const Event& event) {
+    cancel_planned(event,
+                   event.by_filter ? "cancelled: the row left `where`" : "cancelled: the row was deleted",
+                   std::nullopt);
+  }
+
+  void cancel_planned(const Event& event, std::string_view why, std::optional<std::size_t> replacement) {
+    if (!job_.replace_pending) return;
+    for (const std::size_t place : timers_of(event, Destination::planned)) {
+      state::Append::Entry& entry = entries_[place];
+      if (entry.event.due > time_)
+        entry = {std::move(entry.event), Destination::skipped, std::string(why), replacement};
+    }
+  }
+
+  const JobConfig& job_;
+  const Time time_;
+  const std::string& zone_;
+  std::vector<state::Append::Entry>& entries_;
+  std::unordered_map<std::string, std::vector<std::size_t>> timers_;  // Places among the entries, by group.
+};
+
+}  // namespace
+
+std::vector<Destination> timers_needed(const JobConfig& job) {
+  std::vector<Destination> kinds;
+  if (job.debounce) kinds.push_back(Destination::debouncing);
+  if (job.replace_pending) kinds.push_back(Destination::planned);
+  return kinds;
+}
+
+void decide(const JobConfig& job, Time time, const std::string& zone, std::vector<Arrival> arrivals,
+            state::Append& step) {
+  std::vector<state::Timer> stored = std::move(step.based_on.timers);
+  const std::set<std::int64_t> released(step.removed_timers.begin(), step.removed_timers.end());
+  std::erase_if(stored, [&](const state::Timer& timer) { return released.contains(timer.id); });
+  step.entries.reserve(stored.size() + arrivals.size());
+
+  Decision decision(job, time, zone, step);
+  for (state::Timer& timer : stored) decision.send(std::move(timer.event), timer.kind);
+  for (Arrival& arrival : arrivals) decision.take(std::move(arrival));
+  for (std::size_t place = 0; place < stored.size(); ++place) {
+    Destination& destination = step.entries[place].destination;
+    if (destination != stored[place].kind) {
+      step.removed_timers.push_back(stored[place].id);
+    } else {
+      destination = Destination::nowhere;
+    }
+  }
+}
+
+}  // namespace rowcall

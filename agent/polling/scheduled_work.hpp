@@ -1,0 +1,64 @@
+#pragma once
+
+#include <atomic>
+#include <memory>
+#include <optional>
+
+#include "agent/pipeline/running_job.hpp"
+#include "agent/polling/job_record.hpp"
+#include "agent/polling/poll_schedule.hpp"
+
+namespace rowcall {
+
+// Runs a job's polls by its schedule, and keeps its health. A subclass says what a poll does.
+class ScheduledWork : public Work {
+ public:
+  ScheduledWork(std::shared_ptr<RunningJob> job, std::shared_ptr<JobRecord> record,
+                Stopwatch::time_point first_poll);
+
+  Wake run() final;
+  bool went_well() final;
+
+  // From any thread: the next run() polls, whatever the time.
+  void request_poll() {
+    requested_at_ = Stopwatch::now();
+    requested_ = true;
+  }
+  // For `run --once`: it stopped for lack of room, and now there is some.
+  bool could_go_on() const { return is_waiting_for_room() && !lack_of_room(); }
+
+ protected:
+  struct Polled {
+    bool caught_up = true;
+    std::optional<Error> lack_of_room;  // If that has ended the poll.
+    std::string timezone;               // The server's.
+    std::optional<Time> last_tick;
+  };
+
+  // The poll must find what was committed before `due`. It may fill in the health's oldest transaction.
+  virtual Polled poll(const state::JobRow& row, Stopwatch::time_point due, state::Health& health) = 0;
+
+  const PollSchedule& schedule() const { return schedule_; }
+  bool is_waiting_for_room() const { return schedule_.state() == PollSchedule::State::waiting_for_room; }
+  std::optional<Error> lack_of_room() const;
+  Time next_tick(Time after, const std::string& server_zone) const;
+
+  const std::shared_ptr<RunningJob> job_;
+  const JobConfig& config_;
+  const std::shared_ptr<JobRecord> record_;
+
+ private:
+  void take_over(const state::Health& health);
+  bool has_missed_a_poll(const state::Health& health) const;
+  void poll_if_due(state::Health& health);
+  void save_notes(const Polled& polled);
+  void wait_for_room(const Error& lack);
+  void report(state::JobState state, const std::exception& failure);
+
+  PollSchedule schedule_;
+  std::optional<state::JobRow> row_;  // It is read at the first run, and again after a failure.
+  std::atomic<bool> requested_ = false;
+  std::atomic<Stopwatch::time_point> requested_at_;
+};
+
+}  // namespace rowcall

@@ -1,0 +1,19 @@
+#pragma once
+
+#include "core/error.hpp"
+
+namespace rowcall::state {
+
+// The state cannot be read or written.
+class Failure : public Error {
+ public:
+  using Error::Error;
+};
+
+// A command or another agent has taken over what this work was about. Nothing is wrong.
+class Superseded : public Error {
+ public:
+  Superseded() : Error("another rowcall process has changed this job meanwhile", "try again") {}
+};
+
+}  // namespace rowcall::state

@@ -1,0 +1,108 @@
+#pragma once
+
+#include <cstdint>
+#include <list>
+#include <map>
+#include <optional>
+#include <set>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "agent/state/log_positions.hpp"
+#include "core/event/event.hpp"
+
+namespace rowcall::state {
+
+// One event for one sink.
+struct Run {
+  std::int64_t position = 0;
+  Event event;
+  Time since;  // From when it counts as overdue.
+  int tries = 0;
+  bool saved = false;  // It is stored by itself, since it waits or has failed while later runs go on.
+  bool failed = false;
+  std::optional<Time> due;  // Nothing once it has failed, and while it waits behind another.
+  std::string error;
+  Duration duration{0};
+};
+
+struct FinishedRun {
+  EventId id;
+  bool skipped = false;
+  int tries = 0;
+  std::string reason;
+  Duration duration{0};
+  Time time;
+};
+
+constexpr std::size_t finished_runs_kept = 100;  // For each sink.
+
+// How far a sink has come in its job's log. An event is passed once its run is finished or saved.
+struct SinkPlace {
+  std::int64_t position = 0;  // Every event before this is passed.
+  LogPositions passed;        // So are these later ones.
+  LogPositions running;
+  std::string outage;              // Why the sink is unreachable.
+  std::optional<Time> not_before;  // As the receiver has asked.
+
+  bool has_passed(std::int64_t event) const { return event < position || passed.contains(event); }
+  void pass(std::int64_t event) {
+    if (event == position) position = passed.skip_from(event + 1);
+    if (event > position) passed.add(event);
+  }
+  bool operator==(const SinkPlace&) const = default;
+};
+
+struct Tally {
+  std::int64_t delivered = 0;
+  std::int64_t failed = 0;
+  std::int64_t skipped = 0;
+};
+
+// What has become of a sink's runs since the last acknowledgement.
+struct Acknowledgement {
+  SinkPlace place;
+  Tally tally;
+  std::list<Run> kept;     // These are retrying, waiting behind another, or failed.
+  std::list<Run> removed;  // These were saved, and are finished.
+  Time time;
+};
+
+struct DueQuery {
+  Time time;
+  std::size_t most = 0;
+  bool by_position = false;  // Stop at the first saved run that has failed or is due later.
+  const std::set<std::int64_t>& except;
+};
+
+struct DueRuns {
+  std::list<Run> runs;  // The earliest, up to a bounded size.
+  std::optional<Time> next_due;
+  std::optional<std::int64_t> first_other;  // The first saved run that is neither excepted nor given here.
+  bool any_waiting = false;                 // Some saved run has not failed.
+};
+
+// The state of one sink of one job. See store.hpp for what holds for every operation.
+class SinkStore {
+ public:
+  virtual ~SinkStore() = default;
+
+  virtual SinkPlace place() = 0;
+  // The log's next events from this position, without gaps; none at its end. They would survive a power cut,
+  // so a receiver never sees an event that could come again under another id.
+  virtual std::list<Run> read_log(std::int64_t position) = 0;
+  virtual DueRuns due_runs(const DueQuery& query) = 0;
+  // The position of the first saved run that has not failed, for those of these groups that have one.
+  virtual std::map<std::string, std::int64_t> first_waiting(const std::set<std::string>& groups) = 0;
+
+  // In each group that this touches, the first waiting run becomes due if it was behind another. What has
+  // been passed or discarded stays so, which makes it safe to repeat an acknowledgement.
+  virtual void acknowledge(const Acknowledgement& progress, std::span<const FinishedRun> finished) = 0;
+
+  // The values that the sink itself keeps, as SinkHost describes them.
+  virtual std::vector<std::optional<std::string>> recall(const std::vector<std::string>& keys) = 0;
+  virtual void remember(const std::vector<std::pair<std::string, std::optional<std::string>>>& values) = 0;
+};
+
+}  // namespace rowcall::state

@@ -1,0 +1,158 @@
+#include <fmt/core.h>
+
+#include "agent/state/sqlite/backend.hpp"
+
+// What the commands, the console and the service's upkeep do to the state file.
+namespace rowcall::state {
+namespace {
+
+constexpr auto durable = Transaction::Mode::durable;
+
+// Applies the action to each chosen sink, and adds up what it gives.
+std::int64_t change_runs(Sqlite& state, const RunChoice& choice, const auto& action) {
+  Transaction transaction(state, durable);
+  const std::optional<SavedJob> job = read_job(state, choice.job);
+  if (!job) return 0;
+  std::int64_t count = 0;
+  for (const auto& [name, sink] : job->sinks) {
+    if (choice.sink.value_or(name) == name) count += action(job->id, sink.id);
+  }
+  state.execute("UPDATE jobs SET command_revision = command_revision + 1 WHERE id = ?", job->id);
+  transaction.commit();
+  return count;
+}
+
+bool discard_from_log(Sqlite& state, std::int64_t job, std::int64_t sink, EventId id) {
+  SinkPlace place = read_place(state, sink);
+  for (auto chunk = read_chunk(state, job, place.position); !chunk.empty();
+       chunk = read_chunk(state, job, chunk.back().position + 1)) {
+    for (const Run& run : chunk) {
+      if (run.event.id != id || place.has_passed(run.position)) continue;
+      place.pass(run.position);
+      write_place(state, sink, place);
+      trim_log(state, job);
+      return true;
+    }
+  }
+  return false;
+}
+
+void forget_sink(Sqlite& state, std::int64_t sink) {
+  // The backlog's trigger finds the job through the sink, so the runs go first.
+  state.execute("DELETE FROM runs WHERE sink = ?", sink);
+  if (const auto job = state.integer("DELETE FROM sinks WHERE id = ? RETURNING job", sink))
+    trim_log(state, *job);
+}
+
+}  // namespace
+
+std::int64_t SqliteStore::retry_runs(const RunChoice& choice) {
+  return change_runs(*file_, choice, [&](std::int64_t /*job*/, std::int64_t sink) {
+    file_->execute("UPDATE sinks SET not_before = NULL WHERE id = ?", sink);
+    return file_->execute(
+        "UPDATE runs SET due = ?2, since = ?2, tries = iif(failed, 0, tries), failed = 0 "
+        "WHERE sink = ?1 AND (failed OR due > ?2) AND event_id = coalesce(?3, event_id)",
+        sink, now(), choice.id);
+  });
+}
+
+std::int64_t SqliteStore::discard_runs(const RunChoice& choice) {
+  return change_runs(*file_, choice, [&](std::int64_t job, std::int64_t sink) {
+    std::int64_t count = 0;
+    std::vector<FinishedRun> discarded;
+    std::set<std::string> groups;
+    for (auto rows =
+             file_->query("DELETE FROM runs WHERE sink = ?1 AND iif(?2 IS NULL, failed, event_id = ?2) "
+                          "RETURNING event_id, tries, duration, iif(failed, NULL, entity)",
+                          sink, choice.id);
+         rows.next(); ++count) {
+      if (!rows.is_null(3)) groups.insert(rows.text(3));
+      if (discarded.size() == finished_runs_kept) continue;
+      // The run's error may quote the row, so it is not kept.
+      discarded.push_back({EventId::parse(rows.view(0)).value_or(EventId()), true,
+                           static_cast<int>(rows.integer(1)), "discarded", Duration(rows.integer(2)), now()});
+    }
+    const std::optional<EventId> id = EventId::parse(choice.id.value_or(""));
+    if (count == 0 && id && discard_from_log(*file_, job, sink, *id)) {
+      discarded.push_back({.id = *id, .skipped = true, .reason = "discarded", .time = now()});
+      count = 1;
+    }
+    for (const auto& group : groups) promote_first_waiting(*file_, sink, group, now());
+    count_runs(*file_, sink, {.skipped = count}, discarded);
+    return count;
+  });
+}
+
+bool SqliteStore::set_paused(std::int64_t job, bool paused) {
+  Transaction transaction(*file_, durable);
+  const std::int64_t changed = file_->execute(
+      "UPDATE jobs SET paused = ?1, catching_up = 1, command_revision = command_revision + 1 "
+      "WHERE id = ?2 AND paused <> ?1",
+      paused, job);
+  transaction.commit();
+  return changed > 0;
+}
+
+void SqliteStore::end_reset(std::int64_t job) {
+  Transaction transaction(*file_, durable);
+  file_->execute(
+      "INSERT OR REPLACE INTO health SELECT job, 'ok', '', '', last_poll, NULL, 0, NULL, NULL FROM health "
+      "WHERE job = ? AND state = 'stopped'",
+      job);
+  // A poll that was under way may have caught up with the old cursor.
+  file_->execute("UPDATE jobs SET catching_up = 1, command_revision = command_revision + 1 WHERE id = ?",
+                 job);
+  transaction.commit();
+}
+
+bool SqliteStore::rename_job(std::int64_t job, const std::string& name) {
+  Transaction transaction(*file_, durable);
+  // A reload before the rename has given the new name a cursor, which is worth nothing until it has fired.
+  if (file_->integer("DELETE FROM jobs WHERE name = ? RETURNING next_number", name) > 1) return false;
+  file_->execute("UPDATE jobs SET name = ? WHERE id = ?", name, job);
+  transaction.commit();
+  return true;
+}
+
+void SqliteStore::forget(std::int64_t job, std::optional<std::int64_t> only_sink) {
+  Transaction transaction(*file_, durable);
+  if (only_sink) forget_sink(*file_, *only_sink);
+  if (!only_sink) file_->execute("DELETE FROM jobs WHERE id = ?", job);
+  transaction.commit();
+}
+
+std::vector<std::string> SqliteStore::drop_older_than(Time limit) {
+  Sqlite& state = *file_;
+  Transaction transaction(state);
+  std::vector<std::string> dropped;
+  for (auto rows = state.query("DELETE FROM jobs WHERE removed_at < ? RETURNING name", limit); rows.next();) {
+    dropped.push_back(fmt::format("job \"{}\"", rows.view(0)));
+  }
+  std::vector<std::int64_t> sinks;
+  for (auto rows = state.query(
+           "SELECT s.id, s.name, j.name FROM sinks s JOIN jobs j ON j.id = s.job WHERE s.removed_at < ?",
+           limit);
+       rows.next();) {
+    sinks.push_back(rows.integer(0));
+    dropped.push_back(fmt::format("sink \"{}\" of job \"{}\"", rows.view(1), rows.view(2)));
+  }
+  for (const std::int64_t sink : sinks) forget_sink(state, sink);
+  state.execute("DELETE FROM tables WHERE removed_at < ?", limit);
+  state.execute("DELETE FROM finished WHERE time < ?", limit);
+  state.execute("DELETE FROM idempotency_keys WHERE time < ?", limit);
+  state.execute("DELETE FROM writes WHERE time < ?", limit);
+  state.execute("DELETE FROM cause_rows WHERE time < ?", limit);
+  transaction.commit();
+  return dropped;
+}
+
+void SqliteStore::shorten_waits(Duration step) {
+  Transaction transaction(*file_);
+  file_->execute("UPDATE runs SET due = due - ? WHERE due NOT NULL", step);
+  file_->execute("UPDATE sinks SET not_before = not_before - ?", step);
+  file_->execute("UPDATE timers SET due = due - ? WHERE kind = ?", step,
+                 static_cast<std::int64_t>(Destination::debouncing));
+  transaction.commit();
+}
+
+}  // namespace rowcall::state

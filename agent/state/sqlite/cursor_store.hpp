@@ -1,0 +1,42 @@
+#pragma once
+
+#include "agent/state/sqlite/database.hpp"
+#include "cursor/batch.hpp"
+
+namespace rowcall::state {
+
+bool has_been_polled(Sqlite& state, std::int64_t table);
+
+// One table's cursor in the state file. The object itself remembers nothing.
+class SqliteCursorStore : public CursorStore {
+ public:
+  SqliteCursorStore(Sqlite& state, std::int64_t table) : state_(state), table_(table) {}
+
+  // This runs in the caller's transaction. It throws Superseded unless the checkpoint follows the stored
+  // revision.
+  void write(const Checkpoint& checkpoint);
+
+  // Both throw Superseded if the table has been forgotten.
+  Saved load() override;
+  std::int64_t revision() override;
+  std::vector<Span> spans_after(Position position, int most) override { return chain(position, most, true); }
+  std::vector<Span> spans_upto(Position position, int most) override { return chain(position, most, false); }
+  std::vector<Bucket> buckets_after(Position position, int most) override;
+  std::vector<Fingerprints> fingerprints_of(std::span<const Span> spans) override;
+  std::vector<Fingerprints> fingerprints_of(std::span<const Bucket> buckets) override;
+  std::vector<std::optional<CopiedRow>> copied_rows(std::span<const std::string> keys,
+                                                    std::size_t most_bytes) override;
+  std::vector<std::string> keys_without_bucket(const std::string& after, int most) override {
+    return keys_in(no_bucket, after, most);
+  }
+
+ private:
+  std::vector<Span> chain(Position& position, int most, bool forward);
+  std::vector<std::string> keys_in(std::int64_t bucket, const std::string& after, int most);
+  void edit_copy(const CursorEdit& edit);
+
+  Sqlite& state_;
+  std::int64_t table_;
+};
+
+}  // namespace rowcall::state

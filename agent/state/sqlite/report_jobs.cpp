@@ -1,0 +1,126 @@
+#include <algorithm>
+
+#include "agent/state/sqlite/backend.hpp"
+#include "cursor/progress.hpp"
+
+namespace rowcall::state {
+namespace {
+
+template <typename Item>
+Item& named(std::vector<Item>& items, const std::string& name) {
+  const auto found = std::ranges::find(items, name, &Item::name);
+  return found != items.end() ? *found : items.emplace_back(Item{name});
+}
+
+void add_tables(Sqlite& state, const JobRow& job, JobReport& report) {
+  for (auto rows = state.query(
+           "SELECT name, progress FROM tables WHERE job = ? AND removed_at IS NULL AND progress NOT NULL",
+           job.id);
+       rows.next();) {
+    TableReport& table = named(report.tables, rows.text(0));
+    const std::optional<CursorProgress> cursor = Progress::decode(rows.text(1)).cursor;
+    if (!cursor) continue;
+    if (!cursor->frontier.values.empty()) table.cursor = cursor->frontier.values[0];
+    table.future_rows = cursor->future_rows;
+    table.late_rows = cursor->late_rows;
+  }
+}
+
+void add_backlog(Sqlite& state, const JobRow& job, std::int64_t id, const SinkPlace& place,
+                 SinkReport& sink) {
+  const auto count = [&](bool failed) {
+    return state.integer("SELECT count(*) FROM runs WHERE sink = ? AND failed = ?", id, failed).value_or(0);
+  };
+  sink.failed = count(true);
+  sink.pending =
+      count(false) - place.passed.size() +
+      state.integer("SELECT log_end - ? FROM jobs WHERE id = ?", place.position, job.id).value_or(0);
+  auto oldest = state.query(
+      "SELECT min(time) FROM (SELECT min(since) time FROM runs WHERE sink = ? AND failed = 0 UNION ALL "
+      "SELECT * FROM (SELECT time FROM log WHERE job = ? AND last >= ? ORDER BY last LIMIT 1))",
+      id, job.id, place.position);
+  if (oldest.next()) sink.oldest_pending = oldest.maybe_time(0);
+}
+
+void add_sinks(Sqlite& state, const JobRow& job, const JobConfig* config, JobReport& report) {
+  for (auto rows =
+           state.query("SELECT id, name, delivered, failed, skipped FROM sinks WHERE job = ?", job.id);
+       rows.next();) {
+    const std::int64_t id = rows.integer(0);
+    SinkReport& sink = named(report.sinks, rows.text(1));
+    sink.total = {rows.integer(2), rows.integer(3), rows.integer(4)};
+    const SinkPlace place = read_place(state, id);
+    add_backlog(state, job, id, place, sink);
+
+    auto last = state.query(
+        "SELECT error FROM runs WHERE sink = ? AND error <> '' ORDER BY position DESC LIMIT 1", id);
+    const bool has_errors = last.next();
+    sink.error = has_errors && place.outage.empty() ? last.text(0) : place.outage;
+    const SinkConfig* settings = config != nullptr ? config->find_sink(sink.name) : nullptr;
+    if (settings == nullptr) {
+      sink.state = "removed";
+    } else if (!place.outage.empty()) {
+      sink.state = "unreachable";
+    } else if (settings->block_on_failure && has_errors) {
+      sink.state = "blocked";
+    }
+  }
+}
+
+void sum_up(JobReport& report) {
+  const Time present = now();
+  const Health& health = report.health;
+  if (health.caught_up_at && (report.state != JobState::ok || health.caught_up_at != health.last_poll)) {
+    report.lag = std::max(report.lag, present - *health.caught_up_at);
+  }
+  report.error = health.error;
+  for (const SinkReport& sink : report.sinks) {
+    report.pending += sink.pending;
+    report.failed += sink.failed;
+    if (sink.state == "removed") continue;
+    if (sink.oldest_pending) report.lag = std::max(report.lag, present - *sink.oldest_pending);
+    if (report.error.empty()) report.error = sink.error;
+  }
+}
+
+JobReport report_job(Sqlite& state, const std::optional<SavedJob>& job, const JobConfig* config) {
+  JobReport report{config != nullptr ? config->name : job->name};
+  if (config != nullptr) {
+    for (const TableSpec& table : config->tables) named(report.tables, table.name.text());
+    for (const auto& sink : config->sinks) named(report.sinks, sink->name);
+  }
+  if (job) {
+    report.health = job->health;
+    report.timezone = job->timezone;
+    report.events = state.integer("SELECT log_end - 1 FROM jobs WHERE id = ?", job->id).value_or(0);
+    report.timers = state.integer("SELECT count(*) FROM timers WHERE job = ?", job->id).value_or(0);
+    report.backlog_bytes = state.integer("SELECT backlog_bytes FROM jobs WHERE id = ?", job->id).value_or(0);
+    add_tables(state, *job, report);
+    add_sinks(state, *job, config, report);
+  }
+  report.state = report.health.state;
+  if (config == nullptr) {
+    report.state = JobState::removed;
+  } else if (!config->enabled || (job && job->paused)) {
+    report.state = JobState::paused;
+  }
+  sum_up(report);
+  return report;
+}
+
+}  // namespace
+
+std::vector<JobReport> SqliteStore::report_jobs(const Config& config) {
+  Sqlite& state = *file_;
+  const Transaction snapshot(state, Transaction::Mode::read);
+  std::vector<JobReport> reports;
+  reports.reserve(config.jobs.size());
+  for (const auto& job : config.jobs)
+    reports.push_back(report_job(state, read_job(state, job->name), job.get()));
+  for (const auto& [id, job] : read_jobs(state)) {
+    if (!config.find_job(job.name)) reports.push_back(report_job(state, read_job(state, job.name), nullptr));
+  }
+  return reports;
+}
+
+}  // namespace rowcall::state

@@ -1,0 +1,311 @@
+#include "agent/state/sqlite/schema.hpp"
+
+#include <sqlite3.h>
+
+#include <array>
+
+namespace rowcall::state {
+namespace {
+
+// Times are milliseconds since 1970. Events are encoded as in event_codec.hpp.
+constexpr const char* first_format = R"(
+CREATE TABLE jobs (
+  id            INTEGER PRIMARY KEY AUTOINCREMENT,
+  name          TEXT NOT NULL UNIQUE,
+  epoch         INTEGER NOT NULL DEFAULT (random()),
+  next_number   INTEGER NOT NULL DEFAULT 1,  -- of event ids
+  log_end       INTEGER NOT NULL DEFAULT 1,  -- the position of the next event in the log
+  backlog_bytes INTEGER NOT NULL DEFAULT 0,
+  paused        INTEGER NOT NULL DEFAULT 0,
+  catching_up   INTEGER NOT NULL DEFAULT 1,
+  steering      INTEGER NOT NULL DEFAULT 0,  -- raised by commands, for the service to notice
+  last_tick     INTEGER,
+  timezone      TEXT NOT NULL DEFAULT '',
+  removed_at    INTEGER
+);
+
+CREATE TABLE health (
+  job          INTEGER PRIMARY KEY REFERENCES jobs ON DELETE CASCADE,
+  state        TEXT NOT NULL,
+  error        TEXT NOT NULL,
+  hint         TEXT NOT NULL,
+  last_poll    INTEGER,
+  caught_up_at INTEGER,
+  poll_time    INTEGER NOT NULL,
+  oldest_pid   INTEGER,
+  oldest_since INTEGER
+);
+
+CREATE TABLE tables (
+  id         INTEGER PRIMARY KEY AUTOINCREMENT,
+  job        INTEGER NOT NULL REFERENCES jobs ON DELETE CASCADE,
+  name       TEXT NOT NULL,
+  progress   TEXT,
+  revision   INTEGER NOT NULL DEFAULT 0,
+  removed_at INTEGER,
+  UNIQUE (job, name)
+);
+
+CREATE TABLE spans (
+  source INTEGER NOT NULL REFERENCES tables ON DELETE CASCADE,
+  after  BLOB NOT NULL,
+  upto   BLOB NOT NULL,
+  dense  INTEGER NOT NULL,
+  taken  BLOB NOT NULL,
+  UNIQUE (source, after),
+  UNIQUE (source, upto)
+);
+
+CREATE TABLE buckets (
+  source INTEGER NOT NULL REFERENCES tables ON DELETE CASCADE,
+  after  BLOB NOT NULL,
+  upto   BLOB NOT NULL,
+  number INTEGER NOT NULL,
+  PRIMARY KEY (source, after)
+) WITHOUT ROWID;
+
+CREATE TABLE copies (
+  source      INTEGER NOT NULL REFERENCES tables ON DELETE CASCADE,
+  key         BLOB NOT NULL,
+  bucket      INTEGER NOT NULL,
+  fingerprint INTEGER NOT NULL,
+  json        BLOB NOT NULL,
+  UNIQUE (source, key)
+);
+CREATE INDEX copies_by_bucket ON copies (source, bucket, key, fingerprint);
+
+CREATE TABLE log (
+  job    INTEGER NOT NULL REFERENCES jobs ON DELETE CASCADE,
+  first  INTEGER NOT NULL,
+  last   INTEGER NOT NULL,
+  time   INTEGER NOT NULL,
+  bytes  INTEGER NOT NULL,
+  events BLOB NOT NULL,
+  UNIQUE (job, last)
+);
+CREATE TRIGGER log_grows AFTER INSERT ON log BEGIN
+  UPDATE jobs SET backlog_bytes = backlog_bytes + new.bytes, log_end = new.last + 1 WHERE id = new.job;
+END;
+CREATE TRIGGER log_shrinks AFTER DELETE ON log BEGIN
+  UPDATE jobs SET backlog_bytes = backlog_bytes - old.bytes WHERE id = old.job;
+END;
+
+CREATE TABLE sinks (
+  id         INTEGER PRIMARY KEY AUTOINCREMENT,
+  job        INTEGER NOT NULL REFERENCES jobs ON DELETE CASCADE,
+  name       TEXT NOT NULL,
+  position   INTEGER NOT NULL,           -- every event before it is finished, or has a row in runs
+  passed     BLOB NOT NULL DEFAULT x'',  -- later positions of which that is true
+  running    BLOB NOT NULL DEFAULT x'',
+  delivered  INTEGER NOT NULL DEFAULT 0,
+  failed     INTEGER NOT NULL DEFAULT 0,
+  skipped    INTEGER NOT NULL DEFAULT 0,
+  outage     TEXT NOT NULL DEFAULT '',   -- why it is unreachable
+  not_before INTEGER,                    -- as the receiver asked
+  removed_at INTEGER,
+  UNIQUE (job, name)
+);
+
+CREATE TABLE runs (
+  sink     INTEGER NOT NULL REFERENCES sinks ON DELETE CASCADE,
+  position INTEGER NOT NULL,
+  event_id TEXT NOT NULL,
+  entity   BLOB,
+  failed   INTEGER NOT NULL,
+  tries    INTEGER NOT NULL,
+  due      INTEGER,  -- NULL once it has failed, and while it waits behind another
+  since    INTEGER NOT NULL,
+  error    TEXT NOT NULL,
+  duration INTEGER NOT NULL,
+  bytes    INTEGER NOT NULL,
+  event    BLOB NOT NULL,
+  UNIQUE (sink, position)
+);
+CREATE INDEX runs_due ON runs (sink, due, position) WHERE due IS NOT NULL;
+CREATE INDEX runs_of_entity ON runs (sink, entity, position) WHERE NOT failed;
+CREATE INDEX runs_by_state ON runs (sink, failed, since);
+CREATE TRIGGER runs_grow AFTER INSERT ON runs BEGIN
+  UPDATE jobs SET backlog_bytes = backlog_bytes + new.bytes WHERE id = (SELECT job FROM sinks WHERE id = new.sink);
+END;
+CREATE TRIGGER runs_shrink AFTER DELETE ON runs BEGIN
+  UPDATE jobs SET backlog_bytes = backlog_bytes - old.bytes WHERE id = (SELECT job FROM sinks WHERE id = old.sink);
+END;
+
+CREATE TABLE finished (
+  sink     INTEGER NOT NULL REFERENCES sinks ON DELETE CASCADE,
+  number   INTEGER NOT NULL,
+  event_id TEXT NOT NULL,
+  skipped  INTEGER NOT NULL,
+  tries    INTEGER NOT NULL,
+  reason   TEXT NOT NULL,
+  duration INTEGER NOT NULL,
+  time     INTEGER NOT NULL,
+  PRIMARY KEY (sink, number)
+) WITHOUT ROWID;
+
+CREATE TABLE timers (
+  id     INTEGER PRIMARY KEY,
+  job    INTEGER NOT NULL REFERENCES jobs ON DELETE CASCADE,
+  kind   INTEGER NOT NULL,
+  entity BLOB,
+  due    INTEGER NOT NULL,
+  event  BLOB NOT NULL
+);
+CREATE INDEX timers_due ON timers (job, kind, due);
+CREATE INDEX timers_of_entity ON timers (job, kind, entity) WHERE entity IS NOT NULL;
+
+CREATE TABLE memories (
+  sink  INTEGER NOT NULL REFERENCES sinks ON DELETE CASCADE,
+  key   BLOB NOT NULL,
+  value BLOB NOT NULL,
+  PRIMARY KEY (sink, key)
+) WITHOUT ROWID;
+
+CREATE TABLE writes (
+  source   INTEGER NOT NULL REFERENCES tables ON DELETE CASCADE,
+  xmin     INTEGER NOT NULL,
+  xid      INTEGER NOT NULL,
+  era      TEXT NOT NULL,
+  chain    TEXT NOT NULL,  -- a JSON list of job names
+  complete INTEGER NOT NULL,
+  time     INTEGER NOT NULL,
+  PRIMARY KEY (source, xmin)
+) WITHOUT ROWID;
+CREATE INDEX writes_by_age ON writes (source, time);
+
+CREATE TABLE written_rows (
+  source       INTEGER NOT NULL,
+  xmin         INTEGER NOT NULL,
+  key          TEXT NOT NULL,
+  earlier      TEXT NOT NULL,
+  earlier_xmin INTEGER NOT NULL,
+  deleted      INTEGER NOT NULL,
+  PRIMARY KEY (source, xmin, key),
+  FOREIGN KEY (source, xmin) REFERENCES writes ON DELETE CASCADE
+) WITHOUT ROWID;
+CREATE INDEX deleted_rows ON written_rows (source, key) WHERE deleted;
+
+CREATE TABLE cause_rows (
+  source   INTEGER NOT NULL REFERENCES tables ON DELETE CASCADE,
+  key      TEXT NOT NULL,
+  key_json TEXT NOT NULL,
+  digest   TEXT NOT NULL,
+  epoch    INTEGER NOT NULL,
+  time     INTEGER NOT NULL,
+  PRIMARY KEY (source, key)
+) WITHOUT ROWID;
+CREATE INDEX cause_rows_by_age ON cause_rows (source, time);
+
+CREATE TABLE idempotency_keys (
+  job      INTEGER NOT NULL REFERENCES jobs ON DELETE CASCADE,
+  key      BLOB NOT NULL,
+  event_id TEXT NOT NULL,
+  time     INTEGER NOT NULL,
+  PRIMARY KEY (job, key)
+) WITHOUT ROWID;
+CREATE INDEX idempotency_keys_by_age ON idempotency_keys (time);
+)";
+
+// Spans and buckets get their digests, and named fields take the place of special values.
+constexpr const char* second_format = R"(
+ALTER TABLE jobs RENAME COLUMN steering TO command_revision;
+ALTER TABLE jobs ADD COLUMN owner INTEGER NOT NULL DEFAULT 0;
+
+-- A Lua sink kept an empty list for each event whose rules had all been run.
+DELETE FROM memories WHERE value = CAST('[]' || char(10) || 'null' AS BLOB);
+
+-- A timer's id is no longer used again, so that it shows whether the timer has changed.
+ALTER TABLE timers RENAME TO old_timers;
+CREATE TABLE timers (
+  id     INTEGER PRIMARY KEY AUTOINCREMENT,
+  job    INTEGER NOT NULL REFERENCES jobs ON DELETE CASCADE,
+  kind   INTEGER NOT NULL,
+  entity BLOB,
+  due    INTEGER NOT NULL,
+  event  BLOB NOT NULL
+);
+INSERT INTO timers SELECT * FROM old_timers;
+DROP TABLE old_timers;
+CREATE INDEX timers_due ON timers (job, kind, due);
+CREATE INDEX timers_of_entity ON timers (job, kind, entity) WHERE entity IS NOT NULL;
+
+-- The copy of a row that was never read ended in a space.
+ALTER TABLE copies ADD COLUMN never_read INTEGER NOT NULL DEFAULT 0;
+UPDATE copies SET never_read = 1, json = substr(json, 1, length(json) - 1) WHERE substr(json, -1) = x'20';
+
+-- A last column without a name was a flag, and a blank `where` a mixed one. Damaged progress stays as it is.
+UPDATE tables
+SET progress = json_set(json_remove(progress, '$.cursor[0].order[#-1]'), '$.cursor[0].by_content', json('true'))
+WHERE CASE WHEN json_valid(progress) THEN json_extract(progress, '$.cursor[0].order[#-1]') = '' END;
+UPDATE tables
+SET progress = json_set(json_remove(progress, '$.copy[0].columns[#-1]'), '$.copy[0].refreshing_columns', json('true'))
+WHERE CASE WHEN json_valid(progress) THEN json_extract(progress, '$.copy[0].columns[#-1]') = '' END;
+UPDATE tables
+SET progress = json_set(progress, '$.copy[0].where', '', '$.copy[0].where_is_mixed', json('true'))
+WHERE CASE WHEN json_valid(progress) THEN json_extract(progress, '$.copy[0].where') = ' ' END;
+
+ALTER TABLE spans RENAME TO old_spans;
+CREATE TABLE spans (
+  source INTEGER NOT NULL REFERENCES tables ON DELETE CASCADE,
+  after  BLOB NOT NULL,
+  upto   BLOB NOT NULL,
+  dense  INTEGER NOT NULL,
+  count  INTEGER NOT NULL,
+  sum    INTEGER NOT NULL,  -- of the fingerprints, wrapping around at 64 bits
+  taken  BLOB NOT NULL,     -- comes last, so that the digest can be read without it
+  UNIQUE (source, after),
+  UNIQUE (source, upto)
+);
+INSERT INTO spans SELECT source, after, upto, dense, varint_count(taken), varint_sum(taken), taken FROM old_spans;
+DROP TABLE old_spans;
+
+ALTER TABLE buckets RENAME TO old_buckets;
+CREATE TABLE buckets (
+  source INTEGER NOT NULL REFERENCES tables ON DELETE CASCADE,
+  number INTEGER NOT NULL,
+  after  BLOB NOT NULL,
+  upto   BLOB NOT NULL,
+  count  INTEGER NOT NULL,
+  sum    INTEGER NOT NULL,  -- as for a span
+  bytes  INTEGER NOT NULL,  -- of its rows' JSON
+  PRIMARY KEY (source, number)
+) WITHOUT ROWID;
+CREATE INDEX buckets_in_order ON buckets (source, after);
+-- sum() fails on an overflow, so the halves of the fingerprints are summed apart.
+INSERT INTO buckets
+SELECT source, number, after, upto, count, ((high + (low >> 32)) << 32) | (low & 0xffffffff), bytes
+FROM (SELECT b.source, b.number, b.after, b.upto, count(c.key) count, coalesce(sum(c.fingerprint >> 32), 0) high,
+             coalesce(sum(c.fingerprint & 0xffffffff), 0) low, coalesce(sum(length(c.json)), 0) bytes
+      FROM old_buckets b LEFT JOIN copies c INDEXED BY copies_by_bucket ON c.source = b.source AND c.bucket = b.number
+      GROUP BY b.source, b.after);
+DROP TABLE old_buckets;
+)";
+
+// Counts or sums a list of numbers that are written seven bits to a byte, the lowest first.
+template <bool gives_sum>
+void fold_varints(sqlite3_context* context, int /*count*/, sqlite3_value** arguments) {
+  const auto* bytes = static_cast<const unsigned char*>(sqlite3_value_blob(arguments[0]));
+  std::uint64_t result = 0;
+  for (unsigned shift = 0; const unsigned byte : std::span(bytes, sqlite3_value_bytes(arguments[0]))) {
+    const bool is_last = byte < 128;
+    result += gives_sum ? std::uint64_t{byte & 127U} << (shift % 64) : std::uint64_t{is_last};
+    shift = is_last ? 0 : shift + 7;
+  }
+  sqlite3_result_int64(context, static_cast<std::int64_t>(result));
+}
+
+}  // namespace
+
+void define_migration_functions(sqlite3* connection) {
+  sqlite3_create_function(connection, "varint_count", 1, SQLITE_UTF8, nullptr, fold_varints<false>, nullptr,
+                          nullptr);
+  sqlite3_create_function(connection, "varint_sum", 1, SQLITE_UTF8, nullptr, fold_varints<true>, nullptr,
+                          nullptr);
+}
+
+std::span<const char* const> migrations() {
+  static constexpr std::array scripts{first_format, second_format};
+  return scripts;
+}
+
+}  // namespace rowcall::state

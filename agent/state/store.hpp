@@ -1,0 +1,114 @@
+#pragma once
+
+#include <filesystem>
+
+#include "agent/config/config.hpp"
+#include "agent/state/errors.hpp"
+#include "agent/state/job_store.hpp"
+#include "agent/state/report.hpp"
+#include "core/handle.hpp"
+
+// The store is all that the rest of the agent knows of its state. Each operation of Store, JobStore and
+// SinkStore is thread-safe, happens whole or not at all, takes a page of keys where it takes any, and runs no
+// code of its caller. Each may throw Failure, or Superseded if its job is gone or has another owner.
+namespace rowcall::state {
+
+struct SavedJob : JobRow {
+  // A removed table or sink is frozen: it keeps its state until `retention` is over.
+  struct Part {
+    std::int64_t id = 0;
+    bool removed = false;
+  };
+
+  std::map<std::string, Part> tables;
+  std::map<std::string, Part> sinks;
+  Health health;
+
+  std::int64_t id_of(const TableSpec& table) const { return tables.at(table.name.text()).id; }
+};
+
+using SavedJobs = std::map<std::string, SavedJob>;
+
+struct RunChoice {
+  std::string job;
+  std::optional<std::string> sink;
+  std::optional<std::string> id;
+};
+
+class Store {
+ public:
+  // An owner's writes are refused once another store has taken the job. Commands and webhooks are guests.
+  enum class Role { owner, guest };
+
+  // Makes the state if there is none. A damaged or newer one is refused.
+  static std::unique_ptr<Store> open(const std::filesystem::path& path);
+  // For commands that only look: where there is no state, this gives an empty one and makes no file.
+  static std::unique_ptr<Store> inspect(const std::filesystem::path& path);
+  static std::unique_ptr<Store> temporary();
+
+  virtual ~Store() = default;
+  virtual std::string location() const = 0;
+
+  // Registers the configured jobs and becomes their owner. Unless `only` names some, it freezes all that is
+  // not configured. A new sink starts with the next event. Gives every saved job.
+  virtual SavedJobs take_jobs(const Config& config, const std::vector<std::string>& only) = 0;
+  // Registers the job only if it has no state in use, so that a guest leaves a service's sinks alone.
+  virtual SavedJob known_job(const JobConfig& job) = 0;
+  virtual std::optional<SavedJob> find_job(const std::string& name) = 0;
+  virtual std::map<std::int64_t, JobRow> jobs() = 0;
+  // Does no work. The result must not outlive this store.
+  virtual std::unique_ptr<JobStore> open_job(std::int64_t job, Role role) = 0;
+  // This changes whenever another store has written.
+  virtual std::int64_t outside_version() = 0;
+  virtual void save_health(const std::map<std::int64_t, Health>& by_job) = 0;
+
+  // What commands do survives a power cut, and a running service acts on it within a moment.
+  // The first two give the number of runs. With no id, `discard_runs` takes only failed ones.
+  virtual std::int64_t retry_runs(const RunChoice& choice) = 0;
+  virtual std::int64_t discard_runs(const RunChoice& choice) = 0;
+  // False if the job was so already.
+  virtual bool set_paused(std::int64_t job, bool paused) = 0;
+  // These two surround the moving of a cursor. With `new_ids`, rows that are read again are new events.
+  virtual SavedJob begin_reset(const JobConfig& job, bool new_ids) = 0;
+  virtual void end_reset(std::int64_t job) = 0;
+  // Replaces the job that has this name. False, with nothing changed, if that one has had events.
+  virtual bool rename_job(std::int64_t job, const std::string& name) = 0;
+  virtual void forget(std::int64_t job, std::optional<std::int64_t> only_sink) = 0;
+
+  // The configured jobs, then the removed ones.
+  virtual std::vector<JobReport> report_jobs(const Config& config) = 0;
+  // For each sink: finished runs, oldest first; saved runs; the log's; then timers, by when they are due.
+  virtual std::vector<RunReport> report_runs(const RunFilter& filter) = 0;
+
+  // A power cut may lose a record, which only makes the write count as anyone's.
+  virtual void record_write(const WriteRecord& record) = 0;
+  virtual void withdraw_write(const WriteRecord& record) = 0;
+  // The `key_json` of each, the latest first.
+  virtual std::vector<std::string> latest_causes(std::int64_t table, int most) = 0;
+
+  // Looks for damage, as far as that is quick.
+  virtual void verify() = 0;
+  // Deletes finished runs, idempotency keys, and whatever is frozen. Names the jobs and sinks that went.
+  virtual std::vector<std::string> drop_older_than(Time limit) = 0;
+  // After the clock was set back by `step`: keeps retries and debounces from lasting that much longer.
+  virtual void shorten_waits(Duration step) = 0;
+  // Frees the space of deleted data, and leaves no copy of a finished row behind.
+  virtual void give_space_back() = 0;
+  // Makes all that was saved survive a power cut.
+  virtual void flush() = 0;
+};
+
+// Held by the one agent that polls and delivers for a state file.
+class AgentLock {
+ public:
+  // Nothing if another agent holds it.
+  static std::optional<AgentLock> take(const std::filesystem::path& state);
+  static bool is_held(const std::filesystem::path& state);
+
+ private:
+  explicit AgentLock(Descriptor file) : file_(std::move(file)) {}
+
+  Descriptor file_;
+};
+
+}  // namespace rowcall::state
