@@ -1,0 +1,338 @@
+#include <doctest/doctest.h>
+
+#include <algorithm>
+
+#include "agent/state/event_codec.hpp"
+#include "tests/agent/support.hpp"
+
+// What every back end of the store must do. Nothing here knows more than its interface.
+namespace rowcall::state {
+namespace {
+
+using namespace testing;
+using Rows = std::vector<std::string>;
+
+struct Contract {
+  StateFolder folder;
+  Config config{.jobs = {job_named("j", {"out", "other"}), job_named("k")}};
+  std::unique_ptr<Store> store = folder.open();
+  SavedJob saved = store->take_jobs(config, {}).at("j");
+  std::int64_t table = saved.tables.at("t").id;
+  std::unique_ptr<JobStore> job = store->open_job(saved.id, Store::Role::owner);
+  std::unique_ptr<SinkStore> sink = job->open_sink(saved.sinks.at("out").id);
+  const std::string x = group_of(event_of("x", ""));
+
+  // Each entity is one letter, and is its event's row too.
+  static Append step_of(std::string_view entities, Destination destination = Destination::log) {
+    Append step;
+    for (const char letter : entities) step.entries.push_back({event_of({letter}, {letter}), destination});
+    return step;
+  }
+
+  std::vector<Run> log(std::int64_t position = 1) {
+    std::vector<Run> runs;
+    for (std::list<Run> page; !(page = sink->read_log(position)).empty(); position += std::ssize(page))
+      runs.insert(runs.end(), page.begin(), page.end());
+    return runs;
+  }
+
+  // Saves these runs of the log by themselves, each as `change` leaves it.
+  Acknowledgement keep(const std::vector<Run>& runs, const std::function<void(Run&)>& change) {
+    Acknowledgement progress{.place = sink->place(), .time = dawn.wall};
+    for (const Run& run : runs) {
+      change(progress.kept.emplace_back(run));
+      progress.place.pass(run.position);
+    }
+    sink->acknowledge(progress, {});
+    return progress;
+  }
+
+  DueRuns due(Time time, bool by_position = false, const std::set<std::int64_t>& except = {}) {
+    return sink->due_runs({time, 100, by_position, except});
+  }
+
+  JobReport report() { return store->report_jobs(config).at(0); }
+};
+
+std::string rows_of(const auto& runs) {
+  std::string rows;
+  for (const auto& run : runs) rows += run.event.row;
+  return rows;
+}
+
+TEST_CASE_FIXTURE(Contract, "the log gives back what was appended, in order, under rising ids") {
+  const Appended first = *job->append(step_of("ab"));
+  job->append(step_of(std::string(2500, 'c')));
+  const std::vector<Run> runs = log();
+  REQUIRE(runs.size() == 2502);
+  CHECK(runs[0].event.id == first.first_id);
+  CHECK(first.has_logged);
+  for (std::int64_t index = 0; index < 2502; ++index) {
+    REQUIRE(runs[index].position == index + 1);
+    REQUIRE(runs[index].event.id.number == first.first_id.number + index);
+  }
+  CHECK(rows_of(log(2)).starts_with("bc"));
+  CHECK(folder.open()->report_jobs(config).at(0).events == 2502);
+}
+
+TEST_CASE_FIXTURE(Contract, "events and their checkpoint are saved together or not at all") {
+  const Checkpoint checkpoint{.progress = {{.table = "public.t"}},
+                              .revision = job->open_table(table)->revision()};
+  Append step = step_of("a");
+  step.table = table;
+  step.checkpoint = &checkpoint;
+  step.removed_timers = {99};
+  CHECK_FALSE(job->append(step));
+  CHECK_FALSE(job->open_table(table)->load().progress);
+  step.removed_timers.clear();
+  CHECK(job->append(step));
+  CHECK_THROWS_AS(job->append(step), Superseded);
+  CHECK(job->open_table(table)->load().progress->identity.table == "public.t");
+  CHECK(rows_of(log()) == "a");
+}
+
+TEST_CASE_FIXTURE(Contract, "every write of an owner is refused once another store has taken the job") {
+  job->append(step_of("a"));
+  const auto successor = folder.open();
+  successor->take_jobs(config, {"j"});
+  CHECK_THROWS_AS(job->append(step_of("b")), Superseded);
+  CHECK_THROWS_AS(sink->acknowledge({.place = {2}}, {}), Superseded);
+  CHECK_THROWS_AS(sink->remember({{"key", "value"}}), Superseded);
+  CHECK_THROWS_AS(job->drop_writes_before(table, dawn.wall), Superseded);
+  const std::int64_t k = store->find_job("k")->id;
+  store->save_health({{saved.id, {JobState::failing}}, {k, {JobState::ok}}});
+  CHECK(store->find_job("j")->health.state == JobState::never_polled);
+  CHECK(store->find_job("k")->health.state == JobState::ok);
+
+  store->open_job(saved.id, Store::Role::guest)->append(step_of("c"));
+  successor->open_job(saved.id, Store::Role::owner)->append(step_of("d"));
+  CHECK(rows_of(log()) == "acd");
+}
+
+TEST_CASE_FIXTURE(Contract, "a reload leaves the owner's earlier work able to save") {
+  store->take_jobs(config, {});
+  CHECK(job->append(step_of("a")));
+}
+
+TEST_CASE_FIXTURE(Contract, "a repeated idempotency key gives the first id, and always has room") {
+  Append step = step_of("a");
+  step.idempotency_key = "key";
+  const EventId id = job->append(step)->first_id;
+  CHECK(job->append(step)->first_id == id);
+  CHECK(rows_of(log()) == "a");
+  CHECK(job->room(1) == Room::backlog_full);
+  CHECK(job->room(1, "key") == Room::enough);
+  store->drop_older_than(now() + 1s);
+  CHECK(job->append(step)->first_id != id);
+}
+
+TEST_CASE_FIXTURE(Contract, "timers come by kind and by when they are due") {
+  Append step = step_of("xyz", Destination::planned);
+  step.entries[0].event.due += 2s;
+  step.entries[1].event.due += 1s;
+  step.entries[2].destination = Destination::held;
+  CHECK(job->append(step)->has_timers);
+  CHECK(job->next_timer() == dawn.wall + 1s);
+  CHECK(rows_of(job->timers_due(Destination::planned, dawn.wall + 1s)) == "y");
+  CHECK(rows_of(job->timers_due(Destination::planned, Time::max())) == "yx");
+  CHECK(rows_of(job->timers_of({x}, {Destination::planned}).timers) == "x");
+  CHECK(job->timers_of({x}, {Destination::debouncing}).timers.empty());
+  job->append({.drops_held = true});
+  CHECK(report().timers == 2);
+}
+
+TEST_CASE_FIXTURE(Contract, "a step is refused if the timers that it was decided on have changed") {
+  job->append(step_of("x", Destination::debouncing));
+  Append step = step_of("x");
+  step.based_on = job->timers_of({x}, {Destination::debouncing});
+
+  SUBCASE("one was replaced") {
+    step.removed_timers = {step.based_on.timers.at(0).id};
+    Append merge = step_of("x", Destination::debouncing);
+    merge.removed_timers = step.removed_timers;
+    job->append(merge);
+    step.based_on = {};
+    CHECK_FALSE(job->append(step));
+  }
+  SUBCASE("the group has a new one") {
+    job->append(step_of("x", Destination::debouncing));
+    CHECK_FALSE(job->append(step));
+  }
+  SUBCASE("but not for another group's") {
+    job->append(step_of("y", Destination::debouncing));
+    CHECK(job->append(step));
+  }
+}
+
+TEST_CASE_FIXTURE(Contract, "a skipped event shows for every sink, with the id of its replacement") {
+  Append step = step_of("ab");
+  step.entries[0].destination = Destination::skipped;
+  step.entries[0].replaced_by = 1;
+  job->append(step);
+  const auto skipped = store->report_runs({.job = "j", .status = "skipped"});
+  REQUIRE(skipped.size() == 2);
+  CHECK(skipped[0].error == "replaced by " + log().at(0).event.id.text());
+}
+
+TEST_CASE_FIXTURE(Contract, "the log is kept until every sink has passed it") {
+  job->append(step_of("ab"));
+  sink->acknowledge({.place = {3}, .tally = {.delivered = 2}}, {});
+  CHECK(report().sinks.at(0).total.delivered == 2);
+  CHECK(report().pending == 2);
+  CHECK(report().backlog_bytes > 0);
+  job->open_sink(saved.sinks.at("other").id)->acknowledge({.place = {3}}, {});
+  CHECK(report().backlog_bytes == 0);
+}
+
+TEST_CASE_FIXTURE(Contract, "an entity's next run becomes due when the one before it is done") {
+  job->append(step_of("xxy"));
+  keep(log(), [](Run& run) {
+    if (run.position != 2) run.due = dawn.wall + run.position * 1s;
+  });
+  CHECK(due(dawn.wall).next_due == dawn.wall + 1s);
+  CHECK(rows_of(due(dawn.wall + 1h).runs) == "xy");
+  CHECK(due(dawn.wall + 1h).first_other == 2);
+  CHECK(rows_of(due(dawn.wall + 1h, false, {1}).runs) == "y");
+  CHECK(rows_of(due(dawn.wall + 1s, true).runs) == "xx");
+  CHECK(sink->first_waiting({x, "t z"}) == std::map<std::string, std::int64_t>{{x, 1}});
+
+  sink->acknowledge(
+      {.place = sink->place(), .removed = {due(dawn.wall + 1s).runs.front()}, .time = dawn.wall}, {});
+  CHECK(due(dawn.wall).runs.front().position == 2);
+}
+
+TEST_CASE_FIXTURE(Contract, "an acknowledgement can be repeated") {
+  job->append(step_of("x"));
+  sink->acknowledge(keep(log(), [](Run& run) { run.failed = true; }), {});
+  CHECK(report().failed == 1);
+  CHECK_FALSE(due(dawn.wall).any_waiting);
+}
+
+TEST_CASE_FIXTURE(Contract, "retry and discard take failed runs, and tell the service") {
+  job->append(step_of("abc"));
+  const std::vector<Run> runs = log();
+  keep(runs, [](Run& run) { run.failed = true, run.tries = 5; });
+  CHECK(store->discard_runs({"j", "out", runs[0].event.id.text()}) == 1);
+  CHECK(store->retry_runs({"j", "other"}) == 0);
+  CHECK(store->retry_runs({"j"}) == 2);
+  CHECK(rows_of(due(now()).runs) == "bc");
+  CHECK(due(now()).runs.front().tries == 0);
+  CHECK(store->discard_runs({"j"}) == 0);
+  CHECK(job->row().command_revision == saved.command_revision + 4);
+}
+
+TEST_CASE_FIXTURE(Contract,
+                  "a run that is discarded from the log stays so, whatever its worker saves later") {
+  job->append(step_of("abc"));
+  const std::vector<Run> runs = log();
+  Acknowledgement late{.place = sink->place(), .kept = {runs[1]}};
+  CHECK(store->discard_runs({"j", "out", runs[1].event.id.text()}) == 1);
+  CHECK(store->discard_runs({"j", "out", runs[1].event.id.text()}) == 0);
+  SUBCASE("it had failed") {
+    late.place.pass(2);
+  }
+  SUBCASE("it was not reached") {
+    late.kept.clear();
+  }
+  late.place.pass(1);
+  sink->acknowledge(late, {});
+  CHECK(sink->place() == SinkPlace{3});
+  CHECK(report().sinks.at(0).pending == 1);
+}
+
+TEST_CASE_FIXTURE(Contract, "a sink's values are its own, and can be deleted") {
+  sink->remember({{"a", "1"}, {"b", std::string("\0\xff", 2)}});
+  sink->remember({{"a", std::nullopt}});
+  CHECK(sink->recall({"a", "b"}) ==
+        std::vector<std::optional<std::string>>{std::nullopt, std::string("\0\xff", 2)});
+  CHECK_FALSE(job->open_sink(saved.sinks.at("other").id)->recall({"b"}).at(0));
+}
+
+TEST_CASE_FIXTURE(Contract,
+                  "what leaves the configuration is frozen, comes back whole, or goes with retention") {
+  job->append(step_of("a"));
+  const Config smaller{.jobs = {job_named("j", {"other", "new"})}};
+  const SavedJobs frozen = store->take_jobs(smaller, {});
+  CHECK(frozen.at("k").removed);
+  CHECK(frozen.at("j").sinks.at("out").removed);
+  CHECK(job->open_sink(frozen.at("j").sinks.at("new").id)->place().position == 2);
+  CHECK_FALSE(store->take_jobs(config, {}).at("k").removed);
+  CHECK(rows_of(log()) == "a");
+
+  store->take_jobs(smaller, {});
+  CHECK(store->drop_older_than(now() + 1s) == Rows{"job \"k\"", "sink \"out\" of job \"j\""});
+  CHECK_THROWS_AS(sink->place(), Superseded);
+}
+
+TEST_CASE_FIXTURE(Contract, "a rename replaces a job only if that has had no events") {
+  job->append(step_of("a"));
+  CHECK_FALSE(store->rename_job(store->find_job("k")->id, "j"));
+  CHECK(store->jobs().size() == 2);
+  CHECK(store->rename_job(saved.id, "k"));
+  CHECK(store->find_job("k")->id == saved.id);
+  store->forget(saved.id, std::nullopt);
+  CHECK(store->jobs().empty());
+  CHECK_THROWS_AS(job->row(), Superseded);
+}
+
+TEST_CASE_FIXTURE(Contract, "a pause and a reset make the job catch up, and a reset ends a stop") {
+  job->append({.timezone = "UTC", .last_tick = dawn.wall, .caught_up = true});
+  CHECK(job->row().timezone == "UTC");
+  CHECK(job->row().last_tick == dawn.wall);
+  CHECK_FALSE(job->row().catching_up);
+  CHECK(store->set_paused(saved.id, true));
+  CHECK_FALSE(store->set_paused(saved.id, true));
+  CHECK(job->row().catching_up);
+
+  const EventId before = job->append(step_of("a"))->first_id;
+  store->save_health({{saved.id, {JobState::stopped, "set back"}}});
+  store->end_reset(store->begin_reset(*config.jobs[0], true).id);
+  CHECK(report().health.state == JobState::ok);
+  CHECK(job->append(step_of("a"))->first_id.was_reset_since(before.epoch));
+}
+
+TEST_CASE_FIXTURE(Contract,
+                  "only another store's write counts as from outside, and shows in its own job's row") {
+  const auto guest = folder.open();
+  const std::int64_t version = store->outside_version();
+  job->append({.caught_up = true});
+  CHECK(store->outside_version() == version);
+  guest->open_job(saved.id, Store::Role::guest)->append(step_of("a", Destination::planned));
+  CHECK(store->outside_version() != version);
+  CHECK(store->find_job("j")->ids_given == 1);
+  CHECK(store->find_job("k")->ids_given == 0);
+}
+
+TEST_CASE_FIXTURE(Contract, "retries and debounces are shortened, and dates are not") {
+  job->append(step_of("a"));
+  keep(log(), [](Run& run) { run.due = dawn.wall; });
+  job->append(step_of("x", Destination::debouncing));
+  job->append(step_of("y", Destination::planned));
+  store->shorten_waits(1h);
+  CHECK(rows_of(due(dawn.wall - 1h).runs) == "a");
+  CHECK(job->timers_due(Destination::debouncing, dawn.wall).at(0).event.due == dawn.wall - 1h);
+  CHECK(job->timers_due(Destination::planned, dawn.wall - 1s).empty());
+}
+
+TEST_CASE_FIXTURE(Contract, "the agent's own writes are found for a page of rows at once") {
+  CHECK_FALSE(job->has_own_writes(table));
+  const std::uint64_t epoch = job->append(step_of("a"))->first_id.epoch;
+  const WriteRecord record{{{table, {7, "era", {"j"}, true}, {{"1", "old", 5}, {"2", "gone", 6, true}}}},
+                           {{table, {"1", R"({"id":1})", "old", epoch}}}};
+  store->record_write(record);
+  const auto found = job->writers_of(table, {{"1", 7}, {"3", 7}, {"1", 8}});
+  CHECK(found.at(0)->row->earlier_xmin == 5);
+  CHECK(found.at(0)->earlier_was_cause);
+  CHECK(found.at(1)->write.chain == Rows{"j"});
+  CHECK_FALSE(found.at(1)->row);
+  CHECK_FALSE(found.at(2));
+  CHECK(store->latest_causes(table, 10) == Rows{R"({"id":1})"});
+  CHECK(job->deleters_of(table, {"1", "2"}) == std::map<std::string, std::uint32_t>{{"2", 7}});
+  job->append({.table = table, .settled_deletions = {"2"}});
+  CHECK(job->deleters_of(table, {"2"}).empty());
+  store->withdraw_write(record);
+  CHECK_FALSE(job->has_own_writes(table));
+}
+
+}  // namespace
+}  // namespace rowcall::state
