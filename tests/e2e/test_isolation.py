@@ -40,7 +40,7 @@ def test_a_renamed_key_fails_the_waiting_run_and_lets_later_ones_pass(db, rowcal
     assert 'the key of t now has the column "number"' in failed[0]["error"]
     assert rowcall.sink_status()["state"] == "ok"
     assert rowcall.run("discard", "j", "--id", failed[0]["id"]).stdout == "1 run discarded\n"
-    db.insert("later")
+    db.execute("INSERT INTO t (v) VALUES ('later')")
     rowcall.once()
     rowcall.advance_clock(20)
     rowcall.once()
