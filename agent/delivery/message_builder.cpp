@@ -54,6 +54,7 @@ std::optional<Outcome> MessageBuilder::recheck(const TableSpec& table, const Eve
     const Json row = Json::parse(event.row);
     for (const std::string& column : names_of(shape.key)) {
       if (row.find(column) != nullptr) continue;
+      if (is_described) throw Error("the key may have changed since the table was described");
       return fail_for_good(fmt::format(
           "cannot recheck the row: the key of {} now has the column \"{}\", which the event lacks",
           table.name.text(), column));

@@ -37,23 +37,23 @@ Traces trace_back(const PolledTable& table, const std::vector<Change>& changes,
   std::map<std::size_t, std::string> last_seen;
   for (std::size_t depth = 0; depth < longest_trace && !open.empty(); ++depth) {
     std::vector<state::RowVersion> versions;
-    for (const auto& [place, version] : open) versions.push_back(version);
+    for (const auto& [index, version] : open) versions.push_back(version);
     auto writers = table.store.writers_of(table.id, versions);
     auto writer = writers.begin();
-    for (auto& [place, version] : std::exchange(open, {})) {
+    for (auto& [index, version] : std::exchange(open, {})) {
       std::optional<state::FoundWrite>& found = *writer++;
       if (!found || (!found->row && !found->write.complete)) continue;
-      const Change& change = changes[place];
+      const Change& change = changes[index];
       const std::string& old_row = change.kind == EventKind::remove ? change.row : change.old_row;
-      if (depth == 0 && !old_row.empty()) last_seen[place] = digest_of(old_row);
-      partial[place].push_back(std::move(found->write));
+      if (depth == 0 && !old_row.empty()) last_seen[index] = digest_of(old_row);
+      partial[index].push_back(std::move(found->write));
 
       const state::WrittenRow before = found->row.value_or(state::WrittenRow());
       // To a job without a copy, an update that moves the cursor looks like an insert.
-      if (before.earlier == last_seen[place] || (!table.spec.keeps_copy && found->earlier_was_cause)) {
-        whole.insert(partial.extract(place));
+      if (before.earlier == last_seen[index] || (!table.spec.keeps_copy && found->earlier_was_cause)) {
+        whole.insert(partial.extract(index));
       } else {
-        open[place] = {std::move(version.key), before.earlier_xmin};
+        open[index] = {std::move(version.key), before.earlier_xmin};
       }
     }
   }
@@ -63,7 +63,7 @@ Traces trace_back(const PolledTable& table, const std::vector<Change>& changes,
 // A write is saved before its commit, which may never have come, or been undone by a restore.
 void drop_unconfirmed(Traces& traces, const PolledTable& table) {
   std::set<std::int64_t> unsure;
-  for (const auto& [place, trace] : traces) {
+  for (const auto& [index, trace] : traces) {
     for (const state::OwnWrite& write : trace) unsure.insert(write.xid);
   }
   std::string ids;
@@ -105,14 +105,14 @@ Attribution attribute(const PolledTable& table, const std::vector<Change>& chang
   for (const auto& [key, xmin] : deleters) attribution.settled_deletions.push_back(key);
 
   std::map<std::size_t, state::RowVersion> versions;
-  for (std::size_t place = 0; place < changes.size(); ++place) {
-    const Change& change = changes[place];
+  for (std::size_t index = 0; index < changes.size(); ++index) {
+    const Change& change = changes[index];
     const bool is_gone = change.kind == EventKind::remove && !change.by_filter;
-    if (change.fault.empty()) versions[place] = {keys[place], is_gone ? deleters[keys[place]] : change.xmin};
+    if (change.fault.empty()) versions[index] = {keys[index], is_gone ? deleters[keys[index]] : change.xmin};
   }
   Traces traces = trace_back(table, changes, std::move(versions));
   if (!traces.empty()) drop_unconfirmed(traces, table);
-  for (const auto& [place, trace] : traces) attribution.authors.emplace(place, author_of(trace, table.job));
+  for (const auto& [index, trace] : traces) attribution.authors.emplace(index, author_of(trace, table.job));
   return attribution;
 }
 

@@ -20,7 +20,7 @@ struct Authorship {
 };
 
 struct Attribution {
-  std::map<std::size_t, Authorship> authors;  // By place among the changes; nothing for other people's.
+  std::map<std::size_t, Authorship> authors;  // By index among the changes; nothing for other people's.
   // Once the job has seen these rows go or come back, a later delete is another one.
   std::vector<std::string> settled_deletions;
 };

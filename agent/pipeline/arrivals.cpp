@@ -29,9 +29,9 @@ std::vector<Arrival> PollArrivals::of_page(const TableShape& shape, std::vector<
   std::vector<Arrival> arrivals;
   arrivals.reserve(changes.size());
   const std::int64_t count_before = count_;
-  for (std::size_t place = 0; place < changes.size(); ++place) {
-    Change& change = changes[place];
-    const auto found = attribution.authors.find(place);
+  for (std::size_t index = 0; index < changes.size(); ++index) {
+    Change& change = changes[index];
+    const auto found = attribution.authors.find(index);
     const loops::Authorship author = found == attribution.authors.end() ? loops::Authorship() : found->second;
     if (author.is_echo && change.kind != EventKind::remove) continue;
     Arrival::Step first_step = may_import_ ? hold : debounce;

@@ -46,13 +46,13 @@ class Decision {
   }
 
  private:
-  // The places of the entries that are such timers of this event's entity.
+  // The indexes of the entries that are such timers of this event's entity.
   std::vector<std::size_t> timers_of(const Event& event, Destination kind) {
     if (event.entity.empty()) return {};
-    std::vector<std::size_t>& places = timers_[state::group_of(event)];
-    std::erase_if(places, [&](auto place) { return entries_[place].destination > Destination::planned; });
-    std::vector<std::size_t> of_kind = places;
-    std::erase_if(of_kind, [&](auto place) { return entries_[place].destination != kind; });
+    std::vector<std::size_t>& indexes = timers_[state::group_of(event)];
+    std::erase_if(indexes, [&](auto index) { return entries_[index].destination > Destination::planned; });
+    std::vector<std::size_t> of_kind = indexes;
+    std::erase_if(of_kind, [&](auto index) { return entries_[index].destination != kind; });
     return of_kind;
   }
 
@@ -61,9 +61,9 @@ class Decision {
         !event.fault.empty())
       return apply_conditions(std::move(event));
     std::optional<Event> merged = std::move(event);
-    for (const std::size_t place : timers_of(*merged, Destination::debouncing)) {
-      entries_[place].destination = Destination::nowhere;
-      Event earlier = std::move(entries_[place].event);
+    for (const std::size_t index : timers_of(*merged, Destination::debouncing)) {
+      entries_[index].destination = Destination::nowhere;
+      Event earlier = std::move(entries_[index].event);
       if (earlier.due <= time_) {
         // Its quiet time was over, and it was only waiting to be moved on.
         apply_conditions(std::move(earlier));
@@ -123,8 +123,8 @@ class Decision {
 
   void cancel_planned(const Event& event, std::string_view why, std::optional<std::size_t> replacement) {
     if (!job_.replace_pending) return;
-    for (const std::size_t place : timers_of(event, Destination::planned)) {
-      state::Append::Entry& entry = entries_[place];
+    for (const std::size_t index : timers_of(event, Destination::planned)) {
+      state::Append::Entry& entry = entries_[index];
       if (entry.event.due > time_)
         entry = {std::move(entry.event), Destination::skipped, std::string(why), replacement};
     }
@@ -134,7 +134,7 @@ class Decision {
   const Time time_;
   const std::string& zone_;
   std::vector<state::Append::Entry>& entries_;
-  std::unordered_map<std::string, std::vector<std::size_t>> timers_;  // Places among the entries, by group.
+  std::unordered_map<std::string, std::vector<std::size_t>> timers_;  // Indexes among the entries, by group.
 };
 
 }  // namespace
@@ -156,10 +156,10 @@ void decide(const JobConfig& job, Time time, const std::string& zone, std::vecto
   Decision decision(job, time, zone, step);
   for (state::Timer& timer : stored) decision.send(std::move(timer.event), timer.kind);
   for (Arrival& arrival : arrivals) decision.take(std::move(arrival));
-  for (std::size_t place = 0; place < stored.size(); ++place) {
-    Destination& destination = step.entries[place].destination;
-    if (destination != stored[place].kind) {
-      step.removed_timers.push_back(stored[place].id);
+  for (std::size_t index = 0; index < stored.size(); ++index) {
+    Destination& destination = step.entries[index].destination;
+    if (destination != stored[index].kind) {
+      step.removed_timers.push_back(stored[index].id);
     } else {
       destination = Destination::nowhere;
     }

@@ -51,7 +51,7 @@ struct Append {
     Event event;  // The store gives it an id if it has none.
     Destination destination = Destination::log;
     std::string reason;                      // Why it is skipped, unless it was replaced.
-    std::optional<std::size_t> replaced_by;  // The place of that entry.
+    std::optional<std::size_t> replaced_by;  // The index of that entry.
   };
 
   std::vector<Entry> entries;

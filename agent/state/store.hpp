@@ -11,6 +11,7 @@
 // The store is all that the rest of the agent knows of its state. Each operation of Store, JobStore and
 // SinkStore is thread-safe, happens whole or not at all, takes a page of keys where it takes any, and runs no
 // code of its caller. Each may throw Failure, or Superseded if its job is gone or has another owner.
+// A write that has thrown Failure may have happened all the same.
 namespace rowcall::state {
 
 struct SavedJob : JobRow {

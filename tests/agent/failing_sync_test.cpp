@@ -49,7 +49,7 @@ TEST_CASE_FIXTURE(BadDisk, "a new configuration or a command that cannot be sync
 TEST_CASE_FIXTURE(BadDisk, "no sink sees an event before it is synced") {
   const auto job = store->open_job(saved.id, state::Store::Role::owner);
   const auto sink = job->open_sink(saved.sinks.at("out").id);
-  job->append({.entries = {{event_of("x", "{}")}}});
+  CHECK_THROWS_AS(job->append({.entries = {{event_of("x", "{}")}}}), state::Failure);
   CHECK_THROWS_AS(sink->read_log(1), state::Failure);
   syncs_fail = false;
   CHECK(sink->read_log(1).size() == 1);

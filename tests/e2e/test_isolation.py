@@ -47,6 +47,27 @@ def test_a_renamed_key_fails_the_waiting_run_and_lets_later_ones_pass(db, rowcal
     assert rowcall.values()[-1] == "later"
 
 
+def test_a_row_from_after_a_rename_is_rechecked_by_the_new_key(db, rowcall):
+    rowcall.configure_job(cursor="ts", recheck=True, start="beginning")
+    db.insert("before")
+    rowcall.start()
+    rowcall.wait_for_values(["before"])
+    db.execute("ALTER TABLE t RENAME id TO number")
+    db.execute("INSERT INTO t (v) VALUES ('after')")
+    wait_until(lambda: "after" in rowcall.values(), "the row")
+    assert rowcall.sink_status()["failed"] == 0
+
+
+def test_discard_refuses_a_run_in_flight(db, rowcall, receiver):
+    receiver.respond = lambda request: receiver.hold()
+    rowcall.configure_job(receiver.sink(), start="beginning")
+    db.insert("a")
+    rowcall.start()
+    receiver.wait_for(1)
+    assert "in flight" in rowcall.run("discard", "j", "--id", receiver.requests[0].id, code=1).stderr
+    receiver.release()
+
+
 @pytest.mark.parametrize(
     "change, keys",
     [

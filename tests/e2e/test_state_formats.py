@@ -5,6 +5,7 @@ Each file in state_formats/ is an SQL dump of what `make_state` left when its fo
 """
 
 import contextlib
+import fcntl
 import json
 import os
 import sqlite3
@@ -90,6 +91,15 @@ def test_a_released_format_opens_whole(shop, offline, receiver, path):
     assert offline.values(path="tied") == ["c"]
     assert offline.values(path="changes") == ["a"]
     assert offline.values(path="later") == ["a", "b"]
+
+
+def test_no_command_migrates_the_file_under_an_older_agent(shop, offline):
+    restore(offline, FORMATS / "1.sql")
+    with open(f"{offline.state_file}.lock", "w") as lock:
+        fcntl.lockf(lock, fcntl.LOCK_EX)
+        assert "an older rowcall is still running" in offline.run("status", code=1).stderr
+    assert saved(offline, "PRAGMA user_version") == [(1,)]
+    offline.run("status")
 
 
 # Format 1 had special values where later ones have named fields. Its table 3 belongs to the job "changes".

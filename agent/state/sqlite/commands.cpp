@@ -28,6 +28,8 @@ bool discard_from_log(Sqlite& state, std::int64_t job, std::int64_t sink, EventI
        chunk = read_chunk(state, job, chunk.back().position + 1)) {
     for (const Run& run : chunk) {
       if (run.event.id != id || place.has_passed(run.position)) continue;
+      if (place.running.contains(run.position) && AgentLock::is_held(state.file()))
+        throw Error(fmt::format("a try of {} is in flight", id.text()), "discard it once that has ended");
       place.pass(run.position);
       write_place(state, sink, place);
       trim_log(state, job);

@@ -5,6 +5,7 @@
 #include <sys/stat.h>
 
 #include <algorithm>
+#include <atomic>
 #include <cerrno>
 #include <system_error>
 #include <utility>
@@ -50,6 +51,9 @@ Descriptor create_private(const fs::path& path) {
   }
   return file;
 }
+
+// A lock on an open file description looks taken even to the process that holds it.
+std::atomic<bool> holds_agent_lock = false;
 
 fs::path lock_path(const fs::path& state) {
   return resolved(state) += ".lock";
@@ -117,6 +121,10 @@ void File::migrate() {
                     file().string(), format(), scripts.size()),
         "install the newer release again");
   }
+  if (format() > 0 && format() < scripts.size() && !holds_agent_lock && AgentLock::is_held(file())) {
+    throw Failure(fmt::format("an older rowcall is still running on the state file {}", file().string()),
+                  "restart the service, which brings the file to this release's format");
+  }
   while (format() < scripts.size()) {
     Transaction transaction(*this);
     // Another process may have been first.
@@ -165,7 +173,10 @@ std::optional<AgentLock> AgentLock::take(const fs::path& state) {
   struct flock lock {
     .l_type = F_WRLCK
   };
-  if (::fcntl(file.get(), F_OFD_SETLK, &lock) == 0) return AgentLock(std::move(file));
+  if (::fcntl(file.get(), F_OFD_SETLK, &lock) == 0) {
+    holds_agent_lock = true;
+    return AgentLock(std::move(file));
+  }
   if (errno == EAGAIN || errno == EACCES) return std::nullopt;
   throw system_failure("lock", path);
 }

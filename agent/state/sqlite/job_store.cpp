@@ -97,9 +97,13 @@ std::optional<Appended> SqliteJobStore::append(Append step) {
                      appended.first_id.text(), now());
     }
   }
+  const std::int64_t log_end = *state_.integer("SELECT log_end FROM jobs WHERE id = ?", job_);
   transaction.commit();
-  // Unlike a durable commit, this lets other jobs go on meanwhile. If it fails, the step may be repeated.
-  if (step.must_last || (step.checkpoint != nullptr && step.checkpoint->must_last)) state_.sync();
+  // Unlike a durable commit, this lets other jobs go on meanwhile. It also spares the sinks the wait.
+  if (appended.has_logged || step.must_last || (step.checkpoint != nullptr && step.checkpoint->must_last)) {
+    state_.sync();
+    synced_end_ = log_end;
+  }
   return appended;
 }
 
