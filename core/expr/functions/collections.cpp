@@ -1,5 +1,4 @@
 #include <algorithm>
-#include <array>
 #include <unordered_set>
 
 #include "core/expr/functions/library.hpp"
@@ -112,22 +111,12 @@ Value merge(Evaluator& evaluator, const Arguments& arguments) {
   return merged.object();
 }
 
-constexpr auto collection_definitions = std::to_array<Definition>({
-    {"count", "a", count},
-    {"append", "x x", append},
-    {"reverse", "a~", reverse},
-    {"distinct", "x", distinct},
-    {"zip", "a+", zip},
-    {"keys", "x-", keys},
-    {"lookup", "x- s~", look_up},
-    {"spread", "x-", spread},
-    {"merge", "ao~", merge},
-});
-
 }  // namespace
 
-std::span<const Definition> collection_functions() {
-  return collection_definitions;
-}
+constexpr Family collection_functions{
+    {"count", "a", count},        {"append", "x x", append}, {"reverse", "a~", reverse},
+    {"distinct", "x", distinct},  {"zip", "a+", zip},        {"keys", "x-", keys},
+    {"lookup", "x- s~", look_up}, {"spread", "x-", spread},  {"merge", "ao~", merge},
+};
 
 }  // namespace rowcall::jsonata

@@ -1,6 +1,5 @@
 #include <openssl/evp.h>
 
-#include <array>
 #include <charconv>
 
 #include "core/event/json_text.hpp"
@@ -75,19 +74,12 @@ Value decode_url(Evaluator& evaluator, const Arguments& arguments) {
   return decoded_text(std::move(bytes), evaluator.budget());
 }
 
-constexpr auto encoding_definitions = std::to_array<Definition>({
-    {"base64encode", "s-~", base64_encode},
-    {"base64decode", "s-~", base64_decode},
-    {"encodeUrl", "s-~", encode_url<true>},
-    {"encodeUrlComponent", "s-~", encode_url<false>},
-    {"decodeUrl", "s-~", decode_url<true>},
-    {"decodeUrlComponent", "s-~", decode_url<false>},
-});
-
 }  // namespace
 
-std::span<const Definition> encoding_functions() {
-  return encoding_definitions;
-}
+constexpr Family encoding_functions{
+    {"base64encode", "s-~", base64_encode}, {"base64decode", "s-~", base64_decode},
+    {"encodeUrl", "s-~", encode_url<true>}, {"encodeUrlComponent", "s-~", encode_url<false>},
+    {"decodeUrl", "s-~", decode_url<true>}, {"decodeUrlComponent", "s-~", decode_url<false>},
+};
 
 }  // namespace rowcall::jsonata

@@ -1,5 +1,4 @@
 #include <algorithm>
-#include <array>
 
 #include "core/expr/functions/library.hpp"
 
@@ -86,20 +85,12 @@ Value sort(Evaluator& evaluator, const Arguments& arguments) {
   });
 }
 
-constexpr auto higher_order_definitions = std::to_array<Definition>({
-    {"map", "a~ f!", map},
-    {"each", "o-~ f!", map},
-    {"filter", "a~ f!", filter},
-    {"single", "a~ f!?", single},
-    {"sift", "o-~ f!", sift},
-    {"reduce", "a~ f! x?", reduce},
-    {"sort", "a~ f!?", sort},
-});
-
 }  // namespace
 
-std::span<const Definition> higher_order_functions() {
-  return higher_order_definitions;
-}
+constexpr Family higher_order_functions{
+    {"map", "a~ f!", map},        {"each", "o-~ f!", map},  {"filter", "a~ f!", filter},
+    {"single", "a~ f!?", single}, {"sift", "o-~ f!", sift}, {"reduce", "a~ f! x?", reduce},
+    {"sort", "a~ f!?", sort},
+};
 
 }  // namespace rowcall::jsonata

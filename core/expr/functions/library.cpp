@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <map>
+#include <span>
 
 namespace rowcall::jsonata {
 namespace {
@@ -41,9 +42,9 @@ Parameter read_parameter(std::string_view word) {
 
 std::map<std::string_view, Builtin> make_library() {
   std::map<std::string_view, Builtin> library;
-  for (const auto family :
-       {string_functions(), pattern_functions(), encoding_functions(), number_functions(), time_functions(),
-        collection_functions(), higher_order_functions(), logic_functions()}) {
+  for (const Family family :
+       {string_functions, pattern_functions, encoding_functions, number_functions, time_functions,
+        collection_functions, higher_order_functions, logic_functions}) {
     for (const Definition& definition : family) {
       Builtin& builtin = library[definition.name];
       builtin.definition = definition;
@@ -54,7 +55,7 @@ std::map<std::string_view, Builtin> make_library() {
       }
       builtin.function.builtin = &builtin;
       // $map(items, $string) must not pass the index as the wish for indentation.
-      builtin.function.arity = definition.name == "string" ? 1 : builtin.parameters.size();
+      builtin.function.arity = std::string_view(definition.name) == "string" ? 1 : builtin.parameters.size();
     }
   }
   return library;

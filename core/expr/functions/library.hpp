@@ -1,7 +1,7 @@
 #pragma once
 
 #include <cstdint>
-#include <span>
+#include <initializer_list>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -12,12 +12,12 @@ namespace rowcall::jsonata {
 
 // A line in the table of built-in functions.
 struct Definition {
-  std::string_view name;
+  const char* name;
   // A word for each parameter. Its letters are the kinds it takes: Boolean, number, string, object, function,
   // x for any, and a for an array, of which a lone value makes one; "as" is an array of strings. Then:
   //   -  left out, it is the context    ?  may be left out    +  may be repeated
   //   !  must exist                     ~  if it is nothing, so is the result, and the body does not run
-  std::string_view parameters;
+  const char* parameters;
   // Gets one argument for each parameter.
   Value (*body)(Evaluator& evaluator, const Arguments& arguments);
 };
@@ -43,14 +43,15 @@ struct Builtin {
 // Null if there is none.
 const Builtin* find_builtin(std::string_view name);
 
-std::span<const Definition> string_functions();
-std::span<const Definition> pattern_functions();
-std::span<const Definition> encoding_functions();
-std::span<const Definition> number_functions();
-std::span<const Definition> time_functions();
-std::span<const Definition> collection_functions();
-std::span<const Definition> higher_order_functions();
-std::span<const Definition> logic_functions();
+using Family = std::initializer_list<Definition>;
+extern const Family string_functions;
+extern const Family pattern_functions;
+extern const Family encoding_functions;
+extern const Family number_functions;
+extern const Family time_functions;
+extern const Family collection_functions;
+extern const Family higher_order_functions;
+extern const Family logic_functions;
 
 // A regular expression called as a function: its first match, which leads to the next.
 Value apply_regex(Evaluator& evaluator, const Regex& regex, const Value& text);

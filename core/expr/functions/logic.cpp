@@ -1,5 +1,3 @@
-#include <array>
-
 #include "core/expr/functions/library.hpp"
 
 namespace rowcall::jsonata {
@@ -30,19 +28,15 @@ Value assertion(Evaluator& evaluator, const Arguments& arguments) {
   throw Error(arguments[1].exists() ? arguments[1].string() : "$assert failed");
 }
 
-constexpr auto logic_definitions = std::to_array<Definition>({
+}  // namespace
+
+constexpr Family logic_functions{
     {"boolean", "x-~", truth_is<true>},
     {"not", "x-~", truth_is<false>},
     {"exists", "x", exists},
     {"type", "x~", type},
     {"error", "s?", error},
     {"assert", "b s?", assertion},
-});
-
-}  // namespace
-
-std::span<const Definition> logic_functions() {
-  return logic_definitions;
-}
+};
 
 }  // namespace rowcall::jsonata

@@ -100,7 +100,9 @@ Value extreme(Evaluator&, const Arguments& arguments) {
   return best;
 }
 
-constexpr auto number_definitions = std::to_array<Definition>({
+}  // namespace
+
+constexpr Family number_functions{
     {"number", "nsb-~", number},
     {"abs", "n-~", absolute},
     {"floor", "n-~", round_towards<-1>},
@@ -114,12 +116,6 @@ constexpr auto number_definitions = std::to_array<Definition>({
     {"average", "an~", average},
     {"max", "an~", extreme<1>},
     {"min", "an~", extreme<-1>},
-});
-
-}  // namespace
-
-std::span<const Definition> number_functions() {
-  return number_definitions;
-}
+};
 
 }  // namespace rowcall::jsonata

@@ -1,5 +1,4 @@
 #include <algorithm>
-#include <array>
 #include <cmath>
 #include <limits>
 
@@ -212,13 +211,6 @@ Value linked_match(Evaluator& evaluator, const Regex& regex, const Value& text,
   return object.object();
 }
 
-constexpr auto pattern_definitions = std::to_array<Definition>({
-    {"contains", "s-~ sf~", contains},
-    {"match", "s-~ f! n?", match},
-    {"split", "s-~ sf n?", split},
-    {"replace", "s-~ sf sf n?", replace},
-});
-
 }  // namespace
 
 Value apply_regex(Evaluator& evaluator, const Regex& regex, const Value& text) {
@@ -228,8 +220,11 @@ Value apply_regex(Evaluator& evaluator, const Regex& regex, const Value& text) {
   return linked_match(evaluator, regex, subject, regex.find(subject.string(), 0, evaluator.budget()));
 }
 
-std::span<const Definition> pattern_functions() {
-  return pattern_definitions;
-}
+constexpr Family pattern_functions{
+    {"contains", "s-~ sf~", contains},
+    {"match", "s-~ f! n?", match},
+    {"split", "s-~ sf n?", split},
+    {"replace", "s-~ sf sf n?", replace},
+};
 
 }  // namespace rowcall::jsonata

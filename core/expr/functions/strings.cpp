@@ -1,4 +1,3 @@
-#include <array>
 #include <clocale>
 #include <cwctype>
 
@@ -103,7 +102,9 @@ Value join(Evaluator& evaluator, const Arguments& arguments) {
   return Json(std::move(result));
 }
 
-constexpr auto string_definitions = std::to_array<Definition>({
+}  // namespace
+
+constexpr Family string_functions{
     {"string", "x-~ b?", string},
     {"length", "s-~", length},
     {"substring", "s-~ n n?", substring},
@@ -114,12 +115,6 @@ constexpr auto string_definitions = std::to_array<Definition>({
     {"trim", "s-~", trim},
     {"pad", "s-~ n s?", pad},
     {"join", "as~ s?", join},
-});
-
-}  // namespace
-
-std::span<const Definition> string_functions() {
-  return string_definitions;
-}
+};
 
 }  // namespace rowcall::jsonata

@@ -1,7 +1,5 @@
 #include <fmt/core.h>
 
-#include <array>
-
 #include "core/expr/functions/library.hpp"
 
 namespace rowcall::jsonata {
@@ -114,17 +112,13 @@ Value to_millis(Evaluator&, const Arguments& arguments) {
   return Json(std::int64_t{time.time_since_epoch().count()});
 }
 
-constexpr auto time_definitions = std::to_array<Definition>({
+}  // namespace
+
+constexpr Family time_functions{
     {"now", "s? s?", current_text},
     {"millis", "", current_millis},
     {"fromMillis", "n-~ s? s?", from_millis},
     {"toMillis", "s-~ s?", to_millis},
-});
-
-}  // namespace
-
-std::span<const Definition> time_functions() {
-  return time_definitions;
-}
+};
 
 }  // namespace rowcall::jsonata
