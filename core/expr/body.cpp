@@ -1,7 +1,5 @@
 #include "core/expr/body.hpp"
 
-#include <variant>
-
 #include "core/error.hpp"
 #include "core/event/json_text.hpp"
 #include "core/expr/percent.hpp"
@@ -39,7 +37,7 @@ class JsonTemplate {
     return result;
   }
 
-  std::string render(Scope& scope) const {
+  std::string operator()(Scope& scope) const {
     std::string out;
     for (const Hole& hole : holes_) {
       out += hole.before;
@@ -140,43 +138,6 @@ void add_field(std::string& form, std::string_view name, std::string_view value)
   append_percent_encoded(form, value);
 }
 
-// A form written as a table. An array repeats its name, and a nested table is sent as JSON.
-class FormTemplate {
- public:
-  explicit FormTemplate(const Json& shape) {
-    if (shape.type() != Json::Type::object) throw Error("a form body must be a table or a string");
-    for (const auto& [key, values] : shape.members()) {
-      const Template name = Template::parse(key);
-      for (const Json& value : values.type() == Json::Type::array ? values.items() : Json::Array{values}) {
-        if (value.type() == Json::Type::string) {
-          fields_.push_back({name, Template::parse(value.as_string())});
-        } else {
-          fields_.push_back({name, JsonTemplate::from_shape(value)});
-        }
-      }
-    }
-  }
-
-  std::string render(Scope& scope) const {
-    std::string form;
-    for (const Field& field : fields_) {
-      const auto* text = std::get_if<Template>(&field.value);
-      add_field(form, field.name.render(scope, Escaping::none),
-                text != nullptr ? text->render(scope, Escaping::none)
-                                : std::get<JsonTemplate>(field.value).render(scope));
-    }
-    return form;
-  }
-
- private:
-  struct Field {
-    Template name;
-    std::variant<Template, JsonTemplate> value;
-  };
-
-  std::vector<Field> fields_;
-};
-
 // A form written as text. A lone hole, such as the default body, gives a field for each member of its value.
 std::string render_form(const Template& text, Scope& scope) {
   if (!text.is_lone_hole()) return text.render(scope, Escaping::form);
@@ -204,41 +165,38 @@ void gather_holes(const Json& shape, std::vector<Expression>& holes) {
   }
 }
 
-using Writer = std::variant<Template, JsonTemplate, FormTemplate>;
+Body::Writer writer_for(const Json& shape, BodyFormat format);
 
-Writer writer_for(const Json& shape, BodyFormat format) {
-  if (shape.type() == Json::Type::string) {
-    Template text = Template::parse(shape.as_string());
-    if (format == BodyFormat::json) return JsonTemplate::from_text(text);
-    return text;
+// A form written as a table. An array repeats its name, and a nested table is sent as JSON.
+Body::Writer form_writer(const Json& shape) {
+  if (shape.type() != Json::Type::object) throw Error("a form body must be a table or a string");
+  std::vector<std::pair<Template, Body::Writer>> fields;
+  for (const auto& [key, values] : shape.members()) {
+    const Template name = Template::parse(key);
+    for (const Json& value : values.type() == Json::Type::array ? values.items() : Json::Array{values})
+      fields.emplace_back(name, writer_for(value, BodyFormat::text));
   }
-  if (format == BodyFormat::form) return FormTemplate(shape);
-  return JsonTemplate::from_shape(shape);
+  return [fields](Scope& scope) {
+    std::string form;
+    for (const auto& [name, value] : fields)
+      add_field(form, name.render(scope, Escaping::none), value(scope));
+    return form;
+  };
+}
+
+Body::Writer writer_for(const Json& shape, BodyFormat format) {
+  if (shape.type() != Json::Type::string)
+    return format == BodyFormat::form ? form_writer(shape) : JsonTemplate::from_shape(shape);
+  const Template text = Template::parse(shape.as_string());
+  if (format == BodyFormat::json) return JsonTemplate::from_text(text);
+  if (format == BodyFormat::form) return [text](Scope& scope) { return render_form(text, scope); };
+  return [text](Scope& scope) { return text.render(scope, Escaping::none); };
 }
 
 }  // namespace
 
-struct Body::Parsed {
-  Json shape;
-  BodyFormat format;
-  Writer writer;
-};
-
-Body::Body() : Body("{{ $TriggerData }}", BodyFormat::json) {}
-
 Body::Body(const Json& shape, BodyFormat format)
-    : parsed_(std::make_shared<const Parsed>(Parsed{shape, format, writer_for(shape, format)})) {}
-
-std::string Body::render(Scope& scope) const {
-  if (const auto* json = std::get_if<JsonTemplate>(&parsed_->writer)) return json->render(scope);
-  if (const auto* form = std::get_if<FormTemplate>(&parsed_->writer)) return form->render(scope);
-  const auto& text = std::get<Template>(parsed_->writer);
-  return format() == BodyFormat::form ? render_form(text, scope) : text.render(scope, Escaping::none);
-}
-
-BodyFormat Body::format() const {
-  return parsed_->format;
-}
+    : shape_(shape), format_(format), writer_(writer_for(shape, format)) {}
 
 std::string_view Body::content_type() const {
   if (format() == BodyFormat::json) return "application/json";
@@ -247,7 +205,7 @@ std::string_view Body::content_type() const {
 
 std::vector<std::string> Body::bare_names() const {
   std::vector<Expression> holes;
-  gather_holes(parsed_->shape, holes);
+  gather_holes(shape_, holes);
   return bare_names_of(holes);
 }
 
