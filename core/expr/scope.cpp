@@ -87,7 +87,7 @@ Json Scope::build(Part part) {
     case Part::event:
       return build_event();
     case Part::context:
-      return wrapped("data", wrapped("trigger", wrapped("body", event_json())));
+      return wrapped("data", wrapped("trigger", wrapped("body", json(Part::event))));
     case Part::root:
       return build_root();
     default:

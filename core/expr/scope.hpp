@@ -33,11 +33,8 @@ class Scope {
   Scope(const Event& event, std::string_view job, int attempt = 1, std::string current_row = {});
 
   const Event& event() const { return event_; }
-  std::string_view job() const { return job_; }
-  int attempt() const { return attempt_; }
 
   const Json& trigger_data() { return json(trigger_data_part()); }  // $TriggerData
-  const Json& event_json() { return json(Part::event); }            // $Event
   // $TriggerData as JSON text, without parsing it.
   std::string_view trigger_data_text() const { return row_text(trigger_data_part()); }
 

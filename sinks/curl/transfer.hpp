@@ -36,7 +36,6 @@ class Transfer {
   // `target` must outlive it. Throws Error.
   explicit Transfer(const Target& target);
   Transfer(const Transfer&) = delete;
-  Transfer& operator=(const Transfer&) = delete;
 
   CURL* handle() const { return easy_.get(); }
 

@@ -11,7 +11,11 @@ Value count(Evaluator&, const Arguments& arguments) {
 }
 
 Value append(Evaluator& evaluator, const Arguments& arguments) {
-  return concatenate(arguments[0], arguments[1], evaluator.budget());
+  if (!arguments[0].exists()) return arguments[1];
+  if (!arguments[1].exists()) return arguments[0];
+  ArrayBuilder items(evaluator.budget());
+  for (const Value& part : arguments) items.append(part);
+  return items.array();
 }
 
 Value reverse(Evaluator& evaluator, const Arguments& arguments) {

@@ -24,7 +24,6 @@ class Budget {
       if (++budget.depth_ > max_depth) too_deep();
     }
     Level(const Level&) = delete;
-    Level& operator=(const Level&) = delete;
     ~Level() { --budget_.depth_; }
 
    private:

@@ -19,7 +19,6 @@ class Evaluator::FrameMark {
   explicit FrameMark(Evaluator& owner)
       : owner_(owner), frames_(owner.frames_.size()), closures_(owner.closures_made_) {}
   FrameMark(const FrameMark&) = delete;
-  FrameMark& operator=(const FrameMark&) = delete;
 
   ~FrameMark() {
     if (owner_.closures_made_ == closures_) owner_.frames_.resize(frames_);

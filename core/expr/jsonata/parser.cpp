@@ -113,12 +113,8 @@ class Parser {
   }
 
   Node* make(Form form, const Token& token, std::vector<Node*> operands = {}) {
-    Node& node = syntax_.nodes.emplace_back();
-    node.form = form;
-    node.position = token.position;
-    node.text = token.text;
-    node.operands = std::move(operands);
-    return &node;
+    return &syntax_.nodes.emplace_back(
+        Node{.form = form, .position = token.position, .text = token.text, .operands = std::move(operands)});
   }
 
   Node* literal(const Token& token, Json value) {

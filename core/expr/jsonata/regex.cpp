@@ -61,10 +61,6 @@ struct Watch {
 
 }  // namespace
 
-struct Regex::Compiled {
-  Handle<pcre2_code, pcre2_code_free> code;
-};
-
 Regex::Regex(std::string_view pattern, std::string_view flags) {
   std::uint32_t options = javascript_dialect | PCRE2_AUTO_CALLOUT;
   for (const char flag : flags) options |= flag == 'i' ? PCRE2_CASELESS : PCRE2_MULTILINE;
@@ -75,16 +71,15 @@ Regex::Regex(std::string_view pattern, std::string_view flags) {
   int error = 0;
   PCRE2_SIZE offset = 0;
   const std::string translated = for_pcre(pattern);
-  Compiled compiled;
-  compiled.code.reset(pcre2_compile(reinterpret_cast<PCRE2_SPTR>(translated.data()), translated.size(),
-                                    options, &error, &offset, context.get()));
-  if (!compiled.code) throw Error("the regular expression is wrong: " + message_of(error));
-  compiled_ = std::make_shared<const Compiled>(std::move(compiled));
+  code_.reset(pcre2_compile(reinterpret_cast<PCRE2_SPTR>(translated.data()), translated.size(), options,
+                            &error, &offset, context.get()),
+              pcre2_code_free);
+  if (!code_) throw Error("the regular expression is wrong: " + message_of(error));
 }
 
 std::optional<Match> Regex::find(std::string_view text, std::size_t from, Budget& budget) const {
   budget.step();
-  const pcre2_code* code = compiled_->code.get();
+  const pcre2_code* code = code_.get();
   const Handle<pcre2_match_data, pcre2_match_data_free> data(
       pcre2_match_data_create_from_pattern(code, nullptr));
   const Handle<pcre2_match_context, pcre2_match_context_free> context(pcre2_match_context_create(nullptr));

@@ -8,6 +8,8 @@
 
 #include "core/expr/jsonata/budget.hpp"
 
+struct pcre2_real_code_8;
+
 namespace rowcall::jsonata {
 
 struct Match {
@@ -25,8 +27,7 @@ class Regex {
   std::optional<Match> find(std::string_view text, std::size_t from, Budget& budget) const;
 
  private:
-  struct Compiled;
-  std::shared_ptr<const Compiled> compiled_;
+  std::shared_ptr<pcre2_real_code_8> code_;
 };
 
 }  // namespace rowcall::jsonata

@@ -155,15 +155,6 @@ Value sequence_of(Value item, Budget& budget) {
   return items.sequence();
 }
 
-Value concatenate(const Value& left, const Value& right, Budget& budget) {
-  if (!left.exists()) return right;
-  if (!right.exists()) return left;
-  ArrayBuilder items(budget);
-  items.append(left);
-  items.append(right);
-  return items.array();
-}
-
 Value lookup(const Value& input, std::string_view name, Budget& budget) {
   if (!input.is(Kind::array)) return input.member(name);
   const Budget::Level level(budget);

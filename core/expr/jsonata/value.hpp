@@ -127,8 +127,6 @@ class ObjectBuilder {
 Value make_string(std::string text, Budget& budget);
 // A sequence of this one item.
 Value sequence_of(Value item, Budget& budget);
-// $append
-Value concatenate(const Value& left, const Value& right, Budget& budget);
 // The member of an object, or of every object in an array.
 Value lookup(const Value& input, std::string_view name, Budget& budget);
 
