@@ -40,6 +40,7 @@ struct Outcome {
   static Outcome delivered() { return {}; }
   static Outcome skipped(std::string why) { return {Kind::skipped, std::move(why)}; }
   static Outcome failed(std::string why) { return {Kind::failed, std::move(why)}; }
+  static Outcome failed_for_good(std::string why) { return {Kind::failed, std::move(why), {}, true}; }
   static Outcome not_attempted(std::string why) { return {Kind::not_attempted, std::move(why)}; }
   static Outcome unreachable(std::string why, std::optional<Duration> pause = std::nullopt) {
     return {Kind::unreachable, std::move(why), pause};

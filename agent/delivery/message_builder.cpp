@@ -11,10 +11,6 @@ namespace {
 
 constexpr auto shape_lifetime = std::chrono::seconds(5);
 
-Outcome fail_for_good(std::string why) {
-  return {.kind = Outcome::Kind::failed, .reason = std::move(why), .for_good = true};
-}
-
 // Waiting cures neither a `where` that divides by this row's zero, nor a table or column that is gone, and it
 // would hold up the runs of all other rows. A missing right is the job's trouble, not the row's.
 bool is_outage(const Error& error) {
@@ -55,7 +51,7 @@ std::optional<Outcome> MessageBuilder::recheck(const TableSpec& table, const Eve
     for (const std::string& column : names_of(shape.key)) {
       if (row.find(column) != nullptr) continue;
       if (is_described) throw Error("the key may have changed since the table was described");
-      return fail_for_good(fmt::format(
+      return Outcome::failed_for_good(fmt::format(
           "cannot recheck the row: the key of {} now has the column \"{}\", which the event lacks",
           table.name.text(), column));
     }
@@ -87,18 +83,18 @@ std::optional<Outcome> MessageBuilder::check_conditions(Scope& scope, bool reche
     whose = "sink's";
     if (sink_.when && !sink_.when->holds(scope)) return Outcome::skipped("the sink's `when` is false");
   } catch (const Error& error) {
-    return fail_for_good(fmt::format("the {} `when` failed: {}", whose, error.what()));
+    return Outcome::failed_for_good(fmt::format("the {} `when` failed: {}", whose, error.what()));
   }
   return std::nullopt;
 }
 
 std::optional<Outcome> MessageBuilder::build(const state::Run& run, Time time, Message& message) {
   const Event& event = run.event;
-  if (!event.fault.empty()) return fail_for_good(event.fault);
+  if (!event.fault.empty()) return Outcome::failed_for_good(event.fault);
   if (sink_.give_up_after && time - run.since > *sink_.give_up_after) {
-    return fail_for_good(fmt::format("it is {} overdue, and give_up_after is {}",
-                                     format_duration(time - run.since),
-                                     format_duration(*sink_.give_up_after)));
+    return Outcome::failed_for_good(fmt::format("it is {} overdue, and give_up_after is {}",
+                                                format_duration(time - run.since),
+                                                format_duration(*sink_.give_up_after)));
   }
 
   std::string current_row;

@@ -44,17 +44,22 @@ std::optional<EventId> EventId::parse(std::string_view text) {
   return id;
 }
 
-std::string entity_of(const Json& row, const std::vector<std::string>& columns) {
+Json key_value(const Json& row, const std::vector<std::string>& columns) {
   Json::Array values;
   for (const auto& column : columns) {
     const Json* value = row.find(column);
     values.push_back(value != nullptr ? *value : Json());
   }
-  if (values.empty()) return {};
-  if (values.size() > 1) return Json(std::move(values)).dump();
+  if (values.size() > 1) return values;
+  return values.empty() ? Json() : values[0];
+}
+
+std::string entity_of(const Json& row, const std::vector<std::string>& columns) {
+  if (columns.empty()) return {};
+  const Json key = key_value(row, columns);
   // NULL and the empty string are groups too, and an empty entity would mean none.
-  const std::string text = values[0].text();
-  return text.empty() ? values[0].dump() : text;
+  std::string text = key.text();
+  return text.empty() ? key.dump() : std::move(text);
 }
 
 std::vector<std::string> changed_columns(const Json& old_row, const Json& new_row) {

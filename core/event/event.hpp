@@ -60,6 +60,8 @@ struct Event {
   std::vector<std::string> chain;  // The jobs whose writes led here, first one first.
 };
 
+// One column's own value, or an array of several. A missing column is null.
+Json key_value(const Json& row, const std::vector<std::string>& columns);
 // The values of these columns as text: one column's own text, or a JSON array of several.
 std::string entity_of(const Json& row, const std::vector<std::string>& columns);
 

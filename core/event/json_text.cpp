@@ -44,6 +44,11 @@ std::size_t utf8_length(std::string_view text) {
   return length;
 }
 
+bool is_utf8(std::string_view text) {
+  while (const std::size_t length = utf8_length(text)) text.remove_prefix(length);
+  return text.empty();
+}
+
 void append_utf8(std::string& out, char32_t character) {
   constexpr std::array<char32_t, 4> leads{0, 0xC0, 0xE0, 0xF0};
   int following = character < 0x80 ? 0 : character < 0x800 ? 1 : character < 0x10000 ? 2 : 3;

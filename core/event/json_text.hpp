@@ -9,6 +9,7 @@ namespace rowcall {
 
 // The length of the well-formed UTF-8 character at the front of `text`, or 0.
 std::size_t utf8_length(std::string_view text);
+bool is_utf8(std::string_view text);
 void append_utf8(std::string& out, char32_t character);
 
 // `text` as it stands between JSON's quotes. Bytes that are not UTF-8 become U+FFFD.

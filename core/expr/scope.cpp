@@ -12,16 +12,6 @@ Json wrapped(const char* name, Json value) {
   return Json::Object{{name, std::move(value)}};
 }
 
-Json record_id(const Json& row, const std::vector<std::string>& key) {
-  Json::Array values;
-  for (const auto& column : key) {
-    const Json* value = row.find(column);
-    values.push_back(value != nullptr ? *value : Json());
-  }
-  if (values.size() > 1) return values;
-  return values.empty() ? Json() : values[0];
-}
-
 }  // namespace
 
 std::optional<Scope::Part> reserved_name(std::string_view name) {
@@ -132,7 +122,7 @@ Json Scope::build_trigger() {
   return Json::Object{
       {"event", std::string(event_.kind == EventKind::insert ? "create" : name_of(event_.kind))},
       {"collection", event_.origin->table},
-      {"record_id", record_id(json(Part::row), event_.origin->key)},
+      {"record_id", key_value(json(Part::row), event_.origin->key)},
       {"record", json(new_data_part())},
       {"old", json(old_data_part())},
       {"source", std::string(name_of(event_.source))},

@@ -1,6 +1,5 @@
 #include "sinks/broker/broker_url.hpp"
 
-#include <curl/curl.h>
 #include <fmt/core.h>
 #include <unistd.h>
 
@@ -9,17 +8,9 @@
 
 #include "core/error.hpp"
 #include "core/handle.hpp"
+#include "sinks/curl/url.hpp"
 
 namespace rowcall {
-namespace {
-
-std::optional<std::string> part_of(CURLU* url, CURLUPart part, unsigned flags = CURLU_URLDECODE) {
-  char* text = nullptr;
-  if (curl_url_get(url, part, &text, flags) != CURLUE_OK) return std::nullopt;
-  return Handle<char, curl_free>(text).get();
-}
-
-}  // namespace
 
 BrokerUrl parse_broker_url(const std::string& url, const UrlScheme& scheme) {
   const auto malformed = [&](std::string_view why) {
@@ -30,8 +21,8 @@ BrokerUrl parse_broker_url(const std::string& url, const UrlScheme& scheme) {
   };
   if (url.find("{{") != std::string::npos) throw malformed("cannot be a template");
   const Handle<CURLU, curl_url_cleanup> parsed(curl_url());
-  const auto part = [&](CURLUPart which) { return part_of(parsed.get(), which); };
-  const auto raw_part = [&](CURLUPart which) { return part_of(parsed.get(), which, 0).value_or(""); };
+  const auto part = [&](CURLUPart which) { return curl::part_of(parsed.get(), which, CURLU_URLDECODE); };
+  const auto raw_part = [&](CURLUPart which) { return curl::part_of(parsed.get(), which, 0).value_or(""); };
 
   const CURLUcode code =
       curl_url_set(parsed.get(), CURLUPART_URL, url.c_str(), CURLU_NON_SUPPORT_SCHEME | CURLU_PATH_AS_IS);

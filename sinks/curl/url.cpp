@@ -1,6 +1,5 @@
 #include "sinks/curl/url.hpp"
 
-#include <curl/curl.h>
 #include <fmt/core.h>
 
 #include "core/error.hpp"
@@ -9,14 +8,17 @@
 
 namespace rowcall::curl {
 
+std::optional<std::string> part_of(CURLU* url, CURLUPart part, unsigned flags) {
+  char* text = nullptr;
+  if (curl_url_get(url, part, &text, flags) != CURLUE_OK) return std::nullopt;
+  return Handle<char, curl_free>(text).get();
+}
+
 Url Url::parse(const std::string& text, std::string_view plain_scheme) {
   const Handle<CURLU, curl_url_cleanup> url(curl_url());
   const CURLUcode code = curl_url_set(url.get(), CURLUPART_URL, text.c_str(), 0);
   const auto part = [&](CURLUPart which, unsigned flags = 0) {
-    char* found = nullptr;
-    curl_url_get(url.get(), which, &found, flags);
-    const Handle<char, curl_free> owner(found);
-    return std::string(found != nullptr ? found : "");
+    return part_of(url.get(), which, flags).value_or("");
   };
 
   Url result{part(CURLUPART_SCHEME), part(CURLUPART_HOST), !part(CURLUPART_USER).empty()};

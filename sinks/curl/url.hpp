@@ -1,9 +1,14 @@
 #pragma once
 
+#include <curl/curl.h>
+
+#include <optional>
 #include <string>
 #include <string_view>
 
 namespace rowcall::curl {
+
+std::optional<std::string> part_of(CURLU* url, CURLUPart part, unsigned flags);
 
 struct Url {
   std::string scheme;  // In lower case.

@@ -48,8 +48,7 @@ void add_mailboxes(const Json& value, std::vector<Mailbox>& mailboxes) {
 std::vector<Mailbox> render_recipients(const std::vector<Template>& recipients, Scope& scope) {
   std::vector<Mailbox> mailboxes;
   for (const Template& text : recipients) {
-    const bool alone = text.holes().size() == 1 && text.literals()[0].empty() && text.literals()[1].empty();
-    if (alone || text.holes().empty()) {
+    if (text.is_lone_hole() || text.holes().empty()) {
       add_mailboxes(text.value(scope).value_or(Json()), mailboxes);
     } else {
       mailboxes.push_back(Mailbox::parse(text.render(scope, Escaping::none)));
@@ -159,9 +158,8 @@ void MailTemplate::read_attachment(Section& section, const Setting& item) {
   keys->refuse_unknown_keys();
   if (!column || !filename) return;
   attachments_.push_back({*column, *filename});
-  // `check` would take these three for the event's parts of the same name.
-  if (*column != "data" && *column != "config" && *column != "trigger")
-    section.note_names({*column}, item.place);
+  // `check` would take `data`, `config` and `trigger` for the event's parts of the same name.
+  if (!reserved_name(*column)) section.note_names({*column}, item.place);
 }
 
 Mail MailTemplate::render(Scope& scope) const {

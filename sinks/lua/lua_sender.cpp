@@ -156,7 +156,7 @@ class LuaSender final : public Sender {
       if (outcome.kind == Outcome::Kind::delivered) entity.set_state(name, std::move(plan.state));
       return outcome;
     } catch (const Error& error) {
-      return {.kind = Outcome::Kind::failed, .reason = error.what(), .for_good = true};
+      return Outcome::failed_for_good(error.what());
     }
   }
 

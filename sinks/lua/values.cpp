@@ -101,11 +101,6 @@ int release(lua_State* lua) {
   return 0;
 }
 
-bool is_utf8(std::string_view text) {
-  while (const std::size_t length = utf8_length(text)) text.remove_prefix(length);
-  return text.empty();
-}
-
 // Turns a Lua value into JSON. Depth and size are bounded, so a cycle or a much-shared table ends in an
 // Error.
 class ValueReader {

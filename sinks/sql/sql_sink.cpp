@@ -151,9 +151,8 @@ std::unique_ptr<Sink> parse_sql_sink(const SinkInput& input) {
   std::vector<Entry> entries;
   if (section.require("statements", "for example, statements = [\"INSERT INTO log VALUES ({{ id }})\"]")) {
     const Setting& list = *section.get("statements");
-    const auto settings = list.type == Setting::Type::array ? std::span(list.children) : std::span(&list, 1);
-    if (settings.empty()) section.error(list, "statements is empty");
-    for (const auto& setting : settings) read_entry(section, setting, entries);
+    if (list.items().empty()) section.error(list, "statements is empty");
+    for (const auto& setting : list.items()) read_entry(section, setting, entries);
   }
   return std::make_unique<SqlSink>(std::move(destination), std::move(entries));
 }

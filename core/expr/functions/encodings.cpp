@@ -13,9 +13,7 @@ constexpr std::string_view url_marks = "!*'()";
 constexpr std::string_view url_delimiters = ";/?:@&=+$,#";
 
 Value decoded_text(std::string bytes, Budget& budget) {
-  for (std::string_view rest = bytes; !rest.empty(); rest.remove_prefix(utf8_length(rest))) {
-    if (utf8_length(rest) == 0) throw Error("the decoded bytes are not UTF-8");
-  }
+  if (!is_utf8(bytes)) throw Error("the decoded bytes are not UTF-8");
   return make_string(std::move(bytes), budget);
 }
 
