@@ -1,5 +1,6 @@
 #pragma once
 
+#include <any>
 #include <cstddef>
 #include <cstdint>
 #include <functional>
@@ -53,6 +54,7 @@ struct Message {
   int attempt = 1;
   std::string body;
   std::vector<std::optional<std::string>> fields;  // The sink's own: a URL, a topic, parameters.
+  std::any content;                                // The sink's own, for what is no list of texts: a mail.
 };
 
 // Makes tries for one job and sink, up to `concurrency` at once. Used by one thread at a time, and destroyed

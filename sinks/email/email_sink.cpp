@@ -1,6 +1,5 @@
 #include <fmt/core.h>
 
-#include "core/expr/percent.hpp"
 #include "sinks/email/mail.hpp"
 #include "sinks/email/smtp.hpp"
 #include "sinks/problem.hpp"
@@ -9,23 +8,6 @@
 
 namespace rowcall {
 namespace {
-
-class EmailSender final : public Sender {
- public:
-  EmailSender(const email::SmtpSettings& server, std::string_view sink) : smtp_(server) {
-    append_percent_encoded(sink_, sink);
-  }
-
-  std::vector<Outcome> send(std::span<const Message> messages) override {
-    // Mailboxes drop a repeated Message-ID, so two sinks must not share one.
-    const std::string id = fmt::format("{}@{}", messages[0].event->id.text(), sink_);
-    return {smtp_.send(email::Mail::unpack(messages[0]), id)};
-  }
-
- private:
-  email::Smtp smtp_;
-  std::string sink_;
-};
 
 std::string people_line(std::string_view label, const std::vector<email::Mailbox>& mailboxes) {
   std::string line;
@@ -42,15 +24,15 @@ class EmailSink final : public Sink {
 
   Traits traits() const override { return {}; }
 
-  void render(Scope& scope, Message& message) const override { mail_.render(scope).pack(message); }
+  void render(Scope& scope, Message& message) const override { message.content = mail_.render(scope); }
 
   std::unique_ptr<Channel> open(SinkHost& /*host*/) const override {
     return channel_of(settings_.concurrency,
-                      [this] { return std::make_unique<EmailSender>(server_, settings_.name); });
+                      [this] { return std::make_unique<email::Smtp>(server_, settings_.name); });
   }
 
   std::string preview(const Message& message, SinkHost& /*host*/) const override {
-    const email::Mail mail = email::Mail::unpack(message);
+    const auto& mail = std::any_cast<const email::Mail&>(message.content);
     std::string text = people_line("From", {mail.from}) + people_line("To", mail.to) +
                        people_line("Cc", mail.cc) + people_line("Bcc", mail.bcc) + "Subject: " + mail.subject;
     for (const auto& [filename, content] : mail.attachments) {
@@ -63,7 +45,7 @@ class EmailSink final : public Sink {
   }
 
   std::vector<Problem> check() const override {
-    const auto fault = email::Smtp(server_).probe();
+    const auto fault = email::Smtp(server_, settings_.name).probe();
     if (!fault) return {};
     return {problem_of(settings_, Error("cannot connect: " + *fault))};
   }

@@ -88,42 +88,7 @@ std::string filename_of(std::string name, const std::string& column) {
   return name.empty() ? column : name;
 }
 
-Json to_json(const std::vector<Mailbox>& mailboxes) {
-  Json::Array items;
-  for (const Mailbox& mailbox : mailboxes) items.emplace_back(Json::Array{mailbox.name, mailbox.address});
-  return items;
-}
-
-std::vector<Mailbox> mailboxes_of(const Json& list) {
-  std::vector<Mailbox> mailboxes;
-  for (const Json& item : list.items()) mailboxes.push_back({item.items()[0].text(), item.items()[1].text()});
-  return mailboxes;
-}
-
-enum MailField : std::size_t { people_field, subject_field, text_field, html_field, first_attachment_field };
-
 }  // namespace
-
-void Mail::pack(Message& message) && {
-  const Json people(Json::Array{to_json({from}), to_json(to), to_json(cc), to_json(bcc)});
-  message.fields = {people.dump(), std::move(subject), std::move(text), std::move(html)};
-  for (Attachment& attachment : attachments) {
-    message.fields.emplace_back(std::move(attachment.filename));
-    message.fields.emplace_back(std::move(attachment.content));
-  }
-}
-
-Mail Mail::unpack(const Message& message) {
-  const auto field = [&](std::size_t index) { return message.fields.at(index).value_or(""); };
-  const Json::Array people = Json::parse(field(people_field)).items();
-  Mail mail{mailboxes_of(people[0])[0], mailboxes_of(people[1]), mailboxes_of(people[2]),
-            mailboxes_of(people[3]),    field(subject_field),    message.fields[text_field],
-            message.fields[html_field]};
-  for (std::size_t index = first_attachment_field; index < message.fields.size(); index += 2) {
-    mail.attachments.push_back({field(index), field(index + 1)});
-  }
-  return mail;
-}
 
 MailTemplate::MailTemplate(const SinkInput& input) {
   Section& section = input.section;

@@ -24,10 +24,6 @@ struct Mail {
   std::optional<std::string> text;
   std::optional<std::string> html;
   std::vector<Attachment> attachments;
-
-  // A mail travels from render() to the sender in a message's fields.
-  void pack(Message& message) &&;
-  static Mail unpack(const Message& message);
 };
 
 // The keys of an email sink that say what the mail holds.

@@ -9,6 +9,7 @@
 #include <utility>
 
 #include "core/error.hpp"
+#include "core/expr/percent.hpp"
 #include "sinks/curl/url.hpp"
 #include "sinks/excerpt.hpp"
 
@@ -97,6 +98,7 @@ std::string date_header() {
   return {text.data(), std::strftime(text.data(), text.size(), "Date: %a, %d %b %Y %H:%M:%S +0000", &parts)};
 }
 
+// `id` is the Message-ID up to the sender's domain.
 curl::List headers_of(const Mail& mail, const std::string& id) {
   curl::List headers;
   headers.add(date_header());
@@ -144,7 +146,8 @@ SmtpSettings::SmtpSettings(const SinkInput& input) {
   starttls = is_loopback(parts->host) ? CURLUSESSL_NONE : CURLUSESSL_TRY;
 }
 
-Smtp::Smtp(const SmtpSettings& server) : transfer_(server.target) {
+Smtp::Smtp(const SmtpSettings& server, std::string_view sink) : transfer_(server.target) {
+  append_percent_encoded(sink_, sink);
   transfer_.set(CURLOPT_USE_SSL, static_cast<long>(server.starttls));
   // This also bounds the wait for the answer to QUIT.
   transfer_.set(CURLOPT_SERVER_RESPONSE_TIMEOUT,
@@ -163,12 +166,14 @@ std::size_t Smtp::on_reply(char* data, std::size_t /*one*/, std::size_t size, vo
   return size;
 }
 
-Outcome Smtp::send(const Mail& mail, const std::string& id) {
+std::vector<Outcome> Smtp::send(std::span<const Message> messages) {
+  const auto& mail = std::any_cast<const Mail&>(messages[0].content);
   curl::List recipients;
   for (const auto* mailboxes : {&mail.to, &mail.cc, &mail.bcc}) {
     for (const Mailbox& mailbox : *mailboxes) recipients.add("<" + mailbox.address + ">");
   }
-  const curl::List headers = headers_of(mail, id);
+  // Mailboxes drop a repeated Message-ID, so two sinks must not share one.
+  const curl::List headers = headers_of(mail, messages[0].event->id.text() + "@" + sink_);
   const Mime content = content_of(mail, transfer_.handle());
   transfer_.set(CURLOPT_MAIL_FROM, ("<" + mail.from.address + ">").c_str());
   transfer_.set(CURLOPT_MAIL_RCPT, recipients.get());
@@ -178,13 +183,13 @@ Outcome Smtp::send(const Mail& mail, const std::string& id) {
   transfer_.begin();
   error_reply_.clear();
   const CURLcode code = curl_easy_perform(transfer_.handle());
-  if (code == CURLE_OK) return Outcome::delivered();
+  if (code == CURLE_OK) return {Outcome::delivered()};
   if (code == CURLE_OPERATION_TIMEDOUT) hang_up(transfer_.handle());
   Outcome outcome = transfer_.outcome_of(code);
   if (!error_reply_.empty() && outcome.kind == Outcome::Kind::failed)
     outcome.reason = "the server refused the mail";
   outcome.reason = with_detail(std::move(outcome.reason), excerpt(error_reply_, Keep::start));
-  return outcome;
+  return {outcome};
 }
 
 std::optional<std::string> Smtp::probe() {

@@ -5,6 +5,7 @@
 
 #include "sinks/curl/transfer.hpp"
 #include "sinks/email/mail.hpp"
+#include "sinks/sender.hpp"
 
 namespace rowcall::email {
 
@@ -20,19 +21,20 @@ struct SmtpSettings {
 };
 
 // A connection that is made when needed, and kept between mails.
-class Smtp {
+class Smtp final : public Sender {
  public:
   // `server` must outlive it.
-  explicit Smtp(const SmtpSettings& server);
+  Smtp(const SmtpSettings& server, std::string_view sink);
 
-  // `id` is the Message-ID up to the sender's domain.
-  Outcome send(const Mail& mail, const std::string& id);
+  // Takes one message, whose content is a Mail.
+  std::vector<Outcome> send(std::span<const Message> messages) override;
   // Connects and logs in. Gives the reason if that fails.
   std::optional<std::string> probe();
 
  private:
   static std::size_t on_reply(char* data, std::size_t one, std::size_t size, void* self);
 
+  std::string sink_;         // The sink's name, percent-encoded.
   std::string error_reply_;  // The server's last error reply, which the reply to QUIT does not replace.
   curl::Transfer transfer_;
 };
