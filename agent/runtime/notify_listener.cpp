@@ -19,28 +19,24 @@ NotifyListener::NotifyListener(pg::Database database, std::vector<pg::Identifier
     : database_(std::move(database)),
       channels_(std::move(channels)),
       notified_(std::move(notified)),
-      thread_([this] { listen(); }) {}
+      thread_([this](const std::stop_token& token) { listen(token); }) {}
 
-NotifyListener::~NotifyListener() {
-  stop();
-  thread_.join();
-}
-
-void NotifyListener::listen() {
+void NotifyListener::listen(const std::stop_token& token) {
   log::LastingError error;
-  while (!stopping_) {
+  while (!token.stop_requested()) {
     try {
       pg::Listener listener(database_, channels_);
       error.ended({}, fmt::format("wake_on works again for database \"{}\"", database_.name));
       // Whatever was notified while nobody listened is gone.
       for (const auto& channel : channels_) notified_(channel.name());
-      while (!stopping_) {
+      while (!token.stop_requested()) {
         for (const auto& channel : listener.wait(stop_check)) notified_(channel);
       }
     } catch (const std::exception& failure) {
       error.failed({}, fmt::format("cannot listen for wake_on: {}", failure.what()),
                    "polls go on by their interval, so nothing is lost");
-      for (const auto failed = Stopwatch::now(); !stopping_ && since(failed) < reconnect_pause;) {
+      for (const auto failed = Stopwatch::now();
+           !token.stop_requested() && since(failed) < reconnect_pause;) {
         std::this_thread::sleep_for(stop_check);
       }
     }

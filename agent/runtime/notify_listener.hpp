@@ -17,9 +17,8 @@ class NotifyListener {
   // `notified` is called on that thread, with a channel's name.
   NotifyListener(pg::Database database, std::vector<pg::Identifier> channels,
                  std::function<void(const std::string&)> notified);
-  ~NotifyListener();
 
-  void stop() { stopping_ = true; }
+  void stop() { thread_.request_stop(); }
   // Then it can be destroyed without waiting.
   bool has_ended() const { return ended_; }
 
@@ -27,14 +26,13 @@ class NotifyListener {
   const std::vector<pg::Identifier>& channels() const { return channels_; }
 
  private:
-  void listen();
+  void listen(const std::stop_token& token);
 
   const pg::Database database_;
   const std::vector<pg::Identifier> channels_;
   const std::function<void(const std::string&)> notified_;
-  std::atomic<bool> stopping_ = false;
   std::atomic<bool> ended_ = false;
-  std::thread thread_;
+  std::jthread thread_;  // Last, so that it ends first.
 };
 
 }  // namespace rowcall

@@ -57,8 +57,7 @@ void Problems::warn(Place place, std::string message, std::string hint) {
 }
 
 bool Problems::has_errors() const {
-  return std::any_of(problems_.begin(), problems_.end(),
-                     [](const Problem& problem) { return problem.severity == Problem::Severity::error; });
+  return std::ranges::count(problems_, Problem::Severity::error, &Problem::severity) > 0;
 }
 
 std::string quoted_list(const std::vector<std::string>& names, std::string_view last_joint) {

@@ -17,15 +17,8 @@ constexpr std::size_t shortest_hidden = 4;
 // A shorter value is masked only where it stands as a word of its own.
 constexpr std::size_t shortest_inside_words = 8;
 
-struct HiddenValues {
-  std::mutex mutex;
-  std::set<std::string> values;
-};
-
-HiddenValues& hidden_values() {
-  static HiddenValues hidden;
-  return hidden;
-}
+std::mutex hidden_mutex;
+std::set<std::string> hidden_values;
 
 bool stands_alone(std::string_view text, std::size_t first, std::size_t end) {
   const auto in_word = [&](std::size_t at) {
@@ -70,10 +63,9 @@ std::string Secret::shown() const {
 void hide(std::string_view value) {
   const auto password = password_in(value);
   const auto decoded = percent_decoded(password);
-  auto& hidden = hidden_values();
-  const std::lock_guard lock(hidden.mutex);
+  const std::lock_guard lock(hidden_mutex);
   for (const auto each : {value, password, std::string_view(decoded)}) {
-    if (each.size() >= shortest_hidden) hidden.values.emplace(each);
+    if (each.size() >= shortest_hidden) hidden_values.emplace(each);
   }
 }
 
@@ -81,9 +73,8 @@ std::string redact(std::string_view text) {
   // All matches are found first, so that a secret which overlaps another is still masked whole.
   std::vector<std::pair<std::size_t, std::size_t>> matches;
   {
-    auto& hidden = hidden_values();
-    const std::lock_guard lock(hidden.mutex);
-    for (const auto& value : hidden.values) {
+    const std::lock_guard lock(hidden_mutex);
+    for (const auto& value : hidden_values) {
       for (auto first = text.find(value); first != text.npos; first = text.find(value, first + 1)) {
         const std::size_t end = first + value.size();
         if (value.size() >= shortest_inside_words || stands_alone(text, first, end)) {

@@ -124,10 +124,8 @@ std::optional<int> line_with_endless_key(std::string_view text) {
 
 const Setting* Setting::find(std::string_view name) const {
   if (type != Type::table) return nullptr;
-  for (const auto& child : children) {
-    if (child.key == name) return &child;
-  }
-  return nullptr;
+  const auto found = std::ranges::find(children, name, &Setting::key);
+  return found != children.end() ? &*found : nullptr;
 }
 
 std::span<const Setting> Setting::items() const {

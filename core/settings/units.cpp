@@ -1,6 +1,7 @@
 #include "core/settings/units.hpp"
 
 #include <fmt/core.h>
+#include <strings.h>
 
 #include <algorithm>
 #include <array>
@@ -62,11 +63,6 @@ std::optional<Quantity> take_quantity(std::string_view& rest) {
   return quantity;
 }
 
-bool same_letters(std::string_view left, std::string_view right) {
-  return std::equal(left.begin(), left.end(), right.begin(), right.end(),
-                    [](unsigned char a, unsigned char b) { return std::tolower(a) == std::tolower(b); });
-}
-
 }  // namespace
 
 CalendarSpan parse_calendar_span(std::string_view text) {
@@ -85,8 +81,7 @@ CalendarSpan parse_calendar_span(std::string_view text) {
     auto quantity = take_quantity(rest);
     if (!quantity) throw malformed();
     if (first && rest.empty() && quantity->unit.empty()) quantity->unit = "s";
-    const auto* unit = std::find_if(time_units.begin(), time_units.end(),
-                                    [&](const Unit& known) { return known.name == quantity->unit; });
+    const auto* unit = std::ranges::find(time_units, quantity->unit, &Unit::name);
     if (unit == time_units.end()) throw malformed();
     (unit->size >= day ? calendar : elapsed) += quantity->number * static_cast<double>(unit->size);
   }
@@ -127,7 +122,8 @@ std::int64_t parse_size(std::string_view text) {
   const auto quantity = take_quantity(rest);
   for (const Unit& unit : size_units) {
     if (!quantity || !rest.empty()) break;
-    if (!same_letters(quantity->unit.empty() ? "B" : quantity->unit, unit.name)) continue;
+    const std::string written(quantity->unit.empty() ? "B" : quantity->unit);
+    if (::strcasecmp(written.c_str(), std::string(unit.name).c_str()) != 0) continue;
     const double bytes = quantity->number * static_cast<double>(unit.size);
     if (bytes > largest_size) throw Error(fmt::format("\"{}\" is too large a size", text));
     return std::llround(bytes);
