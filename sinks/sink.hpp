@@ -11,6 +11,7 @@
 #include <utility>
 #include <vector>
 
+#include "core/error.hpp"
 #include "core/event/event.hpp"
 #include "core/expr/body.hpp"
 #include "core/expr/expression.hpp"
@@ -109,7 +110,7 @@ class Sink {
   virtual ~Sink() = default;
   virtual Traits traits() const = 0;
 
-  // Fills in the body and the fields. Throws Error, which fails this event's try alone.
+  // Fills in the body and the fields of a new message. Throws Error, which fails this event's try alone.
   virtual void render(Scope& scope, Message& message) const = 0;
   virtual std::unique_ptr<Channel> open(SinkHost& host) const = 0;
 
@@ -138,6 +139,12 @@ struct SinkSettings {
   std::size_t batch = 1;
   std::vector<NameUse> names;
 };
+
+// What check() reports of a sink.
+inline Problem problem_of(const SinkSettings& settings, const Error& error) {
+  return {Problem::Severity::error, settings.place, "sink \"" + settings.name + "\": " + error.what(),
+          error.hint()};
+}
 
 struct SinkConfig : SinkSettings {
   std::shared_ptr<const Sink> sink;

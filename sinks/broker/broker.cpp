@@ -6,7 +6,6 @@
 
 #include "core/error.hpp"
 #include "sinks/broker/publisher.hpp"
-#include "sinks/problem.hpp"
 
 namespace rowcall {
 namespace {

@@ -56,7 +56,7 @@ std::unique_ptr<Sink> broker_sink(const SinkSettings& settings, std::shared_ptr<
 // The text of a template without holes.
 inline std::optional<std::string> fixed_text(const Template& name) {
   if (!name.holes().empty()) return std::nullopt;
-  return name.literals().empty() ? std::string() : name.literals().front();
+  return name.literals().front();
 }
 
 // For fields that route() always fills in.

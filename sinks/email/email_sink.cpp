@@ -2,7 +2,6 @@
 
 #include "sinks/email/mail.hpp"
 #include "sinks/email/smtp.hpp"
-#include "sinks/problem.hpp"
 #include "sinks/registry.hpp"
 #include "sinks/sender.hpp"
 

@@ -9,7 +9,6 @@
 #include "core/error.hpp"
 #include "sinks/file/append.hpp"
 #include "sinks/file/stream.hpp"
-#include "sinks/problem.hpp"
 #include "sinks/registry.hpp"
 #include "sinks/sender.hpp"
 

@@ -9,7 +9,6 @@
 #include "core/error.hpp"
 #include "sinks/http/http_settings.hpp"
 #include "sinks/http/request.hpp"
-#include "sinks/problem.hpp"
 #include "sinks/registry.hpp"
 
 namespace rowcall {

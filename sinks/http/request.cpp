@@ -31,7 +31,6 @@ void each_header(const HttpSettings& settings, const Message& message, Visit vis
 }  // namespace
 
 void render_fields(const HttpSettings& settings, Scope& scope, Message& message) {
-  message.fields.clear();
   if (settings.url) message.fields.emplace_back(settings.url->render(scope, Escaping::url));
   for (const NamedValue& header : settings.headers) {
     if (header.templated) message.fields.emplace_back(header.templated->render(scope, Escaping::header));

@@ -50,8 +50,7 @@ class Nats final : public Broker {
     if (subject.size() > longest_subject) {
       throw Error(fmt::format("subject has {} bytes, and NATS allows {}", subject.size(), longest_subject));
     }
-    message.fields.resize(1);
-    message.fields[0] = std::move(subject);
+    message.fields.emplace_back(std::move(subject));
   }
 
   std::string describe(const Message& message) const override {

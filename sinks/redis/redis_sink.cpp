@@ -150,8 +150,7 @@ class Redis final : public Broker {
   }
 
   void route(Scope& scope, Message& message) const override {
-    message.fields.resize(1);
-    message.fields[0] = settings_.key.render(scope, Escaping::name);
+    message.fields.emplace_back(settings_.key.render(scope, Escaping::name));
   }
 
   std::string describe(const Message& message) const override {

@@ -8,7 +8,6 @@
 #include "core/error.hpp"
 #include "sinks/batch.hpp"
 #include "sinks/named_values.hpp"
-#include "sinks/problem.hpp"
 #include "sinks/registry.hpp"
 #include "sinks/sender.hpp"
 #include "sinks/shell/command.hpp"
@@ -98,7 +97,6 @@ class ShellSink final : public Sink {
 
   void render(Scope& scope, Message& message) const override {
     message.body = settings_.body.render(scope);
-    message.fields.clear();
     command_.render(scope, message.fields);
     for (const NamedValue& variable : env_) {
       if (!variable.templated) continue;

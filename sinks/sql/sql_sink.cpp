@@ -74,7 +74,6 @@ class SqlSink final : public Sink {
   const pg::Database* writes_to() const override { return &destination_.database; }
 
   void render(Scope& scope, Message& message) const override {
-    message.fields.clear();
     for (const auto& entry : entries_) {
       auto& runs = message.fields.emplace_back();
       if (entry.when && !entry.when->holds(scope)) continue;
