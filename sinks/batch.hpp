@@ -3,7 +3,6 @@
 #include <span>
 #include <string>
 
-#include "core/settings/section.hpp"
 #include "sinks/sink.hpp"
 
 namespace rowcall {

@@ -2,7 +2,6 @@
 
 #include <fmt/core.h>
 
-#include "core/error.hpp"
 #include "core/log.hpp"
 #include "core/pg/listener.hpp"
 

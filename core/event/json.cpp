@@ -1,6 +1,5 @@
 #include "core/event/json.hpp"
 
-#include <algorithm>
 #include <array>
 #include <charconv>
 #include <cmath>

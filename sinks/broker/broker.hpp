@@ -4,7 +4,6 @@
 #include <optional>
 #include <span>
 #include <string>
-#include <vector>
 
 #include "sinks/broker/deadline.hpp"
 #include "sinks/sink.hpp"

@@ -1,7 +1,6 @@
 // The time limit is enforced between a script's instructions. So what Lua runs without that check
 // (finalizers, message handlers, other coroutines) is left out, and library functions that can loop for long
 // are guarded.
-#include <algorithm>
 #include <lua.hpp>
 #include <string_view>
 

@@ -1,7 +1,6 @@
 #include <fmt/core.h>
 #include <hiredis.h>
 
-#include <algorithm>
 #include <array>
 #include <limits>
 

@@ -2,8 +2,6 @@
 
 #include <fmt/core.h>
 
-#include <algorithm>
-
 #include "core/settings/units.hpp"
 #include "sinks/writing/receipts.hpp"
 
