@@ -83,12 +83,8 @@ void configure(Level level, Format format) {
   chosen_format = format;
 }
 
-bool enabled(Level level) {
-  return logger().should_log(names_of(level).spdlog);
-}
-
 void write(Level level, Subject subject, std::string_view message, std::string_view hint) {
-  if (!enabled(level)) return;
+  if (!logger().should_log(names_of(level).spdlog)) return;
   static const bool journal = stderr_is_journal();
   const std::string line =
       (chosen_format == Format::json ? as_json : as_text)(level, subject, message, hint, journal);

@@ -13,7 +13,6 @@ enum class Level { debug, info, warn, error };
 enum class Format { text, json };
 
 void configure(Level level, Format format);
-bool enabled(Level level);
 
 // What a line is about. Either may be empty.
 struct Subject {

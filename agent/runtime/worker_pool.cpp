@@ -23,10 +23,7 @@ void WorkerPool::post(std::function<void()> task) {
 
 bool WorkerPool::tend() {
   const std::lock_guard lock(mutex_);
-  workers_.remove_if([](Worker& worker) {
-    if (worker.ended) worker.thread.join();
-    return worker.ended;
-  });
+  workers_.remove_if([](const Worker& worker) { return worker.ended; });
   grow();
   return !tasks_.empty();
 }
@@ -43,7 +40,7 @@ void WorkerPool::grow() {
          count_unstuck() < limits_.few) {
     Worker& worker = workers_.emplace_back();
     try {
-      worker.thread = std::thread([this, &worker] { work(worker); });
+      worker.thread = std::jthread([this, &worker] { work(worker); });
     } catch (const std::system_error&) {
       // The system has no thread to spare just now; the task waits for one of ours.
       workers_.pop_back();

@@ -34,7 +34,7 @@ class WorkerPool {
 
  private:
   struct Worker {
-    std::thread thread;
+    std::jthread thread;
     std::optional<Stopwatch::time_point> busy_since;
     bool ended = false;
   };
