@@ -108,7 +108,9 @@ Sql RangeReader::rows_sql(const Position& after, const Position& upto, std::size
   if (layout_.with_xmin) sql << ", xmin AS \"rowcall xmin\"";
   if (!layout_.hashed.empty()) sql << ", " << hash_sql(layout_.hashed) << " AS \"rowcall hash\"";
   sql << " FROM " << spec_.name << " WHERE ";
-  if (!upto.values.empty()) sql << comparison(" <= ", std::span(upto.values).first(1)) << " AND ";
+  if (!upto.values.empty())
+    sql << comparison(upto.before ? pg::Literal(" < ") : pg::Literal(" <= "), std::span(upto.values).first(1))
+        << " AND ";
 
   if (!layout_.hashed.empty()) {
     sql << (after.values.empty() ? Sql("true") : comparison(" >= ", std::span(after.values).first(1)));

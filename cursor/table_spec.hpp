@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <optional>
 #include <string>
 #include <vector>
@@ -35,6 +36,8 @@ struct TableSpec {
   std::string timezone;  // Empty: the server's.
   bool allow_row_security = false;
   bool rechecks = false;
+  // How many of the newest rows the safety sweep covers. There is no such sweep if this is empty.
+  std::optional<std::int64_t> sweep_rows = 1'000'000;
   bool keeps_copy = false;  // The job wants updates or deletes.
 };
 

@@ -121,7 +121,7 @@ void read_polling(Section& section, JobConfig& job) {
   job.max_rows_per_poll = section.integer("max_rows_per_poll", 1, unbounded);
   job.max_backlog = section.size("max_backlog").value_or(job.max_backlog);
   if (job.max_backlog == 0) section.error("max_backlog", "max_backlog must be above 0");
-  job.sweep = section.duration("sweep");
+  if (!is_off(section, "sweep")) job.sweep = section.duration("sweep");
   job.import_threshold = section.integer("import_threshold", 1, unbounded);
   job.webhook_token = read_token(section, "webhook_token");
 }
@@ -151,7 +151,7 @@ void check_tableless(Section& section, const JobConfig& job) {
   }
   for (const auto* key : {"cursor", "key", "columns", "where", "start", "lookback", "allow_row_security",
                           "interval", "max_rows_per_poll", "wake_on", "events", "changed", "ignore", "sweep",
-                          "recheck", "import_threshold"}) {
+                          "sweep_rows", "recheck", "import_threshold"}) {
     refuse_without(section, key, "a table");
   }
   if (job.due && job.due->existing) section.error("due", "due.existing has no effect without a table");
@@ -162,9 +162,6 @@ void check_events(Section& section, const JobConfig& job) {
   if (!wants(EventKind::update)) {
     for (const auto* key : {"changed", "ignore"})
       refuse_without(section, key, "updates", R"(add "update" to events)");
-    if (!wants(EventKind::remove)) {
-      refuse_without(section, "sweep", "updates or deletes", R"(add "update" or "delete" to events)");
-    }
   }
   if (!wants(EventKind::import) && section.has("import_threshold")) {
     section.error("import_threshold", R"(import_threshold needs "import" in events)",

@@ -36,6 +36,34 @@ Start read_start(Section& section) {
   return {};
 }
 
+std::int64_t read_sweep_rows(Section& section, std::int64_t usual) {
+  const Setting* value = section.get("sweep_rows");
+  if (value == nullptr || !value->is_string())
+    return section.integer("sweep_rows", 1, INT64_MAX).value_or(usual);
+  if (value->scalar.text() != "all") section.error("sweep_rows", R"(sweep_rows must be a number or "all")");
+  return INT64_MAX;
+}
+
+// Refuses the settings of the safety sweep where there is none.
+void check_sweep(Section& section, const TableSpec& shared, bool any_cursor) {
+  if (shared.keeps_copy && is_off(section, "sweep")) {
+    section.error("sweep", "sweep cannot be false in a job that watches updates or deletes",
+                  "only a sweep finds deletes; give it a long interval instead");
+  }
+  if (!shared.keeps_copy && !any_cursor && section.has("sweep"))
+    section.error("sweep", "sweep has no effect without a cursor",
+                  "such a job compares all keys at every poll");
+  if (!section.has("sweep_rows")) return;
+  if (shared.keeps_copy || !any_cursor) {
+    section.error("sweep_rows",
+                  fmt::format("sweep_rows has no effect {}",
+                              shared.keeps_copy ? "with updates or deletes" : "without a cursor"),
+                  "such a job compares the whole table");
+  } else if (!shared.sweep_rows) {
+    section.error("sweep_rows", "sweep_rows has no effect with sweep = false");
+  }
+}
+
 TableSpec read_shared_keys(Section& section, const JobConfig& job) {
   TableSpec spec{.name = pg::QualifiedName::parse("unnamed")};
   read_own_keys(section, spec);
@@ -48,6 +76,8 @@ TableSpec read_shared_keys(Section& section, const JobConfig& job) {
   spec.allow_row_security = section.flag("allow_row_security").value_or(false);
   spec.rechecks = job.recheck;
   spec.keeps_copy = job.events.contains(EventKind::update) || job.events.contains(EventKind::remove);
+  spec.sweep_rows = read_sweep_rows(section, *spec.sweep_rows);
+  if (spec.keeps_copy || is_off(section, "sweep")) spec.sweep_rows.reset();
   return spec;
 }
 
@@ -68,6 +98,11 @@ std::optional<TableSpec> read_entry(Section& section, const Setting& entry, Tabl
 }
 
 }  // namespace
+
+bool is_off(Section& section, std::string_view key) {
+  const Setting* value = section.get(key);
+  return value != nullptr && value->scalar.type() == Json::Type::boolean && !value->scalar.as_bool();
+}
 
 std::optional<std::vector<std::string>> read_names(Section& section, std::string_view key) {
   auto names = section.list(key);
@@ -107,16 +142,14 @@ std::vector<TableSpec> read_tables(Section& section, const JobConfig& job) {
     if (std::any_of(tables.begin(), tables.end(),
                     [&](const auto& other) { return other.name == spec->name; })) {
       section.error(entry, fmt::format("table {} is listed twice", name));
-    } else if (!has_cursor && !spec->keeps_copy) {
-      section.error(entry, fmt::format("table {} needs a cursor", name),
-                    R"(name a column whose value rises with each new row, as in cursor = "id")");
     } else if (!has_cursor && spec->start.kind == Start::Kind::value) {
       section.error("start", fmt::format("start is a cursor value, but table {} has no cursor", name),
                     R"(without one, start is "now" or "beginning")");
     }
     tables.push_back(std::move(*spec));
   }
-  if (shared.keeps_copy && !any_cursor && section.has("lookback")) {
+  check_sweep(section, shared, any_cursor);
+  if (!any_cursor && section.has("lookback")) {
     section.error("lookback", "lookback has no effect without a cursor");
   }
   return tables;

@@ -9,6 +9,9 @@
 
 namespace rowcall {
 
+// Whether the key is set to false.
+bool is_off(Section& section, std::string_view key);
+
 // A list of at least one name, with none twice.
 std::optional<std::vector<std::string>> read_names(Section& section, std::string_view key);
 

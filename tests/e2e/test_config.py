@@ -59,7 +59,7 @@ rowcall.toml:13: database "shop": connection: the environment variable SHOP_DB i
 @pytest.mark.parametrize(
     ("keys", "message"),
     [
-        ({"cursor": None}, "table t needs a cursor"),
+        ({"cursor": None, "lookback": 5}, "lookback has no effect without a cursor"),
         (TABLELESS, "table is missing"),
         ({"table": []}, "table is an empty list"),
         ({"table": "t; DROP"}, 'table: "t; DROP" is not a valid name'),
@@ -77,7 +77,12 @@ rowcall.toml:13: database "shop": connection: the environment variable SHOP_DB i
         ({"events": "updates", "changed": "v"}, 'unknown event "updates"'),
         ({"changed": "v"}, "changed has no effect without updates"),
         ({"events": "delete", "ignore": []}, "ignore has no effect without updates"),
-        ({"sweep": 5}, "sweep has no effect without updates or deletes"),
+        ({"sweep": 5, "cursor": None}, "sweep has no effect without a cursor"),
+        ({"sweep": False, "events": "*"}, "sweep cannot be false"),
+        ({"sweep": False, "sweep_rows": 5}, "sweep_rows has no effect with sweep = false"),
+        ({"sweep_rows": 5, "events": "*"}, "sweep_rows has no effect with updates or deletes"),
+        ({"sweep_rows": "most"}, 'sweep_rows must be a number or "all"'),
+        ({"sweep_rows": 0}, "sweep_rows must be"),
         ({"events": "*", "cursor": None, "lookback": 1}, "lookback has no effect without a cursor"),
         ({"events": "*", "cursor": None, "start": 5}, "start is a cursor value, but table t has no cursor"),
         ({"events": "*", "columns": "a", "changed": "b"}, 'changed names "b", which is not among columns'),
