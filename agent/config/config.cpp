@@ -9,6 +9,7 @@
 
 #include "agent/config/files.hpp"
 #include "agent/config/job.hpp"
+#include "core/settings/connection_like.hpp"
 #include "sinks/registry.hpp"
 
 namespace rowcall {
@@ -21,6 +22,16 @@ fs::path default_state(const fs::path& config_file) {
   const std::string folders = variable != nullptr && *variable != '\0' ? variable : "/var/lib/rowcall";
   // systemd joins several folders with colons.
   return fs::absolute(folders.substr(0, folders.find(':'))) / config_file.filename().replace_extension(".db");
+}
+
+std::optional<fs::path> read_state_path(Section& agent) {
+  const Setting* value = agent.get("state");
+  if (value == nullptr || !value->is_string() || !is_connection_like(value->scalar.as_string()))
+    return agent.path("state");
+  agent.error("state", "state must be the path of a file, not a URL or a connection string",
+              R"(the state is kept on this host, as in state = "/var/lib/rowcall/rowcall.db"; )"
+              "a database to watch belongs in [databases.NAME]");
+  return std::nullopt;
 }
 
 ListenAddress parse_listen(const std::string& text) {
@@ -40,7 +51,7 @@ ListenAddress parse_listen(const std::string& text) {
 }
 
 void read_agent(Section& agent, Config& config) {
-  config.state = agent.path("state").value_or(default_state(config.file));
+  config.state = read_state_path(agent).value_or(default_state(config.file));
   config.retention = agent.duration("retention").value_or(config.retention);
   const std::vector<std::string> levels{"debug", "info", "warn", "error"};
   if (const auto level = agent.choice("log_level", levels)) {

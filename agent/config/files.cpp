@@ -8,6 +8,7 @@
 #include <set>
 
 #include "core/handle.hpp"
+#include "core/settings/connection_like.hpp"
 
 namespace rowcall {
 namespace {
@@ -28,6 +29,10 @@ std::string without_wildcards(const std::string& folder) {
 
 // A plain name must exist, while a pattern may match nothing.
 std::vector<fs::path> expand(const std::string& pattern, const fs::path& folder) {
+  if (is_connection_like(pattern)) {
+    throw Error("this is a URL or a connection string, not a path",
+                R"(write a pattern such as "jobs.d/*.toml")");
+  }
   if (pattern.find_first_of(wildcards) == std::string::npos) return {folder / pattern};
   const fs::path whole = fs::path(without_wildcards(folder.string())) / pattern;
   glob_t matches{};

@@ -6,6 +6,7 @@
 #include <cstdlib>
 #include <limits>
 
+#include "core/settings/connection_like.hpp"
 #include "core/settings/text_file.hpp"
 #include "core/settings/units.hpp"
 
@@ -149,6 +150,10 @@ std::optional<std::vector<std::string>> Section::list(std::string_view key) {
 
 std::filesystem::path Section::path_from(const Setting& value, const std::string& written) const {
   if (written.empty()) throw Error("the path is empty");
+  if (is_connection_like(written)) {
+    throw Error("this is a URL or a connection string, not a path",
+                R"(write a path on this host; if this is one, start it with "./")");
+  }
   if (written.starts_with("~/")) throw Error("\"~\" is not expanded in paths", "write the folder out");
   auto whole = std::filesystem::absolute(std::filesystem::path(value.place.file).parent_path() / written);
   // ".." is left to the kernel, since the folder before it may be a symbolic link.
