@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <map>
 
-#include "core/settings/problems.hpp"
+#include "core/pg/name_hints.hpp"
 
 namespace rowcall {
 namespace {
@@ -60,19 +60,22 @@ pg::QualifiedName catalog_name(std::string_view schema, std::string_view name) {
 
 Error missing_table(pg::Transaction& transaction, const pg::QualifiedName& name) {
   const auto rows = transaction.query(
-      Sql("SELECT n.nspname || '.' || c.relname, c.relname, pg_catalog.pg_table_is_visible(c.oid) "
+      Sql("SELECT n.nspname, c.relname, pg_catalog.pg_table_is_visible(c.oid) "
           "FROM pg_catalog.pg_class c JOIN pg_catalog.pg_namespace n ON n.oid = c.relnamespace "
           "WHERE c.relkind IN ('r', 'p', 'v', 'm', 'f') "
           "AND n.nspname NOT IN ('pg_catalog', 'information_schema') LIMIT 5000"));
-  std::vector<std::string> known;
+  std::vector<pg::QualifiedName> known;
   std::string elsewhere;
   for (int row = 0; row < rows.size(); ++row) {
-    known.push_back(rows.text(row, !name.schema && rows.flag(row, 2) ? 1 : 0));
-    if (rows.view(row, 1) == name.name.name()) elsewhere = rows.text(row, 0);
+    pg::QualifiedName& table = known.emplace_back(catalog_name(rows.view(row, 0), rows.view(row, 1)));
+    // The quotes may have been put around both the schema and the name.
+    if (table.name == name.name || rows.text(row, 0) + '.' + table.name.name() == name.name.name())
+      elsewhere = pg::as_toml_string(table.text());
+    if (!name.schema && rows.flag(row, 2)) table.schema.reset();
   }
   return Error(
       fmt::format("there is no table {}", name.text()),
-      elsewhere.empty() ? did_you_mean(name.text(), known) : fmt::format("did you mean \"{}\"?", elsewhere));
+      elsewhere.empty() ? pg::did_you_mean_table(name, known) : fmt::format("did you mean {}?", elsewhere));
 }
 
 std::vector<Column> read_columns(pg::Transaction& transaction, const Param& oid) {
@@ -125,8 +128,8 @@ std::optional<std::int64_t> sequence_of(pg::Transaction& transaction, const Para
 
 const Column& column_named(const TableShape& shape, const TableSpec& spec, const Identifier& name) {
   if (const Column* column = find_column(shape.all_columns, name.name())) return *column;
-  throw Error(fmt::format("{} has no column \"{}\"", spec.name.text(), name.name()),
-              did_you_mean(name.name(), names_of(shape.all_columns)));
+  throw Error(fmt::format("{} has no column {}", spec.name.text(), name.quoted()),
+              pg::did_you_mean_column(name.name(), names_of(shape.all_columns)));
 }
 
 void choose_columns(TableShape& shape, const TableSpec& spec,

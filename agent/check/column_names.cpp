@@ -5,6 +5,7 @@
 #include <tuple>
 
 #include "agent/check/checks.hpp"
+#include "core/pg/name_hints.hpp"
 
 namespace rowcall {
 namespace {
@@ -34,7 +35,7 @@ void require_columns(const JobConfig& job, std::string_view key, const Names& na
     if (holds(columns.all, name)) continue;
     findings.error(job, job.written.place_of(key),
                    fmt::format("{}: \"{}\" is no column of {}", key, name, columns.tables),
-                   did_you_mean(name, columns.all));
+                   pg::did_you_mean_column(name, columns.all));
   }
 }
 
@@ -50,6 +51,15 @@ void check_due_type(const JobConfig& job, const DueRule& due, const TableShape& 
   }
 }
 
+// JSONata quotes a name with backticks, and takes what is in double quotes for text.
+std::string did_you_mean_in_expression(const std::string& name, const Names& known) {
+  const auto nearest = nearest_name(name, known);
+  if (!nearest) return {};
+  const std::string& column = known[*nearest];
+  const char quote = pg::Identifier::from_catalog(column).text() == column ? '"' : '`';
+  return fmt::format("did you mean {0}{1}{0}?", quote, log::printable(column));
+}
+
 void check_bare_name(const JobConfig& job, const NameUse& use, const Columns& columns, Findings& findings) {
   const auto warn = [&](const std::string& what, std::string hint) {
     findings.warn(job, use.place, fmt::format("\"{}\" {}", use.name, what), std::move(hint));
@@ -59,7 +69,7 @@ void check_bare_name(const JobConfig& job, const NameUse& use, const Columns& co
     warn("is that part of the event here, and not the column of the same name",
          fmt::format("for the column, write $TriggerData.{}", use.name));
   } else if (!holds(columns.all, use.name)) {
-    const std::string nearest = did_you_mean(use.name, columns.all);
+    const std::string nearest = did_you_mean_in_expression(use.name, columns.all);
     warn(fmt::format("is no column of {}, so it has no value", columns.tables),
          nearest.empty() ? fmt::format("if it is meant as text, write '{}'", use.name) : nearest);
   } else if (!holds(columns.read, use.name)) {

@@ -16,7 +16,6 @@ bool mentions(const std::string& text, std::initializer_list<std::string_view> p
 // How likely this column is to rise with each new row; 0 if it is no candidate.
 int fitness(pg::Connection& connection, const TableShape& shape, const Column& column) {
   const std::string& name = column.name.name();
-  if (!std::all_of(name.begin(), name.end(), is_plain)) return 0;
   const std::string initial = catalog::default_of(connection, shape, column);
   const bool is_key = shape.key.size() == 1 && shape.key[0].name == column.name;
   if (column.kind == CursorKind::integer) {

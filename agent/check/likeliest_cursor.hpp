@@ -6,7 +6,7 @@
 
 namespace rowcall {
 
-// Whether a name in the configuration may hold this character.
+// Whether a name may hold this character without being quoted.
 bool is_plain(unsigned char letter);
 
 // The column that is most likely to rise with each new row, if any is.

@@ -87,7 +87,7 @@ class TableCheck {
   }
 
   void note_shape(const TableShape& shape) {
-    const std::string cursor = shape.cursor ? "cursor " + shape.cursor->name.name() : "no cursor";
+    const std::string cursor = shape.cursor ? "cursor " + shape.cursor->name.text() : "no cursor";
     const std::string key =
         shape.key.empty() ? "no key" : "key " + catalog::sql_names(connection_, identifiers_of(shape.key));
     findings_.note(job_, fmt::format("reads {} with {} and {}", spec_.name.text(), cursor, key));

@@ -5,6 +5,8 @@
 #include <algorithm>
 #include <tuple>
 
+#include "core/pg/name_hints.hpp"
+
 namespace rowcall {
 
 std::optional<std::string> Arguments::value(const std::string& option) const {
@@ -65,13 +67,15 @@ std::optional<Json> object_option(const Arguments& arguments, const std::string&
 
 const TableSpec* chosen_table(const JobConfig& job, const std::optional<std::string>& wanted) {
   if (!wanted) return job.tables.empty() ? nullptr : job.tables.data();
-  std::vector<std::string> known;
+  const auto name = pg::QualifiedName::try_parse(*wanted);
+  std::string hint;
   for (const auto& table : job.tables) {
-    if (table.name.text() == *wanted) return &table;
-    known.push_back(table.name.text());
+    if (table.name == name) return &table;
+    hint += hint.empty() ? "it has " : &table == &job.tables.back() ? " and " : ", ";
+    hint += pg::as_toml_string(table.name.text());
   }
-  throw ExitError(Exit::usage, fmt::format("job \"{}\" has no table \"{}\"", job.name, *wanted),
-                  known.empty() ? "" : "it has " + quoted_list(known, "and"));
+  throw ExitError(Exit::usage,
+                  fmt::format("job \"{}\" has no table {}", job.name, pg::as_toml_string(*wanted)), hint);
 }
 
 std::shared_ptr<const JobConfig> job_named(const Config& config, const std::string& name) {

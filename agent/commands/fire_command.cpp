@@ -7,6 +7,17 @@
 namespace rowcall {
 namespace {
 
+// A member is named as in the row's JSON, or quoted as in SQL.
+Json with_unquoted_names(const Json& key, const TableShape& shape) {
+  Json::Object members;
+  for (const Column& column : shape.key) {
+    const Json* value = key.find(column.name.name());
+    if (value == nullptr) value = key.find(column.name.quoted());
+    if (value != nullptr) members.emplace_back(column.name.name(), *value);
+  }
+  return members;
+}
+
 // The key may also be given as `trigger.record_id` has it: one value, or an array of several.
 Json key_from(const std::string& text, const TableShape& shape) {
   Json key;
@@ -16,7 +27,7 @@ Json key_from(const std::string& text, const TableShape& shape) {
     throw ExitError(Exit::usage, fmt::format("--key: {}", failure.what()),
                     R"(write it as --key '{"id": 7}')");
   }
-  if (key.type() == Json::Type::object) return key;
+  if (key.type() == Json::Type::object) return with_unquoted_names(key, shape);
   const Json::Array values = key.type() == Json::Type::array ? key.items() : Json::Array(1, key);
   Json::Object members;
   for (std::size_t index = 0; index < values.size() && values.size() == shape.key.size(); ++index) {

@@ -5,13 +5,22 @@
 #include "agent/check/advice.hpp"
 #include "agent/check/likeliest_cursor.hpp"
 #include "agent/commands/command.hpp"
+#include "core/pg/name_hints.hpp"
 
 namespace rowcall {
 namespace {
 
-// JSON's escapes are TOML's too.
-std::string toml_string(const std::string& text) {
-  return Json(text).dump();
+// The job's name also goes into a TOML header and a channel's name, so it must need no quotes.
+std::string job_name_for(const std::string& table) {
+  std::string job;
+  for (const char letter : table) {
+    if (is_plain(letter)) {
+      job += letter;
+    } else if (!job.ends_with('_')) {
+      job += '_';
+    }
+  }
+  return job == "_" && table != "_" ? "job" : job;
 }
 
 // All that the printed file is fitted to.
@@ -29,8 +38,7 @@ Subject examine(pg::Connection& connection, const pg::QualifiedName& table) {
   spec.cursor = likeliest_cursor(connection, describe_table(connection, spec));
   const auto relation = catalog::relation(connection, table);
   if (!relation) throw Error(fmt::format("{} is not a table or a view", table.text()));
-  const std::string& schema = relation->name.schema ? relation->name.schema->name() : table.name.name();
-  if (std::all_of(schema.begin(), schema.end(), is_plain)) spec.name = relation->name;
+  spec.name = relation->name;
 
   Subject subject{spec, describe_table(connection, spec), catalog::server(connection), *relation};
   if (!spec.cursor && subject.shape.key.empty()) {
@@ -41,7 +49,7 @@ Subject examine(pg::Connection& connection, const pg::QualifiedName& table) {
   subject.database = subject.server.database;
   std::replace_if(
       subject.database.begin(), subject.database.end(), [](char letter) { return !is_plain(letter); }, '_');
-  subject.job = table.name.name();
+  subject.job = job_name_for(table.name.name());
   return subject;
 }
 
@@ -84,15 +92,15 @@ void print_database(const Subject& subject, const std::string& written, bool has
     comment(
         fmt::format("and save the whole string as secrets/{}-db beside the main file.", subject.database));
   }
-  fmt::print("connection = {}\n", has_password ? secret : toml_string(written));
+  fmt::print("connection = {}\n", has_password ? secret : pg::as_toml_string(written));
 }
 
 void print_job(const Subject& subject, const std::optional<std::string>& channel) {
-  fmt::print("\n[jobs.{}]\ndatabase = \"{}\"\ntable = \"{}\"\n", subject.job, subject.database,
-             subject.spec.name.text());
+  fmt::print("\n[jobs.{}]\ndatabase = \"{}\"\ntable = {}\n", subject.job, subject.database,
+             pg::as_toml_string(subject.spec.name.text()));
   if (subject.spec.cursor) {
     comment("Its value must rise with each new row.");
-    fmt::print("cursor = \"{}\"\n", subject.spec.cursor->name());
+    fmt::print("cursor = {}\n", pg::as_toml_string(subject.spec.cursor->text()));
   } else {
     comment("No column seems to rise, so each poll compares the whole table with a copy.");
     fmt::print("events = \"*\"\n");
@@ -104,9 +112,7 @@ void print_job(const Subject& subject, const std::optional<std::string>& channel
   comment("start = \"beginning\"");
   std::string columns;
   for (const auto& column : subject.shape.all_columns) {
-    const std::string& name = column.name.name();
-    if (std::all_of(name.begin(), name.end(), is_plain))
-      columns += (columns.empty() ? "" : ", ") + toml_string(name);
+    columns += (columns.empty() ? "" : ", ") + pg::as_toml_string(column.name.text());
   }
   comment("To read only some columns:");
   comment("columns = [" + columns + "]");

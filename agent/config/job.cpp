@@ -8,6 +8,7 @@
 
 #include "agent/config/tables.hpp"
 #include "agent/timing/zone.hpp"
+#include "core/pg/name_hints.hpp"
 #include "core/settings/units.hpp"
 
 namespace rowcall {
@@ -95,7 +96,7 @@ std::optional<DueRule> read_due(Section& job) {
   if (!section) return std::nullopt;
   DueRule rule;
   section->require("column", R"(write due = { column = "starts_at", offset = "-1d" })");
-  const auto column = section->text("column");
+  const auto column = section->parsed("column", pg::parse_field_name);
   if (const Setting* offset = section->get("offset")) {
     const auto span =
         section->attempt(*offset, [&] { return parse_calendar_span(offset->to_json().text()); });
@@ -126,11 +127,21 @@ void read_polling(Section& section, JobConfig& job) {
   job.webhook_token = read_token(section, "webhook_token");
 }
 
+// An empty list is allowed: it makes a change of the cursor alone count.
+std::optional<std::vector<std::string>> read_ignored(Section& section) {
+  auto names = section.list("ignore");
+  if (!names) return names;
+  return section.attempt(*section.get("ignore"), [&] {
+    for (std::string& name : *names) name = pg::parse_field_name(name);
+    return *names;
+  });
+}
+
 void read_firing(Section& section, JobConfig& job) {
-  job.changed = read_names(section, "changed").value_or(job.changed);
-  job.ignore = section.list("ignore");
+  job.changed = read_field_names(section, "changed").value_or(job.changed);
+  job.ignore = read_ignored(section);
   job.when = section.expression("when");
-  job.entity = read_names(section, "entity").value_or(job.entity);
+  job.entity = read_field_names(section, "entity").value_or(job.entity);
   job.debounce = section.duration("debounce", Duration(1));
   job.debounce_max = section.duration("debounce_max", Duration(1)).value_or(job.debounce_max);
   job.delay = section.duration("delay");
@@ -212,7 +223,9 @@ void check_is_read(Section& section, std::string_view key, const std::vector<std
     };
     if (std::all_of(job.tables.begin(), job.tables.end(), reads_it)) continue;
     section.error(key, fmt::format("{} names \"{}\", which is not among columns", key, name),
-                  "add it to columns");
+                  name.empty() ? ""
+                               : fmt::format("add {} to columns",
+                                             pg::as_toml_string(pg::Identifier::from_catalog(name).text())));
   }
 }
 

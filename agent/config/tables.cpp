@@ -4,17 +4,57 @@
 
 #include <algorithm>
 
+#include "core/pg/name_hints.hpp"
+
 namespace rowcall {
 namespace {
 
+// Refuses several names in one string. A comma between quotes is part of a name.
+void require_one_name(const std::string& text) {
+  bool in_quotes = false;
+  for (const char letter : text) {
+    if (letter == '"') in_quotes = !in_quotes;
+    if (letter != ',' || in_quotes) continue;
+    std::string hint = R"(write a list as ["a", "b"])";
+    if (text.find('"') == text.npos)
+      hint += ", or quote a name that has a comma: " + pg::as_toml_string('"' + text + '"');
+    throw Error(pg::as_toml_string(text) + " is not one name", hint);
+  }
+}
+
+// Reads a list of at least one column. The same column may not be there twice, however it is quoted.
+template <typename Parse>
+auto read_column_list(Section& section, std::string_view key, Parse parse)
+    -> std::optional<std::vector<decltype(parse(key))>> {
+  const auto texts = section.list(key);
+  if (!texts) return std::nullopt;
+  if (texts->empty()) {
+    section.error(key, fmt::format("{} is an empty list", key), "give at least one name");
+    return std::nullopt;
+  }
+  std::vector<decltype(parse(key))> columns;
+  for (const std::string& text : *texts) {
+    auto column = section.attempt(*section.get(key), [&] {
+      require_one_name(text);
+      return parse(text);
+    });
+    if (!column) return std::nullopt;
+    if (std::ranges::find(columns, *column) != columns.end()) {
+      section.error(key, fmt::format("{} lists {} twice", key, pg::as_toml_string(text)));
+      return std::nullopt;
+    }
+    columns.push_back(std::move(*column));
+  }
+  return columns;
+}
+
 std::optional<std::vector<pg::Identifier>> read_columns(Section& section, std::string_view key) {
-  const auto names = read_names(section, key);
-  if (!names) return std::nullopt;
-  return section.attempt(*section.get(key), [&] {
-    std::vector<pg::Identifier> columns;
-    for (const auto& name : *names) columns.push_back(pg::Identifier::parse(name));
-    return columns;
-  });
+  return read_column_list(section, key, pg::Identifier::parse);
+}
+
+pg::QualifiedName parse_one_table(const std::string& text) {
+  require_one_name(text);
+  return pg::QualifiedName::parse(text);
 }
 
 // The keys that a job gives for all its tables, and that an entry of `table` may give for itself.
@@ -84,7 +124,7 @@ TableSpec read_shared_keys(Section& section, const JobConfig& job) {
 std::optional<TableSpec> read_entry(Section& section, const Setting& entry, TableSpec spec) {
   std::optional<pg::QualifiedName> name;
   if (entry.type != Setting::Type::table) {
-    name = section.parsed(entry, pg::QualifiedName::parse);
+    name = section.parsed(entry, parse_one_table);
   } else if (auto own = section.nested(entry)) {
     if (own->require("name", R"(write { name = "orders", cursor = "id" })")) {
       name = own->parsed("name", pg::QualifiedName::parse);
@@ -123,6 +163,10 @@ std::optional<std::vector<std::string>> read_names(Section& section, std::string
     }
   }
   return names;
+}
+
+std::optional<std::vector<std::string>> read_field_names(Section& section, std::string_view key) {
+  return read_column_list(section, key, pg::parse_field_name);
 }
 
 std::vector<TableSpec> read_tables(Section& section, const JobConfig& job) {

@@ -15,6 +15,9 @@ bool is_off(Section& section, std::string_view key);
 // A list of at least one name, with none twice.
 std::optional<std::vector<std::string>> read_names(Section& section, std::string_view key);
 
+// Likewise for columns that are looked up in a row's JSON. The result is without quotes.
+std::optional<std::vector<std::string>> read_field_names(Section& section, std::string_view key);
+
 // Reads `table` and the keys that say how each table is read. The job's events and timing are known by then.
 std::vector<TableSpec> read_tables(Section& section, const JobConfig& job);
 

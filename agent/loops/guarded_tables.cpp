@@ -20,6 +20,16 @@ GuardedTable::View describe(pg::Connection& connection, const TableSpec& spec) {
   return {std::move(shape), server.text(0, 0), server.text(0, 1), std::move(era), server.flag(0, 2)};
 }
 
+// An array literal escapes with backslashes, where SQL doubles its quotes.
+std::string array_element(const std::string& text) {
+  std::string element = "\"";
+  for (const char letter : text) {
+    if (letter == '"' || letter == '\\') element += '\\';
+    element += letter;
+  }
+  return element + '"';
+}
+
 }  // namespace
 
 std::shared_ptr<const GuardedTable::View> GuardedTable::view() {
@@ -47,7 +57,8 @@ std::shared_ptr<GuardedTables> GuardedTables::of(const Config& config, const sta
       if (known == saved.end() || !known->second.tables.contains(table.name.text()) || !job->database)
         continue;
       auto& access = guarded_tables->access_.try_emplace(job->database->name, *job->database).first->second;
-      guarded_tables->names_ += (guarded_tables->all_.empty() ? "{" : ",") + table.name.name.quoted();
+      guarded_tables->names_ +=
+          (guarded_tables->all_.empty() ? "{" : ",") + array_element(table.name.name.name());
       guarded_tables->all_.emplace_back(job, table, known->second.id_of(table), access);
     }
   }

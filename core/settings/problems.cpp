@@ -69,24 +69,29 @@ std::string quoted_list(const std::vector<std::string>& names, std::string_view 
   return text;
 }
 
-std::string did_you_mean(std::string_view name, const std::vector<std::string>& known) {
+std::optional<std::size_t> nearest_name(std::string_view name, const std::vector<std::string>& known) {
   constexpr std::size_t longest_name = 200;
-  if (name.size() > longest_name) return {};
+  if (name.size() > longest_name) return std::nullopt;
   const std::string wanted = folded(name);
-  const std::string* nearest = nullptr;
+  std::optional<std::size_t> nearest;
   std::size_t least = 0;
-  for (const auto& candidate : known) {
-    const std::string other = folded(candidate);
+  for (std::size_t place = 0; place < known.size(); ++place) {
+    const std::string other = folded(known[place]);
     const std::size_t distance = edit_distance(wanted, other);
     const std::size_t shorter = std::min(wanted.size(), other.size());
     const bool extends = shorter >= 4 && (other.starts_with(wanted) || wanted.starts_with(other));
     const bool close = distance <= (std::max(wanted.size(), other.size()) + 1) / 3;
-    if ((close || extends) && (nearest == nullptr || distance < least)) {
-      nearest = &candidate;
+    if ((close || extends) && (!nearest || distance < least)) {
+      nearest = place;
       least = distance;
     }
   }
-  return nearest != nullptr ? "did you mean \"" + *nearest + "\"?" : std::string();
+  return nearest;
+}
+
+std::string did_you_mean(std::string_view name, const std::vector<std::string>& known) {
+  const auto nearest = nearest_name(name, known);
+  return nearest ? "did you mean \"" + known[*nearest] + "\"?" : std::string();
 }
 
 }  // namespace rowcall

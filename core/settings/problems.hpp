@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -38,6 +39,9 @@ class Problems {
 
 // "a, b or c", with each name in double quotes.
 std::string quoted_list(const std::vector<std::string>& names, std::string_view last_joint = "or");
+
+// The place in `known` of the name that is nearest to this one, if any is close.
+std::optional<std::size_t> nearest_name(std::string_view name, const std::vector<std::string>& known);
 
 // `did you mean "NEAREST"?`, or nothing if no known name is close.
 std::string did_you_mean(std::string_view name, const std::vector<std::string>& known);

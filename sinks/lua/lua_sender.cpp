@@ -6,6 +6,7 @@
 #include <set>
 
 #include "core/log.hpp"
+#include "sinks/lua/operation.hpp"
 #include "sinks/lua/try_state.hpp"
 #include "sinks/sender.hpp"
 #include "sinks/writing/writer.hpp"
@@ -156,7 +157,7 @@ class LuaSender final : public Sender {
       if (outcome.kind == Outcome::Kind::delivered) entity.set_state(name, std::move(plan.state));
       return outcome;
     } catch (const Error& error) {
-      return Outcome::failed_for_good(error.what());
+      return Outcome::failed_for_good(with_hint(error));
     }
   }
 

@@ -39,12 +39,13 @@ void allow_only(const Json& operation, std::initializer_list<std::string_view> k
 }
 
 Sql value_of(const QualifiedName& table, const Json::Member& cell) {
-  const auto& [column, value] = cell;
+  const auto& [written, value] = cell;
   if (value.is_null()) return Sql("NULL");
   if (value.type() != Json::Type::array) return Sql() << Param{value.text()};
+  const Identifier column = Identifier::parse(written);
   // Only the server knows whether the column wants an array or JSON.
   return Sql("(pg_catalog.json_populate_record(NULL::")
-         << table << ", " << Param{Json(Json::Object{cell}).dump()} << "))." << Identifier::parse(column);
+         << table << ", " << Param{Json(Json::Object{{column.name(), value}}).dump()} << "))." << column;
 }
 
 Sql where_clause(const QualifiedName& table, const Json& operation) {
@@ -130,12 +131,18 @@ std::vector<Sql> statements_for(const Json::Array& operations, std::string_view 
   return statements;
 }
 
+std::string with_hint(const Error& error) {
+  return error.hint().empty() ? error.what() : fmt::format("{}; {}", error.what(), error.hint());
+}
+
 bool same_table(std::string_view left, std::string_view right) {
-  const auto bare = [](std::string_view name) {
-    constexpr std::string_view usual_schema = "public.";
-    return name.starts_with(usual_schema) ? name.substr(usual_schema.size()) : name;
+  if (left == right) return true;
+  const auto one = QualifiedName::try_parse(left);
+  const auto other = QualifiedName::try_parse(right);
+  const auto schema_of = [](const QualifiedName& table) {
+    return table.schema ? std::string_view(table.schema->name()) : "public";
   };
-  return bare(left) == bare(right);
+  return one && other && one->name == other->name && schema_of(*one) == schema_of(*other);
 }
 
 }  // namespace rowcall::lua

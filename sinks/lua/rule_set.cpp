@@ -23,6 +23,7 @@ Json cell(const Json& row, const std::string& column) {
 LoadedRule::LoadedRule(Rule rule, const Settings& settings) : rule_(std::move(rule)) {
   try {
     if (settings.table) rule_.validate_all_but_script();
+    for (const auto& column : rule_.trigger_cols) trigger_columns_.push_back(pg::parse_field_name(column));
     script_.emplace(settings.script_name, rule_.script, std::min(time_limit, settings.destination.timeout));
   } catch (const Error& error) {
     fault_ = error.what();
@@ -36,8 +37,8 @@ bool LoadedRule::watches(const std::string& table) const {
 bool LoadedRule::wants(const FireInput& input) const {
   const auto& events = rule_.on_events;
   if (!events.empty() && std::ranges::find(events, input.event) == events.end()) return false;
-  if (rule_.trigger_cols.empty() || input.event == "delete") return true;
-  return std::ranges::any_of(rule_.trigger_cols, [&](const std::string& column) {
+  if (trigger_columns_.empty() || input.event == "delete") return true;
+  return std::ranges::any_of(trigger_columns_, [&](const std::string& column) {
     return cell(input.row, column) != cell(input.prev, column);
   });
 }

@@ -42,6 +42,7 @@ class LoadedRule {
 
  private:
   Rule rule_;
+  std::vector<std::string> trigger_columns_;  // Without their quotes.
   std::optional<Script> script_;
   std::string fault_;
   int overruns_ = 0;

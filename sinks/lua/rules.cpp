@@ -47,7 +47,14 @@ void Rule::validate() const {
 void Rule::validate_all_but_script() const {
   if (!fault.empty()) throw Error(fault);
   if (name.empty()) throw Error("a rule needs a name");
-  pg::QualifiedName::parse(source_table);
+  try {
+    pg::QualifiedName::parse(source_table);
+    for (const auto& column : trigger_cols) pg::parse_field_name(column);
+  } catch (const Error& error) {
+    // The usual hint is for TOML, whose outer quotes would be wrong in the editor and in the table.
+    throw Error(error.what(),
+                R"(a name with more than A-Z, a-z, 0-9 and _ is quoted as in SQL: shop."Order Details")");
+  }
   for (const auto& event : on_events) {
     if (event == "insert" || event == "update" || event == "delete") continue;
     throw Error(fmt::format(R"(on_events has {}, not "insert", "update" or "delete")", Json(event).dump()));
@@ -122,7 +129,7 @@ Json try_rule(const Rule& rule, const Sample& sample) {
     statements_for(operations, rule.source_table);
     return Json::Object{{"operations", std::move(operations)}};
   } catch (const Error& error) {
-    return Json::Object{{"error", error.what()}};
+    return Json::Object{{"error", with_hint(error)}};
   }
 }
 

@@ -1,6 +1,7 @@
 """The console's API, and its page in Chromium."""
 
 import contextlib
+import json
 import os
 import shutil
 
@@ -242,6 +243,19 @@ def test_a_failed_row_shows_as_exact_text_and_can_be_retried_or_discarded(rowcal
     page.expect("#toast", "1 run discarded")
     Select(page.find("#filter-status")).select_by_visible_text("Any status")
     page.expect("#runs .pill", "skipped", "ok", "ok")
+
+
+def test_a_comma_in_a_quoted_column_survives_the_rule_editor(db, rowcall, rules, page):
+    create_missing_tables(db, rowcall)
+    insert = "INSERT INTO rules (name, source_table, script, trigger_cols) VALUES ('copy', 't', %s, %s)"
+    db.execute(insert, COPY, json.dumps(["a, b", '"c"", d"', "e f"]))
+    page.sign_in()
+    page.click("Rules")
+    page.expect("#rule-columns", '"a, b", "c"", d", e f')
+    wait_until(lambda: page.texts("#sample-row") != [""], "the sample")
+    page.click("Try and save")
+    saved = (2, ['"a, b"', '"c"", d"', "e f"])
+    wait_for_value(lambda: db.execute("SELECT version, trigger_cols FROM rules"), [saved])
 
 
 def test_a_rule_is_tried_saved_changed_and_deleted(db, rowcall, rules, page):

@@ -32,7 +32,8 @@ def test_the_printed_file_passes_check_and_delivers_rows(db, rowcall):
         ("made timestamptz DEFAULT now(), n int GENERATED ALWAYS AS IDENTITY", "n"),
         ("k uuid PRIMARY KEY, updated_at timestamptz DEFAULT now(), created_at timestamptz DEFAULT now()", "created_at"),
         ("k int PRIMARY KEY, expires timestamptz DEFAULT now() + interval '1 day'", "k"),
-        ('"odd name" serial, k text PRIMARY KEY', None),
+        ('"odd name" serial, k text PRIMARY KEY', '"odd name"'),
+        ("n int, k text PRIMARY KEY", None),
     ],
 )
 def test_the_cursor_is_the_likeliest_column(db, rowcall, columns, cursor):

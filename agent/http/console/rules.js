@@ -33,6 +33,16 @@ let pristine = "";
 /** The job and table that the sample was fetched for. */
 let sampled = "";
 
+/** A comma inside a quoted name separates nothing. @param {string} text @returns {string[]} */
+function splitColumns(text) {
+  return (text.match(/\s*(?:"[^"]*")+[^,]*|[^,]+/g) ?? []).map((column) => column.trim()).filter(Boolean);
+}
+
+/** Quotes a bare name that splitColumns would not give back. @param {string} column @returns {string} */
+function columnText(column) {
+  return column.startsWith('"') || !/,|^\s|\s$/.test(column) ? column : `"${column.replace(/"/g, '""')}"`;
+}
+
 /** @returns {Rule} */
 function ruleInForm() {
   const chosen = events.filter((box) => box.checked).map((box) => box.value);
@@ -42,7 +52,7 @@ function ruleInForm() {
     script: script.value,
     version,
     enabled: enabled.checked,
-    trigger_cols: columns.value.split(",").map((column) => column.trim()).filter(Boolean),
+    trigger_cols: splitColumns(columns.value),
     on_events: chosen.length === events.length ? [] : chosen,
   };
 }
@@ -91,7 +101,7 @@ function edit(wanted) {
   name.readOnly = Boolean(rule);
   remove.hidden = !rule;
   table.value = rule?.source_table ?? tables[0] ?? "";
-  columns.value = rule?.trigger_cols.join(", ") ?? "";
+  columns.value = rule?.trigger_cols.map(columnText).join(", ") ?? "";
   for (const box of events) box.checked = !rule?.on_events.length || rule.on_events.includes(box.value);
   enabled.checked = rule?.enabled ?? true;
   script.value = rule?.script ?? "";

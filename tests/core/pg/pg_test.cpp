@@ -65,7 +65,7 @@ TEST_CASE("only valid names enter SQL, and always in quotes") {
   CHECK(Identifier::from_catalog("a\"b").quoted() == R"("a""b")");
   CHECK_THROWS_WITH(Identifier::parse("a;\nb"), "\"a;?b\" is not a valid name");
   CHECK_THROWS_AS(Identifier::parse(std::string(64, 'a')), Error);
-  for (const auto* text : {"", ".", "a.", "a.b.c", "\"a\""})
+  for (const auto* text : {"", ".", "a.", "a.b.c", "\"a", "\"\"", "\"a\"b", "\"a\"."})
     CHECK_THROWS_AS(QualifiedName::parse(text), Error);
 }
 
