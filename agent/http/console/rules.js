@@ -33,12 +33,14 @@ let pristine = "";
 /** The job and table that the sample was fetched for. */
 let sampled = "";
 
-/** A comma inside a quoted name separates nothing. @param {string} text @returns {string[]} */
+// A comma inside a quoted name separates nothing.
+/** @param {string} text @returns {string[]} */
 function splitColumns(text) {
   return (text.match(/\s*(?:"[^"]*")+[^,]*|[^,]+/g) ?? []).map((column) => column.trim()).filter(Boolean);
 }
 
-/** Quotes a bare name that splitColumns would not give back. @param {string} column @returns {string} */
+// Quotes a bare name that splitColumns would not give back.
+/** @param {string} column @returns {string} */
 function columnText(column) {
   return column.startsWith('"') || !/,|^\s|\s$/.test(column) ? column : `"${column.replace(/"/g, '""')}"`;
 }
