@@ -84,7 +84,7 @@ bool read_events(Section& section, JobConfig& job) {
 std::string read_timezone(Section& section) {
   const auto checked = [](const std::string& name) {
     if (name.empty()) throw Error("the name is empty");
-    const Zone known(name);
+    Zone::require_name(name);
     return name;
   };
   return section.parsed("timezone", checked).value_or("");
