@@ -71,16 +71,17 @@ RangeReader::Layout CursorScan::current_layout() const {
   // With no key an edited row looks new, which is only worth the risk where a late one can be.
   const CursorValue from =
       poll_.order.lower(progress_.watermarks.lowest(poll_.order), progress_.frontier.first_value());
-  if (from) layout.wanted << shape.cursor->name << " >= " << pg::Param{from};
+  if (from) layout.wanted = compare_sql(*shape.cursor, ">=", *from);
   return layout;
 }
 
 // Spans made under another key say nothing about the rows, so the unsettled ones are taken once more.
 void CursorScan::adopt_layout() {
   const RangeReader::Layout& layout = reader_.layout();
+  const std::vector<std::string> types = types_of(columns_named(poll_.shape, layout.order));
   if (!progress_.order.empty() &&
       (progress_.order != names_of(layout.order) || progress_.hashed != names_of(layout.hashed) ||
-       progress_.by_content != layout.by_content)) {
+       progress_.by_content != layout.by_content || (!progress_.types.empty() && progress_.types != types))) {
     const CursorValue lowest = progress_.watermarks.lowest(poll_.order);
     const CursorValue frontier = progress_.frontier.first_value();
     const auto order = rank_values(poll_.connection, *poll_.shape.cursor, {lowest, frontier, progress_.base});
@@ -97,6 +98,7 @@ void CursorScan::adopt_layout() {
                     poll_.spec.name.text()));
   }
   progress_.order = names_of(layout.order);
+  progress_.types = types;
   progress_.hashed = names_of(layout.hashed);
   progress_.by_content = layout.by_content;
 }

@@ -10,7 +10,7 @@ namespace {
 using pg::Sql;
 
 std::optional<FoundRow> first_row(pg::Connection& connection, const TableSpec& spec, const TableShape& shape,
-                                  const Sql& choice) {
+                                  const Sql& choice) try {
   const auto rows = pg::read(connection,
                              Sql("SELECT pg_catalog.row_to_json(r.*), s.\"rowcall wanted\" FROM (SELECT ")
                                  << column_list(identifiers_of(shape.columns)) << ", "
@@ -19,6 +19,10 @@ std::optional<FoundRow> first_row(pg::Connection& connection, const TableSpec& s
                              access_for(spec));
   if (rows.empty()) return std::nullopt;
   return FoundRow{on_one_line(rows.view(0, 0)), rows.flag(0, 1)};
+} catch (const pg::Failure& failure) {
+  if (!may_come_from_a_value(failure)) throw;
+  // A caller would take some of these for an outage, and wait for its end.
+  throw Error(fmt::format("the server cannot send the row of {}: {}", spec.name.text(), failure.what()));
 }
 
 }  // namespace
@@ -33,13 +37,14 @@ std::optional<FoundRow> find_row(pg::Connection& connection, const TableSpec& sp
   for (const Column& column : shape.key) {
     const Json* value = key.find(column.name.name());
     if (value == nullptr) throw Error(fmt::format("the key has no \"{}\"", column.name.name()));
-    choice << " AND " << column.name;
-    if (column.kind) {
-      choice << " = " << pg::Param{value->text()};
+    choice << " AND ";
+    if (column.kind || !column.operator_schema) {
+      choice << compare_sql(column, "=", value->text());
     } else {
       // JSON spells an array or a composite value in another way than SQL does.
-      choice << "::" << column.type << " = (SELECT v FROM pg_catalog.json_to_record("
-             << pg::Param{Json(Json::Object{{"v", *value}}).dump()} << ") key(v " << column.type << "))";
+      const pg::Param record{Json(Json::Object{{"v", *value}}).dump()};
+      choice << same_key_sql(column, Sql("SELECT v FROM pg_catalog.json_to_record(")
+                                         << record << ") key(v " << column.type << ")");
     }
   }
   return first_row(connection, spec, shape, choice);

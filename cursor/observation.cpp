@@ -20,8 +20,13 @@ constexpr pg::Literal writers_clock_sql =
     "least(statement_timestamp(), CASE WHEN pg_catalog.pg_is_in_recovery() "
     "THEN pg_catalog.pg_last_xact_replay_timestamp() END)";
 
+// AT TIME ZONE takes a word such as CET for an abbreviation, which has no summer time. After a colon it can
+// only be the name of a zone, as it is to SET.
 Sql local_time(const Sql& instant, const TableShape& shape) {
-  return Sql("((") << instant << ") AT TIME ZONE " << Param{shape.timezone} << "::text)";
+  const std::string& zone = shape.timezone;
+  const bool is_word =
+      zone.find_first_of("/:0123456789") == std::string::npos && zone != "UTC" && zone != "GMT";
+  return Sql("((") << instant << ") AT TIME ZONE " << Param{is_word ? ":" + zone : zone} << "::text)";
 }
 
 Sql present_sql(const TableShape& shape) {
@@ -45,8 +50,7 @@ Sql clock_floor_sql(const TableSpec& spec, const TableShape& shape) {
 }
 
 Sql row_identity_sql(const TableShape& shape) {
-  return (shape.has_xmin ? Sql("xmin::text, ") : Sql("'', "))
-         << hash_sql(identifiers_of(shape.columns)) << "::text";
+  return (shape.has_xmin ? Sql("xmin::text, ") : Sql("'', ")) << hash_sql(shape.columns) << "::text";
 }
 
 Sql top_sql(const TableSpec& spec, const TableShape& shape) {
@@ -75,8 +79,9 @@ bool top_row_remains(pg::Connection& connection, const TableSpec& spec, const Ta
                      const CursorProgress& progress) {
   return !pg::read(connection,
                    Sql("SELECT FROM (SELECT ")
-                       << row_identity_sql(shape) << " FROM " << spec.name << " WHERE " << shape.cursor->name
-                       << " = " << Param{progress.watermarks.top}
+                       << row_identity_sql(shape) << " FROM " << spec.name << " WHERE "
+                       << compare_sql(*shape.cursor, Sql() << shape.cursor->name, "=",
+                                      Sql() << Param{progress.watermarks.top})
                        << ") s(version, hash) WHERE hash = " << Param{progress.evidence.top_hash}
                        << " OR nullif(version, '') = " << Param{progress.evidence.top_xmin} << " LIMIT 1",
                    access_for(spec))
@@ -85,7 +90,7 @@ bool top_row_remains(pg::Connection& connection, const TableSpec& spec, const Ta
 
 }  // namespace
 
-Observation observe_table(pg::Connection& connection, const TableSpec& spec, const TableShape& shape) {
+Observation observe_table(pg::Connection& connection, const TableSpec& spec, const TableShape& shape) try {
   const bool clock = shape.cursor && is_clock(*shape.cursor->kind);
   const Param sequence{shape.sequence ? std::optional(std::to_string(*shape.sequence)) : std::nullopt};
   Sql sql = Sql("SELECT pg_catalog.pg_current_snapshot()::text, ")
@@ -116,6 +121,12 @@ Observation observe_table(pg::Connection& connection, const TableSpec& spec, con
     seen.future_rows = rows.integer(0, 9);
   }
   return seen;
+} catch (const pg::Failure& failure) {
+  if (!may_come_from_a_value(failure) || !shape.cursor || shape.columns.size() == 1) throw;
+  // The server cannot hash the top row, so only its cursor and its xmin identify it.
+  TableShape narrow = shape;
+  narrow.columns = {*shape.cursor};
+  return observe_table(connection, spec, narrow);
 }
 
 CursorOrder rank_values(pg::Connection& connection, const Column& cursor,

@@ -4,6 +4,7 @@
 
 #include "core/pg/connection.hpp"
 #include "cursor/batch.hpp"
+#include "cursor/raw_text.hpp"
 
 namespace rowcall {
 
@@ -13,17 +14,22 @@ class Page {
   // The result's columns are the position's, then these.
   enum Extra { fingerprint_column, json_column, flagged_column, xmin_column };
 
-  Page(pg::Rows rows, int position_columns, int size, bool more)
-      : rows_(std::move(rows)), width_(position_columns), size_(size), more_(more) {}
+  // With `is_raw`, the text is as the database stores it, and may not be UTF-8.
+  Page(pg::Rows rows, int position_columns, int size, bool more, bool is_raw = false)
+      : rows_(std::move(rows)), width_(position_columns), size_(size), more_(more), is_raw_(is_raw) {}
 
   int size() const { return size_; }
   // The range may go on past the last row.
   bool more() const { return more_; }
 
   std::string_view value(int row, int column) const { return rows_.view(row, column); }
+  // Gives the value as a Position holds it.
+  std::string position_value(int row, int column) const {
+    return is_raw_ ? escape_bytes(value(row, column)) : std::string(value(row, column));
+  }
   Position position(int row) const {
     Position position;
-    for (int column = 0; column < width_; ++column) position.values.emplace_back(value(row, column));
+    for (int column = 0; column < width_; ++column) position.values.push_back(position_value(row, column));
     return position;
   }
   Fingerprint fingerprint(int row) const { return rows_.integer(row, width_ + fingerprint_column); }
@@ -41,6 +47,10 @@ class Page {
     return text.empty() || text.starts_with('{') ? text.size() : rows_.integer(row, width_ + json_column);
   }
 
+  // The server's reason, if this page is one row of which it cannot give the JSON.
+  const std::string& refusal() const { return refusal_; }
+  void set_refusal(std::string reason) { refusal_ = std::move(reason); }
+
   bool flagged(int row) const { return rows_.flag(row, width_ + flagged_column); }
   std::uint32_t xmin(int row) const { return rows_.integer(row, width_ + xmin_column); }
 
@@ -51,6 +61,8 @@ class Page {
   int width_;
   int size_;
   bool more_;
+  bool is_raw_;
+  std::string refusal_;
 };
 
 // The fingerprints of a range that a reading of it has not met yet.

@@ -51,8 +51,9 @@ Generator<Batch> Poller::run(Request request, std::optional<Start> restart) {
         throw pg::Failure(failure.kind(), failure.what(), failure.sqlstate(),
                           "`rowcall check` prints the GRANT that this role needs");
       }
-      // A column or the table may have been dropped since the table was described.
-      if (retried || (failure.sqlstate() != "42703" && failure.sqlstate() != "42P01")) throw;
+      // Since the table was described, it may have been dropped, lost a column, or come to refuse xmin.
+      const std::string& code = failure.sqlstate();
+      if (retried || (code != "42703" && code != "42P01" && code != "42P10")) throw;
     } catch (...) {
       shape_.reset();
       throw;

@@ -30,11 +30,12 @@ SAVED(TableIdentity, FIELD(database_setting), FIELD(database), FIELD(system), FI
 SAVED(SetBackEvidence, FIELD_AS("identity", incarnation), FIELD(top_xmin), FIELD(top_hash),
       FIELD(last_maximum), FIELD(last_lowest), FIELD(set_back))
 SAVED(CursorProgress, FIELD(base), FIELD_AS("ledger", watermarks), FIELD_AS("lineage", evidence),
-      FIELD(order), FIELD(hashed), FIELD(by_content), FIELD(oldest), FIELD(frontier), FIELD(base_is_history),
-      FIELD_AS("priming", listing_history), FIELD(future_rows), FIELD(late_rows))
+      FIELD(order), FIELD(types), FIELD(hashed), FIELD(by_content), FIELD(oldest), FIELD(frontier),
+      FIELD(base_is_history), FIELD_AS("priming", listing_history), FIELD(future_rows), FIELD(late_rows))
 SAVED(CopyProgress, FIELD(columns), FIELD(refreshing_columns), FIELD(where), FIELD(where_is_mixed),
       FIELD(building), FIELD(fires_above), FIELD(unsettled_after), FIELD(resume), FIELD(sweep_where),
-      FIELD_AS("settling", finding_deletes), FIELD(swept), FIELD(last_bucket))
+      FIELD_AS("settling", finding_deletes), FIELD(swept), FIELD(last_bucket), FIELD(column_types),
+      FIELD(key_types))
 SAVED(Progress, FIELD_AS("source", identity), FIELD(cursor), FIELD(copy))
 
 #undef SAVED

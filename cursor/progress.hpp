@@ -39,6 +39,7 @@ struct CursorProgress {
   Watermarks watermarks;
   SetBackEvidence evidence;
   std::vector<std::string> order;   // These columns make up a position.
+  std::vector<std::string> types;   // These are their types_of(); an older state file has none.
   std::vector<std::string> hashed;  // With no key, these columns stand in for one.
   bool by_content = false;          // The spans' fingerprints cover every watched column.
   Position oldest;                  // The spans cover the rows from here to the frontier.
@@ -51,6 +52,8 @@ struct CursorProgress {
 
 struct CopyProgress {
   std::vector<std::string> columns;        // The latest sweep began with these.
+  std::vector<std::string> column_types;   // These were their types_of().
+  std::vector<std::string> key_types;      // The buckets' bounds are in the order of these types.
   bool refreshing_columns = false;         // Some copied rows may still have other columns.
   std::string where;                       // The last whole sweep judged the rows by this.
   bool where_is_mixed = false;             // Unfinished sweeps have since judged some rows by another.

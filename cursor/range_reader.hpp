@@ -28,6 +28,8 @@ class RangeReader {
   const Layout& layout() const { return layout_; }
 
   // Reads the start of the range, with JSON for up to `most_wanted` rows that pass `where` and are not known.
+  // A row of which the server cannot give the JSON comes as a page of its own, and change_for() gives its
+  // fault.
   Page read(const Position& after, const Position& upto, const Fingerprints& known,
             std::optional<std::int64_t> most_wanted);
   // Gives those of the spans or buckets whose rows have another digest on the server.
@@ -44,18 +46,30 @@ class RangeReader {
   std::string key_of(const Page& page, int row) const;
 
  private:
-  pg::Sql typed(std::size_t place, pg::Sql value) const;
-  pg::Sql columns_sql(std::size_t count) const;
-  pg::Sql values_sql(std::span<const std::string> values) const;
+  // How much of each row a statement asks for. The server may be able to give less where it cannot give all.
+  enum class Detail {
+    json,
+    fingerprint,
+    position,  // A fingerprint by content covers only the key.
+  };
+
+  std::vector<std::string> raw_values(std::span<const std::string> values) const;
   pg::Sql comparison(pg::Literal operation, std::span<const std::string> values) const;
   pg::Sql rows_sql(const Position& after, const Position& upto, std::size_t limit) const;
   pg::Sql upper_bound_sql(const Position& upto) const;
   pg::Sql position_hash_sql(const std::vector<pg::Identifier>& columns) const;
-  pg::Sql fingerprint_sql() const;
+  pg::Sql fingerprint_sql(Detail detail) const;
+  pg::Sql json_sql() const;
   pg::Sql page_sql(const Position& after, const Position& upto, const Fingerprints& known,
-                   PageSize::Request size) const;
+                   PageSize::Request size, Detail detail) const;
+  pg::Sql at_positions_sql(std::span<const std::string> positions) const;
+  Page page_of(const pg::Rows& rows, int size, bool more) const;
   pg::Rows fetch(const Position& after, const pg::Sql& statement);
-  void prefer_indexes(pg::Transaction& transaction) const;
+  std::optional<Page> read_many(const Position& after, const Position& upto, const Fingerprints& known,
+                                std::optional<std::int64_t> most_wanted, PageSize::Request size);
+  std::optional<Page> read_suspect(const Position& after, const Position& upto, const Fingerprints& known);
+  pg::Rows select_positions(const pg::Sql& condition, bool only_try);
+  void set_up(pg::Transaction& transaction) const;
   void refuse_null_keys(pg::Transaction& transaction, const Position& after) const;
   void refuse_bad_keys(const pg::Rows& rows) const;
   Error null_key(const pg::Identifier& column) const;
@@ -66,8 +80,10 @@ class RangeReader {
   PageSize& page_size_;
   Layout layout_;
   std::vector<pg::Identifier> position_;  // The order, and for a table with no key its two stand-ins.
+  std::vector<Column> position_columns_;  // These describe the same columns.
   std::vector<int> key_places_;           // Where the key's columns are in a position; empty unless all are.
   std::vector<int> nullable_places_;
+  std::size_t suspects_ = 0;  // One of this many next rows has made a statement fail.
 };
 
 }  // namespace rowcall

@@ -28,19 +28,45 @@ pg::Sql fires_when_copied(const CopyProgress& copy, const TableShape& shape) {
   if (!copy.unsettled_after && !copy.fires_above) return pg::Sql("false");
   const Position after = copy.unsettled_after ? *copy.unsettled_after : Position::at(*copy.fires_above);
   if (after.values.empty() && !copy.unsettled_after) return pg::Sql("true");
-  pg::Sql sql = pg::Sql() << shape.cursor->name;
-  if (after.values.empty()) return sql << " IS NOT NULL";
-  return sql << (after.before ? pg::Sql(" >= ") : pg::Sql(" > ")) << pg::Param{after.values[0]};
+  if (after.values.empty()) return pg::Sql() << shape.cursor->name << " IS NOT NULL";
+  return compare_sql(*shape.cursor, after.before ? pg::Literal(">=") : pg::Literal(">"), after.values[0]);
+}
+
+// An older state file holds no types, which count as unchanged.
+bool has_other_types(const std::vector<std::string>& saved, const std::vector<Column>& columns) {
+  return !saved.empty() && saved != types_of(columns);
+}
+
+bool has_other_columns(const CopyProgress& copy, const TableShape& shape) {
+  return copy.columns != names_of(shape.columns) || has_other_types(copy.column_types, shape.columns);
+}
+
+// Under another type or collation of the key the buckets' bounds are out of order, and may not even be values
+// of it. So all buckets become one, which the sweep then splits as it reads.
+Generator<Batch> merge_all_buckets(PollContext& poll, CopyProgress& copy) {
+  copy.refreshing_columns = true;
+  copy.resume.reset();
+  while (true) {
+    std::vector<Bucket> buckets = poll.store.buckets_after({}, buckets_per_page);
+    if (buckets.size() < 2) co_return;
+    buckets[0].upto = buckets.back().upto;
+    poll.edit.put_buckets.push_back(buckets[0]);
+    for (const Bucket& later : std::span(buckets).subspan(1))
+      poll.edit.merge_buckets.emplace_back(later.id, buckets[0].id);
+    co_yield poll.offer_stop();
+  }
 }
 
 // An unfinished sweep has judged its first buckets by the `where` and the columns that it began under.
 void start_or_resume(PollContext& poll, CopyProgress& copy) {
   const bool other_where = copy.sweep_where != poll.spec.where;
-  const bool other_columns = copy.columns != names_of(poll.shape.columns);
+  const bool other_columns = has_other_columns(copy, poll.shape);
   copy.where_is_mixed |= other_where && copy.sweep_where != copy.where;
   copy.refreshing_columns |= other_columns;
   copy.sweep_where = poll.spec.where;
   copy.columns = names_of(poll.shape.columns);
+  copy.column_types = types_of(poll.shape.columns);
+  copy.key_types = types_of(poll.shape.key);
   if (!copy.resume || other_where || other_columns) {
     copy.resume.emplace();
     copy.finding_deletes = false;
@@ -108,7 +134,7 @@ Generator<Batch> compare_buckets(PollContext& poll, CopyProgress& copy, CompareM
   while (true) {
     const std::vector<Bucket> buckets = poll.store.buckets_after(*copy.resume, buckets_per_page);
     if (buckets.empty()) throw Damaged("a bucket is missing");
-    // A fingerprint covers values and not names, so it does not show that a column was renamed or replaced.
+    // A fingerprint covers the text of values, so it does not show that a column has another name or type.
     const std::vector<Bucket> changed = copy.refreshing_columns ? buckets : reader.differing(buckets);
     std::vector<Fingerprints> copied(changed.size());
     if (!copy.refreshing_columns) copied = poll.store.fingerprints_of(changed);
@@ -163,12 +189,13 @@ bool is_copy_out_of_step(const PollContext& poll) {
   const CopyProgress& copy = *poll.progress.copy;
   return copy.building || copy.where_is_mixed || copy.where != poll.spec.where ||
          copy.sweep_where != poll.spec.where || copy.refreshing_columns ||
-         copy.columns != names_of(poll.shape.columns);
+         has_other_columns(copy, poll.shape);
 }
 
 Generator<Batch> sweep(PollContext& poll) {
   CopyProgress& copy = *poll.progress.copy;
   co_yield poll.offer_stop();
+  if (has_other_types(copy.key_types, poll.shape.key)) co_yield merge_all_buckets(poll, copy);
   start_or_resume(poll, copy);
   if (!poll.edit.is_empty()) co_yield poll.commit();
   CompareMode mode = copy.building                   ? CompareMode::first_copy

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <map>
+#include <stdexcept>
 
 #include "core/pg/name_hints.hpp"
 
@@ -24,8 +25,12 @@ constexpr pg::Literal server_timezone_sql = R"(coalesce(
      AND setting ILIKE 'timezone=%' LIMIT 1),
   (SELECT reset_val FROM pg_catalog.pg_settings WHERE name = 'TimeZone')))";
 
+// A type with no btree class of its own, such as varchar, an array or an enum, sorts by a built-in one.
 constexpr pg::Literal columns_sql = R"(
-SELECT a.attname, bn.nspname, b.typname, b.typcategory, cn.nspname, co.collname, a.attnotnull
+SELECT a.attname, bn.nspname, b.typname, b.typcategory, cn.nspname, co.collname, a.attnotnull, a.atttypmod,
+  CASE WHEN NOT pg_catalog.has_schema_privilege(bn.oid, 'USAGE') THEN NULL
+       WHEN operators.found > 0 THEN operators.schema
+       WHEN bn.nspname = 'pg_catalog' OR b.typtype <> 'b' OR b.typcategory = 'A' THEN 'pg_catalog' END
 FROM pg_catalog.pg_attribute a
 JOIN pg_catalog.pg_type b ON b.oid = (
   WITH RECURSIVE chain(oid, depth) AS (SELECT a.atttypid, 0 UNION ALL
@@ -34,6 +39,16 @@ JOIN pg_catalog.pg_type b ON b.oid = (
 JOIN pg_catalog.pg_namespace bn ON bn.oid = b.typnamespace
 LEFT JOIN pg_catalog.pg_collation co ON co.oid = a.attcollation
 LEFT JOIN pg_catalog.pg_namespace cn ON cn.oid = co.collnamespace
+CROSS JOIN LATERAL (
+  SELECT count(*), CASE WHEN count(DISTINCT n.oid) = 1
+    AND bool_and(o.oprname::text = (ARRAY['<', '<=', '=', '>=', '>'])[m.amopstrategy]
+                 AND pg_catalog.has_schema_privilege(n.oid, 'USAGE')) THEN min(n.nspname::text) END
+  FROM pg_catalog.pg_opclass c
+  JOIN pg_catalog.pg_amop m ON m.amopfamily = c.opcfamily AND m.amoplefttype = b.oid AND m.amoprighttype = b.oid
+  JOIN pg_catalog.pg_operator o ON o.oid = m.amopopr
+  JOIN pg_catalog.pg_namespace n ON n.oid = o.oprnamespace
+  WHERE c.opcintype = b.oid AND c.opcdefault
+    AND c.opcmethod = (SELECT oid FROM pg_catalog.pg_am WHERE amname = 'btree')) operators(found, schema)
 WHERE a.attnum > 0 AND NOT a.attisdropped AND a.attrelid = )";
 
 // A parent's index says nothing about the tables that inherit from it.
@@ -43,6 +58,61 @@ FROM pg_catalog.pg_index i JOIN pg_catalog.pg_class c ON c.oid = i.indrelid,
      unnest(i.indkey::int2[]) WITH ORDINALITY k(attnum, place), pg_catalog.pg_attribute a
 WHERE i.indisunique AND i.indisvalid AND i.indpred IS NULL AND i.indexprs IS NULL AND k.place <= i.indnkeyatts
   AND a.attrelid = i.indrelid AND a.attnum = k.attnum AND i.indrelid = )";
+
+// A TimescaleDB hypertable is a parent by inheritance, and other column stores are access methods.
+constexpr pg::Literal storage_sql = R"(
+SELECT parts.*, pg_catalog.to_regclass('pg_catalog.pg_dist_partition') IS NOT NULL
+FROM pg_catalog.pg_class c, LATERAL (
+  WITH RECURSIVE family(oid) AS (SELECT c.oid UNION
+    SELECT i.inhrelid FROM family JOIN pg_catalog.pg_inherits i ON i.inhparent = family.oid)
+  SELECT bool_or(p.relkind = 'f'), bool_or(p.relkind = 'r' AND (p.relhassubclass OR m.amname <> 'heap'))
+  FROM family JOIN pg_catalog.pg_class p USING (oid) LEFT JOIN pg_catalog.pg_am m ON m.oid = p.relam) parts
+WHERE c.oid = )";
+
+struct TableStorage {
+  bool has_remote_rows = false;
+  bool may_refuse_xmin = false;
+};
+
+TableStorage read_storage(pg::Transaction& transaction, const Param& oid) {
+  const auto rows = transaction.query(Sql(storage_sql) << oid);
+  if (rows.empty()) return {};
+  const bool has_citus = rows.flag(0, 2);
+  const bool is_distributed =
+      has_citus &&
+      !transaction.query(Sql("SELECT FROM pg_catalog.pg_dist_partition WHERE logicalrelid::oid = ") << oid)
+           .empty();
+  return {rows.flag(0, 0) || is_distributed, rows.flag(0, 1)};
+}
+
+// The loop guard describes a table in the middle of a write to it, so this must not queue for a lock.
+// Any doubt counts as no refusal: a poll that fails has the table described again.
+bool refuses_xmin(pg::Connection& connection, const TableSpec& spec) {
+  try {
+    pg::Transaction transaction(connection, pg::Access::read_filtered);
+    transaction.query(Sql("SET LOCAL lock_timeout = '200ms'"));
+    transaction.query(Sql("SELECT xmin FROM ") << spec.name << " LIMIT 0");
+    transaction.commit();
+    return false;
+  } catch (const pg::Failure& failure) {
+    if (failure.kind() != pg::Failure::Kind::refused) throw;
+    const std::string& code = failure.sqlstate();
+    return code == "0A000" || code == "42P10" || code == "42703" || code == "XX000";
+  }
+}
+
+// Only SET knows all that the setting may be: "+8" is east of Greenwich there, and west everywhere else.
+std::string resolve_timezone(pg::Connection& connection, const std::string& setting) {
+  try {
+    return pg::read(connection, Sql("SELECT pg_catalog.set_config('TimeZone', ")
+                                    << Param{setting} << ", true)")
+        .text(0, 0);
+  } catch (const pg::Failure& failure) {
+    // A zone that the server no longer knows must not stop the jobs that need none.
+    if (failure.sqlstate() != "22023") throw;
+    return setting;
+  }
+}
 
 std::optional<CursorKind> kind_of(std::string_view type, std::string_view category) {
   if (type == "int2" || type == "int4" || type == "int8") return CursorKind::integer;
@@ -87,6 +157,9 @@ std::vector<Column> read_columns(pg::Transaction& transaction, const Param& oid)
     if (!rows.is_null(row, 5)) column.collation = catalog_name(rows.view(row, 4), rows.view(row, 5));
     column.kind = kind_of(rows.view(row, 2), rows.view(row, 3));
     column.nullable = !rows.flag(row, 6);
+    column.type_modifier = static_cast<int>(rows.integer(row, 7));
+    column.operator_schema.reset();
+    if (!rows.is_null(row, 8)) column.operator_schema = Identifier::from_catalog(rows.view(row, 8));
     columns.push_back(std::move(column));
   }
   return columns;
@@ -179,12 +252,39 @@ std::vector<std::string> names_of(const std::vector<Column>& columns) {
   return names;
 }
 
+std::vector<Column> columns_named(const TableShape& shape, const std::vector<Identifier>& names) {
+  std::vector<Column> columns;
+  columns.reserve(names.size());
+  for (const Identifier& name : names) {
+    const Column* column = find_column(shape.all_columns, name.name());
+    if (column == nullptr) throw std::logic_error("the table has no column " + name.quoted());
+    columns.push_back(*column);
+  }
+  return columns;
+}
+
+std::vector<std::string> types_of(const std::vector<Column>& columns) {
+  std::vector<std::string> types;
+  types.reserve(columns.size());
+  for (const Column& column : columns) {
+    // To widen an integer or a varchar changes neither the order nor the JSON.
+    std::string type = column.kind == CursorKind::integer ? "integer"
+                       : column.has_type("varchar")       ? "text"
+                                                          : column.type.name.name();
+    // JSON shows the padding of a char(n), which its fingerprint leaves out.
+    if (column.has_type("bpchar")) type += fmt::format("({})", column.type_modifier);
+    if (column.collation) type += " " + column.collation->name.name();
+    types.push_back(std::move(type));
+  }
+  return types;
+}
+
 Origin origin_of(const TableSpec& spec, const TableShape& shape) {
   return {spec.name.text(), names_of(shape.key), spec.cursor ? spec.cursor->name() : ""};
 }
 
 std::string server_timezone(pg::Connection& connection) {
-  return pg::read(connection, Sql("SELECT ") << server_timezone_sql).text(0, 0);
+  return resolve_timezone(connection, pg::read(connection, Sql("SELECT ") << server_timezone_sql).text(0, 0));
 }
 
 TableShape describe_table(pg::Connection& connection, const TableSpec& spec) {
@@ -193,7 +293,8 @@ TableShape describe_table(pg::Connection& connection, const TableSpec& spec) {
       Sql("SELECT c.oid, c.relkind, pg_catalog.row_security_active(c.oid), n.nspname || '.' || c.relname, "
           "current_database(), ")
       << catalog_version_sql(Sql("c.oid")) << ", " << server_timezone_sql
-      << ", pg_catalog.has_table_privilege(c.oid, 'SELECT') FROM pg_catalog.pg_class c JOIN "
+      << ", pg_catalog.has_table_privilege(c.oid, 'SELECT'), "
+         "current_setting('server_encoding') = 'SQL_ASCII' FROM pg_catalog.pg_class c JOIN "
          "pg_catalog.pg_namespace n ON n.oid = c.relnamespace "
          "WHERE c.relkind IN ('r', 'p', 'v', 'm', 'f') AND c.oid = pg_catalog.to_regclass("
       << Param{spec.name.quoted()} << ")");
@@ -206,16 +307,20 @@ TableShape describe_table(pg::Connection& connection, const TableSpec& spec) {
   TableShape shape;
   shape.oid = table.integer(0, 0);
   shape.relkind = table.view(0, 1)[0];
-  shape.has_xmin = shape.is_stored() && table.flag(0, 7);
+  shape.has_unchecked_text = table.flag(0, 8);
   shape.full_name = table.text(0, 3);
   shape.database = table.text(0, 4);
   shape.catalog_version = table.text(0, 5);
-  shape.timezone = spec.timezone.empty() ? table.text(0, 6) : spec.timezone;
   const Param oid{table.text(0, 0)};
   shape.all_columns = read_columns(transaction, oid);
   choose_columns(shape, spec, read_unique_indexes(transaction, oid));
   if (shape.cursor) shape.sequence = sequence_of(transaction, oid, *shape.cursor);
+  const TableStorage storage = shape.is_table() ? read_storage(transaction, oid) : TableStorage();
   transaction.commit();
+  shape.has_remote_rows = storage.has_remote_rows;
+  shape.has_xmin =
+      shape.is_stored() && table.flag(0, 7) && !(storage.may_refuse_xmin && refuses_xmin(connection, spec));
+  shape.timezone = spec.timezone.empty() ? resolve_timezone(connection, table.text(0, 6)) : spec.timezone;
 
   if ((spec.keeps_copy || spec.rechecks) && shape.key.empty()) {
     throw Error(fmt::format("{} has no primary key, so {}", spec.name.text(),
@@ -226,12 +331,18 @@ TableShape describe_table(pg::Connection& connection, const TableSpec& spec) {
   return shape;
 }
 
-// Any change to a catalog row gives it a new xmin.
+// Any change to a catalog row gives it a new xmin. Citus adds a trigger to a table that it distributes. The
+// search for a foreign part starts at the foreign tables, since there are seldom any, and often many
+// partitions.
 Sql catalog_version_sql(const Sql& oid) {
   return Sql("(SELECT concat_ws(' ', v.oid, v.xmin, pg_catalog.row_security_active(v.oid), "
              "(SELECT sum(xmin::text::int8) FROM pg_catalog.pg_attribute WHERE attrelid = v.oid), "
              "(SELECT sum(xmin::text::int8) FROM pg_catalog.pg_attrdef WHERE adrelid = v.oid), "
-             "(SELECT sum(xmin::text::int8) FROM pg_catalog.pg_index WHERE indrelid = v.oid)) "
+             "(SELECT sum(xmin::text::int8) FROM pg_catalog.pg_index WHERE indrelid = v.oid), "
+             "(SELECT count(*) FROM pg_catalog.pg_trigger WHERE tgrelid = v.oid), "
+             "v.relhassubclass AND v.oid IN (WITH RECURSIVE above(oid) AS ("
+             "SELECT ftrelid FROM pg_catalog.pg_foreign_table UNION "
+             "SELECT inhparent FROM pg_catalog.pg_inherits, above WHERE inhrelid = above.oid) TABLE above)) "
              "FROM pg_catalog.pg_class v WHERE v.oid = ")
          << oid << ")";
 }

@@ -19,6 +19,15 @@ struct Column {
   std::optional<pg::QualifiedName> collation;
   std::optional<CursorKind> kind;
   bool nullable = true;
+  int type_modifier = -1;
+  // The schema of the operators by which ORDER BY sorts the type. This is empty if they cannot be named:
+  // the role may not use their schema or the type's, or they are not called `<`, `=` and so on.
+  std::optional<pg::Identifier> operator_schema = pg::Identifier::from_catalog("pg_catalog");
+
+  bool has_built_in_operators() const { return operator_schema && operator_schema->name() == "pg_catalog"; }
+  bool has_type(std::string_view built_in) const {
+    return type.name.name() == built_in && type.schema && type.schema->name() == "pg_catalog";
+  }
 };
 
 // A table as the catalog describes it now, fitted to what a job asks of it.
@@ -32,19 +41,28 @@ struct TableShape {
   std::vector<Column> columns;  // Those that are read, in the table's order.
   std::vector<Column> key;      // Empty if there is none.
   std::optional<Column> cursor;
-  bool has_xmin = false;       // A view has none, and a grant on single columns leaves it out.
-  bool key_is_unique = false;  // An index guarantees it.
+  // A view has no xmin, a grant on single columns leaves it out, and compressed storage may refuse it.
+  bool has_xmin = false;
+  bool has_remote_rows = false;  // A partition or child is a foreign table, or Citus distributes the table.
+  bool has_unchecked_text = false;  // The database's encoding is SQL_ASCII, so text may hold any bytes.
+  bool key_is_unique = false;       // An index guarantees it.
   bool cursor_is_unique = false;
   std::optional<std::int64_t> sequence;  // The oid of the sequence that feeds the cursor.
   std::string timezone;                  // The job's, else the server's.
 
-  // Views and foreign tables may change without a local transaction.
-  bool is_stored() const { return relkind == 'r' || relkind == 'p'; }
+  bool is_table() const { return relkind == 'r' || relkind == 'p'; }
+  // Views and remote rows may change without a local transaction.
+  bool is_stored() const { return is_table() && !has_remote_rows; }
 };
 
 // Returns null if no column has that name.
 const Column* find_column(const std::vector<Column>& columns, std::string_view name);
 std::vector<std::string> names_of(const std::vector<Column>& columns);
+// Gives the named columns of the table, in the order of the names.
+std::vector<Column> columns_named(const TableShape& shape, const std::vector<pg::Identifier>& names);
+// Gives a text for each column that changes when its values may sort, or appear in JSON, in another way.
+// State files hold these texts.
+std::vector<std::string> types_of(const std::vector<Column>& columns);
 
 // Throws Error, with a hint, if the table or a column is missing, the cursor's type cannot serve, policies
 // filter this role, or a job that keeps a copy or rechecks has no key.
@@ -55,7 +73,7 @@ Origin origin_of(const TableSpec& spec, const TableShape& shape);
 // Gives an expression for the current `catalog_version` of the table with this oid.
 pg::Sql catalog_version_sql(const pg::Sql& oid);
 
-// Gives the server's time zone, whatever this role has set for itself.
+// Gives the server's time zone, whatever this role has set for itself, as a zone's name or a POSIX rule.
 std::string server_timezone(pg::Connection& connection);
 
 }  // namespace rowcall

@@ -114,13 +114,20 @@ class Search {
   Sql key_in(Json::Array keys) const {
     const Param count{std::to_string(keys.size())};
     Sql columns;
-    for (const Column& column : shape_.key) {
-      (columns.empty() ? columns : columns << ", ") << column.name << " ";
-      columns << (column.kind == CursorKind::integer ? Sql("int8") : Sql() << column.type);
+    Sql aliases;
+    Sql matches("true");
+    for (int place = 0; const Column& column : shape_.key) {
+      next_item(columns) << column.name << " ";
+      columns << (column.kind == CursorKind::integer ? Sql("int8")
+                  : column.operator_schema           ? Sql() << column.type
+                                                     : Sql("text"));
+      const auto alias = pg::Identifier::from_catalog(fmt::format("rowcall key {}", ++place));
+      next_item(aliases) << alias;
+      matches << " AND " << same_key_sql(column, Sql() << alias);
     }
-    return Sql("(") << column_list(identifiers_of(shape_.key))
-                    << ") IN (SELECT * FROM pg_catalog.json_to_recordset("
-                    << Param{Json(std::move(keys)).dump()} << ") k(" << columns << ") LIMIT " << count << ")";
+    return Sql("EXISTS (SELECT FROM (SELECT * FROM pg_catalog.json_to_recordset(")
+           << Param{Json(std::move(keys)).dump()} << ") k(" << columns << ") LIMIT " << count
+           << ") \"rowcall keys\"(" << aliases << ") WHERE " << matches << ")";
   }
 
   Keys read_inside(const Sql& condition) {
