@@ -30,7 +30,7 @@ class Adviser {
                       table_),
           "name the columns that identify a row, as in key = [\"id\"]");
     }
-    if (shape_.is_stored()) on_key();
+    if (shape_.is_table()) on_key();
     if (shape_.relkind != 'f') on_indexes();
     return std::move(advice_);
   }
@@ -68,7 +68,7 @@ class Adviser {
     const std::string subject = fmt::format("cursor \"{}\" of {}", cursor.name.name(), table_);
     const std::string initial = catalog::default_of(connection_, shape_, cursor);
     // A view's columns all read as nullable.
-    if (cursor.nullable && shape_.is_stored()) {
+    if (cursor.nullable && shape_.is_table()) {
       add("cursor", subject + " may be NULL, and a poll does not see such rows",
           alter(cursor, "SET NOT NULL"));
     }
@@ -139,7 +139,7 @@ class Adviser {
       want_index("cursor", order, "polls scan or sort it");
     }
     // A stored table with no unique index on its key has just been told to make one.
-    if (spec_.keeps_copy && (shape_.key_is_unique || !shape_.is_stored())) {
+    if (spec_.keeps_copy && (shape_.key_is_unique || !shape_.is_table())) {
       want_index("key", shape_.key, "each step of a sweep sorts it");
     }
   }

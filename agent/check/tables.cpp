@@ -44,7 +44,7 @@ class TableCheck {
     }
     note_shape(*shape);
     if (spec_.keeps_copy && where_works) note_copy(*shape, *relation);
-    if (!shape->is_stored()) check_writing_sinks();
+    if (!shape->has_xmin) check_writing_sinks();
     return shape;
   }
 
