@@ -13,6 +13,7 @@ using pg::Sql;
 
 constexpr std::int64_t counted_rows = 10'000;
 constexpr std::int64_t measured_rows = 100;
+constexpr std::int64_t ranked_rows = 1000;
 
 Param number(std::int64_t value) {
   return {std::to_string(value)};
@@ -47,6 +48,16 @@ std::int64_t average_json(pg::Transaction& transaction, const Sql& rows, const s
   return transaction.query(query).integer(0, 0);
 }
 
+// `init` is also run by roles that may not read the table yet.
+std::optional<pg::Rows> read_sample(pg::Connection& connection, const TableSpec& spec, const Sql& query) {
+  try {
+    return pg::read(connection, query, access_for(spec));
+  } catch (const pg::Failure& failure) {
+    if (failure.kind() != pg::Failure::Kind::refused && failure.kind() != pg::Failure::Kind::timeout) throw;
+    return std::nullopt;
+  }
+}
+
 }  // namespace
 
 Server server(pg::Connection& connection) {
@@ -63,7 +74,8 @@ std::optional<Relation> relation(pg::Connection& connection, const pg::Qualified
       FROM pg_catalog.pg_class c JOIN pg_catalog.pg_namespace n ON n.oid = c.relnamespace,
         LATERAL (SELECT bool_or(p.relkind = 'f'),
                         bool_or(p.oid IN (SELECT srrelid FROM pg_catalog.pg_subscription_rel)),
-                        coalesce(sum(pg_catalog.pg_table_size(p.oid)), 0)::bigint
+                        coalesce(sum(pg_catalog.pg_table_size(p.oid)), 0)::bigint,
+                        coalesce(sum(p.reltuples) FILTER (WHERE p.relkind <> 'p' AND p.reltuples > 0), 0)::bigint
                  FROM pg_catalog.pg_class p
                  WHERE p.oid IN (SELECT c.oid UNION SELECT relid FROM pg_catalog.pg_partition_tree(c.oid))) parts
       WHERE c.relkind IN ('r', 'p', 'v', 'm', 'f') AND c.relname = )");
@@ -82,27 +94,62 @@ std::optional<Relation> relation(pg::Connection& connection, const pg::Qualified
                   .has_row_security = rows.flag(0, 4),
                   .has_foreign_part = rows.flag(0, 5),
                   .is_replication_target = rows.flag(0, 6),
-                  .bytes = rows.integer(0, 7)};
+                  .bytes = rows.integer(0, 7),
+                  .analyzed_rows = rows.integer(0, 8)};
 }
 
 Sequence sequence(pg::Connection& connection, std::int64_t oid) {
   const auto rows = pg::read(connection, Sql(R"(
-      SELECT format('%I.%I', n.nspname, c.relname), s.seqincrement, s.seqcache, s.seqcycle
+      SELECT format('%I.%I', n.nspname, c.relname), s.seqincrement, s.seqcache, s.seqcycle,
+             quote_literal(format('%I.%I', n.nspname, c.relname)),
+             CASE WHEN c.relpersistence = 'p' AND pg_catalog.has_sequence_privilege(c.oid, 'SELECT, USAGE')
+                  THEN pg_catalog.pg_sequence_last_value(c.oid) END
       FROM pg_catalog.pg_sequence s JOIN pg_catalog.pg_class c ON c.oid = s.seqrelid
         JOIN pg_catalog.pg_namespace n ON n.oid = c.relnamespace
       WHERE s.seqrelid = )") << number(oid));
   if (rows.empty()) return {};
-  return {rows.text(0, 0), rows.integer(0, 1), rows.integer(0, 2), rows.flag(0, 3)};
+  return {rows.text(0, 0),    rows.integer(0, 1),
+          rows.integer(0, 2), rows.flag(0, 3),
+          rows.text(0, 4),    rows.is_null(0, 5) ? std::nullopt : std::optional(rows.integer(0, 5))};
 }
 
-std::string default_of(pg::Connection& connection, const TableShape& shape, const Column& column) {
-  const auto rows = pg::read(connection, Sql(R"(
-      SELECT CASE WHEN a.attidentity <> '' THEN 'nextval()' ELSE pg_catalog.pg_get_expr(d.adbin, d.adrelid) END
-      FROM pg_catalog.pg_attribute a
-        LEFT JOIN pg_catalog.pg_attrdef d ON d.adrelid = a.attrelid AND d.adnum = a.attnum
-      WHERE a.attrelid = )") << number(shape.oid)
-                             << " AND a.attname = " << Param{column.name.name()});
-  return rows.empty() ? std::string() : rows.text(0, 0);
+bool is_null_in_new_rows(pg::Connection& connection, const TableSpec& spec, const TableShape& shape,
+                         const Column& column) {
+  Sql newest;
+  if (shape.key.size() == 1 && shape.key[0].kind == CursorKind::integer && shape.key_is_unique) {
+    newest << "SELECT " << column.name << " IS NULL AS missing FROM " << spec.name << " ORDER BY "
+           << shape.key[0].name << " DESC";
+  } else {
+    // Rows are mostly stored in the order in which they were written.
+    newest << "SELECT missing FROM (SELECT " << column.name
+           << " IS NULL AS missing, row_number() OVER () AS place FROM " << spec.name << " LIMIT "
+           << number(counted_rows) << ") sample ORDER BY place DESC";
+  }
+  const auto rows = read_sample(connection, spec,
+                                Sql("SELECT bool_or(missing) FROM (")
+                                    << newest << " LIMIT " << number(measured_rows) << ") newest");
+  return rows && rows->flag(0, 0);
+}
+
+std::vector<std::string> highest_numbers(pg::Connection& connection, const TableSpec& spec,
+                                         const Column& column) {
+  Sql query = Sql("SELECT ") << column.name << " FROM " << spec.name << " WHERE " << column.name;
+  // NaN and Infinity sort above every number.
+  query << (column.kind == CursorKind::numeric ? Sql(" < 1e1000") : Sql(" IS NOT NULL"));
+  const auto rows = read_sample(connection, spec, query << " ORDER BY 1 DESC LIMIT " << number(ranked_rows));
+  if (!rows) return {};
+  std::vector<std::string> values;
+  values.reserve(rows->size());
+  for (int row = 0; row < rows->size(); ++row) values.push_back(rows->text(row, 0));
+  return values;
+}
+
+std::optional<std::string> value_below(pg::Connection& connection, const TableSpec& spec,
+                                       const Column& column, const std::string& value, std::int64_t rows) {
+  Sql query = Sql("SELECT ") << column.name << " FROM " << spec.name << " WHERE " << column.name << " < "
+                             << Param{value} << " ORDER BY 1 DESC LIMIT 1 OFFSET " << number(rows - 1);
+  const auto found = pg::read(connection, query, access_for(spec));
+  return found.empty() ? std::nullopt : found.maybe(0, 0);
 }
 
 bool has_index_on(pg::Connection& connection, const TableSpec& spec, const TableShape& shape,

@@ -32,6 +32,7 @@ struct Relation {
   bool has_foreign_part = false;  // It, or one of its partitions, is a foreign table.
   bool is_replication_target = false;
   std::int64_t bytes = 0;
+  std::int64_t analyzed_rows = 0;  // As of the last ANALYZE or VACUUM.
 };
 // Nothing if there is no such table or view. Needs no right on it or on its schema.
 std::optional<Relation> relation(pg::Connection& connection, const pg::QualifiedName& name);
@@ -41,11 +42,22 @@ struct Sequence {
   std::int64_t increment = 1;
   std::int64_t cache = 1;
   bool cycles = false;
+  std::string sql_literal;                 // Its name as a string, for setval().
+  std::optional<std::int64_t> last_value;  // Nothing if this role may not read it, or none was drawn yet.
 };
 Sequence sequence(pg::Connection& connection, std::int64_t oid);
 
-// The SQL of a column's default; empty without one. An identity column reads "nextval()".
-std::string default_of(pg::Connection& connection, const TableShape& shape, const Column& column);
+// These two go by a sample of the rows, and find nothing if the server refuses it or takes too long.
+// Whether the column is NULL in any of the rows that seem to be the newest.
+bool is_null_in_new_rows(pg::Connection& connection, const TableSpec& spec, const TableShape& shape,
+                         const Column& column);
+// The highest values of an integer or numeric column, from the top down.
+std::vector<std::string> highest_numbers(pg::Connection& connection, const TableSpec& spec,
+                                         const Column& column);
+
+// The column's value that is so many rows below `value`, if there are as many.
+std::optional<std::string> value_below(pg::Connection& connection, const TableSpec& spec,
+                                       const Column& column, const std::string& value, std::int64_t rows);
 
 // Whether rows can be read in this order without sorting the table.
 bool has_index_on(pg::Connection& connection, const TableSpec& spec, const TableShape& shape,

@@ -34,9 +34,9 @@ void check_offline(const Config& config, Findings& findings);
 // The state file's folder, then each database with its jobs, then each sink.
 void check_live(const Config& config, Findings& findings);
 
-// A job's tables: rights, columns, `where`, `start`, indexes and the size of the copy.
-void check_tables(pg::Connection& connection, const JobConfig& job, const std::string& role,
-                  Findings& findings);
+// A job's tables: rights, columns, `where`, `start`, a short poll, indexes and the size of the copy.
+void check_tables(pg::Connection& connection, const Config& config, const JobConfig& job,
+                  const std::string& role, Findings& findings);
 
 // The columns that a job's keys, expressions and templates name. There is a shape for each of its tables.
 void check_column_names(const JobConfig& job, const std::vector<TableShape>& shapes, Findings& findings);

@@ -1,51 +1,71 @@
 #include "agent/check/likeliest_cursor.hpp"
 
 #include <algorithm>
-#include <cctype>
 
 #include "agent/check/catalog.hpp"
+#include "agent/check/column_source.hpp"
 
 namespace rowcall {
 namespace {
+
+// From the worst candidate to the best. The database fills those from `clock` on.
+enum class Fitness {
+  none,
+  change_time,
+  creation_time,
+  integer_key,
+  clock,
+  creation_clock,
+  sequence,
+  sequence_key,
+};
 
 bool mentions(const std::string& text, std::initializer_list<std::string_view> parts) {
   return std::any_of(parts.begin(), parts.end(),
                      [&](auto part) { return text.find(part) != std::string::npos; });
 }
 
-// How likely this column is to rise with each new row; 0 if it is no candidate.
-int fitness(pg::Connection& connection, const TableShape& shape, const Column& column) {
+bool counts_down(pg::Connection& connection, TableSpec spec, const Column& column) {
+  spec.cursor = column.name;
+  const auto sequence = describe_table(connection, spec).sequence;
+  return sequence && catalog::sequence(connection, *sequence).increment < 0;
+}
+
+Fitness fitness(pg::Connection& connection, const TableSpec& spec, const TableShape& shape,
+                const Column& column) {
+  using Kind = ColumnSource::Kind;
   const std::string& name = column.name.name();
-  const std::string initial = catalog::default_of(connection, shape, column);
-  const bool is_key = shape.key.size() == 1 && shape.key[0].name == column.name;
   if (column.kind == CursorKind::integer) {
-    if (mentions(initial, {"nextval("})) return is_key ? 7 : 6;
-    return is_key || name == "id" ? 3 : 0;
+    const bool is_key = shape.key.size() == 1 && shape.key[0].name == column.name;
+    if (source_of(connection, shape, column).kind != Kind::sequence)
+      return is_key || name == "id" ? Fitness::integer_key : Fitness::none;
+    if (counts_down(connection, spec, column)) return Fitness::none;
+    return is_key ? Fitness::sequence_key : Fitness::sequence;
   }
-  if (column.kind != CursorKind::timestamptz && column.kind != CursorKind::timestamp) return 0;
-  const bool marks_creation = mentions(name, {"creat", "Creat", "insert"});
-  const bool marks_change = mentions(name, {"updat", "Updat", "modif", "chang"});
-  const bool is_clock = mentions(initial, {"now()", "CURRENT_TIMESTAMP", "_timestamp()", "LOCALTIMESTAMP"}) &&
-                        !mentions(initial, {"interval"});
-  if (marks_creation) return is_clock ? 5 : 2;
-  if (marks_change) return 1;
-  return is_clock ? 4 : 0;
+  if (column.kind != CursorKind::timestamptz && column.kind != CursorKind::timestamp) return Fitness::none;
+  const Kind source = source_of(connection, shape, column).kind;
+  if (mentions(name, {"creat", "Creat", "insert"}))
+    return source == Kind::clock || source == Kind::trigger ? Fitness::creation_clock
+                                                            : Fitness::creation_time;
+  if (mentions(name, {"updat", "Updat", "modif", "chang"})) {
+    // Such a column is often NULL until the first edit, which an empty table cannot show.
+    return column.nullable && source == Kind::application ? Fitness::none : Fitness::change_time;
+  }
+  return source == Kind::clock ? Fitness::clock : Fitness::none;
 }
 
 }  // namespace
 
-bool is_plain(unsigned char letter) {
-  return std::isalnum(letter) != 0 || letter == '_';
-}
-
-std::optional<pg::Identifier> likeliest_cursor(pg::Connection& connection, const TableShape& shape) {
-  std::optional<pg::Identifier> best;
-  int best_fitness = 0;
+std::optional<LikeliestCursor> likeliest_cursor(pg::Connection& connection, const TableSpec& spec,
+                                                const TableShape& shape) {
+  std::optional<LikeliestCursor> best;
+  Fitness best_fitness = Fitness::none;
   for (const auto& column : shape.all_columns) {
-    if (const int score = fitness(connection, shape, column); score > best_fitness) {
-      best = column.name;
-      best_fitness = score;
-    }
+    const Fitness score = fitness(connection, spec, shape, column);
+    if (score <= best_fitness) continue;
+    if (column.nullable && catalog::is_null_in_new_rows(connection, spec, shape, column)) continue;
+    best = {column, score < Fitness::clock};
+    best_fitness = score;
   }
   return best;
 }

@@ -6,10 +6,17 @@
 
 namespace rowcall {
 
-// Whether a name may hold this character without being quoted.
-bool is_plain(unsigned char letter);
+// The column that is most likely to rise with each new row.
+struct LikeliestCursor {
+  Column column;
+  bool is_guess = false;  // Only its name, or its being the key, speaks for it.
 
-// The column that is most likely to rise with each new row, if any is.
-std::optional<pg::Identifier> likeliest_cursor(pg::Connection& connection, const TableShape& shape);
+  // To compare all keys costs more than a guessed cursor, but no row is late.
+  bool is_worth_using(const TableShape& shape) const { return !is_guess || shape.key.empty(); }
+};
+
+// Nothing if no column is a candidate. A column that is NULL in new rows is none.
+std::optional<LikeliestCursor> likeliest_cursor(pg::Connection& connection, const TableSpec& spec,
+                                                const TableShape& shape);
 
 }  // namespace rowcall

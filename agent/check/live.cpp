@@ -2,9 +2,11 @@
 #include <fmt/core.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cerrno>
 #include <system_error>
 
+#include "agent/check/advice.hpp"
 #include "agent/check/catalog.hpp"
 #include "agent/check/checks.hpp"
 #include "agent/timing/zone.hpp"
@@ -34,11 +36,16 @@ void check_state_folder(const Config& config, Findings& findings) {
 
 void check_standby(const JobConfig& job, Findings& findings) {
   if (job.tables.empty()) return;
-  findings.warn(
-      job, job.written.place_of("database"),
-      "its database is a standby, which shows the primary's transactions only once they have written; "
-      "a row whose cursor value was drawn more than lookback before that can be missed",
-      "poll the primary, or raise lookback above the longest transaction");
+  const auto with_cursor =
+      std::ranges::find_if(job.tables, [](const auto& table) { return table.cursor.has_value(); });
+  if (with_cursor != job.tables.end()) {
+    findings.warn(
+        job, job.written.place_of("database"),
+        "its database is a standby, which shows the primary's transactions only once they have written; "
+        "rows whose cursor value was drawn more than lookback before that " +
+            outcome_below_cursor(*with_cursor),
+        "poll the primary, or raise lookback above the longest transaction");
+  }
   if (job.wake_on) {
     findings.warn(job, job.written.place_of("wake_on"),
                   "wake_on has no effect, since a standby refuses LISTEN",
@@ -65,7 +72,7 @@ void check_database(const pg::Database& database, const Config& config, Findings
     if (!job->database || job->database->name != database.name) continue;
     if (server.is_standby) check_standby(*job, findings);
     try {
-      check_tables(connection, *job, server.role, findings);
+      check_tables(connection, config, *job, server.role, findings);
       check_timezone(connection, *job);
     } catch (const Error& failure) {
       findings.error(*job, job->written.place, failure.what(), failure.hint());

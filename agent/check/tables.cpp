@@ -6,6 +6,7 @@
 
 #include "agent/check/advice.hpp"
 #include "agent/check/checks.hpp"
+#include "agent/check/trial_poll.hpp"
 #include "core/settings/units.hpp"
 #include "cursor/row_sql.hpp"
 
@@ -15,13 +16,18 @@ namespace {
 constexpr std::string_view insufficient_privilege = "42501";
 constexpr std::int64_t copy_overhead_per_row = 60;
 
+std::string with_other_fix(const Advice& advice) {
+  if (advice.other_fix.empty()) return advice.fix;
+  return advice.fix + (advice.fix.ends_with(';') ? " " : "; ") + advice.other_fix;
+}
+
 // One table of one job.
 class TableCheck {
  public:
   TableCheck(pg::Connection& connection, const JobConfig& job, const TableSpec& spec, Findings& findings)
       : connection_(connection), job_(job), spec_(spec), findings_(findings) {}
 
-  std::optional<TableShape> run(const std::string& role) {
+  std::optional<TableShape> run(const std::string& role, bool with_xmin) {
     const auto relation = catalog::relation(connection_, spec_.name);
     std::optional<TableShape> shape;
     try {
@@ -35,15 +41,17 @@ class TableCheck {
 
     const bool where_works = accepts("where", condition_sql(spec_.where),
                                      "where is one SQL condition, without the word WHERE or a semicolon");
-    if (shape->cursor && spec_.start.kind == Start::Kind::value) {
-      accepts("start", pg::Sql() << shape->cursor->name << " > " << pg::Param{spec_.start.value},
-              fmt::format(R"(start is "now", "beginning" or a value of {})", shape->cursor->name.name()));
-    }
-    for (auto& advice : advice_on(connection_, spec_, *shape, *relation)) {
-      findings_.warn(job_, place(advice.key), advice.message, std::move(advice.fix));
+    const bool start_works =
+        !shape->cursor || spec_.start.kind != Start::Kind::value ||
+        accepts("start", pg::Sql() << shape->cursor->name << " > " << pg::Param{spec_.start.value},
+                fmt::format(R"(start is "now", "beginning" or a value of {})", shape->cursor->name.name()));
+    const bool polls_work = where_works && start_works && can_poll(*shape, with_xmin);
+    for (const auto& advice : advice_on(connection_, spec_, *shape, *relation, !job_.entity.empty())) {
+      findings_.warn(job_, place(advice.key), advice.message, with_other_fix(advice));
     }
     note_shape(*shape);
-    if (spec_.keeps_copy && where_works) note_copy(*shape, *relation);
+    if (polls_work && spec_.keeps_copy) note_copy(*shape, *relation);
+    if (polls_work && !spec_.keeps_copy && !shape->cursor) note_keys(*shape);
     if (!shape->has_xmin) check_writing_sinks();
     return shape;
   }
@@ -86,6 +94,26 @@ class TableCheck {
     }
   }
 
+  bool can_poll(const TableShape& shape, bool with_xmin) {
+    try {
+      try_polling(connection_, spec_, shape, with_xmin);
+      return true;
+    } catch (const Error& failure) {
+      // The poller's own hint for a missing right is to run this command.
+      const auto* refusal = dynamic_cast<const pg::Failure*>(&failure);
+      const bool lacks_right = refusal != nullptr && refusal->sqlstate() == insufficient_privilege;
+      findings_.error(job_, place("name"),
+                      fmt::format("a poll of {} fails: {}", spec_.name.text(), failure.what()),
+                      lacks_right ? "grant this role the right to use what is named" : failure.hint());
+      return false;
+    }
+  }
+
+  void note_keys(const TableShape& shape) {
+    findings_.note(job_, fmt::format("at every poll, the server compares all {} keys of {}",
+                                     catalog::volume(connection_, spec_, shape).rows, spec_.name.text()));
+  }
+
   void note_shape(const TableShape& shape) {
     const std::string cursor = shape.cursor ? "cursor " + shape.cursor->name.text() : "no cursor";
     const std::string key =
@@ -125,11 +153,14 @@ class TableCheck {
 
 }  // namespace
 
-void check_tables(pg::Connection& connection, const JobConfig& job, const std::string& role,
-                  Findings& findings) {
+void check_tables(pg::Connection& connection, const Config& config, const JobConfig& job,
+                  const std::string& role, Findings& findings) {
+  // If any sink writes to a database, the loop guard has every poll read who wrote each row.
+  const bool with_xmin =
+      std::ranges::any_of(config.sinks, [](const auto& sink) { return sink->sink->writes_to() != nullptr; });
   std::vector<TableShape> shapes;
   for (const auto& spec : job.tables) {
-    auto shape = TableCheck(connection, job, spec, findings).run(role);
+    auto shape = TableCheck(connection, job, spec, findings).run(role, with_xmin);
     if (!shape) continue;
     if (std::any_of(shapes.begin(), shapes.end(),
                     [&](const auto& other) { return other.oid == shape->oid; })) {

@@ -101,6 +101,9 @@ void fill_from_table(const JobConfig& job, const pg::Database& database, const T
           R"(make one up, as in --row '{"id": 1}')");
     }
     row = Json::parse(*newest);
+    if (!shape->cursor && !shape->key.empty() && shape->key[0].kind != CursorKind::integer)
+      trial.notes.emplace_back(
+          "without a cursor the newest row is not known, so this is the one with the highest key");
   }
   const Json old = request.old ? overlaid(row, *request.old) : row;
   if (shape && request.kind != EventKind::import) {

@@ -1,6 +1,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <cctype>
 
 #include "agent/check/advice.hpp"
 #include "agent/check/likeliest_cursor.hpp"
@@ -10,17 +11,11 @@
 namespace rowcall {
 namespace {
 
-// The job's name also goes into a TOML header and a channel's name, so it must need no quotes.
-std::string job_name_for(const std::string& table) {
-  std::string job;
-  for (const char letter : table) {
-    if (is_plain(letter)) {
-      job += letter;
-    } else if (!job.ends_with('_')) {
-      job += '_';
-    }
-  }
-  return job == "_" && table != "_" ? "job" : job;
+// A name for a job or a database, which is also part of a file's name and of a channel's.
+std::string section_name(std::string name) {
+  std::ranges::replace_if(
+      name, [](unsigned char letter) { return letter > '~' || std::isalnum(letter) == 0; }, '_');
+  return name;
 }
 
 // All that the printed file is fitted to.
@@ -31,26 +26,27 @@ struct Subject {
   catalog::Relation relation;
   std::string database;  // Its name in the configuration.
   std::string job;
+  std::optional<pg::Identifier> passed_over;  // It may rise, but comparing the keys is safer.
 };
 
 Subject examine(pg::Connection& connection, const pg::QualifiedName& table) {
   TableSpec spec{.name = table, .allow_row_security = true};
-  spec.cursor = likeliest_cursor(connection, describe_table(connection, spec));
+  const TableShape shape = describe_table(connection, spec);
   const auto relation = catalog::relation(connection, table);
   if (!relation) throw Error(fmt::format("{} is not a table or a view", table.text()));
   spec.name = relation->name;
 
-  Subject subject{spec, describe_table(connection, spec), catalog::server(connection), *relation};
-  if (!spec.cursor && subject.shape.key.empty()) {
+  const auto best = likeliest_cursor(connection, spec, shape);
+  if (!best && shape.key.empty()) {
     throw Error(fmt::format("{} has neither a column that seems to rise nor a primary key", spec.name.text()),
-                "write the job by hand, with a cursor for new rows, or with a key and events = \"*\"");
+                "write the job by hand, with a cursor or with a key");
   }
-  subject.spec.keeps_copy = !spec.cursor;
-  subject.database = subject.server.database;
-  std::replace_if(
-      subject.database.begin(), subject.database.end(), [](char letter) { return !is_plain(letter); }, '_');
-  subject.job = job_name_for(table.name.name());
-  return subject;
+  std::optional<pg::Identifier> passed_over;
+  if (best) (best->is_worth_using(shape) ? spec.cursor : passed_over) = best->column.name;
+  const catalog::Server server = catalog::server(connection);
+  return {spec,       describe_table(connection, spec), server,
+          *relation,  section_name(server.database),    section_name(table.name.name()),
+          passed_over};
 }
 
 void comment(const std::string& text) {
@@ -75,9 +71,7 @@ void print_trigger(const Subject& subject, const std::string& channel) {
   comment("This trigger starts a poll at each commit. Without it rows still arrive, only later:");
   comment(fmt::format("  CREATE OR REPLACE FUNCTION {}() RETURNS trigger LANGUAGE plpgsql AS", function));
   comment("    $$ BEGIN PERFORM pg_notify(TG_ARGV[0], ''); RETURN NULL; END $$;");
-  comment(fmt::format("  CREATE TRIGGER rowcall_notify AFTER {} ON {}",
-                      subject.spec.keeps_copy ? "INSERT OR UPDATE OR DELETE" : "INSERT",
-                      subject.relation.sql_name));
+  comment(fmt::format("  CREATE TRIGGER rowcall_notify AFTER INSERT ON {}", subject.relation.sql_name));
   comment(fmt::format("    FOR EACH STATEMENT EXECUTE FUNCTION {}('{}');", function, channel));
 }
 
@@ -102,8 +96,16 @@ void print_job(const Subject& subject, const std::optional<std::string>& channel
     comment("Its value must rise with each new row.");
     fmt::print("cursor = {}\n", pg::as_toml_string(subject.spec.cursor->text()));
   } else {
-    comment("No column seems to rise, so each poll compares the whole table with a copy.");
-    fmt::print("events = \"*\"\n");
+    comment("No column is sure to rise, so the job has no cursor, and every poll compares all keys.");
+  }
+  if (subject.passed_over) {
+    comment("A cursor makes the polls of a large table cheaper.");
+    comment(fmt::format(
+        "Warning: the database does not fill \"{}\" from a sequence, or with the time of the insert.",
+        subject.passed_over->name()));
+    comment(fmt::format("With it as the cursor, rows that come out of order {}:",
+                        outcome_below_cursor(subject.spec)));
+    comment("cursor = " + pg::as_toml_string(subject.passed_over->text()));
   }
   fmt::print("interval = \"{}\"\n", subject.spec.cursor ? "10s" : "1m");
   if (channel) fmt::print("wake_on = \"{}\"\n", *channel);
@@ -126,7 +128,6 @@ void print_sink(const Subject& subject) {
   fmt::print("\n[sinks.{}-out]\n", subject.job);
   comment("Prints each event. Other types: shell, http, redis, amqp, kafka, nats, sql, lua, email.");
   fmt::print("type = \"file\"\npath = \"-\"\n");
-  if (subject.spec.keeps_copy) fmt::print("body = \"{{{{ $Event }}}}\"\n");
 }
 
 }  // namespace
@@ -146,7 +147,7 @@ Exit init_command(const Arguments& arguments) {
 
   std::optional<std::string> channel;
   if (arguments.has("trigger")) {
-    if (!subject.shape.is_stored()) {
+    if (!subject.shape.is_table()) {
       throw Error(
           fmt::format("{} is not an ordinary table, so a trigger would not see its writes", table.text()),
           "take the trigger from `rowcall init --trigger` for the table behind it");
@@ -165,6 +166,7 @@ Exit init_command(const Arguments& arguments) {
     comment("");
     comment("Warning: " + each.message + ".");
     comment("  " + each.fix);
+    if (!each.other_fix.empty()) comment(each.other_fix + ".");
   }
   print_database(subject, written, database.connection.has_password);
   print_job(subject, channel);

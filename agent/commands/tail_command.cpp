@@ -6,8 +6,8 @@
 #include <thread>
 
 #include "agent/check/likeliest_cursor.hpp"
+#include "agent/check/temporary_state.hpp"
 #include "agent/commands/command.hpp"
-#include "agent/state/store.hpp"
 #include "core/settings/units.hpp"
 #include "cursor/poller.hpp"
 
@@ -43,6 +43,21 @@ JobConfig job_from(const Arguments& arguments) {
   }
 }
 
+// Leaves the table without a cursor if comparing its keys serves better.
+void choose_cursor(pg::Connection& connection, TableSpec& table) {
+  const TableShape shape = describe_table(connection, table);
+  const auto best = likeliest_cursor(connection, table, shape);
+  const bool needs_cursor = shape.key.empty() || table.start.kind == Start::Kind::value;
+  if (best && (needs_cursor || best->is_worth_using(shape))) {
+    table.cursor = best->column.name;
+  } else if (needs_cursor) {
+    throw ExitError(Exit::usage,
+                    fmt::format("no column of {} is sure to rise, and {}", table.name.text(),
+                                shape.key.empty() ? "it has no primary key" : "--start is a cursor value"),
+                    "name one with --cursor");
+  }
+}
+
 // There is nothing to save, so there is no reason to wait for a statement to end.
 void exit_on_stop_signals() {
   for (const int number : {SIGINT, SIGTERM}) std::signal(number, [](int) { std::_Exit(EXIT_SUCCESS); });
@@ -55,28 +70,21 @@ Exit tail_command(const Arguments& arguments) {
   TableSpec& table = job.tables[0];
   exit_on_stop_signals();
   pg::Connection connection(*job.database);
-  if (!table.cursor) table.cursor = likeliest_cursor(connection, describe_table(connection, table));
-  if (!table.cursor) {
-    throw ExitError(Exit::usage, fmt::format("no column of {} is sure to rise", table.name.text()),
-                    "name one with --cursor");
-  }
+  if (!table.cursor) choose_cursor(connection, table);
 
-  const auto store = state::Store::temporary();
-  const state::SavedJob saved = store->known_job(job);
-  const auto job_store = store->open_job(saved.id, state::Store::Role::guest);
-  const auto cursor_store = job_store->open_table(saved.id_of(table));
-  Poller poller(table, *cursor_store);
+  TemporaryState state(table);
+  Poller poller(table, state.cursor_store());
+  const Duration sweep_every = table.cursor ? std::chrono::minutes(5) : Duration(0);
   ActivityProbe probe;
   PollBudget unlimited;
   log::LastingError error;
   for (bool first = true;; first = false) {
     const auto began = Stopwatch::now();
     try {
-      for (auto batches = poller.poll({connection, probe, began, unlimited});
+      for (auto batches = poller.poll({connection, probe, began, unlimited, sweep_every});
            const std::optional<Batch> batch = batches.next();) {
         print_rows(batch->changes);
-        if (batch->checkpoint)
-          job_store->append({.table = saved.id_of(table), .checkpoint = &*batch->checkpoint});
+        state.save(*batch);
       }
       error.ended({}, "polling works again");
     } catch (const pg::Failure& failure) {
@@ -85,7 +93,8 @@ Exit tail_command(const Arguments& arguments) {
     }
     if (first)
       log::write(log::Level::info, {},
-                 fmt::format("watching {} by {}", table.name.text(), table.cursor->name()));
+                 fmt::format("watching {} by {}", table.name.text(),
+                             table.cursor ? table.cursor->name() : "comparing all its keys at every poll"));
     std::this_thread::sleep_until(began + job.interval);
   }
 }

@@ -1,10 +1,12 @@
-"""`rowcall init`: what it prints must work as it stands."""
+"""`rowcall init`, whose output must work as it stands, and the cursor that it and `tail` choose."""
 
 import json
 import re
 import tomllib
 
 import pytest
+from support.agent import json_lines
+from support.waiting import wait_for_value
 
 
 def init(db, rowcall, table, *options, role="reader"):
@@ -31,16 +33,102 @@ def test_the_printed_file_passes_check_and_delivers_rows(db, rowcall):
     [
         ("made timestamptz DEFAULT now(), n int GENERATED ALWAYS AS IDENTITY", "n"),
         ("k uuid PRIMARY KEY, updated_at timestamptz DEFAULT now(), created_at timestamptz DEFAULT now()", "created_at"),
-        ("k int PRIMARY KEY, expires timestamptz DEFAULT now() + interval '1 day'", "k"),
+        ("k int PRIMARY KEY, expires timestamptz DEFAULT now() + interval '1 day'", None),
+        ("id int UNIQUE, expires timestamptz DEFAULT now() + interval '1 day'", "id"),
         ('"odd name" serial, k text PRIMARY KEY', '"odd name"'),
-        ("n int, k text PRIMARY KEY", None),
+        ("k uuid PRIMARY KEY DEFAULT gen_random_uuid()", None),
+        ("k int PRIMARY KEY GENERATED ALWAYS AS IDENTITY (INCREMENT -1)", None),
+        ("k uuid PRIMARY KEY, updated_at timestamptz NOT NULL DEFAULT now()", None),
+        ("k uuid PRIMARY KEY, created_at timestamptz NOT NULL, updated_at timestamptz", None),
+        ("created_at timestamptz NOT NULL, updated_at timestamptz", "created_at"),
     ],
 )
 def test_the_cursor_is_the_likeliest_column(db, rowcall, columns, cursor):
     db.execute(f"CREATE TABLE u ({columns})")
     job = tomllib.loads(init(db, rowcall, "u"))["jobs"]["u"]
-    assert (job["table"], job.get("cursor"), job.get("events")) == ("public.u", cursor, None if cursor else "*")
+    assert (job["table"], job.get("cursor"), job.get("events")) == ("public.u", cursor, None)
     rowcall.run("check")
+
+
+@pytest.mark.parametrize("key", ["k int PRIMARY KEY", "k text PRIMARY KEY", "k int"])
+def test_a_column_that_is_null_in_new_rows_is_not_chosen(db, rowcall, key):
+    db.execute(f"CREATE TABLE u ({key}, created_at timestamptz DEFAULT now(), seen timestamptz DEFAULT now())")
+    db.execute("INSERT INTO u VALUES (1, now(), NULL); INSERT INTO u (k) SELECT generate_series(2, 200)")
+    assert tomllib.loads(init(db, rowcall, "u"))["jobs"]["u"]["cursor"] == "created_at"
+    db.execute("INSERT INTO u (k, created_at) VALUES (999, NULL)")
+    assert tomllib.loads(init(db, rowcall, "u"))["jobs"]["u"]["cursor"] == "seen"
+
+
+def test_a_time_that_is_null_until_the_first_edit_is_not_chosen(db, rowcall):
+    db.execute("CREATE TABLE u (v text, updated_at timestamptz)")
+    assert "neither a column that seems to rise" in rowcall.run("init", "u", env=db.environment(), code=1).stderr
+
+
+def test_a_key_that_the_application_fills_is_offered_with_a_warning(db, rowcall):
+    db.execute("CREATE TABLE u (id bigint PRIMARY KEY)")
+    text = init(db, rowcall, "u")
+    assert "cursor" not in tomllib.loads(text)["jobs"]["u"]
+    assert '# Warning: the database does not fill "id"' in text and '\n# cursor = "id"\n' in text
+
+
+@pytest.mark.parametrize(
+    ("ddl", "warning"),
+    [
+        ("CREATE TABLE u (id bigint NOT NULL UNIQUE)", 'the database does not fill cursor "id"'),
+        ("CREATE TABLE u (id serial PRIMARY KEY); INSERT INTO u VALUES (1), (2), (999999)", "the maximum of cursor"),
+        ("CREATE TABLE u (k uuid PRIMARY KEY, at timestamptz DEFAULT now())", 'ties in cursor "at"'),
+    ],
+)
+def test_the_warnings_of_check_are_comments(db, rowcall, ddl, warning):
+    db.execute(ddl)
+    assert f"# Warning: {warning}" in init(db, rowcall, "u")
+    assert f"warning: {warning}" in rowcall.run("check").stdout.replace('job "u": ', "")
+
+
+def test_a_table_with_only_a_random_key_gets_a_job_without_a_cursor(db, rowcall):
+    db.execute("CREATE TABLE u (k uuid PRIMARY KEY DEFAULT gen_random_uuid(), v text)")
+    db.execute("INSERT INTO u (v) VALUES ('old')")
+    init(db, rowcall, "u")
+    assert rowcall.run("check").stdout.endswith("0 errors, 0 warnings\n")
+    rowcall.once()
+    db.execute("UPDATE u SET v = 'edited'; INSERT INTO u (v) VALUES ('new')")
+    assert json.loads(rowcall.once().stdout)["v"] == "new"
+
+
+def test_a_job_without_a_cursor_can_be_tested(db, rowcall):
+    db.execute("CREATE TABLE u (k uuid PRIMARY KEY DEFAULT gen_random_uuid(), v text); INSERT INTO u (v) VALUES ('a')")
+    init(db, rowcall, "u")
+    shown = rowcall.run("test", "u").stdout
+    assert '"v":"a"' in shown and "fires: yes" in shown and "the one with the highest key" in shown
+
+
+def test_tail_compares_the_keys_of_a_table_without_a_cursor(db, offline):
+    db.execute("CREATE TABLE u (id bigint PRIMARY KEY); INSERT INTO u VALUES (50)")
+    tail = offline.spawn("tail", "u", "--interval", "50ms", env=db.environment())
+    tail.wait_for_log("watching u by comparing all its keys")
+    db.execute("INSERT INTO u VALUES (3)")
+    wait_for_value(lambda: json_lines(tail.stdout_file), [{"id": 3}])
+    tail.stop()
+
+
+def test_tail_takes_the_likeliest_cursor_to_start_after_a_value(db, offline):
+    db.execute("CREATE TABLE u (id bigint PRIMARY KEY); INSERT INTO u VALUES (1), (2)")
+    tail = offline.spawn("tail", "u", "--start", "1", env=db.environment())
+    wait_for_value(lambda: json_lines(tail.stdout_file), [{"id": 2}])
+    tail.stop()
+
+
+def test_tail_needs_a_cursor_or_a_key(db, offline):
+    db.execute("CREATE TABLE u (v text)")
+    assert "it has no primary key" in offline.run("tail", "u", env=db.environment(), code=2).stderr
+
+
+@pytest.mark.parametrize("table", ['"acme-corp"."Order Details"', '"acme-corp"."it\'s \\ ""ü"""'])
+def test_quoted_names_are_written_so_that_they_are_read_back(db, rowcall, table):
+    db.execute(f'CREATE SCHEMA "acme-corp"; CREATE TABLE {table} ("Nr." serial PRIMARY KEY)')
+    (job,) = tomllib.loads(init(db, rowcall, table))["jobs"].values()
+    assert (job["table"], job["cursor"]) == (table, '"Nr."')
+    assert rowcall.run("check").stdout.endswith("0 errors, 0 warnings\n")
 
 
 def test_the_printed_statements_give_the_rights_and_mend_the_warnings(db, rowcall):

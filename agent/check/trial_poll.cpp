@@ -1,0 +1,67 @@
+#include "agent/check/trial_poll.hpp"
+
+#include <algorithm>
+
+#include "agent/check/catalog.hpp"
+#include "agent/check/temporary_state.hpp"
+#include "cursor/poller.hpp"
+
+namespace rowcall {
+namespace {
+
+// A page takes two batches. The budget alone would not end a poll that finds nothing to fire.
+constexpr int trial_batches = 8;
+constexpr std::int64_t trial_budget = 10;
+constexpr std::int64_t trial_sweep_rows = 100;
+constexpr std::int64_t trial_newest_rows = 5;
+
+// Polls twice, since only a later poll rereads and sweeps. Returns the highest cursor value that it saw.
+CursorValue poll_briefly(pg::Connection& connection, const TableSpec& spec, bool with_xmin) {
+  TemporaryState state(spec);
+  ActivityProbe probe;
+  CursorValue top;
+  for (int round = 0; round < 2; ++round) {
+    // A poller that has caught up would skip the second poll of an idle database.
+    Poller poller(spec, state.cursor_store());
+    PollBudget budget{trial_budget};
+    auto batches = poller.poll({connection, probe, Stopwatch::now(), budget, Duration(0), with_xmin});
+    for (int count = 0; count < trial_batches; ++count) {
+      const std::optional<Batch> batch = batches.next();
+      if (!batch) break;
+      state.save(*batch);
+    }
+    if (const auto& cursor = poller.progress().cursor) top = cursor->watermarks.top;
+  }
+  return top;
+}
+
+// A first poll may ask for no JSON at all, but the server can refuse that statement even without a row.
+void read_first_page(pg::Connection& connection, const TableSpec& spec, const TableShape& shape,
+                     bool with_xmin) {
+  RangeReader::Layout layout{
+      .is_unique = true, .by_content = !shape.cursor, .with_xmin = with_xmin && shape.has_xmin};
+  if (shape.cursor) layout.order.push_back(shape.cursor->name);
+  for (const Column& column : shape.key) {
+    if (!shape.cursor_is_unique && column.name != spec.cursor) layout.order.push_back(column.name);
+  }
+  PageSize page_size;
+  RangeReader(connection, spec, shape, page_size, std::move(layout)).read({}, {}, {}, 1);
+}
+
+}  // namespace
+
+void try_polling(pg::Connection& connection, TableSpec spec, const TableShape& shape, bool with_xmin) {
+  if (spec.sweep_rows) spec.sweep_rows = std::min(*spec.sweep_rows, trial_sweep_rows);
+  const CursorValue top = poll_briefly(connection, spec, with_xmin);
+
+  if (!shape.cursor || !top) return read_first_page(connection, spec, shape, with_xmin);
+
+  // The newest rows are most like those to come; a flaw in an old one may never concern the job.
+  auto base = catalog::value_below(connection, spec, *shape.cursor, *top, trial_newest_rows);
+  spec.start = base ? Start{Start::Kind::value, std::move(*base)} : Start{Start::Kind::beginning};
+  // A job with a copy reads by its cursor only once the whole table is copied.
+  spec.keeps_copy = false;
+  poll_briefly(connection, spec, with_xmin);
+}
+
+}  // namespace rowcall
