@@ -99,13 +99,15 @@ struct Connection::Session {
   void begin(const std::string& statements, Duration limit) {
     if (slot->interrupted) throw interruption();
     for (bool reused = slot->link != nullptr;; reused = false) {
-      if (!reused) connect();
+      if (!reused && !must_keep_link) connect();
       try {
         run(statements, limit);
         return;
       } catch (const Failure& failure) {
         drop();
         if (slot->interrupted) throw;
+        if (must_keep_link)
+          throw Failure(Failure::Kind::lost, failure.what(), failure.sqlstate(), failure.hint());
         if (reused && failure.kind() == Failure::Kind::lost) continue;
         // None of the caller's statements was sent, so none is to blame.
         throw Failure(Failure::Kind::unreachable, failure.what(), failure.sqlstate(), failure.hint());
@@ -116,7 +118,18 @@ struct Connection::Session {
   Database database;
   std::shared_ptr<Slot> slot = std::make_shared<Slot>();
   bool in_transaction = false;
+  int pins = 0;
+  bool must_keep_link = false;  // A statement has succeeded under the present pins.
 };
+
+Connection::Pin::Pin(Connection& connection) noexcept : connection_(connection) {
+  ++connection_.session_->pins;
+}
+
+Connection::Pin::~Pin() {
+  auto& session = *connection_.session_;
+  if (--session.pins == 0) session.must_keep_link = false;
+}
 
 Connection::Connection(Database database)
     : session_(std::make_unique<Session>(Session{std::move(database)})) {}
@@ -166,8 +179,10 @@ void Transaction::end(const std::string& statement) {
 Rows Transaction::query(const Sql& sql) {
   if (!open_) throw std::logic_error("the transaction has ended");
   aborted_ = true;
-  auto rows = connection_.session_->use([&](Link& link) { return link.query(sql, limit()); });
+  auto& session = *connection_.session_;
+  auto rows = session.use([&](Link& link) { return link.query(sql, limit()); });
   aborted_ = false;
+  session.must_keep_link = session.pins > 0;
   return rows;
 }
 

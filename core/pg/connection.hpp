@@ -57,6 +57,20 @@ class Rows {
 // Connects on first use, and again once it has broken. Keeps no session state. One thread at a time.
 class Connection {
  public:
+  // Keeps a series of transactions on one server. Once a statement has succeeded under a pin, the connection
+  // is not replaced until the last pin has gone: if it breaks, every later use throws a Failure of kind
+  // `lost`. Making a pin neither connects nor throws. Pins may nest, and must not outlive the connection.
+  class Pin {
+   public:
+    explicit Pin(Connection& connection) noexcept;
+    Pin(const Pin&) = delete;
+    Pin& operator=(const Pin&) = delete;
+    ~Pin();
+
+   private:
+    Connection& connection_;
+  };
+
   explicit Connection(Database database);
   ~Connection();
 
@@ -77,7 +91,8 @@ enum class Access {
 };
 
 // READ COMMITTED, with the time-out, UTC, ISO dates and exact floats set for its own duration.
-// Rolls back unless committed. Throws Failure. A connection that died while idle is replaced unnoticed.
+// Rolls back unless committed. Throws Failure. A connection that died while idle is replaced unnoticed,
+// unless it is pinned.
 class Transaction {
  public:
   // No statement is waited for much past `deadline`, even if the database's `timeout` would allow it.
