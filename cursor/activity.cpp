@@ -8,7 +8,8 @@ namespace {
 // A transaction that has drawn its cursor value may have no transaction id yet, but it always holds a lock on
 // its virtual id, and any role can read pg_locks. Other databases and autovacuum cannot write rows here.
 constexpr pg::Literal activity_sql = R"(
-SELECT s::text, pg_catalog.pg_snapshot_xmin(s), pg_catalog.pg_snapshot_xmax(s), standby, open.*
+SELECT s::text, pg_catalog.pg_snapshot_xmin(s), pg_catalog.pg_snapshot_xmax(s), standby, open.*,
+       pg_catalog.pg_postmaster_start_time()
 FROM pg_catalog.pg_current_snapshot() s, pg_catalog.pg_is_in_recovery() standby
 LEFT JOIN LATERAL (
   SELECT DISTINCT l.virtualtransaction, l.pid,
@@ -24,7 +25,8 @@ Activity read_activity(pg::Connection& connection) {
   Activity activity{.standby = rows.flag(0, 3),
                     .snapshot = rows.text(0, 0),
                     .xmin = rows.integer(0, 1),
-                    .xmax = rows.integer(0, 2)};
+                    .xmax = rows.integer(0, 2),
+                    .server_started = rows.text(0, 7)};
   const Time seen = now();
   for (int row = 0; row < rows.size() && !rows.is_null(row, 4); ++row) {
     OpenTransaction transaction{.id = rows.text(row, 4), .since = seen, .own = rows.flag(row, 6)};

@@ -49,6 +49,7 @@ struct Checkpoint {
 struct Batch {
   std::vector<Change> changes;
   std::optional<Checkpoint> checkpoint;  // This is absent only if there are no changes and nothing to save.
+  std::int64_t rows_listed = 0;          // This many were read for the baseline, and fire nothing.
   bool is_first = false;                 // This batch registers the table.
   bool may_stop = false;                 // The caller may end the poll once it has committed this batch.
 };

@@ -7,17 +7,22 @@
 #include "core/log.hpp"
 #include "cursor/observation.hpp"
 #include "cursor/row_sql.hpp"
+#include "cursor/safety_sweep.hpp"
 
 namespace rowcall {
 namespace {
 
-constexpr int spans_per_page = 16;
-// Small polls share a span, so that rereading takes few statements.
-constexpr std::int64_t rows_to_share_a_span = 500;
-
-std::vector<Span> required(std::vector<Span> spans) {
-  if (spans.empty()) throw Damaged("a span is missing");
-  return spans;
+// Gives those of the known rows that are in the span now.
+Fingerprints still_in(PollContext& poll, const Span& span, const KnownRows& known) {
+  SpanChain chain(poll);
+  Fingerprints found;
+  for (Position after = span.after;;) {
+    const Page page = chain.silent_reader().read(after, span.upto, {}, std::nullopt);
+    std::ranges::copy_if(page.fingerprints(), std::back_inserter(found),
+                         [&](Fingerprint each) { return known.contains(each); });
+    if (!page.more()) return found;
+    after = page.position(page.size() - 1);
+  }
 }
 
 // Gives an order that knows `value` and the cursor value at each span's end.
@@ -43,42 +48,63 @@ CursorProgress CursorScan::starting_at(const CursorValue& base, bool has_history
 void CursorScan::rewind(PollContext& poll, const Position& position) {
   poll.progress.cursor->oldest = poll.progress.cursor->frontier = position;
   poll.progress.cursor->order.clear();
+  poll.progress.sweep.forget_spans();
   poll.edit.forget_spans = true;
 }
 
-CursorScan::CursorScan(PollContext& poll)
-    : poll_(poll),
-      progress_(*poll.progress.cursor),
-      reader_(poll.connection, poll.spec, poll.shape, poll.page_size, current_layout()) {}
-
-RangeReader::Layout CursorScan::current_layout() const {
-  const TableShape& shape = poll_.shape;
-  RangeReader::Layout layout{.order = {shape.cursor->name},
-                             .is_unique = shape.cursor_is_unique || shape.key_is_unique || shape.key.empty(),
-                             .by_content = poll_.progress.copy.has_value(),
-                             .with_xmin = poll_.with_xmin};
-  if (shape.cursor_is_unique && !layout.by_content) return layout;
-  for (const Column& column : shape.key) {
-    if (column.name != shape.cursor->name) layout.order.push_back(column.name);
+void CursorScan::go_back_to(PollContext& poll, const Position& position) {
+  std::optional<CursorProgress>& cursor = poll.progress.cursor;
+  const Column column = span_order(poll)[0];
+  const CursorValue value = position.first_value();
+  if (cursor) {
+    std::vector<CursorValue> values = cursor->watermarks.values();
+    values.insert(values.end(), {value, cursor->base, cursor->frontier.first_value()});
+    const CursorOrder& order = poll.order = rank_values(poll.connection, column, values);
+    // The job may be reading those rows again already.
+    if (order.below(cursor->frontier.first_value(), value)) return;
+    cursor->watermarks.go_back_to(value, order);
+    if (order.below(value, cursor->base)) {
+      cursor->base = value;
+      cursor->base_is_history = cursor->listing_history = false;
+    }
   }
-  if (!shape.key.empty()) return layout;
 
-  // An added column must not make old rows look new.
-  for (const auto& name : progress_.hashed) {
-    if (const Column* column = find_column(shape.columns, name)) layout.hashed.push_back(column->name);
+  // The spans that may hold the position become one that ends there.
+  const Position oldest = cursor ? cursor->oldest : Position();
+  Span kept{cursor ? cursor->frontier : Position(), position};
+  Fingerprints taken;
+  bool is_found = value && kept.after == position;
+  for (bool first = !cursor; value && !is_found && (std::exchange(first, false) || kept.after != oldest);) {
+    const std::vector<Span> last = poll.store.spans_upto(kept.after, 1);
+    if (last.empty()) throw Damaged("a span is missing");
+    const CursorValue start = last[0].after.first_value();
+    const CursorOrder order = rank_values(poll.connection, column, {start, value});
+    poll.edit.drop_spans.push_back(kept.after = last[0].after);
+    kept.dense = last[0].dense;
+    const Fingerprints more =
+        order.below(value, start) ? Fingerprints() : poll.store.fingerprints_of(last)[0];
+    taken.insert(taken.end(), more.begin(), more.end());
+    is_found = kept.after == position || order.below(start, value) || (start == value && kept.after.before);
   }
-  if (layout.hashed.empty()) layout.hashed = identifiers_of(shape.columns);
-  // With no key an edited row looks new, which is only worth the risk where a late one can be.
-  const CursorValue from =
-      poll_.order.lower(progress_.watermarks.lowest(poll_.order), progress_.frontier.first_value());
-  if (from) layout.wanted = compare_sql(*shape.cursor, ">=", *from);
-  return layout;
+  if (is_found && kept.after != position) {
+    if (kept.dense) kept.digest.count = std::stoll(*value) - std::stoll(kept.after.values[0]);
+    poll.edit.put_spans.emplace_back(
+        kept, kept.dense ? Fingerprints() : still_in(poll, kept, KnownRows(std::move(taken))));
+  }
+  poll.edit.forget_spans = !is_found;
+  if (!is_found) poll.progress.sweep.forget_spans();
+  if (!cursor) {
+    poll.edit.put_spans.emplace_back(Span{position}, Fingerprints());
+    return;
+  }
+  cursor->frontier = position;
+  if (!is_found) cursor->oldest = position;
 }
 
 // Spans made under another key say nothing about the rows, so the unsettled ones are taken once more.
 void CursorScan::adopt_layout() {
-  const RangeReader::Layout& layout = reader_.layout();
-  const std::vector<std::string> types = types_of(columns_named(poll_.shape, layout.order));
+  const RangeReader::Layout& layout = chain_.reader().layout();
+  const std::vector<std::string> types = types_of(span_order(poll_));
   if (!progress_.order.empty() &&
       (progress_.order != names_of(layout.order) || progress_.hashed != names_of(layout.hashed) ||
        progress_.by_content != layout.by_content || (!progress_.types.empty() && progress_.types != types))) {
@@ -89,9 +115,8 @@ void CursorScan::adopt_layout() {
     const bool from_base = !order.below(progress_.base, again);
     // Once history has been listed, an unread row at the base cannot be told from it, and so both fire.
     progress_.listing_history = progress_.listing_history && from_base;
-    const bool may_tie = !poll_.shape.cursor_is_unique || is_clock(*poll_.shape.cursor->kind);
-    rewind(poll_, from_base ? Position::at(progress_.base, progress_.base_is_history)
-                            : Position::at(again, may_tie));
+    rewind(poll_, from_base ? progress_.start() : Position::at(again, may_tie()));
+    poll_.progress.server.shorten_witnesses();
     log::write(
         log::Level::warn, {},
         fmt::format("the columns that identify a row of {} have changed; its newest rows may fire again",
@@ -104,19 +129,18 @@ void CursorScan::adopt_layout() {
 }
 
 Generator<Batch> CursorScan::prepare() {
-  const bool spans_predate_copy = poll_.progress.copy && !progress_.by_content && !progress_.order.empty();
+  const bool spans_predate_copy = poll_.progress.copy && !progress_.by_content && !progress_.order.empty() &&
+                                  poll_.progress.copy->unsettled_after;
   if (spans_predate_copy) co_yield copy_unsettled_rows();
   adopt_layout();
   if (poll_.edit.forget_spans) co_yield poll_.commit();
-  if (!progress_.listing_history) co_return;
-
-  RangeReader::Layout layout = reader_.layout();
-  // A copy compares rows anyway, and its fingerprints depend on what is wanted.
-  if (!layout.by_content) layout.wanted = pg::Sql("false");
-  RangeReader reader(poll_.connection, poll_.spec, poll_.shape, poll_.page_size, layout);
-  const Position base = Position::at(progress_.base);
-  co_yield read_new(reader, base);
-  progress_.listing_history = false;
+  if (progress_.listing_history) {
+    const Position base = Position::at(progress_.base);
+    co_yield read_new(chain_.silent_reader(), base);
+    progress_.listing_history = false;
+  }
+  SafetySweep safety_sweep(poll_);
+  co_yield safety_sweep.extend_baseline();
 }
 
 // Only the spans know which unsettled rows have fired, so those rows enter a new copy first, and the ones
@@ -125,7 +149,7 @@ Generator<Batch> CursorScan::copy_unsettled_rows() {
   Position& unsettled_after = poll_.progress.copy->unsettled_after.value();
   while (progress_.oldest != progress_.frontier) {
     co_yield poll_.offer_stop();
-    const std::vector<Span> spans = required(poll_.store.spans_after(progress_.oldest, 1));
+    const std::vector<Span> spans = {chain_.spans_after(progress_.oldest)[0]};
     Span rest = spans[0];
     poll_.edit.drop_spans.push_back(rest.after);
     if (rest.dense && rest.after == unsettled_after) {
@@ -134,8 +158,8 @@ Generator<Batch> CursorScan::copy_unsettled_rows() {
       continue;
     }
     const Fingerprints taken = poll_.store.fingerprints_of(spans)[0];
-    RangeReader::Layout layout = reader_.layout();
-    layout.flag = rest.dense ? pg::Sql("false") : reader_.is_not_among(progress_.order, taken);
+    RangeReader::Layout layout = chain_.reader().layout();
+    layout.flag = rest.dense ? pg::Sql("false") : chain_.reader().is_not_among(progress_.order, taken);
     RangeReader reader(poll_.connection, poll_.spec, poll_.shape, poll_.page_size, layout);
     const Page page = reader.read(rest.after, rest.upto, {}, std::nullopt);
     poll_.compare_with_copy(reader, page, {}, CompareMode::first_copy, std::nullopt);
@@ -150,18 +174,23 @@ Generator<Batch> CursorScan::catch_up() {
   forget_settled_spans();
   for (Position next = first_to_reread(); next != progress_.frontier;) {
     co_yield poll_.offer_stop();
-    std::vector<Span> spans = required(poll_.store.spans_after(next, spans_per_page));
+    std::vector<Span> spans = chain_.spans_after(next);
     next = spans.back().upto;
     std::erase_if(spans, [](const Span& span) { return span.dense; });
-    spans = reader_.differing(spans);
-    std::vector<Fingerprints> taken = poll_.store.fingerprints_of(spans);
-    for (std::size_t index = 0; index < spans.size(); ++index) co_yield reread(spans[index], taken[index]);
+    spans = chain_.reader().differing(spans);
+    for (const Span& span : spans) {
+      for (std::optional<Span> rest = span; rest;) {
+        co_yield poll_.offer_stop();
+        rest = chain_.reread_page(*rest);
+        co_yield poll_.commit();
+      }
+    }
   }
   progress_.watermarks.reread_from.reset();
 
   const Position top = Position::at(progress_.watermarks.top);
   // With a cursor that is a whole position, nothing can be tied with the frontier.
-  if (progress_.watermarks.top && progress_.frontier != top) co_yield read_new(reader_, top);
+  if (progress_.watermarks.top && progress_.frontier != top) co_yield read_new(chain_.reader(), top);
   forget_settled_spans();
 }
 
@@ -169,31 +198,17 @@ Position CursorScan::first_to_reread() const {
   const std::optional<CursorValue>& from = progress_.watermarks.reread_from;
   Position first = progress_.frontier;
   while (from && first != progress_.oldest) {
-    const std::vector<Span> spans = required(poll_.store.spans_upto(first, spans_per_page));
+    const std::vector<Span> spans = chain_.spans_upto(first);
     const CursorOrder order = rank_span_ends(poll_, spans, *from);
     for (const Span& span : spans) {
-      if (first == progress_.oldest || order.below(span.upto.first_value(), *from)) return first;
+      const CursorValue end = span.upto.first_value();
+      const bool ends_at_value = end == *from && (span.upto.before || (!may_tie() && !progress_.by_content));
+      if (first == progress_.oldest || first == progress_.start() || ends_at_value || order.below(end, *from))
+        return first;
       first = span.after;
     }
   }
   return first;
-}
-
-Generator<Batch> CursorScan::reread(const Span& span, Fingerprints& taken) {
-  KnownRows known(std::move(taken));
-  for (Position after = span.after; after != span.upto;) {
-    co_yield poll_.offer_stop();
-    const Page page = reader_.read(after, span.upto, known.all(), poll_.budget.rows);
-    take(page, known);
-    progress_.late_rows += std::ssize(poll_.batch.changes);
-
-    const Position end = page.more() ? page.position(page.size() - 1) : span.upto;
-    poll_.edit.put_spans.emplace_back(Span{after, end}, page.fingerprints());
-    known.remove(page);
-    if (end != span.upto) poll_.edit.put_spans.emplace_back(Span{end, span.upto}, known.all());
-    after = end;
-    co_yield poll_.commit();
-  }
 }
 
 Generator<Batch> CursorScan::read_new(RangeReader& reader, const Position& upto) {
@@ -211,49 +226,28 @@ Generator<Batch> CursorScan::read_new(RangeReader& reader, const Position& upto)
     if (more && !poll_.budget.rows && !poll_.page_size.is_cautious())
       ahead = std::async(std::launch::async, read, page.position(page.size() - 1));
 
-    if (!progress_.listing_history) take(page, {});
-    extend_spans(page);
+    if (!progress_.listing_history) chain_.take(page, {});
+    const Position end = page.position(page.size() - 1);
+    chain_.append(page, std::exchange(progress_.frontier, end), end);
+    // A copy shows by itself what a server has lost.
+    if (!progress_.listing_history && !poll_.spec.keeps_copy)
+      poll_.progress.server.add_witness({end, page.size()});
     co_yield poll_.commit();
   }
 }
 
-void CursorScan::extend_spans(const Page& page) {
-  Span span{progress_.frontier, page.position(page.size() - 1)};
-  span.dense = poll_.shape.cursor->kind == CursorKind::integer && span.upto.values.size() == 1 &&
-               !progress_.by_content && !span.after.values.empty() && !span.after.before &&
-               std::stoll(span.upto.values[0]) - page.size() == std::stoll(span.after.values[0]);
-  Fingerprints taken;
-  if (span.after != progress_.oldest) {
-    const std::vector<Span> last = required(poll_.store.spans_upto(span.after, 1));
-    const bool shares = !last[0].dense && last[0].digest.count + page.size() <= rows_to_share_a_span;
-    if (shares || (span.dense && last[0].dense)) span = {last[0].after, span.upto, !shares};
-    if (shares) taken = poll_.store.fingerprints_of(last)[0];
-  }
-  for (int row = 0; row < page.size() && !span.dense; ++row) taken.push_back(page.fingerprint(row));
-  progress_.frontier = span.upto;
-  poll_.edit.put_spans.emplace_back(std::move(span), std::move(taken));
-}
-
-void CursorScan::take(const Page& page, const KnownRows& known) {
-  if (poll_.progress.copy) {
-    poll_.compare_with_copy(reader_, page, known, CompareMode::normal, std::nullopt);
-    return;
-  }
-  poll_.batch.changes.reserve(page.size());
-  for (int row = 0; row < page.size(); ++row) {
-    // The server sends no JSON for a known row.
-    if (page.wanted(row))
-      poll_.batch.changes.emplace_back(reader_.change_for(page, row)).cursor = page.value(row, 0);
-  }
-}
-
+// The safety sweep needs the spans of the newest rows, however settled they are.
 void CursorScan::forget_settled_spans() {
   const CursorValue lowest = progress_.watermarks.lowest(poll_.order);
-  while (progress_.oldest != progress_.frontier) {
-    const std::vector<Span> spans = required(poll_.store.spans_after(progress_.oldest, spans_per_page));
+  const std::optional<std::int64_t> kept = progress_.by_content ? std::nullopt : poll_.spec.sweep_rows;
+  std::int64_t spare = kept && poll_.edit.drop_spans.empty() ? poll_.store.rows_in_spans() - *kept : 0;
+  while (progress_.oldest != progress_.frontier && (!kept || spare > 0)) {
+    const std::vector<Span> spans = chain_.spans_after(progress_.oldest);
+    if (kept && spans[0].digest.count > spare) return;
     const CursorOrder order = rank_span_ends(poll_, spans, lowest);
     for (const Span& span : spans) {
-      if (!order.below(span.upto.first_value(), lowest)) return;
+      spare -= span.digest.count;
+      if ((kept && spare < 0) || !order.below(span.upto.first_value(), lowest)) return;
       poll_.edit.drop_spans.push_back(std::exchange(progress_.oldest, span.upto));
     }
   }

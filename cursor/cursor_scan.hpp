@@ -1,20 +1,22 @@
 #pragma once
 
-#include "cursor/poll_context.hpp"
+#include "cursor/span_chain.hpp"
 
 namespace rowcall {
 
 // Step 4 of a poll: takes each row that the cursor reaches and that has not been taken before.
 // Invariant: the spans run without a gap from `oldest` to `frontier`, and list every row taken there. No row
-// past the frontier has been read, and none can still appear before `oldest`.
+// past the frontier has been read, and no open transaction can have written one before `oldest`.
 class CursorScan {
  public:
   // Gives the progress of a table that has not been polled yet.
   static CursorProgress starting_at(const CursorValue& base, bool has_history_at_base);
-  // Forgets what was taken after `position`, so that those rows are read again.
+  // Forgets all spans, so that the rows after `position` are read again.
   static void rewind(PollContext& poll, const Position& position);
+  // Forgets only what was taken after `position`. This also serves a table without a cursor.
+  static void go_back_to(PollContext& poll, const Position& position);
 
-  explicit CursorScan(PollContext& poll);
+  explicit CursorScan(PollContext& poll) : poll_(poll), progress_(*poll.progress.cursor), chain_(poll) {}
 
   // Brings the spans in step with the job and the table. This comes before catch_up() and any sweep.
   Generator<Batch> prepare();
@@ -22,19 +24,16 @@ class CursorScan {
   Generator<Batch> catch_up();
 
  private:
-  RangeReader::Layout current_layout() const;
+  bool may_tie() const { return !poll_.shape.cursor_is_unique || is_clock(*poll_.shape.cursor->kind); }
   void adopt_layout();
   Generator<Batch> copy_unsettled_rows();
   Position first_to_reread() const;
-  Generator<Batch> reread(const Span& span, Fingerprints& taken);
   Generator<Batch> read_new(RangeReader& reader, const Position& upto);
-  void extend_spans(const Page& page);
-  void take(const Page& page, const KnownRows& known);
   void forget_settled_spans();
 
   PollContext& poll_;
   CursorProgress& progress_;
-  RangeReader reader_;
+  SpanChain chain_;
 };
 
 }  // namespace rowcall

@@ -23,12 +23,13 @@ struct Digest {
   bool operator==(const Digest&) const = default;
 };
 
-// Neighbouring rows in cursor order that have been taken. Each span begins where another ends.
+// Neighbouring rows in the order of the cursor, or else the key, that have been taken. Each span begins where
+// another ends.
 struct Span {
   Position after;
   Position upto;
-  bool dense = false;  // Every integer in it is taken, so it needs no fingerprints and is never reread.
-  Digest digest;       // The store computes this.
+  bool dense = false;  // Every integer in it is taken, so it needs no fingerprints and no poll rereads it.
+  Digest digest;       // The store computes this, but for a dense span it keeps the count that it is given.
 };
 
 // Neighbouring rows of the copy in key order. Together a table's buckets cover every key.
@@ -69,6 +70,7 @@ class CursorStore {
   virtual std::vector<Span> spans_after(Position position, int most) = 0;
   virtual std::vector<Span> spans_upto(Position position, int most) = 0;
   virtual std::vector<Bucket> buckets_after(Position position, int most) = 0;
+  virtual std::int64_t rows_in_spans() = 0;
   // Each gives one list, in no order, for each range.
   virtual std::vector<Fingerprints> fingerprints_of(std::span<const Span> spans) = 0;
   virtual std::vector<Fingerprints> fingerprints_of(std::span<const Bucket> buckets) = 0;

@@ -10,16 +10,6 @@ namespace {
 using pg::Param;
 using pg::Sql;
 
-// The timeline in the control file follows a promotion only at the next checkpoint.
-constexpr pg::Literal timeline_sql =
-    "CASE WHEN pg_catalog.pg_is_in_recovery() THEN (pg_catalog.pg_control_checkpoint()).timeline_id "
-    "ELSE ('x' || left(pg_catalog.pg_walfile_name(pg_catalog.pg_current_wal_lsn()), 8))::bit(32)::int END";
-
-// A standby may be far behind its own clock.
-constexpr pg::Literal writers_clock_sql =
-    "least(statement_timestamp(), CASE WHEN pg_catalog.pg_is_in_recovery() "
-    "THEN pg_catalog.pg_last_xact_replay_timestamp() END)";
-
 // AT TIME ZONE takes a word such as CET for an abbreviation, which has no summer time. After a colon it can
 // only be the name of a zone, as it is to SET.
 Sql local_time(const Sql& instant, const TableShape& shape) {
@@ -35,8 +25,9 @@ Sql present_sql(const TableShape& shape) {
   return local_time(instant, shape) << "::" << shape.cursor->type;
 }
 
-Sql clock_floor_sql(const TableSpec& spec, const TableShape& shape) {
-  const Sql clock(writers_clock_sql);
+Sql clock_floor_sql(const TableSpec& spec, const TableShape& shape, const ServerReader& reader) {
+  // A standby may be far behind its own clock.
+  const Sql clock = Sql("least(statement_timestamp(), ") << reader.replay_time() << ")";
   const Sql lookback = Sql(" - ") << Param{fmt::format("{} ms", spec.lookback.count())} << "::interval";
   Sql floor = Sql(clock) << lookback;
   if (shape.cursor->kind != CursorKind::timestamptz) {
@@ -47,10 +38,6 @@ Sql clock_floor_sql(const TableSpec& spec, const TableShape& shape) {
   }
   // A column of lower precision may round a value down.
   return Sql("date_trunc('second', ") << floor << ")::" << shape.cursor->type;
-}
-
-Sql row_identity_sql(const TableShape& shape) {
-  return (shape.has_xmin ? Sql("xmin::text, ") : Sql("'', ")) << hash_sql(shape.columns) << "::text";
 }
 
 Sql top_sql(const TableSpec& spec, const TableShape& shape) {
@@ -88,37 +75,65 @@ bool top_row_remains(pg::Connection& connection, const TableSpec& spec, const Ta
               .empty();
 }
 
+Sql observation_sql(const TableSpec& spec, const TableShape& shape, const ServerReader& reader) {
+  const Param sequence{shape.sequence ? std::optional(std::to_string(*shape.sequence)) : std::nullopt};
+  Sql sql = Sql("SELECT ") << reader.columns() << ", "
+                           << catalog_version_sql(Sql("pg_catalog.to_regclass(")
+                                                  << Param{spec.name.quoted()} << ")")
+                           << ", pg_catalog.pg_relation_filenode(" << sequence
+                           << "::oid), (extract(epoch FROM clock_timestamp()) * 1000)::int8";
+  if (!shape.cursor) return sql;
+  const auto count_of = [&](const Sql& condition, pg::Literal most) {
+    return Sql("(SELECT count(*) FROM (SELECT FROM ")
+           << spec.name << " WHERE " << shape.cursor->name << condition << " LIMIT " << most << ") s)";
+  };
+  // A copy takes its rows by key, so there a NULL hides nothing.
+  sql << ", top.*, "
+      << (shape.cursor->nullable && !spec.keeps_copy ? count_of(Sql(" IS NULL"), "10000") : Sql("0"));
+  if (is_clock(*shape.cursor->kind))
+    sql << ", " << clock_floor_sql(spec, shape, reader) << ", "
+        << count_of(Sql(" > ") << present_sql(shape), "100000");
+  return sql << " FROM (SELECT) one LEFT JOIN (" << top_sql(spec, shape) << ") top ON true";
+}
+
+// An incarnation is the system, the table, the timeline and the sequence's file, between spaces.
+std::string without_timeline(std::string incarnation) {
+  const std::size_t start = incarnation.find(' ', incarnation.find(' ') + 1);
+  return start == std::string::npos ? incarnation
+                                    : incarnation.erase(start, incarnation.find(' ', start + 1) - start);
+}
+
 }  // namespace
 
-Observation observe_table(pg::Connection& connection, const TableSpec& spec, const TableShape& shape) try {
-  const bool clock = shape.cursor && is_clock(*shape.cursor->kind);
-  const Param sequence{shape.sequence ? std::optional(std::to_string(*shape.sequence)) : std::nullopt};
-  Sql sql = Sql("SELECT pg_catalog.pg_current_snapshot()::text, ")
-            << catalog_version_sql(Sql("pg_catalog.to_regclass(") << Param{spec.name.quoted()} << ")")
-            << ", (pg_catalog.pg_control_system()).system_identifier, concat_ws(' ', " << timeline_sql
-            << ", pg_catalog.pg_relation_filenode(" << sequence
-            << "::oid)), (extract(epoch FROM clock_timestamp()) * 1000)::int8";
-  if (shape.cursor) {
-    sql << ", top.*";
-    if (clock) {
-      sql << ", " << clock_floor_sql(spec, shape) << ", (SELECT count(*) FROM (SELECT FROM " << spec.name
-          << " WHERE " << shape.cursor->name << " > " << present_sql(shape) << " LIMIT 100000) s)";
-    }
-    sql << " FROM (SELECT) one LEFT JOIN (" << top_sql(spec, shape) << ") top ON true";
-  }
-  const auto rows = pg::read(connection, sql, access_for(spec));
+Sql row_identity_sql(const TableShape& shape) {
+  return (shape.has_xmin ? Sql("xmin::text, ") : Sql("'', ")) << hash_sql(shape.columns) << "::text";
+}
 
-  Observation seen{
-      .snapshot = rows.text(0, 0), .catalog_version = rows.text(0, 1), .system = rows.text(0, 2)};
-  seen.incarnation = fmt::format("{} {} {}", seen.system, shape.oid, rows.view(0, 3));
-  seen.maximum.clock = Time(Duration(rows.integer(0, 4)));
+Observation observe_table(pg::Connection& connection, const TableSpec& spec, const TableShape& shape,
+                          ServerReader& reader) try {
+  pg::Rows rows;
+  try {
+    rows = pg::read(connection, observation_sql(spec, shape, reader), access_for(spec));
+  } catch (const pg::Failure& failure) {
+    if (may_come_from_a_value(failure) || !reader.learn_from(failure, connection)) throw;
+    rows = pg::read(connection, observation_sql(spec, shape, reader), access_for(spec));
+  }
+
+  constexpr int first = ServerReader::column_count;
+  Observation seen{.snapshot = rows.text(0, 0),
+                   .catalog_version = rows.text(0, first),
+                   .server = ServerReader::parse(rows)};
+  seen.incarnation = fmt::format("{} {} {}", seen.server.system, shape.oid, seen.server.life.timeline);
+  if (!rows.is_null(0, first + 1)) seen.incarnation += " " + rows.text(0, first + 1);
+  seen.maximum.clock = Time(Duration(rows.integer(0, first + 2)));
   if (!shape.cursor) return seen;
-  seen.maximum.value = rows.maybe(0, 5);
-  seen.top_xmin = rows.text(0, 6);
-  seen.top_hash = rows.text(0, 7);
-  if (clock) {
-    seen.maximum.clock_floor = rows.text(0, 8);
-    seen.future_rows = rows.integer(0, 9);
+  seen.maximum.value = rows.maybe(0, first + 3);
+  seen.top_xmin = rows.text(0, first + 4);
+  seen.top_hash = rows.text(0, first + 5);
+  seen.null_rows = rows.integer(0, first + 6);
+  if (is_clock(*shape.cursor->kind)) {
+    seen.maximum.clock_floor = rows.text(0, first + 7);
+    seen.future_rows = rows.integer(0, first + 8);
   }
   return seen;
 } catch (const pg::Failure& failure) {
@@ -126,7 +141,7 @@ Observation observe_table(pg::Connection& connection, const TableSpec& spec, con
   // The server cannot hash the top row, so only its cursor and its xmin identify it.
   TableShape narrow = shape;
   narrow.columns = {*shape.cursor};
-  return observe_table(connection, spec, narrow);
+  return observe_table(connection, spec, narrow, reader);
 }
 
 CursorOrder rank_values(pg::Connection& connection, const Column& cursor,
@@ -174,7 +189,8 @@ std::string cursor_value(pg::Connection& connection, const TableShape& shape, co
 }
 
 bool was_set_back(pg::Connection& connection, const TableSpec& spec, const TableShape& shape,
-                  const Observation& seen, const CursorOrder& order, CursorProgress& progress) {
+                  const Observation& seen, const CursorOrder& order, bool has_history,
+                  CursorProgress& progress) {
   // A clock goes on whatever happens to the table.
   if (is_clock(*shape.cursor->kind)) return false;
   SetBackEvidence& evidence = progress.evidence;
@@ -183,9 +199,14 @@ bool was_set_back(pg::Connection& connection, const TableSpec& spec, const Table
   const CursorValue lowest = watermarks.lowest(order);
 
   if (!evidence.top_hash.empty()) {
-    // This is not saved: pointing the job at the right server again fixes it.
-    if (evidence.incarnation != seen.incarnation && !top_row_remains(connection, spec, shape, progress))
-      return true;
+    // The server's history tells better what a failover has done.
+    const bool is_same = has_history
+                             ? without_timeline(evidence.incarnation) == without_timeline(seen.incarnation)
+                             : evidence.incarnation == seen.incarnation;
+    // Pointing the job at the right server again ends this, but new rows on the other one do not.
+    evidence.is_elsewhere =
+        !is_same && (evidence.is_elsewhere || !top_row_remains(connection, spec, shape, progress));
+    if (evidence.is_elsewhere) return true;
     // A transaction that was open at the first poll may commit below the base.
     const bool older_than_base = std::ranges::any_of(
         watermarks.floors, [&](const Watermarks::Floor& floor) { return floor.value == progress.base; });

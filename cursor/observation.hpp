@@ -1,6 +1,7 @@
 #pragma once
 
 #include "cursor/progress.hpp"
+#include "cursor/server_state.hpp"
 #include "cursor/table_shape.hpp"
 
 // Step 1 of a poll, and what else needs the cursor column's type.
@@ -11,14 +12,19 @@ struct Observation {
   ColumnMaximum maximum;  // This has no value for a table with no cursor.
   std::string snapshot;
   std::string catalog_version;
-  std::string system;
+  ServerState server;
   std::string incarnation;  // This changes with a restore, a failover or an altered sequence.
   std::string top_xmin;
   std::string top_hash;
   std::int64_t future_rows = 0;
+  std::int64_t null_rows = 0;
 };
 
-Observation observe_table(pg::Connection& connection, const TableSpec& spec, const TableShape& shape);
+Observation observe_table(pg::Connection& connection, const TableSpec& spec, const TableShape& shape,
+                          ServerReader& reader);
+
+// Gives two columns that tell one version of a row from another: its xmin, if readable, and a hash.
+pg::Sql row_identity_sql(const TableShape& shape);
 
 // Ranks the values here where that is certain, and otherwise has the server do it in one statement.
 CursorOrder rank_values(pg::Connection& connection, const Column& cursor,
@@ -29,6 +35,7 @@ std::string cursor_value(pg::Connection& connection, const TableShape& shape, co
 
 // Tells whether the cursor column now draws values that were passed long ago, and updates the evidence.
 bool was_set_back(pg::Connection& connection, const TableSpec& spec, const TableShape& shape,
-                  const Observation& seen, const CursorOrder& order, CursorProgress& progress);
+                  const Observation& seen, const CursorOrder& order, bool has_history,
+                  CursorProgress& progress);
 
 }  // namespace rowcall

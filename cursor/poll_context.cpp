@@ -30,15 +30,18 @@ bool classify_change(Change& change, std::optional<CopiedRow>& copied, bool flag
 
 Generator<Batch> PollContext::commit() {
   if (budget.rows) budget.rows = std::max<std::int64_t>(0, *budget.rows - std::ssize(batch.changes));
-  Progress saved = progress;
-  // Every poll rereads from `safe` anyway. To save that would make an idle poll write.
-  if (saved.cursor) saved.cursor->watermarks.drop_implied_reread();
-  std::string encoded = saved.encode();
-  if (!batch.changes.empty() || !edit.is_empty() || must_last ||
-      encoded != last_checkpoint.encoded_progress) {
-    batch.checkpoint = {std::move(saved), last_checkpoint.revision++, std::exchange(edit, {}), must_last};
-    last_checkpoint.encoded_progress = std::move(encoded);
+  if (!batch.changes.empty() || !edit.is_empty()) {
+    has_saved_rows = true;
+    progress.server.note_read(server);
   }
+  // Every poll rereads from `safe` anyway. To save that would make an idle poll write.
+  const auto reread_from = progress.cursor ? progress.cursor->watermarks.reread_from : std::nullopt;
+  if (progress.cursor) progress.cursor->watermarks.drop_implied_reread();
+  if (!batch.changes.empty() || !edit.is_empty() || must_last || progress != last_checkpoint.progress) {
+    batch.checkpoint = {progress, last_checkpoint.revision++, std::exchange(edit, {}), must_last};
+    last_checkpoint.progress = progress;
+  }
+  if (progress.cursor) progress.cursor->watermarks.reread_from = reread_from;
   must_last = false;
   Batch full = std::exchange(batch, {});
   if (full.checkpoint || full.may_stop) co_yield full;

@@ -13,7 +13,7 @@ struct PollBudget {
 // What the store holds, provided that the caller has committed every batch so far.
 struct LastCheckpoint {
   std::int64_t revision = 0;
-  std::string encoded_progress;
+  std::optional<Progress> progress;
 };
 
 // Tells which differences between the table and its copy are events.
@@ -36,11 +36,15 @@ struct PollContext {
   PageSize& page_size;
   PollBudget& budget;
   bool with_xmin = false;
-  CursorOrder order;  // It knows the values that the poll began with.
+  std::string snapshot;  // The poll began at this one,
+  ServerState server;    // and on this server.
+  CursorOrder order;     // It knows the values that the poll began with.
 
   Batch batch;
   CursorEdit edit;
   bool must_last = false;
+  bool server_went_back = false;
+  bool has_saved_rows = false;  // Some batch had changes or an edit.
 
   // Yields the batch, unless it is empty. The store's reads see `edit` only after this.
   Generator<Batch> commit();

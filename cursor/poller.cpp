@@ -3,6 +3,8 @@
 #include <fmt/core.h>
 
 #include "cursor/cursor_scan.hpp"
+#include "cursor/safety_sweep.hpp"
+#include "cursor/server_check.hpp"
 #include "cursor/sweeper.hpp"
 
 namespace rowcall {
@@ -27,17 +29,55 @@ Stopped stopped(const std::string& message) {
   return Stopped(message, "choose where to go on with `rowcall reset JOB --to now|beginning|VALUE`");
 }
 
+Stopped changed_key(const TableSpec& spec) {
+  return stopped(fmt::format("the key of {} has changed, so its new rows cannot be told from the old ones",
+                             spec.name.text()));
+}
+
+void rank_known_values(PollContext& poll, const Observation& seen) {
+  const CursorProgress& cursor = *poll.progress.cursor;
+  std::vector<CursorValue> values = cursor.watermarks.values();
+  values.insert(values.end(), {seen.maximum.value, seen.maximum.clock_floor, cursor.frontier.first_value(),
+                               cursor.evidence.last_maximum, cursor.evidence.last_lowest});
+  poll.order = rank_values(poll.connection, *poll.shape.cursor, values);
+}
+
+bool has_unread_witness(const PollContext& poll) {
+  return std::ranges::count(poll.progress.server.witnesses, false, &Witness::was_read) > 0;
+}
+
+Generator<Batch> end_poll(PollContext& poll, ServerReader& reader) {
+  if (poll.has_saved_rows || has_unread_witness(poll)) note_reading(poll, reader);
+  return poll.commit();
+}
+
+// This is all that a poll does for a table that has neither a cursor nor a copy.
+Generator<Batch> compare_keys(PollContext& poll) {
+  SweepProgress& progress = poll.progress.sweep;
+  const std::vector<std::string> types = types_of(poll.shape.key);
+  if (!progress.key_types.empty() && progress.key_types != types) throw changed_key(poll.spec);
+  progress.key_types = types;
+  // A poll that was cut short has left its first keys unchecked since.
+  const bool goes_on = progress.resume && !progress.listing_keys;
+  SafetySweep safety_sweep(poll);
+  co_yield safety_sweep.finish();
+  if (goes_on) co_yield safety_sweep.finish();
+}
+
 }  // namespace
 
-Generator<Batch> Poller::run(Request request, std::optional<Start> restart) {
+Generator<Batch> Poller::run(Request request, Task task, std::optional<Start> restart) {
+  // All reads of a poll must come from the server that it has checked.
+  const pg::Connection::Pin pin(request.connection);
   const bool in_step = std::exchange(result_, {}).caught_up;
   if (!in_step || restart) idle_.reset();
-  if (can_skip(request)) co_return;
-  idle_.reset();
+  if (task == Task::poll && can_skip(request)) co_return;
+  if (task == Task::poll) idle_.reset();
   for (bool retried = false; !result_.caught_up; retried = true) {
     try {
       if (!in_step || retried || restart) load(restart.has_value());
-      Generator<Batch> batches = full_poll(request, restart);
+      Generator<Batch> batches =
+          task == Task::sweep_step ? one_sweep_step(request) : full_poll(request, restart);
       while (true) {
         std::optional<Batch> batch = batches.next();
         if (!batch) break;
@@ -67,7 +107,8 @@ bool Poller::can_skip(const Request& request) {
   // A `where` may depend on the time, and then so does a sweep.
   const bool same_rows = spec_.where.empty() && swept_snapshot_ == activity->snapshot;
   if (activity->snapshot != idle_->snapshot || open_transactions(*activity) != idle_->open_transactions ||
-      (!same_rows && is_sweep_due(request))) {
+      activity->server_started != idle_->server_started || (!same_rows && is_sweep_due(request)) ||
+      (!request.defers_sweep && wants_sweep(request.sweep_every))) {
     return false;
   }
   result_ = {true, oldest_of(*activity)};
@@ -78,95 +119,143 @@ bool Poller::can_skip(const Request& request) {
 void Poller::load(bool restart) {
   CursorStore::Saved saved = restart ? CursorStore::Saved{store_.revision()} : store_.load();
   progress_ = std::move(saved.progress);
-  last_checkpoint_ = {saved.revision, progress_ ? progress_->encode() : ""};
+  last_checkpoint_ = {saved.revision, progress_};
 }
 
-Observation Poller::observe(pg::Connection& connection) {
+Observation Poller::observe(const Request& request) {
+  ServerReader& reader = request.probe.server_reader();
   if (shape_ && since(described_) < description_lifetime) {
-    Observation seen = observe_table(connection, spec_, *shape_);
+    Observation seen = observe_table(request.connection, spec_, *shape_, reader);
     if (seen.catalog_version == shape_->catalog_version) return seen;
   }
-  shape_ = describe_table(connection, spec_);
+  shape_ = describe_table(request.connection, spec_);
   described_ = Stopwatch::now();
-  return observe_table(connection, spec_, *shape_);
+  return observe_table(request.connection, spec_, *shape_, reader);
+}
+
+PollContext Poller::context_for(const Request& request, const Observation& seen) {
+  // A standby's snapshot does not list the transactions that are open, so a commit may leave it the same.
+  const bool shows_all =
+      shape_->is_stored() && (!seen.server.standby || seen.server.xmin == seen.server.xmax);
+  last_snapshot_ = shows_all ? seen.snapshot : "";
+  return {request.connection,
+          spec_,
+          *shape_,
+          store_,
+          *progress_,
+          last_checkpoint_,
+          page_size_,
+          request.budget,
+          request.with_xmin && shape_->has_xmin,
+          last_snapshot_,
+          seen.server};
 }
 
 Generator<Batch> Poller::full_poll(const Request& request, const std::optional<Start>& restart) {
-  const Observation seen = observe(request.connection);
+  const Observation seen = observe(request);
   const bool is_new = !progress_;
   if (is_new) progress_.emplace();
   std::optional<CursorProgress>& cursor = progress_->cursor;
   std::optional<CopyProgress>& copy = progress_->copy;
+  identify_table(request, seen, is_new);
+  if (is_new) begin(request.connection, seen, restart.value_or(spec_.start));
+  PollContext poll = context_for(request, seen);
+  needs_poll_ = false;
+  const bool has_history = progress_->server.is_of(seen.server);
+  co_yield check_server(poll, request.probe.server_reader());
+  if (!poll.edit.is_empty()) co_yield poll.commit();
+  // The last poll may have been cut short, and so may every later one.
+  if (has_unread_witness(poll)) note_reading(poll, request.probe.server_reader());
+
   // While `safe` stands still no floor can come out too high, so a reading from before `seen` will do.
   const bool stands_still = !is_new && is_settled() &&
                             (!cursor || (seen.maximum.value == cursor->watermarks.top &&
                                          seen.incarnation == cursor->evidence.incarnation));
-  const auto activity =
-      request.probe.read_since(stands_still ? request.due : Stopwatch::now(), request.connection);
-  identify_table(request, seen, is_new);
-  if (is_new) begin(request.connection, seen, restart.value_or(spec_.start));
-
-  PollContext poll{request.connection,
-                   spec_,
-                   *shape_,
-                   store_,
-                   *progress_,
-                   last_checkpoint_,
-                   page_size_,
-                   request.budget,
-                   request.with_xmin && shape_->has_xmin};
+  auto activity = request.probe.read_since(stands_still ? request.due : Stopwatch::now(), request.connection);
+  // Another job may have shared its reading of another of the hosts.
+  if (activity->server_started != seen.server.life.started)
+    activity = ActivityProbe().read_since({}, request.connection);
   if (cursor) {
-    std::vector<CursorValue> values = cursor->watermarks.values();
-    values.insert(values.end(), {seen.maximum.value, seen.maximum.clock_floor, cursor->frontier.first_value(),
-                                 cursor->evidence.last_maximum, cursor->evidence.last_lowest});
-    poll.order = rank_values(request.connection, *shape_->cursor, values);
-    const bool set_back = was_set_back(request.connection, spec_, *shape_, seen, poll.order, *cursor);
-    if (set_back) co_yield handle_set_back(poll, seen);
+    rank_known_values(poll, seen);
+    const bool set_back =
+        was_set_back(request.connection, spec_, *shape_, seen, poll.order, has_history, *cursor);
+    const bool has_lost_rows = copy && poll.server_went_back;
+    if (set_back || has_lost_rows) co_yield handle_set_back(poll, seen);
     cursor->future_rows = seen.future_rows;
+    cursor->null_rows = seen.null_rows;
     cursor->watermarks.advance(seen.maximum, *activity, spec_.lookback, poll.order);
   }
   result_.oldest_transaction = oldest_of(*activity);
   if (is_new) {
     poll.edit.forget_spans = poll.edit.forget_copy = poll.must_last = poll.batch.is_first = true;
+    progress_->sweep.snapshot = poll.snapshot;
+    if (progress_->sweep.has_key_spans) poll.edit.put_spans.emplace_back();
     co_yield poll.commit();
   }
+
   if (restart) {
     std::optional<CursorScan> scan;
     if (cursor) co_yield scan.emplace(poll).prepare();
+    if (progress_->sweep.listing_keys) co_yield compare_keys(poll);
     if (copy && restart->kind == Start::Kind::now) {
       copy->fires_above.reset();
       co_yield sweep(poll);
     }
     poll.must_last = true;
-    co_yield poll.commit();
-    result_.caught_up = true;
-    co_return;
+  } else {
+    const bool sweep_due = is_sweep_due(request);
+    const bool resumed = copy && copy->resume;
+    co_yield read_changes(poll, sweep_due);
+    const bool sweeps_again = resumed && copy && request.sweep_every == Duration(0);
+    // This poll is to find every change, also in the buckets that an earlier one went through.
+    if (sweeps_again) co_yield sweep(poll);
+    if (spec_.keeps_copy && !copy) co_yield start_copy(poll);
+    if (!request.defers_sweep && wants_sweep(request.sweep_every)) {
+      SafetySweep safety_sweep(poll);
+      co_yield safety_sweep.finish();
+    }
+    if (sweep_due && (!resumed || sweeps_again)) swept_snapshot_ = seen.snapshot;
   }
-
-  const bool sweep_due = is_sweep_due(request);
-  const bool resumed = copy && copy->resume;
-  co_yield read_changes(poll, sweep_due);
-  const bool sweeps_again = resumed && copy && request.sweep_every == Duration(0);
-  // This poll is to find every change, also in the buckets that an earlier one went through.
-  if (sweeps_again) co_yield sweep(poll);
-  if (spec_.keeps_copy && !copy) {
-    // The job has just come to want updates. It keeps its floors, since some inserts may be still to commit.
-    copy.emplace().unsettled_after = Position::at(cursor->oldest.first_value(), cursor->oldest.before);
-    poll.must_last = true;
-    co_yield read_changes(poll, true);
-  }
-  co_yield poll.commit();
-
-  if (sweep_due && (!resumed || sweeps_again)) swept_snapshot_ = seen.snapshot;
-  // A standby's snapshot does not list the transactions that are open, so a commit may leave it the same.
-  if (shape_->is_stored() && !activity->standby && is_settled())
-    idle_ = {seen.snapshot, open_transactions(*activity)};
+  co_yield end_poll(poll, request.probe.server_reader());
+  if (!restart && shape_->is_stored() && !activity->standby && is_settled())
+    idle_ = {activity->server_started, seen.snapshot, open_transactions(*activity)};
   result_.caught_up = true;
+}
+
+// Anything out of the ordinary is left to the next poll.
+Generator<Batch> Poller::one_sweep_step(const Request& request) {
+  const std::string described_version = shape_ ? shape_->catalog_version : "";
+  const Observation seen = observe(request);
+  const ServerHistory* history = progress_ ? &progress_->server : nullptr;
+  if (seen.catalog_version == described_version && wants_sweep(request.sweep_every) &&
+      history->is_of(seen.server) && history->last_started == seen.server.life.started &&
+      history->compare(seen.server, false).kind == ServerHistory::Finding::Kind::unchanged) {
+    PollContext poll = context_for(request, seen);
+    rank_known_values(poll, seen);
+    SafetySweep safety_sweep(poll);
+    co_yield safety_sweep.step();
+    co_yield end_poll(poll, request.probe.server_reader());
+  } else {
+    idle_.reset();
+    needs_poll_ = true;
+  }
+  result_.caught_up = true;
+}
+
+bool Poller::wants_sweep(Duration sweep_every) const {
+  if (needs_poll_ || !shape_ || !progress_ || !progress_->cursor || progress_->copy || !spec_.sweep_rows)
+    return false;
+  const SweepProgress& sweep = progress_->sweep;
+  const Duration age = now() - sweep.swept;
+  const bool may_have_changed = last_snapshot_.empty() || last_snapshot_ != sweep.snapshot;
+  return !sweep.baseline_from &&
+         (sweep.resume || (may_have_changed && (age >= sweep_every || age < Duration(0))));
 }
 
 // Notes which table this is, and throws Stopped if the saved progress belongs to another.
 void Poller::identify_table(const Request& request, const Observation& seen, bool is_new) {
-  TableIdentity current{request.connection.database().name, shape_->database, seen.system, shape_->full_name};
+  TableIdentity current{request.connection.database().name, shape_->database, seen.server.system,
+                        shape_->full_name};
   current.key = names_of(shape_->key);
   if (shape_->cursor) {
     constexpr std::array kinds{"integer", "numeric", "text", "timestamptz", "timestamp", "date"};
@@ -186,6 +275,7 @@ void Poller::identify_table(const Request& request, const Observation& seen, boo
   refuse_change("table", saved.table, current.table);
   refuse_change("cursor", saved.cursor, current.cursor);
   refuse_change("cursor's type", saved.cursor_type, current.cursor_type);
+  if (progress_->sweep.has_key_spans && saved.key != current.key) throw changed_key(spec_);
   if (progress_->copy && spec_.keeps_copy && saved.key != current.key) {
     throw stopped(fmt::format("the key of {} has changed, so its rows cannot be matched with their copy",
                               spec_.name.text()));
@@ -197,6 +287,12 @@ void Poller::begin(pg::Connection& connection, const Observation& seen, const St
     throw Error(fmt::format("{} has no cursor, so it cannot start at \"{}\"", spec_.name.text(), start.value),
                 "give \"now\" or \"beginning\"");
   }
+  if (!shape_->cursor && shape_->key.empty()) {
+    throw Error(
+        fmt::format("{} has neither a cursor nor a primary key, so its new rows cannot be found",
+                    spec_.name.text()),
+        R"(name a column that rises, as in cursor = "id", or those that identify a row, as in key = ["id"])");
+  }
   const bool from_now = start.kind == Start::Kind::now;
   CursorValue base = from_now ? seen.maximum.value : std::nullopt;
   if (start.kind == Start::Kind::value) base = cursor_value(connection, *shape_, start.value);
@@ -206,7 +302,16 @@ void Poller::begin(pg::Connection& connection, const Observation& seen, const St
                             ? CursorScan::starting_at(seen.maximum.value, !shape_->cursor_is_unique)
                             : CursorScan::starting_at(base, false);
   }
-  if (!spec_.keeps_copy) return;
+  if (shape_->cursor) progress_->sweep.swept = now();
+  if (!spec_.keeps_copy) {
+    if (shape_->cursor) {
+      const CursorOrder order = rank_values(connection, *shape_->cursor, {base, seen.maximum.value});
+      progress_->cursor->base_skips_ahead = order.below(seen.maximum.value, base);
+    }
+    progress_->sweep.has_key_spans = !shape_->cursor;
+    progress_->sweep.listing_keys = !shape_->cursor && from_now;
+    return;
+  }
   progress_->copy.emplace();
   // A key above the first top can only be a row that came while the copy was being built.
   const bool cursor_is_key = progress_->identity.key == std::vector{progress_->identity.cursor};
@@ -216,23 +321,55 @@ void Poller::begin(pg::Connection& connection, const Observation& seen, const St
 // A job with a copy starts its cursor afresh and has a sweep make up for it. Any other job stops.
 Generator<Batch> Poller::handle_set_back(PollContext& poll, const Observation& seen) {
   if (!progress_->copy) {
-    if (progress_->cursor->evidence.set_back) co_yield poll.commit();
+    // The job may be pointed at its own server again, so it keeps that one's history.
+    progress_->server = last_checkpoint_.progress->server;
+    co_yield poll.commit();
     throw stopped(fmt::format("the cursor \"{}\" of {} was set back below {}, so new rows would be missed",
                               shape_->cursor->name.name(), spec_.name.text(),
                               progress_->cursor->watermarks.top.value_or("")));
   }
   progress_->cursor = CursorScan::starting_at(seen.maximum.value, !shape_->cursor_is_unique);
   progress_->copy->swept = {};
+  if (!progress_->copy->building) progress_->copy->resume.reset();
   poll.edit.forget_spans = true;
   co_yield poll.commit();
 }
 
+// The job has just come to want updates.
+Generator<Batch> Poller::start_copy(PollContext& poll) {
+  CopyProgress& copy = progress_->copy.emplace();
+  // It keeps its floors, since some inserts may be still to commit.
+  if (const std::optional<CursorProgress>& cursor = progress_->cursor)
+    copy.unsettled_after = Position::at(cursor->oldest.first_value(), cursor->oldest.before);
+  poll.must_last = true;
+  return read_changes(poll, true);
+}
+
 Generator<Batch> Poller::read_changes(PollContext& poll, bool sweep_due) {
   std::optional<CopyProgress>& copy = progress_->copy;
+  SweepProgress& keys = progress_->sweep;
+  if (!progress_->cursor && (keys.has_key_spans || !spec_.keeps_copy)) {
+    // Between a copy and a list of keys, the new one is filled in silence, and then the old one has its last
+    // say.
+    if (!std::exchange(keys.has_key_spans, true)) {
+      keys.listing_keys = true;
+      poll.edit.put_spans.emplace_back();
+      co_yield poll.commit();
+    }
+    if (copy && spec_.keeps_copy && copy->building) co_yield sweep(poll);
+    co_yield compare_keys(poll);
+    if (!copy) co_return;
+    if (spec_.keeps_copy) {
+      keys = {};
+      poll.edit.forget_spans = true;
+    } else {
+      co_yield sweep(poll);
+    }
+  }
   if (copy && !spec_.keeps_copy) {
     // The cursor takes over the inserts that an unfinished first sweep had yet to fire.
     if (copy->unsettled_after) CursorScan::rewind(poll, *copy->unsettled_after);
-    if (copy->building && copy->fires_above) {
+    if (progress_->cursor && copy->building && copy->fires_above) {
       progress_->cursor->base = *copy->fires_above;
       progress_->cursor->base_is_history = progress_->cursor->listing_history = false;
       CursorScan::rewind(poll, Position::at(*copy->fires_above));

@@ -6,12 +6,6 @@
 
 namespace rowcall {
 
-// The job goes on only after `rowcall reset`, or once an edit of it is undone.
-class Stopped : public Error {
- public:
-  using Error::Error;
-};
-
 // Turns one table of one job into batches of changes. It writes nothing, and serves one thread at a time.
 // Invariant: the progress in memory is trusted only after a poll that ran to its end. After any other it may
 // be ahead of what the caller committed, so the next poll loads it again.
@@ -24,6 +18,7 @@ class Poller {
     PollBudget& budget;
     Duration sweep_every{0};
     bool with_xmin = false;
+    bool defers_sweep = false;  // The caller runs the safety sweep between polls, through sweep_step().
   };
 
   struct Result {
@@ -34,11 +29,17 @@ class Poller {
   // The store outlives the poller.
   Poller(TableSpec spec, CursorStore& store) : spec_(std::move(spec)), store_(store) {}
 
-  // The generator throws Error or Stopped, and may be dropped at any batch; the next poll goes on from what
-  // was committed. It may be using the connection, to read ahead, for as long as it lives.
-  Generator<Batch> poll(Request request) { return run(request, std::nullopt); }
+  // The generator throws Error, ServerBehind or Stopped, and may be dropped at any batch; the next poll goes
+  // on from what was committed. It may be using the connection, to read ahead, for as long as it lives.
+  Generator<Batch> poll(Request request) { return run(request, Task::poll, {}); }
   // Forgets the table's past and makes `start` its base, without taking a row.
-  Generator<Batch> restart(Request request, Start start) { return run(request, std::move(start)); }
+  Generator<Batch> restart(Request request, Start start) {
+    return run(request, Task::restart, std::move(start));
+  }
+  // Whether the safety sweep has work to do, going by what the last poll saw.
+  bool wants_sweep(Duration sweep_every) const;
+  // Does a few milliseconds of it.
+  Generator<Batch> sweep_step(Request request) { return run(request, Task::sweep_step, {}); }
 
   const Result& result() const { return result_; }
   // Both are valid from a poll's first batch, or its end, until a poll throws.
@@ -46,21 +47,27 @@ class Poller {
   const Progress& progress() const { return *progress_; }
 
  private:
+  enum class Task { poll, restart, sweep_step };
+
   // What the database showed at a poll that left nothing to do. Polls are skipped while it shows the same.
   struct IdleState {
+    std::string server_started;
     std::string snapshot;
     std::vector<std::string> open_transactions;
   };
 
-  Generator<Batch> run(Request request, std::optional<Start> restart);
+  Generator<Batch> run(Request request, Task task, std::optional<Start> restart);
   bool can_skip(const Request& request);
   void load(bool restart);
   Generator<Batch> full_poll(const Request& request, const std::optional<Start>& restart);
-  Observation observe(pg::Connection& connection);
+  Generator<Batch> one_sweep_step(const Request& request);
+  PollContext context_for(const Request& request, const Observation& seen);
+  Observation observe(const Request& request);
   void identify_table(const Request& request, const Observation& seen, bool is_new);
   void begin(pg::Connection& connection, const Observation& seen, const Start& start);
   Generator<Batch> handle_set_back(PollContext& poll, const Observation& seen);
   Generator<Batch> read_changes(PollContext& poll, bool sweep_due);
+  Generator<Batch> start_copy(PollContext& poll);
   bool is_sweep_due(const Request& request) const;
   bool is_settled() const;
   std::optional<OpenTransaction> oldest_of(const Activity& activity) const;
@@ -75,6 +82,9 @@ class Poller {
   Result result_;
   std::optional<IdleState> idle_;
   std::string swept_snapshot_;
+  bool needs_poll_ = true;  // No step of the safety sweep may come before the next poll.
+  std::string
+      last_snapshot_;  // This is empty if an equal snapshot would not show that the table is unchanged.
 };
 
 }  // namespace rowcall

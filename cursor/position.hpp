@@ -15,7 +15,7 @@ using CursorValue = std::optional<std::string>;
 // of those columns. With no values it is the start as a lower bound, and the end as an upper one.
 struct Position {
   std::vector<std::string> values;
-  bool before = false;  // The place is just before those rows instead. Only a lower bound may be.
+  bool before = false;  // The place is just before those rows instead; it has one value then.
 
   static Position at(const CursorValue& value, bool just_before = false) {
     return value ? Position{{*value}, just_before} : Position{};

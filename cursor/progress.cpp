@@ -28,15 +28,26 @@ SAVED(Watermarks, FIELD(top), FIELD(safe), FIELD(floors), FIELD_AS("holds", stan
 SAVED(TableIdentity, FIELD(database_setting), FIELD(database), FIELD(system), FIELD(table), FIELD(cursor),
       FIELD(cursor_type), FIELD(key))
 SAVED(SetBackEvidence, FIELD_AS("identity", incarnation), FIELD(top_xmin), FIELD(top_hash),
-      FIELD(last_maximum), FIELD(last_lowest), FIELD(set_back))
+      FIELD(last_maximum), FIELD(last_lowest), FIELD(set_back), FIELD(is_elsewhere))
 SAVED(CursorProgress, FIELD(base), FIELD_AS("ledger", watermarks), FIELD_AS("lineage", evidence),
       FIELD(order), FIELD(types), FIELD(hashed), FIELD(by_content), FIELD(oldest), FIELD(frontier),
-      FIELD(base_is_history), FIELD_AS("priming", listing_history), FIELD(future_rows), FIELD(late_rows))
+      FIELD(base_is_history), FIELD_AS("priming", listing_history), FIELD(future_rows), FIELD(late_rows),
+      FIELD(base_skips_ahead), FIELD(null_rows))
 SAVED(CopyProgress, FIELD(columns), FIELD(refreshing_columns), FIELD(where), FIELD(where_is_mixed),
       FIELD(building), FIELD(fires_above), FIELD(unsettled_after), FIELD(resume), FIELD(sweep_where),
       FIELD_AS("settling", finding_deletes), FIELD(swept), FIELD(last_bucket), FIELD(column_types),
       FIELD(key_types))
-SAVED(Progress, FIELD_AS("source", identity), FIELD(cursor), FIELD(copy))
+SAVED(SweepProgress, FIELD(key_types), FIELD(baseline_from), FIELD(baseline_next), FIELD(has_key_spans),
+      FIELD(listing_keys), FIELD(last_listed_key), FIELD(resume), FIELD(snapshot), FIELD(swept),
+      FIELD(rows_below_cursor), FIELD(cause), FIELD(cure), FIELD(explained))
+SAVED(ServerLife, FIELD(started), FIELD(timeline), FIELD(recovered_to), FIELD(stats_reset))
+SAVED(RowSighting, FIELD(hash), FIELD(xmin))
+SAVED(Witness, FIELD(position), FIELD(rows), FIELD(lowest), FIELD(frontier), FIELD(wal), FIELD(was_read),
+      FIELD(first_hash), FIELD(latest), FIELD(horizon))
+SAVED(ServerHistory, FIELD(is_known), FIELD(system), FIELD(xmax), FIELD(wal), FIELD(timeline),
+      FIELD(last_started), FIELD(primary), FIELD(witnesses), FIELD(hashed_columns), FIELD(witnesses_read),
+      FIELD(reset_to))
+SAVED(Progress, FIELD_AS("source", identity), FIELD(cursor), FIELD(copy), FIELD(sweep), FIELD(server))
 
 #undef SAVED
 #undef FIELD

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "core/error.hpp"
+#include "cursor/server_history.hpp"
 #include "cursor/watermarks.hpp"
 
 namespace rowcall {
@@ -13,6 +14,12 @@ class Damaged : public Error {
               "restore the state file from a backup, or move the cursor with `rowcall reset`") {}
 };
 
+// The job goes on only after `rowcall reset`, or once an edit of it is undone.
+class Stopped : public Error {
+ public:
+  using Error::Error;
+};
+
 // What a job was registered on. A cursor means nothing anywhere else.
 struct TableIdentity {
   std::string database_setting;  // Its name in the configuration.
@@ -22,6 +29,8 @@ struct TableIdentity {
   std::string cursor;
   std::string cursor_type;
   std::vector<std::string> key;
+
+  bool operator==(const TableIdentity&) const = default;
 };
 
 // What shows whether a sequence was set back.
@@ -32,6 +41,9 @@ struct SetBackEvidence {
   CursorValue last_maximum;
   CursorValue last_lowest;  // A row that committed just after `last_maximum` was read is no lower than this.
   bool set_back = false;
+  bool is_elsewhere = false;  // Another incarnation lacked the row at `top`, and only this one will do.
+
+  bool operator==(const SetBackEvidence&) const = default;
 };
 
 struct CursorProgress {
@@ -46,8 +58,14 @@ struct CursorProgress {
   Position frontier;                // No row past this has been read.
   bool base_is_history = false;     // The rows at `base` count as taken, since others may yet tie with them.
   bool listing_history = false;     // Those rows are still being listed.
+  bool base_skips_ahead = false;    // The operator chose a base above every row, so no row below it fires.
   std::int64_t future_rows = 0;
+  std::int64_t null_rows = 0;  // These have no cursor value, and so are not read.
   std::int64_t late_rows = 0;
+
+  // The baseline ends here, and the polls begin.
+  Position start() const { return Position::at(base, base_is_history); }
+  bool operator==(const CursorProgress&) const = default;
 };
 
 struct CopyProgress {
@@ -66,6 +84,36 @@ struct CopyProgress {
   bool finding_deletes = false;    // It has compared all buckets, and is looking up the rows without one.
   Time swept;
   std::int64_t last_bucket = 0;
+
+  bool operator==(const CopyProgress&) const = default;
+};
+
+// How far the safety sweep has come, and what it has found.
+struct SweepProgress {
+  std::vector<std::string> key_types;     // Spans by key are in the order of these types.
+  std::optional<Position> baseline_from;  // Rows are being listed from here up to the oldest span.
+  Position baseline_next;
+  bool has_key_spans = false;      // The table has no cursor, and its spans cover every key.
+  bool listing_keys = false;       // Those spans are being filled, and nothing fires.
+  CursorValue last_listed_key;     // No row that was listed so has a higher value in its first key column.
+  std::optional<Position> resume;  // An unfinished sweep goes on from here.
+  std::string snapshot;            // The latest sweep began at this one.
+  Time swept;
+
+  std::int64_t rows_below_cursor = 0;
+  std::string cause;
+  std::string cure;
+  Time explained;
+
+  // Makes a whole sweep due at once.
+  void start_over() {
+    if (!listing_keys) resume.reset();
+    snapshot.clear();
+    swept = {};
+  }
+  void forget_spans() { baseline_from = resume = std::nullopt; }
+
+  bool operator==(const SweepProgress&) const = default;
 };
 
 // All that is saved for one table of a job, apart from its spans, buckets and copied rows.
@@ -73,9 +121,13 @@ struct Progress {
   TableIdentity identity;
   std::optional<CursorProgress> cursor;
   std::optional<CopyProgress> copy;
+  SweepProgress sweep;
+  ServerHistory server;
 
   std::string encode() const;
   static Progress decode(const std::string& text);
+
+  bool operator==(const Progress&) const = default;
 };
 
 }  // namespace rowcall

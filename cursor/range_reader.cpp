@@ -137,7 +137,8 @@ Sql RangeReader::fingerprint_sql(Detail detail) const {
 }
 
 Sql RangeReader::position_hash_sql(const std::vector<Identifier>& columns) const {
-  if (columns.size() > 1 || shape_.cursor->kind != CursorKind::integer) return hash_sql(columns);
+  if (columns.size() > 1 || (shape_.cursor ? *shape_.cursor : shape_.key[0]).kind != CursorKind::integer)
+    return hash_sql(columns);
   return Sql("pg_catalog.hashint8extended(") << columns[0] << ", 0) # " << columns[0];
 }
 

@@ -40,6 +40,14 @@ CursorValue Watermarks::lowest(const CursorOrder& order) const {
   return value;
 }
 
+void Watermarks::go_back_to(const CursorValue& value, const CursorOrder& order) {
+  reread_from = safe = order.lower(lowest(order), value);
+  top = value;
+  for (Floor& floor : floors) floor.value = order.lower(floor.value, value);
+  standby_floors.clear();
+  past_tops.clear();
+}
+
 void Watermarks::require_reread(const CursorValue& value, const CursorOrder& order) {
   reread_from = reread_from ? order.lower(*reread_from, value) : value;
 }

@@ -38,6 +38,8 @@ struct OpenTransaction {
   bool continues(const OpenTransaction& earlier) const {
     return id == earlier.id && (!pid || pid == earlier.pid);
   }
+
+  bool operator==(const OpenTransaction&) const = default;
 };
 
 // What step 2 of a poll finds.
@@ -47,6 +49,7 @@ struct Activity {
   std::string snapshot;
   std::int64_t xmin = 0;
   std::int64_t xmax = 0;
+  std::string server_started;  // This tells the servers of one connection string apart.
 };
 
 // Tells how far back a poll must read. It is pure: it uses no database, clock or file.
@@ -57,15 +60,21 @@ struct Watermarks {
   struct Floor {
     OpenTransaction transaction;
     CursorValue value;
+
+    bool operator==(const Floor&) const = default;
   };
   // On a standby, one floor serves all of the primary's transactions below `xmax`.
   struct StandbyFloor {
     std::int64_t xmax = 0;
     CursorValue value;
+
+    bool operator==(const StandbyFloor&) const = default;
   };
   struct PastTop {
     Time clock;
     CursorValue value;
+
+    bool operator==(const PastTop&) const = default;
   };
 
   CursorValue top;   // This is the highest value ever seen.
@@ -82,12 +91,17 @@ struct Watermarks {
   void advance(const ColumnMaximum& maximum, const Activity& activity, Duration lookback,
                const CursorOrder& order);
 
+  // The values above this one may be drawn again.
+  void go_back_to(const CursorValue& value, const CursorOrder& order);
+
   // No later poll will look below this, so what was taken there can be forgotten.
   CursorValue lowest(const CursorOrder& order) const;
   // Clears `reread_from` if the next advance() would ask for as much anyway.
   void drop_implied_reread() {
     if (reread_from && *reread_from == safe) reread_from.reset();
   }
+
+  bool operator==(const Watermarks&) const = default;
 
  private:
   void require_reread(const CursorValue& value, const CursorOrder& order);

@@ -54,6 +54,28 @@ void add_sink_notes(const JobReport& job, const state::SinkReport& sink, std::ve
   }
 }
 
+void add_table_notes(const state::TableReport& table, std::vector<std::string>& notes) {
+  if (table.future_rows > 0) {
+    notes.push_back(fmt::format("{} of {} dated in the future, and held until then",
+                                count_of(table.future_rows, "row"), table.name));
+  }
+  if (table.null_cursor_rows > 0) {
+    notes.push_back(fmt::format("{} of {} with a NULL cursor, and not read until it is set",
+                                count_of(table.null_cursor_rows, "row"), table.name));
+    notes.emplace_back("hint: choose a cursor that is never NULL, or take `cursor` out of the job");
+  }
+  if (table.rows_below_cursor > 0) {
+    notes.push_back(fmt::format("{} of {} appeared below the cursor, and arrived late",
+                                count_of(table.rows_below_cursor, "row"), table.name));
+    if (!table.below_cursor_cause.empty()) notes.back() += "; probably " + table.below_cursor_cause;
+    if (!table.below_cursor_cure.empty()) notes.push_back("hint: " + table.below_cursor_cure);
+  }
+  if (table.swept_from) {
+    notes.push_back(fmt::format("no sweep looks for new rows of {} below {}; see `sweep` and `sweep_rows`",
+                                table.name, *table.swept_from));
+  }
+}
+
 // All that could explain a row which has not arrived.
 std::vector<std::string> notes_on(const JobReport& job) {
   std::vector<std::string> notes;
@@ -67,11 +89,7 @@ std::vector<std::string> notes_on(const JobReport& job) {
     if (!health.hint.empty()) notes.push_back("hint: " + health.hint);
   }
   for (const auto& sink : job.sinks) add_sink_notes(job, sink, notes);
-  for (const auto& table : job.tables) {
-    if (table.future_rows == 0) continue;
-    notes.push_back(fmt::format("{} of {} dated in the future, and held until then",
-                                count_of(table.future_rows, "row"), table.name));
-  }
+  for (const auto& table : job.tables) add_table_notes(table, notes);
   if (health.oldest_since) {
     notes.push_back(
         fmt::format("oldest open transaction: {}, first seen {}; its rows arrive when it commits",

@@ -10,6 +10,7 @@
 #include "agent/commands/command.hpp"
 #include "core/settings/units.hpp"
 #include "cursor/poller.hpp"
+#include "cursor/server_check.hpp"
 
 namespace rowcall {
 namespace {
@@ -90,6 +91,8 @@ Exit tail_command(const Arguments& arguments) {
     } catch (const pg::Failure& failure) {
       if (first) throw;
       error.failed({}, failure.what(), failure.hint());
+    } catch (const ServerBehind& behind) {
+      error.failed({}, behind.what(), behind.hint());
     }
     if (first)
       log::write(log::Level::info, {},

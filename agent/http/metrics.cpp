@@ -89,6 +89,10 @@ void add_job(Metrics& metrics, const Labels& labels, const state::JobReport& job
     const Labels of_table = with(labels, "table", table.name);
     metrics.add("late_rows_total", "Rows that were committed behind the cursor, and caught.", of_table,
                 table.late_rows);
+    metrics.add("rows_below_cursor_total", "Rows that appeared below the cursor, and were delivered late.",
+                of_table, table.rows_below_cursor);
+    metrics.add("null_cursor_rows", "Rows that are not read, since their cursor is NULL.", of_table,
+                table.null_cursor_rows);
     metrics.add("future_rows", "Rows dated in the future, and held until then.", of_table, table.future_rows);
   }
   for (const auto& sink : job.sinks) add_sink(metrics, with(labels, "sink", sink.name), sink);

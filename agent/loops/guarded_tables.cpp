@@ -13,11 +13,12 @@ constexpr Duration view_lifetime = std::chrono::seconds(5);
 GuardedTable::View describe(pg::Connection& connection, const TableSpec& spec) {
   TableShape shape = describe_table(connection, spec);
   const auto server =
-      pg::read(connection, pg::Sql("SELECT (pg_catalog.pg_control_system()).system_identifier, "
-                                   "extract(epoch FROM pg_catalog.pg_postmaster_start_time()), "
+      pg::read(connection, pg::Sql("SELECT extract(epoch FROM pg_catalog.pg_postmaster_start_time()), "
                                    "pg_catalog.pg_is_in_recovery()"));
+  const bool standby = server.flag(0, 1);
+  std::string system = standby ? pg::read(connection, pg::Sql(system_sql)).text(0, 0) : "";
   std::string era = era_of(connection, spec, shape.oid);
-  return {std::move(shape), server.text(0, 0), server.text(0, 1), std::move(era), server.flag(0, 2)};
+  return {std::move(shape), std::move(system), server.text(0, 0), std::move(era), standby};
 }
 
 // An array literal escapes with backslashes, where SQL doubles its quotes.
@@ -72,7 +73,8 @@ void GuardedTables::close_spare_connections() {
 
 std::string era_of(pg::Connection& connection, const TableSpec& spec, std::int64_t oid) {
   // Without a cursor, this reads nothing of the table itself.
-  return observe_table(connection, spec, {.oid = oid}).incarnation;
+  ServerReader reader;
+  return observe_table(connection, spec, {.oid = oid}, reader).incarnation;
 }
 
 }  // namespace rowcall::loops

@@ -14,13 +14,16 @@
 
 namespace rowcall::loops {
 
+constexpr pg::Literal system_sql = "SELECT (pg_catalog.pg_control_system()).system_identifier";
+
 // One table of one job, as the loop guard shows it to the sinks that may write to it. Thread-safe.
 class GuardedTable {
  public:
   // The table as the job's own role finds it.
   struct View {
     TableShape shape;
-    std::string system;
+    std::string
+        system;  // Only a standby needs this to be matched with its primary, and a server may refuse it.
     std::string started;  // When the server did, which tells it from a clone.
     std::string era;
     bool standby = false;

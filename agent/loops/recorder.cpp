@@ -27,16 +27,20 @@ std::vector<Target> targets_of(const TouchCounter& counter, pg::Transaction& tra
   const std::vector<Touch> touches = counter.touches();
   if (touches.empty()) return targets;
   const auto here = transaction.query(
-      Sql("SELECT (pg_catalog.pg_control_system()).system_identifier, pg_catalog.current_database(), "
-          "extract(epoch FROM pg_catalog.pg_postmaster_start_time()), pg_catalog.pg_current_xact_id()"));
+      Sql("SELECT pg_catalog.current_database(), extract(epoch FROM pg_catalog.pg_postmaster_start_time()), "
+          "pg_catalog.pg_current_xact_id()"));
+  const auto is_this_server = [&](const GuardedTable::View& view) {
+    return view.standby ? view.system == transaction.query(Sql(system_sql)).view(0, 0)
+                        : view.started == here.view(0, 1);
+  };
   for (const Touch& touch : touches) {
     for (GuardedTable& guarded : guarded_tables.all()) {
       const pg::QualifiedName& name = guarded.spec().name;
       if (name.name != touch.table.name || (name.schema && name.schema != touch.table.schema)) continue;
       auto view = guarded.view();
-      if (view && view->shape.has_xmin && view->shape.oid == touch.oid && view->system == here.view(0, 0) &&
-          view->shape.database == here.view(0, 1) && (view->standby || view->started == here.view(0, 2))) {
-        targets.push_back({&guarded, std::move(view), touch, here.integer(0, 3)});
+      if (view && view->shape.has_xmin && view->shape.oid == touch.oid &&
+          view->shape.database == here.view(0, 0) && is_this_server(*view)) {
+        targets.push_back({&guarded, std::move(view), touch, here.integer(0, 2)});
       }
     }
   }

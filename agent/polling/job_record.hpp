@@ -22,8 +22,9 @@ struct PollProgress {
   // The batch has a checkpoint.
   void add(const Batch& batch) {
     const Progress& progress = batch.checkpoint->progress;
-    rows += std::max(std::ssize(batch.changes), std::ssize(batch.checkpoint->edit.put_rows));
-    if (progress.copy || progress.cursor->frontier.values.empty()) return;
+    rows += std::max<std::int64_t>(
+        {std::ssize(batch.changes), std::ssize(batch.checkpoint->edit.put_rows), batch.rows_listed});
+    if (progress.copy || !progress.cursor || progress.cursor->frontier.values.empty()) return;
     cursor = progress.cursor->frontier.values[0];
     top = progress.cursor->watermarks.top.value_or("");
   }

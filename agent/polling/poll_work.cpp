@@ -61,15 +61,58 @@ PollWork::Polled PollWork::poll(const state::JobRow& /*row*/, Stopwatch::time_po
   return polled;
 }
 
+Duration PollWork::sweep_interval(const Table& table) const {
+  // From cron, an update must not wait for a later run.
+  if (job_->once && table.spec.keeps_copy) return Duration(0);
+  return config_.sweep.value_or(table.spec.cursor ? std::chrono::minutes(5) : Duration(0));
+}
+
+Poller::Request PollWork::request_for(const Table& table, pg::Connection& connection,
+                                      Stopwatch::time_point due) {
+  // A job with ticks delivers at no other time. A sweep that has failed is part of the poll, which then fails
+  // too.
+  const bool defers_sweep = !job_->once && !config_.schedule && !sweep_has_failed_;
+  return {connection,  job_->database->probe(), due,
+          budget_,     sweep_interval(table),   job_->guarded_tables != nullptr,
+          defers_sweep};
+}
+
+// After each step the safety sweep rests so long that it takes less than a twentieth of the time.
+std::optional<Stopwatch::time_point> PollWork::between_polls() {
+  constexpr int rest_per_step = 24;
+  sweep_has_failed_ = false;
+  const auto wants_sweep = [&](const Table& table) {
+    return table.poller.wants_sweep(sweep_interval(table));
+  };
+  // The tables take turns by how long ago each was swept.
+  Table* table = nullptr;
+  for (Table& each : tables_) {
+    if (wants_sweep(each) &&
+        (table == nullptr || each.poller.progress().sweep.swept < table->poller.progress().sweep.swept))
+      table = &each;
+  }
+  if (table == nullptr || job_->once || config_.schedule || budget_.rows == 0) return std::nullopt;
+  const auto began = Stopwatch::now();
+  if (began < next_sweep_step_) return next_sweep_step_;
+
+  sweep_has_failed_ = true;
+  const DatabaseAccess::Lease connection(*job_->database, DatabaseAccess::Lease::For::poll);
+  PollArrivals arrivals(config_, table->spec, false);
+  for (auto batches = table->poller.sweep_step(request_for(*table, *connection, began));
+       std::optional<Batch> batch = batches.next();) {
+    if (batch->checkpoint) save(*table, *batch, arrivals);
+    if (batch->may_stop && (stopping() || lack_of_room())) break;
+  }
+  sweep_has_failed_ = false;
+  return next_sweep_step_ = Stopwatch::now() + rest_per_step * (Stopwatch::now() - began);
+}
+
 void PollWork::poll_table(Table& table, pg::Connection& connection, Stopwatch::time_point due,
                           Polled& polled) {
-  const Duration usual_sweep = table.spec.cursor ? std::chrono::minutes(5) : Duration(0);
-  const Duration sweep_every = job_->once ? Duration(0) : config_.sweep.value_or(usual_sweep);
   const Time began = now();
   PollProgress progress{Stopwatch::now()};
   PollArrivals arrivals(config_, table.spec, may_import());
-  for (auto batches = table.poller.poll(
-           {connection, job_->database->probe(), due, budget_, sweep_every, job_->guarded_tables != nullptr});
+  for (auto batches = table.poller.poll(request_for(table, connection, due));
        std::optional<Batch> batch = batches.next();) {
     if (batch->checkpoint) {
       progress.add(*batch);

@@ -27,6 +27,9 @@ class PollWork : public ScheduledWork {
   };
 
   Polled poll(const state::JobRow& row, Stopwatch::time_point due, state::Health& health) override;
+  std::optional<Stopwatch::time_point> between_polls() override;
+  Poller::Request request_for(const Table& table, pg::Connection& connection, Stopwatch::time_point due);
+  Duration sweep_interval(const Table& table) const;
   void poll_table(Table& table, pg::Connection& connection, Stopwatch::time_point due, Polled& polled);
   void save(Table& table, Batch& batch, PollArrivals& arrivals);
   void drop_old_writes(Table& table, Time poll_began);
@@ -34,6 +37,8 @@ class PollWork : public ScheduledWork {
 
   std::deque<Table> tables_;
   std::size_t first_table_;
+  Stopwatch::time_point next_sweep_step_;
+  bool sweep_has_failed_ = false;
   PollBudget budget_;  // A poll that has to wait for room goes on with what is left of it.
 };
 

@@ -5,7 +5,7 @@
 #include <algorithm>
 
 #include "core/settings/units.hpp"
-#include "cursor/poller.hpp"
+#include "cursor/server_check.hpp"
 
 namespace rowcall {
 namespace {
@@ -34,12 +34,17 @@ ScheduledWork::ScheduledWork(std::shared_ptr<RunningJob> job, std::shared_ptr<Jo
 Wake ScheduledWork::run() {
   if (stopping()) return {};
   state::Health health = record_->health();
+  std::optional<Stopwatch::time_point> more_at;
   try {
     if (!row_) take_over(health);
     poll_if_due(health);
+    if (schedule_.state() == PollSchedule::State::resting && !stopping()) more_at = between_polls();
   } catch (const state::Superseded&) {
     // A command has moved the cursor; the next poll starts from there.
     schedule_.poll_was_cut_short(job_->clock());
+  } catch (const ServerBehind& behind) {
+    schedule_.poll_failed(job_->clock());
+    report(JobState::waiting, behind);
   } catch (const std::exception& failure) {
     row_.reset();
     schedule_.poll_failed(job_->clock());
@@ -48,7 +53,9 @@ Wake ScheduledWork::run() {
   }
   record_->has_caught_up = !schedule_.is_catching_up();
   record_->set_progress(std::nullopt);
-  return schedule_.next_wake();
+  Wake wake = schedule_.next_wake();
+  if (more_at) wake.after = std::min(*more_at, wake.after.value_or(*more_at));
+  return wake;
 }
 
 void ScheduledWork::take_over(const state::Health& health) {
@@ -143,7 +150,7 @@ void ScheduledWork::report(JobState state, const std::exception& failure) {
   health.state = state;
   health.error = failure.what();
   health.hint = hint_of(failure);
-  if (state != JobState::waiting || (schedule_.has_waited_long() && !job_->once))
+  if (!is_waiting_for_room() || (schedule_.has_waited_long() && !job_->once))
     record_->error.failed(job_->subject(), health.error, health.hint);
   record_->set_health(std::move(health));
 }

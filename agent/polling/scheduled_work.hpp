@@ -38,6 +38,9 @@ class ScheduledWork : public Work {
   // The poll must find what was committed before `due`. It may fill in the health's oldest transaction.
   virtual Polled poll(const state::JobRow& row, Stopwatch::time_point due, state::Health& health) = 0;
 
+  // Does a little of what can wait for the time between two polls. Gives when it wants to go on, if it does.
+  virtual std::optional<Stopwatch::time_point> between_polls() { return std::nullopt; }
+
   const PollSchedule& schedule() const { return schedule_; }
   bool is_waiting_for_room() const { return schedule_.state() == PollSchedule::State::waiting_for_room; }
   std::optional<Error> lack_of_room() const;

@@ -1,5 +1,9 @@
 #include "agent/state/event_codec.hpp"
 
+#include <endian.h>
+
+#include <cstring>
+
 #include "agent/state/errors.hpp"
 
 namespace rowcall::state {
@@ -134,6 +138,24 @@ std::string encode(const std::vector<std::int64_t>& numbers) {
 std::vector<std::int64_t> decode_numbers(std::string_view bytes) {
   std::vector<std::int64_t> numbers;
   while (!bytes.empty()) numbers.push_back(static_cast<std::int64_t>(take_number(bytes)));
+  return numbers;
+}
+
+std::string encode_fixed(const std::vector<std::int64_t>& numbers) {
+  std::string bytes(numbers.size() * 8, '\0');
+  for (std::size_t index = 0; index < numbers.size(); ++index) {
+    const std::uint64_t number = htole64(numbers[index]);
+    std::memcpy(&bytes[index * 8], &number, 8);
+  }
+  return bytes;
+}
+
+std::vector<std::int64_t> decode_fixed(std::string_view bytes) {
+  std::vector<std::int64_t> numbers(bytes.size() / 8);
+  for (std::size_t index = 0; index < numbers.size(); ++index) {
+    std::memcpy(&numbers[index], &bytes[index * 8], 8);
+    numbers[index] = static_cast<std::int64_t>(le64toh(numbers[index]));
+  }
   return numbers;
 }
 

@@ -40,6 +40,9 @@ class EventReader {
 std::string encode(const Event& event);
 std::string encode(const std::vector<std::int64_t>& numbers);
 std::vector<std::int64_t> decode_numbers(std::string_view bytes);
+// Hashes are saved in eight bytes each, the lowest first, since seven bits to a byte would make them longer.
+std::string encode_fixed(const std::vector<std::int64_t>& numbers);
+std::vector<std::int64_t> decode_fixed(std::string_view bytes);
 
 // What groups the event with others: its table and entity. Empty if it belongs to no group.
 std::string group_of(const Event& event);

@@ -17,6 +17,11 @@ struct TableReport {
   std::optional<std::string> cursor;  // How far it has been read.
   std::int64_t future_rows = 0;
   std::int64_t late_rows = 0;
+  std::int64_t null_cursor_rows = 0;
+  std::int64_t rows_below_cursor = 0;
+  std::string below_cursor_cause;
+  std::string below_cursor_cure;
+  std::optional<std::string> swept_from;  // No sweep looks below this cursor value.
 };
 
 struct SinkReport {

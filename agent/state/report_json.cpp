@@ -19,7 +19,12 @@ Json table_json(const TableReport& table) {
   return Json::Object{{"name", table.name},
                       {"cursor", table.cursor ? Json(*table.cursor) : Json()},
                       {"future_rows", table.future_rows},
-                      {"late_rows", table.late_rows}};
+                      {"late_rows", table.late_rows},
+                      {"null_cursor_rows", table.null_cursor_rows},
+                      {"rows_below_cursor", table.rows_below_cursor},
+                      {"below_cursor_cause", or_null(table.below_cursor_cause)},
+                      {"below_cursor_hint", or_null(table.below_cursor_cure)},
+                      {"swept_from", or_null(table.swept_from.value_or(""))}};
 }
 
 Json sink_json(const SinkReport& sink) {

@@ -287,6 +287,8 @@ def test_a_transaction_open_at_the_first_poll_fires_no_history(db, rowcall, curs
     before.execute("COMMIT")
     after.execute("COMMIT")
     finish(rowcall, "early", "above the start")
+    rowcall.advance_clock(301)
+    finish(rowcall, "early", "above the start", "below the start")
 
 
 def test_a_new_row_tied_with_the_start_arrives_without_its_older_twins(db, rowcall):
@@ -330,7 +332,7 @@ def saved(rowcall, query):
 
 
 def test_polls_that_are_always_cut_short_keep_their_floors_and_forget_settled_spans(db, rowcall):
-    rowcall.configure_job(lookback=0, max_rows_per_poll=600)
+    rowcall.configure_job(sweep=False, lookback=0, max_rows_per_poll=600)
     rowcall.once()
     db.execute("INSERT INTO t (id) SELECT generate_series(2, 12000, 2)")
     for _ in range(5):

@@ -7,10 +7,6 @@
 
 namespace rowcall::state {
 
-bool has_been_polled(Sqlite& state, std::int64_t table) {
-  return state.integer("SELECT 1 FROM tables WHERE id = ? AND progress NOT NULL", table).has_value();
-}
-
 CursorStore::Saved SqliteCursorStore::load() {
   auto row = state_.query("SELECT revision, progress FROM tables WHERE id = ?", table_);
   if (!row.next()) throw Superseded();
@@ -32,10 +28,10 @@ void SqliteCursorStore::write(const Checkpoint& checkpoint) {
   for (const Position& after : edit.drop_spans)
     state_.execute("DELETE FROM spans WHERE source = ? AND after = ?", table_, Blob{after.encode()});
   for (const auto& [span, taken] : edit.put_spans) {
-    const Digest digest = Digest::of(taken);
+    const Digest digest = span.dense ? Digest{span.digest.count} : Digest::of(taken);
     state_.execute("INSERT OR REPLACE INTO spans VALUES (?, ?, ?, ?, ?, ?, ?)", table_,
                    Blob{span.after.encode()}, Blob{span.upto.encode()}, span.dense, digest.count, digest.sum,
-                   Blob{encode(taken)});
+                   Blob{encode_fixed(taken)});
   }
   edit_copy(edit);
 }
@@ -116,7 +112,9 @@ std::vector<Span> SqliteCursorStore::chain(Position& position, int most, bool fo
                         ? "SELECT after, upto, dense, count, sum FROM spans WHERE source = ? AND after = ?"
                         : "SELECT after, upto, dense, count, sum FROM spans WHERE source = ? AND upto = ?";
   std::vector<Span> spans;
-  for (; std::ssize(spans) < most; position = forward ? spans.back().upto : spans.back().after) {
+  // The end of a table's keys is written like their start.
+  for (; std::ssize(spans) < most && (spans.empty() || !position.values.empty());
+       position = forward ? spans.back().upto : spans.back().after) {
     const std::string encoded = position.encode();
     auto row = state_.query(sql, table_, Blob{encoded});
     if (!row.next()) break;
@@ -126,6 +124,11 @@ std::vector<Span> SqliteCursorStore::chain(Position& position, int most, bool fo
                      {row.integer(3), static_cast<std::uint64_t>(row.integer(4))}});
   }
   return spans;
+}
+
+std::int64_t SqliteCursorStore::rows_in_spans() {
+  return state_.integer("SELECT sum(count) FROM spans INDEXED BY span_sizes WHERE source = ?", table_)
+      .value_or(0);
 }
 
 std::vector<Bucket> SqliteCursorStore::buckets_after(Position position, int most) {
@@ -150,7 +153,7 @@ std::vector<Fingerprints> SqliteCursorStore::fingerprints_of(std::span<const Spa
   for (const Span& span : spans) {
     const std::string after = span.after.encode();
     auto row = state_.query("SELECT taken FROM spans WHERE source = ? AND after = ?", table_, Blob{after});
-    lists.push_back(decode_numbers(row.next() ? row.view(0) : ""));
+    lists.push_back(decode_fixed(row.next() ? row.view(0) : ""));
   }
   return lists;
 }

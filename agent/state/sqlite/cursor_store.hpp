@@ -5,8 +5,6 @@
 
 namespace rowcall::state {
 
-bool has_been_polled(Sqlite& state, std::int64_t table);
-
 // One table's cursor in the state file. The object itself remembers nothing.
 class SqliteCursorStore : public CursorStore {
  public:
@@ -21,6 +19,7 @@ class SqliteCursorStore : public CursorStore {
   std::int64_t revision() override;
   std::vector<Span> spans_after(Position position, int most) override { return chain(position, most, true); }
   std::vector<Span> spans_upto(Position position, int most) override { return chain(position, most, false); }
+  std::int64_t rows_in_spans() override;
   std::vector<Bucket> buckets_after(Position position, int most) override;
   std::vector<Fingerprints> fingerprints_of(std::span<const Span> spans) override;
   std::vector<Fingerprints> fingerprints_of(std::span<const Bucket> buckets) override;

@@ -18,11 +18,17 @@ void add_tables(Sqlite& state, const JobRow& job, JobReport& report) {
            job.id);
        rows.next();) {
     TableReport& table = named(report.tables, rows.text(0));
-    const std::optional<CursorProgress> cursor = Progress::decode(rows.text(1)).cursor;
+    const Progress progress = Progress::decode(rows.text(1));
+    const std::optional<CursorProgress>& cursor = progress.cursor;
     if (!cursor) continue;
     if (!cursor->frontier.values.empty()) table.cursor = cursor->frontier.values[0];
     table.future_rows = cursor->future_rows;
     table.late_rows = cursor->late_rows;
+    table.null_cursor_rows = cursor->null_rows;
+    table.rows_below_cursor = progress.sweep.rows_below_cursor;
+    table.below_cursor_cause = progress.sweep.cause;
+    table.below_cursor_cure = progress.sweep.cure;
+    if (!progress.copy) table.swept_from = cursor->oldest.first_value();
   }
 }
 

@@ -4,6 +4,8 @@
 
 #include <array>
 
+#include "agent/state/event_codec.hpp"
+
 namespace rowcall::state {
 namespace {
 
@@ -281,6 +283,23 @@ FROM (SELECT b.source, b.number, b.after, b.upto, count(c.key) count, coalesce(s
 DROP TABLE old_buckets;
 )";
 
+// Settled spans are kept for the safety sweep, so their fingerprints shrink to eight bytes, and they are
+// counted.
+constexpr const char* third_format = R"(
+UPDATE spans SET taken = varints_to_fixed(taken);
+UPDATE spans SET count = CAST(substr(upto, 2) AS INTEGER) - CAST(substr(after, 2) AS INTEGER) WHERE dense;
+CREATE INDEX span_sizes ON spans (source, count);
+)";
+
+void varints_to_fixed(sqlite3_context* context, int /*count*/, sqlite3_value** arguments) try {
+  const auto* bytes = static_cast<const char*>(sqlite3_value_blob(arguments[0]));
+  const std::string fixed =
+      encode_fixed(decode_numbers({bytes, static_cast<std::size_t>(sqlite3_value_bytes(arguments[0]))}));
+  sqlite3_result_blob64(context, fixed.data(), fixed.size(), SQLITE_TRANSIENT);
+} catch (const std::exception& failure) {
+  sqlite3_result_error(context, failure.what(), -1);
+}
+
 // Counts or sums a list of numbers that are written seven bits to a byte, the lowest first.
 template <bool gives_sum>
 void fold_varints(sqlite3_context* context, int /*count*/, sqlite3_value** arguments) {
@@ -297,6 +316,8 @@ void fold_varints(sqlite3_context* context, int /*count*/, sqlite3_value** argum
 }  // namespace
 
 void define_migration_functions(sqlite3* connection) {
+  sqlite3_create_function(connection, "varints_to_fixed", 1, SQLITE_UTF8, nullptr, varints_to_fixed, nullptr,
+                          nullptr);
   sqlite3_create_function(connection, "varint_count", 1, SQLITE_UTF8, nullptr, fold_varints<false>, nullptr,
                           nullptr);
   sqlite3_create_function(connection, "varint_sum", 1, SQLITE_UTF8, nullptr, fold_varints<true>, nullptr,
@@ -304,7 +325,7 @@ void define_migration_functions(sqlite3* connection) {
 }
 
 std::span<const char* const> migrations() {
-  static constexpr std::array scripts{first_format, second_format};
+  static constexpr std::array scripts{first_format, second_format, third_format};
   return scripts;
 }
 
