@@ -10,7 +10,7 @@
 #include <mutex>
 #include <thread>
 
-#include "core/pg/link.hpp"
+#include "core/pg/hosts.hpp"
 
 namespace rowcall::pg {
 namespace {
@@ -44,6 +44,7 @@ struct Slot {
   std::mutex mutex;
   std::condition_variable changed;
   std::unique_ptr<Link> link;
+  bool is_fallback = false;
   std::exception_ptr failure;
   std::atomic<bool> interrupted{false};
 };
@@ -54,16 +55,17 @@ struct Connection::Session {
   // libpq's name look-up and handshake cannot be interrupted, so they get a thread that can be left behind.
   void connect() {
     std::thread([shared = slot, target = database] {
-      std::unique_ptr<Link> link;
+      ChosenHost host;
       std::exception_ptr failure;
       try {
-        link = std::make_unique<Link>(target);
+        host = connect_to_best_host(target);
       } catch (const std::exception&) {
         failure = std::current_exception();
       }
       const std::lock_guard lock(shared->mutex);
       if (shared->interrupted) return;
-      shared->link = std::move(link);
+      shared->link = std::move(host.link);
+      shared->is_fallback = host.is_fallback;
       shared->failure = std::move(failure);
       shared->changed.notify_all();
     }).detach();
@@ -72,6 +74,20 @@ struct Connection::Session {
     slot->changed.wait(lock, [this] { return slot->link || slot->failure || slot->interrupted; });
     if (slot->interrupted) throw interruption();
     if (slot->failure) std::rethrow_exception(std::exchange(slot->failure, nullptr));
+  }
+
+  // Makes sure of a link for the next transaction. True if it is one that has been used before.
+  bool prepare_link() {
+    if (must_keep_link) return true;
+    if (primary_search && primary_search->found) drop();
+    const bool reused = slot->link != nullptr;
+    if (!reused) connect();
+    if (!slot->is_fallback) {
+      primary_search.reset();
+    } else if (!primary_search || primary_search->found) {
+      primary_search = PrimarySearch::join(database);
+    }
+    return reused;
   }
 
   void drop() {
@@ -96,12 +112,14 @@ struct Connection::Session {
     use([&](Link& link) { link.run(statements, limit); });
   }
 
-  void begin(const std::string& statements, Duration limit) {
+  void begin(Access access, Duration limit) {
     if (slot->interrupted) throw interruption();
-    for (bool reused = slot->link != nullptr;; reused = false) {
-      if (!reused && !must_keep_link) connect();
+    for (;;) {
+      const bool reused = prepare_link();
+      // A standby would refuse the write, and a sink would spend a try on that.
+      if (access == Access::write && slot->link && slot->is_fallback) throw no_primary_failure(database);
       try {
-        run(statements, limit);
+        run(begin_statements(access, limit), limit);
         return;
       } catch (const Failure& failure) {
         drop();
@@ -117,6 +135,7 @@ struct Connection::Session {
 
   Database database;
   std::shared_ptr<Slot> slot = std::make_shared<Slot>();
+  std::shared_ptr<const PrimarySearch> primary_search;  // Held while a standby stands in for the primary.
   bool in_transaction = false;
   int pins = 0;
   bool must_keep_link = false;  // A statement has succeeded under the present pins.
@@ -152,7 +171,7 @@ Transaction::Transaction(Connection& connection, Access access, Stopwatch::time_
     : connection_(connection), deadline_(deadline) {
   auto& session = *connection_.session_;
   if (session.in_transaction) throw std::logic_error("a transaction is already open on this connection");
-  session.begin(begin_statements(access, limit()), limit());
+  session.begin(access, limit());
   open_ = session.in_transaction = true;
 }
 

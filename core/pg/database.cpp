@@ -3,6 +3,7 @@
 #include <libpq-fe.h>
 
 #include <algorithm>
+#include <cstdlib>
 #include <vector>
 
 #include "core/error.hpp"
@@ -61,16 +62,41 @@ Error libpq_error(std::string_view message, bool uri) {
   return Error("the connection string has a word that is not key=value", forms);
 }
 
+Options options_of(const Parsed& parsed) {
+  Options options;
+  for (const auto* option = parsed.get(); option != nullptr && option->keyword != nullptr; ++option) {
+    if (option->val != nullptr) options[option->keyword] = option->val;
+  }
+  return options;
+}
+
 Options parse_libpq(const std::string& text) {
   char* raw_message = nullptr;
   const Parsed parsed(PQconninfoParse(text.c_str(), &raw_message));
   const Handle<char, PQfreemem> message(raw_message);
   if (!parsed) throw libpq_error(message ? message.get() : "", is_uri(text));
-  Options options;
-  for (const auto* option = parsed.get(); option->keyword != nullptr; ++option) {
-    if (option->val != nullptr) options[option->keyword] = option->val;
+  return options_of(parsed);
+}
+
+// libpq applies a string's service file only when it starts to connect. The invalid `sslmode` stops it before
+// it looks up any host, and the password keeps it from reading the password file.
+Options with_defaults(const std::string& conninfo) {
+  const Handle<PGconn, PQfinish> unconnected(PQconnectStart((conninfo + " sslmode=- password=-").c_str()));
+  return options_of(Parsed(PQconninfo(unconnected.get())));
+}
+
+std::vector<std::string> items_of(std::string_view list) {
+  std::vector<std::string> items;
+  if (list.empty()) return items;
+  items.emplace_back();
+  for (const char c : list) {
+    if (c == ',') {
+      items.emplace_back();
+    } else {
+      items.back() += c;
+    }
   }
-  return options;
+  return items;
 }
 
 // A badly written password ends up in the host or port, which libpq's errors would then show.
@@ -113,6 +139,31 @@ ConnectionString ConnectionString::parse(std::string_view text) {
     has_password = true;
   }
   return {Secret(conninfo_of(options), has_password), has_password};
+}
+
+HostChoice ConnectionString::hosts_to_choose_from() const {
+  constexpr const char* target = "target_session_attrs";
+  if (parse_libpq(conninfo.reveal()).contains(target) || std::getenv("PGTARGETSESSIONATTRS") != nullptr)
+    return {};
+  Options options = with_defaults(conninfo.reveal());
+  if (options[target] != "any") return {};
+
+  auto names = items_of(options["host"]);
+  auto addresses = items_of(options["hostaddr"]);
+  auto ports = items_of(options["port"]);
+  const std::size_t count = std::max(names.size(), addresses.size());
+  if (names.empty()) names.resize(count);
+  if (addresses.empty()) addresses.resize(count);
+  if (ports.size() <= 1) ports.assign(count, options["port"]);
+  // libpq has the better words for lists that do not match.
+  if (count < 2 || names.size() != addresses.size() || ports.size() != count) return {};
+
+  HostChoice choice{.in_random_order = options["load_balance_hosts"] == "random"};
+  choice.hosts.reserve(count);
+  for (std::size_t at = 0; at < count; ++at)
+    choice.hosts.push_back(
+        conninfo_of({{"host", names[at]}, {"hostaddr", addresses[at]}, {"port", ports[at]}}));
+  return choice;
 }
 
 }  // namespace rowcall::pg

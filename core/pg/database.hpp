@@ -2,12 +2,19 @@
 
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "core/settings/problems.hpp"
 #include "core/settings/secret.hpp"
 #include "core/time.hpp"
 
 namespace rowcall::pg {
+
+struct HostChoice {
+  // For each host, the options that narrow the connection string to it, in libpq's key=value form.
+  std::vector<std::string> hosts;
+  bool in_random_order = false;  // As `load_balance_hosts` asks.
+};
 
 struct ConnectionString {
   Secret conninfo;  // In libpq's key=value form.
@@ -16,6 +23,9 @@ struct ConnectionString {
   // Takes the libpq, URI and Npgsql forms; an empty text leaves everything to the PG* variables.
   // A password is registered with hide(). Throws Error, whose message never quotes a value.
   static ConnectionString parse(std::string_view text);
+  // Gives no hosts unless there are several and `target_session_attrs` is not set. The PG* variables and
+  // service files count, so this may read files.
+  HostChoice hosts_to_choose_from() const;
   bool operator==(const ConnectionString&) const = default;
 };
 

@@ -29,12 +29,12 @@ namespace {
 constexpr Duration grace(1000);
 
 // Of two equal keys the later one counts, so the operator can change all but the encoding.
-std::string full_conninfo(const Database& database) {
+std::string full_conninfo(const Database& database, const std::string& overrides) {
   const auto seconds = std::chrono::ceil<std::chrono::seconds>(database.timeout).count();
   return fmt::format(
       "fallback_application_name=rowcall connect_timeout={} keepalives_idle=60 keepalives_interval=10 "
-      "keepalives_count=3 {} client_encoding=UTF8",
-      std::max<std::int64_t>(seconds, 2), database.connection.conninfo.reveal());
+      "keepalives_count=3 {} {} client_encoding=UTF8",
+      std::max<std::int64_t>(seconds, 2), database.connection.conninfo.reveal(), overrides);
 }
 
 class Receiver : public pqxx::notification_receiver {
@@ -101,7 +101,8 @@ std::int64_t Rows::integer(int row, int column) const {
 }
 
 struct Link::Parts {
-  explicit Parts(const Database& database) : connection(full_conninfo(database)), socket(connection.sock()) {
+  Parts(const Database& database, const std::string& overrides)
+      : connection(full_conninfo(database, overrides)), socket(connection.sock()) {
     // Only the verbose form has the SQLSTATE of every error; libpqxx drops some.
 #if PQXX_VERSION_MAJOR >= 7
     connection.set_verbosity(pqxx::error_verbosity::verbose);
@@ -138,9 +139,9 @@ struct Link::Parts {
   std::optional<pqxx::nontransaction> work;
 };
 
-Link::Link(const Database& database) {
+Link::Link(const Database& database, const std::string& overrides) {
   try {
-    parts_ = std::make_unique<Parts>(database);
+    parts_ = std::make_unique<Parts>(database, overrides);
   } catch (const std::exception& failure) {
     throw connect_failure(database.name, failure.what());
   }
@@ -198,6 +199,19 @@ std::vector<std::string> Link::notified(Duration patience) {
 
 void Link::ping(Duration limit) {
   parts_->within(limit, [&] { pqxx::nontransaction(parts_->connection).exec("SELECT 1"); });
+}
+
+bool Link::is_standby(Duration limit) {
+  bool in_recovery = false;
+  try {
+    parts_->within(limit, [&] {
+      pqxx::nontransaction work(parts_->connection);
+      in_recovery = !work.exec("SELECT 1 WHERE pg_catalog.pg_is_in_recovery()").empty();
+    });
+  } catch (const Failure& failure) {
+    if (failure.kind() != Failure::Kind::refused) throw;
+  }
+  return in_recovery;
 }
 
 bool Link::is_open() const {

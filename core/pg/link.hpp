@@ -12,7 +12,8 @@ namespace rowcall::pg {
 // Each `limit` is the time that the server has to answer; the socket is shut down shortly after it.
 class Link {
  public:
-  explicit Link(const Database& database);
+  // `overrides` are options in libpq's key=value form, which count for more than the connection string's.
+  explicit Link(const Database& database, const std::string& overrides = {});
   ~Link();
 
   // Fixed statements, separated by semicolons, in one round trip.
@@ -23,6 +24,8 @@ class Link {
   void listen(const Identifier& channel, Duration limit);
   std::vector<std::string> notified(Duration patience);
   void ping(Duration limit);
+  // A server that refuses to say counts as a primary.
+  bool is_standby(Duration limit);
 
   bool is_open() const;
   // From any thread.

@@ -55,7 +55,7 @@ constexpr Key keys[] = {
     {"Channel Binding", Use::choice, "channel_binding", "disable prefer require"},
     {"GSS Encryption Mode", Use::choice, "gssencmode", "disable prefer require"},
     {"Target Session Attributes", Use::choice, "target_session_attrs",
-     "any primary standby prefer-standby read-write read-only"},
+     "any primary standby prefer-primary prefer-standby read-write read-only"},
     {"Search Path", Use::search},
     {"Trust Server Certificate", Use::trust},
     {"Check Certificate Revocation", Use::only_off},
@@ -240,6 +240,11 @@ Options parse_npgsql(std::string_view text) {
   if (!search_path.empty()) {
     auto& extra = options["options"];
     extra += (extra.empty() ? "" : " ") + search_path_option(search_path);
+  }
+  // libpq has no such value, and it is what rowcall does when none is set.
+  if (const auto target = options.find("target_session_attrs");
+      target != options.end() && target->second == "prefer-primary") {
+    options.erase(target);
   }
   split_hosts(options);
   return options;

@@ -39,6 +39,19 @@ TEST_CASE("Npgsql values are translated") {
   CHECK(conninfo("Search Path=a, b") == R"(options='-c search_path=a,\\ b')");
 }
 
+TEST_CASE("several hosts are taken apart, unless libpq is to choose") {
+  const auto hosts = [](std::string_view text) {
+    return ConnectionString::parse(text).hosts_to_choose_from().hosts;
+  };
+  using Hosts = std::vector<std::string>;
+  CHECK(hosts("host=a,b port=1") == Hosts{"host='a' hostaddr='' port='1'", "host='b' hostaddr='' port='1'"});
+  CHECK(hosts("host=a, hostaddr=,::1 port=,2") ==
+        Hosts{"host='a' hostaddr='' port=''", "host='' hostaddr='::1' port='2'"});
+  CHECK(hosts("Host=a,b;Target Session Attributes=prefer-primary").size() == 2);
+  for (const auto* text : {"host=a", "host=a,b target_session_attrs=any", "host=a,b port=1,2,3"})
+    CHECK(hosts(text).empty());
+}
+
 TEST_CASE("an error in a connection string shows no part of a password") {
   CHECK(conninfo("Host=db;Password=can;ary=1") == "part 3 of the connection string is not a known Key=Value");
   CHECK(conninfo("Host=db;Password='canary") ==
