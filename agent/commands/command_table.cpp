@@ -13,7 +13,8 @@ const std::vector<CommandEntry>& command_table() {
   static const std::vector<CommandEntry> commands{
       {"run", run_command, {}, "Poll and deliver, until stopped or just once",
        {{"once", "", "Poll each job once, deliver what is due, and exit"},
-        {"job", "JOB", "Only this job; may be repeated", true}}},
+        {"job", "JOB", "Only this job; may be repeated", true},
+        {"create-state", "", "Make the first state file, despite require_state"}}},
       {"tail", tail_command, {"TABLE"}, "Print a table's new rows as JSON lines, with no configuration",
        {{"cursor", "COLUMN", "The column whose value rises"},
         {"where", "SQL", "Only rows for which this holds"},

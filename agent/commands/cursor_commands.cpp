@@ -26,7 +26,7 @@ void restart(state::Store& store, const JobConfig& job, const TableSpec& table, 
 Exit pause_command(const Arguments& arguments) {
   const Config config = arguments.config(Secrets::unused);
   const auto job = job_named(config, arguments.operands[0]);
-  const auto store = state::Store::open(config.state);
+  const auto store = state::Store::open_configured(config);
   const bool changed = store->set_paused(store->known_job(*job).id, true);
   fmt::print("job \"{}\" is paused{}\n", job->name, changed ? "" : " already");
   return Exit::ok;
@@ -36,7 +36,7 @@ Exit resume_command(const Arguments& arguments) {
   const bool skip = arguments.has("skip");
   const Config config = arguments.config(skip ? Secrets::required : Secrets::unused);
   const auto job = job_named(config, arguments.operands[0]);
-  const auto store = state::Store::open(config.state);
+  const auto store = state::Store::open_configured(config);
 
   const state::SavedJob saved = store->known_job(*job);
   if (skip && (saved.paused || !job->enabled)) {
@@ -65,7 +65,7 @@ Exit reset_command(const Arguments& arguments) {
                     "say which one with --table");
   }
 
-  const auto store = state::Store::open(config.state);
+  const auto store = state::Store::open_configured(config);
   store->begin_reset(*job, true);
   for (const TableSpec& table : job->tables) {
     if (all || &table == chosen) restart(*store, *job, table, start);

@@ -56,7 +56,7 @@ Exit fire_command(const Arguments& arguments) {
                     "give --row");
   }
 
-  const auto store = state::Store::open(config.state);
+  const auto store = state::Store::open_configured(config);
   const state::SavedJob saved = store->known_job(*job);
   const auto job_store = store->open_job(saved.id, state::Store::Role::guest);
   const Submission submission =

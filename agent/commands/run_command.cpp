@@ -10,13 +10,21 @@ Exit run_command(const Arguments& arguments) {
   const Agent::Options options{arguments.has("once"), arguments.values("job")};
   for (const auto& name : options.only_jobs) job_named(config, name);
 
-  const auto lock = state::AgentLock::take(config.state);
+  // These come before the lock, whose file and folder would litter the place of a missing volume.
+  if (!arguments.has("create-state")) {
+    state::Store::require_if_configured(config);
+  } else if (state::Store::exists(config.state)) {
+    throw Error(fmt::format("the state file {} exists already", config.state.string()),
+                "leave out --create-state; in a lasting command line it would defeat require_state");
+  }
+
+  auto lock = state::AgentLock::take(config.state);
   if (!lock) {
     throw ExitError(Exit::state_in_use,
                     fmt::format("another agent is using the state file {}", config.state.string()),
                     "stop it first, or give this configuration a `state` of its own");
   }
-  return Service(std::move(config), options).run() ? Exit::ok : Exit::failed;
+  return Service(std::move(config), options, *lock).run() ? Exit::ok : Exit::failed;
 }
 
 }  // namespace rowcall

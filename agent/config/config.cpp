@@ -52,6 +52,7 @@ ListenAddress parse_listen(const std::string& text) {
 
 void read_agent(Section& agent, Config& config) {
   config.state = read_state_path(agent).value_or(default_state(config.file));
+  config.require_state = agent.flag("require_state").value_or(false);
   config.retention = agent.duration("retention").value_or(config.retention);
   const std::vector<std::string> levels{"debug", "info", "warn", "error"};
   if (const auto level = agent.choice("log_level", levels)) {

@@ -69,6 +69,7 @@ struct ListenAddress {
 struct Config {
   std::filesystem::path file;
   std::filesystem::path state;
+  bool require_state = false;
   Duration retention = std::chrono::days(7);
   log::Level log_level = log::Level::info;
   log::Format log_format = log::Format::text;

@@ -14,6 +14,9 @@ using namespace std::chrono_literals;
 
 constexpr Duration house_keeping_interval = 200ms;
 constexpr Duration retention_check = 10s;
+constexpr Duration repair_reminder = 15min;
+constexpr const char* repair_hint =
+    "find out what did that; to start anew, stop the agent first. A reload ends this reminder";
 // A poll or the rules editor can be stuck in making a connection, and abandoning it loses nothing.
 constexpr Duration patience_with_polls = 1s;
 
@@ -23,18 +26,19 @@ void tell_systemd(const std::string& message) {
 
 }  // namespace
 
-Service::Service(Config config, Agent::Options options)
+Service::Service(Config config, Agent::Options options, state::AgentLock& lock)
     : config_(std::make_shared<const Config>(std::move(config))),
       options_(std::move(options)),
       store_(state::Store::open(config_->state)),
       agent_(*store_, alarm_, options_) {
   store_->verify();
-  const std::optional<ListenAddress>& listen = config_->listen;
-  if (!listen || options_.once) return;
-  server_ = std::make_unique<http::Server>(*listen, config_, options_.only_jobs, [this] {
-    server_has_written_ = true;
-    alarm_.ring();
-  });
+  if (const std::optional<ListenAddress>& listen = config_->listen; listen && !options_.once) {
+    server_ = std::make_unique<http::Server>(*listen, config_, options_.only_jobs, [this] {
+      server_has_written_ = true;
+      alarm_.ring();
+    });
+  }
+  guard_ = store_->guard(lock, config_->state);
 }
 
 bool Service::run() {
@@ -57,6 +61,7 @@ bool Service::run() {
 bool Service::serve() {
   while (true) {
     if (server_has_written_.exchange(false) || since(house_kept_) >= house_keeping_interval) keep_house();
+    if (!guard_) return false;
     const Duration sleep = agent_.tend();
     if (options_.once && agent_.is_finished()) return agent_.went_well();
     const Signals::Request request = signals_.wait(sleep, alarm_);
@@ -69,6 +74,8 @@ void Service::keep_house() {
   house_kept_ = Stopwatch::now();
   if (!options_.once) tell_systemd("WATCHDOG=1");
   if (progress_line_.is_wanted()) progress_line_.show(agent_.progress());
+  guard_state(state::Guard::Urgency::routine);
+  if (!guard_) return;
   try {
     agent_.notice_commands();
     agent_.notice_clock();
@@ -83,6 +90,40 @@ void Service::keep_house() {
   } catch (const std::exception& failure) {
     upkeep_error_.failed({}, failure.what(), hint_of(failure));
   }
+}
+
+// False if the next start would not find this agent's state.
+bool Service::guard_state(state::Guard::Urgency urgency) {
+  if (!guard_) return false;
+  const auto tell = [this](const std::string& status) {
+    if (!options_.once) tell_systemd("STATUS=" + log::printable(redact(status)));
+  };
+  try {
+    if (std::optional<std::string> repair = guard_->check(urgency)) {
+      repair_ = std::move(*repair);
+      repair_reported_ = now();
+      log::write(log::Level::error, {}, repair_, repair_hint);
+      tell(repair_);
+    } else if (!repair_.empty() && std::chrono::abs(now() - repair_reported_) >= repair_reminder) {
+      repair_reported_ = now();
+      log::write(log::Level::warn, {}, "earlier, " + repair_, repair_hint);
+    }
+    guard_error_.ended({}, "the state file is in its place again");
+    return true;
+  } catch (const state::Displaced& failure) {
+    guard_.reset();
+    log::write(log::Level::error, {}, failure.what(), failure.hint());
+    tell(failure.what());
+  } catch (const std::exception& failure) {
+    if (urgency == state::Guard::Urgency::last_chance) {
+      log::write(log::Level::error, {}, failure.what(),
+                 "restore a backup, or choose each job's cursor with `rowcall reset`, before the next start");
+    } else {
+      guard_error_.failed({}, failure.what(), hint_of(failure));
+    }
+    tell(failure.what());
+  }
+  return false;
 }
 
 void Service::drop_expired() {
@@ -110,6 +151,7 @@ void Service::reload() {
     }
     agent_.apply(config);
     config_ = config;
+    repair_.clear();
     if (server_) server_->reconfigure(config_);
     log::configure(config_->log_level, config_->log_format);
     status = fmt::format("configuration reloaded, with {} job{}", agent_.job_count(),
@@ -132,6 +174,7 @@ bool Service::shut_down(bool well) {
   for (auto delivered = Stopwatch::now(); !abandon;
        abandon = abandon || since(delivered) > patience_with_polls) {
     agent_.tend();
+    guard_state(state::Guard::Urgency::routine);
     if (agent_.has_stopped() && (!server_ || server_->has_stopped())) break;
     if (agent_.is_delivering()) delivered = Stopwatch::now();
     if (signals_.wait(20ms, alarm_) == Signals::Request::stop) {
@@ -140,13 +183,16 @@ bool Service::shut_down(bool well) {
     }
   }
   try {
-    agent_.save_health();
-    store_->give_space_back();
-    store_->flush();
+    if (guard_) {
+      agent_.save_health();
+      store_->give_space_back();
+      store_->flush();
+    }
   } catch (const std::exception& failure) {
     log::write(log::Level::error, {}, failure.what(), hint_of(failure));
     well = well && !options_.once;
   }
+  well = guard_state(state::Guard::Urgency::last_chance) && well;
   if (!options_.once) log::write(log::Level::info, {}, "stopped");
   // Threads that are still at work cannot be joined.
   if (abandon) std::_Exit(well ? EXIT_SUCCESS : EXIT_FAILURE);

@@ -14,16 +14,18 @@ namespace rowcall {
 // The main loop of `rowcall run`: signals, reloads, systemd, and the upkeep of the state file.
 class Service {
  public:
-  // The caller holds the state file's lock.
-  Service(Config config, Agent::Options options);
+  // `lock` is the state file's, and outlives the service.
+  Service(Config config, Agent::Options options, state::AgentLock& lock);
 
-  // Returns after a stop signal or, with `once`, when all is done. False if `once` left something undone.
+  // Returns after a stop signal or, with `once`, when all is done. False if `once` left something undone,
+  // or if the state file was replaced.
   bool run();
 
  private:
   bool serve();
   void reload();
   void keep_house();
+  bool guard_state(state::Guard::Urgency urgency);
   void drop_expired();
   bool shut_down(bool well);
 
@@ -36,11 +38,15 @@ class Service {
   ProgressLine progress_line_;
   std::atomic<bool> server_has_written_ = false;
   std::unique_ptr<http::Server> server_;  // Null without `listen`, and with `once`.
+  std::unique_ptr<state::Guard> guard_;   // Null once the agent has been displaced.
 
   Stopwatch::time_point house_kept_;
   Time expired_dropped_;
   Stopwatch::time_point space_checked_;
   log::LastingError upkeep_error_;
+  log::LastingError guard_error_;
+  std::string repair_;  // The guard's last one, of which the log is reminded until a reload.
+  Time repair_reported_;
 };
 
 }  // namespace rowcall

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <filesystem>
 
 #include "agent/config/config.hpp"
@@ -36,6 +37,25 @@ struct RunChoice {
   std::optional<std::string> id;
 };
 
+class AgentLock;
+
+// The agent's state has been replaced, or another agent has taken it over. The agent must stop.
+class Displaced : public Error {
+ public:
+  using Error::Error;
+};
+
+// Keeps a running agent's state where the next start will look for it. For one thread.
+class Guard {
+ public:
+  enum class Urgency { routine, last_chance };
+
+  virtual ~Guard() = default;
+  // Puts back what has been deleted, and tells what that was. It is cheap while all is well. Throws
+  // Displaced, or Failure if the agent should go on and check again.
+  virtual std::optional<std::string> check(Urgency urgency) = 0;
+};
+
 class Store {
  public:
   // An owner's writes are refused once another store has taken the job. Commands and webhooks are guests.
@@ -43,6 +63,11 @@ class Store {
 
   // Makes the state if there is none. A damaged or newer one is refused.
   static std::unique_ptr<Store> open(const std::filesystem::path& path);
+  // The same, except that with `require_state` it makes none.
+  static std::unique_ptr<Store> open_configured(const Config& config);
+  // Throws Failure if `require_state` is set and there is no state.
+  static void require_if_configured(const Config& config);
+  static bool exists(const std::filesystem::path& path);
   // For commands that only look: where there is no state, this gives an empty one and makes no file.
   static std::unique_ptr<Store> inspect(const std::filesystem::path& path);
   static std::unique_ptr<Store> temporary();
@@ -87,6 +112,8 @@ class Store {
   // The `key_json` of each, the latest first.
   virtual std::vector<std::string> latest_causes(std::int64_t table, int most) = 0;
 
+  // Call it once this process has opened all its stores. This store and the lock must outlive the result.
+  virtual std::unique_ptr<Guard> guard(AgentLock& lock, const std::filesystem::path& configured) = 0;
   // Looks for damage, as far as that is quick.
   virtual void verify() = 0;
   // Deletes finished runs, idempotency keys, and whatever is frozen. Names the jobs and sinks that went.
@@ -106,9 +133,17 @@ class AgentLock {
   static std::optional<AgentLock> take(const std::filesystem::path& state);
   static bool is_held(const std::filesystem::path& state);
 
- private:
-  explicit AgentLock(Descriptor file) : file_(std::move(file)) {}
+  // The lock looks held even to the process that has taken it.
+  static bool is_held_elsewhere(const std::filesystem::path& state) {
+    return !was_taken_here && is_held(state);
+  }
 
+  const Descriptor& file() const { return file_; }
+
+ private:
+  explicit AgentLock(Descriptor file) : file_(std::move(file)) { was_taken_here = true; }
+
+  static inline std::atomic<bool> was_taken_here = false;
   Descriptor file_;
 };
 

@@ -13,10 +13,13 @@ class SqliteStore : public Store {
   explicit SqliteStore(std::unique_ptr<File> file);
 
   std::string location() const override { return file_->file().string(); }
-  std::int64_t outside_version() override { return file_->integer("PRAGMA data_version").value_or(0); }
+  std::int64_t outside_version() override { return file_->outside_version(); }
   void verify() override { file_->verify(); }
   void give_space_back() override { file_->give_space_back(); }
   void flush() override { file_->sync(); }
+
+  // guard.cpp
+  std::unique_ptr<Guard> guard(AgentLock& lock, const std::filesystem::path& configured) override;
 
   // jobs.cpp
   SavedJobs take_jobs(const Config& config, const std::vector<std::string>& only) override;

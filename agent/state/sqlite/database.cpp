@@ -5,6 +5,7 @@
 
 #include <unordered_map>
 
+#include "agent/state/sqlite/overwrite_watch.hpp"
 #include "agent/state/sqlite/schema.hpp"
 #include "core/handle.hpp"
 
@@ -24,9 +25,15 @@ const char* bytes_of(std::string_view text) {
   return text.empty() ? "" : text.data();
 }
 
+bool is_overwritten(OverwriteWatch* watch) {
+  return watch != nullptr && watch->look() != OverwriteWatch::Overwritten::nothing;
+}
+
 }  // namespace
 
 struct Sqlite::Handles {
+  std::shared_ptr<OverwriteWatch> watch;  // First, since it must outlive the connection.
+  std::optional<Failure> refusal;
   Handle<sqlite3, sqlite3_close> connection;
   std::unordered_map<const char*, Handle<sqlite3_stmt, sqlite3_finalize>> statements;
 };
@@ -59,7 +66,12 @@ void Sqlite::check(int code) const {
   throw Failure(fmt::format("cannot use the state file {}: {}", file_.string(), message), hint);
 }
 
+void Sqlite::refuse_if_abandoned() const {
+  if (const auto& refusal = handles_->refusal) throw Failure(*refusal);
+}
+
 sqlite3_stmt* Sqlite::prepared(const char* sql) {
+  refuse_if_abandoned();
   auto& statement = handles_->statements[sql];
   if (!statement) {
     sqlite3_stmt* made = nullptr;
@@ -75,17 +87,57 @@ std::int64_t Sqlite::changes() const {
 
 void Sqlite::run_script(const std::string& sql) {
   const std::lock_guard lock(mutex_);
+  refuse_if_abandoned();
   check(sqlite3_exec(handles_->connection.get(), sql.c_str(), nullptr, nullptr, nullptr));
 }
 
 void Sqlite::empty_write_ahead_log() {
   const std::lock_guard lock(mutex_);
+  refuse_if_abandoned();
+  if (is_overwritten(handles_->watch.get())) return;
   sqlite3* connection = handles_->connection.get();
   sqlite3_busy_handler(connection, nullptr, nullptr);
   const int code =
       sqlite3_wal_checkpoint_v2(connection, nullptr, SQLITE_CHECKPOINT_TRUNCATE, nullptr, nullptr);
   sqlite3_busy_handler(connection, wait_while_busy, nullptr);
+  if (handles_->watch) handles_->watch->look();
   if (code != SQLITE_BUSY) check(code);
+}
+
+void Sqlite::copy_to(const std::filesystem::path& empty_file) {
+  const std::lock_guard lock(mutex_);
+  const Sqlite copy(empty_file);
+  sqlite3* target = copy.handles_->connection.get();
+  sqlite3_backup* backup = sqlite3_backup_init(target, "main", handles_->connection.get(), "main");
+  const int code = backup != nullptr ? sqlite3_backup_step(backup, -1) : sqlite3_errcode(target);
+  sqlite3_backup_finish(backup);
+  if (code != SQLITE_DONE) throw Failure(fmt::format("cannot copy the state: {}", sqlite3_errstr(code)));
+}
+
+void Sqlite::checkpoint_under(std::shared_ptr<OverwriteWatch> watch) {
+  // This takes the place of SQLite's own hook, which does the same without looking.
+  const auto after_commit = [](void* context, sqlite3* connection, const char* name, int pages) {
+    auto* looking = static_cast<OverwriteWatch*>(context);
+    if (!is_overwritten(looking) && pages >= checkpoint_pages) {
+      sqlite3_wal_checkpoint(connection, name);
+      looking->look();
+    }
+    return SQLITE_OK;
+  };
+  const std::lock_guard lock(mutex_);
+  handles_->watch = std::move(watch);
+  sqlite3_wal_hook(handles_->connection.get(), after_commit, handles_->watch.get());
+}
+
+void Sqlite::abandon(const Failure& refusal) {
+  const std::lock_guard lock(mutex_);
+  handles_->refusal = refusal;
+  sqlite3_db_config(handles_->connection.get(), SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, 1, nullptr);
+}
+
+void Sqlite::swap_connections(Sqlite& other) {
+  std::swap(handles_, other.handles_);
+  std::swap(syncs_commits_, other.syncs_commits_);
 }
 
 Sqlite::Query::~Query() {

@@ -17,6 +17,8 @@ struct sqlite3_stmt;
 
 namespace rowcall::state {
 
+class OverwriteWatch;
+
 // Bytes to bind as a BLOB; a plain string is TEXT.
 struct Blob {
   std::string_view bytes;
@@ -122,7 +124,24 @@ class Sqlite {
   const std::filesystem::path& file() const { return file_; }
   Failure damaged(std::string_view how) const;
 
+  // Writes the whole database to an empty file, and syncs that.
+  void copy_to(const std::filesystem::path& empty_file);
+  // From now on, no checkpoint writes to a file that has been overwritten.
+  void checkpoint_under(std::shared_ptr<OverwriteWatch> watch);
+  // Makes every later statement throw `refusal`, and the closing of the connection leave all files alone.
+  void abandon(const Failure& refusal);
+
+ protected:
+  // A commit that leaves this many pages in the WAL is followed by a checkpoint.
+  static constexpr int checkpoint_pages = 4000;
+
+  // Keeps all other threads off the connection.
+  std::unique_lock<std::recursive_mutex> hold() { return std::unique_lock(mutex_); }
+  // The caller holds both.
+  void swap_connections(Sqlite& other);
+
  private:
+  void refuse_if_abandoned() const;
   sqlite3_stmt* prepared(const char* sql);
   std::int64_t changes() const;
   void check(int code) const;

@@ -2,16 +2,15 @@
 
 #include <fcntl.h>
 #include <fmt/core.h>
-#include <sys/stat.h>
+#include <sys/statvfs.h>
 
 #include <algorithm>
-#include <atomic>
-#include <cerrno>
 #include <system_error>
 #include <utility>
 
 #include "agent/state/sqlite/backend.hpp"
 #include "agent/state/sqlite/schema.hpp"
+#include "core/log.hpp"
 
 namespace rowcall::state {
 namespace {
@@ -21,42 +20,16 @@ namespace fs = std::filesystem;
 // Most commits are acknowledgements, which need no sync: losing one only repeats a run.
 constexpr const char* connection_settings =
     "PRAGMA foreign_keys = ON; PRAGMA synchronous = NORMAL; PRAGMA secure_delete = FAST;"
-    "PRAGMA cache_size = -4096; PRAGMA wal_autocheckpoint = 4000; PRAGMA journal_size_limit = 33554432;";
+    "PRAGMA cache_size = -4096; PRAGMA journal_size_limit = 33554432;";
 
-Failure system_failure(std::string_view action, const fs::path& path, int number = errno) {
-  const bool denied = number == EACCES || number == EROFS;
-  return Failure(
-      fmt::format("cannot {} {}: {}", action, path.string(), std::generic_category().message(number)),
-      denied ? "run as the user that owns the state file, or set `state` under [agent]" : "");
-}
+struct OpenFiles {
+  std::mutex mutex;
+  std::vector<File*> list;
+};
 
-// Absolute, and the same for every name of one file.
-fs::path resolved(const fs::path& path) {
-  std::error_code failure;
-  fs::path real = fs::weakly_canonical(fs::absolute(path), failure);
-  if (failure) throw system_failure("reach the state file", path, failure.value());
-  return real;
-}
-
-// What root makes in the service's folder belongs to the service.
-Descriptor create_private(const fs::path& path) {
-  std::error_code failure;
-  fs::create_directories(path.parent_path(), failure);
-  if (failure) throw system_failure("make the folder", path.parent_path(), failure.value());
-  Descriptor file(::open(path.c_str(), O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0600));
-  struct stat folder {};
-  if (file && ::geteuid() == 0 && ::stat(path.parent_path().c_str(), &folder) == 0 &&
-      ::fchown(file.get(), folder.st_uid, folder.st_gid) != 0) {
-    throw system_failure("set the owner of", path);
-  }
-  return file;
-}
-
-// A lock on an open file description looks taken even to the process that holds it.
-std::atomic<bool> holds_agent_lock = false;
-
-fs::path lock_path(const fs::path& state) {
-  return resolved(state) += ".lock";
+OpenFiles& open_files() {
+  static OpenFiles files;
+  return files;
 }
 
 }  // namespace
@@ -71,41 +44,103 @@ std::unique_ptr<File> File::made_anew(const fs::path& path) {
 
 // The file appears whole, so an empty one is known to be damaged.
 void File::create(const fs::path& path) {
-  const fs::path draft = fs::path(path) += fmt::format(".{}.new", ::getpid());
-  ::unlink(draft.c_str());
-  if (!create_private(draft)) throw system_failure("make the state file", path);
-  try {
-    made_anew(draft)->run_script("PRAGMA journal_mode = WAL");
-    if (::link(draft.c_str(), path.c_str()) != 0 && errno != EEXIST) throw system_failure("make", path);
-  } catch (...) {
-    ::unlink(draft.c_str());
-    throw;
+  const Draft draft(path);
+  made_anew(draft.path())->run_script("PRAGMA journal_mode = WAL");
+  if (draft.publish() && has_had_an_agent(path)) {
+    log::write(log::Level::warn, {},
+               fmt::format("the state file {} is gone, so a new one is made; each job begins at its `start` "
+                           "again, and may miss rows",
+                           path.string()),
+               "`rowcall reset JOB --to VALUE` goes back for them; require_state = true makes this an error");
   }
-  ::unlink(draft.c_str());
+}
+
+std::unique_ptr<File> File::connect(const fs::path& real_path) {
+  std::unique_ptr<File> file(new File(real_path));
+  if (file->integer("PRAGMA application_id") != application_id) throw file->damaged("it is no state file");
+  file->ids_ = StateFileIds::at(real_path);
+  file->run_script(fmt::format("{} PRAGMA wal_autocheckpoint = {}", connection_settings, checkpoint_pages));
+  file->migrate();
+
+  const fs::path log = log_path(real_path);
+  file->write_ahead_log_ = Descriptor(::open(log.c_str(), O_RDONLY | O_CLOEXEC));
+  if (!file->write_ahead_log_) throw system_failure("open", log);
+  // SQLite would sync these names only along with its own first sync.
+  sync_folder_of(real_path);
+  return file;
 }
 
 std::unique_ptr<File> File::open(const fs::path& path) {
   const fs::path real = resolved(path);
+  require_settled(real);
   if (!fs::exists(real)) create(real);
-  std::unique_ptr<File> file(new File(real));
-  if (file->integer("PRAGMA application_id") != application_id) throw file->damaged("it is no state file");
-  file->run_script(connection_settings);
-  file->migrate();
-
-  const fs::path log = fs::path(real) += "-wal";
-  file->write_ahead_log_ = Descriptor(::open(log.c_str(), O_RDONLY | O_CLOEXEC));
-  if (!file->write_ahead_log_) throw system_failure("open", log);
-  // SQLite would sync these names only along with its own first sync.
-  ::fsync(Descriptor(::open(real.parent_path().c_str(), O_RDONLY | O_CLOEXEC)).get());
+  auto file = connect(real);
+  const std::lock_guard lock(open_files().mutex);
+  open_files().list.push_back(file.get());
+  file->is_listed_ = true;
   return file;
+}
+
+File::~File() {
+  if (!is_listed_) return;
+  const std::lock_guard lock(open_files().mutex);
+  std::erase(open_files().list, this);
+}
+
+File::Siblings::Siblings(const File& file) : list_lock_(open_files().mutex) {
+  for (File* other : open_files().list) {
+    if (other->ids_ != file.ids_) continue;
+    locks_.push_back(other->hold());
+    files_.push_back(other);
+  }
+}
+
+void File::Siblings::move_to(const fs::path& path) const {
+  std::vector<std::unique_ptr<File>> spares(files_.size());
+  for (auto& spare : spares) spare = connect(path);
+  for (std::size_t index = 0; index < files_.size(); ++index) {
+    File& file = *files_[index];
+    File& spare = *spares[index];
+    file.swap_connections(spare);
+    // The descriptor keeps its number, because sync() uses it without the lock.
+    ::dup3(spare.write_ahead_log_.get(), file.write_ahead_log_.get(), O_CLOEXEC);
+    file.ids_ = spare.ids_;
+    ++file.moves_;
+    spare.abandon(Failure("the state file has been written anew"));
+  }
+}
+
+std::int64_t File::outside_version() {
+  const auto lock = hold();
+  // SQLite's count begins again with each connection.
+  return (moves_ << 32) + integer("PRAGMA data_version").value_or(0);
+}
+
+bool Store::exists(const fs::path& path) {
+  const fs::path real = resolved(path);
+  require_settled(real);
+  return fs::exists(real);
+}
+
+void Store::require_if_configured(const Config& config) {
+  if (!config.require_state || exists(config.state)) return;
+  throw Failure(
+      fmt::format("the state file {} does not exist, and require_state is set", config.state.string()),
+      "mount its volume, or restore a backup; to begin without one, `rowcall run --once --create-state` "
+      "makes it");
 }
 
 std::unique_ptr<Store> Store::open(const fs::path& path) {
   return std::make_unique<SqliteStore>(File::open(path));
 }
 
+std::unique_ptr<Store> Store::open_configured(const Config& config) {
+  require_if_configured(config);
+  return open(config.state);
+}
+
 std::unique_ptr<Store> Store::inspect(const fs::path& path) {
-  return fs::exists(resolved(path)) ? open(path) : std::make_unique<SqliteStore>(File::made_anew(":memory:"));
+  return exists(path) ? open(path) : std::make_unique<SqliteStore>(File::made_anew(":memory:"));
 }
 
 std::unique_ptr<Store> Store::temporary() {
@@ -121,7 +156,7 @@ void File::migrate() {
                     file().string(), format(), scripts.size()),
         "install the newer release again");
   }
-  if (format() > 0 && format() < scripts.size() && !holds_agent_lock && AgentLock::is_held(file())) {
+  if (format() > 0 && format() < scripts.size() && AgentLock::is_held_elsewhere(file())) {
     throw Failure(fmt::format("an older rowcall is still running on the state file {}", file().string()),
                   "restart the service, which brings the file to this release's format");
   }
@@ -137,7 +172,8 @@ void File::migrate() {
 
 void File::verify() {
   constexpr std::uintmax_t largest_verified = std::uintmax_t{64} << 20;
-  if (fs::file_size(file()) > largest_verified) return;
+  std::error_code gone;
+  if (fs::file_size(file(), gone) > largest_verified || gone) return;
   auto result = query("PRAGMA quick_check(1)");
   if (!result.next() || result.view(0) == "ok") return;
   const std::string_view report = result.view(0);
@@ -151,8 +187,11 @@ void File::sync() {
 bool File::disk_is_nearly_full() const {
   if (!write_ahead_log_) return false;
   constexpr std::uintmax_t largest_reserve = std::uintmax_t{256} << 20;
-  const fs::space_info space = fs::space(file().parent_path());
-  return space.available < std::min(space.capacity / 20, largest_reserve);
+  // The descriptor leads to the disk even if the folder has been deleted.
+  struct statvfs disk {};
+  if (::fstatvfs(write_ahead_log_.get(), &disk) != 0) throw system_failure("measure the disk of", file());
+  const std::uintmax_t block = disk.f_frsize;
+  return disk.f_bavail * block < std::min<std::uintmax_t>(disk.f_blocks * block / 20, largest_reserve);
 }
 
 void File::give_space_back() {
@@ -163,30 +202,6 @@ void File::give_space_back() {
     execute("PRAGMA incremental_vacuum(1000)");
   }
   empty_write_ahead_log();
-}
-
-std::optional<AgentLock> AgentLock::take(const fs::path& state) {
-  const fs::path path = lock_path(state);
-  Descriptor file = create_private(path);
-  if (!file && errno == EEXIST) file = Descriptor(::open(path.c_str(), O_RDWR | O_CLOEXEC | O_NOFOLLOW));
-  if (!file) throw system_failure("open the lock file", path);
-  struct flock lock {
-    .l_type = F_WRLCK
-  };
-  if (::fcntl(file.get(), F_OFD_SETLK, &lock) == 0) {
-    holds_agent_lock = true;
-    return AgentLock(std::move(file));
-  }
-  if (errno == EAGAIN || errno == EACCES) return std::nullopt;
-  throw system_failure("lock", path);
-}
-
-bool AgentLock::is_held(const fs::path& state) {
-  const Descriptor file(::open(lock_path(state).c_str(), O_RDONLY | O_CLOEXEC));
-  struct flock lock {
-    .l_type = F_WRLCK
-  };
-  return file && ::fcntl(file.get(), F_OFD_GETLK, &lock) == 0 && lock.l_type != F_UNLCK;
 }
 
 }  // namespace rowcall::state

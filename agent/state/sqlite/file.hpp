@@ -3,8 +3,11 @@
 #include <cstdint>
 #include <filesystem>
 #include <memory>
+#include <mutex>
+#include <vector>
 
 #include "agent/state/sqlite/database.hpp"
+#include "agent/state/sqlite/folder.hpp"
 #include "core/handle.hpp"
 
 namespace rowcall::state {
@@ -12,10 +15,31 @@ namespace rowcall::state {
 // The state file, in the current format. A damaged or newer one is refused with a Failure.
 class File : public Sqlite {
  public:
+  // All connections of this process to one state file. No other thread uses any of them while this lives.
+  class Siblings {
+   public:
+    explicit Siblings(const File& file);
+
+    const std::vector<File*>& all() const { return files_; }
+    // Connects them all to another file, which has the same content. If it throws, none has changed.
+    void move_to(const std::filesystem::path& path) const;
+
+   private:
+    std::unique_lock<std::mutex> list_lock_;
+    std::vector<File*> files_;
+    std::vector<std::unique_lock<std::recursive_mutex>> locks_;
+  };
+
   // Makes the file if there is none.
   static std::unique_ptr<File> open(const std::filesystem::path& path);
   // The path may be ":memory:", or "" for a temporary file.
   static std::unique_ptr<File> made_anew(const std::filesystem::path& path);
+  ~File();
+
+  // Of the files that the connection has open.
+  const StateFileIds& ids() const { return ids_; }
+  // This changes whenever another connection has written.
+  std::int64_t outside_version();
 
   // Reads the whole file, so that damage shows before any work is done. In a large file, which would slow
   // every start, damage shows when its page is needed.
@@ -29,9 +53,13 @@ class File : public Sqlite {
  private:
   explicit File(const std::filesystem::path& path) : Sqlite(path) {}
   static void create(const std::filesystem::path& path);
+  static std::unique_ptr<File> connect(const std::filesystem::path& real_path);
   void migrate();
 
   Descriptor write_ahead_log_;
+  StateFileIds ids_;
+  std::int64_t moves_ = 0;  // How often the connection has been moved to another file.
+  bool is_listed_ = false;
   std::int64_t finished_runs_ = 0;  // When space was last given back.
 };
 
