@@ -15,25 +15,29 @@ FALLING_BACK = "reading from a standby"
 
 @pytest.fixture(scope="module")
 def servers():
-    """A primary and its standby. The tests cut them off through proxies."""
+    """A database on a primary, and the standby of that. The tests cut them off through proxies."""
     with contextlib.ExitStack() as stack:
         primary = Cluster()
         stack.callback(primary.destroy)
+        database = stack.enter_context(contextlib.closing(primary.create_database()))
         standby = Cluster(primary=primary)
         stack.callback(standby.destroy)
-        yield primary, standby
+        yield database, standby
 
 
 class Pair:
     """One database on two servers, each behind a proxy. Its view `seen` tells which of them was read."""
 
-    def __init__(self, primary, standby, new_proxy):
-        self.db = primary.create_database()
+    def __init__(self, database, standby, new_proxy):
+        self.db = database
         self.db.execute("""
+            DROP VIEW IF EXISTS seen;
+            DROP TABLE IF EXISTS copy;
+            DELETE FROM t;
             CREATE VIEW seen AS SELECT id, CASE WHEN pg_is_in_recovery() THEN 'standby' ELSE 'primary' END v FROM t;
             CREATE TABLE copy (v text)""")
         self.standby_server = standby
-        self.primary, self.standby = new_proxy(primary.port), new_proxy(standby.port)
+        self.primary, self.standby = new_proxy(database.cluster.port), new_proxy(standby.port)
         self.wait_for_replay()
 
     def wait_for_replay(self):
@@ -52,9 +56,7 @@ class Pair:
 
 @pytest.fixture
 def pair(servers, new_proxy):
-    made = Pair(*servers, new_proxy)
-    yield made
-    made.db.close()
+    return Pair(*servers, new_proxy)
 
 
 def server_of_next_row(pair, agent):
@@ -91,7 +93,8 @@ def test_the_primary_is_preferred_unless_the_string_says_otherwise(pair, offline
     values = {"host": HOST, "primary": pair.primary.port, "standby": pair.standby.port}
     values |= {"name": pair.db.name, "password": PASSWORDS["reader"]}
     offline.secret("shop-db", form.format(**values))
-    offline.write(".pg_service.conf", "\n".join(["[pair]", *STANDBY_FIRST.format(**values).split(), ""]))
+    service = "\n".join(["[pair]", *STANDBY_FIRST.format(**values).split(), ""])
+    offline.environment["PGSERVICEFILE"] = str(offline.write("services", service))
     pair.db.insert("row")
     pair.wait_for_replay()
     watch_seen(offline)
@@ -194,7 +197,7 @@ def test_a_sink_waits_for_the_primary_and_spends_no_try(pair, offline):
 
 def test_a_sink_writes_to_the_standby_once_that_is_promoted(db, rowcall, new_cluster, new_proxy):
     primary = new_cluster()
-    pair = Pair(primary, new_cluster(primary=primary), new_proxy)
+    pair = Pair(primary.create_database(), new_cluster(primary=primary), new_proxy)
     pair.db.close()
     pair.primary.refuse()
     copy_to(rowcall, pair.dsn(pair.primary.port, pair.standby.port, role="writer"))
