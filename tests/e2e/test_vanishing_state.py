@@ -205,9 +205,6 @@ def assert_refused_until_someone_acts(rowcall, state):
 @pytest.mark.concurrent
 @pytest.mark.parametrize("replace", [rename_over, shutil.copyfile], ids=["mv", "cp"])
 def test_a_replacement_stops_the_agent_and_is_left_alone(db, rowcall, state, backup, replace):
-    # Once the WAL has been copied to the state file, the backup differs from that.
-    wait_until(lambda: state.read_bytes() != backup.read_bytes(), "a checkpoint")
-    rowcall.wait_for_poll()
     replace(backup, state)
     assert_refused_until_someone_acts(rowcall, state)
     assert state.read_bytes() == backup.read_bytes()
@@ -230,9 +227,12 @@ def test_the_state_that_was_replaced_can_be_taken_back(db, rowcall, state, backu
 
 
 @pytest.mark.parametrize("suffix", ["", "-wal"])
-def test_a_file_that_is_emptied_stops_the_agent(rowcall, state, backup, suffix):
-    # After the checkpoint that follows the delivery, the pause stays in the WAL.
-    wait_until(lambda: state.read_bytes() != backup.read_bytes(), "a checkpoint")
+def test_a_file_that_is_emptied_stops_the_agent(rowcall, state, suffix):
+    rowcall.configure_job()
+    rowcall.once()
+    rowcall.start()
+    rowcall.wait_for_poll()
+    # With no delivery there is no further checkpoint, so the pause stays in the WAL.
     rowcall.run("pause", "j")
     rowcall.service.wait_for_log("paused")
     os.truncate(beside(state, suffix), 0)

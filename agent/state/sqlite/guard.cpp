@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <system_error>
+#include <utility>
 
 #include "agent/state/sqlite/backend.hpp"
 #include "agent/state/sqlite/overwrite_watch.hpp"
@@ -33,12 +34,6 @@ class SqliteGuard : public Guard {
  public:
   SqliteGuard(File& file, AgentLock& lock, fs::path configured)
       : file_(file), lock_(lock), configured_(std::move(configured)), state_(file.file()) {
-    // After a crash the index shows an unfinished checkpoint, which would hide an overwrite.
-    try {
-      file_.empty_write_ahead_log();
-    } catch (const Failure& failure) {
-      log::write(log::Level::debug, {}, failure.what());
-    }
     note_open_files(lock_.file(), file_.ids());
     if (present_files() == file_.ids()) watch(File::Siblings(file_));
   }
@@ -50,6 +45,7 @@ class SqliteGuard : public Guard {
     const bool has_lock = FileId::at(lock_path(state_)) == FileId::of(lock_.file());
     if (overwritten == Overwritten::nothing && has_files && has_lock) {
       note_open_files(lock_.file(), present);
+      if (!std::exchange(has_checkpointed_, true)) checkpoint();
       return std::nullopt;
     }
 
@@ -74,6 +70,16 @@ class SqliteGuard : public Guard {
   // The main file is looked up by its configured name, so that a changed symbolic link counts too.
   StateFileIds present_files() const {
     return {FileId::at(configured_), FileId::at(log_path(state_)), FileId::at(index_path(state_))};
+  }
+
+  // The agent has taken its jobs by now, so this makes the main file differ from every earlier backup. It
+  // also ends the unfinished checkpoint that the index shows after a crash, which would hide an overwrite.
+  void checkpoint() {
+    try {
+      file_.empty_write_ahead_log();
+    } catch (const Failure& failure) {
+      log::write(log::Level::debug, {}, failure.what());
+    }
   }
 
   void watch(const File::Siblings& siblings) {
@@ -160,6 +166,7 @@ class SqliteGuard : public Guard {
   const fs::path configured_;
   fs::path state_;                         // Where `configured_` leads.
   std::shared_ptr<OverwriteWatch> watch_;  // Null if the files went away before it could open them.
+  bool has_checkpointed_ = false;
   std::optional<Failure> repair_failure_;
   Stopwatch::time_point next_repair_;
 };
