@@ -26,6 +26,9 @@ SETTINGS = {
     "timezone": "UTC",
 }
 
+# With these, only the WAL writer and a synchronous commit write the log out.
+UNHURRIED = {"autovacuum": "off", "bgwriter_lru_maxpages": 0, "wal_buffers": "4MB"}
+
 SCHEMA = """
     ALTER DEFAULT PRIVILEGES GRANT USAGE ON SCHEMAS TO reader, writer;
     ALTER DEFAULT PRIVILEGES GRANT SELECT ON TABLES TO reader;
@@ -210,6 +213,71 @@ class Cluster:
 
     def promote(self):
         assert self.execute("SELECT pg_promote()") == [(True,)]
+
+    def wait_for_replay(self, primary):
+        """Waits until this standby has all that `primary` has committed."""
+        ((end,),) = primary.execute("SELECT pg_current_wal_flush_lsn()")
+        wait_until(lambda: self.execute(f"SELECT pg_last_wal_replay_lsn() >= '{end}'")[0][0], "the replay")
+
+    def pause_replay(self):
+        """The standby goes on receiving, so a promotion after resume_replay() loses nothing."""
+        self.execute("SELECT pg_wal_replay_pause()")
+        paused = "SELECT 1 FROM pg_stat_activity WHERE wait_event = 'RecoveryPause'"
+        wait_until(lambda: self.execute(paused), "the replay to pause")
+
+    def resume_replay(self):
+        self.execute("SELECT pg_wal_replay_resume()")
+
+    def base_backup(self):
+        """Returns a copy of the running server, for restore()."""
+        copy = self.folder / f"copy{next(self._numbers)}"
+        self._run("pg_basebackup", "-D", copy, "-d", self.dsn(), "-N", "--checkpoint=fast", "--no-manifest")
+        return copy
+
+    def cold_copy(self):
+        """Restarts, and returns a copy of the data folder for restore(). A start from it needs no recovery."""
+        copy = self.folder / f"copy{next(self._numbers)}"
+        self.stop()
+        subprocess.run(["cp", "-a", self.data, copy], check=True)
+        self.start()
+        return copy
+
+    def restore(self, copy, standby=False):
+        """Crashes, and starts from `copy` at the same address; with `standby`, as one that has no primary."""
+        self.stop(crash=True)
+        shutil.rmtree(self.data)
+        subprocess.run(["cp", "-a", copy, self.data], check=True)
+        if standby:
+            self.add_file("data/standby.signal", "")
+        self.start()
+
+    def _wal_writer(self):
+        """The id of its process, if that is idle and so holds no lock."""
+        with contextlib.suppress(psycopg2.OperationalError):
+            idle = self.execute("SELECT pid FROM pg_stat_activity WHERE wait_event = 'WalWriterMain'")
+            return idle and idle[0][0]
+
+    @contextlib.contextmanager
+    def losing_commits(self):
+        """Ends in a crash and its recovery, which lose what the block commits with `synchronous_commit = off`.
+
+        Whatever else writes the log out saves those commits, so start the server with UNHURRIED.
+        """
+
+        def freeze():
+            if writer := self._wal_writer():
+                os.kill(writer, signal.SIGSTOP)
+                if self._wal_writer() == writer:
+                    return writer
+                os.kill(writer, signal.SIGCONT)
+
+        self.execute("CHECKPOINT")
+        frozen = wait_until(freeze, "the WAL writer to be idle")
+        try:
+            yield
+        finally:
+            os.kill(frozen, signal.SIGKILL)
+        wait_until(lambda: self._wal_writer() not in (None, [], frozen), "the recovery")
 
     def destroy(self):
         self.stop(crash=True)
