@@ -8,7 +8,7 @@ import time
 import traceback
 from collections.abc import Callable, Iterator
 
-from benchmarks import changes, drains, idle, latency, loss, report, sinks
+from benchmarks import changes, drains, idle, latency, loss, report, safety_sweep, sinks
 from benchmarks.rig import Rig
 
 BENCHMARKS: dict[str, Callable[[Rig], Iterator[report.Line]]] = {
@@ -26,6 +26,7 @@ BENCHMARKS: dict[str, Callable[[Rig], Iterator[report.Line]]] = {
     "idle-jobs": idle.many_jobs,
     "timers": idle.waiting_timers,
     "sweep": changes.sweep,
+    "safety-sweep": safety_sweep.costs,
     "updates": changes.updates_by_cursor,
     "loss": loss.mixed_writers,
     "large": drains.ten_times_the_rows,

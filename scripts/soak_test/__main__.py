@@ -13,7 +13,7 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from soak_test import growth, losses
+from soak_test import growth, losses, yardstick
 from soak_test.world import World
 from support.waiting import wait_until
 
@@ -74,14 +74,30 @@ def minute() -> int:
     return int(time.time() // 60)
 
 
-def main() -> int:
+def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="scripts/soak", description=__doc__)
-    parser.add_argument("--minutes", type=float, default=15, help="how long the writers write (default: 15)")
-    minutes = parser.parse_args().minutes
-    if not minutes >= 1:
+    part = parser.add_mutually_exclusive_group()
+    part.add_argument("--minutes", type=float, default=15, help="how long the writers write (default: 15)")
+    part.add_argument("--yardstick", type=int, metavar="N", help="instead, run N drawn tables through drawn faults")
+    parser.add_argument("--seed", type=int, help="the first seed of --yardstick (default: 1)")
+    arguments = parser.parse_args()
+    if not arguments.minutes >= 1:
         parser.error("--minutes must be 1 or more")
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that the servers are stopped.
+    if arguments.yardstick is None and arguments.seed is not None:
+        parser.error("--seed has no effect without --yardstick")
+    if arguments.yardstick is not None and arguments.yardstick < 1:
+        parser.error("--yardstick must be 1 or more")
+    return arguments
 
+
+def main() -> int:
+    arguments = parse_arguments()
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that the servers are stopped.
+    if arguments.yardstick:
+        first = 1 if arguments.seed is None else arguments.seed
+        return 0 if yardstick.run(range(first, first + arguments.yardstick)) else 1
+
+    minutes = arguments.minutes
     folder = Path(tempfile.mkdtemp(prefix="rowcall-soak-"))
     print(f"The agent's logs, state and output are in {folder}, which stays if the soak fails.", flush=True)
     with contextlib.ExitStack() as cleanup:

@@ -1,0 +1,12 @@
+"""Any table, any writers, any faults: every row arrives, or the job is stopped and says why."""
+
+import pytest
+
+from support.yardstick.trial import run_trial
+
+SEEDS = [1, 2, 3, 4]
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_the_sink_gets_what_the_table_holds(seed, tmp_path):
+    run_trial(seed, tmp_path)
