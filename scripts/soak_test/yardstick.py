@@ -25,11 +25,14 @@ def run(seeds: range) -> bool:
             continue
         shutil.rmtree(folder)
         passed.append(covered)
-        ending = "the job stopped and said why" if covered.stopped else f"{covered.checked:,} rows arrived"
+        ending = f"stopped: {covered.stopped}" if covered.stopped else f"{covered.checked:,} rows arrived"
         print(f"ok     seed {seed}: {covered.faults.total()} faults, {ending}", flush=True)
 
     faults = sum((each.faults for each in passed), collections.Counter[str]())
-    print(f"\n{len(passed)} of {len(seeds)} seeds passed; {sum(each.stopped for each in passed)} with a stopped job.")
+    stopped = sum(bool(each.stopped) for each in passed)
+    resets = sum(each.resets for each in passed)
+    print(f"\n{len(passed)} of {len(seeds)} seeds passed.")
+    print(f"Stops: {resets} were reset on the way, and {stopped} stood at the end.")
     print(
         f"Rows: {sum(each.written for each in passed):,} written;",
         f"{sum(each.checked for each in passed):,} had to arrive and did;",

@@ -19,10 +19,11 @@ LAST_POLLS = 3  # One may be needed to notice that the server went back.
 
 class Coverage(NamedTuple):
     written: int
-    checked: int  # The rows that had to arrive, and did. None had to if the job stopped.
+    checked: int  # The rows that had to arrive at the end, and did. None had to if the job was stopped.
     below_cursor: int
     faults: collections.Counter
-    stopped: bool
+    resets: int
+    stopped: str | None  # The reason of a job that was stopped at the end.
 
 
 class Trial:
@@ -34,7 +35,7 @@ class Trial:
         self.db = cluster.create_database()
         self.db.execute(f"ALTER DATABASE {self.db.name} SET lock_timeout = '20s'")
         self.db.reconnect()
-        icu = self.db.execute("SELECT FROM pg_collation WHERE collname = 'sv-x-icu'")
+        icu = self.db.execute("SELECT 1 FROM pg_collation WHERE collname = 'sv-x-icu'")
         self.table = Table(self.random, bool(icu))
         self.writers = Writers(self.random, self.db, self.table)
         self.as_service = self.random.random() < 0.5
@@ -42,6 +43,7 @@ class Trial:
         self.copy = None
         self.oracle = None
         self.was_stopped = False
+        self.resets = 0
 
     def run(self):
         self.set_up()
@@ -55,7 +57,10 @@ class Trial:
                 fault()
                 self.faults[fault.__name__.replace("_", " ")] += 1
             elif self.random.random() < 0.25:
+                stopped_before = self.was_stopped
                 self.poll()
+                if stopped_before:
+                    self.reset()
             else:
                 self.write()
         return self.finish()
@@ -81,10 +86,27 @@ class Trial:
         self.note(f"start the job, {'as a service' if self.as_service else 'with run --once'}: {job}")
         self.agent.secret("shop-db", self.db.dsn())
         self.agent.configure_job(self.agent.file_sink(body=["{{ $Event.id }}", "{{ $TriggerData }}"]), **job)
+        self.start_job()
+
+    def start_job(self):
         self.agent.once()
         self.oracle = Oracle(self.db, self.agent.output_file)
         if self.as_service:
             self.agent.start()
+
+    def reset(self):
+        """Judges the stopped job and starts it anew, so that the remaining steps test something."""
+        self.note("reset the stopped job to now")
+        if self.as_service:
+            self.agent.stop()
+        self.agent.once(code=1)  # Sends what still waits.
+        self.judge()
+        self.agent.output_file.unlink(missing_ok=True)
+        self.agent.run("reset", "j", "--to", "now")
+        self.resets += 1
+        self.was_stopped = False
+        self.copy = None  # It may hold rows that were deleted since, which would be neither old nor new.
+        self.start_job()
 
     def write(self):
         self.note(self.random.choice(self.writers.mix)())
@@ -204,6 +226,13 @@ class Trial:
 
     # The verdict
 
+    def judge(self):
+        """Returns the job's status, if the oracle has no complaint."""
+        status = self.status()
+        if complaints := list(self.oracle.complaints(status, self.writers.rolled_back)):
+            raise AssertionError("\n".join(complaints))
+        return status
+
     def finish(self):
         for line in self.writers.finish():
             self.note(line)
@@ -222,15 +251,12 @@ class Trial:
             left_undone = not any(self.poll(sweep=True) or is_done() for _ in range(LAST_POLLS))
         self.poll(sweep=True)  # It must add nothing.
 
-        status = self.status()
-        complaints = list(self.oracle.complaints(status, self.writers.rolled_back))
-        if left_undone and not complaints:
-            complaints.append("rows were still missing before the very last poll")
-        if complaints:
-            raise AssertionError("\n".join(complaints))
+        status = self.judge()
+        assert not left_undone, "rows were still missing before the very last poll"
         checked = 0 if self.was_stopped else len(self.oracle.due())
         below_cursor = sum(table["rows_below_cursor"] for table in status["tables"])
-        return Coverage(self.writers.next_tag - 1, checked, below_cursor, self.faults, self.was_stopped)
+        reason = status["error"] if self.was_stopped else None
+        return Coverage(self.writers.next_tag - 1, checked, below_cursor, self.faults, self.resets, reason)
 
 
 def run_trial(seed, folder):
