@@ -24,7 +24,9 @@ USED_BYTES = """
     SELECT (page_count - freelist_count) * page_size FROM pragma_page_count, pragma_freelist_count, pragma_page_size
 """
 
-LONGEST_ROUND = 300  # Seconds.
+# In seconds.
+LONGEST_ROUND = 300
+PAST_LOOKBACK = 7
 
 
 class Statement(NamedTuple):
@@ -47,7 +49,8 @@ class StatementLog:
 
 
 def on_orders(statements: list[Statement]) -> int:
-    return sum('"orders"' in each.text for each in statements)
+    """The log has up to three entries for a statement: parse, bind and execute."""
+    return sum('"orders"' in each.text and each.text.split()[0] not in ("parse", "bind") for each in statements)
 
 
 def make_hole(db: Database, table: str, rows: int) -> int:
@@ -94,7 +97,7 @@ def load_on_the_server(rig: Rig) -> Iterator[Line]:
     agent.once()
     rig.start(agent)
     writer = rig.pgbench(db, "--rate=10", "--time=3600", script="INSERT INTO t (v) VALUES ('elsewhere')")
-    time.sleep(6)  # Until `lookback` has passed.
+    time.sleep(PAST_LOOKBACK)
 
     seconds = rig.scaled(30, least=3)
     statements = log.during(seconds)
@@ -110,6 +113,7 @@ def load_on_the_server(rig: Rig) -> Iterator[Line]:
     db.execute("INSERT INTO orders (id) VALUES (%s)", hole)
     wait_until(agent.rows, "the sweep to find a row", LONGEST_ROUND)
     expect("rows found by the sweep", agent.values("id"), [hole])
+    time.sleep(PAST_LOOKBACK)
     with contextlib.suppress(AssertionError):  # Sweeps that never end show in the count.
         wait_until(lambda: not on_orders(log.during(3)), timeout=rig.scaled(LONGEST_ROUND, least=15))
     seconds = rig.scaled(15, least=3)

@@ -113,7 +113,8 @@ class Trial:
 
     def status(self):
         status = self.agent.job_status()
-        assert status["state"] == "stopped" or not self.was_stopped, "a stopped job went on without a reset"
+        if self.was_stopped and status["state"] != "stopped":
+            raise AssertionError(f"a stopped job became {status['state']} without a reset: {status['error']}")
         self.was_stopped = status["state"] == "stopped"
         return status
 
