@@ -133,7 +133,7 @@ void SpanChain::add_witness(const Page& page, const KnownRows& known, bool silen
   for (int row = 0; row < page.size(); ++row) {
     if (known.contains(page.fingerprint(row))) continue;
     last = row;
-    if (witness.rows++ == 0) witness.lowest.emplace_back(page.value(row, 0));
+    if (witness.rows++ == 0) witness.lowest = {page.position(row).values[0]};
   }
   // A time or a random key is not drawn a second time.
   if (witness.rows == 0 || (column.kind && is_clock(*column.kind)) || column.type.name.name() == "uuid")

@@ -147,6 +147,9 @@ void ScheduledWork::wait_for_room(const Error& lack) {
 
 void ScheduledWork::report(JobState state, const std::exception& failure) {
   state::Health health = record_->health();
+  // A server that is away for a while does not end the need for a reset.
+  if (health.state == JobState::stopped && state != JobState::stopped)
+    return record_->error.failed(job_->subject(), failure.what(), hint_of(failure));
   health.state = state;
   health.error = failure.what();
   health.hint = hint_of(failure);

@@ -93,6 +93,14 @@ void Agent::notice_commands() {
   if (std::ranges::any_of(jobs_, [&](const auto& entry) { return !rows.contains(entry.first); }))
     return apply(config_);
 
+  // `reset` ends a stop in the store.
+  for (auto& [id, job] : jobs_) {
+    if (job.record->health().state != state::JobState::stopped ||
+        rows.at(id).command_revision == job.saved.command_revision)
+      continue;
+    if (const auto saved = store_.find_job(rows.at(id).name)) job.record->set_health(saved->health);
+  }
+
   bool relaunched = false;
   for (auto& [id, job] : jobs_) {
     const state::JobRow before = std::exchange<state::JobRow>(job.saved, rows.at(id));
