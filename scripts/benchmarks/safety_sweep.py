@@ -21,7 +21,8 @@ SPARSE = """
 """
 
 USED_BYTES = """
-    SELECT (page_count - freelist_count) * page_size FROM pragma_page_count, pragma_freelist_count, pragma_page_size
+    SELECT (page_count - freelist_count) * page_size
+    FROM pragma_page_count, pragma_freelist_count, pragma_page_size
 """
 
 # In seconds.
@@ -119,7 +120,8 @@ def load_on_the_server(rig: Rig) -> Iterator[Line]:
     seconds = rig.scaled(15, least=3)
     count = on_orders(log.during(seconds))
     agent.stop()
-    yield Line(f"… statements on the table in {seconds} s without commits", str(count), target="none", met=count == 0)
+    work = f"… statements on the table in {seconds} s without commits"
+    yield Line(work, str(count), target="none", met=count == 0)
 
 
 def delay_of_polls(rig: Rig) -> Line:
@@ -142,7 +144,8 @@ def delay_of_polls(rig: Rig) -> Line:
 
     theirs, ours = p99(False), p99("1s")
     work = f'Commit to sink at {latency.RATE} rows/s, p99, `wake_on`, `sweep = "1s"` on {rig.rows:,} rows'
-    return Line(work, ms(ours), f"`sweep = false`: {ms(theirs)}", None, "≤ reference + 5 ms", ours <= theirs + 0.005)
+    reference = f"`sweep = false`: {ms(theirs)}"
+    return Line(work, ms(ours), reference, None, "≤ reference + 5 ms", ours <= theirs + 0.005)
 
 
 def speed_of_a_drain(rig: Rig) -> Line:

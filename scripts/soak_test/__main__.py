@@ -78,7 +78,7 @@ def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="scripts/soak", description=__doc__)
     part = parser.add_mutually_exclusive_group()
     part.add_argument("--minutes", type=float, default=15, help="how long the writers write (default: 15)")
-    part.add_argument("--yardstick", type=int, metavar="N", help="instead, run N drawn tables through drawn faults")
+    part.add_argument("--yardstick", type=int, metavar="N", help="instead, run N seeds of the yardstick")
     parser.add_argument("--seed", type=int, help="the first seed of --yardstick (default: 1)")
     arguments = parser.parse_args()
     if not arguments.minutes >= 1:

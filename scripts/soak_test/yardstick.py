@@ -26,7 +26,7 @@ def run(seeds: range) -> bool:
         shutil.rmtree(folder)
         passed.append(covered)
         ending = f"stopped: {covered.stopped}" if covered.stopped else f"{covered.checked:,} rows arrived"
-        print(f"ok     seed {seed}: {covered.faults.total()} faults, {ending}", flush=True)
+        print(f"ok     seed {seed}: {covered.table}; {covered.faults.total()} faults; {ending}", flush=True)
 
     faults = sum((each.faults for each in passed), collections.Counter[str]())
     stopped = sum(bool(each.stopped) for each in passed)

@@ -4,7 +4,8 @@ import pytest
 
 from support.yardstick.trial import run_trial
 
-SEEDS = [1, 2, 3, 4]
+# Between them: a service and `run --once`, no cursor, partitions, a kill, a restore and a failover.
+SEEDS = [7, 11, 14, 20]
 
 
 @pytest.mark.parametrize("seed", SEEDS)

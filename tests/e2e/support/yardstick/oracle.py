@@ -28,8 +28,16 @@ class Oracle:
     def __init__(self, db, output_file):
         self.db, self.output_file = db, output_file
         self.old = set(table_rows(db))
+        self.revived = set()  # Old rows whose delete was lost. They may fire, as new ones.
         self.kills = 0
         self.rewinds = []  # For each time that the server went back, the first tag written afterwards.
+
+    @contextlib.contextmanager
+    def watching_for_revivals(self):
+        """Around a fault that can undo deletes."""
+        deleted = self.old - table_rows(self.db).keys() - {row["tag"] for _, row in self.events()}
+        yield
+        self.revived |= deleted & table_rows(self.db).keys()
 
     def events(self):
         """Pairs of an event's id and its row. A kill may leave half a line, whose event is sent again."""
@@ -71,7 +79,7 @@ class Oracle:
             return 1 + sum(tag < first_after for first_after in self.rewinds)
 
         wrong = {
-            "fired, though there at the start": ids_of_tag.keys() & self.old,
+            "fired, though there at the start": ids_of_tag.keys() & (self.old - self.revived),
             "fired, though rolled back": ids_of_tag.keys() & rolled_back,
             "came under too many ids": {tag for tag, ids in ids_of_tag.items() if len(ids) > allowed_ids(tag)},
             "share an id with another row": {tag for tags in tags_of_id.values() if len(tags) > 1 for tag in tags},

@@ -18,6 +18,7 @@ LAST_POLLS = 3  # One may be needed to notice that the server went back.
 
 
 class Coverage(NamedTuple):
+    table: str
     written: int
     checked: int  # The rows that had to arrive at the end, and did. None had to if the job was stopped.
     below_cursor: int
@@ -203,16 +204,18 @@ class Trial:
     def restore(self):
         self.get_ahead_of_a_copy()
         self.note("restore the last copy")
-        self.cluster.restore(self.copy)
-        self.went_back()
-        self.writers.reconnect()
+        with self.oracle.watching_for_revivals():
+            self.cluster.restore(self.copy)
+            self.went_back()
+            self.writers.reconnect()
 
     def lossy_failover(self):
         self.get_ahead_of_a_copy()
         self.note("crash the server; a standby that has only the last copy takes its address")
-        self.cluster.restore(self.copy, standby=True)
-        self.went_back()
-        self.promote()
+        with self.oracle.watching_for_revivals():
+            self.cluster.restore(self.copy, standby=True)
+            self.went_back()
+            self.promote()
 
     def lossy_crash(self):
         self.note("hold up the WAL writer, with synchronous_commit = off")
@@ -257,7 +260,8 @@ class Trial:
         checked = 0 if self.was_stopped else len(self.oracle.due())
         below_cursor = sum(table["rows_below_cursor"] for table in status["tables"])
         reason = status["error"] if self.was_stopped else None
-        return Coverage(self.writers.next_tag - 1, checked, below_cursor, self.faults, self.resets, reason)
+        written = self.writers.next_tag - 1
+        return Coverage(str(self.table), written, checked, below_cursor, self.faults, self.resets, reason)
 
 
 def run_trial(seed, folder):
@@ -273,5 +277,5 @@ def run_trial(seed, folder):
             return trial.run()
         except Exception as error:
             steps = "\n".join(f"{number:4} {line}" for number, line in enumerate(history, 1))
-            again = f"scripts/soak --yardstick 1 --seed {seed}"
-            raise AssertionError(f"seed {seed}: {error}\n\nIts history, which `{again}` repeats:\n{steps}") from error
+            heading = f"Its history, which `scripts/soak --yardstick 1 --seed {seed}` repeats"
+            raise AssertionError(f"seed {seed}: {error}\n\n{heading}:\n{steps}") from error

@@ -51,7 +51,7 @@ class Writers:
             self._next_rank += count
             return self._next_rank - count
         session = self.db.session()  # It has no cached values, so those that it draws are consecutive.
-        first = session.value("SELECT min(nextval) FROM (SELECT nextval('ranks') FROM generate_series(1, %s)) n", count)
+        first = session.value("SELECT min(nextval('ranks')) FROM generate_series(1, %s)", count)
         session.close()
         return first
 
