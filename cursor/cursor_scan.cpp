@@ -117,10 +117,10 @@ void CursorScan::adopt_layout() {
     progress_.listing_history = progress_.listing_history && from_base;
     rewind(poll_, from_base ? progress_.start() : Position::at(again, may_tie()));
     poll_.progress.server.shorten_witnesses();
-    log::write(
-        log::Level::warn, {},
-        fmt::format("the columns that identify a row of {} have changed; its newest rows may fire again",
-                    poll_.spec.name.text()));
+    log::write(log::Level::warn, {},
+               fmt::format("the columns that identify a row of {} have changed; its newest rows may fire "
+                           "again, and a row that has come below the cursor since the last sweep will not",
+                           poll_.spec.name.text()));
   }
   progress_.order = names_of(layout.order);
   progress_.types = types;
@@ -238,6 +238,8 @@ Generator<Batch> CursorScan::read_new(RangeReader& reader, const Position& upto)
 
 // The safety sweep needs the spans of the newest rows, however settled they are.
 void CursorScan::forget_settled_spans() {
+  // The copy that the job is about to make takes over from all of them.
+  if (poll_.spec.keeps_copy && !poll_.progress.copy) return;
   const CursorValue lowest = progress_.watermarks.lowest(poll_.order);
   const std::optional<std::int64_t> kept = progress_.by_content ? std::nullopt : poll_.spec.sweep_rows;
   std::int64_t spare = kept && poll_.edit.drop_spans.empty() ? poll_.store.rows_in_spans() - *kept : 0;

@@ -90,11 +90,16 @@ Sql observation_sql(const TableSpec& spec, const TableShape& shape, const Server
   // A copy takes its rows by key, so there a NULL hides nothing.
   sql << ", top.*, "
       << (shape.cursor->nullable && !spec.keeps_copy ? count_of(Sql(" IS NULL"), "10000") : Sql("0"));
+  // NaN and Infinity have no place among the numbers either.
+  if (shape.cursor->kind == CursorKind::numeric && !spec.keeps_copy)
+    sql << " + " << count_of(Sql(" >= 1e1000"), "10000");
   if (is_clock(*shape.cursor->kind))
     sql << ", " << clock_floor_sql(spec, shape, reader) << ", "
         << count_of(Sql(" > ") << present_sql(shape), "100000");
   return sql << " FROM (SELECT) one LEFT JOIN (" << top_sql(spec, shape) << ") top ON true";
 }
+
+}  // namespace
 
 // An incarnation is the system, the table, the timeline and the sequence's file, between spaces.
 std::string without_timeline(std::string incarnation) {
@@ -102,8 +107,6 @@ std::string without_timeline(std::string incarnation) {
   return start == std::string::npos ? incarnation
                                     : incarnation.erase(start, incarnation.find(' ', start + 1) - start);
 }
-
-}  // namespace
 
 Sql row_identity_sql(const TableShape& shape) {
   return (shape.has_xmin ? Sql("xmin::text, ") : Sql("'', ")) << hash_sql(shape.columns) << "::text";

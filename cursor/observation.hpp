@@ -23,6 +23,8 @@ struct Observation {
 Observation observe_table(pg::Connection& connection, const TableSpec& spec, const TableShape& shape,
                           ServerReader& reader);
 
+std::string without_timeline(std::string incarnation);
+
 // Gives two columns that tell one version of a row from another: its xmin, if readable, and a hash.
 pg::Sql row_identity_sql(const TableShape& shape);
 

@@ -42,12 +42,8 @@ void rank_known_values(PollContext& poll, const Observation& seen) {
   poll.order = rank_values(poll.connection, *poll.shape.cursor, values);
 }
 
-bool has_unread_witness(const PollContext& poll) {
-  return std::ranges::count(poll.progress.server.witnesses, false, &Witness::was_read) > 0;
-}
-
 Generator<Batch> end_poll(PollContext& poll, ServerReader& reader) {
-  if (poll.has_saved_rows || has_unread_witness(poll)) note_reading(poll, reader);
+  if (poll.has_saved_rows || witnesses_need_reading(poll)) note_reading(poll, reader);
   return poll.commit();
 }
 
@@ -162,10 +158,15 @@ Generator<Batch> Poller::full_poll(const Request& request, const std::optional<S
   PollContext poll = context_for(request, seen);
   needs_poll_ = false;
   const bool has_history = progress_->server.is_of(seen.server);
-  co_yield check_server(poll, request.probe.server_reader());
+  // Without a cursor, only the witnesses can show whether a new table or sequence gives out old keys.
+  std::string earlier;
+  if (progress_->sweep.has_key_spans)
+    earlier = std::exchange(progress_->sweep.incarnation, without_timeline(seen.incarnation));
+  co_yield check_server(poll, request.probe.server_reader(),
+                        !earlier.empty() && earlier != progress_->sweep.incarnation);
   if (!poll.edit.is_empty()) co_yield poll.commit();
   // The last poll may have been cut short, and so may every later one.
-  if (has_unread_witness(poll)) note_reading(poll, request.probe.server_reader());
+  if (witnesses_need_reading(poll)) note_reading(poll, request.probe.server_reader());
 
   // While `safe` stands still no floor can come out too high, so a reading from before `seen` will do.
   const bool stands_still = !is_new && is_settled() &&
@@ -177,6 +178,8 @@ Generator<Batch> Poller::full_poll(const Request& request, const std::optional<S
     activity = ActivityProbe().read_since({}, request.connection);
   if (cursor) {
     rank_known_values(poll, seen);
+    // Where rows are known to come below the cursor, a maximum that rises there is no sign of anything.
+    if (progress_->sweep.rows_below_cursor > 0 && spec_.sweep_rows) cursor->evidence.last_lowest.reset();
     const bool set_back =
         was_set_back(request.connection, spec_, *shape_, seen, poll.order, has_history, *cursor);
     const bool has_lost_rows = copy && poll.server_went_back;

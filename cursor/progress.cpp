@@ -38,15 +38,16 @@ SAVED(CopyProgress, FIELD(columns), FIELD(refreshing_columns), FIELD(where), FIE
       FIELD_AS("settling", finding_deletes), FIELD(swept), FIELD(last_bucket), FIELD(column_types),
       FIELD(key_types))
 SAVED(SweepProgress, FIELD(key_types), FIELD(baseline_from), FIELD(baseline_next), FIELD(has_key_spans),
-      FIELD(listing_keys), FIELD(last_listed_key), FIELD(resume), FIELD(snapshot), FIELD(swept),
-      FIELD(rows_below_cursor), FIELD(cause), FIELD(cure), FIELD(explained))
+      FIELD(incarnation), FIELD(baseline_is_blocked), FIELD(listing_keys), FIELD(last_listed_key),
+      FIELD(resume), FIELD(snapshot), FIELD(swept), FIELD(rows_below_cursor), FIELD(cause), FIELD(cure),
+      FIELD(explained))
 SAVED(ServerLife, FIELD(started), FIELD(timeline), FIELD(recovered_to), FIELD(stats_reset))
 SAVED(RowSighting, FIELD(hash), FIELD(xmin))
 SAVED(Witness, FIELD(position), FIELD(rows), FIELD(lowest), FIELD(frontier), FIELD(wal), FIELD(was_read),
       FIELD(first_hash), FIELD(latest), FIELD(horizon))
 SAVED(ServerHistory, FIELD(is_known), FIELD(system), FIELD(xmax), FIELD(wal), FIELD(timeline),
       FIELD(last_started), FIELD(primary), FIELD(witnesses), FIELD(hashed_columns), FIELD(witnesses_read),
-      FIELD(reset_to))
+      FIELD(reset_to), FIELD(doubted_from))
 SAVED(Progress, FIELD_AS("source", identity), FIELD(cursor), FIELD(copy), FIELD(sweep), FIELD(server))
 
 #undef SAVED

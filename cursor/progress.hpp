@@ -93,11 +93,13 @@ struct SweepProgress {
   std::vector<std::string> key_types;     // Spans by key are in the order of these types.
   std::optional<Position> baseline_from;  // Rows are being listed from here up to the oldest span.
   Position baseline_next;
-  bool has_key_spans = false;      // The table has no cursor, and its spans cover every key.
-  bool listing_keys = false;       // Those spans are being filled, and nothing fires.
-  CursorValue last_listed_key;     // No row that was listed so has a higher value in its first key column.
-  std::optional<Position> resume;  // An unfinished sweep goes on from here.
-  std::string snapshot;            // The latest sweep began at this one.
+  bool baseline_is_blocked = false;  // An old row has a key that is NULL or repeated.
+  std::string incarnation;           // This is the last Observation's, if the table has no cursor.
+  bool has_key_spans = false;        // The table has no cursor, and its spans cover every key.
+  bool listing_keys = false;         // Those spans are being filled, and nothing fires.
+  CursorValue last_listed_key;       // No row that was listed so has a higher value in its first key column.
+  std::optional<Position> resume;    // An unfinished sweep goes on from here.
+  std::string snapshot;              // The latest sweep began at this one.
   Time swept;
 
   std::int64_t rows_below_cursor = 0;

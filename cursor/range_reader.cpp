@@ -391,9 +391,10 @@ std::set<std::string> RangeReader::existing(const std::vector<std::string>& posi
   return found;
 }
 
-Error RangeReader::null_key(const Identifier& column) const {
-  return Error(fmt::format("a row of {} has NULL in its key column \"{}\"", spec_.name.text(), column.name()),
-               "give that row a value, or choose a `key` that is never NULL");
+BadKey RangeReader::null_key(const Identifier& column) const {
+  return BadKey(
+      fmt::format("a row of {} has NULL in its key column \"{}\"", spec_.name.text(), column.name()),
+      "give that row a value, or choose a `key` that is never NULL");
 }
 
 // A comparison with NULL is never true, so such a row would hide just past the end of the last page.
@@ -415,9 +416,9 @@ void RangeReader::refuse_bad_keys(const pg::Rows& rows) const {
       if (rows.is_null(row, place)) throw null_key(position_[place]);
     }
     if (!layout_.is_unique && rows.integer(row, rank_column) != row + 1) {
-      throw Error(fmt::format("two rows of {} have the same key, where \"{}\" is {}", spec_.name.text(),
-                              position_[0].name(), show_bytes(rows.view(row, 0))),
-                  "choose a `key` that is different in every row");
+      throw BadKey(fmt::format("two rows of {} have the same key, where \"{}\" is {}", spec_.name.text(),
+                               position_[0].name(), show_bytes(rows.view(row, 0))),
+                   "choose a `key` that is different in every row");
     }
   }
 }

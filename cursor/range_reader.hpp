@@ -7,6 +7,12 @@
 
 namespace rowcall {
 
+// A key is NULL, or equal in two rows.
+class BadKey : public Error {
+ public:
+  using Error::Error;
+};
+
 // Reads ranges of one table in one order. Each statement touches a bounded number of rows.
 class RangeReader {
  public:
@@ -72,7 +78,7 @@ class RangeReader {
   void set_up(pg::Transaction& transaction) const;
   void refuse_null_keys(pg::Transaction& transaction, const Position& after) const;
   void refuse_bad_keys(const pg::Rows& rows) const;
-  Error null_key(const pg::Identifier& column) const;
+  BadKey null_key(const pg::Identifier& column) const;
 
   pg::Connection& connection_;
   const TableSpec& spec_;

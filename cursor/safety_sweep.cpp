@@ -1,5 +1,8 @@
 #include "cursor/safety_sweep.hpp"
 
+#include <fmt/core.h>
+
+#include "core/log.hpp"
 #include "cursor/row_sql.hpp"
 
 namespace rowcall {
@@ -35,10 +38,32 @@ Position SafetySweep::rows_before(const Position& position, std::int64_t rows) c
   return bound;
 }
 
+// Old rows that no poll would ever read must not keep the new ones from arriving. If one has a bad key, the
+// job does without this baseline, and `status` shows where its sweeps end.
+bool SafetySweep::list_next_page() try {
+  const Position& oldest = poll_.progress.cursor->oldest;
+  const Page page = chain_.silent_reader().read(progress_.baseline_next, oldest, {}, std::nullopt);
+  const Position end = page.more() ? page.position(page.size() - 1) : oldest;
+  chain_.append(page, progress_.baseline_next, end);
+  progress_.baseline_next = end;
+  poll_.batch.rows_listed = page.size();
+  return true;
+} catch (const BadKey& error) {
+  log::write(log::Level::warn, {},
+             fmt::format("no sweep will look among the older rows, since {}", error.what()), error.hint());
+  for (Position next = *progress_.baseline_from; next != progress_.baseline_next;) {
+    for (const Span& span : chain_.spans_after(next))
+      poll_.edit.drop_spans.push_back(std::exchange(next, span.upto));
+  }
+  progress_.baseline_from.reset();
+  progress_.baseline_is_blocked = true;
+  return false;
+}
+
 Generator<Batch> SafetySweep::extend_baseline() {
   CursorProgress& cursor = *poll_.progress.cursor;
   if (!progress_.baseline_from) {
-    const bool is_at_limit = cursor.oldest.values.empty() ||
+    const bool is_at_limit = cursor.oldest.values.empty() || progress_.baseline_is_blocked ||
                              (cursor.base_skips_ahead && cursor.oldest == Position::at(cursor.base));
     if (!poll_.spec.sweep_rows || poll_.progress.copy || is_at_limit) co_return;
     const std::int64_t missing = *poll_.spec.sweep_rows - poll_.store.rows_in_spans();
@@ -48,11 +73,9 @@ Generator<Batch> SafetySweep::extend_baseline() {
   }
   while (progress_.baseline_next != cursor.oldest) {
     co_yield poll_.offer_stop();
-    const Page page = chain_.silent_reader().read(progress_.baseline_next, cursor.oldest, {}, std::nullopt);
-    const Position end = page.more() ? page.position(page.size() - 1) : cursor.oldest;
-    chain_.append(page, progress_.baseline_next, end);
-    progress_.baseline_next = end;
-    poll_.batch.rows_listed = page.size();
+    if (list_next_page()) continue;
+    co_yield poll_.commit();
+    co_return;
   }
   cursor.oldest = *std::exchange(progress_.baseline_from, std::nullopt);
   progress_.baseline_next = {};

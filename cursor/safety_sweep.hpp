@@ -19,6 +19,7 @@ class SafetySweep {
 
  private:
   Position rows_before(const Position& position, std::int64_t rows) const;
+  bool list_next_page();
   std::vector<Span> next_spans();
   std::vector<Span> differing(const std::vector<Span>& spans);
 

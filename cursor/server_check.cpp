@@ -16,6 +16,10 @@ using Sightings = std::vector<std::vector<RowSighting>>;
 // Rows that are edited often would otherwise never be found as they were.
 constexpr Duration witness_lifetime = std::chrono::minutes(1);
 
+bool are_old(const ServerHistory& history) {
+  return std::chrono::abs(now() - history.witnesses_read) > witness_lifetime;
+}
+
 std::string columns_hashed(const TableShape& shape) {
   return fmt::format("{} {}", shape.catalog_version, shape.columns.size());
 }
@@ -108,17 +112,40 @@ void go_back(PollContext& poll, std::size_t survivors) {
       "some of them may fire a second time, under new ids");
 }
 
+// An older copy of the server that has since run past all that the job saw looks just like an edit.
+void note_doubt(PollContext& poll, const Sightings& found) {
+  ServerHistory& history = poll.progress.server;
+  if (found.empty() || found.back().empty() || history.doubted_from || poll.progress.copy) return;
+  const Witness& newest = history.witnesses.back();
+  const auto kind = span_order(poll)[0].kind;
+  if (newest.latest.hash.empty() ||
+      std::ranges::count(found.back(), newest.latest.hash, &RowSighting::hash) > 0 ||
+      kind == CursorKind::timestamp || kind == CursorKind::timestamptz) {
+    return;
+  }
+  const std::size_t survivors = history.count_survivors(found, 0);
+  const bool has_value = survivors > 0 && poll.progress.cursor && poll.shape.cursor_is_unique &&
+                         std::ranges::all_of(std::span(history.witnesses).subspan(survivors),
+                                             [](const Witness& each) { return each.lowest.empty(); });
+  history.doubted_from = has_value ? history.witnesses[survivors - 1].position.values[0] : "beginning";
+  log::write(log::Level::warn, {},
+             fmt::format("the server has restarted, and the newest row of {} has changed meanwhile",
+                         poll.spec.name.text()),
+             "if that was no edit but a restore, `rowcall status` shows how to read the rows again");
+}
+
 Stopped gone_back(const PollContext& poll) {
-  return Stopped(fmt::format("the server has gone back, and the new rows of {} cannot be told from those "
-                             "that were there at the job's start",
-                             poll.spec.name.text()),
-                 fmt::format("`rowcall reset JOB --to {}` loses no row, but sends old ones too",
-                             *poll.progress.server.reset_to));
+  return Stopped(
+      fmt::format("the server or the table has gone back, and the new rows of {} cannot be told from those "
+                  "that were there at the job's start",
+                  poll.spec.name.text()),
+      fmt::format("`rowcall reset JOB --to {}` loses no row, but sends old ones too",
+                  *poll.progress.server.reset_to));
 }
 
 }  // namespace
 
-Generator<Batch> check_server(PollContext& poll, ServerReader& reader) {
+Generator<Batch> check_server(PollContext& poll, ServerReader& reader, bool keys_may_repeat) {
   using Kind = ServerHistory::Finding::Kind;
   ServerHistory& history = poll.progress.server;
   if (history.reset_to) throw gone_back(poll);
@@ -132,15 +159,20 @@ Generator<Batch> check_server(PollContext& poll, ServerReader& reader) {
         "meanwhile");
   }
 
+  if (keys_may_repeat) finding = {Kind::restarted, 0};
   if (finding.kind == Kind::restarted) {
     std::vector<Witness*> all;
     for (Witness& witness : history.witnesses) all.push_back(&witness);
     ServerState later;
     const Sightings found = read_witnesses(poll, reader, all, later);
+    // A dump that is loaded into a new server gives every row a new xmin.
+    for (std::size_t index = 0; index < found.size() && !history.is_of(poll.server); ++index)
+      history.witnesses[index].latest.xmin.clear();
     if (finding.kept_wal == ServerHistory::everything &&
         history.is_contradicted_by(found, history.hashed_columns == columns_hashed(poll.shape))) {
       finding.kept_wal = 0;
     }
+    if (finding.kept_wal == ServerHistory::everything) note_doubt(poll, found);
     go_back(poll, history.count_survivors(found, finding.kept_wal));
     if (history.reset_to) {
       poll.must_last = true;
@@ -165,9 +197,16 @@ Generator<Batch> check_server(PollContext& poll, ServerReader& reader) {
   if (poll.progress.cursor) poll.progress.cursor->evidence = {};
 }
 
+bool witnesses_need_reading(const PollContext& poll) {
+  const ServerHistory& history = poll.progress.server;
+  if (std::ranges::count(history.witnesses, false, &Witness::was_read) > 0) return true;
+  return !history.witnesses.empty() && history.witnesses.back().horizon != poll.server.xmin &&
+         are_old(history);
+}
+
 void note_reading(PollContext& poll, ServerReader& reader) {
   ServerHistory& history = poll.progress.server;
-  const bool are_stale = std::chrono::abs(now() - history.witnesses_read) > witness_lifetime;
+  const bool are_stale = are_old(history);
   std::vector<Witness*> wanted;
   for (Witness& witness : history.witnesses) {
     if (are_stale || !witness.was_read) wanted.push_back(&witness);

@@ -13,9 +13,12 @@ class ServerBehind : public Error {
 };
 
 // Compares the poll's server with the job's history. If that server may have lost commits, it makes the job
-// read again from the newest witness that has survived. Throws ServerBehind, or Stopped.
-Generator<Batch> check_server(PollContext& poll, ServerReader& reader);
+// read again from the newest witness that has survived. With `keys_may_repeat` it checks the witnesses in any
+// case. Throws ServerBehind, or Stopped.
+Generator<Batch> check_server(PollContext& poll, ServerReader& reader, bool keys_may_repeat);
 
+// Some have not been read yet, or may have been edited since.
+bool witnesses_need_reading(const PollContext& poll);
 // This ends a poll that has saved anything: pages are read later than the poll's first look at the server.
 void note_reading(PollContext& poll, ServerReader& reader);
 

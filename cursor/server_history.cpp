@@ -19,6 +19,14 @@ bool had_ended_before(const std::string& xmin, std::int64_t horizon) {
 
 }  // namespace
 
+bool Witness::is_among(const std::vector<RowSighting>& found) const {
+  return std::ranges::any_of(found, [&](const RowSighting& row) {
+    // Another row may have the same content, and another transaction the same id, but hardly both.
+    if (row.hash == latest.hash) return row.xmin == latest.xmin || row.xmin.empty() || latest.xmin.empty();
+    return row.hash == first_hash;
+  });
+}
+
 bool ServerHistory::is_of(const ServerState& server) const {
   return is_known && (system == server.system || system.empty() || server.system.empty());
 }
@@ -106,17 +114,15 @@ bool ServerHistory::is_contradicted_by(const std::vector<std::vector<RowSighting
 
 std::size_t ServerHistory::count_survivors(const std::vector<std::vector<RowSighting>>& found,
                                            std::int64_t kept_wal) const {
-  std::size_t count = witnesses.size();
-  for (; count > 0; --count) {
-    const Witness& witness = witnesses[count - 1];
-    const auto is_witness = [&](const RowSighting& row) {
-      return row.hash == witness.first_hash || row.hash == witness.latest.hash;
-    };
-    if (kept_wal == everything || (witness.wal && *witness.wal <= kept_wal) ||
-        std::ranges::any_of(found[count - 1], is_witness)) {
-      break;
-    }
+  if (kept_wal == everything) return witnesses.size();
+  const auto is_intact = [&](std::size_t index) { return witnesses[index].is_among(found[index]); };
+  std::size_t count = 0;
+  while (count < witnesses.size() && witnesses[count].wal.value_or(everything) <= kept_wal) ++count;
+  // A row that was taken out of order may be older than the witnesses before it, so it vouches for none.
+  for (std::size_t index = witnesses.size(); count == 0 && index > 0; --index) {
+    if (!witnesses[index - 1].frontier && is_intact(index - 1)) count = index;
   }
+  while (count < witnesses.size() && is_intact(count)) ++count;
   return count;
 }
 

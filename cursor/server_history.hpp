@@ -55,6 +55,7 @@ struct Witness {
   RowSighting latest;
   std::int64_t horizon = 0;  // Every transaction below this had ended when `latest` was read.
 
+  bool is_among(const std::vector<RowSighting>& found) const;
   bool operator==(const Witness&) const = default;
 };
 
@@ -82,6 +83,9 @@ struct ServerHistory {
   Time witnesses_read;
   // If the job stays stopped until a reset, this is the start that would lose no row.
   std::optional<std::string> reset_to;
+  // After a restart that seemed harmless, the newest witness had changed. From this start no row would be
+  // lost.
+  std::optional<std::string> doubted_from;
 
   bool is_of(const ServerState& server) const;
   // Whether compare() or adopt() would need the server's `stats_reset` and `checkpoint`.

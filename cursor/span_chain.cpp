@@ -44,8 +44,7 @@ RangeReader::Layout SpanChain::layout(bool silent) const {
   if (!cursor) return layout;
 
   // The flag tells a row that an open transaction could have written from one that nothing foretold.
-  const CursorValue from =
-      poll_.order.lower(cursor->watermarks.lowest(poll_.order), cursor->frontier.first_value());
+  const CursorValue from = cursor->watermarks.lowest(poll_.order);
   if (from && !silent) layout.flag = compare_sql(*shape.cursor, ">=", *from);
   if (shape.cursor_is_unique || !shape.key.empty()) return layout;
   // An added column must not make old rows look new.
@@ -113,8 +112,8 @@ std::optional<Span> SpanChain::reread_page(const Span& span, bool silently) {
                         : reader_.read(span.after, span.upto, known.all(), poll_.budget.rows);
   take(page, known);
   if (!span.dense && !poll_.spec.keeps_copy) add_witness(page, known, silently);
+  if (poll_.progress.cursor) sort_out_late_rows(page, span, known);
   known.remove(page);
-  if (poll_.progress.cursor) sort_out_late_rows(page, known);
 
   const Position end = page.more() ? page.position(page.size() - 1) : span.upto;
   const Span read = span_of(page, span.after, end);
@@ -136,7 +135,8 @@ void SpanChain::add_witness(const Page& page, const KnownRows& known, bool silen
     if (witness.rows++ == 0) witness.lowest = {page.position(row).values[0]};
   }
   // A time or a random key is not drawn a second time.
-  if (witness.rows == 0 || (column.kind && is_clock(*column.kind)) || column.type.name.name() == "uuid")
+  if (witness.rows == 0 || column.kind == CursorKind::timestamp || column.kind == CursorKind::timestamptz ||
+      column.type.name.name() == "uuid")
     return;
   witness.position = page.position(last);
   if (poll_.progress.cursor) witness.frontier = poll_.progress.cursor->frontier;
@@ -148,8 +148,24 @@ void SpanChain::add_witness(const Page& page, const KnownRows& known, bool silen
   poll_.progress.server.add_witness(std::move(witness));
 }
 
+// With no key, an edit looks like one row gone and another come. The page with the JSON may have been cut
+// short, so this lists the whole span.
+bool SpanChain::has_only_edits(const Span& span, const KnownRows& known) {
+  PageSize whole;
+  RangeReader reader(poll_.connection, poll_.spec, poll_.shape, whole, silent_reader_.layout());
+  const Page page = reader.read(span.after, span.upto, known.all(), std::nullopt);
+  KnownRows gone = known;
+  gone.remove(page);
+  std::size_t come = 0;
+  // An edit may also move a row here from the end of the span before, with which it is tied.
+  for (int row = 0; row < page.size(); ++row)
+    come += static_cast<int>(!known.contains(page.fingerprint(row)) &&
+                             page.value(row, 0) != span.after.first_value());
+  return !page.more() && !gone.all().empty() && come <= gone.all().size();
+}
+
 // The batch holds the page's changes and no others.
-void SpanChain::sort_out_late_rows(const Page& page, const KnownRows& unmet) {
+void SpanChain::sort_out_late_rows(const Page& page, const Span& span, const KnownRows& known) {
   std::vector<Change>& changes = poll_.batch.changes;
   std::int64_t below = 0;
   for (int row = 0; row < page.size() && !changes.empty() && !reader_.layout().flag.empty(); ++row)
@@ -157,11 +173,8 @@ void SpanChain::sort_out_late_rows(const Page& page, const KnownRows& unmet) {
   poll_.progress.cursor->late_rows += std::ssize(changes) - below;
   if (below == 0) return;
 
-  // With no key, an edit looks like one row gone and another come. Those rows are first, in cursor order.
-  const bool are_edits =
-      !reader_.layout().hashed.empty() &&
-      (!poll_.spec.sweep_rows || (!page.more() && std::ssize(changes) <= std::ssize(unmet.all())));
-  if (are_edits) {
+  if (!reader_.layout().hashed.empty() && (!poll_.spec.sweep_rows || has_only_edits(span, known))) {
+    // The page is in the cursor's order, so those rows are its first.
     changes.erase(changes.begin(), changes.begin() + below);
   } else {
     poll_.progress.sweep.rows_below_cursor += below;

@@ -37,7 +37,8 @@ class SpanChain {
   RangeReader::Layout layout(bool silent) const;
   Span span_of(const Page& page, const Position& after, const Position& upto) const;
   void add_witness(const Page& page, const KnownRows& known, bool silently);
-  void sort_out_late_rows(const Page& page, const KnownRows& unmet);
+  bool has_only_edits(const Span& span, const KnownRows& known);
+  void sort_out_late_rows(const Page& page, const Span& span, const KnownRows& known);
 
   PollContext& poll_;
   RangeReader reader_;

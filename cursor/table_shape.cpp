@@ -271,8 +271,10 @@ std::vector<std::string> types_of(const std::vector<Column>& columns) {
     std::string type = column.kind == CursorKind::integer ? "integer"
                        : column.has_type("varchar")       ? "text"
                                                           : column.type.name.name();
-    // JSON shows the padding of a char(n), which its fingerprint leaves out.
-    if (column.has_type("bpchar")) type += fmt::format("({})", column.type_modifier);
+    // JSON shows the padding of a char(n), which its fingerprint leaves out. Another precision rounds the
+    // values.
+    const bool is_rounded = column.kind == CursorKind::numeric || (column.kind && is_clock(*column.kind));
+    if (column.has_type("bpchar") || is_rounded) type += fmt::format("({})", column.type_modifier);
     if (column.collation) type += " " + column.collation->name.name();
     types.push_back(std::move(type));
   }
@@ -314,7 +316,8 @@ TableShape describe_table(pg::Connection& connection, const TableSpec& spec) {
   const Param oid{table.text(0, 0)};
   shape.all_columns = read_columns(transaction, oid);
   choose_columns(shape, spec, read_unique_indexes(transaction, oid));
-  if (shape.cursor) shape.sequence = sequence_of(transaction, oid, *shape.cursor);
+  if (shape.cursor || !shape.key.empty())
+    shape.sequence = sequence_of(transaction, oid, shape.cursor ? *shape.cursor : shape.key[0]);
   const TableStorage storage = shape.is_table() ? read_storage(transaction, oid) : TableStorage();
   transaction.commit();
   shape.has_remote_rows = storage.has_remote_rows;

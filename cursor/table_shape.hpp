@@ -47,7 +47,7 @@ struct TableShape {
   bool has_unchecked_text = false;  // The database's encoding is SQL_ASCII, so text may hold any bytes.
   bool key_is_unique = false;       // An index guarantees it.
   bool cursor_is_unique = false;
-  std::optional<std::int64_t> sequence;  // The oid of the sequence that feeds the cursor.
+  std::optional<std::int64_t> sequence;  // The oid of the sequence that feeds the cursor, or else the key.
   std::string timezone;                  // The job's, else the server's.
 
   bool is_table() const { return relkind == 'r' || relkind == 'p'; }

@@ -70,6 +70,16 @@ void add_table_notes(const state::TableReport& table, std::vector<std::string>& 
     if (!table.below_cursor_cause.empty()) notes.back() += "; probably " + table.below_cursor_cause;
     if (!table.below_cursor_cure.empty()) notes.push_back("hint: " + table.below_cursor_cure);
   }
+  if (table.doubted_from) {
+    notes.push_back(
+        fmt::format("the newest row of {} changed across a restart of the server: by an edit, or by a "
+                    "restore that rowcall could not prove",
+                    table.name));
+    notes.push_back(
+        fmt::format("hint: after a restore, `rowcall reset JOB --to {}`; otherwise a reset to the present "
+                    "cursor ends this note",
+                    *table.doubted_from));
+  }
   if (table.swept_from) {
     notes.push_back(fmt::format("no sweep looks for new rows of {} below {}; see `sweep` and `sweep_rows`",
                                 table.name, *table.swept_from));

@@ -21,7 +21,8 @@ struct TableReport {
   std::int64_t rows_below_cursor = 0;
   std::string below_cursor_cause;
   std::string below_cursor_cure;
-  std::optional<std::string> swept_from;  // No sweep looks below this cursor value.
+  std::optional<std::string> doubted_from;  // If the server was restored, a reset to this loses no row.
+  std::optional<std::string> swept_from;    // No sweep looks below this cursor value.
 };
 
 struct SinkReport {

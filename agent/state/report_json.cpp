@@ -24,6 +24,7 @@ Json table_json(const TableReport& table) {
                       {"rows_below_cursor", table.rows_below_cursor},
                       {"below_cursor_cause", or_null(table.below_cursor_cause)},
                       {"below_cursor_hint", or_null(table.below_cursor_cure)},
+                      {"doubted_from", or_null(table.doubted_from.value_or(""))},
                       {"swept_from", or_null(table.swept_from.value_or(""))}};
 }
 

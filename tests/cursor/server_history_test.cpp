@@ -121,6 +121,10 @@ TEST_CASE_FIXTURE(History,
   CHECK(history.count_survivors(Sightings{{}, {}, {{"first", "7"}}}, 0) == 3);
   CHECK(history.count_survivors(Sightings{{{"latest", "50"}}, {}, {}}, 0) == 1);
   CHECK(history.count_survivors(Sightings(3), 0) == 0);
+  CHECK(history.count_survivors(Sightings{{}, {}, {{"latest", "51"}}}, 0) == 0);
+  CHECK(history.count_survivors(Sightings{{}, {{"other", "50"}}, {{"latest", "50"}}}, 1000) == 1);
+  history.witnesses[2].frontier = Position::at("9");
+  CHECK(history.count_survivors(Sightings{{{"latest", "50"}}, {}, {{"latest", "50"}}}, 0) == 1);
 }
 
 TEST_CASE_FIXTURE(History, "only a row that no edit could have made contradicts its witness") {

@@ -254,3 +254,82 @@ def test_a_table_needs_a_cursor_or_a_key_and_a_new_key_stops_the_job(db, rowcall
     db.execute("ALTER TABLE t ALTER id TYPE text")
     assert "the key of t has changed" in rowcall.once(code=1).stderr
     assert rowcall.job_status()["state"] == "stopped"
+
+
+def test_a_sequence_that_starts_over_gives_its_rows_to_a_job_without_a_cursor(db, rowcall):
+    rowcall.configure_job(cursor=None, start="beginning")
+    db.insert_many(50, "first")
+    rowcall.once()
+    db.execute("TRUNCATE t RESTART IDENTITY")
+    db.insert_many(60, "second")
+    rowcall.once()
+    assert rowcall.values() == ["first"] * 50 + ["second"] * 60
+
+
+# Changes of the table or the job
+
+
+OLD_ROWS = "INSERT INTO t (ts, v) SELECT now() - n * interval '1.0001 s', 'old' FROM generate_series(9, 7000) n"
+
+
+@pytest.mark.parametrize(
+    "before, change",
+    [
+        ("", "ALTER TABLE t ALTER ts TYPE timestamptz(3)"),
+        ("ALTER TABLE t DROP id", "UPDATE t SET v = 'edited' WHERE ts < (SELECT max(ts) FROM t)"),
+        ("ALTER TABLE t DROP CONSTRAINT t_pkey", "UPDATE t SET v = repeat('x', 20000) WHERE id IN (3000, 3001)"),
+    ],
+    ids=["precision", "no key, all edited", "no key, large edits"],
+)
+def test_a_change_of_old_rows_fires_none_of_them(db, rowcall, before, change):
+    db.execute(f"{before}; {OLD_ROWS}")
+    rowcall.configure_job(cursor="ts")
+    rowcall.once()
+    db.execute(change)
+    sweep(rowcall)
+    sweep(rowcall)
+    # The row at the highest value is known only by that value, so it may come again.
+    assert len(rowcall.rows()) <= int("TYPE" in change)
+
+
+def test_an_old_row_with_a_bad_key_holds_up_no_new_one(db, rowcall):
+    db.execute(f"{OLD_ROWS}; ALTER TABLE t DROP CONSTRAINT t_pkey, ALTER id DROP NOT NULL")
+    db.execute("UPDATE t SET id = NULL WHERE id = 3000")
+    rowcall.configure_job(cursor="ts", key=["id"])
+    assert "NULL in its key" in rowcall.once().stderr
+    db.insert("new")
+    sweep(rowcall)
+    assert rowcall.values() == ["new"]
+    assert table_status(rowcall)["swept_from"]
+
+
+def test_a_row_below_the_cursor_arrives_although_the_job_gains_updates_first(db, rowcall):
+    add(db, range(2, 9000, 2), "old")
+    sink = rowcall.file_sink(body="{{ $TriggerData }}")
+    rowcall.configure_job(sink)
+    rowcall.once()
+    add(db, [3])
+    rowcall.configure_job(sink, events=["insert", "update"])
+    rowcall.once()
+    assert rowcall.values("id") == [3]
+
+
+def test_a_stray_id_that_is_deleted_stops_nothing(db, rowcall):
+    add(db, [999999], "stray")
+    rowcall.configure_job(lookback=0)
+    rowcall.once()
+    for value in "abc":
+        db.insert(value)
+        sweep(rowcall)
+        db.execute("DELETE FROM t WHERE id = 999999")
+        rowcall.once()
+    assert rowcall.values() == list("abc")
+
+
+def test_equal_numbers_in_two_spellings_arrive_and_a_nan_is_counted(db, rowcall):
+    db.execute("ALTER TABLE t ADD n numeric NOT NULL")
+    rowcall.configure_job(cursor="n", sweep=0)
+    rowcall.once()
+    db.execute("INSERT INTO t (n, v) VALUES (2.0, 'a'), (2.00, 'b'), (2.000, 'c'), ('NaN', 'd')")
+    rowcall.once()
+    assert rowcall.values() == list("abc") and table_status(rowcall)["null_cursor_rows"] == 1

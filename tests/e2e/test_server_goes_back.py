@@ -11,7 +11,7 @@ import pytest
 
 from support.ports import HOST
 from support.postgres import UNHURRIED, Database
-from support.waiting import wait_for_value
+from support.waiting import wait_for_value, wait_until
 
 JOBS = {
     "by-id": {},
@@ -211,6 +211,45 @@ def test_a_restore_after_which_more_transactions_commit_than_were_lost(db, offli
     jobs.assert_nothing_lost()
 
 
+@pytest.mark.parametrize("copy", ["cold_copy", "base_backup"])
+def test_a_restore_that_is_overtaken_and_then_hidden_is_never_silent(db, offline, copy):
+    """A checkpoint or a crash wipes out what the server had to tell of the restore."""
+    jobs = Jobs(offline, db)
+    backup = getattr(db.cluster, copy)()
+    db.reconnect()
+    db.insert_many(100, "lost")
+    jobs.catch_up()
+    db.cluster.restore(backup)
+    db.reconnect()
+    for _ in range(150):
+        db.insert("new")
+    db.insert_many(500, "new")
+    if copy == "cold_copy":
+        db.execute("CHECKPOINT")
+    else:
+        db.cluster.restart(crash=True)
+        db.reconnect()
+    jobs.sweep(code=None)
+    for job in jobs.missing():
+        offline.run("reset", job, "--to", offline.job_status(job)["tables"][0]["doubted_from"])
+    jobs.catch_up(code=None)
+
+
+def test_a_restore_after_a_sweep_has_found_a_row(db, offline):
+    db.execute("SELECT setval('t_id_seq', 100)")
+    db.insert_many(5, "old")
+    jobs = Jobs(offline, db)
+    db.execute("INSERT INTO t (id, v) VALUES (50, 'late')")
+    backup = db.cluster.base_backup()
+    db.insert_many(20, "lost")
+    offline.once()
+    jobs.catch_up()
+    db.cluster.restore(backup)
+    db.reconnect()
+    db.insert_many(60, "new")
+    jobs.catch_up(code=None)
+
+
 def test_a_restore_to_before_the_start_of_the_job(db, offline):
     backup = db.cluster.base_backup()
     db.insert_many(100, "old, and lost")
@@ -242,7 +281,7 @@ def test_a_failover_after_which_the_lost_statement_is_repeated(db, standby, offl
 
 
 def test_a_stop_stays_until_reset(db, offline, new_cluster):
-    """Neither new rows, a new process nor the return of the first server ends it."""
+    """Neither new rows, a new process nor an absence of the server ends it."""
     offline.configure_job()
     offline.once()
     db.insert("delivered")
@@ -261,14 +300,15 @@ def test_a_stop_stays_until_reset(db, offline, new_cluster):
     assert_stopped()
     other.insert_many(20)
     assert_stopped()
-    offline.secret("shop-db", db.dsn())
-    db.insert("meanwhile")
-    assert_stopped()
+    other.cluster.stop()
+    offline.once(code=1)
+    assert offline.job_status()["state"] == "stopped"
+    other.cluster.start()
     offline.start()
     offline.service.wait_for_log("reset")
     assert offline.job_status()["state"] == "stopped"
-    offline.run("reset", "j", "--to", 6)
-    offline.wait_for_values(["delivered", "meanwhile"])
+    offline.run("reset", "j", "--to", 20)
+    wait_until(lambda: offline.values("id") == [offline.values("id")[0], 21], "the row after the reset")
     offline.wait_for_state("ok")
 
 

@@ -20,6 +20,7 @@ void add_tables(Sqlite& state, const JobRow& job, JobReport& report) {
     TableReport& table = named(report.tables, rows.text(0));
     const Progress progress = Progress::decode(rows.text(1));
     const std::optional<CursorProgress>& cursor = progress.cursor;
+    table.doubted_from = progress.server.doubted_from;
     if (!cursor) continue;
     if (!cursor->frontier.values.empty()) table.cursor = cursor->frontier.values[0];
     table.future_rows = cursor->future_rows;
