@@ -38,21 +38,31 @@ struct Outcome {
   std::string reason;
   std::optional<Duration> retry_after;  // For unreachable: the pause that the receiver asked for.
   bool for_good = false;  // For failed: not retried by itself, so its entity's later events go on.
+  // For unreachable: the receiver did answer, so this event, and not an outage, may be the cause.
+  bool was_answered = false;
+  // For failed for good: the receiver refused the try as a whole, so a batch is split to find the bad events.
+  bool was_rejected = false;
+  std::string answer;  // For delivered, if the message wants it: a body, a command's output, or rows as JSON.
 
   static Outcome delivered() { return {}; }
   static Outcome skipped(std::string why) { return {Kind::skipped, std::move(why)}; }
   static Outcome failed(std::string why) { return {Kind::failed, std::move(why)}; }
   static Outcome failed_for_good(std::string why) { return {Kind::failed, std::move(why), {}, true}; }
+  static Outcome rejected(std::string why) { return {Kind::failed, std::move(why), {}, true, false, true}; }
   static Outcome not_attempted(std::string why) { return {Kind::not_attempted, std::move(why)}; }
   static Outcome unreachable(std::string why, std::optional<Duration> pause = std::nullopt) {
     return {Kind::unreachable, std::move(why), pause};
   }
 };
 
+// A try whose answer is wanted fails if that answer is longer.
+constexpr std::size_t most_answer_bytes = std::size_t{1} << 20;
+
 // One event, with its templates rendered for one sink.
 struct Message {
   const Event* event = nullptr;  // Outlives the try.
   int attempt = 1;
+  bool wants_answer = false;  // A later step of the job reads Outcome::answer.
   std::string body;
   std::vector<std::optional<std::string>> fields;  // The sink's own: a URL, a topic, parameters.
   std::any content;                                // The sink's own, for what is no list of texts: a mail.

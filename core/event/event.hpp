@@ -58,6 +58,7 @@ struct Event {
   bool unjudged = false;           // The job's `when` raised an error, so each try evaluates it again.
   std::string fault;               // Why it can never be delivered, such as a row past the size limit.
   std::vector<std::string> chain;  // The jobs whose writes led here, first one first.
+  std::string related;             // $Related as JSON, read once for all sinks and tries; empty without it.
 };
 
 // One column's own value, or an array of several. A missing column is null.

@@ -27,6 +27,8 @@ Scope::Scope(const Event& event, std::string_view job, int attempt, std::string 
 Scope Scope::rechecked() const {
   Scope scope(event_, job_, attempt_, current_row_);
   scope.rechecked_ = !current_row_.empty();
+  for (const Part part : {Part::answer, Part::events})
+    scope.built_[static_cast<std::size_t>(part)] = built_[static_cast<std::size_t>(part)];
   return scope;
 }
 
@@ -78,6 +80,8 @@ Json Scope::build(Part part) {
       return build_event();
     case Part::context:
       return wrapped("data", wrapped("trigger", wrapped("body", json(Part::event))));
+    case Part::related:
+      return Json::parse(event_.related);
     case Part::root:
       return build_root();
     default:

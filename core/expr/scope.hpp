@@ -26,6 +26,9 @@ class Scope {
     trigger,
     event,
     context,
+    related,  // Event::related
+    answer,   // This and the next exist only once they are bound.
+    events,
     root,  // The input of an expression: the current columns, `data`, `config` and `trigger`.
   };
 
@@ -46,6 +49,13 @@ class Scope {
   Part new_data_part() const;
   Part old_data_part() const;
   Part columns_part() const { return current_row_.empty() ? Part::row : Part::current_row; }
+
+  // Gives a value to $Answer or $Events.
+  void bind(Part part, Json value) { built_[static_cast<std::size_t>(part)] = std::move(value); }
+  bool is_bound(Part part) const {
+    return part == Part::related ? !event_.related.empty()
+                                 : built_[static_cast<std::size_t>(part)].has_value();
+  }
 
   const Json& json(Part part);
   // False only for a row that was given by hand or by a webhook.

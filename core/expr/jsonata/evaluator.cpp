@@ -185,6 +185,11 @@ Value Evaluator::variable(const Node& node, const Frame& frame) {
   if (node.text == "TriggerData") return {*scope_, scope_->trigger_data_part()};
   if (node.text == "Event") return {*scope_, Scope::Part::event};
   if (node.text == "context") return {*scope_, Scope::Part::context};
+  for (const auto& [name, part] :
+       {std::pair{"Related", Scope::Part::related}, std::pair{"Answer", Scope::Part::answer},
+        std::pair{"Events", Scope::Part::events}}) {
+    if (node.text == name && scope_->is_bound(part)) return {*scope_, part};
+  }
   return {};
 }
 
