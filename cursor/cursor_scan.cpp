@@ -2,8 +2,6 @@
 
 #include <fmt/core.h>
 
-#include <future>
-
 #include "core/log.hpp"
 #include "cursor/observation.hpp"
 #include "cursor/row_sql.hpp"
@@ -63,6 +61,7 @@ void CursorScan::go_back_to(PollContext& poll, const Position& position) {
     // The job may be reading those rows again already.
     if (order.below(cursor->frontier.first_value(), value)) return;
     cursor->watermarks.go_back_to(value, order);
+    cursor->writes_at_last_reread.reset();
     if (order.below(value, cursor->base)) {
       cursor->base = value;
       cursor->base_is_history = cursor->listing_history = false;
@@ -172,6 +171,12 @@ Generator<Batch> CursorScan::copy_unsettled_rows() {
 Generator<Batch> CursorScan::catch_up() {
   // The poll may be cut short below, and so may every later one.
   forget_settled_spans();
+  const std::optional<std::int64_t> writes = writes_behind_closed_ties();
+  if (writes && writes == progress_.writes_at_last_reread) {
+    progress_.watermarks.reread_from.reset();
+    co_return;
+  }
+  progress_.writes_at_last_reread.reset();
   for (Position next = first_to_reread(); next != progress_.frontier;) {
     co_yield poll_.offer_stop();
     std::vector<Span> spans = chain_.spans_after(next);
@@ -191,7 +196,31 @@ Generator<Batch> CursorScan::catch_up() {
   const Position top = Position::at(progress_.watermarks.top);
   // With a cursor that is a whole position, nothing can be tied with the frontier.
   if (progress_.watermarks.top && progress_.frontier != top) co_yield read_new(chain_.reader(), top);
+  progress_.writes_at_last_reread = writes;
   forget_settled_spans();
+}
+
+// Every poll rereads the rows at `top`. That is too costly if thousands are tied there, and needless once the
+// clock has left them behind: only a backdated row can join them. The server's count of the table's writes
+// shows such a row within seconds, so this gives that count, and nothing in any other case.
+std::optional<std::int64_t> CursorScan::writes_behind_closed_ties() const {
+  const Watermarks& marks = progress_.watermarks;
+  if (!marks.is_top_closed() || marks.reread_from != marks.top ||
+      progress_.frontier.first_value() != marks.top)
+    return std::nullopt;
+  const std::vector<Span> newest = poll_.store.spans_upto(progress_.frontier, 3);
+  if (newest.size() < 3 || newest.back().upto.first_value() != marks.top) return std::nullopt;
+  const std::int64_t writes =
+      pg::read(poll_.connection, pg::Sql("WITH RECURSIVE parts(oid) AS (SELECT ")
+                                     << pg::Param{std::to_string(poll_.shape.oid)}
+                                     << "::oid UNION SELECT inhrelid FROM pg_catalog.pg_inherits, parts "
+                                        "WHERE inhparent = parts.oid) "
+                                        "SELECT sum(pg_catalog.pg_stat_get_tuples_inserted(oid) + "
+                                        "pg_catalog.pg_stat_get_tuples_updated(oid)) FROM parts")
+          .integer(0, 0);
+  // A view or a standby counts nothing, so there only a sweep would find the row.
+  const bool is_swept = poll_.spec.keeps_copy || poll_.spec.sweep_rows;
+  return writes > 0 || is_swept ? std::optional(writes) : std::nullopt;
 }
 
 Position CursorScan::first_to_reread() const {
@@ -212,19 +241,12 @@ Position CursorScan::first_to_reread() const {
 }
 
 Generator<Batch> CursorScan::read_new(RangeReader& reader, const Position& upto) {
-  // In a unity build, GCC warns of a coroutine that keeps a variable of a lambda's own type.
-  const std::function<Page(const Position&)> read = [&](const Position& after) {
-    return reader.read(after, upto, {}, progress_.listing_history ? std::nullopt : poll_.budget.rows);
-  };
-  std::future<Page> ahead;
   for (bool more = true; more;) {
     co_yield poll_.offer_stop();
-    const Page page = ahead.valid() ? ahead.get() : read(progress_.frontier);
+    const Page page = reader.read(progress_.frontier, upto, {},
+                                  progress_.listing_history ? std::nullopt : poll_.budget.rows);
     if (page.size() == 0) break;
     more = page.more();
-    // The server renders the next page while the caller commits this one.
-    if (more && !poll_.budget.rows && !poll_.page_size.is_cautious())
-      ahead = std::async(std::launch::async, read, page.position(page.size() - 1));
 
     if (!progress_.listing_history) chain_.take(page, {});
     const Position end = page.position(page.size() - 1);

@@ -27,6 +27,7 @@ class CursorScan {
   bool may_tie() const { return !poll_.shape.cursor_is_unique || is_clock(*poll_.shape.cursor->kind); }
   void adopt_layout();
   Generator<Batch> copy_unsettled_rows();
+  std::optional<std::int64_t> writes_behind_closed_ties() const;
   Position first_to_reread() const;
   Generator<Batch> read_new(RangeReader& reader, const Position& upto);
   void forget_settled_spans();

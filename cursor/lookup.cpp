@@ -18,7 +18,7 @@ std::optional<FoundRow> first_row(pg::Connection& connection, const TableSpec& s
                                  << choice << " LIMIT 1) s" << row_join_sql(shape.columns),
                              access_for(spec));
   if (rows.empty()) return std::nullopt;
-  return FoundRow{on_one_line(rows.view(0, 0)), rows.flag(0, 1)};
+  return FoundRow{on_one_line(rows.text(0, 0)), rows.flag(0, 1)};
 } catch (const pg::Failure& failure) {
   if (!may_come_from_a_value(failure)) throw;
   // A caller would take some of these for an outage, and wait for its end.

@@ -8,7 +8,7 @@
 
 namespace rowcall {
 
-// Every row of a range, in order, or the first of them. Only rows that were asked for carry their JSON.
+// Every row of a range, in order, or the first of them. Only rows that were asked for carry their content.
 class Page {
  public:
   // The result's columns are the position's, then these.
@@ -40,11 +40,10 @@ class Page {
   }
 
   bool wanted(int row) const { return !rows_.is_null(row, width_ + json_column); }
-  // In place of a row that it holds back, the server sends its size, and then json() is empty.
-  std::string_view json(int row) const { return sent(row).starts_with('{') ? sent(row) : std::string_view(); }
-  std::size_t json_size(int row) const {
-    const std::string_view text = sent(row);
-    return text.empty() || text.starts_with('{') ? text.size() : rows_.integer(row, width_ + json_column);
+  // The row's JSON or its packed form. This is empty if the server has held the row back, and sent its size.
+  std::string_view content(int row) const { return is_held_back(row) ? std::string_view() : sent(row); }
+  std::size_t content_size(int row) const {
+    return is_held_back(row) ? rows_.integer(row, width_ + json_column) : sent(row).size();
   }
 
   // The server's reason, if this page is one row of which it cannot give the JSON.
@@ -56,6 +55,9 @@ class Page {
 
  private:
   std::string_view sent(int row) const { return rows_.view(row, width_ + json_column); }
+  bool is_held_back(int row) const {
+    return !sent(row).empty() && sent(row)[0] >= '0' && sent(row)[0] <= '9';
+  }
 
   pg::Rows rows_;
   int width_;
@@ -123,7 +125,7 @@ class PageSize {
     cautious_ = true;
     for (std::size_t total = 0; const std::size_t size : sizes) {
       total += size;
-      if (rows_ > 0 && total > most_bytes) break;
+      if (rows_ == most_rows || (rows_ > 0 && total > most_bytes)) break;
       ++rows_;
       measured_ = std::max(measured_, size);
     }

@@ -23,16 +23,17 @@ SAVED(OpenTransaction, FIELD(id), FIELD(pid), FIELD(since))
 SAVED(Watermarks::Floor, FIELD(transaction), FIELD(value))
 SAVED(Watermarks::StandbyFloor, FIELD(xmax), FIELD(value))
 SAVED(Watermarks::PastTop, FIELD(clock), FIELD(value))
-SAVED(Watermarks, FIELD(top), FIELD(safe), FIELD(floors), FIELD_AS("holds", standby_floors), FIELD(past_tops),
-      FIELD_AS("owed", reread_from))
+SAVED(Watermarks::TopWriters, FIELD(ids), FIELD(xmax))
+SAVED(Watermarks, FIELD(top), FIELD(top_writers), FIELD(safe), FIELD(floors),
+      FIELD_AS("holds", standby_floors), FIELD(past_tops), FIELD_AS("owed", reread_from))
 SAVED(TableIdentity, FIELD(database_setting), FIELD(database), FIELD(system), FIELD(table), FIELD(cursor),
       FIELD(cursor_type), FIELD(key))
 SAVED(SetBackEvidence, FIELD_AS("identity", incarnation), FIELD(top_xmin), FIELD(top_hash),
       FIELD(last_maximum), FIELD(last_lowest), FIELD(set_back), FIELD(is_elsewhere))
-SAVED(CursorProgress, FIELD(base), FIELD_AS("ledger", watermarks), FIELD_AS("lineage", evidence),
-      FIELD(order), FIELD(types), FIELD(hashed), FIELD(by_content), FIELD(oldest), FIELD(frontier),
-      FIELD(base_is_history), FIELD_AS("priming", listing_history), FIELD(future_rows), FIELD(late_rows),
-      FIELD(base_skips_ahead), FIELD(null_rows))
+SAVED(CursorProgress, FIELD(writes_at_last_reread), FIELD(base), FIELD_AS("ledger", watermarks),
+      FIELD_AS("lineage", evidence), FIELD(order), FIELD(types), FIELD(hashed), FIELD(by_content),
+      FIELD(oldest), FIELD(frontier), FIELD(base_is_history), FIELD_AS("priming", listing_history),
+      FIELD(future_rows), FIELD(late_rows), FIELD(base_skips_ahead), FIELD(null_rows))
 SAVED(CopyProgress, FIELD(columns), FIELD(refreshing_columns), FIELD(where), FIELD(where_is_mixed),
       FIELD(building), FIELD(fires_above), FIELD(unsettled_after), FIELD(resume), FIELD(sweep_where),
       FIELD_AS("settling", finding_deletes), FIELD(swept), FIELD(last_bucket), FIELD(column_types),

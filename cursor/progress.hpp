@@ -59,6 +59,8 @@ struct CursorProgress {
   bool base_is_history = false;     // The rows at `base` count as taken, since others may yet tie with them.
   bool listing_history = false;     // Those rows are still being listed.
   bool base_skips_ahead = false;    // The operator chose a base above every row, so no row below it fires.
+  // The table's count of writes when the many rows that are tied at a closed `top` were last read.
+  std::optional<std::int64_t> writes_at_last_reread;
   std::int64_t future_rows = 0;
   std::int64_t null_rows = 0;  // These have no cursor value, and so are not read.
   std::int64_t late_rows = 0;

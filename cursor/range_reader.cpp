@@ -12,6 +12,11 @@ using pg::Identifier;
 using pg::Param;
 using pg::Sql;
 
+// Packing makes a statement longer to plan, which a poll that finds a few rows should not pay for.
+constexpr std::size_t rows_before_packing = 64;
+// The limit on a row's size is one on its JSON, so a row that may be near it is not packed.
+constexpr std::size_t largest_packed_row = std::size_t{1} << 20;
+
 Param number(std::size_t value) {
   return {std::to_string(value)};
 }
@@ -60,7 +65,10 @@ RangeReader::RangeReader(pg::Connection& connection, const TableSpec& spec, cons
       page_size_(page_size),
       layout_(std::move(layout)),
       position_(layout_.order),
-      position_columns_(columns_named(shape, layout_.order)) {
+      position_columns_(columns_named(shape, layout_.order)),
+      packed_row_(shape.columns),
+      may_pack_(packed_row_.saves_work() && !shape.has_unchecked_text),
+      stretch_size_(connection.database().timeout) {
   for (const Column& column : shape.key) {
     const auto place = static_cast<int>(std::ranges::find(position_, column.name) - position_.begin());
     if (place == std::ssize(position_)) continue;
@@ -150,8 +158,15 @@ Sql RangeReader::is_not_among(const std::vector<std::string>& order, const Finge
 
 // The size of a bytea is known without reading it, so a row that is far too large costs the server nothing.
 // Such a row gives the least size of its JSON instead.
-Sql RangeReader::json_sql() const {
+Sql RangeReader::content_sql(std::size_t most_bytes) const {
   Sql json("pg_catalog.row_to_json(r.*)::text");
+  if (may_pack_ && wanted_rows_ >= rows_before_packing && most_bytes <= largest_packed_row) {
+    // A column may have got another type since the table was described.
+    json = Sql("CASE WHEN (SELECT ") << catalog_version_sql(Sql("pg_catalog.to_regclass(")
+                                                            << Param{spec_.name.quoted()} << ")")
+                                     << " = " << Param{shape_.catalog_version} << ") THEN "
+                                     << packed_row_.sql() << " ELSE " << json << " END";
+  }
   Sql bytes;
   for (const Column& column : shape_.columns) {
     if (column.has_type("bytea")) bytes << " + coalesce(octet_length(s." << column.name << "), 0)";
@@ -172,7 +187,7 @@ Sql RangeReader::page_sql(const Position& after, const Position& upto, const Fin
   // OFFSET keeps the planner from rendering each row once for every use of its JSON.
   Sql rendered("(SELECT s.*, CASE WHEN \"rowcall wanted\"");
   if (!known.empty()) rendered << " AND \"rowcall fingerprint\" <> ALL (" << array_of(known) << "::int8[])";
-  rendered << " THEN " << (detail == Detail::json ? json_sql() : Sql("'0'"))
+  rendered << " THEN " << (detail == Detail::json ? content_sql(size.bytes_per_row) : Sql("'0'"))
            << " END AS \"rowcall json\" FROM " << listed << row_join_sql(shape_.columns) << " OFFSET 0) s";
 
   Sql sql = Sql("SELECT ") << column_list(position_)
@@ -185,12 +200,15 @@ Sql RangeReader::page_sql(const Position& after, const Position& upto, const Fin
   return sql << " FROM " << rendered << " ORDER BY " << column_list(position_);
 }
 
-void RangeReader::set_up(pg::Transaction& transaction) const {
+pg::ReadOptions RangeReader::read_options(bool is_large) const {
+  pg::ReadOptions options{.access = access_for(spec_), .is_large = is_large};
   // With stale statistics the planner would rather sort the whole backlog, once for every page.
-  if (shape_.is_table()) transaction.query(Sql("SELECT pg_catalog.set_config('enable_sort', 'off', true)"));
+  if (shape_.is_table()) options.settings << ", pg_catalog.set_config('enable_sort', 'off', true)";
   // The server would refuse a whole page for one byte that is not UTF-8, so change_for() checks each row
   // instead.
-  if (shape_.has_unchecked_text) transaction.query(Sql("SET LOCAL client_encoding = 'SQL_ASCII'"));
+  if (shape_.has_unchecked_text)
+    options.settings << ", pg_catalog.set_config('client_encoding', 'SQL_ASCII', true)";
+  return options;
 }
 
 Page RangeReader::page_of(const pg::Rows& rows, int size, bool more) const {
@@ -199,16 +217,61 @@ Page RangeReader::page_of(const pg::Rows& rows, int size, bool more) const {
 
 pg::Rows RangeReader::fetch(const Position& after, const Sql& statement) {
   try {
-    pg::Transaction transaction(connection_, access_for(spec_));
-    set_up(transaction);
-    refuse_null_keys(transaction, after);
-    auto rows = transaction.query(statement);
-    transaction.commit();
-    refuse_bad_keys(rows);
-    return rows;
+    const auto answers = pg::read_all(connection_, with_null_checks(after, statement), read_options(true));
+    for (std::size_t check = 0; const int place : hidden_null_places(after)) {
+      if (!answers[check++].empty()) throw null_key(position_[place]);
+    }
+    refuse_bad_keys(answers.back());
+    return answers.back();
   } catch (const pg::Failure& failure) {
     if (failure.kind() == pg::Failure::Kind::timeout) page_size_.after_timeout();
     throw;
+  }
+}
+
+void RangeReader::fetch_ahead(Stretch::Range range, StretchSize::Request size) {
+  const std::size_t extra_rows = layout_.is_unique ? 0 : 1;
+  auto statements =
+      with_null_checks(range.after, page_sql(range.after, range.upto, range.known,
+                                             {size.rows + extra_rows, size.bytes_per_row}, Detail::json));
+  coming_.emplace(connection_, std::move(range), std::move(statements), read_options(true), size, extra_rows);
+}
+
+void RangeReader::expect(const Position& after, const Position& upto, const Fingerprints& known) {
+  if (may_read_ahead_ && !last_read_ && !page_size_.is_cautious())
+    fetch_ahead({after, upto, known}, {page_size_.next(known.size())});
+}
+
+// Gives the rows of a page if they have been fetched ahead, and lowers its size to what was asked for then.
+std::optional<pg::Rows> RangeReader::take_fetched(const Stretch::Range& range, PageSize::Request& page) {
+  if (!present_ || present_->left() == 0 || present_->range() != range) {
+    present_ = std::exchange(coming_, std::nullopt);
+    if (present_ && present_->range() == range) may_read_ahead_ = present_->arrive(stretch_size_);
+    if (!present_ || present_->range() != range || !may_read_ahead_) {
+      present_.reset();
+      return std::nullopt;
+    }
+    if (const pg::Rows last = present_->last_row(); !last.empty() && range.known.empty()) {
+      Position end = page_of(last, 1, false).position(0);
+      if (end != range.upto) fetch_ahead({std::move(end), range.upto}, stretch_size_.next(page));
+    }
+  }
+  page.rows = std::min(page.rows, present_->left());
+  const pg::Rows rows = present_->peek(page.rows);
+  refuse_bad_keys(rows);
+  return rows;
+}
+
+void RangeReader::go_on_after(const Page& page, const Stretch::Range& range, bool may_read_ahead) {
+  const bool follows_last = std::exchange(last_read_, std::nullopt) == range.after;
+  if (page.more()) last_read_ = page.position(page.size() - 1);
+  if (!last_read_ || !may_read_ahead || page_size_.is_cautious()) {
+    present_.reset();
+    coming_.reset();
+  } else if (present_) {
+    present_->pass(page.size(), *last_read_);
+  } else if (follows_last && may_read_ahead_) {
+    fetch_ahead({*last_read_, range.upto}, stretch_size_.next(page_size_.next(0)));
   }
 }
 
@@ -232,44 +295,69 @@ Page RangeReader::read(const Position& after, const Position& upto, const Finger
       }
     }
     if (!page) continue;
+    // If reading ahead has failed, this was the reason.
+    if (suspects_ > 0) may_read_ahead_ = true;
     suspects_ -= page->more() ? std::min<std::size_t>(suspects_, page->size()) : suspects_;
     return std::move(*page);
   }
 }
 
-// Gives nothing if the first row is larger than its share of the page, which PageSize then knows.
+// Gives nothing if the first row is larger than its share of the page, which PageSize then knows, or if the
+// rows cannot be packed.
 std::optional<Page> RangeReader::read_many(const Position& after, const Position& upto,
                                            const Fingerprints& known, std::optional<std::int64_t> most_wanted,
                                            PageSize::Request size) {
+  const Stretch::Range range{after, upto, known};
+  std::optional<pg::Rows> fetched = take_fetched(range, size);
   const int limit = static_cast<int>(size.rows);
   // One row more shows a repeated key even where the page ends.
   if (!layout_.is_unique) ++size.rows;
-  const pg::Rows rows = fetch(after, page_sql(after, upto, known, size, Detail::json));
+  if (!fetched) {
+    const auto started = Stopwatch::now();
+    fetched = fetch(after, page_sql(after, upto, known, size, Detail::json));
+    stretch_size_.note_statement(
+        limit, std::chrono::duration_cast<std::chrono::microseconds>(Stopwatch::now() - started));
+  }
+  const pg::Rows& rows = *fetched;
   const Page all = page_of(rows, std::min(rows.size(), limit), false);
 
   const auto sendable_size = [&](int row) {
-    return all.json_size(row) > largest_row ? 0 : all.json_size(row);
+    return all.content_size(row) > largest_row ? 0 : all.content_size(row);
   };
   int used = 0;
   std::int64_t wanted = 0;
   std::size_t largest = 0;
   for (; used < all.size() && wanted != most_wanted; ++used) {
     if (!all.wanted(used)) continue;
-    if (all.json(used).empty() && sendable_size(used) != 0) break;
-    largest = std::max(largest, all.json_size(used));
+    const std::string_view content = all.content(used);
+    if (content.empty() && sendable_size(used) != 0) break;
+    const bool is_packed = PackedRow::is_packed(content);
+    if (is_packed && !packed_row_.is_intact(content)) {
+      may_pack_ = false;
+      go_on_after(all, range, false);
+      return std::nullopt;
+    }
+    largest = std::max(largest, all.content_size(used) + (is_packed ? packed_row_.added_bytes() : 0));
     ++wanted;
   }
+  wanted_rows_ += wanted;
+  stretch_size_.note_row(largest);
   if (used < all.size() && wanted != most_wanted) {
     std::vector<std::size_t> sizes;
     for (int row = used; row < all.size(); ++row) sizes.push_back(sendable_size(row));
     page_size_.after_cut_page(sizes);
-    if (used == 0) return std::nullopt;
+    if (used == 0) {
+      go_on_after(all, range, false);
+      return std::nullopt;
+    }
   } else {
     page_size_.after_whole_page(largest);
   }
   const bool more =
       used < rows.size() || (used == static_cast<int>(size.rows) && all.position(used - 1) != upto);
-  return page_of(rows, used, more);
+  Page page = page_of(rows, used, more);
+  go_on_after(page, range, known.empty() && !most_wanted && suspects_ == 0);
+  return page;
 }
 
 // Reads the next row alone, with as much detail as the server can give. Gives nothing if the row has changed
@@ -305,24 +393,29 @@ std::optional<Page> RangeReader::read_suspect(const Position& after, const Posit
 
 template <typename Range>
 std::vector<Range> RangeReader::differing(std::vector<Range> ranges) {
-  std::optional<pg::Transaction> transaction;
-  std::erase_if(ranges, [&](const Range& range) {
-    if (!transaction) set_up(transaction.emplace(connection_, access_for(spec_)));
-    try {
-      const auto rows = transaction->query(Sql("SELECT count(*), sum(")
-                                           << fingerprint_sql(Detail::fingerprint) << ") FROM "
-                                           << rows_sql(range.after, range.upto, range.digest.count + 1)
-                                           << upper_bound_sql(range.upto));
-      return range.digest == Digest{rows.integer(0, 0), wrapped_sum(rows.view(0, 1))};
-    } catch (const pg::Failure& failure) {
-      // The range holds a row that the server cannot hash, which read() can pass over.
-      if (!may_come_from_a_value(failure)) throw;
-      transaction.reset();
-      return false;
+  std::vector<Sql> statements;
+  statements.reserve(ranges.size());
+  for (const Range& range : ranges) {
+    statements.push_back(Sql("SELECT count(*), sum(")
+                         << fingerprint_sql(Detail::fingerprint) << ") FROM "
+                         << rows_sql(range.after, range.upto, range.digest.count + 1)
+                         << upper_bound_sql(range.upto));
+  }
+  std::vector<Range> found;
+  try {
+    const std::vector<pg::Rows> sums = pg::read_all(connection_, statements, read_options(false));
+    for (std::size_t place = 0; place < ranges.size(); ++place) {
+      if (ranges[place].digest != Digest{sums[place].integer(0, 0), wrapped_sum(sums[place].view(0, 1))})
+        found.push_back(std::move(ranges[place]));
     }
-  });
-  if (transaction) transaction->commit();
-  return ranges;
+  } catch (const pg::Failure& failure) {
+    // A range holds a row that the server cannot hash, which read() can pass over.
+    if (!may_come_from_a_value(failure)) throw;
+    if (ranges.size() == 1) return ranges;
+    std::ranges::copy_if(ranges, std::back_inserter(found),
+                         [&](const Range& range) { return !differing(std::vector{range}).empty(); });
+  }
+  return found;
 }
 template std::vector<Span> RangeReader::differing(std::vector<Span>);
 template std::vector<Bucket> RangeReader::differing(std::vector<Bucket>);
@@ -357,12 +450,8 @@ Sql RangeReader::at_positions_sql(std::span<const std::string> positions) const 
 }
 
 pg::Rows RangeReader::select_positions(const Sql& condition, bool only_try) {
-  pg::Transaction transaction(connection_, access_for(spec_));
-  set_up(transaction);
   Sql sql = Sql("SELECT ") << column_list(position_) << " FROM " << spec_.name << " WHERE " << condition;
-  auto rows = transaction.query(only_try ? sql << " LIMIT 0" : sql);
-  transaction.commit();
-  return rows;
+  return pg::read_all(connection_, {only_try ? sql << " LIMIT 0" : sql}, read_options(false))[0];
 }
 
 std::set<std::string> RangeReader::existing(const std::vector<std::string>& positions) {
@@ -398,13 +487,24 @@ BadKey RangeReader::null_key(const Identifier& column) const {
 }
 
 // A comparison with NULL is never true, so such a row would hide just past the end of the last page.
-void RangeReader::refuse_null_keys(pg::Transaction& transaction, const Position& after) const {
-  for (const int place : nullable_places_) {
-    if (place >= std::ssize(after.values) || position_[place] == spec_.cursor) continue;
+std::vector<int> RangeReader::hidden_null_places(const Position& after) const {
+  std::vector<int> places;
+  std::ranges::copy_if(nullable_places_, std::back_inserter(places), [&](int place) {
+    return place < std::ssize(after.values) && position_[place] != spec_.cursor;
+  });
+  return places;
+}
+
+// Puts a search for each such row before the statement.
+std::vector<Sql> RangeReader::with_null_checks(const Position& after, Sql statement) const {
+  std::vector<Sql> statements;
+  for (const int place : hidden_null_places(after)) {
     Sql sql = Sql("SELECT FROM ") << spec_.name << " WHERE " << position_[place] << " IS NULL";
     if (place > 0) sql << " AND " << comparison("=", std::span(after.values).first(place));
-    if (!transaction.query(sql << " LIMIT 1").empty()) throw null_key(position_[place]);
+    statements.push_back(sql << " LIMIT 1");
   }
+  statements.push_back(std::move(statement));
+  return statements;
 }
 
 void RangeReader::refuse_bad_keys(const pg::Rows& rows) const {
@@ -415,7 +515,7 @@ void RangeReader::refuse_bad_keys(const pg::Rows& rows) const {
     for (const int place : nullable_places_) {
       if (rows.is_null(row, place)) throw null_key(position_[place]);
     }
-    if (!layout_.is_unique && rows.integer(row, rank_column) != row + 1) {
+    if (!layout_.is_unique && rows.integer(row, rank_column) != rows.integer(0, rank_column) + row) {
       throw BadKey(fmt::format("two rows of {} have the same key, where \"{}\" is {}", spec_.name.text(),
                                position_[0].name(), show_bytes(rows.view(row, 0))),
                    "choose a `key` that is different in every row");
@@ -424,7 +524,10 @@ void RangeReader::refuse_bad_keys(const pg::Rows& rows) const {
 }
 
 Change RangeReader::change_for(const Page& page, int row) const {
-  Change change{.row = on_one_line(page.json(row)), .xmin = layout_.with_xmin ? page.xmin(row) : 0};
+  const std::string_view content = page.content(row);
+  Change change{
+      .row = on_one_line(PackedRow::is_packed(content) ? packed_row_.json(content) : std::string(content)),
+      .xmin = layout_.with_xmin ? page.xmin(row) : 0};
   if (!page.wanted(row)) return change;
   if (key_places_.size() == 1 &&
       (shape_.key[0].kind == CursorKind::integer || shape_.key[0].kind == CursorKind::text)) {
@@ -435,7 +538,7 @@ Change RangeReader::change_for(const Page& page, int row) const {
     problem = "a value that the server cannot send: " + page.refusal();
   } else if (change.row.empty()) {
     problem =
-        format_size(static_cast<std::int64_t>(page.json_size(row))) + " of JSON, and the limit is 64 MiB";
+        format_size(static_cast<std::int64_t>(page.content_size(row))) + " of JSON, and the limit is 64 MiB";
   } else if (is_too_deep(change.row)) {
     problem = fmt::format("JSON that is nested more than {} deep", Json::max_depth);
   } else if (shape_.has_unchecked_text && !is_valid_utf8(change.row)) {

@@ -2,8 +2,8 @@
 
 #include <set>
 
-#include "cursor/page.hpp"
-#include "cursor/table_shape.hpp"
+#include "cursor/packed_row.hpp"
+#include "cursor/read_ahead.hpp"
 
 namespace rowcall {
 
@@ -35,9 +35,11 @@ class RangeReader {
 
   // Reads the start of the range, with JSON for up to `most_wanted` rows that pass `where` and are not known.
   // A row of which the server cannot give the JSON comes as a page of its own, and change_for() gives its
-  // fault.
+  // fault. Once pages are read one after the other, the next ones are fetched while the caller is busy.
   Page read(const Position& after, const Position& upto, const Fingerprints& known,
             std::optional<std::int64_t> most_wanted);
+  // Begins to fetch what read() will next be asked for, unless that is the rest of the present range.
+  void expect(const Position& after, const Position& upto, const Fingerprints& known);
   // Gives those of the spans or buckets whose rows have another digest on the server.
   template <typename Range>
   std::vector<Range> differing(std::vector<Range> ranges);
@@ -65,18 +67,22 @@ class RangeReader {
   pg::Sql upper_bound_sql(const Position& upto) const;
   pg::Sql position_hash_sql(const std::vector<pg::Identifier>& columns) const;
   pg::Sql fingerprint_sql(Detail detail) const;
-  pg::Sql json_sql() const;
+  pg::Sql content_sql(std::size_t most_bytes) const;
   pg::Sql page_sql(const Position& after, const Position& upto, const Fingerprints& known,
                    PageSize::Request size, Detail detail) const;
   pg::Sql at_positions_sql(std::span<const std::string> positions) const;
   Page page_of(const pg::Rows& rows, int size, bool more) const;
   pg::Rows fetch(const Position& after, const pg::Sql& statement);
+  std::optional<pg::Rows> take_fetched(const Stretch::Range& range, PageSize::Request& page);
+  void fetch_ahead(Stretch::Range range, StretchSize::Request size);
+  void go_on_after(const Page& page, const Stretch::Range& range, bool may_read_ahead);
   std::optional<Page> read_many(const Position& after, const Position& upto, const Fingerprints& known,
                                 std::optional<std::int64_t> most_wanted, PageSize::Request size);
   std::optional<Page> read_suspect(const Position& after, const Position& upto, const Fingerprints& known);
   pg::Rows select_positions(const pg::Sql& condition, bool only_try);
-  void set_up(pg::Transaction& transaction) const;
-  void refuse_null_keys(pg::Transaction& transaction, const Position& after) const;
+  pg::ReadOptions read_options(bool is_large) const;
+  std::vector<int> hidden_null_places(const Position& after) const;
+  std::vector<pg::Sql> with_null_checks(const Position& after, pg::Sql statement) const;
   void refuse_bad_keys(const pg::Rows& rows) const;
   BadKey null_key(const pg::Identifier& column) const;
 
@@ -90,6 +96,15 @@ class RangeReader {
   std::vector<int> key_places_;           // Where the key's columns are in a position; empty unless all are.
   std::vector<int> nullable_places_;
   std::size_t suspects_ = 0;  // One of this many next rows has made a statement fail.
+
+  PackedRow packed_row_;
+  bool may_pack_;
+  std::size_t wanted_rows_ = 0;        // This many have been read with their content.
+  std::optional<Position> last_read_;  // The last page ended here, and its range went on.
+  bool may_read_ahead_ = true;
+  StretchSize stretch_size_;
+  std::optional<Stretch> present_;  // The next page comes from here.
+  std::optional<Stretch> coming_;
 };
 
 }  // namespace rowcall

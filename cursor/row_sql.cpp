@@ -167,13 +167,11 @@ pg::Access access_for(const TableSpec& spec) {
   return spec.allow_row_security ? pg::Access::read_filtered : pg::Access::read;
 }
 
-std::string on_one_line(std::string_view json) {
-  std::string line(json);
-  if (json.find('\n') != std::string_view::npos || json.find('\r') != std::string_view::npos) {
+std::string on_one_line(std::string json) {
+  if (json.find('\n') != std::string::npos || json.find('\r') != std::string::npos)
     std::ranges::replace_if(
-        line, [](char c) { return c == '\n' || c == '\r'; }, ' ');
-  }
-  return line;
+        json, [](char c) { return c == '\n' || c == '\r'; }, ' ');
+  return json;
 }
 
 Json cursor_as_json(const TableShape& shape, std::string value) {

@@ -46,7 +46,7 @@ pg::Access access_for(const TableSpec& spec);
 bool may_come_from_a_value(const pg::Failure& failure);
 
 // A json column keeps the line breaks that it was written with.
-std::string on_one_line(std::string_view json);
+std::string on_one_line(std::string json);
 // Gives a cursor value as `row_to_json` writes it.
 Json cursor_as_json(const TableShape& shape, std::string value);
 

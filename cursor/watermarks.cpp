@@ -21,7 +21,10 @@ std::vector<CursorValue> Watermarks::values() const {
 
 void Watermarks::advance(const ColumnMaximum& maximum, const Activity& activity, Duration lookback,
                          const CursorOrder& order) {
-  if (order.below(top, maximum.value)) top = maximum.value;
+  if (order.below(top, maximum.value)) {
+    top = maximum.value;
+    top_writers.reset();
+  }
 
   const CursorValue lowest_floor = lowest(order);
   // Writers seen on a primary go on unseen after a move to its standby.
@@ -30,6 +33,7 @@ void Watermarks::advance(const ColumnMaximum& maximum, const Activity& activity,
   require_reread(safe, order);
   follow_transactions(activity, lowest_floor, order);
   follow_primary(activity, standby_floor, order);
+  follow_top_writers(maximum, activity, order);
   raise_safe(maximum, lookback, order);
 }
 
@@ -46,6 +50,7 @@ void Watermarks::go_back_to(const CursorValue& value, const CursorOrder& order) 
   for (Floor& floor : floors) floor.value = order.lower(floor.value, value);
   standby_floors.clear();
   past_tops.clear();
+  top_writers.reset();
 }
 
 void Watermarks::require_reread(const CursorValue& value, const CursorOrder& order) {
@@ -84,6 +89,19 @@ void Watermarks::follow_primary(const Activity& activity, const CursorValue& new
   } else {
     standby_floors.push_back({activity.xmax, new_floor});
   }
+}
+
+void Watermarks::follow_top_writers(const ColumnMaximum& maximum, const Activity& activity,
+                                    const CursorOrder& order) {
+  if (!top || !order.below(top, maximum.clock_floor)) return top_writers.reset();
+  TopWriters left{.xmax = top_writers ? top_writers->xmax : activity.standby ? activity.xmax : 0};
+  if (left.xmax <= activity.xmin) left.xmax = 0;
+  for (const OpenTransaction& transaction : activity.open) {
+    const bool was_open = !top_writers || std::ranges::count(top_writers->ids, transaction.id) > 0;
+    if (was_open || (!top_writers->ids.empty() && transaction.id.starts_with("-1/")))
+      left.ids.push_back(transaction.id);
+  }
+  top_writers = std::move(left);
 }
 
 void Watermarks::raise_safe(const ColumnMaximum& maximum, Duration lookback, const CursorOrder& order) {

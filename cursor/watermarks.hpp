@@ -70,6 +70,13 @@ struct Watermarks {
 
     bool operator==(const StandbyFloor&) const = default;
   };
+  // The transactions that were open when the clock was first seen past `top`, and still are.
+  struct TopWriters {
+    std::vector<std::string> ids;
+    std::int64_t xmax = 0;  // On a standby, they are the primary's below this.
+
+    bool operator==(const TopWriters&) const = default;
+  };
   struct PastTop {
     Time clock;
     CursorValue value;
@@ -84,6 +91,7 @@ struct Watermarks {
   std::vector<PastTop> past_tops;  // These are not yet `lookback` old.
   std::optional<CursorValue>
       reread_from;  // Rows may have appeared from here upward since they were last read.
+  std::optional<TopWriters> top_writers;
 
   // Lists the values that advance() and lowest() compare, apart from those of the ColumnMaximum.
   std::vector<CursorValue> values() const;
@@ -94,6 +102,8 @@ struct Watermarks {
   // The values above this one may be drawn again.
   void go_back_to(const CursorValue& value, const CursorOrder& order);
 
+  // No transaction that is open, or begins later, can draw `top` from the clock.
+  bool is_top_closed() const { return top_writers == TopWriters(); }
   // No later poll will look below this, so what was taken there can be forgotten.
   CursorValue lowest(const CursorOrder& order) const;
   // Clears `reread_from` if the next advance() would ask for as much anyway.
@@ -108,6 +118,7 @@ struct Watermarks {
   void follow_transactions(const Activity& activity, const CursorValue& lowest_floor,
                            const CursorOrder& order);
   void follow_primary(const Activity& activity, const CursorValue& new_floor, const CursorOrder& order);
+  void follow_top_writers(const ColumnMaximum& maximum, const Activity& activity, const CursorOrder& order);
   void raise_safe(const ColumnMaximum& maximum, Duration lookback, const CursorOrder& order);
 };
 

@@ -23,24 +23,86 @@ std::int64_t as_setting(Duration duration) {
   return std::clamp<std::int64_t>(duration.count(), 1, std::numeric_limits<std::int32_t>::max());
 }
 
+using Settings = std::vector<std::pair<std::string_view, std::string>>;
+
+Settings settings_for(Access access, Duration timeout) {
+  // This frees the locks if the agent freezes, or the network goes silent, between two statements. A writer
+  // may have work of its own to do there.
+  const Duration idle = std::max<Duration>(timeout, std::chrono::seconds(1)) +
+                        std::chrono::seconds(access == Access::write ? 30 : 0);
+  return {{"statement_timeout", std::to_string(as_setting(timeout))},
+          {"idle_in_transaction_session_timeout", std::to_string(as_setting(idle))},
+          {"row_security", access == Access::read ? "off" : "on"},
+          {"TimeZone", "UTC"},
+          {"DateStyle", "ISO,MDY"},
+          {"IntervalStyle", "postgres"},
+          {"extra_float_digits", "3"},
+          {"bytea_output", "hex"},
+          {"jit", "off"},
+          {"standard_conforming_strings", "on"}};
+}
+
 std::string begin_statements(Access access, Duration timeout) {
-  auto text = fmt::format(
-      "BEGIN ISOLATION LEVEL READ COMMITTED{};SET LOCAL statement_timeout={};SET LOCAL row_security={};"
-      "SET LOCAL TimeZone='UTC';SET LOCAL DateStyle='ISO,MDY';SET LOCAL IntervalStyle=postgres;"
-      "SET LOCAL extra_float_digits=3;SET LOCAL bytea_output=hex;SET LOCAL jit=off;"
-      "SET LOCAL standard_conforming_strings=on",
-      access == Access::write ? "" : " READ ONLY", as_setting(timeout),
-      access == Access::read ? "off" : "on");
-  if (access == Access::write) {
-    // Frees the row locks if the network goes silent and the server never learns that we left.
-    text += fmt::format(";SET LOCAL idle_in_transaction_session_timeout={}",
-                        as_setting(timeout + std::chrono::seconds(30)));
-  }
+  std::string text =
+      fmt::format("BEGIN ISOLATION LEVEL READ COMMITTED{}", access == Access::write ? "" : " READ ONLY");
+  for (const auto& [name, value] : settings_for(access, timeout))
+    text += fmt::format(";SET LOCAL {}='{}'", name, value);
   return text;
+}
+
+// No time-out of a statement ends a server that waits to send, or for the rest of a request, but those of its
+// socket do. The first column tells whether the server could set them.
+Sql settings_sql(const ReadOptions& options, Duration timeout, bool with_socket) {
+  Settings settings = settings_for(options.access, timeout);
+  if (with_socket) {
+    const std::int64_t patience = std::max<std::int64_t>(as_setting(timeout), 1000);
+    settings.insert(settings.begin(),
+                    {{"tcp_user_timeout", std::to_string(patience)},
+                     {"tcp_keepalives_idle", std::to_string(std::min<std::int64_t>(patience / 1000, 7200))},
+                     {"tcp_keepalives_interval", "1"}});
+  }
+  std::string calls;
+  for (const auto& [name, value] : settings)
+    calls += fmt::format("{}pg_catalog.set_config('{}','{}',true)", calls.empty() ? "" : ",", name, value);
+  return Sql("SELECT ") << Configured{calls} << options.settings;
+}
+
+constexpr std::size_t opening_steps = 2;
+
+// Gives the steps of one read, and the place of the one with the last statement's rows.
+std::pair<std::vector<Step>, std::size_t> steps_for(const std::vector<Sql>& statements,
+                                                    const ReadOptions& options, Duration timeout,
+                                                    std::optional<bool> has_send_timeout) {
+  const Step begin{Sql("BEGIN ISOLATION LEVEL READ COMMITTED READ ONLY")};
+  const Step settings{settings_sql(options, timeout, has_send_timeout != false)};
+  const Step commit{Sql("COMMIT")};
+  std::vector<Step> steps{begin, settings};
+  for (std::size_t place = 0; place + 1 < statements.size(); ++place)
+    steps.push_back({statements[place], true});
+  if (!options.is_large || has_send_timeout == true) {
+    steps.insert(steps.end(), {{statements.back(), false, options.file}, commit});
+    return {steps, steps.size() - 2};
+  }
+  // The server sets the rows aside and commits before it sends them. No time-out covers a COMMIT, so MOVE
+  // does the work first.
+  steps.insert(
+      steps.end(),
+      {{Sql("DECLARE rowcall_rows SCROLL CURSOR WITH HOLD FOR WITH \"rowcall rows\" AS MATERIALIZED (")
+        << statements.back() << ") TABLE \"rowcall rows\""},
+       {Sql("MOVE ALL IN rowcall_rows")},
+       {Sql("MOVE ABSOLUTE 0 IN rowcall_rows")},
+       commit,
+       begin,
+       settings,
+       {Sql("FETCH ALL FROM rowcall_rows"), false, options.file},
+       {Sql("CLOSE rowcall_rows")},
+       commit});
+  return {steps, steps.size() - 3};
 }
 
 // What a connection shares with interrupt() and with the thread that connects.
 struct Slot {
+  std::mutex turn;  // Held by the thread that uses the link.
   std::mutex mutex;
   std::condition_variable changed;
   std::unique_ptr<Link> link;
@@ -112,32 +174,80 @@ struct Connection::Session {
     use([&](Link& link) { link.run(statements, limit); });
   }
 
-  void begin(Access access, Duration limit) {
+  // Calls `start` on a live link. `has_started` tells whether a failure came from a statement of the caller.
+  template <typename Start, typename HasStarted>
+  void open(const Start& start, const HasStarted& has_started) {
     if (slot->interrupted) throw interruption();
     for (;;) {
       const bool reused = prepare_link();
-      // A standby would refuse the write, and a sink would spend a try on that.
-      if (access == Access::write && slot->link && slot->is_fallback) throw no_primary_failure(database);
       try {
-        run(begin_statements(access, limit), limit);
-        return;
+        return start();
       } catch (const Failure& failure) {
+        if (has_started(failure)) throw;
         drop();
         if (slot->interrupted) throw;
         if (must_keep_link)
           throw Failure(Failure::Kind::lost, failure.what(), failure.sqlstate(), failure.hint());
         if (reused && failure.kind() == Failure::Kind::lost) continue;
-        // None of the caller's statements was sent, so none is to blame.
         throw Failure(Failure::Kind::unreachable, failure.what(), failure.sqlstate(), failure.hint());
       }
     }
   }
 
+  void begin(Access access, Duration limit) {
+    // A standby would refuse the write, and a sink would spend a try on that.
+    const auto lacks_primary = [&] { return access == Access::write && slot->link && slot->is_fallback; };
+    open(
+        [&] {
+          if (lacks_primary()) throw no_primary_failure(database);
+          run(begin_statements(access, limit), limit);
+        },
+        [&](const Failure&) { return lacks_primary(); });
+  }
+
+  std::vector<Rows> read_all(const std::vector<Sql>& statements, const ReadOptions& options) {
+    std::vector<Rows> answers;
+    std::size_t last = 0;
+    const auto exchange = [&](Link& link) {
+      const auto [steps, place] = steps_for(statements, options, database.timeout, link.has_send_timeout);
+      last = place;
+      try {
+        link.pipeline(steps, database.timeout, answers);
+      } catch (const Failure&) {
+        if (link.is_open() && !answers.empty())
+          link.run(options.is_large ? "ROLLBACK;CLOSE ALL" : "ROLLBACK", database.timeout);
+        throw;
+      }
+      if (!link.has_send_timeout) link.has_send_timeout = answers[1].view(0, 0) != "0";
+    };
+    open(
+        [&] {
+          answers.clear();
+          use(exchange);
+        },
+        [&](const Failure& failure) {
+          return answers.size() >= opening_steps ||
+                 (answers.empty() && failure.kind() == Failure::Kind::refused);
+        });
+    must_keep_link = pins > 0;
+    answers[opening_steps + statements.size() - 1] = answers[last];
+    answers.resize(opening_steps + statements.size());
+    answers.erase(answers.begin(), answers.begin() + opening_steps);
+    return answers;
+  }
+
+  // Waits for a thread that reads ahead.
+  std::unique_lock<std::mutex> take_turn() const {
+    if (transaction_thread == std::this_thread::get_id())
+      throw std::logic_error("a transaction is already open on this connection");
+    return std::unique_lock(slot->turn);
+  }
+
   Database database;
   std::shared_ptr<Slot> slot = std::make_shared<Slot>();
   std::shared_ptr<const PrimarySearch> primary_search;  // Held while a standby stands in for the primary.
-  bool in_transaction = false;
-  int pins = 0;
+  std::atomic<std::thread::id> transaction_thread;
+  std::atomic<int> pins = 0;
   bool must_keep_link = false;  // A statement has succeeded under the present pins.
 };
 
@@ -150,8 +260,7 @@ Connection::Pin::~Pin() {
   if (--session.pins == 0) session.must_keep_link = false;
 }
 
-Connection::Connection(Database database)
-    : session_(std::make_unique<Session>(Session{std::move(database)})) {}
+Connection::Connection(Database database) : session_(new Session{std::move(database)}) {}
 
 Connection::~Connection() = default;
 
@@ -168,11 +277,11 @@ void Connection::interrupt() {
 }
 
 Transaction::Transaction(Connection& connection, Access access, Stopwatch::time_point deadline)
-    : connection_(connection), deadline_(deadline) {
+    : connection_(connection), turn_(connection.session_->take_turn()), deadline_(deadline) {
   auto& session = *connection_.session_;
-  if (session.in_transaction) throw std::logic_error("a transaction is already open on this connection");
   session.begin(access, limit());
-  open_ = session.in_transaction = true;
+  open_ = true;
+  session.transaction_thread = std::this_thread::get_id();
 }
 
 Transaction::~Transaction() {
@@ -190,7 +299,9 @@ Duration Transaction::limit() const {
 }
 
 void Transaction::end(const std::string& statement) {
-  open_ = connection_.session_->in_transaction = false;
+  const auto turn = std::move(turn_);
+  open_ = false;
+  connection_.session_->transaction_thread = std::thread::id();
   // Giving up on a COMMIT leaves its outcome unknown, so the deadline does not cut it short.
   connection_.session_->run(statement, connection_.database().timeout);
 }
@@ -212,11 +323,15 @@ void Transaction::commit() {
   end("COMMIT");
 }
 
+std::vector<Rows> read_all(Connection& connection, const std::vector<Sql>& statements,
+                           const ReadOptions& options) {
+  if (statements.empty()) return {};
+  const auto turn = connection.session_->take_turn();
+  return connection.session_->read_all(statements, options);
+}
+
 Rows read(Connection& connection, const Sql& sql, Access access) {
-  Transaction transaction(connection, access);
-  auto rows = transaction.query(sql);
-  transaction.commit();
-  return rows;
+  return read_all(connection, {sql}, {access})[0];
 }
 
 }  // namespace rowcall::pg

@@ -2,13 +2,16 @@
 
 #include <cstdint>
 #include <memory>
+#include <mutex>
 #include <optional>
 #include <string>
 #include <string_view>
 #include <utility>
+#include <vector>
 
 #include "core/error.hpp"
 #include "core/pg/database.hpp"
+#include "core/pg/rows.hpp"
 #include "core/pg/sql.hpp"
 
 namespace rowcall::pg {
@@ -33,28 +36,24 @@ class Failure : public Error {
   std::string sqlstate_;
 };
 
-// A statement's result, as UTF-8 text. Cheap to copy; views into it live as long as a copy does.
-class Rows {
- public:
-  int size() const;
-  bool empty() const { return size() == 0; }
-  std::int64_t affected() const;
-
-  bool is_null(int row, int column) const;
-  // Empty for NULL.
-  std::string_view view(int row, int column) const;
-  std::string text(int row, int column) const { return std::string(view(row, column)); }
-  std::optional<std::string> maybe(int row, int column) const;
-  std::int64_t integer(int row, int column) const;
-  bool flag(int row, int column) const { return view(row, column) == "t"; }
-
- private:
-  friend class Link;
-  struct Result;
-  std::shared_ptr<const Result> result_;
+enum class Access {
+  read,           // READ ONLY; a table whose policies filter this role is an error.
+  read_filtered,  // READ ONLY; policies apply.
+  write,
 };
 
-// Connects on first use, and again once it has broken. Keeps no session state. One thread at a time.
+class RowFile;
+
+struct ReadOptions {
+  Access access = Access::read;
+  Sql settings;  // Further calls of set_config(), each after a comma.
+  // The last statement's result may not fit the socket's buffers, and it must be a SELECT.
+  bool is_large = false;
+  RowFile* file = nullptr;  // If set, the last statement's rows go here.
+};
+
+// Connects on first use, and again once it has broken. Keeps no session state. One thread at a time uses it,
+// apart from one that reads ahead under a pin, for which the first then waits.
 // Of several hosts it prefers the primary. While there is none it reads from a standby and counts as
 // unreachable for writing; it leaves the standby at the first transaction after a primary has answered.
 class Connection {
@@ -82,14 +81,10 @@ class Connection {
 
  private:
   friend class Transaction;
+  friend std::vector<Rows> read_all(Connection& connection, const std::vector<Sql>& statements,
+                                    const ReadOptions& options);
   struct Session;
   std::unique_ptr<Session> session_;
-};
-
-enum class Access {
-  read,           // READ ONLY; a table whose policies filter this role is an error.
-  read_filtered,  // READ ONLY; policies apply.
-  write,
 };
 
 // READ COMMITTED, with the time-out, UTC, ISO dates and exact floats set for its own duration.
@@ -113,12 +108,16 @@ class Transaction {
   void end(const std::string& statement);
 
   Connection& connection_;
+  std::unique_lock<std::mutex> turn_;
   Stopwatch::time_point deadline_;
   bool open_ = false;
   bool aborted_ = false;
 };
 
-// One statement in a read-only transaction of its own.
+// Runs the statements in a read-only transaction of their own, each with a fresh snapshot, in one round trip.
+// The server commits without waiting to hear from the agent, so a frozen agent holds no lock.
+std::vector<Rows> read_all(Connection& connection, const std::vector<Sql>& statements,
+                           const ReadOptions& options = {});
 Rows read(Connection& connection, const Sql& sql, Access access = Access::read);
 
 }  // namespace rowcall::pg

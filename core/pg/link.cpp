@@ -1,9 +1,9 @@
 #include "core/pg/link.hpp"
 
 #include <fmt/core.h>
+#include <libpq-fe.h>
 
 #include <algorithm>
-#include <charconv>
 #include <list>
 #include <pqxx/connection>
 #include <pqxx/nontransaction>
@@ -37,9 +37,44 @@ std::string full_conninfo(const Database& database, const std::string& overrides
       std::max<std::int64_t>(seconds, 2), database.connection.conninfo.reveal(), overrides);
 }
 
+#if PQXX_VERSION_MAJOR >= 7
+// Also gives libpq's handle, for pipelines.
+struct OpenConnection {
+  explicit OpenConnection(const std::string& conninfo)
+      : handle(pqxx::connection(conninfo).release_raw_connection()),
+        connection(pqxx::connection::seize_raw_connection(handle)) {
+    // Only the verbose form has the SQLSTATE of every error; libpqxx drops some.
+    connection.set_verbosity(pqxx::error_verbosity::verbose);
+  }
+
+  pg_conn* handle;
+  pqxx::connection connection;
+};
+using AnyConnection = pqxx::connection;
+#else
+struct OpenConnection : private pqxx::connect_direct {
+  struct Base : pqxx::connection_base {
+    explicit Base(pqxx::connectionpolicy& policy) : connection_base(policy) { init(); }
+    ~Base() { close(); }
+  };
+
+  explicit OpenConnection(const std::string& conninfo) : connect_direct(conninfo), connection(*this) {
+    connection.set_verbosity(pqxx::connection::verbose);
+    connection.inhibit_reactivation(true);
+  }
+  pg_conn* do_startconnect(pg_conn* earlier) override {
+    return handle = connect_direct::do_startconnect(earlier);
+  }
+
+  pg_conn* handle = nullptr;
+  Base connection;
+};
+using AnyConnection = pqxx::connection_base;
+#endif
+
 class Receiver : public pqxx::notification_receiver {
  public:
-  Receiver(pqxx::connection& connection, const std::string& name, std::vector<std::string>& heard)
+  Receiver(AnyConnection& connection, const std::string& name, std::vector<std::string>& heard)
       : pqxx::notification_receiver(connection, name), heard_(heard) {}
 
   void operator()(const std::string& /*payload*/, int /*pid*/) override {
@@ -50,67 +85,25 @@ class Receiver : public pqxx::notification_receiver {
   std::vector<std::string>& heard_;
 };
 
+// Each row or field that libpqxx hands out costs atomic operations, but its iterators move for free.
+Rows rows_of(const pqxx::result& result) {
+  const std::size_t width = result.columns();
+  std::vector<std::string_view> cells;
+  cells.reserve(result.size() * width);
+  for (auto row = result.begin(), end = result.end(); row != end; ++row) {
+    auto field = row->begin();
+    for (std::size_t column = 0; column < width; ++column, ++field)
+      cells.push_back(field.is_null() ? std::string_view() : std::string_view(field.c_str(), field.size()));
+  }
+  return {std::make_shared<pqxx::result>(result), std::move(cells), static_cast<int>(result.size()),
+          static_cast<std::int64_t>(result.affected_rows())};
+}
+
 }  // namespace
 
-struct Rows::Result {
-  // Each row or field that libpqxx hands out costs atomic operations, but its iterators move for free.
-  explicit Result(const pqxx::result& result) : rows(result), width(rows.columns()) {
-    cells.reserve(rows.size() * width);
-    for (auto row = rows.begin(), end = rows.end(); row != end; ++row) {
-      auto field = row->begin();
-      for (std::size_t column = 0; column < width; ++column, ++field) {
-        cells.push_back(field.is_null() ? std::string_view() : std::string_view(field.c_str(), field.size()));
-      }
-    }
-  }
-
-  pqxx::result rows;
-  std::size_t width;
-  std::vector<std::string_view> cells;  // NULL has no data.
-};
-
-int Rows::size() const {
-  return result_ ? static_cast<int>(result_->rows.size()) : 0;
-}
-
-std::int64_t Rows::affected() const {
-  return result_ ? static_cast<std::int64_t>(result_->rows.affected_rows()) : 0;
-}
-
-bool Rows::is_null(int row, int column) const {
-  return view(row, column).data() == nullptr;
-}
-
-std::string_view Rows::view(int row, int column) const {
-  return result_->cells[row * result_->width + column];
-}
-
-std::optional<std::string> Rows::maybe(int row, int column) const {
-  if (is_null(row, column)) return std::nullopt;
-  return text(row, column);
-}
-
-std::int64_t Rows::integer(int row, int column) const {
-  const auto digits = view(row, column);
-  std::int64_t value = 0;
-  const auto [end, error] = std::from_chars(digits.begin(), digits.end(), value);
-  if (error != std::errc() || end != digits.end()) {
-    throw Error(fmt::format("the database gave \"{}\" in place of a whole number", digits));
-  }
-  return value;
-}
-
-struct Link::Parts {
+struct Link::Parts : OpenConnection {
   Parts(const Database& database, const std::string& overrides)
-      : connection(full_conninfo(database, overrides)), socket(connection.sock()) {
-    // Only the verbose form has the SQLSTATE of every error; libpqxx drops some.
-#if PQXX_VERSION_MAJOR >= 7
-    connection.set_verbosity(pqxx::error_verbosity::verbose);
-#else
-    connection.set_verbosity(pqxx::connection::verbose);
-    connection.inhibit_reactivation(true);
-#endif
-  }
+      : OpenConnection(full_conninfo(database, overrides)), socket(connection.sock()) {}
 
   pqxx::nontransaction& statements() {
     if (!work) work.emplace(connection);
@@ -132,7 +125,6 @@ struct Link::Parts {
     socket.disarm();
   }
 
-  pqxx::connection connection;
   WatchedSocket socket;
   std::vector<std::string> heard;
   std::list<Receiver> receivers;
@@ -157,16 +149,7 @@ void Link::run(const std::string& statements, Duration limit) {
 }
 
 Rows Link::query(const Sql& sql, Duration limit) {
-  std::vector<const char*> values;
-  values.reserve(sql.params().size());
-  for (const auto& value : sql.params()) {
-    // libpq would cut the value short there.
-    if (value && value->find('\0') != std::string::npos) {
-      throw Failure(Failure::Kind::refused, "a value holds a NUL character, which PostgreSQL cannot store",
-                    "22021");
-    }
-    values.push_back(value ? value->c_str() : nullptr);
-  }
+  const std::vector<const char*> values = values_of(sql);
   Rows rows;
   parts_->within(limit, [&] {
 #if PQXX_VERSION_MAJOR >= 7
@@ -175,9 +158,20 @@ Rows Link::query(const Sql& sql, Duration limit) {
 #else
     const auto params = pqxx::prepare::make_dynamic_params(values);
 #endif
-    rows.result_ = std::make_shared<Rows::Result>(parts_->statements().exec_params(sql.text(), params));
+    rows = rows_of(parts_->statements().exec_params(sql.text(), params));
   });
   return rows;
+}
+
+void Link::pipeline(std::span<const Step> steps, Duration limit, std::vector<Rows>& answers) {
+  // A value that cannot be sent must be refused before any step is.
+  for (const Step& step : steps) values_of(step.statement);
+  parts_->within(limit, [&] {
+    run_pipeline(parts_->handle, steps, [&](Rows rows) {
+      answers.push_back(std::move(rows));
+      parts_->socket.arm(Stopwatch::now() + limit + grace);
+    });
+  });
 }
 
 void Link::listen(const Identifier& channel, Duration limit) {
@@ -215,7 +209,8 @@ bool Link::is_standby(Duration limit) {
 }
 
 bool Link::is_open() const {
-  return parts_->connection.is_open() && !parts_->socket.expired();
+  return parts_->connection.is_open() && !parts_->socket.expired() &&
+         PQpipelineStatus(parts_->handle) == PQ_PIPELINE_OFF;
 }
 
 void Link::shut_down() const {

@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "core/pg/connection.hpp"
+#include "core/pg/pipeline.hpp"
 
 namespace rowcall::pg {
 
@@ -19,6 +19,8 @@ class Link {
   // Fixed statements, separated by semicolons, in one round trip.
   void run(const std::string& statements, Duration limit);
   Rows query(const Sql& sql, Duration limit);
+  // Adds the result of each step to `answers`, up to the one that fails.
+  void pipeline(std::span<const Step> steps, Duration limit, std::vector<Rows>& answers);
 
   // Only before the first run() or query().
   void listen(const Identifier& channel, Duration limit);
@@ -30,6 +32,10 @@ class Link {
   bool is_open() const;
   // From any thread.
   void shut_down() const;
+
+  // Whether the server can give up on this connection when what it sends is not taken. It cannot on a Unix
+  // socket, nor on Windows.
+  std::optional<bool> has_send_timeout;
 
  private:
   struct Parts;

@@ -13,6 +13,8 @@ from benchmarks.rig import Rig
 
 BENCHMARKS: dict[str, Callable[[Rig], Iterator[report.Line]]] = {
     "file": drains.to_file,
+    "far": drains.over_a_far_link,
+    "no-index": drains.without_an_index,
     "wal2json": drains.against_wal2json,
     "timestamp": drains.by_timestamp,
     "when": drains.with_condition,

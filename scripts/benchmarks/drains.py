@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks import report
+from benchmarks.far_link import far_link
 from benchmarks.report import Line
 from benchmarks.rig import FILE_SINK, MIB, Database, Rig, Run, best, client, expect, run_once, timed
 
@@ -22,10 +23,11 @@ def expect_orders(file: Path, rows: int) -> None:
     file.unlink()
 
 
-def drain(rig: Rig, db: Database, rows: int, **job: Any) -> Run:
+def drain(rig: Rig, db: Database, rows: int, port: int | None = None, **job: Any) -> Run:
     def measure() -> Run:
         agent = rig.agent(db, FILE_SINK, start="beginning", **job)
-        run = run_once(agent)
+        agent.secret("reader", db.dsn(port=port))
+        run = rig.with_server_time(db, lambda: run_once(agent))
         expect_orders(agent.output_file, rows)
         return run
 
@@ -42,20 +44,47 @@ def plain_rate(rig: Rig) -> float:
     return rig.rows / plain_drain(rig).seconds
 
 
-def to_file(rig: Rig) -> Iterator[Line]:
+@functools.cache
+def copy_of_orders(rig: Rig, port: int | None = None) -> Run:
     db = rig.orders(rig.rows)
     file = rig.new_folder() / "copy.jsonl"
     command = f"\\copy (SELECT row_to_json(o) FROM orders o ORDER BY id) TO '{file}'"
+    options = ["-Xc", command, f"--port={port or db.cluster.port}"]
 
     def copy() -> Run:
-        run = timed(lambda: client(db, "psql", "-Xc", command))
+        run = rig.with_server_time(db, lambda: timed(lambda: client(db, "psql", *options)))
         expect_orders(file, rig.rows)
         return run
 
-    reference = rig.rows / best(copy).seconds
+    return best(copy)
+
+
+def to_file(rig: Rig) -> Iterator[Line]:
+    copy, ours = copy_of_orders(rig), plain_drain(rig)
     work = f"{rig.rows:,} rows to a file, id cursor"
-    yield report.speed(work, plain_rate(rig), "`psql \\copy`", reference, 0.7)
-    yield report.memory(plain_drain(rig).memory)
+    yield report.speed(work, plain_rate(rig), "`psql \\copy`", rig.rows / copy.seconds, 1.1)
+    yield report.memory(ours.memory, 48)
+    yield report.cost("… the server's CPU time", ours.server_seconds, "`psql \\copy`", copy.server_seconds, 0.7, "{:.2f} s")
+
+
+def over_a_far_link(rig: Rig) -> Iterator[Line]:
+    db = rig.orders(rig.rows)
+    with far_link(db.cluster.port, 0.030) as port:
+        copy, ours = copy_of_orders(rig, port), drain(rig, db, rig.rows, port)
+    work = f"{rig.rows:,} rows to a file, over a link with a 30 ms round trip"
+    yield report.speed(work, rig.rows / ours.seconds, "`psql \\copy`", rig.rows / copy.seconds, 0.7)
+    yield report.memory(ours.memory)
+
+
+def without_an_index(rig: Rig) -> Iterator[Line]:
+    def seconds(rows: int) -> float:
+        db = rig.new_orders(rows)
+        db.execute("ALTER TABLE orders DROP CONSTRAINT orders_pkey")
+        return drain(rig, db, rows, key=["id"]).seconds
+
+    small = rig.rows // 10
+    work = f"{10 * small:,} rows to a file, no index on the cursor"
+    yield report.cost(work, seconds(10 * small), f"{small:,} rows", seconds(small), 12, "{:.2f} s")
 
 
 def against_wal2json(rig: Rig) -> Iterator[Line]:

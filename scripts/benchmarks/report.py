@@ -10,7 +10,6 @@ from benchmarks.rig import MIB, Rig, output_of
 from support import BINARY
 
 HEADER = "| Work | rowcall | Reference | Ratio | Target | Met? |\n|---|---|---|---|---|---|"
-MEMORY_LIMIT = 64 * MIB
 
 
 @dataclass
@@ -49,8 +48,8 @@ def cost(work: str, amount: float, reference: str, reference_amount: float, most
     return Line(work, unit.format(amount), theirs, ratio, f"≤ {most:g}", ratio <= most)
 
 
-def memory(peak: int) -> Line:
-    return Line("… peak memory", mib(peak), target="< 64 MiB", met=peak < MEMORY_LIMIT)
+def memory(peak: int, most_mib: int = 64) -> Line:
+    return Line("… peak memory", mib(peak), target=f"< {most_mib} MiB", met=peak < most_mib * MIB)
 
 
 def setting(rig: Rig) -> str:

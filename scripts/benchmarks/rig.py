@@ -1,7 +1,9 @@
 """The server, the tables and the agents that the benchmarks use."""
 
 import contextlib
+import os
 import shutil
+import statistics
 import subprocess
 import tempfile
 import time
@@ -12,6 +14,7 @@ from typing import Any, NamedTuple, TypeAlias
 from support import ROOT
 from support.agent import Rowcall
 from support.postgres import Cluster, pg_program
+from support.waiting import wait_until
 
 Keys: TypeAlias = dict[str, Any]
 Agent: TypeAlias = Any  # support.agent.Rowcall
@@ -30,6 +33,7 @@ DEFAULTS = {"fsync": "on", "full_page_writes": "on", "shared_buffers": "128MB"}
 class Run(NamedTuple):
     seconds: float
     memory: int = 0
+    server_seconds: float = 0
 
 
 def expect(what: str, found: object, wanted: object) -> None:
@@ -56,11 +60,12 @@ def timed(work: Callable[[], object]) -> Run:
 
 
 def best(measure: Callable[[], Run]) -> Run:
-    """The least time and the most memory of three runs; of fewer, once they have taken ten seconds."""
-    runs: list[Run] = []
-    while len(runs) < 3 and sum(run.seconds for run in runs) < 10:
-        runs.append(measure())
-    return Run(min(run.seconds for run in runs), max(run.memory for run in runs))
+    """The median times and the most memory of five runs; of three or one, once they have taken fifteen seconds."""
+    runs = [measure()]
+    while len(runs) < 5 and sum(run.seconds for run in runs) < 15:
+        runs += [measure(), measure()]
+    seconds, memory, server_seconds = zip(*runs)
+    return Run(statistics.median(seconds), max(memory), statistics.median(server_seconds))
 
 
 def new_agent(folder: Path, db: Database, jobs: dict[str, Keys], sinks: dict[str, Keys]) -> Agent:
@@ -105,6 +110,22 @@ class Rig:
     def close(self) -> None:
         self.cluster.destroy()
         shutil.rmtree(self.folder)
+
+    def with_server_time(self, db: Database, work: Callable[[], Run]) -> Run:
+        """Adds the CPU time of the backends that the work starts and ends."""
+        postmaster = self.cluster.process.pid
+
+        def of_ended_children() -> float:
+            fields = Path(f"/proc/{postmaster}/stat").read_text().rpartition(")")[2].split()
+            return (int(fields[13]) + int(fields[14])) / os.sysconf("SC_CLK_TCK")
+
+        def backends() -> set[int]:
+            return set(db.column("SELECT pid FROM pg_stat_activity WHERE backend_type = 'client backend'"))
+
+        others, before = backends(), of_ended_children()
+        run = work()
+        wait_until(lambda: backends() <= others and of_ended_children() > before, "the end of the backends")
+        return run._replace(server_seconds=of_ended_children() - before)
 
     def scaled(self, amount: int, least: int = 1) -> int:
         return max(least, round(amount * self.scale))

@@ -238,16 +238,19 @@ def test_a_restore_that_is_overtaken_and_then_hidden_is_never_silent(db, offline
 def test_a_restore_after_a_sweep_has_found_a_row(db, offline):
     db.execute("SELECT setval('t_id_seq', 100)")
     db.insert_many(5, "old")
-    jobs = Jobs(offline, db)
+    offline.configure_job(lookback=0)
+    offline.once()
     db.execute("INSERT INTO t (id, v) VALUES (50, 'late')")
     backup = db.cluster.base_backup()
     db.insert_many(20, "lost")
     offline.once()
-    jobs.catch_up()
+    offline.advance_clock(301)
+    offline.once()
     db.cluster.restore(backup)
     db.reconnect()
     db.insert_many(60, "new")
-    jobs.catch_up(code=None)
+    offline.once()
+    assert offline.values().count("new") == 60 and "old" not in offline.values()
 
 
 def test_a_restore_to_before_the_start_of_the_job(db, offline):

@@ -1,0 +1,84 @@
+#include "core/pg/pipeline.hpp"
+
+#include <libpq-fe.h>
+
+namespace rowcall::pg {
+namespace {
+
+using ResultHandle = Handle<PGresult, PQclear>;
+
+void add_cells(const PGresult* result, std::vector<std::string_view>& cells) {
+  const int size = PQntuples(result);
+  const int width = PQnfields(result);
+  cells.reserve(static_cast<std::size_t>(size) * width);
+  for (int row = 0; row < size; ++row) {
+    for (int column = 0; column < width; ++column) {
+      const int length = PQgetlength(result, row, column);
+      const bool is_null = length == 0 && PQgetisnull(result, row, column) != 0;
+      cells.push_back(is_null ? std::string_view()
+                              : std::string_view(PQgetvalue(result, row, column), length));
+    }
+  }
+}
+
+// Reads all results of one step. Gives nothing if it has failed or was left out.
+std::optional<Rows> receive(PGconn* connection, const Step& step, std::string& failure) {
+  if (step.file != nullptr) PQsetSingleRowMode(connection);
+  std::optional<Rows> rows;
+  std::vector<std::string_view> cells;
+  while (ResultHandle result{PQgetResult(connection)}) {
+    const ExecStatusType status = PQresultStatus(result.get());
+    cells.clear();
+    add_cells(result.get(), cells);
+    if (status == PGRES_SINGLE_TUPLE) {
+      step.file->append(cells);
+    } else if (status == PGRES_TUPLES_OK || status == PGRES_COMMAND_OK) {
+      const int size = PQntuples(result.get());
+      rows.emplace(std::move(result), std::exchange(cells, {}), size);
+    } else {
+      if (failure.empty()) failure = PQresultErrorMessage(result.get());
+      if (PQstatus(connection) == CONNECTION_BAD) return std::nullopt;
+    }
+  }
+  return rows;
+}
+
+}  // namespace
+
+std::vector<const char*> values_of(const Sql& statement) {
+  std::vector<const char*> values;
+  values.reserve(statement.params().size());
+  for (const auto& value : statement.params()) {
+    // libpq would cut the value short there.
+    if (value && value->find('\0') != std::string::npos) {
+      throw Failure(Failure::Kind::refused, "a value holds a NUL character, which PostgreSQL cannot store",
+                    "22021");
+    }
+    values.push_back(value ? value->c_str() : nullptr);
+  }
+  return values;
+}
+
+void run_pipeline(PGconn* connection, std::span<const Step> steps,
+                  const std::function<void(Rows)>& answered) {
+  bool is_sent = PQenterPipelineMode(connection) != 0;
+  for (const Step& step : steps) {
+    const std::vector<const char*> values = values_of(step.statement);
+    is_sent = is_sent &&
+              PQsendQueryParams(connection, step.statement.text().c_str(), static_cast<int>(values.size()),
+                                nullptr, values.data(), nullptr, nullptr, 0) != 0 &&
+              (!step.is_timed || PQsendFlushRequest(connection) != 0);
+  }
+  if (!is_sent || PQpipelineSync(connection) == 0) throw std::runtime_error(PQerrorMessage(connection));
+
+  std::string failure;
+  for (const Step& step : steps) {
+    if (std::optional<Rows> rows = receive(connection, step, failure)) answered(std::move(*rows));
+    if (PQstatus(connection) == CONNECTION_BAD) throw std::runtime_error(failure);
+  }
+  const ResultHandle sync{PQgetResult(connection)};
+  if (PQexitPipelineMode(connection) == 0 && failure.empty()) failure = PQerrorMessage(connection);
+  if (!failure.empty()) throw std::runtime_error(failure);
+}
+
+}  // namespace rowcall::pg

@@ -1,0 +1,27 @@
+#pragma once
+
+#include <functional>
+#include <span>
+
+#include "core/pg/row_file.hpp"
+
+struct pg_conn;
+
+// Several statements with bound values in one round trip, which libpqxx cannot do.
+namespace rowcall::pg {
+
+struct Step {
+  Sql statement;
+  bool is_timed = false;    // Its answer is sent as soon as it has ended, and the next has its own time.
+  RowFile* file = nullptr;  // If set, its rows go here.
+};
+
+// For libpq. Throws Failure if a value holds a NUL.
+std::vector<const char*> values_of(const Sql& statement);
+
+// Calls `answered` for each step that has succeeded. Throws std::runtime_error with libpq's text at the first
+// that has not. After any other exception the connection stays in pipeline mode, and is of no further use.
+void run_pipeline(pg_conn* connection, std::span<const Step> steps,
+                  const std::function<void(Rows)>& answered);
+
+}  // namespace rowcall::pg

@@ -1,0 +1,63 @@
+#include "core/pg/row_file.hpp"
+
+#include <cerrno>
+#include <cstring>
+#include <system_error>
+
+namespace rowcall::pg {
+namespace {
+
+// A cell is saved as its length and then its bytes.
+using CellLength = std::int32_t;
+constexpr CellLength null_length = -1;
+
+Error row_file_error() {
+  return Error("cannot keep rows in a temporary file: " + std::generic_category().message(errno));
+}
+
+}  // namespace
+
+RowFile::RowFile() : file_(std::tmpfile()) {
+  if (!file_) throw row_file_error();
+}
+
+void RowFile::append(std::span<const std::string_view> cells) {
+  if (size_++ % rows_per_mark == 0) marks_.push_back(bytes_);
+  width_ = cells.size();
+  record_.clear();
+  for (const std::string_view cell : cells) {
+    const CellLength length = cell.data() == nullptr ? null_length : static_cast<CellLength>(cell.size());
+    record_.append(reinterpret_cast<const char*>(&length), sizeof length).append(cell);
+  }
+  if (std::ferror(file_.get()) == 0) std::fwrite(record_.data(), record_.size(), 1, file_.get());
+  bytes_ += record_.size();
+}
+
+void RowFile::finish() {
+  if (std::fflush(file_.get()) != 0 || std::ferror(file_.get()) != 0) throw row_file_error();
+}
+
+Rows RowFile::slice(std::size_t first, std::size_t count) {
+  if (count == 0) return {};
+  const std::size_t start = marks_[first / rows_per_mark];
+  const std::size_t end_mark = (first + count + rows_per_mark - 1) / rows_per_mark;
+  auto bytes =
+      std::make_shared<std::string>((end_mark < marks_.size() ? marks_[end_mark] : bytes_) - start, '\0');
+  if (std::fseek(file_.get(), static_cast<long>(start), SEEK_SET) != 0 ||
+      std::fread(bytes->data(), bytes->size(), 1, file_.get()) != 1)
+    throw row_file_error();
+
+  std::vector<std::string_view> cells;
+  for (const char* next = bytes->data(); next != bytes->data() + bytes->size();) {
+    CellLength length = 0;
+    std::memcpy(&length, next, sizeof length);
+    next += sizeof length;
+    cells.push_back(length == null_length ? std::string_view() : std::string_view(next, length));
+    next += cells.back().size();
+  }
+  const std::size_t rows = cells.size() / width_;
+  return Rows(std::move(bytes), std::move(cells), static_cast<int>(rows))
+      .slice(static_cast<int>(first % rows_per_mark), static_cast<int>(count));
+}
+
+}  // namespace rowcall::pg
