@@ -111,7 +111,11 @@ void PackedRow::append_value(std::string& json, Form form, std::string_view text
     // NaN and Infinity are strings too.
     json += '"';
     const std::size_t start = json.size();
-    append_json_escaped(json, text);
+    if (form == Form::string) {
+      append_json_escaped(json, text);
+    } else {
+      json += text;
+    }
     const std::size_t space =
         form == Form::timestamp || form == Form::timestamptz ? text.find(' ') : text.npos;
     if (space != text.npos) {

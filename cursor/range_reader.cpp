@@ -184,11 +184,13 @@ Sql RangeReader::page_sql(const Position& after, const Position& upto, const Fin
   if (!layout_.is_unique)
     listed << ", rank() OVER (ORDER BY " << column_list(position_) << ") AS \"rowcall rank\"";
   listed << " FROM " << rows_sql(after, upto, size.rows) << upper_bound_sql(upto) << ") s";
-  // OFFSET keeps the planner from rendering each row once for every use of its JSON.
+  // OFFSET keeps the planner from rendering each row once for every use of its JSON. Without the ORDER BY
+  // before it, the planner would forget that the rows are in order, and sort them.
   Sql rendered("(SELECT s.*, CASE WHEN \"rowcall wanted\"");
   if (!known.empty()) rendered << " AND \"rowcall fingerprint\" <> ALL (" << array_of(known) << "::int8[])";
   rendered << " THEN " << (detail == Detail::json ? content_sql(size.bytes_per_row) : Sql("'0'"))
-           << " END AS \"rowcall json\" FROM " << listed << row_join_sql(shape_.columns) << " OFFSET 0) s";
+           << " END AS \"rowcall json\" FROM " << listed << row_join_sql(shape_.columns) << " ORDER BY "
+           << column_list(position_) << " OFFSET 0) s";
 
   Sql sql = Sql("SELECT ") << column_list(position_)
                            << ", \"rowcall fingerprint\", CASE WHEN octet_length(\"rowcall json\") <= "
