@@ -6,60 +6,107 @@ namespace rowcall {
 namespace {
 
 // A transaction that has drawn its cursor value may have no transaction id yet, but it always holds a lock on
-// its virtual id, and any role can read pg_locks. Other databases and autovacuum cannot write rows here.
-constexpr pg::Literal activity_sql = R"(
-SELECT s::text, pg_catalog.pg_snapshot_xmin(s), pg_catalog.pg_snapshot_xmax(s), standby, open.*,
-       pg_catalog.pg_postmaster_start_time()
-FROM pg_catalog.pg_current_snapshot() s, pg_catalog.pg_is_in_recovery() standby
+// its virtual id, and any role can list the locks. Other databases and autovacuum cannot write rows here.
+// The view pg_locks would first store every lock, in a temporary file if there are many. In a select list,
+// its function gives them one by one.
+constexpr pg::Literal open_transactions_sql = R"(
 LEFT JOIN LATERAL (
-  SELECT DISTINCT l.virtualtransaction, l.pid,
-         a.usename = session_user AND a.application_name = current_setting('application_name')
-  FROM pg_catalog.pg_locks l LEFT JOIN pg_catalog.pg_stat_activity a ON a.pid = l.pid
-  WHERE l.locktype IN ('virtualxid', 'transactionid') AND l.mode = 'ExclusiveLock' AND l.granted
-    AND l.pid IS DISTINCT FROM pg_catalog.pg_backend_pid() AND NOT standby
+  SELECT l.*, a.usename = session_user AND a.application_name = current_setting('application_name')
+  FROM (SELECT (l).virtualtransaction, (l).pid, count(*) FILTER (WHERE (l).mode = 'AccessExclusiveLock')
+        FROM (SELECT pg_catalog.pg_lock_status() l WHERE NOT server.standby) locks
+        WHERE CASE (l).mode WHEN 'ExclusiveLock' THEN (l).locktype IN ('virtualxid', 'transactionid')
+                            WHEN 'AccessExclusiveLock' THEN true END
+        GROUP BY 1, 2) l
+  LEFT JOIN pg_catalog.pg_stat_activity a ON a.pid = l.pid
+  WHERE l.pid IS DISTINCT FROM pg_catalog.pg_backend_pid()
     AND (a.datid IS NULL OR (a.datname = pg_catalog.current_database() AND a.usesysid IS NOT NULL))
 ) open ON true)";
 
-Activity read_activity(pg::Connection& connection) {
-  const auto rows = pg::read(connection, pg::Sql(activity_sql));
-  Activity activity{.standby = rows.flag(0, 3),
-                    .snapshot = rows.text(0, 0),
-                    .xmin = rows.integer(0, 1),
-                    .xmax = rows.integer(0, 2),
-                    .server_started = rows.text(0, 7)};
-  const Time seen = now();
-  for (int row = 0; row < rows.size() && !rows.is_null(row, 4); ++row) {
-    OpenTransaction transaction{.id = rows.text(row, 4), .since = seen, .own = rows.flag(row, 6)};
-    if (!rows.is_null(row, 5)) transaction.pid = rows.integer(row, 5);
-    activity.open.push_back(std::move(transaction));
+pg::Sql activity_sql(const ServerReader& reader) {
+  return pg::Sql("SELECT server.*, open.*, floor(extract(epoch FROM statement_timestamp()) * 1000)::int8, "
+                 "(extract(epoch FROM clock_timestamp() - statement_timestamp()) * 1000)::int8 FROM (SELECT ")
+         << reader.columns() << " OFFSET 0) server(snapshot, lowest, highest, standby)"
+         << open_transactions_sql;
+}
+
+std::shared_ptr<ActivityReading> read_activity(pg::Connection& connection, ServerReader& reader) {
+  auto reading = std::make_shared<ActivityReading>();
+  reading->sent = Stopwatch::now();
+  reading->asked = now();
+  pg::Rows rows;
+  try {
+    rows = pg::read(connection, activity_sql(reader));
+  } catch (const pg::Failure& failure) {
+    if (!reader.learn_from(failure, connection)) throw;
+    rows = pg::read(connection, activity_sql(reader));
   }
-  return activity;
+  constexpr int first = ServerReader::column_count;
+  reading->server = ServerReader::parse(rows);
+  reading->standby = reading->server.standby;
+  reading->xmin = reading->server.xmin;
+  reading->xmax = reading->server.xmax;
+  reading->snapshot = rows.text(0, 0);
+  reading->clock = Time(Duration(rows.integer(0, first + 4)));
+  reading->cost = Duration(rows.integer(0, first + 5));
+
+  const Time seen = now();
+  std::vector<std::string> others;
+  for (int row = 0; row < rows.size() && !rows.is_null(row, first); ++row) {
+    OpenTransaction transaction{.id = rows.text(row, first), .since = seen, .own = rows.flag(row, first + 3)};
+    if (!rows.is_null(row, first + 1)) transaction.pid = rows.integer(row, first + 1);
+    if (!transaction.own) others.push_back(transaction.id + ':' + rows.text(row, first + 2) + ' ');
+    reading->open.push_back(std::move(transaction));
+  }
+  std::ranges::sort(others);
+  for (const std::string& other : others) reading->others += other;
+  return reading;
 }
 
 }  // namespace
 
-std::shared_ptr<const Activity> ActivityProbe::read_since(Stopwatch::time_point moment,
-                                                          pg::Connection& connection) {
-  {
-    const std::lock_guard lock(mutex_);
-    if (latest_ && latest_sent_ >= moment) return latest_;
-  }
-  const auto sent = Stopwatch::now();
-  auto activity = std::make_shared<Activity>(read_activity(connection));
+std::shared_ptr<const ActivityReading> ActivityProbe::read_since(Stopwatch::time_point moment,
+                                                                 pg::Connection& connection) {
+  constexpr std::chrono::seconds patience(1);
+  const auto is_fresh = [&] { return latest_ && latest_->sent >= moment; };
+  std::unique_lock lock(mutex_);
+  reading_ended_.wait_for(lock, patience, [&] { return is_fresh() || readers_ == 0; });
+  if (is_fresh()) return latest_;
 
-  const std::lock_guard lock(mutex_);
+  ++readers_;
+  lock.unlock();
+  std::shared_ptr<ActivityReading> reading;
+  std::exception_ptr failure;
+  try {
+    reading = read_activity(connection, server_reader_);
+  } catch (...) {
+    failure = std::current_exception();
+  }
+  lock.lock();
+  --readers_;
+  reading_ended_.notify_all();
+  if (failure) std::rethrow_exception(failure);
+  adopt(reading);
+  return reading;
+}
+
+void ActivityProbe::adopt(const std::shared_ptr<ActivityReading>& reading) {
   if (latest_) {
-    for (OpenTransaction& transaction : activity->open) {
+    for (OpenTransaction& transaction : reading->open) {
       const auto earlier = std::ranges::find_if(
           latest_->open, [&](const auto& other) { return transaction.continues(other); });
       if (earlier != latest_->open.end()) transaction.since = earlier->since;
     }
+    usual_cost_ = std::min(latest_->cost, reading->cost);
   }
-  if (sent >= latest_sent_) {
-    latest_ = activity;
-    latest_sent_ = sent;
-  }
-  return activity;
+  if (!latest_ || reading->sent >= latest_->sent) latest_ = reading;
+}
+
+// Costly readings take about a twentieth of the time, but a job that polls once a second always gets its own.
+Duration ActivityProbe::time_between_readings() {
+  constexpr Duration cheap(10);
+  constexpr Duration longest(900);
+  const std::lock_guard lock(mutex_);
+  return usual_cost_ <= cheap ? Duration(0) : std::min(20 * usual_cost_, longest);
 }
 
 }  // namespace rowcall

@@ -25,9 +25,11 @@ Sql present_sql(const TableShape& shape) {
   return local_time(instant, shape) << "::" << shape.cursor->type;
 }
 
-Sql clock_floor_sql(const TableSpec& spec, const TableShape& shape, const ServerReader& reader) {
+Sql clock_floor_sql(const TableSpec& spec, const TableShape& shape, const ServerReader& reader,
+                    const std::optional<Time>& activity_clock) {
+  const Param listed{activity_clock ? std::optional(format_time(*activity_clock)) : std::nullopt};
   // A standby may be far behind its own clock.
-  const Sql clock = Sql("least(statement_timestamp(), ") << reader.replay_time() << ")";
+  const Sql clock = Sql("least(statement_timestamp(), ") << listed << "::timestamptz, " << reader.replay_time() << ")";
   const Sql lookback = Sql(" - ") << Param{fmt::format("{} ms", spec.lookback.count())} << "::interval";
   Sql floor = Sql(clock) << lookback;
   if (shape.cursor->kind != CursorKind::timestamptz) {
@@ -40,7 +42,12 @@ Sql clock_floor_sql(const TableSpec& spec, const TableShape& shape, const Server
   return Sql("date_trunc('second', ") << floor << ")::" << shape.cursor->type;
 }
 
-Sql top_sql(const TableSpec& spec, const TableShape& shape) {
+// This lets the planner rule out the older partitions of a table that is partitioned by its cursor.
+Sql and_at_least(const TableShape& shape, const CursorValue& least) {
+  return least ? Sql(" AND ") << compare_sql(*shape.cursor, ">=", *least) : Sql();
+}
+
+Sql top_sql(const TableSpec& spec, const TableShape& shape, const CursorValue& least) {
   const pg::Identifier& cursor = shape.cursor->name;
   const bool clock = is_clock(*shape.cursor->kind);
   Sql sql = Sql("SELECT ") << cursor << ", " << (clock ? Sql("'', ''") : row_identity_sql(shape))
@@ -55,7 +62,7 @@ Sql top_sql(const TableSpec& spec, const TableShape& shape) {
   } else {
     sql << " IS NOT NULL";
   }
-  return sql << " ORDER BY " << cursor << " DESC LIMIT 1) s";
+  return sql << and_at_least(shape, least) << " ORDER BY " << cursor << " DESC LIMIT 1) s";
 }
 
 bool is_plain_date(const std::string& value) {
@@ -75,13 +82,17 @@ bool top_row_remains(pg::Connection& connection, const TableSpec& spec, const Ta
               .empty();
 }
 
-Sql observation_sql(const TableSpec& spec, const TableShape& shape, const ServerReader& reader) {
+Sql observation_sql(const TableSpec& spec, const TableShape& shape, const ServerReader& reader,
+                    const ObservationBounds& bounds) {
   const Param sequence{shape.sequence ? std::optional(std::to_string(*shape.sequence)) : std::nullopt};
   Sql sql = Sql("SELECT ") << reader.columns() << ", "
                            << catalog_version_sql(Sql("pg_catalog.to_regclass(")
                                                   << Param{spec.name.quoted()} << ")")
                            << ", pg_catalog.pg_relation_filenode(" << sequence
-                           << "::oid), (extract(epoch FROM clock_timestamp()) * 1000)::int8";
+                           << "::oid), (extract(epoch FROM clock_timestamp()) * 1000)::int8, ";
+  sql << (shape.relkind == 'p' ? Sql("(SELECT count(*) FROM pg_catalog.pg_inherits WHERE inhparent = ")
+                                     << Param{std::to_string(shape.oid)} << ")"
+                               : Sql("0"));
   if (!shape.cursor) return sql;
   const auto count_of = [&](const Sql& condition, pg::Literal most) {
     return Sql("(SELECT count(*) FROM (SELECT FROM ")
@@ -94,9 +105,9 @@ Sql observation_sql(const TableSpec& spec, const TableShape& shape, const Server
   if (shape.cursor->kind == CursorKind::numeric && !spec.keeps_copy)
     sql << " + " << count_of(Sql(" >= 1e1000"), "10000");
   if (is_clock(*shape.cursor->kind))
-    sql << ", " << clock_floor_sql(spec, shape, reader) << ", "
-        << count_of(Sql(" > ") << present_sql(shape), "100000");
-  return sql << " FROM (SELECT) one LEFT JOIN (" << top_sql(spec, shape) << ") top ON true";
+    sql << ", " << clock_floor_sql(spec, shape, reader, bounds.activity_clock) << ", "
+        << count_of(Sql(" > ") << present_sql(shape) << and_at_least(shape, bounds.likely_least), "100000");
+  return sql << " FROM (SELECT) one LEFT JOIN (" << top_sql(spec, shape, bounds.likely_least) << ") top ON true";
 }
 
 }  // namespace
@@ -113,13 +124,13 @@ Sql row_identity_sql(const TableShape& shape) {
 }
 
 Observation observe_table(pg::Connection& connection, const TableSpec& spec, const TableShape& shape,
-                          ServerReader& reader) try {
+                          ServerReader& reader, const ObservationBounds& bounds) try {
   pg::Rows rows;
   try {
-    rows = pg::read(connection, observation_sql(spec, shape, reader), access_for(spec));
+    rows = pg::read(connection, observation_sql(spec, shape, reader, bounds), access_for(spec));
   } catch (const pg::Failure& failure) {
     if (may_come_from_a_value(failure) || !reader.learn_from(failure, connection)) throw;
-    rows = pg::read(connection, observation_sql(spec, shape, reader), access_for(spec));
+    rows = pg::read(connection, observation_sql(spec, shape, reader, bounds), access_for(spec));
   }
 
   constexpr int first = ServerReader::column_count;
@@ -129,22 +140,28 @@ Observation observe_table(pg::Connection& connection, const TableSpec& spec, con
   seen.incarnation = fmt::format("{} {} {}", seen.server.system, shape.oid, seen.server.life.timeline);
   if (!rows.is_null(0, first + 1)) seen.incarnation += " " + rows.text(0, first + 1);
   seen.maximum.clock = Time(Duration(rows.integer(0, first + 2)));
+  seen.partitions = rows.integer(0, first + 3);
   if (!shape.cursor) return seen;
-  seen.maximum.value = rows.maybe(0, first + 3);
-  seen.top_xmin = rows.text(0, first + 4);
-  seen.top_hash = rows.text(0, first + 5);
-  seen.null_rows = rows.integer(0, first + 6);
+  seen.maximum.value = rows.maybe(0, first + 4);
+  if (!seen.maximum.value && bounds.likely_least)
+    return observe_table(connection, spec, shape, reader, {bounds.activity_clock});
+  seen.top_xmin = rows.text(0, first + 5);
+  seen.top_hash = rows.text(0, first + 6);
+  seen.null_rows = rows.integer(0, first + 7);
   if (is_clock(*shape.cursor->kind)) {
-    seen.maximum.clock_floor = rows.text(0, first + 7);
-    seen.future_rows = rows.integer(0, first + 8);
+    seen.maximum.clock_floor = rows.text(0, first + 8);
+    seen.future_rows = rows.integer(0, first + 9);
   }
   return seen;
 } catch (const pg::Failure& failure) {
+  // The cursor may have a new type, of which the bound is no value.
+  if (bounds.likely_least && failure.sqlstate().starts_with("22"))
+    return observe_table(connection, spec, shape, reader, {bounds.activity_clock});
   if (!may_come_from_a_value(failure) || !shape.cursor || shape.columns.size() == 1) throw;
   // The server cannot hash the top row, so only its cursor and its xmin identify it.
   TableShape narrow = shape;
   narrow.columns = {*shape.cursor};
-  return observe_table(connection, spec, narrow, reader);
+  return observe_table(connection, spec, narrow, reader, bounds);
 }
 
 CursorOrder rank_values(pg::Connection& connection, const Column& cursor,

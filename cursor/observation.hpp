@@ -4,7 +4,7 @@
 #include "cursor/server_state.hpp"
 #include "cursor/table_shape.hpp"
 
-// Step 1 of a poll, and what else needs the cursor column's type.
+// Step 2 of a poll, and what else needs the cursor column's type.
 namespace rowcall {
 
 // What one snapshot shows of a table and its server.
@@ -18,10 +18,17 @@ struct Observation {
   std::string top_hash;
   std::int64_t future_rows = 0;
   std::int64_t null_rows = 0;
+  std::int64_t partitions = 0;  // These are the ones just below the table.
+};
+
+// What is known before the table is read.
+struct ObservationBounds {
+  std::optional<Time> activity_clock;  // The open transactions were listed at this time of the server.
+  CursorValue likely_least;            // The maximum is looked for from here upward first.
 };
 
 Observation observe_table(pg::Connection& connection, const TableSpec& spec, const TableShape& shape,
-                          ServerReader& reader);
+                          ServerReader& reader, const ObservationBounds& bounds);
 
 std::string without_timeline(std::string incarnation);
 

@@ -15,15 +15,10 @@ using namespace std::chrono_literals;
 // The server's time zone is not covered by the catalog version.
 constexpr auto description_lifetime = 10min;
 
-// A transaction that begins may lock the table, which `status` should show, so it ends the skipping.
-std::vector<std::string> open_transactions(const Activity& activity) {
-  std::vector<std::string> ids;
-  for (const OpenTransaction& transaction : activity.open) {
-    if (!transaction.own) ids.push_back(transaction.id);
-  }
-  std::ranges::sort(ids);
-  return ids;
-}
+// A top check sees no change in the catalog, and does not keep the witnesses fresh. So a whole poll is made
+// after this time, or after this many checks if the database has come to rest.
+constexpr Duration longest_time_of_top_checks = 1min;
+constexpr int top_checks_before_rest = 10;
 
 Stopped stopped(const std::string& message) {
   return Stopped(message, "choose where to go on with `rowcall reset JOB --to now|beginning|VALUE`");
@@ -65,24 +60,38 @@ Generator<Batch> compare_keys(PollContext& poll) {
 Generator<Batch> Poller::run(Request request, Task task, std::optional<Start> restart) {
   // All reads of a poll must come from the server that it has checked.
   const pg::Connection::Pin pin(request.connection);
-  const bool in_step = std::exchange(result_, {}).caught_up;
+  const bool in_step = result_.caught_up;
   if (!in_step || restart) idle_.reset();
   if (task == Task::poll && can_skip(request)) co_return;
+  take_turn(request);
+  result_ = {};
   if (task == Task::poll) idle_.reset();
   for (bool retried = false; !result_.caught_up; retried = true) {
     try {
       if (!in_step || retried || restart) load(restart.has_value());
       Generator<Batch> batches =
           task == Task::sweep_step ? one_sweep_step(request) : full_poll(request, restart);
-      while (true) {
+      // A poll that gave way before it had got anywhere might never do so.
+      for (bool has_advanced = false;;) {
         std::optional<Batch> batch = batches.next();
         if (!batch) break;
+        has_advanced |= batch->checkpoint && !batch->checkpoint->edit.is_empty();
+        const bool may_give_way = batch->may_stop && has_advanced && request.ticket != nullptr;
         const bool budget_is_spent = batch->may_stop && request.budget.rows == 0;
         co_yield *batch;
         if (budget_is_spent) co_return;
+        if (may_give_way) request.ticket->give_way(Stopwatch::now());
       }
+    } catch (const TurnAwaited&) {
+      throw;
     } catch (const pg::Failure& failure) {
+      // A lock that was not granted says nothing against the description.
+      if (failure.sqlstate() == "55P03") throw;
       shape_.reset();
+      if (failure.sqlstate() == "53200" && failure.hint().find("max_locks") != std::string::npos) {
+        throw pg::Failure(failure.kind(), failure.what(), failure.sqlstate(),
+                          "the server has no room for more locks; raise its max_locks_per_transaction");
+      }
       if (failure.sqlstate() == "42501" && failure.hint().empty()) {
         throw pg::Failure(failure.kind(), failure.what(), failure.sqlstate(),
                           "`rowcall check` prints the GRANT that this role needs");
@@ -97,18 +106,79 @@ Generator<Batch> Poller::run(Request request, Task task, std::optional<Start> re
   }
 }
 
-bool Poller::can_skip(const Request& request) {
+std::shared_ptr<const ActivityReading> Poller::read_activity(const Request& request) {
+  auto activity = request.probe.read_since(request.due - request.activity_age, request.connection);
+  server_started_ = activity->server.life.started;
+  return activity;
+}
+
+void Poller::take_turn(const Request& request) {
+  if (request.ticket != nullptr && shape_)
+    request.ticket->take_turn(server_started_, shape_->lock_cost, Stopwatch::now());
+}
+
+void Poller::report_activity(const Request& request, const ActivityReading& activity) {
+  result_.oldest_transaction = oldest_of(activity);
+  result_.poll_again_at.reset();
+  if (activity.sent < request.due && progress_->cursor && progress_->cursor->watermarks.has_floor_below_safe())
+    result_.poll_again_at = activity.sent + request.activity_age;
+}
+
+bool Poller::can_skip(const Request& request) try {
   if (!idle_) return false;
-  const auto activity = request.probe.read_since(request.due, request.connection);
+  const auto activity = read_activity(request);
+  const ServerState& server = activity->server;
+  if (server.life != idle_->server.life || server.standby || server.xmax < idle_->server.xmax) return false;
+  const bool is_current = activity->sent >= request.due;
   // A `where` may depend on the time, and then so does a sweep.
-  const bool same_rows = spec_.where.empty() && swept_snapshot_ == activity->snapshot;
-  if (activity->snapshot != idle_->snapshot || open_transactions(*activity) != idle_->open_transactions ||
-      activity->server_started != idle_->server_started || (!same_rows && is_sweep_due(request)) ||
-      (!request.defers_sweep && wants_sweep(request.sweep_every))) {
+  const bool same_rows = is_current && spec_.where.empty() && swept_snapshot_ == activity->snapshot;
+  if (!same_rows && is_sweep_due(request)) return false;
+  // Another transaction may lock the table, which `status` should show.
+  const bool is_at_rest = is_current && activity->snapshot == idle_->snapshot &&
+                          activity->others == idle_->other_transactions;
+  if (!is_at_rest && !is_top_unchanged(request, *activity)) return false;
+  if (!request.defers_sweep && wants_sweep(request.sweep_every)) return false;
+  report_activity(request, *activity);
+  return true;
+} catch (const pg::Failure& failure) {
+  if (failure.sqlstate() == "55P03") throw;
+  idle_.reset();
+  // The whole poll finds out what has become of the table.
+  if (failure.kind() != pg::Failure::Kind::refused) throw;
+  return false;
+}
+
+// `safe` has reached `top`, so a new row is among those that the check lists, unless its writer has a lower
+// floor. Transactions that begin meanwhile need no floor yet: they get the same one at the next whole poll.
+bool Poller::is_top_unchanged(const Request& request, const ActivityReading& activity) {
+  if (!idle_->top_check || progress_->cursor->watermarks.has_ended_below_safe(activity)) return false;
+  const bool has_come_to_rest =
+      activity.snapshot == last_snapshot_ && idle_->top_checks_passed >= top_checks_before_rest;
+  if (has_come_to_rest || std::chrono::abs(now() - idle_->since) > longest_time_of_top_checks) return false;
+  const TopCheck& check = *idle_->top_check;
+  const bool is_known = top_digest_.first == check.key;
+  if (is_known && !top_digest_.second.is_complete) return false;
+
+  std::optional<TopDigests::Digest> digest = request.probe.top_digests().find(check, request.due);
+  if (!digest) {
+    take_turn(request);
+    digest = request.probe.top_digests().read(check, request.connection);
+  }
+  if (!is_known || top_digest_.second != *digest) {
+    top_digest_ = {check.key, *digest};
+    idle_.reset();
     return false;
   }
-  result_ = {true, oldest_of(*activity)};
+  ++idle_->top_checks_passed;
+  last_snapshot_ = activity.snapshot;
   return true;
+}
+
+void Poller::note_idle(const Observation& seen, const ActivityReading& activity) {
+  idle_ = {seen.server, seen.snapshot, activity.others, now()};
+  // Without the place in the log, a crash of the server may not show in its life.
+  if (progress_->cursor && shape_->has_xmin && seen.server.wal)
+    idle_->top_check.emplace(spec_, *shape_, seen.maximum.value);
 }
 
 // A restart does not read the progress, since it is the cure for a damaged one.
@@ -118,15 +188,23 @@ void Poller::load(bool restart) {
   last_checkpoint_ = {saved.revision, progress_};
 }
 
-Observation Poller::observe(const Request& request) {
-  ServerReader& reader = request.probe.server_reader();
+Observation Poller::observe(const Request& request, std::optional<Time> activity_clock) {
+  const auto read = [&](const CursorValue& likely_least) {
+    take_turn(request);
+    Observation seen = observe_table(request.connection, spec_, *shape_, request.probe.server_reader(),
+                                     {activity_clock, likely_least});
+    last_maximum_ = seen.maximum.value;
+    return seen;
+  };
   if (shape_ && since(described_) < description_lifetime) {
-    Observation seen = observe_table(request.connection, spec_, *shape_, reader);
-    if (seen.catalog_version == shape_->catalog_version) return seen;
+    Observation seen = read(shape_->lock_cost.tables > 1 && shape_->is_table() ? last_maximum_ : std::nullopt);
+    if (seen.catalog_version == shape_->catalog_version && seen.partitions < shape_->lock_cost.tables)
+      return seen;
   }
   shape_ = describe_table(request.connection, spec_);
   described_ = Stopwatch::now();
-  return observe_table(request.connection, spec_, *shape_, reader);
+  last_maximum_.reset();
+  return read(std::nullopt);
 }
 
 PollContext Poller::context_for(const Request& request, const Observation& seen) {
@@ -148,7 +226,8 @@ PollContext Poller::context_for(const Request& request, const Observation& seen)
 }
 
 Generator<Batch> Poller::full_poll(const Request& request, const std::optional<Start>& restart) {
-  const Observation seen = observe(request);
+  auto activity = read_activity(request);
+  const Observation seen = observe(request, activity->clock);
   const bool is_new = !progress_;
   if (is_new) progress_.emplace();
   std::optional<CursorProgress>& cursor = progress_->cursor;
@@ -168,13 +247,13 @@ Generator<Batch> Poller::full_poll(const Request& request, const std::optional<S
   // The last poll may have been cut short, and so may every later one.
   if (witnesses_need_reading(poll)) note_reading(poll, request.probe.server_reader());
 
-  // While `safe` stands still no floor can come out too high, so a reading from before `seen` will do.
-  const bool stands_still = !is_new && is_settled() &&
-                            (!cursor || (seen.maximum.value == cursor->watermarks.top &&
-                                         seen.incarnation == cursor->evidence.incarnation));
-  auto activity = request.probe.read_since(stands_still ? request.due : Stopwatch::now(), request.connection);
+  // A standby goes by transaction ids, which must be read after the maximum. That reading lists no locks.
+  if (seen.server.standby || activity->server.life != seen.server.life ||
+      (cursor && cursor->watermarks.is_ahead_of(*activity))) {
+    activity = request.probe.read_since(Stopwatch::now(), request.connection);
+  }
   // Another job may have shared its reading of another of the hosts.
-  if (activity->server_started != seen.server.life.started)
+  if (activity->server.life.started != seen.server.life.started)
     activity = ActivityProbe().read_since({}, request.connection);
   if (cursor) {
     rank_known_values(poll, seen);
@@ -188,7 +267,7 @@ Generator<Batch> Poller::full_poll(const Request& request, const std::optional<S
     cursor->null_rows = seen.null_rows;
     cursor->watermarks.advance(seen.maximum, *activity, spec_.lookback, poll.order);
   }
-  result_.oldest_transaction = oldest_of(*activity);
+  report_activity(request, *activity);
   if (is_new) {
     poll.edit.forget_spans = poll.edit.forget_copy = poll.must_last = poll.batch.is_first = true;
     progress_->sweep.snapshot = poll.snapshot;
@@ -221,14 +300,14 @@ Generator<Batch> Poller::full_poll(const Request& request, const std::optional<S
   }
   co_yield end_poll(poll, request.probe.server_reader());
   if (!restart && shape_->is_stored() && !activity->standby && is_settled())
-    idle_ = {activity->server_started, seen.snapshot, open_transactions(*activity)};
+    note_idle(seen, *activity);
   result_.caught_up = true;
 }
 
 // Anything out of the ordinary is left to the next poll.
 Generator<Batch> Poller::one_sweep_step(const Request& request) {
   const std::string described_version = shape_ ? shape_->catalog_version : "";
-  const Observation seen = observe(request);
+  const Observation seen = observe(request, std::nullopt);
   const ServerHistory* history = progress_ ? &progress_->server : nullptr;
   if (seen.catalog_version == described_version && wants_sweep(request.sweep_every) &&
       history->is_of(seen.server) && history->last_started == seen.server.life.started &&

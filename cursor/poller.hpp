@@ -19,11 +19,16 @@ class Poller {
     Duration sweep_every{0};
     bool with_xmin = false;
     bool defers_sweep = false;  // The caller runs the safety sweep between polls, through sweep_step().
+    // The reading of the open transactions may be this much older than `due`. The caller heeds `poll_again_at`.
+    Duration activity_age{0};
+    LockBudget::Ticket* ticket = nullptr;  // With one, a poll may throw TurnAwaited.
   };
 
   struct Result {
     bool caught_up = false;
     std::optional<OpenTransaction> oldest_transaction;
+    // The reading was older than `due`, so a long transaction may have committed rows that were not looked for.
+    std::optional<Stopwatch::time_point> poll_again_at;
   };
 
   // The store outlives the poller.
@@ -42,6 +47,7 @@ class Poller {
   Generator<Batch> sweep_step(Request request) { return run(request, Task::sweep_step, {}); }
 
   const Result& result() const { return result_; }
+  bool takes_many_locks() const { return shape_ && shape_->lock_cost.is_high(); }
   // Both are valid from a poll's first batch, or its end, until a poll throws.
   const TableShape& shape() const { return *shape_; }
   const Progress& progress() const { return *progress_; }
@@ -49,20 +55,29 @@ class Poller {
  private:
   enum class Task { poll, restart, sweep_step };
 
-  // What the database showed at a poll that left nothing to do. Polls are skipped while it shows the same.
+  // What a poll saw that left nothing to do. Polls are skipped while the database shows the same, or else
+  // while the top of the table does.
   struct IdleState {
-    std::string server_started;
+    ServerState server;
     std::string snapshot;
-    std::vector<std::string> open_transactions;
+    std::string other_transactions;
+    Time since;
+    std::optional<TopCheck> top_check;
+    int top_checks_passed = 0;
   };
 
   Generator<Batch> run(Request request, Task task, std::optional<Start> restart);
   bool can_skip(const Request& request);
+  bool is_top_unchanged(const Request& request, const ActivityReading& activity);
+  void note_idle(const Observation& seen, const ActivityReading& activity);
+  void take_turn(const Request& request);
+  std::shared_ptr<const ActivityReading> read_activity(const Request& request);
+  void report_activity(const Request& request, const ActivityReading& activity);
   void load(bool restart);
   Generator<Batch> full_poll(const Request& request, const std::optional<Start>& restart);
   Generator<Batch> one_sweep_step(const Request& request);
   PollContext context_for(const Request& request, const Observation& seen);
-  Observation observe(const Request& request);
+  Observation observe(const Request& request, std::optional<Time> activity_clock);
   void identify_table(const Request& request, const Observation& seen, bool is_new);
   void begin(pg::Connection& connection, const Observation& seen, const Start& start);
   Generator<Batch> handle_set_back(PollContext& poll, const Observation& seen);
@@ -81,6 +96,10 @@ class Poller {
   LastCheckpoint last_checkpoint_;
   Result result_;
   std::optional<IdleState> idle_;
+  // A top check's key and result. It was made before the poll that `idle_` comes from.
+  std::pair<std::string, TopDigests::Digest> top_digest_;
+  CursorValue last_maximum_;    // It was read under the present `shape_`.
+  std::string server_started_;  // This names the server to the lock budget.
   std::string swept_snapshot_;
   bool needs_poll_ = true;  // No step of the safety sweep may come before the next poll.
   std::string

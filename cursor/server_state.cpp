@@ -37,11 +37,12 @@ WalPosition wal_position(const pg::Rows& rows, int column) {
   return place % 8192 == 24 ? place - 24 : place % (1 << 20) == 40 ? place - 40 : place;
 }
 
-// These classes are of connections, conflicts, shortages and the operator's interventions.
+// These classes are of connections, conflicts, shortages and the operator's interventions; the code is of a
+// lock.
 bool is_refusal(const pg::Failure& failure) {
   const std::string kind = failure.sqlstate().substr(0, 2);
   return failure.kind() == pg::Failure::Kind::refused && kind != "08" && kind != "40" && kind != "53" &&
-         kind != "57";
+         kind != "57" && failure.sqlstate() != "55P03";
 }
 
 }  // namespace

@@ -69,6 +69,26 @@ FROM pg_catalog.pg_class c, LATERAL (
   FROM family JOIN pg_catalog.pg_class p USING (oid) LEFT JOIN pg_catalog.pg_am m ON m.oid = p.relam) parts
 WHERE c.oid = )";
 
+// This follows the statement's own start, which gives the oid as `used`.
+constexpr pg::Literal lock_cost_sql = R"(
+  UNION SELECT part FROM used JOIN (
+    SELECT inhparent, inhrelid FROM pg_catalog.pg_inherits UNION ALL
+    SELECT r.ev_class, d.refobjid FROM pg_catalog.pg_rewrite r
+    JOIN pg_catalog.pg_class v ON v.oid = r.ev_class AND v.relkind = 'v'
+    JOIN pg_catalog.pg_depend d ON d.classid = 'pg_catalog.pg_rewrite'::regclass AND d.objid = r.oid
+     AND d.refclassid = 'pg_catalog.pg_class'::regclass) parts(whole, part) ON whole = used.oid)
+SELECT (SELECT count(*) FROM used), (SELECT count(*) FROM pg_catalog.pg_index WHERE indrelid IN (TABLE used)),
+       current_setting('max_locks_per_transaction'),
+       current_setting('max_connections')::int + current_setting('max_prepared_transactions')::int)";
+
+LockCost read_lock_cost(pg::Transaction& transaction, const Param& oid) {
+  const auto rows = transaction.query(Sql("WITH RECURSIVE used(oid) AS (SELECT ") << oid << "::oid" << lock_cost_sql);
+  return {.tables = rows.integer(0, 0),
+          .locks = rows.integer(0, 0) + rows.integer(0, 1),
+          .per_session = rows.integer(0, 2),
+          .capacity = rows.integer(0, 2) * rows.integer(0, 3)};
+}
+
 struct TableStorage {
   bool has_remote_rows = false;
   bool may_refuse_xmin = false;
@@ -296,7 +316,7 @@ TableShape describe_table(pg::Connection& connection, const TableSpec& spec) {
           "current_database(), ")
       << catalog_version_sql(Sql("c.oid")) << ", " << server_timezone_sql
       << ", pg_catalog.has_table_privilege(c.oid, 'SELECT'), "
-         "current_setting('server_encoding') = 'SQL_ASCII' FROM pg_catalog.pg_class c JOIN "
+         "current_setting('server_encoding') = 'SQL_ASCII', c.relhassubclass FROM pg_catalog.pg_class c JOIN "
          "pg_catalog.pg_namespace n ON n.oid = c.relnamespace "
          "WHERE c.relkind IN ('r', 'p', 'v', 'm', 'f') AND c.oid = pg_catalog.to_regclass("
       << Param{spec.name.quoted()} << ")");
@@ -319,6 +339,7 @@ TableShape describe_table(pg::Connection& connection, const TableSpec& spec) {
   if (shape.cursor || !shape.key.empty())
     shape.sequence = sequence_of(transaction, oid, shape.cursor ? *shape.cursor : shape.key[0]);
   const TableStorage storage = shape.is_table() ? read_storage(transaction, oid) : TableStorage();
+  if (shape.relkind == 'v' || table.flag(0, 9)) shape.lock_cost = read_lock_cost(transaction, oid);
   transaction.commit();
   shape.has_remote_rows = storage.has_remote_rows;
   shape.has_xmin =

@@ -2,6 +2,7 @@
 
 #include "core/event/event.hpp"
 #include "core/pg/connection.hpp"
+#include "cursor/lock_budget.hpp"
 #include "cursor/table_spec.hpp"
 
 namespace rowcall {
@@ -49,6 +50,7 @@ struct TableShape {
   bool cursor_is_unique = false;
   std::optional<std::int64_t> sequence;  // The oid of the sequence that feeds the cursor, or else the key.
   std::string timezone;                  // The job's, else the server's.
+  LockCost lock_cost;
 
   bool is_table() const { return relkind == 'r' || relkind == 'p'; }
   // Views and remote rows may change without a local transaction.

@@ -9,6 +9,10 @@ namespace {
 constexpr std::size_t most_standby_floors = 16;
 constexpr int past_tops_per_lookback = 16;
 
+bool is_open_in(const Activity& activity, const Watermarks::Floor& floor) {
+  return std::ranges::any_of(activity.open, [&](const auto& open) { return open.continues(floor.transaction); });
+}
+
 }  // namespace
 
 std::vector<CursorValue> Watermarks::values() const {
@@ -17,6 +21,21 @@ std::vector<CursorValue> Watermarks::values() const {
   for (const StandbyFloor& floor : standby_floors) all.push_back(floor.value);
   for (const PastTop& past : past_tops) all.push_back(past.value);
   return all;
+}
+
+bool Watermarks::is_ahead_of(const Activity& activity) const {
+  return std::ranges::any_of(floors, [&](const Floor& floor) {
+    return floor.transaction.since >= activity.asked && !is_open_in(activity, floor);
+  });
+}
+
+bool Watermarks::has_ended_below_safe(const Activity& activity) const {
+  return std::ranges::any_of(
+      floors, [&](const Floor& floor) { return floor.value != safe && !is_open_in(activity, floor); });
+}
+
+bool Watermarks::has_floor_below_safe() const {
+  return std::ranges::any_of(floors, [&](const Floor& floor) { return floor.value != safe; });
 }
 
 void Watermarks::advance(const ColumnMaximum& maximum, const Activity& activity, Duration lookback,
@@ -30,7 +49,7 @@ void Watermarks::advance(const ColumnMaximum& maximum, const Activity& activity,
   require_reread(safe, order);
   follow_transactions(activity, lowest_floor, order);
   follow_primary(activity, standby_floor, order);
-  raise_safe(maximum, lookback, order);
+  raise_safe(maximum, activity, lookback, order);
 }
 
 CursorValue Watermarks::lowest(const CursorOrder& order) const {
@@ -86,7 +105,7 @@ void Watermarks::follow_primary(const Activity& activity, const CursorValue& new
   }
 }
 
-void Watermarks::raise_safe(const ColumnMaximum& maximum, Duration lookback, const CursorOrder& order) {
+void Watermarks::raise_safe(const ColumnMaximum& maximum, const Activity& activity, Duration lookback, const CursorOrder& order) {
   if (maximum.clock_floor) {
     safe = order.lower(top, maximum.clock_floor);
     return;
@@ -96,7 +115,9 @@ void Watermarks::raise_safe(const ColumnMaximum& maximum, Duration lookback, con
                          : past_tops.back().value == top ||
                                maximum.clock - past_tops.back().clock < lookback / past_tops_per_lookback;
   if (!noted) past_tops.push_back({maximum.clock, top});
-  while (!past_tops.empty() && past_tops.front().clock + lookback <= maximum.clock) {
+  // A transaction that the activity does not list may have begun just after it was read.
+  const Time listed_until = std::min(maximum.clock, activity.clock - Duration(1));
+  while (!past_tops.empty() && past_tops.front().clock + lookback <= listed_until) {
     safe = past_tops.front().value;
     past_tops.erase(past_tops.begin());
   }

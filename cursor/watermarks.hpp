@@ -20,11 +20,11 @@ struct CursorOrder {
   }
 };
 
-// What step 1 of a poll finds.
+// What step 2 of a poll finds.
 struct ColumnMaximum {
   CursorValue value;  // Rows dated in the future are left out.
   Time clock;         // The server's clock was read after the value.
-  // For a timestamp or date, this is the lowest value that a transaction can draw if it begins from now on.
+  // For a timestamp or date, no transaction can draw less than this, unless step 1 found it open.
   CursorValue clock_floor;
 };
 
@@ -42,14 +42,14 @@ struct OpenTransaction {
   bool operator==(const OpenTransaction&) const = default;
 };
 
-// What step 2 of a poll finds.
+// What step 1 of a poll finds.
 struct Activity {
   std::vector<OpenTransaction> open;  // A standby shows none.
   bool standby = false;
-  std::string snapshot;
   std::int64_t xmin = 0;
   std::int64_t xmax = 0;
-  std::string server_started;  // This tells the servers of one connection string apart.
+  Time clock = Time::max();  // The server's clock was read before the transactions were,
+  Time asked = Time::max();  // and so was the agent's.
 };
 
 // Tells how far back a poll must read. It is pure: it uses no database, clock or file.
@@ -78,7 +78,7 @@ struct Watermarks {
   };
 
   CursorValue top;   // This is the highest value ever seen.
-  CursorValue safe;  // No transaction that begins from now on can write below this.
+  CursorValue safe;  // No transaction without a floor can write below this.
   std::vector<Floor> floors;
   std::vector<StandbyFloor> standby_floors;
   std::vector<PastTop> past_tops;  // These are not yet `lookback` old.
@@ -87,7 +87,13 @@ struct Watermarks {
 
   // Lists the values that advance() and lowest() compare, apart from those of the ColumnMaximum.
   std::vector<CursorValue> values() const;
-  // This is step 3 of a poll. The activity must have been read after the maximum.
+  // Whether a floor may have come from a later reading, so that its transaction only seems to have ended.
+  bool is_ahead_of(const Activity& activity) const;
+  // Whether a transaction has ended that may have written below `safe`.
+  bool has_ended_below_safe(const Activity& activity) const;
+  bool has_floor_below_safe() const;
+  // This is step 3 of a poll. The activity may be older than the maximum, and so serve many tables: `safe`
+  // rises only to a top that was seen before it. It must not be one that the watermarks are ahead of.
   void advance(const ColumnMaximum& maximum, const Activity& activity, Duration lookback,
                const CursorOrder& order);
 
@@ -108,7 +114,7 @@ struct Watermarks {
   void follow_transactions(const Activity& activity, const CursorValue& lowest_floor,
                            const CursorOrder& order);
   void follow_primary(const Activity& activity, const CursorValue& new_floor, const CursorOrder& order);
-  void raise_safe(const ColumnMaximum& maximum, Duration lookback, const CursorOrder& order);
+  void raise_safe(const ColumnMaximum& maximum, const Activity& activity, Duration lookback, const CursorOrder& order);
 };
 
 }  // namespace rowcall

@@ -71,12 +71,26 @@ class Adviser {
                       table_),
           "name the columns that identify a row, as in key = [\"id\"]");
     }
+    on_locks();
     if (shape_.is_table()) on_key();
     if (shape_.relkind != 'f') on_indexes();
     return std::move(advice_);
   }
 
  private:
+  void on_locks() {
+    const LockCost& cost = shape_.lock_cost;
+    if (!cost.is_high() || cost.locks <= cost.allowance()) return;
+    const std::int64_t sessions = cost.capacity / cost.per_session;
+    const std::int64_t enough = (cost.locks * cost.capacity / cost.allowance() + sessions - 1) / sessions;
+    add("name",
+        fmt::format("{} has {} partitions or other parts, so a statement may have to plan for them all, and take "
+                    "{} of the {} locks that the server has room for; such polls run one at a time",
+                    table_, cost.tables - 1, cost.locks, cost.capacity),
+        "make the column that it is partitioned by the cursor, or lengthen interval",
+        fmt::format("or keep fewer partitions; max_locks_per_transaction = {} would leave ample room", enough));
+  }
+
   void on_origin() {
     const std::string fix =
         "poll the database where the rows are written, or raise lookback above the longest delay";

@@ -12,7 +12,7 @@ constexpr Duration pause_after_command{250};
 }  // namespace
 
 bool PollSchedule::is_due(Moment now) const {
-  return state_ == State::starting || (wake_.after && now.steady >= *wake_.after) ||
+  return state_ == State::starting || state_ == State::put_off || (wake_.after && now.steady >= *wake_.after) ||
          (wake_.at && now.wall >= *wake_.at);
 }
 
@@ -49,6 +49,11 @@ void PollSchedule::poll_failed(Moment now) {
 void PollSchedule::ran_out_of_room(Moment now) {
   waited_ += room_check;
   try_again(State::waiting_for_room, now + room_check);
+}
+
+void PollSchedule::put_off(Moment now, Duration pause) {
+  state_ = State::put_off;
+  wake_ = {now.steady + pause};
 }
 
 void PollSchedule::poll_was_cut_short(Moment now) {

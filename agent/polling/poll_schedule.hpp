@@ -11,7 +11,7 @@ namespace rowcall {
 // The job counts as catching up from any poll that leaves something unread until one that does not.
 class PollSchedule {
  public:
-  enum class State { starting, resting, backing_off, waiting_for_room };
+  enum class State { starting, resting, backing_off, waiting_for_room, put_off };
 
   struct Settings {
     std::optional<Duration> interval;  // Nothing for a job that goes by ticks, or needs only one poll.
@@ -39,6 +39,8 @@ class PollSchedule {
   void poll_ended(Moment now, bool caught_up, std::optional<Time> next_tick);
   void poll_failed(Moment now);
   void ran_out_of_room(Moment now);
+  // The poll could not have its table yet. It stays due, and the job is no more behind than it was.
+  void put_off(Moment now, Duration pause);
   // A stop or a command has ended the poll. Nothing is wrong, so the next one comes soon.
   void poll_was_cut_short(Moment now);
 

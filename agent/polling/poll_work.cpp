@@ -28,11 +28,16 @@ PollWork::PollWork(std::shared_ptr<RunningJob> job, std::shared_ptr<JobRecord> r
 }
 
 // One table's failure does not keep the others from being polled.
-PollWork::Polled PollWork::poll(const state::JobRow& /*row*/, Stopwatch::time_point due,
+PollWork::Polled PollWork::poll(const state::JobRow& /*row*/, Due due,
                                 state::Health& health) {
   using state::Destination;
   Polled polled{.last_tick = config_.schedule ? std::optional(now()) : std::nullopt};
-  if (!is_waiting_for_room()) budget_ = {config_.max_rows_per_poll};
+  if (!ticket_) ticket_.emplace(LockBudget::of_process(), !job_->once, waker());
+  const bool is_put_off = schedule().state() == PollSchedule::State::put_off;
+  if (!is_waiting_for_room() && !(is_put_off && (job_->once || since(budget_given_) < config_.interval))) {
+    budget_ = {config_.max_rows_per_poll};
+    budget_given_ = Stopwatch::now();
+  }
   // Held events may be left over from a crash, also if the threshold has since been taken out of the job.
   if (schedule().state() != PollSchedule::State::resting || schedule().is_catching_up())
     job_->release_timers(Destination::held, Time::max(), *this);
@@ -46,6 +51,10 @@ PollWork::Polled PollWork::poll(const state::JobRow& /*row*/, Stopwatch::time_po
       poll_table(table, *connection, due, polled);
       const auto& open = table.poller.result().oldest_transaction;
       if (open && (!oldest || open->since < oldest->since)) oldest = open;
+      polled.follow_up_at = std::max(polled.follow_up_at, table.poller.result().poll_again_at);
+    } catch (const TurnAwaited&) {
+      // The job must come back when its turn has come, or it would hold up those behind it.
+      first_failure = std::current_exception();
     } catch (const std::exception&) {
       if (!first_failure) first_failure = std::current_exception();
     }
@@ -67,14 +76,46 @@ Duration PollWork::sweep_interval(const Table& table) const {
   return config_.sweep.value_or(table.spec.cursor ? std::chrono::minutes(5) : Duration(0));
 }
 
-Poller::Request PollWork::request_for(const Table& table, pg::Connection& connection,
-                                      Stopwatch::time_point due) {
+Poller::Request PollWork::request_for(const Table& table, pg::Connection& connection, Due due) {
   // A job with ticks delivers at no other time. A sweep that has failed is part of the poll, which then fails
   // too.
   const bool defers_sweep = !job_->once && !config_.schedule && !sweep_has_failed_;
-  return {connection,  job_->database->probe(), due,
-          budget_,     sweep_interval(table),   job_->guarded_tables != nullptr,
-          defers_sweep};
+  ActivityProbe& probe = job_->database->probe();
+  Duration activity_age{0};
+  if (!job_->once && !config_.schedule && due.cause != Due::Cause::follow_up) activity_age = probe.time_between_readings();
+  // Notifications may come at any rate, and each is waited for.
+  if (due.cause == Due::Cause::notification) activity_age = std::max(activity_age, Duration(250));
+  return {connection, probe, due.time, budget_, sweep_interval(table), job_->guarded_tables != nullptr,
+          defers_sweep, activity_age, &*ticket_};
+}
+
+// Hands each batch to `take`, until that returns false. Throws TableLocked.
+void PollWork::read_batches(Table& table, pg::Connection& connection, Generator<Batch> batches, bool may_wait,
+                            const std::function<bool(Batch&)>& take) {
+  using Approach = LockedTables::Approach;
+  // A `where` may need other tables.
+  LockedTables::Attempt attempt(job_->database->locked_tables(), table.spec.name.text() + '\n' + table.spec.where,
+                                may_wait, Stopwatch::now());
+  const auto locked = [&] {
+    return TableLocked(table.spec.name.text(), attempt.locked_for(), LockedTables::pause_after(attempt.locked_for()));
+  };
+  if (attempt.approach() == Approach::stay_away) throw locked();
+  pg::Connection::LockTimeout lock_timeout(connection, attempt.lock_timeout());
+  try {
+    while (std::optional<Batch> batch = batches.next()) {
+      if (batch->checkpoint && !batch->checkpoint->edit.is_empty()) {
+        attempt.found_free();
+        lock_timeout.set(attempt.lock_timeout());
+      }
+      if (!take(*batch)) break;
+    }
+    attempt.found_free();
+  } catch (const pg::Failure& failure) {
+    const bool has_waited_in_vain = attempt.approach() == Approach::wait && failure.sqlstate() == "57014";
+    if (failure.sqlstate() != "55P03" && !has_waited_in_vain) throw;
+    attempt.found_locked(Stopwatch::now());
+    throw locked();
+  }
 }
 
 // After each step the safety sweep rests so long that it takes less than a twentieth of the time.
@@ -98,32 +139,41 @@ std::optional<Stopwatch::time_point> PollWork::between_polls() {
   sweep_has_failed_ = true;
   const DatabaseAccess::Lease connection(*job_->database, DatabaseAccess::Lease::For::poll);
   PollArrivals arrivals(config_, table->spec, false);
-  for (auto batches = table->poller.sweep_step(request_for(*table, *connection, began));
-       std::optional<Batch> batch = batches.next();) {
-    if (batch->checkpoint) save(*table, *batch, arrivals);
-    if (batch->may_stop && (stopping() || lack_of_room())) break;
+  std::optional<Duration> pause;
+  try {
+    read_batches(*table, *connection, table->poller.sweep_step(request_for(*table, *connection, {began})), false,
+                 [&](Batch& batch) {
+                   if (batch.checkpoint) save(*table, batch, arrivals);
+                   return !batch.may_stop || (!stopping() && !lack_of_room());
+                 });
+  } catch (const TurnAwaited& turn) {
+    pause = turn.pause;
+  } catch (const TableLocked&) {
+    // The next poll reports the lock.
+    pause = std::chrono::seconds(1);
   }
   sweep_has_failed_ = false;
+  if (pause) return Stopwatch::now() + *pause;
   return next_sweep_step_ = Stopwatch::now() + rest_per_step * (Stopwatch::now() - began);
 }
 
-void PollWork::poll_table(Table& table, pg::Connection& connection, Stopwatch::time_point due,
-                          Polled& polled) {
+void PollWork::poll_table(Table& table, pg::Connection& connection, Due due, Polled& polled) {
   const Time began = now();
   PollProgress progress{Stopwatch::now()};
   PollArrivals arrivals(config_, table.spec, may_import());
-  for (auto batches = table.poller.poll(request_for(table, connection, due));
-       std::optional<Batch> batch = batches.next();) {
-    if (batch->checkpoint) {
-      progress.add(*batch);
+  // A service does not let the wait hold up the job's other tables, or the turns of other jobs.
+  const bool may_wait = job_->once || (tables_.size() == 1 && !table.poller.takes_many_locks());
+  read_batches(table, connection, table.poller.poll(request_for(table, connection, due)), may_wait, [&](Batch& batch) {
+    if (batch.checkpoint) {
+      progress.add(batch);
       record_->set_progress(progress);
-      save(table, *batch, arrivals);
+      save(table, batch, arrivals);
     }
-    if (!batch->may_stop) continue;
+    if (!batch.may_stop) return true;
     // The lack is kept for the whole poll: otherwise a later table would report the job as caught up.
     if (!polled.lack_of_room && !stopping()) polled.lack_of_room = lack_of_room();
-    if (polled.lack_of_room || stopping()) break;
-  }
+    return !polled.lack_of_room && !stopping();
+  });
   if (!table.poller.result().caught_up) {
     polled.caught_up = false;
   } else if (job_->guarded_tables) {

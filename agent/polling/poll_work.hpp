@@ -26,20 +26,25 @@ class PollWork : public ScheduledWork {
     Time writes_dropped_until;
   };
 
-  Polled poll(const state::JobRow& row, Stopwatch::time_point due, state::Health& health) override;
+  Polled poll(const state::JobRow& row, Due due, state::Health& health) override;
   std::optional<Stopwatch::time_point> between_polls() override;
-  Poller::Request request_for(const Table& table, pg::Connection& connection, Stopwatch::time_point due);
+  void end_run() override { if (ticket_) ticket_->end_run(Stopwatch::now()); }
+  Poller::Request request_for(const Table& table, pg::Connection& connection, Due due);
+  void read_batches(Table& table, pg::Connection& connection, Generator<Batch> batches, bool may_wait,
+                    const std::function<bool(Batch&)>& take);
   Duration sweep_interval(const Table& table) const;
-  void poll_table(Table& table, pg::Connection& connection, Stopwatch::time_point due, Polled& polled);
+  void poll_table(Table& table, pg::Connection& connection, Due due, Polled& polled);
   void save(Table& table, Batch& batch, PollArrivals& arrivals);
   void drop_old_writes(Table& table, Time poll_began);
   bool may_import() const { return config_.import_threshold && !schedule().is_catching_up(); }
 
   std::deque<Table> tables_;
+  std::optional<LockBudget::Ticket> ticket_;  // It is made at the first poll, once there is a waker.
   std::size_t first_table_;
   Stopwatch::time_point next_sweep_step_;
   bool sweep_has_failed_ = false;
-  PollBudget budget_;  // A poll that has to wait for room goes on with what is left of it.
+  PollBudget budget_;  // A poll that has to wait goes on with what is left of it.
+  Stopwatch::time_point budget_given_;
 };
 
 }  // namespace rowcall

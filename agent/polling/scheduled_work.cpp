@@ -24,6 +24,12 @@ PollSchedule::Settings schedule_of(const JobConfig& job, Stopwatch::time_point f
 
 }  // namespace
 
+TableLocked::TableLocked(const std::string& table, Duration time_locked, Duration time_to_pause)
+    : Error(fmt::format("polling waits, since another transaction has locked {} or something that it needs", table),
+            "`pg_locks` shows which transaction that is; nothing is lost meanwhile"),
+      locked_for(time_locked),
+      pause(time_to_pause) {}
+
 ScheduledWork::ScheduledWork(std::shared_ptr<RunningJob> job, std::shared_ptr<JobRecord> record,
                              Stopwatch::time_point first_poll)
     : job_(std::move(job)),
@@ -32,7 +38,10 @@ ScheduledWork::ScheduledWork(std::shared_ptr<RunningJob> job, std::shared_ptr<Jo
       schedule_(schedule_of(config_, first_poll)) {}
 
 Wake ScheduledWork::run() {
-  if (stopping()) return {};
+  if (stopping()) {
+    end_run();
+    return {};
+  }
   state::Health health = record_->health();
   std::optional<Stopwatch::time_point> more_at;
   try {
@@ -42,6 +51,10 @@ Wake ScheduledWork::run() {
   } catch (const state::Superseded&) {
     // A command has moved the cursor; the next poll starts from there.
     schedule_.poll_was_cut_short(job_->clock());
+  } catch (const TurnAwaited& turn) {
+    schedule_.put_off(job_->clock(), turn.pause);
+  } catch (const TableLocked& locked) {
+    wait_for_lock(locked);
   } catch (const ServerBehind& behind) {
     schedule_.poll_failed(job_->clock());
     report(JobState::waiting, behind);
@@ -51,10 +64,13 @@ Wake ScheduledWork::run() {
     const bool needs_reset = dynamic_cast<const Stopped*>(&failure) != nullptr;
     if (needs_reset || !stopping()) report(needs_reset ? JobState::stopped : JobState::failing, failure);
   }
+  end_run();
   record_->has_caught_up = !schedule_.is_catching_up();
   record_->set_progress(std::nullopt);
   Wake wake = schedule_.next_wake();
-  if (more_at) wake.after = std::min(*more_at, wake.after.value_or(*more_at));
+  for (const auto& time : {more_at, follow_up_at_}) {
+    if (time) wake.after = std::min(*time, wake.after.value_or(*time));
+  }
   return wake;
 }
 
@@ -85,21 +101,43 @@ bool ScheduledWork::has_missed_a_poll(const state::Health& health) const {
                                    : last + 2 * std::max(config_.interval, Duration(30s)));
 }
 
-void ScheduledWork::poll_if_due(state::Health& health) {
+// Jobs that fall due together get the same time, and so share one reading of the open transactions.
+std::optional<ScheduledWork::Due> ScheduledWork::take_due(Moment now) {
   const bool requested = requested_.exchange(false);
+  const std::optional<Moment> woken = std::exchange(woken_, std::nullopt);
+  Due due = last_due_;
+  if (schedule_.state() == PollSchedule::State::put_off) {
+    // It is the same poll still, but the job's other tables must not fall behind.
+    due.time = std::max(due.time, now.steady - config_.interval);
+  } else if (schedule_.is_due(now) || is_waiting_for_room()) {
+    due = {schedule_.due_since(woken && schedule_.is_due(*woken) ? *woken : now)};
+  } else if (requested) {
+    due.cause = Due::Cause::notification;
+  } else if (follow_up_at_ && now.steady >= *follow_up_at_) {
+    due.cause = Due::Cause::follow_up;
+  } else {
+    return std::nullopt;
+  }
+  due.time = std::max(due.time, requested_at_.load());
+  follow_up_at_.reset();
+  return last_due_ = due;
+}
+
+void ScheduledWork::poll_if_due(state::Health& health) {
   const Moment began = job_->clock();
+  const std::optional<Due> due = take_due(began);
+  if (!due) return;
   if (is_waiting_for_room()) {
     // The database is left alone until there is room.
     if (const std::optional<Error> lack = lack_of_room()) return wait_for_room(*lack);
-  } else if (!requested && !schedule_.is_due(began)) {
-    return;
   }
   if (row_->last_tick > began.wall + clock_correction) row_->last_tick.reset();
 
-  const Polled polled = poll(*row_, std::max(schedule_.due_since(began), requested_at_.load()), health);
+  const Polled polled = poll(*row_, *due, health);
   if (stopping()) return schedule_.poll_was_cut_short(began);
   if (polled.lack_of_room) return wait_for_room(*polled.lack_of_room);
   save_notes(polled);
+  follow_up_at_ = polled.follow_up_at;
   schedule_.poll_ended(
       job_->clock(), polled.caught_up,
       config_.schedule ? std::optional(next_tick(*row_->last_tick, row_->timezone)) : std::nullopt);
@@ -142,10 +180,22 @@ std::optional<Error> ScheduledWork::lack_of_room() const {
 
 void ScheduledWork::wait_for_room(const Error& lack) {
   schedule_.ran_out_of_room(job_->clock());
-  report(JobState::waiting, lack);
+  report(JobState::waiting, lack, !schedule_.has_waited_long() || job_->once);
 }
 
-void ScheduledWork::report(JobState state, const std::exception& failure) {
+void ScheduledWork::wait_for_lock(const TableLocked& locked) {
+  const Duration timeout = config_.database->timeout;
+  if (locked.locked_for < timeout) {
+    schedule_.put_off(job_->clock(), std::min(locked.pause, config_.interval));
+    return report(JobState::waiting, locked, locked.locked_for < 1s);
+  }
+  schedule_.poll_failed(job_->clock());
+  report(JobState::failing,
+         Error(fmt::format("{}, for longer than the timeout of {}", locked.what(), format_duration(timeout)),
+               locked.hint()));
+}
+
+void ScheduledWork::report(JobState state, const std::exception& failure, bool is_quiet) {
   state::Health health = record_->health();
   // A server that is away for a while does not end the need for a reset.
   if (health.state == JobState::stopped && state != JobState::stopped)
@@ -153,8 +203,7 @@ void ScheduledWork::report(JobState state, const std::exception& failure) {
   health.state = state;
   health.error = failure.what();
   health.hint = hint_of(failure);
-  if (!is_waiting_for_room() || (schedule_.has_waited_long() && !job_->once))
-    record_->error.failed(job_->subject(), health.error, health.hint);
+  if (!is_quiet) record_->error.failed(job_->subject(), health.error, health.hint);
   record_->set_health(std::move(health));
 }
 

@@ -10,7 +10,7 @@ class TickWork : public ScheduledWork {
   using ScheduledWork::ScheduledWork;
 
  private:
-  Polled poll(const state::JobRow& row, Stopwatch::time_point due, state::Health& health) override;
+  Polled poll(const state::JobRow& row, Due due, state::Health& health) override;
   std::string server_zone(const std::string& last_seen) const;
 };
 

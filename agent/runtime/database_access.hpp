@@ -4,6 +4,7 @@
 #include <list>
 #include <mutex>
 
+#include "agent/runtime/locked_tables.hpp"
 #include "core/pg/connection.hpp"
 #include "cursor/activity.hpp"
 
@@ -16,16 +17,19 @@ class DatabaseAccess {
 
     pg::Connection connection;
     Stopwatch::time_point returned;
+    std::optional<Stopwatch::time_point> turn_began;  // A sink has it.
+    std::string table;
   };
 
  public:
   // The use of a connection, which connects only if it is needed.
   class Lease {
    public:
-    // Polls are as few as their threads. Sinks may be hundreds, so they take turns.
+    // Polls are as few as their threads. Sinks may be hundreds, so they take turns. A turn that is stuck,
+    // as on a locked table, holds up only the sinks that name the same table.
     enum class For { poll, sink };
 
-    Lease(DatabaseAccess& access, For user);
+    Lease(DatabaseAccess& access, For user, const std::string& table = {});
     Lease(const Lease&) = delete;
     ~Lease();
 
@@ -33,7 +37,6 @@ class DatabaseAccess {
 
    private:
     DatabaseAccess& access_;
-    For user_;
     std::list<Slot>::iterator slot_;
   };
 
@@ -41,6 +44,7 @@ class DatabaseAccess {
 
   const pg::Database& database() const { return database_; }
   ActivityProbe& probe() { return probe_; }
+  LockedTables& locked_tables() { return locked_tables_; }
 
   // Closes the connections that a busy moment left behind.
   void close_spare_connections();
@@ -48,11 +52,13 @@ class DatabaseAccess {
   void interrupt();
 
  private:
+  bool has_turn_for(const std::string& table) const;
+
   const pg::Database database_;
   ActivityProbe probe_;
+  LockedTables locked_tables_{database_.timeout};
   std::mutex mutex_;
   std::condition_variable turn_free_;
-  int turns_left_ = 4;
   std::list<Slot> idle_;  // The most recently used first.
   std::list<Slot> leased_;
   bool interrupted_ = false;

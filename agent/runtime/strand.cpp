@@ -25,6 +25,12 @@ void Strand::assign(std::shared_ptr<Work> work, WorkerPool& pool) {
   const std::lock_guard lock(mutex_);
   retire();
   work_ = std::move(work);
+  // With `once`, the main loop tells from the order of the strands that all are done, so only it wakes polls.
+  if (work_ && !once_) {
+    work_->set_waker([weak = weak_from_this()] {
+      if (const auto strand = weak.lock()) strand->wake();
+    });
+  }
   pool_ = &pool;
 }
 
@@ -51,6 +57,7 @@ Duration Strand::tend(Moment now) {
   const std::lock_guard lock(mutex_);
   const Duration left = time_until(wake_, now);
   if (left > Duration(0)) return left;
+  if (work_ && !running_) work_->note_time_has_come(now);
   wake_locked();
   return longest_sleep;
 }

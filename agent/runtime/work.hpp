@@ -1,6 +1,7 @@
 #pragma once
 
 #include <atomic>
+#include <functional>
 #include <optional>
 
 #include "agent/runtime/moment.hpp"
@@ -29,7 +30,16 @@ class Work {
   void stop() { stopping_ = true; }
   bool stopping() const { return stopping_; }
 
+  // Its strand gives it these, before the first run() and before one whose time has come.
+  void set_waker(std::function<void()> waker) { waker_ = std::move(waker); }
+  virtual void note_time_has_come(Moment /*now*/) {}
+
+ protected:
+  // Gives a function that has run() called again. Any thread may call it, even once the work is gone.
+  const std::function<void()>& waker() const { return waker_; }
+
  private:
+  std::function<void()> waker_ = [] {};
   std::atomic<bool> stopping_ = false;
 };
 

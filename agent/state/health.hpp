@@ -10,7 +10,8 @@
 
 namespace rowcall::state {
 
-// A job is `waiting` for room, and `stopped` until a reset. Only reports use the last two states.
+// A job is `waiting` for room, a lock or a standby, and `stopped` until a reset. Only reports use
+// the last two states.
 enum class JobState { never_polled, ok, waiting, failing, stopped, paused, removed };
 
 // The names are saved and shown.

@@ -1,0 +1,79 @@
+#include "agent/runtime/locked_tables.hpp"
+
+#include <algorithm>
+
+namespace rowcall {
+namespace {
+
+constexpr int most_waiting_polls = 2;
+constexpr Duration usual_lock_timeout{100};
+// A migration may lock hundreds of tables at once, and the polls of each take a thread for this long.
+constexpr Duration shortest_lock_timeout{2};
+// A lock that no poll has tried for this long may be another one by now.
+constexpr Duration lock_memory = std::chrono::minutes(2);
+
+}  // namespace
+
+Duration LockedTables::pause_after(Duration locked_for) {
+  return std::clamp(locked_for / 4, Duration(10), Duration(2000));
+}
+
+LockedTables::Attempt::Attempt(LockedTables& tables, std::string table, bool may_wait,
+                               Stopwatch::time_point time)
+    : tables_(tables), table_(std::move(table)), lock_timeout_(usual_lock_timeout) {
+  const std::lock_guard guard(tables.mutex_);
+  if (tables.locks_.empty()) return;
+  // Other tables keep the usual patience while only a few are locked.
+  if (tables.locks_.size() > most_waiting_polls) lock_timeout_ = shortest_lock_timeout;
+  const auto found = tables.locks_.find(table_);
+  if (found == tables.locks_.end()) return;
+  Lock& lock = found->second;
+  if (!lock.is_awaited && time - lock.last_tried > lock_memory) lock.since = time;
+  locked_for_ = std::chrono::duration_cast<Duration>(time - lock.since);
+
+  if (!lock.is_awaited && may_wait && tables.waiting_ < most_waiting_polls && locked_for_ < tables.timeout_) {
+    approach_ = Approach::wait;
+    lock_timeout_ = Duration(0);
+    lock.is_awaited = true;
+    ++tables.waiting_;
+  } else if (lock.is_awaited || time < lock.last_tried + pause_after(locked_for_) / 2) {
+    approach_ = Approach::stay_away;
+    return;
+  } else {
+    lock_timeout_ = shortest_lock_timeout;
+  }
+  lock.last_tried = time;
+}
+
+LockedTables::Attempt::~Attempt() {
+  const std::lock_guard guard(tables_.mutex_);
+  stop_waiting();
+}
+
+void LockedTables::Attempt::stop_waiting() {
+  if (std::exchange(approach_, Approach::try_briefly) != Approach::wait) return;
+  --tables_.waiting_;
+  if (const auto found = tables_.locks_.find(table_); found != tables_.locks_.end())
+    found->second.is_awaited = false;
+}
+
+void LockedTables::Attempt::found_locked(Stopwatch::time_point time) {
+  const std::lock_guard guard(tables_.mutex_);
+  std::erase_if(tables_.locks_, [&](const auto& entry) {
+    return !entry.second.is_awaited && time - entry.second.last_tried > lock_memory;
+  });
+  Lock& lock = tables_.locks_.try_emplace(table_, Lock{time}).first->second;
+  lock.last_tried = time;
+  locked_for_ = std::chrono::duration_cast<Duration>(time - lock.since);
+}
+
+void LockedTables::Attempt::found_free() {
+  const std::lock_guard guard(tables_.mutex_);
+  stop_waiting();
+  lock_timeout_ = usual_lock_timeout;
+  // A poll that began before the lock was taken says nothing against the one that waits for it.
+  const auto found = tables_.locks_.find(table_);
+  if (found != tables_.locks_.end() && !found->second.is_awaited) tables_.locks_.erase(found);
+}
+
+}  // namespace rowcall

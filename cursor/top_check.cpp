@@ -1,0 +1,52 @@
+#include "cursor/top_check.hpp"
+
+#include "cursor/row_sql.hpp"
+
+namespace rowcall {
+namespace {
+
+constexpr int most_top_rows = 200;
+
+}  // namespace
+
+TopCheck::TopCheck(const TableSpec& spec, const TableShape& shape, const CursorValue& maximum)
+    : access(access_for(spec)) {
+  const Column& cursor = *shape.cursor;
+  const pg::Sql from_maximum =
+      maximum ? compare_sql(cursor, ">=", *maximum) : pg::Sql() << cursor.name << " IS NOT NULL";
+  sql << "(SELECT xmin, " << cursor.name << " FROM " << spec.name << " WHERE " << from_maximum
+      << " ORDER BY 2 DESC LIMIT " << pg::Param{std::to_string(most_top_rows)} << ")";
+  // `status` counts these rows.
+  if (cursor.nullable && !spec.keeps_copy) {
+    sql << " UNION ALL SELECT count(*)::text::xid, NULL FROM (SELECT FROM " << spec.name << " WHERE "
+        << cursor.name << " IS NULL LIMIT 10000) s";
+  }
+  key = sql.text() + (spec.allow_row_security ? "+" : "-") + maximum.value_or("");
+}
+
+std::optional<TopDigests::Digest> TopDigests::find(const TopCheck& check, Stopwatch::time_point moment) {
+  const std::lock_guard lock(mutex_);
+  const auto found = results_.find(check.key);
+  if (found == results_.end() || found->second.sent < moment) return std::nullopt;
+  return found->second.digest;
+}
+
+TopDigests::Digest TopDigests::read(const TopCheck& check, pg::Connection& connection) {
+  const auto sent = Stopwatch::now();
+  const pg::Rows rows = pg::read(connection, check.sql, check.access);
+  std::string listed;
+  for (int row = 0; row < rows.size(); ++row)
+    listed.append(rows.view(row, 0)).append(1, ' ').append(rows.view(row, 1)).append(1, '\0');
+  const Digest digest{std::hash<std::string>()(listed), rows.size() < most_top_rows};
+
+  const std::lock_guard lock(mutex_);
+  // Each new maximum leaves a key behind.
+  if (sent - emptied_ > std::chrono::minutes(1)) {
+    results_.clear();
+    emptied_ = sent;
+  }
+  results_[check.key] = {sent, digest};
+  return digest;
+}
+
+}  // namespace rowcall
