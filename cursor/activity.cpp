@@ -23,8 +23,9 @@ LEFT JOIN LATERAL (
 ) open ON true)";
 
 pg::Sql activity_sql(const ServerReader& reader) {
-  return pg::Sql("SELECT server.*, open.*, floor(extract(epoch FROM statement_timestamp()) * 1000)::int8, "
-                 "(extract(epoch FROM clock_timestamp() - statement_timestamp()) * 1000)::int8 FROM (SELECT ")
+  return pg::Sql(
+             "SELECT server.*, open.*, floor(extract(epoch FROM statement_timestamp()) * 1000)::int8, "
+             "(extract(epoch FROM clock_timestamp() - statement_timestamp()) * 1000)::int8 FROM (SELECT ")
          << reader.columns() << " OFFSET 0) server(snapshot, lowest, highest, standby)"
          << open_transactions_sql;
 }

@@ -29,7 +29,8 @@ Sql clock_floor_sql(const TableSpec& spec, const TableShape& shape, const Server
                     const std::optional<Time>& activity_clock) {
   const Param listed{activity_clock ? std::optional(format_time(*activity_clock)) : std::nullopt};
   // A standby may be far behind its own clock.
-  const Sql clock = Sql("least(statement_timestamp(), ") << listed << "::timestamptz, " << reader.replay_time() << ")";
+  const Sql clock = Sql("least(statement_timestamp(), ")
+                    << listed << "::timestamptz, " << reader.replay_time() << ")";
   const Sql lookback = Sql(" - ") << Param{fmt::format("{} ms", spec.lookback.count())} << "::interval";
   Sql floor = Sql(clock) << lookback;
   if (shape.cursor->kind != CursorKind::timestamptz) {
@@ -67,6 +68,10 @@ Sql top_sql(const TableSpec& spec, const TableShape& shape, const CursorValue& l
 
 bool is_plain_date(const std::string& value) {
   return value.size() >= 10 && value[4] == '-' && !value.ends_with("BC");
+}
+
+bool is_small_whole_number(const std::string& value) {
+  return !value.empty() && value.size() <= 18 && value.find_first_not_of("0123456789") == std::string::npos;
 }
 
 bool top_row_remains(pg::Connection& connection, const TableSpec& spec, const TableShape& shape,
@@ -107,7 +112,8 @@ Sql observation_sql(const TableSpec& spec, const TableShape& shape, const Server
   if (is_clock(*shape.cursor->kind))
     sql << ", " << clock_floor_sql(spec, shape, reader, bounds.activity_clock) << ", "
         << count_of(Sql(" > ") << present_sql(shape) << and_at_least(shape, bounds.likely_least), "100000");
-  return sql << " FROM (SELECT) one LEFT JOIN (" << top_sql(spec, shape, bounds.likely_least) << ") top ON true";
+  return sql << " FROM (SELECT) one LEFT JOIN (" << top_sql(spec, shape, bounds.likely_least)
+             << ") top ON true";
 }
 
 }  // namespace
@@ -167,16 +173,19 @@ Observation observe_table(pg::Connection& connection, const TableSpec& spec, con
 CursorOrder rank_values(pg::Connection& connection, const Column& cursor,
                         const std::vector<CursorValue>& values) {
   CursorOrder order;
+  const bool is_number = cursor.kind == CursorKind::integer || cursor.kind == CursorKind::numeric;
   bool is_certain = true;
   for (const CursorValue& value : values) {
     if (!value) continue;
     order.ranks[*value] = 0;
-    // ISO dates in UTC sort as their bytes do, which is the order of the map.
-    is_certain &= cursor.kind == CursorKind::integer || (is_clock(*cursor.kind) && is_plain_date(*value));
+    // A uuid, and an ISO date in UTC, sort as their bytes do, which is the order of the map.
+    is_certain &= cursor.kind == CursorKind::integer || cursor.has_type("uuid") ||
+                  (is_number && is_small_whole_number(*value)) ||
+                  (is_clock(*cursor.kind) && is_plain_date(*value));
   }
   if (is_certain || order.ranks.size() < 2) {
     for (int place = 0; auto& [value, rank] : order.ranks)
-      rank = cursor.kind == CursorKind::integer ? std::stoll(value) : place++;
+      rank = is_number && is_certain ? std::stoll(value) : place++;
     return order;
   }
   Sql list;

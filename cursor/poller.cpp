@@ -120,7 +120,8 @@ void Poller::take_turn(const Request& request) {
 void Poller::report_activity(const Request& request, const ActivityReading& activity) {
   result_.oldest_transaction = oldest_of(activity);
   result_.poll_again_at.reset();
-  if (activity.sent < request.due && progress_->cursor && progress_->cursor->watermarks.has_floor_below_safe())
+  if (activity.sent < request.due && progress_->cursor &&
+      progress_->cursor->watermarks.has_floor_below_safe())
     result_.poll_again_at = activity.sent + request.activity_age;
 }
 
@@ -134,8 +135,8 @@ bool Poller::can_skip(const Request& request) try {
   const bool same_rows = is_current && spec_.where.empty() && swept_snapshot_ == activity->snapshot;
   if (!same_rows && is_sweep_due(request)) return false;
   // Another transaction may lock the table, which `status` should show.
-  const bool is_at_rest = is_current && activity->snapshot == idle_->snapshot &&
-                          activity->others == idle_->other_transactions;
+  const bool is_at_rest =
+      is_current && activity->snapshot == idle_->snapshot && activity->others == idle_->other_transactions;
   if (!is_at_rest && !is_top_unchanged(request, *activity)) return false;
   if (!request.defers_sweep && wants_sweep(request.sweep_every)) return false;
   report_activity(request, *activity);
@@ -197,7 +198,8 @@ Observation Poller::observe(const Request& request, std::optional<Time> activity
     return seen;
   };
   if (shape_ && since(described_) < description_lifetime) {
-    Observation seen = read(shape_->lock_cost.tables > 1 && shape_->is_table() ? last_maximum_ : std::nullopt);
+    Observation seen =
+        read(shape_->lock_cost.tables > 1 && shape_->is_table() ? last_maximum_ : std::nullopt);
     if (seen.catalog_version == shape_->catalog_version && seen.partitions < shape_->lock_cost.tables)
       return seen;
   }
@@ -299,8 +301,7 @@ Generator<Batch> Poller::full_poll(const Request& request, const std::optional<S
     if (sweep_due && (!resumed || sweeps_again)) swept_snapshot_ = seen.snapshot;
   }
   co_yield end_poll(poll, request.probe.server_reader());
-  if (!restart && shape_->is_stored() && !activity->standby && is_settled())
-    note_idle(seen, *activity);
+  if (!restart && shape_->is_stored() && !activity->standby && is_settled()) note_idle(seen, *activity);
   result_.caught_up = true;
 }
 

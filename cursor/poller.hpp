@@ -19,7 +19,8 @@ class Poller {
     Duration sweep_every{0};
     bool with_xmin = false;
     bool defers_sweep = false;  // The caller runs the safety sweep between polls, through sweep_step().
-    // The reading of the open transactions may be this much older than `due`. The caller heeds `poll_again_at`.
+    // The reading of the open transactions may be this much older than `due`. The caller heeds
+    // `poll_again_at`.
     Duration activity_age{0};
     LockBudget::Ticket* ticket = nullptr;  // With one, a poll may throw TurnAwaited.
   };
@@ -27,7 +28,8 @@ class Poller {
   struct Result {
     bool caught_up = false;
     std::optional<OpenTransaction> oldest_transaction;
-    // The reading was older than `due`, so a long transaction may have committed rows that were not looked for.
+    // The reading was older than `due`, so a long transaction may have committed rows that were not looked
+    // for.
     std::optional<Stopwatch::time_point> poll_again_at;
   };
 

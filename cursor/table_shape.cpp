@@ -82,7 +82,8 @@ SELECT (SELECT count(*) FROM used), (SELECT count(*) FROM pg_catalog.pg_index WH
        current_setting('max_connections')::int + current_setting('max_prepared_transactions')::int)";
 
 LockCost read_lock_cost(pg::Transaction& transaction, const Param& oid) {
-  const auto rows = transaction.query(Sql("WITH RECURSIVE used(oid) AS (SELECT ") << oid << "::oid" << lock_cost_sql);
+  const auto rows =
+      transaction.query(Sql("WITH RECURSIVE used(oid) AS (SELECT ") << oid << "::oid" << lock_cost_sql);
   return {.tables = rows.integer(0, 0),
           .locks = rows.integer(0, 0) + rows.integer(0, 1),
           .per_session = rows.integer(0, 2),

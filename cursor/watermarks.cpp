@@ -10,7 +10,8 @@ constexpr std::size_t most_standby_floors = 16;
 constexpr int past_tops_per_lookback = 16;
 
 bool is_open_in(const Activity& activity, const Watermarks::Floor& floor) {
-  return std::ranges::any_of(activity.open, [&](const auto& open) { return open.continues(floor.transaction); });
+  return std::ranges::any_of(activity.open,
+                             [&](const auto& open) { return open.continues(floor.transaction); });
 }
 
 }  // namespace
@@ -105,7 +106,8 @@ void Watermarks::follow_primary(const Activity& activity, const CursorValue& new
   }
 }
 
-void Watermarks::raise_safe(const ColumnMaximum& maximum, const Activity& activity, Duration lookback, const CursorOrder& order) {
+void Watermarks::raise_safe(const ColumnMaximum& maximum, const Activity& activity, Duration lookback,
+                            const CursorOrder& order) {
   if (maximum.clock_floor) {
     safe = order.lower(top, maximum.clock_floor);
     return;

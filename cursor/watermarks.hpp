@@ -114,7 +114,8 @@ struct Watermarks {
   void follow_transactions(const Activity& activity, const CursorValue& lowest_floor,
                            const CursorOrder& order);
   void follow_primary(const Activity& activity, const CursorValue& new_floor, const CursorOrder& order);
-  void raise_safe(const ColumnMaximum& maximum, const Activity& activity, Duration lookback, const CursorOrder& order);
+  void raise_safe(const ColumnMaximum& maximum, const Activity& activity, Duration lookback,
+                  const CursorOrder& order);
 };
 
 }  // namespace rowcall

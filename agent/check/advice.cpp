@@ -84,11 +84,13 @@ class Adviser {
     const std::int64_t sessions = cost.capacity / cost.per_session;
     const std::int64_t enough = (cost.locks * cost.capacity / cost.allowance() + sessions - 1) / sessions;
     add("name",
-        fmt::format("{} has {} partitions or other parts, so a statement may have to plan for them all, and take "
-                    "{} of the {} locks that the server has room for; such polls run one at a time",
-                    table_, cost.tables - 1, cost.locks, cost.capacity),
+        fmt::format(
+            "{} has {} partitions or other parts, so a statement may have to plan for them all, and take "
+            "{} of the {} locks that the server has room for; such polls run one at a time",
+            table_, cost.tables - 1, cost.locks, cost.capacity),
         "make the column that it is partitioned by the cursor, or lengthen interval",
-        fmt::format("or keep fewer partitions; max_locks_per_transaction = {} would leave ample room", enough));
+        fmt::format("or keep fewer partitions; max_locks_per_transaction = {} would leave ample room",
+                    enough));
   }
 
   void on_origin() {

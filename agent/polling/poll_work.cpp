@@ -28,8 +28,7 @@ PollWork::PollWork(std::shared_ptr<RunningJob> job, std::shared_ptr<JobRecord> r
 }
 
 // One table's failure does not keep the others from being polled.
-PollWork::Polled PollWork::poll(const state::JobRow& /*row*/, Due due,
-                                state::Health& health) {
+PollWork::Polled PollWork::poll(const state::JobRow& /*row*/, Due due, state::Health& health) {
   using state::Destination;
   Polled polled{.last_tick = config_.schedule ? std::optional(now()) : std::nullopt};
   if (!ticket_) ticket_.emplace(LockBudget::of_process(), !job_->once, waker());
@@ -82,11 +81,13 @@ Poller::Request PollWork::request_for(const Table& table, pg::Connection& connec
   const bool defers_sweep = !job_->once && !config_.schedule && !sweep_has_failed_;
   ActivityProbe& probe = job_->database->probe();
   Duration activity_age{0};
-  if (!job_->once && !config_.schedule && due.cause != Due::Cause::follow_up) activity_age = probe.time_between_readings();
+  if (!job_->once && !config_.schedule && due.cause != Due::Cause::follow_up)
+    activity_age = probe.time_between_readings();
   // Notifications may come at any rate, and each is waited for.
   if (due.cause == Due::Cause::notification) activity_age = std::max(activity_age, Duration(250));
-  return {connection, probe, due.time, budget_, sweep_interval(table), job_->guarded_tables != nullptr,
-          defers_sweep, activity_age, &*ticket_};
+  return {
+      connection,   probe,        due.time, budget_, sweep_interval(table), job_->guarded_tables != nullptr,
+      defers_sweep, activity_age, &*ticket_};
 }
 
 // Hands each batch to `take`, until that returns false. Throws TableLocked.
@@ -94,10 +95,11 @@ void PollWork::read_batches(Table& table, pg::Connection& connection, Generator<
                             const std::function<bool(Batch&)>& take) {
   using Approach = LockedTables::Approach;
   // A `where` may need other tables.
-  LockedTables::Attempt attempt(job_->database->locked_tables(), table.spec.name.text() + '\n' + table.spec.where,
-                                may_wait, Stopwatch::now());
+  LockedTables::Attempt attempt(job_->database->locked_tables(),
+                                table.spec.name.text() + '\n' + table.spec.where, may_wait, Stopwatch::now());
   const auto locked = [&] {
-    return TableLocked(table.spec.name.text(), attempt.locked_for(), LockedTables::pause_after(attempt.locked_for()));
+    return TableLocked(table.spec.name.text(), attempt.locked_for(),
+                       LockedTables::pause_after(attempt.locked_for()));
   };
   if (attempt.approach() == Approach::stay_away) throw locked();
   pg::Connection::LockTimeout lock_timeout(connection, attempt.lock_timeout());
@@ -141,8 +143,8 @@ std::optional<Stopwatch::time_point> PollWork::between_polls() {
   PollArrivals arrivals(config_, table->spec, false);
   std::optional<Duration> pause;
   try {
-    read_batches(*table, *connection, table->poller.sweep_step(request_for(*table, *connection, {began})), false,
-                 [&](Batch& batch) {
+    read_batches(*table, *connection, table->poller.sweep_step(request_for(*table, *connection, {began})),
+                 false, [&](Batch& batch) {
                    if (batch.checkpoint) save(*table, batch, arrivals);
                    return !batch.may_stop || (!stopping() && !lack_of_room());
                  });
@@ -163,17 +165,19 @@ void PollWork::poll_table(Table& table, pg::Connection& connection, Due due, Pol
   PollArrivals arrivals(config_, table.spec, may_import());
   // A service does not let the wait hold up the job's other tables, or the turns of other jobs.
   const bool may_wait = job_->once || (tables_.size() == 1 && !table.poller.takes_many_locks());
-  read_batches(table, connection, table.poller.poll(request_for(table, connection, due)), may_wait, [&](Batch& batch) {
-    if (batch.checkpoint) {
-      progress.add(batch);
-      record_->set_progress(progress);
-      save(table, batch, arrivals);
-    }
-    if (!batch.may_stop) return true;
-    // The lack is kept for the whole poll: otherwise a later table would report the job as caught up.
-    if (!polled.lack_of_room && !stopping()) polled.lack_of_room = lack_of_room();
-    return !polled.lack_of_room && !stopping();
-  });
+  read_batches(table, connection, table.poller.poll(request_for(table, connection, due)), may_wait,
+               [&](Batch& batch) {
+                 if (batch.checkpoint) {
+                   progress.add(batch);
+                   record_->set_progress(progress);
+                   save(table, batch, arrivals);
+                 }
+                 if (!batch.may_stop) return true;
+                 // The lack is kept for the whole poll: otherwise a later table would report the job as
+                 // caught up.
+                 if (!polled.lack_of_room && !stopping()) polled.lack_of_room = lack_of_room();
+                 return !polled.lack_of_room && !stopping();
+               });
   if (!table.poller.result().caught_up) {
     polled.caught_up = false;
   } else if (job_->guarded_tables) {

@@ -28,7 +28,9 @@ class PollWork : public ScheduledWork {
 
   Polled poll(const state::JobRow& row, Due due, state::Health& health) override;
   std::optional<Stopwatch::time_point> between_polls() override;
-  void end_run() override { if (ticket_) ticket_->end_run(Stopwatch::now()); }
+  void end_run() override {
+    if (ticket_) ticket_->end_run(Stopwatch::now());
+  }
   Poller::Request request_for(const Table& table, pg::Connection& connection, Due due);
   void read_batches(Table& table, pg::Connection& connection, Generator<Batch> batches, bool may_wait,
                     const std::function<bool(Batch&)>& take);

@@ -2,8 +2,7 @@
 
 namespace rowcall {
 
-TickWork::Polled TickWork::poll(const state::JobRow& row, Due /*due*/,
-                                state::Health& /*health*/) {
+TickWork::Polled TickWork::poll(const state::JobRow& row, Due /*due*/, state::Health& /*health*/) {
   const std::string zone = server_zone(row.timezone);
   const Time time = job_->clock().wall;
   Time tick = row.last_tick.value_or(time);

@@ -11,8 +11,8 @@ namespace rowcall {
 
 // Knows which tables of one database are locked, and tells each poll how to go about its table. It is told
 // the time, and is thread-safe.
-// Invariant: one poll at most waits in the server's queue for a table, and two in all. Any other gives up on a
-// lock after a moment, or does not try, so locked tables never use up the threads and connections.
+// Invariant: one poll at most waits in the server's queue for a table, and two in all. Any other gives up on
+// a lock after a moment, or does not try, so locked tables never use up the threads and connections.
 class LockedTables {
  public:
   enum class Approach {

@@ -1,5 +1,6 @@
 """The time from a commit to the sink."""
 
+import contextlib
 import select
 import statistics
 import time
@@ -10,6 +11,8 @@ from typing import Any
 from benchmarks.arrivals import STDOUT_SINK, Arrivals
 from benchmarks.report import Line, ms
 from benchmarks.rig import Rig, expect
+from support.round_trips import CountingProxy
+from support.waiting import wait_until
 
 RATE = 200
 
@@ -68,5 +71,34 @@ def compare(rig: Rig, name: str, allowance: float, **job: Any) -> Line:
 
 
 def commit_to_sink(rig: Rig) -> Iterator[Line]:
-    yield compare(rig, "`wake_on`", 0.010, wake_on="orders")
+    yield compare(rig, "`wake_on`", 0.004, wake_on="orders")
     yield compare(rig, '`interval = "100ms"`', 0.120, interval="100ms")
+
+
+def round_trips(rig: Rig) -> Iterator[Line]:
+    """Of polls by `interval`, each of which begins with the one reading of the open transactions."""
+    for cursor in ("id", "created_at"):
+        db = rig.new_orders(1000)
+        proxy = rig.cleanup.enter_context(contextlib.closing(CountingProxy(db.cluster.port)))
+        agent = rig.agent(db, STDOUT_SINK, cursor=cursor, interval="200ms", lookback=0)
+        agent.secret("reader", db.dsn(port=proxy.port))
+        agent.once()
+        arrivals = Arrivals(rig, agent)
+        counts = []
+        for _ in range(5):
+            agent.wait_for_poll()
+            before = len(proxy.requests)
+            db.execute(WRITER)
+            arrivals.take(1)
+            wait_until(lambda: len(whole_polls(proxy.requests[before:])) >= 2, "two polls")
+            counts.append(max(whole_polls(proxy.requests[before:])))
+        agent.stop()
+        count = statistics.median_high(counts)
+        work = f"Round trips in a poll that finds one row, by `{cursor}`"
+        yield Line(work, str(count), target="≤ 6", met=count <= 6)
+
+
+def whole_polls(requests: list[bytes]) -> list[int]:
+    """The number of requests from each reading of the open transactions to the next."""
+    starts = [place for place, request in enumerate(requests) if b"pg_lock_status" in request]
+    return [end - start for start, end in zip(starts, starts[1:])]

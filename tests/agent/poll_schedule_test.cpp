@@ -43,6 +43,15 @@ TEST_CASE("jobs that are on time ask for the same moment, but one that retries a
   CHECK(schedule.due_since(dawn + 12s) == (dawn + 12s).steady);
 }
 
+TEST_CASE("a poll that is put off stays due, and does not make its job one that is catching up") {
+  PollSchedule schedule = every(10s);
+  schedule.poll_ended(dawn, true, std::nullopt);
+  schedule.put_off(dawn + 10s, 1s);
+  CHECK(schedule.is_due(dawn + 10s));
+  CHECK(schedule.next_wake().after == (dawn + 11s).steady);
+  CHECK_FALSE(schedule.is_catching_up());
+}
+
 TEST_CASE("an interval ignores the wall clock") {
   PollSchedule schedule = every(10s);
   schedule.poll_ended(dawn, true, std::nullopt);

@@ -108,6 +108,23 @@ TEST_CASE_FIXTURE(Script, "safe is the top of the newest poll that is lookback o
   CHECK(watermarks.safe == value_of(10));
 }
 
+TEST_CASE_FIXTURE(Script, "safe rises only to a top that was seen before the transactions were listed") {
+  poll(10, {.clock = clock});
+  CHECK(watermarks.safe == value_of(0));
+  poll(20, {.clock = clock});
+  CHECK(watermarks.safe == value_of(0));
+  poll(30, {.clock = clock + 1ms});
+  CHECK(watermarks.safe == value_of(20));
+}
+
+TEST_CASE_FIXTURE(Script, "a reading from before a transaction was first seen cannot show its end") {
+  const Time seen(1h);
+  poll(10, {.open = {{"3/1", 1, seen}}});
+  CHECK(watermarks.is_ahead_of({.asked = seen}));
+  CHECK_FALSE(watermarks.is_ahead_of({.open = {{"3/1", 1}}, .asked = seen}));
+  CHECK_FALSE(watermarks.is_ahead_of({.asked = seen + 1ms}));
+}
+
 TEST_CASE_FIXTURE(Script, "for a timestamp, safe is the lesser of the top and the clock's floor") {
   poll(10, {}, value_of(7));
   CHECK(watermarks.safe == value_of(7));
@@ -211,15 +228,20 @@ class Simulation {
     };
     Watermarks watermarks = Progress::decode(saved_).cursor->watermarks;
     meanwhile();
+    // A reading may serve several polls.
+    if (!disturbed || chance(60) || activity_.clock == Time::max()) {
+      activity_ = {.clock = Time(Duration(clock_))};
+      meanwhile();
+      for (const auto& [id, writer] : writers_) activity_.open.push_back({id, writer.pid});
+    }
+    meanwhile();
     ColumnMaximum maximum{committed_.empty() ? CursorValue() : value_of(committed_.rbegin()->first),
                           Time(Duration(clock_))};
-    if (by_clock_) maximum.clock_floor = value_of((clock_ - lookback) / 10);
-    meanwhile();
-    Activity activity;
-    for (const auto& [id, writer] : writers_) activity.open.push_back({id, writer.pid});
+    if (by_clock_)
+      maximum.clock_floor = value_of((activity_.clock.time_since_epoch().count() - lookback) / 10);
     meanwhile();
     CursorOrder order = numeric_order(watermarks, {maximum.value, maximum.clock_floor});
-    watermarks.advance(maximum, activity, Duration(lookback), order);
+    watermarks.advance(maximum, activity_, Duration(lookback), order);
     if (disturbed && chance(5)) return;
 
     for (const Row& row : committed_) order.ranks[*value_of(row.first)] = row.first;
@@ -251,6 +273,7 @@ class Simulation {
   std::map<std::string, Writer> writers_;
   std::vector<std::pair<std::int64_t, Row>> drawn_early_;
   std::set<Row> committed_;
+  Activity activity_;
 
   std::string saved_ = Progress{.cursor = CursorProgress()}.encode();
   std::set<Row> taken_;
