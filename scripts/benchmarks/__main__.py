@@ -24,6 +24,8 @@ BENCHMARKS: dict[str, Callable[[Rig], Iterator[report.Line]]] = {
     "sql": sinks.to_sql,
     "latency": latency.commit_to_sink,
     "idle-jobs": idle.many_jobs,
+    "idle-beside-commits": idle.beside_commits,
+    "round-trips": latency.round_trips,
     "timers": idle.waiting_timers,
     "sweep": changes.sweep,
     "safety-sweep": safety_sweep.costs,
