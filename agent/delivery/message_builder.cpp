@@ -44,7 +44,8 @@ std::optional<Outcome> MessageBuilder::recheck(const TableSpec& table, const Eve
   const bool is_described = shapes_.contains(&table) && since(shapes_[&table].when) <= shape_lifetime;
   std::optional<FoundRow> found;
   try {
-    const DatabaseAccess::Lease connection(*job_.database, DatabaseAccess::Lease::For::sink);
+    const DatabaseAccess::Lease connection(*job_.database, DatabaseAccess::Lease::For::sink,
+                                           table.name.text());
     if (!is_described) shapes_[&table] = {describe_table(*connection, table), Stopwatch::now()};
     const TableShape& shape = shapes_[&table].shape;
     const Json row = Json::parse(event.row);
