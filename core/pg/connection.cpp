@@ -25,35 +25,37 @@ std::int64_t as_setting(Duration duration) {
 
 using Settings = std::vector<std::pair<std::string_view, std::string>>;
 
-Settings settings_for(Access access, Duration timeout) {
+Settings settings_for(Access access, Duration timeout, Duration lock_timeout) {
   // This frees the locks if the agent freezes, or the network goes silent, between two statements. A writer
   // may have work of its own to do there.
   const Duration idle = std::max<Duration>(timeout, std::chrono::seconds(1)) +
                         std::chrono::seconds(access == Access::write ? 30 : 0);
-  return {{"statement_timeout", std::to_string(as_setting(timeout))},
-          {"idle_in_transaction_session_timeout", std::to_string(as_setting(idle))},
-          {"row_security", access == Access::read ? "off" : "on"},
-          {"TimeZone", "UTC"},
-          {"DateStyle", "ISO,MDY"},
-          {"IntervalStyle", "postgres"},
-          {"extra_float_digits", "3"},
-          {"bytea_output", "hex"},
-          {"jit", "off"},
-          {"standard_conforming_strings", "on"}};
+  Settings settings{{"statement_timeout", std::to_string(as_setting(timeout))},
+                    {"idle_in_transaction_session_timeout", std::to_string(as_setting(idle))},
+                    {"row_security", access == Access::read ? "off" : "on"},
+                    {"TimeZone", "UTC"},
+                    {"DateStyle", "ISO,MDY"},
+                    {"IntervalStyle", "postgres"},
+                    {"extra_float_digits", "3"},
+                    {"bytea_output", "hex"},
+                    {"jit", "off"},
+                    {"standard_conforming_strings", "on"}};
+  if (lock_timeout > Duration(0)) settings.emplace_back("lock_timeout", std::to_string(lock_timeout.count()));
+  return settings;
 }
 
-std::string begin_statements(Access access, Duration timeout) {
+std::string begin_statements(Access access, Duration timeout, Duration lock_timeout) {
   std::string text =
       fmt::format("BEGIN ISOLATION LEVEL READ COMMITTED{}", access == Access::write ? "" : " READ ONLY");
-  for (const auto& [name, value] : settings_for(access, timeout))
+  for (const auto& [name, value] : settings_for(access, timeout, lock_timeout))
     text += fmt::format(";SET LOCAL {}='{}'", name, value);
   return text;
 }
 
 // No time-out of a statement ends a server that waits to send, or for the rest of a request, but those of its
 // socket do. The first column tells whether the server could set them.
-Sql settings_sql(const ReadOptions& options, Duration timeout, bool with_socket) {
-  Settings settings = settings_for(options.access, timeout);
+Sql settings_sql(const ReadOptions& options, Duration timeout, Duration lock_timeout, bool with_socket) {
+  Settings settings = settings_for(options.access, timeout, lock_timeout);
   if (with_socket) {
     const std::int64_t patience = std::max<std::int64_t>(as_setting(timeout), 1000);
     settings.insert(settings.begin(),
@@ -72,9 +74,10 @@ constexpr std::size_t opening_steps = 2;
 // Gives the steps of one read, and the place of the one with the last statement's rows.
 std::pair<std::vector<Step>, std::size_t> steps_for(const std::vector<Sql>& statements,
                                                     const ReadOptions& options, Duration timeout,
+                                                    Duration lock_timeout,
                                                     std::optional<bool> has_send_timeout) {
   const Step begin{Sql("BEGIN ISOLATION LEVEL READ COMMITTED READ ONLY")};
-  const Step settings{settings_sql(options, timeout, has_send_timeout != false)};
+  const Step settings{settings_sql(options, timeout, lock_timeout, has_send_timeout != false)};
   const Step commit{Sql("COMMIT")};
   std::vector<Step> steps{begin, settings};
   for (std::size_t place = 0; place + 1 < statements.size(); ++place)
@@ -200,7 +203,7 @@ struct Connection::Session {
     open(
         [&] {
           if (lacks_primary()) throw no_primary_failure(database);
-          run(begin_statements(access, limit), limit);
+          run(begin_statements(access, limit, lock_timeout), limit);
         },
         [&](const Failure&) { return lacks_primary(); });
   }
@@ -209,7 +212,8 @@ struct Connection::Session {
     std::vector<Rows> answers;
     std::size_t last = 0;
     const auto exchange = [&](Link& link) {
-      const auto [steps, place] = steps_for(statements, options, database.timeout, link.has_send_timeout);
+      const auto [steps, place] =
+          steps_for(statements, options, database.timeout, lock_timeout, link.has_send_timeout);
       last = place;
       try {
         link.pipeline(steps, database.timeout, answers);
@@ -248,6 +252,7 @@ struct Connection::Session {
   std::shared_ptr<const PrimarySearch> primary_search;  // Held while a standby stands in for the primary.
   std::atomic<std::thread::id> transaction_thread;
   std::atomic<int> pins = 0;
+  std::atomic<Duration> lock_timeout{Duration(0)};
   bool must_keep_link = false;  // A statement has succeeded under the present pins.
 };
 
@@ -258,6 +263,10 @@ Connection::Pin::Pin(Connection& connection) noexcept : connection_(connection) 
 Connection::Pin::~Pin() {
   auto& session = *connection_.session_;
   if (--session.pins == 0) session.must_keep_link = false;
+}
+
+void Connection::LockTimeout::set(Duration limit) {
+  connection_.session_->lock_timeout = limit;
 }
 
 Connection::Connection(Database database) : session_(new Session{std::move(database)}) {}

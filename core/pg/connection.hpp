@@ -72,6 +72,20 @@ class Connection {
     Connection& connection_;
   };
 
+  // While this lives, the server gives up on a lock after that long, with SQLSTATE 55P03. Zero leaves that to
+  // the server's own setting. It counts from the next transaction, also for a thread that reads ahead.
+  class LockTimeout {
+   public:
+    LockTimeout(Connection& connection, Duration limit) : connection_(connection) { set(limit); }
+    LockTimeout(const LockTimeout&) = delete;
+    ~LockTimeout() { set(Duration(0)); }
+
+    void set(Duration limit);
+
+   private:
+    Connection& connection_;
+  };
+
   explicit Connection(Database database);
   ~Connection();
 
