@@ -2,6 +2,8 @@
 
 #include <limits>
 
+#include "core/event/row_diff.hpp"
+
 namespace rowcall {
 namespace {
 
@@ -14,8 +16,7 @@ bool classify_change(Change& change, std::optional<CopiedRow>& copied, bool flag
     change.kind = EventKind::update;
     change.old_row = std::move(copied->json);
     // A column that is only in one of the two was added or dropped, which is no change.
-    return !change.fault.empty() ||
-           !changed_columns(Json::parse(change.old_row), Json::parse(change.row)).empty();
+    return !change.fault.empty() || !changed_columns_in_text(change.old_row, change.row).empty();
   }
   if (!inside && copied->json.empty()) return false;
   change.by_filter = true;

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "core/event/row_diff.hpp"
+
 namespace rowcall {
 namespace {
 
@@ -10,7 +12,7 @@ bool among(const std::vector<std::string>& names, const std::string& name) {
 }
 
 bool changes_watched_column(const JobConfig& job, const Event& event) {
-  const auto changed = changed_columns(Json::parse(event.old_row), Json::parse(event.row));
+  const auto changed = changed_columns_in_text(event.old_row, event.row);
   return std::ranges::any_of(changed, [&](const std::string& column) {
     if (job.ignore && among(*job.ignore, column)) return false;
     if (!job.changed.empty()) return among(job.changed, column);
