@@ -160,14 +160,15 @@ void File::migrate() {
     throw Failure(fmt::format("an older rowcall is still running on the state file {}", file().string()),
                   "restart the service, which brings the file to this release's format");
   }
-  while (format() < scripts.size()) {
-    Transaction transaction(*this);
-    // Another process may have been first.
-    if (const std::size_t from = format(); from < scripts.size()) {
-      run_script(fmt::format("{}; PRAGMA user_version = {}", scripts[from], from + 1));
-    }
-    transaction.commit();
+  if (format() == scripts.size()) return;
+  // One transaction for all steps leaves a file that the older release can still use if any of them fails.
+  Transaction transaction(*this);
+  // Another process may have been first.
+  for (std::size_t from = format(); from < scripts.size(); ++from) {
+    run_script(fmt::format("{}; PRAGMA user_version = {}", scripts[from].script, from + 1));
+    if (scripts[from].finish != nullptr) scripts[from].finish(*this);
   }
+  transaction.commit();
 }
 
 void File::verify() {
