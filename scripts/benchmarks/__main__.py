@@ -25,11 +25,13 @@ BENCHMARKS: dict[str, Callable[[Rig], Iterator[report.Line]]] = {
     "latency": latency.commit_to_sink,
     "idle-jobs": idle.many_jobs,
     "timers": idle.waiting_timers,
+    "copy": changes.whole_table,
     "sweep": changes.sweep,
     "safety-sweep": safety_sweep.costs,
     "updates": changes.updates_by_cursor,
     "loss": loss.mixed_writers,
     "large": drains.ten_times_the_rows,
+    "large-copy": changes.ten_times_the_copy,
     "idle-poll": idle.buffers_of_a_poll,
 }
 

@@ -375,7 +375,7 @@ def test_a_bytea_has_the_fingerprint_that_older_state_files_hold(db, rowcall):
     watch(rowcall, table="p")
     rowcall.once()
     with contextlib.closing(sqlite3.connect(rowcall.state_file)) as state:
-        saved = state.execute("SELECT fingerprint FROM copies").fetchall()
+        saved = state.execute("SELECT sum FROM buckets WHERE count = 1").fetchall()
     assert saved == db.execute(r"SELECT hashtextextended('1', 1) # hashtextextended('\x00ff', 2)")
 
 
