@@ -76,7 +76,7 @@ add_folder(cursor PUBLIC rowcall_core)
 add_folder(sinks PUBLIC rowcall_core PRIVATE CURL::libcurl OpenSSL::SSL PkgConfig::lua ${broker_libraries})
 add_folder(agent PUBLIC rowcall_cursor rowcall_sinks
   PRIVATE SQLite::SQLite3 PkgConfig::systemd PkgConfig::microhttpd PkgConfig::zlib PkgConfig::brotli
-          prometheus-cpp::core date::date-tz OpenSSL::Crypto)
+          PkgConfig::zstd prometheus-cpp::core date::date-tz OpenSSL::Crypto)
 
 foreach(broker REDIS AMQP KAFKA NATS)
   set_property(SOURCE sinks/registry.cpp APPEND

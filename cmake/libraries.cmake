@@ -22,6 +22,7 @@ find_module(systemd libsystemd)
 find_module(microhttpd libmicrohttpd)
 find_module(zlib zlib)
 find_module(brotli libbrotlidec)
+find_module(zstd libzstd)
 
 set(broker_libraries)
 macro(find_broker option module)

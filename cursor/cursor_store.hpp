@@ -78,7 +78,7 @@ class CursorStore {
   // Gives one entry for each key, but ends with the row that takes their JSON past `most_bytes`.
   virtual std::vector<std::optional<CopiedRow>> copied_rows(std::span<const std::string> keys,
                                                             std::size_t most_bytes) = 0;
-  // Gives up to `most` keys above `after`, in their order as bytes.
+  // Gives up to `most` keys above `after`, in their order as bytes, but shorter numbers before longer ones.
   virtual std::vector<std::string> keys_without_bucket(const std::string& after, int most) = 0;
 };
 

@@ -90,9 +90,9 @@ void finish_bucket(CopyProgress& copy, const Bucket& bucket) {
   copy.finding_deletes = bucket.upto.values.empty();
 }
 
-// Each page but the last becomes a bucket of its own.
+// Each page but the last becomes a bucket of its own. `digest` comes to be that of the rows that were read.
 Generator<Batch> read_bucket(PollContext& poll, RangeReader& reader, CompareMode mode, const Bucket& bucket,
-                             Fingerprints& copied) {
+                             Fingerprints& copied, Digest& digest) {
   KnownRows known(std::move(copied));
   CursorEdit& edit = poll.edit;
   Position after = bucket.after;
@@ -100,9 +100,12 @@ Generator<Batch> read_bucket(PollContext& poll, RangeReader& reader, CompareMode
     co_yield poll.offer_stop();
     const Page page = reader.read(after, bucket.upto, known.all(), std::nullopt);
     const int used = poll.compare_with_copy(reader, page, known, mode, bucket.id);
+    digest.count += used;
+    for (int row = 0; row < used; ++row) digest.sum += static_cast<std::uint64_t>(page.fingerprint(row));
     is_last = used == page.size() && !page.more();
     if (is_last) {
       auto& kept = edit.trim_buckets.emplace_back(bucket.id, std::vector<std::string>()).second;
+      kept.reserve(used);
       for (int row = 0; row < used; ++row) kept.push_back(reader.key_of(page, row));
       finish_bucket(*poll.progress.copy, bucket);
     } else {
@@ -131,18 +134,24 @@ Generator<Batch> read_bucket(PollContext& poll, RangeReader& reader, CompareMode
 Generator<Batch> compare_buckets(PollContext& poll, CopyProgress& copy, CompareMode mode) {
   RangeReader reader = reader_for(poll, mode);
   std::optional<Bucket> earlier;  // This is the bucket before, if it was unchanged.
-  while (true) {
+  // After a page of buckets that have all changed, the next is read without asking for its digests, which
+  // would make the server hash every row twice.
+  for (bool expects_changes = false;;) {
     const std::vector<Bucket> buckets = poll.store.buckets_after(*copy.resume, buckets_per_page);
     if (buckets.empty()) throw Damaged("a bucket is missing");
     // A fingerprint covers the text of values, so it does not show that a column has another name or type.
-    const std::vector<Bucket> changed = copy.refreshing_columns ? buckets : reader.differing(buckets);
+    const std::vector<Bucket> changed =
+        copy.refreshing_columns || expects_changes ? buckets : reader.differing(buckets);
     std::vector<Fingerprints> copied(changed.size());
     if (!copy.refreshing_columns) copied = poll.store.fingerprints_of(changed);
 
+    expects_changes = changed.size() == buckets.size();
     std::size_t next_changed = 0;
     for (const Bucket& bucket : buckets) {
       if (next_changed < changed.size() && changed[next_changed].id == bucket.id) {
-        co_yield read_bucket(poll, reader, mode, bucket, copied[next_changed]);
+        Digest found;
+        co_yield read_bucket(poll, reader, mode, bucket, copied[next_changed], found);
+        expects_changes = expects_changes && found != bucket.digest;
         ++next_changed;
         earlier.reset();
       } else if (earlier && fit_one_bucket(*earlier, bucket)) {

@@ -1,6 +1,8 @@
 """Finding updates and deletes."""
 
 import contextlib
+import itertools
+import json
 import statistics
 import time
 from collections.abc import Iterator
@@ -8,7 +10,7 @@ from collections.abc import Iterator
 from benchmarks import report
 from benchmarks.arrivals import STDOUT_SINK, Arrivals
 from benchmarks.report import Line
-from benchmarks.rig import FILE_SINK, Rig, best, client, expect, run_once, timed
+from benchmarks.rig import FILE_SINK, MIB, Agent, Database, Rig, Run, best, client, expect, run_once, timed
 from support.proxy import Proxy
 
 BODY = {"body": "{{ $Event }}"}
@@ -20,9 +22,81 @@ TRACKED = """
 """
 
 
+def psql_copy_rate(rig: Rig, db: Database) -> float:
+    file = rig.new_folder() / "copy.jsonl"
+    command = f"\\copy (SELECT row_to_json(o) FROM orders o ORDER BY id) TO '{file}'"
+    return rig.rows / best(lambda: timed(lambda: client(db, "psql", "-Xc", command))).seconds
+
+
+def watcher(rig: Rig, db: Database) -> Agent:
+    return rig.agent(db, FILE_SINK | BODY, cursor=None, events="*")
+
+
+def memory(peak: int) -> Line:
+    return Line("… peak memory", report.mib(peak), target="< 48 MiB", met=peak < 48 * MIB)
+
+
+def expect_raised_quantities(agent: Agent, rows: int, times: int) -> None:
+    """Every order has one update, in order, from its old `qty` to the next. Removes the file."""
+    number = 0
+    with agent.output_file.open("rb") as lines:
+        for number, line in enumerate(lines, 1):
+            data = json.loads(line)["data"]
+            old, new = data["oldData"], data["newData"]
+            expect("an update", (new["id"], new["qty"]), (number, number % 7 + times))
+            expect("its old values", old, new | {"qty": new["qty"] - 1})
+    expect("updates in the file", number, rows)
+    agent.output_file.unlink()
+
+
+def whole_table(rig: Rig) -> Iterator[Line]:
+    db = rig.new_orders(rig.rows)
+    reference = psql_copy_rate(rig, db)
+    agents = []
+
+    def copy() -> Run:
+        agents.append(watcher(rig, db))
+        return run_once(agents[-1])
+
+    copying = best(copy)
+    work = f"The first copy of {rig.rows:,} rows"
+    yield report.speed(work, rig.rows / copying.seconds, "`psql \\copy`", reference, 0.5)
+    yield memory(copying.memory)
+    agent = agents[-1]
+    size = sum(file.stat().st_size for file in agent.folder.glob("rowcall.db*"))
+    heap = db.value("SELECT pg_relation_size('orders')")
+    yield report.cost("… its state file", size / MIB, "the table's heap", heap / MIB, 1, "{:.1f} MiB")
+
+    turns = itertools.count(1)
+
+    def update() -> Run:
+        db.execute("UPDATE orders SET qty = qty + 1")
+        db.execute("VACUUM ANALYZE orders")
+        db.execute("CHECKPOINT")
+        run = run_once(agent)
+        expect_raised_quantities(agent, rig.rows, next(turns))
+        return run
+
+    updating = best(update)
+    work = f"{rig.rows:,} rows updated, found and delivered with old and new values"
+    yield report.speed(work, rig.rows / updating.seconds, "`psql \\copy`", reference, 0.25)
+    yield memory(updating.memory)
+
+
+def ten_times_the_copy(rig: Rig) -> Iterator[Line]:
+    def copy(rows: int) -> Run:
+        db = rig.orders(rows)
+        return best(lambda: run_once(watcher(rig, db)))
+
+    small, large = copy(rig.rows), copy(10 * rig.rows)
+    work, reference = f"The first copy of {10 * rig.rows:,} rows", f"{rig.rows:,} rows"
+    yield report.cost(work, large.seconds, reference, small.seconds, 12, "{:.2f} s")
+    yield report.cost("… peak memory", large.memory / MIB, reference, small.memory / MIB, 1.25, "{:.1f} MiB")
+
+
 def sweep(rig: Rig) -> Iterator[Line]:
     db = rig.new_orders(rig.rows)
-    agent = rig.agent(db, FILE_SINK | BODY, cursor=None, events="*")
+    agent = watcher(rig, db)
     copying = run_once(agent)
     ours = best(lambda: run_once(agent))
     query = "SELECT sum(hashtextextended(o::text, 0)) FROM orders o"
@@ -39,7 +113,7 @@ def sweep(rig: Rig) -> Iterator[Line]:
     db.execute("UPDATE orders SET qty = -1 WHERE id = 7; DELETE FROM orders WHERE id = %s", rig.rows // 2)
     finding = run_once(agent)
     expect("events", sorted(agent.values("event")), ["delete", "update"])
-    yield report.memory(max(copying.memory, ours.memory, finding.memory))
+    yield memory(max(copying.memory, ours.memory, finding.memory))
 
 
 def updates_by_cursor(rig: Rig) -> Iterator[Line]:
@@ -70,4 +144,4 @@ def updates_by_cursor(rig: Rig) -> Iterator[Line]:
     (large, peak), (small, _) = measure(rig.rows), measure(1000)
     work = f"100 updates found by cursor in {rig.rows:,} rows"
     yield report.cost(work, large, "1,000 rows", small, 1.5, "{:.1f} ms")
-    yield report.memory(peak)
+    yield memory(peak)

@@ -7,7 +7,7 @@ declare -A PACKAGES=(
   [build]="g++ ccache cmake ninja-build pkgconf tzdata doctest-dev libcxxopts-dev libfmt-dev libspdlog-dev
     libtomlplusplus-dev libsimdjson-dev libhowardhinnant-date-dev libpq-dev libpqxx-dev libsqlite3-dev
     libssl-dev libcurl4-openssl-dev libpcre2-dev liblua5.4-dev libsystemd-dev libmicrohttpd-dev libbrotli-dev
-    prometheus-cpp-dev zlib1g-dev libhiredis-dev librabbitmq-dev librdkafka-dev libnats-dev"
+    prometheus-cpp-dev zlib1g-dev libzstd-dev libhiredis-dev librabbitmq-dev librdkafka-dev libnats-dev"
   [postgres]="postgresql"
   [package]="dpkg-dev"
   [test]="pgbouncer redis-server rabbitmq-server nats-server kcat prometheus chromium chromium-driver

@@ -4,6 +4,7 @@
 #include <limits>
 #include <map>
 #include <random>
+#include <set>
 
 #include "tests/agent/support.hpp"
 
@@ -19,6 +20,7 @@ class StoreFixture {
     job_->append({.table = saved_.tables.at("t").id, .checkpoint = &checkpoint});
   }
   void damage_progress() { folder_.run_sql("UPDATE tables SET progress = '{'"); }
+  void damage_rows() { folder_.run_sql("UPDATE blocks SET text = substr(text, 1, length(text) - 1) || 'x'"); }
   void forget_table() { folder_.run_sql("DELETE FROM tables WHERE name = 't'"); }
 
  private:
@@ -213,6 +215,89 @@ TEST_CASE_FIXTURE(Contract, "under random edits, each bucket's digest and size a
       REQUIRE(sorted(lists.at(index)) == sorted(expected));
       REQUIRE(buckets[index].digest == Digest::of(expected));
       REQUIRE(buckets[index].bytes == bytes);
+    }
+  }
+}
+
+TEST_CASE_FIXTURE(Contract, "numbers without a bucket are listed by their size") {
+  apply({.put_rows = {{at(10).encode()}, {at(9).encode()}, {at(100).encode()}}});
+  CHECK(store().keys_without_bucket("", 2) == Keys{at(9).encode(), at(10).encode()});
+  CHECK(store().keys_without_bucket(at(10).encode(), 2) == Keys{at(100).encode()});
+}
+
+TEST_CASE_FIXTURE(Contract, "damaged rows are refused, and the copy can still be forgotten") {
+  apply({.put_rows = {{"a", 1, 1, "{}"}}});
+  damage_rows();
+  CHECK_THROWS_AS(store().copied_rows(Keys{"a"}, no_limit), Damaged);
+  apply({.forget_copy = true});
+  CHECK(!store().copied_rows(Keys{"a"}, no_limit).at(0));
+}
+
+TEST_CASE_FIXTURE(Contract,
+                  "under random edits of many rows of every size, the copy gives back what was put") {
+  apply({.put_buckets = {{{}, at(1), 1}, {at(1), {}, 2}}});
+  std::mt19937_64 random(2);
+  constexpr int key_count = 600;
+  const auto key = [](std::uint64_t number) {
+    const int value = static_cast<int>(number % key_count);
+    return value < 400 ? at(value).encode() : "key" + std::to_string(value);
+  };
+  const auto any_bucket = [&] { return static_cast<std::int64_t>(random() % 3); };
+  const auto any_json = [&] {
+    const std::size_t most = random() % 25 == 0 ? 12'000 : 400;
+    return random() % 9 == 0 ? "" : std::to_string(random()) + std::string(random() % most, 'x');
+  };
+  Keys all_keys;
+  for (int number = 0; number < key_count; ++number) all_keys.push_back(key(number));
+
+  std::map<std::string, CopiedRow> model;
+  for (int step = 0; step < 120; ++step) {
+    CursorEdit edit;
+    // The keys of a step are neighbours, or scattered.
+    const std::uint64_t stride = random() % 2 == 0 ? 1 : 37;
+    for (std::uint64_t next = random() % key_count, left = random() % 60; left > 0; --left, next += stride) {
+      edit.put_rows.push_back(
+          {key(next), any_bucket(), static_cast<Fingerprint>(random()), any_json(), random() % 2 == 0});
+      edit.move_rows.emplace_back(key(random()), any_bucket());
+    }
+    for (std::uint64_t next = random() % key_count, left = random() % 60; left > 0; --left, next += stride)
+      edit.drop_rows.push_back(key(next));
+    for (const auto& [moved, bucket] : edit.move_rows) {
+      if (model.contains(moved)) model[moved].bucket = bucket;
+    }
+    for (const CopiedRow& row : edit.put_rows) model[row.key] = row;
+    for (const std::string& dropped : edit.drop_rows) model.erase(dropped);
+    apply(edit);
+
+    std::ranges::shuffle(all_keys, random);
+    const std::size_t most_bytes = step % 2 == 0 ? no_limit : random() % 50'000;
+    const auto rows = store().copied_rows(all_keys, most_bytes);
+    std::size_t count = 0;
+    for (std::size_t bytes = 0; count < all_keys.size() && bytes <= most_bytes; ++count) {
+      const auto expected = model.find(all_keys[count]);
+      REQUIRE(rows.at(count).has_value() == (expected != model.end()));
+      if (!rows[count]) continue;
+      const auto fields = [](const CopiedRow& row) {
+        return std::tie(row.key, row.bucket, row.fingerprint, row.json, row.never_read);
+      };
+      REQUIRE((fields(*rows[count]) == fields(expected->second)));
+      bytes += rows[count]->json.size();
+    }
+    REQUIRE(rows.size() == count);
+
+    std::multiset<std::string> unplaced;
+    std::map<std::int64_t, Fingerprints> placed;
+    for (const auto& [name, row] : model) {
+      placed[row.bucket].push_back(row.fingerprint);
+      if (row.bucket == no_bucket) unplaced.insert(name);
+    }
+    std::multiset<std::string> listed;
+    for (Keys page{""}; !(page = store().keys_without_bucket(page.back(), 25)).empty();)
+      listed.insert(page.begin(), page.end());
+    REQUIRE(listed == unplaced);
+    for (const Bucket& bucket : store().buckets_after({}, 9)) {
+      REQUIRE(bucket.digest == Digest::of(placed[bucket.id]));
+      REQUIRE(sorted(store().fingerprints_of(std::span(&bucket, 1)).at(0)) == sorted(placed[bucket.id]));
     }
   }
 }

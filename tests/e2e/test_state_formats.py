@@ -8,13 +8,16 @@ import contextlib
 import fcntl
 import json
 import os
+import resource
+import shutil
+import signal
 import sqlite3
 import time
 from pathlib import Path
 
 import pytest
 
-from support.events import changes
+from support.events import brief, changes, poll
 from support.postgres import SCHEMA, Database
 
 FORMATS = Path(__file__).with_name("state_formats")
@@ -125,9 +128,11 @@ def test_a_row_that_format_1_never_read_fires_as_an_insert_once_it_fits(shop, of
     stub = """CAST('{"id":' || substr(CAST(key AS text), 2, 1) || '} ' AS blob)"""
     restore_copy(offline, f"UPDATE copies SET fingerprint = 0, json = {stub}")
     offline.status()
-    assert saved(offline, "SELECT json FROM copies") == [(b'{"id":1}',), (b'{"id":2}',)]
+    assert saved(offline, "SELECT count, bytes FROM buckets") == [(2, 2 * len('{"id":1}'))]
     shop.execute("DELETE FROM t WHERE id = 2")
-    assert changes(offline, "id") == [("insert", None, 1), ("delete", 2, None)]
+    events = poll(offline)
+    assert brief(events, "id") == [("insert", None, 1), ("delete", 2, None)]
+    assert events[1]["data"]["oldData"] == {"id": 2}
 
 
 @pytest.mark.parametrize("mixed", [True, False])
@@ -168,3 +173,88 @@ def test_the_ranges_of_format_1_get_their_digests_even_beside_damaged_progress(s
     offline.run("pause", "changes")
     assert saved(offline, "SELECT DISTINCT count, sum FROM spans") == [(3, -1 + 128 + 5)]
     assert saved(offline, "SELECT number, count, sum, bytes FROM buckets") == [(1, 2, -4, 98), (2, 0, 0, 0)]
+
+
+# Formats 1 to 3 kept each row of a copy by itself.
+
+OLD_ROWS = """
+    SELECT id, v, hashtextextended(id::text, 1) # hashtextextended(ts::text, 2) # hashtextextended(v, 3),
+           row_to_json(t)::text
+    FROM t ORDER BY id"""
+
+
+def position(number):
+    return b">%d\0" % number if number else b">"
+
+
+def restore_large_copy(shop, offline, number, rows=3000):
+    """Gives the job "changes" a copy in buckets of 1,000, as that format had it. Returns each id's value."""
+    shop.execute("INSERT INTO t (ts, v) SELECT '2026-01-01', md5(n::text) FROM generate_series(3, %s) n", rows)
+    shop.execute("UPDATE t SET v = repeat(v, 500) WHERE id % 700 = 0; SET timezone = 'UTC'")
+    table = shop.execute(OLD_ROWS)
+    restore(offline, FORMATS / f"{number}.sql", with_copy(last_bucket=rows // 1000))
+    with contextlib.closing(sqlite3.connect(offline.state_file)) as state, state:
+        state.executescript("PRAGMA auto_vacuum = INCREMENTAL; DELETE FROM copies; DELETE FROM buckets; VACUUM")
+        for bucket, start in enumerate(range(0, rows, 1000), 1):
+            part = table[start : start + 1000]
+            copies = [(position(key), bucket, fingerprint, text.encode()) for key, _, fingerprint, text in part]
+            state.executemany("INSERT INTO copies (source, key, bucket, fingerprint, json) VALUES (3, ?, ?, ?, ?)", copies)
+            bounds = (bucket, position(start), position((start + 1000) % rows))
+            if number == 1:
+                state.execute("INSERT INTO buckets (source, number, after, upto) VALUES (3, ?, ?, ?)", bounds)
+            else:
+                total = (sum(row[2] for row in part) + 2**63) % 2**64 - 2**63
+                digest = (len(part), total, sum(len(row[3]) for row in part))
+                state.execute("INSERT INTO buckets VALUES (3, ?, ?, ?, ?, ?, ?)", bounds + digest)
+    job = offline.job(cursor=None, events="*")
+    offline.configure(jobs={"changes": job}, sinks={"out": offline.file_sink(body="{{ $Event }}")})
+    return {key: value for key, value, _, _ in table}
+
+
+def assert_copy_is_whole(shop, offline, values):
+    assert changes(offline) == []
+    shop.execute("DELETE FROM t WHERE id % 9 = 0; UPDATE t SET v = 'new'")
+    updates = [("update", value, "new") for key, value in values.items() if key % 9]
+    assert changes(offline) == updates + [("delete", value, None) for key, value in values.items() if key % 9 == 0]
+    assert changes(offline) == []
+
+
+@pytest.mark.parametrize("number", [1, 2, 3])
+def test_a_copy_of_single_rows_is_packed_and_keeps_every_old_value(shop, offline, number):
+    values = restore_large_copy(shop, offline, number)
+    size = offline.state_file.stat().st_size
+    offline.once()
+    assert offline.state_file.stat().st_size < 0.7 * size
+    assert_copy_is_whole(shop, offline, values)
+
+
+def dump_of(file):
+    with contextlib.closing(sqlite3.connect(file)) as state:
+        return [*state.iterdump(), state.execute("PRAGMA user_version").fetchone()]
+
+
+def test_a_migration_that_is_killed_leaves_the_file_as_it_was(shop, offline):
+    values = restore_large_copy(shop, offline, 1)
+    before = dump_of(offline.state_file)
+    for size in (40_000, 120_000, 200_000):
+        # The kernel kills the process at the write that takes the write-ahead log past this size.
+        limit = lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (size, size))
+        process = offline.spawn("status", preexec_fn=limit)
+        assert process.process.wait() == -signal.SIGXFSZ
+        assert dump_of(offline.state_file) == before
+    assert_copy_is_whole(shop, offline, values)
+
+
+def test_a_migration_that_fills_the_disk_leaves_the_file_as_it_was(shop, offline, small_disk):
+    values = restore_large_copy(shop, offline, 1)
+    shutil.copy(offline.state_file, small_disk)
+    with open(small_disk / "filler", "wb") as filler:
+        os.posix_fallocate(filler.fileno(), 0, shutil.disk_usage(small_disk).free - 150_000)
+    assert "make room on its disk; nothing is lost" in offline.once(code=None).stderr
+    after = offline.folder / "after"
+    after.mkdir()
+    for file in small_disk.glob("rowcall.db*"):
+        shutil.copy(file, after)
+    assert dump_of(after / "rowcall.db") == dump_of(offline.state_file)
+    (small_disk / "filler").unlink()
+    assert_copy_is_whole(shop, offline, values)

@@ -1,7 +1,7 @@
 #include "agent/state/sqlite/cursor_store.hpp"
 
-#include <map>
-#include <set>
+#include <limits>
+#include <unordered_set>
 
 #include "agent/state/event_codec.hpp"
 
@@ -37,36 +37,23 @@ void SqliteCursorStore::write(const Checkpoint& checkpoint) {
 }
 
 void SqliteCursorStore::edit_copy(const CursorEdit& edit) {
-  // This gathers what each bucket gains, so that it is updated once. The sums wrap around.
-  struct Totals {
-    std::uint64_t count = 0, sum = 0, bytes = 0;
-  };
-  std::map<std::int64_t, Totals> gains;
-  const auto add = [&](std::int64_t bucket, std::uint64_t count, std::uint64_t sum, std::uint64_t bytes) {
-    Totals& gain = gains[bucket];
-    gain = {gain.count + count, gain.sum + sum, gain.bytes + bytes};
-  };
-  const auto add_stored = [&](std::int64_t bucket, std::int64_t to) {
-    auto row =
-        state_.query("SELECT count, sum, bytes FROM buckets WHERE source = ? AND number = ?", table_, bucket);
-    if (row.next()) add(to, row.integer(0), row.integer(1), row.integer(2));
-  };
-  const auto transfer = [&](const std::string& key, std::int64_t to) {
-    auto row =
-        state_.query("SELECT bucket, fingerprint, length(json) FROM copies WHERE source = ? AND key = ?",
-                     table_, Blob{key});
-    if (!row.next()) return;
-    add(row.integer(0), -1, 0 - static_cast<std::uint64_t>(row.integer(1)), -row.integer(2));
-    add(to, 1, row.integer(1), row.integer(2));
-  };
-  const auto move = [&](const std::string& key, std::int64_t to) {
-    transfer(key, to);
-    state_.execute("UPDATE copies SET bucket = ? WHERE source = ? AND key = ?", to, table_, Blob{key});
+  using enum CopiedRows::Edit::Kind;
+  // This gathers what each bucket gains, so that it is updated once.
+  CopiedRows::Gains gains;
+  const auto move_all_but = [&](std::span<const std::string> kept, std::int64_t from, std::int64_t to) {
+    const std::vector<std::string> keys = rows_.keys_in(from, {}, std::numeric_limits<std::size_t>::max());
+    if (std::ranges::equal(keys, kept)) return;
+    const std::unordered_set<std::string_view> staying(kept.begin(), kept.end());
+    std::vector<CopiedRows::Edit> moves;
+    for (const std::string& key : keys) {
+      if (!staying.contains(key)) moves.push_back({move, {key, to}});
+    }
+    rows_.apply(moves, gains);
   };
 
   if (edit.forget_copy) {
     state_.execute("DELETE FROM buckets WHERE source = ?", table_);
-    state_.execute("DELETE FROM copies WHERE source = ?", table_);
+    rows_.forget();
   }
   for (const Bucket& bucket : edit.put_buckets) {
     state_.execute(
@@ -74,36 +61,24 @@ void SqliteCursorStore::edit_copy(const CursorEdit& edit) {
         table_, bucket.id, Blob{bucket.after.encode()}, Blob{bucket.upto.encode()});
   }
   for (const auto& [from, to] : edit.merge_buckets) {
-    add_stored(from, to);
-    state_.execute("UPDATE copies SET bucket = ? WHERE source = ? AND bucket = ?", to, table_, from);
+    move_all_but({}, from, to);
     state_.execute("DELETE FROM buckets WHERE source = ? AND number = ?", table_, from);
   }
-  for (const auto& [key, bucket] : edit.move_rows) move(key, bucket);
-  for (const CopiedRow& row : edit.put_rows) {
-    const auto put = [&](const char* sql) {
-      return state_.execute(sql, table_, Blob{row.key}, row.bucket, row.fingerprint, Blob{row.json},
-                            row.never_read);
-    };
-    if (put("INSERT OR IGNORE INTO copies VALUES (?, ?, ?, ?, ?, ?)") == 0) {
-      transfer(row.key, no_bucket);
-      put("UPDATE copies SET bucket = ?3, fingerprint = ?4, json = ?5, never_read = ?6 "
-          "WHERE source = ?1 AND key = ?2");
-    }
-    add(row.bucket, 1, row.fingerprint, row.json.size());
-  }
-  for (const std::string& key : edit.drop_rows) {
-    transfer(key, no_bucket);
-    state_.execute("DELETE FROM copies WHERE source = ? AND key = ?", table_, Blob{key});
-  }
-  for (const auto& [bucket, keys] : edit.trim_buckets) {
-    const std::set<std::string_view> kept(keys.begin(), keys.end());
-    for (const std::string& key : keys_in(bucket, {}, std::numeric_limits<int>::max()))
-      if (!kept.contains(key)) move(key, no_bucket);
-  }
-  for (const auto& [bucket, total] : gains) {
-    add_stored(bucket, bucket);
-    state_.execute("UPDATE buckets SET count = ?, sum = ?, bytes = ? WHERE source = ? AND number = ?",
-                   total.count, total.sum, total.bytes, table_, bucket);
+  std::vector<CopiedRows::Edit> edits;
+  edits.reserve(edit.move_rows.size() + edit.put_rows.size() + edit.drop_rows.size());
+  for (const auto& [key, bucket] : edit.move_rows) edits.push_back({move, {key, bucket}});
+  for (const CopiedRow& row : edit.put_rows) edits.push_back({put, RowView::of(row)});
+  for (const std::string& key : edit.drop_rows) edits.push_back({drop, {key}});
+  rows_.apply(edits, gains);
+  for (const auto& [bucket, keys] : edit.trim_buckets) move_all_but(keys, bucket, no_bucket);
+
+  for (auto& [bucket, total] : gains) {
+    // SQLite's own addition would not wrap around.
+    total.sum +=
+        state_.integer("SELECT sum FROM buckets WHERE source = ? AND number = ?", table_, bucket).value_or(0);
+    state_.execute(
+        "UPDATE buckets SET count = count + ?, sum = ?, bytes = bytes + ? WHERE source = ? AND number = ?",
+        total.count, total.sum, total.bytes, table_, bucket);
   }
 }
 
@@ -160,39 +135,15 @@ std::vector<Fingerprints> SqliteCursorStore::fingerprints_of(std::span<const Spa
 
 std::vector<Fingerprints> SqliteCursorStore::fingerprints_of(std::span<const Bucket> buckets) {
   std::vector<Fingerprints> lists;
-  for (const Bucket& bucket : buckets) {
-    auto rows =
-        state_.query("SELECT fingerprint FROM copies WHERE source = ? AND bucket = ?", table_, bucket.id);
-    for (Fingerprints& list = lists.emplace_back(); rows.next();) list.push_back(rows.integer(0));
-  }
+  lists.reserve(buckets.size());
+  for (const Bucket& bucket : buckets) lists.push_back(rows_.fingerprints_in(bucket.id));
   return lists;
 }
 
 std::vector<std::optional<CopiedRow>> SqliteCursorStore::copied_rows(std::span<const std::string> keys,
                                                                      std::size_t most_bytes) {
-  std::vector<std::optional<CopiedRow>> rows;
-  // One transaction spares each lookup the locking of the file.
   const Transaction snapshot(state_, Transaction::Mode::read);
-  for (std::size_t bytes = 0; rows.size() < keys.size() && bytes <= most_bytes;) {
-    const std::string& key = keys[rows.size()];
-    auto row =
-        state_.query("SELECT bucket, fingerprint, json, never_read FROM copies WHERE source = ? AND key = ?",
-                     table_, Blob{key});
-    std::optional<CopiedRow>& copied = rows.emplace_back();
-    if (row.next()) copied = {key, row.integer(0), row.integer(1), row.text(2), row.integer(3) != 0};
-    if (copied) bytes += copied->json.size();
-  }
-  return rows;
-}
-
-std::vector<std::string> SqliteCursorStore::keys_in(std::int64_t bucket, const std::string& after, int most) {
-  std::vector<std::string> keys;
-  auto rows = state_.query(
-      "SELECT key FROM copies INDEXED BY copies_by_bucket "
-      "WHERE source = ? AND bucket = ? AND key > ? ORDER BY key LIMIT ?",
-      table_, bucket, Blob{after}, most);
-  while (rows.next()) keys.push_back(rows.text(0));
-  return keys;
+  return rows_.find(keys, most_bytes);
 }
 
 }  // namespace rowcall::state

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "agent/state/sqlite/database.hpp"
+#include "agent/state/sqlite/copied_rows.hpp"
 #include "cursor/batch.hpp"
 
 namespace rowcall::state {
@@ -8,7 +8,7 @@ namespace rowcall::state {
 // One table's cursor in the state file. The object itself remembers nothing.
 class SqliteCursorStore : public CursorStore {
  public:
-  SqliteCursorStore(Sqlite& state, std::int64_t table) : state_(state), table_(table) {}
+  SqliteCursorStore(Sqlite& state, std::int64_t table) : state_(state), table_(table), rows_(state, table) {}
 
   // This runs in the caller's transaction. It throws Superseded unless the checkpoint follows the stored
   // revision.
@@ -26,16 +26,16 @@ class SqliteCursorStore : public CursorStore {
   std::vector<std::optional<CopiedRow>> copied_rows(std::span<const std::string> keys,
                                                     std::size_t most_bytes) override;
   std::vector<std::string> keys_without_bucket(const std::string& after, int most) override {
-    return keys_in(no_bucket, after, most);
+    return rows_.keys_in(no_bucket, after, most);
   }
 
  private:
   std::vector<Span> chain(Position& position, int most, bool forward);
-  std::vector<std::string> keys_in(std::int64_t bucket, const std::string& after, int most);
   void edit_copy(const CursorEdit& edit);
 
   Sqlite& state_;
   std::int64_t table_;
+  CopiedRows rows_;
 };
 
 }  // namespace rowcall::state

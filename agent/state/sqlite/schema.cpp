@@ -5,6 +5,7 @@
 #include <array>
 
 #include "agent/state/event_codec.hpp"
+#include "agent/state/sqlite/copied_rows.hpp"
 
 namespace rowcall::state {
 namespace {
@@ -291,6 +292,49 @@ UPDATE spans SET count = CAST(substr(upto, 2) AS INTEGER) - CAST(substr(after, 2
 CREATE INDEX span_sizes ON spans (source, count);
 )";
 
+// The rows of a copy are compressed in blocks; see row_block.hpp. pack_copies() moves them there.
+constexpr const char* fourth_format = R"(
+CREATE TABLE blocks (
+  id           INTEGER PRIMARY KEY,
+  source       INTEGER NOT NULL REFERENCES tables ON DELETE CASCADE,
+  first_key    BLOB NOT NULL,     -- an encoded KeyOrder
+  alone        INTEGER NOT NULL,  -- its one row is too large to share a block
+  fingerprints BLOB NOT NULL,
+  layout       BLOB NOT NULL,
+  text         BLOB NOT NULL
+);
+CREATE INDEX blocks_in_order ON blocks (source, first_key, alone);
+
+CREATE TABLE bucket_blocks (
+  source    INTEGER NOT NULL REFERENCES tables ON DELETE CASCADE,
+  bucket    INTEGER NOT NULL,
+  first_key BLOB NOT NULL,
+  PRIMARY KEY (source, bucket, first_key)
+) WITHOUT ROWID;
+)";
+
+void pack_copies(Sqlite& state) {
+  constexpr std::size_t bytes_at_once = std::size_t{1} << 20;
+  for (const std::int64_t table : state.integers("SELECT id FROM tables")) {
+    auto saved = state.query(
+        "SELECT key, bucket, fingerprint, json, never_read FROM copies WHERE source = ? ORDER BY key", table);
+    for (bool more = saved.next(); more;) {
+      std::vector<CopiedRow> rows;
+      for (std::size_t bytes = 0; more && bytes < bytes_at_once; more = saved.next()) {
+        rows.push_back(
+            {saved.text(0), saved.integer(1), saved.integer(2), saved.text(3), saved.integer(4) != 0});
+        bytes += sizeof(CopiedRow) + RowView::of(rows.back()).size();
+      }
+      std::vector<CopiedRows::Edit> edits;
+      edits.reserve(rows.size());
+      for (const CopiedRow& row : rows) edits.push_back({CopiedRows::Edit::Kind::put, RowView::of(row)});
+      CopiedRows::Gains counted_already;
+      CopiedRows(state, table).apply(edits, counted_already);
+    }
+  }
+  state.run_script("DROP TABLE copies");
+}
+
 void varints_to_fixed(sqlite3_context* context, int /*count*/, sqlite3_value** arguments) try {
   const auto* bytes = static_cast<const char*>(sqlite3_value_blob(arguments[0]));
   const std::string fixed =
@@ -324,9 +368,10 @@ void define_migration_functions(sqlite3* connection) {
                           nullptr);
 }
 
-std::span<const char* const> migrations() {
-  static constexpr std::array scripts{first_format, second_format, third_format};
-  return scripts;
+std::span<const Migration> migrations() {
+  static constexpr std::array all{Migration{first_format}, Migration{second_format}, Migration{third_format},
+                                  Migration{fourth_format, pack_copies}};
+  return all;
 }
 
 }  // namespace rowcall::state
