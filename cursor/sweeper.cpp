@@ -1,6 +1,7 @@
 #include "cursor/sweeper.hpp"
 
 #include <array>
+#include <deque>
 #include <set>
 
 #include "cursor/row_sql.hpp"
@@ -90,18 +91,30 @@ void finish_bucket(CopyProgress& copy, const Bucket& bucket) {
   copy.finding_deletes = bucket.upto.values.empty();
 }
 
-// Each page but the last becomes a bucket of its own. `digest` comes to be that of the rows that were read.
-Generator<Batch> read_bucket(PollContext& poll, RangeReader& reader, CompareMode mode, const Bucket& bucket,
-                             Fingerprints& copied, Digest& digest) {
-  KnownRows known(std::move(copied));
+// A bucket that is to be read, with the fingerprints of its copied rows.
+struct BucketToRead {
+  Bucket bucket;
+  KnownRows known;
+  Digest found;  // This is of the rows that have been read so far.
+};
+
+// Each page but the last becomes a bucket of its own. The server reads `next`, if there is one, while the
+// caller commits the last page.
+Generator<Batch> read_bucket(PollContext& poll, RangeReader& reader, CompareMode mode, BucketToRead& reading,
+                             const BucketToRead* next) {
+  const Bucket& bucket = reading.bucket;
+  KnownRows& known = reading.known;
   CursorEdit& edit = poll.edit;
   Position after = bucket.after;
   for (bool is_last = false; !is_last;) {
     co_yield poll.offer_stop();
     const Page page = reader.read(after, bucket.upto, known.all(), std::nullopt);
+    if (next != nullptr && !page.more() && !poll.budget.rows)
+      reader.expect(next->bucket.after, next->bucket.upto, next->known.all());
     const int used = poll.compare_with_copy(reader, page, known, mode, bucket.id);
-    digest.count += used;
-    for (int row = 0; row < used; ++row) digest.sum += static_cast<std::uint64_t>(page.fingerprint(row));
+    reading.found.count += used;
+    for (int row = 0; row < used; ++row)
+      reading.found.sum += static_cast<std::uint64_t>(page.fingerprint(row));
     is_last = used == page.size() && !page.more();
     if (is_last) {
       auto& kept = edit.trim_buckets.emplace_back(bucket.id, std::vector<std::string>()).second;
@@ -144,15 +157,16 @@ Generator<Batch> compare_buckets(PollContext& poll, CopyProgress& copy, CompareM
         copy.refreshing_columns || expects_changes ? buckets : reader.differing(buckets);
     std::vector<Fingerprints> copied(changed.size());
     if (!copy.refreshing_columns) copied = poll.store.fingerprints_of(changed);
+    std::deque<BucketToRead> unread;
+    for (std::size_t index = 0; index < changed.size(); ++index)
+      unread.push_back({changed[index], KnownRows(std::move(copied[index]))});
 
     expects_changes = changed.size() == buckets.size();
-    std::size_t next_changed = 0;
     for (const Bucket& bucket : buckets) {
-      if (next_changed < changed.size() && changed[next_changed].id == bucket.id) {
-        Digest found;
-        co_yield read_bucket(poll, reader, mode, bucket, copied[next_changed], found);
-        expects_changes = expects_changes && found != bucket.digest;
-        ++next_changed;
+      if (!unread.empty() && unread[0].bucket.id == bucket.id) {
+        co_yield read_bucket(poll, reader, mode, unread[0], unread.size() > 1 ? &unread[1] : nullptr);
+        expects_changes = expects_changes && unread[0].found != bucket.digest;
+        unread.pop_front();
         earlier.reset();
       } else if (earlier && fit_one_bucket(*earlier, bucket)) {
         earlier->upto = bucket.upto;

@@ -127,7 +127,7 @@ class TableCheck {
                                (volume.rows - volume.watched_rows) * volume.key_bytes +
                                volume.rows * copy_overhead_per_row;
     findings_.note(job_,
-                   fmt::format("the copy of {} takes about {} in the state file, for {} of its {} rows",
+                   fmt::format("the copy of {} takes about {} before compression, for {} of its {} rows",
                                spec_.name.text(), format_size(bytes), volume.watched_rows, volume.rows));
     const bool timed = job_.sweep ? job_.sweep->count() > 0 : shape.cursor.has_value();
     const Duration pause = job_.sweep.value_or(std::chrono::minutes(5));

@@ -43,6 +43,8 @@ class JsonTemplate {
       out += hole.before;
       if (hole.as_value && hole.expression.is_trigger_data()) {
         out += scope.trigger_data_text();
+      } else if (hole.as_value && hole.expression.source() == "$Event") {
+        scope.append_event(out);
       } else if (const Json value = hole.expression.evaluate(scope).value_or(Json()); hole.as_value) {
         value.dump_to(out);
       } else {

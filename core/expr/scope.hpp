@@ -40,6 +40,8 @@ class Scope {
   const Json& trigger_data() { return json(trigger_data_part()); }  // $TriggerData
   // $TriggerData as JSON text, without parsing it.
   std::string_view trigger_data_text() const { return row_text(trigger_data_part()); }
+  // Does what json(Part::event).dump_to(out) does, mostly without parsing the rows.
+  void append_event(std::string& out);
 
   // Under `recheck`, the scope for conditions: there the re-read row is also `newData` and $TriggerData.
   Scope rechecked() const;

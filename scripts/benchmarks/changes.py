@@ -9,6 +9,7 @@ from collections.abc import Iterator
 
 from benchmarks import report
 from benchmarks.arrivals import STDOUT_SINK, Arrivals
+from benchmarks.drains import copy_of_orders
 from benchmarks.report import Line
 from benchmarks.rig import FILE_SINK, MIB, Agent, Database, Rig, Run, best, client, expect, run_once, timed
 from support.proxy import Proxy
@@ -22,18 +23,8 @@ TRACKED = """
 """
 
 
-def psql_copy_rate(rig: Rig, db: Database) -> float:
-    file = rig.new_folder() / "copy.jsonl"
-    command = f"\\copy (SELECT row_to_json(o) FROM orders o ORDER BY id) TO '{file}'"
-    return rig.rows / best(lambda: timed(lambda: client(db, "psql", "-Xc", command))).seconds
-
-
 def watcher(rig: Rig, db: Database) -> Agent:
     return rig.agent(db, FILE_SINK | BODY, cursor=None, events="*")
-
-
-def memory(peak: int) -> Line:
-    return Line("… peak memory", report.mib(peak), target="< 48 MiB", met=peak < 48 * MIB)
 
 
 def expect_raised_quantities(agent: Agent, rows: int, times: int) -> None:
@@ -51,7 +42,7 @@ def expect_raised_quantities(agent: Agent, rows: int, times: int) -> None:
 
 def whole_table(rig: Rig) -> Iterator[Line]:
     db = rig.new_orders(rig.rows)
-    reference = psql_copy_rate(rig, db)
+    reference = rig.rows / copy_of_orders(rig).seconds
     agents = []
 
     def copy() -> Run:
@@ -61,7 +52,7 @@ def whole_table(rig: Rig) -> Iterator[Line]:
     copying = best(copy)
     work = f"The first copy of {rig.rows:,} rows"
     yield report.speed(work, rig.rows / copying.seconds, "`psql \\copy`", reference, 0.5)
-    yield memory(copying.memory)
+    yield report.memory(copying.memory, 48)
     agent = agents[-1]
     size = sum(file.stat().st_size for file in agent.folder.glob("rowcall.db*"))
     heap = db.value("SELECT pg_relation_size('orders')")
@@ -80,7 +71,7 @@ def whole_table(rig: Rig) -> Iterator[Line]:
     updating = best(update)
     work = f"{rig.rows:,} rows updated, found and delivered with old and new values"
     yield report.speed(work, rig.rows / updating.seconds, "`psql \\copy`", reference, 0.25)
-    yield memory(updating.memory)
+    yield report.memory(updating.memory, 48)
 
 
 def ten_times_the_copy(rig: Rig) -> Iterator[Line]:
@@ -113,7 +104,7 @@ def sweep(rig: Rig) -> Iterator[Line]:
     db.execute("UPDATE orders SET qty = -1 WHERE id = 7; DELETE FROM orders WHERE id = %s", rig.rows // 2)
     finding = run_once(agent)
     expect("events", sorted(agent.values("event")), ["delete", "update"])
-    yield memory(max(copying.memory, ours.memory, finding.memory))
+    yield report.memory(max(copying.memory, ours.memory, finding.memory), 48)
 
 
 def updates_by_cursor(rig: Rig) -> Iterator[Line]:
@@ -144,4 +135,4 @@ def updates_by_cursor(rig: Rig) -> Iterator[Line]:
     (large, peak), (small, _) = measure(rig.rows), measure(1000)
     work = f"100 updates found by cursor in {rig.rows:,} rows"
     yield report.cost(work, large, "1,000 rows", small, 1.5, "{:.1f} ms")
-    yield memory(peak)
+    yield report.memory(peak, 48)

@@ -399,7 +399,7 @@ def test_the_copy_and_the_sweep_are_sized(db, rowcall):
     notes = [line.removeprefix('job "j": ') for line in rowcall.run("check").stdout.splitlines()]
     assert notes[0].startswith("a row of t that enters `where` is an insert, and one that leaves it a delete")
     # 500 rows of 940 bytes, 500 keys of 11, and 60 more for each.
-    assert notes[3] == "the copy of t takes about 536kB in the state file, for 500 of its 1000 rows"
+    assert notes[3] == "the copy of t takes about 536kB before compression, for 500 of its 1000 rows"
     assert re.fullmatch(r"every 1h, a sweep has the server hash all 1000 rows of t \(1(\.\d)?MB\)", notes[4])
 
 
