@@ -109,6 +109,18 @@ class SinkHost {
   virtual bool tracks_writes(const pg::Database& /*database*/) const { return true; }
 };
 
+// What one job sends to a sink, as `rowcall check` has found it.
+struct SinkUse {
+  struct Table {
+    Origin origin;
+    std::vector<std::string> columns;  // Those that its rows have.
+  };
+
+  std::vector<Table> tables;
+  bool has_deletes = false;
+  bool wants_answer = false;
+};
+
 // The settings of one type of sink. Immutable, and shared by all its jobs and threads.
 class Sink {
  public:
@@ -128,6 +140,8 @@ class Sink {
   virtual std::string preview(const Message& message, SinkHost& host) const = 0;
   // For `rowcall check`: whatever can be found out about the destination without delivering anything.
   virtual std::vector<Problem> check() const = 0;
+  // The same for what depends on the job. It leaves out what check() reports.
+  virtual std::vector<Problem> check_use(const SinkUse& /*use*/) const { return {}; }
 
   // The database that it writes to, if any.
   virtual const pg::Database* writes_to() const { return nullptr; }

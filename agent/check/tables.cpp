@@ -151,6 +151,21 @@ class TableCheck {
   Findings& findings_;
 };
 
+void check_use_of_sinks(const JobConfig& job, const std::vector<TableShape>& shapes, Findings& findings) {
+  SinkUse use{.has_deletes = job.events.contains(EventKind::remove)};
+  for (std::size_t at = 0; at < shapes.size(); ++at)
+    use.tables.push_back({origin_of(job.tables[at], shapes[at]), names_of(shapes[at].columns)});
+  for (const auto& sink : job.sinks) {
+    for (const Problem& problem : sink->sink->check_use(use)) {
+      if (problem.severity == Problem::Severity::error) {
+        findings.error(job, problem.place, problem.message, problem.hint);
+      } else {
+        findings.warn(job, problem.place, problem.message, problem.hint);
+      }
+    }
+  }
+}
+
 }  // namespace
 
 void check_tables(pg::Connection& connection, const Config& config, const JobConfig& job,
@@ -170,6 +185,7 @@ void check_tables(pg::Connection& connection, const Config& config, const JobCon
     shapes.push_back(std::move(*shape));
   }
   if (!shapes.empty() && shapes.size() == job.tables.size()) check_column_names(job, shapes, findings);
+  if (shapes.size() == job.tables.size()) check_use_of_sinks(job, shapes, findings);
 }
 
 }  // namespace rowcall
