@@ -39,6 +39,10 @@ class Rows {
   int size() const;
   bool empty() const { return size() == 0; }
   std::int64_t affected() const;
+  // There are no columns if the statement is of a kind that returns no rows.
+  int columns() const;
+  std::string column_name(int column) const;
+  std::int64_t column_type(int column) const;  // Its oid.
 
   bool is_null(int row, int column) const;
   // Empty for NULL.

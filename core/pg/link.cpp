@@ -77,6 +77,18 @@ std::int64_t Rows::affected() const {
   return result_ ? static_cast<std::int64_t>(result_->rows.affected_rows()) : 0;
 }
 
+int Rows::columns() const {
+  return result_ ? static_cast<int>(result_->width) : 0;
+}
+
+std::string Rows::column_name(int column) const {
+  return result_->rows.column_name(column);
+}
+
+std::int64_t Rows::column_type(int column) const {
+  return result_->rows.column_type(column);
+}
+
 bool Rows::is_null(int row, int column) const {
   return view(row, column).data() == nullptr;
 }
