@@ -31,7 +31,7 @@ constexpr std::array sink_types{
     SinkType{"shell", parse_shell_sink, BodyFormat::json, true},
     SinkType{"http", parse_http_sink, BodyFormat::json, true},
     SinkType{"file", parse_file_sink, BodyFormat::json},
-    SinkType{"redis", ROWCALL_WITH_REDIS ? parse_redis_sink : nullptr, BodyFormat::json},
+    SinkType{"redis", ROWCALL_WITH_REDIS ? parse_redis_sink : nullptr, BodyFormat::json, false, "key"},
     SinkType{"amqp", ROWCALL_WITH_AMQP ? parse_amqp_sink : nullptr, BodyFormat::json},
     SinkType{"kafka", ROWCALL_WITH_KAFKA ? parse_kafka_sink : nullptr, BodyFormat::json},
     SinkType{"nats", ROWCALL_WITH_NATS ? parse_nats_sink : nullptr, BodyFormat::json},
