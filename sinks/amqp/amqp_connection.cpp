@@ -11,19 +11,26 @@
 #include <amqp_tcp_socket.h>
 #endif
 #include <fmt/core.h>
-#include <openssl/ssl.h>
+#include <netinet/in.h>
+#include <netinet/tcp.h>
+#include <sys/socket.h>
 
 #include <algorithm>
 #include <map>
 
 #include "core/error.hpp"
 #include "core/handle.hpp"
+#include "core/log.hpp"
+#include "sinks/broker/tls.hpp"
 
 namespace rowcall {
 namespace {
 
 constexpr amqp_channel_t channel = 1;
+constexpr amqp_channel_t probe_channel = 2;
 constexpr Duration longest_goodbye(200);
+// A sink's growing pauses would outlast an idle connection, and a blocked one must be kept.
+constexpr Duration longest_blocked_pause = std::chrono::seconds(5);
 constexpr std::size_t most_known_exchanges = 1000;
 
 amqp_bytes_t bytes_of(std::string_view text) {
@@ -55,26 +62,24 @@ void demand(const amqp_rpc_reply_t& reply) {
 amqp_socket_t* new_tls_socket(amqp_connection_state_t state, const std::string& host, const TlsFiles& files) {
   amqp_socket_t* socket = amqp_ssl_socket_new(state);
   if (socket == nullptr) throw Error("cannot set up TLS");
-  auto* context = static_cast<SSL_CTX*>(amqp_ssl_socket_get_context(socket));
-  if (files.ca_file.empty()) {
-    SSL_CTX_set_default_verify_paths(context);
-  } else if (amqp_ssl_socket_set_cacert(socket, files.ca_file.c_str()) != AMQP_STATUS_OK) {
-    throw Error(fmt::format("{} holds no certificate", files.ca_file));
-  }
-  if (!files.client_cert.empty() && amqp_ssl_socket_set_key(socket, files.client_cert.c_str(),
-                                                            files.client_key.c_str()) != AMQP_STATUS_OK) {
-    throw Error(fmt::format("cannot use {} with the key in {}", files.client_cert, files.client_key));
-  }
+  configure_tls(static_cast<SSL_CTX*>(amqp_ssl_socket_get_context(socket)), host, files);
   // OpenSSL checks the name as part of the chain, since rabbitmq-c's own check knows no IP addresses.
   amqp_ssl_socket_set_verify_hostname(socket, 0);
-  X509_VERIFY_PARAM* expected = SSL_CTX_get0_param(context);
-  if (X509_VERIFY_PARAM_set1_ip_asc(expected, host.c_str()) != 1) {
-    X509_VERIFY_PARAM_set1_host(expected, host.c_str(), host.size());
-  }
   return socket;
 }
 
-// One channel in confirm mode. A message is delivered only once the broker has confirmed its delivery tag.
+// A blocked connection cannot be pinged, so only TCP can find that its broker is gone.
+void keep_alive(int socket) {
+  for (const auto& [option, value] : {std::pair(TCP_KEEPIDLE, 60), {TCP_KEEPINTVL, 10}, {TCP_KEEPCNT, 3}})
+    ::setsockopt(socket, IPPROTO_TCP, option, &value, sizeof value);
+}
+
+// Publishes on one channel in confirm mode. A message is delivered only once the broker has confirmed its
+// delivery tag.
+//
+// A broker with a memory or disk alarm blocks the connection, and takes what was sent when the alarm ends.
+// So a message may outlive its try: it is not sent again on this connection, and a later try gets its
+// outcome.
 class AmqpConnection final : public BrokerConnection {
  public:
   AmqpConnection(AmqpSettings settings, Deadline deadline)
@@ -82,19 +87,14 @@ class AmqpConnection final : public BrokerConnection {
     if (!state_) throw std::bad_alloc();
     open_socket(deadline);
     const SocketDeadline limit(socket(), deadline);
-    const BrokerUrl& endpoint = settings_.endpoint;
-    // No heartbeats: rabbitmq-c sends them only inside its calls, so the broker would drop an idle
-    // connection.
-    const int heartbeat = 0;
-    demand(amqp_login(state(), endpoint.path.c_str(), channel, AMQP_DEFAULT_FRAME_SIZE, heartbeat,
-                      AMQP_SASL_METHOD_PLAIN, endpoint.user.value_or("guest").c_str(),
-                      endpoint.password.value_or("guest").c_str()));
+    log_in();
     open_channel();
+    probe_for_alarm();
   }
 
   // Without a goodbye, the broker logs a warning.
   ~AmqpConnection() override {
-    if (socket() < 0) return;
+    if (socket() < 0 || block_) return;
     // The time-out is for the answer. Sending blocks only after a time-out, which has shut the socket down.
     timeval patience = Deadline(longest_goodbye).time_left();
     amqp_set_rpc_timeout(state(), &patience);
@@ -103,19 +103,26 @@ class AmqpConnection final : public BrokerConnection {
 
   void publish(Window window, Deadline deadline) override {
     const SocketDeadline limit(socket(), deadline);
-    const std::vector<Publication*> sent = with_an_exchange(window);
-    const std::uint64_t first_tag = published_ + 1;
-    for (const Publication* publication : sent) send(*publication->message);
-    await_confirms(sent, first_tag);
+    try {
+      read_available();
+      await_confirms();
+      hand_out_outcomes(window);
+      if (!block_) send_open(window);
+    } catch (const Error&) {
+      read_last_words();
+      hand_out_outcomes(window);
+      throw;
+    }
+    hand_out_outcomes(window);
   }
 
   void ping(Deadline deadline) override {
     const SocketDeadline limit(socket(), deadline);
-    amqp_basic_qos(state(), channel, 0, 0, 0);
-    demand(amqp_get_rpc_reply(state()));
+    round_trip();
   }
 
   std::optional<Problem> inspect(Deadline deadline) override {
+    if (block_) return Problem{.message = block_->reason, .hint = "runs wait until its alarm has cleared"};
     const SocketDeadline limit(socket(), deadline);
     const auto exchange = fixed_text(settings_.exchange);
     const auto queue = fixed_text(settings_.routing_key);
@@ -131,6 +138,15 @@ class AmqpConnection final : public BrokerConnection {
   }
 
  private:
+  struct Unconfirmed {
+    std::string id;
+    std::optional<Outcome> returned;  // This comes before the confirm.
+  };
+  struct Block {
+    std::string reason;
+    Stopwatch::time_point start = Stopwatch::now();
+  };
+
   amqp_connection_state_t state() const { return state_.get(); }
   int socket() const { return amqp_get_sockfd(state()); }
 
@@ -144,6 +160,58 @@ class AmqpConnection final : public BrokerConnection {
     if (status == AMQP_STATUS_SOCKET_ERROR) throw Error("the connection was refused, or has no route");
     demand(status);
     close_on_exec(socket());
+    keep_alive(socket());
+  }
+
+  void log_in() {
+    amqp_table_entry_t blocked{bytes_of("connection.blocked"), {AMQP_FIELD_KIND_BOOLEAN, {.boolean = 1}}};
+    amqp_table_entry_t capabilities{bytes_of("capabilities"),
+                                    {AMQP_FIELD_KIND_TABLE, {.table = {1, &blocked}}}};
+    const amqp_table_t properties{1, &capabilities};
+    const BrokerUrl& endpoint = settings_.endpoint;
+    // No heartbeats: rabbitmq-c sends them only inside its calls, so the broker would drop an idle
+    // connection.
+    const int heartbeat = 0;
+    demand(amqp_login_with_properties(state(), endpoint.path.c_str(), probe_channel, AMQP_DEFAULT_FRAME_SIZE,
+                                      heartbeat, &properties, AMQP_SASL_METHOD_PLAIN,
+                                      endpoint.user.value_or("guest").c_str(),
+                                      endpoint.password.value_or("guest").c_str()));
+  }
+
+  bool is_rabbitmq() const {
+    const amqp_table_t* properties = amqp_get_server_properties(state());
+    return std::ranges::any_of(
+        std::span(properties->entries, properties->num_entries), [](const auto& entry) {
+          return text_of(entry.key) == "product" && entry.value.kind == AMQP_FIELD_KIND_UTF8 &&
+                 text_of(entry.value.value.bytes) == "RabbitMQ";
+        });
+  }
+
+  // RabbitMQ tells of an alarm only when a message begins, and each new connection would leave it another
+  // copy of the first messages. So one is begun on a spare channel, and never gets its body.
+  void probe_for_alarm() {
+    if (!is_rabbitmq() || amqp_get_channel_max(state()) < probe_channel) return;
+    amqp_channel_open(state(), probe_channel);
+    demand(amqp_get_rpc_reply(state()));
+    amqp_basic_publish_t method{};
+    demand(amqp_send_method(state(), probe_channel, AMQP_BASIC_PUBLISH_METHOD, &method));
+    amqp_basic_properties_t properties{};
+    const amqp_frame_t header{
+        AMQP_FRAME_HEADER,
+        probe_channel,
+        {.properties = {.class_id = AMQP_BASIC_CLASS, .body_size = 1, .decoded = &properties}}};
+    demand(amqp_send_frame(state(), &header));
+    round_trip();
+  }
+
+  // A blocked connection gets no answer.
+  void round_trip() {
+    read_available();
+    if (block_) return;
+    amqp_basic_qos_t request{};
+    demand(amqp_send_method(state(), channel, AMQP_BASIC_QOS_METHOD, &request));
+    awaits_pong_ = true;
+    while (awaits_pong_ && !block_) read_frame(nullptr);
   }
 
   void open_channel() {
@@ -152,6 +220,8 @@ class AmqpConnection final : public BrokerConnection {
     amqp_confirm_select(state(), channel);
     demand(amqp_get_rpc_reply(state()));
     published_ = 0;
+    unconfirmed_.clear();
+    awaits_pong_ = false;
   }
 
   // The broker reports an error by closing the channel.
@@ -188,6 +258,7 @@ class AmqpConnection final : public BrokerConnection {
     std::erase_if(absences_, [](const auto& entry) { return entry.second.has_value(); });
     std::vector<Publication*> rest;
     for (Publication* publication : window) {
+      if (publication->outcome) continue;
       const std::string& exchange = field_of(*publication->message, amqp_exchange);
       if (!absences_.contains(exchange)) absences_.emplace(exchange, absence_of_exchange(exchange));
       if (const auto& absence = absences_[exchange]) {
@@ -199,8 +270,18 @@ class AmqpConnection final : public BrokerConnection {
     return rest;
   }
 
+  void send_open(Window window) {
+    for (const Publication* publication : with_an_exchange(window)) {
+      send(*publication->message);
+      // Writing on to a broker that has stopped reading would hang. A new channel has published nothing.
+      read_available();
+      if (block_ || published_ == 0) return;
+    }
+    await_confirms();
+  }
+
   void send(const Message& message) {
-    const std::string id = message.event->id.text();
+    std::string id = message.event->id.text();
     amqp_basic_properties_t properties{};
     properties._flags =
         AMQP_BASIC_CONTENT_TYPE_FLAG | AMQP_BASIC_DELIVERY_MODE_FLAG | AMQP_BASIC_MESSAGE_ID_FLAG;
@@ -210,57 +291,94 @@ class AmqpConnection final : public BrokerConnection {
     demand(amqp_basic_publish(state(), channel, bytes_of(field_of(message, amqp_exchange)),
                               bytes_of(field_of(message, amqp_routing_key)), /*mandatory=*/1, 0, &properties,
                               bytes_of(message.body)));
-    ++published_;
+    unconfirmed_.emplace_hint(unconfirmed_.end(), ++published_, Unconfirmed{std::move(id)});
   }
 
-  void await_confirms(Window sent, std::uint64_t first_tag) {
-    // A returned message has its outcome before its confirm, which must be read all the same.
-    std::map<std::uint64_t, Publication*> unconfirmed;
-    for (Publication* publication : sent)
-      unconfirmed.emplace_hint(unconfirmed.end(), first_tag++, publication);
-    const auto confirm = [&](const auto& answer, const Outcome& outcome) {
-      const auto end = unconfirmed.upper_bound(answer.delivery_tag);
-      auto entry = answer.multiple ? unconfirmed.begin() : unconfirmed.lower_bound(answer.delivery_tag);
-      for (; entry != end; entry = unconfirmed.erase(entry)) {
-        if (!entry->second->outcome) entry->second->outcome = outcome;
-      }
-    };
+  void hand_out_outcomes(Window window) {
+    for (Publication* publication : window) {
+      if (outcomes_.empty()) break;
+      if (auto known = outcomes_.extract(publication->message->event->id.text()))
+        publication->outcome = std::move(known.mapped());
+    }
+    if (!block_) return;
+    const bool is_lasting = since(block_->start) > longest_blocked_pause;
+    settle_open(window, Outcome::unreachable(block_->reason, is_lasting ? std::optional(longest_blocked_pause)
+                                                                        : std::nullopt));
+  }
 
-    while (!unconfirmed.empty()) {
-      amqp_maybe_release_buffers(state());
-      amqp_frame_t frame;
-      demand(amqp_simple_wait_frame(state(), &frame));
-      if (frame.frame_type != AMQP_FRAME_METHOD) continue;
-      const amqp_method_t& method = frame.payload.method;
-      switch (method.id) {
-        case AMQP_BASIC_ACK_METHOD:
-          confirm(fields_of<amqp_basic_ack_t>(method), Outcome::delivered());
-          break;
-        case AMQP_BASIC_NACK_METHOD:
-          confirm(fields_of<amqp_basic_nack_t>(method),
-                  Outcome::failed("the broker rejected the message, as it does when a queue is full"));
-          break;
-        case AMQP_BASIC_RETURN_METHOD:
-          fail_returned(fields_of<amqp_basic_return_t>(method), sent);
-          break;
-        case AMQP_CHANNEL_CLOSE_METHOD:
-          if (sent.size() == 1) {
-            sent.front()->outcome =
-                Outcome::failed(text_of(fields_of<amqp_channel_close_t>(method).reply_text));
-          }
-          absences_.clear();
-          replace_closed_channel();
-          return;
-        case AMQP_CONNECTION_CLOSE_METHOD:
-          throw Error(text_of(fields_of<amqp_connection_close_t>(method).reply_text));
-        default:
-          break;
-      }
+  void await_confirms() {
+    while (!unconfirmed_.empty() && !block_) read_frame(nullptr);
+  }
+
+  void read_available() {
+    timeval none{};
+    while (read_frame(&none)) {
     }
   }
 
+  // The notice of a block may lie unread behind a write or a request that the block made hang.
+  void read_last_words() {
+    try {
+      read_available();
+    } catch (const Error& error) {
+      log::write(log::Level::debug, {}, fmt::format("rabbitmq-c: {}", error.what()));
+    }
+  }
+
+  // False if none came within `patience`; null waits for one.
+  bool read_frame(timeval* patience) {
+    amqp_maybe_release_buffers(state());
+    amqp_frame_t frame;
+    const int status = amqp_simple_wait_frame_noblock(state(), &frame, patience);
+    if (status == AMQP_STATUS_TIMEOUT) return false;
+    demand(status);
+    if (frame.frame_type == AMQP_FRAME_METHOD && frame.channel != probe_channel) note(frame.payload.method);
+    return true;
+  }
+
+  void note(const amqp_method_t& method) {
+    switch (method.id) {
+      case AMQP_BASIC_ACK_METHOD:
+        return confirm(fields_of<amqp_basic_ack_t>(method), Outcome::delivered());
+      case AMQP_BASIC_NACK_METHOD:
+        return confirm(fields_of<amqp_basic_nack_t>(method),
+                       Outcome::failed("the broker rejected the message, as it does when a queue is full"));
+      case AMQP_BASIC_RETURN_METHOD:
+        return fail_returned(fields_of<amqp_basic_return_t>(method));
+      case AMQP_BASIC_QOS_OK_METHOD:
+        awaits_pong_ = false;
+        return;
+      case AMQP_CONNECTION_BLOCKED_METHOD:
+        block_ = Block{"the broker blocks publishers: " +
+                       text_of(fields_of<amqp_connection_blocked_t>(method).reason)};
+        return;
+      case AMQP_CONNECTION_UNBLOCKED_METHOD:
+        return block_.reset();
+      case AMQP_CHANNEL_CLOSE_METHOD:
+        // The message that closes a channel is never confirmed.
+        if (unconfirmed_.size() == 1) {
+          outcomes_[unconfirmed_.begin()->second.id] =
+              Outcome::failed(text_of(fields_of<amqp_channel_close_t>(method).reply_text));
+        }
+        absences_.clear();
+        return replace_closed_channel();
+      case AMQP_CONNECTION_CLOSE_METHOD:
+        throw Error(text_of(fields_of<amqp_connection_close_t>(method).reply_text));
+      default:
+        return;
+    }
+  }
+
+  template <typename Answer>
+  void confirm(const Answer& answer, const Outcome& outcome) {
+    const auto end = unconfirmed_.upper_bound(answer.delivery_tag);
+    auto entry = answer.multiple ? unconfirmed_.begin() : unconfirmed_.lower_bound(answer.delivery_tag);
+    for (; entry != end; entry = unconfirmed_.erase(entry))
+      outcomes_[entry->second.id] = entry->second.returned.value_or(outcome);
+  }
+
   // RabbitMQ confirms a message that it could not route. Only the return that comes first reveals it.
-  void fail_returned(const amqp_basic_return_t& returned, Window sent) {
+  void fail_returned(const amqp_basic_return_t& returned) {
     const std::string reason =
         fmt::format("no queue takes routing key \"{}\" from exchange \"{}\": {}",
                     text_of(returned.routing_key), text_of(returned.exchange), text_of(returned.reply_text));
@@ -269,16 +387,20 @@ class AmqpConnection final : public BrokerConnection {
     if (header.frame_type != AMQP_FRAME_HEADER) throw Error("a returned message has no properties");
     const auto& properties = *static_cast<const amqp_basic_properties_t*>(header.payload.properties.decoded);
     const bool has_id = (properties._flags & AMQP_BASIC_MESSAGE_ID_FLAG) != 0;
-    const auto id = EventId::parse(has_id ? text_of(properties.message_id) : "");
-    const auto publication =
-        std::ranges::find_if(sent, [&](auto* each) { return each->message->event->id == id; });
-    if (publication == sent.end()) throw Error("the broker returned an unknown message");
-    (*publication)->outcome = Outcome::failed(reason);
+    const std::string id = has_id ? text_of(properties.message_id) : "";
+    const auto sent =
+        std::ranges::find_if(unconfirmed_, [&](const auto& each) { return each.second.id == id; });
+    if (sent == unconfirmed_.end()) throw Error("the broker returned an unknown message");
+    sent->second.returned = Outcome::failed(reason);
   }
 
   AmqpSettings settings_;
   Handle<amqp_connection_state_t_, amqp_destroy_connection> state_;
-  std::uint64_t published_ = 0;  // On this channel; confirms count the same way.
+  std::uint64_t published_ = 0;                       // On this channel; confirms count the same way.
+  std::map<std::uint64_t, Unconfirmed> unconfirmed_;  // By delivery tag.
+  std::map<std::string, Outcome> outcomes_;           // By event id, until a try takes them.
+  std::optional<Block> block_;
+  bool awaits_pong_ = false;
   std::map<std::string, std::optional<std::string>> absences_;  // By exchange; nothing for one that exists.
 };
 

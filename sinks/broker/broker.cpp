@@ -22,7 +22,7 @@ class BrokerSink final : public Sink {
 
   void render(Scope& scope, Message& message) const override {
     broker_->route(scope, message);
-    message.body = settings_.body.render(scope);
+    if (broker_->has_body(message)) message.body = settings_.body.render(scope);
   }
 
   std::unique_ptr<Channel> open(SinkHost& /*host*/) const override {

@@ -19,6 +19,13 @@ struct Publication {
 // The publications that are sent before any acknowledgement is awaited.
 using Window = std::span<Publication* const>;
 
+// Gives this outcome to each publication that has none.
+inline void settle_open(Window window, const Outcome& outcome) {
+  for (Publication* publication : window) {
+    if (!publication->outcome) publication->outcome = outcome;
+  }
+}
+
 // A logged-in connection. Each call ends by its deadline, and throws Error if the connection is of no more
 // use, be it for that or any other reason.
 class BrokerConnection {
@@ -30,7 +37,8 @@ class BrokerConnection {
   virtual void publish(Window window, Deadline deadline) = 0;
   // Makes one round trip.
   virtual void ping(Deadline deadline) = 0;
-  // What is wrong with the destination, if its name is no template. The caller fills in the place.
+  // What is wrong with the broker, or with a destination whose name is no template. The caller fills in the
+  // place.
   virtual std::optional<Problem> inspect(Deadline deadline) = 0;
 };
 
@@ -43,6 +51,8 @@ class Broker {
   virtual std::string address() const = 0;
   // Fills in the message's fields. Throws Error.
   virtual void route(Scope& scope, Message& message) const = 0;
+  // False for a routed message that only removes something.
+  virtual bool has_body(const Message& /*message*/) const { return true; }
   // Where the message would go and with what, as whole lines.
   virtual std::string describe(const Message& message) const = 0;
   // Throws Error. It may overrun the deadline, since name look-ups cannot be interrupted.

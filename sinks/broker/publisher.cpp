@@ -32,10 +32,14 @@ bool is_open(const Publication* publication) {
   return !publication->outcome;
 }
 
+// Whether the broker has shown an outage that no message can have caused.
+bool met_outage(const Publication* publication) {
+  const auto& outcome = publication->outcome;
+  return outcome && outcome->kind == Outcome::Kind::unreachable && !outcome->was_answered;
+}
+
 void fail_open(Window window, const std::string& reason) {
-  for (Publication* publication : window) {
-    if (is_open(publication)) publication->outcome = Outcome::failed(reason);
-  }
+  settle_open(window, Outcome::failed(reason));
 }
 
 }  // namespace
@@ -116,6 +120,8 @@ void Publisher::publish_all(std::vector<Publication*> open, Deadline deadline) {
         width = 1;
       }
     }
+    if (const auto outage = std::ranges::find_if(window, met_outage); outage != window.end())
+      return settle_open(open, (*outage)->outcome.value_or(Outcome()));
     std::erase_if(open, std::not_fn(is_open));
     if (deadline.passed()) throw Error(fmt::format("{} is too slow to take more", broker_->address()));
   }

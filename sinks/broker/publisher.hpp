@@ -16,7 +16,7 @@ std::unique_ptr<BrokerConnection> connect_to(const std::shared_ptr<const Broker>
 //
 // A lost connection is by itself no message's fault: what was not acknowledged is sent again on a new one, or
 // is unreachable if there is none. Trouble on a new connection narrows the window, until a message that
-// causes it is alone.
+// causes it is alone. Once the broker says that it takes nothing, the rest of the try is not sent.
 class Publisher final : public Sender {
  public:
   Publisher(std::shared_ptr<const Broker> broker, Duration timeout)

@@ -9,6 +9,7 @@
 #include "core/error.hpp"
 #include "core/handle.hpp"
 #include "core/log.hpp"
+#include "sinks/outage.hpp"
 
 namespace rowcall {
 namespace {
@@ -34,9 +35,26 @@ bool may_be_anothers_fault(rd_kafka_resp_err_t error) {
          error == RD_KAFKA_RESP_ERR_INVALID_RECORD || error == RD_KAFKA_RESP_ERR_INVALID_MSG;
 }
 
+// These tell of a partition that lacks a leader, replicas or a disk. The library retries them for as long as
+// its `retries` allow.
+bool is_partition_outage(rd_kafka_resp_err_t error) {
+  constexpr std::array errors{RD_KAFKA_RESP_ERR_LEADER_NOT_AVAILABLE,
+                              RD_KAFKA_RESP_ERR_NOT_LEADER_FOR_PARTITION,
+                              RD_KAFKA_RESP_ERR_BROKER_NOT_AVAILABLE,
+                              RD_KAFKA_RESP_ERR_REPLICA_NOT_AVAILABLE,
+                              RD_KAFKA_RESP_ERR_NETWORK_EXCEPTION,
+                              RD_KAFKA_RESP_ERR_NOT_ENOUGH_REPLICAS,
+                              RD_KAFKA_RESP_ERR_NOT_ENOUGH_REPLICAS_AFTER_APPEND,
+                              RD_KAFKA_RESP_ERR_KAFKA_STORAGE_ERROR,
+                              RD_KAFKA_RESP_ERR_THROTTLING_QUOTA_EXCEEDED};
+  return std::ranges::find(errors, error) != errors.end();
+}
+
 Outcome refusal(const Message& message, rd_kafka_resp_err_t error) {
-  return Outcome::failed(fmt::format("cannot produce to topic \"{}\": {}", field_of(message, kafka_topic),
-                                     rd_kafka_err2str(error)));
+  std::string reason = fmt::format("cannot produce to topic \"{}\": {}", field_of(message, kafka_topic),
+                                   rd_kafka_err2str(error));
+  return is_partition_outage(error) ? Outcome::unreachable(std::move(reason))
+                                    : Outcome::failed(std::move(reason));
 }
 
 // librdkafka calls back only from within poll(), apart from its log.
@@ -104,9 +122,11 @@ class KafkaConnection final : public BrokerConnection {
     const std::span topics(cluster->topics, static_cast<std::size_t>(cluster->topic_cnt));
     if (std::ranges::any_of(topics, [&](const auto& known) { return known.topic == *topic; }))
       return std::nullopt;
-    return Problem{.severity = Problem::Severity::warning,
+    const bool may_create = settings_.properties[kafka_may_create_topics] != "false";
+    return Problem{.severity = may_create ? Problem::Severity::warning : Problem::Severity::error,
                    .message = fmt::format("there is no topic \"{}\"", *topic),
-                   .hint = "create it, unless the brokers create topics on first use"};
+                   .hint = may_create ? "create it, unless the brokers create topics on first use"
+                                      : "create it, or set allow.auto.create.topics = true in properties"};
   }
 
  private:
@@ -171,11 +191,12 @@ class KafkaConnection final : public BrokerConnection {
       publication.outcome = Outcome::delivered();
     } else if (report.err == RD_KAFKA_RESP_ERR__PURGE_QUEUE ||
                report.err == RD_KAFKA_RESP_ERR__PURGE_INFLIGHT) {
-      // Some brokers answer, but not the one that leads this partition.
-      if (!lost_ && !trouble_.empty() &&
-          rd_kafka_message_status(&report) == RD_KAFKA_MSG_STATUS_NOT_PERSISTED) {
-        publication.outcome = Outcome::unreachable(trouble_);
-      }
+      if (lost_ || rd_kafka_message_status(&report) != RD_KAFKA_MSG_STATUS_NOT_PERSISTED) return;
+      // Some brokers answer, but the partition's leader does not, or has refused each of the library's tries.
+      publication.outcome =
+          trouble_.empty() ? suspected_outage(fmt::format("topic \"{}\" lacks a leader or enough replicas",
+                                                          field_of(*publication.message, kafka_topic)))
+                           : Outcome::unreachable(trouble_);
     } else if (alone_ || !may_be_anothers_fault(report.err)) {
       publication.outcome = refusal(*publication.message, report.err);
     }

@@ -24,6 +24,7 @@ struct KafkaSettings {
 enum KafkaField : std::size_t { kafka_topic, kafka_key, kafka_first_header };
 
 constexpr const char* kafka_id_header = "rowcall-id";
+constexpr const char* kafka_may_create_topics = "allow.auto.create.topics";
 
 // Throws Error if librdkafka does not know the property, or refuses the value.
 void check_kafka_property(const std::string& name, const std::string& value);

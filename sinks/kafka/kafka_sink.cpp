@@ -146,6 +146,7 @@ void read_properties(Section& section, const Setting& setting, const std::string
 void add_default_properties(std::map<std::string, std::string>& properties, Duration timeout) {
   const bool all_replicas = properties.try_emplace("acks", "all").first->second != "1";
   properties.insert({
+      {kafka_may_create_topics, "false"},  // Otherwise a row's data could make topics.
       {"client.id", "rowcall"},
       {"enable.idempotence", all_replicas ? "true" : "false"},
       {"partitioner", "murmur2_random"},  // Java's, so that other producers put a key in the same partition.

@@ -8,9 +8,11 @@
 #include <algorithm>
 #include <charconv>
 #include <limits>
+#include <set>
 
 #include "core/error.hpp"
 #include "core/handle.hpp"
+#include "sinks/outage.hpp"
 
 namespace rowcall {
 namespace {
@@ -20,6 +22,8 @@ using NatsMessage = Handle<natsMsg, natsMsg_Destroy>;
 
 // After a denial, how long a silence means that the other answers have all come.
 constexpr int denial_grace_ms = 20;
+// A leader that dies answers nothing that it had in hand. Sending that again is safe, since it has an id.
+constexpr Duration longest_silence = std::chrono::seconds(5);
 
 void demand(natsStatus status) {
   if (status == NATS_OK) return;
@@ -50,18 +54,37 @@ std::string no_stream_for(const std::string& subject) {
   return fmt::format("no JetStream stream takes subject \"{}\"", subject);
 }
 
+std::int64_t number_in(const Json& object, std::string_view name) {
+  const Json* number = object.find(name);
+  return number != nullptr ? number->as_int().value_or(0) : 0;
+}
+
+// Whether the error is one of a server, an account or a stream that is full, busy or offline.
+bool may_pass(const Json& error) {
+  constexpr std::int64_t account_is_full = 10002;
+  constexpr std::int64_t id_is_in_process = 10158;
+  const std::int64_t status = number_in(error, "code");
+  const std::int64_t code = number_in(error, "err_code");
+  return status >= 500 || status == 429 || code == account_is_full || code == id_is_in_process;
+}
+
 Outcome outcome_of(const NatsMessage& reply, const std::string& subject) {
   const std::string_view data = data_of(reply);
-  if (data.starts_with(R"({"stream":)") && data.find(R"("error":)") == std::string_view::npos) {
+  const auto lacks = [&](std::string_view text) { return data.find(text) == std::string_view::npos; };
+  if (data.starts_with(R"({"stream":)") && lacks(R"("error":)") && lacks(R"("duplicate":)"))
     return Outcome::delivered();
-  }
   const Json answer = json_of(reply);
   if (const Json* error = answer.find("error")) {
     const Json* description = error->find("description");
-    return Outcome::failed("JetStream refused the message: " + (description ? description : error)->text());
+    std::string reason = "JetStream refused the message: " + (description ? description : error)->text();
+    return may_pass(*error) ? suspected_outage(std::move(reason)) : Outcome::failed(std::move(reason));
   }
-  if (answer.find("stream") != nullptr) return Outcome::delivered();
-  return Outcome::failed(fmt::format("the reply on subject \"{}\" is not from JetStream", subject));
+  if (answer.find("stream") == nullptr)
+    return Outcome::failed(fmt::format("the reply on subject \"{}\" is not from JetStream", subject));
+  // A cluster notes an id before it stores the message, and keeps the note even if it then refuses that.
+  if (number_in(answer, "seq") == 0)
+    return suspected_outage("JetStream calls the message a duplicate, but has not stored it");
+  return Outcome::delivered();
 }
 
 Options options_for(const NatsSettings& settings, Deadline deadline) {
@@ -147,7 +170,9 @@ class NatsConnection final : public BrokerConnection {
       }
     }
     for (; awaited > 0; --awaited) {
-      if (!await_reply(deadline)) give_up_on_denial(window);
+      const Wait wait = await_reply(deadline);
+      if (wait == Wait::silence) return;
+      if (wait == Wait::denial) give_up_on_denial(window);
       const NatsMessage reply = take_reply();
       if (!reply) continue;
       const std::uint64_t index = request_of(reply) - first;
@@ -157,10 +182,7 @@ class NatsConnection final : public BrokerConnection {
         window[index]->outcome = outcome_of(reply, field_of(*window[index]->message, 0));
       }
     }
-    for (Publication* publication : window) {
-      if (!publication->outcome)
-        publication->outcome = Outcome::failed(no_stream_for(field_of(*publication->message, 0)));
-    }
+    explain_no_responders(window, deadline);
   }
 
   void ping(Deadline deadline) override {
@@ -175,20 +197,67 @@ class NatsConnection final : public BrokerConnection {
 
   std::optional<Problem> inspect(Deadline deadline) override {
     if (!subject_) return std::nullopt;
-    request("$JS.API.STREAM.NAMES", Json(Json::Object{{"subject", *subject_}}).dump(), "");
-    if (!await_reply(deadline)) return std::nullopt;  // A user who may publish need not be allowed to ask.
-    const NatsMessage reply = take_reply();
-    if (!reply) {
-      return Problem{.message = "the server has no JetStream", .hint = "start nats-server with --jetstream"};
+    switch (look_for_stream(*subject_, deadline)) {
+      case StreamSearch::no_jetstream:
+        return Problem{.message = "the server has no JetStream",
+                       .hint = "start nats-server with --jetstream"};
+      case StreamSearch::unavailable:
+        return Problem{.message = "JetStream is not available"};
+      case StreamSearch::not_found:
+        return Problem{.message = no_stream_for(*subject_),
+                       .hint = "add the stream on the server; rowcall creates none"};
+      default:
+        return std::nullopt;  // A user who may publish need not be allowed to ask.
     }
-    const Json answer = json_of(reply);
-    if (const Json* total = answer.find("total"); total != nullptr && total->as_int() != 0)
-      return std::nullopt;
-    return Problem{.message = no_stream_for(*subject_),
-                   .hint = "add the stream on the server; rowcall creates none"};
   }
 
  private:
+  enum class Wait { reply, denial, silence };
+  enum class StreamSearch { found, not_found, denied, unavailable, no_jetstream };
+
+  StreamSearch look_for_stream(const std::string& subject, Deadline deadline) {
+    const std::uint64_t number = next_request_;
+    request("$JS.API.STREAM.NAMES", Json(Json::Object{{"subject", subject}}).dump(), "");
+    for (;;) {
+      const Wait wait = await_reply(deadline);
+      if (wait != Wait::reply) return wait == Wait::denial ? StreamSearch::denied : StreamSearch::unavailable;
+      const NatsMessage reply = take_reply();
+      if (!reply) return StreamSearch::no_jetstream;
+      if (request_of(reply) != number) continue;
+      const Json answer = json_of(reply);
+      if (answer.find("error") != nullptr) return StreamSearch::unavailable;
+      return number_in(answer, "total") != 0 ? StreamSearch::found : StreamSearch::not_found;
+    }
+  }
+
+  // Nobody listens to a subject without a stream, but neither to that of a stream without a leader.
+  void explain_no_responders(Window window, Deadline deadline) {
+    std::set<std::string> without_stream;
+    for (Publication* publication : window) {
+      if (publication->outcome) continue;
+      const std::string& subject = field_of(*publication->message, 0);
+      StreamSearch search = StreamSearch::not_found;
+      try {
+        if (!without_stream.contains(subject)) search = look_for_stream(subject, deadline);
+      } catch (const Error& error) {
+        settle_open(window,
+                    Outcome::unreachable(fmt::format("JetStream is not available: {}", error.what())));
+        throw;
+      }
+      if (search == StreamSearch::denied) {
+        settle_open(window, suspected_outage(no_stream_for(subject) + ", or it has no leader"));
+        throw Error(last_error());  // A denial sticks to the connection.
+      }
+      if (search != StreamSearch::not_found) {
+        return settle_open(
+            window, Outcome::unreachable(search == StreamSearch::found ? "the JetStream stream has no leader"
+                                                                       : "JetStream is not available"));
+      }
+      without_stream.insert(subject);
+      publication->outcome = Outcome::failed(no_stream_for(subject));
+    }
+  }
+
   // Queues it, unless it is too large.
   bool request(const std::string& subject, const std::string& body, const std::string& id) {
     const std::string reply_to = inbox_ + std::to_string(next_request_++);
@@ -212,18 +281,21 @@ class NatsConnection final : public BrokerConnection {
     return number;
   }
 
-  // False if the server denied a request, which then gets no reply.
-  bool await_reply(Deadline deadline) {
+  // A request that the server denies gets no reply.
+  Wait await_reply(Deadline deadline) {
+    Deadline patience(longest_silence);
     std::uint64_t queued = 0;
     while (natsSubscription_QueuedMsgs(replies_.get(), &queued) != NATS_OK || queued == 0) {
       if (deadline.passed()) throw Error("no answer in time");
+      if (natsConnection_Buffered(connection_.get()) > 0) patience = Deadline(longest_silence);
+      if (patience.passed()) return Wait::silence;
       if (last_error().empty()) {
-        exchange(deadline.milliseconds_left());
+        exchange(std::min(deadline.milliseconds_left(), patience.milliseconds_left()));
       } else if (!exchange(denial_grace_ms) && natsConnection_Buffered(connection_.get()) == 0) {
-        return false;
+        return Wait::denial;
       }
     }
-    return true;
+    return Wait::reply;
   }
 
   // Null for "no responders", of which nats.c does not tell to which request it belongs.

@@ -1,143 +1,16 @@
 #include <fmt/core.h>
-#include <hiredis.h>
 
-#include <array>
 #include <limits>
 
 #include "core/error.hpp"
-#include "core/handle.hpp"
-#include "sinks/broker/broker.hpp"
-#include "sinks/broker/broker_url.hpp"
+#include "core/settings/units.hpp"
+#include "sinks/redis/redis_connection.hpp"
 #include "sinks/registry.hpp"
 
 namespace rowcall {
 namespace {
 
 constexpr UrlScheme redis_scheme{"redis", "rediss", 6379, 6379};
-
-struct RedisSettings {
-  BrokerUrl endpoint;
-  bool is_list = false;
-  Template key;
-  std::string max_length;  // Empty for no limit.
-
-  std::string_view kind() const { return is_list ? "list" : "stream"; }
-};
-
-struct Reply {
-  Handle<redisReply, freeReplyObject> raw;
-
-  bool is_error() const { return raw->type == REDIS_REPLY_ERROR; }
-  std::string_view text() const { return {raw->str, raw->len}; }
-};
-
-class RedisConnection final : public BrokerConnection {
- public:
-  RedisConnection(RedisSettings settings, Deadline deadline)
-      : settings_(std::move(settings)),
-        context_(redisConnectWithTimeout(settings_.endpoint.host.c_str(), settings_.endpoint.port,
-                                         deadline.time_left())) {
-    if (!context_) throw std::bad_alloc();
-    if (context_->err != 0) throw Error(context_->errstr);
-    close_on_exec(context_->fd);
-    log_in(deadline);
-    ping(deadline);
-  }
-
-  void publish(Window window, Deadline deadline) override {
-    const SocketDeadline limit(context_->fd, deadline);
-    for (const Publication* publication : window) queue_message(*publication->message);
-    bool demoted = false;
-    for (Publication* publication : window) {
-      Reply reply = read();
-      if (settings_.is_list && !settings_.max_length.empty()) {
-        Reply trimmed = read();
-        if (!reply.is_error()) reply = std::move(trimmed);
-      }
-      if (!reply.is_error()) {
-        publication->outcome = Outcome::delivered();
-        continue;
-      }
-      demoted = demoted || reply.text().starts_with("READONLY");
-      publication->outcome =
-          Outcome::failed(fmt::format("Redis refused the write to {} \"{}\": {}", settings_.kind(),
-                                      field_of(*publication->message, 0), reply.text()));
-      // Redis hangs up after this, which the next message must not be blamed for.
-      if (reply.text().starts_with("ERR Protocol error")) throw Error(std::string(reply.text()));
-    }
-    // After a failover, a new connection may find the new primary under the same name.
-    if (demoted) throw Error("the server is a replica");
-  }
-
-  // This also finds a server that wants a password, or is still loading its data.
-  void ping(Deadline deadline) override {
-    const SocketDeadline limit(context_->fd, deadline);
-    queue("PING");
-    const Reply reply = read();
-    if (reply.is_error() && !reply.text().starts_with("NOPERM")) throw Error(std::string(reply.text()));
-  }
-
-  std::optional<Problem> inspect(Deadline deadline) override {
-    const auto key = fixed_text(settings_.key);
-    if (!key) return std::nullopt;
-    const SocketDeadline limit(context_->fd, deadline);
-    queue("TYPE", *key);
-    const Reply type = read();
-    if (type.is_error() || type.text() == "none" || type.text() == settings_.kind()) return std::nullopt;
-    return Problem{
-        .message = fmt::format("key \"{}\" holds a {}, not a {}", *key, type.text(), settings_.kind()),
-        .hint = "choose another name, or delete that key"};
-  }
-
- private:
-  void log_in(Deadline deadline) {
-    const SocketDeadline limit(context_->fd, deadline);
-    const auto demand = [&](const auto&... words) {
-      queue(words...);
-      if (const Reply reply = read(); reply.is_error()) throw Error(std::string(reply.text()));
-    };
-    const BrokerUrl& endpoint = settings_.endpoint;
-    if (endpoint.password && endpoint.user) {
-      demand("AUTH", *endpoint.user, *endpoint.password);
-    } else if (endpoint.password) {
-      demand("AUTH", *endpoint.password);
-    }
-    if (!endpoint.path.empty()) demand("SELECT", endpoint.path);
-  }
-
-  void queue_message(const Message& message) {
-    const std::string& key = field_of(message, 0);
-    const std::string& limit = settings_.max_length;
-    if (settings_.is_list) {
-      queue("RPUSH", key, message.body);
-      if (!limit.empty()) queue("LTRIM", key, "-" + limit, "-1");
-    } else if (limit.empty()) {
-      queue("XADD", key, "*", "id", message.event->id.text(), "body", message.body);
-    } else {
-      queue("XADD", key, "MAXLEN", limit, "*", "id", message.event->id.text(), "body", message.body);
-    }
-  }
-
-  // Each word is sent with its length, so that none can be read as syntax.
-  template <typename... Words>
-  void queue(const Words&... words) {
-    std::array starts{std::string_view(words).data()...};
-    const std::array sizes{std::string_view(words).size()...};
-    if (redisAppendCommandArgv(context_.get(), sizeof...(words), starts.data(), sizes.data()) != REDIS_OK) {
-      throw Error(context_->errstr);
-    }
-  }
-
-  // Sends all that is queued first.
-  Reply read() {
-    void* reply = nullptr;
-    if (redisGetReply(context_.get(), &reply) != REDIS_OK) throw Error(context_->errstr);
-    return {Handle<redisReply, freeReplyObject>(static_cast<redisReply*>(reply))};
-  }
-
-  RedisSettings settings_;
-  Handle<redisContext, redisFree> context_;
-};
 
 class Redis final : public Broker {
  public:
@@ -149,55 +22,107 @@ class Redis final : public Broker {
   }
 
   void route(Scope& scope, Message& message) const override {
-    message.fields.emplace_back(settings_.key.render(scope, Escaping::name));
+    std::string name = settings_.name.render(scope, Escaping::name);
+    message.fields.resize(2);
+    if (settings_.kind == RedisSettings::Kind::key) {
+      if (scope.event().kind == EventKind::remove) {
+        message.fields[redis_removed] = std::move(name);
+        return;
+      }
+      if (auto earlier = key_before_update(scope); earlier != name)
+        message.fields[redis_removed] = std::move(earlier);
+    }
+    message.fields[redis_written] = std::move(name);
   }
 
+  bool has_body(const Message& message) const override { return message.fields[redis_written].has_value(); }
+
   std::string describe(const Message& message) const override {
-    std::string lines = fmt::format("{}: {}\n", settings_.kind(), field_of(message, 0));
-    if (!settings_.is_list) lines += fmt::format("id: {}\n", message.event->id.text());
+    std::string lines;
+    if (const auto& key = message.fields[redis_removed]) lines += fmt::format("remove key: {}\n", *key);
+    if (!has_body(message)) return lines;
+    lines += fmt::format("{}: {}\n", name_of(settings_.kind), field_of(message, redis_written));
+    if (settings_.kind == RedisSettings::Kind::stream)
+      lines += fmt::format("id: {}\n", message.event->id.text());
+    if (!settings_.ttl_milliseconds.empty())
+      lines += fmt::format("ttl: {}\n", format_duration(Duration(std::stoll(settings_.ttl_milliseconds))));
     return lines;
   }
 
   std::unique_ptr<BrokerConnection> connect(Deadline deadline) const override {
-    return std::make_unique<RedisConnection>(settings_, deadline);
+    return connect_redis(settings_, deadline);
   }
 
  private:
+  // An update of a column that the key is made of would otherwise leave the old values under the old key.
+  std::optional<std::string> key_before_update(Scope& scope) const {
+    if (scope.event().old_row.empty()) return std::nullopt;
+    const Json* job = scope.json(Scope::Part::event).find("job");
+    const std::string job_name = job != nullptr ? job->text() : "";
+    Event earlier = scope.event();
+    earlier.row = earlier.old_row;
+    Scope earlier_scope(earlier, job_name);
+    try {
+      return settings_.name.render(earlier_scope, Escaping::name);
+    } catch (const Error&) {
+      return std::nullopt;  // The old values made no key, so none was set.
+    }
+  }
+
   RedisSettings settings_;
 };
 
-BrokerUrl read_redis_url(Section& section) {
-  BrokerUrl endpoint = read_broker_url(section, redis_scheme).value_or(BrokerUrl());
-  if (endpoint.secure) {
-    section.error("url", "rediss:// is not supported, because hiredis 0.14 has no TLS",
-                  "run a TLS tunnel such as stunnel on this host, and point a redis:// url at it");
-  }
-  if (endpoint.user && !endpoint.password) {
-    hide(*endpoint.user);
+std::optional<BrokerUrl> read_redis_url(Section& section) {
+  auto endpoint = read_broker_url(section, redis_scheme);
+  if (!endpoint) return endpoint;
+  if (endpoint->user && !endpoint->password) {
+    hide(*endpoint->user);
     section.error("url", "url has a user but no password",
                   "a password alone is written redis://:PASSWORD@HOST");
   }
-  if (endpoint.path.find_first_not_of("0123456789") != std::string::npos) {
+  if (endpoint->path.find_first_not_of("0123456789") != std::string::npos) {
     section.error("url", "the path of url must be a database number", "for example, redis://localhost/2");
   }
   return endpoint;
+}
+
+void read_redis_destination(Section& section, RedisSettings& settings) {
+  using enum RedisSettings::Kind;
+  int given = 0;
+  for (const auto kind : {stream, list, key}) {
+    if (!section.has(name_of(kind))) continue;
+    settings.kind = kind;
+    ++given;
+  }
+  const std::string_view setting = name_of(settings.kind);
+  if (given != 1) {
+    section.error(
+        setting,
+        settings.kind == key ? "give only one of stream, list and key" : "give either stream or list",
+        R"(for example, stream = "orders"; or key = "order:{{ id }}" to keep a value for each row)");
+  }
+  if (auto name = section.text_template(setting)) {
+    if (fixed_text(*name) == "") section.error(setting, fmt::format("{} is empty", setting));
+    settings.name = std::move(*name);
+  }
+  if (const auto limit = section.integer("max_length", 1, std::numeric_limits<std::int64_t>::max())) {
+    if (settings.kind == key) section.error("max_length", "max_length needs stream or list");
+    settings.max_length = std::to_string(*limit);
+  }
+  if (const auto ttl = section.duration("ttl", Duration(1))) {
+    if (settings.kind != key) section.error("ttl", "ttl needs key", "max_length bounds a stream or a list");
+    settings.ttl_milliseconds = std::to_string(ttl->count());
+  }
 }
 
 }  // namespace
 
 std::unique_ptr<Sink> parse_redis_sink(const SinkInput& input) {
   Section& section = input.section;
-  RedisSettings settings{.endpoint = read_redis_url(section), .is_list = section.has("list")};
-  if (section.has("stream") == settings.is_list) {
-    section.error("list", "give either stream or list", "for example, stream = \"orders\"");
-  }
-  if (auto key = section.text_template(settings.kind())) {
-    if (fixed_text(*key) == "") section.error(settings.kind(), fmt::format("{} is empty", settings.kind()));
-    settings.key = std::move(*key);
-  }
-  if (const auto limit = section.integer("max_length", 1, std::numeric_limits<std::int64_t>::max())) {
-    settings.max_length = std::to_string(*limit);
-  }
+  const auto endpoint = read_redis_url(section);
+  RedisSettings settings{.endpoint = endpoint.value_or(BrokerUrl()),
+                         .tls = read_tls_files(section, endpoint, redis_scheme)};
+  read_redis_destination(section, settings);
   return broker_sink(input.settings, std::make_shared<Redis>(std::move(settings)));
 }
 

@@ -6,13 +6,15 @@ import os
 
 import pytest
 
+from support.agent import Rowcall
 from support.brokers import PASSWORD, broker_url, shared, unique_name
-from support.brokers.kafka import Gate, Kafka
+from support.brokers.kafka import NOT_ENOUGH_REPLICAS, Gate, Kafka
 from support.brokers.nats import Nats
 from support.brokers.rabbitmq import RabbitMq
 from support.brokers.redis import Redis
-from support.ports import HOST
-from support.waiting import wait_until
+from support.delivering import complaints
+from support.ports import HOST, free_port
+from support.waiting import wait_for_value, wait_until
 
 
 @pytest.fixture
@@ -100,7 +102,10 @@ BAD_SUBJECT = "subject must be words joined by dots, without spaces or the wildc
 
 def test_wrong_settings_are_refused_with_the_reason(check):
     for sink, message in [
-        (REDIS | {"url": f"rediss://{HOST}"}, "rediss:// is not supported, because hiredis 0.14 has no TLS"),
+        (REDIS | {"ca_file": "ca.pem"}, "ca_file needs a url that starts with rediss://"),
+        (REDIS | {"key": "k"}, "give only one of stream, list and key"),
+        (REDIS | {"ttl": "1h"}, "ttl needs key"),
+        (REDIS | {"stream": None, "key": "k", "max_length": 1}, "max_length needs stream or list"),
         (REDIS | {"url": f"redis://{HOST}/x"}, "the path of url must be a database number"),
         (REDIS | {"url": f"redis://secret@{HOST}"}, "url has a user but no password"),
         (REDIS | {"list": "l"}, "give either stream or list"),
@@ -157,6 +162,134 @@ def test_check_finds_a_redis_key_of_another_type(redis, check):
     assert check(REDIS | {"url": redis.url, "stream": key}) == [f'key "{key}" holds a list, not a stream']
 
 
+def test_the_cache_example(db, rowcall, ca, closing):
+    server = closing(Redis(ca, ca.server))
+    server.configure("tls-auth-clients", "no")
+    rowcall.environment["SSL_CERT_FILE"] = str(ca.file)
+    rowcall.secret("redis-url", broker_url("rediss", server.tls_port))
+    db.execute("""CREATE TABLE products (id int PRIMARY KEY, name text, price numeric, updated_at timestamptz);
+                  INSERT INTO products VALUES (1, 'tea', 3.50, '2020-01-01'), (2, 'jam', 4, '2020-01-01')""")
+    rowcall.use_example("redis-cache.toml")
+    rowcall.run("check")
+    assert server.call("KEYS", "*") == []
+    rowcall.once()
+    assert sorted(server.call("KEYS", "*")) == ["product:1", "product:2"]
+    db.execute("UPDATE products SET name = 'mate', updated_at = '2020-01-02'; DELETE FROM products WHERE id = 2")
+    rowcall.once()
+    assert server.call("KEYS", "*") == ["product:1"]
+    assert server.call("GET", "product:1") == (
+        '{"id":1,"name":"mate","price":3.50,"updated_at":"2020-01-02T00:00:00+00:00"}'
+    )
+    assert 86_000 < server.call("TTL", "product:1") <= 86_400
+
+
+def cache(redis, name, **keys):
+    return {"type": "redis", "url": redis.url, "key": name + ":{{ v }}", "retry": []} | keys
+
+
+def test_a_redis_key_moves_with_the_column_that_it_is_made_of(db, rowcall, redis):
+    name = unique_name()
+    db.insert("a", "b")
+    rowcall.configure_job(cache(redis, name, body="{{ data.newData.id }}"), events="*", start="beginning")
+    rowcall.once()
+    db.execute("UPDATE t SET v = 'c' WHERE v = 'a'; DELETE FROM t WHERE v = 'b'")
+    rowcall.once()
+    assert redis.call("KEYS", f"{name}:*") == [f"{name}:c"]
+    assert (redis.call("GET", f"{name}:c"), redis.call("TTL", f"{name}:c")) == ("1", -1)
+
+
+def test_test_shows_the_redis_key_that_is_set_and_the_one_that_is_removed(rowcall, redis):
+    rowcall.configure_job(cache(redis, "k", ttl="90s"), events="*")
+    shown = rowcall.run("test", "j", "--row", '{"id": 1, "v": "b"}', "--old", '{"v": "a"}').stdout
+    lines = [line.strip() for line in shown.splitlines()]
+    assert lines[-5:] == ["remove key: k:a", "key: k:b", "ttl: 1m30s", "", '{"id":1,"v":"b"}']
+
+
+def test_redis_keys_end_up_right_after_a_kill(db, rowcall, redis):
+    name = unique_name()
+    db.insert(*map(str, range(3000)))
+    rowcall.configure_job(cache(redis, name), events="*", start="beginning", sweep="50ms")
+    rowcall.start()
+    wait_until(lambda: redis.call("EXISTS", f"{name}:0"))
+    db.execute("DELETE FROM t WHERE v::int % 3 > 0")
+    rowcall.kill()
+    rowcall.once()
+    assert set(redis.call("KEYS", f"{name}:*")) == {f"{name}:{n}" for n in range(0, 3000, 3)}
+
+
+def test_redis_over_tls_checks_the_authority(ca, closing, deliver):
+    server = closing(Redis(ca, ca.server))
+    sink = REDIS | {"url": broker_url("rediss", server.tls_port)} | client_files(ca)
+    assert deliver(sink | {"ca_file": None}, "a", code=1) == []
+    assert "the server's certificate is refused" in deliver.log
+    assert deliver(sink | {"client_cert": None, "client_key": None}, code=1) == []
+    rest = ["x" * 900_000, *map(str, range(2000))]
+    deliver(sink, *rest)
+    assert values(server.stream("s")) == ["a", *rest]
+
+
+@pytest.mark.parametrize("host, mismatch", [(HOST, "IP address mismatch"), ("localhost", "hostname mismatch")])
+def test_redis_over_tls_checks_the_name(ca, closing, check, host, mismatch):
+    server = closing(Redis(ca, ca.issue("elsewhere.test")))
+    (problem,) = check(REDIS | {"url": f"rediss://{host}:{server.tls_port}"} | client_files(ca))
+    assert problem.endswith(f"the server's certificate is refused: {mismatch}")
+
+
+def test_a_silent_tls_handshake_ends_in_time(redis, new_proxy, deliver):
+    proxy = new_proxy(redis.port)
+    proxy.silence()
+    assert deliver(REDIS | {"url": broker_url("rediss", proxy.port), "timeout": "200ms"}, "a", code=1) == []
+    assert "no answer in time" in deliver.log
+
+
+@pytest.mark.parametrize(
+    "code, begin, end",
+    [
+        ("OOM", "CONFIG SET maxmemory 1", "CONFIG SET maxmemory 0"),
+        ("NOREPLICAS", "CONFIG SET min-replicas-to-write 1", "CONFIG SET min-replicas-to-write 0"),
+        ("READONLY", "REPLICAOF {host} {port}", "REPLICAOF NO ONE"),
+    ],
+)
+def test_a_redis_that_takes_no_writes_spends_no_try(closing, deliver, check, code, begin, end):
+    server = closing(Redis())
+    server.call(*begin.format(host=HOST, port=free_port()).split())
+    sink = REDIS | {"url": server.url, "stream": "{{ 's' }}"}
+    assert deliver(sink, "a", "b", "c", code=1) == []
+    assert f"unreachable: Redis takes no writes: {code}" in deliver.log
+    assert check(sink)[0].startswith(f"Redis takes no writes: {code}")
+    server.call(*end.split())
+    assert check(sink) == []
+    deliver(sink)
+    assert values(server.stream("s")) == ["a", "b", "c"]
+
+
+def test_after_a_redis_failover_a_new_connection_finds_the_primary(db, rowcall, closing, new_proxy):
+    old, new = closing(Redis()), closing(Redis())
+    proxy = new_proxy(old.port)
+    db.insert("a")
+    rowcall.configure_job(REDIS | {"url": broker_url("redis", proxy.port), "retry": []}, start="beginning")
+    rowcall.start()
+    wait_until(lambda: old.stream("s"))
+    old.call("REPLICAOF", HOST, str(free_port()))
+    proxy.target_port = new.port
+    db.insert("b", "c")
+    wait_for_value(lambda: values(new.stream("s")), ["b", "c"])
+    assert rowcall.runs("--status", "failed") == []
+
+
+def test_check_finds_a_missing_right_and_a_replica_whatever_the_user_may_do(closing, check):
+    server = closing(Redis())
+    server.call("ACL", "SETUSER", "setter", "on", f">{PASSWORD}", "~*", "+set", "+multi")
+    server.call("ACL", "SETUSER", "adder", "on", f">{PASSWORD}", "~*", "+xadd")
+    (problem,) = check(cache(server, "k", url=broker_url("redis", server.port, user="setter")))
+    assert "NOPERM" in problem and "'del'" in problem
+    sink = REDIS | {"url": broker_url("redis", server.port, user="adder")}
+    assert check(sink) == []
+    assert server.call("KEYS", "*") == []
+    server.call("REPLICAOF", HOST, str(free_port()))
+    assert check(sink) == ["the server is a replica"]
+
+
 # AMQP
 
 
@@ -203,6 +336,33 @@ def test_a_full_queue_fails_what_it_rejects(rabbit, deliver):
     errors = deliver(AMQP | {"url": rabbit.url, "routing_key": queue}, "a", "b", code=1)
     assert errors == ["the broker rejected the message, as it does when a queue is full"]
     assert values(rabbit.records(queue)) == ["a"]
+
+
+def test_a_memory_alarm_spends_no_try_and_repeats_no_message(db, rowcall, rabbit, new_proxy):
+    queue, proxy = rabbit.add_queue(), new_proxy(rabbit.port)
+    sink = AMQP | {"url": broker_url("amqp", proxy.port), "routing_key": queue, "retry": []}
+    rowcall.configure_job(sink, start="beginning")
+    rows = [str(n) for n in range(51)]
+    db.insert(rows[0])
+    service = rowcall.start()
+    wait_until(lambda: rowcall.runs("--status", "ok"))
+    # A second agent comes when the alarm is on, and so is blocked from the start.
+    late_queue = rabbit.add_queue()
+    with contextlib.closing(Rowcall(rowcall.write("late/empty", "").parent)) as late:
+        late.secret("shop-db", db.dsn())
+        sink |= {"url": rabbit.url, "routing_key": late_queue}
+        with rabbit.memory_alarm():
+            wait_until(lambda: any("blocks publishers: low on memory" in each for each in complaints(late, sink)))
+            db.insert(*rows[1:])
+            service.wait_for_log("unreachable: the broker blocks publishers: low on memory")
+            late.configure_job(sink, start="beginning")
+            for _ in range(2):
+                assert "blocks publishers" in late.once(code=1).stderr
+        late.once()
+        assert late.runs("--status", "failed") == []
+    wait_until(lambda: rowcall.sink_status()["delivered"] == len(rows))
+    assert values(rabbit.records(queue)) == values(rabbit.records(late_queue)) == rows
+    assert proxy.connections == 1
 
 
 def test_check_finds_a_missing_exchange_or_queue(rabbit, check):
@@ -274,6 +434,28 @@ def test_a_secret_kafka_header_is_sent_but_not_previewed(rowcall, kafka, deliver
     assert "token: [redacted]" in rowcall.run("test", "j").stdout
 
 
+@pytest.mark.parametrize("properties, may_create", [({}, False), ({"allow.auto.create.topics": True}, True)])
+def test_kafka_is_asked_to_create_no_topic_unless_that_is_set(kafka, closing, deliver, properties, may_create):
+    gate = closing(Gate(kafka))
+    sink = KAFKA | {"brokers": f"{HOST}:{gate.port}", "topic": "{{ v }}", "properties": gate.properties() | properties}
+    deliver(sink, unique_name())  # The mock creates it either way.
+    assert gate.may_create == {may_create}
+
+
+def test_a_partition_without_a_leader_or_enough_replicas_spends_no_try(kafka, deliver):
+    topic = kafka.add_topic()
+    sink = KAFKA | {"brokers": kafka.address, "topic": topic}
+    kafka.set_leader(topic, -1)
+    assert deliver(sink | {"timeout": "1500ms"}, "a", code=1) == []
+    assert "lacks a leader or enough replicas" in deliver.log
+    kafka.set_leader(topic, 1)
+    kafka.fail_next_produce(NOT_ENOUGH_REPLICAS)
+    assert deliver(sink | {"properties": {"enable.idempotence": False, "retries": 0}}, code=1) == []
+    assert "Not enough in-sync replicas" in deliver.log
+    deliver(sink)
+    assert values(kafka.records(topic)) == ["a"]
+
+
 def test_check_warns_of_a_missing_topic(kafka, check):
     assert check(KAFKA | {"brokers": kafka.address, "topic": kafka.add_topic()}) == []
     assert check(KAFKA | {"brokers": kafka.address, "topic": "gone"}) == ['there is no topic "gone"']
@@ -304,6 +486,51 @@ def test_nats_gives_the_reason_for_which_a_stream_refuses(nats, deliver):
     errors = deliver(NATS | {"url": nats.url, "subject": f"{stream}.s"}, "x" * 500, "a", code=1)
     assert errors == ["JetStream refused the message: message size exceeds maximum allowed"]
     assert values(nats.records(stream)) == ["a"]
+
+
+def test_a_stream_whose_server_is_away_spends_no_try(db, rowcall, ca, closing):
+    first, _, last = Nats.cluster(ca, closing)
+
+    def add_stream():
+        with contextlib.suppress(AssertionError):  # The leader may not have heard of every server yet.
+            return first.add_stream(placement={"tags": ["n2"]})
+
+    stream = wait_until(add_stream)
+    last.kill()
+    db.insert("a", "b")
+    rowcall.configure_job(NATS | {"url": first.url, "subject": f"{stream}.s", "retry": []}, start="beginning")
+    rowcall.start().wait_for_log("unreachable: .*JetStream")
+    last.start()
+    wait_until(lambda: rowcall.sink_status()["delivered"] == 2)
+    assert values(last.records(stream)) == ["a", "b"]
+
+
+def test_a_full_stream_spends_no_try(nats, deliver):
+    stream = nats.add_stream(max_msgs=1, discard="new")
+    sink = NATS | {"url": nats.url, "subject": f"{stream}.s"}
+    deliver(sink, "a")
+    assert deliver(sink, "b", "c", code=1) == []
+    assert "unreachable: JetStream refused the message: maximum messages exceeded" in deliver.log
+
+
+def test_a_duplicate_is_delivered_only_if_jetstream_has_stored_it(rowcall, nats, deliver):
+    subject = unique_name()
+    in_process = '{"error":{"code":409,"err_code":10158,"description":"duplicate message id is in process"}}'
+    replies = ['{"stream":"S", "seq":0,"duplicate": true}', in_process, '{"stream":"S", "seq":7,"duplicate": true}']
+    sink = NATS | {"url": nats.url, "subject": subject}
+    with nats.impersonating(subject, replies):
+        assert deliver(sink, "a", code=1) == []
+        assert "calls the message a duplicate, but has not stored it" in deliver.log
+        assert deliver(sink, code=1) == []
+        deliver(sink)
+    assert replies == [] and rowcall.sink_status()["delivered"] == 1
+
+
+def test_a_message_that_a_dying_leader_never_answers_is_sent_again_within_its_try(nats, deliver):
+    subject, replies = unique_name(), [None, '{"stream":"S", "seq":1}']
+    with nats.impersonating(subject, replies):
+        deliver(NATS | {"url": nats.url, "subject": subject}, "a")
+    assert replies == []
 
 
 def test_a_forbidden_subject_fails_its_event_alone(nats, deliver):

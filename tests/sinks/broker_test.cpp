@@ -5,6 +5,7 @@
 #include "core/error.hpp"
 #include "sinks/broker/broker_url.hpp"
 #include "sinks/broker/publisher.hpp"
+#include "sinks/outage.hpp"
 
 namespace rowcall {
 namespace {
@@ -28,6 +29,8 @@ struct ScriptedBroker final : Broker {
         broker.up = body != "die";
         if (body == "hang up" || body == "die") throw Error("closed");
         publication->outcome = body == "refuse" ? Outcome::failed("refused") : Outcome::delivered();
+        if (body.starts_with("busy")) publication->outcome = Outcome::unreachable("busy");
+        if (body.starts_with("full")) publication->outcome = suspected_outage("full");
       }
     }
     void ping(Deadline /*deadline*/) override {}
@@ -77,6 +80,12 @@ TEST_CASE("a publisher singles out the message for which a window was refused") 
 TEST_CASE("no message is blamed for a broker that dies") {
   CHECK(send({"a", "die", "b"}) == "du(cannot connect to broker: down)u(cannot connect to broker: down)");
   CHECK(send({"die"}) == "u(cannot connect to broker: down)");
+}
+
+TEST_CASE("a publisher stops at an outage, unless the message may be its cause") {
+  const std::string large(2'000'000, 'x');
+  CHECK(send({"a", "busy" + large, "b"}) == "du(busy)u(busy)");
+  CHECK(send({"a", "full" + large, "b"}) == "du(full)d");
 }
 
 TEST_CASE("a publisher sends small messages together and a very large one alone") {

@@ -13,8 +13,8 @@ from support.brokers import PASSWORD, USER, Record, unique_name
 from support.ports import HOST, free_port
 from support.waiting import PATIENCE
 
-PRODUCE, SASL_HANDSHAKE, API_VERSIONS, SASL_AUTHENTICATE = 0, 17, 18, 36
-SASL_AUTHENTICATION_FAILED, UNKNOWN_TOPIC, MESSAGE_TOO_LARGE = 58, 3, 10
+PRODUCE, METADATA, SASL_HANDSHAKE, API_VERSIONS, SASL_AUTHENTICATE = 0, 3, 17, 18, 36
+SASL_AUTHENTICATION_FAILED, UNKNOWN_TOPIC, MESSAGE_TOO_LARGE, NOT_ENOUGH_REPLICAS = 58, 3, 10, 19
 
 
 class Kafka:
@@ -44,6 +44,10 @@ class Kafka:
     def deny_topic(self, name):
         """Makes it unknown, as on a broker that creates none."""
         self._call("topic_set_error", name.encode(), UNKNOWN_TOPIC)
+
+    def set_leader(self, topic, broker):
+        """Of its first partition. The one broker is 1, and -1 is none."""
+        assert self._call("partition_set_leader", topic.encode(), 0, broker) == 0
 
     def fail_next_produce(self, error):
         self._call("push_request_errors_array", PRODUCE, ctypes.c_size_t(1), ctypes.byref(ctypes.c_int(error)))
@@ -88,6 +92,9 @@ def _string(text):
 class Gate(socketserver.ThreadingTCPServer):
     """Stands before the mock, and adds what it lacks: SASL PLAIN, TLS, and a limit on the size of a request.
 
+    It also offers version 4 of Metadata, in which a client says whether the topics that it names may be created.
+    `may_create` has the answers.
+
     A client goes on to the port that the broker names, so the gate names `advertised_port` in its place.
     """
 
@@ -97,6 +104,7 @@ class Gate(socketserver.ThreadingTCPServer):
         self.kafka = kafka
         self.tls = tls
         self.largest_request = largest_request
+        self.may_create = set()
         self.port = self.advertised_port = free_port()
         super().__init__((HOST, self.port), None)
         threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()
@@ -129,6 +137,13 @@ class Gate(socketserver.ThreadingTCPServer):
                     logged_in = request.endswith(f"\0{USER}\0{PASSWORD}".encode())
                     error, text = (0, b"") if logged_in else (SASL_AUTHENTICATION_FAILED, b"Invalid password")
                     response = correlation + struct.pack(">h", error) + _string(text) + _framed(b"")
+                elif logged_in and request[:4] == struct.pack(">hh", METADATA, 4):
+                    topics = request[10 + int.from_bytes(request[8:10], "big") :]
+                    if int.from_bytes(topics[:4], "big", signed=True) > 0:
+                        self.may_create.add(bool(request[-1]))
+                    broker.sendall(_framed(struct.pack(">hh", METADATA, 2) + request[4:-1]))
+                    throttle_time = bytes(4)
+                    response = correlation + throttle_time + self._amend(api, _read_frame(responses))[4:]
                 elif logged_in or api == API_VERSIONS:
                     if api == PRODUCE and len(request) > (self.largest_request or len(request)):
                         self.kafka.fail_next_produce(MESSAGE_TOO_LARGE)
@@ -142,7 +157,10 @@ class Gate(socketserver.ThreadingTCPServer):
         if api == API_VERSIONS and response[4:6] == b"\0\0":
             count = int.from_bytes(response[6:10], "big")
             added = struct.pack(">i6h", count + 2, SASL_HANDSHAKE, 0, 1, SASL_AUTHENTICATE, 0, 0)
-            return response[:6] + added + response[10:]
+            offered = [response[at : at + 6] for at in range(10, 10 + 6 * count, 6)]
+            metadata = struct.pack(">3h", METADATA, 0, 4)
+            offered = [metadata if each[:2] == metadata[:2] else each for each in offered]
+            return response[:6] + added + b"".join(offered) + response[10 + 6 * count :]
         own = HOST.encode() + struct.pack(">i", self.kafka.port)
         advertised = HOST.encode() + struct.pack(">i", self.advertised_port)
         return response.replace(own, advertised)

@@ -2,6 +2,8 @@
 
 import collections
 import contextlib
+import os
+import subprocess
 
 import pika
 
@@ -61,6 +63,18 @@ class RabbitMq(Server):
         self._epmd.kill()
         self._epmd.wait()
         super().close()
+
+    def _control(self, *arguments):
+        command = ["/usr/lib/rabbitmq/bin/rabbitmqctl", *arguments]
+        subprocess.run(command, env=os.environ | self._environment, check=True, capture_output=True)
+
+    @contextlib.contextmanager
+    def memory_alarm(self):
+        self._control("set_vm_memory_high_watermark", "0")
+        try:
+            yield
+        finally:
+            self._control("set_vm_memory_high_watermark", "0.4")
 
     @contextlib.contextmanager
     def channel(self):

@@ -5,12 +5,23 @@ import os
 import subprocess
 
 from support.brokers import PASSWORD, USER, Record, Server, broker_url
-from support.ports import HOST
+from support.ports import HOST, free_port
 
 
 class Redis(Server):
-    def __init__(self, _ca=None):
+    """With `certificate`, `tls_port` shows that and demands one of the client."""
+
+    def __init__(self, ca=None, certificate=None):
         super().__init__()
+        self.tls_port = free_port()
+        self._tls = ""
+        if certificate:
+            self._tls = f"""
+                tls-port {self.tls_port}
+                tls-cert-file {certificate.cert}
+                tls-key-file {certificate.key}
+                tls-ca-cert-file {ca.file}
+            """
         self.url = broker_url("redis", self.port)
         self.start()
 
@@ -22,6 +33,7 @@ class Redis(Server):
             proto-max-bulk-len 1mb
             requirepass {PASSWORD}
             user {USER} on >{PASSWORD} ~* +@all
+            {self._tls}
         """
         self.launch(["redis-server", self.write("redis.conf", config)], lambda: "PONG" in self._cli("PING"))
 
@@ -32,6 +44,9 @@ class Redis(Server):
 
     def call(self, *words, database=0):
         return json.loads(self._cli("-n", str(database), *words))
+
+    def configure(self, name, value):
+        assert self.call("CONFIG", "SET", name, str(value)) == "OK"
 
     def stream(self, key, database=0):
         entries = [fields for _, fields in self.call("XRANGE", key, "-", "+", database=database)]
