@@ -1,8 +1,11 @@
 #include "sinks/email/smtp.hpp"
 
 #include <fmt/core.h>
+#include <netdb.h>
 #include <sys/socket.h>
+#include <unistd.h>
 
+#include <algorithm>
 #include <array>
 #include <ctime>
 #include <filesystem>
@@ -10,8 +13,10 @@
 
 #include "core/error.hpp"
 #include "core/expr/percent.hpp"
+#include "sinks/batch.hpp"
 #include "sinks/curl/url.hpp"
 #include "sinks/excerpt.hpp"
+#include "sinks/outage.hpp"
 
 namespace rowcall::email {
 namespace {
@@ -121,6 +126,41 @@ void hang_up(CURL* handle) {
   if (socket != CURL_SOCKET_BAD) ::shutdown(socket, SHUT_RDWR);
 }
 
+// RFC 5321 asks for a fully qualified name, or else for an address in brackets.
+std::string own_full_name() {
+  std::array<char, NI_MAXHOST> text{};
+  ::gethostname(text.data(), text.size() - 1);
+  const auto is_full = [](std::string_view name) { return name.find('.') != std::string_view::npos; };
+  if (is_full(text.data())) return text.data();
+  const addrinfo hints{.ai_flags = AI_CANONNAME, .ai_family = AF_INET};
+  addrinfo* found = nullptr;
+  if (::getaddrinfo(text.data(), nullptr, &hints, &found) != 0) return "[127.0.0.1]";
+  const Handle<addrinfo, ::freeaddrinfo> own(found);
+  if (own->ai_canonname != nullptr && is_full(own->ai_canonname)) return own->ai_canonname;
+  ::getnameinfo(own->ai_addr, own->ai_addrlen, text.data(), text.size(), nullptr, 0, NI_NUMERICHOST);
+  return fmt::format("[{}]", text.data());
+}
+
+// libcurl greets with the URL's path, and without one cuts the host's name at its first dot.
+std::string with_own_name(const std::string& url) {
+  const Handle<CURLU, curl_url_cleanup> parts(curl_url());
+  curl_url_set(parts.get(), CURLUPART_URL, url.c_str(), 0);
+  if (curl::part_of(parts.get(), CURLUPART_PATH, 0) != "/") return url;
+  static const std::string name = own_full_name();
+  std::string path = "/";
+  append_percent_encoded(path, name);
+  curl_url_set(parts.get(), CURLUPART_PATH, path.c_str(), 0);
+  return curl::part_of(parts.get(), CURLUPART_URL, 0).value_or(url);
+}
+
+std::vector<std::string> recipients_of(const Mail& mail) {
+  std::vector<std::string> recipients;
+  for (const auto* mailboxes : {&mail.to, &mail.cc, &mail.bcc}) {
+    for (const Mailbox& mailbox : *mailboxes) recipients.push_back("<" + mailbox.address + ">");
+  }
+  return recipients;
+}
+
 }  // namespace
 
 SmtpSettings::SmtpSettings(const SinkInput& input) {
@@ -146,56 +186,91 @@ SmtpSettings::SmtpSettings(const SinkInput& input) {
   starttls = is_loopback(parts->host) ? CURLUSESSL_NONE : CURLUSESSL_TRY;
 }
 
-Smtp::Smtp(const SmtpSettings& server, std::string_view sink) : transfer_(server.target) {
+Smtp::Smtp(const SmtpSettings& server, std::string_view sink, SinkHost* host)
+    : host_(host), timeout_(server.target.timeout), transfer_(server.target) {
   append_percent_encoded(sink_, sink);
+  transfer_.set(CURLOPT_URL, with_own_name(server.target.url.reveal()).c_str());
   transfer_.set(CURLOPT_USE_SSL, static_cast<long>(server.starttls));
   // This also bounds the wait for the answer to QUIT.
   transfer_.set(CURLOPT_SERVER_RESPONSE_TIMEOUT,
                 static_cast<long>(std::chrono::ceil<std::chrono::seconds>(server.target.timeout).count()));
-  transfer_.set(CURLOPT_HEADERFUNCTION, &on_reply);
-  transfer_.set(CURLOPT_HEADERDATA, this);
+  // Only the trace shows which command a reply belongs to. Nothing of it is printed.
+  transfer_.set(CURLOPT_DEBUGFUNCTION, &on_traffic);
+  transfer_.set(CURLOPT_DEBUGDATA, this);
+  transfer_.set(CURLOPT_VERBOSE, 1L);
   if (server.username && server.password) {
     transfer_.set(CURLOPT_USERNAME, server.username->reveal().c_str());
     transfer_.set(CURLOPT_PASSWORD, server.password->reveal().c_str());
   }
 }
 
-std::size_t Smtp::on_reply(char* data, std::size_t /*one*/, std::size_t size, void* self) {
-  if (size > 0 && (data[0] == '4' || data[0] == '5'))
-    static_cast<Smtp*>(self)->error_reply_.assign(data, size);
-  return size;
+int Smtp::on_traffic(CURL* /*handle*/, curl_infotype type, char* data, std::size_t size, void* self) {
+  SmtpDialogue& dialogue = static_cast<Smtp*>(self)->dialogue_;
+  if (type == CURLINFO_HEADER_OUT) dialogue.note_command({data, size});
+  if (type == CURLINFO_HEADER_IN) dialogue.note_reply({data, size});
+  return 0;
 }
 
 std::vector<Outcome> Smtp::send(std::span<const Message> messages) {
+  const Deadline deadline(timeout_);
   const auto& mail = std::any_cast<const Mail&>(messages[0].content);
-  curl::List recipients;
-  for (const auto* mailboxes : {&mail.to, &mail.cc, &mail.bcc}) {
-    for (const Mailbox& mailbox : *mailboxes) recipients.add("<" + mailbox.address + ">");
-  }
   // Mailboxes drop a repeated Message-ID, so two sinks must not share one.
   const curl::List headers = headers_of(mail, messages[0].event->id.text() + "@" + sink_);
-  const Mime content = content_of(mail, transfer_.handle());
-  transfer_.set(CURLOPT_MAIL_FROM, ("<" + mail.from.address + ">").c_str());
-  transfer_.set(CURLOPT_MAIL_RCPT, recipients.get());
   transfer_.set(CURLOPT_HTTPHEADER, headers.get());
+
+  std::vector<std::string> recipients = recipients_of(mail);
+  const std::string memory = "served/" + id_of(messages);
+  std::string served = host_->recall({memory})[0].value_or("");
+  std::erase_if(recipients, [&](const std::string& each) { return served.find(each) != std::string::npos; });
+
+  std::size_t most = recipients.size();
+  for (std::span<const std::string> left = recipients; !left.empty();) {
+    const auto group = left.first(std::min(most, left.size()));
+    Outcome outcome = transact(mail, group, deadline);
+    if (outcome.kind == Outcome::Kind::delivered) {
+      left = left.subspan(group.size());
+      if (left.empty()) break;
+      for (const std::string& recipient : group) served += recipient;
+      host_->remember({{memory, served}});
+    } else if (const auto limit = dialogue_.recipient_limit()) {
+      most = *limit;
+    } else if (!dialogue_.has_lost_kept_connection() || deadline.passed()) {
+      return {std::move(outcome)};
+    }
+  }
+  if (!served.empty()) host_->remember({{memory, std::nullopt}});
+  return {Outcome::delivered()};
+}
+
+Outcome Smtp::transact(const Mail& mail, std::span<const std::string> recipients, Deadline deadline) {
+  dialogue_ = {};
+  curl::List list;
+  for (const std::string& recipient : recipients) list.add(recipient);
+  const Mime content = content_of(mail, transfer_.handle());
+  transfer_.set(CURLOPT_TIMEOUT_MS, static_cast<long>(deadline.milliseconds_left()));
+  transfer_.set(CURLOPT_MAIL_FROM, ("<" + mail.from.address + ">").c_str());
+  transfer_.set(CURLOPT_MAIL_RCPT, list.get());
   transfer_.set(CURLOPT_MIMEPOST, content.get());
 
   transfer_.begin();
-  error_reply_.clear();
   const CURLcode code = curl_easy_perform(transfer_.handle());
-  if (code == CURLE_OK) return {Outcome::delivered()};
-  if (code == CURLE_OPERATION_TIMEDOUT) hang_up(transfer_.handle());
+  if (code == CURLE_OK) return Outcome::delivered();
+  const bool is_outage = dialogue_.shows_outage();
+  if (code == CURLE_OPERATION_TIMEDOUT || is_outage) hang_up(transfer_.handle());
   Outcome outcome = transfer_.outcome_of(code);
-  if (!error_reply_.empty() && outcome.kind == Outcome::Kind::failed)
-    outcome.reason = "the server refused the mail";
-  outcome.reason = with_detail(std::move(outcome.reason), excerpt(error_reply_, Keep::start));
-  return {outcome};
+  if (outcome.kind == Outcome::Kind::failed) {
+    if (!dialogue_.refusal().empty())
+      outcome.reason = is_outage ? "the server takes no mail now" : "the server refused the mail";
+    if (is_outage) outcome = suspected_outage(std::move(outcome.reason));
+  }
+  outcome.reason = with_detail(std::move(outcome.reason), excerpt(dialogue_.refusal(), Keep::start));
+  return outcome;
 }
 
 std::optional<std::string> Smtp::probe() {
   const auto fault = transfer_.probe();
   if (!fault) return std::nullopt;
-  return with_detail(*fault, excerpt(error_reply_, Keep::start));
+  return with_detail(*fault, excerpt(dialogue_.refusal(), Keep::start));
 }
 
 }  // namespace rowcall::email

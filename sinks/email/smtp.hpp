@@ -3,8 +3,10 @@
 #include <optional>
 #include <string>
 
+#include "sinks/broker/deadline.hpp"
 #include "sinks/curl/transfer.hpp"
 #include "sinks/email/mail.hpp"
+#include "sinks/email/smtp_dialogue.hpp"
 #include "sinks/sender.hpp"
 
 namespace rowcall::email {
@@ -21,10 +23,13 @@ struct SmtpSettings {
 };
 
 // A connection that is made when needed, and kept between mails.
+//
+// A mail goes out in several transactions if the server limits the recipients of one. Those who have it are
+// then remembered until all do, so that a later try sends them no second copy.
 class Smtp final : public Sender {
  public:
-  // `server` must outlive it.
-  Smtp(const SmtpSettings& server, std::string_view sink);
+  // `server` and `host` must outlive it. The host may be null for probe() alone.
+  Smtp(const SmtpSettings& server, std::string_view sink, SinkHost* host);
 
   // Takes one message, whose content is a Mail.
   std::vector<Outcome> send(std::span<const Message> messages) override;
@@ -32,10 +37,14 @@ class Smtp final : public Sender {
   std::optional<std::string> probe();
 
  private:
-  static std::size_t on_reply(char* data, std::size_t one, std::size_t size, void* self);
+  static int on_traffic(CURL* handle, curl_infotype type, char* data, std::size_t size, void* self);
 
-  std::string sink_;         // The sink's name, percent-encoded.
-  std::string error_reply_;  // The server's last error reply, which the reply to QUIT does not replace.
+  Outcome transact(const Mail& mail, std::span<const std::string> recipients, Deadline deadline);
+
+  std::string sink_;  // The sink's name, percent-encoded.
+  SinkHost* host_;
+  Duration timeout_;
+  SmtpDialogue dialogue_;
   curl::Transfer transfer_;
 };
 

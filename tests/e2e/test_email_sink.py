@@ -1,4 +1,5 @@
 import html
+import re
 import socket
 
 import pytest
@@ -122,6 +123,57 @@ def test_a_retry_keeps_the_message_id(db, rowcall, server):
     assert [
         mail.message["Message-ID"] for mail in server.mails
     ] == [f"<{rowcall.runs()[0]['id']}@out.example.com>"] * 2
+
+
+def test_a_limit_on_the_mails_of_a_connection_costs_nothing(db, rowcall, server):
+    db.insert(*"abcdefg")
+    server.most_mails = 3
+    deliver(rowcall, server.sink(body="{{ v }}"))
+    assert [mail.part() for mail in server.mails] == list("abcdefg")
+
+
+@pytest.mark.parametrize("reply", ["421 shutting down", "451 too fast", "452 no storage", "530 log in first"])
+def test_a_server_that_takes_no_mail_spends_no_try(db, rowcall, server, reply):
+    db.insert("a", "b")
+    server.mail_refusal = reply
+    assert f"the server takes no mail now: {reply}" in outage_of(rowcall, server.sink())
+    server.mail_refusal = None
+    deliver(rowcall, server.sink(body="{{ v }}"))
+    assert [mail.part() for mail in server.mails] == ["a", "b"]
+
+
+def test_a_421_after_the_content_spends_no_try(db, rowcall, server):
+    db.insert("a")
+    server.script = ["421 shutting down"]
+    assert "421 shutting down" in outage_of(rowcall, server.sink())
+
+
+def test_more_recipients_than_the_server_takes_at_once_each_get_one_copy(db, rowcall, server):
+    people = [f"p{n}@x.org" for n in range(250)]
+    db.insert(", ".join(people))
+    server.most_recipients = 100
+    server.unknown.add(people[220])
+    assert failure_of(rowcall, server.sink(to="{{ v }}")) == "the server refused the mail: 550 no such user"
+    server.unknown.clear()
+    rowcall.run("retry", "j")
+    rowcall.once()
+    assert [mail.recipients for mail in server.mails] == [people[:100], people[100:200], people[200:]]
+    assert len({mail.message["Message-ID"] for mail in server.mails}) == 1
+
+
+@pytest.mark.parametrize(
+    "host, path, greeting",
+    [
+        ("agent.example.com", "", r"agent\.example\.com"),
+        ("localhost", "", r"\[127\.0\.0\.1\]|localhost\..+"),
+        ("localhost", "/chosen.example.com", r"chosen\.example\.com"),
+    ],
+)
+def test_the_greeting_has_a_full_name_or_an_address(db, rowcall, server, host, path, greeting):
+    db.insert("a")
+    rowcall.command[:0] = ["unshare", "--map-root-user", "--uts", "sh", "-c", 'hostname "$0" && exec "$@"', host]
+    deliver(rowcall, server.sink(url=server.url + path))
+    assert re.fullmatch(greeting, server.mails[0].greeting)
 
 
 def test_no_answer_to_the_mail_is_a_time_out_that_spares_the_next(db, rowcall, server):

@@ -18,6 +18,7 @@ class Mail:
     raw: bytes
     encrypted: bool
     client_port: int
+    greeting: str
 
     @property
     def message(self):
@@ -31,7 +32,8 @@ class MailServer:
     """`tls` and `starttls` are a server's ssl.SSLContext; `login` is the one (user, password) it takes.
 
     It refuses the addresses in `unknown`, and answers the first mails with the entries of `script`.
-    An entry of None never answers.
+    An entry of None never answers. `mail_refusal` answers every MAIL; `most_recipients` limits a transaction,
+    and `most_mails` a connection.
     """
 
     def __init__(self, tls=None, starttls=None, login=None):
@@ -41,6 +43,7 @@ class MailServer:
         self.logins = []
         self.unknown = set()
         self.script = []
+        self.mail_refusal = self.most_recipients = self.most_mails = None
         self._login = login
         # aiosmtpd knows of TLS only by STARTTLS, so it cannot insist on it in the other modes.
         strict = bool(login and starttls)
@@ -66,7 +69,19 @@ class MailServer:
         self.logins.append((given.login.decode(), given.password.decode()))
         return AuthResult(success=self.logins[-1] == self._login, handled=False)
 
+    async def handle_MAIL(self, server, session, envelope, address, options):
+        if sum(mail.client_port == session.peer[1] for mail in self.mails) == self.most_mails:
+            server.loop.call_soon(server.transport.close)
+            return "421 too many messages in this connection"
+        if self.mail_refusal:
+            return self.mail_refusal
+        envelope.mail_from = address
+        envelope.mail_options.extend(options)
+        return "250 OK"
+
     async def handle_RCPT(self, server, session, envelope, address, options):
+        if len(envelope.rcpt_tos) == self.most_recipients:
+            return "452 too many recipients"
         if address in self.unknown:
             return "550 no such user"
         envelope.rcpt_tos.append(address)
@@ -75,6 +90,6 @@ class MailServer:
     async def handle_DATA(self, server, session, envelope):
         encrypted = server.transport.get_extra_info("ssl_object") is not None
         self.mails.append(
-            Mail(envelope.mail_from, envelope.rcpt_tos, envelope.content, encrypted, session.peer[1])
+            Mail(envelope.mail_from, envelope.rcpt_tos, envelope.content, encrypted, session.peer[1], session.host_name)
         )
         return (self.script.pop(0) if self.script else "250 OK") or await asyncio.Future()
