@@ -25,9 +25,10 @@ class EmailSink final : public Sink {
 
   void render(Scope& scope, Message& message) const override { message.content = mail_.render(scope); }
 
-  std::unique_ptr<Channel> open(SinkHost& /*host*/) const override {
-    return channel_of(settings_.concurrency,
-                      [this] { return std::make_unique<email::Smtp>(server_, settings_.name); });
+  std::unique_ptr<Channel> open(SinkHost& host) const override {
+    return channel_of(settings_.concurrency, [this, &host] {
+      return std::make_unique<email::Smtp>(server_, settings_.name, &host);
+    });
   }
 
   std::string preview(const Message& message, SinkHost& /*host*/) const override {
@@ -44,7 +45,7 @@ class EmailSink final : public Sink {
   }
 
   std::vector<Problem> check() const override {
-    const auto fault = email::Smtp(server_, settings_.name).probe();
+    const auto fault = email::Smtp(server_, settings_.name, nullptr).probe();
     if (!fault) return {};
     return {problem_of(settings_, Error("cannot connect: " + *fault))};
   }
