@@ -4,7 +4,9 @@
 
 #include "sinks/registry.hpp"
 #include "sinks/sender.hpp"
+#include "sinks/sql/mirror_sink.hpp"
 #include "sinks/sql/statement.hpp"
+#include "sinks/writing/receipts.hpp"
 #include "sinks/writing/writer.hpp"
 
 namespace rowcall {
@@ -43,8 +45,10 @@ class SqlSender final : public Sender {
 
   std::vector<Outcome> send(std::span<const Message> messages) override {
     std::vector<writing::Write> writes;
+    std::vector<std::string> answers(messages.size(), "[]");
     for (const auto& message : messages) {
-      writes.push_back({message.event, destination_.sink, statements_of(entries_, message)});
+      writes.push_back({message.event, destination_.sink, statements_of(entries_, message),
+                        message.wants_answer ? &answers[writes.size()] : nullptr});
     }
     // Equal notifications of one transaction would be folded into one.
     std::vector<Outcome> outcomes(notifies_ ? 0 : writer_.apply_together(writes));
@@ -53,6 +57,10 @@ class SqlSender final : public Sender {
       auto outcome = policy.holds(*write.cause);
       if (!outcome) policy.note(*write.cause, outcome.emplace(writer_.apply(write)));
       outcomes.push_back(std::move(*outcome));
+    }
+    for (std::size_t at = 0; at < outcomes.size(); ++at) {
+      if (messages[at].wants_answer && outcomes[at].kind == Outcome::Kind::delivered)
+        outcomes[at].answer = std::move(answers[at]);
     }
     writer_.prune_receipts_if_due(outcomes);
     return outcomes;
@@ -119,6 +127,18 @@ class SqlSink final : public Sink {
     });
   }
 
+  std::vector<Problem> check_use(const SinkUse& use) const override {
+    if (!use.wants_answer || !destination_.receipts) return {};
+    try {
+      pg::Connection connection(destination_.database);
+      const auto error = writing::check_saved_answers(connection, *destination_.receipts);
+      if (!error) return {};
+      return {destination_.problem(destination_.place, error->what(), error->hint())};
+    } catch (const pg::Failure&) {
+      return {};  // check() tells of a database that is not there.
+    }
+  }
+
  private:
   Destination destination_;
   std::vector<Entry> entries_;
@@ -148,7 +168,16 @@ std::unique_ptr<Sink> parse_sql_sink(const SinkInput& input) {
   auto& section = input.section;
   auto destination = Destination::parse(input);
   std::vector<Entry> entries;
-  if (section.require("statements", "for example, statements = [\"INSERT INTO log VALUES ({{ id }})\"]")) {
+  if (const Setting* mirror = section.get("mirror")) {
+    if (section.has("statements")) section.error("statements", "give either statements or mirror");
+    if (section.has("receipts")) {
+      section.error("receipts", "receipts has no effect with mirror", "writing a row twice changes nothing");
+    }
+    if (auto table = writing::read_table_name(section, "mirror"))
+      return sql::mirror_sink(std::move(destination), std::move(*table), mirror->place);
+  } else if (section.require("statements",
+                             R"hint(for example, statements = ["INSERT INTO log VALUES ({{ id }})"]; )hint"
+                             R"(or mirror = "schema.table" to keep a copy)")) {
     const Setting& list = *section.get("statements");
     if (list.items().empty()) section.error(list, "statements is empty");
     for (const auto& setting : list.items()) read_entry(section, setting, entries);

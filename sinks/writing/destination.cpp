@@ -88,4 +88,10 @@ std::optional<pg::Failure> planning_failure(pg::Connection& connection, const pg
   return std::nullopt;
 }
 
+std::string full_grant(pg::Connection& connection, const pg::QualifiedName& table) {
+  const pg::Rows role = pg::read(connection, pg::Sql("SELECT current_user"));
+  return fmt::format("GRANT SELECT, INSERT, UPDATE, DELETE ON {} TO {};", table.quoted(),
+                     pg::Identifier::from_catalog(role.view(0, 0)).quoted());
+}
+
 }  // namespace rowcall::writing

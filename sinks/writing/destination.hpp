@@ -32,6 +32,10 @@ std::optional<pg::QualifiedName> read_table_name(Section& section, std::string_v
 // What the server has against a statement's names, types or rights. It is planned, not run.
 std::optional<pg::Failure> planning_failure(pg::Connection& connection, const pg::Sql& statement);
 
+// The GRANT that lets the connection's role read and write the table.
+std::string full_grant(pg::Connection& connection, const pg::QualifiedName& table);
+
 inline constexpr std::string_view undefined_table = "42P01";
+inline constexpr std::string_view insufficient_privilege = "42501";
 
 }  // namespace rowcall::writing

@@ -18,6 +18,15 @@ Sql claim_statement(const pg::QualifiedName& table, const std::string& event_id,
                              << ", pg_catalog.now()) ON CONFLICT (event_id, action) DO NOTHING";
 }
 
+Sql is_receipt(const std::string& event_id, const std::string& action) {
+  return Sql(" WHERE event_id = ") << Param{event_id} << " AND action = " << Param{action};
+}
+
+Sql save_statement(const pg::QualifiedName& table, const std::string& event_id, const std::string& action,
+                   const std::string& answer) {
+  return Sql("UPDATE ") << table << " SET answer = " << Param{answer} << is_receipt(event_id, action);
+}
+
 Sql prune_statement(const pg::QualifiedName& table) {
   return Sql("DELETE FROM ") << table << " WHERE (event_id, action) IN (SELECT event_id, action FROM "
                              << table << " WHERE written_at < pg_catalog.now() - interval '30 days' LIMIT "
@@ -31,6 +40,18 @@ bool claim_receipt(pg::Transaction& transaction, const pg::QualifiedName& table,
   return transaction.query(claim_statement(table, event_id, action)).affected() == 1;
 }
 
+void save_answer(pg::Transaction& transaction, const pg::QualifiedName& table, const std::string& event_id,
+                 const std::string& action, const std::string& answer) {
+  transaction.query(save_statement(table, event_id, action, answer));
+}
+
+std::optional<std::string> saved_answer(pg::Transaction& transaction, const pg::QualifiedName& table,
+                                        const std::string& event_id, const std::string& action) {
+  const pg::Rows rows =
+      transaction.query(Sql("SELECT answer FROM ") << table << is_receipt(event_id, action));
+  return rows.empty() ? std::nullopt : rows.maybe(0, 0);
+}
+
 bool prune_receipts(pg::Connection& connection, const pg::QualifiedName& table) {
   pg::Transaction transaction(connection, pg::Access::write);
   const auto deleted = transaction.query(prune_statement(table)).affected();
@@ -42,17 +63,25 @@ std::optional<Error> check_receipts(pg::Connection& connection, const pg::Qualif
   auto failure = planning_failure(connection, claim_statement(table, "", ""));
   if (!failure) failure = planning_failure(connection, prune_statement(table));
   if (!failure) return std::nullopt;
-  const auto role = pg::Identifier::from_catalog(pg::read(connection, Sql("SELECT current_user")).view(0, 0));
-  const auto grant = fmt::format("GRANT SELECT, INSERT, DELETE ON {} TO {};", table.quoted(), role.quoted());
+  const auto grant = full_grant(connection, table);
   const auto ddl = fmt::format(
-      "CREATE TABLE {0} (event_id text, action text, written_at timestamptz NOT NULL, "
+      "CREATE TABLE {0} (event_id text, action text, written_at timestamptz NOT NULL, answer text, "
       "PRIMARY KEY (event_id, action)); CREATE INDEX ON {0} (written_at); {1}",
       table.quoted(), grant);
   if (failure->sqlstate() == undefined_table) {
     return Error(fmt::format("the receipts table {} does not exist", table.text()), ddl);
   }
   return Error(fmt::format("the receipts table {} cannot be used: {}", table.text(), failure->what()),
-               failure->sqlstate() == "42501" ? grant : ddl);
+               failure->sqlstate() == insufficient_privilege ? grant : ddl);
+}
+
+std::optional<Error> check_saved_answers(pg::Connection& connection, const pg::QualifiedName& table) {
+  const auto failure = planning_failure(connection, save_statement(table, "", "", "[]"));
+  if (!failure || failure->sqlstate() == undefined_table) return std::nullopt;
+  return Error(fmt::format("the receipts table {} cannot keep the answers that a later sink reads: {}",
+                           table.text(), failure->what()),
+               fmt::format("ALTER TABLE {} ADD IF NOT EXISTS answer text; {}", table.quoted(),
+                           full_grant(connection, table)));
 }
 
 }  // namespace rowcall::writing

@@ -3,6 +3,8 @@
 #include <fmt/core.h>
 
 #include "core/settings/units.hpp"
+#include "sinks/outage.hpp"
+#include "sinks/writing/answer.hpp"
 #include "sinks/writing/receipts.hpp"
 
 namespace rowcall::writing {
@@ -14,32 +16,85 @@ using namespace std::chrono_literals;
 constexpr Duration sharing_window = 50ms;
 constexpr Duration longest_shared_wait = 500ms;
 constexpr Duration pruning_interval = 1h;
+constexpr std::string_view read_only_transaction = "25006";
 
 }  // namespace
 
 Writer::Writer(const Destination& destination, SinkHost& host)
-    : destination_(destination), host_(host), connection_(destination.database) {}
+    : destination_(destination),
+      host_(host),
+      connection_(std::make_unique<pg::Connection>(destination.database)) {}
 
 void Writer::run(pg::Transaction& transaction, const Write& write) const {
   const auto& receipts = destination_.receipts;
-  if (receipts && !claim_receipt(transaction, *receipts, write.cause->id.text(), write.action)) return;
-  for (const auto& statement : write.statements) transaction.query(statement);
+  const std::string id = receipts ? write.cause->id.text() : "";
+  if (receipts && !claim_receipt(transaction, *receipts, id, write.action)) {
+    if (write.answer == nullptr) return;
+    auto answer = saved_answer(transaction, *receipts, id, write.action);
+    if (!answer) throw Error("the event was written before its answer was wanted, so its receipt has none");
+    *write.answer = std::move(*answer);
+    return;
+  }
+  pg::Rows returned;
+  for (const auto& statement : write.statements) {
+    if (pg::Rows rows = transaction.query(statement); write.answer != nullptr && returns_rows(rows))
+      returned = std::move(rows);
+  }
+  if (write.answer == nullptr) return;
+  *write.answer = answer_of(transaction, returned);
+  if (receipts) save_answer(transaction, *receipts, id, write.action, *write.answer);
 }
 
 Outcome Writer::apply(const Write& write) {
   rejected_ = false;
   if (write.statements.empty()) return Outcome::delivered();
+  bool is_committing = false;
   try {
-    pg::Transaction transaction(connection_, pg::Access::write, Stopwatch::now() + destination_.timeout);
-    host_.commit_write(transaction, destination_.database, *write.cause, [&] { run(transaction, write); });
+    pg::Transaction transaction(*connection_, pg::Access::write, Stopwatch::now() + destination_.timeout);
+    host_.commit_write(transaction, destination_.database, *write.cause, [&] {
+      run(transaction, write);
+      is_committing = true;
+    });
     return Outcome::delivered();
   } catch (const pg::Failure& failure) {
-    if (failure.kind() == pg::Failure::Kind::unreachable) return Outcome::unreachable(failure.what());
-    const auto& code = failure.sqlstate();
-    rejected_ = code.starts_with("22") || code.starts_with("23") || code.starts_with("42");
-    return Outcome::failed(failure.what());
+    if (write.answer != nullptr && failure.sqlstate().starts_with("42")) {
+      if (auto outcome = receipts_lack_answers()) return *outcome;
+    }
+    return outcome_of(failure, is_committing);
   } catch (const Error& error) {
     return Outcome::failed(error.what());
+  }
+}
+
+Outcome Writer::outcome_of(const pg::Failure& failure, bool was_committing) {
+  using enum pg::Failure::Kind;
+  const auto& code = failure.sqlstate();
+  if (failure.kind() == unreachable) return Outcome::unreachable(failure.what());
+  if (code == read_only_transaction) {
+    // After a failover, a new connection may find the primary under the same name.
+    connection_ = std::make_unique<pg::Connection>(destination_.database);
+    return Outcome::unreachable(
+        fmt::format("database \"{}\" is read-only: {}", destination_.database.name, failure.what()));
+  }
+  // The server's own time-out has a code. A COMMIT without an answer may have worked, and must not be
+  // repeated without end.
+  const bool went_silent = failure.kind() == timeout && code.empty() && !was_committing;
+  // The classes of connections, of resources such as disk and memory, of shutdowns, and of I/O.
+  const bool is_servers_trouble =
+      code.starts_with("08") || code.starts_with("53") || code.starts_with("57P") || code.starts_with("58");
+  if (failure.kind() == lost || went_silent || is_servers_trouble) return suspected_outage(failure.what());
+  rejected_ = code.starts_with("22") || code.starts_with("23") || code.starts_with("42");
+  return Outcome::failed(failure.what());
+}
+
+std::optional<Outcome> Writer::receipts_lack_answers() {
+  if (!destination_.receipts) return std::nullopt;
+  try {
+    const auto error = check_saved_answers(*connection_, *destination_.receipts);
+    if (!error) return std::nullopt;
+    return Outcome::unreachable(fmt::format("{}; run: {}", error->what(), error->hint()));
+  } catch (const pg::Failure& failure) {
+    return Outcome::unreachable(failure.what());
   }
 }
 
@@ -53,7 +108,7 @@ std::size_t Writer::apply_together(std::span<const Write> writes) {
         ++committed;
         continue;
       }
-      pg::Transaction transaction(connection_, pg::Access::write, Stopwatch::now() + longest_shared_wait);
+      pg::Transaction transaction(*connection_, pg::Access::write, Stopwatch::now() + longest_shared_wait);
       const auto began = Stopwatch::now();
       std::size_t next = committed;
       const bool shared = host_.commit_shared(transaction, [&] {
@@ -79,7 +134,7 @@ void Writer::prune_receipts_if_due(std::span<const Outcome> outcomes) {
   const log::Subject subject{host_.job(), destination_.sink};
   next_pruning_ = Stopwatch::now() + pruning_interval;
   try {
-    if (prune_receipts(connection_, *destination_.receipts)) next_pruning_ = {};
+    if (prune_receipts(*connection_, *destination_.receipts)) next_pruning_ = {};
     pruning_error_.ended(subject, "pruning receipts works again");
   } catch (const Error& failure) {
     pruning_error_.failed(subject, fmt::format("cannot prune receipts: {}", failure.what()),
@@ -99,7 +154,9 @@ std::optional<Outcome> HoldPolicy::holds(const Event& event) const {
 
 void HoldPolicy::note(const Event& event, const Outcome& outcome) {
   if (!start_) start_ = Stopwatch::now();
-  if (outcome.kind == Outcome::Kind::unreachable) for_all_ = outcome;
+  // An event that was never sent must not share the suspicion.
+  if (outcome.kind == Outcome::Kind::unreachable)
+    for_all_ = outcome.was_answered ? Outcome::not_attempted(outcome.reason) : outcome;
   failed_entities_.note(event, outcome);
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <memory>
 #include <optional>
 #include <span>
 #include <string>
@@ -16,6 +17,7 @@ struct Write {
   const Event* cause = nullptr;
   std::string action;  // Names the receipt, beside the event's id.
   std::vector<pg::Sql> statements;
+  std::string* answer = nullptr;  // If set, gets the rows of the last statement that returns any, as JSON.
 };
 
 // One connection to the destination. A write commits whole, together with its receipt, or not at all; writes
@@ -35,14 +37,17 @@ class Writer {
   // Prunes receipts now and then. Call it after a try, whose events may be repeats that need old receipts.
   void prune_receipts_if_due(std::span<const Outcome> outcomes);
 
-  pg::Connection& connection() { return connection_; }
+  // Valid until the next apply().
+  pg::Connection& connection() { return *connection_; }
 
  private:
   void run(pg::Transaction& transaction, const Write& write) const;
+  Outcome outcome_of(const pg::Failure& failure, bool was_committing);
+  std::optional<Outcome> receipts_lack_answers();
 
   const Destination& destination_;
   SinkHost& host_;
-  pg::Connection connection_;
+  std::unique_ptr<pg::Connection> connection_;
   bool rejected_ = false;
   Stopwatch::time_point next_pruning_;
   log::LastingError pruning_error_;

@@ -120,6 +120,37 @@ def test_an_unreachable_database_spends_no_try(db, rowcall, configure, new_proxy
     assert failures(rowcall) == []
 
 
+def test_a_sink_that_has_landed_on_a_read_only_server_connects_anew(db, rowcall, configure):
+    db.execute(f"ALTER ROLE writer IN DATABASE {db.name} SET default_transaction_read_only = on")
+    db.insert("a", "b")
+    configure(retry=[])
+    rowcall.start().wait_for_log('unreachable: database "out" is read-only')
+    db.execute(f"ALTER ROLE writer IN DATABASE {db.name} RESET ALL")  # Only a new session sees this.
+    wait_for_value(lambda: copied(db), ["a", "b"])
+    assert failures(rowcall) == []
+
+
+def test_a_server_that_goes_away_during_a_write_spends_no_try(db, rowcall, configure):
+    db.insert("a")
+    holder = db.begin()
+    holder.execute("LOCK copy")
+    configure(retry=[])
+    service = rowcall.start()
+    end_it = "SELECT pg_terminate_backend(pid) FROM pg_locks WHERE relation = 'copy'::regclass AND NOT granted"
+    wait_until(lambda: db.execute(end_it), "the write")
+    service.wait_for_log("unreachable: the connection to the database was lost")
+    holder.execute("COMMIT")
+    wait_for_value(lambda: copied(db), ["a"])
+    assert failures(rowcall) == []
+
+
+def test_a_full_disk_spends_no_try(db, rowcall, configure):
+    db.insert("a", "b")
+    configure("DO $$ BEGIN RAISE disk_full; END $$", retry=[])
+    assert "unreachable: disk_full" in rowcall.once(code=1).stderr
+    assert failures(rowcall) == []
+
+
 def test_a_locked_table_fails_at_the_timeout(db, rowcall, configure):
     db.insert("a")
     db.begin().execute("LOCK copy")
@@ -169,6 +200,9 @@ def test_check_plans_each_statement_without_running_it(db, rowcall, configure):
         ({"statements": "SELECT '{{ v }}'"}, "a {{ }} stands inside quotes or a comment"),
         ({"statements": []}, "statements is empty"),
         ({"statements": [{"sql": COPY, "wen": "true"}]}, 'unknown key "wen"'),
+        ({"mirror": "copy"}, "give either statements or mirror"),
+        ({"statements": None, "mirror": "copy", "receipts": "r"}, "receipts has no effect with mirror"),
+        ({"statements": None, "mirror": "a b"}, 'mirror: "a b" is not a valid name'),
         ({"database": "owt"}, 'there is no database "owt"'),
         ({"receipts": "a b"}, 'receipts: "a b" is not a valid name'),
     ],

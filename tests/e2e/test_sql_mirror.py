@@ -1,0 +1,289 @@
+"""The `sql` sink with `mirror`."""
+
+import random
+import re
+
+import pytest
+from support.actions import configure_action, failures, kill_between_commit_and_record, sql_in_comments
+from support.waiting import wait_for_value
+
+
+@pytest.fixture
+def mirror(db, rowcall):
+    """Job `j` sends every change of `source` to `copy`, with one try each."""
+
+    def configure(ddl, job=None, **keys):
+        db.execute(ddl)
+        job = {"table": "source", "cursor": None, "events": "*"} | (job or {})
+        configure_action(rowcall, {"type": "sql", "mirror": "copy", "retry": []} | keys, **job)
+
+    return configure
+
+
+PAIR = "CREATE TABLE source (id int PRIMARY KEY, v text); CREATE TABLE copy (LIKE source INCLUDING ALL);"
+PICKY = PAIR + "ALTER TABLE copy ADD CONSTRAINT picky CHECK (v <> 'bad');"
+COUNT_STATEMENTS = """
+    CREATE TABLE statements (kind text);
+    CREATE FUNCTION note() RETURNS trigger LANGUAGE plpgsql
+        AS 'BEGIN INSERT INTO statements VALUES (TG_OP); RETURN NULL; END';
+    CREATE TRIGGER note BEFORE INSERT OR DELETE ON copy EXECUTE FUNCTION note();"""
+
+
+def rows(db, table):
+    return db.column(f"SELECT r::text FROM {table} r ORDER BY 1")
+
+
+def said(rowcall, *command, code=0):
+    done = rowcall.run(*command, code=code)
+    return done.stdout + done.stderr
+
+
+def deliver_as_one_page(db, rowcall):
+    """Lets all changes queue up first, since a sink begins with the first batch of a poll."""
+    db.execute("ALTER TABLE copy RENAME TO away")
+    rowcall.once(code=1)
+    db.execute("ALTER TABLE away RENAME TO copy")
+    rowcall.once()
+
+
+def test_the_example(db, rowcall, cluster, request):
+    reports = cluster.create_database()
+    request.addfinalizer(reports.drop)
+    for statement in sql_in_comments("sql-mirror.toml"):
+        reports.execute(statement)
+    db.execute("""CREATE TABLE products (id bigint PRIMARY KEY, name text, price numeric, tags text[], details jsonb,
+                                         updated_at timestamptz DEFAULT now());
+                  INSERT INTO products VALUES (1, 'tea', 3.50, '{hot}', '{"grams": 80}'), (2, 'jam', 4, NULL, NULL)""")
+    rowcall.secret("reports-db", reports.dsn("writer"))
+    rowcall.use_example("sql-mirror.toml")
+    assert 'sink "copy"' not in said(rowcall, "check")
+    for change in ("SELECT", "UPDATE products SET updated_at = now()", "DELETE FROM products WHERE id = 1"):
+        db.execute(change)
+        rowcall.once()
+        assert rows(reports, "shop.products") == rows(db, "products") != []
+
+
+VALUES = {
+    "jsonb": ['{"a": [1.10, null, {"b": "\\"é\\n"}]}', '"text"', '"null"', "[]", "1e-30", "true"],
+    "jsonb NOT NULL": ["null", "{}"],
+    "json": ['{"b":  1, "b": "\\u0000 \\ud83d"}', '"\\u00e9"', "[1,  2]"],
+    "jsonb[]": ['{"[1, 2]","[3]",NULL,"\\"s\\"","{}"}', "{}"],
+    "document": ["null", "[[1], 2]"],
+    "bytea": ["\\x00ff5c22", ""],
+    "numeric": ["1.500", "123456789012345678901234567890.123456789", "NaN", "-0.000000000000000000001"],
+    "float8": ["0.1", "-0", "1e308", "5e-324", "-Infinity"],
+    "bigint": ["9223372036854775807"],
+    "text": ["", "null", "'); DROP TABLE copy; -- $1 \\ \"\r\n\t🙂", '{"a":1}'],
+    "char(3)": ["a"],
+    "text[]": ['{"a,b",NULL,"NULL","","\\"\\\\"}', "{{a,b},{c,d}}", "{}"],
+    "bytea[]": ['{"\\\\x00"}'],
+    "mood": ["so so"],
+    "mood[]": ['{"so so",fine}'],
+    "pair": ['(1,"{""a"": [1]}")', "(,)"],
+    "pair[]": ['{"(1,2)",NULL}'],
+    "hstore": ['"a \\" b"=>"\\\\", n=>NULL', ""],
+    "hstore[]": ['{"a=>1",NULL}'],
+    "timestamptz": ["2024-02-29 23:59:59.999999+05:30", "infinity", "0044-03-15 BC"],
+    "timestamp": ["2024-03-31 02:30"],
+    "date": ["-infinity", "12345-01-02"],
+    "timetz": ["23:59:59.5-08"],
+    "interval": ["1 year -2 days 03:04:05.678"],
+    "tstzrange": ["[2020-01-01,)", "empty"],
+    "bit(4)": ["0101"],
+    "money": ["-12.34"],
+    "uuid": ["a0eebc99-9c0b-4ef8-bb6d-6bb9bd380a11"],
+    "inet": ["10.0.0.1/8"],
+    "point": ["(1.5,-2)"],
+    "tsvector": ["'a b':1A c"],
+    "boolean": ["false"],
+}
+
+
+def test_every_value_arrives_unchanged(db, rowcall, mirror):
+    columns = ", ".join(f"c{n} {kind}" for n, kind in enumerate(VALUES))
+    mirror(f"""
+        CREATE EXTENSION hstore;
+        CREATE TYPE mood AS ENUM ('fine', 'so so');
+        CREATE TYPE pair AS (n int, j jsonb);
+        CREATE DOMAIN document AS jsonb NOT NULL;
+        CREATE TABLE source (id int PRIMARY KEY, {columns});
+        CREATE TABLE copy (LIKE source INCLUDING ALL)""")
+    for shift in (0, 1):  # The second round gives each row other values.
+        db.execute("DELETE FROM source")
+        for key in range(7):
+            pools = [each if kind in ("jsonb NOT NULL", "document") else [*each, None] for kind, each in VALUES.items()]
+            row = [pool[(key + shift) % len(pool)] for pool in pools]
+            db.execute(f"INSERT INTO source VALUES (%s{', %s' * len(row)})", key, *row)
+        rowcall.once()
+        assert rows(db, "copy") == rows(db, "source")
+
+
+def test_a_value_that_does_not_fit_is_refused_and_not_cut_short(db, rowcall, mirror):
+    mirror(PAIR + "ALTER TABLE copy ALTER v TYPE varchar(3); INSERT INTO source VALUES (1, 'abcd'), (2, 'abc')")
+    rowcall.once(code=1)
+    assert rows(db, "copy") == ["(2,abc)"]
+    assert failures(rowcall) == ["value too long for type character varying(3)"]
+
+
+def test_a_page_is_one_statement_of_each_kind(db, rowcall, mirror):
+    mirror(PAIR + COUNT_STATEMENTS + "INSERT INTO source SELECT g, 'a' FROM generate_series(1, 500) g")
+    deliver_as_one_page(db, rowcall)
+    db.execute("UPDATE source SET v = 'b' WHERE id % 2 = 0; DELETE FROM source WHERE id % 2 = 1")
+    deliver_as_one_page(db, rowcall)
+    assert rows(db, "copy") == rows(db, "source")
+    assert db.column("SELECT kind FROM statements") == ["INSERT", "DELETE", "INSERT"]
+
+
+def test_a_backlog_of_changes_to_the_same_rows_ends_in_their_last_versions(db, rowcall, mirror):
+    mirror(PAIR + "ALTER TABLE copy RENAME TO away")
+    draw = random.Random(1)
+    for step in range(8):
+        for key in draw.sample(range(12), 6):
+            upsert = f"INSERT INTO source VALUES ({key}, '{step}') ON CONFLICT (id) DO UPDATE SET v = excluded.v"
+            db.execute(draw.choice([upsert, upsert, f"DELETE FROM source WHERE id = {key}"]))
+        if step == 5:
+            db.execute("ALTER TABLE source ADD w int DEFAULT 1; ALTER TABLE away ADD w int DEFAULT 1")
+        assert 'unreachable: relation "copy" does not exist' in rowcall.once(code=1).stderr
+    db.execute("ALTER TABLE away RENAME TO copy")
+    rowcall.once()
+    assert rows(db, "copy") == rows(db, "source") != []
+
+
+def test_bad_rows_fail_alone(db, rowcall, mirror):
+    mirror(PICKY + COUNT_STATEMENTS)
+    db.execute("INSERT INTO source SELECT g, CASE WHEN g IN (1, 333) THEN 'bad' ELSE 'a' END FROM generate_series(1, 999) g")
+    rowcall.once(code=1)
+    assert db.column("SELECT id FROM source EXCEPT SELECT id FROM copy ORDER BY 1") == [1, 333]
+    assert failures(rowcall) == ['new row for relation "copy" violates check constraint "picky"'] * 2
+    assert db.value("SELECT count(*) FROM statements") < 40
+
+
+def test_a_retry_does_not_put_an_old_version_over_a_newer_one(db, rowcall, mirror):
+    mirror(PICKY + "INSERT INTO source VALUES (1, 'bad'), (2, 'bad'), (3, 'bad')")
+    rowcall.once(code=1)
+    db.execute("UPDATE source SET v = 'good' WHERE id = 1; DELETE FROM source WHERE id = 2")
+    rowcall.once(code=None)
+    db.execute("ALTER TABLE copy DROP CONSTRAINT picky")
+    rowcall.run("retry", "j")
+    rowcall.once()
+    assert rows(db, "copy") == ["(1,good)", "(3,bad)"]
+
+
+def test_generated_identity_and_further_columns_of_the_target(db, rowcall, mirror):
+    mirror("""
+        CREATE TABLE source (id int PRIMARY KEY, serial int, v text, loud text, private text);
+        CREATE TABLE copy (own int GENERATED ALWAYS AS IDENTITY, note text DEFAULT 'new', v text,
+                           loud text GENERATED ALWAYS AS (upper(v)) STORED,
+                           serial int GENERATED ALWAYS AS IDENTITY, id int GENERATED ALWAYS AS IDENTITY PRIMARY KEY);
+        INSERT INTO source VALUES (7, 70, 'a', 'other', 'x'), (8, 80, 'b', 'other', 'x')""")
+    rowcall.once()
+    db.execute("UPDATE copy SET note = 'kept'; UPDATE source SET v = 'c', serial = CASE id WHEN 8 THEN 81 ELSE 70 END")
+    rowcall.once()
+    assert db.execute("SELECT id, serial, v, loud, note FROM copy ORDER BY id") == [
+        (7, 70, "c", "C", "kept"),
+        (8, 81, "c", "C", "new"),
+    ]
+
+
+def test_quoted_names_a_key_of_two_columns_and_partitions(db, rowcall, mirror):
+    target = '"My Copies"."a.""b"'
+    ddl = f"""
+        CREATE TABLE source ("Order No" int, "x""y\\" text, "größe?" text, r int, t int, PRIMARY KEY ("Order No", "x""y\\"));
+        CREATE SCHEMA "My Copies";
+        CREATE TABLE {target} (LIKE source INCLUDING ALL) PARTITION BY HASH ("Order No");
+        CREATE TABLE part PARTITION OF {target} FOR VALUES WITH (MODULUS 1, REMAINDER 0);
+        INSERT INTO source VALUES (1, 'a', 'x', 1, 1), (1, 'b', 'y', 2, 2), (2, 'a', 'z', 3, 3)"""
+    mirror(ddl, mirror=target)
+    for change in ("SELECT", "UPDATE source SET t = 0; DELETE FROM source WHERE r = 2"):
+        db.execute(change)
+        rowcall.once()
+        assert rows(db, target) == rows(db, "source")
+
+
+def test_a_key_that_changes_only_its_spelling_keeps_its_row(db, rowcall, mirror):
+    mirror(PAIR.replace("id int", "id numeric") + "INSERT INTO source VALUES (1, 'a')", on_failure="block")
+    rowcall.once()
+    db.execute("UPDATE source SET id = 1.00")
+    rowcall.once()
+    assert rows(db, "copy") == ["(1.00,a)"]
+
+
+def test_within_a_page_a_changed_key_takes_its_unique_values_along(db, rowcall, mirror):
+    mirror("""CREATE TABLE source (id numeric PRIMARY KEY, v text UNIQUE); CREATE TABLE copy (LIKE source INCLUDING ALL);
+              INSERT INTO source VALUES (1, 'a'), (2, 'b')""")
+    rowcall.once()
+    db.execute("UPDATE source SET id = CASE id WHEN 1 THEN 1.00 ELSE 3 END")
+    deliver_as_one_page(db, rowcall)
+    assert rows(db, "copy") == ["(1.00,a)", "(3,b)"]
+
+
+def test_a_job_that_watches_the_target_sees_each_write(db, rowcall):
+    db.execute(PAIR + "INSERT INTO source VALUES (1, 'a'), (2, 'b')")
+    job = rowcall.job(database="shop", cursor=None, events="*", start="beginning")
+    rowcall.configure(
+        databases={"shop": {"connection": {"secret": "shop-db"}}, "out": {"connection": {"secret": "shop-db-writer"}}},
+        jobs={"j": job | {"table": "source"}, "k": job | {"table": "copy", "sinks": "file"}},
+        sinks={
+            "out": {"type": "sql", "database": "out", "mirror": "copy"},
+            "file": rowcall.file_sink(body={"v": "{{ v & trigger.depth }}"}),
+        },
+    )
+    rowcall.start()
+    wait_for_value(lambda: rows(db, "copy"), ["(1,a)", "(2,b)"])
+    rowcall.wait_for_poll("k")
+    db.execute("INSERT INTO source VALUES (3, 'c'), (4, 'd')")
+    wait_for_value(lambda: rowcall.values()[2:], ["c1", "d1"])
+
+
+def test_a_kill_between_the_commit_and_its_record_changes_nothing(db, rowcall, mirror):
+    mirror(PAIR + "INSERT INTO source SELECT g, 'a' FROM generate_series(1, 20) g")
+    kill_between_commit_and_record(db, rowcall, "copy")
+    db.execute("UPDATE source SET v = 'b' WHERE id < 5; DELETE FROM source WHERE id > 15")
+    rowcall.once()
+    assert rows(db, "copy") == rows(db, "source")
+
+
+@pytest.mark.parametrize(
+    "damage, complaint",
+    [
+        ("ALTER TABLE copy DROP CONSTRAINT copy_pkey", 'copy has no unique index on the job\'s key, "id"'),
+        ("REVOKE UPDATE ON copy FROM writer", "permission denied for table copy"),
+        ("REVOKE DELETE ON copy FROM writer", "permission denied for table copy"),
+    ],
+)
+def test_a_missing_index_or_grant_spends_no_try_and_check_prints_it(db, rowcall, mirror, damage, complaint):
+    mirror(PAIR + "INSERT INTO source VALUES (1, 'a'), (2, 'b')")
+    rowcall.once()
+    db.execute(f"{damage}; DELETE FROM source WHERE id = 1; UPDATE source SET v = 'c'")
+    assert "unreachable" in rowcall.once(code=1).stderr
+    (cure,) = re.findall(rf'sink "out": {complaint}\n\s*hint: (.*)', said(rowcall, "check", code=1))
+    db.execute(cure)
+    rowcall.once()
+    assert rows(db, "copy") == ["(2,c)"]
+    assert 'sink "out"' not in said(rowcall, "check")
+
+
+def test_check_and_test_name_the_columns_that_are_left_out(db, rowcall, mirror):
+    mirror(PAIR + "ALTER TABLE source ADD a int, ADD b int; INSERT INTO source VALUES (1, 'x', 2, 3)")
+    assert 'copy lacks these columns of source, which are left out: "a" and "b"' in said(rowcall, "check")
+    lines = [line.strip() for line in said(rowcall, "test", "j").splitlines()]
+    assert lines[-4:] == ['upsert into copy, by "id"', "id = 1", 'v = "x"', 'left out: "a" and "b"']
+    assert rows(db, "copy") == []
+
+
+@pytest.mark.parametrize(
+    "damage, job, complaint",
+    [
+        ("DROP TABLE copy", {}, 'relation "copy" does not exist'),
+        ("ALTER TABLE copy DROP id", {}, 'copy lacks the key column "id"'),
+        ("ALTER TABLE copy ADD w int NOT NULL", {}, 'copy needs a value for "w", which the rows of source do not have'),
+        (
+            "ALTER TABLE source DROP CONSTRAINT source_pkey",
+            {"cursor": "id", "events": "insert"},
+            "a mirror needs a key, and the job has none",
+        ),
+    ],
+)
+def test_check_finds_a_target_that_cannot_work(rowcall, mirror, damage, job, complaint):
+    mirror(PAIR + damage, job)
+    assert said(rowcall, "check", code=1).count(f'sink "out": {complaint}\n') == 1
