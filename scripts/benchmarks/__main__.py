@@ -8,7 +8,7 @@ import time
 import traceback
 from collections.abc import Callable, Iterator
 
-from benchmarks import changes, drains, idle, latency, loss, report, safety_sweep, sinks
+from benchmarks import changes, drains, idle, latency, loss, mirror, report, safety_sweep, sinks
 from benchmarks.rig import Rig
 
 BENCHMARKS: dict[str, Callable[[Rig], Iterator[report.Line]]] = {
@@ -22,6 +22,7 @@ BENCHMARKS: dict[str, Callable[[Rig], Iterator[report.Line]]] = {
     "shell": sinks.to_shell,
     "lua": sinks.to_lua,
     "sql": sinks.to_sql,
+    "mirror": mirror.to_table,
     "latency": latency.commit_to_sink,
     "idle-jobs": idle.many_jobs,
     "timers": idle.waiting_timers,
