@@ -511,6 +511,9 @@ def test_a_full_stream_spends_no_try(nats, deliver):
     deliver(sink, "a")
     assert deliver(sink, "b", "c", code=1) == []
     assert "unreachable: JetStream refused the message: maximum messages exceeded" in deliver.log
+    nats.update_stream(stream, max_msgs=3)
+    deliver(sink)
+    assert values(nats.records(stream)) == ["a", "b", "c"]
 
 
 def test_a_duplicate_is_delivered_only_if_jetstream_has_stored_it(rowcall, nats, deliver):

@@ -118,6 +118,10 @@ class Nats(Server):
             request(f"STREAM.CREATE.{name}", {"name": name, "subjects": [subjects.format(name)]} | options)
         return name
 
+    def update_stream(self, name, **options):
+        with self._api() as request:
+            request(f"STREAM.UPDATE.{name}", request(f"STREAM.INFO.{name}")["config"] | options)
+
     def count(self, stream):
         with self._api() as request:
             return request(f"STREAM.INFO.{stream}")["state"]["messages"]
