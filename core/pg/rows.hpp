@@ -12,14 +12,21 @@ namespace rowcall::pg {
 // A statement's result, as UTF-8 text. Cheap to copy; views into it live as long as a copy does.
 class Rows {
  public:
+  struct Column {
+    std::string name;
+    std::int64_t type_oid = 0;
+  };
+
   Rows() = default;
   // The cells come row by row, and point into what `owner` keeps alive. A NULL has no data.
   Rows(std::shared_ptr<const void> owner, std::vector<std::string_view> cells, int size,
-       std::int64_t affected = 0);
+       std::int64_t affected = 0, std::vector<Column> columns = {});
 
   int size() const { return size_; }
   bool empty() const { return size_ == 0; }
   std::int64_t affected() const { return affected_; }
+  // Empty for a statement of a kind that returns no rows, and for a step of a pipeline.
+  const std::vector<Column>& columns() const { return columns_; }
   Rows slice(int first, int count) const;
 
   bool is_null(int row, int column) const { return view(row, column).data() == nullptr; }
@@ -35,6 +42,7 @@ class Rows {
   std::ptrdiff_t width_ = 0;
   int size_ = 0;
   std::int64_t affected_ = 0;
+  std::vector<Column> columns_;
 };
 
 }  // namespace rowcall::pg
