@@ -122,11 +122,12 @@ def ca(tmp_path_factory):
 
 
 @pytest.fixture
-def small_disk(rowcall):
+def small_disk(rowcall, request):
     """Puts the state file on a file system that only rowcall's processes see. Gives a way in for the test."""
     folder = rowcall.folder / "disk"
     folder.mkdir()
-    mount = ["sh", "-c", 'mount -t tmpfs -o size=400m tmpfs "$0" && echo mounted && exec cat', folder]
+    size = getattr(request, "param", "400m")
+    mount = ["sh", "-c", f'mount -t tmpfs -o size={size} tmpfs "$0" && echo mounted && exec cat', folder]
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
     with subprocess.Popen(["unshare", "--map-root-user", "--mount", *mount], **pipes) as holder:
         assert holder.stdout.readline() == b"mounted\n"

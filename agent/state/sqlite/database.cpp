@@ -34,6 +34,7 @@ bool is_overwritten(OverwriteWatch* watch) {
 struct Sqlite::Handles {
   std::shared_ptr<OverwriteWatch> watch;  // First, since it must outlive the connection.
   std::optional<Failure> refusal;
+  int checkpoint_pages = 0;
   Handle<sqlite3, sqlite3_close> connection;
   std::unordered_map<const char*, Handle<sqlite3_stmt, sqlite3_finalize>> statements;
 };
@@ -114,11 +115,17 @@ void Sqlite::copy_to(const std::filesystem::path& empty_file) {
   if (code != SQLITE_DONE) throw Failure(fmt::format("cannot copy the state: {}", sqlite3_errstr(code)));
 }
 
+void Sqlite::checkpoint_at(int pages) {
+  handles_->checkpoint_pages = pages;
+  sqlite3_wal_autocheckpoint(handles_->connection.get(), pages);
+}
+
 void Sqlite::checkpoint_under(std::shared_ptr<OverwriteWatch> watch) {
   // This takes the place of SQLite's own hook, which does the same without looking.
   const auto after_commit = [](void* context, sqlite3* connection, const char* name, int pages) {
-    auto* looking = static_cast<OverwriteWatch*>(context);
-    if (!is_overwritten(looking) && pages >= checkpoint_pages) {
+    const auto* handles = static_cast<Handles*>(context);
+    OverwriteWatch* looking = handles->watch.get();
+    if (!is_overwritten(looking) && pages >= handles->checkpoint_pages) {
       sqlite3_wal_checkpoint(connection, name);
       looking->look();
     }
@@ -126,7 +133,7 @@ void Sqlite::checkpoint_under(std::shared_ptr<OverwriteWatch> watch) {
   };
   const std::lock_guard lock(mutex_);
   handles_->watch = std::move(watch);
-  sqlite3_wal_hook(handles_->connection.get(), after_commit, handles_->watch.get());
+  sqlite3_wal_hook(handles_->connection.get(), after_commit, handles_.get());
 }
 
 void Sqlite::abandon(const Failure& refusal) {

@@ -133,7 +133,7 @@ class Sqlite {
 
  protected:
   // A commit that leaves this many pages in the WAL is followed by a checkpoint.
-  static constexpr int checkpoint_pages = 4000;
+  void checkpoint_at(int pages);
 
   // Keeps all other threads off the connection.
   std::unique_lock<std::recursive_mutex> hold() { return std::unique_lock(mutex_); }

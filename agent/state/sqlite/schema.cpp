@@ -291,6 +291,31 @@ UPDATE spans SET count = CAST(substr(upto, 2) AS INTEGER) - CAST(substr(after, 2
 CREATE INDEX span_sizes ON spans (source, count);
 )";
 
+// A saved run counts toward the backlog with all that it takes: its error, or room for one, and its indexes.
+constexpr const char* fourth_format = R"(
+ALTER TABLE sinks ADD COLUMN done BLOB NOT NULL DEFAULT x'';  -- finished, though their rows are still in runs
+ALTER TABLE sinks ADD COLUMN run_bytes INTEGER NOT NULL DEFAULT 0;
+ALTER TABLE runs ADD COLUMN size INTEGER
+  AS (bytes + max(length(CAST(error AS BLOB)), 300) + 2 * coalesce(length(entity), 0) + 150);
+UPDATE sinks SET run_bytes = (SELECT coalesce(sum(size), 0) FROM runs WHERE sink = sinks.id);
+UPDATE jobs SET backlog_bytes = (SELECT coalesce(sum(bytes), 0) FROM log WHERE job = jobs.id) +
+                                (SELECT coalesce(sum(run_bytes), 0) FROM sinks WHERE job = jobs.id);
+DROP TRIGGER runs_grow;
+DROP TRIGGER runs_shrink;
+CREATE TRIGGER runs_grow AFTER INSERT ON runs BEGIN
+  UPDATE sinks SET run_bytes = run_bytes + new.size WHERE id = new.sink;
+END;
+CREATE TRIGGER runs_change AFTER UPDATE OF error ON runs WHEN new.size <> old.size BEGIN
+  UPDATE sinks SET run_bytes = run_bytes + new.size - old.size WHERE id = new.sink;
+END;
+CREATE TRIGGER runs_shrink AFTER DELETE ON runs BEGIN
+  UPDATE sinks SET run_bytes = run_bytes - old.size WHERE id = old.sink;
+END;
+CREATE TRIGGER sinks_hold AFTER UPDATE OF run_bytes ON sinks BEGIN
+  UPDATE jobs SET backlog_bytes = backlog_bytes + new.run_bytes - old.run_bytes WHERE id = new.job;
+END;
+)";
+
 void varints_to_fixed(sqlite3_context* context, int /*count*/, sqlite3_value** arguments) try {
   const auto* bytes = static_cast<const char*>(sqlite3_value_blob(arguments[0]));
   const std::string fixed =
@@ -325,7 +350,7 @@ void define_migration_functions(sqlite3* connection) {
 }
 
 std::span<const char* const> migrations() {
-  static constexpr std::array scripts{first_format, second_format, third_format};
+  static constexpr std::array scripts{first_format, second_format, third_format, fourth_format};
   return scripts;
 }
 
