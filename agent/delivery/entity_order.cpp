@@ -42,6 +42,10 @@ void EntityOrder::note_kept(const state::Run& run) {
   first = std::min(first, run.position);
 }
 
+void EntityOrder::note_loaded(const state::Run& run) {
+  first_saved_.erase(state::group_of(run.event));
+}
+
 void EntityOrder::note_saved(const state::Acknowledgement& saved) {
   for (const auto* runs : {&saved.kept, &saved.removed}) {
     for (const state::Run& run : *runs) first_saved_.erase(state::group_of(run.event));

@@ -32,6 +32,8 @@ class EntityOrder {
 
   // The run is about to be saved as retrying, waiting or failed.
   void note_kept(const state::Run& run);
+  // The saved run is in memory now, where its position keeps it ahead of later ones.
+  void note_loaded(const state::Run& run);
   void note_saved(const state::Acknowledgement& saved);
   // These two take the store's answers.
   void learn_whether_any_wait(bool any_waiting) { store_has_waiting_ = any_waiting; }

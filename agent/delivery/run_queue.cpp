@@ -1,6 +1,7 @@
 #include "agent/delivery/run_queue.hpp"
 
 #include <algorithm>
+#include <utility>
 
 #include "agent/state/event_codec.hpp"
 
@@ -11,6 +12,9 @@ constexpr std::size_t most_ready = 2000;
 constexpr std::size_t most_bytes_in_memory = std::size_t{8} << 20;
 constexpr std::size_t groups_per_question = 200;
 constexpr Duration finished_list_delay{200};
+constexpr std::size_t saved_runs_per_page = 128;
+// The runs that wait behind a finished one, and are not in memory, become due only when it is removed.
+constexpr Duration removal_delay{2000};
 
 std::size_t size_of(const state::Run& run) {
   return run.event.row.size() + run.event.old_row.size();
@@ -29,23 +33,32 @@ RunQueue::RunQueue(state::SinkStore& store, EntityOrder order)
       unsaved_{saved_place_},
       read_(saved_place_.position) {
   place().running = {};
+  removes_done_ = !std::exchange(place().done, {}).empty();
 }
 
-void RunQueue::load_due(Time time, std::size_t most, bool by_position) {
+void RunQueue::load_due(Time time, std::size_t needed, bool by_position) {
   if (!next_due_ || *next_due_ > time) return;
-  state::DueRuns due = store_.due_runs({time, most - std::min(most, loaded_.size()), by_position, loaded_});
+  const std::size_t page = bytes_in_memory_ < most_bytes_in_memory ? saved_runs_per_page : 0;
+  const auto up_to = [&](std::size_t most) { return most - std::min(most, loaded_.size() - done_.size()); };
+  // The runs in memory may be the ones that wait for this one.
+  const bool is_awaited = by_position && first_kept_ && !loaded_.empty() && *first_kept_ < *loaded_.rbegin();
+  // Followers leave a page free for the runs of other entities.
+  state::DueRuns due = store_.due_runs(
+      {time, is_awaited ? needed : up_to(needed + 2 * page), by_position, loaded_, up_to(needed + page)});
   due.runs.sort(is_earlier);
   // An earlier event may have no saved run, and must not be overtaken.
   while (!due.runs.empty() && read_ < due.runs.back().position && read_log()) {
   }
   for (const state::Run& run : due.runs) {
     loaded_.insert(run.position);
+    order_.note_loaded(run);
     bytes_in_memory_ += size_of(run);
   }
   ready_.merge(due.runs, is_earlier);
   // More may be due already; saving what becomes of those in memory will look again.
   next_due_ = due.next_due;
   first_kept_ = due.first_other;
+  held_bytes_ = due.held_bytes;
   order_.learn_whether_any_wait(due.any_waiting);
 }
 
@@ -72,8 +85,13 @@ EntityOrder::Turn RunQueue::turn_of(List::iterator run) {
     if (order_.turn_of(*next) != EntityOrder::Turn::unknown) break;
     groups.insert(state::group_of(next->event));
   }
-  order_.learn_first_waiting(groups, store_.first_waiting(groups));
+  order_.learn_first_waiting(groups, store_.first_waiting(groups, loaded_));
   return order_.turn_of(*run);
+}
+
+bool RunQueue::lacks_room_for(const state::Run& run, std::int64_t max_backlog) const {
+  // Saved runs must go on, since that makes room, and so must those that they might have to wait for.
+  return held_bytes_ >= max_backlog && (loaded_.empty() || run.position > *loaded_.rbegin());
 }
 
 void RunQueue::leave(const state::Run& run) {
@@ -88,11 +106,15 @@ void RunQueue::finish(List& from, List::iterator run, bool skipped, Time time) {
     finished_.erase(finished_.begin(), finished_.end() - state::finished_runs_kept);
   }
   finished_.push_back({run->event.id, skipped, run->tries, std::move(run->error), run->duration, time});
-  if (run->saved) {
-    unsaved_.removed.splice(unsaved_.removed.end(), from, run);
-  } else {
+  if (!run->saved) {
     from.erase(run);
+    return;
   }
+  if (done_.empty()) done_since_ = time;
+  place().done.add(run->position);
+  done_.push_back({run->position, {.origin = run->event.origin, .entity = std::move(run->event.entity)}});
+  from.erase(run);
+  removes_done_ |= done_.size() >= saved_runs_per_page || done_.size() == loaded_.size();
 }
 
 void RunQueue::keep(List& from, List::iterator run) {
@@ -107,12 +129,18 @@ void RunQueue::put_back(List& runs) {
   ready_.merge(runs, is_earlier);
 }
 
-void RunQueue::save(Time time, bool everything) {
-  const bool with_runs = has_unsaved_runs();
+bool RunQueue::save(Time time, bool everything) {
+  const bool with_runs =
+      has_unsaved_runs() ||
+      (!done_.empty() && (everything || std::chrono::abs(time - done_since_) > removal_delay));
+  if (with_runs) {
+    unsaved_.removed.splice(unsaved_.removed.end(), done_);
+    place().done = {};
+  }
   const bool with_finished =
       !finished_.empty() &&
       (everything || with_runs || std::chrono::abs(time - finished_saved_) > finished_list_delay);
-  if (!with_runs && !with_finished && place() == saved_place_) return;
+  if (!with_runs && !with_finished && place() == saved_place_) return false;
   unsaved_.time = time;
   store_.acknowledge(unsaved_, std::span(finished_).first(with_finished ? finished_.size() : 0));
 
@@ -122,13 +150,15 @@ void RunQueue::save(Time time, bool everything) {
     finished_.clear();
     finished_saved_ = time;
   }
-  if (!with_runs) return;
+  if (!with_runs) return false;
+  removes_done_ = false;
   order_.note_saved(unsaved_);
   for (List* runs : {&unsaved_.kept, &unsaved_.removed}) {
     for (const state::Run& run : *runs) loaded_.erase(run.position);
     runs->clear();
   }
-  next_due_ = Time();
+  look_again();
+  return true;
 }
 
 }  // namespace rowcall

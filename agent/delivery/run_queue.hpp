@@ -17,13 +17,18 @@ class RunQueue {
 
   // By position. Runs are taken by splicing them out.
   List& ready() { return ready_; }
-  // With `by_position`, none is loaded from behind a run that is not due. Nothing may be unsaved.
-  void load_due(Time time, std::size_t most, bool by_position);
+  // Loads a page more than is `needed` for the next tries. With `by_position`, none is loaded from behind a
+  // run that is not due. Nothing may be unsaved.
+  void load_due(Time time, std::size_t needed, bool by_position);
   // Adds the log's next events to the end of ready(). False if there are none, or ready() is full.
   bool load_logged();
   // The run is one of ready(). Never gives `unknown`.
   EntityOrder::Turn turn_of(List::iterator run);
   EntityOrder& order() { return order_; }
+  // Whether saved runs take so much that this one, which might become another, has to stay in the log.
+  bool lacks_room_for(const state::Run& run, std::int64_t max_backlog) const;
+  // Makes the next load_due() ask the store.
+  void look_again() { next_due_ = Time(); }
 
   // Each takes the run out of its list, and leaves the store alone.
   void finish(List& from, List::iterator run, bool skipped, Time time);
@@ -31,9 +36,12 @@ class RunQueue {
   void put_back(List& runs);
 
   state::SinkPlace& place() { return unsaved_.place; }
-  bool has_unsaved_runs() const { return !unsaved_.kept.empty() || !unsaved_.removed.empty(); }
-  // The list of finished runs is saved now and then, unless `everything` is set.
-  void save(Time time, bool everything);
+  bool has_unsaved_runs() const {
+    return removes_done_ || !unsaved_.kept.empty() || !unsaved_.removed.empty();
+  }
+  // Unless `everything` is set, the list of finished runs is saved now and then, and finished saved runs are
+  // removed a page at a time. True if other runs may have become due.
+  bool save(Time time, bool everything);
 
   std::optional<Time> next_due() const { return next_due_; }
   // The first run that is retrying, waiting or failed, and not in memory.
@@ -53,7 +61,11 @@ class RunQueue {
   std::int64_t read_;  // The log has been loaded up to here.
   List ready_;
   std::size_t bytes_in_memory_ = 0;
-  std::set<std::int64_t> loaded_;  // The saved runs that are in memory.
+  std::set<std::int64_t> loaded_;  // The saved runs that are in memory, finished or not.
+  List done_;                      // Those that are finished, until they are removed.
+  Time done_since_;
+  bool removes_done_ = false;
+  std::int64_t held_bytes_ = 0;
   std::optional<Time> next_due_ = Time();
   std::optional<std::int64_t> first_kept_;
 };

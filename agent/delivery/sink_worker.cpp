@@ -1,6 +1,7 @@
 #include "agent/delivery/sink_worker.hpp"
 
 #include <algorithm>
+#include <utility>
 
 #include "sinks/failed_entities.hpp"
 
@@ -10,6 +11,7 @@ namespace {
 constexpr std::size_t most_bytes_per_try = std::size_t{4} << 20;
 // With room for another try, this is how long a new event may wait to be noticed.
 constexpr Duration collect_patience{10};
+constexpr Duration room_check = std::chrono::seconds(1);
 constexpr Duration channel_lifetime = std::chrono::minutes(1);
 
 }  // namespace
@@ -58,7 +60,7 @@ Wake SinkWorker::deliver() {
     if (queue_->has_unsaved_runs() || builder_.asks_the_database()) queue_->save(now.wall, false);
     moved = plan_tries(now);
     // One commit holds both the last outcomes and what is about to run.
-    queue_->save(now.wall, false);
+    moved |= queue_->save(now.wall, false);
     start_tries();
     if (tries_.empty()) continue;
     collect();
@@ -75,6 +77,7 @@ Wake SinkWorker::deliver() {
   if (stopping()) failures_.summarise();
   if (stopping() || now.steady >= channel_used_ + channel_lifetime) channel_.reset();
   Wake wake = pause ? Wake{pause->steady, pause->wall} : Wake{.at = queue_->next_due()};
+  if (lacks_room_) wake.after = now.steady + room_check;
   if (channel_)
     wake.after =
         std::min(wake.after.value_or(Stopwatch::time_point::max()), channel_used_ + channel_lifetime);
@@ -88,6 +91,8 @@ bool SinkWorker::may_start(Moment now) const {
 
 // True if any run has moved on.
 bool SinkWorker::plan_tries(Moment now) {
+  // Another sink's runs may have been what filled the backlog.
+  if (std::exchange(lacks_room_, false)) queue_->look_again();
   if (!stopping())
     queue_->load_due(now.wall, traits_.events_per_try * sink_.concurrency, sink_.block_on_failure);
   bool moved = false;
@@ -121,6 +126,10 @@ bool SinkWorker::fill(Try& next_try, Time time) {
     }
     const auto run = next++;
     if (sink_.block_on_failure && queue_->first_kept().value_or(INT64_MAX) < run->position) break;
+    if (queue_->lacks_room_for(*run, job_->config->max_backlog)) {
+      lacks_room_ = true;
+      break;
+    }
     const EntityOrder::Turn turn = queue_->turn_of(run);
     if (turn == EntityOrder::Turn::after_try) continue;
     if (turn == EntityOrder::Turn::behind_saved_run) {

@@ -60,6 +60,7 @@ class SinkWorker : public Work {
   FailureLog failures_{subject_};
   log::LastingError outage_;
   log::LastingError store_error_;
+  bool lacks_room_ = false;
   bool has_held_runs_back_ = false;
   bool last_run_worked_ = false;
 };

@@ -59,6 +59,10 @@ class LogPositions {
     return range ? range.mapped() : position;
   }
 
+  bool empty() const { return ends_.empty(); }
+  // Each is a first position and the one after the last.
+  const std::map<std::int64_t, std::int64_t>& ranges() const { return ends_; }
+
   std::int64_t size() const {
     std::int64_t count = 0;
     for (const auto& [first, end] : ends_) count += end - first;

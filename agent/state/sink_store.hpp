@@ -45,6 +45,9 @@ struct SinkPlace {
   LogPositions running;
   std::string outage;              // Why the sink is unreachable.
   std::optional<Time> not_before;  // As the receiver has asked.
+  // These saved runs are finished, and no longer count. Noting that is much cheaper than removing each. They
+  // are removed by the first acknowledgement that has none here.
+  LogPositions done;
 
   bool has_passed(std::int64_t event) const { return event < position || passed.contains(event); }
   void pass(std::int64_t event) {
@@ -74,6 +77,8 @@ struct DueQuery {
   std::size_t most = 0;
   bool by_position = false;  // Stop at the first saved run that has failed or is due later.
   const std::set<std::int64_t>& except;
+  // Until this many runs are given, an untried one brings along those that wait behind it.
+  std::size_t most_with_followers = 0;
 };
 
 struct DueRuns {
@@ -81,6 +86,8 @@ struct DueRuns {
   std::optional<Time> next_due;
   std::optional<std::int64_t> first_other;  // The first saved run that is neither excepted nor given here.
   bool any_waiting = false;                 // Some saved run has not failed.
+  // What the saved runs of the whole job take, or 0 if none is this sink's.
+  std::int64_t held_bytes = 0;
 };
 
 // The state of one sink of one job. See store.hpp for what holds for every operation.
@@ -94,10 +101,12 @@ class SinkStore {
   virtual std::list<Run> read_log(std::int64_t position) = 0;
   virtual DueRuns due_runs(const DueQuery& query) = 0;
   // The position of the first saved run that has not failed, for those of these groups that have one.
-  virtual std::map<std::string, std::int64_t> first_waiting(const std::set<std::string>& groups) = 0;
+  virtual std::map<std::string, std::int64_t> first_waiting(const std::set<std::string>& groups,
+                                                            const std::set<std::int64_t>& except) = 0;
 
   // In each group that this touches, the first waiting run becomes due if it was behind another. What has
-  // been passed or discarded stays so, which makes it safe to repeat an acknowledgement.
+  // been passed or discarded stays so, which makes it safe to repeat an acknowledgement. One that needs
+  // more room than there is throws Failure.
   virtual void acknowledge(const Acknowledgement& progress, std::span<const FinishedRun> finished) = 0;
 
   // The values that the sink itself keeps, as SinkHost describes them.

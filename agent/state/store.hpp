@@ -89,7 +89,8 @@ class Store {
   virtual void save_health(const std::map<std::int64_t, Health>& by_job) = 0;
 
   // What commands do survives a power cut, and a running service acts on it within a moment.
-  // The first two give the number of runs. With no id, `discard_runs` takes only failed ones.
+  // The first two give the number of runs. With no id, `discard_runs` takes only failed ones. They and
+  // `forget` go through many runs in steps, so as to need little room; one that is cut short can be repeated.
   virtual std::int64_t retry_runs(const RunChoice& choice) = 0;
   virtual std::int64_t discard_runs(const RunChoice& choice) = 0;
   // False if the job was so already.

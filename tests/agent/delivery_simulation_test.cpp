@@ -93,8 +93,9 @@ class FaultyStore : public state::SinkStore {
   state::SinkPlace place() override { return reach().place(); }
   std::list<state::Run> read_log(std::int64_t position) override { return reach().read_log(position); }
   state::DueRuns due_runs(const state::DueQuery& query) override { return reach().due_runs(query); }
-  std::map<std::string, std::int64_t> first_waiting(const std::set<std::string>& groups) override {
-    return reach().first_waiting(groups);
+  std::map<std::string, std::int64_t> first_waiting(const std::set<std::string>& groups,
+                                                    const std::set<std::int64_t>& except) override {
+    return reach().first_waiting(groups, except);
   }
   void acknowledge(const state::Acknowledgement& progress,
                    std::span<const state::FinishedRun> finished) override {
@@ -231,7 +232,9 @@ class Simulation {
     sink_->sink = std::make_shared<SimulatedSink>(world_, *sink_, events_per_try);
     world_.blocks_all = sink_->block_on_failure && sink_->concurrency == 1;
 
-    config_.jobs = {std::make_shared<JobConfig>(JobConfig{.name = "j", .sinks = {sink_}})};
+    const std::int64_t max_backlog = world_.chance(20) ? 2000 : 1'000'000;
+    config_.jobs = {
+        std::make_shared<JobConfig>(JobConfig{.name = "j", .sinks = {sink_}, .max_backlog = max_backlog})};
     const state::SavedJob saved = store_->take_jobs(config_, {}).at("j");
     job_.reset(new RunningJob{config_.jobs[0], saved, *store_,
                               store_->open_job(saved.id, state::Store::Role::owner)});
@@ -250,9 +253,12 @@ class Simulation {
     world_.receiver = World::Receiver::well;
     // From here on only the worker's own wishes wake it, so a forgotten wake-up shows as a loss.
     for (int steps = 0; steps < 10'000; ++steps) {
-      if (step()) continue;
-      if (store_->report_jobs(config_).at(0).failed == 0) break;
-      retry_failed_runs();
+      if (step() && steps % 200 > 0) continue;
+      if (store_->report_jobs(config_).at(0).failed > 0) {
+        retry_failed_runs();
+      } else if (!step()) {
+        break;
+      }
     }
     for (std::size_t number = 0; number < world_.events.size(); ++number) {
       if (!world_.events[number].accepted) world_.violations.push_back(fmt::format("{} is lost", number));

@@ -194,11 +194,68 @@ TEST_CASE_FIXTURE(Contract, "an entity's next run becomes due when the one befor
   CHECK(due(dawn.wall + 1h).first_other == 2);
   CHECK(rows_of(due(dawn.wall + 1h, false, {1}).runs) == "y");
   CHECK(rows_of(due(dawn.wall + 1s, true).runs) == "xx");
-  CHECK(sink->first_waiting({x, "t z"}) == std::map<std::string, std::int64_t>{{x, 1}});
+  CHECK(sink->first_waiting({x, "t z"}, {}) == std::map<std::string, std::int64_t>{{x, 1}});
 
   sink->acknowledge(
       {.place = sink->place(), .removed = {due(dawn.wall + 1s).runs.front()}, .time = dawn.wall}, {});
   CHECK(due(dawn.wall).runs.front().position == 2);
+}
+
+TEST_CASE_FIXTURE(Contract,
+                  "an untried run brings along its entity's next runs, up to one with a time of its own") {
+  job->append(step_of("xyxyxx"));
+  keep(log(), [](Run& run) {
+    if (run.position == 2) run.due = dawn.wall, run.tries = 1;
+    if (run.position == 6) run.due = dawn.wall + 1h;
+  });
+  CHECK(rows_of(sink->due_runs({dawn.wall, 100, false, {}, 100}).runs) == "xyxx");
+  CHECK(sink->due_runs({dawn.wall, 100, false, {}, 2}).runs.size() == 2);
+  CHECK(sink->first_waiting({x}, {1, 3}).at(x) == 5);
+}
+
+TEST_CASE_FIXTURE(Contract, "a saved run that is done no longer counts, and goes with the next removal") {
+  job->append(step_of("xx"));
+  const std::vector<Run> runs = log();
+  keep(runs, [](Run& run) { run.error = run.position == 1 ? "refused" : ""; });
+  Acknowledgement progress{.place = sink->place(), .time = dawn.wall};
+  progress.place.done.add(1);
+  sink->acknowledge(progress, {});
+  CHECK(report().sinks.at(0).pending == 1);
+  CHECK(report().sinks.at(0).error.empty());
+  SUBCASE("by the next worker") {
+    progress.place.done = {};
+    sink->acknowledge(progress, {});
+  }
+  SUBCASE("by a command") {
+    CHECK(store->discard_runs({"j", "out", runs[0].event.id.text()}) == 0);
+  }
+  CHECK(sink->place().done.empty());
+  CHECK(due(Time::max()).runs.front().position == 2);
+}
+
+TEST_CASE_FIXTURE(Contract, "a saved run counts toward the backlog with its error") {
+  job->append(step_of("a"));
+  const std::int64_t logged = report().backlog_bytes;
+  keep(log(), [](Run& run) { run.due = dawn.wall, run.error = std::string(1000, 'e'); });
+  const DueRuns saved_runs = due(dawn.wall);
+  CHECK(saved_runs.held_bytes > 1000);
+  keep({saved_runs.runs.front()}, [](Run& run) { run.failed = true, run.error = std::string(3000, 'e'); });
+  CHECK(report().backlog_bytes == logged + saved_runs.held_bytes + 2000);
+  CHECK(job->open_sink(saved.sinks.at("other").id)->due_runs({dawn.wall, 1, false, {}}).held_bytes == 0);
+  store->discard_runs({"j"});
+  CHECK(report().backlog_bytes == logged);
+}
+
+TEST_CASE_FIXTURE(Contract, "retry and discard reach every run, however many steps that takes") {
+  job->append(step_of(std::string(5000, 'a')));
+  keep(log(), [](Run& run) { run.failed = true; });
+  SUBCASE("retry") {
+    CHECK(store->retry_runs({"j"}) == 5000);
+  }
+  SUBCASE("discard") {
+    CHECK(store->discard_runs({"j"}) == 5000);
+  }
+  CHECK(report().failed == 0);
 }
 
 TEST_CASE_FIXTURE(Contract, "an acknowledgement can be repeated") {

@@ -90,8 +90,9 @@ class SqliteJobStore : public JobStore {
 
   File& state_;
   const std::int64_t job_;
-  const std::optional<std::int64_t> token_;   // Nothing for a guest.
-  std::atomic<std::int64_t> synced_end_ = 0;  // The log before this position is known to be on disk.
+  const std::optional<std::int64_t> token_;    // Nothing for a guest.
+  std::atomic<std::int64_t> synced_end_ = 0;   // The log before this position is known to be on disk.
+  std::atomic<std::int64_t> last_growth_ = 0;  // Of the file by a page of a poll, as a guess at the next.
 };
 
 // What several operations share. The caller holds a transaction.
@@ -103,6 +104,10 @@ std::list<Run> read_chunk(Sqlite& state, std::int64_t job, std::int64_t position
 void trim_log(Sqlite& state, std::int64_t job);
 SinkPlace read_place(Sqlite& state, std::int64_t sink);
 void write_place(Sqlite& state, std::int64_t sink, const SinkPlace& place);
+// Gives their groups.
+std::set<std::string> remove_runs(Sqlite& state, std::int64_t sink, const LogPositions& positions);
+// See DueRuns.
+std::int64_t held_bytes(Sqlite& state, std::int64_t sink);
 void count_runs(Sqlite& state, std::int64_t sink, const Tally& tally, std::span<const FinishedRun> finished);
 void promote_first_waiting(Sqlite& state, std::int64_t sink, const std::string& group, Time time);
 

@@ -1,5 +1,7 @@
 #include <fmt/core.h>
 
+#include <utility>
+
 #include "agent/state/sqlite/backend.hpp"
 
 // What the commands, the console and the service's upkeep do to the state file.
@@ -8,18 +10,71 @@ namespace {
 
 constexpr auto durable = Transaction::Mode::durable;
 
-// Applies the action to each chosen sink, and adds up what it gives.
-std::int64_t change_runs(Sqlite& state, const RunChoice& choice, const auto& action) {
-  Transaction transaction(state, durable);
-  const std::optional<SavedJob> job = read_job(state, choice.job);
-  if (!job) return 0;
-  std::int64_t count = 0;
-  for (const auto& [name, sink] : job->sinks) {
-    if (choice.sink.value_or(name) == name) count += action(job->id, sink.id);
+// The saved runs of a sink that one transaction changes: those from `first` to `last`.
+struct RunRange {
+  std::int64_t sink = 0;
+  std::int64_t first = 0;
+  std::int64_t last = INT64_MAX;
+};
+
+// Goes through the sink's present runs, with a transaction for each range, while the action gives true.
+void in_steps(File& state, std::int64_t sink, const auto& action) {
+  // A run may also change a page of an index that no other run of the step does.
+  constexpr std::int64_t index_bytes = 4096;
+  const std::int64_t end = state.integer("SELECT max(position) FROM runs WHERE sink = ?", sink).value_or(0);
+  for (RunRange range{sink}; end > 0; range.first = range.last + 1) {
+    Transaction transaction(state);
+    range.last = end;
+    std::int64_t left = state.bytes_per_step();
+    for (auto rows = state.query(
+             "SELECT position, bytes FROM runs WHERE sink = ? AND position >= ? ORDER BY position", sink,
+             range.first);
+         left > 0 && rows.next();) {
+      left -= rows.integer(1) + index_bytes;
+      if (left <= 0) range.last = rows.integer(0);
+    }
+    if (!action(range)) return;
+    transaction.commit();
+    if (range.last >= end) return;
   }
+}
+
+// Applies the action to the runs of each chosen sink, and then tells the service.
+void change_runs(File& state, const RunChoice& choice, const auto& action) {
+  const std::optional<SavedJob> job = [&] {
+    const Transaction snapshot(state, Transaction::Mode::read);
+    return read_job(state, choice.job);
+  }();
+  if (!job) return;
+  std::vector<std::int64_t> sinks;
+  for (const auto& [name, sink] : job->sinks) {
+    if (choice.sink.value_or(name) == name) sinks.push_back(sink.id);
+  }
+  for (const std::int64_t sink : sinks) {
+    if (!choice.id) in_steps(state, sink, [&](const RunRange& range) { return action(job->id, range); });
+  }
+  Transaction transaction(state, durable);
+  for (const std::int64_t sink : sinks) action(job->id, RunRange{sink, 0, choice.id ? INT64_MAX : 0});
   state.execute("UPDATE jobs SET command_revision = command_revision + 1 WHERE id = ?", job->id);
   transaction.commit();
-  return count;
+}
+
+void delete_runs(File& state, const std::vector<std::int64_t>& sinks) {
+  for (const std::int64_t sink : sinks) {
+    in_steps(state, sink, [&](const RunRange& range) {
+      state.execute("DELETE FROM runs WHERE sink = ? AND position <= ?", sink, range.last);
+      return true;
+    });
+  }
+}
+
+// A run that is finished must not be taken for one that waits.
+void remove_done(Sqlite& state, std::int64_t sink) {
+  SinkPlace place = read_place(state, sink);
+  if (place.done.empty()) return;
+  for (const auto& group : remove_runs(state, sink, std::exchange(place.done, {})))
+    promote_first_waiting(state, sink, group, now());
+  write_place(state, sink, place);
 }
 
 bool discard_from_log(Sqlite& state, std::int64_t job, std::int64_t sink, EventId id) {
@@ -49,24 +104,40 @@ void forget_sink(Sqlite& state, std::int64_t sink) {
 }  // namespace
 
 std::int64_t SqliteStore::retry_runs(const RunChoice& choice) {
-  return change_runs(*file_, choice, [&](std::int64_t /*job*/, std::int64_t sink) {
-    file_->execute("UPDATE sinks SET not_before = NULL WHERE id = ?", sink);
-    return file_->execute(
-        "UPDATE runs SET due = ?2, since = ?2, tries = iif(failed, 0, tries), failed = 0 "
-        "WHERE sink = ?1 AND (failed OR due > ?2) AND event_id = coalesce(?3, event_id)",
-        sink, now(), choice.id);
+  std::int64_t count = 0;
+  bool lacks_room = false;
+  change_runs(*file_, choice, [&](std::int64_t /*job*/, const RunRange& range) {
+    file_->execute("UPDATE sinks SET not_before = NULL WHERE id = ?", range.sink);
+    // A run that is due takes more room in the indexes than one that has failed.
+    if (count > 0 && range.first > 0 && !file_->has_room_for_a_step()) {
+      lacks_room = true;
+      return false;
+    }
+    remove_done(*file_, range.sink);
+    count += file_->execute(
+        "UPDATE runs SET due = ?2, since = ?2, tries = iif(failed, 0, tries), failed = 0 WHERE sink = ?1 AND "
+        "(failed OR due > ?2) AND event_id = coalesce(?3, event_id) AND position BETWEEN ?4 AND ?5",
+        range.sink, now(), choice.id, range.first, range.last);
+    return true;
   });
+  if (!lacks_room) return count;
+  throw Failure(
+      fmt::format("only {} runs are queued again, since the disk of {} is nearly full", count, location()),
+      "repeat the command once those are delivered");
 }
 
 std::int64_t SqliteStore::discard_runs(const RunChoice& choice) {
-  return change_runs(*file_, choice, [&](std::int64_t job, std::int64_t sink) {
+  std::int64_t total = 0;
+  change_runs(*file_, choice, [&](std::int64_t job, const RunRange& range) {
+    const std::int64_t sink = range.sink;
+    remove_done(*file_, sink);
     std::int64_t count = 0;
     std::vector<FinishedRun> discarded;
     std::set<std::string> groups;
-    for (auto rows =
-             file_->query("DELETE FROM runs WHERE sink = ?1 AND iif(?2 IS NULL, failed, event_id = ?2) "
-                          "RETURNING event_id, tries, duration, iif(failed, NULL, entity)",
-                          sink, choice.id);
+    for (auto rows = file_->query(
+             "DELETE FROM runs WHERE sink = ?1 AND iif(?2 IS NULL, failed, event_id = ?2) AND position "
+             "BETWEEN ?3 AND ?4 RETURNING event_id, tries, duration, iif(failed, NULL, entity)",
+             sink, choice.id, range.first, range.last);
          rows.next(); ++count) {
       if (!rows.is_null(3)) groups.insert(rows.text(3));
       if (discarded.size() == finished_runs_kept) continue;
@@ -81,8 +152,10 @@ std::int64_t SqliteStore::discard_runs(const RunChoice& choice) {
     }
     for (const auto& group : groups) promote_first_waiting(*file_, sink, group, now());
     count_runs(*file_, sink, {.skipped = count}, discarded);
-    return count;
+    total += count;
+    return true;
   });
+  return total;
 }
 
 bool SqliteStore::set_paused(std::int64_t job, bool paused) {
@@ -117,6 +190,8 @@ bool SqliteStore::rename_job(std::int64_t job, const std::string& name) {
 }
 
 void SqliteStore::forget(std::int64_t job, std::optional<std::int64_t> only_sink) {
+  delete_runs(*file_,
+              file_->integers("SELECT id FROM sinks WHERE iif(?2, id = ?2, job = ?1)", job, only_sink));
   Transaction transaction(*file_, durable);
   if (only_sink) forget_sink(*file_, *only_sink);
   if (!only_sink) file_->execute("DELETE FROM jobs WHERE id = ?", job);
@@ -124,7 +199,10 @@ void SqliteStore::forget(std::int64_t job, std::optional<std::int64_t> only_sink
 }
 
 std::vector<std::string> SqliteStore::drop_older_than(Time limit) {
-  Sqlite& state = *file_;
+  File& state = *file_;
+  delete_runs(state, state.integers("SELECT s.id FROM sinks s JOIN jobs j ON j.id = s.job "
+                                    "WHERE s.removed_at < ?1 OR j.removed_at < ?1",
+                                    limit));
   Transaction transaction(state);
   std::vector<std::string> dropped;
   for (auto rows = state.query("DELETE FROM jobs WHERE removed_at < ? RETURNING name", limit); rows.next();) {

@@ -20,7 +20,9 @@ namespace fs = std::filesystem;
 // Most commits are acknowledgements, which need no sync: losing one only repeats a run.
 constexpr const char* connection_settings =
     "PRAGMA foreign_keys = ON; PRAGMA synchronous = NORMAL; PRAGMA secure_delete = FAST;"
-    "PRAGMA cache_size = -4096; PRAGMA journal_size_limit = 33554432;";
+    "PRAGMA cache_size = -4096;";
+constexpr std::int64_t page_bytes = 4096;
+constexpr std::int64_t largest_reserve = std::int64_t{256} << 20;
 
 struct OpenFiles {
   std::mutex mutex;
@@ -59,12 +61,16 @@ std::unique_ptr<File> File::connect(const fs::path& real_path) {
   std::unique_ptr<File> file(new File(real_path));
   if (file->integer("PRAGMA application_id") != application_id) throw file->damaged("it is no state file");
   file->ids_ = StateFileIds::at(real_path);
-  file->run_script(fmt::format("{} PRAGMA wal_autocheckpoint = {}", connection_settings, checkpoint_pages));
+  file->run_script(connection_settings);
   file->migrate();
 
   const fs::path log = log_path(real_path);
   file->write_ahead_log_ = Descriptor(::open(log.c_str(), O_RDONLY | O_CLOEXEC));
   if (!file->write_ahead_log_) throw system_failure("open", log);
+  file->most_log_bytes_ =
+      std::clamp(file->measure_disk().reserve / 8, 16 * page_bytes, file->most_log_bytes_);
+  file->checkpoint_at(static_cast<int>(file->most_log_bytes_ / page_bytes));
+  file->run_script(fmt::format("PRAGMA journal_size_limit = {}", 2 * file->most_log_bytes_));
   // SQLite would sync these names only along with its own first sync.
   sync_folder_of(real_path);
   return file;
@@ -184,22 +190,53 @@ void File::sync() {
   if (write_ahead_log_ && ::fdatasync(write_ahead_log_.get()) != 0) throw system_failure("sync", file());
 }
 
-bool File::disk_is_nearly_full() const {
-  if (!write_ahead_log_) return false;
-  constexpr std::uintmax_t largest_reserve = std::uintmax_t{256} << 20;
+std::int64_t File::size() {
+  return integer("PRAGMA page_count").value_or(0) * page_bytes;
+}
+
+File::Disk File::measure_disk() {
+  if (!write_ahead_log_) return {INT64_MAX / 2};
   // The descriptor leads to the disk even if the folder has been deleted.
-  struct statvfs disk {};
-  if (::fstatvfs(write_ahead_log_.get(), &disk) != 0) throw system_failure("measure the disk of", file());
-  const std::uintmax_t block = disk.f_frsize;
-  return disk.f_bavail * block < std::min<std::uintmax_t>(disk.f_blocks * block / 20, largest_reserve);
+  struct statvfs found {};
+  if (::fstatvfs(write_ahead_log_.get(), &found) != 0) throw system_failure("measure the disk of", file());
+  Disk disk{static_cast<std::int64_t>(found.f_bavail * found.f_frsize),
+            std::min(static_cast<std::int64_t>(found.f_blocks * found.f_frsize / 20), largest_reserve)};
+  if (disk.spare > 2 * largest_reserve) return disk;
+  std::error_code gone;
+  const auto written = static_cast<std::int64_t>(fs::file_size(file(), gone));
+  if (!gone) disk.spare -= std::max<std::int64_t>(size() - written, 0);
+  return disk;
+}
+
+// What the file grows by is written twice, first to the WAL.
+bool File::disk_is_nearly_full(std::int64_t growth) {
+  const auto is_short = [&] {
+    const Disk disk = measure_disk();
+    return disk.spare - 2 * growth < disk.reserve;
+  };
+  if (!is_short()) return false;
+  // A large transaction leaves the WAL large, even if it was rolled back.
+  std::error_code gone;
+  if (static_cast<std::int64_t>(fs::file_size(log_path(file()), gone)) <= 2 * most_log_bytes_ || gone)
+    return true;
+  empty_write_ahead_log();
+  return is_short();
+}
+
+void File::require_room(std::int64_t growth) {
+  if (growth <= 0) return;
+  if (const Disk disk = measure_disk(); disk.spare - growth >= disk.reserve / 2) return;
+  throw Failure(fmt::format("the disk of {} is nearly full", file().string()),
+                "make room there, or `rowcall discard` failed runs; nothing is lost meanwhile");
 }
 
 void File::give_space_back() {
   const std::int64_t finished = integer("SELECT sum(delivered + skipped) FROM sinks").value_or(0);
   if (std::exchange(finished_runs_, finished) == finished && integer("PRAGMA freelist_count") == 0) return;
   // In steps, so that no other thread waits long.
-  for (std::int64_t steps = integer("PRAGMA freelist_count").value_or(0) / 1000; steps >= 0; --steps) {
-    execute("PRAGMA incremental_vacuum(1000)");
+  const std::int64_t pages = std::min<std::int64_t>(bytes_per_step() / page_bytes, 1000);
+  for (std::int64_t steps = integer("PRAGMA freelist_count").value_or(0) / pages; steps >= 0; --steps) {
+    run_script(fmt::format("PRAGMA incremental_vacuum({})", pages));
   }
   empty_write_ahead_log();
 }

@@ -13,6 +13,8 @@
 namespace rowcall::state {
 
 // The state file, in the current format. A damaged or newer one is refused with a Failure.
+// It leaves a reserve on its disk. Polls stop at the reserve, and no commit makes the file grow into its
+// second half. The WAL is kept to an eighth of it, so there is always room to deliver and to discard.
 class File : public Sqlite {
  public:
   // All connections of this process to one state file. No other thread uses any of them while this lives.
@@ -46,17 +48,32 @@ class File : public Sqlite {
   void verify();
   // Makes what has been committed survive a power cut. Other threads go on meanwhile.
   void sync();
-  bool disk_is_nearly_full() const;
+  // With the pages that are only in the WAL so far.
+  std::int64_t size();
+  // Whether the file could not grow by this much without touching the reserve. Not within a transaction.
+  bool disk_is_nearly_full(std::int64_t growth);
+  // For just before a commit. Throws Failure if the transaction has grown the file by more than may be.
+  void require_room(std::int64_t growth);
+  // A large change is made in transactions that write about this much.
+  std::int64_t bytes_per_step() const { return most_log_bytes_ / 2; }
+  bool has_room_for_a_step() { return measure_disk().spare > 2 * most_log_bytes_; }
   // Shrinks the file by the pages that deleted data has left free, and leaves no finished row in the WAL.
   void give_space_back();
 
  private:
+  struct Disk {
+    std::int64_t spare = 0;  // What is free once the WAL has been copied into the file.
+    std::int64_t reserve = 0;
+  };
+
   explicit File(const std::filesystem::path& path) : Sqlite(path) {}
   static void create(const std::filesystem::path& path);
   static std::unique_ptr<File> connect(const std::filesystem::path& real_path);
   void migrate();
+  Disk measure_disk();
 
   Descriptor write_ahead_log_;
+  std::int64_t most_log_bytes_ = std::int64_t{16'384'000};
   StateFileIds ids_;
   std::int64_t moves_ = 0;  // How often the connection has been moved to another file.
   bool is_listed_ = false;

@@ -69,7 +69,7 @@ std::optional<EventId> SqliteJobStore::find_idempotency_key(const std::optional<
 
 Room SqliteJobStore::room(std::int64_t max_backlog, const std::optional<std::string>& idempotency_key) {
   if (find_idempotency_key(idempotency_key)) return Room::enough;
-  if (state_.disk_is_nearly_full()) return Room::disk_nearly_full;
+  if (state_.disk_is_nearly_full(last_growth_)) return Room::disk_nearly_full;
   const auto backlog = state_.integer("SELECT backlog_bytes FROM jobs WHERE id = ?", job_);
   return backlog < max_backlog ? Room::enough : Room::backlog_full;
 }
@@ -77,6 +77,9 @@ Room SqliteJobStore::room(std::int64_t max_backlog, const std::optional<std::str
 std::optional<Appended> SqliteJobStore::append(Append step) {
   Transaction transaction(state_);
   require_ownership();
+  // Any other step has asked for room just before, or only moves events on, which must stay possible.
+  const bool is_of_poll = step.checkpoint != nullptr;
+  const std::int64_t size_before = is_of_poll ? state_.size() : 0;
   Appended appended;
   if (const auto earlier = find_idempotency_key(step.idempotency_key)) {
     appended.first_id = *earlier;
@@ -98,6 +101,7 @@ std::optional<Appended> SqliteJobStore::append(Append step) {
     }
   }
   const std::int64_t log_end = *state_.integer("SELECT log_end FROM jobs WHERE id = ?", job_);
+  if (is_of_poll) state_.require_room(last_growth_ = state_.size() - size_before);
   transaction.commit();
   // Unlike a durable commit, this lets other jobs go on meanwhile. It also spares the sinks the wait.
   if (appended.has_logged || step.must_last || (step.checkpoint != nullptr && step.checkpoint->must_last)) {

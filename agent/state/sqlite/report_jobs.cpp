@@ -40,7 +40,7 @@ void add_backlog(Sqlite& state, const JobRow& job, std::int64_t id, const SinkPl
   };
   sink.failed = count(true);
   sink.pending =
-      count(false) - place.passed.size() +
+      std::max<std::int64_t>(count(false) - place.done.size(), 0) - place.passed.size() +
       state.integer("SELECT log_end - ? FROM jobs WHERE id = ?", place.position, job.id).value_or(0);
   auto oldest = state.query(
       "SELECT min(time) FROM (SELECT min(since) time FROM runs WHERE sink = ? AND failed = 0 UNION ALL "
@@ -60,15 +60,17 @@ void add_sinks(Sqlite& state, const JobRow& job, const JobConfig* config, JobRep
     add_backlog(state, job, id, place, sink);
 
     auto last = state.query(
-        "SELECT error FROM runs WHERE sink = ? AND error <> '' ORDER BY position DESC LIMIT 1", id);
-    const bool has_errors = last.next();
+        "SELECT error, position FROM runs WHERE sink = ? AND error <> '' ORDER BY position DESC", id);
+    bool has_errors = last.next();
+    while (has_errors && place.done.contains(last.integer(1))) has_errors = last.next();
     sink.error = has_errors && place.outage.empty() ? last.text(0) : place.outage;
     const SinkConfig* settings = config != nullptr ? config->find_sink(sink.name) : nullptr;
     if (settings == nullptr) {
       sink.state = "removed";
     } else if (!place.outage.empty()) {
       sink.state = "unreachable";
-    } else if (settings->block_on_failure && has_errors) {
+    } else if ((settings->block_on_failure && has_errors) ||
+               (sink.pending > 0 && has_errors && held_bytes(state, id) >= config->max_backlog)) {
       sink.state = "blocked";
     }
   }

@@ -33,13 +33,16 @@ class SinkRuns {
   void add_saved() {
     if (!wants("failed") && !wants("queued") && !wants("running")) return;
     const std::optional<std::int64_t> failed = filter_.status ? std::optional(wants("failed")) : std::nullopt;
+    std::int64_t left = limit_;
     for (auto rows =
              state_.query("SELECT event_id, iif(failed, 'failed', 'queued'), tries, error, duration, since, "
                           "position, due, "
                           "iif(?, event, NULL) FROM runs WHERE sink = ? AND event_id = coalesce(?, event_id) "
-                          "AND failed = coalesce(?, failed) ORDER BY position LIMIT ?",
-                          filter_.with_rows, sink_, filter_.id, failed, limit_);
-         rows.next();) {
+                          "AND failed = coalesce(?, failed) ORDER BY position",
+                          filter_.with_rows, sink_, filter_.id, failed);
+         left > 0 && rows.next();) {
+      if (place_.done.contains(rows.integer(6))) continue;
+      --left;
       RunReport& run = add_tried(rows);
       if (is_running(rows.integer(6))) run.status = "running";
       run.next_try = rows.maybe_time(7);

@@ -4,6 +4,8 @@
 
 namespace rowcall::state {
 
+#define RUN_ROW "SELECT position, event, since, tries, error, duration"
+
 class SqliteSinkStore : public SinkStore {
  public:
   SqliteSinkStore(SqliteJobStore& job, std::int64_t sink) : job_(job), state_(job.state_), sink_(sink) {}
@@ -27,50 +29,41 @@ class SqliteSinkStore : public SinkStore {
   }
 
   DueRuns due_runs(const DueQuery& query) override {
-    constexpr std::size_t most_bytes = std::size_t{4} << 20;
     const Transaction snapshot(state_, Transaction::Mode::read);
     DueRuns due;
-    std::set<std::int64_t> given;
-#define RUN_ROW \
-  "SELECT position, event, since, tries, error, duration, failed OR due > ?2 FROM runs WHERE sink = ?1 "
+    Page page{query.except, due.runs};
     auto rows = state_.query(
-        query.by_position ? RUN_ROW "ORDER BY position" : RUN_ROW "AND due <= ?2 ORDER BY due, position",
+        query.by_position ? RUN_ROW ", failed OR due > ?2 FROM runs WHERE sink = ?1 ORDER BY position"
+                          : RUN_ROW ", 0 FROM runs WHERE sink = ?1 AND due <= ?2 ORDER BY due, position",
         sink_, query.time);
-#undef RUN_ROW
-    for (std::size_t bytes = 0; due.runs.size() < query.most && bytes < most_bytes && rows.next();) {
-      if (query.except.contains(rows.integer(0))) continue;
-      if (rows.integer(6) != 0) break;
-      bytes += rows.view(1).size();
-      given.insert(rows.integer(0));
-      due.runs.push_back({.position = rows.integer(0),
-                          .event = EventReader(rows.view(1)).next(),
-                          .since = rows.time(2),
-                          .tries = static_cast<int>(rows.integer(3)),
-                          .saved = true,
-                          .error = rows.text(4),
-                          .duration = Duration(rows.integer(5))});
-    }
+    page.add(rows, query.most);
+    if (!query.by_position) add_followers(page, query.most_with_followers);
+
     for (auto all = state_.query("SELECT position FROM runs WHERE sink = ? ORDER BY position", sink_);
          !due.first_other && all.next();) {
-      if (!query.except.contains(all.integer(0)) && !given.contains(all.integer(0)))
-        due.first_other = all.integer(0);
+      if (!page.leaves_out(all.integer(0))) due.first_other = all.integer(0);
     }
     if (auto next = state_.query("SELECT min(due) FROM runs WHERE sink = ? AND due > ?", sink_, query.time);
         next.next())
       due.next_due = next.maybe_time(0);
     due.any_waiting = state_.integer("SELECT 1 FROM runs WHERE sink = ? AND failed = 0", sink_).has_value();
+    due.held_bytes = held_bytes(state_, sink_);
     return due;
   }
 
-  std::map<std::string, std::int64_t> first_waiting(const std::set<std::string>& groups) override {
+  std::map<std::string, std::int64_t> first_waiting(const std::set<std::string>& groups,
+                                                    const std::set<std::int64_t>& except) override {
     const Transaction snapshot(state_, Transaction::Mode::read);
     std::map<std::string, std::int64_t> found;
     for (const std::string& group : groups) {
-      const auto first = state_.integer(
-          "SELECT min(position) FROM runs INDEXED BY runs_of_entity WHERE sink = ? AND entity = ? AND NOT "
-          "failed",
-          sink_, Blob{group});
-      if (first) found.emplace(group, *first);
+      for (auto rows = state_.query("SELECT position FROM runs INDEXED BY runs_of_entity "
+                                    "WHERE sink = ? AND entity = ? AND NOT failed ORDER BY position",
+                                    sink_, Blob{group});
+           rows.next();) {
+        if (except.contains(rows.integer(0))) continue;
+        found.emplace(group, rows.integer(0));
+        break;
+      }
     }
     return found;
   }
@@ -78,25 +71,30 @@ class SqliteSinkStore : public SinkStore {
   void acknowledge(const Acknowledgement& progress, std::span<const FinishedRun> finished) override {
     Transaction transaction(state_);
     job_.require_ownership();
+    const bool may_grow = !progress.kept.empty();
+    const std::int64_t size_before = may_grow ? state_.size() : 0;
     const SinkPlace before = place();
     SinkPlace after = progress.place;
     after.passed.add_range(after.position, before.position);
     after.passed.add_all(before.passed, after.position);
     after.position = after.passed.skip_from(after.position);
+    if (!after.done.empty()) after.done.add_all(before.done, 0);
+    LogPositions removed = after.done.empty() ? before.done : LogPositions();
+    for (const Run& run : progress.removed) {
+      removed.add(run.position);
+      after.done.remove(run.position);
+    }
     write_place(state_, sink_, after);
     count_runs(state_, sink_, progress.tally, finished);
 
-    std::set<std::string> groups;
+    std::set<std::string> groups = remove_runs(state_, sink_, removed);
     for (const Run& run : progress.kept) {
       groups.insert(group_of(run.event));
       if (run.saved || !before.has_passed(run.position)) keep(run);
     }
-    for (const Run& run : progress.removed) {
-      groups.insert(group_of(run.event));
-      state_.execute("DELETE FROM runs WHERE sink = ? AND position = ?", sink_, run.position);
-    }
     for (const auto& group : groups) promote_first_waiting(state_, sink_, group, progress.time);
     if (after.position != before.position) trim_log(state_, job_.job_);
+    if (may_grow) state_.require_room(state_.size() - size_before);
     transaction.commit();
   }
 
@@ -122,11 +120,57 @@ class SqliteSinkStore : public SinkStore {
   }
 
  private:
+  // The saved runs that one call gives.
+  struct Page {
+    bool leaves_out(std::int64_t position) const {
+      return except.contains(position) || given.contains(position);
+    }
+
+    // The rows are RUN_ROW and a flag, at which this stops.
+    void add(Sqlite::Query& rows, std::size_t most) {
+      constexpr std::size_t most_bytes = std::size_t{4} << 20;
+      while (runs.size() < most && bytes < most_bytes && rows.next()) {
+        if (leaves_out(rows.integer(0))) continue;
+        if (rows.integer(6) != 0) break;
+        bytes += rows.view(1).size();
+        given.insert(rows.integer(0));
+        runs.push_back({.position = rows.integer(0),
+                        .event = EventReader(rows.view(1)).next(),
+                        .since = rows.time(2),
+                        .tries = static_cast<int>(rows.integer(3)),
+                        .saved = true,
+                        .error = rows.text(4),
+                        .duration = Duration(rows.integer(5))});
+      }
+    }
+
+    const std::set<std::int64_t>& except;
+    std::list<Run>& runs;
+    std::set<std::int64_t> given;
+    std::size_t bytes = 0;
+  };
+
+  // A run that has been tried is likely to fail again, and its followers would be read in vain.
+  void add_followers(Page& page, std::size_t most) {
+    auto run = page.runs.begin();
+    for (std::size_t left = page.runs.size(); left > 0 && page.runs.size() < most; --left, ++run) {
+      if (run->tries > 0) continue;
+      const std::string group = group_of(run->event);
+      auto rows =
+          state_.query(RUN_ROW
+                       ", due NOT NULL FROM runs INDEXED BY runs_of_entity "
+                       "WHERE sink = ? AND entity = ? AND NOT failed AND position > ? ORDER BY position",
+                       sink_, Blob{group}, run->position);
+      page.add(rows, page.runs.size() + (most - page.runs.size()) / left);
+    }
+  }
+
   void keep(const Run& run) {
     if (run.saved) {
+      // Even an update that changes nothing would write the pages of the indexes.
       state_.execute(
-          "UPDATE runs SET failed = ?, tries = ?, due = ?, error = ?, duration = ? "
-          "WHERE sink = ? AND position = ?",
+          "UPDATE runs SET failed = ?1, tries = ?2, due = ?3, error = ?4, duration = ?5 "
+          "WHERE sink = ?6 AND position = ?7 AND (failed, tries, due, error) IS NOT (?1, ?2, ?3, ?4)",
           run.failed, run.tries, run.due, redact(run.error), run.duration, sink_, run.position);
       return;
     }
@@ -141,23 +185,52 @@ class SqliteSinkStore : public SinkStore {
   const std::int64_t sink_;
 };
 
+#undef RUN_ROW
+
 std::unique_ptr<SinkStore> SqliteJobStore::open_sink(std::int64_t sink) {
   return std::make_unique<SqliteSinkStore>(*this, sink);
 }
 
 SinkPlace read_place(Sqlite& state, std::int64_t sink) {
   auto row =
-      state.query("SELECT position, passed, running, outage, not_before FROM sinks WHERE id = ?", sink);
+      state.query("SELECT position, passed, running, outage, not_before, done FROM sinks WHERE id = ?", sink);
   if (!row.next()) throw Superseded();
-  return {row.integer(0), LogPositions(decode_numbers(row.view(1))),
-          LogPositions(decode_numbers(row.view(2))), row.text(3), row.maybe_time(4)};
+  return {row.integer(0),
+          LogPositions(decode_numbers(row.view(1))),
+          LogPositions(decode_numbers(row.view(2))),
+          row.text(3),
+          row.maybe_time(4),
+          LogPositions(decode_numbers(row.view(5)))};
 }
 
 void write_place(Sqlite& state, std::int64_t sink, const SinkPlace& place) {
   state.execute(
-      "UPDATE sinks SET position = ?, passed = ?, running = ?, outage = ?, not_before = ? WHERE id = ?",
+      "UPDATE sinks SET position = ?, passed = ?, running = ?, outage = ?, not_before = ?, done = ? WHERE id "
+      "= ?",
       place.position, Blob{encode(place.passed.bounds())}, Blob{encode(place.running.bounds())}, place.outage,
-      place.not_before, sink);
+      place.not_before, Blob{encode(place.done.bounds())}, sink);
+}
+
+std::set<std::string> remove_runs(Sqlite& state, std::int64_t sink, const LogPositions& positions) {
+  std::set<std::string> groups;
+  for (const auto& [first, end] : positions.ranges()) {
+    for (auto rows = state.query(
+             "DELETE FROM runs WHERE sink = ? AND position >= ? AND position < ? RETURNING entity", sink,
+             first, end);
+         rows.next();) {
+      groups.insert(rows.text(0));
+    }
+  }
+  return groups;
+}
+
+std::int64_t held_bytes(Sqlite& state, std::int64_t sink) {
+  return state
+      .integer(
+          "SELECT sum(run_bytes) FROM sinks WHERE job = (SELECT job FROM sinks WHERE id = ? AND run_bytes > "
+          "0)",
+          sink)
+      .value_or(0);
 }
 
 void count_runs(Sqlite& state, std::int64_t sink, const Tally& tally, std::span<const FinishedRun> finished) {
