@@ -30,6 +30,7 @@ const std::vector<CommandEntry>& command_table() {
        {{"row", "JSON", "The row (default: the table's newest)"},
         {"old", "JSON", "The row before an update, or just the columns that differed"},
         {"event", "EVENT", "insert, update, delete or import"},
+        {"answer", "TEXT", "$Answer, for sinks with after; SINK=TEXT is one sink's. May be repeated", true},
         table}},
       {"eval", eval_command, {"EXPR"}, "Evaluate JSONata on the JSON from stdin"},
       {"status", status_command, {}, "Show each job's state, cursor, lag and last error",

@@ -314,6 +314,36 @@ END;
 CREATE TRIGGER sinks_hold AFTER UPDATE OF run_bytes ON sinks BEGIN
   UPDATE jobs SET backlog_bytes = backlog_bytes + new.run_bytes - old.run_bytes WHERE id = new.job;
 END;
+
+ALTER TABLE sinks ADD COLUMN probing BLOB NOT NULL DEFAULT x'';
+ALTER TABLE sinks ADD COLUMN last_sent INTEGER;
+ALTER TABLE runs ADD COLUMN blamed INTEGER NOT NULL DEFAULT 0;
+
+-- A run that waits for its first step has failed = 2, since it is neither due nor in the way of others.
+ALTER TABLE sinks ADD COLUMN first_sink INTEGER;
+ALTER TABLE sinks ADD COLUMN reads_answer INTEGER NOT NULL DEFAULT 0;
+ALTER TABLE sinks ADD COLUMN answer_bytes INTEGER NOT NULL DEFAULT 0;
+CREATE INDEX later_steps ON sinks (first_sink) WHERE first_sink NOT NULL;
+-- Until the later step is finished. A first step that was delivered and has no answer needs no row.
+CREATE TABLE answers (
+  sink       INTEGER NOT NULL REFERENCES sinks ON DELETE CASCADE,  -- of the later step
+  position   INTEGER NOT NULL,
+  first_sink INTEGER NOT NULL,
+  answer     BLOB,  -- NULL if the first step was skipped
+  PRIMARY KEY (sink, position, first_sink)
+) WITHOUT ROWID;
+CREATE TRIGGER answers_grow AFTER INSERT ON answers BEGIN
+  UPDATE sinks SET answer_bytes = answer_bytes + coalesce(length(new.answer), 0) + 20 WHERE id = new.sink;
+END;
+CREATE TRIGGER answers_shrink AFTER DELETE ON answers BEGIN
+  UPDATE sinks SET answer_bytes = answer_bytes - coalesce(length(old.answer), 0) - 20 WHERE id = old.sink;
+END;
+CREATE TRIGGER answers_count AFTER UPDATE OF answer_bytes ON sinks BEGIN
+  UPDATE jobs SET backlog_bytes = backlog_bytes + new.answer_bytes - old.answer_bytes WHERE id = new.job;
+END;
+CREATE TRIGGER answers_follow_runs AFTER DELETE ON runs BEGIN
+  DELETE FROM answers WHERE sink = old.sink AND position = old.position;
+END;
 )";
 
 void varints_to_fixed(sqlite3_context* context, int /*count*/, sqlite3_value** arguments) try {
