@@ -148,6 +148,11 @@ struct SinkSettings {
   bool block_on_failure = false;
   std::size_t batch = 1;
   std::vector<NameUse> names;
+
+  std::optional<Stopwatch::duration> gap;  // Between two requests, messages or commands, from `rate`.
+  std::optional<Duration> batch_wait;
+  std::string after;  // The sink that has to deliver an event first; empty without one.
+  bool reads_answer = false;
 };
 
 // What check() reports of a sink.

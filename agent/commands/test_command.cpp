@@ -5,6 +5,8 @@
 
 #include "agent/check/trial.hpp"
 #include "agent/commands/command.hpp"
+#include "agent/config/delivery.hpp"
+#include "agent/delivery/message_builder.hpp"
 #include "agent/pipeline/conditions.hpp"
 #include "core/settings/units.hpp"
 
@@ -151,24 +153,70 @@ bool describe_timing(const JobConfig& job, const Trial& trial) {
   return true;
 }
 
-// False if the try would fail.
-bool preview(const JobConfig& job, const SinkConfig& sink, const Event& event) {
+// What `--answer` says that each sink would answer. One for all sinks has the empty name.
+using Answers = std::map<std::string, std::string>;
+
+Answers answers_from(const JobConfig& job, const Arguments& arguments) {
+  Answers answers;
+  for (const std::string& given : arguments.values("answer")) {
+    const std::string name = given.substr(0, given.find('='));
+    const bool is_named = name.size() < given.size() && job.find_sink(name) != nullptr;
+    const auto takes_it = [&](const auto& sink) {
+      return is_named ? sink->after == name : !sink->after.empty();
+    };
+    if (std::ranges::none_of(job.sinks, takes_it)) {
+      throw ExitError(Exit::usage,
+                      fmt::format("--answer has no effect, since no sink of job \"{}\" runs after {}",
+                                  job.name, is_named ? '"' + name + '"' : "another"));
+    }
+    answers[is_named ? name : ""] = given.substr(is_named ? name.size() + 1 : 0);
+  }
+  return answers;
+}
+
+void describe_delivery(const SinkConfig& sink) {
+  if (!sink.after.empty()) say_indented(fmt::format("once sink \"{}\" has delivered it", sink.after));
+  if (sink.batch_wait)
+    say_indented(fmt::format("in a batch of up to {}, which waits up to {} to fill", sink.batch,
+                             format_duration(*sink.batch_wait)));
+  if (!sink.gap) return;
+  const double gap = std::chrono::duration<double>(*sink.gap).count();
+  say_indented(gap < 1 ? fmt::format("at most {:.4g} a second, over all jobs", 1 / gap)
+                       : fmt::format("at most one in {}, over all jobs",
+                                     format_duration(std::chrono::round<Duration>(*sink.gap))));
+}
+
+// False if the try would fail. A sink that gets nothing is added to `skipping`.
+bool preview(const JobConfig& job, const SinkConfig& sink, const Event& event, const Answers& answers,
+             std::set<std::string>& skipping) {
   fmt::print("\nsink \"{}\" ({}):\n", sink.name, sink.type);
+  if (skipping.contains(sink.after)) {
+    say_indented(fmt::format("nothing, since sink \"{}\" skips it", sink.after));
+    skipping.insert(sink.name);
+    return true;
+  }
+  const auto answer = answers.find(answers.contains(sink.after) ? sink.after : "");
+  const bool lacks_answer = sink.reads_answer && answer == answers.end();
+  if (lacks_answer)
+    say_indented(fmt::format("note: $Answer is undefined here; give it with --answer '{}=...'", sink.after));
   try {
     Scope scope(event, job.name);
+    if (sink.reads_answer && !lacks_answer) scope.bind(Scope::Part::answer, answer_value(answer->second));
     if (sink.when && !sink.when->holds(scope)) {
       say_indented("nothing, since its `when` is false: " + source_on_one_line(*sink.when));
+      skipping.insert(sink.name);
       return true;
     }
+    describe_delivery(sink);
     Message message{.event = &event};
     sink.sink->render(scope, message);
     PreviewHost host(job.name);
     say_indented(sink.sink->preview(message, host));
     return true;
   } catch (const Error& failure) {
-    say_indented(fmt::format("fails: {}", failure.what()));
+    say_indented(fmt::format("fails{}: {}", lacks_answer ? " without it" : "", failure.what()));
     if (!failure.hint().empty()) say_indented("hint: " + failure.hint());
-    return false;
+    return lacks_answer;
   }
 }
 
@@ -176,6 +224,7 @@ bool preview(const JobConfig& job, const SinkConfig& sink, const Event& event) {
 
 Exit test_command(const Arguments& arguments) {
   const auto job = job_named(arguments.config(), arguments.operands[0]);
+  const Answers answers = answers_from(*job, arguments);
   const Trial trial = prepare_trial(*job, request_from(*job, arguments));
   describe(*job, trial);
   if (!trial.is_watched) {
@@ -188,7 +237,9 @@ Exit test_command(const Arguments& arguments) {
   if (verdict.kind != Judgement::Kind::fires || !describe_timing(*job, trial)) return Exit::ok;
 
   bool all_work = true;
-  for (const auto& sink : job->sinks) all_work = preview(*job, *sink, trial.event) && all_work;
+  std::set<std::string> skipping;
+  for (const SinkConfig* sink : sinks_in_order_of_steps(*job))
+    all_work = preview(*job, *sink, trial.event, answers, skipping) && all_work;
   return all_work ? Exit::ok : Exit::failed;
 }
 

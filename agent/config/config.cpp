@@ -7,10 +7,10 @@
 #include <cstdlib>
 #include <iterator>
 
+#include "agent/config/delivery.hpp"
 #include "agent/config/files.hpp"
 #include "agent/config/job.hpp"
 #include "core/settings/connection_like.hpp"
-#include "sinks/registry.hpp"
 
 namespace rowcall {
 namespace {
@@ -92,7 +92,7 @@ pg::Database read_database(const Setting& table, Reading& reading) {
 
 std::shared_ptr<const SinkConfig> read_sink(const Setting& table, const Config& config, Reading& reading) {
   Section section(table, fmt::format("sink \"{}\"", table.key), reading);
-  auto sink = std::make_shared<SinkConfig>(parse_sink(table.key, section, config.databases));
+  auto sink = std::make_shared<SinkConfig>(read_sink_keys(section, config.databases));
   std::move(reading.names.begin(), reading.names.end(), std::back_inserter(sink->names));
   reading.names.clear();
   return sink;
@@ -141,6 +141,7 @@ Config load_config(const fs::path& file, Problems& problems, Secrets secrets) {
   for (const auto& table : definitions.jobs) {
     config.jobs.push_back(std::make_shared<JobConfig>(read_job(table, surroundings, reading)));
   }
+  check_steps(config, definitions.sinks, all_read, reading);
   return config;
 }
 

@@ -39,6 +39,11 @@ class EntityOrder {
   void learn_whether_any_wait(bool any_waiting) { store_has_waiting_ = any_waiting; }
   void learn_first_waiting(const std::set<std::string>& groups,
                            const std::map<std::string, std::int64_t>& first);
+  // Another sink may have made saved runs due.
+  void forget_store() {
+    store_has_waiting_ = true;
+    first_saved_.clear();
+  }
   bool any_waiting() const { return store_has_waiting_; }
 
  private:

@@ -23,6 +23,15 @@ bool is_outage(const Error& error) {
 
 }  // namespace
 
+Json answer_value(std::string_view answer) {
+  try {
+    return Json::parse(answer);
+  } catch (const Error&) {
+    if (answer.ends_with('\n')) answer.remove_suffix(answer.ends_with("\r\n") ? 2 : 1);
+    return {std::string(answer)};
+  }
+}
+
 bool MessageBuilder::asks_the_database() const {
   return job_.config->recheck || job_.config->replace_pending;
 }
@@ -90,6 +99,15 @@ std::optional<Outcome> MessageBuilder::check_conditions(Scope& scope, bool reche
 
 std::optional<Outcome> MessageBuilder::build(const state::Run& run, Time time, Message& message) {
   const Event& event = run.event;
+  const state::FirstStep& first_step = run.first_step;
+  if (first_step.state == state::FirstStep::State::skipped)
+    return Outcome::skipped(fmt::format("sink \"{}\" has skipped it", sink_.after));
+  // Going on with an undefined $Answer might write a NULL in its place.
+  if (sink_.reads_answer && !first_step.answer) {
+    return Outcome::failed_for_good(
+        fmt::format("there is no $Answer, since sink \"{}\" was past this event before one was asked of it",
+                    sink_.after));
+  }
   if (!event.fault.empty()) return Outcome::failed_for_good(event.fault);
   if (sink_.give_up_after && time - run.since > *sink_.give_up_after) {
     return Outcome::failed_for_good(fmt::format("it is {} overdue, and give_up_after is {}",
@@ -106,6 +124,8 @@ std::optional<Outcome> MessageBuilder::build(const state::Run& run, Time time, M
   message.event = &event;
   message.attempt = run.tries + 1;
   Scope scope(event, job_.config->name, message.attempt, std::move(current_row));
+  message.wants_answer = wants_answer_;
+  if (first_step.answer) scope.bind(Scope::Part::answer, answer_value(*first_step.answer));
   if (auto outcome = check_conditions(scope, rechecked)) return outcome;
   try {
     sink_.sink->render(scope, message);

@@ -9,10 +9,14 @@
 
 namespace rowcall {
 
+// $Answer: the JSON that the text holds, or else the text without the line break at its end.
+Json answer_value(std::string_view answer);
+
 // All that comes between a run being due and its try: the deadline, the recheck, conditions and templates.
 class MessageBuilder {
  public:
-  MessageBuilder(RunningJob& job, const SinkConfig& sink) : job_(job), sink_(sink) {}
+  MessageBuilder(RunningJob& job, const SinkConfig& sink, bool wants_answer)
+      : job_(job), sink_(sink), wants_answer_(wants_answer) {}
 
   // Fills in the message, or gives the outcome of a run that gets no try.
   std::optional<Outcome> build(const state::Run& run, Time time, Message& message);
@@ -30,6 +34,7 @@ class MessageBuilder {
 
   RunningJob& job_;
   const SinkConfig& sink_;
+  const bool wants_answer_;
   std::map<const TableSpec*, Described> shapes_;
 };
 

@@ -25,6 +25,8 @@ class RetryPolicy {
   bool back_off(std::optional<Duration> retry_after, Moment now);
   // The sink has answered. False during a pause: an answer to a try from before the outage proves nothing.
   bool end_outage(Moment now);
+  // A try that began during the pause has got through.
+  void end_pause() { resume_at_.reset(); }
 
   bool in_outage() const { return pause_ > Duration(0); }
   // The end of the pause, if there is one now. No try starts before it.

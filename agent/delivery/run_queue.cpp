@@ -15,9 +15,13 @@ constexpr Duration finished_list_delay{200};
 constexpr std::size_t saved_runs_per_page = 128;
 // The runs that wait behind a finished one, and are not in memory, become due only when it is removed.
 constexpr Duration removal_delay{2000};
+// Tries end out of order all the time, and waiting a little for one is cheaper than saving its next step.
+constexpr Duration straggler_patience{1000};
+constexpr int pages_per_scouting = 200;
 
 std::size_t size_of(const state::Run& run) {
-  return run.event.row.size() + run.event.old_row.size();
+  return run.event.row.size() + run.event.old_row.size() + run.event.related.size() +
+         (run.first_step.answer ? run.first_step.answer->size() : 0);
 }
 
 bool is_earlier(const state::Run& left, const state::Run& right) {
@@ -26,12 +30,14 @@ bool is_earlier(const state::Run& left, const state::Run& right) {
 
 }  // namespace
 
-RunQueue::RunQueue(state::SinkStore& store, EntityOrder order)
+RunQueue::RunQueue(state::SinkStore& store, EntityOrder order, Steps steps)
     : store_(store),
       order_(std::move(order)),
+      steps_(steps),
       saved_place_(store.place()),
       unsaved_{saved_place_},
-      read_(saved_place_.position) {
+      read_(saved_place_.position),
+      fetched_(read_) {
   place().running = {};
   removes_done_ = !std::exchange(place().done, {}).empty();
 }
@@ -47,7 +53,13 @@ void RunQueue::load_due(Time time, std::size_t needed, bool by_position) {
       {time, is_awaited ? needed : up_to(needed + 2 * page), by_position, loaded_, up_to(needed + page)});
   due.runs.sort(is_earlier);
   // An earlier event may have no saved run, and must not be overtaken.
-  while (!due.runs.empty() && read_ < due.runs.back().position && read_log()) {
+  while (!due.runs.empty() && read_ < due.runs.back().position && !is_full() && read_log(time, true)) {
+  }
+  // A probe from far ahead stays in the store until the log has been read that far.
+  while (is_full() && !due.runs.empty() && read_ < due.runs.back().position) {
+    due.first_other = std::min(due.first_other.value_or(INT64_MAX), due.runs.back().position);
+    due.runs.pop_back();
+    has_due_ahead_ = true;
   }
   for (const state::Run& run : due.runs) {
     loaded_.insert(run.position);
@@ -62,18 +74,114 @@ void RunQueue::load_due(Time time, std::size_t needed, bool by_position) {
   order_.learn_whether_any_wait(due.any_waiting);
 }
 
-bool RunQueue::load_logged() {
-  return ready_.size() < most_ready && bytes_in_memory_ < most_bytes_in_memory && read_log();
+bool RunQueue::load_logged(Time time) {
+  return !is_full() && read_log(time, false);
 }
 
-bool RunQueue::read_log() {
-  List runs = store_.read_log(std::max(read_, place().position));
-  if (runs.empty()) return false;
-  read_ = runs.back().position + 1;
-  runs.remove_if([&](const state::Run& run) { return place().has_passed(run.position); });
+bool RunQueue::load_at_least(std::size_t count, Time time) {
+  while (ready_.size() < count && bytes_in_memory_ < most_bytes_in_memory) {
+    if (!read_log(time, false)) return false;
+  }
+  return true;
+}
+
+bool RunQueue::is_full() const {
+  return ready_.size() >= most_ready || bytes_in_memory_ >= most_bytes_in_memory;
+}
+
+bool RunQueue::read_log(Time time, bool at_any_cost) {
+  if (unreleased_.empty()) {
+    unreleased_ = store_.read_log(std::max(fetched_, place().position));
+    if (unreleased_.empty()) return false;
+    fetched_ = unreleased_.back().position + 1;
+    unreleased_.remove_if(
+        [&](const state::Run& run) { return place().has_passed(run.position) || run.position == scouted_; });
+  }
+  const std::size_t unreleased = unreleased_.size();
+  List runs = steps_.follows ? release(time, at_any_cost) : std::exchange(unreleased_, {});
+  if (std::exchange(has_due_ahead_, false)) look_again();
+  read_ = unreleased_.empty() ? fetched_ : unreleased_.front().position;
   for (const state::Run& run : runs) bytes_in_memory_ += size_of(run);
   ready_.splice(ready_.end(), runs);
-  return true;
+  return unreleased_.empty() || unreleased_.size() < unreleased;
+}
+
+// Takes the events from the front of `unreleased_` that have no reason to wait there.
+RunQueue::List RunQueue::release(Time time, bool at_any_cost) {
+  using enum state::FirstStep::State;
+  std::vector<std::int64_t> positions;
+  for (const state::Run& run : unreleased_) positions.push_back(run.position);
+  std::vector<state::FirstStep> steps = store_.first_steps(positions);
+  const auto straggler = std::exchange(straggler_, std::nullopt);
+  List runs;
+  for (state::FirstStep& step : steps) {
+    const std::int64_t position = unreleased_.front().position;
+    if (step.state == not_reached && !at_any_cost) break;
+    if (step.state == overtaken && !at_any_cost) {
+      const Time since = straggler && straggler->first == position ? straggler->second : time;
+      if (std::chrono::abs(time - since) < straggler_patience) {
+        straggler_ = {position, since};
+        break;
+      }
+    }
+    if (step.state == discarded) {
+      place().pass(position);
+      unreleased_.pop_front();
+      continue;
+    }
+    unreleased_.front().first_step = std::move(step);
+    runs.splice(runs.end(), unreleased_, unreleased_.begin());
+  }
+  if (runs.empty()) return runs;
+  // The first sink may have ended the wait of earlier runs of these entities.
+  order_.forget_store();
+  look_again();
+  return runs;
+}
+
+bool RunQueue::scout() {
+  if (steps_.follows || !is_full()) return false;
+  for (const state::Run& run : ready_) scouting_.in_ready.insert(state::group_of(run.event));
+  for (int pages = 0; pages < pages_per_scouting; ++pages) {
+    List runs = store_.read_log(std::max({scouting_.position, read_, place().position}));
+    if (runs.empty()) {
+      // Those that were found get another turn, since they may have met a real outage.
+      scouting_.position = std::exchange(scouting_.first_found, std::nullopt).value_or(scouting_.position);
+      scouting_.found.clear();
+      return false;
+    }
+    for (auto run = runs.begin(); run != runs.end(); ++run) {
+      scouting_.position = run->position + 1;
+      const std::string group = state::group_of(run->event);
+      if (place().has_passed(run->position) ||
+          (!group.empty() && (scouting_.in_ready.contains(group) || !scouting_.found.insert(group).second)))
+        continue;
+      scouted_ = run->position;
+      if (!scouting_.first_found) scouting_.first_found = scouted_;
+      bytes_in_memory_ += size_of(*run);
+      ready_.splice(ready_.end(), runs, run);
+      return true;
+    }
+  }
+  return false;
+}
+
+void RunQueue::drop_scouted() {
+  if (!scouted_ || place().running.contains(*scouted_)) return;
+  const std::int64_t position = *std::exchange(scouted_, std::nullopt);
+  if (position < read_ || ready_.empty() || ready_.back().position != position || ready_.back().saved) return;
+  if (place().probing.last_near_probe != position) {
+    // It has not been tried, so it is to be found again.
+    scouting_.position = position;
+    scouting_.found.erase(state::group_of(ready_.back().event));
+  }
+  bytes_in_memory_ -= size_of(ready_.back());
+  ready_.pop_back();
+}
+
+std::optional<Time> RunQueue::next_due(Time time) const {
+  if (!straggler_ || straggler_->second + straggler_patience <= time) return next_due_;
+  return std::min(next_due_.value_or(Time::max()), straggler_->second + straggler_patience);
 }
 
 EntityOrder::Turn RunQueue::turn_of(List::iterator run) {
@@ -90,8 +198,11 @@ EntityOrder::Turn RunQueue::turn_of(List::iterator run) {
 }
 
 bool RunQueue::lacks_room_for(const state::Run& run, std::int64_t max_backlog) const {
-  // Saved runs must go on, since that makes room, and so must those that they might have to wait for.
-  return held_bytes_ >= max_backlog && (loaded_.empty() || run.position > *loaded_.rbegin());
+  // Saved runs must go on, since that makes room, and so must those that they might have to wait for, here
+  // or in a later step.
+  const bool is_awaited = (!loaded_.empty() && run.position <= *loaded_.rbegin()) ||
+                          (steps_.is_followed && run.position < unsaved_.place.end());
+  return held_bytes_ >= max_backlog && !is_awaited;
 }
 
 void RunQueue::leave(const state::Run& run) {
@@ -99,8 +210,10 @@ void RunQueue::leave(const state::Run& run) {
   if (!run.saved) place().pass(run.position);
 }
 
-void RunQueue::finish(List& from, List::iterator run, bool skipped, Time time) {
+void RunQueue::finish(List& from, List::iterator run, bool skipped, std::optional<std::string> answer,
+                      Time time) {
   leave(*run);
+  if (steps_.is_followed) unsaved_.steps.push_back({run->position, skipped, std::move(answer)});
   ++(skipped ? unsaved_.tally.skipped : unsaved_.tally.delivered);
   if (finished_.size() == 4 * state::finished_runs_kept) {
     finished_.erase(finished_.begin(), finished_.end() - state::finished_runs_kept);
@@ -144,6 +257,10 @@ bool RunQueue::save(Time time, bool everything) {
   unsaved_.time = time;
   store_.acknowledge(unsaved_, std::span(finished_).first(with_finished ? finished_.size() : 0));
 
+  has_progressed_ |= with_runs || !unsaved_.steps.empty() || place().position != saved_place_.position;
+  // Answers count toward what is held.
+  if (!unsaved_.steps.empty()) look_again();
+  unsaved_.steps.clear();
   saved_place_ = place();
   unsaved_.tally = {};
   if (with_finished) {

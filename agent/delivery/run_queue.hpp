@@ -1,5 +1,7 @@
 #pragma once
 
+#include <utility>
+
 #include "agent/delivery/entity_order.hpp"
 
 namespace rowcall {
@@ -12,8 +14,14 @@ class RunQueue {
  public:
   using List = std::list<state::Run>;
 
+  // The sink's part in its job's `after`.
+  struct Steps {
+    bool follows = false;
+    bool is_followed = false;
+  };
+
   // The store outlives it.
-  RunQueue(state::SinkStore& store, EntityOrder order);
+  RunQueue(state::SinkStore& store, EntityOrder order, Steps steps);
 
   // By position. Runs are taken by splicing them out.
   List& ready() { return ready_; }
@@ -21,7 +29,16 @@ class RunQueue {
   // run that is not due. Nothing may be unsaved.
   void load_due(Time time, std::size_t needed, bool by_position);
   // Adds the log's next events to the end of ready(). False if there are none, or ready() is full.
-  bool load_logged();
+  // A sink that follows another gets only those that the first has come to.
+  bool load_logged(Time time);
+  // Loads until so many are ready. False if the log has too few.
+  bool load_at_least(std::size_t count, Time time);
+  bool is_full() const;
+  // Looks beyond a full ready() for an event of another entity, and adds it. It has to be dropped again
+  // before more is loaded, unless it has been taken out.
+  bool scout();
+  void drop_scouted();
+  void forget_scouting() { scouting_ = {}; }
   // The run is one of ready(). Never gives `unknown`.
   EntityOrder::Turn turn_of(List::iterator run);
   EntityOrder& order() { return order_; }
@@ -31,7 +48,7 @@ class RunQueue {
   void look_again() { next_due_ = Time(); }
 
   // Each takes the run out of its list, and leaves the store alone.
-  void finish(List& from, List::iterator run, bool skipped, Time time);
+  void finish(List& from, List::iterator run, bool skipped, std::optional<std::string> answer, Time time);
   void keep(List& from, List::iterator run);  // It is waiting, retrying or failed.
   void put_back(List& runs);
 
@@ -43,16 +60,27 @@ class RunQueue {
   // removed a page at a time. True if other runs may have become due.
   bool save(Time time, bool everything);
 
-  std::optional<Time> next_due() const { return next_due_; }
+  std::optional<Time> next_due(Time time) const;
+  // Whether a save has passed or finished runs since the last call.
+  bool take_progress() { return std::exchange(has_progressed_, false); }
   // The first run that is retrying, waiting or failed, and not in memory.
   std::optional<std::int64_t> first_kept() const { return first_kept_; }
 
  private:
-  bool read_log();
+  struct Scouting {
+    std::int64_t position = 0;       // The log up to here has no other groups than those below.
+    std::set<std::string> in_ready;  // These are or were there.
+    std::set<std::string> found;
+    std::optional<std::int64_t> first_found;
+  };
+
+  bool read_log(Time time, bool at_any_cost);
+  List release(Time time, bool at_any_cost);
   void leave(const state::Run& run);
 
   state::SinkStore& store_;
   EntityOrder order_;
+  const Steps steps_;
   state::SinkPlace saved_place_;
   state::Acknowledgement unsaved_;
   std::vector<state::FinishedRun> finished_;
@@ -60,10 +88,18 @@ class RunQueue {
 
   std::int64_t read_;  // The log has been loaded up to here.
   List ready_;
+  List unreleased_;       // The log's next events, for which the first step is still to be asked about.
+  std::int64_t fetched_;  // The log has been read up to here.
+  std::optional<std::pair<std::int64_t, Time>>
+      straggler_;  // A first step that was overtaken, and since when.
+  Scouting scouting_;
+  std::optional<std::int64_t> scouted_;  // The position of the event that scout() has added.
+  bool has_progressed_ = true;
   std::size_t bytes_in_memory_ = 0;
   std::set<std::int64_t> loaded_;  // The saved runs that are in memory, finished or not.
   List done_;                      // Those that are finished, until they are removed.
   Time done_since_;
+  bool has_due_ahead_ = false;
   bool removes_done_ = false;
   std::int64_t held_bytes_ = 0;
   std::optional<Time> next_due_ = Time();

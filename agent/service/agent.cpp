@@ -28,6 +28,7 @@ void Agent::apply(std::shared_ptr<const Config> config) {
   outside_version_ = version;
   config_ = std::move(config);
   guarded_tables_ = loops::GuardedTables::of(*config_, saved);
+  renew_pacers(saved);
 
   std::map<std::int64_t, Job> earlier = std::exchange(jobs_, {});
   for (auto& [id, job] : earlier) halt(job);
@@ -40,6 +41,40 @@ void Agent::apply(std::shared_ptr<const Config> config) {
     launch(jobs_[row.id] = {job, row, record}, first_poll);
   }
   subscribe_to_wake_on();
+}
+
+void Agent::renew_pacers(const state::SavedJobs& saved) {
+  auto earlier = std::exchange(pacers_, {});
+  for (const auto& sink : config_->sinks) {
+    if (!sink->gap) continue;
+    if (auto kept = earlier.extract(sink->name)) {
+      kept.mapped()->set_gap(*sink->gap);
+      pacers_.insert(std::move(kept));
+      continue;
+    }
+    std::optional<Time> last_sent;
+    for (const auto& [name, job] : saved) {
+      if (const auto part = job.sinks.find(sink->name); part != job.sinks.end())
+        last_sent = std::max(last_sent, part->second.last_sent);
+    }
+    pacers_[sink->name] = std::make_shared<Pacer>(*sink->gap, last_sent, Moment::now());
+  }
+}
+
+std::function<void()> Agent::step_waker(const Job& job, const SinkConfig& sink) {
+  std::vector<std::weak_ptr<Strand>> strands;
+  for (const auto& other : job.config->sinks) {
+    // A first step may be waiting for room. In the service it looks again by itself.
+    if (other->after == sink.name || (options_.once && sink.after == other->name))
+      strands.push_back(strand(Role::sink, job.saved.sinks.at(other->name).id));
+  }
+  if (strands.empty()) return {};
+  return [this, strands = std::move(strands)] {
+    for (const auto& each : strands) {
+      if (const auto other = each.lock()) other->wake();
+    }
+    ++steps_woken_;
+  };
 }
 
 void Agent::halt(Job& job) {
@@ -61,8 +96,10 @@ void Agent::launch(Job& job, Stopwatch::time_point first_poll) {
   for (const auto& sink : job.config->sinks) {
     const std::int64_t sink_id = job.saved.sinks.at(sink->name).id;
     job.running->sink_strands.push_back(strand(Role::sink, sink_id));
+    SinkPeers peers{sink->gap ? pacers_.at(sink->name) : nullptr, step_waker(job, *sink)};
     strand(Role::sink, sink_id)
-        ->assign(std::make_shared<SinkWorker>(job.running, *sink, job.running->store->open_sink(sink_id)),
+        ->assign(std::make_shared<SinkWorker>(job.running, *sink, job.running->store->open_sink(sink_id),
+                                              std::move(peers)),
                  delivery_pool_);
   }
   strand(Role::timers, id)->assign(std::make_shared<TimerWork>(job.running), delivery_pool_);
@@ -152,8 +189,11 @@ void Agent::save_health() {
 }
 
 bool Agent::is_finished() {
-  // Work wakes only work of a later role, so looking in the order of roles misses nothing.
+  // Work wakes only work of a later role, so looking in the order of roles misses nothing. The exception is
+  // a sink that wakes another; it rings the alarm when it ends, so this is asked again.
+  const std::uint64_t steps_woken = steps_woken_;
   if (!std::ranges::all_of(strands_, [](const auto& entry) { return entry.second->is_idle(); })) return false;
+  if (steps_woken != steps_woken_) return false;
   bool finished = true;
   for (const auto& [id, job] : jobs_) {
     if (!job.polls || !job.polls->could_go_on()) continue;

@@ -1,11 +1,13 @@
 #pragma once
 
+#include <atomic>
 #include <cstdint>
 #include <map>
 #include <memory>
 #include <string>
 #include <vector>
 
+#include "agent/delivery/pacer.hpp"
 #include "agent/pipeline/running_job.hpp"
 #include "agent/service/databases.hpp"
 
@@ -61,6 +63,8 @@ class Agent {
   const std::shared_ptr<Strand>& strand(Role role, std::int64_t id);
   void launch(Job& job, Stopwatch::time_point first_poll);
   void halt(Job& job);
+  void renew_pacers(const state::SavedJobs& saved);
+  std::function<void()> step_waker(const Job& job, const SinkConfig& sink);
   void subscribe_to_wake_on();
 
   state::Store& store_;
@@ -70,6 +74,8 @@ class Agent {
   std::shared_ptr<loops::GuardedTables> guarded_tables_;
   std::int64_t outside_version_ = 0;
   Moment clock_seen_ = Moment::now();
+  std::map<std::string, std::shared_ptr<Pacer>> pacers_;  // By sink, for those with a `rate`.
+  std::atomic<std::uint64_t> steps_woken_ = 0;            // How often one sink has woken others.
 
   WorkerPool delivery_pool_{{.few = 4, .most = 256, .patience = Duration(20)}};
   Databases databases_;

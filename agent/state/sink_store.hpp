@@ -14,6 +14,24 @@
 
 namespace rowcall::state {
 
+// What has become of an event at the sink that another one's `after` names.
+struct FirstStep {
+  enum class State : std::uint8_t {
+    delivered,  // Also if there is no such sink.
+    skipped,
+    discarded,  // And the later step's run with it.
+    // The rest are pending.
+    saved,      // It is retrying, waiting or failed.
+    overtaken,  // It is still in the log, though later events are through.
+    not_reached,
+  };
+
+  State state = State::delivered;
+  std::optional<std::string> answer;
+
+  bool is_pending() const { return state >= State::saved; }
+};
+
 // One event for one sink.
 struct Run {
   std::int64_t position = 0;
@@ -25,6 +43,9 @@ struct Run {
   std::optional<Time> due;  // Nothing once it has failed, and while it waits behind another.
   std::string error;
   Duration duration{0};
+  bool is_blamed = false;  // It has drawn an outage's answer while other events got through.
+  // If it is kept while this is pending, it holds up no other run, and becomes due when that step ends.
+  FirstStep first_step;
 };
 
 struct FinishedRun {
@@ -38,6 +59,20 @@ struct FinishedRun {
 
 constexpr std::size_t finished_runs_kept = 100;  // For each sink.
 
+// How far a sink is in finding out whether an outage is one event's doing. See agent/delivery/prober.hpp.
+struct Probing {
+  // The values are saved.
+  enum class Try : std::uint8_t { in_order, repeat, near_probe, far_probe };
+
+  Try next = Try::in_order;
+  std::int64_t refusals = 0;
+  std::int64_t last_near_probe = 0;  // Its position.
+  std::int64_t last_suspect = 0;     // The same.
+  std::int64_t blames_left = 0;
+
+  bool operator==(const Probing&) const = default;
+};
+
 // How far a sink has come in its job's log. An event is passed once its run is finished or saved.
 struct SinkPlace {
   std::int64_t position = 0;  // Every event before this is passed.
@@ -48,6 +83,11 @@ struct SinkPlace {
   // These saved runs are finished, and no longer count. Noting that is much cheaper than removing each. They
   // are removed by the first acknowledgement that has none here.
   LogPositions done;
+  Probing probing;
+  std::optional<Time> last_sent;  // Only with a `rate`.
+
+  // The position after the last that is passed.
+  std::int64_t end() const { return passed.empty() ? position : passed.ranges().rbegin()->second; }
 
   bool has_passed(std::int64_t event) const { return event < position || passed.contains(event); }
   void pass(std::int64_t event) {
@@ -63,6 +103,13 @@ struct Tally {
   std::int64_t skipped = 0;
 };
 
+// A finished run, for the sinks whose `after` names its own.
+struct FinishedStep {
+  std::int64_t position = 0;
+  bool skipped = false;
+  std::optional<std::string> answer;
+};
+
 // What has become of a sink's runs since the last acknowledgement.
 struct Acknowledgement {
   SinkPlace place;
@@ -70,6 +117,7 @@ struct Acknowledgement {
   std::list<Run> kept;     // These are retrying, waiting behind another, or failed.
   std::list<Run> removed;  // These were saved, and are finished.
   Time time;
+  std::vector<FinishedStep> steps;
 };
 
 struct DueQuery {
@@ -86,7 +134,8 @@ struct DueRuns {
   std::optional<Time> next_due;
   std::optional<std::int64_t> first_other;  // The first saved run that is neither excepted nor given here.
   bool any_waiting = false;                 // Some saved run has not failed.
-  // What the saved runs of the whole job take, or 0 if none is this sink's.
+  // What the saved runs of the whole job take, or 0 if none is this sink's. If they are more, the bytes of
+  // this sink's answers that later steps have yet to use.
   std::int64_t held_bytes = 0;
 };
 
@@ -99,6 +148,9 @@ class SinkStore {
   // The log's next events from this position, without gaps; none at its end. They would survive a power cut,
   // so a receiver never sees an event that could come again under another id.
   virtual std::list<Run> read_log(std::int64_t position) = 0;
+  // For events of the log, one result each. It stops early at a bounded size.
+  virtual std::vector<FirstStep> first_steps(const std::vector<std::int64_t>& positions) = 0;
+  // Each comes with its first step.
   virtual DueRuns due_runs(const DueQuery& query) = 0;
   // The position of the first saved run that has not failed, for those of these groups that have one.
   virtual std::map<std::string, std::int64_t> first_waiting(const std::set<std::string>& groups,

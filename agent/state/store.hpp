@@ -20,6 +20,10 @@ struct SavedJob : JobRow {
   struct Part {
     std::int64_t id = 0;
     bool removed = false;
+    // The rest is for sinks. The first two are as `take_jobs` last found them configured.
+    std::optional<std::int64_t> first_sink;  // The id of the one that its `after` names.
+    bool reads_answer = false;
+    std::optional<Time> last_sent;
   };
 
   std::map<std::string, Part> tables;
@@ -91,6 +95,7 @@ class Store {
   // What commands do survives a power cut, and a running service acts on it within a moment.
   // The first two give the number of runs. With no id, `discard_runs` takes only failed ones. They and
   // `forget` go through many runs in steps, so as to need little room; one that is cut short can be repeated.
+  // The later steps of a discarded run go with it.
   virtual std::int64_t retry_runs(const RunChoice& choice) = 0;
   virtual std::int64_t discard_runs(const RunChoice& choice) = 0;
   // False if the job was so already.

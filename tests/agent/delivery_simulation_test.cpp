@@ -6,10 +6,13 @@
 
 #include "agent/delivery/sink_worker.hpp"
 #include "sinks/failed_entities.hpp"
+#include "sinks/sender.hpp"
 #include "tests/agent/support.hpp"
 
 // A real SinkWorker and a real store, in a world of seeded mishaps: a receiver that fails, hangs, goes away
 // and comes back; a store that throws before or after any call; crashes; and an operator who retries.
+// Some events are always rejected or always draw an outage's answer. Some worlds have a rate, a wait for
+// batches, or a second step, whose worker runs in between the first one's calls.
 namespace rowcall::testing {
 namespace {
 
@@ -17,16 +20,19 @@ constexpr int events_per_world = 120;
 constexpr Duration timeout = 5s;
 
 struct World {
-  // What the receiver knows of an event.
+  enum class Flaw { none, draws_outage, is_rejected };
+  // What the receivers know of an event.
   struct Seen {
     std::string entity;
+    Flaw flaw = Flaw::none;
     std::optional<EventId> id;
     bool accepted = false;
     bool acknowledged = false;  // The present agent has been told that it was delivered.
     bool gave_up = false;       // Its run has failed for good at some time, which lets later events pass.
     std::set<int> tries;
+    bool has_second_step = false;
   };
-  enum class Receiver { well, flaky, hanging, away };
+  enum class Receiver { well, flaky, hanging, away, overloaded };
   enum class Failing { whole_try, singly, in_order };
 
   explicit World(unsigned seed) : random(seed) {}
@@ -38,16 +44,16 @@ struct World {
   void pass(Duration time) {
     now = now + time;
     if (calm) return;
-    if (chance(15)) receiver = static_cast<Receiver>(chance(40) ? 0 : below(4));
+    if (chance(15)) receiver = static_cast<Receiver>(chance(40) ? 0 : below(5));
     if (std::ssize(events) == events_per_world || !chance(30)) return;
     state::Append step;
     for (int left = 1 + below(6); left > 0 && std::ssize(events) < events_per_world; --left) {
       const std::string entity = chance(10) ? "" : std::to_string(below(5));
       step.entries.push_back({event_of(entity, std::to_string(events.size()))});
-      events.push_back({entity});
+      events.push_back({entity, chance(flawed_percent) ? static_cast<Flaw>(1 + below(2)) : Flaw::none});
     }
     source->append(std::move(step));
-    woken = true;
+    woken = {true, true};
   }
 
   // A crash makes every later call fail, until the worker is thrown away.
@@ -72,6 +78,30 @@ struct World {
     event.accepted = true;
   }
 
+  void accept_second_step(int number, const std::string& answer) {
+    Seen& event = events.at(number);
+    if (!event.accepted || answer != fmt::format("answer to {}", number))
+      violations.push_back(fmt::format("the second step of {} has no answer of its own", number));
+    for (int other = 0; other < number && !event.entity.empty(); ++other) {
+      const Seen& seen = events[other];
+      if (seen.entity == event.entity && !seen.has_second_step && !seen.gave_up)
+        violations.push_back(fmt::format("the second steps of {} and {} are out of order", number, other));
+    }
+    event.has_second_step = true;
+  }
+
+  // The first event that is neither flawed nor behind one that is, and yet still waits.
+  std::optional<int> first_held_up() const {
+    std::set<std::string> blocked;
+    for (int number = 0; number < std::ssize(events); ++number) {
+      const Seen& event = events[number];
+      if (event.flaw == Flaw::draws_outage && !event.entity.empty()) blocked.insert(event.entity);
+      if (event.flaw == Flaw::none && !event.accepted && !event.gave_up && !blocked.contains(event.entity))
+        return number;
+    }
+    return std::nullopt;
+  }
+
   std::mt19937 random;
   Moment now = dawn;
   Receiver receiver = Receiver::well;
@@ -79,7 +109,10 @@ struct World {
   bool blocks_all = false;
   bool calm = false;
   bool crashed = false;
-  bool woken = true;
+  int flawed_percent = chance(50) ? 0 : chance(70) ? 4 : 40;
+  std::array<bool, 2> woken{true, true};     // For each step's worker.
+  std::function<void(int step)> interleave;  // May run that step's worker.
+  std::optional<Stopwatch::time_point> last_start;
   int tries = 0;
   std::vector<Seen> events;
   std::vector<std::string> violations;
@@ -88,10 +121,14 @@ struct World {
 
 class FaultyStore : public state::SinkStore {
  public:
-  FaultyStore(std::unique_ptr<SinkStore> real, World& world) : real_(std::move(real)), world_(world) {}
+  FaultyStore(std::unique_ptr<SinkStore> real, World& world, int step)
+      : real_(std::move(real)), world_(world), step_(step) {}
 
   state::SinkPlace place() override { return reach().place(); }
   std::list<state::Run> read_log(std::int64_t position) override { return reach().read_log(position); }
+  std::vector<state::FirstStep> first_steps(const std::vector<std::int64_t>& positions) override {
+    return reach().first_steps(positions);
+  }
   state::DueRuns due_runs(const state::DueQuery& query) override { return reach().due_runs(query); }
   std::map<std::string, std::int64_t> first_waiting(const std::set<std::string>& groups,
                                                     const std::set<std::int64_t>& except) override {
@@ -109,12 +146,14 @@ class FaultyStore : public state::SinkStore {
 
  private:
   SinkStore& reach() {
+    if (step_ == 1 && world_.chance(10)) world_.interleave(0);
     world_.maybe_fail();
     return *real_;
   }
 
   std::unique_ptr<SinkStore> real_;
   World& world_;
+  int step_;
 };
 
 class SimulatedChannel : public Channel {
@@ -123,16 +162,18 @@ class SimulatedChannel : public Channel {
 
   void start(std::uint64_t ticket, std::span<const Message> messages) override {
     const bool hangs = world_.receiver == World::Receiver::hanging && world_.chance(50);
-    const Outcome of_try = hangs ? Outcome::failed("timed out") : draw_outcome();
+    const Outcome of_try = hangs ? Outcome::failed("timed out") : draw_outcome(messages);
     // A receiver that hangs may have done its work all the same.
     const bool works_in_vain = hangs && world_.failing == World::Failing::whole_try && world_.chance(50);
     Try started{{ticket}, messages, world_.now + (hangs ? timeout : Duration(world_.below(50)))};
     FailedEntities failed;
     bool out_of_time = false;
     ++world_.tries;
+    note_start(messages);
     for (const Message& message : messages) {
       const int number = note_arrival(message);
-      Outcome outcome = world_.failing == World::Failing::whole_try || hangs ? of_try : draw_outcome();
+      Outcome outcome =
+          world_.failing == World::Failing::whole_try || hangs ? of_try : draw_outcome({&message, 1});
       if (world_.failing == World::Failing::in_order) {
         if (failed.contains(*message.event)) outcome = Outcome::failed("an earlier event failed");
         if (out_of_time) outcome = Outcome::not_attempted("no time left");
@@ -140,9 +181,10 @@ class SimulatedChannel : public Channel {
         out_of_time = out_of_time || outcome.kind == Outcome::Kind::unreachable || world_.chance(5);
       }
       if (outcome.kind == Outcome::Kind::delivered || works_in_vain) world_.accept(number);
-      if (outcome.kind == Outcome::Kind::failed &&
+      if (may_spend_a_try(outcome, world_.events[number].flaw) &&
           (outcome.for_good || message.attempt > std::ssize(settings_.retry)))
         world_.events[number].gave_up = true;
+      if (message.wants_answer) outcome.answer = "answer to " + message.body;
       started.finished.outcomes.push_back(outcome);
     }
     in_flight_.push_back(std::move(started));
@@ -150,6 +192,7 @@ class SimulatedChannel : public Channel {
   }
 
   std::vector<Finished> collect(Duration /*patience*/) override {
+    if (world_.chance(30)) world_.interleave(1);
     const auto first =
         std::ranges::min_element(in_flight_, {}, [](const Try& each) { return each.end.wall; });
     world_.pass(std::max(first->end.wall - world_.now.wall, Duration(0)));
@@ -169,12 +212,28 @@ class SimulatedChannel : public Channel {
     Moment end;
   };
 
+  // A good event is never charged for a bad one in its batch.
+  bool may_spend_a_try(const Outcome& outcome, World::Flaw flaw) const {
+    if (outcome.was_rejected) return flaw == World::Flaw::is_rejected;
+    if (!outcome.was_answered) return outcome.kind == Outcome::Kind::failed;
+    return flaw == World::Flaw::draws_outage || world_.receiver == World::Receiver::overloaded;
+  }
+
+  void note_start(std::span<const Message> messages) {
+    const auto last = std::exchange(world_.last_start, world_.now.steady);
+    if (!settings_.gap) return;
+    if ((last && world_.now.steady - *last < *settings_.gap) || messages.size() > settings_.batch)
+      world_.violations.emplace_back("the rate is exceeded");
+  }
+
   int note_arrival(const Message& message) {
     const int number = std::stoi(message.body);
     World::Seen& event = world_.events.at(number);
     if (event.id && event.id != message.event->id)
       world_.violations.push_back(message.body + " has a second id");
     if (event.acknowledged) world_.violations.push_back(message.body + " is repeated without a crash");
+    if (event.has_second_step)
+      world_.violations.push_back(message.body + " is repeated after its second step");
     for (const Try& other : in_flight_) {
       for (const Message& theirs : other.messages) {
         if (!event.entity.empty() && theirs.event->entity == event.entity)
@@ -186,9 +245,17 @@ class SimulatedChannel : public Channel {
     return number;
   }
 
-  Outcome draw_outcome() {
-    if (world_.receiver == World::Receiver::away)
-      return Outcome::unreachable("away", world_.chance(20) ? std::optional<Duration>(3s) : std::nullopt);
+  Outcome draw_outcome(std::span<const Message> messages) {
+    const auto holds = [&](World::Flaw flaw) {
+      return std::ranges::any_of(
+          messages, [&](const Message& each) { return world_.events.at(std::stoi(each.body)).flaw == flaw; });
+    };
+    Outcome away =
+        Outcome::unreachable("away", world_.chance(20) ? std::optional<Duration>(3s) : std::nullopt);
+    if (world_.receiver == World::Receiver::away) return away;
+    away.was_answered = true;
+    if (world_.receiver == World::Receiver::overloaded || holds(World::Flaw::draws_outage)) return away;
+    if (holds(World::Flaw::is_rejected)) return Outcome::rejected("rejected");
     if (world_.receiver != World::Receiver::flaky || world_.chance(50)) return Outcome::delivered();
     return {.kind = Outcome::Kind::failed, .reason = "refused", .for_good = world_.chance(10)};
   }
@@ -220,26 +287,66 @@ class SimulatedSink : public Sink {
   std::size_t events_per_try_;
 };
 
+// Its receiver fails now and then, but never as often as the run may be tried.
+class SecondStep : public Sink {
+ public:
+  explicit SecondStep(World& world) : world_(world) {}
+
+  Traits traits() const override { return {3}; }
+  void render(Scope& scope, Message& message) const override {
+    message.body = scope.event().row;
+    message.fields = {scope.json(Scope::Part::answer).text()};
+  }
+  std::unique_ptr<Channel> open(SinkHost& /*host*/) const override {
+    return channel_of(1, [this] { return std::make_unique<Receiver>(world_); });
+  }
+  std::string preview(const Message& message, SinkHost& /*host*/) const override { return message.body; }
+  std::vector<Problem> check() const override { return {}; }
+
+ private:
+  struct Receiver : Sender {
+    explicit Receiver(World& its_world) : world(its_world) {}
+    std::vector<Outcome> send(std::span<const Message> messages) override {
+      if (std::ranges::max(messages, {}, &Message::attempt).attempt == 1 && world.chance(20))
+        return std::vector(messages.size(), Outcome::failed("refused"));
+      for (const Message& message : messages)
+        world.accept_second_step(std::stoi(message.body), *message.fields[0]);
+      return std::vector(messages.size(), Outcome::delivered());
+    }
+    World& world;
+  };
+
+  World& world_;
+};
+
 class Simulation {
  public:
   explicit Simulation(unsigned seed) : world_(seed) {
     const std::size_t events_per_try = world_.chance(50) ? 1 : 4;
-    sink_->name = "out";
-    sink_->retry.assign(world_.below(4), Duration(1 + world_.below(2000)));
-    sink_->concurrency = world_.chance(50) ? 1 : 3;
-    sink_->block_on_failure = world_.chance(25);
-    sink_->batch = world_.failing == World::Failing::whole_try ? events_per_try : 1;
-    sink_->sink = std::make_shared<SimulatedSink>(world_, *sink_, events_per_try);
-    world_.blocks_all = sink_->block_on_failure && sink_->concurrency == 1;
+    auto sink = std::make_shared<SinkConfig>(SinkConfig{{"out"}});
+    sink->retry.assign(world_.below(4), Duration(1 + world_.below(2000)));
+    sink->concurrency = world_.chance(50) ? 1 : 3;
+    sink->block_on_failure = world_.chance(25);
+    sink->batch = world_.failing == World::Failing::whole_try ? events_per_try : 1;
+    if (world_.chance(20)) sink->gap = 30ms;
+    if (sink->batch > 1 && world_.chance(50)) sink->batch_wait = 20s;
+    sink->sink = std::make_shared<SimulatedSink>(world_, *sink, events_per_try);
+    world_.blocks_all = sink->block_on_failure && sink->concurrency == 1;
+    may_hold_up_ = sink->block_on_failure;
 
-    const std::int64_t max_backlog = world_.chance(20) ? 2000 : 1'000'000;
-    config_.jobs = {
-        std::make_shared<JobConfig>(JobConfig{.name = "j", .sinks = {sink_}, .max_backlog = max_backlog})};
+    auto job = std::make_shared<JobConfig>(JobConfig{.name = "j", .sinks = {sink}});
+    if (world_.chance(20)) job->max_backlog = 2000, may_hold_up_ = true;
+    if (world_.chance(40)) {
+      job->sinks.push_back(std::make_shared<SinkConfig>(
+          SinkConfig{{.name = "next", .retry = {500ms}, .after = "out", .reads_answer = true},
+                     std::make_shared<SecondStep>(world_)}));
+    }
+    config_.jobs = {job};
     const state::SavedJob saved = store_->take_jobs(config_, {}).at("j");
-    job_.reset(new RunningJob{config_.jobs[0], saved, *store_,
-                              store_->open_job(saved.id, state::Store::Role::owner)});
+    job_.reset(new RunningJob{job, saved, *store_, store_->open_job(saved.id, state::Store::Role::owner)});
     job_->clock = [this] { return world_.now; };
     world_.source = job_->store.get();
+    world_.interleave = [this](int step) { run_if_due(step); };
     launch();
   }
 
@@ -251,9 +358,15 @@ class Simulation {
     }
     world_.calm = true;
     world_.receiver = World::Receiver::well;
-    // From here on only the worker's own wishes wake it, so a forgotten wake-up shows as a loss.
-    for (int steps = 0; steps < 10'000; ++steps) {
-      if (step() && steps % 200 > 0) continue;
+    // From here on only the workers' own wishes wake them, so a forgotten wake-up shows as a loss.
+    for (int steps = 0; !may_hold_up_ && steps < 3000 && world_.first_held_up() && step();) ++steps;
+    if (const auto number = world_.first_held_up(); number && !may_hold_up_)
+      world_.violations.push_back(fmt::format("{} is held up by a bad event", *number));
+
+    for (World::Seen& event : world_.events) event.flaw = World::Flaw::none;
+    for (int steps = 1; steps < 10'000; ++steps) {
+      // A worker that waits for room keeps waking up.
+      if (step() && steps % 50 > 0) continue;
       if (store_->report_jobs(config_).at(0).failed > 0) {
         retry_failed_runs();
       } else if (!step()) {
@@ -261,7 +374,9 @@ class Simulation {
       }
     }
     for (std::size_t number = 0; number < world_.events.size(); ++number) {
-      if (!world_.events[number].accepted) world_.violations.push_back(fmt::format("{} is lost", number));
+      const World::Seen& event = world_.events[number];
+      if (!event.accepted || (steps() == 2 && !event.has_second_step))
+        world_.violations.push_back(fmt::format("{} is lost", number));
     }
     const state::JobReport report = store_->report_jobs(config_).at(0);
     if (report.pending != 0 || report.backlog_bytes != 0) world_.violations.emplace_back("a backlog remains");
@@ -271,24 +386,53 @@ class Simulation {
   int crashes() const { return crashes_; }
 
  private:
+  struct Worker {
+    std::optional<SinkWorker> work;
+    Wake wake;
+    bool is_running = false;
+  };
+
+  int steps() const { return static_cast<int>(job_->config->sinks.size()); }
+
   void launch() {
-    worker_.emplace(
-        job_, *sink_,
-        std::make_unique<FaultyStore>(job_->store->open_sink(job_->saved.sinks.at("out").id), world_));
-    world_.woken = true;
+    const state::SavedJob saved = *store_->find_job("j");
+    for (int index = 0; index < steps(); ++index) {
+      const SinkConfig& sink = *job_->config->sinks[index];
+      const state::SavedJob::Part& part = saved.sinks.at(sink.name);
+      SinkPeers peers;
+      if (sink.gap) peers.pacer = std::make_shared<Pacer>(*sink.gap, part.last_sent, world_.now);
+      if (index == 0) peers.wake_steps = [this] { world_.woken[1] = true; };
+      workers_[index].work.emplace(
+          job_, sink, std::make_unique<FaultyStore>(job_->store->open_sink(part.id), world_, index),
+          std::move(peers));
+    }
+    world_.woken = {true, true};
   }
 
-  // Runs the worker at its next wake-up. False if it has none.
+  Duration time_until_wake(int index) const {
+    if (index >= steps()) return Duration::max();
+    if (world_.woken[index]) return 0s;
+    const Wake& wake = workers_[index].wake;
+    return std::min(
+        wake.after ? std::chrono::ceil<Duration>(*wake.after - world_.now.steady) : Duration::max(),
+        wake.at ? *wake.at - world_.now.wall : Duration::max());
+  }
+
+  void run_if_due(int index) {
+    Worker& worker = workers_[index];
+    if (worker.is_running || time_until_wake(index) > 0s) return;
+    world_.woken[index] = false;
+    worker.is_running = true;
+    worker.wake = worker.work->run();
+    worker.is_running = false;
+  }
+
+  // Runs the workers at the next wake-up. False if they have none.
   bool step() {
-    if (!world_.woken) {
-      if (!wake_.after && !wake_.at) return false;
-      const Duration by_stopwatch =
-          wake_.after ? std::chrono::ceil<Duration>(*wake_.after - world_.now.steady) : Duration::max();
-      const Duration left = std::min(by_stopwatch, wake_.at ? *wake_.at - world_.now.wall : Duration::max());
-      world_.pass(std::clamp<Duration>(left, 0s, world_.calm ? 1h : 1000ms));
-    }
-    world_.woken = false;
-    wake_ = worker_->run();
+    const Duration left = std::min(time_until_wake(0), time_until_wake(1));
+    if (left == Duration::max()) return false;
+    if (left > 0s) world_.pass(std::min<Duration>(left, world_.calm ? 1h : 1000ms));
+    for (const int index : {1, 0}) run_if_due(index);
     if (std::exchange(world_.crashed, false)) {
       ++crashes_;
       for (World::Seen& event : world_.events) event.acknowledged = false;
@@ -297,23 +441,23 @@ class Simulation {
     return true;
   }
 
-  // The service stops the worker once it has seen the command, and starts another.
+  // The service stops the workers once it has seen the command, and starts others.
   void retry_failed_runs() {
     store_->retry_runs({"j"});
     const bool was_calm = std::exchange(world_.calm, true);
-    worker_->stop();
-    worker_->run();
+    for (int index = 0; index < steps(); ++index) workers_[index].work->stop();
+    world_.woken = {true, true};
+    for (const int index : {0, 1}) run_if_due(index);
     world_.calm = was_calm;
     launch();
   }
 
   World world_;
-  std::shared_ptr<SinkConfig> sink_ = std::make_shared<SinkConfig>();
   Config config_;
   std::unique_ptr<state::Store> store_ = state::Store::temporary();
   std::shared_ptr<RunningJob> job_;
-  std::optional<SinkWorker> worker_;
-  Wake wake_;
+  std::array<Worker, 2> workers_;
+  bool may_hold_up_ = false;
   int crashes_ = 0;
 };
 
@@ -332,10 +476,11 @@ TEST_CASE("under any mishap nothing is lost, an entity's order holds, and a repe
   const SilentLog silence;
   int crashes = 0;
   for (unsigned seed = 1; seed <= 300; ++seed) {
+    INFO("seed ", seed);
     Simulation simulation(seed);
     const std::vector<std::string> violations = simulation.run();
     crashes += simulation.crashes();
-    REQUIRE_MESSAGE(violations.empty(), "seed ", seed, ": ", violations.empty() ? "" : violations.front());
+    REQUIRE_MESSAGE(violations.empty(), (violations.empty() ? "" : violations.front()));
   }
   CHECK(crashes > 300);
 }

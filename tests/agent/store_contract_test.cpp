@@ -297,6 +297,116 @@ TEST_CASE_FIXTURE(Contract,
   CHECK(report().sinks.at(0).pending == 1);
 }
 
+// The sink "other" runs after "out", and reads its answer.
+struct StepsContract : Contract {
+  using State = FirstStep::State;
+
+  StepsContract() { link("out"); }
+
+  void link(const std::string& first) {
+    auto linked = job_named("j");
+    linked->sinks.push_back(
+        std::make_shared<SinkConfig>(SinkConfig{{.name = "other", .after = first, .reads_answer = true}}));
+    config.jobs[0] = linked;
+    store->take_jobs(config, {});
+  }
+
+  void finish(const FinishedStep& step, const std::list<Run>& removed = {}) {
+    Acknowledgement progress{.place = sink->place(), .removed = removed, .time = dawn.wall, .steps = {step}};
+    progress.place.pass(step.position);
+    sink->acknowledge(progress, {});
+  }
+
+  // Saves the second step's run as waiting for the first.
+  void await(Run run) {
+    run.first_step.state = State::saved;
+    Acknowledgement progress{.place = second->place(), .kept = {run}, .time = dawn.wall};
+    progress.place.pass(run.position);
+    second->acknowledge(progress, {});
+  }
+
+  FirstStep first_step(std::int64_t position) const { return second->first_steps({position}).at(0); }
+  std::list<Run> second_due() const { return second->due_runs({Time::max(), 100, false, {}}).runs; }
+
+  std::unique_ptr<SinkStore> second = job->open_sink(saved.sinks.at("other").id);
+};
+
+TEST_CASE_FIXTURE(StepsContract,
+                  "a later step learns what became of the first, and its answer lasts until it is used") {
+  job->append(step_of("abcdef"));
+  keep({log().at(2)}, [](Run& run) { run.failed = true; });
+  finish({1, false, std::string("\0one", 4)});
+  finish({2, true});
+  finish({5, false, ""});
+  CHECK(first_step(1).answer == std::string("\0one", 4));
+  CHECK(first_step(2).state == State::skipped);
+  CHECK(first_step(3).state == State::saved);
+  CHECK(first_step(4).state == State::overtaken);
+  CHECK(first_step(5).answer == "");
+  CHECK(first_step(6).state == State::not_reached);
+  CHECK(store->find_job("j")->sinks.at("other").first_sink == saved.sinks.at("out").id);
+
+  store->discard_runs({"j"});
+  CHECK(first_step(3).state == State::discarded);
+  second->acknowledge({.place = {7}}, {});
+  finish({4, false, "too late"});
+  finish({6, false, "too late"});
+  CHECK(report().backlog_bytes == 0);
+}
+
+TEST_CASE_FIXTURE(StepsContract,
+                  "a run that waits for its first step is pending, holds up none, and shares its fate") {
+  job->append(step_of("x"));
+  const Run logged = log().at(0);
+  keep({logged}, [](Run& run) { run.failed = true; });
+  await(logged);
+  CHECK(second_due().empty());
+  CHECK(second->first_waiting({x}, {}).empty());
+  CHECK(report().sinks.at(1).pending == 1);
+  CHECK(report().failed == 1);
+  CHECK(store->report_runs({.job = "j", .status = "queued"}).at(0).error == "waits for sink \"out\"");
+
+  SUBCASE("retry") {
+    CHECK(store->retry_runs({"j"}) == 1);
+    CHECK(second_due().empty());
+    finish({1, false, "answer"}, due(Time::max()).runs);
+    CHECK(second_due().front().first_step.answer == "answer");
+    second->acknowledge({.place = second->place(), .removed = second_due()}, {});
+  }
+  SUBCASE("discard") {
+    CHECK(store->discard_runs({"j"}) == 1);
+    CHECK(report().sinks.at(1).total.skipped == 1);
+  }
+  SUBCASE("`after` is taken out") {
+    link("");
+    store->discard_runs({"j"});
+    REQUIRE(rows_of(second_due()) == "x");
+    CHECK_FALSE(second_due().front().first_step.is_pending());
+    second->acknowledge({.place = second->place(), .removed = second_due()}, {});
+  }
+  CHECK(report().pending == 0);
+  CHECK(report().backlog_bytes == 0);
+}
+
+TEST_CASE_FIXTURE(StepsContract, "a run is due at once if its first step ended while it was being saved") {
+  job->append(step_of("x"));
+  const Run logged = log().at(0);
+  finish({1, false, "answer"});
+  await(logged);
+  CHECK(second_due().front().first_step.answer == "answer");
+}
+
+TEST_CASE_FIXTURE(Contract, "a sink's probing, its last send and a run's blame are kept") {
+  job->append(step_of("a"));
+  keep(log(), [](Run& run) { run.due = dawn.wall, run.is_blamed = true; });
+  const SinkPlace place{
+      .position = 2, .probing = {Probing::Try::far_probe, 2, 3, 4, 5}, .last_sent = dawn.wall};
+  sink->acknowledge({place}, {});
+  CHECK(sink->place() == place);
+  CHECK(store->find_job("j")->sinks.at("out").last_sent == dawn.wall);
+  CHECK(due(dawn.wall).runs.front().is_blamed);
+}
+
 TEST_CASE_FIXTURE(Contract, "a sink's values are its own, and can be deleted") {
   sink->remember({{"a", "1"}, {"b", std::string("\0\xff", 2)}});
   sink->remember({{"a", std::nullopt}});

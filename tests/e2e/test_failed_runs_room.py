@@ -35,7 +35,8 @@ def test_failed_runs_leave_the_reserve_and_the_commands_work(db, rowcall, receiv
     else:
         rowcall.stop()
         rowcall.configure_job(rowcall.file_sink(body="{{ id }}"), start="beginning")
-        while rowcall.run("retry", "j", code=None).returncode:
+        for _ in range(10):  # It queues only as many as there is room for.
+            rowcall.run("retry", "j", code=None)
             rowcall.once(code=None)
         rowcall.start()
     discarded = rowcall.sink_status()["skipped"]

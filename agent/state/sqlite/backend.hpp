@@ -104,6 +104,11 @@ std::list<Run> read_chunk(Sqlite& state, std::int64_t job, std::int64_t position
 void trim_log(Sqlite& state, std::int64_t job);
 SinkPlace read_place(Sqlite& state, std::int64_t sink);
 void write_place(Sqlite& state, std::int64_t sink, const SinkPlace& place);
+// Saves a place that was at `from`, and drops what the sink no longer needs. Its saved runs must be written.
+void move_place(Sqlite& state, std::int64_t job, std::int64_t sink, std::int64_t from,
+                const SinkPlace& place);
+// Whether the sink, which is at this place, has the event in its log or as a saved run.
+bool is_unfinished(Sqlite& state, std::int64_t sink, const SinkPlace& place, std::int64_t position);
 // Gives their groups.
 std::set<std::string> remove_runs(Sqlite& state, std::int64_t sink, const LogPositions& positions);
 // See DueRuns.

@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "agent/state/sqlite/backend.hpp"
+#include "agent/state/sqlite/steps.hpp"
 
 // What the commands, the console and the service's upkeep do to the state file.
 namespace rowcall::state {
@@ -23,6 +24,7 @@ void in_steps(File& state, std::int64_t sink, const auto& action) {
   constexpr std::int64_t index_bytes = 4096;
   const std::int64_t end = state.integer("SELECT max(position) FROM runs WHERE sink = ?", sink).value_or(0);
   for (RunRange range{sink}; end > 0; range.first = range.last + 1) {
+    state.make_room_for_a_step();
     Transaction transaction(state);
     range.last = end;
     std::int64_t left = state.bytes_per_step();
@@ -77,26 +79,52 @@ void remove_done(Sqlite& state, std::int64_t sink) {
   write_place(state, sink, place);
 }
 
-bool discard_from_log(Sqlite& state, std::int64_t job, std::int64_t sink, EventId id) {
-  SinkPlace place = read_place(state, sink);
+// The runs that a sink gives up, by position.
+using Discarded = std::map<std::int64_t, FinishedRun>;
+
+FinishedRun discarded_run(EventId id, std::int64_t tries = 0, Duration duration = {}) {
+  // The run's error may quote the row, so it is not kept.
+  return {id, true, static_cast<int>(tries), "discarded", duration, now()};
+}
+
+Discarded find_in_log(Sqlite& state, std::int64_t job, std::int64_t sink, EventId id) {
+  const SinkPlace place = read_place(state, sink);
   for (auto chunk = read_chunk(state, job, place.position); !chunk.empty();
        chunk = read_chunk(state, job, chunk.back().position + 1)) {
     for (const Run& run : chunk) {
       if (run.event.id != id || place.has_passed(run.position)) continue;
       if (place.running.contains(run.position) && AgentLock::is_held(state.file()))
         throw Error(fmt::format("a try of {} is in flight", id.text()), "discard it once that has ended");
-      place.pass(run.position);
-      write_place(state, sink, place);
-      trim_log(state, job);
-      return true;
+      return {{run.position, discarded_run(id)}};
     }
   }
-  return false;
+  return {};
+}
+
+// Gives up those of the runs that the sink has not finished, and their later steps.
+void discard(Sqlite& state, std::int64_t job, std::int64_t sink, Discarded runs) {
+  SinkPlace place = read_place(state, sink);
+  std::erase_if(runs, [&](const auto& run) { return !is_unfinished(state, sink, place, run.first); });
+  if (runs.empty()) return;
+  const std::int64_t from = place.position;
+  LogPositions positions;
+  std::vector<FinishedRun> finished;
+  for (auto& [position, run] : runs) {
+    place.pass(position);
+    positions.add(position);
+    finished.push_back(std::exchange(run, discarded_run(run.id)));
+  }
+  for (const auto& group : remove_runs(state, sink, positions))
+    promote_first_waiting(state, sink, group, now());
+  move_place(state, job, sink, from, place);
+  count_runs(state, sink, {.skipped = std::ssize(finished)}, finished);
+  for (const std::int64_t later : later_sinks(state, sink)) discard(state, job, later, runs);
 }
 
 void forget_sink(Sqlite& state, std::int64_t sink) {
-  // The backlog's trigger finds the job through the sink, so the runs go first.
+  // The backlog's trigger finds the job through the sink, so the runs and answers go first.
   state.execute("DELETE FROM runs WHERE sink = ?", sink);
+  state.execute("DELETE FROM answers WHERE sink = ?", sink);
   if (const auto job = state.integer("DELETE FROM sinks WHERE id = ? RETURNING job", sink))
     trim_log(state, *job);
 }
@@ -115,8 +143,10 @@ std::int64_t SqliteStore::retry_runs(const RunChoice& choice) {
     }
     remove_done(*file_, range.sink);
     count += file_->execute(
-        "UPDATE runs SET due = ?2, since = ?2, tries = iif(failed, 0, tries), failed = 0 WHERE sink = ?1 AND "
-        "(failed OR due > ?2) AND event_id = coalesce(?3, event_id) AND position BETWEEN ?4 AND ?5",
+        "UPDATE runs SET due = ?2, since = ?2, tries = iif(failed, 0, tries), blamed = blamed AND NOT "
+        "failed, "
+        "failed = 0 WHERE sink = ?1 AND (+failed = 1 OR +due > ?2) AND event_id = coalesce(?3, event_id) "
+        "AND position BETWEEN ?4 AND ?5",
         range.sink, now(), choice.id, range.first, range.last);
     return true;
   });
@@ -127,35 +157,24 @@ std::int64_t SqliteStore::retry_runs(const RunChoice& choice) {
 }
 
 std::int64_t SqliteStore::discard_runs(const RunChoice& choice) {
-  std::int64_t total = 0;
+  std::int64_t count = 0;
+  const std::optional<EventId> id = EventId::parse(choice.id.value_or(""));
   change_runs(*file_, choice, [&](std::int64_t job, const RunRange& range) {
-    const std::int64_t sink = range.sink;
-    remove_done(*file_, sink);
-    std::int64_t count = 0;
-    std::vector<FinishedRun> discarded;
-    std::set<std::string> groups;
-    for (auto rows = file_->query(
-             "DELETE FROM runs WHERE sink = ?1 AND iif(?2 IS NULL, failed, event_id = ?2) AND position "
-             "BETWEEN ?3 AND ?4 RETURNING event_id, tries, duration, iif(failed, NULL, entity)",
-             sink, choice.id, range.first, range.last);
-         rows.next(); ++count) {
-      if (!rows.is_null(3)) groups.insert(rows.text(3));
-      if (discarded.size() == finished_runs_kept) continue;
-      // The run's error may quote the row, so it is not kept.
-      discarded.push_back({EventId::parse(rows.view(0)).value_or(EventId()), true,
-                           static_cast<int>(rows.integer(1)), "discarded", Duration(rows.integer(2)), now()});
+    remove_done(*file_, range.sink);
+    Discarded runs;
+    for (auto rows = file_->query("SELECT position, event_id, tries, duration FROM runs WHERE sink = ?1 AND "
+                                  "iif(?2 IS NULL, failed = 1, event_id = ?2) AND position BETWEEN ?3 AND ?4",
+                                  range.sink, choice.id, range.first, range.last);
+         rows.next();) {
+      runs[rows.integer(0)] = discarded_run(EventId::parse(rows.view(1)).value_or(EventId()), rows.integer(2),
+                                            Duration(rows.integer(3)));
     }
-    const std::optional<EventId> id = EventId::parse(choice.id.value_or(""));
-    if (count == 0 && id && discard_from_log(*file_, job, sink, *id)) {
-      discarded.push_back({.id = *id, .skipped = true, .reason = "discarded", .time = now()});
-      count = 1;
-    }
-    for (const auto& group : groups) promote_first_waiting(*file_, sink, group, now());
-    count_runs(*file_, sink, {.skipped = count}, discarded);
-    total += count;
+    if (runs.empty() && id) runs = find_in_log(*file_, job, range.sink, *id);
+    count += std::ssize(runs);
+    discard(*file_, job, range.sink, std::move(runs));
     return true;
   });
-  return total;
+  return count;
 }
 
 bool SqliteStore::set_paused(std::int64_t job, bool paused) {
@@ -229,7 +248,7 @@ std::vector<std::string> SqliteStore::drop_older_than(Time limit) {
 void SqliteStore::shorten_waits(Duration step) {
   Transaction transaction(*file_);
   file_->execute("UPDATE runs SET due = due - ? WHERE due NOT NULL", step);
-  file_->execute("UPDATE sinks SET not_before = not_before - ?", step);
+  file_->execute("UPDATE sinks SET not_before = not_before - ?1, last_sent = last_sent - ?1", step);
   file_->execute("UPDATE timers SET due = due - ? WHERE kind = ?", step,
                  static_cast<std::int64_t>(Destination::debouncing));
   transaction.commit();

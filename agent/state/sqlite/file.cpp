@@ -6,6 +6,7 @@
 
 #include <algorithm>
 #include <system_error>
+#include <thread>
 #include <utility>
 
 #include "agent/state/sqlite/backend.hpp"
@@ -208,6 +209,20 @@ File::Disk File::measure_disk() {
   return disk;
 }
 
+bool File::log_is_large() const {
+  std::error_code gone;
+  return static_cast<std::int64_t>(fs::file_size(log_path(file()), gone)) > 2 * most_log_bytes_ && !gone;
+}
+
+// The WAL begins again only at a moment when no other process uses it, which steps in a row might never
+// leave.
+void File::make_room_for_a_step() {
+  constexpr int most_waits = 1000;
+  for (int waits = 0; waits < most_waits && log_is_large() && disk_is_nearly_full(0) && log_is_large();
+       ++waits)
+    std::this_thread::sleep_for(std::chrono::milliseconds(2));
+}
+
 // What the file grows by is written twice, first to the WAL.
 bool File::disk_is_nearly_full(std::int64_t growth) {
   const auto is_short = [&] {
@@ -216,9 +231,7 @@ bool File::disk_is_nearly_full(std::int64_t growth) {
   };
   if (!is_short()) return false;
   // A large transaction leaves the WAL large, even if it was rolled back.
-  std::error_code gone;
-  if (static_cast<std::int64_t>(fs::file_size(log_path(file()), gone)) <= 2 * most_log_bytes_ || gone)
-    return true;
+  if (!log_is_large()) return true;
   empty_write_ahead_log();
   return is_short();
 }
@@ -236,6 +249,7 @@ void File::give_space_back() {
   // In steps, so that no other thread waits long.
   const std::int64_t pages = std::min<std::int64_t>(bytes_per_step() / page_bytes, 1000);
   for (std::int64_t steps = integer("PRAGMA freelist_count").value_or(0) / pages; steps >= 0; --steps) {
+    make_room_for_a_step();
     run_script(fmt::format("PRAGMA incremental_vacuum({})", pages));
   }
   empty_write_ahead_log();

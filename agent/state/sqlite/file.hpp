@@ -56,6 +56,8 @@ class File : public Sqlite {
   void require_room(std::int64_t growth);
   // A large change is made in transactions that write about this much.
   std::int64_t bytes_per_step() const { return most_log_bytes_ / 2; }
+  // Call it before each of them.
+  void make_room_for_a_step();
   bool has_room_for_a_step() { return measure_disk().spare > 2 * most_log_bytes_; }
   // Shrinks the file by the pages that deleted data has left free, and leaves no finished row in the WAL.
   void give_space_back();
@@ -71,6 +73,7 @@ class File : public Sqlite {
   static std::unique_ptr<File> connect(const std::filesystem::path& real_path);
   void migrate();
   Disk measure_disk();
+  bool log_is_large() const;
 
   Descriptor write_ahead_log_;
   std::int64_t most_log_bytes_ = std::int64_t{16'384'000};

@@ -2,6 +2,7 @@
 #include <random>
 
 #include "agent/state/sqlite/backend.hpp"
+#include "agent/state/sqlite/steps.hpp"
 #include "core/settings/secret.hpp"
 
 // Which jobs, tables and sinks the state file knows.
@@ -12,6 +13,25 @@ std::map<std::string, SavedJob::Part> read_parts(Sqlite::Query&& rows) {
   std::map<std::string, SavedJob::Part> parts;
   while (rows.next()) parts[rows.text(0)] = {rows.integer(1), !rows.is_null(2)};
   return parts;
+}
+
+std::map<std::string, SavedJob::Part> read_sink_parts(Sqlite& state, std::int64_t job) {
+  std::map<std::string, SavedJob::Part> parts;
+  for (auto rows = state.query(
+           "SELECT name, id, removed_at, first_sink, reads_answer, last_sent FROM sinks WHERE job = ?", job);
+       rows.next();) {
+    parts[rows.text(0)] = {rows.integer(1), !rows.is_null(2), rows.maybe_integer(3), rows.integer(4) != 0,
+                           rows.maybe_time(5)};
+  }
+  return parts;
+}
+
+void register_steps(Sqlite& state, std::int64_t id, const JobConfig& job) {
+  const auto sinks = read_sink_parts(state, id);
+  for (const auto& sink : job.sinks) {
+    const auto first = sink->after.empty() ? std::nullopt : std::optional(sinks.at(sink->after).id);
+    set_first_sink(state, sinks.at(sink->name).id, first, sink->reads_answer);
+  }
 }
 
 Health read_health(Sqlite& state, std::int64_t job) {
@@ -95,8 +115,7 @@ std::optional<SavedJob> read_job(Sqlite& state, const std::string& name) {
   if (!id) return std::nullopt;
   return SavedJob{read_jobs(state, *id, *id).at(*id),
                   read_parts(state.query("SELECT name, id, removed_at FROM tables WHERE job = ?", id)),
-                  read_parts(state.query("SELECT name, id, removed_at FROM sinks WHERE job = ?", id)),
-                  read_health(state, *id)};
+                  read_sink_parts(state, *id), read_health(state, *id)};
 }
 
 SqliteStore::SqliteStore(std::unique_ptr<File> file)
@@ -107,6 +126,7 @@ SavedJobs SqliteStore::take_jobs(const Config& config, const std::vector<std::st
   for (const auto& job : config.jobs) {
     if (!only.empty() && std::ranges::count(only, job->name) == 0) continue;
     const std::int64_t id = register_job(*file_, *job, only.empty());
+    register_steps(*file_, id, *job);
     file_->execute("UPDATE jobs SET owner = ?, catching_up = catching_up OR ? WHERE id = ?", token_,
                    !job->enabled, id);
   }

@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "agent/state/sqlite/backend.hpp"
+#include "agent/state/sqlite/steps.hpp"
 #include "cursor/progress.hpp"
 
 namespace rowcall::state {
@@ -35,12 +36,13 @@ void add_tables(Sqlite& state, const JobRow& job, JobReport& report) {
 
 void add_backlog(Sqlite& state, const JobRow& job, std::int64_t id, const SinkPlace& place,
                  SinkReport& sink) {
-  const auto count = [&](bool failed) {
+  const auto count = [&](RunState failed) {
     return state.integer("SELECT count(*) FROM runs WHERE sink = ? AND failed = ?", id, failed).value_or(0);
   };
-  sink.failed = count(true);
+  sink.failed = count(run_has_failed);
   sink.pending =
-      std::max<std::int64_t>(count(false) - place.done.size(), 0) - place.passed.size() +
+      std::max<std::int64_t>(count(run_waits) - place.done.size(), 0) + count(run_awaits_first_step) -
+      place.passed.size() +
       state.integer("SELECT log_end - ? FROM jobs WHERE id = ?", place.position, job.id).value_or(0);
   auto oldest = state.query(
       "SELECT min(time) FROM (SELECT min(since) time FROM runs WHERE sink = ? AND failed = 0 UNION ALL "
@@ -70,7 +72,7 @@ void add_sinks(Sqlite& state, const JobRow& job, const JobConfig* config, JobRep
     } else if (!place.outage.empty()) {
       sink.state = "unreachable";
     } else if ((settings->block_on_failure && has_errors) ||
-               (sink.pending > 0 && has_errors && held_bytes(state, id) >= config->max_backlog)) {
+               (sink.pending > 0 && held_bytes(state, id) >= config->max_backlog)) {
       sink.state = "blocked";
     }
   }

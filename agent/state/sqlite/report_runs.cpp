@@ -2,6 +2,7 @@
 
 #include "agent/state/event_codec.hpp"
 #include "agent/state/sqlite/backend.hpp"
+#include "agent/state/sqlite/steps.hpp"
 
 namespace rowcall::state {
 namespace {
@@ -16,6 +17,8 @@ class SinkRuns {
         sink_(sink.integer(1)),
         blank_{.job = sink.text(2), .sink = sink.text(3)},
         place_(read_place(state, sink_)),
+        first_steps_(state, sink_),
+        first_sink_(sink.text(4)),
         limit_(static_cast<std::int64_t>(filter.limit)) {}
 
   void add_finished() {
@@ -34,18 +37,18 @@ class SinkRuns {
     if (!wants("failed") && !wants("queued") && !wants("running")) return;
     const std::optional<std::int64_t> failed = filter_.status ? std::optional(wants("failed")) : std::nullopt;
     std::int64_t left = limit_;
-    for (auto rows =
-             state_.query("SELECT event_id, iif(failed, 'failed', 'queued'), tries, error, duration, since, "
-                          "position, due, "
-                          "iif(?, event, NULL) FROM runs WHERE sink = ? AND event_id = coalesce(?, event_id) "
-                          "AND failed = coalesce(?, failed) ORDER BY position",
-                          filter_.with_rows, sink_, filter_.id, failed);
+    for (auto rows = state_.query(
+             "SELECT event_id, iif(failed = 1, 'failed', 'queued'), tries, error, duration, since, "
+             "position, due, iif(?, event, NULL) FROM runs WHERE sink = ? AND "
+             "event_id = coalesce(?, event_id) AND coalesce((failed = 1) = ?, 1) ORDER BY position",
+             filter_.with_rows, sink_, filter_.id, failed);
          left > 0 && rows.next();) {
       if (place_.done.contains(rows.integer(6))) continue;
       --left;
       RunReport& run = add_tried(rows);
       if (is_running(rows.integer(6))) run.status = "running";
       run.next_try = rows.maybe_time(7);
+      if (run.status == "queued") note_first_step(run, rows.integer(6));
       if (filter_.with_rows) run.row = EventReader(rows.view(8)).next().row;
       if (!wants(run.status)) out_.pop_back();
     }
@@ -62,7 +65,8 @@ class SinkRuns {
       position = chunk.back().position + 1;
       for (const Run& run : chunk) {
         if (out_.size() == most || place_.has_passed(run.position)) continue;
-        add_untried(run.event, is_running(run.position) ? "running" : "queued", place_.not_before);
+        if (add_untried(run.event, is_running(run.position) ? "running" : "queued", place_.not_before))
+          note_first_step(out_.back(), run.position);
       }
     }
   }
@@ -95,8 +99,13 @@ class SinkRuns {
     return run;
   }
 
-  void add_untried(const Event& event, const std::string& status, std::optional<Time> next_try) {
-    if (!wants(status) || (filter_.id && filter_.id != event.id.text())) return;
+  void note_first_step(RunReport& run, std::int64_t position) const {
+    if (first_steps_.of(position).is_pending()) run.error = "waits for sink \"" + first_sink_ + '"';
+  }
+
+  // False if the filter leaves it out.
+  bool add_untried(const Event& event, const std::string& status, std::optional<Time> next_try) {
+    if (!wants(status) || (filter_.id && filter_.id != event.id.text())) return false;
     RunReport& run = out_.emplace_back(blank_);
     run.id = event.id.text();
     run.status = status;
@@ -104,6 +113,7 @@ class SinkRuns {
     run.next_try = next_try;
     run.time = event.time;
     if (filter_.with_rows) run.row = event.row;
+    return true;
   }
 
   Sqlite& state_;
@@ -113,6 +123,8 @@ class SinkRuns {
   std::int64_t sink_;
   RunReport blank_;
   SinkPlace place_;
+  FirstSteps first_steps_;
+  std::string first_sink_;
   std::int64_t limit_;
 };
 
@@ -122,9 +134,11 @@ std::vector<RunReport> SqliteStore::report_runs(const RunFilter& filter) {
   Sqlite& state = *file_;
   const Transaction snapshot(state, Transaction::Mode::read);
   std::vector<RunReport> runs;
-  for (auto sinks = state.query("SELECT j.id, s.id, j.name, s.name FROM sinks s JOIN jobs j ON j.id = s.job "
-                                "WHERE j.name = coalesce(?, j.name) ORDER BY j.name, s.name",
-                                filter.job);
+  for (auto sinks =
+           state.query("SELECT j.id, s.id, j.name, s.name, f.name FROM sinks s JOIN jobs j ON j.id = s.job "
+                       "LEFT JOIN sinks f ON f.id = s.first_sink "
+                       "WHERE j.name = coalesce(?, j.name) ORDER BY j.name, s.name",
+                       filter.job);
        sinks.next();) {
     SinkRuns sink(state, filter, sinks, runs);
     sink.add_finished();

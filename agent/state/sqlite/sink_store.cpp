@@ -1,10 +1,11 @@
 #include "agent/state/event_codec.hpp"
 #include "agent/state/sqlite/backend.hpp"
+#include "agent/state/sqlite/steps.hpp"
 #include "core/settings/secret.hpp"
 
 namespace rowcall::state {
 
-#define RUN_ROW "SELECT position, event, since, tries, error, duration"
+#define RUN_ROW "SELECT position, event, since, tries, error, duration, blamed"
 
 class SqliteSinkStore : public SinkStore {
  public:
@@ -28,10 +29,24 @@ class SqliteSinkStore : public SinkStore {
     return runs;
   }
 
+  std::vector<FirstStep> first_steps(const std::vector<std::int64_t>& positions) override {
+    const Transaction snapshot(state_, Transaction::Mode::read);
+    const FirstSteps steps(state_, sink_);
+    const SinkPlace own = place();
+    std::vector<FirstStep> found;
+    std::size_t bytes = 0;
+    for (const std::int64_t position : positions) {
+      found.push_back(own.has_passed(position) ? FirstStep{FirstStep::State::discarded} : steps.of(position));
+      if (const auto& answer = found.back().answer) bytes += answer->size();
+      if (bytes >= most_bytes) break;
+    }
+    return found;
+  }
+
   DueRuns due_runs(const DueQuery& query) override {
     const Transaction snapshot(state_, Transaction::Mode::read);
     DueRuns due;
-    Page page{query.except, due.runs};
+    Page page{query.except, due.runs, {state_, sink_}};
     auto rows = state_.query(
         query.by_position ? RUN_ROW ", failed OR due > ?2 FROM runs WHERE sink = ?1 ORDER BY position"
                           : RUN_ROW ", 0 FROM runs WHERE sink = ?1 AND due <= ?2 ORDER BY due, position",
@@ -71,7 +86,7 @@ class SqliteSinkStore : public SinkStore {
   void acknowledge(const Acknowledgement& progress, std::span<const FinishedRun> finished) override {
     Transaction transaction(state_);
     job_.require_ownership();
-    const bool may_grow = !progress.kept.empty();
+    const bool may_grow = !progress.kept.empty() || !progress.steps.empty();
     const std::int64_t size_before = may_grow ? state_.size() : 0;
     const SinkPlace before = place();
     SinkPlace after = progress.place;
@@ -84,16 +99,16 @@ class SqliteSinkStore : public SinkStore {
       removed.add(run.position);
       after.done.remove(run.position);
     }
-    write_place(state_, sink_, after);
     count_runs(state_, sink_, progress.tally, finished);
 
     std::set<std::string> groups = remove_runs(state_, sink_, removed);
     for (const Run& run : progress.kept) {
       groups.insert(group_of(run.event));
-      if (run.saved || !before.has_passed(run.position)) keep(run);
+      if (run.saved || !before.has_passed(run.position)) keep(run, progress.time);
     }
     for (const auto& group : groups) promote_first_waiting(state_, sink_, group, progress.time);
-    if (after.position != before.position) trim_log(state_, job_.job_);
+    move_place(state_, job_.job_, sink_, before.position, after);
+    hand_on(state_, sink_, progress.steps, progress.time);
     if (may_grow) state_.require_room(state_.size() - size_before);
     transaction.commit();
   }
@@ -120,6 +135,8 @@ class SqliteSinkStore : public SinkStore {
   }
 
  private:
+  static constexpr std::size_t most_bytes = std::size_t{4} << 20;
+
   // The saved runs that one call gives.
   struct Page {
     bool leaves_out(std::int64_t position) const {
@@ -128,10 +145,9 @@ class SqliteSinkStore : public SinkStore {
 
     // The rows are RUN_ROW and a flag, at which this stops.
     void add(Sqlite::Query& rows, std::size_t most) {
-      constexpr std::size_t most_bytes = std::size_t{4} << 20;
       while (runs.size() < most && bytes < most_bytes && rows.next()) {
         if (leaves_out(rows.integer(0))) continue;
-        if (rows.integer(6) != 0) break;
+        if (rows.integer(7) != 0) break;
         bytes += rows.view(1).size();
         given.insert(rows.integer(0));
         runs.push_back({.position = rows.integer(0),
@@ -140,12 +156,16 @@ class SqliteSinkStore : public SinkStore {
                         .tries = static_cast<int>(rows.integer(3)),
                         .saved = true,
                         .error = rows.text(4),
-                        .duration = Duration(rows.integer(5))});
+                        .duration = Duration(rows.integer(5)),
+                        .is_blamed = rows.integer(6) != 0,
+                        .first_step = steps.of(rows.integer(0))});
+        bytes += runs.back().first_step.answer.value_or("").size();
       }
     }
 
     const std::set<std::int64_t>& except;
     std::list<Run>& runs;
+    const FirstSteps steps;
     std::set<std::int64_t> given;
     std::size_t bytes = 0;
   };
@@ -165,19 +185,27 @@ class SqliteSinkStore : public SinkStore {
     }
   }
 
-  void keep(const Run& run) {
+  void keep(const Run& run, Time time) {
+    std::int64_t run_state = run.failed ? run_has_failed : run_waits;
+    std::optional<Time> due = run.due;
+    if (run.first_step.is_pending()) {
+      // The first step may have ended since the worker has looked.
+      const bool still_waits = FirstSteps(state_, sink_).of(run.position).is_pending();
+      run_state = still_waits ? run_awaits_first_step : run_waits;
+      due = still_waits ? std::nullopt : std::optional(time);
+    }
     if (run.saved) {
       // Even an update that changes nothing would write the pages of the indexes.
       state_.execute(
-          "UPDATE runs SET failed = ?1, tries = ?2, due = ?3, error = ?4, duration = ?5 "
-          "WHERE sink = ?6 AND position = ?7 AND (failed, tries, due, error) IS NOT (?1, ?2, ?3, ?4)",
-          run.failed, run.tries, run.due, redact(run.error), run.duration, sink_, run.position);
+          "UPDATE runs SET failed = ?1, tries = ?2, due = ?3, error = ?4, duration = ?5, blamed = ?6 "
+          "WHERE sink = ?7 AND position = ?8 AND (failed, tries, due, error) IS NOT (?1, ?2, ?3, ?4)",
+          run_state, run.tries, due, redact(run.error), run.duration, run.is_blamed, sink_, run.position);
       return;
     }
     const std::string event = encode(run.event);
-    state_.execute("INSERT INTO runs VALUES (?, ?, ?, nullif(?, x''), ?, ?, ?, ?, ?, ?, ?, ?)", sink_,
-                   run.position, run.event.id.text(), Blob{group_of(run.event)}, run.failed, run.tries,
-                   run.due, run.since, redact(run.error), run.duration, std::ssize(event), Blob{event});
+    state_.execute("INSERT INTO runs VALUES (?, ?, ?, nullif(?, x''), ?, ?, ?, ?, ?, ?, ?, ?, ?)", sink_,
+                   run.position, run.event.id.text(), Blob{group_of(run.event)}, run_state, run.tries, due,
+                   run.since, redact(run.error), run.duration, std::ssize(event), Blob{event}, run.is_blamed);
   }
 
   SqliteJobStore& job_;
@@ -192,23 +220,47 @@ std::unique_ptr<SinkStore> SqliteJobStore::open_sink(std::int64_t sink) {
 }
 
 SinkPlace read_place(Sqlite& state, std::int64_t sink) {
-  auto row =
-      state.query("SELECT position, passed, running, outage, not_before, done FROM sinks WHERE id = ?", sink);
+  auto row = state.query(
+      "SELECT position, passed, running, outage, not_before, done, probing, last_sent FROM sinks WHERE id = "
+      "?",
+      sink);
   if (!row.next()) throw Superseded();
-  return {row.integer(0),
-          LogPositions(decode_numbers(row.view(1))),
-          LogPositions(decode_numbers(row.view(2))),
-          row.text(3),
-          row.maybe_time(4),
-          LogPositions(decode_numbers(row.view(5)))};
+  const auto positions = [&](int column) { return LogPositions(decode_numbers(row.view(column))); };
+  Probing probing;
+  if (const auto numbers = decode_numbers(row.view(6)); numbers.size() == 5)
+    probing = {static_cast<Probing::Try>(numbers[0]), numbers[1], numbers[2], numbers[3], numbers[4]};
+  return {row.integer(0),    positions(1), positions(2), row.text(3),
+          row.maybe_time(4), positions(5), probing,      row.maybe_time(7)};
 }
 
 void write_place(Sqlite& state, std::int64_t sink, const SinkPlace& place) {
+  const auto& [next, refusals, last_near_probe, last_suspect, blames_left] = place.probing;
+  const std::vector<std::int64_t> probing{static_cast<std::int64_t>(next), refusals, last_near_probe,
+                                          last_suspect, blames_left};
   state.execute(
-      "UPDATE sinks SET position = ?, passed = ?, running = ?, outage = ?, not_before = ?, done = ? WHERE id "
-      "= ?",
+      "UPDATE sinks SET position = ?, passed = ?, running = ?, outage = ?, not_before = ?, done = ?, "
+      "probing = ?, last_sent = ? WHERE id = ?",
       place.position, Blob{encode(place.passed.bounds())}, Blob{encode(place.running.bounds())}, place.outage,
-      place.not_before, Blob{encode(place.done.bounds())}, sink);
+      place.not_before, Blob{encode(place.done.bounds())}, Blob{encode(probing)}, place.last_sent, sink);
+}
+
+void move_place(Sqlite& state, std::int64_t job, std::int64_t sink, std::int64_t from,
+                const SinkPlace& place) {
+  write_place(state, sink, place);
+  if (place.position == from) return;
+  trim_log(state, job);
+  // Looking costs a fraction of a deletion that finds nothing.
+  if (!state.integer("SELECT 1 FROM answers WHERE sink = ?", sink)) return;
+  state.execute(
+      "DELETE FROM answers WHERE sink = ?1 AND position >= ?2 AND position < ?3 AND "
+      "NOT EXISTS (SELECT 1 FROM runs WHERE sink = ?1 AND position = answers.position)",
+      sink, from, place.position);
+}
+
+bool is_unfinished(Sqlite& state, std::int64_t sink, const SinkPlace& place, std::int64_t position) {
+  if (!place.has_passed(position)) return true;
+  return !place.done.contains(position) &&
+         state.integer("SELECT 1 FROM runs WHERE sink = ? AND position = ?", sink, position);
 }
 
 std::set<std::string> remove_runs(Sqlite& state, std::int64_t sink, const LogPositions& positions) {
@@ -227,8 +279,9 @@ std::set<std::string> remove_runs(Sqlite& state, std::int64_t sink, const LogPos
 std::int64_t held_bytes(Sqlite& state, std::int64_t sink) {
   return state
       .integer(
-          "SELECT sum(run_bytes) FROM sinks WHERE job = (SELECT job FROM sinks WHERE id = ? AND run_bytes > "
-          "0)",
+          "SELECT max(iif(run_bytes > 0, (SELECT sum(run_bytes) FROM sinks WHERE job = s.job), 0), "
+          "(SELECT coalesce(sum(answer_bytes), 0) FROM sinks WHERE first_sink = s.id)) FROM sinks s WHERE id "
+          "= ?",
           sink)
       .value_or(0);
 }

@@ -1,0 +1,50 @@
+#pragma once
+
+#include "agent/state/sink_store.hpp"
+
+namespace rowcall {
+
+// Tells an outage from events that always draw an outage's answer, here called a refusal. It is pure, and its
+// state is saved with the sink's place, so that it also gets on from one `run --once` to the next.
+// An event is blamed only if it is refused again right after another entity's event, the probe, has got
+// through. The first event in order is always tried ahead of a probe, so a receiver that has merely come back
+// nearly always gets its events in order.
+class Prober {
+ public:
+  using Try = state::Probing::Try;
+  using Runs = std::list<state::Run>;
+
+  struct Refusal {
+    Try kind = Try::in_order;
+    std::int64_t first = 0;  // The positions of the refused events.
+    std::int64_t last = 0;
+    bool asks_for_pause = false;
+    bool was_in_pause = false;  // It was in flight beside a try that was refused before.
+  };
+  enum class Verdict { outage, split, blame };
+
+  // The state outlives it. One that is `impatient` has no back-off to wait for.
+  Prober(state::Probing& state, bool impatient) : state_(state), impatient_(impatient) {}
+
+  // Any other than `in_order` is made without waiting for the back-off.
+  Try next() const { return state_.next; }
+  // If so, one try is made at a time.
+  bool is_in_doubt() const {
+    return state_.refusals > 0 || state_.blames_left > 0 || next() != Try::in_order;
+  }
+  // The runs that could be the next probe, the best first. None has an earlier run of its entity.
+  std::vector<Runs::iterator> candidates(Runs& ready) const;
+  // No candidate could be tried. Near probes begin at the front again, or else the back-off is waited out.
+  void start_over();
+
+  Verdict refused(const Refusal& refusal);
+  void probe_got_through(std::int64_t position);
+  // An event got through in its order, or the receiver cannot be reached at all.
+  void reset() { state_ = {}; }
+
+ private:
+  state::Probing& state_;
+  const bool impatient_;
+};
+
+}  // namespace rowcall

@@ -1,0 +1,147 @@
+#include <algorithm>
+
+#include "agent/delivery/sink_worker.hpp"
+#include "sinks/failed_entities.hpp"
+
+// The part of SinkWorker that acts on the outcomes of tries.
+namespace rowcall {
+namespace {
+
+// With room for another try, this is how long a new event may wait to be noticed.
+constexpr Duration collect_patience{10};
+
+bool is_unreachable(const Outcome& outcome) {
+  return outcome.kind == Outcome::Kind::unreachable;
+}
+
+}  // namespace
+
+void SinkWorker::collect() {
+  Duration patience = collect_patience;
+  if (rate_until_) patience = std::clamp(rate_until_->wall - job_->clock().wall, Duration(1), patience);
+  for (Channel::Finished& finished : channel_->collect(patience))
+    record_outcomes(tries_.extract(finished.ticket).mapped(), finished.outcomes);
+}
+
+// The runs that get no outcome of their own go back to the queue.
+void SinkWorker::record_outcomes(Try& ended, std::span<Outcome> outcomes) {
+  using enum Outcome::Kind;
+  const Moment now = job_->clock();
+  channel_used_ = now.steady;
+  // A try that did not even reach its first event has found the sink unreachable.
+  if (!outcomes.empty() && outcomes.front().kind == not_attempted) outcomes.front().kind = unreachable;
+  if (std::ranges::any_of(outcomes, is_unreachable)) {
+    judge_refusals(ended, outcomes, now);
+  } else if (!outcomes.empty()) {
+    note_reachable(ended, outcomes, now);
+  }
+  split_rejected(ended, outcomes);
+  for (const state::Run& run : ended.runs) {
+    queue_->order().leave_try(run);
+    queue_->place().running.remove(run.position);
+  }
+
+  FailedEntities failed_entities;
+  auto next = ended.runs.begin();
+  for (Outcome& outcome : outcomes) {
+    const auto run = next++;
+    // Behind a failed run of its entity, a run spends no try.
+    if (outcome.kind == not_attempted ||
+        (outcome.kind == failed && !outcome.for_good && failed_entities.contains(run->event)))
+      continue;
+    failed_entities.note(run->event, outcome);
+    if (outcome.kind != unreachable)
+      run->duration = std::chrono::duration_cast<Duration>(now.steady - *ended.started);
+    record(ended.runs, run, std::move(outcome), true, now);
+  }
+  queue_->put_back(ended.runs);
+}
+
+// Where the events are to blame and not an outage, this rewrites their outcomes.
+void SinkWorker::judge_refusals(Try& ended, std::span<Outcome> outcomes, Moment now) {
+  std::vector<std::pair<state::Run*, Outcome*>> refused;
+  Prober::Refusal refusal{.kind = ended.kind, .was_in_pause = policy_->paused_until(now).has_value()};
+  auto run = ended.runs.begin();
+  for (Outcome& outcome : outcomes) {
+    if (is_unreachable(outcome)) {
+      // A probe would overtake the event that blocks it.
+      if (!outcome.was_answered || sink_.block_on_failure) return prober_->reset();
+      refused.emplace_back(&*run, &outcome);
+      refusal.asks_for_pause |= outcome.retry_after.has_value();
+    }
+    ++run;
+  }
+  refusal.first = refused.front().first->position;
+  refusal.last = refused.back().first->position;
+
+  const bool is_known =
+      refused.front().first->is_blamed && ended.kind == Prober::Try::in_order && !policy_->in_outage();
+  const Prober::Verdict verdict = is_known ? Prober::Verdict::blame : prober_->refused(refusal);
+  if (verdict == Prober::Verdict::outage) return;
+  for (const auto& [each, outcome] : refused) {
+    each->is_blamed = verdict == Prober::Verdict::blame;
+    *outcome = each->is_blamed ? Outcome::failed(outcome->reason) : Outcome::rejected(outcome->reason);
+  }
+  end_outage(now);
+}
+
+void SinkWorker::note_reachable(const Try& ended, std::span<const Outcome> outcomes, Moment now) {
+  if (ended.kind != Prober::Try::in_order) policy_->end_pause();
+  // An answer to a try from before the outage proves nothing.
+  if (policy_->paused_until(now)) return;
+  end_outage(now);
+  queue_->forget_scouting();
+  if (ended.kind >= Prober::Try::near_probe && outcomes.front().kind == Outcome::Kind::delivered) {
+    prober_->probe_got_through(ended.runs.front().position);
+  } else if (!splitter_.is_splitting() || prober_->next() != Prober::Try::in_order) {
+    prober_->reset();
+  }
+}
+
+void SinkWorker::end_outage(Moment now) {
+  if (!policy_->end_outage(now)) return;
+  queue_->place().outage.clear();
+  queue_->place().not_before.reset();
+  outage_.ended(subject_, "reachable again");
+}
+
+// Events that were rejected together go back, to be tried in halves.
+void SinkWorker::split_rejected(const Try& ended, std::span<Outcome> outcomes) {
+  if (std::ranges::count(outcomes, true, &Outcome::was_rejected) < 2) return;
+  std::vector<std::int64_t> positions;
+  auto run = ended.runs.begin();
+  for (Outcome& outcome : outcomes) {
+    if (outcome.was_rejected) {
+      positions.push_back(run->position);
+      outcome = Outcome::not_attempted("");
+    }
+    ++run;
+  }
+  splitter_.split(positions);
+}
+
+// Takes the run out of its list, unless the sink was unreachable.
+void SinkWorker::record(RunQueue::List& from, RunQueue::List::iterator run, Outcome outcome, bool was_tried,
+                        Moment now) {
+  using enum Outcome::Kind;
+  if (outcome.kind == unreachable) {
+    if (policy_->back_off(outcome.retry_after, now))
+      outage_.failed(subject_, "unreachable: " + outcome.reason,
+                     "its runs wait, and go on in order once it is back");
+    queue_->place().outage = redact(outcome.reason);
+    queue_->place().not_before = policy_->not_before();
+    return;
+  }
+  run->error = std::move(outcome.reason);
+  if (outcome.kind == failed) {
+    policy_->count_failure(*run, outcome.for_good, was_tried, now.wall);
+    failures_.add(*run, now.wall);
+    return queue_->keep(from, run);
+  }
+  if (outcome.kind == delivered) ++run->tries;
+  const bool has_answer = wants_answer_ && outcome.kind == delivered;
+  queue_->finish(from, run, outcome.kind == skipped,
+                 has_answer ? std::optional(std::move(outcome.answer)) : std::nullopt, now.wall);
+}
+
+}  // namespace rowcall
