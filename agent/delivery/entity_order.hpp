@@ -32,11 +32,18 @@ class EntityOrder {
 
   // The run is about to be saved as retrying, waiting or failed.
   void note_kept(const state::Run& run);
+  // The saved run is in memory now, where its position keeps it ahead of later ones.
+  void note_loaded(const state::Run& run);
   void note_saved(const state::Acknowledgement& saved);
   // These two take the store's answers.
   void learn_whether_any_wait(bool any_waiting) { store_has_waiting_ = any_waiting; }
   void learn_first_waiting(const std::set<std::string>& groups,
                            const std::map<std::string, std::int64_t>& first);
+  // Another sink may have made saved runs due.
+  void forget_store() {
+    store_has_waiting_ = true;
+    first_saved_.clear();
+  }
   bool any_waiting() const { return store_has_waiting_; }
 
  private:

@@ -194,11 +194,68 @@ TEST_CASE_FIXTURE(Contract, "an entity's next run becomes due when the one befor
   CHECK(due(dawn.wall + 1h).first_other == 2);
   CHECK(rows_of(due(dawn.wall + 1h, false, {1}).runs) == "y");
   CHECK(rows_of(due(dawn.wall + 1s, true).runs) == "xx");
-  CHECK(sink->first_waiting({x, "t z"}) == std::map<std::string, std::int64_t>{{x, 1}});
+  CHECK(sink->first_waiting({x, "t z"}, {}) == std::map<std::string, std::int64_t>{{x, 1}});
 
   sink->acknowledge(
       {.place = sink->place(), .removed = {due(dawn.wall + 1s).runs.front()}, .time = dawn.wall}, {});
   CHECK(due(dawn.wall).runs.front().position == 2);
+}
+
+TEST_CASE_FIXTURE(Contract,
+                  "an untried run brings along its entity's next runs, up to one with a time of its own") {
+  job->append(step_of("xyxyxx"));
+  keep(log(), [](Run& run) {
+    if (run.position == 2) run.due = dawn.wall, run.tries = 1;
+    if (run.position == 6) run.due = dawn.wall + 1h;
+  });
+  CHECK(rows_of(sink->due_runs({dawn.wall, 100, false, {}, 100}).runs) == "xyxx");
+  CHECK(sink->due_runs({dawn.wall, 100, false, {}, 2}).runs.size() == 2);
+  CHECK(sink->first_waiting({x}, {1, 3}).at(x) == 5);
+}
+
+TEST_CASE_FIXTURE(Contract, "a saved run that is done no longer counts, and goes with the next removal") {
+  job->append(step_of("xx"));
+  const std::vector<Run> runs = log();
+  keep(runs, [](Run& run) { run.error = run.position == 1 ? "refused" : ""; });
+  Acknowledgement progress{.place = sink->place(), .time = dawn.wall};
+  progress.place.done.add(1);
+  sink->acknowledge(progress, {});
+  CHECK(report().sinks.at(0).pending == 1);
+  CHECK(report().sinks.at(0).error.empty());
+  SUBCASE("by the next worker") {
+    progress.place.done = {};
+    sink->acknowledge(progress, {});
+  }
+  SUBCASE("by a command") {
+    CHECK(store->discard_runs({"j", "out", runs[0].event.id.text()}) == 0);
+  }
+  CHECK(sink->place().done.empty());
+  CHECK(due(Time::max()).runs.front().position == 2);
+}
+
+TEST_CASE_FIXTURE(Contract, "a saved run counts toward the backlog with its error") {
+  job->append(step_of("a"));
+  const std::int64_t logged = report().backlog_bytes;
+  keep(log(), [](Run& run) { run.due = dawn.wall, run.error = std::string(1000, 'e'); });
+  const DueRuns saved_runs = due(dawn.wall);
+  CHECK(saved_runs.held_bytes > 1000);
+  keep({saved_runs.runs.front()}, [](Run& run) { run.failed = true, run.error = std::string(3000, 'e'); });
+  CHECK(report().backlog_bytes == logged + saved_runs.held_bytes + 2000);
+  CHECK(job->open_sink(saved.sinks.at("other").id)->due_runs({dawn.wall, 1, false, {}}).held_bytes == 0);
+  store->discard_runs({"j"});
+  CHECK(report().backlog_bytes == logged);
+}
+
+TEST_CASE_FIXTURE(Contract, "retry and discard reach every run, however many steps that takes") {
+  job->append(step_of(std::string(5000, 'a')));
+  keep(log(), [](Run& run) { run.failed = true; });
+  SUBCASE("retry") {
+    CHECK(store->retry_runs({"j"}) == 5000);
+  }
+  SUBCASE("discard") {
+    CHECK(store->discard_runs({"j"}) == 5000);
+  }
+  CHECK(report().failed == 0);
 }
 
 TEST_CASE_FIXTURE(Contract, "an acknowledgement can be repeated") {
@@ -238,6 +295,116 @@ TEST_CASE_FIXTURE(Contract,
   sink->acknowledge(late, {});
   CHECK(sink->place() == SinkPlace{3});
   CHECK(report().sinks.at(0).pending == 1);
+}
+
+// The sink "other" runs after "out", and reads its answer.
+struct StepsContract : Contract {
+  using State = FirstStep::State;
+
+  StepsContract() { link("out"); }
+
+  void link(const std::string& first) {
+    auto linked = job_named("j");
+    linked->sinks.push_back(
+        std::make_shared<SinkConfig>(SinkConfig{{.name = "other", .after = first, .reads_answer = true}}));
+    config.jobs[0] = linked;
+    store->take_jobs(config, {});
+  }
+
+  void finish(const FinishedStep& step, const std::list<Run>& removed = {}) {
+    Acknowledgement progress{.place = sink->place(), .removed = removed, .time = dawn.wall, .steps = {step}};
+    progress.place.pass(step.position);
+    sink->acknowledge(progress, {});
+  }
+
+  // Saves the second step's run as waiting for the first.
+  void await(Run run) {
+    run.first_step.state = State::saved;
+    Acknowledgement progress{.place = second->place(), .kept = {run}, .time = dawn.wall};
+    progress.place.pass(run.position);
+    second->acknowledge(progress, {});
+  }
+
+  FirstStep first_step(std::int64_t position) const { return second->first_steps({position}).at(0); }
+  std::list<Run> second_due() const { return second->due_runs({Time::max(), 100, false, {}}).runs; }
+
+  std::unique_ptr<SinkStore> second = job->open_sink(saved.sinks.at("other").id);
+};
+
+TEST_CASE_FIXTURE(StepsContract,
+                  "a later step learns what became of the first, and its answer lasts until it is used") {
+  job->append(step_of("abcdef"));
+  keep({log().at(2)}, [](Run& run) { run.failed = true; });
+  finish({1, false, std::string("\0one", 4)});
+  finish({2, true});
+  finish({5, false, ""});
+  CHECK(first_step(1).answer == std::string("\0one", 4));
+  CHECK(first_step(2).state == State::skipped);
+  CHECK(first_step(3).state == State::saved);
+  CHECK(first_step(4).state == State::overtaken);
+  CHECK(first_step(5).answer == "");
+  CHECK(first_step(6).state == State::not_reached);
+  CHECK(store->find_job("j")->sinks.at("other").first_sink == saved.sinks.at("out").id);
+
+  store->discard_runs({"j"});
+  CHECK(first_step(3).state == State::discarded);
+  second->acknowledge({.place = {7}}, {});
+  finish({4, false, "too late"});
+  finish({6, false, "too late"});
+  CHECK(report().backlog_bytes == 0);
+}
+
+TEST_CASE_FIXTURE(StepsContract,
+                  "a run that waits for its first step is pending, holds up none, and shares its fate") {
+  job->append(step_of("x"));
+  const Run logged = log().at(0);
+  keep({logged}, [](Run& run) { run.failed = true; });
+  await(logged);
+  CHECK(second_due().empty());
+  CHECK(second->first_waiting({x}, {}).empty());
+  CHECK(report().sinks.at(1).pending == 1);
+  CHECK(report().failed == 1);
+  CHECK(store->report_runs({.job = "j", .status = "queued"}).at(0).error == "waits for sink \"out\"");
+
+  SUBCASE("retry") {
+    CHECK(store->retry_runs({"j"}) == 1);
+    CHECK(second_due().empty());
+    finish({1, false, "answer"}, due(Time::max()).runs);
+    CHECK(second_due().front().first_step.answer == "answer");
+    second->acknowledge({.place = second->place(), .removed = second_due()}, {});
+  }
+  SUBCASE("discard") {
+    CHECK(store->discard_runs({"j"}) == 1);
+    CHECK(report().sinks.at(1).total.skipped == 1);
+  }
+  SUBCASE("`after` is taken out") {
+    link("");
+    store->discard_runs({"j"});
+    REQUIRE(rows_of(second_due()) == "x");
+    CHECK_FALSE(second_due().front().first_step.is_pending());
+    second->acknowledge({.place = second->place(), .removed = second_due()}, {});
+  }
+  CHECK(report().pending == 0);
+  CHECK(report().backlog_bytes == 0);
+}
+
+TEST_CASE_FIXTURE(StepsContract, "a run is due at once if its first step ended while it was being saved") {
+  job->append(step_of("x"));
+  const Run logged = log().at(0);
+  finish({1, false, "answer"});
+  await(logged);
+  CHECK(second_due().front().first_step.answer == "answer");
+}
+
+TEST_CASE_FIXTURE(Contract, "a sink's probing, its last send and a run's blame are kept") {
+  job->append(step_of("a"));
+  keep(log(), [](Run& run) { run.due = dawn.wall, run.is_blamed = true; });
+  const SinkPlace place{
+      .position = 2, .probing = {Probing::Try::far_probe, 2, 3, 4, 5}, .last_sent = dawn.wall};
+  sink->acknowledge({place}, {});
+  CHECK(sink->place() == place);
+  CHECK(store->find_job("j")->sinks.at("out").last_sent == dawn.wall);
+  CHECK(due(dawn.wall).runs.front().is_blamed);
 }
 
 TEST_CASE_FIXTURE(Contract, "a sink's values are its own, and can be deleted") {

@@ -311,6 +311,59 @@ CREATE TABLE bucket_blocks (
   first_key BLOB NOT NULL,
   PRIMARY KEY (source, bucket, first_key)
 ) WITHOUT ROWID;
+
+-- A saved run counts toward the backlog with all that it takes: its error, or room for one, and its indexes.
+ALTER TABLE sinks ADD COLUMN done BLOB NOT NULL DEFAULT x'';  -- finished, though their rows are still in runs
+ALTER TABLE sinks ADD COLUMN run_bytes INTEGER NOT NULL DEFAULT 0;
+ALTER TABLE runs ADD COLUMN size INTEGER
+  AS (bytes + max(length(CAST(error AS BLOB)), 300) + 2 * coalesce(length(entity), 0) + 150);
+UPDATE sinks SET run_bytes = (SELECT coalesce(sum(size), 0) FROM runs WHERE sink = sinks.id);
+UPDATE jobs SET backlog_bytes = (SELECT coalesce(sum(bytes), 0) FROM log WHERE job = jobs.id) +
+                                (SELECT coalesce(sum(run_bytes), 0) FROM sinks WHERE job = jobs.id);
+DROP TRIGGER runs_grow;
+DROP TRIGGER runs_shrink;
+CREATE TRIGGER runs_grow AFTER INSERT ON runs BEGIN
+  UPDATE sinks SET run_bytes = run_bytes + new.size WHERE id = new.sink;
+END;
+CREATE TRIGGER runs_change AFTER UPDATE OF error ON runs WHEN new.size <> old.size BEGIN
+  UPDATE sinks SET run_bytes = run_bytes + new.size - old.size WHERE id = new.sink;
+END;
+CREATE TRIGGER runs_shrink AFTER DELETE ON runs BEGIN
+  UPDATE sinks SET run_bytes = run_bytes - old.size WHERE id = old.sink;
+END;
+CREATE TRIGGER sinks_hold AFTER UPDATE OF run_bytes ON sinks BEGIN
+  UPDATE jobs SET backlog_bytes = backlog_bytes + new.run_bytes - old.run_bytes WHERE id = new.job;
+END;
+
+ALTER TABLE sinks ADD COLUMN probing BLOB NOT NULL DEFAULT x'';
+ALTER TABLE sinks ADD COLUMN last_sent INTEGER;
+ALTER TABLE runs ADD COLUMN blamed INTEGER NOT NULL DEFAULT 0;
+
+-- A run that waits for its first step has failed = 2, since it is neither due nor in the way of others.
+ALTER TABLE sinks ADD COLUMN first_sink INTEGER;
+ALTER TABLE sinks ADD COLUMN reads_answer INTEGER NOT NULL DEFAULT 0;
+ALTER TABLE sinks ADD COLUMN answer_bytes INTEGER NOT NULL DEFAULT 0;
+CREATE INDEX later_steps ON sinks (first_sink) WHERE first_sink NOT NULL;
+-- Until the later step is finished. A first step that was delivered and has no answer needs no row.
+CREATE TABLE answers (
+  sink       INTEGER NOT NULL REFERENCES sinks ON DELETE CASCADE,  -- of the later step
+  position   INTEGER NOT NULL,
+  first_sink INTEGER NOT NULL,
+  answer     BLOB,  -- NULL if the first step was skipped
+  PRIMARY KEY (sink, position, first_sink)
+) WITHOUT ROWID;
+CREATE TRIGGER answers_grow AFTER INSERT ON answers BEGIN
+  UPDATE sinks SET answer_bytes = answer_bytes + coalesce(length(new.answer), 0) + 20 WHERE id = new.sink;
+END;
+CREATE TRIGGER answers_shrink AFTER DELETE ON answers BEGIN
+  UPDATE sinks SET answer_bytes = answer_bytes - coalesce(length(old.answer), 0) - 20 WHERE id = old.sink;
+END;
+CREATE TRIGGER answers_count AFTER UPDATE OF answer_bytes ON sinks BEGIN
+  UPDATE jobs SET backlog_bytes = backlog_bytes + new.answer_bytes - old.answer_bytes WHERE id = new.job;
+END;
+CREATE TRIGGER answers_follow_runs AFTER DELETE ON runs BEGIN
+  DELETE FROM answers WHERE sink = old.sink AND position = old.position;
+END;
 )";
 
 void pack_copies(Sqlite& state) {
