@@ -57,6 +57,20 @@ bool Expression::holds(Scope& scope) const {
   return parsed_->run({scope, Scope::Part::root}, &scope, jsonata::is_true);
 }
 
+bool Expression::holds(const Json& input) const {
+  return parsed_->run(jsonata::Value(input), nullptr, jsonata::is_true);
+}
+
+bool Expression::uses_variable(std::string_view name) const {
+  bool is_read = false;
+  for (const jsonata::Node& node : parsed_->syntax.nodes) {
+    if (node.form == jsonata::Form::bind && node.text == name) return false;
+    if (std::ranges::find(node.parameters, name) != node.parameters.end()) return false;
+    is_read = is_read || (node.form == jsonata::Form::variable && node.text == name);
+  }
+  return is_read;
+}
+
 bool Expression::is_trigger_data() const {
   const jsonata::Node& top = *parsed_->syntax.top;
   return top.form == jsonata::Form::variable && top.text == "TriggerData" && top.is_bare();

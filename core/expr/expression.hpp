@@ -24,9 +24,12 @@ class Expression {
   std::optional<Json> evaluate(Scope& scope) const;
   // The result as a condition. Under `recheck` it is judged on Scope::rechecked().
   bool holds(Scope& scope) const;
+  bool holds(const Json& input) const;
 
   // Whether this is just $TriggerData, which can be passed on as Scope::trigger_data_text().
   bool is_trigger_data() const;
+  // Whether it reads this variable, named without its $, and does not bind it itself.
+  bool uses_variable(std::string_view name) const;
 
   const std::string& source() const;
   // The names looked up at the top level, including `data`, `config` and `trigger`; for `check`.
