@@ -188,7 +188,8 @@ Value Evaluator::variable(const Node& node, const Frame& frame) {
   for (const auto& [name, part] :
        {std::pair{"Related", Scope::Part::related}, std::pair{"Answer", Scope::Part::answer},
         std::pair{"Events", Scope::Part::events}}) {
-    if (node.text == name && scope_->is_bound(part)) return {*scope_, part};
+    // A view of the scope is always an object, and these need not be.
+    if (node.text == name && scope_->is_bound(part)) return Value(scope_->json(part));
   }
   return {};
 }
