@@ -8,6 +8,7 @@
 #include <system_error>
 
 #include "agent/commands/command_line.hpp"
+#include "core/descriptor_limit.hpp"
 
 namespace {
 
@@ -57,6 +58,7 @@ int main(int argc, char** argv) {
   mallopt(M_MMAP_THRESHOLD, 2 << 20);
   mallopt(M_TRIM_THRESHOLD, 4 << 20);
   fix_thread_stacks();
+  rowcall::raise_descriptor_limit();
   const int code = static_cast<int>(run({argv + 1, argv + argc}));
 #ifdef __SANITIZE_ADDRESS__
   return code;  // Leaks are looked for at a normal exit.

@@ -39,6 +39,13 @@ std::string excerpt(std::string_view output, Keep keep) {
   return "..." + without_bad_utf8(line.substr(line.size() - longest_excerpt));
 }
 
+void mask(std::string& text, std::string_view secret) {
+  constexpr std::string_view masked = "[redacted]";
+  if (secret.empty()) return;
+  for (auto at = text.find(secret); at != text.npos; at = text.find(secret, at + masked.size()))
+    text.replace(at, secret.size(), masked);
+}
+
 std::string with_detail(std::string reason, std::string_view detail) {
   if (!detail.empty()) reason.append(": ").append(detail);
   return reason;

@@ -15,6 +15,9 @@ enum class Keep { start, end };
 // What a program or a server said, fit for a failure's reason: one short line of UTF-8 without secrets.
 std::string excerpt(std::string_view output, Keep keep);
 
+// Masks a secret that lasts too short a time, or is too little of one, to be registered with hide().
+void mask(std::string& text, std::string_view secret);
+
 // "REASON: DETAIL", or the reason alone.
 std::string with_detail(std::string reason, std::string_view detail);
 

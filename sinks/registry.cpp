@@ -9,6 +9,7 @@
 #include <string_view>
 
 #include "core/error.hpp"
+#include "sinks/batch.hpp"
 
 namespace rowcall {
 namespace {
@@ -37,7 +38,7 @@ constexpr std::array sink_types{
     SinkType{"nats", ROWCALL_WITH_NATS ? parse_nats_sink : nullptr, BodyFormat::json},
     SinkType{"sql", parse_sql_sink, std::nullopt},
     SinkType{"lua", parse_lua_sink, std::nullopt},
-    SinkType{"email", parse_email_sink, BodyFormat::text, false, "html"},
+    SinkType{"email", parse_email_sink, BodyFormat::text, true, "html"},
 };
 
 const SinkType* read_type(Section& section) {
@@ -66,16 +67,21 @@ void read_body(Section& section, const SinkType& type, SinkSettings& settings) {
     return;
   }
   BodyFormat format = *type.format;
-  if (const auto name = section.choice("format", {"json", "form", "text"})) {
-    format = *name == "json" ? BodyFormat::json : *name == "form" ? BodyFormat::form : BodyFormat::text;
+  if (const auto name = section.choice("format", {"json", "ndjson", "form", "text"})) {
+    format = *name == "json"     ? BodyFormat::json
+             : *name == "ndjson" ? BodyFormat::ndjson
+             : *name == "form"   ? BodyFormat::form
+                                 : BodyFormat::text;
   }
   const Setting* body = section.get("body");
-  settings.body_is_default =
-      body == nullptr && (type.replaces_body.empty() || !section.has(type.replaces_body));
+  settings.body_is_default = body == nullptr && !section.has("batch_body") &&
+                             (type.replaces_body.empty() || !section.has(type.replaces_body));
   if (body == nullptr && format == BodyFormat::json) return;
   try {
     settings.body = Body(body != nullptr ? body->to_json() : Json("{{ $TriggerData }}"), format);
-    if (body != nullptr) section.note_names(settings.body.bare_names(), body->place);
+    if (body == nullptr) return;
+    section.note_names(settings.body.bare_names(), body->place);
+    refuse_all_events(section, *body, settings.body.holes());
   } catch (const Error& error) {
     section.error("body", fmt::format("body: {}", error.what()), error.hint());
   }
@@ -83,12 +89,20 @@ void read_body(Section& section, const SinkType& type, SinkSettings& settings) {
 
 void read_batch(Section& section, const SinkType& type, SinkSettings& settings) {
   if (!type.takes_batch) {
-    refuse_key(section, "batch", type, "only shell and http sinks take it");
+    for (const char* key : {"batch", "batch_body"})
+      refuse_key(section, key, type, "only shell, http and email sinks take it");
     return;
   }
   settings.batch = static_cast<std::size_t>(section.integer("batch", 1, most_batch).value_or(1));
-  if (settings.batch > 1 && settings.body.format() != BodyFormat::json) {
-    section.error("batch", "a batch is made of JSON bodies", "remove either batch or format");
+  const BodyFormat format = settings.body.format();
+  const bool can_be_joined =
+      format == type.format || format == BodyFormat::json || format == BodyFormat::ndjson;
+  if (section.has("batch_body")) {
+    section.require("batch",
+                    "batch_body is for a batch; say how many events that may have, as in batch = 100");
+  } else if (settings.batch > 1 && !can_be_joined) {
+    section.error("batch", "a batch is made of JSON bodies",
+                  "add batch_body, or remove either batch or format");
   }
 }
 
@@ -110,6 +124,7 @@ std::vector<Duration> read_retry(Section& section) {
 
 void read_delivery(Section& section, SinkSettings& settings) {
   settings.when = section.expression("when");
+  if (settings.when) refuse_all_events(section, *section.get("when"), {*settings.when});
   settings.retry = read_retry(section);
   settings.give_up_after = section.duration("give_up_after", 1ms);
   settings.timeout = section.duration("timeout", 1ms).value_or(settings.timeout);

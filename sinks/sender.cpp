@@ -1,7 +1,6 @@
 #include "sinks/sender.hpp"
 
-#include <fmt/core.h>
-
+#include <algorithm>
 #include <condition_variable>
 #include <deque>
 #include <exception>
@@ -9,6 +8,8 @@
 #include <system_error>
 #include <thread>
 #include <utility>
+
+#include "sinks/shortage.hpp"
 
 namespace rowcall {
 namespace {
@@ -20,13 +21,24 @@ struct Try {
   std::span<const Message> messages;
 };
 
+void name_any_shortage(std::vector<Outcome>& outcomes) {
+  const auto had_no_contact = [](const Outcome& outcome) {
+    return outcome.kind == Outcome::Kind::unreachable && !outcome.was_answered;
+  };
+  if (std::ranges::none_of(outcomes, had_no_contact)) return;
+  if (const auto shortage = find_shortage())
+    std::ranges::replace_if(outcomes, had_no_contact, Outcome::unreachable(*shortage));
+}
+
 Channel::Finished make_try(const Try& next, std::unique_ptr<Sender>& sender, const MakeSender& make) {
   try {
     if (!sender) sender = make();
-    return {next.ticket, sender->send(next.messages)};
+    std::vector<Outcome> outcomes = sender->send(next.messages);
+    name_any_shortage(outcomes);
+    return {next.ticket, std::move(outcomes)};
   } catch (const std::exception& failure) {
     sender.reset();  // Its connection may be halfway through a request.
-    return {next.ticket, std::vector(next.messages.size(), Outcome::failed(failure.what()))};
+    return {next.ticket, std::vector(next.messages.size(), outcome_of_exception(failure))};
   }
 }
 
@@ -74,7 +86,8 @@ class ThreadedChannel final : public Channel {
       }
     } catch (const std::system_error& failure) {
       if (threads_.empty()) {
-        const auto outcome = Outcome::unreachable(fmt::format("cannot start a thread: {}", failure.what()));
+        const auto outcome =
+            Outcome::unreachable(shortage_named_by(failure.code().value()).value_or(failure.what()));
         finished_.push_back({ticket, std::vector(messages.size(), outcome)});
         return;
       }

@@ -14,7 +14,8 @@ namespace rowcall {
 class Sender {
  public:
   virtual ~Sender() = default;
-  // One outcome for each message, within the sink's `timeout`. An exception fails them all.
+  // One outcome for each message, within the sink's `timeout`. An exception fails them all,
+  // unless the agent is short of descriptors or threads.
   virtual std::vector<Outcome> send(std::span<const Message> messages) = 0;
 };
 

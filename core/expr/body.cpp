@@ -165,6 +165,10 @@ void gather_holes(const Json& shape, std::vector<Expression>& holes) {
   }
 }
 
+bool is_json(BodyFormat format) {
+  return format == BodyFormat::json || format == BodyFormat::ndjson;
+}
+
 Body::Writer writer_for(const Json& shape, BodyFormat format);
 
 // A form written as a table. An array repeats its name, and a nested table is sent as JSON.
@@ -188,7 +192,7 @@ Body::Writer writer_for(const Json& shape, BodyFormat format) {
   if (shape.type() != Json::Type::string)
     return format == BodyFormat::form ? form_writer(shape) : JsonTemplate::from_shape(shape);
   const Template text = Template::parse(shape.as_string());
-  if (format == BodyFormat::json) return JsonTemplate::from_text(text);
+  if (is_json(format)) return JsonTemplate::from_text(text);
   if (format == BodyFormat::form) return [text](Scope& scope) { return render_form(text, scope); };
   return [text](Scope& scope) { return text.render(scope, Escaping::none); };
 }
@@ -198,15 +202,33 @@ Body::Writer writer_for(const Json& shape, BodyFormat format) {
 Body::Body(const Json& shape, BodyFormat format)
     : shape_(shape), format_(format), writer_(writer_for(shape, format)) {}
 
+std::string Body::render(Scope& scope) const {
+  std::string text = writer_(scope);
+  if (format_ != BodyFormat::ndjson) return text;
+  if (!text.starts_with('[')) return std::move(text) + '\n';
+  const Json array = Json::parse(text);
+  text.clear();
+  for (const Json& item : array.items()) {
+    item.dump_to(text);
+    text += '\n';
+  }
+  return text;
+}
+
+Json Body::value(Scope& scope) const {
+  return is_json(format_) ? Json::parse(writer_(scope)) : Json(writer_(scope));
+}
+
 std::string_view Body::content_type() const {
+  if (format() == BodyFormat::ndjson) return "application/x-ndjson";
   if (format() == BodyFormat::json) return "application/json";
   return format() == BodyFormat::form ? "application/x-www-form-urlencoded" : "text/plain; charset=utf-8";
 }
 
-std::vector<std::string> Body::bare_names() const {
+std::vector<Expression> Body::holes() const {
   std::vector<Expression> holes;
   gather_holes(shape_, holes);
-  return bare_names_of(holes);
+  return holes;
 }
 
 }  // namespace rowcall

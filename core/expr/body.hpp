@@ -6,11 +6,12 @@
 #include <vector>
 
 #include "core/event/json.hpp"
+#include "core/expr/expression.hpp"
 #include "core/expr/scope.hpp"
 
 namespace rowcall {
 
-enum class BodyFormat { json, form, text };
+enum class BodyFormat { json, form, text, ndjson };
 
 // A sink's `body`. Immutable and safe to share.
 class Body {
@@ -23,12 +24,16 @@ class Body {
   // Throws Error for a bad template, and for a JSON body that cannot be valid.
   Body(const Json& shape, BodyFormat format);
 
-  // A JSON body is always valid and on one line. Throws Error.
-  std::string render(Scope& scope) const { return writer_(scope); }
+  // A JSON body is always valid and on one line. NDJSON is a whole line for that value, or for each of its
+  // items if it is an array. Throws Error.
+  std::string render(Scope& scope) const;
+  // The value of a JSON or NDJSON body, and the text of any other. Throws Error.
+  Json value(Scope& scope) const;
 
   BodyFormat format() const { return format_; }
   std::string_view content_type() const;
-  std::vector<std::string> bare_names() const;
+  std::vector<Expression> holes() const;
+  std::vector<std::string> bare_names() const { return bare_names_of(holes()); }
 
  private:
   Json shape_;

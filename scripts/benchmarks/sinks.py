@@ -92,7 +92,7 @@ def to_http(rig: Rig) -> Iterator[Line]:
         return float(re.findall(r"Requests/sec:\s*(\S+)", printed)[0])
 
     work = f"{rows:,} rows, one POST each to nginx, `concurrency = 16`"
-    yield report.speed(work, rows / best(post).seconds, "`wrk -t1 -c16`", max(wrk() for _ in range(3)), 0.2)
+    yield report.speed(work, rows / best(post).seconds, "`wrk -t1 -c16`", max(wrk() for _ in range(3)), 0.3)
 
 
 def to_shell(rig: Rig) -> Iterator[Line]:

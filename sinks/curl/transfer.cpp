@@ -1,19 +1,23 @@
 #include "sinks/curl/transfer.hpp"
 
 #include <fmt/core.h>
+#include <sys/socket.h>
 
 #include <algorithm>
+#include <cerrno>
 #include <new>
 #include <string_view>
 
 #include "core/error.hpp"
 #include "core/settings/units.hpp"
 #include "sinks/excerpt.hpp"
+#include "sinks/shortage.hpp"
 
 namespace rowcall::curl {
 namespace {
 
 constexpr Duration longest_probe = std::chrono::seconds(10);
+constexpr std::chrono::seconds longest_retry_after = std::chrono::hours(24);
 
 }  // namespace
 
@@ -37,16 +41,35 @@ Transfer::Transfer(const Target& target) : target_(target) {
   set(CURLOPT_TCP_KEEPALIVE, 1L);
   set(CURLOPT_TIMEOUT_MS, static_cast<long>(target.timeout.count()));
   set(CURLOPT_ERRORBUFFER, error_.data());
+  set(CURLOPT_OPENSOCKETFUNCTION, &open_socket);
+  set(CURLOPT_OPENSOCKETDATA, this);
   set(CURLOPT_PREREQFUNCTION, &on_connected);
   set(CURLOPT_PREREQDATA, this);
   if (!target.ca_file.empty()) {
     set(CURLOPT_CAINFO, target.ca_file.c_str());
     set(CURLOPT_CAPATH, static_cast<const char*>(nullptr));
   }
+  set_pem(target.client_cert, CURLOPT_SSLCERT, CURLOPT_SSLCERT_BLOB);
+  set_pem(target.client_key, CURLOPT_SSLKEY, CURLOPT_SSLKEY_BLOB);
+  set(CURLOPT_KEYPASSWD, "");  // Or OpenSSL would ask the terminal about an encrypted key.
+}
+
+void Transfer::set_pem(const Pem& pem, CURLoption as_path, CURLoption as_text) {
+  if (!pem.path.empty()) set(as_path, pem.path.c_str());
+  std::string text = pem.text.reveal();
+  curl_blob blob{text.data(), text.size(), CURL_BLOB_COPY};
+  if (!text.empty()) set(as_text, &blob);
 }
 
 void Transfer::require(CURLcode code) {
   if (code != CURLE_OK) throw Error(fmt::format("libcurl refused a setting: {}", curl_easy_strerror(code)));
+}
+
+// libcurl would not say why it got no socket.
+curl_socket_t Transfer::open_socket(void* self, curlsocktype, curl_sockaddr* address) {
+  const int socket = ::socket(address->family, address->socktype | SOCK_CLOEXEC, address->protocol);
+  if (socket < 0) static_cast<Transfer*>(self)->socket_error_ = errno;
+  return socket;
 }
 
 int Transfer::on_connected(void* self, char*, char*, int, int) {
@@ -57,7 +80,21 @@ int Transfer::on_connected(void* self, char*, char*, int, int) {
 
 void Transfer::begin() {
   connected_ = false;
+  socket_error_ = 0;
   error_[0] = '\0';
+}
+
+long Transfer::status() const {
+  long status = 0;
+  curl_easy_getinfo(handle(), CURLINFO_RESPONSE_CODE, &status);
+  return status;
+}
+
+std::optional<Duration> Transfer::retry_after() const {
+  curl_off_t seconds = 0;
+  curl_easy_getinfo(handle(), CURLINFO_RETRY_AFTER, &seconds);
+  if (seconds <= 0) return std::nullopt;
+  return std::min(std::chrono::seconds(seconds), longest_retry_after);
 }
 
 std::string Transfer::describe(CURLcode code) const {
@@ -81,7 +118,9 @@ Outcome Transfer::outcome_of(CURLcode code) const {
                         (words.find("certificate") != words.npos || words.find("unknown ca") != words.npos);
   const bool unreachable = (!connected_ && code != CURLE_URL_MALFORMAT) || rejected ||
                            std::ranges::find(connect_errors, code) != connect_errors.end();
-  return unreachable ? Outcome::unreachable(describe(code)) : Outcome::failed(describe(code));
+  if (!unreachable) return Outcome::failed(describe(code));
+  const auto shortage = shortage_named_by(socket_error_);
+  return Outcome::unreachable(shortage ? *shortage : find_shortage().value_or(describe(code)));
 }
 
 std::optional<std::string> Transfer::probe() {

@@ -1,5 +1,9 @@
 #include <fmt/core.h>
 
+#include <algorithm>
+#include <utility>
+
+#include "sinks/batch.hpp"
 #include "sinks/email/mail.hpp"
 #include "sinks/email/smtp.hpp"
 #include "sinks/registry.hpp"
@@ -17,21 +21,47 @@ std::string people_line(std::string_view label, const std::vector<email::Mailbox
   return line.empty() ? line : line + '\n';
 }
 
+// Sends a batch as if it were one event with one mail.
+class DigestSender final : public Sender {
+ public:
+  DigestSender(const email::MailTemplate& mail, std::unique_ptr<Sender> smtp)
+      : mail_(mail), smtp_(std::move(smtp)) {}
+
+  std::vector<Outcome> send(std::span<const Message> messages) override {
+    // Mailboxes drop a repeated Message-ID, so a batch that is tried again with other events needs another.
+    const std::string id = id_of(messages);
+    const Event whole{.id = EventId::parse("evt" + id.substr(id.find('_'))).value_or(EventId()),
+                      .origin = messages[0].event->origin};
+    const Message digest{.event = &whole,
+                         .attempt = std::ranges::max_element(messages, {}, &Message::attempt)->attempt,
+                         .content = mail_.digest_of(messages)};
+    return std::vector(messages.size(), smtp_->send({&digest, 1}).at(0));
+  }
+
+ private:
+  const email::MailTemplate& mail_;
+  std::unique_ptr<Sender> smtp_;
+};
+
 class EmailSink final : public Sink {
  public:
   explicit EmailSink(const SinkInput& input) : settings_(input.settings), server_(input), mail_(input) {}
 
-  Traits traits() const override { return {}; }
+  Traits traits() const override { return {settings_.batch}; }
 
-  void render(Scope& scope, Message& message) const override { message.content = mail_.render(scope); }
+  void render(Scope& scope, Message& message) const override { mail_.render(scope, message); }
 
   std::unique_ptr<Channel> open(SinkHost& /*host*/) const override {
-    return channel_of(settings_.concurrency,
-                      [this] { return std::make_unique<email::Smtp>(server_, settings_.name); });
+    return channel_of(settings_.concurrency, [this]() -> std::unique_ptr<Sender> {
+      auto smtp = std::make_unique<email::Smtp>(server_, settings_.name);
+      if (!mail_.is_digest()) return smtp;
+      return std::make_unique<DigestSender>(mail_, std::move(smtp));
+    });
   }
 
   std::string preview(const Message& message, SinkHost& /*host*/) const override {
-    const auto& mail = std::any_cast<const email::Mail&>(message.content);
+    const email::Mail mail =
+        mail_.is_digest() ? mail_.digest_of({&message, 1}) : std::any_cast<email::Mail>(message.content);
     std::string text = people_line("From", {mail.from}) + people_line("To", mail.to) +
                        people_line("Cc", mail.cc) + people_line("Bcc", mail.bcc) + "Subject: " + mail.subject;
     for (const auto& [filename, content] : mail.attachments) {

@@ -7,19 +7,29 @@
 #include <utility>
 
 #include "core/error.hpp"
+#include "sinks/batch.hpp"
 
 namespace rowcall::email {
 namespace {
 
 constexpr std::size_t longest_filename = 255;
 constexpr std::size_t most_recipients = 1000;
+constexpr std::string_view default_subject = "{{ $Event.job }}: {{ $Event.event }}";
+constexpr std::string_view default_digest_subject =
+    "{{ $Events[0].job }}: {{ $count($Events) }} event{{ $count($Events) = 1 ? '' : 's' }}";
 
-std::vector<Template> read_recipients(Section& section, std::string_view key) {
+std::optional<Template> read_template(Section& section, const Setting* written, bool is_digest) {
+  auto text = written != nullptr ? section.text_template(*written) : std::nullopt;
+  if (text) (is_digest ? refuse_one_event : refuse_all_events)(section, *written, text->holes());
+  return text;
+}
+
+std::vector<Template> read_recipients(Section& section, std::string_view key, bool is_digest) {
   std::vector<Template> recipients;
   const Setting* written = section.get(key);
   if (written == nullptr) return recipients;
   for (const Setting& item : written->items()) {
-    auto text = section.text_template(item);
+    auto text = read_template(section, &item, is_digest);
     if (!text) continue;
     if (text->holes().empty()) {
       section.attempt(item, [&] {
@@ -90,14 +100,15 @@ std::string filename_of(std::string name, const std::string& column) {
 
 }  // namespace
 
-MailTemplate::MailTemplate(const SinkInput& input) {
+MailTemplate::MailTemplate(const SinkInput& input)
+    : body_(input, TryBody::Joining::lines, input.settings.batch > 1) {
   Section& section = input.section;
-  if (section.require("from")) from_ = section.text_template("from");
+  if (section.require("from")) from_ = read_template(section, section.get("from"), is_digest());
   if (from_ && from_->holes().empty()) section.parsed("from", Mailbox::parse);
 
   bool has_recipient = false;
   for (auto [key, recipients] : {std::pair("to", &to_), std::pair("cc", &cc_), std::pair("bcc", &bcc_)}) {
-    *recipients = read_recipients(section, key);
+    *recipients = read_recipients(section, key, is_digest());
     if (section.has(key) && !section.get(key)->items().empty()) has_recipient = true;
     if (std::ranges::any_of(*recipients, joins_addresses)) {
       section.error(key, fmt::format("{}: a string with a template is one recipient", key),
@@ -106,11 +117,15 @@ MailTemplate::MailTemplate(const SinkInput& input) {
   }
   if (!has_recipient) section.error("to", "there is no recipient", "give to, cc or bcc");
 
-  subject_ =
-      section.text_template("subject").value_or(Template::parse("{{ $Event.job }}: {{ $Event.event }}"));
-  html_ = section.text_template("html");
-  if (section.has("body") || !html_) text_ = input.settings.body;
+  subject_ = read_template(section, section.get("subject"), is_digest())
+                 .value_or(Template::parse(is_digest() ? default_digest_subject : default_subject));
+  html_ = read_template(section, section.get("html"), is_digest());
+  has_text_ = section.has("body") || section.has("batch_body") || !html_;
   if (const Setting* attachments = section.get("attachments")) {
+    if (is_digest()) {
+      section.error(*attachments, "attachments: there is no one row to read in a batch",
+                    "remove either attachments or batch");
+    }
     for (const Setting& item : attachments->items()) read_attachment(section, item);
   }
 }
@@ -127,7 +142,24 @@ void MailTemplate::read_attachment(Section& section, const Setting& item) {
   if (!reserved_name(*column)) section.note_names({*column}, item.place);
 }
 
-Mail MailTemplate::render(Scope& scope) const {
+void MailTemplate::render(Scope& scope, Message& message) const {
+  if (is_digest()) return body_.render(scope, message);
+  Mail mail = without_text(scope);
+  if (has_text_) {
+    body_.render(scope, message);
+    mail.text = std::exchange(message.body, {});
+  }
+  message.content = std::move(mail);
+}
+
+Mail MailTemplate::digest_of(std::span<const Message> messages) const {
+  Scope scope = TryBody::scope_of(messages);
+  Mail mail = without_text(scope);
+  if (has_text_) mail.text = body_.of(messages);
+  return mail;
+}
+
+Mail MailTemplate::without_text(Scope& scope) const {
   Mail mail{Mailbox::parse(from_ ? from_->render(scope, Escaping::none) : ""), render_recipients(to_, scope),
             render_recipients(cc_, scope), render_recipients(bcc_, scope),
             subject_.render(scope, Escaping::header)};
@@ -135,7 +167,6 @@ Mail MailTemplate::render(Scope& scope) const {
   if (recipients == 0) throw Error("there is no recipient: to, cc and bcc are all empty for this row");
   if (recipients > most_recipients)
     throw Error(fmt::format("there are more than {} recipients", most_recipients));
-  if (text_) mail.text = text_->render(scope);
   if (html_) mail.html = html_->render(scope, Escaping::html);
   for (const auto& [column, filename] : attachments_) {
     const Json* value = scope.trigger_data().find(column);

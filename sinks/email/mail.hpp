@@ -1,11 +1,13 @@
 #pragma once
 
 #include <optional>
+#include <span>
 #include <string>
 #include <vector>
 
 #include "sinks/email/header.hpp"
 #include "sinks/sink.hpp"
+#include "sinks/try_body.hpp"
 
 namespace rowcall::email {
 
@@ -14,7 +16,7 @@ struct Attachment {
   std::string content;
 };
 
-// One event's mail.
+// The mail for one event, or for one batch.
 struct Mail {
   Mailbox from;
   std::vector<Mailbox> to;
@@ -32,8 +34,12 @@ class MailTemplate {
   // Problems go to the section.
   explicit MailTemplate(const SinkInput& input);
 
+  // Whether one mail stands for a batch. Its templates then read $Events.
+  bool is_digest() const { return body_.is_batch(); }
+  // Fills in a new message: with a Mail as its content, or else with its share of a digest. Throws Error.
+  void render(Scope& scope, Message& message) const;
   // Throws Error.
-  Mail render(Scope& scope) const;
+  Mail digest_of(std::span<const Message> messages) const;
 
  private:
   struct AttachedColumn {
@@ -42,13 +48,15 @@ class MailTemplate {
   };
 
   void read_attachment(Section& section, const Setting& item);
+  Mail without_text(Scope& scope) const;
 
   std::optional<Template> from_;
   std::vector<Template> to_;
   std::vector<Template> cc_;
   std::vector<Template> bcc_;
   Template subject_;
-  std::optional<Body> text_;
+  TryBody body_;
+  bool has_text_ = false;
   std::optional<Template> html_;
   std::vector<AttachedColumn> attachments_;
 };

@@ -35,20 +35,31 @@ std::string on_one_line(std::string_view text) {
 
 class FileSender final : public Sender {
  public:
-  FileSender(fs::path path, Duration timeout) : path_(std::move(path)), timeout_(timeout) {}
+  FileSender(fs::path path, const SinkSettings& settings)
+      : path_(std::move(path)),
+        timeout_(settings.timeout),
+        is_ndjson_(settings.body.format() == BodyFormat::ndjson) {}
 
   std::vector<Outcome> send(std::span<const Message> messages) override {
     std::size_t size = 0;
     for (const Message& message : messages) size += message.body.size() + 1;
     std::string lines;
     lines.reserve(size);
-    for (const Message& message : messages) lines.append(message.body).push_back('\n');
+    for (const Message& message : messages) {
+      lines += message.body;
+      if (!is_ndjson_) lines += '\n';
+    }
 
     std::vector<Outcome> outcomes(messages.size());
+    if (lines.empty()) return outcomes;
     std::error_code ignored;
     if (path_ == "-" || fs::is_other(path_, ignored)) {
       const auto result = file::Stream::at(path_)->write(lines, timeout_);
-      std::ranges::fill(std::span(outcomes).subspan(result.lines), result.rest);
+      std::size_t lines_so_far = 0;
+      for (std::size_t index = 0; index < messages.size(); ++index) {
+        lines_so_far += is_ndjson_ ? std::ranges::count(messages[index].body, '\n') : 1;
+        if (lines_so_far > result.lines) outcomes[index] = result.rest;
+      }
       return outcomes;
     }
     try {
@@ -63,6 +74,7 @@ class FileSender final : public Sender {
  private:
   fs::path path_;
   Duration timeout_;
+  bool is_ndjson_;  // Then a body is any number of whole lines.
 };
 
 fs::path read_path(Section& section) {
@@ -85,12 +97,13 @@ class FileSink final : public Sink {
 
   void render(Scope& scope, Message& message) const override {
     message.body = settings_.body.render(scope);
-    if (settings_.body.format() != BodyFormat::json) message.body = on_one_line(message.body);
+    const BodyFormat format = settings_.body.format();
+    if (format == BodyFormat::text || format == BodyFormat::form) message.body = on_one_line(message.body);
   }
 
   std::unique_ptr<Channel> open(SinkHost& /*host*/) const override {
     return channel_of(settings_.concurrency,
-                      [this] { return std::make_unique<FileSender>(path_, settings_.timeout); });
+                      [this] { return std::make_unique<FileSender>(path_, settings_); });
   }
 
   std::string preview(const Message& message, SinkHost& /*host*/) const override {

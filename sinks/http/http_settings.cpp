@@ -78,26 +78,39 @@ curl::Url validate_url(const Template& url) {
   return curl::Url::parse(sample, "http");
 }
 
-// Gives the URL's scheme, if it is known.
-std::string read_url(const SinkInput& input, HttpSettings& settings) {
+// Gives the URL's parts, if they are known.
+curl::Url read_url(const SinkInput& input, HttpSettings& settings) {
   Section& section = input.section;
   if (!section.require("url")) return {};
   const auto url = section.secret("url");
   if (!url) return {};
   const Setting& written = *section.get("url");
-  const auto scheme = section.attempt(written, [&] {
+  const auto known = section.attempt(written, [&] {
     const Template text = url_template(*url);
-    const curl::Url parts = validate_url(text);
+    curl::Url parts = validate_url(text);
     refuse_template_in_batch(input, written, text);
     for (const Expression& hole : text.holes()) section.note_names(hole.bare_names(), written.place);
     settings.target.url = Secret(text.literals()[0], url->hidden());
     if (!text.holes().empty()) settings.url = text;
-    return parts.scheme;
+    return parts;
   });
-  return scheme.value_or("");
+  return known.value_or(curl::Url());
 }
 
-Pem read_pem(Section& section, std::string_view key) {
+std::vector<Secret> read_signing_keys(Section& section) {
+  std::vector<Secret> keys;
+  const Setting* written = section.get("signing_secret");
+  if (written == nullptr) return keys;
+  if (written->items().empty())
+    section.error(*written, "signing_secret is empty", "remove it to sign nothing");
+  for (const Setting& item : written->items()) {
+    const auto secret = section.secret(item);
+    if (secret) section.attempt(item, [&] { return keys.emplace_back(signing_key(secret->reveal())); });
+  }
+  return keys;
+}
+
+curl::Pem read_pem(Section& section, std::string_view key) {
   const Setting* value = section.get(key);
   if (value != nullptr && value->type == Setting::Type::table)
     return {{}, section.secret(key).value_or(Secret())};
@@ -106,24 +119,29 @@ Pem read_pem(Section& section, std::string_view key) {
 
 }  // namespace
 
-HttpSettings::HttpSettings(const SinkInput& input) : common(input.settings) {
+HttpSettings::HttpSettings(const SinkInput& input)
+    : common(input.settings), body(input, TryBody::Joining::json_array), rules(input.section) {
   Section& section = input.section;
-  const std::string scheme = read_url(input, *this);
+  const curl::Url parts = read_url(input, *this);
   target.timeout = common.timeout;
   method = section.choice("method", {"POST", "PUT", "PATCH", "DELETE", "GET"}).value_or("POST");
   sends_body = method != "GET" || !common.body_is_default || common.batch > 1;
   headers = read_headers(input, sends_body);
-  if (const auto secret = section.secret("signing_secret")) {
-    signing_key = section.attempt(*section.get("signing_secret"),
-                                  [&] { return http_client::signing_key(secret->reveal()); });
-  }
+  signing_keys = read_signing_keys(section);
 
   target.ca_file = section.path("ca_file").value_or("");
-  client_cert = read_pem(section, "client_cert");
-  client_key = read_pem(section, "client_key");
+  target.client_cert = read_pem(section, "client_cert");
+  target.client_key = read_pem(section, "client_key");
   if (section.has("client_key")) section.require("client_cert", "client_key is the key of that certificate");
+
+  oauth = OAuthSettings::read(section, target);
+  const auto authorizes = [](const NamedValue& header) { return is_named(header, "Authorization"); };
+  if (oauth && (parts.has_login || std::ranges::any_of(headers, authorizes))) {
+    section.error("oauth2", "oauth2 sets the Authorization header itself",
+                  parts.has_login ? "remove the login from the url" : "remove it from headers");
+  }
   for (const char* key : {"ca_file", "client_cert"}) {
-    if (scheme == "http" && section.has(key)) {
+    if (parts.scheme == "http" && !(oauth && oauth->uses_tls) && section.has(key)) {
       section.error(key, fmt::format("{} has no effect without TLS", key), "start the url with https://");
     }
   }

@@ -5,16 +5,13 @@
 #include <vector>
 
 #include "sinks/curl/transfer.hpp"
+#include "sinks/http/oauth.hpp"
+#include "sinks/http/response_rules.hpp"
 #include "sinks/named_values.hpp"
 #include "sinks/sink.hpp"
+#include "sinks/try_body.hpp"
 
 namespace rowcall::http_client {
-
-// A certificate or a key: the name of its file, or its text from a secret.
-struct Pem {
-  std::string path;
-  Secret text;
-};
 
 struct HttpSettings {
   // Problems go to the section.
@@ -25,10 +22,11 @@ struct HttpSettings {
   std::optional<Template> url;  // Nothing if it is the same for every event.
   std::string method;
   bool sends_body = true;
+  TryBody body;
   std::vector<NamedValue> headers;  // With our defaults.
-  std::optional<Secret> signing_key;
-  Pem client_cert;
-  Pem client_key;
+  std::vector<Secret> signing_keys;
+  std::optional<OAuthSettings> oauth;
+  ResponseRules rules;
 };
 
 }  // namespace rowcall::http_client

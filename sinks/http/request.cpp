@@ -3,28 +3,38 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <cstring>
+#include <utility>
 
 #include "core/error.hpp"
 #include "sinks/batch.hpp"
+#include "sinks/curl/url.hpp"
 #include "sinks/excerpt.hpp"
 #include "sinks/http/signature.hpp"
 
 namespace rowcall::http_client {
 namespace {
 
-// Only the status counts. The rest is read to keep the connection, which is not worth more than this.
+// Where only the status counts, the rest is read to keep the connection, which is not worth more than this.
 constexpr std::size_t longest_response = 1'000'000;
 constexpr Duration longest_body_wait = std::chrono::seconds(1);
 // A little past this, libcurl would claim to be out of memory.
 constexpr std::size_t longest_head = 1'000'000;
-constexpr Duration longest_retry_after = std::chrono::hours(24);
+// Masking a shorter one would ruin the answer.
+constexpr std::size_t shortest_masked_token = 4;
+// For a longer body, some versions of libcurl send "Expect: 100-continue" and wait.
+constexpr std::size_t longest_body_without_expect = 1024;
 
 // Calls `visit` with the name and the value of each configured header.
 template <typename Visit>
 void each_header(const HttpSettings& settings, const Message& message, Visit visit) {
   std::size_t field = settings.url ? 1 : 0;
   for (const NamedValue& header : settings.headers) {
-    visit(header, header.templated ? message.fields[field++].value_or("") : header.constant.reveal());
+    if (header.templated) {
+      visit(header, message.fields[field++].value_or(""));
+    } else {
+      visit(header, header.constant.reveal());
+    }
   }
 }
 
@@ -49,118 +59,128 @@ std::string describe_request(const HttpSettings& settings, const Message& messag
   each_header(settings, message, [&](const NamedValue& header, const std::string& value) {
     text += fmt::format("\n{}: {}", header.name, header.templated ? value : header.constant.shown());
   });
+  if (settings.oauth) text += "\nAuthorization: Bearer [redacted]";
   text += "\nwebhook-id: " + message.event->id.text();
-  if (!settings.sends_body) return text;
-  return text + "\n\n" + (settings.common.batch > 1 ? "[" + message.body + "]" : message.body);
+  for (const Secret& key : settings.signing_keys) {
+    text += &key == settings.signing_keys.data() ? "\nwebhook-signature: v1," : " v1,";
+    text += key.shown();
+  }
+  if (settings.sends_body) text += "\n\n" + settings.body.of({&message, 1});
+  const std::string keys =
+      (settings.oauth ? settings.oauth->description() : "") + settings.rules.description();
+  if (keys.empty()) return text;
+  return text + (text.ends_with('\n') ? "" : "\n") + keys;
 }
 
 OutgoingRequest::OutgoingRequest(const HttpSettings& settings)
-    : settings_(settings), transfer_(settings.target) {
-  transfer_.set(CURLOPT_CUSTOMREQUEST, settings.method.c_str());
+    : settings_(settings), parsed_url_(curl_url()), transfer_(settings.target) {
+  if (settings.method != "POST") transfer_.set(CURLOPT_CUSTOMREQUEST, settings.method.c_str());
   transfer_.set(CURLOPT_HEADERFUNCTION, &on_header);
   transfer_.set(CURLOPT_HEADERDATA, this);
   transfer_.set(CURLOPT_WRITEFUNCTION, &on_body);
   transfer_.set(CURLOPT_WRITEDATA, this);
-  transfer_.set(CURLOPT_XFERINFOFUNCTION, &on_progress);
-  transfer_.set(CURLOPT_XFERINFODATA, this);
-  transfer_.set(CURLOPT_NOPROGRESS, 0L);
-  set_pem(settings.client_cert, CURLOPT_SSLCERT, CURLOPT_SSLCERT_BLOB);
-  set_pem(settings.client_key, CURLOPT_SSLKEY, CURLOPT_SSLKEY_BLOB);
-  transfer_.set(CURLOPT_KEYPASSWD, "");  // Or OpenSSL would ask the terminal about an encrypted key.
+  // Parsing the URL is a seventh of libcurl's work for a request. Its copy of a parsed one may lack the zone
+  // of an IPv6 address.
+  if (!settings.url &&
+      curl_url_set(parsed_url_.get(), CURLUPART_URL, settings.target.url.reveal().c_str(), 0) == CURLUE_OK &&
+      !curl::part_of(parsed_url_.get(), CURLUPART_ZONEID, 0)) {
+    transfer_.set(CURLOPT_CURLU, parsed_url_.get());
+  }
 }
 
-void OutgoingRequest::set_pem(const Pem& pem, CURLoption as_path, CURLoption as_text) {
-  if (!pem.path.empty()) transfer_.set(as_path, pem.path.c_str());
-  std::string text = pem.text.reveal();
-  curl_blob blob{text.data(), text.size(), CURL_BLOB_COPY};
-  if (!text.empty()) transfer_.set(as_text, &blob);
-}
-
-void OutgoingRequest::prepare(std::span<const Message> messages) {
+void OutgoingRequest::prepare(std::span<const Message> messages, std::string_view token) {
   transfer_.begin();
-  received_ = 0;
-  body_began_.reset();
+  token_ = token;
+  wants_answer_ = any_wants_answer(messages);
+  longest_answer_ = settings_.rules.longest_answer(wants_answer_);
+  head_received_ = body_received_ = 0;
+  answered_.reset();
   response_.clear();
 
   const Message& first = messages[0];
   if (settings_.url) transfer_.set(CURLOPT_URL, first.fields[0].value_or("").c_str());
-  if (settings_.common.batch > 1) {
-    batch_.clear();
-    for (const Message& message : messages) batch_.append(batch_.empty() ? "[" : ",").append(message.body);
-    batch_ += ']';
-  }
-  const std::string& body = settings_.common.batch > 1 ? batch_ : first.body;
+  if (settings_.body.is_batch()) batch_ = settings_.body.of(messages);
+  const std::string& body = settings_.body.is_batch() ? batch_ : first.body;
+  body_size_ = body.size();
   if (settings_.sends_body) {
     transfer_.set(CURLOPT_POSTFIELDSIZE_LARGE, static_cast<curl_off_t>(body.size()));
     transfer_.set(CURLOPT_POSTFIELDS, body.data());
   }
+  set_headers(messages, body);
+}
 
-  headers_ = {};
-  each_header(settings_, first, [this](const NamedValue& header, const std::string& value) {
+void OutgoingRequest::set_headers(std::span<const Message> messages, const std::string& body) {
+  header_text_.clear();
+  const auto add = [this](const auto&... parts) { ((header_text_ += parts), ...) += '\0'; };
+  each_header(settings_, messages[0], [&](const NamedValue& header, const std::string& value) {
     // To libcurl, "Name:" means to leave the header out, and "Name;" to send it empty.
     const bool blank = value.find_first_not_of(" \t") == std::string::npos;
-    headers_.add(blank ? header.name + ";" : header.name + ": " + value);
+    blank ? add(header.name, ";") : add(header.name, ": ", value.c_str());
   });
-  headers_.add("Expect:");
+  if (!token_.empty()) add("Authorization: Bearer ", token_);
+  if (body.size() > longest_body_without_expect) add("Expect:");
   const std::string id = id_of(messages);
   const auto timestamp =
       std::to_string(std::chrono::floor<std::chrono::seconds>(now().time_since_epoch()).count());
-  headers_.add("webhook-id: " + id);
-  headers_.add("webhook-timestamp: " + timestamp);
-  if (settings_.signing_key) {
-    headers_.add("webhook-signature: " + signature(*settings_.signing_key, id, timestamp, body));
-  }
-  transfer_.set(CURLOPT_HTTPHEADER, headers_.get());
+  add("webhook-id: ", id);
+  add("webhook-timestamp: ", timestamp);
+  std::string signatures;
+  for (const Secret& key : settings_.signing_keys) signatures += " " + signature(key, id, timestamp, body);
+  if (!signatures.empty()) add("webhook-signature:", signatures);
+
+  header_list_.clear();
+  for (std::size_t at = 0; at < header_text_.size(); at += std::strlen(&header_text_[at]) + 1)
+    header_list_.push_back({&header_text_[at], nullptr});
+  for (std::size_t index = 1; index < header_list_.size(); ++index)
+    header_list_[index - 1].next = &header_list_[index];
+  transfer_.set(CURLOPT_HTTPHEADER, header_list_.data());
 }
 
 std::size_t OutgoingRequest::on_header(char* /*data*/, std::size_t /*one*/, std::size_t size, void* self) {
   auto& request = *static_cast<OutgoingRequest*>(self);
-  request.received_ += size;
-  return request.received_ <= longest_response ? size : 0;
+  request.head_received_ += size;
+  return request.head_received_ <= longest_response ? size : 0;
 }
 
-std::size_t OutgoingRequest::on_body(char* data, std::size_t one, std::size_t size, void* self) {
+std::size_t OutgoingRequest::on_body(char* data, std::size_t /*one*/, std::size_t size, void* self) {
   auto& request = *static_cast<OutgoingRequest*>(self);
-  request.response_.append(data, std::min(size, excerpt_source_bytes - request.response_.size()));
-  if (!request.body_began_) request.body_began_ = Stopwatch::now();
-  return on_header(data, one, size, self);
+  const std::size_t most_kept = std::max(request.longest_answer_, excerpt_source_bytes);
+  request.response_.append(data, std::min(size, most_kept - request.response_.size()));
+  request.body_received_ += size;
+  return request.body_received_ <= std::max(request.longest_answer_, longest_response) ? size : 0;
 }
 
-// Is also called while nothing arrives.
-int OutgoingRequest::on_progress(void* self, curl_off_t, curl_off_t, curl_off_t to_send, curl_off_t sent) {
-  auto& request = *static_cast<OutgoingRequest*>(self);
-  if (request.body_began_) return since(*request.body_began_) > longest_body_wait ? 1 : 0;
-  long status = 0;
-  curl_easy_getinfo(request.transfer_.handle(), CURLINFO_RESPONSE_CODE, &status);
+bool OutgoingRequest::has_stalled() {
+  if (answered_) return since(*answered_) > longest_body_wait;
+  const long status = transfer_.status();
+  if (status < 200 || settings_.rules.reads_answer(status, wants_answer_)) return false;
+  curl_off_t sent = 0;
+  curl_easy_getinfo(transfer_.handle(), CURLINFO_SIZE_UPLOAD_T, &sent);
   // A success that is announced early must not cut the request short.
-  if (status >= 300 || (status >= 200 && sent >= to_send)) request.body_began_ = Stopwatch::now();
-  return 0;
+  if (status >= 300 || body_received_ > 0 || std::cmp_greater_equal(sent, body_size_))
+    answered_ = Stopwatch::now();
+  return false;
 }
 
 Outcome OutgoingRequest::finish(CURLcode code) {
   std::string().swap(batch_);
-  long status = 0;
-  curl_easy_getinfo(transfer_.handle(), CURLINFO_RESPONSE_CODE, &status);
-  if (status >= 200 && status < 300) return Outcome::delivered();
-  long sent = 0;
-  curl_easy_getinfo(transfer_.handle(), CURLINFO_REQUEST_SIZE, &sent);
-  // A server that rejects our certificate may be gone before we can read its reason.
-  if (code == CURLE_SEND_ERROR && sent == 0)
-    return Outcome::unreachable("the server hung up before the request was sent");
-  if (status < 200 && code != CURLE_OK) return transfer_.outcome_of(code);
-
-  std::string reason = fmt::format("HTTP {}", status);
-  if (status >= 300 && status < 400) return Outcome::failed(reason + ": redirects are not followed");
-  // Error pages like to repeat the path that was asked for.
-  if (!settings_.target.url.hidden())
-    reason = with_detail(std::move(reason), excerpt(response_, Keep::start));
-  if (status != 429) return Outcome::failed(std::move(reason));
-
-  curl_off_t seconds = 0;
-  curl_easy_getinfo(transfer_.handle(), CURLINFO_RETRY_AFTER, &seconds);
-  if (seconds <= 0) return Outcome::unreachable(std::move(reason));
-  return Outcome::unreachable(std::move(reason), std::chrono::seconds(std::min<curl_off_t>(
-                                                     seconds, longest_retry_after.count() / 1000)));
+  Response response{transfer_.status(), std::exchange(response_, {}), {}, transfer_.retry_after()};
+  if (response.status < 200 && code != CURLE_OK) {
+    long sent = 0;
+    curl_easy_getinfo(transfer_.handle(), CURLINFO_REQUEST_SIZE, &sent);
+    // A server that rejects our certificate may be gone before we can read its reason.
+    if (code == CURLE_SEND_ERROR && sent == 0)
+      return Outcome::unreachable("the server hung up before the request was sent");
+    return transfer_.outcome_of(code);
+  }
+  if (longest_answer_ > 0 && body_received_ > longest_answer_) {
+    response.cut_short = fmt::format("it is longer than {} MiB", longest_answer_ >> 20);
+  } else if (code != CURLE_OK) {
+    response.cut_short = transfer_.describe(code);
+  }
+  // Tokens come and go, so they are masked here, the one place where one can come back.
+  if (token_.size() >= shortest_masked_token) mask(response.body, token_);
+  return settings_.rules.judge(std::move(response), wants_answer_, settings_.target.url);
 }
 
 }  // namespace rowcall::http_client

@@ -11,7 +11,7 @@ namespace rowcall::http_client {
 // The key in "whsec_BASE64". Throws Error, whose message never quotes it.
 Secret signing_key(std::string_view secret);
 
-// The value of the webhook-signature header.
+// One of the signatures in the webhook-signature header.
 std::string signature(const Secret& key, std::string_view id, std::string_view timestamp,
                       std::string_view body);
 

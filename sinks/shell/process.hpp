@@ -16,13 +16,15 @@ struct Invocation {
   std::vector<const char*> environment;  // NAME=VALUE
   std::filesystem::path directory;
   std::string input;
+  bool keeps_output = false;  // Its stdout becomes Outcome::answer.
 };
 
 // The file that a command's first word names, looked for in `search_path` unless it holds a slash.
 // Throws Error if there is none that can be run.
 std::filesystem::path find_program(const std::string& name, std::string_view search_path);
 
-// Runs it in a process group of its own, which a time-out ends. Throws Error if it cannot be started.
+// Runs it in a process group of its own, which a time-out ends. Throws Error if it cannot be started,
+// unless that is for a shortage.
 Outcome run(Invocation invocation, Duration timeout);
 
 }  // namespace rowcall::shell

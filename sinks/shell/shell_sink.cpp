@@ -13,6 +13,7 @@
 #include "sinks/shell/command.hpp"
 #include "sinks/shell/process.hpp"
 #include "sinks/shell/program.hpp"
+#include "sinks/try_body.hpp"
 
 namespace rowcall {
 namespace {
@@ -73,6 +74,7 @@ class ShellSink final : public Sink {
  public:
   explicit ShellSink(const SinkInput& input)
       : settings_(input.settings),
+        body_(input, TryBody::Joining::lines),
         command_(input),
         env_(read_named_values(input, "env", validate_variable)),
         directory_(input.section.path("directory")
@@ -96,7 +98,7 @@ class ShellSink final : public Sink {
   Traits traits() const override { return {settings_.batch}; }
 
   void render(Scope& scope, Message& message) const override {
-    message.body = settings_.body.render(scope);
+    body_.render(scope, message);
     command_.render(scope, message.fields);
     for (const NamedValue& variable : env_) {
       if (!variable.templated) continue;
@@ -126,7 +128,8 @@ class ShellSink final : public Sink {
       if (!variable.templated)
         variables += fmt::format("env: {}={}\n", variable.name, variable.constant.shown());
     }
-    return fmt::format("run: {}\n{}stdin: {}", Json(std::move(words)).dump(), variables, message.body);
+    return fmt::format("run: {}\n{}stdin: {}", Json(std::move(words)).dump(), variables,
+                       body_.of({&message, 1}));
   }
 
   std::vector<Problem> check() const override {
@@ -149,7 +152,7 @@ class ShellSink final : public Sink {
     ShellSender(const ShellSink& sink, std::string job) : sink_(sink), job_(std::move(job)) {}
 
     std::vector<Outcome> send(std::span<const Message> messages) override {
-      return std::vector(messages.size(), sink_.run(messages, job_));
+      return outcome_for_each(messages, sink_.run(messages, job_));
     }
 
    private:
@@ -174,14 +177,13 @@ class ShellSink final : public Sink {
     for (const auto* variables : {&constant_variables_, &about_event}) {
       for (const std::string& variable : *variables) invocation.environment.push_back(variable.c_str());
     }
-    for (const Message& message : messages) {
-      invocation.input += message.body;
-      if (settings_.body.format() == BodyFormat::json) invocation.input += '\n';
-    }
+    invocation.input = body_.of(messages);
+    invocation.keeps_output = any_wants_answer(messages);
     return shell::run(std::move(invocation), settings_.timeout);
   }
 
   SinkSettings settings_;
+  TryBody body_;
   shell::Command command_;
   std::vector<NamedValue> env_;
   std::filesystem::path directory_;

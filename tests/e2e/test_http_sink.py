@@ -81,6 +81,16 @@ def test_a_batch_is_a_signed_array_whose_id_lasts(db, rowcall, receiver):
     assert again.headers["webhook-signature"] == webhook_signature(KEY, again)
 
 
+def test_each_of_several_secrets_signs(db, rowcall, receiver):
+    db.insert("a")
+    rowcall.secret("new", "whsec_" + base64.b64encode(b"the next key").decode())
+    deliver(rowcall, receiver.sink(signing_secret=[{"secret": "new"}, SIGNING_SECRET]))
+    (request,) = receiver.requests
+    signatures = [webhook_signature(key, request) for key in (b"the next key", KEY)]
+    assert request.headers["webhook-signature"] == " ".join(signatures)
+    assert "webhook-signature: v1,[redacted] v1,[redacted]\n" in rowcall.run("test", "j").stdout
+
+
 @pytest.mark.concurrent
 def test_concurrency_bounds_the_requests_and_their_connections(db, rowcall, receiver):
     db.insert_many(100)
@@ -98,12 +108,12 @@ def test_concurrency_bounds_the_requests_and_their_connections(db, rowcall, rece
     "reply, reason",
     [
         (Reply(500, body=b"no\r\nroom\xff"), "HTTP 500: no room"),
-        (Reply(503, {"Retry-After": 1}), "HTTP 503"),
+        (Reply(501, {"Retry-After": 1}), "HTTP 501"),
         (Reply(307, {"Location": "/elsewhere"}), "HTTP 307: redirects are not followed"),
         (Reply(400, body=itertools.repeat(b"x" * 4096)), f"HTTP 400: {'x' * 400}..."),
         (Reply(None), "Empty reply from server"),
     ],
-    ids=["500", "503", "redirect", "endless", "hang-up"],
+    ids=["500", "501", "redirect", "endless", "hang-up"],
 )
 def test_a_failure_says_why(db, rowcall, receiver, reply, reason):
     db.insert("a")
@@ -247,6 +257,7 @@ def test_check_connects_but_sends_no_request(rowcall, receiver):
         ({"headers": {"X": "a\nY: b"}}, "X: a header cannot hold a line break"),
         ({"headers": {"Webhook-Id": "a"}}, "Webhook-Id: rowcall sets this header itself"),
         ({"signing_secret": "whsec_not base64"}, 'signing_secret: it must be "whsec_" and a key in base64'),
+        ({"signing_secret": []}, "signing_secret is empty"),
         ({"ca_file": "ca.pem"}, "ca_file has no effect without TLS"),
     ],
 )

@@ -1,6 +1,7 @@
 """What every type of sink promises. A case is made only for the types to which it applies."""
 
 import re
+import resource
 import time
 
 import pytest
@@ -172,6 +173,26 @@ def test_a_receiver_that_goes_away_in_mid_stream_loses_nothing(db, rowcall, targ
     assert len(arrivals) == len(values), "a repeat has the id of the first time"
     if target.is_queue:
         assert [arrival.v for arrival in arrivals] == values
+    assert failed_runs(rowcall) == []
+
+
+# Takes every descriptor that select() can watch, and becomes the agent.
+CROWDED = ["bash", "-c", 'ulimit -Sn 2048; for n in {3..1100}; do eval "exec $n</dev/null"; done; exec "$@"', "-"]
+
+
+@every_sink
+def test_a_shortage_of_descriptors_is_named_and_spends_no_try(db, rowcall, target):
+    target.configure()
+    rowcall.command[:0] = CROWDED
+    service = rowcall.start()
+    rowcall.command = rowcall.command[len(CROWDED) :]
+    rowcall.wait_for_poll()
+    limits = resource.prlimit(service.pid, resource.RLIMIT_NOFILE)
+    resource.prlimit(service.pid, resource.RLIMIT_NOFILE, (1024, limits[1]))
+    db.insert("a")
+    service.wait_for_log("the agent has run out of file descriptors, at its limit of 1024")
+    resource.prlimit(service.pid, resource.RLIMIT_NOFILE, limits)
+    wait_for_value(target.values, ["a"])
     assert failed_runs(rowcall) == []
 
 

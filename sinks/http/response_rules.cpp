@@ -1,0 +1,129 @@
+#include "sinks/http/response_rules.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <string_view>
+#include <utility>
+
+#include "core/error.hpp"
+#include "sinks/excerpt.hpp"
+
+namespace rowcall::http_client {
+namespace {
+
+// A bulk API answers for each row: OpenSearch needs 1.7 MB for 10,000, and more if it refuses them.
+constexpr std::size_t longest_expected_answer = std::size_t{16} << 20;
+
+bool is_listed(long status, const std::vector<long>& statuses) {
+  return std::ranges::find(statuses, status) != statuses.end();
+}
+
+// The start of the body, without any long word of a secret URL, since that may be what makes it one.
+std::string shown_answer(const Response& response, const Secret& url) {
+  constexpr std::size_t shortest_secret_word = 4;
+  std::string text = response.body.substr(0, excerpt_source_bytes);
+  for (std::string_view rest = url.reveal(); url.hidden() && !rest.empty();) {
+    const std::string_view word = rest.substr(0, rest.find_first_of(":/?&=@#"));
+    if (word.size() >= shortest_secret_word) mask(text, word);
+    rest.remove_prefix(std::min(word.size() + 1, rest.size()));
+  }
+  return excerpt(text, Keep::start);
+}
+
+}  // namespace
+
+ResponseRules::ResponseRules(Section& section) {
+  std::vector<long> taken;
+  delivered_on_ = read_statuses(section, "delivered_on", taken).value_or(delivered_on_);
+  reject_on_ = read_statuses(section, "reject_on", taken).value_or(reject_on_);
+  unreachable_on_ = read_statuses(section, "unreachable_on", taken).value_or(unreachable_on_);
+  // Its names are the answer's, so they are not noted as columns.
+  expect_ = section.parsed("expect", Expression::parse);
+  if (!expect_) return;
+  description_ += fmt::format("\nexpect: {}", expect_->source());
+  for (const char* name : {"TriggerData", "Event", "Events", "context", "Related", "Answer"}) {
+    if (!expect_->uses_variable(name)) continue;
+    section.error("expect", fmt::format("expect: there is no ${} here", name),
+                  "bare names read the answer, as in \"errors = false\"");
+  }
+}
+
+// `taken` are the statuses that the keys before this one have listed.
+std::optional<std::vector<long>> ResponseRules::read_statuses(Section& section, const char* key,
+                                                              std::vector<long>& taken) {
+  const Setting* written = section.get(key);
+  if (written == nullptr) return std::nullopt;
+  std::vector<long> statuses;
+  for (const Setting& item : written->items()) {
+    const long status = item.scalar.as_int().value_or(0);
+    if (status < 200 || status > 599) {
+      section.error(item, fmt::format("{} must be a list of HTTP statuses, each from 200 to 599", key),
+                    item.is_string() ? "write each as a number, without quotes" : "");
+    } else if (is_listed(status, taken)) {
+      section.error(item, fmt::format("{}: {} is also in another list of statuses", key, status),
+                    "a status is delivered, rejected or unreachable; remove it from one");
+    } else {
+      statuses.push_back(status);
+    }
+  }
+  taken.insert(taken.end(), statuses.begin(), statuses.end());
+  description_ += fmt::format("\n{}: {}", key, written->to_json().dump());
+  return statuses;
+}
+
+std::size_t ResponseRules::longest_answer(bool wants_answer) const {
+  if (wants_answer) return most_answer_bytes;
+  return expect_ ? longest_expected_answer : 0;
+}
+
+bool ResponseRules::is_delivered(long status) const {
+  return is_listed(status, delivered_on_) ||
+         (status / 100 == 2 && !is_listed(status, reject_on_) && !is_listed(status, unreachable_on_));
+}
+
+bool ResponseRules::reads_answer(long status, bool wants_answer) const {
+  return is_delivered(status) && (wants_answer || (expect_ && status / 100 == 2));
+}
+
+std::optional<std::string> ResponseRules::unmet_expectation(const Response& response) const {
+  if (!expect_ || response.status / 100 != 2) return std::nullopt;
+  Json answer;
+  try {
+    answer = Json::parse(response.body);
+  } catch (const Error&) {
+    return response.body.empty() ? "the answer is empty, and `expect` needs JSON" : "the answer is not JSON";
+  }
+  try {
+    if (expect_->holds(answer)) return std::nullopt;
+    return "`expect` does not hold";
+  } catch (const Error& error) {
+    return fmt::format("`expect` failed ({})", error.what());
+  }
+}
+
+Outcome ResponseRules::judge(Response response, bool wants_answer, const Secret& url) const {
+  const long status = response.status;
+  if (!is_delivered(status)) {
+    const std::string reason = fmt::format("HTTP {}", status);
+    // Error pages like to repeat the path that was asked for.
+    const std::string detail = url.hidden() ? "" : shown_answer(response, url);
+    if (is_listed(status, reject_on_)) return Outcome::rejected(with_detail(reason, detail));
+    if (!is_listed(status, unreachable_on_))
+      return Outcome::failed(with_detail(reason, status / 100 == 3 ? "redirects are not followed" : detail));
+    Outcome outcome = Outcome::unreachable(with_detail(reason, detail), response.retry_after);
+    outcome.was_answered = true;
+    return outcome;
+  }
+  if (!response.cut_short.empty() && reads_answer(status, wants_answer))
+    return Outcome::failed(
+        fmt::format("HTTP {}, but the answer was cut short: {}", status, response.cut_short));
+  if (const auto unmet = unmet_expectation(response))
+    return Outcome::failed(
+        with_detail(fmt::format("HTTP {}, but {}", status, *unmet), shown_answer(response, url)));
+  Outcome outcome = Outcome::delivered();
+  if (wants_answer) outcome.answer = std::move(response.body);
+  return outcome;
+}
+
+}  // namespace rowcall::http_client
