@@ -41,6 +41,10 @@ void check_tables(pg::Connection& connection, const Config& config, const JobCon
 // The columns that a job's keys, expressions and templates name. There is a shape for each of its tables.
 void check_column_names(const JobConfig& job, const std::vector<TableShape>& shapes, Findings& findings);
 
+// The uses of $Related in a job's sinks.
+void check_related_names(const Config& config, const JobConfig& job, Findings& findings);
+void check_related_queries(pg::Connection& connection, const JobConfig& job, Findings& findings);
+
 // Warns if this sink may set off its own job without end. `why` says why its writes go unrecognised.
 void check_for_loop(const JobConfig& job, const SinkConfig& sink, const std::string& why, Findings& findings);
 

@@ -41,14 +41,29 @@ void require_columns(const JobConfig& job, std::string_view key, const Names& na
 
 void check_due_type(const JobConfig& job, const DueRule& due, const TableShape& shape, Findings& findings) {
   for (const auto& column : shape.all_columns) {
-    if (column.name.name() != due.column) continue;
+    const std::string& name = column.name.name();
     const std::string& type = column.type.name.name();
-    // Text will do if it holds ISO 8601.
-    if (holds({"date", "timestamp", "timestamptz", "text", "varchar"}, type)) continue;
-    findings.error(job, job.written.place_of("due"),
-                   fmt::format("due: column \"{}\" is of type {}", due.column, type),
-                   "name a date or timestamp column");
+    const auto require_type = [&](const Names& types, std::string hint) {
+      // Text will do if it holds ISO 8601.
+      if (holds(types, type) || holds({"text", "varchar"}, type)) return;
+      findings.error(job, job.written.place_of("due"),
+                     fmt::format("due: column \"{}\" is of type {}", name, type), std::move(hint));
+    };
+    if (name == due.column)
+      require_type({"date", "timestamp", "timestamptz"}, "name a date or timestamp column");
+    if (name == due.at_column) {
+      require_type({"time", "timetz", "timestamp", "timestamptz", "interval", "bpchar"},
+                   "for at_column, name a time or timestamp column");
+    }
   }
+}
+
+// The data of an import event has these in place of columns. The job's `when` is never asked about one.
+bool is_import_field(const JobConfig& job, const NameUse& use) {
+  const Place& when = job.written.place_of("when");
+  const bool is_in_when = job.when && use.place.file == when.file && use.place.line == when.line;
+  return job.import_threshold && !is_in_when &&
+         holds({"count", "matched", "first_cursor", "last_cursor"}, use.name);
 }
 
 // JSONata quotes a name with backticks, and takes what is in double quotes for text.
@@ -87,7 +102,7 @@ void check_column_names(const JobConfig& job, const std::vector<TableShape>& sha
     own.add(job.tables[i], shapes[i]);
     require_columns(job, "entity", job.entity, own, findings);
     if (!job.due) continue;
-    require_columns(job, "due", {job.due->column}, own, findings);
+    require_columns(job, "due", job.due->columns(), own, findings);
     check_due_type(job, *job.due, shapes[i], findings);
   }
   require_columns(job, "changed", job.changed, together, findings);
@@ -97,6 +112,7 @@ void check_column_names(const JobConfig& job, const std::vector<TableShape>& sha
   for (const auto& sink : job.sinks) uses.insert(uses.end(), sink->names.begin(), sink->names.end());
   std::set<std::tuple<std::string, std::string, int>> seen;
   for (const auto& use : uses) {
+    if (related_name_in(use.name) || is_import_field(job, use)) continue;
     if (seen.emplace(use.name, use.place.file, use.place.line).second)
       check_bare_name(job, use, together, findings);
   }

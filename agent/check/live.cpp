@@ -9,7 +9,7 @@
 #include "agent/check/advice.hpp"
 #include "agent/check/catalog.hpp"
 #include "agent/check/checks.hpp"
-#include "agent/timing/zone.hpp"
+#include "core/zones/zone.hpp"
 
 namespace rowcall {
 namespace {
@@ -73,6 +73,7 @@ void check_database(const pg::Database& database, const Config& config, Findings
     if (server.is_standby) check_standby(*job, findings);
     try {
       check_tables(connection, config, *job, server.role, findings);
+      check_related_queries(connection, *job, findings);
       check_timezone(connection, *job);
     } catch (const Error& failure) {
       findings.error(*job, job->written.place, failure.what(), failure.hint());

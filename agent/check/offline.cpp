@@ -43,6 +43,7 @@ void check_offline(const Config& config, Findings& findings) {
   }
   for (const auto& job : config.jobs) {
     note_filter(*job, findings);
+    check_related_names(config, *job, findings);
     if (std::ranges::count_if(job->sinks, [](const auto& sink) { return sink->type == "nats"; }) > 1) {
       findings.warn(
           *job, job->written.place_of("sinks"),

@@ -6,6 +6,7 @@
 #include "agent/check/trial.hpp"
 #include "agent/commands/command.hpp"
 #include "agent/pipeline/conditions.hpp"
+#include "agent/pipeline/related.hpp"
 #include "core/settings/units.hpp"
 
 namespace rowcall {
@@ -151,6 +152,23 @@ bool describe_timing(const JobConfig& job, const Trial& trial) {
   return true;
 }
 
+// Gives the event its $Related. False if that would make a failed run.
+bool describe_related(const JobConfig& job, Event& event) {
+  if (job.related.empty()) return true;
+  pg::Connection connection(*job.database);
+  const RelatedRows rows = read_related(connection, job, event);
+  if (const Error* error = std::get_if<Error>(&rows)) {
+    say("fails:", error->what());
+    if (!error->hint().empty()) say("hint:", error->hint());
+    return false;
+  }
+  event.related = std::get<std::string>(rows);
+  const Json related = Json::parse(event.related);
+  for (const auto& [name, value] : related.members())
+    say("with:", fmt::format("$Related.{} = {}", name, value.dump()));
+  return true;
+}
+
 // False if the try would fail.
 bool preview(const JobConfig& job, const SinkConfig& sink, const Event& event) {
   fmt::print("\nsink \"{}\" ({}):\n", sink.name, sink.type);
@@ -176,7 +194,7 @@ bool preview(const JobConfig& job, const SinkConfig& sink, const Event& event) {
 
 Exit test_command(const Arguments& arguments) {
   const auto job = job_named(arguments.config(), arguments.operands[0]);
-  const Trial trial = prepare_trial(*job, request_from(*job, arguments));
+  Trial trial = prepare_trial(*job, request_from(*job, arguments));
   describe(*job, trial);
   if (!trial.is_watched) {
     say("fires:", "no, since the row does not pass `where`");
@@ -186,6 +204,7 @@ Exit test_command(const Arguments& arguments) {
   say("fires:", explain(*job, trial.event, verdict));
   if (verdict.kind == Judgement::Kind::when_failed) return Exit::failed;
   if (verdict.kind != Judgement::Kind::fires || !describe_timing(*job, trial)) return Exit::ok;
+  if (!describe_related(*job, trial.event)) return Exit::failed;
 
   bool all_work = true;
   for (const auto& sink : job->sinks) all_work = preview(*job, *sink, trial.event) && all_work;

@@ -9,6 +9,7 @@
 #include <string_view>
 #include <vector>
 
+#include "agent/config/related_query.hpp"
 #include "agent/timing/cron.hpp"
 #include "agent/timing/due.hpp"
 #include "core/event/event.hpp"
@@ -54,6 +55,9 @@ struct JobConfig {
   std::optional<std::int64_t> import_threshold;
 
   std::optional<Secret> webhook_token;
+
+  std::vector<RelatedQuery> related;  // If there are any, there is a database.
+  bool allow_row_security = false;    // For those queries.
 
   // Null if the job has none of that name.
   const SinkConfig* find_sink(std::string_view sink) const;

@@ -7,9 +7,9 @@
 #include <utility>
 
 #include "agent/config/tables.hpp"
-#include "agent/timing/zone.hpp"
 #include "core/pg/name_hints.hpp"
 #include "core/settings/units.hpp"
+#include "core/zones/zone.hpp"
 
 namespace rowcall {
 namespace {
@@ -104,6 +104,7 @@ std::optional<DueRule> read_due(Section& job) {
     rule.offset_time = span.value_or(CalendarSpan()).time;
   }
   rule.at = section->parsed("at", parse_time_of_day);
+  rule.at_column = section->parsed("at_column", pg::parse_field_name);
   rule.timezone = read_timezone(*section);
   rule.skip_if_past = section->choice("if_past", {"run", "skip"}) == "skip";
   rule.existing = section->flag("existing").value_or(false);
@@ -160,12 +161,35 @@ void check_tableless(Section& section, const JobConfig& job) {
     section.require("table", "only a job with a schedule or a webhook_token can do without one");
     return;
   }
-  for (const auto* key : {"cursor", "key", "columns", "where", "start", "lookback", "allow_row_security",
-                          "interval", "max_rows_per_poll", "wake_on", "events", "changed", "ignore", "sweep",
-                          "sweep_rows", "recheck", "import_threshold"}) {
+  for (const auto* key :
+       {"cursor", "key", "columns", "where", "start", "lookback", "interval", "max_rows_per_poll", "wake_on",
+        "events", "changed", "ignore", "sweep", "sweep_rows", "recheck", "import_threshold"}) {
     refuse_without(section, key, "a table");
   }
+  if (!section.has("related")) refuse_without(section, "allow_row_security", "a table or related");
   if (job.due && job.due->existing) section.error("due", "due.existing has no effect without a table");
+}
+
+void read_related(Section& section, const Surroundings& surroundings, JobConfig& job) {
+  job.related = read_related_queries(section);
+  job.allow_row_security = job.tables.empty() ? section.flag("allow_row_security").value_or(false)
+                                              : job.tables.front().allow_row_security;
+  // A job with a table has been told so already.
+  if (section.has("related") && !job.database && surroundings.all_read && !section.has("table") &&
+      !section.has("database")) {
+    section.error("related", "related needs a database",
+                  surroundings.config.databases.empty() ? "add [databases.NAME] with a connection"
+                                                        : "there are several, so name one in database");
+  }
+}
+
+void refuse_own_use_of_related(const JobConfig& job, Problems& problems) {
+  for (const NameUse& use : job.names) {
+    if (!related_name_in(use.name)) continue;
+    problems.error(use.place,
+                   fmt::format("job \"{}\": $Related is read only once the job has fired", job.name),
+                   "use it in a sink's `when` or templates; within a query, use a join");
+  }
 }
 
 void check_events(Section& section, const JobConfig& job) {
@@ -248,7 +272,9 @@ JobConfig read_job(const Setting& table, const Surroundings& surroundings, Readi
   read_polling(section, job);
   read_firing(section, job);
   job.tables = read_tables(section, job);
+  read_related(section, surroundings, job);
   job.names = std::exchange(reading.names, {});
+  refuse_own_use_of_related(job, reading.problems);
   section.refuse_unknown_keys();
 
   if (!section.has("table")) {
@@ -259,7 +285,7 @@ JobConfig read_job(const Setting& table, const Surroundings& surroundings, Readi
   check_timing(section, job);
   check_is_read(section, "changed", job.changed, job);
   check_is_read(section, "entity", job.entity, job);
-  if (job.due) check_is_read(section, "due", {job.due->column}, job);
+  if (job.due) check_is_read(section, "due", job.due->columns(), job);
   if (!surroundings.listens) {
     refuse_without(section, "webhook_token", "listen in [agent]", R"(add listen = "127.0.0.1:9464" there)");
   }

@@ -88,7 +88,7 @@ std::optional<Outcome> MessageBuilder::check_conditions(Scope& scope, bool reche
   return std::nullopt;
 }
 
-std::optional<Outcome> MessageBuilder::build(const state::Run& run, Time time, Message& message) {
+std::optional<Outcome> MessageBuilder::build(state::Run& run, Time time, Message& message) {
   const Event& event = run.event;
   if (!event.fault.empty()) return Outcome::failed_for_good(event.fault);
   if (sink_.give_up_after && time - run.since > *sink_.give_up_after) {
@@ -101,6 +101,8 @@ std::optional<Outcome> MessageBuilder::build(const state::Run& run, Time time, M
   if (const TableSpec* table = table_to_recheck(event)) {
     if (auto outcome = recheck(*table, event, current_row)) return outcome;
   }
+
+  if (auto outcome = job_.complete_related(run)) return outcome;
 
   const bool rechecked = !current_row.empty();
   message.event = &event;

@@ -15,7 +15,7 @@ class MessageBuilder {
   MessageBuilder(RunningJob& job, const SinkConfig& sink) : job_(job), sink_(sink) {}
 
   // Fills in the message, or gives the outcome of a run that gets no try.
-  std::optional<Outcome> build(const state::Run& run, Time time, Message& message);
+  std::optional<Outcome> build(state::Run& run, Time time, Message& message);
   bool asks_the_database() const;
 
  private:

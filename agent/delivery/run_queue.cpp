@@ -13,7 +13,7 @@ constexpr std::size_t groups_per_question = 200;
 constexpr Duration finished_list_delay{200};
 
 std::size_t size_of(const state::Run& run) {
-  return run.event.row.size() + run.event.old_row.size();
+  return run.event.row.size() + run.event.old_row.size() + run.event.related.size();
 }
 
 bool is_earlier(const state::Run& left, const state::Run& right) {
@@ -77,7 +77,8 @@ EntityOrder::Turn RunQueue::turn_of(List::iterator run) {
 }
 
 void RunQueue::leave(const state::Run& run) {
-  bytes_in_memory_ -= size_of(run);
+  // A run may have got its $Related after it was counted.
+  bytes_in_memory_ -= std::min(bytes_in_memory_, size_of(run));
   if (!run.saved) place().pass(run.position);
 }
 

@@ -19,6 +19,11 @@ Event event_for(const JobConfig& job, Change change, const std::shared_ptr<const
           .fault = std::move(change.fault)};
 }
 
+bool would_make_a_run(const JobConfig& job, const Event& event) {
+  const Judgement::Kind judged = judge(job, event).kind;
+  return judged == Judgement::Kind::fires || judged == Judgement::Kind::when_failed;
+}
+
 }  // namespace
 
 std::vector<Arrival> PollArrivals::of_page(const TableShape& shape, std::vector<Change> changes,
@@ -44,16 +49,21 @@ std::vector<Arrival> PollArrivals::of_page(const TableShape& shape, std::vector<
     }
     arrivals.push_back({event_for(job_, std::move(change), origin, time), first_step});
     arrivals.back().event.chain = author.chain;
+    if (first_step == hold && would_make_a_run(job_, arrivals.back().event)) ++matched_;
   }
   if (count_ == count_before || count_ <= *job_.import_threshold) return arrivals;
 
   std::erase_if(arrivals, [](const Arrival& arrival) { return arrival.first_step == hold; });
   step.drops_held = true;
-  const Json summary(
-      Json::Object{{"count", count_}, {"first_cursor", first_cursor_}, {"last_cursor", last_cursor_}});
-  arrivals.push_back(
-      {{.kind = EventKind::import, .time = time, .due = time, .origin = origin, .row = summary.dump()},
-       hold});
+  Json::Object summary{{"count", count_}, {"first_cursor", first_cursor_}, {"last_cursor", last_cursor_}};
+  if (job_.when || !job_.changed.empty() || job_.ignore || matched_ != count_)
+    summary.emplace_back("matched", matched_);
+  arrivals.push_back({{.kind = EventKind::import,
+                       .time = time,
+                       .due = time,
+                       .origin = origin,
+                       .row = Json(std::move(summary)).dump()},
+                      hold});
   return arrivals;
 }
 

@@ -21,6 +21,7 @@ class PollArrivals {
   const TableSpec& table_;
   const bool may_import_;
   std::int64_t count_ = 0;
+  std::int64_t matched_ = 0;  // Those of them that pass the job's conditions.
   Json first_cursor_;
   Json last_cursor_;
 };

@@ -125,7 +125,8 @@ class Decision {
     if (!job_.replace_pending) return;
     for (const std::size_t index : timers_of(event, Destination::planned)) {
       state::Append::Entry& entry = entries_[index];
-      if (entry.event.due > time_)
+      // A timer that was due from the start waits only for $Related, and may be newer than this step.
+      if (entry.event.due > time_ && entry.event.due > entry.event.time)
         entry = {std::move(entry.event), Destination::skipped, std::string(why), replacement};
     }
   }

@@ -4,10 +4,25 @@
 #include "agent/state/event_codec.hpp"
 
 namespace rowcall {
+namespace {
+
+void add_related_or_wait(state::Append& step, const AddRelated& add_related) {
+  std::vector<Event*> events;
+  for (state::Append::Entry& entry : step.entries) {
+    if (entry.destination == state::Destination::log) events.push_back(&entry.event);
+  }
+  const std::size_t ready = add_related && !events.empty() ? add_related(events) : 0;
+  for (std::size_t count = 0; state::Append::Entry & entry : step.entries) {
+    if (entry.destination == state::Destination::log && ++count > ready)
+      entry.destination = state::Destination::planned;
+  }
+}
+
+}  // namespace
 
 std::optional<state::Appended> take_in(state::JobStore& store, const JobConfig& job, Time time,
                                        std::vector<Arrival> arrivals, state::Append step,
-                                       const std::string& server_zone) {
+                                       const std::string& server_zone, const AddRelated& add_related) {
   std::string timezone = job.timezone.empty() ? server_zone : job.timezone;
   if (job.due && timezone.empty()) timezone = store.row().timezone;
   // A debounce may end before the job's first poll has, and then needs the zone.
@@ -21,12 +36,14 @@ std::optional<state::Appended> take_in(state::JobStore& store, const JobConfig& 
   }
   if (groups.empty()) {
     decide(job, time, timezone, std::move(arrivals), step);
+    if (!job.related.empty()) add_related_or_wait(step, add_related);
     return store.append(std::move(step));
   }
   while (true) {
     state::Append attempt = step;
     attempt.based_on = store.timers_of(groups, kinds);
     decide(job, time, timezone, arrivals, attempt);
+    if (!job.related.empty()) add_related_or_wait(attempt, add_related);
     const std::optional<state::Appended> appended = store.append(std::move(attempt));
     if (appended || !step.removed_timers.empty()) return appended;
   }

@@ -1,16 +1,25 @@
 #pragma once
 
+#include <functional>
+#include <span>
+
 #include "agent/pipeline/decide.hpp"
 #include "agent/state/store.hpp"
 
 namespace rowcall {
 
+// Gives $Related to the first of these events, which are about to enter the log, and says to how many. No
+// earlier event may be left waiting in a timer that is due.
+using AddRelated = std::function<std::size_t(std::span<Event* const> events)>;
+
 // Reads the timers that the arrivals may meet, decides, and saves the result along with the rest of the step.
 // It decides again if someone has changed those timers meanwhile, or gives nothing if the step releases
 // timers, since those have to be read again. `server_zone` is the database's, if the caller has just seen it.
+// In a job with `related`, the events that `add_related` does not get to wait in timers that are due at once.
 std::optional<state::Appended> take_in(state::JobStore& store, const JobConfig& job, Time time,
                                        std::vector<Arrival> arrivals, state::Append step = {},
-                                       const std::string& server_zone = {});
+                                       const std::string& server_zone = {},
+                                       const AddRelated& add_related = {});
 
 // An event that no poll has found.
 struct Submission {

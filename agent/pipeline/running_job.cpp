@@ -1,6 +1,41 @@
 #include "agent/pipeline/running_job.hpp"
 
+#include "agent/pipeline/related.hpp"
+
 namespace rowcall {
+namespace {
+
+// An event whose query fails goes on without $Related. Its runs read it again, and fail with the reason.
+std::size_t fill_in_related(const RunningJob& job, std::span<Event* const> events) {
+  if (job.config->related.empty()) return events.size();
+  const DatabaseAccess::Lease connection(*job.database, DatabaseAccess::Lease::For::sink);
+  std::vector<RelatedRows> results = read_related(*connection, *job.config, events);
+  for (std::size_t index = 0; index < results.size(); ++index) {
+    if (auto* json = std::get_if<std::string>(&results[index])) events[index]->related = std::move(*json);
+  }
+  return results.size();
+}
+
+// False if the work was stopped before the last of them.
+bool release_planned(const RunningJob& job, Time due_by, const Work& work) {
+  while (!work.stopping()) {
+    std::vector<state::Timer> timers = job.store->timers_due(state::Destination::planned, due_by);
+    if (timers.empty()) return true;
+    std::vector<Event*> events(timers.size());
+    std::ranges::transform(timers, events.begin(), [](state::Timer& timer) { return &timer.event; });
+    // The others stay as they are, and so keep their order.
+    timers.resize(fill_in_related(job, events));
+    state::Append step;
+    for (state::Timer& timer : timers) {
+      step.entries.push_back({std::move(timer.event), state::Destination::log});
+      step.removed_timers.push_back(timer.id);
+    }
+    if (const auto appended = job.store->append(std::move(step))) job.wake(*appended);
+  }
+  return false;
+}
+
+}  // namespace
 
 void RunningJob::wake(const state::Appended& appended) const {
   for (const auto& sink : sink_strands) {
@@ -10,9 +45,12 @@ void RunningJob::wake(const state::Appended& appended) const {
 }
 
 void RunningJob::release_timers(state::Destination kind, Time due_by, const Work& work) const {
-  const Arrival::Step next_step = kind == state::Destination::held         ? Arrival::Step::debounce
-                                  : kind == state::Destination::debouncing ? Arrival::Step::conditions
-                                                                           : Arrival::Step::log;
+  if (kind == state::Destination::planned) {
+    release_planned(*this, due_by, work);
+    return;
+  }
+  const auto next_step =
+      kind == state::Destination::held ? Arrival::Step::debounce : Arrival::Step::conditions;
   while (!work.stopping()) {
     const Time time = clock().wall;
     std::vector<Arrival> arrivals;
@@ -23,9 +61,23 @@ void RunningJob::release_timers(state::Destination kind, Time due_by, const Work
       step.removed_timers.push_back(timer.id);
     }
     if (arrivals.empty()) return;
-    if (const auto appended = take_in(*store, *config, time, std::move(arrivals), std::move(step)))
+    if (const auto appended =
+            take_in(*store, *config, time, std::move(arrivals), std::move(step), {}, related_adder(work)))
       wake(*appended);
   }
+}
+
+AddRelated RunningJob::related_adder(const Work& work) const {
+  return [this, &work](std::span<Event* const> events) -> std::size_t {
+    // What is due goes first. This also keeps a poll from filling the timers faster than they are emptied.
+    if (!release_planned(*this, clock().wall, work)) return 0;
+    return fill_in_related(*this, events);
+  };
+}
+
+std::optional<Outcome> RunningJob::complete_related(state::Run& run) {
+  if (config->related.empty() || !run.event.related.empty()) return std::nullopt;
+  return late_related.complete(run, *config, *database);
 }
 
 }  // namespace rowcall

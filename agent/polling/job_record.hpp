@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "agent/state/health.hpp"
+#include "core/error.hpp"
 #include "core/log.hpp"
 #include "cursor/batch.hpp"
 
@@ -46,7 +47,20 @@ class JobRecord {
   }
   std::optional<state::Health> take_unsaved() {
     const std::lock_guard lock(mutex_);
-    return std::exchange(unsaved_, false) ? std::optional(health_) : std::nullopt;
+    if (!std::exchange(unsaved_, false)) return std::nullopt;
+    state::Health health = health_;
+    if (timer_error_ && health.state == state::JobState::ok) {
+      health.state = state::JobState::failing;
+      health.error = timer_error_->what();
+      health.hint = timer_error_->hint();
+    }
+    return health;
+  }
+  // A job whose due timers cannot move on is failing, however well its polls go.
+  void set_timer_error(std::optional<Error> failure) {
+    const std::lock_guard lock(mutex_);
+    unsaved_ = unsaved_ || failure || timer_error_;
+    timer_error_ = std::move(failure);
   }
 
   std::optional<PollProgress> progress() const {
@@ -66,6 +80,7 @@ class JobRecord {
   mutable std::mutex mutex_;
   state::Health health_;
   bool unsaved_ = false;
+  std::optional<Error> timer_error_;
   std::optional<PollProgress> progress_;
 };
 

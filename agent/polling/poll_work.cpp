@@ -143,7 +143,8 @@ void PollWork::save(Table& table, Batch& batch, PollArrivals& arrivals) {
                      .checkpoint = &*batch.checkpoint,
                      .settled_deletions = attribution.settled_deletions};
   auto page = arrivals.of_page(shape, std::move(batch.changes), attribution, time, step);
-  job_->wake(*take_in(*job_->store, config_, time, std::move(page), std::move(step), shape.timezone));
+  job_->wake(*take_in(*job_->store, config_, time, std::move(page), std::move(step), shape.timezone,
+                      job_->related_adder(*this)));
   if (batch.is_first)
     log::write(log::Level::info, job_->subject(), first_poll_message(table.spec, batch.checkpoint->progress));
 }

@@ -16,7 +16,8 @@ TickWork::Polled TickWork::poll(const state::JobRow& row, Stopwatch::time_point 
                       .due = time,
                       .origin = std::make_shared<Origin>(),
                       .row = Json(Json::Object{{"tick", format_time(tick)}}).dump()};
-    job_->wake(*take_in(*job_->store, config_, time, {{event}}, {.last_tick = tick}, zone));
+    job_->wake(*take_in(*job_->store, config_, time, {{event}}, {.last_tick = tick}, zone,
+                        job_->related_adder(*this)));
   }
   if (job_->once) job_->release_timers(state::Destination::debouncing, Time::max(), *this);
   return {.timezone = zone, .last_tick = config_.schedule ? std::optional(tick) : std::nullopt};

@@ -14,12 +14,16 @@ Wake TimerWork::run() {
       next = job_->store->next_timer();
     }
     last_run_worked_ = true;
+    record_->set_timer_error(std::nullopt);
     error_.ended(job_->subject(), "timers work again");
     return {.at = next};
   } catch (const state::Superseded&) {
     return {};
   } catch (const std::exception& failure) {
     last_run_worked_ = false;
+    // A stop interrupts the related queries, which says nothing about the database.
+    if (stopping()) return {};
+    record_->set_timer_error(Error(failure.what(), hint_of(failure)));
     error_.failed(job_->subject(), failure.what(), hint_of(failure));
     return Wake::in(std::chrono::seconds(1));
   }

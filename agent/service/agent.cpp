@@ -65,7 +65,7 @@ void Agent::launch(Job& job, Stopwatch::time_point first_poll) {
         ->assign(std::make_shared<SinkWorker>(job.running, *sink, job.running->store->open_sink(sink_id)),
                  delivery_pool_);
   }
-  strand(Role::timers, id)->assign(std::make_shared<TimerWork>(job.running), delivery_pool_);
+  strand(Role::timers, id)->assign(std::make_shared<TimerWork>(job.running, job.record), delivery_pool_);
   if (job.config->tables.empty()) {
     job.polls = std::make_shared<TickWork>(job.running, job.record, first_poll);
   } else {

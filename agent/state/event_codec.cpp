@@ -9,7 +9,7 @@
 namespace rowcall::state {
 namespace {
 
-enum Flag : std::uint64_t { has_origin = 1, by_filter = 2, unjudged = 4 };
+enum Flag : std::uint64_t { has_origin = 1, by_filter = 2, unjudged = 4, has_related = 8 };
 
 void put(std::string& out, std::uint64_t number) {
   for (; number >= 128; number >>= 7) out.push_back(static_cast<char>(number | 128));
@@ -68,11 +68,13 @@ void EventWriter::add(const Event& event) {
   const bool new_origin = !origin_ || (origin_ != event.origin && *origin_ != *event.origin);
   // Otherwise the fields after a large row would double the string.
   constexpr std::size_t small_fields = 1024;
-  bytes_.reserve(bytes_.size() + event.row.size() + event.old_row.size() + small_fields);
+  bytes_.reserve(bytes_.size() + event.row.size() + event.old_row.size() + event.related.size() +
+                 small_fields);
   std::uint64_t flags = 0;
   if (new_origin) flags |= has_origin;
   if (event.by_filter) flags |= by_filter;
   if (event.unjudged) flags |= unjudged;
+  if (!event.related.empty()) flags |= has_related;
   put(bytes_, flags);
   if (new_origin) {
     origin_ = event.origin;
@@ -91,6 +93,7 @@ void EventWriter::add(const Event& event) {
   put(bytes_, event.old_row);
   put(bytes_, event.fault);
   put(bytes_, event.chain);
+  if (!event.related.empty()) put(bytes_, event.related);
   ++count_;
 }
 
@@ -120,6 +123,7 @@ Event EventReader::next() {
   event.old_row = take_text(rest_);
   event.fault = take_text(rest_);
   event.chain = take_list(rest_);
+  if ((flags & has_related) != 0) event.related = take_text(rest_);
   return event;
 }
 

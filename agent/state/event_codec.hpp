@@ -10,7 +10,7 @@
 
 // How events and lists of numbers are saved. A number is 7 bits a byte, low bits first; a string is its
 // length and its bytes. An event is a number of flags, its origin unless that is the previous event's, and
-// its fields.
+// its fields; the last, $Related, only if a flag says so.
 namespace rowcall::state {
 
 class EventWriter {

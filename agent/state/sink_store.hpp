@@ -25,6 +25,7 @@ struct Run {
   std::optional<Time> due;  // Nothing once it has failed, and while it waits behind another.
   std::string error;
   Duration duration{0};
+  bool event_has_changed = false;  // It has got its $Related since it was saved.
 };
 
 struct FinishedRun {

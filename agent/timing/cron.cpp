@@ -10,8 +10,8 @@
 #include <sstream>
 #include <vector>
 
-#include "agent/timing/zone.hpp"
 #include "core/error.hpp"
+#include "core/zones/zone.hpp"
 
 namespace rowcall {
 namespace {

@@ -3,6 +3,7 @@
 #include <chrono>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "core/event/json.hpp"
 #include "core/time.hpp"
@@ -18,9 +19,12 @@ struct DueRule {
   std::string timezone;              // Empty: the job's.
   bool skip_if_past = false;
   bool existing = false;
+  std::optional<std::string> at_column;  // Gives the time of day in place of `at`, unless it is NULL.
+
+  std::vector<std::string> columns() const;
 
   // When this row is due; nothing if the column is NULL or infinite. `job_timezone` is the zone of a column
-  // without one. Throws Error if the column is missing or holds no date or timestamp.
+  // without one. Throws Error if a column is missing, or does not hold what it should.
   std::optional<Time> time_for(const Json& row, const std::string& job_timezone) const;
 };
 

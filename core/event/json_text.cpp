@@ -150,6 +150,24 @@ Decimal Decimal::of(double value) {
   return parse({buffer.data(), end});
 }
 
+void Decimal::round(std::int64_t decimals) {
+  const std::int64_t kept = point + decimals;
+  if (kept >= std::ssize(digits)) return;
+  const std::string dropped = kept < 0 ? "" : digits.substr(kept);
+  digits.resize(std::max<std::int64_t>(kept, 0));
+  const bool odd = !digits.empty() && (digits.back() - '0') % 2 == 1;
+  if (dropped > "5" || (dropped == "5" && odd)) {
+    digits.erase(digits.find_last_not_of('9') + 1);
+    if (digits.empty()) {
+      digits.push_back('0');
+      ++point;
+    }
+    ++digits.back();
+  }
+  digits.erase(digits.find_last_not_of('0') + 1);
+  if (digits.empty()) *this = {};
+}
+
 std::string Decimal::text() const {
   if (digits.empty()) return "0";
   const std::string sign = negative ? "-" : "";

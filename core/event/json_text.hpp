@@ -31,6 +31,8 @@ struct Decimal {
   // The fewest digits that read back as this finite value.
   static Decimal of(double value);
 
+  // Keeps this many digits after the point. Halves go to the even neighbour.
+  void round(std::int64_t decimals);
   // As JavaScript prints numbers.
   std::string text() const;
   int compare(const Decimal& other) const;

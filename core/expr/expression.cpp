@@ -5,6 +5,11 @@
 #include "core/expr/jsonata/evaluator.hpp"
 
 namespace rowcall {
+namespace {
+
+constexpr std::string_view related_prefix = "$Related.";
+
+}  // namespace
 
 struct Expression::Parsed {
   std::shared_ptr<const std::string> text;  // For a hole, the whole template: positions count from its start.
@@ -67,7 +72,15 @@ const std::string& Expression::source() const {
 }
 
 std::vector<std::string> Expression::bare_names() const {
-  return jsonata::input_names(parsed_->syntax);
+  std::vector<std::string> names = jsonata::input_names(parsed_->syntax);
+  for (const std::string& name : jsonata::related_names(parsed_->syntax))
+    names.push_back(std::string(related_prefix) + name);
+  return names;
+}
+
+std::optional<std::string> related_name_in(const std::string& bare_name) {
+  if (!bare_name.starts_with(related_prefix)) return std::nullopt;
+  return bare_name.substr(related_prefix.size());
 }
 
 std::vector<std::string> bare_names_of(const std::vector<Expression>& expressions) {

@@ -30,12 +30,16 @@ class Expression {
 
   const std::string& source() const;
   // The names looked up at the top level, including `data`, `config` and `trigger`; for `check`.
+  // The uses of $Related are among them, as related_name_in() reads them.
   std::vector<std::string> bare_names() const;
 
  private:
   struct Parsed;
   std::shared_ptr<const Parsed> parsed_;
 };
+
+// If this bare name is a use of $Related, the query that it names; empty for $Related as a whole.
+std::optional<std::string> related_name_in(const std::string& bare_name);
 
 // The bare names of all of them, each once.
 std::vector<std::string> bare_names_of(const std::vector<Expression>& expressions);

@@ -62,7 +62,7 @@ std::size_t enclosed_length(std::string_view text) {
   return end == npos ? npos : end + tag.size();
 }
 
-std::vector<std::string> words_of(std::string_view text) {
+std::vector<std::string> words_of(std::string_view text, std::size_t& tail) {
   std::vector<std::string> words;
   bool ended = false;
   while (!text.empty()) {
@@ -78,6 +78,7 @@ std::vector<std::string> words_of(std::string_view text) {
     if (ended && !blank && text[0] != ';') {
       throw Error("there is more than one statement in an entry", "write statements = [\"...\", \"...\"]");
     }
+    if (!ended && text[0] == ';') tail = text.size();
     ended = ended || text[0] == ';';
     if (length == 0 && is_word_part(text[0])) {
       while (length < text.size() && (is_word_part(text[length]) || text[length] == '$')) ++length;
@@ -98,7 +99,7 @@ bool is_among(std::string_view word, std::initializer_list<std::string_view> wor
 Statement::Statement(std::vector<std::string> literals) : literals_(std::move(literals)) {
   std::string text = literals_.front();
   for (const auto& literal : std::span(literals_).subspan(1)) text.append(1, hole).append(literal);
-  words_ = words_of(text);
+  words_ = words_of(text, tail_);
   if (words_.empty()) throw Error("a statement is empty");
   if (is_among(words_[0], {"begin", "start", "commit", "end", "rollback", "abort", "prepare"})) {
     throw Error("a statement cannot begin or end a transaction", "all statements already run in one");
@@ -113,6 +114,14 @@ Statement::Statement(std::vector<std::string> literals) : literals_(std::move(li
                            "truncate"})) {
     throw Error("PostgreSQL takes no parameters in this kind of statement", "pass the value to a function");
   }
+}
+
+Statement Statement::subquery(std::vector<std::string> literals) {
+  Statement query(std::move(literals));
+  if (!is_among(query.words_[0], {"select", "with", "values", "table"}))
+    throw Error("this is no query", "it can only read, so write a SELECT");
+  query.literals_.back().resize(query.literals_.back().size() - query.tail_);
+  return query;
 }
 
 pg::Sql Statement::bind(std::span<const std::optional<std::string>> values) const {

@@ -1,6 +1,8 @@
 #include <doctest/doctest.h>
 
 #include "agent/pipeline/arrivals.hpp"
+#include "agent/pipeline/intake.hpp"
+#include "agent/state/event_codec.hpp"
 #include "tests/agent/support.hpp"
 
 namespace rowcall::testing {
@@ -145,6 +147,52 @@ TEST_CASE_FIXTURE(Pipeline, "the agent's own delete fires nothing, but cancels w
   CHECK(step.entries.size() == 1);
   CHECK(step.entries[0].reason == "cancelled: the row was deleted");
   CHECK(timers.empty());
+}
+
+TEST_CASE("`due` takes the time of day from a column") {
+  DueRule rule{.column = "d", .offset_time = -2h, .timezone = "Europe/Oslo", .at_column = "t"};
+  const auto due = [&](const char* day, const Json& time) {
+    return format_time(rule.time_for(Json::Object{{"d", day}, {"t", time}}, "UTC").value_or(Time()));
+  };
+  CHECK(due("2031-07-10", "01:00:00.5") == "2031-07-09T21:00:00.500Z");
+  CHECK(due("2031-07-10", "9:30  ") == "2031-07-10T05:30:00.000Z");
+  CHECK(due("2031-07-10", "24:00:00") == "2031-07-10T20:00:00.000Z");
+  CHECK(due("2031-07-10", "12:00:00-05") == "2031-07-10T15:00:00.000Z");
+  CHECK(due("2031-07-10", "2020-01-01T11:00:00+00:00") == "2031-07-10T08:00:00.000Z");
+  CHECK(due("2031-07-10", Json()) == "2031-07-09T20:00:00.000Z");
+  CHECK(due("2031-07-09T23:00:00+00:00", "12:00") == "2031-07-09T10:00:00.000Z");
+  CHECK(due("2031-07-09T23:00:00+00:00", Json()) == "2031-07-09T21:00:00.000Z");
+  CHECK_THROWS_WITH(due("2031-07-10", "noon"), "column \"t\" holds no time of day for due");
+  rule.at = 9h;
+  CHECK(due("2031-07-10", Json()) == "2031-07-10T05:00:00.000Z");
+}
+
+TEST_CASE("$Related is saved with an event, and an event without it has the bytes that it always had") {
+  const std::string old_bytes("\1\1t\0\0\0\0\0\0\0\0\0\2{}\0\0\0", 18);
+  Event event = state::EventReader(old_bytes).next();
+  CHECK(event.row == "{}");
+  CHECK(state::encode(event) == old_bytes);
+  event.related = R"({"r":[]})";
+  const std::string both = state::encode(event) + old_bytes;
+  state::EventReader reader(both);
+  CHECK(reader.next().related == event.related);
+  CHECK(reader.next().related.empty());
+}
+
+TEST_CASE("the events that do not get their $Related wait in timers that are due, in their order") {
+  const auto job = job_named("j");
+  job->related.push_back({"r", sql::Statement::subquery({"SELECT 1"})});
+  const StateFolder folder;
+  const auto store = folder.open();
+  const auto job_store = store->open_job(store->known_job(*job).id, state::Store::Role::guest);
+  const auto only_the_first = [](std::span<Event* const> /*events*/) { return std::size_t{1}; };
+  take_in(*job_store, *job, dawn.wall, {{event_of("1", "1")}, {event_of("1", "2")}, {event_of("1", "3")}}, {},
+          {}, only_the_first);
+  take_in(*job_store, *job, dawn.wall, {{event_of("1", "4")}});
+  Rows waiting;
+  for (const auto& timer : job_store->timers_due(Destination::planned, dawn.wall))
+    waiting.push_back(timer.event.row);
+  CHECK(waiting == Rows{"2", "3", "4"});
 }
 
 struct Poll : Pipeline {

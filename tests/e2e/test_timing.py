@@ -62,6 +62,29 @@ def test_a_notice_on_the_day_before_a_meeting(db, rowcall):
     assert at(rowcall, "2031-07-09T08:00:01Z") == [{"tomorrow": "moved", "address": "New St"}]
 
 
+def test_a_reminder_before_an_appointment_whose_time_is_in_a_column(db, rowcall):
+    set_up_example(db, rowcall, "timing-appointment.toml")
+    at(rowcall, "2031-01-01T00:00Z")
+    db.execute("INSERT INTO appointments VALUES (1, 'early', '2031-01-10', '01:30'), (2, 'open', '2031-07-10', NULL)")
+    rowcall.once()
+    assert planned(rowcall) == ["2031-01-09T22:30:00.000Z", "2031-07-10T05:00:00.000Z"]
+    db.execute("UPDATE appointments SET starts = '15:00' WHERE id = 2")
+    assert at(rowcall, "2031-01-10T00:00Z") == [{"remind": "early"}]
+    assert planned(rowcall) == ["2031-07-10T11:00:00.000Z"]
+    row = '{"id": 3, "day": "2031-02-01", "starts": "12:00:00"}'
+    assert "at 2031-02-01T09:00:00.000Z" in rowcall.run("test", "appointment-reminder", "--row", row).stdout
+
+
+@pytest.mark.parametrize(
+    "at_column, columns, message",
+    [("nope", None, '"nope" is no column of t'), ("id", None, "of type int8"), ("v", ["ts"], "not among columns")],
+)
+def test_check_examines_at_column(db, rowcall, at_column, columns, message):
+    rowcall.configure_job(due={"column": "ts", "at_column": at_column}, columns=columns)
+    done = rowcall.run("check", code=None)
+    assert done.returncode != 0 and message in done.stdout + done.stderr
+
+
 def test_thanks_for_a_contract_that_was_not_withdrawn(db, rowcall):
     set_up_example(db, rowcall, "timing-contract-thanks.toml")
     at(rowcall, "2031-03-01T12:00Z")

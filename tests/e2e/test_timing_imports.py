@@ -116,3 +116,33 @@ def test_the_service_gives_no_import_after_a_start_a_failure_a_resume_or_a_reset
     watch_imports(rowcall)
     rowcall.reload()
     expect(*["insert"] * 4)
+
+
+@pytest.mark.parametrize("failed", [0, 2])
+def test_an_import_tells_how_many_of_its_rows_passed_when(db, rowcall, failed):
+    watch_imports(rowcall, when="v = 'failed'")
+    rowcall.once()
+    db.insert(*["failed"] * failed, *["paid"] * (20 - failed))
+    (event,) = poll(rowcall)
+    assert event["data"]["newData"] == {"count": 20, "first_cursor": 1, "last_cursor": 20, "matched": failed}
+
+
+def test_matched_heeds_changed_and_events_too(db, rowcall):
+    db.insert_many(6)
+    watch_imports(rowcall, cursor=None, events=["update", "import"], changed=["v"])
+    rowcall.once()
+    db.execute("UPDATE t SET v = 'new' WHERE id < 3; UPDATE t SET ts = now() WHERE id = 3; DELETE FROM t WHERE id > 4")
+    (event,) = poll(rowcall)
+    assert (event["data"]["newData"]["count"], event["data"]["newData"]["matched"]) == (5, 2)
+
+
+def test_check_knows_the_fields_of_an_import_except_in_the_jobs_when(db, rowcall):
+    sink = rowcall.file_sink(body="{{ [count, matched, first_cursor, last_cursor] }}")
+
+    def complaints(**keys):
+        rowcall.configure_job(sink=sink, **keys)
+        done = rowcall.run("check")
+        return (done.stdout + done.stderr).count("is no column")
+
+    imports = {"events": ["insert", "import"], "import_threshold": 5}
+    assert (complaints(**imports), complaints(**imports, when="count > 1"), complaints()) == (0, 1, 4)

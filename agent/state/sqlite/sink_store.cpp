@@ -128,6 +128,10 @@ class SqliteSinkStore : public SinkStore {
           "UPDATE runs SET failed = ?, tries = ?, due = ?, error = ?, duration = ? "
           "WHERE sink = ? AND position = ?",
           run.failed, run.tries, run.due, redact(run.error), run.duration, sink_, run.position);
+      if (run.event_has_changed) {
+        state_.execute("UPDATE runs SET event = ? WHERE sink = ? AND position = ?", Blob{encode(run.event)},
+                       sink_, run.position);
+      }
       return;
     }
     const std::string event = encode(run.event);

@@ -5,6 +5,7 @@
 
 #include "core/expr/functions/library.hpp"
 #include "core/expr/jsonata/arithmetic.hpp"
+#include "core/expr/pictures/number_picture.hpp"
 
 namespace rowcall::jsonata {
 namespace {
@@ -80,6 +81,19 @@ Value format_base(Evaluator& evaluator, const Arguments& arguments) {
   return make_string({digits.data(), end}, evaluator.budget());
 }
 
+Value format_number(Evaluator& evaluator, const Arguments& arguments) {
+  if (!arguments[1].exists()) throw Error("$formatNumber got no picture");
+  pictures::NumberSigns signs;
+  const Value& options = arguments[2];
+  for (std::size_t index = 0; options.exists() && index < options.size(); ++index) {
+    const Value sign = options.at(index);
+    if (!sign.is(Kind::string)) throw Error("each option of $formatNumber must be a string");
+    signs.set(options.key(index), sign.string());
+  }
+  const pictures::NumberPicture picture(arguments[1].string(), std::move(signs));
+  return make_string(picture.write(Decimal::parse(arguments[0].scalar().dump())), evaluator.budget());
+}
+
 Value sum(Evaluator&, const Arguments& arguments) {
   Json total = 0;
   arguments[0].each([&](const Value& item) { total = calculate('+', total, item.scalar()); });
@@ -112,6 +126,7 @@ constexpr Family number_functions{
     {"power", "n-~ n", raise},
     {"random", "", random},
     {"formatBase", "n-~ n?", format_base},
+    {"formatNumber", "n-~ s o?", format_number},
     {"sum", "an~", sum},
     {"average", "an~", average},
     {"max", "an~", extreme<1>},

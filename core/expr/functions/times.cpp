@@ -1,6 +1,10 @@
 #include <fmt/core.h>
 
+#include <cctype>
+
 #include "core/expr/functions/library.hpp"
+#include "core/expr/pictures/time_picture.hpp"
+#include "core/zones/zone.hpp"
 
 namespace rowcall::jsonata {
 namespace {
@@ -65,19 +69,27 @@ class TimeReader {
   const char* complaint_;
 };
 
-void refuse_picture(const Value& picture) {
-  if (picture.exists()) throw Error("a picture string is not supported", "times are in ISO 8601");
+// A zone is an offset, as in JSONata, or a name, whose offset depends on the time.
+chrono::minutes offset_in(const std::string& zone, Time time) {
+  if (zone.size() < 2 || std::isalpha(static_cast<unsigned char>(zone[0])) == 0)
+    return TimeReader(zone, "a time zone is written like +0100 or Europe/Oslo").offset_at_end();
+  Zone::require_name(zone);
+  return chrono::round<chrono::minutes>(Zone(zone).local(time).time_since_epoch() - time.time_since_epoch());
 }
 
-Value iso_text(Time time, const Value& picture, const Value& zone, Budget& budget) {
-  refuse_picture(picture);
-  const auto offset = TimeReader(to_text(zone, budget), "a time zone is written like +0100").offset_at_end();
-  time += offset;
+void require_four_digit_year(Time time) {
   if (time < chrono::sys_days(chrono::year(0) / 1 / 1) ||
       time >= chrono::sys_days(chrono::year(10000) / 1 / 1)) {
     throw Error("the time is outside the years 0 to 9999");
   }
-  std::string text = format_time(time);
+}
+
+Value time_text(Time time, const Value& picture, const Value& zone, Budget& budget) {
+  const chrono::minutes offset = offset_in(to_text(zone, budget), time);
+  require_four_digit_year(time + offset);
+  if (picture.exists())
+    return make_string(pictures::TimePicture(picture.string()).write(time, offset), budget);
+  std::string text = format_time(time + offset);
   if (const auto minutes = std::abs(offset.count()); minutes != 0) {
     text.pop_back();
     text += fmt::format("{}{:02}:{:02}", offset.count() < 0 ? '-' : '+', minutes / 60, minutes % 60);
@@ -86,7 +98,7 @@ Value iso_text(Time time, const Value& picture, const Value& zone, Budget& budge
 }
 
 Value current_text(Evaluator& evaluator, const Arguments& arguments) {
-  return iso_text(evaluator.time(), arguments[0], arguments[1], evaluator.budget());
+  return time_text(evaluator.time(), arguments[0], arguments[1], evaluator.budget());
 }
 
 Value current_millis(Evaluator& evaluator, const Arguments&) {
@@ -94,11 +106,12 @@ Value current_millis(Evaluator& evaluator, const Arguments&) {
 }
 
 Value from_millis(Evaluator& evaluator, const Arguments& arguments) {
-  return iso_text(Time(Duration(whole(arguments[0].real()))), arguments[1], arguments[2], evaluator.budget());
+  return time_text(Time(Duration(whole(arguments[0].real()))), arguments[1], arguments[2],
+                   evaluator.budget());
 }
 
 Value to_millis(Evaluator&, const Arguments& arguments) {
-  refuse_picture(arguments[1]);
+  if (arguments[1].exists()) throw Error("a picture string is not supported", "times are in ISO 8601");
   TimeReader reader(arguments[0].string(), "$toMillis got a string that is not an ISO 8601 time");
   const int year = reader.field(4, 9999);
   const int month = reader.accept('-') ? reader.field(2, 12) : 1;

@@ -96,22 +96,7 @@ Json power(const Json& base, const Json& exponent) {
 
 Json round_to(const Json& number, std::int64_t decimals) {
   Decimal decimal = Decimal::parse(number.dump());
-  std::string& digits = decimal.digits;
-  const std::int64_t kept = decimal.point + decimals;
-  if (kept < 0) return 0;
-  if (kept >= std::ssize(digits)) return from_decimal(decimal);
-  const std::string dropped = digits.substr(kept);
-  digits.resize(kept);
-  const bool odd = !digits.empty() && (digits.back() - '0') % 2 == 1;
-  if (dropped > "5" || (dropped == "5" && odd)) {
-    digits.erase(digits.find_last_not_of('9') + 1);
-    if (digits.empty()) {
-      digits.push_back('0');
-      ++decimal.point;
-    }
-    ++digits.back();
-  }
-  digits.erase(digits.find_last_not_of('0') + 1);
+  decimal.round(decimals);
   return from_decimal(decimal);
 }
 

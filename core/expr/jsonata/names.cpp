@@ -2,10 +2,13 @@
 #include <strings.h>
 
 #include <algorithm>
+#include <map>
 #include <set>
 
 #include "core/expr/functions/library.hpp"
 #include "core/expr/jsonata/syntax.hpp"
+#include "core/expr/pictures/number_picture.hpp"
+#include "core/expr/pictures/time_picture.hpp"
 
 namespace rowcall::jsonata {
 namespace {
@@ -23,11 +26,10 @@ Names bound_variables(const Syntax& syntax) {
 
 void check_unbound(const Node& variable, std::string_view source) {
   const std::string& name = variable.text;
-  for (const std::string_view refused :
-       {"eval", "shuffle", "formatNumber", "formatInteger", "parseInteger"}) {
+  for (const std::string_view refused : {"eval", "shuffle", "formatInteger", "parseInteger"}) {
     if (name == refused) throw error_at(source, variable.position, fmt::format("${} is not supported", name));
   }
-  for (const char* known : {"TriggerData", "Event", "context"}) {
+  for (const char* known : {"TriggerData", "Event", "context", "Related", "Answer", "Events"}) {
     if (name != known && strcasecmp(name.c_str(), known) == 0) {
       throw error_at(source, variable.position, fmt::format("there is no variable ${}", name),
                      fmt::format("did you mean ${}?", known));
@@ -41,13 +43,31 @@ bool is_skipped(const Node& argument) {
          (argument.form == Form::path && argument.text == "undefined");
 }
 
+void refuse_parsing_by_picture(const Node& call, std::string_view source) {
+  const std::size_t place = call.chained ? 1 : 2;
+  if (place < call.operands.size() && !is_skipped(*call.operands[place])) {
+    throw error_at(source, call.operands[place]->position, "a picture string is not supported in $toMillis",
+                   "times are in ISO 8601");
+  }
+}
+
+bool is_string_literal(const Node* node) {
+  return node->form == Form::literal && node->is_bare() && node->literal.type() == Json::Type::string;
+}
+
+// A picture that is written out is read now, so that a mistake in it does not wait for the first event.
 void check_picture(const Node& call, std::string_view source) {
   const std::string& name = call.operands[0]->text;
-  if (name != "now" && name != "fromMillis" && name != "toMillis") return;
-  const std::size_t place = name == "now" || call.chained ? 1 : 2;
-  if (place < call.operands.size() && !is_skipped(*call.operands[place])) {
-    throw error_at(source, call.operands[place]->position,
-                   fmt::format("a picture string is not supported in ${}", name), "times are in ISO 8601");
+  if (name == "toMillis") return refuse_parsing_by_picture(call, source);
+  const auto picture = std::ranges::find_if(call.operands, is_string_literal);
+  if (picture == call.operands.end()) return;
+  const std::string& text = (*picture)->literal.as_string();
+  try {
+    if (name == "now" || name == "fromMillis") const pictures::TimePicture valid(text);
+    // Options may give the picture other signs.
+    if (name == "formatNumber" && *picture == call.operands.back()) const pictures::NumberPicture valid(text);
+  } catch (const Error& error) {
+    throw error_at(source, (*picture)->position, error.what(), error.hint());
   }
 }
 
@@ -71,6 +91,22 @@ void resolve_functions(Syntax& syntax, std::string_view source) {
     }
     if (node.form == Form::call) check_picture(node, source);
   }
+}
+
+std::vector<std::string> related_names(const Syntax& syntax) {
+  std::vector<std::string> names;
+  if (bound_variables(syntax).contains("Related")) return names;
+  std::map<const Node*, const Node*> next_steps;
+  for (const Node& node : syntax.nodes) {
+    for (std::size_t index = 1; node.form == Form::path && index < node.operands.size(); ++index)
+      next_steps[node.operands[index - 1]] = node.operands[index];
+  }
+  for (const Node& node : syntax.nodes) {
+    if (node.form != Form::variable || node.text != "Related") continue;
+    const Node* next = next_steps[&node];
+    names.push_back(next != nullptr && next->form == Form::name ? next->text : "");
+  }
+  return names;
 }
 
 std::vector<std::string> input_names(const Syntax& syntax) {

@@ -97,6 +97,8 @@ Syntax parse_hole(std::string_view source, std::size_t start);
 
 // Links variables to built-in functions, and refuses calls that can never work.
 void resolve_functions(Syntax& syntax, std::string_view source);
+// For each use of $Related, the name that follows it; empty if it is used as a whole.
+std::vector<std::string> related_names(const Syntax& syntax);
 // The names that are looked up in the input itself.
 std::vector<std::string> input_names(const Syntax& syntax);
 

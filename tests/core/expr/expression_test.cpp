@@ -113,15 +113,16 @@ TEST_CASE("an error in an expression gives its position") {
 }
 
 TEST_CASE("what is left out of JSONata is refused by name") {
-  check_all({{"$eval('1')", "position 1, at `$eval('1')`: $eval is not supported"},
-             {"$shuffle", "position 1, at `$shuffle`: $shuffle is not supported"},
-             {"$now('[Y]')", "position 6, at `'[Y]')`: a picture string is not supported in $now"},
-             {"function($x)<n>{1}", "position 13, at `<n>{1}`: a function signature is not supported"},
-             {"$pad(?, 1)", "position 6, at `?, 1)`: partial application is not supported"},
-             {"a.%", "position 3, at `%`: the parent operator % is not supported"},
-             {"a@$x", "position 2, at `@$x`: the context binding operator @ is not supported"},
-             {"a#$i", "position 2, at `#$i`: the position binding operator # is not supported"},
-             {"$ ~> |a|{}|", "position 6, at `|a|{}|`: the transform operator |...| is not supported"}});
+  check_all(
+      {{"$eval('1')", "position 1, at `$eval('1')`: $eval is not supported"},
+       {"$shuffle", "position 1, at `$shuffle`: $shuffle is not supported"},
+       {"$toMillis(a, '[Y]')", "position 14, at `'[Y]')`: a picture string is not supported in $toMillis"},
+       {"function($x)<n>{1}", "position 13, at `<n>{1}`: a function signature is not supported"},
+       {"$pad(?, 1)", "position 6, at `?, 1)`: partial application is not supported"},
+       {"a.%", "position 3, at `%`: the parent operator % is not supported"},
+       {"a@$x", "position 2, at `@$x`: the context binding operator @ is not supported"},
+       {"a#$i", "position 2, at `#$i`: the position binding operator # is not supported"},
+       {"$ ~> |a|{}|", "position 6, at `|a|{}|`: the transform operator |...| is not supported"}});
 }
 
 TEST_CASE("depth, steps and size of an evaluation are bounded") {

@@ -5,8 +5,8 @@
 #include <string>
 #include <vector>
 
-#include "agent/timing/posix_zone.hpp"
 #include "core/time.hpp"
+#include "core/zones/posix_zone.hpp"
 
 namespace date {
 class time_zone;

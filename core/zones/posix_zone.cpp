@@ -1,4 +1,4 @@
-#include "agent/timing/posix_zone.hpp"
+#include "core/zones/posix_zone.hpp"
 
 #include <algorithm>
 #include <charconv>

@@ -1,4 +1,4 @@
-#include "agent/timing/zone.hpp"
+#include "core/zones/zone.hpp"
 
 #include <date/tz.h>
 

@@ -1,0 +1,163 @@
+#include "agent/pipeline/related.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <array>
+#include <map>
+
+#include "agent/pipeline/related_sql.hpp"
+#include "core/settings/units.hpp"
+#include "cursor/row_sql.hpp"
+
+namespace rowcall {
+namespace {
+
+// The time to plan a statement grows faster than the number of its queries.
+constexpr std::size_t queries_per_statement = 200;
+constexpr std::size_t related_bytes_per_read = std::size_t{16} << 20;
+
+Error about(const RelatedQuery& query, const Error& cause) {
+  return Error(fmt::format("related.{}: {}", query.name, cause.what()), cause.hint());
+}
+
+// Whether other values would have fared no better: the connection, the server's resources or a right.
+bool is_beyond_values(const pg::Failure& failure) {
+  const std::string& code = failure.sqlstate();
+  return failure.kind() == pg::Failure::Kind::unreachable || failure.kind() == pg::Failure::Kind::lost ||
+         code.empty() || code == "42501" || code == "55P03" || code.starts_with("08") ||
+         code.starts_with("40") || code.starts_with("53") || code.starts_with("57P") ||
+         code.starts_with("58");
+}
+
+// The queries of some events, each distinct one once. A query's result is an error only if the query has
+// failed in a statement of its own, although the server could plan it.
+class RelatedBatch {
+ public:
+  RelatedBatch(pg::Connection& connection, const JobConfig& job) : connection_(connection), job_(job) {}
+
+  bool is_full() const { return results_.size() >= queries_per_statement; }
+
+  void add(const Event& event) {
+    Scope scope(event, job_.name);
+    std::vector<BoundQuery> queries;
+    for (const RelatedQuery& query : job_.related) {
+      queries.push_back({&query});
+      try {
+        for (const Expression& expression : query.values) {
+          const auto value = expression.evaluate(scope);
+          queries.back().values.push_back(value && !value->is_null() ? std::optional(value->text())
+                                                                     : std::nullopt);
+        }
+      } catch (const Error& error) {
+        events_.emplace_back(about(query, error));
+        return;
+      }
+    }
+    Queries own;
+    for (BoundQuery& bound : queries) own.push_back(&results_.try_emplace(std::move(bound)).first->first);
+    events_.emplace_back(std::move(own));
+  }
+
+  void run() {
+    Queries all;
+    for (const auto& [bound, result] : results_) all.push_back(&bound);
+    if (!all.empty()) run(all);
+  }
+
+  std::size_t events() const { return events_.size(); }
+
+  RelatedRows rows_of(std::size_t event) {
+    if (const Error* error = std::get_if<Error>(&events_[event])) return *error;
+    std::string json;
+    for (const BoundQuery* bound : std::get<Queries>(events_[event])) {
+      // A large result is read only now, so that there are never many of them in memory.
+      const std::optional<RelatedRows>& result = results_.at(*bound);
+      if (!result) run({&bound, 1});
+      if (const Error* error = std::get_if<Error>(&*result)) return about(*bound->query, *error);
+      json += fmt::format("{}\"{}\":[{}]", json.empty() ? '{' : ',', bound->query->name,
+                          std::get<std::string>(*result));
+    }
+    return json + '}';
+  }
+
+ private:
+  using Queries = std::vector<const BoundQuery*>;
+
+  // The server does not say which query has made a statement fail, so they are halved until it is alone.
+  void run(std::span<const BoundQuery* const> queries, bool is_second_try = false) {
+    try {
+      return keep(queries, pg::read(connection_, related_rows_sql(queries), related_access(job_)));
+    } catch (const pg::Failure& failure) {
+      const bool timed_out = failure.sqlstate() == "57014";
+      if (timed_out || (failure.kind() == pg::Failure::Kind::refused && !is_planned_)) require_plans();
+      if (is_beyond_values(failure)) throw Error(fmt::format("related: {}", failure.what()), failure.hint());
+      // A lock that ended just before the plan was made may have caused a time-out.
+      if (queries.size() == 1 && (!timed_out || is_second_try)) {
+        results_.at(*queries[0]) = Error(failure.what(), failure.hint());
+        return;
+      }
+    }
+    if (queries.size() == 1) return run(queries, true);
+    run(queries.first(queries.size() / 2));
+    run(queries.subspan(queries.size() / 2));
+  }
+
+  // A query that is wrong, or whose table is locked, cannot even be planned.
+  void require_plans() {
+    for (const RelatedQuery& query : job_.related) {
+      try {
+        plan_related(connection_, job_, query);
+      } catch (const pg::Failure& failure) {
+        throw Error(about(query, failure).what(),
+                    failure.hint().empty() ? "the job's events wait until this query works" : failure.hint());
+      }
+    }
+    is_planned_ = true;
+  }
+
+  void keep(std::span<const BoundQuery* const> queries, const pg::Rows& rows) {
+    for (int column = 0; const BoundQuery* bound : queries) {
+      if (!rows.is_null(0, column)) {
+        results_.at(*bound) = on_one_line(rows.view(0, column));
+      } else if (queries.size() == 1) {
+        results_.at(*bound) = Error(fmt::format("the result is larger than the limit of {} rows or {}",
+                                                most_related_rows, format_size(most_related_bytes)),
+                                    "select fewer columns, or add a LIMIT");
+      }
+      ++column;
+    }
+  }
+
+  pg::Connection& connection_;
+  const JobConfig& job_;
+  std::map<BoundQuery, std::optional<RelatedRows>> results_;  // Nothing while it is still to be read.
+  std::vector<std::variant<Queries, Error>> events_;
+  bool is_planned_ = false;
+};
+
+}  // namespace
+
+std::vector<RelatedRows> read_related(pg::Connection& connection, const JobConfig& job,
+                                      std::span<const Event* const> events) {
+  std::vector<RelatedRows> results;
+  std::size_t bytes = 0;
+  while (results.size() < events.size()) {
+    RelatedBatch batch(connection, job);
+    for (std::size_t next = results.size(); next < events.size() && !batch.is_full(); ++next)
+      batch.add(*events[next]);
+    batch.run();
+    for (std::size_t index = 0; index < batch.events(); ++index) {
+      if (const auto* json = std::get_if<std::string>(&results.emplace_back(batch.rows_of(index))))
+        bytes += json->size();
+      if (bytes >= related_bytes_per_read) return results;
+    }
+  }
+  return results;
+}
+
+RelatedRows read_related(pg::Connection& connection, const JobConfig& job, const Event& event) {
+  return std::move(read_related(connection, job, std::array{&event}).front());
+}
+
+}  // namespace rowcall
