@@ -98,7 +98,7 @@ std::optional<Outcome> MessageBuilder::check_conditions(Scope& scope, bool reche
   return std::nullopt;
 }
 
-std::optional<Outcome> MessageBuilder::build(const state::Run& run, Time time, Message& message) {
+std::optional<Outcome> MessageBuilder::build(state::Run& run, Time time, Message& message) {
   const Event& event = run.event;
   const state::FirstStep& first_step = run.first_step;
   if (first_step.state == state::FirstStep::State::skipped)
@@ -120,6 +120,8 @@ std::optional<Outcome> MessageBuilder::build(const state::Run& run, Time time, M
   if (const TableSpec* table = table_to_recheck(event)) {
     if (auto outcome = recheck(*table, event, current_row)) return outcome;
   }
+
+  if (auto outcome = job_.complete_related(run)) return outcome;
 
   const bool rechecked = !current_row.empty();
   message.event = &event;

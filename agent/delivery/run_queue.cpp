@@ -206,7 +206,8 @@ bool RunQueue::lacks_room_for(const state::Run& run, std::int64_t max_backlog) c
 }
 
 void RunQueue::leave(const state::Run& run) {
-  bytes_in_memory_ -= size_of(run);
+  // A run may have got its $Related after it was counted.
+  bytes_in_memory_ -= std::min(bytes_in_memory_, size_of(run));
   if (!run.saved) place().pass(run.position);
 }
 

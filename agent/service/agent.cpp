@@ -102,7 +102,7 @@ void Agent::launch(Job& job, Stopwatch::time_point first_poll) {
                                               std::move(peers)),
                  delivery_pool_);
   }
-  strand(Role::timers, id)->assign(std::make_shared<TimerWork>(job.running), delivery_pool_);
+  strand(Role::timers, id)->assign(std::make_shared<TimerWork>(job.running, job.record), delivery_pool_);
   if (job.config->tables.empty()) {
     job.polls = std::make_shared<TickWork>(job.running, job.record, first_poll);
   } else {

@@ -46,6 +46,7 @@ struct Run {
   bool is_blamed = false;  // It has drawn an outage's answer while other events got through.
   // If it is kept while this is pending, it holds up no other run, and becomes due when that step ends.
   FirstStep first_step;
+  bool event_has_changed = false;  // It has got its $Related since it was saved.
 };
 
 struct FinishedRun {

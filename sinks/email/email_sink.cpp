@@ -51,9 +51,9 @@ class EmailSink final : public Sink {
 
   void render(Scope& scope, Message& message) const override { mail_.render(scope, message); }
 
-  std::unique_ptr<Channel> open(SinkHost& /*host*/) const override {
-    return channel_of(settings_.concurrency, [this]() -> std::unique_ptr<Sender> {
-      auto smtp = std::make_unique<email::Smtp>(server_, settings_.name);
+  std::unique_ptr<Channel> open(SinkHost& host) const override {
+    return channel_of(settings_.concurrency, [this, &host]() -> std::unique_ptr<Sender> {
+      auto smtp = std::make_unique<email::Smtp>(server_, settings_.name, &host);
       if (!mail_.is_digest()) return smtp;
       return std::make_unique<DigestSender>(mail_, std::move(smtp));
     });

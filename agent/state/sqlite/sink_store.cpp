@@ -200,6 +200,10 @@ class SqliteSinkStore : public SinkStore {
           "UPDATE runs SET failed = ?1, tries = ?2, due = ?3, error = ?4, duration = ?5, blamed = ?6 "
           "WHERE sink = ?7 AND position = ?8 AND (failed, tries, due, error) IS NOT (?1, ?2, ?3, ?4)",
           run_state, run.tries, due, redact(run.error), run.duration, run.is_blamed, sink_, run.position);
+      if (run.event_has_changed) {
+        state_.execute("UPDATE runs SET event = ? WHERE sink = ? AND position = ?", Blob{encode(run.event)},
+                       sink_, run.position);
+      }
       return;
     }
     const std::string event = encode(run.event);
