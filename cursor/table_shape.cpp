@@ -220,6 +220,18 @@ std::optional<std::int64_t> sequence_of(pg::Transaction& transaction, const Para
   return rows.empty() ? std::nullopt : std::optional(rows.integer(0, 0));
 }
 
+// The index may be on the partitions alone, and a partial one may fit the job's `where`.
+bool has_index_beginning_with(pg::Transaction& transaction, const Param& oid, const Column& column) {
+  return !transaction
+              .query(Sql("SELECT FROM pg_catalog.pg_index i JOIN pg_catalog.pg_attribute a "
+                         "ON a.attrelid = i.indrelid AND a.attnum = i.indkey[0] WHERE i.indisvalid AND "
+                         "a.attname = ")
+                     << Param{column.name.name()} << " AND i.indrelid IN (SELECT " << oid
+                     << "::oid UNION ALL SELECT inhrelid FROM pg_catalog.pg_inherits WHERE inhparent = "
+                     << oid << "::oid) LIMIT 1")
+              .empty();
+}
+
 const Column& column_named(const TableShape& shape, const TableSpec& spec, const Identifier& name) {
   if (const Column* column = find_column(shape.all_columns, name.name())) return *column;
   throw Error(fmt::format("{} has no column {}", spec.name.text(), name.quoted()),
@@ -341,8 +353,10 @@ TableShape describe_table(pg::Connection& connection, const TableSpec& spec) {
     shape.sequence = sequence_of(transaction, oid, shape.cursor ? *shape.cursor : shape.key[0]);
   const TableStorage storage = shape.is_table() ? read_storage(transaction, oid) : TableStorage();
   if (shape.relkind == 'v' || table.flag(0, 9)) shape.lock_cost = read_lock_cost(transaction, oid);
-  transaction.commit();
   shape.has_remote_rows = storage.has_remote_rows;
+  shape.lacks_cursor_index = shape.is_stored() && shape.cursor && !shape.cursor_is_unique &&
+                             !has_index_beginning_with(transaction, oid, *shape.cursor);
+  transaction.commit();
   shape.has_xmin =
       shape.is_stored() && table.flag(0, 7) && !(storage.may_refuse_xmin && refuses_xmin(connection, spec));
   shape.timezone = spec.timezone.empty() ? resolve_timezone(connection, table.text(0, 6)) : spec.timezone;

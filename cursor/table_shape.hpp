@@ -48,6 +48,7 @@ struct TableShape {
   bool has_unchecked_text = false;  // The database's encoding is SQL_ASCII, so text may hold any bytes.
   bool key_is_unique = false;       // An index guarantees it.
   bool cursor_is_unique = false;
+  bool lacks_cursor_index = false;       // This is never set for a view or for remote rows.
   std::optional<std::int64_t> sequence;  // The oid of the sequence that feeds the cursor, or else the key.
   std::string timezone;                  // The job's, else the server's.
   LockCost lock_cost;

@@ -160,6 +160,7 @@ std::optional<Stopwatch::time_point> PollWork::between_polls() {
 }
 
 void PollWork::poll_table(Table& table, pg::Connection& connection, Due due, Polled& polled) {
+  constexpr std::int64_t rows_of_a_drain = 10'000;
   const Time began = now();
   PollProgress progress{Stopwatch::now()};
   PollArrivals arrivals(config_, table.spec, may_import());
@@ -170,6 +171,9 @@ void PollWork::poll_table(Table& table, pg::Connection& connection, Due due, Pol
                  if (batch.checkpoint) {
                    progress.add(batch);
                    record_->set_progress(progress);
+                   // From cron, a warning at every run would be a mail at every run.
+                   if (!job_->once || batch.is_first || progress.rows >= rows_of_a_drain)
+                     warn_of_missing_index(table);
                    save(table, batch, arrivals);
                  }
                  if (!batch.may_stop) return true;
@@ -178,6 +182,7 @@ void PollWork::poll_table(Table& table, pg::Connection& connection, Due due, Pol
                  if (!polled.lack_of_room && !stopping()) polled.lack_of_room = lack_of_room();
                  return !polled.lack_of_room && !stopping();
                });
+  if (!job_->once && table.poller.result().caught_up) warn_of_missing_index(table);
   if (!table.poller.result().caught_up) {
     polled.caught_up = false;
   } else if (job_->guarded_tables) {
@@ -201,6 +206,15 @@ void PollWork::save(Table& table, Batch& batch, PollArrivals& arrivals) {
                       job_->related_adder(*this)));
   if (batch.is_first)
     log::write(log::Level::info, job_->subject(), first_poll_message(table.spec, batch.checkpoint->progress));
+}
+
+void PollWork::warn_of_missing_index(Table& table) {
+  const TableShape& shape = table.poller.shape();
+  if (std::exchange(table.was_index_missed, shape.lacks_cursor_index) || !shape.lacks_cursor_index) return;
+  log::write(log::Level::warn, job_->subject(),
+             fmt::format("{} has no index on its cursor {}, so each poll scans the whole table",
+                         table.spec.name.text(), shape.cursor->name.quoted()),
+             "`rowcall check` prints the statement that makes one");
 }
 
 // A write is of no more use once the job has read past it.

@@ -24,6 +24,7 @@ class PollWork : public ScheduledWork {
     const std::unique_ptr<CursorStore> store;
     Poller poller{spec, *store};
     Time writes_dropped_until;
+    bool was_index_missed = false;
   };
 
   Polled poll(const state::JobRow& row, Due due, state::Health& health) override;
@@ -37,6 +38,7 @@ class PollWork : public ScheduledWork {
   Duration sweep_interval(const Table& table) const;
   void poll_table(Table& table, pg::Connection& connection, Due due, Polled& polled);
   void save(Table& table, Batch& batch, PollArrivals& arrivals);
+  void warn_of_missing_index(Table& table);
   void drop_old_writes(Table& table, Time poll_began);
   bool may_import() const { return config_.import_threshold && !schedule().is_catching_up(); }
 

@@ -122,7 +122,23 @@ def test_a_drain_without_an_index_scans_the_table_only_a_few_times(db, rowcall, 
     if socket == "unix":
         rowcall.secret("shop-db", unix_socket_dsn(db))
     rowcall.configure_job(start="beginning", key=["id"])
-    rowcall.once()
+    assert rowcall.once().stderr.count('t has no index on its cursor "id"') == 1
     assert rowcall.values("id") == list(range(1, 200001))
     # Pages of 2,000 rows would take a hundred scans.
     assert rows_read(db) < 20 * 200000
+
+
+def test_a_service_warns_of_a_missing_index_at_each_start_and_cron_does_not(db, rowcall):
+    rowcall.configure_job(cursor="ts")
+    assert "no index" in rowcall.once().stderr
+    db.insert("a")
+    assert rowcall.once().stderr == ""
+    service = rowcall.start()
+    wait_until(lambda: 'no index on its cursor "ts"' in service.log(), "the warning")
+    rowcall.stop()
+
+    db.execute("CREATE INDEX ON t (ts, id)")
+    service = rowcall.start()
+    db.insert("b")
+    wait_for_value(rowcall.values, ["a", "b"])
+    assert "no index" not in service.log()
