@@ -74,7 +74,7 @@ void GuardedTables::close_spare_connections() {
 std::string era_of(pg::Connection& connection, const TableSpec& spec, std::int64_t oid) {
   // Without a cursor, this reads nothing of the table itself.
   ServerReader reader;
-  return observe_table(connection, spec, {.oid = oid}, reader).incarnation;
+  return observe_table(connection, spec, {.oid = oid}, reader, {}).incarnation;
 }
 
 }  // namespace rowcall::loops

@@ -119,7 +119,7 @@ class RelatedBatch {
   void keep(std::span<const BoundQuery* const> queries, const pg::Rows& rows) {
     for (int column = 0; const BoundQuery* bound : queries) {
       if (!rows.is_null(0, column)) {
-        results_.at(*bound) = on_one_line(rows.view(0, column));
+        results_.at(*bound) = on_one_line(rows.text(0, column));
       } else if (queries.size() == 1) {
         results_.at(*bound) = Error(fmt::format("the result is larger than the limit of {} rows or {}",
                                                 most_related_rows, format_size(most_related_bytes)),
