@@ -95,8 +95,9 @@ bool SinkWorker::fill_probe(Try& next_try, Time time) {
   std::vector<RunQueue::List::iterator> candidates = prober_->candidates(ready);
   if (candidates.empty() && next_try.kind != Prober::Try::far_probe && queue_->scout())
     candidates.push_back(std::prev(ready.end()));
-  // A repeat is only worth its haste if a probe could follow it.
-  if (next_try.kind == Prober::Try::repeat && !candidates.empty()) {
+  // A repeat is only worth its haste if a probe could follow it. The poll may yet bring one.
+  if (next_try.kind == Prober::Try::repeat) {
+    if (candidates.empty()) return false;
     queue_->drop_scouted();
     candidates = {ready.begin()};
   }

@@ -24,7 +24,10 @@ class Prober {
   enum class Verdict { outage, split, blame };
 
   // The state outlives it. One that is `impatient` has no back-off to wait for.
-  Prober(state::Probing& state, bool impatient) : state_(state), impatient_(impatient) {}
+  Prober(state::Probing& state, bool impatient) : state_(state), impatient_(impatient) {
+    // A repeat follows its refusal at once or not at all.
+    if (state_.next == Try::repeat) state_.next = Try::in_order;
+  }
 
   // Any other than `in_order` is made without waiting for the back-off.
   Try next() const { return state_.next; }

@@ -164,8 +164,10 @@ void PollWork::poll_table(Table& table, pg::Connection& connection, Due due, Pol
   const Time began = now();
   PollProgress progress{Stopwatch::now()};
   PollArrivals arrivals(config_, table.spec, may_import());
-  // A service does not let the wait hold up the job's other tables, or the turns of other jobs.
-  const bool may_wait = job_->once || (tables_.size() == 1 && !table.poller.takes_many_locks());
+  // A service does not let the wait hold up the job's other tables, or the turns of other jobs. Nor does it
+  // wait before `status` says so.
+  const bool may_wait = job_->once || (tables_.size() == 1 && !table.poller.takes_many_locks() &&
+                                       record_->health().state == state::JobState::waiting);
   read_batches(table, connection, table.poller.poll(request_for(table, connection, due)), may_wait,
                [&](Batch& batch) {
                  if (batch.checkpoint) {

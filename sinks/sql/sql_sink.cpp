@@ -45,7 +45,6 @@ class SqlSender final : public Sender {
 
   std::vector<Outcome> send(std::span<const Message> messages) override {
     std::vector<writing::Write> writes;
-    if (getenv("FORCE_ANSWER")) for (auto& m : messages) const_cast<Message&>(m).wants_answer = true;
     std::vector<std::string> answers(messages.size(), "[]");
     for (const auto& message : messages) {
       writes.push_back({message.event, destination_.sink, statements_of(entries_, message),
@@ -63,7 +62,6 @@ class SqlSender final : public Sender {
       if (messages[at].wants_answer && outcomes[at].kind == Outcome::Kind::delivered)
         outcomes[at].answer = std::move(answers[at]);
     }
-    for (auto& o : outcomes) if (!o.answer.empty()) { FILE* f = fopen("out.jsonl", "a"); fprintf(f, "{\"v\":%s}\n", o.answer.c_str()); fclose(f); }
     writer_.prune_receipts_if_due(outcomes);
     return outcomes;
   }

@@ -77,7 +77,7 @@ def test_a_row_that_breaks_batch_body_fails_alone_in_the_end(db, rowcall, receiv
     keys = {"batch": 5, "batch_body": "{{ $sum($Events.$number(data.newData.v)) }}", "retry": ["1m"]}
     deliver(rowcall, sink | keys, code=1)
     rowcall.advance_clock(61)
-    assert "many" in failure_of(rowcall, sink | keys)
+    assert "not a number" in failure_of(rowcall, sink | keys)
     assert rowcall.sink_status()["delivered"] == 2
 
 

@@ -262,11 +262,12 @@ def test_the_reference_lists_exactly_the_accepted_keys(offline, heading, text):
     offline.write("rowcall.toml", text)
     section = (ROOT / "docs" / "configuration.md").read_text().split(f"\n{heading}\n")[1]
     section = re.split(r"(?m)^##+ `", section)[0]
-    assert set(re.findall(r"(?m)^\| `(\w+)` \|", section)) == accepted_keys(offline)
+    assert set(re.findall(r"(?m)^\| `(\w+)(?:\.NAME)?` \|", section)) == accepted_keys(offline)
 
 
 SINK_PAGES = {
-    "sinks.md": ["shell", "http", "file"],
+    "sinks.md": ["shell", "file"],
+    "http.md": ["http"],
     "email.md": ["email"],
     "queues.md": ["redis", "amqp", "kafka", "nats"],
     "actions.md": ["sql", "lua"],

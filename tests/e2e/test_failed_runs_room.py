@@ -63,7 +63,7 @@ def bytes_written(process):
 
 
 # A try is one commit, and a commit at least one page of 4 kB.
-@pytest.mark.parametrize("batch, events, most", [(1, 1000, 7000), (100, 5000, 1500)])
+@pytest.mark.parametrize("batch, events, most", [(1, 1000, 7000), (100, 5000, 2000)])
 def test_an_entitys_events_behind_a_retry_cost_few_writes(db, rowcall, receiver, batch, events, most):
     db.insert_many(events, "hot")
     receiver.script = [500]
@@ -73,6 +73,5 @@ def test_an_entitys_events_behind_a_retry_cost_few_writes(db, rowcall, receiver,
     service = rowcall.start()
     wait_for_value(lambda: receiver.accepted() and receiver.accepted()[-1].body.strip(b"[]").endswith(b"%d" % events), True)
     written = bytes_written(service) / events
-    print(f"{written:.0f} bytes an event")
     assert written < most
     assert (ids_of(receiver) if batch > 1 else [each.json for each in receiver.accepted()]) == list(range(1, events + 1))

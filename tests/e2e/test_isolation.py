@@ -94,7 +94,8 @@ def test_discard_reaches_runs_that_are_still_in_the_log(db, rowcall, receiver, r
     wait_for_value(lambda: [rowcall.sink_status()[key] for key in ("state", "pending")], ["unreachable", 4])
     ids = [run["id"] for run in rowcall.runs()]
     for each in (ids[0], ids[2]):
-        assert rowcall.run("discard", "j", "--id", each).stdout == "1 run discarded\n"
+        # It is refused for the moment that a try of the run is in flight.
+        wait_for_value(lambda: rowcall.run("discard", "j", "--id", each, code=None).stdout, "1 run discarded\n")
     if running:
         rowcall.wait_for_poll()
     receiver.start()

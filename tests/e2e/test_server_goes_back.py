@@ -249,8 +249,11 @@ def test_a_restore_after_a_sweep_has_found_a_row(db, offline):
     db.cluster.restore(backup)
     db.reconnect()
     db.insert_many(60, "new")
+    # The job took id 50 after the backup, so that id, which lies among the old rows, may be drawn again.
+    assert "reset JOB --to 49" in offline.once(code=1).stderr
+    offline.run("reset", "j", "--to", "49")
     offline.once()
-    assert offline.values().count("new") == 60 and "old" not in offline.values()
+    assert offline.values().count("new") == 60
 
 
 def test_a_restore_to_before_the_start_of_the_job(db, offline):

@@ -245,7 +245,7 @@ def test_a_migration_that_is_killed_leaves_the_file_as_it_was(shop, offline):
     assert_copy_is_whole(shop, offline, values)
 
 
-def test_a_migration_that_fills_the_disk_leaves_the_file_as_it_was(shop, offline, small_disk):
+def test_a_migration_that_fills_the_disk_leaves_the_file_as_it_was(small_disk, shop, offline):
     values = restore_large_copy(shop, offline, 1)
     shutil.copy(offline.state_file, small_disk)
     with open(small_disk / "filler", "wb") as filler:

@@ -58,6 +58,8 @@ class File : public Sqlite {
   std::int64_t bytes_per_step() const { return most_log_bytes_ / 2; }
   // Call it before each of them.
   void make_room_for_a_step();
+  // Each run may change a page of an index that no other run of the step does.
+  std::int64_t runs_per_step() const { return bytes_per_step() / 4096; }
   bool has_room_for_a_step() { return measure_disk().spare > 2 * most_log_bytes_; }
   // Shrinks the file by the pages that deleted data has left free, and leaves no finished row in the WAL.
   void give_space_back();

@@ -1,3 +1,5 @@
+#include <utility>
+
 #include "agent/state/event_codec.hpp"
 #include "agent/state/sqlite/backend.hpp"
 #include "agent/state/sqlite/steps.hpp"
@@ -100,6 +102,9 @@ class SqliteSinkStore : public SinkStore {
       after.done.remove(run.position);
     }
     count_runs(state_, sink_, progress.tally, finished);
+    // On a small disk, a large batch's runs do not fit into one transaction.
+    const bool removes_in_steps = removed.size() > state_.runs_per_step();
+    if (removes_in_steps) after.done.add_all(std::exchange(removed, {}), 0);
 
     std::set<std::string> groups = remove_runs(state_, sink_, removed);
     for (const Run& run : progress.kept) {
@@ -111,6 +116,8 @@ class SqliteSinkStore : public SinkStore {
     hand_on(state_, sink_, progress.steps, progress.time);
     if (may_grow) state_.require_room(state_.size() - size_before);
     transaction.commit();
+    while (removes_in_steps && remove_some_done(progress.time)) {
+    }
   }
 
   std::vector<std::optional<std::string>> recall(const std::vector<std::string>& keys) override {
@@ -169,6 +176,24 @@ class SqliteSinkStore : public SinkStore {
     std::set<std::int64_t> given;
     std::size_t bytes = 0;
   };
+
+  // True if more are left.
+  bool remove_some_done(Time time) {
+    Transaction transaction(state_);
+    job_.require_ownership();
+    SinkPlace own = place();
+    LogPositions some;
+    for (std::int64_t left = state_.runs_per_step(); left > 0 && !own.done.empty(); --left) {
+      const std::int64_t position = own.done.ranges().begin()->first;
+      own.done.remove(position);
+      some.add(position);
+    }
+    for (const auto& group : remove_runs(state_, sink_, some))
+      promote_first_waiting(state_, sink_, group, time);
+    write_place(state_, sink_, own);
+    transaction.commit();
+    return !own.done.empty();
+  }
 
   // A run that has been tried is likely to fail again, and its followers would be read in vain.
   void add_followers(Page& page, std::size_t most) {

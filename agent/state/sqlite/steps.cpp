@@ -33,10 +33,12 @@ void hand_on(Sqlite& state, std::int64_t sink, const std::vector<FinishedStep>& 
     const bool reads_answer = state.integer("SELECT reads_answer FROM sinks WHERE id = ?", later) == 1;
     for (const FinishedStep& step : steps) {
       if (!is_unfinished(state, later, place, step.position)) continue;
-      const auto answer = reads_answer && step.answer ? std::optional(Blob{*step.answer}) : std::nullopt;
-      if (answer || step.skipped)
-        state.execute("INSERT OR IGNORE INTO answers VALUES (?, ?, ?, ?)", later, step.position, sink,
-                      answer);
+      constexpr const char* insert = "INSERT OR IGNORE INTO answers VALUES (?, ?, ?, ?)";
+      if (reads_answer && step.answer) {
+        state.execute(insert, later, step.position, sink, Blob{*step.answer});
+      } else if (step.skipped) {
+        state.execute(insert, later, step.position, sink, std::nullopt);
+      }
       if (!place.has_passed(step.position)) continue;
       state.execute(
           "UPDATE runs SET failed = 0, due = ?1, since = ?1 WHERE sink = ?2 AND position = ?3 AND failed = "
