@@ -111,6 +111,7 @@ Sql RangeReader::rows_sql(const Position& after, const Position& upto, std::size
   if (!layout_.hashed.empty())
     sql << ", " << hash_sql(columns_named(shape_, layout_.hashed)) << " AS \"rowcall hash\"";
   sql << " FROM " << spec_.name << " WHERE ";
+  if (!layout_.filter.empty()) sql << layout_.filter << " AND ";
   if (!upto.values.empty())
     sql << comparison(upto.before ? pg::Literal("<") : pg::Literal("<="), std::span(upto.values).first(1))
         << " AND ";
@@ -205,7 +206,8 @@ Sql RangeReader::page_sql(const Position& after, const Position& upto, const Fin
 pg::ReadOptions RangeReader::read_options(bool is_large) const {
   pg::ReadOptions options{.access = access_for(spec_), .is_large = is_large};
   // With stale statistics the planner would rather sort the whole backlog, once for every page.
-  if (shape_.is_table()) options.settings << ", pg_catalog.set_config('enable_sort', 'off', true)";
+  if (shape_.is_table() && layout_.filter.empty())
+    options.settings << ", pg_catalog.set_config('enable_sort', 'off', true)";
   // The server would refuse a whole page for one byte that is not UTF-8, so change_for() checks each row
   // instead.
   if (shape_.has_unchecked_text)

@@ -24,6 +24,7 @@ class RangeReader {
     bool by_content = false;  // Fingerprints change with any watched column, not just with the position.
     bool with_xmin = false;
     pg::Sql wanted;  // If not empty, this is a further condition for sending a row's JSON.
+    pg::Sql filter;  // If not empty, other rows are not even listed, so a statement may touch any number.
     pg::Sql flag;    // If not empty, each row tells whether it meets this condition.
   };
 

@@ -23,7 +23,7 @@ _rowcall() {
       --status) words="queued running ok failed skipped" ;;
       --event) words="insert update delete" ;;
       --to | --start) words="now beginning" ;;
-      --job | test | retry | discard | pause | resume | reset | rename | forget | fire)
+      --job | test | retry | discard | pause | resume | reset | rename | forget | fire | replay)
         words=$(_rowcall_jobs "$program")
         ;;
     esac

@@ -73,5 +73,6 @@ Exit reset_command(const Arguments& arguments);
 Exit rename_command(const Arguments& arguments);
 Exit forget_command(const Arguments& arguments);
 Exit fire_command(const Arguments& arguments);
+Exit replay_command(const Arguments& arguments);
 
 }  // namespace rowcall

@@ -57,6 +57,11 @@ const std::vector<CommandEntry>& command_table() {
        {{"key", "JSON", "For the table's row with this key"},
         {"row", "JSON", "For this data"},
         table}, {"key", "row"}},
+      {"replay", replay_command, {"JOB"}, "Send matching rows again, as they are now",
+       {{"where", "SQL", "The rows for which this is true; required"},
+        {"sink", "SINK", "Only to this sink and its later steps"},
+        {"table", "TABLE", "Only from this table of the job"},
+        {"dry-run", "", "Count the rows, and send nothing"}}},
   };
   // clang-format on
   return commands;

@@ -38,14 +38,14 @@ bool MessageBuilder::asks_the_database() const {
 
 const TableSpec* MessageBuilder::table_to_recheck(const Event& event) const {
   const JobConfig& job = *job_.config;
-  if (!asks_the_database() || event.source != EventSource::records) return nullptr;
+  if (!event.may_be_stale && (!asks_the_database() || event.source != EventSource::records)) return nullptr;
   if (event.kind != EventKind::insert && event.kind != EventKind::update) return nullptr;
   const auto table =
       std::ranges::find_if(job.tables, [&](auto& spec) { return spec.name.text() == event.origin->table; });
   if (table == job.tables.end()) return nullptr;
   // Only a sweep sees the delete that cancels this run; the job may have none, or its next may come too late.
   const bool may_be_deleted = event.due > event.time && !event.origin->key.empty();
-  return job.recheck || may_be_deleted ? &*table : nullptr;
+  return job.recheck || event.may_be_stale || may_be_deleted ? &*table : nullptr;
 }
 
 std::optional<Outcome> MessageBuilder::recheck(const TableSpec& table, const Event& event,
@@ -73,10 +73,11 @@ std::optional<Outcome> MessageBuilder::recheck(const TableSpec& table, const Eve
     // The table may have changed since it was described, which must not cost the run a try.
     return is_described ? recheck(table, event, current_row) : Outcome::failed(why);
   }
+  const bool takes_current_row = job_.config->recheck || event.may_be_stale;
   if (!found)
-    return Outcome::skipped(job_.config->recheck ? "recheck: the row is gone"
-                                                 : "cancelled: the row was deleted");
-  if (!job_.config->recheck) return std::nullopt;
+    return Outcome::skipped(takes_current_row ? "recheck: the row is gone"
+                                              : "cancelled: the row was deleted");
+  if (!takes_current_row) return std::nullopt;
   if (!found->passes_where) return Outcome::skipped("recheck: the row no longer passes `where`");
   current_row = std::move(found->row);
   return std::nullopt;
@@ -101,6 +102,8 @@ std::optional<Outcome> MessageBuilder::check_conditions(Scope& scope, bool reche
 std::optional<Outcome> MessageBuilder::build(state::Run& run, Time time, Message& message) {
   const Event& event = run.event;
   const state::FirstStep& first_step = run.first_step;
+  if (!event.only_sinks.empty() && std::ranges::count(event.only_sinks, sink_.name) == 0)
+    return Outcome::skipped(fmt::format("it was replayed for sink \"{}\"", event.only_sinks.front()));
   if (first_step.state == state::FirstStep::State::skipped)
     return Outcome::skipped(fmt::format("sink \"{}\" has skipped it", sink_.after));
   // Going on with an undefined $Answer might write a NULL in its place.

@@ -6,6 +6,13 @@
 namespace rowcall {
 namespace {
 
+bool would_make_a_run(const JobConfig& job, const Event& event) {
+  const Judgement::Kind judged = judge(job, event).kind;
+  return judged == Judgement::Kind::fires || judged == Judgement::Kind::when_failed;
+}
+
+}  // namespace
+
 Event event_for(const JobConfig& job, Change change, const std::shared_ptr<const Origin>& origin, Time time) {
   const bool entity_is_known = job.entity.empty() && !change.plain_key.empty();
   return {.kind = change.kind,
@@ -18,13 +25,6 @@ Event event_for(const JobConfig& job, Change change, const std::shared_ptr<const
           .by_filter = change.by_filter,
           .fault = std::move(change.fault)};
 }
-
-bool would_make_a_run(const JobConfig& job, const Event& event) {
-  const Judgement::Kind judged = judge(job, event).kind;
-  return judged == Judgement::Kind::fires || judged == Judgement::Kind::when_failed;
-}
-
-}  // namespace
 
 std::vector<Arrival> PollArrivals::of_page(const TableShape& shape, std::vector<Change> changes,
                                            const loops::Attribution& attribution, Time time,

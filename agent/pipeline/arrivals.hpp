@@ -5,6 +5,8 @@
 
 namespace rowcall {
 
+Event event_for(const JobConfig& job, Change change, const std::shared_ptr<const Origin>& origin, Time time);
+
 // Makes events of the changes that one poll finds in one table. It is pure.
 // While an import is possible, the job's held timers are either all of the poll's events so far or, once
 // those are more than `import_threshold`, the one import event that stands for them.

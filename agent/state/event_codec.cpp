@@ -9,7 +9,14 @@
 namespace rowcall::state {
 namespace {
 
-enum Flag : std::uint64_t { has_origin = 1, by_filter = 2, unjudged = 4, has_related = 8 };
+enum Flag : std::uint64_t {
+  has_origin = 1,
+  by_filter = 2,
+  unjudged = 4,
+  has_related = 8,
+  may_be_stale = 16,
+  has_sinks = 32
+};
 
 void put(std::string& out, std::uint64_t number) {
   for (; number >= 128; number >>= 7) out.push_back(static_cast<char>(number | 128));
@@ -75,6 +82,8 @@ void EventWriter::add(const Event& event) {
   if (event.by_filter) flags |= by_filter;
   if (event.unjudged) flags |= unjudged;
   if (!event.related.empty()) flags |= has_related;
+  if (event.may_be_stale) flags |= may_be_stale;
+  if (!event.only_sinks.empty()) flags |= has_sinks;
   put(bytes_, flags);
   if (new_origin) {
     origin_ = event.origin;
@@ -94,6 +103,7 @@ void EventWriter::add(const Event& event) {
   put(bytes_, event.fault);
   put(bytes_, event.chain);
   if (!event.related.empty()) put(bytes_, event.related);
+  if (!event.only_sinks.empty()) put(bytes_, event.only_sinks);
   ++count_;
 }
 
@@ -113,9 +123,10 @@ Event EventReader::next() {
   event.origin = origin_;
   event.by_filter = (flags & by_filter) != 0;
   event.unjudged = (flags & unjudged) != 0;
+  event.may_be_stale = (flags & may_be_stale) != 0;
   event.id = {take_number(rest_), static_cast<std::int64_t>(take_number(rest_))};
   event.kind = take_enum(rest_, EventKind::schedule);
-  event.source = take_enum(rest_, EventSource::webhook);
+  event.source = take_enum(rest_, EventSource::replay);
   event.time = Time(Duration(take_number(rest_)));
   event.due = event.time + Duration(take_number(rest_));
   event.entity = take_text(rest_);
@@ -124,6 +135,7 @@ Event EventReader::next() {
   event.fault = take_text(rest_);
   event.chain = take_list(rest_);
   if ((flags & has_related) != 0) event.related = take_text(rest_);
+  if ((flags & has_sinks) != 0) event.only_sinks = take_list(rest_);
   return event;
 }
 

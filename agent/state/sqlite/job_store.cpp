@@ -85,6 +85,7 @@ std::optional<Appended> SqliteJobStore::append(Append step) {
     appended.first_id = *earlier;
   } else {
     if (step.checkpoint != nullptr) SqliteCursorStore(state_, step.table).write(*step.checkpoint);
+    if (step.ids_given && step.ids_given != row().ids_given) return std::nullopt;
     if (!remove_timers(step)) return std::nullopt;
     if (!step.entries.empty()) appended = add_entries(step.entries);
     for (const std::string& key : step.settled_deletions) {
