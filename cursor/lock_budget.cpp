@@ -1,6 +1,7 @@
 #include "cursor/lock_budget.hpp"
 
 #include <algorithm>
+#include <utility>
 
 namespace rowcall {
 namespace {

@@ -11,12 +11,13 @@ using pg::Sql;
 
 std::optional<FoundRow> first_row(pg::Connection& connection, const TableSpec& spec, const TableShape& shape,
                                   const Sql& choice) try {
-  const auto rows = pg::read(connection,
-                             Sql("SELECT pg_catalog.row_to_json(r.*), s.\"rowcall wanted\" FROM (SELECT ")
-                                 << column_list(identifiers_of(shape.columns)) << ", "
-                                 << condition_sql(spec.where) << " AS \"rowcall wanted\" FROM " << spec.name
-                                 << choice << " LIMIT 1) s" << row_join_sql(shape.columns),
-                             access_for(spec));
+  const auto rows =
+      pg::read_all(connection,
+                   {Sql("SELECT pg_catalog.row_to_json(r.*), s.\"rowcall wanted\" FROM (SELECT ")
+                    << column_list(identifiers_of(shape.columns)) << ", " << condition_sql(spec.where)
+                    << " AS \"rowcall wanted\" FROM " << spec.name << choice << " LIMIT 1) s"
+                    << row_join_sql(shape.columns)},
+                   {.access = access_for(spec), .is_large = true})[0];
   if (rows.empty()) return std::nullopt;
   return FoundRow{on_one_line(rows.text(0, 0)), rows.flag(0, 1)};
 } catch (const pg::Failure& failure) {

@@ -45,7 +45,10 @@ PackedRow::PackedRow(const std::vector<Column>& columns) : sql_(joining_call) {
     all_values << (first == 0 ? values : pg::Sql(", ") << joining_call << ", ''" << values << ")");
   }
   sql_ << all_values << ")";
-  saves_work_ = 2 * std::ranges::count(fields_, Form::left_to_server, &Field::form) < std::ssize(fields_);
+  // A function takes at most 100 arguments.
+  constexpr std::size_t most_groups = (100 - columns_per_group) / 2;
+  saves_work_ = columns.size() <= most_groups * columns_per_group &&
+                2 * std::ranges::count(fields_, Form::left_to_server, &Field::form) < std::ssize(fields_);
 }
 
 // Any other type may be an array or a composite, or have a cast to json.

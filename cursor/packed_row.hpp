@@ -15,7 +15,7 @@ class PackedRow {
 
   // Gives the packed form of the row `s`. It holds only while the columns have the types that were given.
   const pg::Sql& sql() const { return sql_; }
-  // False if most columns are of types that only the server can write.
+  // False if most columns are of types that only the server can write, or there are over 1,200.
   bool saves_work() const { return saves_work_; }
   // The JSON of a row is about this much longer than its packed form.
   std::size_t added_bytes() const { return added_bytes_; }

@@ -136,7 +136,8 @@ bool Poller::can_skip(const Request& request) try {
   if (!same_rows && is_sweep_due(request)) return false;
   // Another transaction may lock the table, which `status` should show.
   const bool is_at_rest =
-      is_current && activity->snapshot == idle_->snapshot && activity->others == idle_->other_transactions;
+      is_current && activity->snapshot == idle_->snapshot && activity->others == idle_->other_transactions &&
+      !(progress_->cursor && progress_->cursor->watermarks.has_ended_below_safe(*activity));
   if (!is_at_rest && !is_top_unchanged(request, *activity)) return false;
   if (!request.defers_sweep && wants_sweep(request.sweep_every)) return false;
   report_activity(request, *activity);
@@ -176,6 +177,11 @@ bool Poller::is_top_unchanged(const Request& request, const ActivityReading& act
 }
 
 void Poller::note_idle(const Observation& seen, const ActivityReading& activity) {
+  if (std::exchange(rest_.first, seen.snapshot) != seen.snapshot) rest_.second = Stopwatch::now();
+  // Closed ties go by the server's count of writes, which may show a commit only this much later.
+  constexpr auto statistics_delay = 15s;
+  if (progress_->cursor && progress_->cursor->writes_at_last_reread && since(rest_.second) < statistics_delay)
+    return;
   idle_ = {seen.server, seen.snapshot, activity.others, now()};
   // Without the place in the log, a crash of the server may not show in its life.
   if (progress_->cursor && shape_->has_xmin && seen.server.wal)

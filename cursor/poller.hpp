@@ -98,6 +98,7 @@ class Poller {
   LastCheckpoint last_checkpoint_;
   Result result_;
   std::optional<IdleState> idle_;
+  std::pair<std::string, Stopwatch::time_point> rest_;  // The snapshot has been this one since then.
   // A top check's key and result. It was made before the poll that `idle_` comes from.
   std::pair<std::string, TopDigests::Digest> top_digest_;
   CursorValue last_maximum_;    // It was read under the present `shape_`.

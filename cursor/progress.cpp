@@ -88,7 +88,7 @@ void from_json(const Json& json, T& value) {
   } else if constexpr (List<T>) {
     for (const Json& item : json.items()) from_json(item, value.emplace_back());
   } else if constexpr (Maybe<T>) {
-    for (const Json& item : json.items()) from_json(item, value.emplace());
+    for (const Json& item : json.items()) from_json(item, value.emplace(typename T::value_type()));
   } else if constexpr (std::same_as<T, bool>) {
     value = json.as_bool();
   } else if constexpr (std::integral<T>) {

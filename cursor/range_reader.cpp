@@ -68,7 +68,7 @@ RangeReader::RangeReader(pg::Connection& connection, const TableSpec& spec, cons
       position_columns_(columns_named(shape, layout_.order)),
       packed_row_(shape.columns),
       may_pack_(packed_row_.saves_work() && !shape.has_unchecked_text),
-      stretch_size_(connection.database().timeout) {
+      stretch_size_(connection.database().timeout, pg::RowFile::room) {
   for (const Column& column : shape.key) {
     const auto place = static_cast<int>(std::ranges::find(position_, column.name) - position_.begin());
     if (place == std::ssize(position_)) continue;
@@ -102,6 +102,14 @@ Sql RangeReader::rows_sql(const Position& after, const Position& upto, std::size
   std::vector<Sql> ranges = compare_row_sql(
       position_columns_, after.before ? pg::Literal(">=") : pg::Literal(">"), raw_values(after.values));
   if (ranges.empty()) ranges = {Sql("true")};
+  // The planner rules out no partition by a comparison of rows.
+  if (after.values.size() > 1 && shape_.lock_cost.tables > 1) {
+    const auto first = std::span(after.values).first(1);
+    const std::vector<std::string> values = raw_values(after.values);
+    ranges = compare_row_sql(std::span(position_columns_).subspan(1), ">", std::span(values).subspan(1));
+    for (Sql& tied : ranges) tied << " AND " << comparison("=", first);
+    ranges.push_back(comparison(">", first));
+  }
   Sql sql = Sql("SELECT ") << column_list(identifiers_of(shape_.columns)) << ", "
                            << condition_sql(spec_.where);
   if (!layout_.wanted.empty()) sql << " AND " << layout_.wanted;

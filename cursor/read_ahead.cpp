@@ -1,6 +1,7 @@
 #include "cursor/read_ahead.hpp"
 
 #include <functional>
+#include <utility>
 
 namespace rowcall {
 namespace {
@@ -18,6 +19,7 @@ constexpr int most_growth = 8;
 
 void StretchSize::note_statement(std::size_t rows, microseconds took) {
   last_rows_ = rows;
+  if (largest_ > 0) largest_before_ = std::exchange(largest_, 0);
   last_took_ = std::max(took, microseconds(1));
   quickest_ = std::min(quickest_, last_took_);
 }
@@ -27,11 +29,14 @@ StretchSize::Request StretchSize::next(PageSize::Request page) const {
   const microseconds allowed = std::min(timeout_ / 4, std::max(short_statement, quickest_ * most_growth));
   const std::size_t timely =
       std::min<std::size_t>(last_rows_ * most_growth, last_rows_ * allowed.count() / last_took_.count());
-  const bool in_file = quickest_ >= cost_for_a_file && timely > most_rows_in_memory;
-  const std::size_t bytes = in_file ? most_bytes_in_file : PageSize::most_bytes;
+  const std::size_t largest = std::max(largest_, largest_before_);
+  const bool wants_file = quickest_ >= cost_for_a_file && timely > most_rows_in_memory;
+  const std::size_t file_bytes = wants_file ? std::min(file_room_(), most_bytes_in_file) : 0;
+  const bool in_file = file_bytes > PageSize::most_bytes;
+  const std::size_t bytes = in_file ? file_bytes : PageSize::most_bytes;
   // Later rows may be larger than any so far.
   const std::size_t fitting =
-      in_file ? bytes / (4 * (largest_ + 64)) : std::min(bytes / (2 * largest_ + 1), most_rows_in_memory);
+      in_file ? bytes / (4 * (largest + 64)) : std::min(bytes / (2 * largest + 1), most_rows_in_memory);
   const std::size_t rows = std::min(timely, fitting) / page.rows * page.rows;
   if (rows <= page.rows) return {page};
   return {{rows, std::min(page.bytes_per_row, bytes / rows)}, in_file};

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <future>
 
 #include "core/pg/row_file.hpp"
@@ -16,7 +17,9 @@ class StretchSize {
     bool in_file = false;
   };
 
-  explicit StretchSize(Duration timeout) : timeout_(timeout) {}
+  // `file_room` gives the bytes that a temporary file may take now.
+  StretchSize(Duration timeout, std::function<std::size_t()> file_room)
+      : timeout_(timeout), file_room_(std::move(file_room)) {}
 
   void note_statement(std::size_t rows, std::chrono::microseconds took);
   void note_row(std::size_t bytes) { largest_ = std::max(largest_, bytes); }
@@ -25,10 +28,12 @@ class StretchSize {
 
  private:
   std::chrono::microseconds timeout_;
+  std::function<std::size_t()> file_room_;
   std::chrono::microseconds quickest_ = std::chrono::microseconds::max();
   std::chrono::microseconds last_took_{1};
   std::size_t last_rows_ = 0;
-  std::size_t largest_ = 0;
+  std::size_t largest_ = 0;  // Of the rows since the last statement, and of those before it.
+  std::size_t largest_before_ = 0;
 };
 
 // The rows of one statement, which a thread fetches while the pages before them are handled.

@@ -3,6 +3,7 @@
 #include <cwchar>
 #include <locale>
 
+#include "core/expr/percent.hpp"
 #include "core/settings/secret.hpp"
 
 namespace rowcall {
@@ -42,8 +43,14 @@ std::string excerpt(std::string_view output, Keep keep) {
 void mask(std::string& text, std::string_view secret) {
   constexpr std::string_view masked = "[redacted]";
   if (secret.empty()) return;
-  for (auto at = text.find(secret); at != text.npos; at = text.find(secret, at + masked.size()))
-    text.replace(at, secret.size(), masked);
+  std::string in_json;
+  for (const char c : secret) in_json.append(c == '/' ? 1 : 0, '\\').push_back(c);
+  std::string in_url;
+  append_percent_encoded(in_url, secret);
+  for (const std::string_view form : {secret, std::string_view(in_json), std::string_view(in_url)}) {
+    for (auto at = text.find(form); at != text.npos; at = text.find(form, at + masked.size()))
+      text.replace(at, form.size(), masked);
+  }
 }
 
 std::string with_detail(std::string reason, std::string_view detail) {

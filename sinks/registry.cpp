@@ -136,8 +136,10 @@ void read_delivery(Section& section, SinkSettings& settings) {
 
 }  // namespace
 
-SinkConfig parse_sink(const std::string& name, Section& section, const std::vector<pg::Database>& databases) {
+SinkConfig parse_sink(const std::string& name, Section& section, const std::vector<pg::Database>& databases,
+                      std::optional<Stopwatch::duration> gap) {
   SinkConfig config;
+  config.gap = gap;
   config.name = name;
   config.place = section.table().place;
   const SinkType* type = read_type(section);

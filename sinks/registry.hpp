@@ -9,7 +9,8 @@
 namespace rowcall {
 
 // Reads one [sinks.NAME] whole. After an error in the section, the result must not be used to deliver.
-SinkConfig parse_sink(const std::string& name, Section& section, const std::vector<pg::Database>& databases);
+SinkConfig parse_sink(const std::string& name, Section& section, const std::vector<pg::Database>& databases,
+                      std::optional<Stopwatch::duration> gap = {});
 
 // Each is defined in the folder of its name, and listed in registry.cpp.
 std::unique_ptr<Sink> parse_shell_sink(const SinkInput& input);

@@ -32,6 +32,7 @@ struct Outcome {
     // The try ran out of time before this event's turn. The run goes back unchanged and spends no try. For
     // the first event of a try it counts as unreachable, so that a sink which gets nowhere backs off.
     not_attempted,
+    out_of_turn,  // The try was held up past its turn of the `rate`. Its runs go back for another.
   };
 
   Kind kind = Kind::delivered;
@@ -42,6 +43,7 @@ struct Outcome {
   bool was_answered = false;
   // For failed for good: the receiver refused the try as a whole, so a batch is split to find the bad events.
   bool was_rejected = false;
+  bool names_rate = false;  // For unreachable: the receiver says that it gets too many requests.
   std::string answer;  // For delivered, if the message wants it: a body, a command's output, or rows as JSON.
 
   static Outcome delivered() { return {}; }
@@ -50,6 +52,7 @@ struct Outcome {
   static Outcome failed_for_good(std::string why) { return {Kind::failed, std::move(why), {}, true}; }
   static Outcome rejected(std::string why) { return {Kind::failed, std::move(why), {}, true, false, true}; }
   static Outcome not_attempted(std::string why) { return {Kind::not_attempted, std::move(why)}; }
+  static Outcome out_of_turn() { return {Kind::out_of_turn}; }
   static Outcome unreachable(std::string why, std::optional<Duration> pause = std::nullopt) {
     return {Kind::unreachable, std::move(why), pause};
   }
@@ -118,6 +121,7 @@ struct SinkUse {
 
   std::vector<Table> tables;
   bool has_deletes = false;
+  bool has_imports = false;
   bool wants_answer = false;
 };
 
@@ -127,6 +131,8 @@ class Sink {
   struct Traits {
     std::size_t events_per_try = 1;
     bool fails_singly = false;  // A try may fail for some events and deliver later ones.
+    // The destination holds each row's latest version, so an older one must never follow a newer one.
+    bool keeps_latest = false;
   };
 
   virtual ~Sink() = default;

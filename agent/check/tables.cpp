@@ -152,10 +152,13 @@ class TableCheck {
 };
 
 void check_use_of_sinks(const JobConfig& job, const std::vector<TableShape>& shapes, Findings& findings) {
-  SinkUse use{.has_deletes = job.events.contains(EventKind::remove)};
+  SinkUse use{.has_deletes = job.events.contains(EventKind::remove),
+              .has_imports = job.import_threshold.has_value()};
   for (std::size_t at = 0; at < shapes.size(); ++at)
     use.tables.push_back({origin_of(job.tables[at], shapes[at]), names_of(shapes[at].columns)});
   for (const auto& sink : job.sinks) {
+    use.wants_answer = std::ranges::any_of(
+        job.sinks, [&](const auto& other) { return other->after == sink->name && other->reads_answer; });
     for (const Problem& problem : sink->sink->check_use(use)) {
       if (problem.severity == Problem::Severity::error) {
         findings.error(job, problem.place, problem.message, problem.hint);

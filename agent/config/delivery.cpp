@@ -74,10 +74,11 @@ void check_first_step(Section& section, const Config& config, const SinkConfig& 
 
 SinkConfig read_sink_keys(Section& section, const std::vector<pg::Database>& databases) {
   // The type refuses every key that nobody has asked for by then.
-  for (const char* key : {"rate", "batch_wait", "after"}) section.get(key);
-  SinkConfig sink = parse_sink(section.table().key, section, databases);
+  for (const char* key : {"batch_wait", "after"}) section.get(key);
+  std::optional<Stopwatch::duration> gap;
   if (const Setting* rate = section.get("rate"))
-    sink.gap = section.attempt(*rate, [&] { return parse_rate(rate->to_json().text()); });
+    gap = section.attempt(*rate, [&] { return parse_rate(rate->to_json().text()); });
+  SinkConfig sink = parse_sink(section.table().key, section, databases, gap);
   read_batch_wait(section, sink);
 
   const std::optional<std::string> after = section.text("after");

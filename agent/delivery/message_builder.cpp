@@ -39,7 +39,8 @@ bool MessageBuilder::asks_the_database() const {
 const TableSpec* MessageBuilder::table_to_recheck(const Event& event) const {
   const JobConfig& job = *job_.config;
   if (!event.may_be_stale && (!asks_the_database() || event.source != EventSource::records)) return nullptr;
-  if (event.kind != EventKind::insert && event.kind != EventKind::update) return nullptr;
+  const bool may_be_back = event.kind == EventKind::remove && event.may_be_stale;
+  if (event.kind != EventKind::insert && event.kind != EventKind::update && !may_be_back) return nullptr;
   const auto table =
       std::ranges::find_if(job.tables, [&](auto& spec) { return spec.name.text() == event.origin->table; });
   if (table == job.tables.end()) return nullptr;
@@ -72,6 +73,10 @@ std::optional<Outcome> MessageBuilder::recheck(const TableSpec& table, const Eve
     if (is_outage(error)) return Outcome::unreachable(why);
     // The table may have changed since it was described, which must not cost the run a try.
     return is_described ? recheck(table, event, current_row) : Outcome::failed(why);
+  }
+  if (event.kind == EventKind::remove) {
+    if (found && found->passes_where) return Outcome::skipped("recheck: the row is there again");
+    return std::nullopt;
   }
   const bool takes_current_row = job_.config->recheck || event.may_be_stale;
   if (!found)
@@ -106,6 +111,10 @@ std::optional<Outcome> MessageBuilder::build(state::Run& run, Time time, Message
     return Outcome::skipped(fmt::format("it was replayed for sink \"{}\"", event.only_sinks.front()));
   if (first_step.state == state::FirstStep::State::skipped)
     return Outcome::skipped(fmt::format("sink \"{}\" has skipped it", sink_.after));
+  if (first_step.state == state::FirstStep::State::missed) {
+    return Outcome::failed_for_good(
+        fmt::format("sink \"{}\" never had this event, since it was added or renamed later", sink_.after));
+  }
   // Going on with an undefined $Answer might write a NULL in its place.
   if (sink_.reads_answer && !first_step.answer) {
     return Outcome::failed_for_good(

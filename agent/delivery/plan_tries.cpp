@@ -122,6 +122,7 @@ SinkWorker::Offered SinkWorker::offer(Try& next_try, RunQueue::List::iterator ru
     return Offered::ends_try;
   }
   if (run->first_step.is_pending()) {
+    expect_overtaking(*run);
     queue_->keep(ready, run);
     return Offered::moved_on;
   }

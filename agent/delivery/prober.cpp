@@ -12,6 +12,8 @@ namespace {
 constexpr std::int64_t refusals_before_probes = 2;
 // This bounds the harm if the receiver has let one probe through and gone down again.
 constexpr std::int64_t blames_per_probe = 10;
+// After a long outage, this bounds how long one bad event holds up the rest.
+constexpr std::int64_t most_turns_before_blame = 12;
 
 }  // namespace
 
@@ -32,14 +34,20 @@ void Prober::start_over() {
 }
 
 Prober::Verdict Prober::refused(const Refusal& refusal) {
+  if (!refusal.was_in_pause) ++state_.pauses;
   if (refusal.kind == Try::near_probe) {
     state_.last_near_probe = refusal.first;
     state_.next = Try::far_probe;
   } else if (refusal.kind == Try::far_probe) {
     state_.next = Try::in_order;
   } else if (state_.blames_left > 0 && refusal.first <= state_.last_suspect) {
-    // The probe may have used up the receiver's rate, so the suspect gets to go first after a pause too.
-    if (refusal.asks_for_pause && state_.refusals++ == 0) return Verdict::outage;
+    // The probe may have used up the receiver's rate. From cron each turn takes a whole run, so only a
+    // receiver that says so gets one.
+    const bool may_be_rate = !impatient_ || refusal.asks_for_pause || refusal.names_rate;
+    if (may_be_rate && state_.turns_left > 0) {
+      --state_.turns_left;
+      return Verdict::outage;
+    }
     if (refusal.first != refusal.last) return Verdict::split;
     --state_.blames_left;
     return Verdict::blame;
@@ -58,7 +66,10 @@ Prober::Verdict Prober::refused(const Refusal& refusal) {
 }
 
 void Prober::probe_got_through(std::int64_t position) {
-  state_ = {.last_suspect = std::max(state_.last_suspect, position), .blames_left = blames_per_probe};
+  // A limit on the rate lets the suspect through within as many pauses as it kept the probe waiting.
+  state_ = {.last_suspect = std::max(state_.last_suspect, position),
+            .blames_left = blames_per_probe,
+            .turns_left = impatient_ ? 1 : std::min(state_.pauses + 1, most_turns_before_blame)};
 }
 
 }  // namespace rowcall

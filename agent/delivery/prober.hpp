@@ -6,9 +6,9 @@ namespace rowcall {
 
 // Tells an outage from events that always draw an outage's answer, here called a refusal. It is pure, and its
 // state is saved with the sink's place, so that it also gets on from one `run --once` to the next.
-// An event is blamed only if it is refused again right after another entity's event, the probe, has got
-// through. The first event in order is always tried ahead of a probe, so a receiver that has merely come back
-// nearly always gets its events in order.
+// An event is blamed only if another entity's event, the probe, has got through, and it is then refused for
+// longer than the probe had to wait. The first event in order is always tried ahead of a probe, so a receiver
+// that has merely come back nearly always gets its events in order.
 class Prober {
  public:
   using Try = state::Probing::Try;
@@ -20,6 +20,7 @@ class Prober {
     std::int64_t last = 0;
     bool asks_for_pause = false;
     bool was_in_pause = false;  // It was in flight beside a try that was refused before.
+    bool names_rate = false;
   };
   enum class Verdict { outage, split, blame };
 

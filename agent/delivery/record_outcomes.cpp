@@ -28,6 +28,7 @@ void SinkWorker::record_outcomes(Try& ended, std::span<Outcome> outcomes) {
   using enum Outcome::Kind;
   const Moment now = job_->clock();
   channel_used_ = now.steady;
+  if (!outcomes.empty() && outcomes.front().kind == out_of_turn) outcomes = {};
   // A try that did not even reach its first event has found the sink unreachable.
   if (!outcomes.empty() && outcomes.front().kind == not_attempted) outcomes.front().kind = unreachable;
   if (std::ranges::any_of(outcomes, is_unreachable)) {
@@ -68,6 +69,7 @@ void SinkWorker::judge_refusals(Try& ended, std::span<Outcome> outcomes, Moment 
       if (!outcome.was_answered || sink_.block_on_failure) return prober_->reset();
       refused.emplace_back(&*run, &outcome);
       refusal.asks_for_pause |= outcome.retry_after.has_value();
+      refusal.names_rate |= outcome.names_rate;
     }
     ++run;
   }
@@ -80,7 +82,11 @@ void SinkWorker::judge_refusals(Try& ended, std::span<Outcome> outcomes, Moment 
   if (verdict == Prober::Verdict::outage) return;
   for (const auto& [each, outcome] : refused) {
     each->is_blamed = verdict == Prober::Verdict::blame;
-    *outcome = each->is_blamed ? Outcome::failed(outcome->reason) : Outcome::rejected(outcome->reason);
+    if (each->is_blamed) {
+      outcome->kind = Outcome::Kind::failed;
+    } else {
+      *outcome = Outcome::rejected(outcome->reason);
+    }
   }
   end_outage(now);
 }
@@ -135,6 +141,8 @@ void SinkWorker::record(RunQueue::List& from, RunQueue::List::iterator run, Outc
   run->error = std::move(outcome.reason);
   if (outcome.kind == failed) {
     policy_->count_failure(*run, outcome.for_good, was_tried, now.wall);
+    if (outcome.retry_after) RetryPolicy::put_off(*run, *outcome.retry_after, now.wall);
+    if (run->failed) expect_overtaking(*run);
     failures_.add(*run, now.wall);
     return queue_->keep(from, run);
   }

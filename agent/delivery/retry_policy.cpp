@@ -28,6 +28,10 @@ void RetryPolicy::count_failure(state::Run& run, bool for_good, bool was_tried, 
   if (was_tried) ++run.tries;
 }
 
+void RetryPolicy::put_off(state::Run& run, Duration retry_after, Time time) {
+  if (run.due) run.due = std::max(*run.due, time + std::min(retry_after, longest_retry_after));
+}
+
 bool RetryPolicy::back_off(std::optional<Duration> retry_after, Moment now) {
   const bool is_new = !paused_until(now);
   if (is_new) {

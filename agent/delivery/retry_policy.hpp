@@ -19,6 +19,8 @@ class RetryPolicy {
 
   // Makes the run failed, or due again. A run that could not even be tried is charged no try.
   void count_failure(state::Run& run, bool for_good, bool was_tried, Time time);
+  // The receiver has asked for this pause before the run's next try.
+  static void put_off(state::Run& run, Duration retry_after, Time time);
   bool is_last_try(const state::Run& run) const { return run.tries >= std::ssize(sink_.retry); }
 
   // The sink was unreachable. False during a pause, since tries that were in flight together count as one.

@@ -30,10 +30,11 @@ bool is_earlier(const state::Run& left, const state::Run& right) {
 
 }  // namespace
 
-RunQueue::RunQueue(state::SinkStore& store, EntityOrder order, Steps steps)
+RunQueue::RunQueue(state::SinkStore& store, EntityOrder order, Steps steps, bool orders_by_key)
     : store_(store),
       order_(std::move(order)),
       steps_(steps),
+      orders_by_key_(orders_by_key),
       saved_place_(store.place()),
       unsaved_{saved_place_},
       read_(saved_place_.position),
@@ -89,9 +90,20 @@ bool RunQueue::is_full() const {
   return ready_.size() >= most_ready || bytes_in_memory_ >= most_bytes_in_memory;
 }
 
+RunQueue::List RunQueue::fetch(std::int64_t position) {
+  List runs = store_.read_log(position);
+  if (!orders_by_key_) return runs;
+  for (state::Run& run : runs) {
+    Event& event = run.event;
+    if (!event.entity.empty() && !event.origin->key.empty())
+      event.entity = entity_of(Json::parse(event.row), event.origin->key);
+  }
+  return runs;
+}
+
 bool RunQueue::read_log(Time time, bool at_any_cost) {
   if (unreleased_.empty()) {
-    unreleased_ = store_.read_log(std::max(fetched_, place().position));
+    unreleased_ = fetch(std::max(fetched_, place().position));
     if (unreleased_.empty()) return false;
     fetched_ = unreleased_.back().position + 1;
     unreleased_.remove_if(
@@ -143,7 +155,7 @@ bool RunQueue::scout() {
   if (steps_.follows || !is_full()) return false;
   for (const state::Run& run : ready_) scouting_.in_ready.insert(state::group_of(run.event));
   for (int pages = 0; pages < pages_per_scouting; ++pages) {
-    List runs = store_.read_log(std::max({scouting_.position, read_, place().position}));
+    List runs = fetch(std::max({scouting_.position, read_, place().position}));
     if (runs.empty()) {
       // Those that were found get another turn, since they may have met a real outage.
       scouting_.position = std::exchange(scouting_.first_found, std::nullopt).value_or(scouting_.position);

@@ -21,7 +21,8 @@ class RunQueue {
   };
 
   // The store outlives it.
-  RunQueue(state::SinkStore& store, EntityOrder order, Steps steps);
+  // With `orders_by_key`, each row is an entity of its own here, whatever the job's `entity` is.
+  RunQueue(state::SinkStore& store, EntityOrder order, Steps steps, bool orders_by_key = false);
 
   // By position. Runs are taken by splicing them out.
   List& ready() { return ready_; }
@@ -74,6 +75,7 @@ class RunQueue {
     std::optional<std::int64_t> first_found;
   };
 
+  List fetch(std::int64_t position);
   bool read_log(Time time, bool at_any_cost);
   List release(Time time, bool at_any_cost);
   void leave(const state::Run& run);
@@ -81,6 +83,7 @@ class RunQueue {
   state::SinkStore& store_;
   EntityOrder order_;
   const Steps steps_;
+  const bool orders_by_key_;
   state::SinkPlace saved_place_;
   state::Acknowledgement unsaved_;
   std::vector<state::FinishedRun> finished_;

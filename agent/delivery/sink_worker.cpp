@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <thread>
+#include <utility>
 
 namespace rowcall {
 namespace {
@@ -47,7 +48,8 @@ Wake SinkWorker::run() {
   try {
     if (!queue_) {
       queue_.emplace(*store_, EntityOrder(sink_.concurrency, traits_.fails_singly),
-                     RunQueue::Steps{!sink_.after.empty(), has_later_step(job_->saved, sink_.name, false)});
+                     RunQueue::Steps{!sink_.after.empty(), has_later_step(job_->saved, sink_.name, false)},
+                     traits_.keeps_latest && !job_->config->entity.empty() && watches_changes());
       policy_.emplace(sink_, queue_->place().not_before, job_->clock(),
                       job_->clock().wall.time_since_epoch().count());
       prober_.emplace(queue_->place().probing, job_->once);
@@ -138,6 +140,16 @@ void SinkWorker::abandon_tries() {
   }
   while (!tries_.empty()) collect();
   leave_line();
+}
+
+bool SinkWorker::watches_changes() const {
+  return std::ranges::any_of(job_->config->tables, &TableSpec::keeps_copy);
+}
+
+// Later events of its row will pass this run, so the row is read again if it is ever tried.
+void SinkWorker::expect_overtaking(state::Run& run) const {
+  if (traits_.keeps_latest && watches_changes() && !std::exchange(run.event.may_be_stale, true))
+    run.event_has_changed = true;
 }
 
 void SinkWorker::leave_line() const {

@@ -58,6 +58,8 @@ class SinkWorker : public Work {
   void start_tries();
   void abandon_tries();
   void leave_line() const;
+  bool watches_changes() const;
+  void expect_overtaking(state::Run& run) const;
 
   // plan_tries.cpp
   bool plan_tries(Moment now);

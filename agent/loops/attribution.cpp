@@ -37,6 +37,7 @@ Traces trace_back(const PolledTable& table, const std::vector<Change>& changes,
   std::map<std::size_t, std::string> last_seen;
   for (std::size_t depth = 0; depth < longest_trace && !open.empty(); ++depth) {
     std::vector<state::RowVersion> versions;
+    versions.reserve(open.size());
     for (const auto& [index, version] : open) versions.push_back(version);
     auto writers = table.store.writers_of(table.id, versions);
     auto writer = writers.begin();

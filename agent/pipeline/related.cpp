@@ -7,14 +7,13 @@
 #include <map>
 
 #include "agent/pipeline/related_sql.hpp"
+#include "agent/pipeline/statement_size.hpp"
 #include "core/settings/units.hpp"
 #include "cursor/row_sql.hpp"
 
 namespace rowcall {
 namespace {
 
-// The time to plan a statement grows faster than the number of its queries.
-constexpr std::size_t queries_per_statement = 200;
 constexpr std::size_t related_bytes_per_read = std::size_t{16} << 20;
 
 Error about(const RelatedQuery& query, const Error& cause) {
@@ -25,9 +24,8 @@ Error about(const RelatedQuery& query, const Error& cause) {
 bool is_beyond_values(const pg::Failure& failure) {
   const std::string& code = failure.sqlstate();
   return failure.kind() == pg::Failure::Kind::unreachable || failure.kind() == pg::Failure::Kind::lost ||
-         code.empty() || code == "42501" || code == "55P03" || code.starts_with("08") ||
-         code.starts_with("40") || code.starts_with("53") || code.starts_with("57P") ||
-         code.starts_with("58");
+         code.empty() || code == "42501" || code.starts_with("08") || code.starts_with("40") ||
+         code.starts_with("53") || code.starts_with("57P") || code.starts_with("58");
 }
 
 // The queries of some events, each distinct one once. A query's result is an error only if the query has
@@ -36,7 +34,7 @@ class RelatedBatch {
  public:
   RelatedBatch(pg::Connection& connection, const JobConfig& job) : connection_(connection), job_(job) {}
 
-  bool is_full() const { return results_.size() >= queries_per_statement; }
+  std::size_t queries() const { return results_.size(); }
 
   void add(const Event& event) {
     Scope scope(event, job_.name);
@@ -87,8 +85,10 @@ class RelatedBatch {
   // The server does not say which query has made a statement fail, so they are halved until it is alone.
   void run(std::span<const BoundQuery* const> queries, bool is_second_try = false) {
     try {
-      return keep(queries, pg::read(connection_, related_rows_sql(queries), related_access(job_)));
+      return keep(queries, pg::read_all(connection_, {related_rows_sql(queries)},
+                                        {.access = related_access(job_), .is_large = true})[0]);
     } catch (const pg::Failure& failure) {
+      if (failure.sqlstate() == "55P03") throw;
       const bool timed_out = failure.sqlstate() == "57014";
       if (timed_out || (failure.kind() == pg::Failure::Kind::refused && !is_planned_)) require_plans();
       if (is_beyond_values(failure)) throw Error(fmt::format("related: {}", failure.what()), failure.hint());
@@ -142,11 +142,14 @@ std::vector<RelatedRows> read_related(pg::Connection& connection, const JobConfi
                                       std::span<const Event* const> events) {
   std::vector<RelatedRows> results;
   std::size_t bytes = 0;
+  StatementSize size;
   while (results.size() < events.size()) {
     RelatedBatch batch(connection, job);
-    for (std::size_t next = results.size(); next < events.size() && !batch.is_full(); ++next)
+    for (std::size_t next = results.size(); next < events.size() && batch.queries() < size.queries(); ++next)
       batch.add(*events[next]);
+    const auto began = Stopwatch::now();
     batch.run();
+    if (batch.queries() > 0) size.note_statement(Stopwatch::now() - began);
     for (std::size_t index = 0; index < batch.events(); ++index) {
       if (const auto* json = std::get_if<std::string>(&results.emplace_back(batch.rows_of(index))))
         bytes += json->size();

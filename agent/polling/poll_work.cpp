@@ -38,7 +38,9 @@ PollWork::Polled PollWork::poll(const state::JobRow& /*row*/, Due due, state::He
     budget_given_ = Stopwatch::now();
   }
   // Held events may be left over from a crash, also if the threshold has since been taken out of the job.
-  if (schedule().state() != PollSchedule::State::resting || schedule().is_catching_up())
+  if (!is_put_off) tables_.front().arrivals.reset();
+  if (!tables_.front().arrivals &&
+      (schedule().state() != PollSchedule::State::resting || schedule().is_catching_up()))
     job_->release_timers(Destination::held, Time::max(), *this);
 
   const DatabaseAccess::Lease connection(*job_->database, DatabaseAccess::Lease::For::poll);
@@ -46,6 +48,7 @@ PollWork::Polled PollWork::poll(const state::JobRow& /*row*/, Due due, state::He
   std::optional<OpenTransaction> oldest;
   for (std::size_t count = 0; count < tables_.size(); ++count) {
     Table& table = tables_[(first_table_ + count) % tables_.size()];
+    bool goes_on_later = false;
     try {
       poll_table(table, *connection, due, polled);
       const auto& open = table.poller.result().oldest_transaction;
@@ -54,9 +57,16 @@ PollWork::Polled PollWork::poll(const state::JobRow& /*row*/, Due due, state::He
     } catch (const TurnAwaited&) {
       // The job must come back when its turn has come, or it would hold up those behind it.
       first_failure = std::current_exception();
+      goes_on_later = true;
+    } catch (const TableLocked& locked) {
+      if (!first_failure) first_failure = std::current_exception();
+      goes_on_later = locked.locked_for < config_.database->timeout;
     } catch (const std::exception&) {
       if (!first_failure) first_failure = std::current_exception();
     }
+    // A wait must not split an import. But all of the job's tables share its held timers.
+    if (goes_on_later && tables_.size() == 1 && may_import()) continue;
+    table.arrivals.reset();
     if (may_import()) job_->release_timers(Destination::held, Time::max(), *this);
   }
   if (budget_.rows) ++first_table_;
@@ -93,31 +103,16 @@ Poller::Request PollWork::request_for(const Table& table, pg::Connection& connec
 // Hands each batch to `take`, until that returns false. Throws TableLocked.
 void PollWork::read_batches(Table& table, pg::Connection& connection, Generator<Batch> batches, bool may_wait,
                             const std::function<bool(Batch&)>& take) {
-  using Approach = LockedTables::Approach;
+  const std::string name = table.spec.name.text();
   // A `where` may need other tables.
-  LockedTables::Attempt attempt(job_->database->locked_tables(),
-                                table.spec.name.text() + '\n' + table.spec.where, may_wait, Stopwatch::now());
-  const auto locked = [&] {
-    return TableLocked(table.spec.name.text(), attempt.locked_for(),
-                       LockedTables::pause_after(attempt.locked_for()));
-  };
-  if (attempt.approach() == Approach::stay_away) throw locked();
-  pg::Connection::LockTimeout lock_timeout(connection, attempt.lock_timeout());
-  try {
-    while (std::optional<Batch> batch = batches.next()) {
-      if (batch->checkpoint && !batch->checkpoint->edit.is_empty()) {
-        attempt.found_free();
-        lock_timeout.set(attempt.lock_timeout());
-      }
-      if (!take(*batch)) break;
-    }
-    attempt.found_free();
-  } catch (const pg::Failure& failure) {
-    const bool has_waited_in_vain = attempt.approach() == Approach::wait && failure.sqlstate() == "57014";
-    if (failure.sqlstate() != "55P03" && !has_waited_in_vain) throw;
-    attempt.found_locked(Stopwatch::now());
-    throw locked();
-  }
+  job_->database->locked_tables().attempt(name, name + '\n' + table.spec.where, connection, may_wait,
+                                          [&](const auto& found_free) {
+                                            while (std::optional<Batch> batch = batches.next()) {
+                                              if (batch->checkpoint && !batch->checkpoint->edit.is_empty())
+                                                found_free();
+                                              if (!take(*batch)) break;
+                                            }
+                                          });
 }
 
 // After each step the safety sweep rests so long that it takes less than a twentieth of the time.
@@ -163,7 +158,7 @@ void PollWork::poll_table(Table& table, pg::Connection& connection, Due due, Pol
   constexpr std::int64_t rows_of_a_drain = 10'000;
   const Time began = now();
   PollProgress progress{Stopwatch::now()};
-  PollArrivals arrivals(config_, table.spec, may_import());
+  if (!table.arrivals) table.arrivals.emplace(config_, table.spec, may_import());
   // A service does not let the wait hold up the job's other tables, or the turns of other jobs. Nor does it
   // wait before `status` says so.
   const bool may_wait = job_->once || (tables_.size() == 1 && !table.poller.takes_many_locks() &&
@@ -176,7 +171,7 @@ void PollWork::poll_table(Table& table, pg::Connection& connection, Due due, Pol
                    // From cron, a warning at every run would be a mail at every run.
                    if (!job_->once || batch.is_first || progress.rows >= rows_of_a_drain)
                      warn_of_missing_index(table);
-                   save(table, batch, arrivals);
+                   save(table, batch, *table.arrivals);
                  }
                  if (!batch.may_stop) return true;
                  // The lack is kept for the whole poll: otherwise a later table would report the job as

@@ -23,6 +23,7 @@ class PollWork : public ScheduledWork {
     const std::int64_t id;
     const std::unique_ptr<CursorStore> store;
     Poller poller{spec, *store};
+    std::optional<PollArrivals> arrivals;  // They outlast a poll that is put off.
     Time writes_dropped_until;
     bool was_index_missed = false;
   };

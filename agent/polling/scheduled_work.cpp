@@ -24,13 +24,6 @@ PollSchedule::Settings schedule_of(const JobConfig& job, Stopwatch::time_point f
 
 }  // namespace
 
-TableLocked::TableLocked(const std::string& table, Duration time_locked, Duration time_to_pause)
-    : Error(fmt::format("polling waits, since another transaction has locked {} or something that it needs",
-                        table),
-            "`pg_locks` shows which transaction that is; nothing is lost meanwhile"),
-      locked_for(time_locked),
-      pause(time_to_pause) {}
-
 ScheduledWork::ScheduledWork(std::shared_ptr<RunningJob> job, std::shared_ptr<JobRecord> record,
                              Stopwatch::time_point first_poll)
     : job_(std::move(job)),

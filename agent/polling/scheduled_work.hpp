@@ -10,15 +10,6 @@
 
 namespace rowcall {
 
-// A poll has found its table locked, and is made again after `pause`.
-class TableLocked : public Error {
- public:
-  TableLocked(const std::string& table, Duration time_locked, Duration time_to_pause);
-
-  Duration locked_for;
-  Duration pause;
-};
-
 // Runs a job's polls by its schedule, and keeps its health. A subclass says what a poll does.
 class ScheduledWork : public Work {
  public:

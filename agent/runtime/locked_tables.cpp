@@ -1,6 +1,9 @@
 #include "agent/runtime/locked_tables.hpp"
 
+#include <fmt/core.h>
+
 #include <algorithm>
+#include <utility>
 
 namespace rowcall {
 namespace {
@@ -13,6 +16,35 @@ constexpr Duration shortest_lock_timeout{2};
 constexpr Duration lock_memory = std::chrono::minutes(2);
 
 }  // namespace
+
+TableLocked::TableLocked(const std::string& table, Duration time_locked, Duration time_to_pause)
+    : Error(fmt::format("polling waits, since another transaction has locked {} or something that it needs",
+                        table),
+            "`pg_locks` shows which transaction that is; nothing is lost meanwhile"),
+      locked_for(time_locked),
+      pause(time_to_pause) {}
+
+void LockedTables::attempt(const std::string& table, const std::string& key, pg::Connection& connection,
+                           bool may_wait, const std::function<void(const std::function<void()>&)>& read) {
+  Attempt attempt(*this, key, may_wait, Stopwatch::now());
+  const auto locked = [&] {
+    return TableLocked(table, attempt.locked_for(), pause_after(attempt.locked_for()));
+  };
+  if (attempt.approach() == Approach::stay_away) throw locked();
+  pg::Connection::LockTimeout lock_timeout(connection, attempt.lock_timeout());
+  try {
+    read([&] {
+      attempt.found_free();
+      lock_timeout.set(attempt.lock_timeout());
+    });
+    attempt.found_free();
+  } catch (const pg::Failure& failure) {
+    const bool has_waited_in_vain = attempt.approach() == Approach::wait && failure.sqlstate() == "57014";
+    if (failure.sqlstate() != "55P03" && !has_waited_in_vain) throw;
+    attempt.found_locked(Stopwatch::now());
+    throw locked();
+  }
+}
 
 Duration LockedTables::pause_after(Duration locked_for) {
   return std::clamp(locked_for / 4, Duration(10), Duration(2000));

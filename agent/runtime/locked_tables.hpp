@@ -1,13 +1,24 @@
 #pragma once
 
+#include <functional>
 #include <map>
 #include <mutex>
 #include <optional>
 #include <string>
 
+#include "core/pg/connection.hpp"
 #include "core/time.hpp"
 
 namespace rowcall {
+
+// A poll has found its table locked, and is made again after `pause`.
+class TableLocked : public Error {
+ public:
+  TableLocked(const std::string& table, Duration time_locked, Duration time_to_pause);
+
+  Duration locked_for;
+  Duration pause;
+};
 
 // Knows which tables of one database are locked, and tells each poll how to go about its table. It is told
 // the time, and is thread-safe.
@@ -50,6 +61,11 @@ class LockedTables {
 
   // Nobody waits for a table that has been locked for longer than `timeout`.
   explicit LockedTables(Duration timeout) : timeout_(timeout) {}
+
+  // Runs `read` as an attempt on `key`, with the connection's lock time-out set for it. `read` is given a
+  // function to call once it has got past the lock. Throws TableLocked, which names `table`.
+  void attempt(const std::string& table, const std::string& key, pg::Connection& connection, bool may_wait,
+               const std::function<void(const std::function<void()>&)>& read);
 
   // The longer a lock has lasted, the longer it is likely to last.
   static Duration pause_after(Duration locked_for);

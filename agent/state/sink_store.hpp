@@ -20,6 +20,7 @@ struct FirstStep {
     delivered,  // Also if there is no such sink.
     skipped,
     discarded,  // And the later step's run with it.
+    missed,     // That sink was added after the event.
     // The rest are pending.
     saved,      // It is retrying, waiting or failed.
     overtaken,  // It is still in the log, though later events are through.
@@ -46,7 +47,7 @@ struct Run {
   bool is_blamed = false;  // It has drawn an outage's answer while other events got through.
   // If it is kept while this is pending, it holds up no other run, and becomes due when that step ends.
   FirstStep first_step;
-  bool event_has_changed = false;  // It has got its $Related since it was saved.
+  bool event_has_changed = false;  // It differs from the saved one, as by its $Related.
 };
 
 struct FinishedRun {
@@ -70,6 +71,8 @@ struct Probing {
   std::int64_t last_near_probe = 0;  // Its position.
   std::int64_t last_suspect = 0;     // The same.
   std::int64_t blames_left = 0;
+  std::int64_t pauses = 0;      // The outage has had this many.
+  std::int64_t turns_left = 0;  // The suspect goes first after this many more, before it is blamed.
 
   bool operator==(const Probing&) const = default;
 };

@@ -52,12 +52,12 @@ struct Event {
   Time due;                              // When it may run: `time`, unless a timer held it.
   std::shared_ptr<const Origin> origin;  // Never null.
   std::string entity;                    // entity_of(row); empty for an event that belongs to no group.
-  std::string row;            // $TriggerData, as one line of JSON. For a delete, the last row seen.
-  std::string old_row;        // Updates only.
-  bool by_filter = false;     // The row entered or left the job's `where`.
-  bool unjudged = false;      // The job's `when` raised an error, so each try evaluates it again.
-  bool may_be_stale = false;  // A replay has read the row, and an earlier event may hold a newer version.
-  std::string fault;          // Why it can never be delivered, such as a row past the size limit.
+  std::string row;                 // $TriggerData, as one line of JSON. For a delete, the last row seen.
+  std::string old_row;             // Updates only.
+  bool by_filter = false;          // The row entered or left the job's `where`.
+  bool unjudged = false;           // The job's `when` raised an error, so each try evaluates it again.
+  bool may_be_stale = false;       // The sink may already have a newer version of the row.
+  std::string fault;               // Why it can never be delivered, such as a row past the size limit.
   std::vector<std::string> chain;  // The jobs whose writes led here, first one first.
   std::string related;             // $Related as JSON, read once for all sinks and tries; empty without it.
   std::vector<std::string> only_sinks;  // The job's other sinks skip it. Empty for all.

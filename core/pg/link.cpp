@@ -96,6 +96,7 @@ Rows rows_of(const pqxx::result& result) {
       cells.push_back(field.is_null() ? std::string_view() : std::string_view(field.c_str(), field.size()));
   }
   std::vector<Rows::Column> columns;
+  columns.reserve(width);
   for (int column = 0; column < static_cast<int>(width); ++column)
     columns.push_back({result.column_name(column), result.column_type(column)});
   return {std::make_shared<pqxx::result>(result), std::move(cells), static_cast<int>(result.size()),

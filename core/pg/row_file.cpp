@@ -1,7 +1,9 @@
 #include "core/pg/row_file.hpp"
 
+#include <algorithm>
 #include <cerrno>
 #include <cstring>
+#include <filesystem>
 #include <system_error>
 
 namespace rowcall::pg {
@@ -19,6 +21,14 @@ Error row_file_error() {
 
 RowFile::RowFile() : file_(std::tmpfile()) {
   if (!file_) throw row_file_error();
+}
+
+std::size_t RowFile::room() {
+  std::error_code failure;
+  const std::filesystem::space_info disk = std::filesystem::space(P_tmpdir, failure);
+  // The state file may be on the same disk, and this is twice its reserve.
+  const std::uintmax_t reserve = std::min(disk.capacity / 10, std::uintmax_t{512} << 20);
+  return failure || disk.available < reserve ? 0 : (disk.available - reserve) / 16;
 }
 
 void RowFile::append(std::span<const std::string_view> cells) {

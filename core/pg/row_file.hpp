@@ -14,6 +14,9 @@ class RowFile {
  public:
   RowFile();
 
+  // The bytes that one more may take: a small part of what is free, since there may be several at once.
+  static std::size_t room();
+
   // A NULL has no data.
   void append(std::span<const std::string_view> cells);
   // Throws if any row could not be written. Until then the rest of the result is still taken off the

@@ -10,7 +10,10 @@ namespace rowcall::pg {
 
 Rows::Rows(std::shared_ptr<const void> owner, std::vector<std::string_view> cells, int size,
            std::int64_t affected, std::vector<Column> columns)
-    : width_(size == 0 ? 0 : std::ssize(cells) / size), size_(size), affected_(affected), columns_(std::move(columns)) {
+    : width_(size == 0 ? 0 : std::ssize(cells) / size),
+      size_(size),
+      affected_(affected),
+      columns_(std::move(columns)) {
   const auto both = std::make_shared<std::pair<std::shared_ptr<const void>, std::vector<std::string_view>>>(
       std::move(owner), std::move(cells));
   cells_ = {both, both->second.data()};

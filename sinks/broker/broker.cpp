@@ -18,7 +18,9 @@ class BrokerSink final : public Sink {
   BrokerSink(SinkSettings settings, std::shared_ptr<const Broker> broker)
       : settings_(std::move(settings)), broker_(std::move(broker)) {}
 
-  Traits traits() const override { return {.events_per_try = events_per_try, .fails_singly = true}; }
+  Traits traits() const override {
+    return {.events_per_try = events_per_try, .fails_singly = true, .keeps_latest = broker_->keeps_latest()};
+  }
 
   void render(Scope& scope, Message& message) const override {
     broker_->route(scope, message);

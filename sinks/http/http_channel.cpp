@@ -56,12 +56,21 @@ void HttpChannel::send_those_with_tokens() {
     } else if (since(next.began) >= settings_.common.timeout) {
       finish(next,
              Outcome::unreachable("no OAuth token within " + format_duration(settings_.common.timeout)));
+    } else if (is_answered && has_missed_its_turn(next)) {
+      finish(next, Outcome::out_of_turn());
     } else if (is_answered) {
       send(std::move(next));
     } else {
       waiting_.push_back(std::move(next));
     }
   }
+}
+
+// Tries that have waited for a token would otherwise leave together, whatever the `rate`.
+bool HttpChannel::has_missed_its_turn(const Try& next) const {
+  const auto& gap = settings_.common.gap;
+  return gap && !next.was_unauthorized &&
+         Stopwatch::now() - next.began > std::max<Stopwatch::duration>(*gap / 4, 2 * token_check_interval);
 }
 
 void HttpChannel::send(Try next) {

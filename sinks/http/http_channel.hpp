@@ -34,6 +34,7 @@ class HttpChannel final : public Channel {
 
   void ask_for_token(Try next, const Grant* refused);
   void send_those_with_tokens();
+  bool has_missed_its_turn(const Try& next) const;
   void send(Try next);
   void advance(Duration patience);
   void end_request(CURL* handle, CURLcode code);

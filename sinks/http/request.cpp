@@ -179,7 +179,7 @@ Outcome OutgoingRequest::finish(CURLcode code) {
     response.cut_short = transfer_.describe(code);
   }
   // Tokens come and go, so they are masked here, the one place where one can come back.
-  if (token_.size() >= shortest_masked_token) mask(response.body, token_);
+  if (token_.size() >= shortest_masked_token && !response.body.empty()) mask(response.body, token_);
   return settings_.rules.judge(std::move(response), wants_answer_, settings_.target.url);
 }
 

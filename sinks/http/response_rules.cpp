@@ -113,8 +113,12 @@ Outcome ResponseRules::judge(Response response, bool wants_answer, const Secret&
       return Outcome::failed(with_detail(reason, status / 100 == 3 ? "redirects are not followed" : detail));
     Outcome outcome = Outcome::unreachable(with_detail(reason, detail), response.retry_after);
     outcome.was_answered = true;
+    outcome.names_rate = status == 429;
     return outcome;
   }
+  // Some servers put this before their JSON.
+  if (constexpr std::string_view byte_order_mark = "\xEF\xBB\xBF"; response.body.starts_with(byte_order_mark))
+    response.body.erase(0, byte_order_mark.size());
   if (!response.cut_short.empty() && reads_answer(status, wants_answer))
     return Outcome::failed(
         fmt::format("HTTP {}, but the answer was cut short: {}", status, response.cut_short));

@@ -37,6 +37,8 @@ class Redis final : public Broker {
 
   bool has_body(const Message& message) const override { return message.fields[redis_written].has_value(); }
 
+  bool keeps_latest() const override { return settings_.kind == RedisSettings::Kind::key; }
+
   std::string describe(const Message& message) const override {
     std::string lines;
     if (const auto& key = message.fields[redis_removed]) lines += fmt::format("remove key: {}\n", *key);

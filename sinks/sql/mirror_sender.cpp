@@ -5,7 +5,6 @@
 #include <algorithm>
 
 #include "sinks/outage.hpp"
-#include "sinks/sql/failed_keys.hpp"
 
 namespace rowcall::sql {
 
@@ -23,14 +22,11 @@ std::vector<Outcome> MirrorSender::send(std::span<const Message> messages) {
   }
   const MirrorStatements statements(*target);
   std::vector<Item> items(messages.size());
-  std::vector<const std::string*> keys;
-  keys.reserve(items.size());
   for (std::size_t at = 0; at < items.size(); ++at) {
     const Event& event = *messages[at].event;
     items[at].event = &event;
     try {
       items[at].row = statements.fit(messages[at].body, event.origin->key, event.kind == EventKind::remove);
-      keys.push_back(&items[at].row.key);
     } catch (const Error& error) {
       const bool has_key = std::ranges::all_of(
           event.origin->key, [&](auto& name) { return statements.place_of(name).has_value(); });
@@ -38,11 +34,6 @@ std::vector<Outcome> MirrorSender::send(std::span<const Message> messages) {
     }
   }
 
-  FailedKeys failed_keys(host_, keys);
-  for (Item& item : items) {
-    if (failed_keys.has_newer_version(item.row.key, *item.event))
-      item.outcome = Outcome::skipped("a newer version of the row has been written");
-  }
   write_all(statements, items);
 
   std::vector<Outcome> outcomes;
@@ -50,9 +41,7 @@ std::vector<Outcome> MirrorSender::send(std::span<const Message> messages) {
   for (std::size_t at = 0; at < items.size(); ++at) {
     Outcome& outcome = outcomes.emplace_back(std::move(items[at].outcome).value_or(Outcome::delivered()));
     if (messages[at].wants_answer) outcome.answer = "[]";
-    if (!items[at].row.key.empty()) failed_keys.note(items[at].row.key, *items[at].event, outcome);
   }
-  failed_keys.save();
   return outcomes;
 }
 

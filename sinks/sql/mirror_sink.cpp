@@ -35,7 +35,7 @@ class MirrorSink final : public Sink {
   MirrorSink(writing::Destination destination, pg::QualifiedName table, Place place)
       : destination_(std::move(destination)), table_(std::move(table)), place_(std::move(place)) {}
 
-  Traits traits() const override { return {rows_per_page}; }
+  Traits traits() const override { return {.events_per_try = rows_per_page, .keeps_latest = true}; }
   const pg::Database* writes_to() const override { return &destination_.database; }
 
   void render(Scope& scope, Message& message) const override {
@@ -89,7 +89,16 @@ class MirrorSink final : public Sink {
 
   std::vector<Problem> check_use(const SinkUse& use) const override {
     if (use.tables.empty()) return {destination_.problem(place_, "mirror needs a job with a table")};
+    if (use.has_imports)
+      return {destination_.problem(place_, "a mirror would miss the rows of an import",
+                                   "take out import_threshold")};
     std::vector<Problem> problems;
+    if (use.tables.size() > 1) {
+      problems.push_back(
+          destination_.problem(place_, "rows of several tables that have the same key overwrite each other",
+                               "make sure that their keys differ"));
+      problems.back().severity = Problem::Severity::warning;
+    }
     try {
       pg::Connection connection(destination_.database);
       const MirrorTarget target = MirrorTarget::describe(connection, table_);

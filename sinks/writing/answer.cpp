@@ -54,7 +54,8 @@ std::string answer_of(pg::Transaction& transaction, const pg::Rows& rows) {
   for (const auto& column : rows.columns()) oids.emplace_back(column.type_oid);
   const pg::Rows types = transaction.query(pg::Sql(type_names_sql)
                                            << pg::Param{Json(std::move(oids)).dump()} << type_names_end_sql);
-  if (types.size() != std::ssize(rows.columns())) throw Error("the type of a returned column no longer exists");
+  if (types.size() != std::ssize(rows.columns()))
+    throw Error("the type of a returned column no longer exists");
 
   pg::Sql query("SELECT pg_catalog.row_to_json(r.*) FROM (SELECT ");
   for (int column = 0; column < std::ssize(rows.columns()); ++column) {

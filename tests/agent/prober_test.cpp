@@ -57,6 +57,7 @@ TEST_CASE_FIXTURE(Probed, "tries that were in flight together count as one refus
 
 TEST_CASE_FIXTURE(Probed, "a probe that gets through lets up to ten earlier events be blamed") {
   prober.probe_got_through(50);
+  CHECK(refuse(1) == Verdict::outage);
   CHECK(prober.refused({.first = 1, .last = 4}) == Verdict::split);
   for (std::int64_t position = 1; position <= 10; ++position) CHECK(refuse(position) == Verdict::blame);
   CHECK(refuse(11) == Verdict::outage);
@@ -65,11 +66,23 @@ TEST_CASE_FIXTURE(Probed, "a probe that gets through lets up to ten earlier even
   CHECK(refuse(11) == Verdict::outage);
 }
 
-TEST_CASE_FIXTURE(Probed, "a suspect that is asked to wait gets another turn before it is blamed") {
+TEST_CASE_FIXTURE(Probed, "a suspect goes first after more pauses than the probe has waited") {
+  for (int pause = 0; pause < 2; ++pause) refuse(1);
   prober.probe_got_through(2);
-  CHECK(refuse(1, true) == Verdict::outage);
-  CHECK(prober.next() == Try::in_order);
-  CHECK(refuse(1, true) == Verdict::blame);
+  for (int pause = 0; pause < 3; ++pause) {
+    CHECK(refuse(1) == Verdict::outage);
+    CHECK(prober.next() == Try::in_order);
+  }
+  CHECK(refuse(1) == Verdict::blame);
+}
+
+TEST_CASE_FIXTURE(Probed, "from cron, a suspect gets another run only if the receiver speaks of its rate") {
+  Prober impatient(saved, true);
+  impatient.probe_got_through(2);
+  CHECK(impatient.refused({.first = 1, .last = 1}) == Verdict::blame);
+  impatient.probe_got_through(2);
+  CHECK(impatient.refused({.first = 1, .last = 1, .names_rate = true}) == Verdict::outage);
+  CHECK(impatient.refused({.first = 1, .last = 1, .names_rate = true}) == Verdict::blame);
 }
 
 TEST_CASE_FIXTURE(Probed, "without a back-off to wait for, a single event is repeated at once") {

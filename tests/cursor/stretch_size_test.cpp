@@ -16,8 +16,9 @@ struct Drain {
 };
 
 // Each statement takes the fixed cost, and two microseconds for each row.
-Drain drain(std::size_t rows, std::chrono::microseconds fixed, std::size_t row_bytes = 200, Duration timeout = 30s) {
-  StretchSize sizes(timeout);
+Drain drain(std::size_t rows, std::chrono::microseconds fixed, std::size_t row_bytes = 200,
+            Duration timeout = 30s) {
+  StretchSize sizes(timeout, [] { return SIZE_MAX; });
   sizes.note_row(row_bytes);
   Drain result;
   for (std::size_t read = 0; read < rows; read += result.last.rows) {
@@ -41,6 +42,26 @@ TEST_CASE("a scan for each statement does not make ten times the rows take ten t
   CHECK(drain(300'000, 30ms).statements <= 6);
   CHECK(drain(3'000'000, 300ms).statements <= 8);
   CHECK(drain(3'000'000, 300ms).last.in_file);
+}
+
+TEST_CASE("one large row makes only the next statements small") {
+  StretchSize sizes(30s, [] { return SIZE_MAX; });
+  for (const std::size_t bytes : {500'000, 200}) {
+    sizes.note_row(bytes);
+    sizes.note_statement(page.rows, 300ms);
+    CHECK((sizes.next(page).rows == page.rows) == (bytes > 200));
+  }
+}
+
+TEST_CASE("a temporary file takes no more than there is room for") {
+  for (const std::size_t room : {0, 20'000'000}) {
+    StretchSize sizes(30s, [room] { return room; });
+    sizes.note_row(200);
+    sizes.note_statement(100'000, 300ms);
+    const StretchSize::Request next = sizes.next(page);
+    CHECK(next.in_file == (room > 0));
+    CHECK(next.rows * next.bytes_per_row <= std::max(room, PageSize::most_bytes));
+  }
 }
 
 TEST_CASE("statements stay far below the time-out") {

@@ -174,3 +174,22 @@ OAUTH2 = {"token_url": "http://localhost/token", "client_id": "a", "client_secre
 def test_a_setting_that_cannot_work_is_refused(offline, keys, complaint):
     offline.secret("shop-db", "dbname=unused")
     assert complaints(offline, {"type": "http", "url": "http://localhost/"} | keys, "--offline") == [complaint]
+
+
+def test_tries_that_wait_for_a_token_still_keep_to_the_rate(db, rowcall, receiver, tokens):
+    db.insert_many(4)
+    tokens.server.respond = lambda request: tokens.server.hold() and tokens.grant(request)
+    rowcall.configure_job(tokens.sink(rate="5/s", concurrency=4), start="beginning")
+    rowcall.start()
+    wait_until(lambda: len(rowcall.runs("--status", "running")) == 4, "four tries")
+    tokens.server.release()
+    wait_for_deliveries(receiver, 4)
+    assert receiver.requests[-1].time - receiver.requests[0].time > 0.3
+    assert {run["tries"] for run in rowcall.runs()} <= {0, 1}
+
+
+def test_a_token_is_masked_where_the_receiver_escapes_it(db, rowcall, receiver, tokens):
+    db.insert("a")
+    tokens.server.respond = lambda request: Reply(body=b'{"access_token": "canary/token+=="}')
+    receiver.respond = lambda request: Reply(403, body=rb"canary\/token+== or canary%2Ftoken%2B%3D%3D")
+    assert failure_of(rowcall, tokens.sink()) == "HTTP 403: [redacted] or [redacted]"

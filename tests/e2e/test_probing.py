@@ -101,3 +101,25 @@ def test_a_rejected_batch_is_split_until_only_its_bad_rows_fail(db, rowcall, rec
     assert delivered(receiver) == [value for value in values if not value.startswith("bad")]
     assert [run["tries"] for run in rowcall.runs("--status", "failed")] == [1, 1]
     assert len(receiver.requests) == 23
+
+
+@pytest.mark.parametrize("status", [429, 503])
+def test_a_limit_on_the_rate_costs_no_row_a_try(db, rowcall, receiver, status):
+    """Every third request gets through, which is always the probe."""
+    db.insert(*"abcd")
+    configure(rowcall, receiver, 200)
+    receiver.respond = lambda request: 200 if len(receiver.requests) % 3 == 0 else status
+    rowcall.start()
+    wait_for_value(lambda: sorted(delivered(receiver)), list("abcd"))
+
+
+def test_a_blamed_row_heeds_retry_after(db, rowcall, receiver):
+    db.insert("bad", "a")
+    configure(rowcall, receiver, 503, retry=["1m"] * 3)
+    rowcall.once(code=1)
+    receiver.respond = lambda request: Reply(429, {"Retry-After": 600})
+    before = len(receiver.requests)
+    for _ in range(3):
+        rowcall.advance_clock(70)
+        rowcall.once(code=None)
+    assert len(receiver.requests) == before + 1

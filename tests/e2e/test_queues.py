@@ -198,6 +198,23 @@ def test_a_redis_key_moves_with_the_column_that_it_is_made_of(db, rowcall, redis
     assert (redis.call("GET", f"{name}:c"), redis.call("TTL", f"{name}:c")) == ("1", -1)
 
 
+def test_a_redis_key_that_waited_for_its_first_step_undoes_no_later_change(db, rowcall, redis, receiver):
+    name = unique_name()
+    db.insert("a", "b")
+    receiver.script = [500, 500]
+    sinks = {
+        "first": receiver.sink(retry=[], body="{{ id }}"),
+        "out": cache(redis, name, body="{{ v }}", after="first") | {"key": name + ":{{ id }}", "format": "text"},
+    }
+    rowcall.configure(jobs={"j": rowcall.job(events="*", start="beginning", sinks=list(sinks))}, sinks=sinks)
+    rowcall.once(code=1)
+    db.execute("UPDATE t SET v = 'new'; DELETE FROM t WHERE id = 2")
+    rowcall.once()
+    rowcall.run("retry", "j")
+    rowcall.once()
+    assert (redis.call("KEYS", f"{name}:*"), redis.call("GET", f"{name}:1")) == ([f"{name}:1"], "new")
+
+
 def test_test_shows_the_redis_key_that_is_set_and_the_one_that_is_removed(rowcall, redis):
     rowcall.configure_job(cache(redis, "k", ttl="90s"), events="*")
     shown = rowcall.run("test", "j", "--row", '{"id": 1, "v": "b"}', "--old", '{"v": "a"}').stdout

@@ -142,3 +142,21 @@ def test_a_service_warns_of_a_missing_index_at_each_start_and_cron_does_not(db, 
     db.insert("b")
     wait_for_value(rowcall.values, ["a", "b"])
     assert "no index" not in service.log()
+
+
+def test_a_service_finds_a_backdated_tie_whose_writer_reports_its_counts_late(private_db, offline):
+    db = private_db
+    db.execute("CREATE INDEX ON t (ts, id); ALTER TABLE t SET (autovacuum_enabled = off)")
+    with contextlib.closing(db.session()) as loader:
+        loader.execute("INSERT INTO t (id, ts) SELECT 2 * n, '2020-01-01' FROM generate_series(1, 20000) n")
+    wait_for_value(lambda: db.value("SELECT pg_stat_get_tuples_inserted('t'::regclass)"), 20000)
+    offline.configure_job(cursor="ts", sweep=False)
+    offline.once()
+    offline.start()
+    offline.wait_for_poll()
+    with contextlib.closing(db.session()) as writer:
+        # A backend reports at most once a second.
+        writer.execute("SELECT count(*) FROM t")
+        writer.execute("INSERT INTO t VALUES (7, '2020-01-01', 'backdated')")
+        offline.wait_for_poll()
+    offline.wait_for_values(["backdated"])

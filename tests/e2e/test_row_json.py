@@ -160,7 +160,7 @@ def test_every_type_has_the_bytes_of_row_to_json(db, rowcall, new_proxy, seed):
     assert proxy.bytes_to_client < 0.7 * rowcall.output_file.stat().st_size
 
 
-@pytest.mark.parametrize("width", [1, 58, 59, 60, 120, 1000])
+@pytest.mark.parametrize("width", [1, 58, 59, 60, 120, 1000, 1199, 1200])
 def test_any_number_of_columns(db, rowcall, width):
     make_table(db, {f"c{number}": ("text", ["''", "'-1'"]) for number in range(width)}, 100, width)
     rowcall.configure_job(start="beginning")

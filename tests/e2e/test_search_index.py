@@ -27,9 +27,10 @@ def test_the_index_follows_the_table_and_only_a_refused_row_fails(db, rowcall, s
     rowcall.secret("search-login", "a2ltOnBhc3N3b3Jk")
     rowcall.use_example("search-index.toml", {"https://search.example.com:9200": search.url})
     rowcall.run("check")
-    for _ in range(3):
+    rowcall.once(code=1)
+    while rowcall.sink_status()["pending"]:
+        rowcall.advance_clock(86400)
         rowcall.once(code=1)
-        rowcall.advance_clock(70)
     (failed,) = rowcall.runs("--status", "failed")
     assert "`expect` does not hold" in failed["error"] and "mapper_parsing_exception" in failed["error"]
     assert rowcall.sink_status()["delivered"] == 19

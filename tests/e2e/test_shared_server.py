@@ -277,6 +277,37 @@ def test_rechecks_of_a_locked_table_hold_up_no_others(db, rowcall):
     rowcall.wait_for_values(["free"] + ["locked"] * 20)
 
 
+def test_a_locked_table_of_related_starves_no_other_job(db, rowcall):
+    add_table(db, "lines")
+    add_table(db, "u")
+    jobs = jobs_on(rowcall, "t", 20, related={"x": "SELECT v FROM lines WHERE id = {{ id }}"})
+    configure(rowcall, jobs | {"free": rowcall.job(table="u")})
+    rowcall.once()
+    locker = db.begin()
+    locker.execute("LOCK lines")
+    db.insert("waited")
+    rowcall.start()
+    wait_for_value(lambda: states(rowcall), dict.fromkeys(jobs, "waiting") | {"free": "ok"})
+    db.execute("INSERT INTO u (v) VALUES ('free')")
+    rowcall.wait_for_values(["free"])
+    locker.execute("COMMIT")
+    rowcall.wait_for_values(["free"] + ["waited"] * 20)
+
+
+def test_a_brief_lock_does_not_split_an_import(db, rowcall):
+    gate = db.session()
+    gate.execute("SELECT pg_advisory_lock(1)")
+    where = "id <> 5000 OR pg_advisory_xact_lock_shared(1)::text = ''"
+    rowcall.configure_job(rowcall.file_sink(body="{{ $TriggerData }}"), import_threshold=1000, events=["insert", "import"], where=where)
+    rowcall.start()
+    rowcall.wait_for_poll()
+    rowcall.wait_for_poll()
+    db.insert_many(10_000)
+    wait_for_value(lambda: states(rowcall), {"j": "waiting"})
+    gate.execute("SELECT pg_advisory_unlock(1)")
+    wait_for_value(lambda: rowcall.values("count"), [10_000])
+
+
 # Many partitions
 
 
@@ -335,3 +366,25 @@ def test_polls_leave_out_the_older_partitions_of_a_table_that_is_partitioned_by_
     rowcall.wait_for_poll()
     db.execute("INSERT INTO p (v) VALUES ('b')")
     rowcall.wait_for_values(["a", "b"])
+
+
+def test_polls_leave_out_the_older_partitions_by_time_too(db, rowcall):
+    db.execute("""CREATE TABLE p (id bigserial, ts timestamptz NOT NULL, v text, PRIMARY KEY (id, ts)) PARTITION BY RANGE (ts);
+                  CREATE INDEX ON p (ts, id);
+                  CREATE TABLE old PARTITION OF p FOR VALUES FROM ('2000-01-01') TO ('2001-01-01');
+                  CREATE TABLE new PARTITION OF p DEFAULT;
+                  INSERT INTO p (ts) VALUES ('2002-01-01')""")
+    rowcall.configure_job(table="p", cursor="ts", lookback=0)
+    rowcall.start()
+    rowcall.wait_for_poll()
+    db.execute("INSERT INTO p (ts, v) VALUES (now(), 'a')")
+    rowcall.wait_for_values(["a"])
+    # The rows of the last second are reread from wherever the cursor was before them.
+    wait_until(lambda: db.value("SELECT now() > max(ts) + interval '1.1 s' FROM p"), "the next second")
+    db.execute("INSERT INTO p (ts, v) VALUES (now(), 'b')")
+    rowcall.wait_for_values(["a", "b"])
+    rowcall.wait_for_poll()
+    locker = db.begin()
+    locker.execute("LOCK old")
+    db.execute("INSERT INTO p (ts, v) SELECT now(), 'c' FROM generate_series(1, 5000)")
+    rowcall.wait_for_values(["a", "b"] + ["c"] * 5000)

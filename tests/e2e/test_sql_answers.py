@@ -72,6 +72,7 @@ def test_receipts_without_room_for_answers_spend_no_try(db, rowcall, configure):
     configure(INSERT, receipts="receipts")
     create_missing_tables(db, rowcall)
     db.execute("ALTER TABLE receipts DROP answer")
+    assert "answer" in rowcall.run("check", code=1).stdout
     log = rowcall.once(code=1).stderr
     db.execute(log.split("; run: ")[1].splitlines()[0])
     rowcall.once()

@@ -169,6 +169,33 @@ def test_a_retry_does_not_put_an_old_version_over_a_newer_one(db, rowcall, mirro
     assert rows(db, "copy") == ["(1,good)", "(3,bad)"]
 
 
+def test_runs_that_were_given_up_in_an_outage_undo_no_later_change(db, rowcall, mirror):
+    mirror(PAIR + "INSERT INTO source VALUES (1, 'old'), (2, 'old'), (3, 'old')", give_up_after="1h")
+    db.execute("ALTER TABLE copy RENAME TO away")
+    rowcall.once(code=1)
+    db.execute("DELETE FROM source WHERE id = 3")
+    rowcall.once(code=1)
+    rowcall.advance_clock(7200)
+    rowcall.once(code=1)
+    db.execute("""ALTER TABLE away RENAME TO copy; UPDATE source SET v = 'new'; DELETE FROM source WHERE id = 2;
+                  INSERT INTO source VALUES (3, 'back')""")
+    rowcall.once()
+    assert rowcall.run("retry", "j").stdout.startswith("4 runs")
+    rowcall.once()
+    assert rows(db, "copy") == ["(1,new)", "(3,back)"]
+
+
+def test_a_rows_changes_keep_their_order_whatever_the_entity_is(db, rowcall, mirror):
+    mirror(PICKY + "ALTER TABLE source ADD c int DEFAULT 1; INSERT INTO source VALUES (1, 'bad')", {"entity": "c"}, retry=["1m"])
+    for change in ("SELECT", "INSERT INTO source VALUES (2, 'old')", "UPDATE source SET c = 2, v = 'new' WHERE id = 2"):
+        db.execute(change)
+        rowcall.once(code=None)
+    db.execute("ALTER TABLE copy DROP CONSTRAINT picky")
+    rowcall.advance_clock(100)
+    rowcall.once()
+    assert rows(db, "copy") == ["(1,bad)", "(2,new)"]
+
+
 def test_generated_identity_and_further_columns_of_the_target(db, rowcall, mirror):
     mirror("""
         CREATE TABLE source (id int PRIMARY KEY, serial int, v text, loud text, private text);
@@ -275,6 +302,7 @@ def test_check_and_test_name_the_columns_that_are_left_out(db, rowcall, mirror):
     "damage, job, complaint",
     [
         ("DROP TABLE copy", {}, 'relation "copy" does not exist'),
+        ("", {"events": ["insert", "import"], "import_threshold": 5}, "a mirror would miss the rows of an import"),
         ("ALTER TABLE copy DROP id", {}, 'copy lacks the key column "id"'),
         ("ALTER TABLE copy ADD w int NOT NULL", {}, 'copy needs a value for "w", which the rows of source do not have'),
         (

@@ -134,6 +134,33 @@ def test_a_backlog_from_before_after_fails_for_want_of_an_answer(db, rowcall, re
     assert "there is no $Answer" in run["error"]
 
 
+def test_a_renamed_first_sink_does_not_count_as_having_delivered(db, rowcall, receiver):
+    def configure_with(name):
+        sinks = {name: receiver.sink(), "out": rowcall.file_sink(after=name)}
+        rowcall.configure(jobs={"j": rowcall.job(start="beginning", sinks=list(sinks))}, sinks=sinks)
+
+    db.insert("a", "b")
+    receiver.stop()
+    configure_with("erp")
+    rowcall.once(code=1)
+    receiver.start()
+    configure_with("renamed")
+    assert "never had this event" in rowcall.once(code=1).stderr
+    assert rowcall.values() == []
+    configure_with("erp")
+    rowcall.run("retry", "j")
+    rowcall.once()
+    assert rowcall.values() == receiver.values() == ["a", "b"]
+
+
+def test_an_answer_may_begin_with_a_byte_order_mark(db, rowcall, receiver):
+    db.insert("a")
+    receiver.respond = lambda request: Reply(body=b'\xef\xbb\xbf{"number": "N1"}')
+    configure(rowcall, receiver, first={"expect": "number = 'N1'"})
+    rowcall.once()
+    assert rowcall.rows() == ["a N1"]
+
+
 def test_the_test_command_takes_an_answer(db, rowcall, receiver):
     db.insert("a")
     configure(rowcall, receiver)

@@ -84,7 +84,8 @@ std::int64_t register_job(Sqlite& state, const JobConfig& job, bool freezes) {
   register_tables(state, saved, job, freezes);
   for (const auto& sink : job.sinks) {
     state.execute(
-        "INSERT INTO sinks (job, name, position) SELECT id, ?, log_end FROM jobs WHERE id = ? "
+        "INSERT INTO sinks (job, name, position, first_position) SELECT id, ?, log_end, log_end FROM jobs "
+        "WHERE id = ? "
         "ON CONFLICT DO UPDATE SET removed_at = NULL",
         sink->name, saved.id);
   }

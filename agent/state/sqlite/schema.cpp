@@ -341,6 +341,7 @@ ALTER TABLE runs ADD COLUMN blamed INTEGER NOT NULL DEFAULT 0;
 
 -- A run that waits for its first step has failed = 2, since it is neither due nor in the way of others.
 ALTER TABLE sinks ADD COLUMN first_sink INTEGER;
+ALTER TABLE sinks ADD COLUMN first_position INTEGER NOT NULL DEFAULT 0;  -- it never had an earlier event
 ALTER TABLE sinks ADD COLUMN reads_answer INTEGER NOT NULL DEFAULT 0;
 ALTER TABLE sinks ADD COLUMN answer_bytes INTEGER NOT NULL DEFAULT 0;
 CREATE INDEX later_steps ON sinks (first_sink) WHERE first_sink NOT NULL;

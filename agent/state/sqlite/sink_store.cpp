@@ -256,16 +256,28 @@ SinkPlace read_place(Sqlite& state, std::int64_t sink) {
   if (!row.next()) throw Superseded();
   const auto positions = [&](int column) { return LogPositions(decode_numbers(row.view(column))); };
   Probing probing;
-  if (const auto numbers = decode_numbers(row.view(6)); numbers.size() == 5)
-    probing = {static_cast<Probing::Try>(numbers[0]), numbers[1], numbers[2], numbers[3], numbers[4]};
+  if (const auto numbers = decode_numbers(row.view(6)); numbers.size() == 7)
+    probing = {static_cast<Probing::Try>(numbers[0]),
+               numbers[1],
+               numbers[2],
+               numbers[3],
+               numbers[4],
+               numbers[5],
+               numbers[6]};
   return {row.integer(0),    positions(1), positions(2), row.text(3),
           row.maybe_time(4), positions(5), probing,      row.maybe_time(7)};
 }
 
 void write_place(Sqlite& state, std::int64_t sink, const SinkPlace& place) {
-  const auto& [next, refusals, last_near_probe, last_suspect, blames_left] = place.probing;
-  const std::vector<std::int64_t> probing{static_cast<std::int64_t>(next), refusals, last_near_probe,
-                                          last_suspect, blames_left};
+  const auto& [next, refusals, last_near_probe, last_suspect, blames_left, pauses, turns_left] =
+      place.probing;
+  const std::vector<std::int64_t> probing{static_cast<std::int64_t>(next),
+                                          refusals,
+                                          last_near_probe,
+                                          last_suspect,
+                                          blames_left,
+                                          pauses,
+                                          turns_left};
   state.execute(
       "UPDATE sinks SET position = ?, passed = ?, running = ?, outage = ?, not_before = ?, done = ?, "
       "probing = ?, last_sent = ? WHERE id = ?",

@@ -9,11 +9,14 @@ FirstSteps::FirstSteps(Sqlite& state, std::int64_t sink)
       sink_(sink),
       first_sink_(
           state.integer("SELECT f.id FROM sinks s JOIN sinks f ON f.id = s.first_sink WHERE s.id = ?", sink)),
-      first_place_(first_sink_ ? read_place(state, *first_sink_) : SinkPlace()) {}
+      first_place_(first_sink_ ? read_place(state, *first_sink_) : SinkPlace()),
+      first_position_(
+          first_sink_ ? *state.integer("SELECT first_position FROM sinks WHERE id = ?", first_sink_) : 0) {}
 
 FirstStep FirstSteps::of(std::int64_t position) const {
   using enum FirstStep::State;
   if (!first_sink_) return {};
+  if (position < first_position_) return {missed};
   if (!first_place_.has_passed(position)) return {position < first_place_.end() ? overtaken : not_reached};
   if (is_unfinished(state_, *first_sink_, first_place_, position)) return {saved};
   auto row = state_.query("SELECT answer FROM answers WHERE sink = ? AND position = ? AND first_sink = ?",

@@ -21,6 +21,7 @@ class FirstSteps {
   const std::int64_t sink_;
   const std::optional<std::int64_t> first_sink_;
   const SinkPlace first_place_;
+  const std::int64_t first_position_;
 };
 
 // The sinks that follow this one.

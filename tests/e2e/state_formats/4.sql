@@ -1,4 +1,4 @@
--- made at 1798514365
+-- made at 1798517443
 BEGIN TRANSACTION;
 CREATE TABLE answers (
   sink       INTEGER NOT NULL REFERENCES sinks ON DELETE CASCADE,  -- of the later step
@@ -55,8 +55,8 @@ CREATE TABLE finished (
   time     INTEGER NOT NULL,
   PRIMARY KEY (sink, number)
 ) WITHOUT ROWID;
-INSERT INTO "finished" VALUES(2,1,'evt_01853870d3f9c6bb000000000001',0,1,'',18,1798514364983);
-INSERT INTO "finished" VALUES(2,2,'evt_01853870d3f9c6bb000000000002',0,1,'',18,1798514364983);
+INSERT INTO "finished" VALUES(2,1,'evt_c1c0ac56fb678807000000000001',0,1,'',48,1798517443687);
+INSERT INTO "finished" VALUES(2,2,'evt_c1c0ac56fb678807000000000002',0,1,'',48,1798517443687);
 CREATE TABLE health (
   job          INTEGER PRIMARY KEY REFERENCES jobs ON DELETE CASCADE,
   state        TEXT NOT NULL,
@@ -68,10 +68,10 @@ CREATE TABLE health (
   oldest_pid   INTEGER,
   oldest_since INTEGER
 );
-INSERT INTO "health" VALUES(1,'ok','','',1798514364965,1798514364965,83,NULL,NULL);
-INSERT INTO "health" VALUES(2,'ok','','',1798514364954,1798514364954,74,NULL,NULL);
-INSERT INTO "health" VALUES(3,'ok','','',1798514364959,1798514364959,78,NULL,NULL);
-INSERT INTO "health" VALUES(4,'ok','','',1798514364957,1798514364957,77,NULL,NULL);
+INSERT INTO "health" VALUES(1,'ok','','',1798517443636,1798517443636,196,NULL,NULL);
+INSERT INTO "health" VALUES(2,'ok','','',1798517443680,1798517443680,239,NULL,NULL);
+INSERT INTO "health" VALUES(3,'ok','','',1798517443559,1798517443559,118,NULL,NULL);
+INSERT INTO "health" VALUES(4,'ok','','',1798517443554,1798517443554,113,NULL,NULL);
 CREATE TABLE idempotency_keys (
   job      INTEGER NOT NULL REFERENCES jobs ON DELETE CASCADE,
   key      BLOB NOT NULL,
@@ -93,10 +93,10 @@ CREATE TABLE jobs (
   timezone      TEXT NOT NULL DEFAULT '',
   removed_at    INTEGER
 , owner INTEGER NOT NULL DEFAULT 0);
-INSERT INTO "jobs" VALUES(1,'by-id',109555822520215028,3,3,819,0,0,0,NULL,'UTC',NULL,859033666);
-INSERT INTO "jobs" VALUES(2,'by-time',4164039096079357420,1,1,0,0,0,0,NULL,'UTC',NULL,859033666);
-INSERT INTO "jobs" VALUES(3,'changes',1674132861840008617,1,1,0,0,0,0,NULL,'UTC',NULL,859033666);
-INSERT INTO "jobs" VALUES(4,'later',5358235080511572639,3,1,0,0,0,0,NULL,'UTC',NULL,859033666);
+INSERT INTO "jobs" VALUES(1,'by-id',-4485395743491652487,3,3,822,0,0,0,NULL,'UTC',NULL,762648806);
+INSERT INTO "jobs" VALUES(2,'by-time',-3428630894097235186,1,1,0,0,0,0,NULL,'UTC',NULL,762648806);
+INSERT INTO "jobs" VALUES(3,'changes',8730491625963969035,1,1,0,0,0,0,NULL,'UTC',NULL,762648806);
+INSERT INTO "jobs" VALUES(4,'later',2035905155569219109,3,1,0,0,0,0,NULL,'UTC',NULL,762648806);
 CREATE TABLE log (
   job    INTEGER NOT NULL REFERENCES jobs ON DELETE CASCADE,
   first  INTEGER NOT NULL,
@@ -106,14 +106,14 @@ CREATE TABLE log (
   events BLOB NOT NULL,
   UNIQUE (job, last)
 );
-INSERT INTO "log" VALUES(1,1,2,1798514364962,207,X'01017401026964026964BB8DE79F8D8ECEC201010000A2A4BDFEAB340019323032362D30312D30315430303A30303A30302B30303A3030317B226964223A312C227473223A22323032362D30312D30315430303A30303A30302B30303A3030222C2276223A2261227D00000000BB8DE79F8D8ECEC201020000A2A4BDFEAB340019323032362D30312D30315430303A30303A30302B30303A3030317B226964223A322C227473223A22323032362D30312D30315430303A30303A30302B30303A3030222C2276223A2262227D000000');
+INSERT INTO "log" VALUES(1,1,2,1798517443623,209,X'0101740102696402696487909EDBEF8AABE0C101010000A798F9FFAB340019323032362D30312D30315430303A30303A30302B30303A3030317B226964223A312C227473223A22323032362D30312D30315430303A30303A30302B30303A3030222C2276223A2261227D0000000087909EDBEF8AABE0C101020000A798F9FFAB340019323032362D30312D30315430303A30303A30302B30303A3030317B226964223A322C227473223A22323032362D30312D30315430303A30303A30302B30303A3030222C2276223A2262227D000000');
 CREATE TABLE memories (
   sink  INTEGER NOT NULL REFERENCES sinks ON DELETE CASCADE,
   key   BLOB NOT NULL,
   value BLOB NOT NULL,
   PRIMARY KEY (sink, key)
 ) WITHOUT ROWID;
-INSERT INTO "memories" VALUES(2,X'72756C652F742F7A323032362D30312D30315430303A30303A30302B30303A3030',X'5B3130393535353832333138343239393730372C322C5B312C305D2C7B7D5D0A7B226964223A322C227473223A22323032362D30312D30315430303A30303A30302B30303A3030222C2276223A2262227D');
+INSERT INTO "memories" VALUES(2,X'72756C652F742F7A323032362D30312D30315430303A30303A30302B30303A3030',X'5B2D343438353339353733393237353938323834312C322C5B312C305D2C7B7D5D0A7B226964223A322C227473223A22323032362D30312D30315430303A30303A30302B30303A3030222C2276223A2262227D');
 CREATE TABLE runs (
   sink     INTEGER NOT NULL REFERENCES sinks ON DELETE CASCADE,
   position INTEGER NOT NULL,
@@ -130,7 +130,7 @@ CREATE TABLE runs (
   AS (bytes + max(length(CAST(error AS BLOB)), 300) + 2 * coalesce(length(entity), 0) + 150), blamed INTEGER NOT NULL DEFAULT 0,
   UNIQUE (sink, position)
 );
-INSERT INTO "runs" VALUES(1,1,'evt_01853870d3f9c6bb000000000001',X'7420323032362D30312D30315430303A30303A30302B30303A3030',1,1,NULL,1798514364962,'HTTP 500',3,108,X'01017401026964026964BB8DE79F8D8ECEC201010000A2A4BDFEAB340019323032362D30312D30315430303A30303A30302B30303A3030317B226964223A312C227473223A22323032362D30312D30315430303A30303A30302B30303A3030222C2276223A2261227D000000',0);
+INSERT INTO "runs" VALUES(1,1,'evt_c1c0ac56fb678807000000000001',X'7420323032362D30312D30315430303A30303A30302B30303A3030',1,1,NULL,1798517443623,'HTTP 500',12,109,X'0101740102696402696487909EDBEF8AABE0C101010000A798F9FFAB340019323032362D30312D30315430303A30303A30302B30303A3030317B226964223A312C227473223A22323032362D30312D30315430303A30303A30302B30303A3030222C2276223A2261227D000000',0);
 CREATE TABLE sinks (
   id         INTEGER PRIMARY KEY AUTOINCREMENT,
   job        INTEGER NOT NULL REFERENCES jobs ON DELETE CASCADE,
@@ -143,14 +143,14 @@ CREATE TABLE sinks (
   skipped    INTEGER NOT NULL DEFAULT 0,
   outage     TEXT NOT NULL DEFAULT '',   -- why it is unreachable
   not_before INTEGER,                    -- as the receiver asked
-  removed_at INTEGER, done BLOB NOT NULL DEFAULT x'', run_bytes INTEGER NOT NULL DEFAULT 0, probing BLOB NOT NULL DEFAULT x'', last_sent INTEGER, first_sink INTEGER, reads_answer INTEGER NOT NULL DEFAULT 0, answer_bytes INTEGER NOT NULL DEFAULT 0,
+  removed_at INTEGER, done BLOB NOT NULL DEFAULT x'', run_bytes INTEGER NOT NULL DEFAULT 0, probing BLOB NOT NULL DEFAULT x'', last_sent INTEGER, first_sink INTEGER, first_position INTEGER NOT NULL DEFAULT 0, reads_answer INTEGER NOT NULL DEFAULT 0, answer_bytes INTEGER NOT NULL DEFAULT 0,
   UNIQUE (job, name)
 );
-INSERT INTO "sinks" VALUES(1,1,'hook',2,X'',X'',0,1,0,'HTTP 429',NULL,NULL,X'',612,X'0001000200',NULL,NULL,0,0);
-INSERT INTO "sinks" VALUES(2,1,'rule',3,X'',X'',2,0,0,'',NULL,NULL,X'',0,X'0000000000',NULL,NULL,0,0);
-INSERT INTO "sinks" VALUES(3,2,'tied',1,X'',X'',0,0,0,'',NULL,NULL,X'',0,X'',NULL,NULL,0,0);
-INSERT INTO "sinks" VALUES(4,3,'changes',1,X'',X'',0,0,0,'',NULL,NULL,X'',0,X'',NULL,NULL,0,0);
-INSERT INTO "sinks" VALUES(5,4,'later',1,X'',X'',0,0,0,'',NULL,NULL,X'',0,X'',NULL,NULL,0,0);
+INSERT INTO "sinks" VALUES(1,1,'hook',2,X'',X'',0,1,0,'HTTP 429',NULL,NULL,X'',613,X'01010002000100',NULL,NULL,1,0,0);
+INSERT INTO "sinks" VALUES(2,1,'rule',3,X'',X'',2,0,0,'',NULL,NULL,X'',0,X'00000000000000',NULL,NULL,1,0,0);
+INSERT INTO "sinks" VALUES(3,2,'tied',1,X'',X'',0,0,0,'',NULL,NULL,X'',0,X'',NULL,NULL,1,0,0);
+INSERT INTO "sinks" VALUES(4,3,'changes',1,X'',X'',0,0,0,'',NULL,NULL,X'',0,X'',NULL,NULL,1,0,0);
+INSERT INTO "sinks" VALUES(5,4,'later',1,X'',X'',0,0,0,'',NULL,NULL,X'',0,X'',NULL,NULL,1,0,0);
 CREATE TABLE spans (
   source INTEGER NOT NULL REFERENCES tables ON DELETE CASCADE,
   after  BLOB NOT NULL,
@@ -162,10 +162,10 @@ CREATE TABLE spans (
   UNIQUE (source, after),
   UNIQUE (source, upto)
 );
-INSERT INTO "spans" VALUES(2,X'3C323032362D30312D30312030303A30303A30302B303000',X'3E323032362D30312D30312030303A30303A30302B3030003200',0,2,2363520129015159290,X'800F15F84F960CD47A0A5AF5B852C04C');
-INSERT INTO "spans" VALUES(2,X'3E',X'3C323032362D30312D30312030303A30303A30302B303000',0,0,0,X'');
 INSERT INTO "spans" VALUES(4,X'3E',X'3E3200',0,2,-22914836705708997,X'4717738EC4690FCDF4DC9E434F2D9F32');
 INSERT INTO "spans" VALUES(1,X'3E',X'3E3200',0,2,-22914836705708997,X'4717738EC4690FCDF4DC9E434F2D9F32');
+INSERT INTO "spans" VALUES(2,X'3C323032362D30312D30312030303A30303A30302B303000',X'3E323032362D30312D30312030303A30303A30302B3030003200',0,2,2363520129015159290,X'800F15F84F960CD47A0A5AF5B852C04C');
+INSERT INTO "spans" VALUES(2,X'3E',X'3C323032362D30312D30312030303A30303A30302B303000',0,0,0,X'');
 CREATE TABLE tables (
   id         INTEGER PRIMARY KEY AUTOINCREMENT,
   job        INTEGER NOT NULL REFERENCES jobs ON DELETE CASCADE,
@@ -175,10 +175,10 @@ CREATE TABLE tables (
   removed_at INTEGER,
   UNIQUE (job, name)
 );
-INSERT INTO "tables" VALUES(1,1,'t','{"source":{"database_setting":"shop","database":"shop","system":"7724560375342947710","table":"public.t","cursor":"id","cursor_type":"integer","key":["id"]},"cursor":[{"writes_at_last_reread":[],"base":[],"ledger":{"top":["2"],"top_writers":[],"safe":[],"floors":[],"holds":[],"past_tops":[{"clock":1798514364958,"value":["2"]}],"owed":[]},"lineage":{"identity":"7724560375342947710 16391 1 16390","top_xmin":"729","top_hash":"-4117799380263804143","last_maximum":["2"],"last_lowest":[],"set_back":false,"is_elsewhere":false},"order":["id"],"types":["integer"],"hashed":[],"by_content":false,"oldest":{"values":[],"before":false},"frontier":{"values":["2"],"before":false},"base_is_history":false,"priming":false,"future_rows":0,"late_rows":0,"base_skips_ahead":false,"null_rows":0}],"copy":[],"sweep":{"key_types":[],"baseline_from":[],"baseline_next":{"values":[],"before":false},"has_key_spans":false,"incarnation":"","baseline_is_blocked":false,"listing_keys":false,"last_listed_key":[],"resume":[],"snapshot":"730:730:","swept":1798514364958,"rows_below_cursor":0,"cause":"","cure":"","explained":0},"server":{"is_known":true,"system":"7724560375342947710","xmax":730,"wal":[26383552],"timeline":1,"last_started":"2026-12-29 03:19:24.688687+00","primary":[{"started":"2026-12-29 03:19:24.688687+00","timeline":1,"recovered_to":[],"stats_reset":"2026-12-29 03:19:24.148197+00"}],"witnesses":[{"position":{"values":["2"],"before":false},"rows":2,"lowest":[],"frontier":[],"wal":[26383552],"was_read":true,"first_hash":"-4117799380263804143","latest":{"hash":"-4117799380263804143","xmin":"729"},"horizon":730}],"hashed_columns":"16391 728 f 6552 1456 728 0 f 3","witnesses_read":1798514364964,"reset_to":[],"doubted_from":[]}}',4,NULL);
-INSERT INTO "tables" VALUES(2,2,'t','{"source":{"database_setting":"shop","database":"shop","system":"7724560375342947710","table":"public.t","cursor":"ts","cursor_type":"timestamptz","key":["id"]},"cursor":[{"writes_at_last_reread":[],"base":["2026-01-01 00:00:00+00"],"ledger":{"top":["2026-01-01 00:00:00+00"],"top_writers":[{"ids":[],"xmax":0}],"safe":["2026-01-01 00:00:00+00"],"floors":[],"holds":[],"past_tops":[],"owed":[]},"lineage":{"identity":"","top_xmin":"","top_hash":"","last_maximum":[],"last_lowest":[],"set_back":false,"is_elsewhere":false},"order":["ts","id"],"types":["timestamptz(-1)","integer"],"hashed":[],"by_content":false,"oldest":{"values":[],"before":false},"frontier":{"values":["2026-01-01 00:00:00+00","2"],"before":false},"base_is_history":true,"priming":false,"future_rows":0,"late_rows":0,"base_skips_ahead":false,"null_rows":0}],"copy":[],"sweep":{"key_types":[],"baseline_from":[],"baseline_next":{"values":[],"before":false},"has_key_spans":false,"incarnation":"","baseline_is_blocked":false,"listing_keys":false,"last_listed_key":[],"resume":[],"snapshot":"730:730:","swept":1798514364928,"rows_below_cursor":0,"cause":"","cure":"","explained":0},"server":{"is_known":true,"system":"7724560375342947710","xmax":730,"wal":[26383552],"timeline":1,"last_started":"2026-12-29 03:19:24.688687+00","primary":[{"started":"2026-12-29 03:19:24.688687+00","timeline":1,"recovered_to":[],"stats_reset":"2026-12-29 03:19:24.148197+00"}],"witnesses":[{"position":{"values":["2026-01-01 00:00:00+00"],"before":false},"rows":0,"lowest":[],"frontier":[],"wal":[26383552],"was_read":true,"first_hash":"4333940989573576379","latest":{"hash":"4333940989573576379","xmin":""},"horizon":730}],"hashed_columns":"16391 728 f 6552 1456 728 0 f 3","witnesses_read":1798514364930,"reset_to":[],"doubted_from":[]}}',5,NULL);
-INSERT INTO "tables" VALUES(3,3,'t','{"source":{"database_setting":"shop","database":"shop","system":"7724560375342947710","table":"public.t","cursor":"","cursor_type":"","key":["id"]},"cursor":[],"copy":[{"columns":["id","ts","v"],"refreshing_columns":false,"where":"","where_is_mixed":false,"building":false,"fires_above":[],"unsettled_after":[],"resume":[],"sweep_where":"","settling":false,"swept":1798514364956,"last_bucket":1,"column_types":["integer","timestamptz(-1)","text default"],"key_types":["integer"]}],"sweep":{"key_types":[],"baseline_from":[],"baseline_next":{"values":[],"before":false},"has_key_spans":false,"incarnation":"","baseline_is_blocked":false,"listing_keys":false,"last_listed_key":[],"resume":[],"snapshot":"730:730:","swept":0,"rows_below_cursor":0,"cause":"","cure":"","explained":0},"server":{"is_known":true,"system":"7724560375342947710","xmax":730,"wal":[26383552],"timeline":1,"last_started":"2026-12-29 03:19:24.688687+00","primary":[{"started":"2026-12-29 03:19:24.688687+00","timeline":1,"recovered_to":[],"stats_reset":"2026-12-29 03:19:24.148197+00"}],"witnesses":[],"hashed_columns":"16391 728 f 6552 1456 728 0 f 3","witnesses_read":1798514364958,"reset_to":[],"doubted_from":[]}}',5,NULL);
-INSERT INTO "tables" VALUES(4,4,'t','{"source":{"database_setting":"shop","database":"shop","system":"7724560375342947710","table":"public.t","cursor":"id","cursor_type":"integer","key":["id"]},"cursor":[{"writes_at_last_reread":[],"base":[],"ledger":{"top":["2"],"top_writers":[],"safe":[],"floors":[],"holds":[],"past_tops":[{"clock":1798514364940,"value":["2"]}],"owed":[]},"lineage":{"identity":"7724560375342947710 16391 1 16390","top_xmin":"729","top_hash":"-4117799380263804143","last_maximum":["2"],"last_lowest":[],"set_back":false,"is_elsewhere":false},"order":["id"],"types":["integer"],"hashed":[],"by_content":false,"oldest":{"values":[],"before":false},"frontier":{"values":["2"],"before":false},"base_is_history":false,"priming":false,"future_rows":0,"late_rows":0,"base_skips_ahead":false,"null_rows":0}],"copy":[],"sweep":{"key_types":[],"baseline_from":[],"baseline_next":{"values":[],"before":false},"has_key_spans":false,"incarnation":"","baseline_is_blocked":false,"listing_keys":false,"last_listed_key":[],"resume":[],"snapshot":"730:730:","swept":1798514364940,"rows_below_cursor":0,"cause":"","cure":"","explained":0},"server":{"is_known":true,"system":"7724560375342947710","xmax":730,"wal":[26383552],"timeline":1,"last_started":"2026-12-29 03:19:24.688687+00","primary":[{"started":"2026-12-29 03:19:24.688687+00","timeline":1,"recovered_to":[],"stats_reset":"2026-12-29 03:19:24.148197+00"}],"witnesses":[{"position":{"values":["2"],"before":false},"rows":2,"lowest":[],"frontier":[],"wal":[26383552],"was_read":true,"first_hash":"-4117799380263804143","latest":{"hash":"-4117799380263804143","xmin":"729"},"horizon":730}],"hashed_columns":"16391 728 f 6552 1456 728 0 f 3","witnesses_read":1798514364957,"reset_to":[],"doubted_from":[]}}',4,NULL);
+INSERT INTO "tables" VALUES(1,1,'t','{"source":{"database_setting":"shop","database":"shop","system":"7724573595462218638","table":"public.t","cursor":"id","cursor_type":"integer","key":["id"]},"cursor":[{"writes_at_last_reread":[],"base":[],"ledger":{"top":["2"],"top_writers":[],"safe":[],"floors":[],"holds":[],"past_tops":[{"clock":1798517443605,"value":["2"]}],"owed":[]},"lineage":{"identity":"7724573595462218638 16391 1 16390","top_xmin":"729","top_hash":"-4117799380263804143","last_maximum":["2"],"last_lowest":[],"set_back":false,"is_elsewhere":false},"order":["id"],"types":["integer"],"hashed":[],"by_content":false,"oldest":{"values":[],"before":false},"frontier":{"values":["2"],"before":false},"base_is_history":false,"priming":false,"future_rows":0,"late_rows":0,"base_skips_ahead":false,"null_rows":0}],"copy":[],"sweep":{"key_types":[],"baseline_from":[],"baseline_next":{"values":[],"before":false},"has_key_spans":false,"incarnation":"","baseline_is_blocked":false,"listing_keys":false,"last_listed_key":[],"resume":[],"snapshot":"730:730:","swept":1798517443606,"rows_below_cursor":0,"cause":"","cure":"","explained":0},"server":{"is_known":true,"system":"7724573595462218638","xmax":730,"wal":[26383552],"timeline":1,"last_started":"2026-12-29 04:10:43.084486+00","primary":[{"started":"2026-12-29 04:10:43.084486+00","timeline":1,"recovered_to":[],"stats_reset":"2026-12-29 04:10:42.204785+00"}],"witnesses":[{"position":{"values":["2"],"before":false},"rows":2,"lowest":[],"frontier":[],"wal":[26383552],"was_read":true,"first_hash":"-4117799380263804143","latest":{"hash":"-4117799380263804143","xmin":"729"},"horizon":730}],"hashed_columns":"16391 728 f 6552 1456 728 0 f 3","witnesses_read":1798517443635,"reset_to":[],"doubted_from":[]}}',4,NULL);
+INSERT INTO "tables" VALUES(2,2,'t','{"source":{"database_setting":"shop","database":"shop","system":"7724573595462218638","table":"public.t","cursor":"ts","cursor_type":"timestamptz","key":["id"]},"cursor":[{"writes_at_last_reread":[],"base":["2026-01-01 00:00:00+00"],"ledger":{"top":["2026-01-01 00:00:00+00"],"top_writers":[{"ids":[],"xmax":0}],"safe":["2026-01-01 00:00:00+00"],"floors":[],"holds":[],"past_tops":[],"owed":[]},"lineage":{"identity":"","top_xmin":"","top_hash":"","last_maximum":[],"last_lowest":[],"set_back":false,"is_elsewhere":false},"order":["ts","id"],"types":["timestamptz(-1)","integer"],"hashed":[],"by_content":false,"oldest":{"values":[],"before":false},"frontier":{"values":["2026-01-01 00:00:00+00","2"],"before":false},"base_is_history":true,"priming":false,"future_rows":0,"late_rows":0,"base_skips_ahead":false,"null_rows":0}],"copy":[],"sweep":{"key_types":[],"baseline_from":[],"baseline_next":{"values":[],"before":false},"has_key_spans":false,"incarnation":"","baseline_is_blocked":false,"listing_keys":false,"last_listed_key":[],"resume":[],"snapshot":"730:730:","swept":1798517443601,"rows_below_cursor":0,"cause":"","cure":"","explained":0},"server":{"is_known":true,"system":"7724573595462218638","xmax":730,"wal":[26383552],"timeline":1,"last_started":"2026-12-29 04:10:43.084486+00","primary":[{"started":"2026-12-29 04:10:43.084486+00","timeline":1,"recovered_to":[],"stats_reset":"2026-12-29 04:10:42.204785+00"}],"witnesses":[{"position":{"values":["2026-01-01 00:00:00+00"],"before":false},"rows":0,"lowest":[],"frontier":[],"wal":[26383552],"was_read":true,"first_hash":"4333940989573576379","latest":{"hash":"4333940989573576379","xmin":""},"horizon":730}],"hashed_columns":"16391 728 f 6552 1456 728 0 f 3","witnesses_read":1798517443608,"reset_to":[],"doubted_from":[]}}',5,NULL);
+INSERT INTO "tables" VALUES(3,3,'t','{"source":{"database_setting":"shop","database":"shop","system":"7724573595462218638","table":"public.t","cursor":"","cursor_type":"","key":["id"]},"cursor":[],"copy":[{"columns":["id","ts","v"],"refreshing_columns":false,"where":"","where_is_mixed":false,"building":false,"fires_above":[],"unsettled_after":[],"resume":[],"sweep_where":"","settling":false,"swept":1798517443544,"last_bucket":1,"column_types":["integer","timestamptz(-1)","text default"],"key_types":["integer"]}],"sweep":{"key_types":[],"baseline_from":[],"baseline_next":{"values":[],"before":false},"has_key_spans":false,"incarnation":"","baseline_is_blocked":false,"listing_keys":false,"last_listed_key":[],"resume":[],"snapshot":"730:730:","swept":0,"rows_below_cursor":0,"cause":"","cure":"","explained":0},"server":{"is_known":true,"system":"7724573595462218638","xmax":730,"wal":[26383552],"timeline":1,"last_started":"2026-12-29 04:10:43.084486+00","primary":[{"started":"2026-12-29 04:10:43.084486+00","timeline":1,"recovered_to":[],"stats_reset":"2026-12-29 04:10:42.204785+00"}],"witnesses":[],"hashed_columns":"16391 728 f 6552 1456 728 0 f 3","witnesses_read":1798517443558,"reset_to":[],"doubted_from":[]}}',5,NULL);
+INSERT INTO "tables" VALUES(4,4,'t','{"source":{"database_setting":"shop","database":"shop","system":"7724573595462218638","table":"public.t","cursor":"id","cursor_type":"integer","key":["id"]},"cursor":[{"writes_at_last_reread":[],"base":[],"ledger":{"top":["2"],"top_writers":[],"safe":[],"floors":[],"holds":[],"past_tops":[{"clock":1798517443519,"value":["2"]}],"owed":[]},"lineage":{"identity":"7724573595462218638 16391 1 16390","top_xmin":"729","top_hash":"-4117799380263804143","last_maximum":["2"],"last_lowest":[],"set_back":false,"is_elsewhere":false},"order":["id"],"types":["integer"],"hashed":[],"by_content":false,"oldest":{"values":[],"before":false},"frontier":{"values":["2"],"before":false},"base_is_history":false,"priming":false,"future_rows":0,"late_rows":0,"base_skips_ahead":false,"null_rows":0}],"copy":[],"sweep":{"key_types":[],"baseline_from":[],"baseline_next":{"values":[],"before":false},"has_key_spans":false,"incarnation":"","baseline_is_blocked":false,"listing_keys":false,"last_listed_key":[],"resume":[],"snapshot":"730:730:","swept":1798517443520,"rows_below_cursor":0,"cause":"","cure":"","explained":0},"server":{"is_known":true,"system":"7724573595462218638","xmax":730,"wal":[26383552],"timeline":1,"last_started":"2026-12-29 04:10:43.084486+00","primary":[{"started":"2026-12-29 04:10:43.084486+00","timeline":1,"recovered_to":[],"stats_reset":"2026-12-29 04:10:42.204785+00"}],"witnesses":[{"position":{"values":["2"],"before":false},"rows":2,"lowest":[],"frontier":[],"wal":[26383552],"was_read":true,"first_hash":"-4117799380263804143","latest":{"hash":"-4117799380263804143","xmin":"729"},"horizon":730}],"hashed_columns":"16391 728 f 6552 1456 728 0 f 3","witnesses_read":1798517443553,"reset_to":[],"doubted_from":[]}}',4,NULL);
 CREATE TABLE timers (
   id     INTEGER PRIMARY KEY AUTOINCREMENT,
   job    INTEGER NOT NULL REFERENCES jobs ON DELETE CASCADE,
@@ -187,8 +187,8 @@ CREATE TABLE timers (
   due    INTEGER NOT NULL,
   event  BLOB NOT NULL
 );
-INSERT INTO "timers" VALUES(1,4,2,X'742031',1798517964953,X'01017401026964026964D0D3C2DBADCD91AE4A01000099A4BDFEAB3480DDDB010131317B226964223A312C227473223A22323032362D30312D30315430303A30303A30302B30303A3030222C2276223A2261227D000000');
-INSERT INTO "timers" VALUES(2,4,2,X'742032',1798517964953,X'01017401026964026964D0D3C2DBADCD91AE4A02000099A4BDFEAB3480DDDB010132317B226964223A322C227473223A22323032362D30312D30315430303A30303A30302B30303A3030222C2276223A2262227D000000');
+INSERT INTO "timers" VALUES(1,4,2,X'742031',1798521043551,X'01017401026964026964DBF4C38AB39EBFA01C010000DF97F9FFAB3480DDDB010131317B226964223A312C227473223A22323032362D30312D30315430303A30303A30302B30303A3030222C2276223A2261227D000000');
+INSERT INTO "timers" VALUES(2,4,2,X'742032',1798521043551,X'01017401026964026964DBF4C38AB39EBFA01C020000DF97F9FFAB3480DDDB010132317B226964223A322C227473223A22323032362D30312D30315430303A30303A30302B30303A3030222C2276223A2262227D000000');
 CREATE TABLE writes (
   source   INTEGER NOT NULL REFERENCES tables ON DELETE CASCADE,
   xmin     INTEGER NOT NULL,
