@@ -91,8 +91,8 @@ Sql observation_sql(const TableSpec& spec, const TableShape& shape, const Server
                     const ObservationBounds& bounds) {
   const Param sequence{shape.sequence ? std::optional(std::to_string(*shape.sequence)) : std::nullopt};
   Sql sql = Sql("SELECT ") << reader.columns() << ", "
-                           << catalog_version_sql(Sql("pg_catalog.to_regclass(")
-                                                  << Param{spec.name.quoted()} << ")")
+                           << catalog_version_sql(
+                                  Sql("pg_catalog.to_regclass(") << Param{spec.name.quoted()} << ")", &shape)
                            << ", pg_catalog.pg_relation_filenode(" << sequence
                            << "::oid), (extract(epoch FROM clock_timestamp()) * 1000)::int8, ";
   sql << (shape.relkind == 'p' ? Sql("(SELECT count(*) FROM pg_catalog.pg_inherits WHERE inhparent = ")

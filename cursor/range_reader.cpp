@@ -172,7 +172,8 @@ Sql RangeReader::content_sql(std::size_t most_bytes) const {
   if (may_pack_ && wanted_rows_ >= rows_before_packing && most_bytes <= largest_packed_row) {
     // A column may have got another type since the table was described.
     json = Sql("CASE WHEN (SELECT ") << catalog_version_sql(Sql("pg_catalog.to_regclass(")
-                                                            << Param{spec_.name.quoted()} << ")")
+                                                                << Param{spec_.name.quoted()} << ")",
+                                                            &shape_)
                                      << " = " << Param{shape_.catalog_version} << ") THEN "
                                      << packed_row_.sql() << " ELSE " << json << " END";
   }

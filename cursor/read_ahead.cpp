@@ -50,6 +50,7 @@ Stretch::Stretch(pg::Connection& connection, Range range, std::vector<pg::Sql> s
     const auto started = Stopwatch::now();
     Fetched fetched{.file = size.in_file ? std::make_unique<pg::RowFile>() : nullptr};
     options.file = fetched.file.get();
+    options.is_unhurried = true;
     const std::vector<pg::Rows> answers = pg::read_all(connection, statements, options);
     if (!std::all_of(answers.begin(), answers.end() - 1, std::mem_fn(&pg::Rows::empty)))
       throw Error("a key is NULL");

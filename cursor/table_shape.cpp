@@ -352,7 +352,8 @@ TableShape describe_table(pg::Connection& connection, const TableSpec& spec) {
   if (shape.cursor || !shape.key.empty())
     shape.sequence = sequence_of(transaction, oid, shape.cursor ? *shape.cursor : shape.key[0]);
   const TableStorage storage = shape.is_table() ? read_storage(transaction, oid) : TableStorage();
-  if (shape.relkind == 'v' || table.flag(0, 9)) shape.lock_cost = read_lock_cost(transaction, oid);
+  shape.has_children = table.flag(0, 9);
+  if (shape.relkind == 'v' || shape.has_children) shape.lock_cost = read_lock_cost(transaction, oid);
   shape.has_remote_rows = storage.has_remote_rows;
   shape.lacks_cursor_index = shape.is_stored() && shape.cursor && !shape.cursor_is_unique &&
                              !has_index_beginning_with(transaction, oid, *shape.cursor);
@@ -373,17 +374,20 @@ TableShape describe_table(pg::Connection& connection, const TableSpec& spec) {
 // Any change to a catalog row gives it a new xmin. Citus adds a trigger to a table that it distributes. The
 // search for a foreign part starts at the foreign tables, since there are seldom any, and often many
 // partitions.
-Sql catalog_version_sql(const Sql& oid) {
+Sql catalog_version_sql(const Sql& oid, const TableShape* known) {
+  Sql has_foreign_part("v.relhassubclass");
+  if (known == nullptr || known->has_children) {
+    has_foreign_part
+        << " AND v.oid IN (WITH RECURSIVE above(oid) AS ("
+           "SELECT ftrelid FROM pg_catalog.pg_foreign_table UNION "
+           "SELECT inhparent FROM pg_catalog.pg_inherits, above WHERE inhrelid = above.oid) TABLE above)";
+  }
   return Sql("(SELECT concat_ws(' ', v.oid, v.xmin, pg_catalog.row_security_active(v.oid), "
              "(SELECT sum(xmin::text::int8) FROM pg_catalog.pg_attribute WHERE attrelid = v.oid), "
              "(SELECT sum(xmin::text::int8) FROM pg_catalog.pg_attrdef WHERE adrelid = v.oid), "
              "(SELECT sum(xmin::text::int8) FROM pg_catalog.pg_index WHERE indrelid = v.oid), "
-             "(SELECT count(*) FROM pg_catalog.pg_trigger WHERE tgrelid = v.oid), "
-             "v.relhassubclass AND v.oid IN (WITH RECURSIVE above(oid) AS ("
-             "SELECT ftrelid FROM pg_catalog.pg_foreign_table UNION "
-             "SELECT inhparent FROM pg_catalog.pg_inherits, above WHERE inhrelid = above.oid) TABLE above)) "
-             "FROM pg_catalog.pg_class v WHERE v.oid = ")
-         << oid << ")";
+             "(SELECT count(*) FROM pg_catalog.pg_trigger WHERE tgrelid = v.oid), ")
+         << has_foreign_part << ") FROM pg_catalog.pg_class v WHERE v.oid = " << oid << ")";
 }
 
 }  // namespace rowcall

@@ -44,6 +44,7 @@ struct TableShape {
   std::optional<Column> cursor;
   // A view has no xmin, a grant on single columns leaves it out, and compressed storage may refuse it.
   bool has_xmin = false;
+  bool has_children = false;
   bool has_remote_rows = false;  // A partition or child is a foreign table, or Citus distributes the table.
   bool has_unchecked_text = false;  // The database's encoding is SQL_ASCII, so text may hold any bytes.
   bool key_is_unique = false;       // An index guarantees it.
@@ -73,8 +74,9 @@ TableShape describe_table(pg::Connection& connection, const TableSpec& spec);
 
 Origin origin_of(const TableSpec& spec, const TableShape& shape);
 
-// Gives an expression for the current `catalog_version` of the table with this oid.
-pg::Sql catalog_version_sql(const pg::Sql& oid);
+// Gives an expression for the current `catalog_version` of the table with this oid. One that goes by a
+// `known` shape is quicker to plan, and only tells whether that shape's version still holds.
+pg::Sql catalog_version_sql(const pg::Sql& oid, const TableShape* known = nullptr);
 
 // Gives the server's time zone, whatever this role has set for itself, as a zone's name or a POSIX rule.
 std::string server_timezone(pg::Connection& connection);

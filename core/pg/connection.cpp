@@ -83,7 +83,7 @@ std::pair<std::vector<Step>, std::size_t> steps_for(const std::vector<Sql>& stat
   for (std::size_t place = 0; place + 1 < statements.size(); ++place)
     steps.push_back({statements[place], true});
   if (!options.is_large || has_send_timeout == true) {
-    steps.insert(steps.end(), {{statements.back(), false, options.file}, commit});
+    steps.insert(steps.end(), {{statements.back(), false, options.file, options.is_unhurried}, commit});
     return {steps, steps.size() - 2};
   }
   // The server sets the rows aside and commits before it sends them. No time-out covers a COMMIT, so MOVE
@@ -97,7 +97,7 @@ std::pair<std::vector<Step>, std::size_t> steps_for(const std::vector<Sql>& stat
        commit,
        begin,
        settings,
-       {Sql("FETCH ALL FROM rowcall_rows"), false, options.file},
+       {Sql("FETCH ALL FROM rowcall_rows"), false, options.file, options.is_unhurried},
        {Sql("CLOSE rowcall_rows")},
        commit});
   return {steps, steps.size() - 3};

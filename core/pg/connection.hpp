@@ -50,6 +50,9 @@ struct ReadOptions {
   // The last statement's result may not fit the socket's buffers, and it must be a SELECT.
   bool is_large = false;
   RowFile* file = nullptr;  // If set, the last statement's rows go here.
+  // Its rows may come a millisecond late. Otherwise each few kilobytes wake the reader, at a cost to both
+  // ends.
+  bool is_unhurried = false;
 };
 
 // Connects on first use, and again once it has broken. Keeps no session state. One thread at a time uses it,

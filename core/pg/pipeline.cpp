@@ -1,6 +1,9 @@
 #include "core/pg/pipeline.hpp"
 
 #include <libpq-fe.h>
+#include <poll.h>
+
+#include <thread>
 
 namespace rowcall::pg {
 namespace {
@@ -21,12 +24,21 @@ void add_cells(const PGresult* result, std::vector<std::string_view>& cells) {
   }
 }
 
+PGresult* next_result(PGconn* connection, const Step& step) {
+  while (step.is_unhurried && PQisBusy(connection) != 0) {
+    pollfd socket{PQsocket(connection), POLLIN, 0};
+    if (::poll(&socket, 1, 0) == 0) std::this_thread::sleep_for(std::chrono::milliseconds(1));
+    if (PQconsumeInput(connection) == 0) break;
+  }
+  return PQgetResult(connection);
+}
+
 // Reads all results of one step. Gives nothing if it has failed or was left out.
 std::optional<Rows> receive(PGconn* connection, const Step& step, std::string& failure) {
   if (step.file != nullptr) PQsetSingleRowMode(connection);
   std::optional<Rows> rows;
   std::vector<std::string_view> cells;
-  while (ResultHandle result{PQgetResult(connection)}) {
+  while (ResultHandle result{next_result(connection, step)}) {
     const ExecStatusType status = PQresultStatus(result.get());
     cells.clear();
     add_cells(result.get(), cells);

@@ -12,8 +12,9 @@ namespace rowcall::pg {
 
 struct Step {
   Sql statement;
-  bool is_timed = false;    // Its answer is sent as soon as it has ended, and the next has its own time.
-  RowFile* file = nullptr;  // If set, its rows go here.
+  bool is_timed = false;      // Its answer is sent as soon as it has ended, and the next has its own time.
+  RowFile* file = nullptr;    // If set, its rows go here.
+  bool is_unhurried = false;  // As in ReadOptions.
 };
 
 // For libpq. Throws Failure if a value holds a NUL.

@@ -9,7 +9,7 @@ from typing import Any
 from benchmarks import report
 from benchmarks.far_link import far_link
 from benchmarks.report import Line
-from benchmarks.rig import FILE_SINK, MIB, Database, Rig, Run, best, client, expect, run_once, timed
+from benchmarks.rig import FILE_SINK, MIB, Database, Rig, Run, best, client, expect, in_turns, run_once, timed
 
 
 def expect_orders(file: Path, rows: int) -> None:
@@ -23,20 +23,35 @@ def expect_orders(file: Path, rows: int) -> None:
     file.unlink()
 
 
-def drain(rig: Rig, db: Database, rows: int, port: int | None = None, **job: Any) -> Run:
-    def measure() -> Run:
-        agent = rig.agent(db, FILE_SINK, start="beginning", **job)
-        agent.secret("reader", db.dsn(port=port))
-        run = rig.with_server_time(db, lambda: run_once(agent))
-        expect_orders(agent.output_file, rows)
-        return run
+def drain_once(rig: Rig, db: Database, rows: int, port: int | None = None, **job: Any) -> Run:
+    agent = rig.agent(db, FILE_SINK, start="beginning", **job)
+    agent.secret("reader", db.dsn(port=port))
+    run = rig.with_server_time(db, lambda: run_once(agent))
+    expect_orders(agent.output_file, rows)
+    return run
 
-    return best(measure)
+
+def drain(rig: Rig, db: Database, rows: int, **job: Any) -> Run:
+    return best(lambda: drain_once(rig, db, rows, **job))
+
+
+def copy_once(rig: Rig, port: int | None) -> Run:
+    db = rig.orders(rig.rows)
+    file = rig.new_folder() / "copy.jsonl"
+    command = f"\\copy (SELECT row_to_json(o) FROM orders o ORDER BY id) TO '{file}'"
+    options = ["-Xc", command, f"--port={port or db.cluster.port}"]
+    run = rig.with_server_time(db, lambda: timed(lambda: client(db, "psql", *options)))
+    expect_orders(file, rig.rows)
+    return run
 
 
 @functools.cache
+def copy_and_drain(rig: Rig, port: int | None = None) -> list[Run]:
+    return in_turns(lambda: copy_once(rig, port), lambda: drain_once(rig, rig.orders(rig.rows), rig.rows, port))
+
+
 def plain_drain(rig: Rig) -> Run:
-    return drain(rig, rig.orders(rig.rows), rig.rows)
+    return copy_and_drain(rig)[1]
 
 
 def plain_rate(rig: Rig) -> float:
@@ -44,19 +59,8 @@ def plain_rate(rig: Rig) -> float:
     return rig.rows / plain_drain(rig).seconds
 
 
-@functools.cache
-def copy_of_orders(rig: Rig, port: int | None = None) -> Run:
-    db = rig.orders(rig.rows)
-    file = rig.new_folder() / "copy.jsonl"
-    command = f"\\copy (SELECT row_to_json(o) FROM orders o ORDER BY id) TO '{file}'"
-    options = ["-Xc", command, f"--port={port or db.cluster.port}"]
-
-    def copy() -> Run:
-        run = rig.with_server_time(db, lambda: timed(lambda: client(db, "psql", *options)))
-        expect_orders(file, rig.rows)
-        return run
-
-    return best(copy)
+def copy_of_orders(rig: Rig) -> Run:
+    return copy_and_drain(rig)[0]
 
 
 def to_file(rig: Rig) -> Iterator[Line]:
@@ -70,7 +74,7 @@ def to_file(rig: Rig) -> Iterator[Line]:
 def over_a_far_link(rig: Rig) -> Iterator[Line]:
     db = rig.orders(rig.rows)
     with far_link(db.cluster.port, 0.030) as port:
-        copy, ours = copy_of_orders(rig, port), drain(rig, db, rig.rows, port)
+        copy, ours = copy_and_drain(rig, port)
     work = f"{rig.rows:,} rows to a file, over a link with a 30 ms round trip"
     yield report.speed(work, rig.rows / ours.seconds, "`psql \\copy`", rig.rows / copy.seconds, 0.7)
     yield report.memory(ours.memory)

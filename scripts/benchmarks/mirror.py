@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 
 from benchmarks import report
+from benchmarks.drains import copy_of_orders
 from benchmarks.report import Line
 from benchmarks.rig import Rig, Run, best, client, expect, timed
 from benchmarks.sinks import deliver
@@ -30,5 +31,6 @@ def to_table(rig: Rig) -> Iterator[Line]:
     ours = fill(lambda: deliver(rig, {"type": "sql", "database": "writer", "mirror": "mirrored"}, rig.rows))
     theirs = fill(lambda: timed(lambda: client(db, "psql", "-Xc", f"\\copy mirrored FROM '{file}'")))
     work = f"{rig.rows:,} rows to a `mirror` table with a primary key"
+    yield report.speed(work, rig.rows / ours.seconds, "`psql \\copy`", rig.rows / copy_of_orders(rig).seconds, 0.2)
     yield report.speed(work, rig.rows / ours.seconds, "`psql \\copy` into it", rig.rows / theirs.seconds, 0.2)
     yield report.memory(ours.memory)

@@ -59,13 +59,21 @@ def timed(work: Callable[[], object]) -> Run:
     return Run(time.perf_counter() - began)
 
 
+def in_turns(*measures: Callable[[], Run]) -> list[Run]:
+    """For each, the median times and the most memory of five runs; of three or one, once each has taken about
+    fifteen seconds. They take turns, so that a change in the machine's speed falls on all alike."""
+    rounds: list[list[Run]] = []
+    while len(rounds) < 5 and (len(rounds) % 2 == 0 or sum(run.seconds for each in rounds for run in each) < 15 * len(measures)):
+        rounds.append([measure() for measure in measures])
+    medians = []
+    for runs in zip(*rounds):
+        seconds, memory, server_seconds = zip(*runs)
+        medians.append(Run(statistics.median(seconds), max(memory), statistics.median(server_seconds)))
+    return medians
+
+
 def best(measure: Callable[[], Run]) -> Run:
-    """The median times and the most memory of five runs; of three or one, once they have taken fifteen seconds."""
-    runs = [measure()]
-    while len(runs) < 5 and sum(run.seconds for run in runs) < 15:
-        runs += [measure(), measure()]
-    seconds, memory, server_seconds = zip(*runs)
-    return Run(statistics.median(seconds), max(memory), statistics.median(server_seconds))
+    return in_turns(measure)[0]
 
 
 def new_agent(folder: Path, db: Database, jobs: dict[str, Keys], sinks: dict[str, Keys]) -> Agent:

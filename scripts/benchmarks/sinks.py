@@ -8,7 +8,7 @@ from pathlib import Path
 from benchmarks import report
 from benchmarks.drains import plain_rate
 from benchmarks.report import Line
-from benchmarks.rig import Keys, Rig, Run, best, client, expect, output_of, run_once, timed
+from benchmarks.rig import Keys, Rig, Run, best, client, expect, in_turns, output_of, run_once, timed
 from support.brokers.nats import Nats
 from support.brokers.redis import Redis
 from support.ports import HOST, free_port, wait_for_port
@@ -87,12 +87,14 @@ def to_http(rig: Rig) -> Iterator[Line]:
         wait_until(lambda: len(set(log.read_bytes().split())) == rows, "every event in nginx's log")
         return run
 
-    def wrk() -> float:
+    def wrk() -> Run:
+        """The time that it would take for as many requests."""
         printed = output_of("wrk", "-t1", "-c16", f"-d{rig.scaled(2)}", url)
-        return float(re.findall(r"Requests/sec:\s*(\S+)", printed)[0])
+        return Run(rows / float(re.findall(r"Requests/sec:\s*(\S+)", printed)[0]))
 
     work = f"{rows:,} rows, one POST each to nginx, `concurrency = 16`"
-    yield report.speed(work, rows / best(post).seconds, "`wrk -t1 -c16`", max(wrk() for _ in range(3)), 0.3)
+    ours, theirs = in_turns(post, wrk)
+    yield report.speed(work, rows / ours.seconds, "`wrk -t1 -c16`", rows / theirs.seconds, 0.3)
 
 
 def to_shell(rig: Rig) -> Iterator[Line]:
