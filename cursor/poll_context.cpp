@@ -73,7 +73,9 @@ int PollContext::compare_with_copy(const RangeReader& reader, const Page& page, 
     const bool unreadable = !change.fault.empty();
     CopiedRow current{std::move(keys[index]), bucket.value_or(copied ? copied->bucket : no_bucket),
                       page.fingerprint(row), change.row, unreadable};
-    if (copied && copied->fingerprint == current.fingerprint &&
+    // The row may have been copied before a column was excluded.
+    const bool had_excluded = copied && drop_columns_from_text(copied->json, spec.excluded_columns);
+    if (copied && !had_excluded && copied->fingerprint == current.fingerprint &&
         (unreadable || current.json == copied->json)) {
       if (copied->bucket != current.bucket) edit.move_rows.emplace_back(current.key, current.bucket);
       continue;

@@ -135,8 +135,7 @@ bool Poller::can_skip(const Request& request) try {
   const bool same_rows = is_current && spec_.where.empty() && swept_snapshot_ == activity->snapshot;
   if (!same_rows && is_sweep_due(request)) return false;
   // Another transaction may lock the table, which `status` should show.
-  const bool is_at_rest =
-      is_current && activity->snapshot == idle_->snapshot && activity->others == idle_->other_transactions;
+  const bool is_at_rest = is_current && idle_->is_at_rest_in(*activity);
   if (!is_at_rest && !is_top_unchanged(request, *activity)) return false;
   if (!request.defers_sweep && wants_sweep(request.sweep_every)) return false;
   report_activity(request, *activity);
@@ -151,14 +150,24 @@ bool Poller::can_skip(const Request& request) try {
 
 // `safe` has reached `top`, so a new row is among those that the check lists, unless its writer has a lower
 // floor. Transactions that begin meanwhile need no floor yet: they get the same one at the next whole poll.
-bool Poller::is_top_unchanged(const Request& request, const ActivityReading& activity) {
+bool Poller::trusts_top_check(const ActivityReading& activity) const {
   if (!idle_->top_check || progress_->cursor->watermarks.has_ended_below_safe(activity)) return false;
   const bool has_come_to_rest =
       activity.snapshot == last_snapshot_ && idle_->top_checks_passed >= top_checks_before_rest;
   if (has_come_to_rest || std::chrono::abs(now() - idle_->since) > longest_time_of_top_checks) return false;
+  return top_digest_.first != idle_->top_check->key || top_digest_.second.is_complete;
+}
+
+// A table with partitions is left out, since its locks may need a turn.
+const TopCheck* Poller::likely_top_check(const ActivityReading& activity) const {
+  if (!result_.caught_up || !idle_ || !shape_ || shape_->lock_cost.tables > 1) return nullptr;
+  return !idle_->is_at_rest_in(activity) && trusts_top_check(activity) ? &*idle_->top_check : nullptr;
+}
+
+bool Poller::is_top_unchanged(const Request& request, const ActivityReading& activity) {
+  if (!trusts_top_check(activity)) return false;
   const TopCheck& check = *idle_->top_check;
   const bool is_known = top_digest_.first == check.key;
-  if (is_known && !top_digest_.second.is_complete) return false;
 
   std::optional<TopDigests::Digest> digest = request.probe.top_digests().find(check, request.due);
   if (!digest) {
@@ -230,6 +239,10 @@ PollContext Poller::context_for(const Request& request, const Observation& seen)
 Generator<Batch> Poller::full_poll(const Request& request, const std::optional<Start>& restart) {
   auto activity = read_activity(request);
   const Observation seen = observe(request, activity->clock);
+  if (is_made_anew(seen)) {
+    progress_.reset();
+    spec_.start = {Start::Kind::beginning};
+  }
   const bool is_new = !progress_;
   if (is_new) progress_.emplace();
   std::optional<CursorProgress>& cursor = progress_->cursor;
@@ -335,11 +348,22 @@ bool Poller::wants_sweep(Duration sweep_every) const {
          (sweep.resume || (may_have_changed && (age >= sweep_every || age < Duration(0))));
 }
 
+// Tells whether a pattern's table was dropped, and another has its name. That is not so if a view is defined
+// again, or a dump is loaded into another database: those are judged by their rows, as a named table is.
+bool Poller::is_made_anew(const Observation& seen) const {
+  if (!spec_.is_match || !progress_ || !shape_->is_table()) return false;
+  const TableIdentity& saved = progress_->identity;
+  return saved.table_oid != shape_->oid && saved.database_oid == shape_->database_oid &&
+         saved.system == seen.server.system;
+}
+
 // Notes which table this is, and throws Stopped if the saved progress belongs to another.
 void Poller::identify_table(const Request& request, const Observation& seen, bool is_new) {
   TableIdentity current{request.connection.database().name, shape_->database, seen.server.system,
                         shape_->full_name};
   current.key = names_of(shape_->key);
+  current.database_oid = shape_->database_oid;
+  current.table_oid = shape_->oid;
   if (shape_->cursor) {
     constexpr std::array kinds{"integer", "numeric", "text", "timestamptz", "timestamp", "date"};
     current.cursor = shape_->cursor->name.name();

@@ -48,6 +48,12 @@ class Poller {
   // Does a few milliseconds of it.
   Generator<Batch> sweep_step(Request request) { return run(request, Task::sweep_step, {}); }
 
+  // Gives the top check that a poll is likely to make in place of itself, so that the caller can have those
+  // of many tables read together. It is null if there is none.
+  const TopCheck* likely_top_check(const ActivityReading& activity) const;
+
+  // Its `start` is the beginning once the table has been made anew.
+  const TableSpec& spec() const { return spec_; }
   const Result& result() const { return result_; }
   bool takes_many_locks() const { return shape_ && shape_->lock_cost.is_high(); }
   // Both are valid from a poll's first batch, or its end, until a poll throws.
@@ -66,10 +72,15 @@ class Poller {
     Time since;
     std::optional<TopCheck> top_check;
     int top_checks_passed = 0;
+
+    bool is_at_rest_in(const ActivityReading& activity) const {
+      return activity.snapshot == snapshot && activity.others == other_transactions;
+    }
   };
 
   Generator<Batch> run(Request request, Task task, std::optional<Start> restart);
   bool can_skip(const Request& request);
+  bool trusts_top_check(const ActivityReading& activity) const;
   bool is_top_unchanged(const Request& request, const ActivityReading& activity);
   void note_idle(const Observation& seen, const ActivityReading& activity);
   void take_turn(const Request& request);
@@ -80,6 +91,7 @@ class Poller {
   Generator<Batch> one_sweep_step(const Request& request);
   PollContext context_for(const Request& request, const Observation& seen);
   Observation observe(const Request& request, std::optional<Time> activity_clock);
+  bool is_made_anew(const Observation& seen) const;
   void identify_table(const Request& request, const Observation& seen, bool is_new);
   void begin(pg::Connection& connection, const Observation& seen, const Start& start);
   Generator<Batch> handle_set_back(PollContext& poll, const Observation& seen);

@@ -27,7 +27,7 @@ SAVED(Watermarks::TopWriters, FIELD(ids), FIELD(xmax))
 SAVED(Watermarks, FIELD(top), FIELD(top_writers), FIELD(safe), FIELD(floors),
       FIELD_AS("holds", standby_floors), FIELD(past_tops), FIELD_AS("owed", reread_from))
 SAVED(TableIdentity, FIELD(database_setting), FIELD(database), FIELD(system), FIELD(table), FIELD(cursor),
-      FIELD(cursor_type), FIELD(key))
+      FIELD(cursor_type), FIELD(key), FIELD(database_oid), FIELD(table_oid))
 SAVED(SetBackEvidence, FIELD_AS("identity", incarnation), FIELD(top_xmin), FIELD(top_hash),
       FIELD(last_maximum), FIELD(last_lowest), FIELD(set_back), FIELD(is_elsewhere))
 SAVED(CursorProgress, FIELD(writes_at_last_reread), FIELD(base), FIELD_AS("ledger", watermarks),

@@ -29,6 +29,8 @@ struct TableIdentity {
   std::string cursor;
   std::string cursor_type;
   std::vector<std::string> key;
+  std::int64_t database_oid = 0;  // These two are zero in an older state file.
+  std::int64_t table_oid = 0;
 
   bool operator==(const TableIdentity&) const = default;
 };

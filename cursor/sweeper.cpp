@@ -4,6 +4,7 @@
 #include <deque>
 #include <set>
 
+#include "core/event/row_diff.hpp"
 #include "cursor/row_sql.hpp"
 
 namespace rowcall {
@@ -199,6 +200,7 @@ Generator<Batch> find_deleted_rows(PollContext& poll) {
       if (std::ssize(poll.batch.changes) == poll.budget.rows) break;
       poll.edit.drop_rows.push_back(keys[done++]);
       if (!copied || copied->json.empty()) continue;
+      drop_columns_from_text(copied->json, poll.spec.excluded_columns);
       poll.batch.changes.push_back({.kind = EventKind::remove, .row = std::move(copied->json)});
     }
     if (done < keys.size()) after = keys[done - 1];

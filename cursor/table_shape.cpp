@@ -149,7 +149,7 @@ pg::QualifiedName catalog_name(std::string_view schema, std::string_view name) {
   return {Identifier::from_catalog(schema), Identifier::from_catalog(name)};
 }
 
-Error missing_table(pg::Transaction& transaction, const pg::QualifiedName& name) {
+MissingTable missing_table(pg::Transaction& transaction, const pg::QualifiedName& name) {
   const auto rows = transaction.query(
       Sql("SELECT n.nspname, c.relname, pg_catalog.pg_table_is_visible(c.oid) "
           "FROM pg_catalog.pg_class c JOIN pg_catalog.pg_namespace n ON n.oid = c.relnamespace "
@@ -164,7 +164,7 @@ Error missing_table(pg::Transaction& transaction, const pg::QualifiedName& name)
       elsewhere = pg::as_toml_string(table.text());
     if (!name.schema && rows.flag(row, 2)) table.schema.reset();
   }
-  return Error(
+  return MissingTable(
       fmt::format("there is no table {}", name.text()),
       elsewhere.empty() ? pg::did_you_mean_table(name, known) : fmt::format("did you mean {}?", elsewhere));
 }
@@ -252,7 +252,14 @@ void choose_columns(TableShape& shape, const TableSpec& spec,
   for (const auto& [oid, index] : indexes) {
     if (key.empty() && index.primary) key = index.columns;
   }
-  for (const auto& name : key) shape.key.push_back(column_named(shape, spec, name));
+  for (const auto& name : key) {
+    if (spec.excludes(name.name())) {
+      throw Error(fmt::format("exclude_columns names {}, which is part of the key of {}", name.quoted(),
+                              spec.name.text()),
+                  "the key is always read; take the column out of exclude_columns, or name another in key");
+    }
+    shape.key.push_back(column_named(shape, spec, name));
+  }
 
   const auto among = [](const std::vector<Identifier>& names, const Identifier& name) {
     return std::ranges::find(names, name) != names.end();
@@ -264,6 +271,7 @@ void choose_columns(TableShape& shape, const TableSpec& spec,
   }
   for (const auto& name : spec.columns) column_named(shape, spec, name);
   for (const Column& column : shape.all_columns) {
+    if (spec.excludes(column.name.name())) continue;
     if (spec.columns.empty() || among(spec.columns, column.name) || among(key, column.name) ||
         column.name == spec.cursor) {
       shape.columns.push_back(column);
@@ -329,10 +337,15 @@ TableShape describe_table(pg::Connection& connection, const TableSpec& spec) {
           "current_database(), ")
       << catalog_version_sql(Sql("c.oid")) << ", " << server_timezone_sql
       << ", pg_catalog.has_table_privilege(c.oid, 'SELECT'), "
-         "current_setting('server_encoding') = 'SQL_ASCII', c.relhassubclass FROM pg_catalog.pg_class c JOIN "
+         "current_setting('server_encoding') = 'SQL_ASCII', c.relhassubclass, "
+         "(SELECT oid FROM pg_catalog.pg_database WHERE datname = current_database()) "
+         "FROM pg_catalog.pg_class c JOIN "
          "pg_catalog.pg_namespace n ON n.oid = c.relnamespace "
          "WHERE c.relkind IN ('r', 'p', 'v', 'm', 'f') AND c.oid = pg_catalog.to_regclass("
       << Param{spec.name.quoted()} << ")");
+  // A table that a pattern has found was not misspelt.
+  if (table.empty() && spec.is_match)
+    throw MissingTable(fmt::format("there is no table {}", spec.name.text()));
   if (table.empty()) throw missing_table(transaction, spec.name);
   if (table.flag(0, 2) && !spec.allow_row_security) {
     throw Error(fmt::format("row-level security may hide rows of {} from this role", spec.name.text()),
@@ -345,6 +358,7 @@ TableShape describe_table(pg::Connection& connection, const TableSpec& spec) {
   shape.has_unchecked_text = table.flag(0, 8);
   shape.full_name = table.text(0, 3);
   shape.database = table.text(0, 4);
+  shape.database_oid = table.integer(0, 10);
   shape.catalog_version = table.text(0, 5);
   const Param oid{table.text(0, 0)};
   shape.all_columns = read_columns(transaction, oid);

@@ -36,6 +36,7 @@ struct TableShape {
   std::int64_t oid = 0;
   char relkind = 'r';
   std::string database;
+  std::int64_t database_oid = 0;
   std::string full_name;        // With its schema.
   std::string catalog_version;  // Changes whenever this description may have.
   std::vector<Column> all_columns;
@@ -67,8 +68,14 @@ std::vector<Column> columns_named(const TableShape& shape, const std::vector<pg:
 // State files hold these texts.
 std::vector<std::string> types_of(const std::vector<Column>& columns);
 
-// Throws Error, with a hint, if the table or a column is missing, the cursor's type cannot serve, policies
-// filter this role, or a job that keeps a copy or rechecks has no key.
+class MissingTable : public Error {
+ public:
+  using Error::Error;
+};
+
+// This alone decides which columns are read. Throws MissingTable, or Error with a hint if a column is
+// missing, the cursor's type cannot serve, the key is excluded, policies filter this role, or a job that
+// keeps a copy or rechecks has no key.
 TableShape describe_table(pg::Connection& connection, const TableSpec& spec);
 
 Origin origin_of(const TableSpec& spec, const TableShape& shape);

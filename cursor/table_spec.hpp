@@ -2,10 +2,13 @@
 
 #include <cstdint>
 #include <optional>
+#include <span>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "core/pg/identifier.hpp"
+#include "core/pg/table_pattern.hpp"
 #include "core/time.hpp"
 
 namespace rowcall {
@@ -24,7 +27,7 @@ struct Start {
   }
 };
 
-// What a job asks of one table.
+// What a job asks of one table, or of each table that a pattern matches.
 struct TableSpec {
   pg::QualifiedName name;
   std::optional<pg::Identifier> cursor;
@@ -39,6 +42,23 @@ struct TableSpec {
   // How many of the newest rows the safety sweep covers. There is no such sweep if this is empty.
   std::optional<std::int64_t> sweep_rows = 1'000'000;
   bool keeps_copy = false;  // The job wants updates or deletes.
+  std::vector<std::string> excluded_columns;
+
+  // With a pattern, this is no table and `name` must not be read from. See present_tables().
+  std::optional<pg::TablePattern> pattern;
+  bool is_match = false;  // A pattern has found this table.
+  std::size_t entry = 0;  // The place of its name or pattern in the job's `table`.
+
+  std::string text() const { return pattern ? pattern->text() : name.text(); }
+  // Gives what a pattern asks of one of its tables.
+  TableSpec for_match(pg::QualifiedName table) const;
+  bool excludes(std::string_view column) const;
 };
+
+bool has_patterns(std::span<const TableSpec> entries);
+
+// Gives what a job's entries ask of the table with this text(), whether or not there is such a table.
+// A name goes before a pattern.
+std::optional<TableSpec> find_table(std::span<const TableSpec> entries, std::string_view name);
 
 }  // namespace rowcall

@@ -33,7 +33,21 @@ std::optional<TopDigests::Digest> TopDigests::find(const TopCheck& check, Stopwa
 
 TopDigests::Digest TopDigests::read(const TopCheck& check, pg::Connection& connection) {
   const auto sent = Stopwatch::now();
-  const pg::Rows rows = pg::read(connection, check.sql, check.access);
+  return remember(check, sent, pg::read(connection, check.sql, check.access));
+}
+
+void TopDigests::read_together(std::span<const TopCheck* const> checks, pg::Connection& connection) {
+  if (checks.empty()) return;
+  std::vector<pg::Sql> statements;
+  statements.reserve(checks.size());
+  for (const TopCheck* check : checks) statements.push_back(check->sql);
+  const auto sent = Stopwatch::now();
+  const std::vector<pg::Rows> results = pg::read_all(connection, statements, {checks[0]->access});
+  for (std::size_t at = 0; at < checks.size(); ++at) remember(*checks[at], sent, results[at]);
+}
+
+TopDigests::Digest TopDigests::remember(const TopCheck& check, Stopwatch::time_point sent,
+                                        const pg::Rows& rows) {
   std::string listed;
   for (int row = 0; row < rows.size(); ++row)
     listed.append(rows.view(row, 0)).append(1, ' ').append(rows.view(row, 1)).append(1, '\0');

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <mutex>
+#include <span>
 #include <unordered_map>
 
 #include "cursor/position.hpp"
@@ -32,12 +33,16 @@ class TopDigests {
   // Gives a result that was asked for no earlier than `moment`, if there is one.
   std::optional<Digest> find(const TopCheck& check, Stopwatch::time_point moment);
   Digest read(const TopCheck& check, pg::Connection& connection);
+  // Makes the checks, which have the same access, in one round trip. find() then gives their results.
+  void read_together(std::span<const TopCheck* const> checks, pg::Connection& connection);
 
  private:
   struct Result {
     Stopwatch::time_point sent;
     Digest digest;
   };
+
+  Digest remember(const TopCheck& check, Stopwatch::time_point sent, const pg::Rows& rows);
 
   std::mutex mutex_;
   std::unordered_map<std::string, Result> results_;

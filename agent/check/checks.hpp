@@ -38,8 +38,9 @@ void check_live(const Config& config, Findings& findings);
 void check_tables(pg::Connection& connection, const Config& config, const JobConfig& job,
                   const std::string& role, Findings& findings);
 
-// The columns that a job's keys, expressions and templates name. There is a shape for each of its tables.
-void check_column_names(const JobConfig& job, const std::vector<TableShape>& shapes, Findings& findings);
+// The columns that a job's keys, expressions and templates name. There is a shape for each of the tables.
+void check_column_names(const JobConfig& job, const std::vector<TableSpec>& tables,
+                        const std::vector<TableShape>& shapes, Findings& findings);
 
 // The uses of $Related in a job's sinks.
 void check_related_names(const Config& config, const JobConfig& job, Findings& findings);

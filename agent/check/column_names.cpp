@@ -39,6 +39,21 @@ void require_columns(const JobConfig& job, std::string_view key, const Names& na
   }
 }
 
+// A column may be excluded before a migration adds it, but a misspelling lets out the one that was meant.
+void check_excluded_columns(const JobConfig& job, const Columns& columns, Findings& findings) {
+  for (const std::string& name : job.tables.front().excluded_columns) {
+    if (holds(columns.all, name)) continue;
+    const Place& place = job.written.place_of("exclude_columns");
+    const std::string message =
+        fmt::format("exclude_columns: \"{}\" is no column of {}", name, columns.tables);
+    if (nearest_name(name, columns.read)) {
+      findings.error(job, place, message, pg::did_you_mean_column(name, columns.read));
+    } else {
+      findings.warn(job, place, message, "it is kept out if such a column is added");
+    }
+  }
+}
+
 void check_due_type(const JobConfig& job, const DueRule& due, const TableShape& shape, Findings& findings) {
   for (const auto& column : shape.all_columns) {
     const std::string& name = column.name.name();
@@ -87,6 +102,8 @@ void check_bare_name(const JobConfig& job, const NameUse& use, const Columns& co
     const std::string nearest = did_you_mean_in_expression(use.name, columns.all);
     warn(fmt::format("is no column of {}, so it has no value", columns.tables),
          nearest.empty() ? fmt::format("if it is meant as text, write '{}'", use.name) : nearest);
+  } else if (job.tables.front().excludes(use.name)) {
+    warn("is in exclude_columns, so it has no value", "take it out of exclude_columns, or do without it");
   } else if (!holds(columns.read, use.name)) {
     warn("is not among columns, so it has no value", "add it to columns");
   }
@@ -94,12 +111,13 @@ void check_bare_name(const JobConfig& job, const NameUse& use, const Columns& co
 
 }  // namespace
 
-void check_column_names(const JobConfig& job, const std::vector<TableShape>& shapes, Findings& findings) {
+void check_column_names(const JobConfig& job, const std::vector<TableSpec>& tables,
+                        const std::vector<TableShape>& shapes, Findings& findings) {
   Columns together;
   for (std::size_t i = 0; i < shapes.size(); ++i) {
-    together.add(job.tables[i], shapes[i]);
+    together.add(tables[i], shapes[i]);
     Columns own;
-    own.add(job.tables[i], shapes[i]);
+    own.add(tables[i], shapes[i]);
     require_columns(job, "entity", job.entity, own, findings);
     if (!job.due) continue;
     require_columns(job, "due", job.due->columns(), own, findings);
@@ -107,6 +125,7 @@ void check_column_names(const JobConfig& job, const std::vector<TableShape>& sha
   }
   require_columns(job, "changed", job.changed, together, findings);
   require_columns(job, "ignore", job.ignore.value_or(Names()), together, findings);
+  check_excluded_columns(job, together, findings);
 
   auto uses = job.names;
   for (const auto& sink : job.sinks) uses.insert(uses.end(), sink->names.begin(), sink->names.end());

@@ -14,7 +14,7 @@ void note_filter(const JobConfig& job, Findings& findings) {
     findings.note(
         job, fmt::format("a row of {} that enters `where` is an insert, and one that leaves it a delete; "
                          "to fire when a row becomes something, use `when`",
-                         table.name.text()));
+                         table.text()));
   }
 }
 

@@ -3,11 +3,13 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <set>
 
 #include "agent/check/advice.hpp"
 #include "agent/check/checks.hpp"
 #include "agent/check/trial_poll.hpp"
 #include "core/settings/units.hpp"
+#include "cursor/present_tables.hpp"
 #include "cursor/row_sql.hpp"
 
 namespace rowcall {
@@ -34,7 +36,7 @@ class TableCheck {
       shape = describe_table(connection_, spec_);
       catalog::try_select(connection_, spec_, shape->columns, pg::Sql("true"));
     } catch (const Error& failure) {
-      refuse(failure, relation, role);
+      refuse(failure, relation, shape, role);
       return std::nullopt;
     }
     if (!relation) return shape;
@@ -60,15 +62,27 @@ class TableCheck {
   const Place& place(std::string_view key) const { return place_of_table_key(job_, spec_, key); }
 
   void refuse(const Error& failure, const std::optional<catalog::Relation>& relation,
-              const std::string& role) {
+              const std::optional<TableShape>& shape, const std::string& role) {
     const auto* refusal = dynamic_cast<const pg::Failure*>(&failure);
     std::string hint = failure.hint();
     if (relation && refusal != nullptr && refusal->sqlstate() == insufficient_privilege && hint.empty()) {
-      const auto grants =
-          grants_for(*relation, catalog::sql_names(connection_, {pg::Identifier::from_catalog(role)}));
-      hint = grants[0] + " " + grants[1];
+      hint = grants_needed(*relation, shape, role);
     }
-    findings_.error(job_, place(key_named_in(failure.what())), failure.what(), hint);
+    // The server names a table without its schema.
+    const std::string table = spec_.is_match && refusal != nullptr ? spec_.name.text() + ": " : "";
+    findings_.error(job_, place(key_named_in(failure.what())), table + failure.what(), hint);
+  }
+
+  // A column that the job keeps out must not be granted.
+  std::string grants_needed(const catalog::Relation& relation, const std::optional<TableShape>& shape,
+                            const std::string& role) {
+    const std::string sql_role = catalog::sql_names(connection_, {pg::Identifier::from_catalog(role)});
+    const auto grants = grants_for(relation, sql_role);
+    if (spec_.excluded_columns.empty()) return grants[0] + " " + grants[1];
+    if (!shape) return grants[0] + " then run check again for the columns";
+    return fmt::format("{} GRANT SELECT ({}) ON {} TO {};", grants[0],
+                       catalog::sql_names(connection_, identifiers_of(shape->columns)), relation.sql_name,
+                       sql_role);
   }
 
   // The key that holds a column which this message quotes.
@@ -76,6 +90,7 @@ class TableCheck {
     const auto quoted = [&](const pg::Identifier& column) {
       return message.find(column.quoted()) != message.npos;
     };
+    if (message.starts_with("exclude_columns")) return "exclude_columns";
     if (spec_.cursor && quoted(*spec_.cursor)) return "cursor";
     if (std::any_of(spec_.key.begin(), spec_.key.end(), quoted)) return "key";
     return std::any_of(spec_.columns.begin(), spec_.columns.end(), quoted) ? "columns" : "name";
@@ -151,10 +166,62 @@ class TableCheck {
   Findings& findings_;
 };
 
-void check_use_of_sinks(const JobConfig& job, const std::vector<TableShape>& shapes, Findings& findings) {
+// Gives a text that is the same for tables on which a whole check would find the same, or nothing if the role
+// cannot read the table.
+std::optional<std::string> layout_of(pg::Connection& connection, const TableSpec& spec) try {
+  const TableShape shape = describe_table(connection, spec);
+  catalog::try_select(connection, spec, shape.columns, pg::Sql("true"));
+  std::string layout =
+      fmt::format("{} {} {} {} {} {} {}", spec.entry, shape.relkind, shape.has_xmin, shape.key_is_unique,
+                  shape.cursor_is_unique, shape.lacks_cursor_index, shape.sequence.has_value());
+  for (const Column& column : shape.all_columns)
+    layout += fmt::format(" {} {} {}", column.name.quoted(), column.type.name.quoted(), column.nullable);
+  for (const Column& column : shape.key) layout += ' ' + column.name.quoted();
+  return layout;
+} catch (const Error& error) {
+  const auto* failure = dynamic_cast<const pg::Failure*>(&error);
+  if (failure != nullptr && failure->kind() != pg::Failure::Kind::refused) throw;
+  return std::nullopt;
+}
+
+// A pattern may match thousands of tables. Each is read from, but a whole check is for the first of each
+// layout, and for the first few that cannot be read.
+std::vector<TableSpec> tables_to_check(pg::Connection& connection, const JobConfig& job, Findings& findings) {
+  constexpr int most_unreadable = 10;
+  const std::vector<TableSpec> present = present_tables(connection, job.tables);
+  std::vector<TableSpec> tables;
+  std::set<std::string> layouts;
+  int unreadable = 0;
+  for (const TableSpec& table : present) {
+    const auto layout = table.is_match ? layout_of(connection, table) : std::nullopt;
+    if (!table.is_match || (layout ? layouts.insert(*layout).second : ++unreadable <= most_unreadable))
+      tables.push_back(table);
+  }
+  if (unreadable > most_unreadable) {
+    findings.error(job, job.written.place_of("table"),
+                   fmt::format("{} more of its tables cannot be read", unreadable - most_unreadable),
+                   "mend the others, and check again");
+  }
+  for (const TableSpec& entry : job.tables) {
+    if (!entry.pattern) continue;
+    const auto count = std::ranges::count(present, entry.entry, &TableSpec::entry);
+    if (count == 0) {
+      findings.warn(job, place_of_table_key(job, entry, "name"), "no table matches " + entry.text(),
+                    "case counts, and a pattern without a schema looks only in the search path");
+    } else {
+      findings.note(job,
+                    fmt::format("{} matches {} table{}", entry.text(), count,
+                                count == 1 ? "" : "s; of those that are built alike, the first is tried"));
+    }
+  }
+  return tables;
+}
+
+void check_use_of_sinks(const JobConfig& job, const std::vector<TableSpec>& tables,
+                        const std::vector<TableShape>& shapes, Findings& findings) {
   SinkUse use{.has_deletes = job.events.contains(EventKind::remove)};
   for (std::size_t at = 0; at < shapes.size(); ++at)
-    use.tables.push_back({origin_of(job.tables[at], shapes[at]), names_of(shapes[at].columns)});
+    use.tables.push_back({origin_of(tables[at], shapes[at]), names_of(shapes[at].columns)});
   for (const auto& sink : job.sinks) {
     for (const Problem& problem : sink->sink->check_use(use)) {
       if (problem.severity == Problem::Severity::error) {
@@ -174,7 +241,8 @@ void check_tables(pg::Connection& connection, const Config& config, const JobCon
   const bool with_xmin =
       std::ranges::any_of(config.sinks, [](const auto& sink) { return sink->sink->writes_to() != nullptr; });
   std::vector<TableShape> shapes;
-  for (const auto& spec : job.tables) {
+  const std::vector<TableSpec> tables = tables_to_check(connection, job, findings);
+  for (const auto& spec : tables) {
     auto shape = TableCheck(connection, job, spec, findings).run(role, with_xmin);
     if (!shape) continue;
     if (std::any_of(shapes.begin(), shapes.end(),
@@ -184,8 +252,9 @@ void check_tables(pg::Connection& connection, const Config& config, const JobCon
     }
     shapes.push_back(std::move(*shape));
   }
-  if (!shapes.empty() && shapes.size() == job.tables.size()) check_column_names(job, shapes, findings);
-  if (shapes.size() == job.tables.size()) check_use_of_sinks(job, shapes, findings);
+  if (shapes.size() != tables.size() || (tables.empty() && !job.tables.empty())) return;
+  if (!shapes.empty()) check_column_names(job, tables, shapes, findings);
+  check_use_of_sinks(job, tables, shapes, findings);
 }
 
 }  // namespace rowcall

@@ -7,6 +7,7 @@
 #include "agent/check/catalog.hpp"
 #include "agent/pipeline/conditions.hpp"
 #include "cursor/lookup.hpp"
+#include "cursor/present_tables.hpp"
 
 namespace rowcall {
 namespace {
@@ -26,17 +27,18 @@ Json overlaid(const Json& row, const Json& differences) {
 }
 
 // Without the table's columns that the job does not read.
-std::string as_read(const Json& row, const std::optional<TableShape>& shape) {
+std::string as_read(const Json& row, const TableSpec& spec, const std::optional<TableShape>& shape) {
   Json::Object members = row.members();
   std::erase_if(members, [&](const Json::Member& member) {
-    return shape && find_column(shape->all_columns, member.first) != nullptr &&
+    if (!shape) return spec.excludes(member.first);
+    return find_column(shape->all_columns, member.first) != nullptr &&
            find_column(shape->columns, member.first) == nullptr;
   });
   return Json(std::move(members)).dump();
 }
 
 Origin origin_as_configured(const TableSpec& spec) {
-  Origin origin{.table = spec.name.text(), .cursor = spec.cursor ? spec.cursor->name() : ""};
+  Origin origin{.table = spec.text(), .cursor = spec.cursor ? spec.cursor->name() : ""};
   for (const auto& column : spec.key) origin.key.push_back(column.name());
   return origin;
 }
@@ -79,12 +81,25 @@ void ask_timezone(const pg::Database& database, Trial& trial) {
   }
 }
 
+TableSpec table_to_try(pg::Connection& connection, const JobConfig& job, const TrialRequest& request) {
+  const TableSpec& chosen = *request.table;
+  if (!chosen.pattern) return chosen;
+  std::vector<TableSpec> matches = present_tables(connection, job.tables);
+  std::erase_if(matches, [&](const TableSpec& table) { return table.entry != chosen.entry; });
+  if (matches.empty()) throw Error(fmt::format("no table matches {}", chosen.text()));
+  const auto found = std::ranges::find_if(matches, [&](const TableSpec& table) {
+    return request.row || newest_row(connection, table, describe_table(connection, table));
+  });
+  return found != matches.end() ? *found : matches[0];
+}
+
 void fill_from_table(const JobConfig& job, const pg::Database& database, const TrialRequest& request,
                      Trial& trial) {
-  const TableSpec& spec = *request.table;
+  TableSpec spec = *request.table;
   pg::Connection connection(request.row ? impatient(database) : database);
   std::optional<TableShape> shape;
   try {
+    spec = table_to_try(connection, job, request);
     shape = describe_table(connection, spec);
   } catch (const Error& failure) {
     if (!request.row) throw;
@@ -110,14 +125,14 @@ void fill_from_table(const JobConfig& job, const pg::Database& database, const T
     trial.timezone = shape->timezone;
     note_strangers(old, spec, *shape, trial);
     // The newest row passes, and may lack columns that `where` needs.
-    const bool can_tell = request.row || (request.old && spec.columns.empty());
+    const bool can_tell = request.row || (request.old && shape->columns.size() == shape->all_columns.size());
     if (!spec.where.empty() && can_tell) apply_where(connection, spec, row, old, trial);
   }
 
   Event& event = trial.event;
   event.origin = std::make_shared<Origin>(shape ? origin_of(spec, *shape) : origin_as_configured(spec));
-  event.row = as_read(row, shape);
-  if (event.kind == EventKind::update) event.old_row = as_read(old, shape);
+  event.row = as_read(row, spec, shape);
+  if (event.kind == EventKind::update) event.old_row = as_read(old, spec, shape);
   if (event.kind != EventKind::import) event.entity = entity_for(job, *event.origin, event.row);
 }
 
@@ -129,7 +144,7 @@ Trial prepare_trial(const JobConfig& job, const TrialRequest& request) {
   event.id.number = 1;
   event.kind = request.kind;
   event.time = event.due = now();
-  if (request.table != nullptr && job.database) {
+  if (request.table && job.database) {
     fill_from_table(job, *job.database, request, trial);
     return trial;
   }

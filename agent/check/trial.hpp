@@ -10,7 +10,7 @@ namespace rowcall {
 
 // What `rowcall test` was asked to try.
 struct TrialRequest {
-  const TableSpec* table = nullptr;  // Null for a job without one.
+  std::optional<TableSpec> table;  // A pattern stands for the first of its tables that has a row.
   EventKind kind = EventKind::insert;
   std::optional<Json> row;  // Nothing: the table's newest.
   std::optional<Json> old;  // Laid over the row, it gives the row before an update.

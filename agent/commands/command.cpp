@@ -65,17 +65,37 @@ std::optional<Json> object_option(const Arguments& arguments, const std::string&
   }
 }
 
-const TableSpec* chosen_table(const JobConfig& job, const std::optional<std::string>& wanted) {
-  if (!wanted) return job.tables.empty() ? nullptr : job.tables.data();
-  const auto name = pg::QualifiedName::try_parse(*wanted);
+std::optional<TableSpec> chosen_table(const JobConfig& job, const std::optional<std::string>& wanted) {
+  if (!wanted) return job.tables.empty() ? std::nullopt : std::optional(job.tables.front());
+  if (auto table = find_table(job.tables, *wanted)) return table;
+  const auto pattern = pg::TablePattern::try_parse(*wanted);
   std::string hint;
   for (const auto& table : job.tables) {
-    if (table.name == name) return &table;
+    if (pattern && table.pattern == pattern) return table;
     hint += hint.empty() ? "it has " : &table == &job.tables.back() ? " and " : ", ";
-    hint += pg::as_toml_string(table.name.text());
+    hint += pg::as_toml_string(table.text());
   }
   throw ExitError(Exit::usage,
                   fmt::format("job \"{}\" has no table {}", job.name, pg::as_toml_string(*wanted)), hint);
+}
+
+std::vector<TableSpec> chosen_tables(const JobConfig& job, std::vector<TableSpec> present,
+                                     const std::optional<std::string>& wanted) {
+  if (!wanted) return present;
+  const TableSpec chosen = chosen_table(job, wanted).value();
+  std::erase_if(present, [&](const TableSpec& table) {
+    return chosen.pattern ? table.entry != chosen.entry : table.name != chosen.name;
+  });
+  if (!present.empty() || chosen.pattern) return present;
+  throw ExitError(
+      Exit::usage, fmt::format("job \"{}\" has no table {}", job.name, pg::as_toml_string(*wanted)),
+      "the name fits its pattern, but there is no such table, or the job reads it through its parent");
+}
+
+pg::QualifiedName one_table(const std::string& text) {
+  if (!pg::TablePattern::try_parse(text)) return pg::QualifiedName::parse(text);
+  throw Error(pg::as_toml_string(text) + " is a pattern, and this command takes one table",
+              "name one of its tables; the pattern belongs in a job's `table`");
 }
 
 std::shared_ptr<const JobConfig> job_named(const Config& config, const std::string& name) {

@@ -52,8 +52,14 @@ std::string count_of(std::int64_t number, std::string_view noun);
 // Throws ExitError, naming the nearest job, if there is none of that name.
 std::shared_ptr<const JobConfig> job_named(const Config& config, const std::string& name);
 
-// The job's table of that name, or else its first; null if it has none. Throws ExitError.
-const TableSpec* chosen_table(const JobConfig& job, const std::optional<std::string>& wanted);
+// The job's table or pattern of that name, or else its first; nothing if it has none. This needs no database,
+// so any name will do that a pattern matches. Throws ExitError.
+std::optional<TableSpec> chosen_table(const JobConfig& job, const std::optional<std::string>& wanted);
+// Those of the job's present_tables() that the name or pattern stands for, or else all. Throws ExitError.
+std::vector<TableSpec> chosen_tables(const JobConfig& job, std::vector<TableSpec> present,
+                                     const std::optional<std::string>& wanted);
+// The operand of a command that takes one table and no pattern. Throws Error.
+pg::QualifiedName one_table(const std::string& text);
 // An option whose value is a JSON object. Throws ExitError.
 std::optional<Json> object_option(const Arguments& arguments, const std::string& option);
 

@@ -3,22 +3,27 @@
 #include "agent/commands/command.hpp"
 #include "agent/polling/restart.hpp"
 #include "agent/service/progress_line.hpp"
+#include "cursor/present_tables.hpp"
 
 // pause, resume and reset
 namespace rowcall {
 namespace {
 
-void restart(state::Store& store, const JobConfig& job, const TableSpec& table, const Start& start) {
-  std::optional<std::string> base;
-  {
-    ProgressLine line;
-    base = restart_table(store, job, table, start, [&](const PollProgress& progress) {
-      line.show({{job.name, progress}});
-    });
-  }
-  std::string from = start.kind == Start::Kind::beginning ? "from its beginning" : "from now";
-  if (base) from = fmt::format("after {} = {}", table.cursor->name(), log::printable(*base));
-  fmt::print("job \"{}\" goes on with {} {}\n", job.name, table.name.text(), from);
+void restart(state::Store& store, const JobConfig& job, pg::Connection& connection,
+             std::span<const TableSpec> present, std::span<const TableSpec> chosen, const Start& start) {
+  std::optional<ProgressLine> line;
+  const auto show = [&](const PollProgress& progress) {
+    if (!line) line.emplace();
+    line->show({{job.name, progress}});
+  };
+  const auto done = [&](const TableSpec& table, const std::optional<std::string>& base) {
+    line.reset();
+    std::string from = start.kind == Start::Kind::beginning ? "from its beginning" : "from now";
+    if (base) from = fmt::format("after {} = {}", table.cursor->name(), log::printable(*base));
+    fmt::print("job \"{}\" goes on with {} {}\n", job.name, log::printable(table.name.text()), from);
+  };
+  restart_tables(store, job, connection, present, chosen, start, {show, done});
+  if (chosen.empty()) fmt::print("job \"{}\" has no table that matches\n", job.name);
 }
 
 }  // namespace
@@ -40,7 +45,11 @@ Exit resume_command(const Arguments& arguments) {
 
   const state::SavedJob saved = store->known_job(*job);
   if (skip && (saved.paused || !job->enabled)) {
-    for (const TableSpec& table : job->tables) restart(*store, *job, table, Start{});
+    if (!job->tables.empty()) {
+      pg::Connection connection(*job->database);
+      const std::vector<TableSpec> present = present_tables(connection, job->tables);
+      restart(*store, *job, connection, present, present, Start{});
+    }
     store->open_job(saved.id, state::Store::Role::guest)->append({.last_tick = now()});
   }
   const bool changed = store->set_paused(saved.id, false);
@@ -56,10 +65,12 @@ Exit reset_command(const Arguments& arguments) {
   const Config config = arguments.config(Secrets::required);
   const auto job = job_named(config, arguments.operands[0]);
   const Start start = Start::parse(*arguments.value("to"));
-  const TableSpec* chosen = chosen_table(*job, arguments.value("table"));
-  if (chosen == nullptr) throw ExitError(Exit::usage, fmt::format("job \"{}\" has no table", job->name));
-  const bool all = !arguments.has("table");
-  if (all && job->tables.size() > 1 && start.kind == Start::Kind::value) {
+  if (!chosen_table(*job, arguments.value("table")))
+    throw ExitError(Exit::usage, fmt::format("job \"{}\" has no table", job->name));
+  pg::Connection connection(*job->database);
+  const std::vector<TableSpec> present = present_tables(connection, job->tables);
+  const std::vector<TableSpec> chosen = chosen_tables(*job, present, arguments.value("table"));
+  if (chosen.size() > 1 && start.kind == Start::Kind::value) {
     throw ExitError(Exit::usage,
                     fmt::format("job \"{}\" has several tables, each with its own cursor", job->name),
                     "say which one with --table");
@@ -67,9 +78,7 @@ Exit reset_command(const Arguments& arguments) {
 
   const auto store = state::Store::open_configured(config);
   store->begin_reset(*job, true);
-  for (const TableSpec& table : job->tables) {
-    if (all || &table == chosen) restart(*store, *job, table, start);
-  }
+  restart(*store, *job, connection, present, chosen, start);
   return Exit::ok;
 }
 

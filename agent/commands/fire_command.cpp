@@ -3,6 +3,7 @@
 #include "agent/commands/command.hpp"
 #include "agent/pipeline/intake.hpp"
 #include "cursor/lookup.hpp"
+#include "cursor/present_tables.hpp"
 
 namespace rowcall {
 namespace {
@@ -36,8 +37,18 @@ Json key_from(const std::string& text, const TableShape& shape) {
   return members;
 }
 
-Submission for_key(const JobConfig& job, const TableSpec& table, const std::string& key) {
+// The same key is another row in each of a pattern's tables, so the first of them is no safe guess.
+TableSpec only_match(const JobConfig& job, const TableSpec& pattern, pg::Connection& connection) {
+  const auto matches = chosen_tables(job, present_tables(connection, job.tables), pattern.text());
+  if (matches.size() == 1) return matches[0];
+  if (matches.empty()) throw Error(fmt::format("no table matches {}", pattern.text()));
+  throw ExitError(Exit::usage, fmt::format("{} matches {} tables", pattern.text(), matches.size()),
+                  fmt::format("say which one, as in --table {}", matches[0].name.text()));
+}
+
+Submission for_key(const JobConfig& job, const TableSpec& chosen, const std::string& key) {
   pg::Connection connection(*job.database);
+  const TableSpec table = chosen.pattern ? only_match(job, chosen, connection) : chosen;
   const TableShape shape = describe_table(connection, table);
   std::optional<FoundRow> found = find_row(connection, table, shape, key_from(key, shape));
   if (!found) throw Error(fmt::format("{} has no row with the key {}", table.name.text(), key));
@@ -50,8 +61,8 @@ Exit fire_command(const Arguments& arguments) {
   const std::optional<Json> row = object_option(arguments, "row");
   const Config config = arguments.config(row ? Secrets::unused : Secrets::required);
   const auto job = job_named(config, arguments.operands[0]);
-  const TableSpec* table = chosen_table(*job, arguments.value("table"));
-  if (!row && table == nullptr) {
+  const std::optional<TableSpec> table = chosen_table(*job, arguments.value("table"));
+  if (!row && !table) {
     throw ExitError(Exit::usage, fmt::format("job \"{}\" has no table to look a key up in", job->name),
                     "give --row");
   }
@@ -60,7 +71,8 @@ Exit fire_command(const Arguments& arguments) {
   const state::SavedJob saved = store->known_job(*job);
   const auto job_store = store->open_job(saved.id, state::Store::Role::guest);
   const Submission submission =
-      row ? Submission{.origin = last_seen_origin(*job_store, saved, table), .row = row->dump()}
+      row ? Submission{.origin = last_seen_origin(*job_store, saved, table ? &*table : nullptr),
+                       .row = row->dump()}
           : for_key(*job, *table, *arguments.value("key"));
   fmt::print("{}\n", submit(*job_store, *job, submission).text());
   if (!job->enabled || saved.paused) {

@@ -136,7 +136,7 @@ Exit init_command(const Arguments& arguments) {
   const std::string written = arguments.value("connection").value_or("");
   const auto [table, database] = [&] {
     try {
-      return std::pair(pg::QualifiedName::parse(arguments.operands[0]),
+      return std::pair(one_table(arguments.operands[0]),
                        pg::Database{.connection = pg::ConnectionString::parse(written)});
     } catch (const Error& failure) {
       throw ExitError(Exit::usage, failure.what(), failure.hint());

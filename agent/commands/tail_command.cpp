@@ -33,7 +33,7 @@ JobConfig job_from(const Arguments& arguments) {
     job.database = {.connection = pg::ConnectionString::parse(arguments.value("connection").value_or(""))};
     job.interval = parse_duration(arguments.value("interval").value_or("1s"));
     if (job.interval <= Duration(0)) throw Error("--interval must be above 0");
-    TableSpec table{.name = pg::QualifiedName::parse(arguments.operands[0]),
+    TableSpec table{.name = one_table(arguments.operands[0]),
                     .where = arguments.value("where").value_or(""),
                     .start = Start::parse(arguments.value("start").value_or("now"))};
     if (const auto cursor = arguments.value("cursor")) table.cursor = pg::Identifier::parse(*cursor);

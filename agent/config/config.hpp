@@ -28,7 +28,7 @@ struct JobConfig {
   std::vector<NameUse> names;
 
   std::optional<pg::Database> database;  // Always there if the job has a table.
-  std::vector<TableSpec> tables;
+  std::vector<TableSpec> tables;         // Names and patterns, as they are written.
   std::vector<std::shared_ptr<const SinkConfig>> sinks;
   bool enabled = true;
 

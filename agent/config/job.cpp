@@ -161,9 +161,9 @@ void check_tableless(Section& section, const JobConfig& job) {
     section.require("table", "only a job with a schedule or a webhook_token can do without one");
     return;
   }
-  for (const auto* key :
-       {"cursor", "key", "columns", "where", "start", "lookback", "interval", "max_rows_per_poll", "wake_on",
-        "events", "changed", "ignore", "sweep", "sweep_rows", "recheck", "import_threshold"}) {
+  for (const auto* key : {"cursor", "key", "columns", "exclude_columns", "where", "start", "lookback",
+                          "interval", "max_rows_per_poll", "wake_on", "events", "changed", "ignore", "sweep",
+                          "sweep_rows", "recheck", "import_threshold"}) {
     refuse_without(section, key, "a table");
   }
   if (!section.has("related")) refuse_without(section, "allow_row_security", "a table or related");
@@ -240,6 +240,11 @@ void check_timing(Section& section, const JobConfig& job) {
 void check_is_read(Section& section, std::string_view key, const std::vector<std::string>& names,
                    const JobConfig& job) {
   for (const auto& name : names) {
+    if (!job.tables.empty() && job.tables.front().excludes(name)) {
+      section.error(key, fmt::format("{} names \"{}\", which is in exclude_columns", key, name),
+                    "an excluded column is never read; take it out of one of them");
+      continue;
+    }
     const auto is_it = [&](const pg::Identifier& column) { return column.name() == name; };
     const auto reads_it = [&](const TableSpec& table) {
       return table.columns.empty() || std::any_of(table.columns.begin(), table.columns.end(), is_it) ||

@@ -52,9 +52,37 @@ std::optional<std::vector<pg::Identifier>> read_columns(Section& section, std::s
   return read_column_list(section, key, pg::Identifier::parse);
 }
 
-pg::QualifiedName parse_one_table(const std::string& text) {
-  require_one_name(text);
-  return pg::QualifiedName::parse(text);
+TableSpec with_name_or_pattern(TableSpec spec, const std::string& text) {
+  if (!pg::TablePattern::is_meant_by(text)) {
+    spec.name = pg::QualifiedName::parse(text);
+    return spec;
+  }
+  const pg::TablePattern& pattern = spec.pattern.emplace(pg::TablePattern::parse(text));
+  spec.name = {pattern.schema ? std::optional(pattern.schema->name) : std::nullopt, pattern.name.name};
+  return spec;
+}
+
+void refuse_excluded_position(Section& section, const TableSpec& spec) {
+  const auto refuse = [&](const pg::Identifier& column, std::string_view role) {
+    if (!spec.excludes(column.name())) return;
+    section.error(
+        "exclude_columns",
+        fmt::format("exclude_columns names {}, which is {} of {}", column.quoted(), role, spec.text()),
+        "the cursor and the key are always read; take the column out of exclude_columns");
+  };
+  if (spec.cursor) refuse(*spec.cursor, "the cursor");
+  for (const pg::Identifier& column : spec.key) refuse(column, "part of the key");
+}
+
+void read_excluded_columns(Section& section, TableSpec& spec) {
+  for (const auto& column :
+       read_columns(section, "exclude_columns").value_or(std::vector<pg::Identifier>())) {
+    spec.excluded_columns.push_back(column.name());
+    if (std::ranges::find(spec.columns, column) == spec.columns.end()) continue;
+    section.error("exclude_columns",
+                  fmt::format("{} is both in columns and in exclude_columns", column.quoted()),
+                  "take it out of one of them");
+  }
 }
 
 // The keys that a job gives for all its tables, and that an entry of `table` may give for itself.
@@ -108,6 +136,7 @@ TableSpec read_shared_keys(Section& section, const JobConfig& job) {
   TableSpec spec{.name = pg::QualifiedName::parse("unnamed")};
   read_own_keys(section, spec);
   if (auto columns = read_columns(section, "columns")) spec.columns = std::move(*columns);
+  read_excluded_columns(section, spec);
   spec.start = read_start(section);
   if (job.due && job.due->existing && spec.start.kind == Start::Kind::now)
     spec.start = {Start::Kind::beginning};
@@ -122,19 +151,20 @@ TableSpec read_shared_keys(Section& section, const JobConfig& job) {
 }
 
 std::optional<TableSpec> read_entry(Section& section, const Setting& entry, TableSpec spec) {
-  std::optional<pg::QualifiedName> name;
   if (entry.type != Setting::Type::table) {
-    name = section.parsed(entry, parse_one_table);
-  } else if (auto own = section.nested(entry)) {
-    if (own->require("name", R"(write { name = "orders", cursor = "id" })")) {
-      name = own->parsed("name", pg::QualifiedName::parse);
-    }
-    read_own_keys(*own, spec);
-    own->refuse_unknown_keys();
+    return section.parsed(entry, [&](const std::string& text) {
+      require_one_name(text);
+      return with_name_or_pattern(spec, text);
+    });
   }
-  if (!name) return std::nullopt;
-  spec.name = *name;
-  return spec;
+  auto own = section.nested(entry);
+  if (!own) return std::nullopt;
+  std::optional<TableSpec> named;
+  if (own->require("name", R"(write { name = "orders", cursor = "id" })"))
+    named = own->parsed("name", [&](const std::string& text) { return with_name_or_pattern(spec, text); });
+  read_own_keys(*own, named ? *named : spec);
+  own->refuse_unknown_keys();
+  return named;
 }
 
 }  // namespace
@@ -182,9 +212,10 @@ std::vector<TableSpec> read_tables(Section& section, const JobConfig& job) {
     any_cursor = any_cursor || has_cursor;
     auto spec = read_entry(section, entry, shared);
     if (!spec) continue;
-    const std::string name = spec->name.text();
-    if (std::any_of(tables.begin(), tables.end(),
-                    [&](const auto& other) { return other.name == spec->name; })) {
+    spec->entry = static_cast<std::size_t>(&entry - listed->items().data());
+    refuse_excluded_position(section, *spec);
+    const std::string name = spec->text();
+    if (std::any_of(tables.begin(), tables.end(), [&](const auto& other) { return other.text() == name; })) {
       section.error(entry, fmt::format("table {} is listed twice", name));
     } else if (!has_cursor && spec->start.kind == Start::Kind::value) {
       section.error("start", fmt::format("start is a cursor value, but table {} has no cursor", name),
@@ -200,8 +231,7 @@ std::vector<TableSpec> read_tables(Section& section, const JobConfig& job) {
 }
 
 const Place& place_of_table_key(const JobConfig& job, const TableSpec& table, std::string_view key) {
-  const Setting& entry =
-      job.written.find("table")->items()[static_cast<std::size_t>(&table - job.tables.data())];
+  const Setting& entry = job.written.find("table")->items()[table.entry];
   if (const Setting* own = entry.find(key)) return own->place;
   const Setting* shared = job.written.find(key);
   return shared != nullptr ? shared->place : entry.place;

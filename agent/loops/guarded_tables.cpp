@@ -52,19 +52,46 @@ std::shared_ptr<GuardedTables> GuardedTables::of(const Config& config, const sta
   if (std::ranges::none_of(config.sinks, [](const auto& each) { return each->sink->writes_to() != nullptr; }))
     return nullptr;
   auto guarded_tables = std::make_shared<GuardedTables>();
+  std::string names;
+  pg::Sql patterns;
   for (const auto& job : config.jobs) {
+    const auto known = saved.find(job->name);
+    if (known == saved.end() || job->tables.empty() || !job->database) continue;
+    guarded_tables->access_.try_emplace(job->database->name, *job->database);
+    guarded_tables->jobs_[job->name] = {job, known->second.id};
     for (const TableSpec& table : job->tables) {
-      const auto known = saved.find(job->name);
-      if (known == saved.end() || !known->second.tables.contains(table.name.text()) || !job->database)
-        continue;
-      auto& access = guarded_tables->access_.try_emplace(job->database->name, *job->database).first->second;
-      guarded_tables->names_ +=
-          (guarded_tables->all_.empty() ? "{" : ",") + array_element(table.name.name.name());
-      guarded_tables->all_.emplace_back(job, table, known->second.id_of(table), access);
+      if (table.pattern && table.pattern->name.has_wildcard) {
+        patterns << " OR relname LIKE " << pg::Param{table.pattern->name.like()};
+      } else {
+        names += (names.empty() ? "" : ",") + array_element(table.name.name.name());
+      }
     }
   }
-  guarded_tables->names_ += '}';
-  return guarded_tables->all_.empty() ? nullptr : guarded_tables;
+  guarded_tables->names_ << "(relname = ANY (" << pg::Param{'{' + names + '}'} << "::name[])" << patterns
+                         << ")";
+  return guarded_tables->jobs_.empty() ? nullptr : guarded_tables;
+}
+
+std::vector<GuardedTable*> GuardedTables::named_like(const pg::QualifiedName& table, state::Store& store) {
+  std::vector<GuardedTable*> found;
+  for (const std::string& name : {table.text(), table.name.text()}) {
+    for (const auto& [job_name, job] : jobs_) {
+      const std::optional<TableSpec> spec = find_table(job.config->tables, name);
+      const auto id = spec ? id_of(job_name, name, store) : std::nullopt;
+      if (!spec || !id) continue;
+      DatabaseAccess& access = access_.at(job.config->database->name);
+      const std::lock_guard lock(mutex_);
+      found.push_back(&by_id_.try_emplace(*id, job_name, *spec, *id, access).first->second);
+    }
+  }
+  return found;
+}
+
+std::optional<std::int64_t> GuardedTables::id_of(const std::string& job, const std::string& table,
+                                                 state::Store& store) const {
+  const auto found = jobs_.find(job);
+  if (found == jobs_.end()) return std::nullopt;
+  return store.open_job(found->second.id, state::Store::Role::guest)->table_id(table);
 }
 
 void GuardedTables::close_spare_connections() {

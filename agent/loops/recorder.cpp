@@ -22,7 +22,7 @@ struct Target {
 
 // The writing and the polling role reach a database under different names, so the servers are asked.
 std::vector<Target> targets_of(const TouchCounter& counter, pg::Transaction& transaction,
-                               GuardedTables& guarded_tables) {
+                               GuardedTables& guarded_tables, state::Store& store) {
   std::vector<Target> targets;
   const std::vector<Touch> touches = counter.touches();
   if (touches.empty()) return targets;
@@ -34,13 +34,11 @@ std::vector<Target> targets_of(const TouchCounter& counter, pg::Transaction& tra
                         : view.started == here.view(0, 1);
   };
   for (const Touch& touch : touches) {
-    for (GuardedTable& guarded : guarded_tables.all()) {
-      const pg::QualifiedName& name = guarded.spec().name;
-      if (name.name != touch.table.name || (name.schema && name.schema != touch.table.schema)) continue;
-      auto view = guarded.view();
+    for (GuardedTable* guarded : guarded_tables.named_like(touch.table, store)) {
+      auto view = guarded->view();
       if (view && view->shape.has_xmin && view->shape.oid == touch.oid &&
           view->shape.database == here.view(0, 0) && is_this_server(*view)) {
-        targets.push_back({&guarded, std::move(view), touch, here.integer(0, 2)});
+        targets.push_back({guarded, std::move(view), touch, here.integer(0, 2)});
       }
     }
   }
@@ -77,10 +75,9 @@ class Record {
     record_.tables.push_back({guarded.id(), std::move(write), std::move(found.rows)});
   }
 
-  void save(GuardedTables& guarded_tables) {
-    for (const GuardedTable& guarded : guarded_tables.all()) {
-      if (cause_row_ && is_source_of_cause(guarded)) record_.causes.emplace_back(guarded.id(), *cause_row_);
-    }
+  void save(const GuardedTables& guarded_tables) {
+    const auto source = cause_row_ ? guarded_tables.id_of(job_, cause_.origin->table, store_) : std::nullopt;
+    if (cause_row_ && source) record_.causes.emplace_back(*source, *cause_row_);
     store_.record_write(record_);
   }
 
@@ -116,7 +113,7 @@ void Recorder::commit(pg::Transaction& transaction, const Event& cause, const Wr
   }
   const TouchCounter counter(transaction, guarded_tables_->names());
   write();
-  if (targets_of(counter, transaction, *guarded_tables_).empty()) {
+  if (targets_of(counter, transaction, *guarded_tables_, store_).empty()) {
     has_written_ = true;
     return transaction.commit();
   }
@@ -124,7 +121,7 @@ void Recorder::commit(pg::Transaction& transaction, const Event& cause, const Wr
   // A deferred trigger would otherwise change rows after they were counted.
   transaction.query(Sql("SET CONSTRAINTS ALL IMMEDIATE"));
   Record record(store_, job_, cause);
-  for (const Target& target : targets_of(counter, transaction, *guarded_tables_))
+  for (const Target& target : targets_of(counter, transaction, *guarded_tables_, store_))
     record.add(transaction, target);
   // A poll may meet the rows the moment they are committed.
   record.save(*guarded_tables_);
@@ -141,7 +138,7 @@ bool Recorder::commit_together(pg::Transaction& transaction, const Write& write)
   std::optional<TouchCounter> counter;
   if (guarded_tables_) counter.emplace(transaction, guarded_tables_->names());
   write();
-  if (counter && !targets_of(*counter, transaction, *guarded_tables_).empty()) {
+  if (counter && !targets_of(*counter, transaction, *guarded_tables_, store_).empty()) {
     has_touched_ = true;
     return false;
   }

@@ -23,8 +23,8 @@ struct Touch {
 // Finds out from the session's statistics which tables of these names a transaction writes to.
 class TouchCounter {
  public:
-  // Before the first write. The names are a PostgreSQL array, and outlive it.
-  TouchCounter(pg::Transaction& transaction, const std::string& names);
+  // Before the first write. The names are a condition on pg_class, and outlive it.
+  TouchCounter(pg::Transaction& transaction, const pg::Sql& names);
 
   std::vector<Touch> touches() const;
 
@@ -41,7 +41,7 @@ class TouchCounter {
   std::map<std::int64_t, Counts> read() const;
 
   pg::Transaction& transaction_;
-  const std::string& names_;
+  const pg::Sql& names_;
   // The counters also hold what earlier transactions of the session have not yet reported.
   std::map<std::int64_t, Counts> before_;
 };

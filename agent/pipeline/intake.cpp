@@ -66,11 +66,13 @@ EventId submit(state::JobStore& store, const JobConfig& job, const Submission& s
 
 Origin last_seen_origin(state::JobStore& store, const state::SavedJob& job, const TableSpec* table) {
   if (table == nullptr) return {};
-  Origin origin{.table = table->name.text(), .cursor = table->cursor ? table->cursor->name() : ""};
+  Origin origin{.table = table->text(), .cursor = table->cursor ? table->cursor->name() : ""};
   for (const auto& column : table->key) origin.key.push_back(column.name());
-  if (!origin.key.empty() || !job.tables.contains(origin.table)) return origin;
-  if (const auto progress = store.open_table(job.id_of(*table))->load().progress)
-    origin.key = progress->identity.key;
+  for (auto saved = job.tables.begin(); saved != job.tables.end() && origin.key.empty(); ++saved) {
+    if (!find_table({table, 1}, saved->first)) continue;
+    if (const auto progress = store.open_table(saved->second.id)->load().progress)
+      origin.key = progress->identity.key;
+  }
   return origin;
 }
 

@@ -35,7 +35,7 @@ struct Submission {
 EventId submit(state::JobStore& store, const JobConfig& job, const Submission& submission);
 
 // This needs no database, which may be down, so a primary key is known only once the job has polled.
-// The table may be null.
+// The table may be null. A pattern stands for itself, with the key of one of its tables.
 Origin last_seen_origin(state::JobStore& store, const state::SavedJob& job, const TableSpec* table);
 
 }  // namespace rowcall

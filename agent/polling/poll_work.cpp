@@ -6,9 +6,13 @@
 #include <random>
 
 #include "agent/polling/restart.hpp"
+#include "core/pg/name_hints.hpp"
 
 namespace rowcall {
 namespace {
+
+// These many top checks share a round trip, and hold their locks until its end.
+constexpr std::size_t tops_checked_together = 16;
 
 std::string first_poll_message(const TableSpec& spec, const Progress& progress) {
   const std::optional<std::string> base = base_of(spec.start, progress);
@@ -23,12 +27,9 @@ PollWork::PollWork(std::shared_ptr<RunningJob> job, std::shared_ptr<JobRecord> r
                    Stopwatch::time_point first_poll)
     : ScheduledWork(std::move(job), std::move(record), first_poll),
       // Tables that share a budget take turns at being first, also from one `run --once` to the next.
-      first_table_(config_.max_rows_per_poll ? std::random_device()() : 0) {
-  for (const TableSpec& spec : config_.tables) tables_.emplace_back(spec, *job_);
-}
+      first_table_(config_.max_rows_per_poll ? std::random_device()() : 0) {}
 
-// One table's failure does not keep the others from being polled.
-PollWork::Polled PollWork::poll(const state::JobRow& /*row*/, Due due, state::Health& health) {
+PollWork::Polled PollWork::poll(const state::JobRow& row, Due due, state::Health& health) {
   using state::Destination;
   Polled polled{.last_tick = config_.schedule ? std::optional(now()) : std::nullopt};
   if (!ticket_) ticket_.emplace(LockBudget::of_process(), !job_->once, waker());
@@ -42,31 +43,102 @@ PollWork::Polled PollWork::poll(const state::JobRow& /*row*/, Due due, state::He
     job_->release_timers(Destination::held, Time::max(), *this);
 
   const DatabaseAccess::Lease connection(*job_->database, DatabaseAccess::Lease::For::poll);
-  std::exception_ptr first_failure;
-  std::optional<OpenTransaction> oldest;
-  for (std::size_t count = 0; count < tables_.size(); ++count) {
-    Table& table = tables_[(first_table_ + count) % tables_.size()];
-    try {
-      poll_table(table, *connection, due, polled);
-      const auto& open = table.poller.result().oldest_transaction;
-      if (open && (!oldest || open->since < oldest->since)) oldest = open;
-      polled.follow_up_at = std::max(polled.follow_up_at, table.poller.result().poll_again_at);
-    } catch (const TurnAwaited&) {
-      // The job must come back when its turn has come, or it would hold up those behind it.
-      first_failure = std::current_exception();
-    } catch (const std::exception&) {
-      if (!first_failure) first_failure = std::current_exception();
-    }
-    if (may_import()) job_->release_timers(Destination::held, Time::max(), *this);
-  }
-  if (budget_.rows) ++first_table_;
+  if (tables_.has_patterns()) tables_.refresh(*connection, *read_activity(*connection, due), due.time);
+  const std::vector<TableFailure> failures = poll_tables(*connection, due, polled);
   if (job_->once && !polled.lack_of_room) job_->release_timers(Destination::debouncing, Time::max(), *this);
-  if (first_failure) std::rethrow_exception(first_failure);
+  if (!failures.empty()) throw_unless_gone(failures, *connection);
 
-  if (!stopping() && !polled.lack_of_room) polled.timezone = tables_.front().poller.shape().timezone;
+  std::optional<OpenTransaction> oldest;
+  bool all_caught_up = true;
+  for (const auto& table : tables_.all()) {
+    const Poller::Result& result = table->poller.result();
+    const auto& open = result.oldest_transaction;
+    if (open && (!oldest || open->since < oldest->since)) oldest = open;
+    polled.follow_up_at = std::max(polled.follow_up_at, result.poll_again_at);
+    all_caught_up = all_caught_up && result.caught_up;
+  }
   health.oldest_since = oldest ? std::optional(oldest->since) : std::nullopt;
   health.oldest_pid = oldest ? oldest->pid : std::nullopt;
+  if (stopping() || polled.lack_of_room) return polled;
+
+  if (all_caught_up && failures.empty()) warn_of_unknown_exclusions();
+  // After a failure the tables were listed again, so the first may be one that has not been polled.
+  if (!tables_.all().empty() && failures.empty()) {
+    polled.timezone = tables_.all().front()->poller.shape().timezone;
+  } else {
+    polled.timezone = config_.timezone.empty() ? row.timezone : config_.timezone;
+    if (polled.timezone.empty()) polled.timezone = server_timezone(*connection);
+  }
   return polled;
+}
+
+// One table's failure does not keep the others from being polled. The failure that counts most comes first.
+std::vector<PollWork::TableFailure> PollWork::poll_tables(pg::Connection& connection, Due due,
+                                                          Polled& polled) {
+  const auto& tables = tables_.all();
+  const std::size_t first = first_table_;
+  if (budget_.rows) ++first_table_;
+  std::vector<TableFailure> failures;
+  bool is_unreachable = false;
+  for (std::size_t count = 0; count < tables.size() && !is_unreachable && !stopping(); ++count) {
+    Table& table = *tables[(first + count) % tables.size()];
+    const bool had_budget = budget_.rows != 0;
+    try {
+      if (tables_.has_patterns() && count % tops_checked_together == 0)
+        check_tops_together(first + count, std::min(tops_checked_together, tables.size() - count), connection,
+                            due);
+      poll_table(table, connection, due, polled);
+    } catch (const TurnAwaited&) {
+      // The job must come back when its turn has come, or it would hold up those behind it.
+      failures.insert(failures.begin(), {table.spec.name, std::current_exception()});
+    } catch (const std::exception& exception) {
+      failures.push_back({table.spec.name, std::current_exception()});
+      // Each further table would wait for the same connection.
+      const auto* failure = dynamic_cast<const pg::Failure*>(&exception);
+      is_unreachable = failure != nullptr && failure->kind() == pg::Failure::Kind::unreachable;
+    }
+    // The table that has used up the budget comes last in the next poll.
+    if (had_budget && budget_.rows == 0) first_table_ = (first + count + 1) % tables.size();
+    if (may_import()) job_->release_timers(state::Destination::held, Time::max(), *this);
+  }
+  return failures;
+}
+
+// The polls of these tables then find their results, and need no round trip of their own.
+void PollWork::check_tops_together(std::size_t first, std::size_t count, pg::Connection& connection,
+                                   Due due) {
+  const auto activity = read_activity(connection, due);
+  TopDigests& digests = job_->database->probe().top_digests();
+  std::vector<const TopCheck*> checks;
+  for (std::size_t at = first; at < first + count; ++at) {
+    const TopCheck* check = tables_.all()[at % tables_.all().size()]->poller.likely_top_check(*activity);
+    if (check != nullptr && !digests.find(*check, due.time)) checks.push_back(check);
+  }
+  if (checks.size() < 2) return;
+  try {
+    const pg::Connection::LockTimeout lock_timeout(connection, Duration(2));
+    digests.read_together(checks, connection);
+  } catch (const pg::Failure& failure) {
+    // Each poll now makes its own check, and so finds out which table is locked or gone.
+    if (failure.kind() == pg::Failure::Kind::unreachable) throw;
+  }
+}
+
+// A table that is dropped after it was listed may fail in many ways, so the catalog is asked again.
+void PollWork::throw_unless_gone(const std::vector<TableFailure>& failures, pg::Connection& connection) {
+  try {
+    std::rethrow_exception(failures.front().exception);
+  } catch (const TableLocked&) {
+    throw;
+  } catch (const pg::Failure& failure) {
+    if (!tables_.has_patterns() || failure.kind() == pg::Failure::Kind::unreachable) throw;
+  } catch (const Error&) {
+    if (!tables_.has_patterns()) throw;
+  }
+  tables_.list(connection);
+  for (const TableFailure& failure : failures) {
+    if (tables_.contains(failure.table)) std::rethrow_exception(failure.exception);
+  }
 }
 
 Duration PollWork::sweep_interval(const Table& table) const {
@@ -75,19 +147,32 @@ Duration PollWork::sweep_interval(const Table& table) const {
   return config_.sweep.value_or(table.spec.cursor ? std::chrono::minutes(5) : Duration(0));
 }
 
+Duration PollWork::activity_age(Due due) const {
+  Duration age{0};
+  if (!job_->once && !config_.schedule && due.cause != Due::Cause::follow_up)
+    age = job_->database->probe().time_between_readings();
+  // Notifications may come at any rate, and each is waited for.
+  return due.cause == Due::Cause::notification ? std::max(age, Duration(250)) : age;
+}
+
+std::shared_ptr<const ActivityReading> PollWork::read_activity(pg::Connection& connection, Due due) const {
+  return job_->database->probe().read_since(due.time - activity_age(due), connection);
+}
+
 Poller::Request PollWork::request_for(const Table& table, pg::Connection& connection, Due due) {
   // A job with ticks delivers at no other time. A sweep that has failed is part of the poll, which then fails
   // too.
   const bool defers_sweep = !job_->once && !config_.schedule && !sweep_has_failed_;
   ActivityProbe& probe = job_->database->probe();
-  Duration activity_age{0};
-  if (!job_->once && !config_.schedule && due.cause != Due::Cause::follow_up)
-    activity_age = probe.time_between_readings();
-  // Notifications may come at any rate, and each is waited for.
-  if (due.cause == Due::Cause::notification) activity_age = std::max(activity_age, Duration(250));
-  return {
-      connection,   probe,        due.time, budget_, sweep_interval(table), job_->guarded_tables != nullptr,
-      defers_sweep, activity_age, &*ticket_};
+  return {connection,
+          probe,
+          due.time,
+          budget_,
+          sweep_interval(table),
+          job_->guarded_tables != nullptr,
+          defers_sweep,
+          activity_age(due),
+          &*ticket_};
 }
 
 // Hands each batch to `take`, until that returns false. Throws TableLocked.
@@ -114,9 +199,14 @@ void PollWork::read_batches(Table& table, pg::Connection& connection, Generator<
     attempt.found_free();
   } catch (const pg::Failure& failure) {
     const bool has_waited_in_vain = attempt.approach() == Approach::wait && failure.sqlstate() == "57014";
-    if (failure.sqlstate() != "55P03" && !has_waited_in_vain) throw;
-    attempt.found_locked(Stopwatch::now());
-    throw locked();
+    if (failure.sqlstate() == "55P03" || has_waited_in_vain) {
+      attempt.found_locked(Stopwatch::now());
+      throw locked();
+    }
+    if (!table.spec.is_match || failure.kind() == pg::Failure::Kind::unreachable) throw;
+    // The server names a table without its schema, if at all.
+    throw pg::Failure(failure.kind(), fmt::format("{}: {}", table.spec.name.text(), failure.what()),
+                      failure.sqlstate(), failure.hint());
   }
 }
 
@@ -129,10 +219,10 @@ std::optional<Stopwatch::time_point> PollWork::between_polls() {
   };
   // The tables take turns by how long ago each was swept.
   Table* table = nullptr;
-  for (Table& each : tables_) {
-    if (wants_sweep(each) &&
-        (table == nullptr || each.poller.progress().sweep.swept < table->poller.progress().sweep.swept))
-      table = &each;
+  for (const auto& each : tables_.all()) {
+    if (wants_sweep(*each) &&
+        (table == nullptr || each->poller.progress().sweep.swept < table->poller.progress().sweep.swept))
+      table = each.get();
   }
   if (table == nullptr || job_->once || config_.schedule || budget_.rows == 0) return std::nullopt;
   const auto began = Stopwatch::now();
@@ -153,6 +243,8 @@ std::optional<Stopwatch::time_point> PollWork::between_polls() {
   } catch (const TableLocked&) {
     // The next poll reports the lock.
     pause = std::chrono::seconds(1);
+  } catch (const Error&) {
+    throw_unless_gone({{table->spec.name, std::current_exception()}}, *connection);
   }
   sweep_has_failed_ = false;
   if (pause) return Stopwatch::now() + *pause;
@@ -166,7 +258,7 @@ void PollWork::poll_table(Table& table, pg::Connection& connection, Due due, Pol
   PollArrivals arrivals(config_, table.spec, may_import());
   // A service does not let the wait hold up the job's other tables, or the turns of other jobs. Nor does it
   // wait before `status` says so.
-  const bool may_wait = job_->once || (tables_.size() == 1 && !table.poller.takes_many_locks() &&
+  const bool may_wait = job_->once || (tables_.all().size() == 1 && !table.poller.takes_many_locks() &&
                                        record_->health().state == state::JobState::waiting);
   read_batches(table, connection, table.poller.poll(request_for(table, connection, due)), may_wait,
                [&](Batch& batch) {
@@ -206,17 +298,34 @@ void PollWork::save(Table& table, Batch& batch, PollArrivals& arrivals) {
   auto page = arrivals.of_page(shape, std::move(batch.changes), attribution, time, step);
   job_->wake(*take_in(*job_->store, config_, time, std::move(page), std::move(step), shape.timezone,
                       job_->related_adder(*this)));
-  if (batch.is_first)
-    log::write(log::Level::info, job_->subject(), first_poll_message(table.spec, batch.checkpoint->progress));
+  if (!batch.is_first) return;
+  checks_exclusions_ = checks_exclusions_ || job_->once;
+  log::write(log::Level::info, job_->subject(),
+             first_poll_message(table.poller.spec(), batch.checkpoint->progress));
 }
 
 void PollWork::warn_of_missing_index(Table& table) {
   const TableShape& shape = table.poller.shape();
   if (std::exchange(table.was_index_missed, shape.lacks_cursor_index) || !shape.lacks_cursor_index) return;
+  if (table.spec.is_match && !patterns_without_index_.insert(table.spec.entry).second) return;
   log::write(log::Level::warn, job_->subject(),
              fmt::format("{} has no index on its cursor {}, so each poll scans the whole table",
                          table.spec.name.text(), shape.cursor->name.quoted()),
              "`rowcall check` prints the statement that makes one");
+}
+
+// A misspelt name would let out the very column that was to be kept in. Every table has just been polled.
+void PollWork::warn_of_unknown_exclusions() {
+  if (tables_.all().empty() || !std::exchange(checks_exclusions_, false)) return;
+  for (const std::string& name : config_.tables.front().excluded_columns) {
+    const auto has_it = [&](const auto& table) {
+      return find_column(table->poller.shape().all_columns, name) != nullptr;
+    };
+    if (std::ranges::any_of(tables_.all(), has_it)) continue;
+    log::write(log::Level::warn, job_->subject(),
+               fmt::format("exclude_columns names \"{}\", which is no column of the job's tables", name),
+               pg::did_you_mean_column(name, names_of(tables_.all().front()->poller.shape().columns)));
+  }
 }
 
 // A write is of no more use once the job has read past it.

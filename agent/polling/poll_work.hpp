@@ -1,10 +1,11 @@
 #pragma once
 
-#include <deque>
+#include <exception>
+#include <set>
 
 #include "agent/pipeline/arrivals.hpp"
+#include "agent/polling/job_tables.hpp"
 #include "agent/polling/scheduled_work.hpp"
-#include "cursor/poller.hpp"
 
 namespace rowcall {
 
@@ -15,16 +16,11 @@ class PollWork : public ScheduledWork {
            Stopwatch::time_point first_poll);
 
  private:
-  struct Table {
-    Table(const TableSpec& table, const RunningJob& job)
-        : spec(table), id(job.saved.id_of(table)), store(job.store->open_table(id)) {}
+  using Table = JobTables::Table;
 
-    const TableSpec& spec;
-    const std::int64_t id;
-    const std::unique_ptr<CursorStore> store;
-    Poller poller{spec, *store};
-    Time writes_dropped_until;
-    bool was_index_missed = false;
+  struct TableFailure {
+    pg::QualifiedName table;
+    std::exception_ptr exception;
   };
 
   Polled poll(const state::JobRow& row, Due due, state::Health& health) override;
@@ -32,6 +28,12 @@ class PollWork : public ScheduledWork {
   void end_run() override {
     if (ticket_) ticket_->end_run(Stopwatch::now());
   }
+  std::vector<TableFailure> poll_tables(pg::Connection& connection, Due due, Polled& polled);
+  void check_tops_together(std::size_t first, std::size_t count, pg::Connection& connection, Due due);
+  void throw_unless_gone(const std::vector<TableFailure>& failures, pg::Connection& connection);
+  void warn_of_unknown_exclusions();
+  Duration activity_age(Due due) const;
+  std::shared_ptr<const ActivityReading> read_activity(pg::Connection& connection, Due due) const;
   Poller::Request request_for(const Table& table, pg::Connection& connection, Due due);
   void read_batches(Table& table, pg::Connection& connection, Generator<Batch> batches, bool may_wait,
                     const std::function<bool(Batch&)>& take);
@@ -42,8 +44,10 @@ class PollWork : public ScheduledWork {
   void drop_old_writes(Table& table, Time poll_began);
   bool may_import() const { return config_.import_threshold && !schedule().is_catching_up(); }
 
-  std::deque<Table> tables_;
-  std::optional<LockBudget::Ticket> ticket_;  // It is made at the first poll, once there is a waker.
+  JobTables tables_{*job_};
+  std::set<std::size_t> patterns_without_index_;  // By entry. One warning serves all their tables.
+  bool checks_exclusions_ = !job_->once;          // From cron, only a first poll does.
+  std::optional<LockBudget::Ticket> ticket_;      // It is made at the first poll, once there is a waker.
   std::size_t first_table_;
   Stopwatch::time_point next_sweep_step_;
   bool sweep_has_failed_ = false;

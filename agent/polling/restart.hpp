@@ -2,6 +2,7 @@
 
 #include <functional>
 #include <optional>
+#include <span>
 #include <string>
 
 #include "agent/polling/job_record.hpp"
@@ -12,10 +13,16 @@ namespace rowcall {
 // The cursor value after which a table that began with `start` fires, if there is one.
 std::optional<std::string> base_of(const Start& start, const Progress& progress);
 
-// Gives one table of a job a new base, at once, whether or not a service is running. Waiting runs stay.
-// Returns the base, if it is a cursor value.
-std::optional<std::string> restart_table(state::Store& store, const JobConfig& job, const TableSpec& table,
-                                         const Start& start,
-                                         const std::function<void(const PollProgress&)>& show);
+struct RestartListener {
+  std::function<void(const PollProgress&)> show;
+  // The base is given if it is a cursor value.
+  std::function<void(const TableSpec& table, const std::optional<std::string>& base)> done;
+};
+
+// Gives the chosen tables of a job a new base, at once, whether or not a service is running. Waiting runs
+// stay. They are among `present`, which is what present_tables() gives for the job.
+void restart_tables(state::Store& store, const JobConfig& job, pg::Connection& connection,
+                    std::span<const TableSpec> present, std::span<const TableSpec> chosen, const Start& start,
+                    const RestartListener& listener);
 
 }  // namespace rowcall

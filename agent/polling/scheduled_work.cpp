@@ -86,6 +86,7 @@ void ScheduledWork::take_over(const state::Health& health) {
 
   // A scheduled job that has its cursors and is well reads nothing before its tick.
   const auto has_cursor = [&](const TableSpec& table) {
+    if (table.pattern) return std::ranges::count(job_->store->listed_patterns(), *table.pattern) > 0;
     return job_->store->open_table(job_->saved.id_of(table))->load().progress.has_value();
   };
   if (config_.schedule && !job_->once && health.state == JobState::ok && row_->last_tick &&

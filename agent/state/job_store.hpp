@@ -6,6 +6,7 @@
 #include "agent/state/sink_store.hpp"
 #include "cursor/batch.hpp"
 #include "cursor/cursor_store.hpp"
+#include "cursor/table_spec.hpp"
 
 namespace rowcall::state {
 
@@ -77,6 +78,16 @@ struct Appended {
   bool has_timers = false;
 };
 
+struct MatchedTable {
+  std::int64_t id = 0;
+  bool came_later = false;  // A pattern had been listed without it, so none of its rows is history.
+};
+
+struct SavedListing {
+  std::vector<MatchedTable> tables;  // One for each present table.
+  std::vector<std::string> gone;     // The names of those that this listing has frozen.
+};
+
 enum class Room { enough, disk_nearly_full, backlog_full };
 
 // The state of one job. See store.hpp for what holds for every operation.
@@ -87,6 +98,15 @@ class JobStore {
   // These two do no work, and must not outlive the job's store.
   virtual std::unique_ptr<CursorStore> open_table(std::int64_t table) = 0;
   virtual std::unique_ptr<SinkStore> open_sink(std::int64_t sink) = 0;
+
+  // Saves what present_tables() has given for the job's entries: registers or thaws those tables, and freezes
+  // the others that a pattern matches. It survives a power cut.
+  virtual SavedListing save_listing(std::span<const TableSpec> entries,
+                                    std::span<const TableSpec> present) = 0;
+  // The patterns of the last listing.
+  virtual std::vector<pg::TablePattern> listed_patterns() = 0;
+  // The name is a table's text(). A frozen table has an id too.
+  virtual std::optional<std::int64_t> table_id(const std::string& name) = 0;
 
   virtual JobRow row() = 0;
   // There is always room to repeat an idempotency key.

@@ -1,5 +1,7 @@
 #include "core/event/row_diff.hpp"
 
+#include <algorithm>
+
 #include "core/event/event.hpp"
 
 namespace rowcall {
@@ -52,6 +54,28 @@ std::vector<std::string> changed_columns_in_text(std::string_view old_row, std::
   }
   if (old_part.empty() || new_part.empty()) return {};
   return changed_columns(Json::parse(old_part += '}'), Json::parse(new_part += '}'));
+}
+
+bool drop_columns_from_text(std::string& row, const std::vector<std::string>& columns) {
+  std::vector<std::string> starts;
+  for (const std::string& column : columns) {
+    std::string start = Json(column).dump() + ':';
+    if (row.find(start) != row.npos) starts.push_back(std::move(start));
+  }
+  if (starts.empty() || !row.starts_with('{')) return false;
+  std::string kept;
+  bool has_dropped = false;
+  for (std::string_view rest = std::string_view(row).substr(1); !rest.empty();) {
+    const std::size_t length = first_member_length(rest);
+    if (std::ranges::any_of(starts, [&](const std::string& start) { return rest.starts_with(start); })) {
+      rest.remove_prefix(length);
+      has_dropped = true;
+    } else {
+      set_member_apart(rest, length, kept);
+    }
+  }
+  if (has_dropped) row = kept.empty() ? "{}" : kept + '}';
+  return has_dropped;
 }
 
 }  // namespace rowcall

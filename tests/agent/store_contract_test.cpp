@@ -481,6 +481,36 @@ TEST_CASE_FIXTURE(Contract, "retries and debounces are shortened, and dates are 
   CHECK(job->timers_due(Destination::planned, dawn.wall - 1s).empty());
 }
 
+TEST_CASE_FIXTURE(Contract, "a table came later if an earlier listing would have found it") {
+  const auto list = [&](const char* pattern, const Rows& names) {
+    const TableSpec entry{.name = pg::QualifiedName::parse("unnamed"),
+                          .pattern = pg::TablePattern::parse(pattern)};
+    std::vector<TableSpec> present;
+    for (const std::string& name : names) present.push_back(entry.for_match(pg::QualifiedName::parse(name)));
+    return job->save_listing({&entry, 1}, present);
+  };
+  CHECK(job->listed_patterns().empty());
+  const MatchedTable first = list("a*", {"a1"}).tables.at(0);
+  CHECK_FALSE(first.came_later);
+  CHECK(job->table_id("a1") == first.id);
+
+  const SavedListing wider = list("*2", {"a2", "b2"});
+  CHECK(wider.tables.at(0).came_later);
+  CHECK_FALSE(wider.tables.at(1).came_later);
+  CHECK(job->listed_patterns() == std::vector{pg::TablePattern::parse("*2")});
+
+  const SavedListing fewer = list("*2", {"a2"});
+  CHECK(fewer.gone == Rows{"b2"});
+  CHECK(fewer.tables.at(0).came_later);
+  const MatchedTable back = list("*2", {"a2", "b2"}).tables.at(1);
+  CHECK(back.id == wider.tables.at(1).id);
+  CHECK(back.came_later);
+
+  // The configured job has no pattern.
+  store->take_jobs(config, {});
+  CHECK(job->listed_patterns().empty());
+}
+
 TEST_CASE_FIXTURE(Contract, "the agent's own writes are found for a page of rows at once") {
   CHECK_FALSE(job->has_own_writes(table));
   const std::uint64_t epoch = job->append(step_of("a"))->first_id.epoch;

@@ -68,6 +68,11 @@ class SqliteJobStore : public JobStore {
   std::vector<Timer> timers_due(Destination kind, Time time) override;
   std::optional<Time> next_timer() override;
 
+  // matched_tables.cpp
+  SavedListing save_listing(std::span<const TableSpec> entries, std::span<const TableSpec> present) override;
+  std::vector<pg::TablePattern> listed_patterns() override;
+  std::optional<std::int64_t> table_id(const std::string& name) override;
+
   // sink_store.cpp
   std::unique_ptr<SinkStore> open_sink(std::int64_t sink) override;
 
@@ -99,6 +104,7 @@ class SqliteJobStore : public JobStore {
 std::map<std::int64_t, JobRow> read_jobs(Sqlite& state, std::int64_t first = 0,
                                          std::int64_t last = INT64_MAX);
 std::optional<SavedJob> read_job(Sqlite& state, const std::string& name);
+std::vector<pg::TablePattern> read_listed_patterns(Sqlite& state, std::int64_t job);
 // The runs of the chunk that holds this position, from there on.
 std::list<Run> read_chunk(Sqlite& state, std::int64_t job, std::int64_t position);
 void trim_log(Sqlite& state, std::int64_t job);

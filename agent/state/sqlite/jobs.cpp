@@ -56,12 +56,16 @@ Health read_health(Sqlite& state, std::int64_t job) {
 void register_tables(Sqlite& state, const SavedJob& saved, const JobConfig& job, bool freezes) {
   std::set<std::int64_t> left;
   for (const auto& [name, table] : saved.tables) {
-    const auto is_named = [&wanted = name](const TableSpec& spec) { return spec.name.text() == wanted; };
-    if (!table.removed && std::ranges::none_of(job.tables, is_named)) left.insert(table.id);
+    if (!table.removed && !find_table(job.tables, name)) left.insert(table.id);
   }
+  const std::vector<pg::TablePattern> listed = read_listed_patterns(state, saved.id);
   for (const TableSpec& table : job.tables) {
     const std::string name = table.name.text();
-    if (saved.tables.contains(name)) {
+    if (table.pattern) {
+      // Its tables are registered when a poll lists them.
+      if (std::ranges::count(listed, *table.pattern) == 0)
+        state.execute("UPDATE jobs SET catching_up = 1 WHERE id = ?", saved.id);
+    } else if (saved.tables.contains(name)) {
       state.execute("UPDATE tables SET removed_at = NULL WHERE id = ? AND removed_at", saved.id_of(table));
     } else if (!left.empty()) {
       state.execute("UPDATE tables SET name = ? WHERE id = ?", name, left.extract(left.begin()).value());
@@ -71,6 +75,7 @@ void register_tables(Sqlite& state, const SavedJob& saved, const JobConfig& job,
     }
   }
   if (!freezes) return;
+  if (!has_patterns(job.tables)) state.execute("DELETE FROM listed_patterns WHERE job = ?", saved.id);
   for (const std::int64_t id : left)
     state.execute("UPDATE tables SET removed_at = ? WHERE id = ?", now(), id);
 }

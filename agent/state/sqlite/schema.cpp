@@ -366,6 +366,16 @@ CREATE TRIGGER answers_follow_runs AFTER DELETE ON runs BEGIN
 END;
 )";
 
+constexpr const char* fifth_format_tables = R"(
+-- The patterns by which a job's tables were last listed. A table that one of them did not find came later.
+CREATE TABLE listed_patterns (
+  job     INTEGER NOT NULL REFERENCES jobs ON DELETE CASCADE,
+  pattern TEXT NOT NULL,
+  PRIMARY KEY (job, pattern)
+) WITHOUT ROWID;
+ALTER TABLE tables ADD COLUMN came_later INTEGER NOT NULL DEFAULT 0;
+)";
+
 void pack_copies(Sqlite& state) {
   constexpr std::size_t bytes_at_once = std::size_t{1} << 20;
   for (const std::int64_t table : state.integers("SELECT id FROM tables")) {
@@ -423,7 +433,7 @@ void define_migration_functions(sqlite3* connection) {
 
 std::span<const Migration> migrations() {
   static constexpr std::array all{Migration{first_format}, Migration{second_format}, Migration{third_format},
-                                  Migration{fourth_format, pack_copies}};
+                                  Migration{fourth_format, pack_copies}, Migration{fifth_format_tables}};
   return all;
 }
 

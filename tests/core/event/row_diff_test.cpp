@@ -46,5 +46,20 @@ TEST_CASE("comparing the text of random rows gives what comparing their values d
   }
 }
 
+TEST_CASE("only a row's own members are dropped from its text") {
+  const auto without = [](std::string row, const std::vector<std::string>& columns) {
+    const std::string before = row;
+    const bool has_dropped = drop_columns_from_text(row, columns);
+    CHECK(has_dropped == (row != before));
+    return row;
+  };
+  CHECK(without(R"({"a":1,"b":1.50,"c":[1, 2]})", {"a", "c"}) == R"({"b":1.50})");
+  CHECK(without(R"({"a":{"b": "},"},"b":"\"b\":","ab":2})", {"b"}) == R"({"a":{"b": "},"},"ab":2})");
+  CHECK(without(R"({"a":{"b":1}})", {"b"}) == R"({"a":{"b":1}})");
+  const std::string quote_in_name = R"({"5\"":null})";
+  CHECK(without(quote_in_name, {"5\""}) == "{}");
+  CHECK(without("", {"a"}).empty());
+}
+
 }  // namespace
 }  // namespace rowcall

@@ -1,0 +1,71 @@
+#include "agent/polling/job_tables.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <map>
+
+#include "cursor/present_tables.hpp"
+
+namespace rowcall {
+namespace {
+
+// Which tables match also depends on the search path, and on which of several hosts has answered.
+constexpr Duration listing_lifetime = std::chrono::minutes(1);
+
+}  // namespace
+
+JobTables::JobTables(const RunningJob& job)
+    : job_(job), has_patterns_(rowcall::has_patterns(job.config->tables)) {
+  if (has_patterns_) return;
+  for (const TableSpec& spec : job.config->tables)
+    tables_.push_back(std::make_unique<Table>(spec, job.saved.id_of(spec), *job.store));
+}
+
+void JobTables::refresh(pg::Connection& connection, const ActivityReading& activity,
+                        Stopwatch::time_point due) {
+  // A standby's snapshot may stay the same across a commit.
+  const bool is_at_rest = activity.sent >= due && !activity.standby &&
+                          activity.snapshot == listed_snapshot_ && activity.server.life == listed_life_;
+  if (is_at_rest && listed_ && since(*listed_) < listing_lifetime) return;
+  list(connection);
+  listed_snapshot_ = activity.snapshot;
+  listed_life_ = activity.server.life;
+}
+
+void JobTables::list(pg::Connection& connection) {
+  std::vector<TableSpec> present = present_tables(connection, job_.config->tables);
+  const auto is_same = [](const TableSpec& spec, const auto& table) { return spec.name == table->spec.name; };
+  if (!listed_) warn_of_empty_patterns(present);
+  if (!listed_ || !std::ranges::equal(present, tables_, is_same)) {
+    const state::SavedListing saved = job_.store->save_listing(job_.config->tables, present);
+    std::map<std::int64_t, std::unique_ptr<Table>> earlier;
+    for (auto& table : std::exchange(tables_, {})) earlier[table->id].swap(table);
+    for (std::size_t at = 0; at < present.size(); ++at) {
+      const auto [id, came_later] = saved.tables[at];
+      if (came_later) present[at].start = {Start::Kind::beginning};
+      std::unique_ptr<Table>& kept = earlier[id];
+      tables_.push_back(kept ? std::move(kept) : std::make_unique<Table>(present[at], id, *job_.store));
+    }
+    for (const std::string& name : saved.gone)
+      log::write(log::Level::info, job_.subject(), fmt::format("{} is no longer among its tables", name));
+  }
+  listed_ = Stopwatch::now();
+}
+
+bool JobTables::contains(const pg::QualifiedName& name) const {
+  return std::ranges::any_of(tables_, [&](const auto& table) { return table->spec.name == name; });
+}
+
+void JobTables::warn_of_empty_patterns(const std::vector<TableSpec>& present) const {
+  const std::vector<pg::TablePattern> listed = job_.store->listed_patterns();
+  for (const TableSpec& entry : job_.config->tables) {
+    if (!entry.pattern || std::ranges::count(present, entry.entry, &TableSpec::entry) > 0) continue;
+    // From cron, a warning at every run would be a mail at every run.
+    if (job_.once && std::ranges::count(listed, *entry.pattern) > 0) continue;
+    log::write(log::Level::warn, job_.subject(), fmt::format("no table matches {} yet", entry.text()),
+               "one that appears will be read from its beginning");
+  }
+}
+
+}  // namespace rowcall

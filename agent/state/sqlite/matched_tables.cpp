@@ -1,0 +1,87 @@
+#include <algorithm>
+
+#include "agent/state/sqlite/backend.hpp"
+
+// The tables that a job's patterns have found.
+namespace rowcall::state {
+namespace {
+
+struct KnownTable {
+  MatchedTable table;
+  bool removed = false;
+};
+
+std::map<std::string, KnownTable> read_known_tables(Sqlite& state, std::int64_t job) {
+  std::map<std::string, KnownTable> known;
+  for (auto rows = state.query("SELECT name, id, came_later, removed_at FROM tables WHERE job = ?", job);
+       rows.next();) {
+    known[rows.text(0)] = {{rows.integer(1), rows.integer(2) != 0}, !rows.is_null(3)};
+  }
+  return known;
+}
+
+}  // namespace
+
+std::vector<pg::TablePattern> read_listed_patterns(Sqlite& state, std::int64_t job) {
+  std::vector<pg::TablePattern> patterns;
+  for (auto rows = state.query("SELECT pattern FROM listed_patterns WHERE job = ?", job); rows.next();) {
+    auto pattern = pg::TablePattern::try_parse(rows.view(0));
+    if (!pattern) throw state.damaged("a pattern of tables cannot be read");
+    patterns.push_back(std::move(*pattern));
+  }
+  return patterns;
+}
+
+std::vector<pg::TablePattern> SqliteJobStore::listed_patterns() {
+  return read_listed_patterns(state_, job_);
+}
+
+std::optional<std::int64_t> SqliteJobStore::table_id(const std::string& name) {
+  return state_.integer("SELECT id FROM tables WHERE job = ? AND name = ?", job_, name);
+}
+
+SavedListing SqliteJobStore::save_listing(std::span<const TableSpec> entries,
+                                          std::span<const TableSpec> present) {
+  Transaction transaction(state_);
+  require_ownership();
+  const std::vector<pg::TablePattern> earlier = read_listed_patterns(state_, job_);
+  std::map<std::string, KnownTable> known = read_known_tables(state_, job_);
+  SavedListing listing;
+  std::int64_t writes = 0;
+  for (const TableSpec& table : present) {
+    const std::string name = table.name.text();
+    const auto saved = known.extract(name);
+    if (saved && !saved.mapped().removed) {
+      listing.tables.push_back(saved.mapped().table);
+      continue;
+    }
+    const bool came_later = std::ranges::any_of(
+        earlier, [&](const pg::TablePattern& pattern) { return pattern.matches(table.name); });
+    writes += state_.execute(
+        "INSERT INTO tables (job, name, came_later) VALUES (?1, ?2, ?3) "
+        "ON CONFLICT DO UPDATE SET removed_at = NULL, came_later = ?3",
+        job_, name, came_later);
+    listing.tables.push_back({table_id(name).value(), came_later});
+  }
+  for (const auto& [name, saved] : known) {
+    if (saved.removed || !find_table(entries, name)) continue;
+    writes += state_.execute("UPDATE tables SET removed_at = ? WHERE id = ?", now(), saved.table.id);
+    listing.gone.push_back(name);
+  }
+
+  for (const pg::TablePattern& pattern : earlier) {
+    if (std::ranges::count(entries, pattern, &TableSpec::pattern) > 0) continue;
+    writes +=
+        state_.execute("DELETE FROM listed_patterns WHERE job = ? AND pattern = ?", job_, pattern.text());
+  }
+  for (const TableSpec& entry : entries) {
+    if (entry.pattern)
+      writes += state_.execute("INSERT OR IGNORE INTO listed_patterns VALUES (?, ?)", job_, entry.text());
+  }
+  transaction.commit();
+  // If a power cut took the first listing, the tables that come after it would count as history.
+  if (writes > 0) state_.sync();
+  return listing;
+}
+
+}  // namespace rowcall::state
