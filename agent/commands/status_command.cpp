@@ -14,6 +14,8 @@ namespace {
 using state::JobReport;
 
 std::string cursors_of(const JobReport& job) {
+  constexpr std::size_t most_listed = 5;
+  if (job.tables.size() > most_listed) return count_of(std::ssize(job.tables), "table");
   std::string text;
   for (const auto& table : job.tables) {
     if (!table.cursor) continue;
@@ -99,6 +101,7 @@ std::vector<std::string> notes_on(const JobReport& job) {
     if (!health.hint.empty()) notes.push_back("hint: " + health.hint);
   }
   for (const auto& sink : job.sinks) add_sink_notes(job, sink, notes);
+  for (const auto& pattern : job.unmatched_patterns) notes.push_back("no table matches " + pattern);
   for (const auto& table : job.tables) add_table_notes(table, notes);
   if (health.oldest_since) {
     notes.push_back(

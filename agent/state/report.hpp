@@ -49,6 +49,7 @@ struct JobReport {
   std::int64_t backlog_bytes = 0;
   std::string error;  // The poll's, else a sink's.
   std::vector<TableReport> tables;
+  std::vector<std::string> unmatched_patterns;
   std::vector<SinkReport> sinks;
 
   Json to_json() const;

@@ -50,20 +50,22 @@ Json JobReport::to_json() const {
   for (const TableReport& table : tables) table_list.push_back(table_json(table));
   Json::Array sink_list;
   for (const SinkReport& sink : sinks) sink_list.push_back(sink_json(sink));
-  return Json::Object{{"name", name},
-                      {"state", name_of(state)},
-                      {"last_poll", or_null(health.last_poll)},
-                      {"lag_seconds", static_cast<double>(lag.count()) / 1000},
-                      {"events", events},
-                      {"pending", pending},
-                      {"failed", failed},
-                      {"timers", timers},
-                      {"backlog_bytes", backlog_bytes},
-                      {"error", or_null(error)},
-                      {"hint", or_null(health.hint)},
-                      {"oldest_transaction", oldest},
-                      {"tables", Json(std::move(table_list))},
-                      {"sinks", Json(std::move(sink_list))}};
+  return Json::Object{
+      {"name", name},
+      {"state", name_of(state)},
+      {"last_poll", or_null(health.last_poll)},
+      {"lag_seconds", static_cast<double>(lag.count()) / 1000},
+      {"events", events},
+      {"pending", pending},
+      {"failed", failed},
+      {"timers", timers},
+      {"backlog_bytes", backlog_bytes},
+      {"error", or_null(error)},
+      {"hint", or_null(health.hint)},
+      {"oldest_transaction", oldest},
+      {"tables", Json(std::move(table_list))},
+      {"unmatched_patterns", Json::Array(unmatched_patterns.begin(), unmatched_patterns.end())},
+      {"sinks", Json(std::move(sink_list))}};
 }
 
 Json RunReport::to_json() const {

@@ -14,11 +14,15 @@ Item& named(std::vector<Item>& items, const std::string& name) {
 }
 
 void add_tables(Sqlite& state, const JobRow& job, JobReport& report) {
-  for (auto rows = state.query(
-           "SELECT name, progress FROM tables WHERE job = ? AND removed_at IS NULL AND progress NOT NULL",
-           job.id);
+  // A pattern may add thousands of tables, which must not be searched for each other.
+  const auto named_tables = std::ssize(report.tables);
+  for (auto rows = state.query("SELECT name, progress FROM tables WHERE job = ? AND removed_at IS NULL AND "
+                               "progress NOT NULL ORDER BY name",
+                               job.id);
        rows.next();) {
-    TableReport& table = named(report.tables, rows.text(0));
+    const auto end = report.tables.begin() + named_tables;
+    const auto found = std::ranges::find(report.tables.begin(), end, rows.view(0), &TableReport::name);
+    TableReport& table = found != end ? *found : report.tables.emplace_back(TableReport{rows.text(0)});
     const Progress progress = Progress::decode(rows.text(1));
     const std::optional<CursorProgress>& cursor = progress.cursor;
     table.doubted_from = progress.server.doubted_from;
@@ -31,6 +35,21 @@ void add_tables(Sqlite& state, const JobRow& job, JobReport& report) {
     table.below_cursor_cause = progress.sweep.cause;
     table.below_cursor_cure = progress.sweep.cure;
     if (!progress.copy) table.swept_from = cursor->oldest.first_value();
+  }
+}
+
+void add_configured_tables(const std::optional<SavedJob>& job, const JobConfig& config, JobReport& report) {
+  for (const TableSpec& entry : config.tables) {
+    if (!entry.pattern) {
+      report.tables.push_back({entry.text()});
+      continue;
+    }
+    const auto is_match = [&](const auto& table) {
+      const auto name = pg::QualifiedName::try_parse(table.first);
+      return !table.second.removed && name && entry.pattern->matches(*name);
+    };
+    if (job && job->health.last_poll && std::ranges::none_of(job->tables, is_match))
+      report.unmatched_patterns.push_back(entry.text());
   }
 }
 
@@ -97,7 +116,7 @@ void sum_up(JobReport& report) {
 JobReport report_job(Sqlite& state, const std::optional<SavedJob>& job, const JobConfig* config) {
   JobReport report{config != nullptr ? config->name : job->name};
   if (config != nullptr) {
-    for (const TableSpec& table : config->tables) named(report.tables, table.name.text());
+    add_configured_tables(job, *config, report);
     for (const auto& sink : config->sinks) named(report.sinks, sink->name);
   }
   if (job) {
