@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "core/event/row_diff.hpp"
 #include "core/settings/units.hpp"
 
 namespace rowcall {
@@ -36,27 +37,24 @@ bool MessageBuilder::asks_the_database() const {
   return job_.config->recheck || job_.config->replace_pending;
 }
 
-const TableSpec* MessageBuilder::table_to_recheck(const Event& event) const {
+std::optional<TableSpec> MessageBuilder::table_to_recheck(const Event& event) const {
   const JobConfig& job = *job_.config;
-  if (!asks_the_database() || event.source != EventSource::records) return nullptr;
-  if (event.kind != EventKind::insert && event.kind != EventKind::update) return nullptr;
-  const auto table =
-      std::ranges::find_if(job.tables, [&](auto& spec) { return spec.name.text() == event.origin->table; });
-  if (table == job.tables.end()) return nullptr;
+  if (!asks_the_database() || event.source != EventSource::records) return std::nullopt;
+  if (event.kind != EventKind::insert && event.kind != EventKind::update) return std::nullopt;
   // Only a sweep sees the delete that cancels this run; the job may have none, or its next may come too late.
   const bool may_be_deleted = event.due > event.time && !event.origin->key.empty();
-  return job.recheck || may_be_deleted ? &*table : nullptr;
+  return job.recheck || may_be_deleted ? find_table(job.tables, event.origin->table) : std::nullopt;
 }
 
 std::optional<Outcome> MessageBuilder::recheck(const TableSpec& table, const Event& event,
                                                std::string& current_row) {
-  const bool is_described = shapes_.contains(&table) && since(shapes_[&table].when) <= shape_lifetime;
+  const std::string& name = event.origin->table;
+  const bool is_described = shapes_.contains(name) && since(shapes_[name].when) <= shape_lifetime;
   std::optional<FoundRow> found;
   try {
-    const DatabaseAccess::Lease connection(*job_.database, DatabaseAccess::Lease::For::sink,
-                                           table.name.text());
-    if (!is_described) shapes_[&table] = {describe_table(*connection, table), Stopwatch::now()};
-    const TableShape& shape = shapes_[&table].shape;
+    const DatabaseAccess::Lease connection(*job_.database, DatabaseAccess::Lease::For::sink, name);
+    if (!is_described) shapes_[name] = {describe_table(*connection, table), Stopwatch::now()};
+    const TableShape& shape = shapes_[name].shape;
     const Json row = Json::parse(event.row);
     for (const std::string& column : names_of(shape.key)) {
       if (row.find(column) != nullptr) continue;
@@ -68,6 +66,8 @@ std::optional<Outcome> MessageBuilder::recheck(const TableSpec& table, const Eve
     found = find_row(*connection, table, shape, row);
   } catch (const Error& error) {
     shapes_.clear();
+    if (table.is_match && dynamic_cast<const MissingTable*>(&error) != nullptr)
+      return Outcome::skipped(fmt::format("recheck: the table {} is gone", name));
     const std::string why = fmt::format("cannot recheck the row: {}", error.what());
     if (is_outage(error)) return Outcome::unreachable(why);
     // The table may have changed since it was described, which must not cost the run a try.
@@ -116,8 +116,14 @@ std::optional<Outcome> MessageBuilder::build(state::Run& run, Time time, Message
                                                 format_duration(*sink_.give_up_after)));
   }
 
+  // The event may have waited since before a column was excluded, or have been handed in with it.
+  if (const auto& tables = job_.config->tables; !tables.empty() && event.kind != EventKind::import) {
+    drop_columns_from_text(run.event.row, tables.front().excluded_columns);
+    drop_columns_from_text(run.event.old_row, tables.front().excluded_columns);
+  }
+
   std::string current_row;
-  if (const TableSpec* table = table_to_recheck(event)) {
+  if (const auto table = table_to_recheck(event)) {
     if (auto outcome = recheck(*table, event, current_row)) return outcome;
   }
 

@@ -28,14 +28,14 @@ class MessageBuilder {
     Stopwatch::time_point when;
   };
 
-  const TableSpec* table_to_recheck(const Event& event) const;
+  std::optional<TableSpec> table_to_recheck(const Event& event) const;
   std::optional<Outcome> recheck(const TableSpec& table, const Event& event, std::string& current_row);
   std::optional<Outcome> check_conditions(Scope& scope, bool rechecked) const;
 
   RunningJob& job_;
   const SinkConfig& sink_;
   const bool wants_answer_;
-  std::map<const TableSpec*, Described> shapes_;
+  std::map<std::string, Described> shapes_;  // By the table's name.
 };
 
 }  // namespace rowcall
