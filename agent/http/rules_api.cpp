@@ -129,12 +129,9 @@ Response get_rules(const Context& context, const Request& request) {
 Response get_sample_row(const Context& context, const Request& request) {
   const auto job = context.job(request.parameter("job").value_or(""));
   const std::string name = request.parameter("table").value_or("");
-  const auto wanted = pg::QualifiedName::try_parse(name);
-  const auto table =
-      std::ranges::find_if(job->tables, [&](const TableSpec& spec) { return spec.name == wanted; });
+  const std::optional<TableSpec> table = find_table(job->tables, name);
   const std::optional<pg::Database>& database = job->database;
-  if (table == job->tables.end() || !database)
-    throw Refusal(404, fmt::format(R"(job "{}" has no table "{}")", job->name, name));
+  if (!table || !database) throw Refusal(404, fmt::format(R"(job "{}" has no table "{}")", job->name, name));
   return in_turn([&]() -> Json {
     pg::Connection connection(*database);
     const auto row = newest_row(connection, *table, describe_table(connection, *table));

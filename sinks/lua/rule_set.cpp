@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "core/pg/table_pattern.hpp"
 #include "sinks/lua/operation.hpp"
 
 namespace rowcall::lua {
@@ -31,6 +32,10 @@ LoadedRule::LoadedRule(Rule rule, const Settings& settings) : rule_(std::move(ru
 }
 
 bool LoadedRule::watches(const std::string& table) const {
+  if (const auto pattern = pg::TablePattern::try_parse(rule_.source_table)) {
+    const auto name = pg::QualifiedName::try_parse(table);
+    return name && pattern->matches(*name);
+  }
   return rule_.source_table.empty() ? rule_.name.empty() : same_table(rule_.source_table, table);
 }
 

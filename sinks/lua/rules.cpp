@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include "core/pg/table_pattern.hpp"
 #include "sinks/lua/operation.hpp"
 #include "sinks/lua/script.hpp"
 
@@ -48,7 +49,7 @@ void Rule::validate_all_but_script() const {
   if (!fault.empty()) throw Error(fault);
   if (name.empty()) throw Error("a rule needs a name");
   try {
-    pg::QualifiedName::parse(source_table);
+    if (!pg::TablePattern::try_parse(source_table)) pg::QualifiedName::parse(source_table);
     for (const auto& column : trigger_cols) pg::parse_field_name(column);
   } catch (const Error& error) {
     // The usual hint is for TOML, whose outer quotes would be wrong in the editor and in the table.
