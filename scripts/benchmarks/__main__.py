@@ -8,7 +8,7 @@ import time
 import traceback
 from collections.abc import Callable, Iterator
 
-from benchmarks import changes, drains, idle, latency, loss, mirror, report, safety_sweep, sinks
+from benchmarks import changes, drains, idle, latency, loss, mirror, report, safety_sweep, sinks, tenants
 from benchmarks.rig import Rig
 
 BENCHMARKS: dict[str, Callable[[Rig], Iterator[report.Line]]] = {
@@ -28,6 +28,7 @@ BENCHMARKS: dict[str, Callable[[Rig], Iterator[report.Line]]] = {
     "latency": latency.commit_to_sink,
     "idle-jobs": idle.many_jobs,
     "idle-beside-commits": idle.beside_commits,
+    "tenants": tenants.many_schemas,
     "round-trips": latency.round_trips,
     "timers": idle.waiting_timers,
     "copy": changes.whole_table,
