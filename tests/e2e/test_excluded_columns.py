@@ -29,10 +29,11 @@ def test_no_statement_reads_it(db, rowcall, cursor, events):
     rowcall.run("check")
     assert '"hash"' not in rowcall.run("test", "j").stdout
     rowcall.run("fire", "j", "--key", 1)
+    rowcall.run("replay", "j", "--where", "id = 2")
     events = poll(rowcall)
     db.insert("later")
     events += poll(rowcall)
-    assert [list(event["data"]["newData"]) for event in events] == [["id", "ts", "v"]] * 102
+    assert [list(event["data"]["newData"]) for event in events] == [["id", "ts", "v"]] * 103
 
 
 def test_a_new_column_is_taken_up(db, rowcall):

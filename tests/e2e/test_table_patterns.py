@@ -257,6 +257,10 @@ def test_the_commands(db, rowcall):
     rowcall.run("reset", "j", "--to", "beginning")
     assert fired(rowcall) == list("bcdef")
 
+    rowcall.run("replay", "j", "--where", "v < 'd'")
+    rowcall.run("replay", "j", "--where", "true", "--table", "tenant_f.orders")
+    assert fired(rowcall) == list("bcf")
+
     rowcall.run("pause", "j")
     add_tenant(db, "g", "skipped")
     rowcall.run("resume", "j", "--skip")
