@@ -136,7 +136,7 @@ bool Poller::can_skip(const Request& request) try {
   if (!same_rows && is_sweep_due(request)) return false;
   // Another transaction may lock the table, which `status` should show.
   const bool is_at_rest = is_current && idle_->is_at_rest_in(*activity);
-  if (!is_at_rest && !is_top_unchanged(request, *activity)) return false;
+  if (!is_at_rest && !is_top_unchanged(request, activity)) return false;
   if (!request.defers_sweep && wants_sweep(request.sweep_every)) return false;
   report_activity(request, *activity);
   return true;
@@ -152,20 +152,24 @@ bool Poller::can_skip(const Request& request) try {
 // floor. Transactions that begin meanwhile need no floor yet: they get the same one at the next whole poll.
 bool Poller::trusts_top_check(const ActivityReading& activity) const {
   if (!idle_->top_check || progress_->cursor->watermarks.has_ended_below_safe(activity)) return false;
-  const bool has_come_to_rest =
-      activity.snapshot == last_snapshot_ && idle_->top_checks_passed >= top_checks_before_rest;
-  if (has_come_to_rest || std::chrono::abs(now() - idle_->since) > longest_time_of_top_checks) return false;
+  const bool has_come_to_rest = !spec_.is_match && activity.snapshot == last_snapshot_ &&
+                                idle_->top_checks_passed >= top_checks_before_rest;
+  if (has_come_to_rest || std::chrono::abs(now() - idle_->since) > staggered(longest_time_of_top_checks))
+    return false;
   return top_digest_.first != idle_->top_check->key || top_digest_.second.is_complete;
 }
 
 // A table with partitions is left out, since its locks may need a turn.
 const TopCheck* Poller::likely_top_check(const ActivityReading& activity) const {
   if (!result_.caught_up || !idle_ || !shape_ || shape_->lock_cost.tables > 1) return nullptr;
-  return !idle_->is_at_rest_in(activity) && trusts_top_check(activity) ? &*idle_->top_check : nullptr;
+  if (idle_->is_at_rest_in(activity) || idle_->was_checked_in(activity)) return nullptr;
+  return trusts_top_check(activity) ? &*idle_->top_check : nullptr;
 }
 
-bool Poller::is_top_unchanged(const Request& request, const ActivityReading& activity) {
-  if (!trusts_top_check(activity)) return false;
+bool Poller::is_top_unchanged(const Request& request,
+                              const std::shared_ptr<const ActivityReading>& activity) {
+  if (!trusts_top_check(*activity)) return false;
+  if (activity->sent >= request.due && idle_->was_checked_in(*activity)) return true;
   const TopCheck& check = *idle_->top_check;
   const bool is_known = top_digest_.first == check.key;
 
@@ -180,8 +184,19 @@ bool Poller::is_top_unchanged(const Request& request, const ActivityReading& act
     return false;
   }
   ++idle_->top_checks_passed;
-  last_snapshot_ = activity.snapshot;
+  last_snapshot_ = activity->snapshot;
+  // A pattern's tables are too many to get a whole poll each time that the database comes to rest.
+  if (spec_.is_match && request.probe.top_digests().find(check, activity->sent))
+    idle_->checked_after = activity;
   return true;
+}
+
+// Gives each of a pattern's tables its own time, from half of the lifetime up. Otherwise the work that is due
+// after it would fall into one poll for all of them, and delay every row.
+Duration Poller::staggered(Duration lifetime) const {
+  if (!spec_.is_match) return lifetime;
+  const auto percent = static_cast<int>(std::hash<std::string>()(spec_.name.text()) % 50);
+  return lifetime - lifetime * percent / 100;
 }
 
 void Poller::note_idle(const Observation& seen, const ActivityReading& activity) {
@@ -206,7 +221,7 @@ Observation Poller::observe(const Request& request, std::optional<Time> activity
     last_maximum_ = seen.maximum.value;
     return seen;
   };
-  if (shape_ && since(described_) < description_lifetime) {
+  if (shape_ && since(described_) < staggered(description_lifetime)) {
     Observation seen =
         read(shape_->lock_cost.tables > 1 && shape_->is_table() ? last_maximum_ : std::nullopt);
     if (seen.catalog_version == shape_->catalog_version && seen.partitions < shape_->lock_cost.tables)

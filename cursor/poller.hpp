@@ -72,16 +72,23 @@ class Poller {
     Time since;
     std::optional<TopCheck> top_check;
     int top_checks_passed = 0;
+    // The last top check was sent after this reading, so it holds while the database shows the same.
+    std::shared_ptr<const ActivityReading> checked_after;
 
     bool is_at_rest_in(const ActivityReading& activity) const {
       return activity.snapshot == snapshot && activity.others == other_transactions;
+    }
+    bool was_checked_in(const ActivityReading& activity) const {
+      return checked_after && activity.snapshot == checked_after->snapshot &&
+             activity.others == checked_after->others;
     }
   };
 
   Generator<Batch> run(Request request, Task task, std::optional<Start> restart);
   bool can_skip(const Request& request);
   bool trusts_top_check(const ActivityReading& activity) const;
-  bool is_top_unchanged(const Request& request, const ActivityReading& activity);
+  bool is_top_unchanged(const Request& request, const std::shared_ptr<const ActivityReading>& activity);
+  Duration staggered(Duration lifetime) const;
   void note_idle(const Observation& seen, const ActivityReading& activity);
   void take_turn(const Request& request);
   std::shared_ptr<const ActivityReading> read_activity(const Request& request);

@@ -1,5 +1,7 @@
 """A job whose `table` holds a `*`."""
 
+import re
+
 import pytest
 from support.actions import configure_action, create_missing_tables
 from support.events import poll, set_up_example, skips
@@ -77,6 +79,29 @@ def test_a_service_follows_the_catalog(db, rowcall):
         wait_for_value(lambda: sorted(rowcall.values()), sorted(expected))
     wait_for_value(lambda: len(tables(rowcall)), 16)
     assert_quiet(rowcall.log())
+
+
+def test_no_table_is_read_once_the_database_has_come_to_rest(private_db, rowcall):
+    db = private_db
+    db.execute(f"ALTER DATABASE {db.name} SET log_statement = 'all'")
+    for tenant in "abc":
+        add_tenant(db, tenant, "history")
+    rowcall.secret("shop-db", db.dsn())
+    watch(rowcall, lookback=0)
+    rowcall.start()
+
+    def is_at_rest():
+        before = len(db.cluster.log())
+        rowcall.wait_for_poll()
+        return not re.search("tenant_|pg_class", db.cluster.log()[before:])
+
+    for count, tenant in enumerate("abca", 1):
+        wait_until(is_at_rest, "polls that read no table")
+        insert(db, tenant, "row")
+        rowcall.wait_for_values(["row"] * count)
+    wait_until(is_at_rest, "polls that read no table")
+    add_tenant(db, "b", "anew")
+    rowcall.wait_for_values(["row"] * 4 + ["anew"])
 
 
 def test_a_table_that_is_dropped_while_a_poll_waits_for_it_leaves_quietly(db, rowcall):
