@@ -135,7 +135,9 @@ bool Poller::can_skip(const Request& request) try {
   const bool same_rows = is_current && spec_.where.empty() && swept_snapshot_ == activity->snapshot;
   if (!same_rows && is_sweep_due(request)) return false;
   // Another transaction may lock the table, which `status` should show.
-  const bool is_at_rest = is_current && idle_->is_at_rest_in(*activity);
+  const bool is_at_rest =
+      is_current && idle_->is_at_rest_in(*activity) &&
+      !(progress_->cursor && progress_->cursor->watermarks.has_ended_below_safe(*activity));
   if (!is_at_rest && !is_top_unchanged(request, activity)) return false;
   if (!request.defers_sweep && wants_sweep(request.sweep_every)) return false;
   report_activity(request, *activity);
@@ -200,6 +202,11 @@ Duration Poller::staggered(Duration lifetime) const {
 }
 
 void Poller::note_idle(const Observation& seen, const ActivityReading& activity) {
+  if (std::exchange(rest_.first, seen.snapshot) != seen.snapshot) rest_.second = Stopwatch::now();
+  // Closed ties go by the server's count of writes, which may show a commit only this much later.
+  constexpr auto statistics_delay = 15s;
+  if (progress_->cursor && progress_->cursor->writes_at_last_reread && since(rest_.second) < statistics_delay)
+    return;
   idle_ = {seen.server, seen.snapshot, activity.others, now()};
   // Without the place in the log, a crash of the server may not show in its life.
   if (progress_->cursor && shape_->has_xmin && seen.server.wal)

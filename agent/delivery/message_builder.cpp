@@ -41,7 +41,8 @@ std::optional<TableSpec> MessageBuilder::table_to_recheck(const Event& event) co
   const JobConfig& job = *job_.config;
   if (!event.may_be_stale && (!asks_the_database() || event.source != EventSource::records))
     return std::nullopt;
-  if (event.kind != EventKind::insert && event.kind != EventKind::update) return std::nullopt;
+  const bool may_be_back = event.kind == EventKind::remove && event.may_be_stale;
+  if (event.kind != EventKind::insert && event.kind != EventKind::update && !may_be_back) return std::nullopt;
   // Only a sweep sees the delete that cancels this run; the job may have none, or its next may come too late.
   const bool may_be_deleted = event.due > event.time && !event.origin->key.empty();
   if (!job.recheck && !event.may_be_stale && !may_be_deleted) return std::nullopt;
@@ -74,6 +75,10 @@ std::optional<Outcome> MessageBuilder::recheck(const TableSpec& table, const Eve
     if (is_outage(error)) return Outcome::unreachable(why);
     // The table may have changed since it was described, which must not cost the run a try.
     return is_described ? recheck(table, event, current_row) : Outcome::failed(why);
+  }
+  if (event.kind == EventKind::remove) {
+    if (found && found->passes_where) return Outcome::skipped("recheck: the row is there again");
+    return std::nullopt;
   }
   const bool takes_current_row = job_.config->recheck || event.may_be_stale;
   if (!found)
@@ -108,6 +113,10 @@ std::optional<Outcome> MessageBuilder::build(state::Run& run, Time time, Message
     return Outcome::skipped(fmt::format("it was replayed for sink \"{}\"", event.only_sinks.front()));
   if (first_step.state == state::FirstStep::State::skipped)
     return Outcome::skipped(fmt::format("sink \"{}\" has skipped it", sink_.after));
+  if (first_step.state == state::FirstStep::State::missed) {
+    return Outcome::failed_for_good(
+        fmt::format("sink \"{}\" never had this event, since it was added or renamed later", sink_.after));
+  }
   // Going on with an undefined $Answer might write a NULL in its place.
   if (sink_.reads_answer && !first_step.answer) {
     return Outcome::failed_for_good(

@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "agent/pipeline/arrivals.hpp"
 #include "agent/pipeline/running_job.hpp"
 #include "cursor/poller.hpp"
 
@@ -21,6 +22,7 @@ class JobTables {
     const std::int64_t id;
     const std::unique_ptr<CursorStore> store;
     Poller poller{spec, *store};
+    std::optional<PollArrivals> arrivals;  // They outlast a poll that is put off.
     Time writes_dropped_until;
     bool was_index_missed = false;
   };
@@ -34,6 +36,8 @@ class JobTables {
   void list(pg::Connection& connection);
 
   bool has_patterns() const { return has_patterns_; }
+  // This is null if the job has, or may come to have, several tables.
+  Table* only() const { return !has_patterns_ && tables_.size() == 1 ? tables_[0].get() : nullptr; }
   bool contains(const pg::QualifiedName& name) const;
   const std::vector<std::unique_ptr<Table>>& all() const { return tables_; }
 

@@ -39,7 +39,10 @@ PollWork::Polled PollWork::poll(const state::JobRow& row, Due due, state::Health
     budget_given_ = Stopwatch::now();
   }
   // Held events may be left over from a crash, also if the threshold has since been taken out of the job.
-  if (schedule().state() != PollSchedule::State::resting || schedule().is_catching_up())
+  Table* const only = tables_.only();
+  if (only != nullptr && !is_put_off) only->arrivals.reset();
+  if ((only == nullptr || !only->arrivals) &&
+      (schedule().state() != PollSchedule::State::resting || schedule().is_catching_up()))
     job_->release_timers(Destination::held, Time::max(), *this);
 
   const DatabaseAccess::Lease connection(*job_->database, DatabaseAccess::Lease::For::poll);
@@ -83,6 +86,7 @@ std::vector<PollWork::TableFailure> PollWork::poll_tables(pg::Connection& connec
   for (std::size_t count = 0; count < tables.size() && !is_unreachable && !stopping(); ++count) {
     Table& table = *tables[(first + count) % tables.size()];
     const bool had_budget = budget_.rows != 0;
+    bool goes_on_later = false;
     try {
       if (tables_.has_patterns() && count % tops_checked_together == 0)
         check_tops_together(first + count, std::min(tops_checked_together, tables.size() - count), connection,
@@ -91,6 +95,10 @@ std::vector<PollWork::TableFailure> PollWork::poll_tables(pg::Connection& connec
     } catch (const TurnAwaited&) {
       // The job must come back when its turn has come, or it would hold up those behind it.
       failures.insert(failures.begin(), {table.spec.name, std::current_exception()});
+      goes_on_later = true;
+    } catch (const TableLocked& locked) {
+      failures.push_back({table.spec.name, std::current_exception()});
+      goes_on_later = locked.locked_for < config_.database->timeout;
     } catch (const std::exception& exception) {
       failures.push_back({table.spec.name, std::current_exception()});
       // Each further table would wait for the same connection.
@@ -99,6 +107,9 @@ std::vector<PollWork::TableFailure> PollWork::poll_tables(pg::Connection& connec
     }
     // The table that has used up the budget comes last in the next poll.
     if (had_budget && budget_.rows == 0) first_table_ = (first + count + 1) % tables.size();
+    // A wait must not split an import. But all of the job's tables share its held timers.
+    if (goes_on_later && tables_.only() != nullptr && may_import()) continue;
+    table.arrivals.reset();
     if (may_import()) job_->release_timers(state::Destination::held, Time::max(), *this);
   }
   return failures;
@@ -178,35 +189,21 @@ Poller::Request PollWork::request_for(const Table& table, pg::Connection& connec
 // Hands each batch to `take`, until that returns false. Throws TableLocked.
 void PollWork::read_batches(Table& table, pg::Connection& connection, Generator<Batch> batches, bool may_wait,
                             const std::function<bool(Batch&)>& take) {
-  using Approach = LockedTables::Approach;
-  // A `where` may need other tables.
-  LockedTables::Attempt attempt(job_->database->locked_tables(),
-                                table.spec.name.text() + '\n' + table.spec.where, may_wait, Stopwatch::now());
-  const auto locked = [&] {
-    return TableLocked(table.spec.name.text(), attempt.locked_for(),
-                       LockedTables::pause_after(attempt.locked_for()));
-  };
-  if (attempt.approach() == Approach::stay_away) throw locked();
-  pg::Connection::LockTimeout lock_timeout(connection, attempt.lock_timeout());
-  try {
+  const std::string name = table.spec.name.text();
+  const auto read = [&](const auto& found_free) {
     while (std::optional<Batch> batch = batches.next()) {
-      if (batch->checkpoint && !batch->checkpoint->edit.is_empty()) {
-        attempt.found_free();
-        lock_timeout.set(attempt.lock_timeout());
-      }
+      if (batch->checkpoint && !batch->checkpoint->edit.is_empty()) found_free();
       if (!take(*batch)) break;
     }
-    attempt.found_free();
+  };
+  try {
+    // A `where` may need other tables.
+    job_->database->locked_tables().attempt(name, name + '\n' + table.spec.where, connection, may_wait, read);
   } catch (const pg::Failure& failure) {
-    const bool has_waited_in_vain = attempt.approach() == Approach::wait && failure.sqlstate() == "57014";
-    if (failure.sqlstate() == "55P03" || has_waited_in_vain) {
-      attempt.found_locked(Stopwatch::now());
-      throw locked();
-    }
     if (!table.spec.is_match || failure.kind() == pg::Failure::Kind::unreachable) throw;
     // The server names a table without its schema, if at all.
-    throw pg::Failure(failure.kind(), fmt::format("{}: {}", table.spec.name.text(), failure.what()),
-                      failure.sqlstate(), failure.hint());
+    throw pg::Failure(failure.kind(), fmt::format("{}: {}", name, failure.what()), failure.sqlstate(),
+                      failure.hint());
   }
 }
 
@@ -255,10 +252,10 @@ void PollWork::poll_table(Table& table, pg::Connection& connection, Due due, Pol
   constexpr std::int64_t rows_of_a_drain = 10'000;
   const Time began = now();
   PollProgress progress{Stopwatch::now()};
-  PollArrivals arrivals(config_, table.spec, may_import());
+  if (!table.arrivals) table.arrivals.emplace(config_, table.spec, may_import());
   // A service does not let the wait hold up the job's other tables, or the turns of other jobs. Nor does it
   // wait before `status` says so.
-  const bool may_wait = job_->once || (tables_.all().size() == 1 && !table.poller.takes_many_locks() &&
+  const bool may_wait = job_->once || (tables_.only() != nullptr && !table.poller.takes_many_locks() &&
                                        record_->health().state == state::JobState::waiting);
   read_batches(table, connection, table.poller.poll(request_for(table, connection, due)), may_wait,
                [&](Batch& batch) {
@@ -268,7 +265,7 @@ void PollWork::poll_table(Table& table, pg::Connection& connection, Due due, Pol
                    // From cron, a warning at every run would be a mail at every run.
                    if (!job_->once || batch.is_first || progress.rows >= rows_of_a_drain)
                      warn_of_missing_index(table);
-                   save(table, batch, arrivals);
+                   save(table, batch, *table.arrivals);
                  }
                  if (!batch.may_stop) return true;
                  // The lack is kept for the whole poll: otherwise a later table would report the job as
