@@ -8,6 +8,7 @@
 #include "agent/service/progress_line.hpp"
 #include "agent/state/store.hpp"
 #include "core/settings/units.hpp"
+#include "cursor/present_tables.hpp"
 
 namespace rowcall {
 namespace {
@@ -74,11 +75,10 @@ class ReplayProgress {
 // With no store, this only counts.
 std::int64_t replay_tables(const JobConfig& job, const Arguments& arguments,
                            const std::vector<std::string>& sinks, state::JobStore* store) {
-  const TableSpec* only = arguments.has("table") ? chosen_table(job, arguments.value("table")) : nullptr;
   pg::Connection connection(*job.database);
   ReplayProgress progress(job.name);
-  for (const TableSpec& table : job.tables) {
-    if (only != nullptr && only != &table) continue;
+  for (const TableSpec& table :
+       chosen_tables(job, present_tables(connection, job.tables), arguments.value("table"))) {
     try {
       for (Replay replay(connection, job, table, *arguments.value("where"), sinks); replay.has_more();) {
         if (store != nullptr) progress.wait_for_room(*store, job.max_backlog);
