@@ -1,11 +1,14 @@
 #include "sinks/lua/lua_sender.hpp"
 
+#include <fmt/core.h>
+
 #include <algorithm>
 #include <functional>
 #include <mutex>
 #include <set>
 
 #include "core/log.hpp"
+#include "core/settings/problems.hpp"
 #include "sinks/lua/operation.hpp"
 #include "sinks/lua/try_state.hpp"
 #include "sinks/sender.hpp"
@@ -20,6 +23,12 @@ using Apply = std::function<Outcome(Write)>;
 
 Json row_of(const std::string& text) {
   return text.empty() ? Json() : Json::parse(text);
+}
+
+// The run had rules to go through, and none of them ran.
+Outcome not_run(const std::vector<std::string>& rules, std::string_view cause) {
+  return Outcome::skipped(fmt::format("{} {} {} {}", rules.size() == 1 ? "rule" : "rules",
+                                      quoted_list(rules, "and"), rules.size() == 1 ? "is" : "are", cause));
 }
 
 // Runs the rules on the events of a try. A rule's state changes only if its write committed, and a retry runs
@@ -120,12 +129,16 @@ class LuaSender final : public Sender {
     // Waiting to retry a broken rule would keep the entity's later rows from the other rules.
     bool for_good = settings_.table.has_value();
     PendingRules left{{}, input.prev};
+    bool any_ran = false;
+    std::vector<std::string> missed = pending != nullptr ? pending->rules : std::vector<std::string>();
     for (auto& rule : rule_set_.rules()) {
       const auto& name = rule.rule().name;
       if (!rule.watches(event.origin->table) || !rule.wants(input)) continue;
       // A rule that cannot be loaded has been reported, and takes on no new events.
       const bool set_aside = settings_.table && !rule.fault().empty();
+      if (pending == nullptr && set_aside) missed.push_back(name);
       if (pending != nullptr ? std::ranges::count(pending->rules, name) == 0 : set_aside) continue;
+      any_ran = true;
       const bool cut_off = outcome.kind == Outcome::Kind::unreachable;
       const auto result = cut_off ? outcome : run_rule(rule, event, input, entity, apply);
       if (result.kind == Outcome::Kind::delivered) continue;
@@ -140,7 +153,8 @@ class LuaSender final : public Sender {
     }
     outcome.for_good = for_good && outcome.kind == Outcome::Kind::failed;
     state.set_pending(at, left);
-    return outcome;
+    if (any_ran || missed.empty()) return outcome;
+    return not_run(missed, pending != nullptr ? "switched off, deleted or no longer for this row" : "broken");
   }
 
   Outcome run_rule(LoadedRule& rule, const Event& event, const FireInput& input, Entity& entity,
