@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <semaphore>
 
+#include "agent/check/rule_sources.hpp"
 #include "agent/http/context.hpp"
 #include "cursor/lookup.hpp"
 #include "sinks/lua/rules.hpp"
@@ -44,7 +45,24 @@ Json list_json(const std::vector<std::string>& names) {
   return Json::Array(names.begin(), names.end());
 }
 
-Json rule_json(const lua::Rule& rule) {
+Json warnings_json(const lua::Rule& rule, const std::vector<lua::RuleSource>& sources) {
+  Json::Array warnings;
+  for (const Error& misfit : lua::misfits_of(rule, sources)) {
+    warnings.emplace_back(Json::Object{{"message", misfit.what()},
+                                       {"hint", misfit.hint().empty() ? Json() : Json(misfit.hint())}});
+  }
+  return warnings;
+}
+
+// Adds the rule's warnings to an answer, if it has any.
+Json with_warnings(Json::Object answer, const Context& context, const lua::RulesTable& table,
+                   const lua::Rule& rule) {
+  const Json warnings = warnings_json(rule, rule_sources(*context.config, table, {rule}));
+  if (!warnings.items().empty()) answer.emplace_back("warnings", warnings);
+  return answer;
+}
+
+Json rule_json(const lua::Rule& rule, const std::vector<lua::RuleSource>& sources) {
   Json fault;
   try {
     rule.validate();
@@ -58,7 +76,9 @@ Json rule_json(const lua::Rule& rule) {
                       {"enabled", rule.enabled},
                       {"trigger_cols", list_json(rule.trigger_cols)},
                       {"on_events", list_json(rule.on_events)},
-                      {"fault", fault}};
+                      {"revision", rule.revision()},
+                      {"fault", fault},
+                      {"warnings", warnings_json(rule, sources)}};
 }
 
 // Null if it is left out.
@@ -115,14 +135,17 @@ Response get_rules(const Context& context, const Request& request) {
       rules_table(context, request.parameter("job").value_or(""), request.parameter("sink").value_or(""));
   return in_turn([&]() -> Json {
     pg::Connection connection(table.database());
-    Json::Array rules;
+    std::vector<lua::Rule> rules;
     try {
-      for (const lua::Rule& rule : table.list(connection)) rules.push_back(rule_json(rule));
+      rules = table.list(connection);
     } catch (const pg::Failure& failure) {
       if (failure.sqlstate() != writing::undefined_table) throw;
       throw Error(fmt::format("the rules table {} does not exist", table.name().text()), table.ddl());
     }
-    return rules;
+    const auto sources = rule_sources(*context.config, table, rules);
+    Json::Array list;
+    for (const lua::Rule& rule : rules) list.push_back(rule_json(rule, sources));
+    return list;
   });
 }
 
@@ -148,9 +171,10 @@ Response post_save_rule(const Context& context, const Request& request) {
   const auto& table = rules_table(context, body);
   return in_turn([&]() -> Json {
     pg::Connection connection(table.database());
-    const std::int64_t version = table.save(connection, rule_from(body));
+    const lua::Rule rule = rule_from(body);
+    const std::int64_t version = table.save(connection, rule, optional_text(body, "revision"));
     log_change(body, "saved");
-    return Json::Object{{"version", version}};
+    return with_warnings({{"version", version}}, context, table, rule);
   });
 }
 
@@ -160,7 +184,8 @@ Response post_delete_rule(const Context& context, const Request& request) {
   return in_turn([&]() -> Json {
     pg::Connection connection(table.database());
     const std::string name = required_text(body, "name");
-    if (!table.remove(connection, name))
+    const auto version = member(body, "version", Json::Type::number).as_int();
+    if (!table.remove(connection, {name, version, optional_text(body, "revision")}))
       throw Refusal(404, fmt::format("there is no rule {}", Json(name).dump()));
     log_change(body, "deleted");
     return Json::Object{{"deleted", name}};
@@ -169,14 +194,20 @@ Response post_delete_rule(const Context& context, const Request& request) {
 
 Response post_try_rule(const Context& context, const Request& request) {
   const Json body = request.read_object();
-  rules_table(context, body);
+  const auto& table = rules_table(context, body);
   return in_turn([&]() -> Json {
     const lua::Sample sample{row_in(body, "row"), row_in(body, "prev"),
                              optional_text(body, "event").value_or("")};
     if (sample.row.is_null()) throw Error("there is no sample row to try the rule on");
-    const Json result = lua::try_rule(rule_from(body), sample);
+    lua::Rule rule = rule_from(body);
+    const Json result = lua::try_rule(rule, sample);
     if (const Json* error = result.find("error")) throw Error(error->as_string());
-    return Json::Object{{"operations", result.find("operations")->dump()}};
+    Json::Object answer{{"operations", result.find("operations")->dump()}};
+    if (const auto why = lua::why_passed_over(rule, sample)) answer.emplace_back("passed_over", *why);
+    // A rule may be tried before it has a name, and while it is off.
+    rule.name = "trial";
+    rule.enabled = true;
+    return with_warnings(std::move(answer), context, table, rule);
   });
 }
 

@@ -1,6 +1,10 @@
 #include "sinks/lua/rules.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
+#include <openssl/sha.h>
+
+#include <algorithm>
+#include <array>
 
 #include "sinks/lua/operation.hpp"
 #include "sinks/lua/script.hpp"
@@ -30,11 +34,48 @@ Param list_param(const std::vector<std::string>& names) {
   return {Json(Json::Array(names.begin(), names.end())).dump()};
 }
 
-pg::Rows write(pg::Connection& connection, const Sql& statement) {
-  pg::Transaction transaction(connection, pg::Access::write);
-  auto rows = transaction.query(statement);
-  transaction.commit();
-  return rows;
+Sql select_rules(const pg::QualifiedName& table) {
+  return Sql("SELECT name, source_table, script, COALESCE(version::bigint, 1), enabled::boolean, "
+             "pg_catalog.to_json(trigger_cols), pg_catalog.to_json(on_events) FROM ")
+         << table;
+}
+
+std::vector<Rule> rules_in(const pg::Rows& rows) {
+  std::vector<Rule> rules;
+  for (int row = 0; row < rows.size(); ++row) {
+    Rule rule{rows.text(row, 0), rows.text(row, 1), rows.text(row, 2), rows.integer(row, 3),
+              rows.flag(row, 4)};
+    rule.trigger_cols = names_in(rows.view(row, 5), "trigger_cols", rule.fault);
+    rule.on_events = names_in(rows.view(row, 6), "on_events", rule.fault);
+    rules.push_back(std::move(rule));
+  }
+  return rules;
+}
+
+std::string event_of(const Sample& sample) {
+  if (!sample.event.empty()) return sample.event;
+  return sample.prev.is_null() ? "insert" : "update";
+}
+
+Error changed_meanwhile(const std::string& name) {
+  return Error(fmt::format("rule {} was changed or deleted meanwhile", Json(name).dump()), "load it again");
+}
+
+// Locks the rule, and gives the WHERE clause that finds it; nothing if there is none of that name.
+// Throws Error if it is no longer as it was seen.
+std::optional<Sql> lock_rule(pg::Transaction& transaction, const pg::QualifiedName& table,
+                             const SeenRule& seen) {
+  const Sql named = Sql(" WHERE name = ") << Param{seen.name};
+  const auto rules = rules_in(transaction.query(select_rules(table) << named << " FOR UPDATE"));
+  if (rules.empty()) return std::nullopt;
+  const auto found = std::ranges::find_if(rules, [&](const Rule& rule) {
+    return (!seen.version || seen.version == rule.version) &&
+           (!seen.revision || seen.revision == rule.revision());
+  });
+  if (found == rules.end()) throw changed_meanwhile(seen.name);
+  // Rules for different tables may share a name.
+  if (rules.size() == 1) return named;
+  return Sql() << named << " AND COALESCE(source_table::text, '') = " << Param{found->source_table};
 }
 
 }  // namespace
@@ -61,6 +102,16 @@ void Rule::validate_all_but_script() const {
   }
 }
 
+std::string Rule::revision() const {
+  const std::string text = Json(Json::Array{name, source_table, script, version, enabled, fault,
+                                            Json(Json::Array(trigger_cols.begin(), trigger_cols.end())),
+                                            Json(Json::Array(on_events.begin(), on_events.end()))})
+                               .dump();
+  std::array<unsigned char, SHA256_DIGEST_LENGTH> digest{};
+  SHA256(reinterpret_cast<const unsigned char*>(text.data()), text.size(), digest.data());
+  return fmt::format("{:02x}", fmt::join(digest, ""));
+}
+
 RulesTable::RulesTable(pg::Database database, pg::QualifiedName table)
     : database_(std::move(database)), table_(std::move(table)) {}
 
@@ -73,59 +124,58 @@ std::string RulesTable::ddl() const {
 }
 
 std::vector<Rule> RulesTable::list(pg::Connection& connection) const {
-  const auto rows =
-      pg::read(connection,
-               Sql("SELECT name, source_table, script, COALESCE(version::bigint, 1), enabled::boolean, "
-                   "pg_catalog.to_json(trigger_cols), pg_catalog.to_json(on_events) FROM ")
-                   << table_ << " ORDER BY name",
-               pg::Access::read_filtered);
-  std::vector<Rule> rules;
-  for (int row = 0; row < rows.size(); ++row) {
-    Rule rule{rows.text(row, 0), rows.text(row, 1), rows.text(row, 2), rows.integer(row, 3),
-              rows.flag(row, 4)};
-    rule.trigger_cols = names_in(rows.view(row, 5), "trigger_cols", rule.fault);
-    rule.on_events = names_in(rows.view(row, 6), "on_events", rule.fault);
-    rules.push_back(std::move(rule));
-  }
-  return rules;
+  return rules_in(pg::read(connection, select_rules(table_) << " ORDER BY name", pg::Access::read_filtered));
 }
 
-std::int64_t RulesTable::save(pg::Connection& connection, const Rule& rule) const {
+std::int64_t RulesTable::save(pg::Connection& connection, const Rule& rule,
+                              const std::optional<std::string>& revision) const {
   rule.enabled ? rule.validate() : rule.validate_all_but_script();
   const Sql columns(" (source_table, script, enabled, trigger_cols, on_events, version, name) ");
   const Sql values = Sql() << Param{rule.source_table} << ", " << Param{rule.script} << ", "
                            << Param{rule.enabled ? "1" : "0"} << ", " << list_param(rule.trigger_cols) << ", "
                            << list_param(rule.on_events) << ", " << Param{std::to_string(rule.version + 1)}
                            << ", " << Param{rule.name};
-  const auto name = Json(rule.name).dump();
-  if (rule.version == 0) {
+  pg::Transaction transaction(connection, pg::Access::write);
+  if (rule.version == 0 && !revision) {
     const Sql insert = Sql("INSERT INTO ")
                        << table_ << columns << "VALUES (" << values << ") ON CONFLICT DO NOTHING";
-    if (write(connection, insert).affected() == 0)
-      throw Error(fmt::format("there is a rule {} already", name));
+    if (transaction.query(insert).affected() == 0)
+      throw Error(fmt::format("there is a rule {} already", Json(rule.name).dump()));
   } else {
-    const Sql update = Sql("UPDATE ")
-                       << table_ << " SET" << columns << "= (" << values
-                       << ") WHERE name = " << Param{rule.name}
-                       << " AND COALESCE(version::bigint, 1) = " << Param{std::to_string(rule.version)};
-    if (write(connection, update).affected() == 0) {
-      throw Error(fmt::format("rule {} was changed or deleted meanwhile", name), "load it again");
-    }
+    const auto where = lock_rule(transaction, table_, {rule.name, rule.version, revision});
+    if (!where) throw changed_meanwhile(rule.name);
+    const Sql update = Sql("UPDATE ") << table_ << " SET" << columns << "= (" << values << ")" << *where;
+    if (transaction.query(update).affected() == 0) throw changed_meanwhile(rule.name);
   }
+  transaction.commit();
   return rule.version + 1;
 }
 
-bool RulesTable::remove(pg::Connection& connection, const std::string& name) const {
-  return write(connection, Sql("DELETE FROM ") << table_ << " WHERE name = " << Param{name}).affected() > 0;
+bool RulesTable::remove(pg::Connection& connection, const SeenRule& seen) const {
+  pg::Transaction transaction(connection, pg::Access::write);
+  const auto where = lock_rule(transaction, table_, seen);
+  if (!where || transaction.query(Sql("DELETE FROM ") << table_ << *where).affected() == 0) return false;
+  transaction.commit();
+  return true;
+}
+
+std::optional<std::string> why_passed_over(const Rule& rule, const Sample& sample) {
+  const std::string event = event_of(sample);
+  if (!rule.on_events.empty() && std::ranges::count(rule.on_events, event) == 0)
+    return fmt::format("its event is \"{}\"", event);
+  const auto differs = [&](const std::string& written) {
+    const std::vector column{pg::parse_field_name(written)};
+    return key_value(sample.row, column) != key_value(sample.prev, column);
+  };
+  if (rule.trigger_cols.empty() || event == "delete" || std::ranges::any_of(rule.trigger_cols, differs))
+    return std::nullopt;
+  return "none of the rule's columns has changed";
 }
 
 Json try_rule(const Rule& rule, const Sample& sample) {
   try {
-    const std::string event = !sample.event.empty()   ? sample.event
-                              : sample.prev.is_null() ? "insert"
-                                                      : "update";
-    auto operations =
-        operations_in(Script("script", rule.script).fire({sample.row, sample.prev, event}, {}).returned);
+    auto operations = operations_in(
+        Script("script", rule.script).fire({sample.row, sample.prev, event_of(sample)}, {}).returned);
     statements_for(operations, rule.source_table);
     return Json::Object{{"operations", std::move(operations)}};
   } catch (const Error& error) {

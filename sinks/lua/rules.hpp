@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -23,7 +24,16 @@ struct Rule {
   // These throw Error, which says what keeps the rule from running.
   void validate() const;
   void validate_all_but_script() const;
+  // A digest of all its columns. Unlike `version`, it changes with every edit, whoever makes it.
+  std::string revision() const;
   bool operator==(const Rule&) const = default;
+};
+
+// What an editor saw of a rule. Only what is given is compared.
+struct SeenRule {
+  std::string name;
+  std::optional<std::int64_t> version;
+  std::optional<std::string> revision;
 };
 
 // Each call may throw Error or pg::Failure.
@@ -38,11 +48,13 @@ class RulesTable {
 
   // In the order in which they run: by name.
   std::vector<Rule> list(pg::Connection& connection) const;
-  // Adds a rule whose version is 0; otherwise replaces the rule of that name, if it still has that version.
-  // Refuses a rule that is not valid, but lets a broken script be switched off. Returns the new version.
-  std::int64_t save(pg::Connection& connection, const Rule& rule) const;
-  // False if there was no such rule.
-  bool remove(pg::Connection& connection, const std::string& name) const;
+  // Adds a rule whose version is 0; otherwise replaces the rule of that name, if it still has that version
+  // and revision. Refuses a rule that is not valid, but lets a broken script be switched off. Returns the new
+  // version.
+  std::int64_t save(pg::Connection& connection, const Rule& rule,
+                    const std::optional<std::string>& revision) const;
+  // Refuses a rule that is no longer as it was seen. False if there is none of that name.
+  bool remove(pg::Connection& connection, const SeenRule& seen) const;
 
  private:
   pg::Database database_;
@@ -57,6 +69,9 @@ struct Sample {
   Json prev;          // Null for an entity's first row.
   std::string event;  // Empty: "insert" without `prev`, else "update".
 };
+
+// Why the rule's events or columns would keep it from running on the sample, if they would.
+std::optional<std::string> why_passed_over(const Rule& rule, const Sample& sample);
 
 // Runs the rule's script on the sample, with an empty state, and applies nothing.
 // Gives {"operations": [...]} or {"error": "..."}.

@@ -1,8 +1,10 @@
 import json
+import re
 from decimal import Decimal
 
 import pytest
 from support.actions import (
+    DATABASES,
     configure_action,
     create_missing_tables,
     failures,
@@ -208,6 +210,53 @@ def test_a_retry_runs_only_the_rule_that_failed(db, rowcall, add_rule):
     rowcall.run("retry", "j")
     rowcall.once()
     assert lines(db) == ["1a", "2b", "insert ->a", "update a>b"]
+
+
+@pytest.mark.parametrize(
+    "edit", ["UPDATE rules SET enabled = false", "DELETE FROM rules", "UPDATE rules SET source_table = 'u'"]
+)
+def test_the_retry_of_a_rule_that_no_longer_runs_is_skipped(db, rowcall, add_rule, edit):
+    add_rule("r", "error('oops')")
+    db.insert("a")
+    rowcall.once(code=1)
+    db.execute(edit)
+    rowcall.run("retry", "j")
+    rowcall.once()
+    reason = 'rule "r" is switched off, deleted or no longer for this row'
+    assert [(run["status"], run["error"]) for run in rowcall.runs()] == [("skipped", reason)]
+
+
+def test_a_row_whose_only_rule_is_broken_is_skipped(db, rowcall, add_rule):
+    add_rule("r", "if")
+    db.insert("a")
+    rowcall.once(code=None)
+    assert [(run["status"], run["error"]) for run in rowcall.runs()] == [("skipped", 'rule "r" is broken')]
+
+
+def test_check_warns_of_rules_that_real_rows_would_not_set_off(db, rowcall, add_rule):
+    add_rule("column", "return", columns=["V"])
+    add_rule("first", "return", events=["insert"])
+    add_rule("fits", "return", table="public.t", columns=["v"], events=["update"])
+    add_rule("off", "return", table="u", enabled=False)
+    add_rule("table", "return", table="ts")
+    done = rowcall.run("check")
+    said = done.stdout + done.stderr
+    assert re.findall(r'warning: sink "out": rule (.*)', said) == [
+        '"column": it waits for a change of "V", which is no column that job "j" reads from t',
+        '"first": in job "j" it runs only for the first row of each owner, since later rows count as updates',
+        '"table": it never runs, since no job with these rules reads the table ts',
+    ]
+    assert 'did you mean "v"?' in said
+
+
+def test_check_knows_that_jobs_may_share_a_rules_table(db, rowcall, add_rule):
+    db.execute("CREATE TABLE u (id serial PRIMARY KEY)")
+    add_rule("r", "return", table="u")
+    sink = {"type": "lua", "database": "out", "rules_table": "rules"}
+    jobs = {"j": rowcall.job(database="shop"), "k": rowcall.job(database="shop", table="u", sinks=["other"])}
+    rowcall.configure(databases=DATABASES, jobs=jobs, sinks={"out": sink, "other": sink})
+    done = rowcall.run("check")
+    assert 'rule "r"' not in done.stdout + done.stderr
 
 
 def test_the_threshold_example(db, rowcall):

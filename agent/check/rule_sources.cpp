@@ -1,0 +1,67 @@
+#include "agent/check/rule_sources.hpp"
+
+#include <algorithm>
+#include <map>
+#include <memory>
+
+#include "cursor/table_shape.hpp"
+#include "sinks/lua/operation.hpp"
+
+namespace rowcall {
+namespace {
+
+bool runs_rules_of(const JobConfig& job, const lua::RulesTable& table) {
+  return std::ranges::any_of(job.sinks, [&](const auto& sink) {
+    const lua::RulesTable* other = lua::rules_table_of(*sink);
+    return other != nullptr && other->database().name == table.database().name &&
+           lua::same_table(other->name().text(), table.name().text());
+  });
+}
+
+// Describes tables with one connection to each database.
+class ColumnReader {
+ public:
+  // A failure is left for the job's own status, or its part of `check`, to report.
+  std::optional<lua::RuleSource::Columns> read(const pg::Database& database, const TableSpec& spec) {
+    const auto [entry, is_new] = connections_.try_emplace(database.name);
+    std::unique_ptr<pg::Connection>& connection = entry->second;
+    if (is_new) connection = std::make_unique<pg::Connection>(database);
+    if (!connection) return std::nullopt;
+    try {
+      const TableShape shape = describe_table(*connection, spec);
+      return lua::RuleSource::Columns{names_of(shape.columns), names_of(shape.key)};
+    } catch (const pg::Failure& failure) {
+      // A database that does not answer is waited for once, and not for each table.
+      if (failure.kind() != pg::Failure::Kind::refused) connection.reset();
+      return std::nullopt;
+    } catch (const Error&) {
+      return std::nullopt;
+    }
+  }
+
+ private:
+  std::map<std::string, std::unique_ptr<pg::Connection>> connections_;
+};
+
+}  // namespace
+
+std::vector<lua::RuleSource> rule_sources(const Config& config, const lua::RulesTable& table,
+                                          const std::vector<lua::Rule>& rules) {
+  ColumnReader columns;
+  std::vector<lua::RuleSource> sources;
+  for (const auto& job : config.jobs) {
+    const std::optional<pg::Database>& database = job->database;
+    if (!database || !runs_rules_of(*job, table)) continue;
+    for (const TableSpec& spec : job->tables) {
+      lua::RuleSource source{job->name, spec.name.text(), job->events, job->entity};
+      const auto names_it = [&](const lua::Rule& rule) {
+        return lua::same_table(rule.source_table, source.table);
+      };
+      if (std::ranges::any_of(rules, names_it)) source.columns = columns.read(*database, spec);
+      sources.push_back(std::move(source));
+    }
+  }
+  return sources;
+}
+
+}  // namespace rowcall

@@ -1,0 +1,124 @@
+#include "sinks/lua/rule_fit.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cctype>
+#include <utility>
+
+#include "core/pg/name_hints.hpp"
+#include "core/settings/problems.hpp"
+#include "sinks/lua/operation.hpp"
+
+namespace rowcall::lua {
+namespace {
+
+bool is_listed(const std::vector<std::string>& names, std::string_view name) {
+  return std::ranges::find(names, name) != names.end();
+}
+
+Error unread_table(const pg::QualifiedName& table, const std::vector<RuleSource>& sources) {
+  std::vector<pg::QualifiedName> known;
+  for (const RuleSource& source : sources) {
+    if (auto name = pg::QualifiedName::try_parse(source.table)) known.push_back(std::move(*name));
+  }
+  const std::string nearest = pg::did_you_mean_table(table, known);
+  return Error(fmt::format("it never runs, since no job with these rules reads the table {}", table.text()),
+               nearest.empty() ? "name a table as the job names it" : nearest);
+}
+
+// The NAME of each `row.NAME` and `prev.NAME`.
+std::set<std::string> columns_in_script(std::string_view script) {
+  const auto is_in_path = [](unsigned char each) {
+    return std::isalnum(each) != 0 || each == '_' || each == '.';
+  };
+  std::set<std::string> names;
+  for (std::size_t begin = 0, end = 0; begin < script.size(); begin = end + 1) {
+    for (end = begin; end < script.size() && is_in_path(script[end]);) ++end;
+    std::string_view path = script.substr(begin, end - begin);
+    if (path.starts_with("..")) path.remove_prefix(2);
+    if (!path.starts_with("row.") && !path.starts_with("prev.")) continue;
+    path.remove_prefix(path.find('.') + 1);
+    names.emplace(path.substr(0, path.find('.')));
+  }
+  return names;
+}
+
+void add_column_misfits(const Rule& rule, const RuleSource& source, const std::vector<std::string>& read,
+                        std::vector<Error>& misfits) {
+  for (const std::string& written : rule.trigger_cols) {
+    const std::string name = pg::parse_field_name(written);
+    if (is_listed(read, name)) continue;
+    misfits.emplace_back(
+        fmt::format(R"(it waits for a change of {}, which is no column that job "{}" reads from {})",
+                    Json(name).dump(), source.job, source.table),
+        pg::did_you_mean_column(name, read));
+  }
+  // The script is not parsed, so only what looks like a slip of the pen is reported.
+  for (const std::string& name : columns_in_script(rule.script)) {
+    if (name.empty() || is_listed(read, name) || !nearest_name(name, read)) continue;
+    misfits.emplace_back(
+        fmt::format(R"(its script reads "{}", which is no column that job "{}" reads from {})", name,
+                    source.job, source.table),
+        pg::did_you_mean_column(name, read));
+  }
+}
+
+// To a rule, an entity's first row is an insert and each later one an update, whatever the table saw.
+void add_event_misfits(const Rule& rule, const RuleSource& source, std::vector<Error>& misfits) {
+  const auto wants = [&](std::string_view event) {
+    return rule.on_events.empty() || is_listed(rule.on_events, event);
+  };
+  const auto add = [&](const std::string& what, std::string hint) {
+    misfits.emplace_back(fmt::format(R"(in job "{}" {})", source.job, what), std::move(hint));
+  };
+  const bool has_inserts = source.events.contains(EventKind::insert);
+  const bool has_updates = source.events.contains(EventKind::update);
+  if (!wants("insert") && !wants("update")) {
+    if (!source.events.contains(EventKind::remove))
+      add("it never runs, since the job does not watch deletes", R"(add "delete" to the job's events)");
+    return;
+  }
+  if (!has_inserts && !has_updates) {
+    if (!wants("delete")) add("it never runs, since the job watches only deletes", R"(choose "delete")");
+    return;
+  }
+  if (wants("insert") == wants("update") || !source.columns) return;
+  const bool groups_rows =
+      !source.entity.empty() && !std::ranges::is_permutation(source.entity, source.columns->key);
+  if (wants("insert") && groups_rows) {
+    add(fmt::format("it runs only for the first row of each {}, since later rows count as updates",
+                    fmt::join(source.entity, " and ")),
+        R"(to run it for every row, choose "update" too)");
+  } else if (wants("insert") && !has_inserts) {
+    add("it runs only for the first change of each row, since the job does not watch inserts",
+        R"(to run it for every change, choose "update" too)");
+  } else if (wants("update") && !groups_rows && !has_updates) {
+    add("no row counts as an update, since each is new and an entity of its own",
+        R"(choose "insert", or give the job an entity, or add "update" to its events)");
+  }
+}
+
+}  // namespace
+
+std::vector<Error> misfits_of(const Rule& rule, const std::vector<RuleSource>& sources) {
+  if (!rule.enabled) return {};
+  try {
+    rule.validate_all_but_script();
+  } catch (const Error&) {
+    return {};
+  }
+  std::vector<Error> first;
+  for (const RuleSource& source : sources) {
+    if (!same_table(rule.source_table, source.table)) continue;
+    std::vector<Error> misfits;
+    if (source.columns) add_column_misfits(rule, source, source.columns->read, misfits);
+    add_event_misfits(rule, source, misfits);
+    if (misfits.empty()) return {};
+    if (first.empty()) first = std::move(misfits);
+  }
+  if (first.empty()) first.push_back(unread_table(pg::QualifiedName::parse(rule.source_table), sources));
+  return first;
+}
+
+}  // namespace rowcall::lua

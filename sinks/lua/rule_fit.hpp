@@ -1,0 +1,33 @@
+#pragma once
+
+#include <optional>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "core/error.hpp"
+#include "core/event/event.hpp"
+#include "sinks/lua/rules.hpp"
+
+// Finds why a valid rule would not run on the rows that its author expects. These are only warnings, since
+// another agent may share the rules table.
+namespace rowcall::lua {
+
+// The rows of one table, as one job hands them to the rules.
+struct RuleSource {
+  struct Columns {
+    std::vector<std::string> read;
+    std::vector<std::string> key;
+  };
+
+  std::string job;
+  std::string table;
+  std::set<EventKind> events;
+  std::vector<std::string> entity;  // Empty: the key.
+  std::optional<Columns> columns;   // Nothing if the table could not be described.
+};
+
+// There are none if the rule is off or not valid, or if it fits one of the sources.
+std::vector<Error> misfits_of(const Rule& rule, const std::vector<RuleSource>& sources);
+
+}  // namespace rowcall::lua
