@@ -4,6 +4,7 @@
 
 #include "agent/commands/command.hpp"
 #include "agent/commands/text_table.hpp"
+#include "agent/health/diagnosis.hpp"
 #include "agent/http/metrics.hpp"
 #include "agent/state/store.hpp"
 #include "core/settings/units.hpp"
@@ -43,15 +44,8 @@ void add_sink_notes(const JobReport& job, const state::SinkReport& sink, std::ve
                                 job.name, sink.name));
     return;
   }
-  if (sink.error.empty()) return;
-  const std::string state = sink.state == "ok" ? "has had an error" : "is " + sink.state;
-  notes.push_back(fmt::format("sink \"{}\" {}: {}", sink.name, state, sink.error));
-  if (sink.failed > 0) {
-    notes.push_back(
-        fmt::format("hint: see `rowcall runs --job {0} --status failed`, then `rowcall retry {0}` or "
-                    "`rowcall discard {0}`",
-                    job.name));
-  }
+  if (!sink.error.empty() && std::ranges::count(job.problems, sink.name, &state::JobProblem::sink) == 0)
+    notes.push_back(fmt::format("sink \"{}\" has had an error: {}", sink.name, sink.error));
 }
 
 void add_table_notes(const state::TableReport& table, std::vector<std::string>& notes) {
@@ -90,11 +84,17 @@ void add_table_notes(const state::TableReport& table, std::vector<std::string>& 
 std::vector<std::string> notes_on(const JobReport& job) {
   std::vector<std::string> notes;
   const state::Health& health = job.health;
+  bool has_told_of_polls = false;
+  for (const state::JobProblem& problem : job.problems) {
+    notes.push_back("unwell: " + problem.cause);
+    notes.push_back("hint: " + problem.cure);
+    has_told_of_polls |= problem.cause.ends_with(health.error);
+  }
   if (job.state == state::JobState::removed) {
     notes.emplace_back("it is no longer in the configuration; its state is kept for `retention`");
     notes.push_back(
         fmt::format("hint: put it back, `rowcall rename {0} NEW`, or `rowcall forget {0}`", job.name));
-  } else if (!health.error.empty()) {
+  } else if (!health.error.empty() && !has_told_of_polls) {
     notes.push_back(health.error);
     if (!health.hint.empty()) notes.push_back("hint: " + health.hint);
   }
@@ -116,7 +116,18 @@ void print_for_people(const std::vector<JobReport>& jobs, bool running) {
     if (!notes.empty()) fmt::print("\n{}:\n", job.name);
     for (const auto& note : notes) fmt::print("  {}\n", log::printable(note));
   }
+  if (const auto unwell = std::ranges::count(jobs, false, &JobReport::is_healthy); unwell > 0)
+    fmt::print("\n{} {} unwell.", count_of(unwell, "job"), unwell == 1 ? "is" : "are");
   fmt::print("\nThe agent is {}.\n", running ? "running" : "not running");
+}
+
+void print_problem_lines(std::FILE* stream, const std::vector<JobReport>& jobs) {
+  for (const JobReport& job : jobs) {
+    for (const state::JobProblem& problem : job.problems) {
+      fmt::print(stream, "{}: {}; hint: {}\n", job.name, log::printable(problem.cause),
+                 log::printable(problem.cure));
+    }
+  }
 }
 
 }  // namespace
@@ -127,7 +138,7 @@ Exit status_command(const Arguments& arguments) {
   }
   const Config config = arguments.config(Secrets::unused);
   const auto store = state::Store::inspect(config.state);
-  std::vector<JobReport> jobs = store->report_jobs(config);
+  std::vector<JobReport> jobs = health::diagnosed(config, store->report_jobs(config), now());
   if (const auto name = arguments.value("job")) {
     std::erase_if(jobs, [&](const JobReport& job) { return job.name != *name; });
     if (jobs.empty()) job_named(config, *name);
@@ -137,10 +148,13 @@ Exit status_command(const Arguments& arguments) {
     fmt::print("{}\n", state::status_json(jobs, running).dump());
   } else if (arguments.has("prometheus")) {
     fmt::print("{}", http::metrics_text(config, jobs));
+  } else if (arguments.has("check")) {
+    print_problem_lines(stdout, jobs);
   } else {
     print_for_people(jobs, running);
   }
-  return Exit::ok;
+  return arguments.has("check") && !std::ranges::all_of(jobs, &JobReport::is_healthy) ? Exit::failed
+                                                                                      : Exit::ok;
 }
 
 }  // namespace rowcall

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "agent/health/diagnosis.hpp"
 #include "agent/http/context.hpp"
 #include "core/settings/units.hpp"
 #include "core/version.hpp"
@@ -29,7 +30,8 @@ Json job_json(const Context& context, const state::JobReport& job) {
   }
   members.emplace_back("rule_sinks", std::move(rule_sinks));
   members.emplace_back("rhythm", rhythm_of(*config));
-  members.emplace_back("stale", context.monitor.fault(*config, job) == "stale");
+  members.emplace_back("stale",
+                       job.state != state::JobState::stopped && health::is_stale(*config, job, now()));
   return members;
 }
 

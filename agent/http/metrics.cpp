@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "agent/health/diagnosis.hpp"
 #include "core/version.hpp"
 
 namespace rowcall::http {
@@ -81,6 +82,7 @@ void add_polls(Metrics& metrics, const Labels& labels, const state::Health& heal
 void add_job(Metrics& metrics, const Labels& labels, const state::JobReport& job) {
   metrics.add_states("job_state", "1 for the state that the job is in.", labels, name_of(job.state),
                      {state::job_state_names.begin(), state::job_state_names.end()});
+  metrics.add("job_healthy", "1 if the job has no problem.", labels, job.is_healthy());
   metrics.add("events_total", "Events that have been queued for the job's sinks.", labels, job.events);
   metrics.add("lag_seconds", "How far behind the table the job's slowest sink is.", labels, seconds(job.lag));
   metrics.add("backlog_bytes", "Size of the undelivered events.", labels, job.backlog_bytes);
@@ -100,19 +102,6 @@ void add_job(Metrics& metrics, const Labels& labels, const state::JobReport& job
 
 }  // namespace
 
-std::optional<Time> next_poll_due(const JobConfig& job, const state::JobReport& report) {
-  const state::Health& health = report.health;
-  if (!health.last_poll) return std::nullopt;
-  if (!job.schedule)
-    return job.tables.empty() ? std::nullopt : std::optional(*health.last_poll + job.interval);
-  try {
-    return job.schedule->next(*health.last_poll, job.timezone.empty() ? report.timezone : job.timezone);
-  } catch (const Error&) {
-    // The server's zone is unknown here, which the job's own polls report.
-    return health.last_poll;
-  }
-}
-
 std::string metrics_text(const Config& config, const std::vector<state::JobReport>& jobs) {
   Metrics metrics;
   metrics.add("build_info", "The version of rowcall.", {{"version", std::string(version())}}, 1);
@@ -123,7 +112,7 @@ std::string metrics_text(const Config& config, const std::vector<state::JobRepor
     const auto settings = config.find_job(job.name);
     if (!settings) continue;
     metrics.add("max_backlog_bytes", "The backlog at which polling waits.", labels, settings->max_backlog);
-    add_polls(metrics, labels, job.health, next_poll_due(*settings, job));
+    add_polls(metrics, labels, job.health, health::next_poll_due(*settings, job));
   }
   return metrics.text();
 }

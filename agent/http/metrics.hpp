@@ -1,6 +1,5 @@
 #pragma once
 
-#include <optional>
 #include <string>
 #include <vector>
 
@@ -8,10 +7,6 @@
 #include "agent/state/report.hpp"
 
 namespace rowcall::http {
-
-// When the poll after the last good one is due. Nothing before the first, or for a job that only takes
-// webhooks.
-std::optional<Time> next_poll_due(const JobConfig& job, const state::JobReport& report);
 
 // What /metrics and `status --prometheus` give.
 std::string metrics_text(const Config& config, const std::vector<state::JobReport>& jobs);

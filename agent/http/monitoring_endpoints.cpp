@@ -1,3 +1,4 @@
+#include "agent/health/diagnosis.hpp"
 #include "agent/http/context.hpp"
 #include "agent/http/metrics.hpp"
 
@@ -13,7 +14,11 @@ Response get_health(const Context& context, const Request& /*request*/) {
   for (const auto& job : context.reports()) {
     const auto config = context.config->find_job(job.name);
     if (!config) continue;
-    if (const auto fault = context.monitor.fault(*config, job)) faults.emplace_back(job.name, *fault);
+    if (job.state == state::JobState::stopped) {
+      faults.emplace_back(job.name, "stopped");
+    } else if (health::is_stale(*config, job, now())) {
+      faults.emplace_back(job.name, "stale");
+    }
   }
   if (faults.empty()) return json_response(Json::Object{{"status", "ok"}});
   return json_response(Json::Object{{"status", "unhealthy"}, {"jobs", Json(std::move(faults))}}, 503);

@@ -8,9 +8,6 @@
 namespace rowcall::http {
 namespace {
 
-// A shorter one ends soon enough to speak for itself.
-constexpr Duration long_poll = std::chrono::seconds(1);
-
 struct Route {
   std::string_view method;
   std::string_view path;
@@ -80,10 +77,7 @@ void Server::reconfigure(std::shared_ptr<const Config> config) {
   config_ = std::move(config);
 }
 
-void Server::keep_watch(const std::map<std::string, PollProgress>& polls) {
-  for (const auto& [job, poll] : polls) {
-    if (since(poll.began) >= long_poll) monitor_.excuse(job);
-  }
+void Server::keep_watch() {
   if (since(sampled_) < Monitor::sample_interval) return;
   sampled_ = Stopwatch::now();
   monitor_.sample(context().reports());

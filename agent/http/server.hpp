@@ -1,7 +1,6 @@
 #pragma once
 
 #include <functional>
-#include <map>
 #include <memory>
 #include <mutex>
 #include <string>
@@ -9,7 +8,6 @@
 
 #include "agent/http/context.hpp"
 #include "agent/http/listener.hpp"
-#include "agent/polling/job_record.hpp"
 
 namespace rowcall::http {
 
@@ -23,8 +21,8 @@ class Server {
 
   void start() { listener_.start(); }
   void reconfigure(std::shared_ptr<const Config> config);
-  // To be called several times a second, with the polls that are under way.
-  void keep_watch(const std::map<std::string, PollProgress>& polls);
+  // To be called several times a second.
+  void keep_watch();
   void stop() { listener_.stop(); }
   bool has_stopped() const { return listener_.has_stopped(); }
 

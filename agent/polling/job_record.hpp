@@ -34,7 +34,7 @@ struct PollProgress {
 // What a job's polls tell the main loop, which saves it for all jobs at once. It outlasts reloads.
 class JobRecord {
  public:
-  explicit JobRecord(state::Health health) : health_(std::move(health)) {}
+  explicit JobRecord(state::Health health) : health_(std::move(health)), excused_at_(health_.excused_at) {}
 
   state::Health health() const {
     const std::lock_guard lock(mutex_);
@@ -47,14 +47,23 @@ class JobRecord {
   }
   std::optional<state::Health> take_unsaved() {
     const std::lock_guard lock(mutex_);
+    // A shorter poll ends soon enough to speak for itself.
+    if (progress_ && since(std::max(progress_->began, excuse_renewed_)) >= std::chrono::seconds(1))
+      renew_excuse();
     if (!std::exchange(unsaved_, false)) return std::nullopt;
     state::Health health = health_;
+    health.excused_at = excused_at_;
     if (timer_error_ && health.state == state::JobState::ok) {
       health.state = state::JobState::failing;
       health.error = timer_error_->what();
       health.hint = timer_error_->hint();
     }
     return health;
+  }
+  // The time for the next poll starts anew.
+  void excuse() {
+    const std::lock_guard lock(mutex_);
+    renew_excuse();
   }
   // A job whose due timers cannot move on is failing, however well its polls go.
   void set_timer_error(std::optional<Error> failure) {
@@ -69,6 +78,8 @@ class JobRecord {
   }
   void set_progress(std::optional<PollProgress> progress) {
     const std::lock_guard lock(mutex_);
+    // A backfill that outruns its sinks keeps waiting for room, and finishes no poll until its end.
+    if (progress && progress->rows > 0 && health_.state == state::JobState::waiting) renew_excuse();
     progress_ = std::move(progress);
   }
 
@@ -77,8 +88,16 @@ class JobRecord {
   bool has_caught_up = false;  // What the schedule knew, for the one after a reload.
 
  private:
+  void renew_excuse() {
+    excused_at_ = now();
+    excuse_renewed_ = Stopwatch::now();
+    unsaved_ = true;
+  }
+
   mutable std::mutex mutex_;
   state::Health health_;
+  std::optional<Time> excused_at_;  // It is kept apart, since a poll replaces the whole of `health_`.
+  Stopwatch::time_point excuse_renewed_;
   bool unsaved_ = false;
   std::optional<Error> timer_error_;
   std::optional<PollProgress> progress_;

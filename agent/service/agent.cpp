@@ -2,10 +2,12 @@
 
 #include <algorithm>
 
+#include "agent/delivery/rule_watch.hpp"
 #include "agent/delivery/sink_worker.hpp"
 #include "agent/polling/poll_work.hpp"
 #include "agent/polling/tick_work.hpp"
 #include "agent/polling/timer_work.hpp"
+#include "sinks/lua/rules.hpp"
 
 namespace rowcall {
 namespace {
@@ -38,9 +40,41 @@ void Agent::apply(std::shared_ptr<const Config> config) {
     const state::SavedJob& row = saved.at(job->name);
     const auto record =
         earlier.contains(row.id) ? earlier[row.id].record : std::make_shared<JobRecord>(row.health);
+    // A reload excuses no job that was running, and each `run --once` goes on from the one before.
+    const bool was_running = earlier.contains(row.id) && earlier[row.id].config->enabled;
+    if (options_.once ? !row.health.excused_at : !was_running) record->excuse();
     launch(jobs_[row.id] = {job, row, record}, first_poll);
   }
   subscribe_to_wake_on();
+  watch_rules(saved);
+}
+
+void Agent::watch_rules(const state::SavedJobs& saved) {
+  stop_watching_rules();
+  std::int64_t count = 0;
+  for (const auto& sink : config_->sinks) {
+    if (lua::rules_table_of(*sink) == nullptr) continue;
+    std::vector<RuleWatch::User> users;
+    bool is_in_use = false;
+    for (const auto& job : config_->jobs) {
+      if (job->find_sink(sink->name) == nullptr) continue;
+      users.push_back({job});
+      const auto row = saved.find(job->name);
+      if (!job->enabled || row == saved.end() || !jobs_.contains(row->second.id)) continue;
+      users.back().sink_id = row->second.sinks.at(sink->name).id;
+      is_in_use = true;
+    }
+    if (!is_in_use) continue;
+    const std::shared_ptr<Strand>& watch = strand(Role::rules, count++);
+    watch->assign(std::make_shared<RuleWatch>(sink, std::move(users), store_), delivery_pool_);
+    watch->wake();
+  }
+}
+
+void Agent::stop_watching_rules() {
+  for (const auto& [key, each] : strands_) {
+    if (key.first == Role::rules) each->stop();
+  }
 }
 
 void Agent::renew_pacers(const state::SavedJobs& saved) {
@@ -136,6 +170,7 @@ void Agent::notice_commands() {
         rows.at(id).command_revision == job.saved.command_revision)
       continue;
     if (const auto saved = store_.find_job(rows.at(id).name)) job.record->set_health(saved->health);
+    job.record->excuse();
   }
 
   bool relaunched = false;
@@ -147,6 +182,7 @@ void Agent::notice_commands() {
       continue;
     }
     relaunched = true;
+    if (before.paused) job.record->excuse();
     halt(job);
     launch(job, Stopwatch::now());
     if (job.config->enabled && job.saved.paused != before.paused)
@@ -213,6 +249,7 @@ bool Agent::went_well() {
 
 void Agent::stop() {
   for (auto& [id, job] : jobs_) halt(job);
+  stop_watching_rules();
   databases_.stop();
 }
 

@@ -56,8 +56,8 @@ class Agent {
     std::shared_ptr<ScheduledWork> polls;  // The same.
   };
 
-  // A strand is for the polls or timers of a job, or for one of its sinks.
-  enum class Role { polls, timers, sink };
+  // A strand is for the polls or timers of a job, for one of its sinks, or for the rules of a sink.
+  enum class Role { rules, polls, timers, sink };
   using StrandKey = std::pair<Role, std::int64_t>;
 
   const std::shared_ptr<Strand>& strand(Role role, std::int64_t id);
@@ -66,6 +66,8 @@ class Agent {
   void renew_pacers(const state::SavedJobs& saved);
   std::function<void()> step_waker(const Job& job, const SinkConfig& sink);
   void subscribe_to_wake_on();
+  void watch_rules(const state::SavedJobs& saved);
+  void stop_watching_rules();
 
   state::Store& store_;
   const Alarm& alarm_;

@@ -43,6 +43,8 @@ Service::Service(Config config, Agent::Options options, state::AgentLock& lock)
 
 bool Service::run() {
   agent_.apply(config_);
+  // The first probe must already find the jobs excused.
+  if (server_) keep_house();
   if (server_) server_->start();
   const std::string jobs = fmt::format("{} job{}", agent_.job_count(), agent_.job_count() == 1 ? "" : "s");
   if (!options_.once) {
@@ -80,7 +82,7 @@ void Service::keep_house() {
     agent_.notice_commands();
     agent_.notice_clock();
     agent_.save_health();
-    if (server_) server_->keep_watch(agent_.progress());
+    if (server_) server_->keep_watch();
     if (std::chrono::abs(now() - expired_dropped_) >= retention_check) drop_expired();
     if (since(space_checked_) >= 2s && !agent_.is_delivering()) {
       space_checked_ = Stopwatch::now();

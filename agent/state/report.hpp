@@ -33,7 +33,37 @@ struct SinkReport {
   Tally total;
   std::optional<Time> oldest_pending;
   std::string error;
+  std::optional<Time> outage_since;
+  std::string failed_run_error;    // Of the latest failed run.
+  std::string retrying_run_error;  // Of a run that waits for its next try.
+  std::vector<std::string> broken_rules;
 };
+
+// One reason why a job is unwell.
+struct JobProblem {
+  // The gravest comes first.
+  enum class Kind {
+    job_stopped,
+    polls_failing,
+    polls_stale,
+    sink_unreachable,
+    sink_blocked,
+    runs_failed,
+    rule_broken,
+    runs_retrying,
+    backlog_nearly_full,
+  };
+
+  Kind kind = Kind::job_stopped;
+  std::string sink;  // Empty if it is not one sink's.
+  std::string cause;
+  std::string cure;
+  std::optional<Time> since;  // If that is known.
+
+  Json to_json() const;
+};
+
+std::string name_of(JobProblem::Kind kind);
 
 struct JobReport {
   std::string name;
@@ -50,7 +80,10 @@ struct JobReport {
   std::string error;  // The poll's, else a sink's.
   std::vector<TableReport> tables;
   std::vector<SinkReport> sinks;
+  std::int64_t id = 0;               // 0 if the store does not know the job yet.
+  std::vector<JobProblem> problems;  // The store leaves these to health::diagnosed().
 
+  bool is_healthy() const { return problems.empty(); }
   Json to_json() const;
 };
 

@@ -1,5 +1,7 @@
 #include "agent/state/report.hpp"
 
+#include <array>
+
 namespace rowcall::state {
 namespace {
 
@@ -40,6 +42,21 @@ Json sink_json(const SinkReport& sink) {
 
 }  // namespace
 
+std::string name_of(JobProblem::Kind kind) {
+  constexpr std::array names{"job_stopped",      "polls_failing", "polls_stale",
+                             "sink_unreachable", "sink_blocked",  "runs_failed",
+                             "rule_broken",      "runs_retrying", "backlog_nearly_full"};
+  return names.at(static_cast<std::size_t>(kind));
+}
+
+Json JobProblem::to_json() const {
+  return Json::Object{{"kind", name_of(kind)},
+                      {"sink", or_null(sink)},
+                      {"cause", cause},
+                      {"cure", cure},
+                      {"since", or_null(since)}};
+}
+
 Json JobReport::to_json() const {
   Json oldest;
   if (health.oldest_since) {
@@ -50,8 +67,12 @@ Json JobReport::to_json() const {
   for (const TableReport& table : tables) table_list.push_back(table_json(table));
   Json::Array sink_list;
   for (const SinkReport& sink : sinks) sink_list.push_back(sink_json(sink));
+  Json::Array problem_list;
+  for (const JobProblem& problem : problems) problem_list.push_back(problem.to_json());
   return Json::Object{{"name", name},
                       {"state", name_of(state)},
+                      {"healthy", is_healthy()},
+                      {"problems", Json(std::move(problem_list))},
                       {"last_poll", or_null(health.last_poll)},
                       {"lag_seconds", static_cast<double>(lag.count()) / 1000},
                       {"events", events},

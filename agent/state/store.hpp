@@ -91,6 +91,7 @@ class Store {
   // This changes whenever another store has written.
   virtual std::int64_t outside_version() = 0;
   virtual void save_health(const std::map<std::int64_t, Health>& by_job) = 0;
+  virtual void save_broken_rules(const std::map<std::int64_t, std::vector<std::string>>& by_sink) = 0;
 
   // What commands do survives a power cut, and a running service acts on it within a moment.
   // The first two give the number of runs. With no id, `discard_runs` takes only failed ones. They and

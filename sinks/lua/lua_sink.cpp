@@ -1,6 +1,7 @@
 #include <fmt/core.h>
 
 #include "core/settings/text_file.hpp"
+#include "sinks/lua/broken_rules.hpp"
 #include "sinks/lua/lua_sender.hpp"
 #include "sinks/registry.hpp"
 
@@ -16,6 +17,7 @@ class LuaSink final : public Sink {
   Traits traits() const override { return {events_per_try}; }
   const pg::Database* writes_to() const override { return &settings_.destination.database; }
   const lua::RulesTable* table() const { return settings_.table ? &*settings_.table : nullptr; }
+  const lua::Settings& settings() const { return settings_; }
 
   // Scripts run during the try, where `prev` is known.
   void render(Scope& /*scope*/, Message& /*message*/) const override {}
@@ -81,6 +83,21 @@ std::unique_ptr<Sink> parse_lua_sink(const SinkInput& input) {
 const lua::RulesTable* lua::rules_table_of(const SinkConfig& config) {
   const auto* sink = dynamic_cast<const LuaSink*>(config.sink.get());
   return sink != nullptr ? sink->table() : nullptr;
+}
+
+lua::BrokenRuleFinder lua::broken_rule_finder(const SinkConfig& config) {
+  const Settings& settings = dynamic_cast<const LuaSink&>(*config.sink).settings();
+  return [connection = std::make_shared<pg::Connection>(settings.destination.database),
+          rule_set = std::make_shared<RuleSet>(settings)] {
+    rule_set->refresh(*connection);
+    std::vector<BrokenRule> broken;
+    for (const LoadedRule& rule : rule_set->rules()) {
+      if (rule.fault().empty()) continue;
+      broken.push_back({rule.rule().source_table,
+                        fmt::format("rule {}: {}", Json(rule.rule().name).dump(), rule.fault())});
+    }
+    return broken;
+  };
 }
 
 }  // namespace rowcall

@@ -28,6 +28,7 @@ class SqliteStore : public Store {
   std::map<std::int64_t, JobRow> jobs() override;
   std::unique_ptr<JobStore> open_job(std::int64_t job, Role role) override;
   void save_health(const std::map<std::int64_t, Health>& by_job) override;
+  void save_broken_rules(const std::map<std::int64_t, std::vector<std::string>>& by_sink) override;
   SavedJob begin_reset(const JobConfig& job, bool new_ids) override;
 
   // commands.cpp

@@ -183,6 +183,7 @@ bool SqliteStore::set_paused(std::int64_t job, bool paused) {
       "UPDATE jobs SET paused = ?1, catching_up = 1, command_revision = command_revision + 1 "
       "WHERE id = ?2 AND paused <> ?1",
       paused, job);
+  if (changed > 0) file_->execute("UPDATE health SET excused_at = ? WHERE job = ?", now(), job);
   transaction.commit();
   return changed > 0;
 }
@@ -190,9 +191,9 @@ bool SqliteStore::set_paused(std::int64_t job, bool paused) {
 void SqliteStore::end_reset(std::int64_t job) {
   Transaction transaction(*file_, durable);
   file_->execute(
-      "INSERT OR REPLACE INTO health SELECT job, 'ok', '', '', last_poll, NULL, 0, NULL, NULL FROM health "
-      "WHERE job = ? AND state = 'stopped'",
-      job);
+      "INSERT OR REPLACE INTO health SELECT job, 'ok', '', '', last_poll, NULL, 0, NULL, NULL, ?1, ?1 "
+      "FROM health WHERE job = ?2 AND state = 'stopped'",
+      now(), job);
   // A poll that was under way may have caught up with the old cursor.
   file_->execute("UPDATE jobs SET catching_up = 1, command_revision = command_revision + 1 WHERE id = ?",
                  job);

@@ -36,8 +36,8 @@ void register_steps(Sqlite& state, std::int64_t id, const JobConfig& job) {
 
 Health read_health(Sqlite& state, std::int64_t job) {
   auto row = state.query(
-      "SELECT state, error, hint, last_poll, caught_up_at, poll_time, oldest_since, oldest_pid FROM health "
-      "WHERE job = ?",
+      "SELECT state, error, hint, last_poll, caught_up_at, poll_time, oldest_since, oldest_pid, excused_at, "
+      "state_since FROM health WHERE job = ?",
       job);
   if (!row.next()) return {};
   const auto* name = std::ranges::find(job_state_names, row.view(0));
@@ -49,7 +49,9 @@ Health read_health(Sqlite& state, std::int64_t job) {
           row.maybe_time(4),
           Duration(row.integer(5)),
           row.maybe_time(6),
-          row.maybe_integer(7)};
+          row.maybe_integer(7),
+          row.maybe_time(8),
+          row.maybe_time(9)};
 }
 
 // A new name takes over from one that has just left the job, so the poller sees that the table was changed.
@@ -173,10 +175,25 @@ void SqliteStore::save_health(const std::map<std::int64_t, Health>& by_job) {
   Transaction transaction(*file_);
   for (const auto& [job, health] : by_job) {
     file_->execute(
-        "INSERT OR REPLACE INTO health SELECT id, ?, ?, ?, ?, ?, ?, ?, ? FROM jobs WHERE id = ? AND owner = "
-        "?",
+        "INSERT OR REPLACE INTO health SELECT id, ?1, ?, ?, ?, ?, ?, ?, ?, ?, "
+        "coalesce((SELECT state_since FROM health WHERE job = jobs.id AND state = ?1), ?) "
+        "FROM jobs WHERE id = ? AND owner = ?",
         name_of(health.state), redact(health.error), redact(health.hint), health.last_poll,
-        health.caught_up_at, health.poll_time, health.oldest_pid, health.oldest_since, job, token_);
+        health.caught_up_at, health.poll_time, health.oldest_pid, health.oldest_since, health.excused_at,
+        now(), job, token_);
+  }
+  transaction.commit();
+}
+
+void SqliteStore::save_broken_rules(const std::map<std::int64_t, std::vector<std::string>>& by_sink) {
+  Transaction transaction(*file_);
+  for (const auto& [sink, faults] : by_sink) {
+    Json::Array list;
+    for (const std::string& fault : faults) list.emplace_back(redact(fault));
+    file_->execute(
+        "UPDATE sinks SET broken_rules = nullif(?, '[]') "
+        "WHERE id = ? AND (SELECT owner FROM jobs WHERE id = sinks.job) = ?",
+        Json(std::move(list)).dump(), sink, token_);
   }
   transaction.commit();
 }

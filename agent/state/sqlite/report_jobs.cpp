@@ -1,8 +1,11 @@
 #include <algorithm>
+#include <string_view>
+#include <unordered_set>
 
 #include "agent/state/sqlite/backend.hpp"
 #include "agent/state/sqlite/steps.hpp"
 #include "cursor/progress.hpp"
+#include "sinks/lua/rules.hpp"
 
 namespace rowcall::state {
 namespace {
@@ -51,9 +54,23 @@ void add_backlog(Sqlite& state, const JobRow& job, std::int64_t id, const SinkPl
   if (oldest.next()) sink.oldest_pending = oldest.maybe_time(0);
 }
 
+void add_run_errors(Sqlite& state, std::int64_t id, const SinkPlace& place, SinkReport& sink) {
+  if (auto failed =
+          state.query("SELECT error FROM runs WHERE sink = ? AND failed = 1 ORDER BY since DESC LIMIT 1", id);
+      failed.next())
+    sink.failed_run_error = failed.text(0);
+  for (auto rows = state.query("SELECT error, position FROM runs INDEXED BY runs_due "
+                               "WHERE sink = ? AND due IS NOT NULL AND tries > 0 ORDER BY due DESC",
+                               id);
+       sink.retrying_run_error.empty() && rows.next();) {
+    if (!place.done.contains(rows.integer(1))) sink.retrying_run_error = rows.text(0);
+  }
+}
+
 void add_sinks(Sqlite& state, const JobRow& job, const JobConfig* config, JobReport& report) {
-  for (auto rows =
-           state.query("SELECT id, name, delivered, failed, skipped FROM sinks WHERE job = ?", job.id);
+  for (auto rows = state.query(
+           "SELECT id, name, delivered, failed, skipped, outage_since, broken_rules FROM sinks WHERE job = ?",
+           job.id);
        rows.next();) {
     const std::int64_t id = rows.integer(0);
     SinkReport& sink = named(report.sinks, rows.text(1));
@@ -67,6 +84,12 @@ void add_sinks(Sqlite& state, const JobRow& job, const JobConfig* config, JobRep
     while (has_errors && place.done.contains(last.integer(1))) has_errors = last.next();
     sink.error = has_errors && place.outage.empty() ? last.text(0) : place.outage;
     const SinkConfig* settings = config != nullptr ? config->find_sink(sink.name) : nullptr;
+    if (has_errors) add_run_errors(state, id, place, sink);
+    sink.outage_since = rows.maybe_time(5);
+    if (!rows.is_null(6) && settings != nullptr && lua::rules_table_of(*settings) != nullptr) {
+      const Json faults = Json::parse(rows.view(6));
+      for (const Json& fault : faults.items()) sink.broken_rules.push_back(fault.as_string());
+    }
     if (settings == nullptr) {
       sink.state = "removed";
     } else if (!place.outage.empty()) {
@@ -101,6 +124,7 @@ JobReport report_job(Sqlite& state, const std::optional<SavedJob>& job, const Jo
     for (const auto& sink : config->sinks) named(report.sinks, sink->name);
   }
   if (job) {
+    report.id = job->id;
     report.health = job->health;
     report.timezone = job->timezone;
     report.events = state.integer("SELECT log_end - 1 FROM jobs WHERE id = ?", job->id).value_or(0);
@@ -126,10 +150,14 @@ std::vector<JobReport> SqliteStore::report_jobs(const Config& config) {
   const Transaction snapshot(state, Transaction::Mode::read);
   std::vector<JobReport> reports;
   reports.reserve(config.jobs.size());
-  for (const auto& job : config.jobs)
+  std::unordered_set<std::string_view> configured;
+  for (const auto& job : config.jobs) {
     reports.push_back(report_job(state, read_job(state, job->name), job.get()));
+    configured.insert(job->name);
+  }
   for (const auto& [id, job] : read_jobs(state)) {
-    if (!config.find_job(job.name)) reports.push_back(report_job(state, read_job(state, job.name), nullptr));
+    if (!configured.contains(job.name))
+      reports.push_back(report_job(state, read_job(state, job.name), nullptr));
   }
   return reports;
 }

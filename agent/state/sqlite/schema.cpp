@@ -366,6 +366,20 @@ CREATE TRIGGER answers_follow_runs AFTER DELETE ON runs BEGIN
 END;
 )";
 
+// All that says whether a job is well is saved, so that a command judges it as the service does.
+constexpr const char* fifth_format_health = R"(
+ALTER TABLE health ADD COLUMN excused_at INTEGER;
+ALTER TABLE health ADD COLUMN state_since INTEGER;
+ALTER TABLE sinks ADD COLUMN outage_since INTEGER;
+ALTER TABLE sinks ADD COLUMN broken_rules TEXT;  -- a JSON list of faults; NULL with none
+
+-- What the sink of a job of alerts has been told; see agent/health/episodes.hpp.
+CREATE TABLE episodes (
+  job     INTEGER PRIMARY KEY REFERENCES jobs ON DELETE CASCADE,
+  encoded TEXT NOT NULL
+);
+)";
+
 void pack_copies(Sqlite& state) {
   constexpr std::size_t bytes_at_once = std::size_t{1} << 20;
   for (const std::int64_t table : state.integers("SELECT id FROM tables")) {
@@ -423,7 +437,7 @@ void define_migration_functions(sqlite3* connection) {
 
 std::span<const Migration> migrations() {
   static constexpr std::array all{Migration{first_format}, Migration{second_format}, Migration{third_format},
-                                  Migration{fourth_format, pack_copies}};
+                                  Migration{fourth_format, pack_copies}, Migration{fifth_format_health}};
   return all;
 }
 

@@ -267,10 +267,11 @@ void write_place(Sqlite& state, std::int64_t sink, const SinkPlace& place) {
   const std::vector<std::int64_t> probing{static_cast<std::int64_t>(next), refusals, last_near_probe,
                                           last_suspect, blames_left};
   state.execute(
-      "UPDATE sinks SET position = ?, passed = ?, running = ?, outage = ?, not_before = ?, done = ?, "
-      "probing = ?, last_sent = ? WHERE id = ?",
+      "UPDATE sinks SET position = ?, passed = ?, running = ?, outage = ?4, not_before = ?, done = ?, "
+      "probing = ?, last_sent = ?, outage_since = iif(?4 = '', NULL, coalesce(outage_since, ?)) WHERE id = ?",
       place.position, Blob{encode(place.passed.bounds())}, Blob{encode(place.running.bounds())}, place.outage,
-      place.not_before, Blob{encode(place.done.bounds())}, Blob{encode(probing)}, place.last_sent, sink);
+      place.not_before, Blob{encode(place.done.bounds())}, Blob{encode(probing)}, place.last_sent, now(),
+      sink);
 }
 
 void move_place(Sqlite& state, std::int64_t job, std::int64_t sink, std::int64_t from,
