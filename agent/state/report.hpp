@@ -1,10 +1,13 @@
 #pragma once
 
+#include <compare>
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
+#include "agent/state/attempt.hpp"
 #include "agent/state/health.hpp"
 #include "agent/state/sink_store.hpp"
 #include "core/event/json.hpp"
@@ -65,17 +68,51 @@ struct RunReport {
   std::optional<Time> next_try;
   Time time;                       // When it finished, or else when its event was found.
   std::optional<std::string> row;  // Only if asked for, and never for a finished run.
+  Time found;                      // When its event was found.
+  std::string table;               // Empty for a job without one.
+  // As `trigger.record_id`: a column's value, an array for several, or null. Its text() is what people see,
+  // and keeps the digits that a browser would round.
+  Json key;
+  Attempts attempts;
 
   Json to_json() const;
 };
 
+// A run is listed if it meets every condition that is set.
 struct RunFilter {
   std::optional<std::string> job;
   std::optional<std::string> status;
   std::optional<std::string> id;
-  std::size_t limit = 100;  // For each sink and kind of run.
+  std::optional<std::string> sink;
+  // The whole key: its text, or its JSON, or the values of its columns with commas between them.
+  std::optional<std::string> key;
+  std::optional<Time> since;  // It was found, tried or finished at this time or later.
+  // A part of its key, job, sink, table, error or a try's detail, in any ASCII case; or the start of its id.
+  std::optional<std::string> text;
+  std::vector<std::string> only_jobs;  // Empty for all.
+  std::size_t limit = 100;
   bool with_rows = false;
+  // The errors and details of unfinished runs may quote their rows. This masks those values before `text` is
+  // looked for, as is always done for finished runs.
+  bool masks_row_values = false;
   bool agent_is_running = false;  // Otherwise nothing is "running".
+};
+
+// A place in the listing of runs, which stays valid while runs come and go. Only its text is for callers.
+struct RunPosition {
+  Time time;
+  std::int64_t number = 0;  // Of the event.
+  std::int64_t sink = 0;
+
+  // It is safe in a URL.
+  std::string text() const;
+  static std::optional<RunPosition> parse(std::string_view text);
+  auto operator<=>(const RunPosition&) const = default;
+};
+
+struct RunPage {
+  std::vector<RunReport> runs;      // By `time`, the newest first.
+  std::optional<RunPosition> next;  // Nothing on the last page.
 };
 
 // What `status --json` and `runs --json` print.

@@ -110,7 +110,10 @@ class Store {
   // The configured jobs, then the removed ones.
   virtual std::vector<JobReport> report_jobs(const Config& config) = 0;
   // For each sink: finished runs, oldest first; saved runs; the log's; then timers, by when they are due.
+  // The filter's limit holds for each sink and each of these kinds.
   virtual std::vector<RunReport> report_runs(const RunFilter& filter) = 0;
+  // Up to the filter's limit of runs of all sinks and kinds: the newest, or those after an earlier page.
+  virtual RunPage list_runs(const RunFilter& filter, const std::optional<RunPosition>& after) = 0;
 
   // A power cut may lose a record, which only makes the write count as anyone's.
   virtual void record_write(const WriteRecord& record) = 0;

@@ -43,6 +43,7 @@ class SqliteStore : public Store {
   // report_jobs.cpp, report_runs.cpp
   std::vector<JobReport> report_jobs(const Config& config) override;
   std::vector<RunReport> report_runs(const RunFilter& filter) override;
+  RunPage list_runs(const RunFilter& filter, const std::optional<RunPosition>& after) override;
 
   // own_writes.cpp
   void record_write(const WriteRecord& record) override;

@@ -1,0 +1,33 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "core/time.hpp"
+
+namespace rowcall::state {
+
+// One try of a run.
+struct Attempt {
+  // The values are saved. A try that finds the sink unreachable is not counted in a run's `tries`.
+  enum class Outcome : std::uint8_t { ok, failed, unreachable };
+
+  Time time;  // When it ended.
+  Outcome outcome = Outcome::ok;
+  std::string detail;  // What the receiver said, if it failed.
+
+  bool operator==(const Attempt&) const = default;
+};
+
+// The earliest first.
+using Attempts = std::vector<Attempt>;
+
+std::string_view name_of(Attempt::Outcome outcome);
+
+// Keeps the list short: of several tries in a row that found the sink unreachable only the last stays, and a
+// very long list loses its middle.
+void add_attempt(Attempts& attempts, Attempt attempt);
+
+}  // namespace rowcall::state
