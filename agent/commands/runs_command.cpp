@@ -2,18 +2,22 @@
 
 #include <algorithm>
 #include <charconv>
+#include <map>
 
 #include "agent/commands/command.hpp"
 #include "agent/commands/state_options.hpp"
 #include "agent/commands/text_table.hpp"
 #include "agent/state/store.hpp"
+#include "agent/timing/due.hpp"
+#include "core/log.hpp"
 #include "core/settings/units.hpp"
 
 namespace rowcall {
 namespace {
 
 state::RunFilter filter_from(const Arguments& arguments) {
-  state::RunFilter filter{arguments.value("job"), arguments.value("status"), event_id_option(arguments)};
+  state::RunFilter filter{arguments.value("job"), arguments.value("status"), event_id_option(arguments),
+                          arguments.value("sink"), arguments.value("key")};
   const std::vector<std::string> statuses{"queued", "running", "ok", "failed", "skipped"};
   if (filter.status && std::ranges::count(statuses, *filter.status) == 0) {
     throw ExitError(Exit::usage, fmt::format("--status must be {}, not \"{}\"", quoted_list(statuses, "or"),
@@ -27,21 +31,64 @@ state::RunFilter filter_from(const Arguments& arguments) {
     }
     filter.limit = limit;
   }
+  try {
+    if (const auto text = arguments.value("since")) filter.since = parse_past_time(*text, now());
+  } catch (const Error& error) {
+    throw ExitError(Exit::usage, fmt::format("--since: {}", error.what()), error.hint());
+  }
   return filter;
 }
 
-void print_for_people(const std::vector<state::RunReport>& runs) {
-  if (runs.empty()) return fmt::print("No runs.\n");
+// A key alone does not tell the row of a job with several tables.
+bool needs_tables(const std::vector<state::RunReport>& runs, const Config& config) {
+  std::map<std::string_view, std::string_view> tables;
+  return std::ranges::any_of(runs, [&](const state::RunReport& run) {
+    if (run.table.empty()) return false;
+    const auto job = config.find_job(run.job);
+    return tables.try_emplace(run.job, run.table).first->second != run.table ||
+           (job && job->tables.size() > 1);
+  });
+}
+
+void print_runs(const std::vector<state::RunReport>& runs, bool with_tables) {
   std::vector<std::vector<std::string>> rows{
-      {"ID", "JOB", "SINK", "STATUS", "TRIES", "WHEN", "DURATION", "NEXT TRY", "ERROR"}};
+      {"ID", "JOB", "SINK", "STATUS", "TRIES", "TABLE", "KEY", "WHEN", "DURATION", "NEXT TRY", "ERROR"}};
+  constexpr std::ptrdiff_t table_column = 5;
   for (const auto& run : runs) {
     rows.push_back(
-        {run.id, run.job, run.sink, run.status, std::to_string(run.tries), relative_time(run.time),
-         run.duration ? format_duration(*run.duration) : "",
+        {run.id, run.job, run.sink, run.status, std::to_string(run.tries), run.table, run.key.text(),
+         relative_time(run.time), run.duration ? format_duration(*run.duration) : "",
          run.next_try ? fmt::format("{} ({})", format_time(*run.next_try), relative_time(*run.next_try)) : "",
          run.error});
   }
+  if (!with_tables) {
+    for (auto& row : rows) row.erase(row.begin() + table_column);
+  }
   print_table(rows);
+}
+
+// The line of a run says all about one that was delivered at its first try.
+void print_attempts(const state::RunReport& run) {
+  if (run.attempts.size() <= (run.status == "ok" ? 1 : 0)) return;
+  fmt::print("\nThe tries of {} for sink \"{}\":\n", run.id, run.sink);
+  for (const state::Attempt& attempt : run.attempts) {
+    fmt::print("  {}  {}{}{}\n", format_time(attempt.time), name_of(attempt.outcome),
+               attempt.detail.empty() ? "" : ": ", log::printable(attempt.detail));
+  }
+}
+
+void print_for_people(const std::vector<state::RunReport>& runs, const state::RunFilter& filter,
+                      const Config& config, state::Store& store) {
+  const bool is_search = filter.key || filter.id;
+  if (runs.empty()) {
+    fmt::print("No runs.\n");
+    // The run may have been, and is forgotten.
+    if (const auto since = store.report_history().since; since && is_search)
+      fmt::print("The history reaches back to {} ({}).\n", format_time(*since), relative_time(*since));
+    return;
+  }
+  print_runs(runs, needs_tables(runs, config));
+  if (is_search) std::ranges::for_each(runs, print_attempts);
 }
 
 }  // namespace
@@ -51,13 +98,14 @@ Exit runs_command(const Arguments& arguments) {
   const Config config = arguments.config(Secrets::unused);
   const auto store = state::Store::inspect(config.state);
   if (filter.job) require_job(config, *store, *filter.job);
+  if (filter.job && filter.sink) require_sink(config, *store, *filter.job, *filter.sink);
   filter.agent_is_running = state::AgentLock::is_held(config.state);
 
   const std::vector<state::RunReport> runs = store->report_runs(filter);
   if (arguments.has("json")) {
     fmt::print("{}\n", state::runs_json(runs).dump());
   } else {
-    print_for_people(runs);
+    print_for_people(runs, filter, config, *store);
   }
   return Exit::ok;
 }

@@ -109,12 +109,17 @@ std::vector<std::string> notes_on(const JobReport& job) {
   return notes;
 }
 
-void print_for_people(const std::vector<JobReport>& jobs, bool running) {
+void print_for_people(const std::vector<JobReport>& jobs, const state::HistoryReport& history,
+                      const Config& config, bool running) {
   print_jobs(jobs);
   for (const JobReport& job : jobs) {
     const std::vector<std::string> notes = notes_on(job);
     if (!notes.empty()) fmt::print("\n{}:\n", job.name);
     for (const auto& note : notes) fmt::print("  {}\n", log::printable(note));
+  }
+  if (history.since) {
+    fmt::print("\nThe history reaches back to {} ({}), and takes {} of {}.", format_time(*history.since),
+               relative_time(*history.since), format_size(history.bytes), format_size(config.history));
   }
   fmt::print("\nThe agent is {}.\n", running ? "running" : "not running");
 }
@@ -134,11 +139,11 @@ Exit status_command(const Arguments& arguments) {
   }
   const bool running = state::AgentLock::is_held(config.state);
   if (arguments.has("json")) {
-    fmt::print("{}\n", state::status_json(jobs, running).dump());
+    fmt::print("{}\n", state::status_json(jobs, store->report_history(), running).dump());
   } else if (arguments.has("prometheus")) {
     fmt::print("{}", http::metrics_text(config, jobs));
   } else {
-    print_for_people(jobs, running);
+    print_for_people(jobs, store->report_history(), config, running);
   }
   return Exit::ok;
 }

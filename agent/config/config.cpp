@@ -54,6 +54,7 @@ void read_agent(Section& agent, Config& config) {
   config.state = read_state_path(agent).value_or(default_state(config.file));
   config.require_state = agent.flag("require_state").value_or(false);
   config.retention = agent.duration("retention").value_or(config.retention);
+  config.history = agent.size("history").value_or(config.history);
   const std::vector<std::string> levels{"debug", "info", "warn", "error"};
   if (const auto level = agent.choice("log_level", levels)) {
     config.log_level =

@@ -75,6 +75,7 @@ struct Config {
   std::filesystem::path state;
   bool require_state = false;
   Duration retention = std::chrono::days(7);
+  std::int64_t history = 256'000'000;  // The most that finished runs take, in bytes.
   log::Level log_level = log::Level::info;
   log::Format log_format = log::Format::text;
   std::optional<ListenAddress> listen;

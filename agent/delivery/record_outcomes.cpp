@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "agent/delivery/sink_worker.hpp"
+#include "agent/state/row_mask.hpp"
 #include "sinks/failed_entities.hpp"
 
 // The part of SinkWorker that acts on the outcomes of tries.
@@ -52,6 +53,11 @@ void SinkWorker::record_outcomes(Try& ended, std::span<Outcome> outcomes) {
     failed_entities.note(run->event, outcome);
     if (outcome.kind != unreachable)
       run->duration = std::chrono::duration_cast<Duration>(now.steady - *ended.started);
+    if (outcome.kind == skipped) {
+      // These are a receiver's words, and will be kept in the history.
+      outcome.reason = state::mask_row_values(redact(outcome.reason), run->event);
+      state::add_attempt(run->attempts, {now.wall, state::Attempt::Outcome::skipped, outcome.reason});
+    }
     record(ended.runs, run, std::move(outcome), true, now);
   }
   queue_->put_back(ended.runs);
@@ -129,11 +135,14 @@ void SinkWorker::record(RunQueue::List& from, RunQueue::List::iterator run, Outc
       outage_.failed(subject_, "unreachable: " + outcome.reason,
                      "its runs wait, and go on in order once it is back");
     queue_->place().outage = redact(outcome.reason);
+    state::add_attempt(run->attempts,
+                       {now.wall, state::Attempt::Outcome::unreachable, queue_->place().outage});
     queue_->place().not_before = policy_->not_before();
     return;
   }
   run->error = std::move(outcome.reason);
   if (outcome.kind == failed) {
+    state::add_attempt(run->attempts, {now.wall, state::Attempt::Outcome::failed, run->error});
     policy_->count_failure(*run, outcome.for_good, was_tried, now.wall);
     failures_.add(*run, now.wall);
     return queue_->keep(from, run);

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "agent/state/event_codec.hpp"
+#include "agent/state/history_codec.hpp"
 
 namespace rowcall {
 namespace {
@@ -11,7 +12,6 @@ namespace {
 constexpr std::size_t most_ready = 2000;
 constexpr std::size_t most_bytes_in_memory = std::size_t{8} << 20;
 constexpr std::size_t groups_per_question = 200;
-constexpr Duration finished_list_delay{200};
 constexpr std::size_t saved_runs_per_page = 128;
 // The runs that wait behind a finished one, and are not in memory, become due only when it is removed.
 constexpr Duration removal_delay{2000};
@@ -216,10 +216,12 @@ void RunQueue::finish(List& from, List::iterator run, bool skipped, std::optiona
   leave(*run);
   if (steps_.is_followed) unsaved_.steps.push_back({run->position, skipped, std::move(answer)});
   ++(skipped ? unsaved_.tally.skipped : unsaved_.tally.delivered);
-  if (finished_.size() == 4 * state::finished_runs_kept) {
-    finished_.erase(finished_.begin(), finished_.end() - state::finished_runs_kept);
-  }
-  finished_.push_back({run->event.id, skipped, run->tries, std::move(run->error), run->duration, time});
+  state::FinishedRun& finished =
+      finished_.emplace_back(state::finished_run(run->event, std::move(run->attempts), time));
+  finished.skipped = skipped;
+  finished.tries = run->tries;
+  finished.reason = std::move(run->error);
+  finished.duration = run->duration;
   if (!run->saved) {
     from.erase(run);
     return;
@@ -251,12 +253,9 @@ bool RunQueue::save(Time time, bool everything) {
     unsaved_.removed.splice(unsaved_.removed.end(), done_);
     place().done = {};
   }
-  const bool with_finished =
-      !finished_.empty() &&
-      (everything || with_runs || std::chrono::abs(time - finished_saved_) > finished_list_delay);
-  if (!with_runs && !with_finished && place() == saved_place_) return false;
+  if (!with_runs && finished_.empty() && place() == saved_place_) return false;
   unsaved_.time = time;
-  store_.acknowledge(unsaved_, std::span(finished_).first(with_finished ? finished_.size() : 0));
+  store_.acknowledge(unsaved_, finished_);
 
   has_progressed_ |= with_runs || !unsaved_.steps.empty() || place().position != saved_place_.position;
   // Answers count toward what is held.
@@ -264,10 +263,7 @@ bool RunQueue::save(Time time, bool everything) {
   unsaved_.steps.clear();
   saved_place_ = place();
   unsaved_.tally = {};
-  if (with_finished) {
-    finished_.clear();
-    finished_saved_ = time;
-  }
+  finished_.clear();
   if (!with_runs) return false;
   removes_done_ = false;
   order_.note_saved(unsaved_);

@@ -56,8 +56,8 @@ class RunQueue {
   bool has_unsaved_runs() const {
     return removes_done_ || !unsaved_.kept.empty() || !unsaved_.removed.empty();
   }
-  // Unless `everything` is set, the list of finished runs is saved now and then, and finished saved runs are
-  // removed a page at a time. True if other runs may have become due.
+  // Unless `everything` is set, finished saved runs are removed a page at a time.
+  // True if other runs may have become due.
   bool save(Time time, bool everything);
 
   std::optional<Time> next_due(Time time) const;
@@ -84,7 +84,6 @@ class RunQueue {
   state::SinkPlace saved_place_;
   state::Acknowledgement unsaved_;
   std::vector<state::FinishedRun> finished_;
-  Time finished_saved_;
 
   std::int64_t read_;  // The log has been loaded up to here.
   List ready_;

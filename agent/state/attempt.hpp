@@ -12,11 +12,11 @@ namespace rowcall::state {
 // One try of a run.
 struct Attempt {
   // The values are saved. A try that finds the sink unreachable is not counted in a run's `tries`.
-  enum class Outcome : std::uint8_t { ok, failed, unreachable };
+  enum class Outcome : std::uint8_t { ok, failed, unreachable, skipped };
 
   Time time;  // When it ended.
   Outcome outcome = Outcome::ok;
-  std::string detail;  // What the receiver said, if it failed.
+  std::string detail;  // What the receiver said, unless it took the event.
 
   bool operator==(const Attempt&) const = default;
 };
@@ -29,5 +29,9 @@ std::string_view name_of(Attempt::Outcome outcome);
 // Keeps the list short: of several tries in a row that found the sink unreachable only the last stays, and a
 // very long list loses its middle.
 void add_attempt(Attempts& attempts, Attempt attempt);
+
+// Secrets are masked. A detail that repeats the one before it, or the run's error, takes no room.
+std::string encode_attempts(const Attempts& attempts, std::string_view error);
+Attempts decode_attempts(std::string_view bytes, std::string_view error);
 
 }  // namespace rowcall::state

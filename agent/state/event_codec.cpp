@@ -4,62 +4,26 @@
 
 #include <cstring>
 
-#include "agent/state/errors.hpp"
+#include "agent/state/varint.hpp"
 
 namespace rowcall::state {
 namespace {
 
 enum Flag : std::uint64_t { has_origin = 1, by_filter = 2, unjudged = 4, has_related = 8 };
 
-void put(std::string& out, std::uint64_t number) {
-  for (; number >= 128; number >>= 7) out.push_back(static_cast<char>(number | 128));
-  out.push_back(static_cast<char>(number));
-}
-
-void put(std::string& out, std::string_view text) {
-  put(out, text.size());
-  out.append(text);
-}
-
-void put(std::string& out, const std::vector<std::string>& list) {
+void put_list(std::string& out, const std::vector<std::string>& list) {
   put(out, list.size());
   for (const auto& text : list) put(out, text);
 }
 
-[[noreturn]] void refuse() {
-  throw Failure("the state file is damaged: an event in it cannot be read", "restore it from a backup");
-}
-
-std::uint64_t take_number(std::string_view& in) {
-  std::uint64_t number = 0;
-  for (int shift = 0; shift < 64 && !in.empty(); shift += 7) {
-    const auto byte = static_cast<unsigned char>(in.front());
-    in.remove_prefix(1);
-    number |= std::uint64_t{byte & 127U} << shift;
-    if (byte < 128) return number;
-  }
-  refuse();
-}
-
 std::string take_text(std::string_view& in) {
-  const std::uint64_t size = take_number(in);
-  if (size > in.size()) refuse();
-  std::string text(in.substr(0, size));
-  in.remove_prefix(size);
-  return text;
+  return std::string(take_view(in));
 }
 
 std::vector<std::string> take_list(std::string_view& in) {
   std::vector<std::string> list;
   for (std::uint64_t left = take_number(in); left > 0; --left) list.push_back(take_text(in));
   return list;
-}
-
-template <typename Enum>
-Enum take_enum(std::string_view& in, Enum last) {
-  const std::uint64_t number = take_number(in);
-  if (number > static_cast<std::uint64_t>(last)) refuse();
-  return static_cast<Enum>(number);
 }
 
 }  // namespace
@@ -79,7 +43,7 @@ void EventWriter::add(const Event& event) {
   if (new_origin) {
     origin_ = event.origin;
     put(bytes_, origin_->table);
-    put(bytes_, origin_->key);
+    put_list(bytes_, origin_->key);
     put(bytes_, origin_->cursor);
   }
   put(bytes_, event.id.epoch);
@@ -92,7 +56,7 @@ void EventWriter::add(const Event& event) {
   put(bytes_, event.row);
   put(bytes_, event.old_row);
   put(bytes_, event.fault);
-  put(bytes_, event.chain);
+  put_list(bytes_, event.chain);
   if (!event.related.empty()) put(bytes_, event.related);
   ++count_;
 }
@@ -108,7 +72,7 @@ Event EventReader::next() {
   if ((flags & has_origin) != 0) {
     origin_ = std::make_shared<Origin>(Origin{take_text(rest_), take_list(rest_), take_text(rest_)});
   }
-  if (!origin_) refuse();
+  if (!origin_) refuse_bytes();
   Event event;
   event.origin = origin_;
   event.by_filter = (flags & by_filter) != 0;

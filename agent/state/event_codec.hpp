@@ -8,8 +8,8 @@
 
 #include "core/event/event.hpp"
 
-// How events and lists of numbers are saved. A number is 7 bits a byte, low bits first; a string is its
-// length and its bytes. An event is a number of flags, its origin unless that is the previous event's, and
+// How events and lists of numbers are saved, in the numbers and strings of varint.hpp.
+// An event is a number of flags, its origin unless that is the previous event's, and
 // its fields; the last, $Related, only if a flag says so.
 namespace rowcall::state {
 

@@ -115,8 +115,14 @@ struct RunPage {
   std::optional<RunPosition> next;  // Nothing on the last page.
 };
 
+// Of the finished runs of all jobs.
+struct HistoryReport {
+  std::optional<Time> since;  // Every run that has finished from then on is kept. Nothing if none is.
+  std::int64_t bytes = 0;
+};
+
 // What `status --json` and `runs --json` print.
-Json status_json(const std::vector<JobReport>& jobs, bool agent_is_running);
+Json status_json(const std::vector<JobReport>& jobs, const HistoryReport& history, bool agent_is_running);
 Json runs_json(const std::vector<RunReport>& runs);
 
 }  // namespace rowcall::state

@@ -38,6 +38,12 @@ Json sink_json(const SinkReport& sink) {
                       {"error", or_null(sink.error)}};
 }
 
+Json attempt_json(const Attempt& attempt) {
+  return Json::Object{{"time", format_time(attempt.time)},
+                      {"outcome", std::string(name_of(attempt.outcome))},
+                      {"detail", or_null(attempt.detail)}};
+}
+
 }  // namespace
 
 Json JobReport::to_json() const {
@@ -67,6 +73,8 @@ Json JobReport::to_json() const {
 }
 
 Json RunReport::to_json() const {
+  Json::Array attempt_list;
+  for (const Attempt& attempt : attempts) attempt_list.push_back(attempt_json(attempt));
   Json::Object members{{"id", id},
                        {"job", job},
                        {"sink", sink},
@@ -75,16 +83,22 @@ Json RunReport::to_json() const {
                        {"error", or_null(error)},
                        {"duration_ms", duration ? milliseconds(*duration) : Json()},
                        {"next_try", or_null(next_try)},
-                       {"time", format_time(time)}};
+                       {"time", format_time(time)},
+                       {"found", format_time(found)},
+                       {"table", or_null(table)},
+                       {"key", key},
+                       {"attempts", Json(std::move(attempt_list))}};
   if (row) members.emplace_back("row", Json::parse(*row));
   return {std::move(members)};
 }
 
-Json status_json(const std::vector<JobReport>& jobs, bool agent_is_running) {
+Json status_json(const std::vector<JobReport>& jobs, const HistoryReport& history, bool agent_is_running) {
   Json::Array list;
   for (const JobReport& job : jobs) list.push_back(job.to_json());
-  return Json::Object{{"agent", Json(Json::Object{{"running", agent_is_running}})},
-                      {"jobs", Json(std::move(list))}};
+  return Json::Object{
+      {"agent", Json(Json::Object{{"running", agent_is_running}})},
+      {"history", Json(Json::Object{{"since", or_null(history.since)}, {"bytes", history.bytes}})},
+      {"jobs", Json(std::move(list))}};
 }
 
 Json runs_json(const std::vector<RunReport>& runs) {

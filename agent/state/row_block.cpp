@@ -1,12 +1,9 @@
 #include "agent/state/row_block.hpp"
 
-#include <zstd.h>
-
 #include <algorithm>
 
 #include "agent/state/errors.hpp"
 #include "agent/state/event_codec.hpp"
-#include "core/handle.hpp"
 
 namespace rowcall::state {
 namespace {
@@ -23,37 +20,6 @@ std::size_t weight_in_block(const RowView& row) {
 
 [[noreturn]] void refuse_block() {
   throw Damaged("a block of its copy cannot be read");
-}
-
-std::size_t checked_by_zstd(std::size_t result) {
-  if (ZSTD_isError(result) != 0)
-    throw Failure(std::string("cannot compress rows: ") + ZSTD_getErrorName(result));
-  return result;
-}
-
-std::string compress_text(std::string_view text, Packing packing) {
-  thread_local const Handle<ZSTD_CCtx, ZSTD_freeCCtx> context(ZSTD_createCCtx());
-  if (!context) throw std::bad_alloc();
-  // Below level 1, zstd leaves out its Huffman coding, which is half of the time for so small a text.
-  const int level = packing == Packing::small ? 1 : -1;
-  checked_by_zstd(ZSTD_CCtx_reset(context.get(), ZSTD_reset_session_only));
-  checked_by_zstd(ZSTD_CCtx_setParameter(context.get(), ZSTD_c_compressionLevel, level));
-  checked_by_zstd(ZSTD_CCtx_setParameter(context.get(), ZSTD_c_checksumFlag, 1));
-  // Memory that is never written costs nothing, which matters for a row of many megabytes.
-  const std::size_t room = ZSTD_compressBound(text.size());
-  const auto frame = std::make_unique_for_overwrite<char[]>(room);
-  return {frame.get(),
-          checked_by_zstd(ZSTD_compress2(context.get(), frame.get(), room, text.data(), text.size()))};
-}
-
-std::unique_ptr<char[]> decompress_text(std::string_view frame, std::size_t size) {
-  thread_local const Handle<ZSTD_DCtx, ZSTD_freeDCtx> context(ZSTD_createDCtx());
-  if (!context) throw std::bad_alloc();
-  if (ZSTD_getFrameContentSize(frame.data(), frame.size()) != size) refuse_block();
-  auto text = std::make_unique_for_overwrite<char[]>(size);
-  if (ZSTD_decompressDCtx(context.get(), text.get(), size, frame.data(), frame.size()) != size)
-    refuse_block();
-  return text;
 }
 
 std::vector<std::int64_t> decode_layout(std::string_view layout, std::size_t rows) try {
@@ -137,6 +103,7 @@ RowBlock::RowBlock(const PackedBlock<std::string_view>& packed) {
   for (std::size_t at = 0; at < numbers.size(); at += numbers_per_row)
     size += size_at(at + 1) + size_at(at + 2) / 2;
   text_ = decompress_text(packed.text, size);
+  if (!text_) refuse_block();
 
   rows_.reserve(fingerprints.size());
   const char* next = text_.get();

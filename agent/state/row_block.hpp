@@ -7,6 +7,7 @@
 #include <string_view>
 #include <vector>
 
+#include "agent/state/compression.hpp"
 #include "cursor/cursor_store.hpp"
 
 // How the rows of a copy are saved: a few neighbours together, compressed. These bytes, and the order of
@@ -53,8 +54,6 @@ struct PackedBlock {
   Bytes text;    // This is one zstd frame, with a checksum, of each row's key and JSON.
 };
 
-// The two ways to pack differ only in speed and size.
-enum class Packing { small, quick };
 PackedBlock<std::string> pack_block(std::span<const RowView> rows, Packing packing);
 
 // Cuts rows into blocks of like size. A row that is larger than a block gets one to itself.

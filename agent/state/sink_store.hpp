@@ -3,12 +3,14 @@
 #include <cstdint>
 #include <list>
 #include <map>
+#include <memory>
 #include <optional>
 #include <set>
 #include <span>
 #include <string>
 #include <vector>
 
+#include "agent/state/attempt.hpp"
 #include "agent/state/log_positions.hpp"
 #include "core/event/event.hpp"
 
@@ -47,8 +49,10 @@ struct Run {
   // If it is kept while this is pending, it holds up no other run, and becomes due when that step ends.
   FirstStep first_step;
   bool event_has_changed = false;  // It has got its $Related since it was saved.
+  Attempts attempts;
 };
 
+// See finished_run() in history_codec.hpp.
 struct FinishedRun {
   EventId id;
   bool skipped = false;
@@ -56,9 +60,11 @@ struct FinishedRun {
   std::string reason;
   Duration duration{0};
   Time time;
+  Time found;
+  std::shared_ptr<const Origin> origin;  // Null if it is not known.
+  std::string key;                       // As JSON; empty if it has none.
+  Attempts attempts;                     // Without the one that delivered it.
 };
-
-constexpr std::size_t finished_runs_kept = 100;  // For each sink.
 
 // How far a sink is in finding out whether an outage is one event's doing. See agent/delivery/prober.hpp.
 struct Probing {
@@ -159,7 +165,8 @@ class SinkStore {
 
   // In each group that this touches, the first waiting run becomes due if it was behind another. What has
   // been passed or discarded stays so, which makes it safe to repeat an acknowledgement. One that needs
-  // more room than there is throws Failure.
+  // more room than there is throws Failure. The finished runs join the history, which drops its oldest to
+  // stay within the `history` that `take_jobs` was last given.
   virtual void acknowledge(const Acknowledgement& progress, std::span<const FinishedRun> finished) = 0;
 
   // The values that the sink itself keeps, as SinkHost describes them.

@@ -114,6 +114,7 @@ class Store {
   virtual std::vector<RunReport> report_runs(const RunFilter& filter) = 0;
   // Up to the filter's limit of runs of all sinks and kinds: the newest, or those after an earlier page.
   virtual RunPage list_runs(const RunFilter& filter, const std::optional<RunPosition>& after) = 0;
+  virtual HistoryReport report_history() = 0;
 
   // A power cut may lose a record, which only makes the write count as anyone's.
   virtual void record_write(const WriteRecord& record) = 0;
@@ -126,6 +127,7 @@ class Store {
   // Looks for damage, as far as that is quick.
   virtual void verify() = 0;
   // Deletes finished runs, idempotency keys, and whatever is frozen. Names the jobs and sinks that went.
+  // Newer finished runs go too, if `history` or the disk has no room for them any longer.
   virtual std::vector<std::string> drop_older_than(Time limit) = 0;
   // After the clock was set back by `step`: keeps retries and debounces from lasting that much longer.
   virtual void shorten_waits(Duration step) = 0;

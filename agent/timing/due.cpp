@@ -6,6 +6,7 @@
 #include <string_view>
 
 #include "core/error.hpp"
+#include "core/settings/units.hpp"
 #include "core/zones/zone.hpp"
 
 namespace rowcall {
@@ -136,6 +137,15 @@ Duration parse_time_of_day(const std::string& text) {
   const Duration time = reader.time_of_day();
   if (reader.read_whole()) return time;
   throw Error(fmt::format("\"{}\" is not a time of day", text), R"(use the 24-hour clock, as in "14:30")");
+}
+
+Time parse_past_time(const std::string& text, Time present) try {
+  if (const auto stamp = parse_stamp(text))
+    return Time(stamp->clock.time_since_epoch() - stamp->utc_offset.value_or(Duration(0)));
+  return present - abs(parse_duration(text));
+} catch (const Error&) {
+  throw Error(fmt::format("\"{}\" is neither a time nor a duration", text),
+              R"(write "2h" for two hours ago, "2026-10-02", or "2026-10-02T14:30+02:00")");
 }
 
 std::vector<std::string> DueRule::columns() const {

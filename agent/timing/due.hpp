@@ -31,4 +31,8 @@ struct DueRule {
 // "10:00" or "10:00:30". Throws Error.
 Duration parse_time_of_day(const std::string& text);
 
+// A time that a user names: "2h" for that long before `present`, a date, or a date and time. It is in UTC
+// unless it has an offset. Throws Error.
+Time parse_past_time(const std::string& text, Time present);
+
 }  // namespace rowcall

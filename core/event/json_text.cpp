@@ -116,6 +116,21 @@ std::size_t json_number_length(std::string_view text) {
   return end;
 }
 
+std::size_t first_member_length(std::string_view members) {
+  int depth = 0;
+  for (std::size_t at = 0; at < members.size(); ++at) {
+    const char c = members[at];
+    if (c == '"') {
+      for (++at; at < members.size() && members[at] != '"'; ++at) at += members[at] == '\\' ? 1 : 0;
+    } else if (c == '{' || c == '[') {
+      ++depth;
+    } else if ((c == ',' && depth == 0) || ((c == '}' || c == ']') && depth-- == 0)) {
+      return at + 1;
+    }
+  }
+  return members.size();
+}
+
 Decimal Decimal::parse(std::string_view number) {
   Decimal result;
   const std::string_view mantissa = number.substr(0, number.find_first_of("eE"));

@@ -21,6 +21,9 @@ bool take_json_escape(std::string_view& rest, std::string& out);
 // The length of the JSON number at the front of `text`, or 0.
 std::size_t json_number_length(std::string_view text);
 
+// Gives the length of the first of an object's `members`, with the comma or brace that ends it.
+std::size_t first_member_length(std::string_view members);
+
 // A number as 0.DIGITS times ten to the power of `point`. No digits for zero, and no zeros at either end.
 struct Decimal {
   bool negative = false;

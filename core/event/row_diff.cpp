@@ -1,25 +1,10 @@
 #include "core/event/row_diff.hpp"
 
 #include "core/event/event.hpp"
+#include "core/event/json_text.hpp"
 
 namespace rowcall {
 namespace {
-
-// Gives the length of the first of an object's `members`, with the comma or brace that ends it.
-std::size_t first_member_length(std::string_view members) {
-  int depth = 0;
-  for (std::size_t at = 0; at < members.size(); ++at) {
-    const char c = members[at];
-    if (c == '"') {
-      for (++at; at < members.size() && members[at] != '"'; ++at) at += members[at] == '\\' ? 1 : 0;
-    } else if (c == '{' || c == '[') {
-      ++depth;
-    } else if ((c == ',' && depth == 0) || ((c == '}' || c == ']') && depth-- == 0)) {
-      return at + 1;
-    }
-  }
-  return members.size();
-}
 
 // Moves the first member to an object that is still open.
 void set_member_apart(std::string_view& members, std::size_t length, std::string& object) {

@@ -44,6 +44,7 @@ class SqliteStore : public Store {
   std::vector<JobReport> report_jobs(const Config& config) override;
   std::vector<RunReport> report_runs(const RunFilter& filter) override;
   RunPage list_runs(const RunFilter& filter, const std::optional<RunPosition>& after) override;
+  HistoryReport report_history() override;
 
   // own_writes.cpp
   void record_write(const WriteRecord& record) override;
@@ -114,7 +115,7 @@ bool is_unfinished(Sqlite& state, std::int64_t sink, const SinkPlace& place, std
 std::set<std::string> remove_runs(Sqlite& state, std::int64_t sink, const LogPositions& positions);
 // See DueRuns.
 std::int64_t held_bytes(Sqlite& state, std::int64_t sink);
-void count_runs(Sqlite& state, std::int64_t sink, const Tally& tally, std::span<const FinishedRun> finished);
+void count_runs(File& state, std::int64_t sink, const Tally& tally, std::span<const FinishedRun> finished);
 void promote_first_waiting(Sqlite& state, std::int64_t sink, const std::string& group, Time time);
 
 }  // namespace rowcall::state

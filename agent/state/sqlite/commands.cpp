@@ -2,7 +2,10 @@
 
 #include <utility>
 
+#include "agent/state/event_codec.hpp"
+#include "agent/state/history_codec.hpp"
 #include "agent/state/sqlite/backend.hpp"
+#include "agent/state/sqlite/history.hpp"
 #include "agent/state/sqlite/steps.hpp"
 
 // What the commands, the console and the service's upkeep do to the state file.
@@ -67,6 +70,7 @@ void delete_runs(File& state, const std::vector<std::int64_t>& sinks) {
       state.execute("DELETE FROM runs WHERE sink = ? AND position <= ?", sink, range.last);
       return true;
     });
+    drop_history_of(state, sink);
   }
 }
 
@@ -82,9 +86,11 @@ void remove_done(Sqlite& state, std::int64_t sink) {
 // The runs that a sink gives up, by position.
 using Discarded = std::map<std::int64_t, FinishedRun>;
 
-FinishedRun discarded_run(EventId id, std::int64_t tries = 0, Duration duration = {}) {
-  // The run's error may quote the row, so it is not kept.
-  return {id, true, static_cast<int>(tries), "discarded", duration, now()};
+FinishedRun discarded_run(const Event& event, Attempts attempts = {}) {
+  FinishedRun run = finished_run(event, std::move(attempts), now());
+  run.skipped = true;
+  run.reason = "discarded";
+  return run;
 }
 
 Discarded find_in_log(Sqlite& state, std::int64_t job, std::int64_t sink, EventId id) {
@@ -95,14 +101,14 @@ Discarded find_in_log(Sqlite& state, std::int64_t job, std::int64_t sink, EventI
       if (run.event.id != id || place.has_passed(run.position)) continue;
       if (place.running.contains(run.position) && AgentLock::is_held(state.file()))
         throw Error(fmt::format("a try of {} is in flight", id.text()), "discard it once that has ended");
-      return {{run.position, discarded_run(id)}};
+      return {{run.position, discarded_run(run.event)}};
     }
   }
   return {};
 }
 
 // Gives up those of the runs that the sink has not finished, and their later steps.
-void discard(Sqlite& state, std::int64_t job, std::int64_t sink, Discarded runs) {
+void discard(File& state, std::int64_t job, std::int64_t sink, Discarded runs) {
   SinkPlace place = read_place(state, sink);
   std::erase_if(runs, [&](const auto& run) { return !is_unfinished(state, sink, place, run.first); });
   if (runs.empty()) return;
@@ -112,7 +118,11 @@ void discard(Sqlite& state, std::int64_t job, std::int64_t sink, Discarded runs)
   for (auto& [position, run] : runs) {
     place.pass(position);
     positions.add(position);
-    finished.push_back(std::exchange(run, discarded_run(run.id)));
+    finished.push_back(run);
+    // The later steps have not been tried.
+    run.tries = 0;
+    run.duration = {};
+    run.attempts.clear();
   }
   for (const auto& group : remove_runs(state, sink, positions))
     promote_first_waiting(state, sink, group, now());
@@ -162,12 +172,15 @@ std::int64_t SqliteStore::discard_runs(const RunChoice& choice) {
   change_runs(*file_, choice, [&](std::int64_t job, const RunRange& range) {
     remove_done(*file_, range.sink);
     Discarded runs;
-    for (auto rows = file_->query("SELECT position, event_id, tries, duration FROM runs WHERE sink = ?1 AND "
-                                  "iif(?2 IS NULL, failed = 1, event_id = ?2) AND position BETWEEN ?3 AND ?4",
-                                  range.sink, choice.id, range.first, range.last);
+    for (auto rows = file_->query(
+             "SELECT position, event, tries, duration, attempts, error FROM runs WHERE sink = ?1 AND "
+             "iif(?2 IS NULL, failed = 1, event_id = ?2) AND position BETWEEN ?3 AND ?4",
+             range.sink, choice.id, range.first, range.last);
          rows.next();) {
-      runs[rows.integer(0)] = discarded_run(EventId::parse(rows.view(1)).value_or(EventId()), rows.integer(2),
-                                            Duration(rows.integer(3)));
+      FinishedRun& run = runs[rows.integer(0)] =
+          discarded_run(EventReader(rows.view(1)).next(), decode_attempts(rows.view(4), rows.view(5)));
+      run.tries = static_cast<int>(rows.integer(2));
+      run.duration = Duration(rows.integer(3));
     }
     if (runs.empty() && id) runs = find_in_log(*file_, job, range.sink, *id);
     count += std::ssize(runs);
@@ -222,6 +235,7 @@ std::vector<std::string> SqliteStore::drop_older_than(Time limit) {
   delete_runs(state, state.integers("SELECT s.id FROM sinks s JOIN jobs j ON j.id = s.job "
                                     "WHERE s.removed_at < ?1 OR j.removed_at < ?1",
                                     limit));
+  expire_history(state, limit);
   Transaction transaction(state);
   std::vector<std::string> dropped;
   for (auto rows = state.query("DELETE FROM jobs WHERE removed_at < ? RETURNING name", limit); rows.next();) {
@@ -237,7 +251,6 @@ std::vector<std::string> SqliteStore::drop_older_than(Time limit) {
   }
   for (const std::int64_t sink : sinks) forget_sink(state, sink);
   state.execute("DELETE FROM tables WHERE removed_at < ?", limit);
-  state.execute("DELETE FROM finished WHERE time < ?", limit);
   state.execute("DELETE FROM idempotency_keys WHERE time < ?", limit);
   state.execute("DELETE FROM writes WHERE time < ?", limit);
   state.execute("DELETE FROM cause_rows WHERE time < ?", limit);

@@ -196,6 +196,10 @@ std::int64_t File::size() {
   return integer("PRAGMA page_count").value_or(0) * page_bytes;
 }
 
+std::int64_t File::unused_bytes() {
+  return integer("PRAGMA freelist_count").value_or(0) * page_bytes;
+}
+
 File::Disk File::measure_disk() {
   if (!write_ahead_log_) return {INT64_MAX / 2};
   // The descriptor leads to the disk even if the folder has been deleted.

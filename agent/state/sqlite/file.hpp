@@ -32,6 +32,11 @@ class File : public Sqlite {
     std::vector<std::unique_lock<std::recursive_mutex>> locks_;
   };
 
+  struct Disk {
+    std::int64_t spare = 0;  // What is free once the WAL has been copied into the file.
+    std::int64_t reserve = 0;
+  };
+
   // Makes the file if there is none.
   static std::unique_ptr<File> open(const std::filesystem::path& path);
   // The path may be ":memory:", or "" for a temporary file.
@@ -50,6 +55,9 @@ class File : public Sqlite {
   void sync();
   // With the pages that are only in the WAL so far.
   std::int64_t size();
+  // Of pages that deleted data has left free.
+  std::int64_t unused_bytes();
+  Disk measure_disk();
   // Whether the file could not grow by this much without touching the reserve. Not within a transaction.
   bool disk_is_nearly_full(std::int64_t growth);
   // For just before a commit. Throws Failure if the transaction has grown the file by more than may be.
@@ -65,16 +73,10 @@ class File : public Sqlite {
   void give_space_back();
 
  private:
-  struct Disk {
-    std::int64_t spare = 0;  // What is free once the WAL has been copied into the file.
-    std::int64_t reserve = 0;
-  };
-
   explicit File(const std::filesystem::path& path) : Sqlite(path) {}
   static void create(const std::filesystem::path& path);
   static std::unique_ptr<File> connect(const std::filesystem::path& real_path);
   void migrate();
-  Disk measure_disk();
   bool log_is_large() const;
 
   Descriptor write_ahead_log_;

@@ -1,6 +1,8 @@
+#include <algorithm>
 #include <random>
 
 #include "agent/state/event_codec.hpp"
+#include "agent/state/history_codec.hpp"
 #include "agent/state/sqlite/backend.hpp"
 #include "agent/state/sqlite/cursor_store.hpp"
 
@@ -11,9 +13,9 @@ namespace {
 constexpr std::int64_t events_per_chunk = 1000;
 constexpr std::size_t bytes_per_chunk = std::size_t{1} << 20;
 
-void write_chunk(Sqlite& state, std::int64_t job, EventWriter& chunk, Time oldest) {
-  state.execute("INSERT INTO log SELECT id, log_end, log_end + ? - 1, ?, ?, ? FROM jobs WHERE id = ?",
-                chunk.count(), oldest, std::ssize(chunk.bytes()), Blob{chunk.bytes()}, job);
+void write_chunk(Sqlite& state, std::int64_t job, EventWriter& chunk, Time oldest, Time newest) {
+  state.execute("INSERT INTO log SELECT id, log_end, log_end + ? - 1, ?, ?, ?, ? FROM jobs WHERE id = ?",
+                chunk.count(), oldest, std::ssize(chunk.bytes()), Blob{chunk.bytes()}, newest, job);
   chunk.clear();
 }
 
@@ -144,17 +146,20 @@ Appended SqliteJobStore::add_entries(std::vector<Append::Entry>& entries) {
 
   EventWriter chunk;
   Time oldest;
+  Time newest;
   std::vector<FinishedRun> skipped;
   for (const auto& [event, destination, reason, replaced_by] : entries) {
     if (destination == Destination::log) {
       appended.has_logged = true;
       if (chunk.count() == 0) oldest = event.due;
+      newest = chunk.count() == 0 ? event.time : std::max(newest, event.time);
       chunk.add(event);
       if (chunk.count() == events_per_chunk || chunk.bytes().size() >= bytes_per_chunk)
-        write_chunk(state_, job_, chunk, oldest);
+        write_chunk(state_, job_, chunk, oldest, newest);
     } else if (destination == Destination::skipped) {
-      const std::string why = replaced_by ? "replaced by " + entries[*replaced_by].event.id.text() : reason;
-      skipped.push_back({.id = event.id, .skipped = true, .reason = why, .time = now()});
+      FinishedRun& run = skipped.emplace_back(finished_run(event, {}, now()));
+      run.skipped = true;
+      run.reason = replaced_by ? "replaced by " + entries[*replaced_by].event.id.text() : reason;
     } else if (destination != Destination::nowhere) {
       const bool held = destination == Destination::held;
       appended.has_timers |= !held;
@@ -163,7 +168,7 @@ Appended SqliteJobStore::add_entries(std::vector<Append::Entry>& entries) {
                      Blob{encode(event)});
     }
   }
-  if (chunk.count() > 0) write_chunk(state_, job_, chunk, oldest);
+  if (chunk.count() > 0) write_chunk(state_, job_, chunk, oldest, newest);
   if (skipped.empty()) return appended;
   for (const std::int64_t sink : state_.integers("SELECT id FROM sinks WHERE job = ?", job_))
     count_runs(state_, sink, {.skipped = std::ssize(skipped)}, skipped);

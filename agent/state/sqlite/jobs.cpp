@@ -2,6 +2,7 @@
 #include <random>
 
 #include "agent/state/sqlite/backend.hpp"
+#include "agent/state/sqlite/history.hpp"
 #include "agent/state/sqlite/steps.hpp"
 #include "core/settings/secret.hpp"
 
@@ -130,6 +131,7 @@ SavedJobs SqliteStore::take_jobs(const Config& config, const std::vector<std::st
     file_->execute("UPDATE jobs SET owner = ?, catching_up = catching_up OR ? WHERE id = ?", token_,
                    !job->enabled, id);
   }
+  set_history_limit(*file_, config.history);
   SavedJobs saved;
   for (const auto& [id, job] : read_jobs(*file_)) {
     if (only.empty() && !job.removed && !config.find_job(job.name))

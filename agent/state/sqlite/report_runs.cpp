@@ -1,152 +1,270 @@
 #include <algorithm>
+#include <iterator>
 
 #include "agent/state/event_codec.hpp"
+#include "agent/state/history_codec.hpp"
+#include "agent/state/row_mask.hpp"
+#include "agent/state/run_matcher.hpp"
+#include "agent/state/run_selection.hpp"
 #include "agent/state/sqlite/backend.hpp"
+#include "agent/state/sqlite/history.hpp"
 #include "agent/state/sqlite/steps.hpp"
 
 namespace rowcall::state {
 namespace {
 
+#define SAVED_RUN \
+  "SELECT event_id, failed, tries, error, duration, since, position, due, event, attempts FROM runs "
+
+// Offers the runs of one sink that a filter lets through to a selection, and reads no more than that needs.
 class SinkRuns {
  public:
-  SinkRuns(Sqlite& state, const RunFilter& filter, const Sqlite::Query& sink, std::vector<RunReport>& out)
+  SinkRuns(Sqlite& state, const RunFilter& filter, const Sqlite::Query& sink)
       : state_(state),
         filter_(filter),
-        out_(out),
         job_(sink.integer(0)),
         sink_(sink.integer(1)),
-        blank_{.job = sink.text(2), .sink = sink.text(3)},
+        job_name_(sink.text(2)),
+        sink_name_(sink.text(3)),
+        matcher_(filter, job_name_, sink_name_),
         place_(read_place(state, sink_)),
         first_steps_(state, sink_),
-        first_sink_(sink.text(4)),
-        limit_(static_cast<std::int64_t>(filter.limit)) {}
+        waits_for_first_("waits for sink \"" + sink.text(4) + '"'),
+        // An outage's words may quote any row.
+        outage_(filter.masks_row_values && !place_.outage.empty() ? "the sink is unreachable"
+                                                                  : place_.outage),
+        since_(filter.since.value_or(Time::min())) {}
 
-  void add_finished() {
-    for (auto rows = state_.query("SELECT * FROM (SELECT event_id, iif(skipped, 'skipped', 'ok') status, "
-                                  "tries, reason, duration, time, "
-                                  "number FROM finished WHERE sink = ? AND event_id = coalesce(?, event_id) "
-                                  "AND status = coalesce(?, status) "
-                                  "ORDER BY number DESC LIMIT ?) ORDER BY number",
-                                  sink_, filter_.id, filter_.status, limit_);
-         rows.next();) {
-      add_tried(rows);
+  void offer_finished(RunSelection& selection) const {
+    if (auto row = state_.query("SELECT recent FROM sinks WHERE id = ?", sink_); row.next())
+      offer_history(selection, row.view(0));
+    if (!matcher_.wants(RunStatus::ok) && !matcher_.wants(RunStatus::skipped)) return;
+    const auto id = EventId::parse(filter_.id.value_or(""));
+    for (auto rows =
+             state_.query("SELECT size, runs, newest FROM history INDEXED BY history_of_sink WHERE sink = ? "
+                          "AND newest >= ? "
+                          "AND oldest <= ? AND (? AND delivered OR ? AND skipped) "
+                          "AND coalesce(? BETWEEN least_number AND greatest_number, 1) ORDER BY newest DESC",
+                          sink_, since_, selection.latest(), matcher_.wants(RunStatus::ok),
+                          matcher_.wants(RunStatus::skipped), id ? std::optional(id->number) : std::nullopt);
+         rows.next() && selection.is_open_to(rows.time(2));) {
+      offer_history(selection, HistoryChunk(state_, rows).bytes());
     }
   }
 
-  void add_saved() {
-    if (!wants("failed") && !wants("queued") && !wants("running")) return;
-    const std::optional<std::int64_t> failed = filter_.status ? std::optional(wants("failed")) : std::nullopt;
-    std::int64_t left = limit_;
-    for (auto rows = state_.query(
-             "SELECT event_id, iif(failed = 1, 'failed', 'queued'), tries, error, duration, since, "
-             "position, due, iif(?, event, NULL) FROM runs WHERE sink = ? AND "
-             "event_id = coalesce(?, event_id) AND coalesce((failed = 1) = ?, 1) ORDER BY position",
-             filter_.with_rows, sink_, filter_.id, failed);
-         left > 0 && rows.next();) {
-      if (place_.done.contains(rows.integer(6))) continue;
-      --left;
-      RunReport& run = add_tried(rows);
-      if (is_running(rows.integer(6))) run.status = "running";
-      run.next_try = rows.maybe_time(7);
-      if (run.status == "queued") note_first_step(run, rows.integer(6));
-      if (filter_.with_rows) run.row = EventReader(rows.view(8)).next().row;
-      if (!wants(run.status)) out_.pop_back();
+  void offer_saved(RunSelection& selection) const {
+    const bool wants_failed = matcher_.wants(RunStatus::failed);
+    if (!wants_failed && !wants_pending()) return;
+    if (!selection.keeps_newest()) {
+      auto rows = state_.query(SAVED_RUN
+                               "WHERE sink = ? AND iif(failed = 1, ?, ?) AND "
+                               "event_id = coalesce(?, event_id) ORDER BY position",
+                               sink_, wants_failed, wants_pending(), filter_.id);
+      return offer_saved_rows(selection, rows);
+    }
+    for (const RunState run_state : {run_has_failed, run_waits, run_awaits_first_step}) {
+      if (!(run_state == run_has_failed ? wants_failed : wants_pending())) continue;
+      auto rows = state_.query(SAVED_RUN
+                               "INDEXED BY runs_by_state WHERE sink = ? AND failed = ? AND since <= ? "
+                               "AND event_id = coalesce(?, event_id) ORDER BY since DESC",
+                               sink_, run_state, selection.latest(), filter_.id);
+      offer_saved_rows(selection, rows);
     }
   }
 
-  void add_logged() {
-    if (!wants("queued") && !wants("running")) return;
-    const std::size_t most = out_.size() + filter_.limit;
+  void offer_logged(RunSelection& selection) const {
+    if (!wants_pending()) return;
     const auto running = place_.running.bounds();
-    const std::int64_t end = wants("queued") ? INT64_MAX : running.empty() ? 0 : running.back();
-    for (std::int64_t position = place_.position; out_.size() < most && position < end;) {
-      const std::list<Run> chunk = read_chunk(state_, job_, position);
-      if (chunk.empty()) return;
-      position = chunk.back().position + 1;
-      for (const Run& run : chunk) {
-        if (out_.size() == most || place_.has_passed(run.position)) continue;
-        if (add_untried(run.event, is_running(run.position) ? "running" : "queued", place_.not_before))
-          note_first_step(out_.back(), run.position);
+    const std::int64_t running_end = running.empty() ? 0 : running.back();
+    const std::int64_t end = matcher_.wants(RunStatus::queued) ? INT64_MAX : running_end;
+    const bool backwards = selection.keeps_newest();
+    for (auto chunks = state_.query(
+             backwards
+                 ? "SELECT first, newest FROM log WHERE job = ? AND last >= ? AND first < ? ORDER BY last "
+                   "DESC"
+                 : "SELECT first, newest FROM log WHERE job = ? AND last >= ? AND first < ? ORDER BY last",
+             job_, place_.position, end);
+         selection.is_open_to(Time::max()) && chunks.next();) {
+      // An earlier chunk may hold newer events, since those that a timer has held are old when they are
+      // logged.
+      const Time newest = chunks.maybe_time(1).value_or(Time::max());
+      if (newest < since_ || !selection.is_open_to(newest)) continue;
+      std::list<Run> runs = read_chunk(state_, job_, std::max(chunks.integer(0), place_.position));
+      if (backwards) runs.reverse();
+      for (const Run& run : runs) {
+        if (!place_.has_passed(run.position))
+          offer_untried(selection, run.event, run.position, place_.not_before);
       }
     }
   }
 
-  void add_timers() {
-    if (!wants("queued")) return;
-    const std::size_t most = out_.size() + filter_.limit;
-    for (auto rows =
-             state_.query("SELECT event, due FROM timers WHERE job = ? AND kind > ? ORDER BY kind, due", job_,
-                          static_cast<std::int64_t>(Destination::held));
-         out_.size() < most && rows.next();) {
-      add_untried(EventReader(rows.view(0)).next(), "queued", rows.time(1));
+  void offer_timers(RunSelection& selection) const {
+    if (!matcher_.wants(RunStatus::queued)) return;
+    for (auto rows = state_.query(
+             selection.keeps_newest()
+                 ? "SELECT event, due FROM timers WHERE job = ? AND kind > ? ORDER BY kind DESC, due DESC"
+                 : "SELECT event, due FROM timers WHERE job = ? AND kind > ? ORDER BY kind, due",
+             job_, static_cast<std::int64_t>(Destination::held));
+         selection.is_open_to(Time::max()) && rows.next();) {
+      offer_untried(selection, EventReader(rows.view(0)).next(), std::nullopt, rows.time(1));
     }
   }
 
  private:
-  bool wants(const std::string& status) const { return !filter_.status || filter_.status == status; }
-  bool is_running(std::int64_t position) const {
-    return filter_.agent_is_running && place_.running.contains(position);
+  bool wants_pending() const {
+    return matcher_.wants(RunStatus::queued) || matcher_.wants(RunStatus::running);
+  }
+  RunStatus pending_status(std::int64_t position) const {
+    const bool is_running = filter_.agent_is_running && place_.running.contains(position);
+    return is_running ? RunStatus::running : RunStatus::queued;
+  }
+  RunPosition position_of(const RunView& run) const { return {run.time, run.id.number, sink_}; }
+
+  void offer_history(RunSelection& selection, std::string_view bytes) const {
+    std::vector<RunView> matches;
+    HistoryReader reader(bytes);
+    while (const RunView* run = reader.next()) {
+      if (matcher_.matches(*run)) matches.push_back(*run);
+    }
+    // With the newest first, few runs are reported only to be pushed out again.
+    for (auto run = matches.rbegin(); run != matches.rend(); ++run) {
+      if (selection.admits(position_of(*run))) selection.add(position_of(*run), report_of(*run));
+    }
   }
 
-  RunReport& add_tried(const Sqlite::Query& row) {
-    RunReport& run = out_.emplace_back(blank_);
-    run.id = row.text(0);
-    run.status = row.text(1);
-    run.tries = row.integer(2);
-    run.error = row.text(3);
-    if (run.tries > 0) run.duration = Duration(row.integer(4));
-    run.time = row.time(5);
-    return run;
+  // The rows are SAVED_RUN.
+  void offer_saved_rows(RunSelection& selection, Sqlite::Query& rows) const {
+    while (rows.next() && selection.is_open_to(rows.time(5))) {
+      const std::int64_t position = rows.integer(6);
+      RunView run{.id = EventId::parse(rows.view(0)).value_or(EventId()),
+                  .status = rows.integer(1) == run_has_failed ? RunStatus::failed : pending_status(position),
+                  .tries = rows.integer(2),
+                  .error = rows.view(3),
+                  .duration = Duration(rows.integer(4)),
+                  .time = rows.time(5),
+                  .attempts = rows.view(9)};
+      if (place_.done.contains(position) || !selection.admits(position_of(run))) continue;
+      const Event event = EventReader(rows.view(8)).next();
+      const bool waits = run.status == RunStatus::queued && first_steps_.of(position).is_pending();
+      std::string error = waits ? waits_for_first_ : rows.text(3);
+      std::string attempts;
+      if (waits || filter_.masks_row_values) {
+        Attempts list = decode_attempts(run.attempts, run.error);
+        if (filter_.masks_row_values) {
+          if (!waits) error = mask_row_values(error, event);
+          for (Attempt& attempt : list) attempt.detail = mask_row_values(attempt.detail, event);
+        }
+        attempts = encode_attempts(list, error);
+        run.error = error;
+        run.attempts = attempts;
+      }
+      offer_unfinished(selection, run, event, rows.maybe_time(7));
+    }
   }
 
-  void note_first_step(RunReport& run, std::int64_t position) const {
-    if (first_steps_.of(position).is_pending()) run.error = "waits for sink \"" + first_sink_ + '"';
+  // An event that a timer holds has no position yet.
+  void offer_untried(RunSelection& selection, const Event& event, std::optional<std::int64_t> position,
+                     std::optional<Time> next_try) const {
+    RunView run{.id = event.id,
+                .status = position ? pending_status(*position) : RunStatus::queued,
+                .error = outage_,
+                .time = event.time};
+    if (!selection.admits(position_of(run))) return;
+    if (position && first_steps_.of(*position).is_pending()) run.error = waits_for_first_;
+    offer_unfinished(selection, run, event, next_try);
   }
 
-  // False if the filter leaves it out.
-  bool add_untried(const Event& event, const std::string& status, std::optional<Time> next_try) {
-    if (!wants(status) || (filter_.id && filter_.id != event.id.text())) return false;
-    RunReport& run = out_.emplace_back(blank_);
-    run.id = event.id.text();
-    run.status = status;
-    run.error = place_.outage;
-    run.next_try = next_try;
-    run.time = event.time;
-    if (filter_.with_rows) run.row = event.row;
-    return true;
+  void offer_unfinished(RunSelection& selection, RunView run, const Event& event,
+                        std::optional<Time> next_try) const {
+    const std::string key = key_of(event);
+    run.found = event.time;
+    run.table = event.origin->table;
+    run.key = key;
+    if (!matcher_.matches(run)) return;
+    RunReport report = report_of(run);
+    report.next_try = next_try;
+    if (filter_.with_rows) report.row = event.row;
+    selection.add(position_of(run), std::move(report));
+  }
+
+  RunReport report_of(const RunView& run) const {
+    RunReport report{.id = run.id.text(),
+                     .job = job_name_,
+                     .sink = sink_name_,
+                     .status = std::string(name_of(run.status)),
+                     .tries = run.tries,
+                     .error = std::string(run.error),
+                     .duration = run.tries > 0 ? std::optional(run.duration) : std::nullopt,
+                     .time = run.time,
+                     .found = run.found,
+                     .table = std::string(run.table),
+                     .key = parse_key(run.key),
+                     .attempts = decode_attempts(run.attempts, run.error)};
+    if (run.status == RunStatus::ok) report.attempts.push_back({run.time});
+    return report;
   }
 
   Sqlite& state_;
   const RunFilter& filter_;
-  std::vector<RunReport>& out_;
-  std::int64_t job_;
-  std::int64_t sink_;
-  RunReport blank_;
-  SinkPlace place_;
-  FirstSteps first_steps_;
-  std::string first_sink_;
-  std::int64_t limit_;
+  const std::int64_t job_;
+  const std::int64_t sink_;
+  const std::string job_name_;
+  const std::string sink_name_;
+  const RunMatcher matcher_;
+  const SinkPlace place_;
+  const FirstSteps first_steps_;
+  const std::string waits_for_first_;
+  const std::string outage_;
+  const Time since_;
 };
+
+#undef SAVED_RUN
+
+void for_each_sink(Sqlite& state, const RunFilter& filter, const auto& action) {
+  const Transaction snapshot(state, Transaction::Mode::read);
+  for (auto sinks = state.query(
+           "SELECT j.id, s.id, j.name, s.name, f.name FROM sinks s JOIN jobs j ON j.id = s.job "
+           "LEFT JOIN sinks f ON f.id = s.first_sink "
+           "WHERE j.name = coalesce(?, j.name) AND s.name = coalesce(?, s.name) ORDER BY j.name, s.name",
+           filter.job, filter.sink);
+       sinks.next();) {
+    if (filter.only_jobs.empty() || std::ranges::count(filter.only_jobs, sinks.view(2)) > 0)
+      action(SinkRuns(state, filter, sinks));
+  }
+}
 
 }  // namespace
 
 std::vector<RunReport> SqliteStore::report_runs(const RunFilter& filter) {
-  Sqlite& state = *file_;
-  const Transaction snapshot(state, Transaction::Mode::read);
   std::vector<RunReport> runs;
-  for (auto sinks =
-           state.query("SELECT j.id, s.id, j.name, s.name, f.name FROM sinks s JOIN jobs j ON j.id = s.job "
-                       "LEFT JOIN sinks f ON f.id = s.first_sink "
-                       "WHERE j.name = coalesce(?, j.name) ORDER BY j.name, s.name",
-                       filter.job);
-       sinks.next();) {
-    SinkRuns sink(state, filter, sinks, runs);
-    sink.add_finished();
-    sink.add_saved();
-    sink.add_logged();
-    sink.add_timers();
-  }
+  for_each_sink(*file_, filter, [&](const SinkRuns& sink) {
+    RunSelection newest = RunSelection::newest(filter.limit, std::nullopt);
+    sink.offer_finished(newest);
+    RunPage finished = std::move(newest).page();
+    std::move(finished.runs.rbegin(), finished.runs.rend(), std::back_inserter(runs));
+    for (const auto offer : {&SinkRuns::offer_saved, &SinkRuns::offer_logged, &SinkRuns::offer_timers}) {
+      RunSelection first = RunSelection::first(filter.limit);
+      (sink.*offer)(first);
+      RunPage page = std::move(first).page();
+      std::ranges::move(page.runs, std::back_inserter(runs));
+    }
+  });
   return runs;
+}
+
+RunPage SqliteStore::list_runs(const RunFilter& filter, const std::optional<RunPosition>& after) {
+  RunSelection selection = RunSelection::newest(filter.limit, after);
+  for_each_sink(*file_, filter, [&](const SinkRuns& sink) {
+    sink.offer_logged(selection);
+    sink.offer_saved(selection);
+    sink.offer_finished(selection);
+    sink.offer_timers(selection);
+  });
+  return std::move(selection).page();
+}
+
+HistoryReport SqliteStore::report_history() {
+  return read_history_report(*file_);
 }
 
 }  // namespace rowcall::state

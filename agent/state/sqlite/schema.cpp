@@ -6,6 +6,7 @@
 
 #include "agent/state/event_codec.hpp"
 #include "agent/state/sqlite/copied_rows.hpp"
+#include "agent/state/sqlite/history.hpp"
 
 namespace rowcall::state {
 namespace {
@@ -366,6 +367,77 @@ CREATE TRIGGER answers_follow_runs AFTER DELETE ON runs BEGIN
 END;
 )";
 
+// Finished runs are kept by the million; see history.hpp. pack_finished_runs() moves the earlier ones.
+constexpr const char* fifth_format_history = R"(
+CREATE TABLE history (
+  id              INTEGER PRIMARY KEY,
+  sink            INTEGER NOT NULL REFERENCES sinks ON DELETE CASCADE,
+  oldest          INTEGER NOT NULL,  -- this and the next five are a HistorySummary
+  newest          INTEGER NOT NULL,
+  least_number    INTEGER NOT NULL,
+  greatest_number INTEGER NOT NULL,
+  delivered       INTEGER NOT NULL,
+  skipped         INTEGER NOT NULL,
+  bytes           INTEGER NOT NULL,  -- what it counts as toward `history`
+  size            INTEGER NOT NULL,  -- of the runs before compression
+  runs            BLOB NOT NULL
+);
+CREATE INDEX history_of_sink ON history (sink, newest);
+CREATE INDEX history_by_oldest ON history (oldest);
+CREATE INDEX history_by_newest ON history (newest);
+ALTER TABLE sinks ADD COLUMN recent_oldest INTEGER;
+ALTER TABLE sinks ADD COLUMN recent BLOB NOT NULL DEFAULT x'';  -- finished runs that are in no chunk yet
+
+CREATE TABLE history_room (
+  most_bytes INTEGER NOT NULL,  -- as last configured
+  bytes      INTEGER NOT NULL,
+  cut_at     INTEGER            -- some runs up to this time have been dropped for room, and the rest are to go
+);
+INSERT INTO history_room VALUES (256000000, 0, NULL);
+CREATE TRIGGER history_grows AFTER INSERT ON history BEGIN
+  UPDATE history_room SET bytes = bytes + new.bytes;
+END;
+CREATE TRIGGER history_shrinks AFTER DELETE ON history BEGIN
+  UPDATE history_room SET bytes = bytes - old.bytes;
+END;
+
+ALTER TABLE log ADD COLUMN newest INTEGER;  -- when the latest of its events was found, if that is known
+
+-- A saved run's tries count toward the backlog too.
+ALTER TABLE runs ADD COLUMN attempts BLOB NOT NULL DEFAULT x'';
+DROP TRIGGER runs_grow;
+DROP TRIGGER runs_change;
+DROP TRIGGER runs_shrink;
+CREATE TRIGGER runs_grow AFTER INSERT ON runs BEGIN
+  UPDATE sinks SET run_bytes = run_bytes + new.size + length(new.attempts) WHERE id = new.sink;
+END;
+CREATE TRIGGER runs_change AFTER UPDATE OF error, attempts ON runs
+WHEN new.size + length(new.attempts) <> old.size + length(old.attempts) BEGIN
+  UPDATE sinks SET run_bytes = run_bytes + new.size + length(new.attempts) - old.size - length(old.attempts)
+  WHERE id = new.sink;
+END;
+CREATE TRIGGER runs_shrink AFTER DELETE ON runs BEGIN
+  UPDATE sinks SET run_bytes = run_bytes - old.size - length(old.attempts) WHERE id = old.sink;
+END;
+)";
+
+// Their keys were not kept, nor when their events were found.
+void pack_finished_runs(Sqlite& state) {
+  for (const std::int64_t sink : state.integers("SELECT DISTINCT sink FROM finished")) {
+    std::vector<FinishedRun> runs;
+    for (auto rows = state.query("SELECT event_id, skipped, tries, reason, duration, time FROM finished "
+                                 "WHERE sink = ? ORDER BY number",
+                                 sink);
+         rows.next();) {
+      runs.push_back({EventId::parse(rows.view(0)).value_or(EventId()), rows.integer(1) != 0,
+                      static_cast<int>(rows.integer(2)), rows.text(3), Duration(rows.integer(4)),
+                      rows.time(5), rows.time(5)});
+    }
+    write_history(state, sink, runs);
+  }
+  state.run_script("DROP TABLE finished");
+}
+
 void pack_copies(Sqlite& state) {
   constexpr std::size_t bytes_at_once = std::size_t{1} << 20;
   for (const std::int64_t table : state.integers("SELECT id FROM tables")) {
@@ -423,7 +495,8 @@ void define_migration_functions(sqlite3* connection) {
 
 std::span<const Migration> migrations() {
   static constexpr std::array all{Migration{first_format}, Migration{second_format}, Migration{third_format},
-                                  Migration{fourth_format, pack_copies}};
+                                  Migration{fourth_format, pack_copies},
+                                  Migration{fifth_format_history, pack_finished_runs}};
   return all;
 }
 

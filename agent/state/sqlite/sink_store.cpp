@@ -2,12 +2,13 @@
 
 #include "agent/state/event_codec.hpp"
 #include "agent/state/sqlite/backend.hpp"
+#include "agent/state/sqlite/history.hpp"
 #include "agent/state/sqlite/steps.hpp"
 #include "core/settings/secret.hpp"
 
 namespace rowcall::state {
 
-#define RUN_ROW "SELECT position, event, since, tries, error, duration, blamed"
+#define RUN_ROW "SELECT position, event, since, tries, error, duration, blamed, attempts"
 
 class SqliteSinkStore : public SinkStore {
  public:
@@ -88,6 +89,8 @@ class SqliteSinkStore : public SinkStore {
   void acknowledge(const Acknowledgement& progress, std::span<const FinishedRun> finished) override {
     Transaction transaction(state_);
     job_.require_ownership();
+    // The history makes its own room, so it comes before the growth is measured.
+    count_runs(state_, sink_, progress.tally, finished);
     const bool may_grow = !progress.kept.empty() || !progress.steps.empty();
     const std::int64_t size_before = may_grow ? state_.size() : 0;
     const SinkPlace before = place();
@@ -101,7 +104,6 @@ class SqliteSinkStore : public SinkStore {
       removed.add(run.position);
       after.done.remove(run.position);
     }
-    count_runs(state_, sink_, progress.tally, finished);
     // On a small disk, a large batch's runs do not fit into one transaction.
     const bool removes_in_steps = removed.size() > state_.runs_per_step();
     if (removes_in_steps) after.done.add_all(std::exchange(removed, {}), 0);
@@ -154,7 +156,7 @@ class SqliteSinkStore : public SinkStore {
     void add(Sqlite::Query& rows, std::size_t most) {
       while (runs.size() < most && bytes < most_bytes && rows.next()) {
         if (leaves_out(rows.integer(0))) continue;
-        if (rows.integer(7) != 0) break;
+        if (rows.integer(8) != 0) break;
         bytes += rows.view(1).size();
         given.insert(rows.integer(0));
         runs.push_back({.position = rows.integer(0),
@@ -165,7 +167,8 @@ class SqliteSinkStore : public SinkStore {
                         .error = rows.text(4),
                         .duration = Duration(rows.integer(5)),
                         .is_blamed = rows.integer(6) != 0,
-                        .first_step = steps.of(rows.integer(0))});
+                        .first_step = steps.of(rows.integer(0)),
+                        .attempts = decode_attempts(rows.view(7), rows.view(4))});
         bytes += runs.back().first_step.answer.value_or("").size();
       }
     }
@@ -219,12 +222,15 @@ class SqliteSinkStore : public SinkStore {
       run_state = still_waits ? run_awaits_first_step : run_waits;
       due = still_waits ? std::nullopt : std::optional(time);
     }
+    const std::string error = redact(run.error);
+    const std::string attempts = encode_attempts(run.attempts, error);
     if (run.saved) {
       // Even an update that changes nothing would write the pages of the indexes.
       state_.execute(
-          "UPDATE runs SET failed = ?1, tries = ?2, due = ?3, error = ?4, duration = ?5, blamed = ?6 "
-          "WHERE sink = ?7 AND position = ?8 AND (failed, tries, due, error) IS NOT (?1, ?2, ?3, ?4)",
-          run_state, run.tries, due, redact(run.error), run.duration, run.is_blamed, sink_, run.position);
+          "UPDATE runs SET failed = ?1, tries = ?2, due = ?3, error = ?4, duration = ?5, blamed = ?6, "
+          "attempts = ?7 WHERE sink = ?8 AND position = ?9 AND "
+          "(failed, tries, due, error, attempts) IS NOT (?1, ?2, ?3, ?4, ?7)",
+          run_state, run.tries, due, error, run.duration, run.is_blamed, Blob{attempts}, sink_, run.position);
       if (run.event_has_changed) {
         state_.execute("UPDATE runs SET event = ? WHERE sink = ? AND position = ?", Blob{encode(run.event)},
                        sink_, run.position);
@@ -232,9 +238,10 @@ class SqliteSinkStore : public SinkStore {
       return;
     }
     const std::string event = encode(run.event);
-    state_.execute("INSERT INTO runs VALUES (?, ?, ?, nullif(?, x''), ?, ?, ?, ?, ?, ?, ?, ?, ?)", sink_,
+    state_.execute("INSERT INTO runs VALUES (?, ?, ?, nullif(?, x''), ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", sink_,
                    run.position, run.event.id.text(), Blob{group_of(run.event)}, run_state, run.tries, due,
-                   run.since, redact(run.error), run.duration, std::ssize(event), Blob{event}, run.is_blamed);
+                   run.since, error, run.duration, std::ssize(event), Blob{event}, run.is_blamed,
+                   Blob{attempts});
   }
 
   SqliteJobStore& job_;
@@ -315,18 +322,11 @@ std::int64_t held_bytes(Sqlite& state, std::int64_t sink) {
       .value_or(0);
 }
 
-void count_runs(Sqlite& state, std::int64_t sink, const Tally& tally, std::span<const FinishedRun> finished) {
+void count_runs(File& state, std::int64_t sink, const Tally& tally, std::span<const FinishedRun> finished) {
   state.execute(
       "UPDATE sinks SET delivered = delivered + ?, failed = failed + ?, skipped = skipped + ? WHERE id = ?",
       tally.delivered, tally.failed, tally.skipped, sink);
-  if (finished.empty()) return;
-  std::int64_t number = state.integer("SELECT max(number) FROM finished WHERE sink = ?", sink).value_or(0);
-  for (const FinishedRun& run : finished.last(std::min(finished.size(), finished_runs_kept))) {
-    state.execute("INSERT INTO finished VALUES (?, ?, ?, ?, ?, ?, ?, ?)", sink, ++number, run.id.text(),
-                  run.skipped, run.tries, redact(run.reason), run.duration, run.time);
-  }
-  state.execute("DELETE FROM finished WHERE sink = ? AND number <= ?", sink,
-                number - static_cast<std::int64_t>(finished_runs_kept));
+  if (!finished.empty()) add_to_history(state, sink, finished);
 }
 
 void promote_first_waiting(Sqlite& state, std::int64_t sink, const std::string& group, Time time) {

@@ -1,0 +1,146 @@
+#include "agent/state/history_codec.hpp"
+
+#include <algorithm>
+
+#include "agent/state/row_mask.hpp"
+#include "agent/state/varint.hpp"
+#include "core/settings/secret.hpp"
+
+namespace rowcall::state {
+namespace {
+
+// The fields are written in this order. The seven that change most often share the first byte.
+enum HistoryFlag : std::uint64_t {
+  other_number = 1,  // It is not the one after the last.
+  other_time = 2,
+  other_found = 4,
+  other_duration = 8,
+  other_table = 16,
+  other_result = 32,
+  with_attempts = 64,
+  other_epoch = 128,
+  starts_afresh = 256,  // No run comes before this one.
+};
+
+// The sign goes into the lowest bit, so that a small step back is short too.
+void put_step(std::string& out, std::int64_t step) {
+  put(out, (static_cast<std::uint64_t>(step) << 1) ^ static_cast<std::uint64_t>(step >> 63));
+}
+
+std::int64_t take_step(std::string_view& in) {
+  const std::uint64_t number = take_number(in);
+  return static_cast<std::int64_t>((number >> 1) ^ (0 - (number & 1)));
+}
+
+}  // namespace
+
+FinishedRun finished_run(const Event& event, Attempts attempts, Time time) {
+  for (Attempt& attempt : attempts) attempt.detail = mask_row_values(redact(attempt.detail), event);
+  return {.id = event.id,
+          .time = time,
+          .found = event.time,
+          .origin = event.origin,
+          .key = key_of(event),
+          .attempts = std::move(attempts)};
+}
+
+const RunView* HistoryReader::next() {
+  if (rest_.empty()) return nullptr;
+  const std::uint64_t flags = take_number(rest_);
+  if ((flags & starts_afresh) != 0) run_ = {};
+  run_.id.number += (flags & other_number) != 0 ? take_step(rest_) : 1;
+  if ((flags & other_time) != 0) run_.time += Duration(take_step(rest_));
+  if ((flags & other_found) != 0) run_.found += Duration(take_step(rest_));
+  if ((flags & other_duration) != 0) run_.duration = Duration(take_step(rest_));
+  if ((flags & other_table) != 0) run_.table = take_view(rest_);
+  if ((flags & other_result) != 0) {
+    run_.status = take_enum(rest_, RunStatus::skipped);
+    run_.tries = static_cast<std::int64_t>(take_number(rest_));
+    run_.error = take_view(rest_);
+  }
+  run_.attempts = (flags & with_attempts) != 0 ? take_view(rest_) : std::string_view();
+  if ((flags & other_epoch) != 0) run_.id.epoch = take_number(rest_);
+  run_.key = take_view(rest_);
+  return &run_;
+}
+
+void HistorySummary::add(const RunView& run) {
+  const std::int64_t skips = run.status == RunStatus::skipped ? 1 : 0;
+  add(HistorySummary{run.time, run.time, run.id.number, run.id.number, 1 - skips, skips});
+}
+
+void HistorySummary::add(const HistorySummary& other) {
+  oldest = std::min(oldest, other.oldest);
+  newest = std::max(newest, other.newest);
+  least_number = std::min(least_number, other.least_number);
+  greatest_number = std::max(greatest_number, other.greatest_number);
+  delivered += other.delivered;
+  skipped += other.skipped;
+}
+
+HistoryWriter::HistoryWriter(std::string_view bytes) : bytes_(bytes) {
+  HistoryReader reader(bytes);
+  const RunView* last = nullptr;
+  while (const RunView* run = reader.next()) {
+    summary_.add(*run);
+    last = run;
+  }
+  if (last != nullptr) remember(*last);
+}
+
+void HistoryWriter::remember(const RunView& run) {
+  last_ = run;
+  if (last_table_ != run.table) last_table_ = run.table;
+  if (last_error_ != run.error) last_error_ = run.error;
+}
+
+void HistoryWriter::add(const FinishedRun& run) {
+  // Runs in a row mostly have one reason, which is then searched for secrets only once.
+  const bool is_known = run.reason == last_error_;
+  const std::string redacted = is_known ? std::string() : redact(run.reason);
+  const std::string_view error = is_known ? run.reason : redacted;
+  const std::string attempts = run.attempts.empty() ? std::string() : encode_attempts(run.attempts, error);
+  add(RunView{.id = run.id,
+              .status = run.skipped ? RunStatus::skipped : RunStatus::ok,
+              .tries = run.tries,
+              .error = error,
+              .duration = run.duration,
+              .time = run.time,
+              .found = run.found,
+              .table = run.origin ? std::string_view(run.origin->table) : std::string_view(),
+              .key = run.key,
+              .attempts = attempts});
+}
+
+void HistoryWriter::add(const RunView& run) {
+  std::uint64_t flags = 0;
+  if (bytes_.empty()) flags |= starts_afresh;
+  if (run.id.number != last_.id.number + 1) flags |= other_number;
+  if (run.time != last_.time) flags |= other_time;
+  if (run.found != last_.found) flags |= other_found;
+  if (run.duration != last_.duration) flags |= other_duration;
+  if (run.table != last_table_) flags |= other_table;
+  if (run.status != last_.status || run.tries != last_.tries || run.error != last_error_)
+    flags |= other_result;
+  if (!run.attempts.empty()) flags |= with_attempts;
+  if (run.id.epoch != last_.id.epoch) flags |= other_epoch;
+
+  put(bytes_, flags);
+  if ((flags & other_number) != 0) put_step(bytes_, run.id.number - last_.id.number);
+  if ((flags & other_time) != 0) put_step(bytes_, (run.time - last_.time).count());
+  if ((flags & other_found) != 0) put_step(bytes_, (run.found - last_.found).count());
+  if ((flags & other_duration) != 0) put_step(bytes_, run.duration.count());
+  if ((flags & other_table) != 0) put(bytes_, run.table);
+  if ((flags & other_result) != 0) {
+    put(bytes_, static_cast<std::uint64_t>(run.status));
+    put(bytes_, run.tries);
+    put(bytes_, run.error);
+  }
+  if ((flags & with_attempts) != 0) put(bytes_, run.attempts);
+  if ((flags & other_epoch) != 0) put(bytes_, run.id.epoch);
+  put(bytes_, run.key);
+  summary_.add(run);
+  remember(run);
+}
+
+}  // namespace rowcall::state

@@ -1,0 +1,63 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+
+#include "agent/state/run_view.hpp"
+#include "agent/state/sink_store.hpp"
+
+// How finished runs are saved: many in one text, each as flags, the fields that differ from the run before
+// it, and its key. So a run of a batch takes two bytes and its key. Two such texts joined are one again.
+namespace rowcall::state {
+
+// What remains of a run once it is finished: its key and its tries, and nothing else of its row.
+FinishedRun finished_run(const Event& event, Attempts attempts, Time time);
+
+// Throws Failure on bytes that no writer made.
+class HistoryReader {
+ public:
+  explicit HistoryReader(std::string_view bytes) : rest_(bytes) {}
+
+  // Null at the end. The run points into the bytes, and changes with the next call.
+  const RunView* next();
+
+ private:
+  std::string_view rest_;
+  RunView run_;
+};
+
+// What tells, without reading a text, that a search or an expiry can pass it over.
+struct HistorySummary {
+  Time oldest = Time::max();
+  Time newest = Time::min();
+  std::int64_t least_number = INT64_MAX;
+  std::int64_t greatest_number = 0;
+  std::int64_t delivered = 0;
+  std::int64_t skipped = 0;
+
+  void add(const RunView& run);
+  void add(const HistorySummary& other);
+};
+
+class HistoryWriter {
+ public:
+  // It goes on after the runs in `bytes`.
+  explicit HistoryWriter(std::string_view bytes = {});
+
+  void add(const FinishedRun& run);
+  void add(const RunView& run);
+  const std::string& bytes() const { return bytes_; }
+  const HistorySummary& summary() const { return summary_; }
+
+ private:
+  void remember(const RunView& run);
+
+  std::string bytes_;
+  HistorySummary summary_;
+  RunView last_;  // Its strings are not used, since they do not last.
+  std::string last_table_;
+  std::string last_error_;
+};
+
+}  // namespace rowcall::state
