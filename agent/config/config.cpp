@@ -50,6 +50,19 @@ ListenAddress parse_listen(const std::string& text) {
   return address;
 }
 
+void read_console_tokens(Section& agent, Config& config) {
+  config.token = read_token(agent, "token");
+  config.read_token = read_token(agent, "read_token");
+  for (const char* key : {"token", "read_token"}) {
+    if (!agent.has(key) || agent.has("listen")) continue;
+    agent.error(key, fmt::format("{} has no effect without listen", key), R"(add listen = "127.0.0.1:9464")");
+  }
+  if (config.token && config.read_token && config.token->reveal() == config.read_token->reveal()) {
+    agent.error("read_token", "read_token is the same as token, so it would allow everything",
+                "make another, for example with `openssl rand -hex 24`");
+  }
+}
+
 void read_agent(Section& agent, Config& config) {
   config.state = read_state_path(agent).value_or(default_state(config.file));
   config.require_state = agent.flag("require_state").value_or(false);
@@ -64,10 +77,7 @@ void read_agent(Section& agent, Config& config) {
   if (const Setting* listen = agent.get("listen")) {
     config.listen = agent.attempt(*listen, [&] { return parse_listen(listen->to_json().text()); });
   }
-  config.token = read_token(agent, "token");
-  if (agent.has("token") && !agent.has("listen")) {
-    agent.error("token", "token has no effect without listen", R"(add listen = "127.0.0.1:9464")");
-  }
+  read_console_tokens(agent, config);
   agent.refuse_unknown_keys();
 }
 

@@ -80,6 +80,7 @@ struct Config {
   log::Format log_format = log::Format::text;
   std::optional<ListenAddress> listen;
   std::optional<Secret> token;
+  std::optional<Secret> read_token;
 
   std::vector<pg::Database> databases;
   std::vector<std::shared_ptr<const SinkConfig>> sinks;
