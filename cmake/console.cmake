@@ -1,6 +1,7 @@
 # Puts the console's page into the binary: each file becomes a path and a raw string literal.
 file(GLOB console_files CONFIGURE_DEPENDS agent/http/console/*.html agent/http/console/*.css
   agent/http/console/*.js agent/http/console/*.svg)
+list(FILTER console_files EXCLUDE REGEX "/types\\.js$")
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${console_files})
 
 set(console_entries "")

@@ -11,6 +11,9 @@
 
 namespace rowcall::http {
 
+// What a request may do: with no token, with `read_token`, or with `token`. Each includes the one before it.
+enum class Access { open, read, full };
+
 // What an endpoint works with. The configuration stays the same for the whole of a request.
 struct Context {
   std::shared_ptr<const Config> config;
@@ -22,6 +25,7 @@ struct Context {
   state::Store& writer;
   Monitor& monitor;
   const std::function<void()>& wake_service;
+  Access access = Access::open;
 
   // These know only the jobs that this service runs and, if it runs all, the removed ones.
   bool covers(const std::string& job) const;
@@ -36,8 +40,12 @@ using Endpoint = Response(const Context& context, const Request& request);
 Endpoint get_metrics, get_health;
 // webhook.cpp
 Endpoint post_webhook;
-// console_api.cpp
-Endpoint get_status, get_runs, get_row, post_retry, post_discard, post_pause, post_resume;
+// jobs_api.cpp
+Endpoint get_status, get_jobs;
+// runs_api.cpp
+Endpoint get_runs, get_row;
+// steering_api.cpp
+Endpoint post_retry, post_discard, post_pause, post_resume;
 // rules_api.cpp
 Endpoint get_rules, get_sample_row, post_save_rule, post_delete_rule, post_try_rule;
 

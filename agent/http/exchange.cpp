@@ -7,9 +7,13 @@
 #include <strings.h>
 #include <zlib.h>
 
+#include <algorithm>
 #include <array>
+#include <charconv>
 
+#include "core/event/event.hpp"
 #include "core/handle.hpp"
+#include "core/settings/problems.hpp"
 
 namespace rowcall::http {
 namespace {
@@ -68,6 +72,24 @@ std::optional<std::string> Request::parameter(const std::string& name) const {
   return filled(query, name);
 }
 
+std::optional<std::string> Request::choice(const std::string& name,
+                                           const std::vector<std::string>& allowed) const {
+  auto value = parameter(name);
+  if (!value || std::ranges::count(allowed, *value) > 0) return value;
+  throw Refusal(400, fmt::format("{} must be {}", name, quoted_list(allowed)));
+}
+
+std::optional<std::size_t> Request::number(const std::string& name, std::size_t least,
+                                           std::size_t most) const {
+  const auto text = parameter(name);
+  if (!text) return std::nullopt;
+  std::size_t value = 0;
+  const char* end = text->data() + text->size();
+  const auto [stop, failure] = std::from_chars(text->data(), end, value);
+  if (failure == std::errc() && stop == end && value >= least && value <= most) return value;
+  throw Refusal(400, fmt::format("{} must be a whole number from {} to {}", name, least, most));
+}
+
 Json Request::read_object() const {
   const std::string body = decompress(read_body(), header("content-encoding").value_or(""));
   if (body.empty()) throw Refusal(400, "the body is empty", "send a JSON object, if only {}");
@@ -99,14 +121,20 @@ void require_body_fits(std::size_t size) {
     throw Refusal(413, fmt::format("the body is larger than {} MiB", largest_body >> 20));
 }
 
-void require_token(const Request& request, const Secret& token) {
+bool has_token(const Request& request, const Secret& token) {
   constexpr std::string_view scheme = "Bearer ";
   const std::string given = request.header("authorization").value_or("");
-  if (::strncasecmp(given.c_str(), scheme.data(), scheme.size()) == 0 &&
-      same_token(given.substr(given.find_first_not_of(' ', scheme.size())), token.reveal())) {
-    return;
-  }
-  throw Refusal(401, "the token is missing or wrong", "send it as `Authorization: Bearer TOKEN`");
+  const std::size_t start = given.find_first_not_of(' ', scheme.size());
+  return ::strncasecmp(given.c_str(), scheme.data(), scheme.size()) == 0 && start != std::string::npos &&
+         same_token(given.substr(start), token.reveal());
+}
+
+Refusal wrong_token() {
+  return {401, "the token is missing or wrong", "send it as `Authorization: Bearer TOKEN`"};
+}
+
+void require_token(const Request& request, const Secret& token) {
+  if (!has_token(request, token)) throw wrong_token();
 }
 
 void refuse_cross_site(const Request& request) {
@@ -119,6 +147,11 @@ void refuse_cross_site(const Request& request) {
     foreign = origin != "http://" + host && origin != "https://" + host;
   }
   if (foreign) throw Refusal(403, "requests from other sites are refused");
+}
+
+std::optional<std::string> checked_id(std::optional<std::string> id) {
+  if (id && !EventId::parse(*id)) throw Refusal(400, fmt::format("\"{}\" is no event id", *id));
+  return id;
 }
 
 std::optional<std::string> optional_text(const Json& object, const std::string& name) {

@@ -29,6 +29,9 @@ struct Request {
   // Nothing for one that is missing or empty.
   std::optional<std::string> header(const std::string& name) const;
   std::optional<std::string> parameter(const std::string& name) const;
+  // These give a parameter too, and throw Refusal for a value that is not allowed.
+  std::optional<std::string> choice(const std::string& name, const std::vector<std::string>& allowed) const;
+  std::optional<std::size_t> number(const std::string& name, std::size_t least, std::size_t most) const;
   // Throws Refusal unless the body, once decompressed, is a JSON object. It calls read_body.
   Json read_object() const;
 };
@@ -57,10 +60,14 @@ class Refusal : public Error {
 Response json_response(const Json& body, int status = 200);
 Response error_response(int status, const std::exception& failure);
 
+bool has_token(const Request& request, const Secret& token);
+Refusal wrong_token();
+
 // Each throws Refusal.
 void require_body_fits(std::size_t size);
 void require_token(const Request& request, const Secret& token);
 void refuse_cross_site(const Request& request);
+std::optional<std::string> checked_id(std::optional<std::string> id);
 // The string of that name in a request's object, or nothing for null or none.
 std::optional<std::string> optional_text(const Json& object, const std::string& name);
 std::string required_text(const Json& object, const std::string& name);

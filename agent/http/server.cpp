@@ -12,13 +12,15 @@ struct Route {
   std::string_view method;
   std::string_view path;
   Endpoint* endpoint;
+  Access needs = Access::full;
 };
 
 constexpr auto routes = std::to_array<Route>({
-    {"GET", "/metrics", get_metrics},
-    {"GET", "/healthz", get_health},
-    {"GET", "/api/status", get_status},
-    {"GET", "/api/runs", get_runs},
+    {"GET", "/metrics", get_metrics, Access::open},
+    {"GET", "/healthz", get_health, Access::open},
+    {"GET", "/api/status", get_status, Access::read},
+    {"GET", "/api/jobs", get_jobs, Access::read},
+    {"GET", "/api/runs", get_runs, Access::read},
     {"GET", "/api/row", get_row},
     {"POST", "/api/retry", post_retry},
     {"POST", "/api/discard", post_discard},
@@ -32,23 +34,34 @@ constexpr auto routes = std::to_array<Route>({
 });
 
 Response follow(const Route& route, const Context& context, const Request& request) {
+  if (context.access < route.needs) {
+    throw Refusal(403, "the read_token allows no change, and shows no rows or rules",
+                  "use the `token` under [agent]");
+  }
   if (request.method == route.method) return route.endpoint(context, request);
   Response response = error_response(405, Error(fmt::format("this address takes only {}", route.method)));
   response.headers.emplace_back("Allow", route.method);
   return response;
 }
 
-Response answer(const Context& context, const Request& request) {
-  if (webhook_job(request.path)) return follow({"POST", {}, post_webhook}, context, request);
+Access access_of(const Request& request, const Config& config) {
+  if (config.token && has_token(request, *config.token)) return Access::full;
+  if (config.read_token && has_token(request, *config.read_token)) return Access::read;
+  throw wrong_token();
+}
+
+Response answer(Context context, const Request& request) {
+  if (webhook_job(request.path)) return follow({"POST", {}, post_webhook, Access::open}, context, request);
 
   std::optional<Response> file = console_file(request.path);
   if (file || request.path.starts_with("/api/")) {
-    const std::optional<Secret>& token = context.config->token;
-    if (!token) throw Refusal(404, "the console is off", "set `token` under [agent]");
+    const Config& config = *context.config;
+    if (!config.token && !config.read_token)
+      throw Refusal(404, "the console is off", "set `token` under [agent]");
     // The page holds no data, and asks for the token itself.
     if (file && request.method == "GET") return std::move(*file);
     refuse_cross_site(request);
-    require_token(request, *token);
+    context.access = access_of(request, config);
   }
   const auto* route = std::ranges::find(routes, request.path, &Route::path);
   if (route == routes.end()) throw Refusal(404, "there is nothing at this address");

@@ -19,6 +19,7 @@ import pytest
 pytest.register_assert_rewrite("support")
 
 from support.agent import Rowcall
+from support.browser import Page, start_chromium
 from support.manager import Manager
 from support.postgres import Cluster
 from support.proxy import Proxy
@@ -114,6 +115,24 @@ def new_proxy():
 @pytest.fixture
 def web():
     return Web()
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with start_chromium() as driver:
+        yield driver
+
+
+@pytest.fixture
+def page(browser, web):
+    """The console in a new tab. A script error or a breach of the page's own policy fails the test."""
+    first_tab = browser.current_window_handle
+    browser.switch_to.new_window("tab")
+    yield Page(browser, f"http://{web.address}/")
+    errors = [entry for entry in browser.get_log("browser") if entry["source"] not in ("network", "intervention")]
+    browser.close()
+    browser.switch_to.window(first_tab)
+    assert errors == []
 
 
 @pytest.fixture(scope="session")

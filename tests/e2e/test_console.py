@@ -1,91 +1,22 @@
-"""The console's API, and its page in Chromium."""
+"""The console's API. Its page is in test_console_page.py and test_console_rules.py."""
 
 import contextlib
-import json
-import os
-import shutil
 
 import pytest
-from selenium import webdriver
-from selenium.webdriver.chrome.service import Service
-from selenium.webdriver.common.by import By
-from selenium.webdriver.support.select import Select
 
 from support.actions import DATABASES, create_missing_tables
+from support.browser import READ_TOKEN, TOKEN
+from support.receiver import Reply
 from support.waiting import wait_for_value, wait_until
 
-TOKEN = "console-tøken"
 BIG = 9007199254740993
-MARKUP = '<img src=x onerror="document.title=1">'
 RULES = {"job": "j", "sink": "out"}
 COPY = 'return { op = "insert", table = "copies", row = { id = row.id } }'
 WAITING_FOR_RULES = "SELECT count(*) FROM pg_locks WHERE NOT granted AND relation = 'rules'::regclass"
-CHROMIUM_FLAGS = """--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking
-    --disable-component-update --disable-sync --disable-dev-shm-usage --window-size=1280,900""".split()
 
 
 def raw_get(path):
     return f"GET {path} HTTP/1.1\r\nHost: agent\r\nAuthorization: Bearer {TOKEN}\r\n\r\n".encode()
-
-
-@pytest.fixture(scope="module")
-def browser():
-    options = webdriver.ChromeOptions()
-    options.binary_location = shutil.which("chromium")
-    for flag in CHROMIUM_FLAGS + (["--no-sandbox"] if os.geteuid() == 0 else []):
-        options.add_argument(flag)
-    options.set_capability("goog:loggingPrefs", {"browser": "SEVERE"})
-    with webdriver.Chrome(service=Service(shutil.which("chromedriver")), options=options) as driver:
-        yield driver
-
-
-class Page:
-    def __init__(self, browser, web):
-        self.browser = browser
-        self.url = f"http://{web.address}/"
-
-    def sign_in(self, token=TOKEN):
-        self.browser.get(self.url)
-        self.type("#token", token + "\n")
-
-    def find(self, selector, by=By.CSS_SELECTOR):
-        def shown():
-            return [each for each in self.browser.find_elements(by, selector) if each.is_displayed()]
-
-        return wait_until(shown, selector)[0]
-
-    def texts(self, selector):
-        return self.browser.execute_script(
-            "return [...document.querySelectorAll(arguments[0])].map(each => each.value || each.textContent)", selector
-        )
-
-    def expect(self, selector, *texts):
-        wait_for_value(lambda: self.texts(selector), list(texts))
-
-    def type(self, selector, text):
-        self.find(selector).clear()
-        self.find(selector).send_keys(text)
-
-    def click(self, label):
-        self.find(f"//button[text()='{label}']", By.XPATH).click()
-
-
-@pytest.fixture
-def page(browser, web):
-    """A script error or a breach of the page's own policy fails the test."""
-    yield Page(browser, web)
-    browser.get("about:blank")
-    assert [entry for entry in browser.get_log("browser") if entry["source"] != "network"] == []
-
-
-@pytest.fixture
-def failed_runs(db, rowcall, web, receiver):
-    """One good run, and two failed ones."""
-    db.execute("INSERT INTO t (id, v) VALUES (1, 'good'), (2, 'bad'), (%s, %s)", BIG, MARKUP)
-    receiver.script = [200, 500, 404]
-    rowcall.configure_job(receiver.sink(retry=[]), web.agent(token=TOKEN), start="beginning", columns=["v"])
-    rowcall.start()
-    wait_for_value(lambda: rowcall.job_status()["failed"], 2)
 
 
 @pytest.fixture
@@ -139,6 +70,10 @@ def test_the_api_says_what_is_wrong_with_a_request(rowcall, web):
         ("discard", {"job": "j", "id": unknown}, (404, f'job "j" has no failed or retrying run of {unknown}')),
         ("rules/try", RULES, (404, 'job "j" has no sink "out" with a rules_table')),
         ("runs?status=x", None, (400, 'status must be "queued", "running", "ok", "failed" or "skipped"')),
+        ("runs?after=x", None, (400, '"x" is no place in the list of runs')),
+        ("runs?limit=0", None, (400, "limit must be a whole number from 1 to 1000")),
+        ("jobs?offset=-1", None, (400, "offset must be a whole number from 0 to 1000000000")),
+        ("jobs?show=x", None, (400, 'show must be "unwell" or "paused"')),
         (f"row?id={unknown}", None, (404, f"{unknown} has no failed run")),
     ]:
         assert web.request("GET" if body is None else "POST", f"/api/{path}", body, TOKEN).refusal == refusal
@@ -199,92 +134,87 @@ def test_an_answer_that_is_not_taken_is_given_up(db, rowcall, web, rules):
         assert len(idle.makefile("rb").read()) < size
 
 
-def test_signing_in_pausing_and_losing_the_agent(db, rowcall, web, page):
-    rowcall.configure_job(agent=web.agent(token=TOKEN))
+@pytest.mark.parametrize(
+    "edit",
+    [
+        "UPDATE rules SET script = 'return'",
+        "UPDATE rules SET on_events = '[\"insert\"]'",
+        "DELETE FROM rules; INSERT INTO rules (name, source_table, script) VALUES ('r', 't', 'return')",
+    ],
+)
+def test_a_rule_that_was_changed_by_sql_is_neither_overwritten_nor_deleted(db, rowcall, web, rules, edit):
+    create_missing_tables(db, rowcall)
+    db.execute("INSERT INTO rules (name, source_table, script) VALUES ('r', 't', %s)", COPY)
+    (seen,) = web.get("/api/rules?job=j&sink=out", token=TOKEN).json
+    db.execute(edit)
+    edited = db.execute("SELECT * FROM rules")
+    for action in ["save", "delete"]:
+        answer = web.post(f"/api/rules/{action}", RULES | seen, token=TOKEN)
+        assert answer.refusal == (422, 'rule "r" was changed or deleted meanwhile')
+    assert db.execute("SELECT * FROM rules") == edited
+
+
+def test_an_edit_leaves_a_rule_of_the_same_name_for_another_table_alone(db, rowcall, web, rules):
+    create_missing_tables(db, rowcall)
+    db.execute("ALTER TABLE rules DROP CONSTRAINT rules_pkey")
+    db.execute("INSERT INTO rules (name, source_table, script) VALUES ('r', 't', 'return'), ('r', 'u', 'return')")
+    seen = {rule["source_table"]: rule for rule in web.get("/api/rules?job=j&sink=out", token=TOKEN).json}
+    assert web.post("/api/rules/save", RULES | seen["t"] | {"script": COPY}, token=TOKEN).json == {"version": 2}
+    assert web.post("/api/rules/delete", RULES | seen["u"], token=TOKEN).json == {"deleted": "r"}
+    assert db.execute("SELECT source_table, script FROM rules") == [("t", COPY)]
+
+
+def test_the_read_token_changes_nothing_and_shows_no_rows_or_rules(db, rowcall, web, receiver):
+    db.execute("INSERT INTO t (id, v) VALUES (4711, 'a private remark')")
+    receiver.respond = lambda request: Reply(422, body=b"cannot take " + request.body)
+    agent = web.agent(token=TOKEN, read_token=READ_TOKEN)
+    rowcall.configure_job(receiver.sink(retry=[]), agent, start="beginning", webhook_token="hook")
     rowcall.start()
-    page.sign_in("wrong")
-    page.expect("#sign-in-problem", "That is not the agent's token.")
-    page.sign_in()
-    page.expect("h3 .pill", "ok")
-    page.expect("#summary", "1 job, all is well")
-    page.click("Pause")
-    page.expect("h3 .pill", "paused")
-    assert rowcall.job_status()["state"] == "paused"
-    db.insert("a")
-    page.click("Resume")
-    rowcall.wait_for_values("a")
-    page.expect("#runs .pill", "ok")
-    wait_until(lambda: page.texts(".rate small") != ["peak 0/s"], "the plot to show the row")
-    rowcall.stop()
-    assert page.find("#offline").text.startswith("What is shown is out of date.")
+    wait_for_value(lambda: rowcall.job_status()["failed"], 1)
+
+    (run,) = web.get("/api/runs?key=4711", token=READ_TOKEN).json
+    assert (run["status"], run["key"], len(run["attempts"])) == ("failed", 4711, 1)
+    for path in ["status", "jobs", "runs", "runs?search=private"]:
+        assert "private" in web.get(f"/api/{path}", token=TOKEN).text
+        answer = web.get(f"/api/{path}", token=READ_TOKEN)
+        assert answer.status == 200 and "private" not in answer.text
+    assert web.get("/api/runs?search=private", token=READ_TOKEN).json == []
+
+    for path in [f"row?id={run['id']}", "rules?job=j&sink=out", "rules/sample?job=j&table=t"]:
+        assert web.get(f"/api/{path}", token=READ_TOKEN).status == 403
+    for path in ["retry", "discard", "pause", "resume", "rules/try", "rules/save", "rules/delete"]:
+        assert web.post(f"/api/{path}", RULES, token=READ_TOKEN).status == 403
+    assert web.post("/jobs/j/fire", {}, token=READ_TOKEN).status == 401
+    assert (rowcall.job_status()["state"], rowcall.job_status()["failed"]) == ("ok", 1)
 
 
-def test_a_failed_row_shows_as_exact_text_and_can_be_retried_or_discarded(rowcall, receiver, failed_runs, page):
-    page.sign_in()
-    page.expect("#summary", "1 job, 1 needs attention")
-    page.find("button.link").click()
-    page.expect("#runs .pill", "failed", "failed")
-    page.type("#filter-text", "http 404")
-    page.expect("#runs .pill", "failed")
-    page.click("Row")
-    escaped = MARKUP.replace('"', '\\"')
-    page.expect("#runs pre", f'{{\n  "id": {BIG},\n  "v": "{escaped}"\n}}')
-    assert page.texts("#runs img") == []
-
-    page.browser.set_window_size(390, 800)
-    assert page.browser.execute_script("return document.body.scrollWidth <= document.body.clientWidth")
-    page.browser.set_window_size(1280, 900)
-
-    page.click("Retry")
-    wait_for_value(receiver.values, ["good", MARKUP])
-    page.type("#filter-text", "")
-    page.click("Discard failed")
-    page.browser.switch_to.alert.accept()
-    page.expect("#toast", "1 run discarded")
-    Select(page.find("#filter-status")).select_by_visible_text("Any status")
-    page.expect("#runs .pill", "skipped", "ok", "ok")
+def test_the_read_token_works_alone_and_a_reload_replaces_it(rowcall, web):
+    rowcall.configure_job(agent=web.agent(read_token=READ_TOKEN))
+    rowcall.start()
+    assert web.get("/").status == 200
+    assert web.get("/api/jobs", token=READ_TOKEN).json["read_only"]
+    rowcall.configure_job(agent=web.agent(read_token="another"))
+    assert rowcall.reload()
+    assert web.get("/api/jobs", token=READ_TOKEN).status == 401
 
 
-def test_a_comma_in_a_quoted_column_survives_the_rule_editor(db, rowcall, rules, page):
-    create_missing_tables(db, rowcall)
-    insert = "INSERT INTO rules (name, source_table, script, trigger_cols) VALUES ('copy', 't', %s, %s)"
-    db.execute(insert, COPY, json.dumps(["a, b", '"c"", d"', "e f"]))
-    page.sign_in()
-    page.click("Rules")
-    page.expect("#rule-columns", '"a, b", "c"", d", e f')
-    wait_until(lambda: page.texts("#sample-row") != [""], "the sample")
-    page.click("Try and save")
-    saved = (2, ['"a, b"', '"c"", d"', "e f"])
-    wait_for_value(lambda: db.execute("SELECT version, trigger_cols FROM rules"), [saved])
+def test_a_read_token_that_cannot_work_is_refused(rowcall, web):
+    for agent, message in [
+        ({"read_token": READ_TOKEN}, "read_token has no effect without listen"),
+        (web.agent(token=TOKEN, read_token=TOKEN), "read_token is the same as token"),
+    ]:
+        rowcall.configure_job(agent=agent)
+        done = rowcall.run("check", code=None)
+        assert done.returncode != 0 and message in done.stdout + done.stderr
 
 
-def test_a_rule_is_tried_saved_changed_and_deleted(db, rowcall, rules, page):
-    create_missing_tables(db, rowcall)
-    page.sign_in()
-    page.click("Rules")
-    page.expect("#sample-row", f'{{\n  "id": {BIG},\n  "v": "old"\n}}')
-    page.type("#rule-name", "copy")
-    page.type("#rule-columns", "v, id")
-    page.find("#rule-events [value=delete]").click()
-    page.type("#rule-script", "error('no good', 0)")
-    page.click("Try and save")
-    assert "no good" in page.find("#rule-result.problem").text
-    assert db.value("SELECT count(*) FROM rules") == 0
-
-    page.type("#rule-script", COPY)
-    page.click("Try and save")
-    page.expect("#rule-list button", "copy")
-    assert f'"id": {BIG}' in page.find("#rule-result").text
-    saved = "SELECT name, source_table, trigger_cols, on_events, enabled, version FROM rules"
-    assert db.execute(saved) == [("copy", "t", ["v", "id"], ["insert", "update"], True, 1)]
-    db.execute("INSERT INTO t (id) VALUES (%s)", BIG + 2)
-    wait_for_value(lambda: db.column("SELECT id FROM copies"), [BIG + 2])
-
-    page.find("#rule-enabled").click()
-    page.click("Try and save")
-    page.expect("#rule-list .pill", "off")
-    assert db.execute("SELECT enabled, version FROM rules") == [(False, 2)]
-    page.click("Delete")
-    page.browser.switch_to.alert.accept()
-    page.expect("#rule-result", "Deleted.")
-    assert db.execute(saved) == []
+def test_the_example(db, rowcall, web):
+    db.execute("CREATE TABLE orders (id int PRIMARY KEY)")
+    rowcall.use_example("console.toml", {"127.0.0.1:9464": web.address})
+    rowcall.secret("console-token", TOKEN)
+    rowcall.secret("support-token", READ_TOKEN)
+    rowcall.once()
+    db.execute("INSERT INTO orders VALUES (4711)")
+    rowcall.start()
+    wait_for_value(lambda: [run["status"] for run in web.get("/api/runs?key=4711", token=READ_TOKEN).json], ["ok"])
+    assert web.post("/api/pause", {"job": "new-orders"}, token=TOKEN).json == {"changed": True}

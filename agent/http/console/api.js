@@ -1,70 +1,57 @@
 // @ts-check
 // The agent's API. Addresses are relative, so that the console also works below a proxy's path.
 
-/**
- * @typedef {{name: string, state: string, pending: number, failed: number, delivered: number,
- *            error: ?string}} Sink
- * @typedef {{name: string, cursor: ?string, future_rows: number, late_rows: number}} Table
- * @typedef {[time: number, events: number, lag: number]} Sample
- * @typedef {{name: string, state: string, stale?: boolean, rhythm?: string, last_poll: ?string,
- *            lag_seconds: number, events: number, pending: number, failed: number, timers: number,
- *            error: ?string, hint: ?string, oldest_transaction: ?{pid: ?number, since: string},
- *            tables: Table[], sinks: Sink[], rule_sinks?: string[], history: Sample[]}} Job
- * @typedef {{version: string, time: string, jobs: Job[]}} Status
- * @typedef {{id: string, job: string, sink: string, status: string, tries: number, error: ?string,
- *            duration_ms: ?number, next_try: ?string, time: string}} Run
- * @typedef {{name: string, source_table: string, script: string, version: number, enabled: boolean,
- *            trigger_cols: string[], on_events: string[], fault?: ?string}} Rule
- */
+import { recall, remember } from "./storage.js";
 
-import { countOf } from "./format.js";
-import { toast } from "./dom.js";
+const patience = 90000;
 
 export class WrongToken extends Error {}
+// The agent has answered, and says what is wrong with the request.
+export class Refusal extends Error {}
 
-// It lasts as long as the tab, and unlike a cookie it is never sent on another site's behalf.
 export const token = {
-  get: () => sessionStorage.getItem("rowcall-token"),
-  /** @param {string} value */
-  set: (value) => sessionStorage.setItem("rowcall-token", value),
-  forget: () => sessionStorage.removeItem("rowcall-token"),
+  get: () => recall("token"),
+  /** @param {?string} value */
+  set: (value) => remember("token", value),
 };
 
-/** @param {string} path @param {RequestInit} options @returns {Promise<any>} */
+/** @param {string} message @param {?string} [hint] @returns {string} */
+export function withHint(message, hint) {
+  return hint ? `${message}\nhint: ${hint}` : message;
+}
+
+/** @param {string} path @param {RequestInit} [options] @returns {Promise<Response>} */
 async function call(path, options) {
   // A header takes bytes, one to a character.
   const bytes = String.fromCharCode(...new TextEncoder().encode(token.get() ?? ""));
-  const response = await fetch(`api/${path}`, { ...options, headers: { Authorization: `Bearer ${bytes}` } });
+  const headers = { Authorization: `Bearer ${bytes}` };
+  const limit = new AbortController();
+  setTimeout(() => limit.abort(), patience);
+  const response = await fetch(`api/${path}`, { ...options, headers, signal: limit.signal }).catch(() => {
+    throw new Error("The agent does not answer.");
+  });
+  if (response.ok) return response;
   if (response.status === 401) throw new WrongToken("That is not the agent's token.");
-  if (response.ok) return response.json();
-  const { error, hint } = await response.json().catch(() => ({ error: `HTTP ${response.status}` }));
-  throw new Error(hint ? `${error}\nhint: ${hint}` : error);
+  const { error, hint } = await response.json().catch(() => ({}));
+  throw error ? new Refusal(withHint(error, hint)) : new Error(`HTTP ${response.status}`);
 }
 
-/** @param {string} path @param {Record<string, string>} [query] @returns {Promise<any>} */
-export function get(path, query = {}) {
-  const patience = new AbortController();
-  setTimeout(() => patience.abort(new Error("The agent does not answer.")), 40000);
-  return call(`${path}?${new URLSearchParams(query)}`, { signal: patience.signal });
-}
-
-/** @param {string} path @param {object} body @returns {Promise<any>} */
-export function post(path, body) {
-  return call(path, { method: "POST", body: JSON.stringify(body) });
-}
-
-export function askForRefresh() {
-  document.dispatchEvent(new Event("outdated"));
+/** @param {string} path @param {import("./types.js").Query} [query] @returns {Promise<any>} */
+export async function get(path, query = {}) {
+  return (await call(`${path}?${new URLSearchParams(query)}`)).json();
 }
 
 /**
- * @param {"retry" | "discard"} action
- * @param {{job: string, sink?: string, id?: string}} choice
+ * @param {string} path
+ * @param {import("./types.js").Query} query
+ * @returns {Promise<{items: any[], next: ?string}>} `next` is the `after` of the next page.
  */
-export async function steerRuns(action, choice) {
-  const what = choice.id ? `the run of ${choice.id}` : `all failed runs of ${choice.job}`;
-  if (action === "discard" && !confirm(`Discard ${what}? This cannot be undone.`)) return;
-  const { runs } = await post(action, choice);
-  toast(`${countOf(runs, "run")} ${action === "retry" ? "queued again" : "discarded"}`);
-  askForRefresh();
+export async function getPage(path, query) {
+  const response = await call(`${path}?${new URLSearchParams(query)}`);
+  return { items: await response.json(), next: response.headers.get("Next-Page") };
+}
+
+/** @param {string} path @param {object} body @returns {Promise<any>} */
+export async function post(path, body) {
+  return (await call(path, { method: "POST", body: JSON.stringify(body) })).json();
 }

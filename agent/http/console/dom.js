@@ -32,51 +32,69 @@ export function element(name, attributes, ...children) {
   return made;
 }
 
-/**
- * @param {string} label
- * @param {() => unknown} action What it throws is shown.
- * @param {string} [name]
- * @returns {Element}
- */
-export function button(label, action, name = "button") {
-  const made = element(name, { type: "button", "data-key": label }, label);
-  made.addEventListener("click", async () => {
-    try {
-      await action();
-    } catch (failure) {
-      toast(messageOf(failure), "problem");
-    }
-  });
-  return made;
+/** @param {string} address @param {string} name @param {...Child} children @returns {Element} */
+export function link(address, name, ...children) {
+  return element(name, { href: address }, ...children);
 }
 
+/** @type {WeakMap<Node, () => unknown>} What each button does. `patch` keeps it current. */
+export const actions = new WeakMap();
+
 /**
- * Makes `parent` look as if it held `wanted`, but keeps the nodes that it has, so that a refresh costs no
- * focus, selection or click. An element stands in only for one with the same data-key.
  * @param {Element} parent
  * @param {Node[]} wanted
  */
-export function patch(parent, wanted) {
+function patchChildren(parent, wanted) {
   /** @param {Node} node */
   const identity = (node) => `${node.nodeName} ${node instanceof Element && node.getAttribute("data-key")}`;
   const spare = [...parent.childNodes];
   const nodes = wanted.map((node) => {
-    const index = spare.findIndex((old) => identity(old) === identity(node));
-    const [old] = index < 0 ? [node] : spare.splice(index, 1);
-    if (old.isEqualNode(node)) return old;
-    if (!(old instanceof Element && node instanceof Element)) {
-      old.nodeValue = node.nodeValue;
-      return old;
-    }
-    for (const name of old.getAttributeNames()) if (!node.hasAttribute(name)) old.removeAttribute(name);
-    for (const { name, value } of [...node.attributes]) old.setAttribute(name, value);
-    patch(old, [...node.childNodes]);
+    const wantedIdentity = identity(node);
+    const index = spare.findIndex((old) => identity(old) === wantedIdentity);
+    if (index < 0) return node;
+    const [old] = spare.splice(index, 1);
+    if (old instanceof Element && node instanceof Element) patchElement(old, node);
+    else if (old.nodeValue !== node.nodeValue) old.nodeValue = node.nodeValue;
     return old;
   });
   for (const old of spare) old.remove();
   nodes.forEach((node, index) => {
     if (parent.childNodes[index] !== node) parent.insertBefore(node, parent.childNodes[index] ?? null);
   });
+}
+
+/** @param {Element} old @param {Element} wanted */
+function patchElement(old, wanted) {
+  for (const name of old.getAttributeNames()) {
+    if (name !== "aria-busy" && !wanted.hasAttribute(name)) old.removeAttribute(name);
+  }
+  for (const { name, value } of [...wanted.attributes]) {
+    if (old.getAttribute(name) !== value) old.setAttribute(name, value);
+  }
+  const action = actions.get(wanted);
+  if (action) actions.set(old, action);
+  patchChildren(old, [...wanted.childNodes]);
+}
+
+/**
+ * Makes `parent` look as if it held `wanted`, but keeps the nodes that it has, so that a refresh costs no
+ * selection or click. An element stands in only for one with the same data-key. If what had the focus is
+ * gone, the focus goes to its card or line, to the one that took that place, or to the view's title.
+ * @param {Element} parent
+ * @param {Child[]} wanted
+ */
+export function patch(parent, wanted) {
+  const focused = document.activeElement;
+  const place = [...parent.children].findIndex((child) => child.contains(focused));
+  const holder = parent.children[place];
+  patchChildren(parent, [...element("div", {}, ...wanted).childNodes]);
+  if (place < 0) return;
+  const title = parent.closest("section")?.querySelector("h2");
+  for (const heir of [focused, holder, parent.children[place], parent.lastElementChild, title]) {
+    if (!(heir instanceof HTMLElement)) continue;
+    if (document.activeElement !== heir) heir.focus({ preventScroll: true });
+    if (document.activeElement === heir) return;
+  }
 }
 
 /** @param {unknown} failure @returns {string} */

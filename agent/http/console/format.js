@@ -7,9 +7,9 @@ export function count(number) {
   return number.toLocaleString("en", { maximumFractionDigits: number < 10 ? 1 : 0 });
 }
 
-/** @param {number} number @param {string} noun @returns {string} */
-export function countOf(number, noun) {
-  return `${count(number)} ${noun}${number === 1 ? "" : "s"}`;
+/** @param {number} number @param {string} noun @param {string} [plural] @returns {string} */
+export function countOf(number, noun, plural = `${noun}s`) {
+  return `${number.toLocaleString("en")} ${number === 1 ? noun : plural}`;
 }
 
 /** @param {number} seconds @returns {string} */
@@ -31,6 +31,12 @@ export function relative(time, now) {
   const seconds = (Date.parse(time) - Date.parse(now)) / 1000;
   if (Math.abs(seconds) < 1) return "just now";
   return seconds < 0 ? `${duration(-seconds)} ago` : `in ${duration(seconds)}`;
+}
+
+/** @param {string} time @returns {string} The date and time in the browser's zone. */
+export function localTime(time) {
+  const date = new Date(time);
+  return new Date(date.getTime() - date.getTimezoneOffset() * 60000).toISOString().slice(0, 19).replace("T", " ");
 }
 
 /**

@@ -1,76 +1,124 @@
 // @ts-check
-// Signing in, and keeping the page fresh.
+// Signing in, the head of the page, and which view is shown.
 
+import { addressOf, currentAddress } from "./address.js";
 import { WrongToken, get, token } from "./api.js";
 import { byId, messageOf } from "./dom.js";
 import { countOf } from "./format.js";
-import { needsAttention, showJobs } from "./jobs.js";
-import { fetchRuns, showRuns } from "./runs.js";
+import { jobsView } from "./jobs.js";
+import { keepFresh, refreshAtOnce } from "./refresh.js";
+import { rulesView } from "./rules.js";
+import { runsView } from "./runs.js";
 
-const refreshInterval = 2000;
+const views = new Map([
+  ["jobs", jobsView],
+  ["runs", runsView],
+  ["rules", rulesView],
+]);
+const main = byId("console", HTMLElement);
+const tabs = byId("views", HTMLElement);
 const signIn = byId("sign-in", HTMLFormElement);
+const signInProblem = byId("sign-in-problem", HTMLElement);
 const tokenField = byId("token", HTMLInputElement);
 const signOut = byId("sign-out", HTMLElement);
-const summary = byId("summary", HTMLElement);
 const offline = byId("offline", HTMLElement);
 
-let timer = 0;
-let refreshes = 0;
+function currentView() {
+  return views.get(currentAddress().view) ?? jobsView;
+}
+
+function focusTitle() {
+  currentView().section.querySelector("h2")?.focus({ preventScroll: true });
+}
 
 /** @param {boolean} signedIn */
 function showConsole(signedIn) {
-  byId("console", HTMLElement).hidden = signOut.hidden = summary.hidden = !signedIn;
+  const wasSigningIn = !signIn.hidden;
+  main.hidden = tabs.hidden = signOut.hidden = byId("standing", HTMLElement).hidden = !signedIn;
   signIn.hidden = signedIn;
-  if (signedIn) return;
-  byId("rules", HTMLDialogElement).close();
-  tokenField.focus();
+  offline.textContent = "";
+  if (signedIn && wasSigningIn) focusTitle();
+  if (!signedIn && !wasSigningIn) tokenField.focus();
 }
 
-/** @param {import("./api.js").Status} status */
-function showSummary({ jobs, version }) {
-  const unwell = jobs.filter(needsAttention).length;
+/** @param {import("./types.js").Overview} overview */
+function showSummary({ names, unwell, version, read_only }) {
+  const summary = byId("summary", HTMLAnchorElement);
   const verdict = unwell === 0 ? "all is well" : `${unwell} ${unwell === 1 ? "needs" : "need"} attention`;
-  summary.textContent = `${countOf(jobs.length, "job")}, ${verdict}`;
+  summary.textContent = `${countOf(names.length, "job")}, ${verdict}`;
+  summary.href = addressOf("jobs", { show: unwell ? "unwell" : "" });
+  summary.classList.toggle("unwell", unwell > 0);
+  byId("read-only", HTMLElement).hidden = !read_only;
   byId("version", HTMLElement).textContent = version;
   document.title = `${unwell ? `(${unwell}) ` : ""}rowcall on ${location.host}`;
 }
 
-async function refresh() {
-  clearTimeout(timer);
-  if (token.get() === null) return showConsole(false);
-  // Only the newest refresh may draw, since answers can overtake each other.
-  const mine = ++refreshes;
-  try {
-    const [status, runs] = await Promise.all([get("status"), fetchRuns()]);
-    if (mine !== refreshes) return;
-    showSummary(status);
-    showJobs(status);
-    showRuns(runs, status);
-    showConsole(true);
-    offline.textContent = "";
-  } catch (failure) {
-    if (mine !== refreshes) return;
-    if (failure instanceof WrongToken) {
-      token.forget();
-      offline.textContent = "";
-      byId("sign-in-problem", HTMLElement).textContent = failure.message;
-      return showConsole(false);
-    }
-    offline.textContent = `What is shown is out of date. Trying to reach the agent: ${messageOf(failure)}`;
+/** @param {unknown} failure */
+function showFailure(failure) {
+  if (failure instanceof WrongToken) {
+    token.set(null);
+    signInProblem.textContent = failure.message;
+    showConsole(false);
+  } else {
+    offline.textContent = `${main.hidden ? "" : "What is shown is out of date. "}Trying to reach the agent: ${messageOf(failure)}`;
   }
-  timer = setTimeout(refresh, document.hidden ? 30 * refreshInterval : refreshInterval);
+}
+
+/** @returns {Promise<() => void>} */
+async function fetchView() {
+  if (token.get() === null) return () => showConsole(false);
+  const [view, { query }] = [currentView(), currentAddress()];
+  const [overview, draw] = await Promise.all([get("jobs", view.jobsWanted(query)), view.load(query)]);
+  return () => {
+    showSummary(overview);
+    draw(overview);
+    showConsole(true);
+  };
+}
+
+function followAddress() {
+  const { view, query } = currentAddress();
+  if (!views.has(view)) history.replaceState(null, "", addressOf("jobs"));
+  const current = currentView();
+  for (const each of views.values()) each.section.hidden = each !== current;
+  for (const tab of [...tabs.querySelectorAll("a")]) {
+    tab.setAttribute("aria-current", String(views.get(tab.hash.slice(2)) === current));
+  }
+  current.enter(query);
+  refreshAtOnce();
 }
 
 signIn.addEventListener("submit", (event) => {
   event.preventDefault();
   token.set(tokenField.value.trim());
+  signInProblem.textContent = "";
   signIn.reset();
-  refresh();
+  followAddress();
 });
 signOut.addEventListener("click", () => {
-  token.forget();
+  token.set(null);
   location.reload();
 });
-document.addEventListener("outdated", refresh);
-document.addEventListener("visibilitychange", refresh);
-refresh();
+document.addEventListener("keydown", (event) => {
+  const search = currentView().section.querySelector("input[type=search]");
+  const isTyping = event.target instanceof Element && event.target.matches("input, textarea, select");
+  if (event.key !== "/" || event.ctrlKey || event.metaKey || isTyping || !(search instanceof HTMLInputElement)) return;
+  event.preventDefault();
+  search.focus();
+  search.select();
+});
+window.addEventListener("hashchange", () => {
+  followAddress();
+  // Among the rules, the focus stays on the one that was chosen.
+  if (currentView().section.contains(document.activeElement) && currentView() === rulesView) return;
+  focusTitle();
+  scrollTo(0, 0);
+});
+keepFresh(async () => {
+  const draw = await fetchView().catch((failure) => () => showFailure(failure));
+  return () => {
+    document.body.classList.remove("loading");
+    draw();
+  };
+});
+followAddress();

@@ -1,176 +1,305 @@
 // @ts-check
-// The editor of a sink's rules_table.
+// The view of a sink's rules_table. The form always shows a rule's draft if it has one, and else the rule as
+// it was last loaded. Every keystroke goes into the draft, so drawing again loses nothing.
 
-import { get, post } from "./api.js";
-import { button, byId, element, messageOf, patch } from "./dom.js";
-import { indented } from "./format.js";
+import { addressOf, currentAddress } from "./address.js";
+import { WrongToken, get, post } from "./api.js";
+import { button } from "./buttons.js";
+import { actions, byId, element, messageOf, patch } from "./dom.js";
+import { draftsOf, dropDraft, keepDraft } from "./drafts.js";
+import { refresh } from "./refresh.js";
+import { blankRule, fieldsOf, fillForm, readForm, ruleOf, sameFields } from "./rule_form.js";
+import { showSample, takeNewestRow, tryRule, warningText } from "./rule_trial.js";
 
-/** @typedef {import("./api.js").Rule} Rule */
+/**
+ * @typedef {import("./types.js").Rule} Rule
+ * @typedef {import("./drafts.js").Draft} Draft
+ * @typedef {import("./drafts.js").Place & {tables: string[], rules: Rule[]}} Loaded
+ */
 
-const dialog = byId("rules", HTMLDialogElement);
 const form = byId("rule", HTMLFormElement);
-const name = byId("rule-name", HTMLInputElement);
-const table = byId("rule-table", HTMLInputElement);
-const columns = byId("rule-columns", HTMLInputElement);
-const events = [...byId("rule-events", HTMLElement).querySelectorAll("input")];
-const enabled = byId("rule-enabled", HTMLInputElement);
-const script = byId("rule-script", HTMLTextAreaElement);
-const sampleRow = byId("sample-row", HTMLTextAreaElement);
-const samplePrev = byId("sample-prev", HTMLTextAreaElement);
-const sampleEvent = byId("sample-event", HTMLSelectElement);
-const remove = byId("rule-delete", HTMLButtonElement);
+const body = byId("rules-body", HTMLElement);
+const problem = byId("rules-problem", HTMLElement);
+const busy = byId("rules-busy", HTMLElement);
 const result = byId("rule-result", HTMLElement);
+const saveButton = byId("rule-save", HTMLElement);
+const dropButton = byId("rule-drop", HTMLElement);
+const deleteButton = byId("rule-delete", HTMLElement);
 
-let place = { job: "", sink: "" };
-/** @type {string[]} The job's. */
-let tables = [];
-/** @type {Rule[]} */
-let rules = [];
-/** Of the rule in the form; 0 for a new one. */
-let version = 0;
-/** The form as it was loaded, to tell whether it has been edited. */
-let pristine = "";
-/** The job and table that the sample was fetched for. */
-let sampled = "";
+/** @type {Loaded} */
+let loaded = { job: "", sink: "", tables: [], rules: [] };
+/** @type {?Rule} What the form's content began as; null for a new rule. */
+let base = null;
+let mustLoad = false;
+let requests = 0;
 
-// A comma inside a quoted name separates nothing.
-/** @param {string} text @returns {string[]} */
-function splitColumns(text) {
-  return (text.match(/\s*(?:"[^"]*")+[^,]*|[^,]+/g) ?? []).map((column) => column.trim()).filter(Boolean);
+/** @param {Loaded} from @returns {import("./drafts.js").Place} */
+function placeOf({ job, sink }) {
+  return { job, sink };
 }
 
-// Quotes a bare name that splitColumns would not give back.
-/** @param {string} column @returns {string} */
-function columnText(column) {
-  return column.startsWith('"') || !/,|^\s|\s$/.test(column) ? column : `"${column.replace(/"/g, '""')}"`;
+/** @param {?Rule} one @param {?Rule} other @returns {boolean} */
+function isSameRule(one, other) {
+  return one?.name === other?.name && one?.source_table === other?.source_table;
 }
 
-/** @returns {Rule} */
-function ruleInForm() {
-  const chosen = events.filter((box) => box.checked).map((box) => box.value);
-  return {
-    name: version ? name.value : name.value.trim(),
-    source_table: table.value.trim(),
-    script: script.value,
-    version,
-    enabled: enabled.checked,
-    trigger_cols: splitColumns(columns.value),
-    on_events: chosen.length === events.length ? [] : chosen,
-  };
+/** @param {Loaded} from @param {?Rule} rule @returns {Draft | undefined} */
+function draftOf(from, rule) {
+  return draftsOf(from).find((draft) => isSameRule(draft.base, rule));
 }
 
-/** @returns {boolean} */
-function mayLeaveForm() {
-  return !pristine || pristine === JSON.stringify(ruleInForm()) || confirm("Drop the changes to this rule?");
+/** @returns {Rule[]} The saved rules, and those that are gone but have a draft. */
+function listedRules() {
+  const gone = draftsOf(loaded).flatMap((draft) => draft.base ?? []);
+  return [...loaded.rules, ...gone.filter((rule) => !loaded.rules.some((saved) => isSameRule(saved, rule)))];
 }
 
-/** @param {string} text @param {"" | "problem"} [kind] */
+/** @param {?Rule} rule @returns {string} */
+function addressOfRule(rule) {
+  if (!rule) return addressOf("rules", { ...placeOf(loaded), new: "1" });
+  const hasNamesake = listedRules().some((other) => other.name === rule.name && !isSameRule(other, rule));
+  return addressOf("rules", { ...placeOf(loaded), rule: rule.name, table: hasNamesake ? rule.source_table : "" });
+}
+
+/** @returns {?Rule} */
+function ruleInAddress() {
+  const { query } = currentAddress();
+  if (query.new) return null;
+  const named = listedRules().filter((rule) => !query.rule || rule.name === query.rule);
+  return named.find((rule) => rule.source_table === query.table) ?? named[0] ?? null;
+}
+
+/** @param {string} text @param {"" | "problem" | "warning"} [kind] */
 function report(text, kind = "") {
   result.textContent = text;
   result.className = kind;
   if (text) result.scrollIntoView({ block: "nearest" });
 }
 
-/** @param {() => Promise<unknown>} action @returns {(event: Event) => void} */
-function reporting(action) {
-  return (event) => {
-    event.preventDefault();
-    report("");
-    action().catch((failure) => report(messageOf(failure), "problem"));
-  };
+/** @param {?Rule} rule @returns {Element} */
+function listEntry(rule) {
+  const address = addressOfRule(rule);
+  /** @param {string} name @param {string} text */
+  const pill = (name, text) => element(`span.pill${name}`, {}, text);
+  return element(
+    rule ? "a" : "a.button",
+    { href: address, "data-key": address, "aria-current": String(isSameRule(rule, base)) },
+    element("span", {}, rule ? rule.name : "New rule"),
+    draftOf(loaded, rule) && pill(".edited", "edited"),
+    rule && !rule.enabled && pill("", "off"),
+    rule?.enabled && rule.fault && pill(".failed", "broken"),
+    rule && rule.warnings.length > 0 && pill(".waiting", "warning")
+  );
 }
 
-// The table's newest row is the first sample; what has been typed stays until the table changes.
-async function fetchSample() {
-  const wanted = `${place.job} ${table.value}`;
-  if (wanted === sampled || !tables.includes(table.value)) return;
-  sampled = wanted;
-  sampleRow.value = samplePrev.value = sampleRow.placeholder = "";
+/** @param {Rule | undefined} current @returns {Element} */
+function conflictNote(current) {
+  const keepMine = () => {
+    dropDraft(loaded, base);
+    keepDraft(loaded, { base: current ?? null, fields: readForm() });
+    choose(current ?? null);
+  };
+  const { table, columns, events, enabled, script } = fieldsOf(current ?? blankRule(""));
+  const settings = `-- ${table}; columns: ${columns || "any"}; events: ${events.join(", ")}; ${enabled ? "enabled" : "off"}`;
+  return element(
+    "div.conflict",
+    { role: "alert" },
+    element("p", {}, current ? "Someone has changed this rule since you began. It now reads:" : "Someone has deleted this rule since you began."),
+    current && element("pre", {}, `${settings}\n${script}`),
+    button("Go on with my version", keepMine)
+  );
+}
+
+function drawAroundForm() {
+  const named = loaded.rules.filter((rule) => rule.name === base?.name);
+  const current = named.find((rule) => isSameRule(rule, base)) ?? named[0];
+  const hasConflict = base !== null && current?.revision !== base.revision;
+  const hasDraft = draftOf(loaded, base) !== undefined;
+  const hadFocus = [dropButton, deleteButton].find((each) => each === document.activeElement);
+  dropButton.hidden = !hasDraft;
+  deleteButton.hidden = !current;
+  if (hadFocus?.hidden) byId("rule-name", HTMLElement).focus({ preventScroll: true });
+  patch(byId("rule-list", HTMLElement), [...listedRules(), null].map(listEntry));
+  patch(byId("rule-notes", HTMLElement), [
+    hasConflict && conflictNote(current),
+    current?.fault && element("p.problem", {}, current.fault),
+    ...(current?.warnings ?? []).map((warning) => element("p.warning", {}, warningText(warning))),
+  ]);
+}
+
+/** @param {boolean} [withFreshSample] */
+function draw(withFreshSample = false) {
+  const rule = ruleInAddress();
+  const draft = draftOf(loaded, rule);
+  const fields = draft?.fields ?? fieldsOf(rule ?? blankRule(loaded.tables[0] ?? ""));
+  base = draft ? draft.base : rule;
+  fillForm(fields, base === null);
+  // From here on the address names the rule, so that a list which changes cannot put another in the form.
+  history.replaceState(null, "", addressOfRule(rule));
+  showSample(loaded.job, fields.table.trim(), withFreshSample);
+  drawAroundForm();
+  body.hidden = false;
+}
+
+/** @param {?Rule} rule */
+function choose(rule) {
+  history.replaceState(null, "", addressOfRule(rule));
+  draw();
+}
+
+/** @param {Loaded} from @returns {boolean} False once the user has gone elsewhere. */
+function isShown(from) {
+  const { view, query } = currentAddress();
+  return from === loaded && view === "rules" && query.job === from.job && query.sink === from.sink;
+}
+
+/** @param {Loaded} from @returns {Promise<void>} */
+async function fetchRules(from) {
+  from.rules = await get("rules", placeOf(from));
+}
+
+/**
+ * Shows a busy sign while `work` runs, and what it throws afterwards.
+ * @param {string} doing
+ * @param {() => Promise<void>} work
+ * @param {(message: string) => void} [showProblem]
+ */
+async function whileBusy(doing, work, showProblem = (message) => report(message, "problem")) {
+  const from = loaded;
+  requests += 1;
+  busy.textContent = doing;
+  report("");
   try {
-    const { row } = await get("rules/sample", { job: place.job, table: table.value });
-    if (wanted === sampled && !sampleRow.value) sampleRow.value = indented(row);
+    await work();
   } catch (failure) {
-    sampleRow.placeholder = messageOf(failure);
+    if (failure instanceof WrongToken) await refresh();
+    else if (from === loaded) showProblem(messageOf(failure));
+  } finally {
+    if (--requests === 0) busy.textContent = "";
   }
 }
 
-/** @param {string} [wanted] A rule's name; without one, a new rule is begun. */
-function edit(wanted) {
-  const rule = rules.find((each) => each.name === wanted);
-  version = rule?.version ?? 0;
-  name.value = rule?.name ?? "";
-  // A rule's memory of each entity goes by its name.
-  name.readOnly = Boolean(rule);
-  remove.hidden = !rule;
-  table.value = rule?.source_table ?? tables[0] ?? "";
-  columns.value = rule?.trigger_cols.map(columnText).join(", ") ?? "";
-  for (const box of events) box.checked = !rule?.on_events.length || rule.on_events.includes(box.value);
-  enabled.checked = rule?.enabled ?? true;
-  script.value = rule?.script ?? "";
-  pristine = JSON.stringify(ruleInForm());
-  report(rule?.fault ?? "", "problem");
-
-  const entries = rules.map((each) => {
-    const entry = button(each.name, () => mayLeaveForm() && edit(each.name));
-    entry.setAttribute("aria-current", String(each === rule));
-    if (!each.enabled) entry.append(element("span.pill", {}, "off"));
-    else if (each.fault) entry.append(element("span.pill.failed", {}, "broken"));
-    return entry;
-  });
-  patch(byId("rule-list", HTMLElement), entries);
-  fetchSample();
+function load() {
+  const from = loaded;
+  problem.textContent = "";
+  const work = async () => {
+    await fetchRules(from);
+    if (isShown(from)) draw(true);
+  };
+  return whileBusy("Loading the rules…", work, (message) => (problem.textContent = message));
 }
 
-/** @returns {Promise<string>} */
-async function tryRule() {
-  const sample = { row: sampleRow.value, prev: samplePrev.value, event: sampleEvent.value };
-  const { operations } = await post("rules/try", { ...place, ...ruleInForm(), ...sample });
-  return operations === "[]" ? "On the sample it does nothing." : `On the sample it gives:\n${indented(operations)}`;
+/**
+ * After a refusal the rules are loaded again, so that the page can show what someone else has changed.
+ * @param {Loaded} from
+ * @param {"save" | "delete"} action
+ * @param {object} rule
+ * @returns {Promise<any>}
+ */
+async function write(from, action, rule) {
+  try {
+    return await post(`rules/${action}`, { ...placeOf(from), ...rule });
+  } catch (failure) {
+    await fetchRules(from).catch(() => {});
+    if (isShown(from)) draw();
+    throw failure;
+  }
+}
+
+async function tryForm() {
+  const { text, warnings } = await tryRule(placeOf(loaded), ruleOf(readForm()));
+  report([...warnings, text].join("\n\n"), warnings.length > 0 ? "warning" : "");
 }
 
 async function save() {
-  if (!events.some((box) => box.checked)) throw new Error("Choose at least one event.");
-  const rule = ruleInForm();
+  const [from, before, sent] = [loaded, base, readForm()];
+  const rule = { ...ruleOf(sent), ...(before && { name: before.name, version: before.version, revision: before.revision }) };
   // A rule that fails on its rows can still be switched off.
-  const trial = rule.enabled ? await tryRule() : "";
-  await post("rules/save", { ...place, ...rule });
-  rules = await get("rules", place);
-  edit(rule.name);
-  report(`Saved. ${trial}`);
+  const trial = rule.enabled ? (await tryRule(placeOf(from), rule)).text : "";
+  const { version, warnings = [] } = await write(from, "save", rule);
+  await fetchRules(from);
+  const saved = from.rules.find(({ name, source_table }) => name === rule.name && source_table === rule.source_table) ?? null;
+
+  // What was typed in the meantime becomes a draft of the saved rule, unless someone has replaced that already.
+  const typed = draftOf(from, before)?.fields ?? sent;
+  const isStillMine = saved?.version === version && sameFields(fieldsOf(rule), fieldsOf(saved ?? rule));
+  const hasMore = !sameFields(typed, sent);
+  if (!hasMore || isStillMine) dropDraft(from, before);
+  if (hasMore && isStillMine) keepDraft(from, { base: saved, fields: { ...typed, name: rule.name } });
+  if (!isShown(from)) return;
+  if (isSameRule(base, before) && (!hasMore || isStillMine)) choose(saved);
+  else draw();
+  const verdict = `Saved${hasMore ? ", without what you have typed since" : ""}.`;
+  if (warnings.length === 0) report(`${verdict} ${trial}`);
+  else report([verdict, ...warnings.map(warningText), trial].join("\n\n"), "warning");
 }
 
 async function deleteRule() {
-  if (!confirm(`Delete the rule ${name.value}?`)) return;
-  await post("rules/delete", { ...place, name: name.value });
-  rules = await get("rules", place);
-  edit(rules[0]?.name);
+  const [from, rule] = [loaded, base];
+  if (!rule || !confirm(`Delete the rule ${rule.name}?`)) return;
+  await write(from, "delete", { name: rule.name, revision: rule.revision });
+  dropDraft(from, rule);
+  await fetchRules(from);
+  if (!isShown(from)) return;
+  if (isSameRule(base, rule)) choose(from.rules[0] ?? null);
+  else draw();
   report("Deleted.");
 }
 
-/** @param {string} job @param {string} sink */
-export async function openRules(job, sink) {
-  const problem = byId("rules-problem", HTMLElement);
-  place = { job, sink };
-  pristine = problem.textContent = "";
-  byId("rules-title", HTMLElement).textContent = `Rules of ${job} → ${sink}`;
-  try {
-    /** @type {[import("./api.js").Status, Rule[]]} */
-    const [{ jobs }, saved] = await Promise.all([get("status"), get("rules", place)]);
-    rules = saved;
-    tables = jobs.find((each) => each.name === job)?.tables.map((each) => each.name) ?? [];
-    patch(byId("rule-tables", HTMLElement), tables.map((each) => element("option", {}, each)));
-    edit(rules[0]?.name);
-  } catch (failure) {
-    problem.textContent = messageOf(failure);
-  }
-  byId("rules-body", HTMLElement).hidden = Boolean(problem.textContent);
-  if (!dialog.open) dialog.showModal();
+// The saved rule may have changed too, so it is loaded before the draft goes.
+async function dropChanges() {
+  const [from, rule] = [loaded, base];
+  if (!confirm("Drop the changes to this rule?")) return;
+  await fetchRules(from);
+  dropDraft(from, rule);
+  if (isShown(from)) draw();
 }
 
-form.addEventListener("submit", reporting(save));
-remove.addEventListener("click", reporting(deleteRule));
-table.addEventListener("change", fetchSample);
-byId("rule-try", HTMLElement).addEventListener("click", reporting(async () => report(await tryRule())));
-byId("rule-new", HTMLElement).addEventListener("click", () => mayLeaveForm() && edit());
-byId("rules-close", HTMLElement).addEventListener("click", () => mayLeaveForm() && dialog.close());
-dialog.addEventListener("cancel", (event) => mayLeaveForm() || event.preventDefault());
+function noteEdit() {
+  const fields = readForm();
+  const isCurrent = base === null || loaded.rules.some((rule) => rule.revision === base?.revision);
+  const isUnchanged = sameFields(fields, fieldsOf(base ?? blankRule(loaded.tables[0] ?? "")));
+  // While a save is under way, even the text from before it is an edit.
+  if (isUnchanged && isCurrent && !saveButton.hasAttribute("aria-busy")) dropDraft(loaded, base);
+  else keepDraft(loaded, { base, fields });
+  drawAroundForm();
+}
+
+form.addEventListener("input", noteEdit);
+byId("rule-table", HTMLElement).addEventListener("change", () => showSample(loaded.job, readForm().table.trim(), false));
+actions.set(byId("rules-reload", HTMLElement), load);
+actions.set(byId("sample-fetch", HTMLElement), takeNewestRow);
+actions.set(byId("rule-try", HTMLElement), () => whileBusy("Trying…", tryForm));
+actions.set(saveButton, () => form.reportValidity() && whileBusy("Saving…", save));
+actions.set(dropButton, () => whileBusy("Loading the rules…", dropChanges));
+actions.set(deleteButton, () => whileBusy("Deleting…", deleteRule));
+
+/** @param {import("./types.js").Overview} overview */
+function open({ jobs, read_only }) {
+  byId("rules-reload", HTMLElement).hidden = read_only;
+  if (read_only) {
+    body.hidden = true;
+    problem.textContent = "The read_token does not show rules.";
+    return;
+  }
+  loaded.tables = jobs[0]?.tables.map((table) => table.name) ?? [];
+  patch(byId("rule-tables", HTMLElement), loaded.tables.map((table) => element("option", {}, table)));
+  if (mustLoad) load();
+  mustLoad = false;
+}
+
+/** @type {import("./types.js").View} */
+export const rulesView = {
+  section: byId("rules-view", HTMLElement),
+  enter({ job = "", sink = "" }) {
+    byId("rules-title", HTMLElement).textContent = `Rules of ${job} → ${sink}`;
+    report("");
+    // A step from one rule to another needs no request. Whoever comes from elsewhere gets the current rules.
+    const isWithinView = !body.hidden && byId("rule-list", HTMLElement).contains(document.activeElement);
+    if (isWithinView && isShown(loaded)) return draw();
+    if (!isShown(loaded)) loaded = { job, sink, tables: [], rules: [] };
+    body.hidden = mustLoad = true;
+  },
+  jobsWanted: ({ job = "" }) => ({ job, limit: "1" }),
+  load: async () => open,
+};

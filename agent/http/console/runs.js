@@ -1,96 +1,100 @@
 // @ts-check
-// The table of runs, and its filter.
+// The view of the runs, newest first. The agent searches and pages them.
 
-import { askForRefresh, get, steerRuns } from "./api.js";
-import { button, byId, element, patch } from "./dom.js";
-import { duration, indented, relative } from "./format.js";
+import { addressOf, bindFilter } from "./address.js";
+import { Refusal, getPage } from "./api.js";
+import { byId, element, link, patch } from "./dom.js";
+import { countOf } from "./format.js";
+import { jobCard } from "./job_card.js";
+import { refreshAtOnce } from "./refresh.js";
+import { foldAll, runLines } from "./run_lines.js";
 
-/** @typedef {import("./api.js").Run} Run */
+/**
+ * @typedef {import("./types.js").Query} Query
+ * @typedef {{items: import("./types.js").Run[], next: ?string, by?: "id" | "key", problem?: string}} Found
+ */
 
-const mostRuns = 200;
-const filter = {
-  job: byId("filter-job", HTMLSelectElement),
-  status: byId("filter-status", HTMLSelectElement),
-  text: byId("filter-text", HTMLInputElement),
-};
-for (const field of Object.values(filter)) field.addEventListener("change", askForRefresh);
-filter.text.addEventListener("input", askForRefresh);
+const pageSize = 50;
+const jobField = byId("filter-job", HTMLSelectElement);
+const setFilter = bindFilter(byId("runs-filter", HTMLFormElement), "runs", refreshAtOnce);
 
-/** @type {Map<string, string>} The text of the rows that are unfolded, by run. */
-const unfolded = new Map();
+/** @type {Map<string, string>} The agent pages only into the past, so the way back is kept here. */
+const newerPages = new Map();
+/** @type {string[]} */
+let jobNames = [];
+let redraw = () => {};
 
-/** @param {Run} run @returns {string} */
-function keyOf(run) {
-  return `${run.id} ${run.job} ${run.sink}`;
-}
-
-/** @param {string} job */
-export function showFailedRuns(job) {
-  filter.job.value = job;
-  filter.status.value = "failed";
-  filter.text.value = "";
-  filter.job.scrollIntoView({ behavior: "smooth" });
-  askForRefresh();
-}
-
-/** @returns {Promise<Run[]>} */
-export function fetchRuns() {
-  // A whole id is looked up by the agent, which finds it also beyond the newest runs.
-  const id = filter.text.value.trim().match(/^evt_[0-9a-f]{28}$/)?.[0] ?? "";
-  return get("runs", { job: filter.job.value, status: filter.status.value, id });
-}
-
-/** @param {Run} run */
-async function toggleRow(run) {
-  if (!unfolded.delete(keyOf(run))) {
-    const { row, cut } = await get("row", { job: run.job, id: run.id });
-    unfolded.set(keyOf(run), indented(row) + (cut ? "\n… The rest is not shown." : ""));
+// A whole key comes first: among the runs that merely mention 42, that of order 42 would be lost.
+/** @param {Query} query @returns {Promise<Found>} */
+async function findRuns({ job = "", status = "", after = "", search = "", within }) {
+  /** @param {Query} wanted */
+  const find = (wanted) => getPage("runs", { job, status, after, limit: String(pageSize), ...wanted });
+  if (/^evt_[0-9a-f]{28}$/.test(search)) return { ...(await find({ id: search })), by: "id" };
+  if (search && within !== "text") {
+    const page = await find({ key: search });
+    if (page.items.length > 0) return { ...page, by: "key" };
   }
-  askForRefresh();
+  return find({ search });
 }
 
-/** @param {Run} run @param {string} now @returns {Element[]} */
-function linesOf(run, now) {
-  const failed = run.status === "failed";
-  const steerable = failed || (run.status === "queued" && run.tries > 0);
-  const choice = { job: run.job, sink: run.sink, id: run.id };
-  const row = failed ? unfolded.get(keyOf(run)) : undefined;
-  const line = element(
-    "tr",
-    { "data-key": keyOf(run) },
-    element("td", {}, element(`span.pill.${run.status}`, {}, run.status)),
-    element("td", { title: run.time }, relative(run.time, now)),
-    element("td", {}, `${run.job} → ${run.sink}`),
-    element("td", {}, element("code", {}, run.id)),
-    element("td.tries", {}, run.tries > 0 && String(run.tries)),
-    element("td", {}, run.duration_ms !== null && (run.duration_ms ? duration(run.duration_ms / 1000) : "<1ms")),
-    element(
-      "td.error",
-      {},
-      run.error,
-      run.next_try && element("div.quiet", { title: run.next_try }, `next try ${relative(run.next_try, now)}`)
-    ),
-    element(
-      "td.steer",
-      {},
-      failed && button(row === undefined ? "Row" : "Hide", () => toggleRow(run)),
-      steerable && button("Retry", () => steerRuns("retry", choice)),
-      steerable && button("Discard", () => steerRuns("discard", choice), "button.danger")
-    )
-  );
-  if (row === undefined) return [line];
-  return [line, element("tr.row", { "data-key": `row ${keyOf(run)}` }, element("td", { colspan: "8" }, element("pre", {}, row)))];
+/** @param {string} chosen It may be one that the agent does not know, from an old address. */
+function listJobs(chosen = "") {
+  const names = [...new Set([...jobNames, chosen])].filter(Boolean).sort();
+  const options = names.map((name) => element("option", { "data-key": name }, name));
+  patch(jobField, [element("option", { value: "" }, "All jobs"), ...options]);
 }
 
-/** @param {Run[]} runs @param {import("./api.js").Status} status */
-export function showRuns(runs, { jobs, time }) {
-  const options = jobs.map(({ name }) => element("option", { "data-key": name }, name));
-  patch(filter.job, [element("option", { value: "" }, "All jobs"), ...options]);
-
-  const text = filter.text.value.trim().toLowerCase();
-  const shown = runs.filter((run) => `${keyOf(run)} ${run.error ?? ""}`.toLowerCase().includes(text));
-  patch(byId("runs", HTMLElement), shown.flatMap((run) => linesOf(run, time)));
-  const none = shown.length === 0 ? "No runs. " : "";
-  const more = runs.length === mostRuns ? `Only ${mostRuns} runs are looked at; choose a job or a status for others.` : "";
-  byId("runs-note", HTMLElement).textContent = none + more;
+/** @param {Query} query @param {Found} found @returns {import("./dom.js").Child[]} */
+function footer(query, { items, next, by, problem }) {
+  const here = addressOf("runs", query);
+  const newest = addressOf("runs", { ...query, after: "" });
+  const older = next && addressOf("runs", { ...query, after: next });
+  if (older) newerPages.set(older, here);
+  const newer = newerPages.get(here);
+  let note = `${countOf(items.length, "run")}${by === "key" ? ` with the key ${query.search}` : ""}`;
+  note += next || query.after ? " on this page. " : ". ";
+  if (items.length === 0) note = query.search || query.job || query.status ? "No run matches." : "No runs.";
+  const wider = by === "key" && link(addressOf("runs", { ...query, after: "", within: "text" }), "a", "Search all text");
+  return [
+    !problem && element("p.quiet", { role: "status" }, note, wider),
+    query.after && link(newest, "a.button", "Newest"),
+    newer && newer !== newest && link(newer, "a.button", "Newer"),
+    older && link(older, "a.button", "Older"),
+  ];
 }
+
+/** @param {Query} query @param {Found} found @param {import("./types.js").Overview} overview */
+function draw(query, found, overview) {
+  redraw = () => draw(query, found, overview);
+  const setting = {
+    now: overview.time,
+    readOnly: overview.read_only,
+    triesAreOpen: Boolean(found.by) && found.items.length <= 5,
+    redraw: () => redraw(),
+  };
+  jobNames = overview.names;
+  listJobs(query.job);
+  patch(byId("runs-job", HTMLElement), overview.jobs.map((job) => jobCard(job, overview)));
+  patch(byId("runs-problem", HTMLElement), [found.problem]);
+  patch(byId("runs", HTMLElement), found.items.flatMap((run) => runLines(run, setting)));
+  patch(byId("runs-pages", HTMLElement), footer(query, found));
+  byId("runs-table", HTMLElement).hidden = found.items.length === 0;
+}
+
+/** @type {import("./types.js").View} */
+export const runsView = {
+  section: byId("runs-view", HTMLElement),
+  enter(query) {
+    foldAll();
+    listJobs(query.job);
+    setFilter(query);
+  },
+  jobsWanted: ({ job = "" }) => ({ job, limit: job ? "1" : "0" }),
+  async load(query) {
+    const found = await findRuns(query).catch((failure) => {
+      if (failure instanceof Refusal) return { items: [], next: null, problem: failure.message };
+      throw failure;
+    });
+    return (overview) => draw(query, found, overview);
+  },
+};

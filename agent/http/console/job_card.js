@@ -1,0 +1,107 @@
+// @ts-check
+// The card of one job.
+
+import { addressOf } from "./address.js";
+import { button } from "./buttons.js";
+import { element, link } from "./dom.js";
+import { count, countOf, relative } from "./format.js";
+import { plots } from "./plots.js";
+import { discardFailedRuns, retryRuns, setPaused } from "./steering.js";
+
+/** @typedef {import("./types.js").Job} Job */
+
+/** @param {Job} job @returns {Element} */
+function numbers(job) {
+  /** @param {string} label @param {number} value @param {string} [status] That of the runs which it counts. */
+  const figure = (label, value, status) => {
+    const shown = status && value ? link(addressOf("runs", { job: job.name, status }), `a.${status}`, count(value)) : count(value);
+    return element("div", {}, element("dt", {}, label), element("dd", {}, shown));
+  };
+  return element(
+    "dl",
+    {},
+    figure("events", job.events),
+    figure("pending", job.pending, "queued"),
+    figure("timers", job.timers, "queued"),
+    figure("failed", job.failed, "failed")
+  );
+}
+
+/** @param {Job} job @returns {import("./dom.js").Child[]} */
+function controls({ name, state, failed, rule_sinks = [] }) {
+  const paused = state === "paused";
+  const toggle = { name: paused ? "button.primary" : "button", key: "pause" };
+  return [
+    ...rule_sinks.map((sink) =>
+      link(addressOf("rules", { job: name, sink }), "a.button", rule_sinks.length > 1 ? `Rules of ${sink}` : "Rules")
+    ),
+    failed > 0 && button("Retry failed", () => retryRuns({ job: name })),
+    failed > 0 && button("Discard failed", () => discardFailedRuns(name), { name: "button.danger" }),
+    state !== "removed" && button(paused ? "Resume" : "Pause", () => setPaused(name, !paused), toggle),
+  ];
+}
+
+/**
+ * Where its rows come from and go to.
+ * @param {Job} job
+ * @param {string} now
+ * @returns {Element}
+ */
+function route(job, now) {
+  const tables = job.tables.map(({ name, cursor }) => element("code", {}, cursor === null ? name : `${name} @ ${cursor}`));
+  const sinks = job.sinks.map((sink) => {
+    const title = `${count(sink.delivered)} delivered, ${count(sink.pending)} pending, ${count(sink.failed)} failed`;
+    return element(`span.sink.${sink.state}`, { title }, sink.name, sink.state !== "ok" && ` (${sink.state})`);
+  });
+  const polled = job.last_poll && job.tables.length > 0 && `, last good poll ${relative(job.last_poll, now)}`;
+  const rhythm = element("span", { title: job.last_poll ?? "" }, job.rhythm, polled);
+  return element("p.route", {}, ...tables, rhythm, "→", ...sinks);
+}
+
+/**
+ * What is no problem, but could explain a row which has not arrived.
+ * @param {Job} job
+ * @param {string} now
+ * @returns {string}
+ */
+function remarksOn(job, now) {
+  const remarks = job.state === "removed" ? ["It is no longer in the configuration, and its runs are frozen."] : [];
+  if (job.state === "waiting" && job.healthy && job.error) remarks.push(`Polling waits: ${job.error}.`);
+  for (const { name, future_rows, late_rows, null_cursor_rows } of job.tables) {
+    if (future_rows) remarks.push(`${countOf(future_rows, "row")} of ${name} dated in the future, and held until then.`);
+    if (null_cursor_rows) remarks.push(`${countOf(null_cursor_rows, "row")} of ${name} with a NULL cursor.`);
+    if (late_rows) remarks.push(`${countOf(late_rows, "late row")} of ${name} caught.`);
+  }
+  const oldest = job.oldest_transaction;
+  // Short transactions are always open somewhere.
+  if (oldest && job.last_poll && Date.parse(job.last_poll) - Date.parse(oldest.since) >= 10000) {
+    const who = oldest.pid === null ? "a prepared one" : `pid ${oldest.pid}`;
+    remarks.push(`Oldest open transaction: ${who}, first seen ${relative(oldest.since, now)}.`);
+  }
+  return remarks.join(" ");
+}
+
+/** @param {import("./types.js").Problem} problem @returns {Element} */
+function problemNote({ cause, cure }) {
+  return element("div", {}, element("p.problem", {}, cause), element("p.cure", {}, cure));
+}
+
+/** @param {Job} job @param {import("./types.js").Overview} overview @returns {Element} */
+export function jobCard(job, { time, read_only }) {
+  const remarks = remarksOn(job, time);
+  return element(
+    job.healthy ? "article.panel" : "article.panel.attention",
+    { "data-key": job.name, "aria-label": job.name, tabindex: "-1" },
+    element(
+      "h3",
+      {},
+      link(addressOf("runs", { job: job.name }), "a", job.name),
+      !job.healthy && element("span.pill.unwell", {}, "unwell"),
+      // The state tells only of the polls, so its "ok" would contradict "unwell".
+      (job.healthy || job.state !== "ok") && element(`span.pill.${job.state}`, {}, job.state)
+    ),
+    element("div.actions", {}, ...(read_only ? [] : controls(job))),
+    element("div.story", {}, route(job, time), ...job.problems.map(problemNote), remarks && element("p.quiet", {}, remarks)),
+    element("div.figures", {}, numbers(job), ...plots(job))
+  );
+}

@@ -1,0 +1,69 @@
+// @ts-check
+// The sample on which a rule is tried: the table's newest row, unless the user has typed another.
+
+import { get, post, withHint } from "./api.js";
+import { byId, messageOf } from "./dom.js";
+import { indented } from "./format.js";
+import { recall, remember } from "./storage.js";
+
+const row = byId("sample-row", HTMLTextAreaElement);
+const prev = byId("sample-prev", HTMLTextAreaElement);
+const event = byId("sample-event", HTMLSelectElement);
+
+let source = { job: "", table: "" };
+/** @type {Promise<void>} */
+let fetching = Promise.resolve();
+
+/** @param {HTMLTextAreaElement} field @returns {string} */
+function storageName(field) {
+  return JSON.stringify([field.id, source.job, source.table]);
+}
+
+async function fetchRow() {
+  const wanted = source;
+  row.placeholder = "Fetching the newest row…";
+  const newest = await get("rules/sample", wanted).catch((failure) => ({ row: "", problem: messageOf(failure) }));
+  if (wanted !== source) return;
+  row.placeholder = newest.problem ?? "";
+  if (recall(storageName(row)) === null) row.value = indented(newest.row);
+}
+
+/** @param {string} job @param {string} table @param {boolean} afresh Even if the table is the same. */
+export function showSample(job, table, afresh) {
+  if (!afresh && job === source.job && table === source.table) return;
+  source = { job, table };
+  for (const field of [row, prev]) field.value = recall(storageName(field)) ?? "";
+  if (!row.value) fetching = fetchRow();
+}
+
+/** @returns {Promise<void>} */
+export function takeNewestRow() {
+  remember(storageName(row), null);
+  showSample(source.job, source.table, true);
+  return fetching;
+}
+
+/** @param {import("./types.js").Warning} warning @returns {string} */
+export function warningText({ message, hint }) {
+  return withHint(`Warning: ${message}`, hint);
+}
+
+/**
+ * @param {import("./drafts.js").Place} place
+ * @param {import("./types.js").RuleContent} rule
+ * @returns {Promise<{text: string, warnings: string[]}>}
+ */
+export async function tryRule(place, rule) {
+  await fetching;
+  // The table may have got its first row since.
+  if (!row.value) await takeNewestRow();
+  const sample = { row: row.value, prev: prev.value, event: event.value };
+  const { operations, passed_over, warnings = [] } = await post("rules/try", { ...place, ...rule, ...sample });
+  const subject = passed_over ? `The rule would pass over the sample, since ${passed_over}. Its script` : "On the sample it";
+  const result = operations === "[]" ? "does nothing." : `gives:\n${indented(operations)}`;
+  return { text: `${subject} ${result}`, warnings: warnings.map(warningText) };
+}
+
+for (const field of [row, prev]) {
+  field.addEventListener("input", () => remember(storageName(field), field.value || null));
+}

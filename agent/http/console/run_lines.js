@@ -1,0 +1,108 @@
+// @ts-check
+// The line of one run, and what unfolds below it: its tries and its row.
+
+import { addressOf } from "./address.js";
+import { get } from "./api.js";
+import { button } from "./buttons.js";
+import { element, link } from "./dom.js";
+import { countOf, duration, indented, localTime, relative } from "./format.js";
+import { discardRuns, retryRuns } from "./steering.js";
+
+/**
+ * @typedef {import("./types.js").Run} Run
+ * @typedef {{now: string, readOnly: boolean, triesAreOpen: boolean, redraw: () => void}} Setting
+ */
+
+/** @type {Set<string>} The runs whose tries the user has folded or unfolded. */
+const toggledTries = new Set();
+/** @type {Map<string, string>} The text of the rows that are unfolded, by run. */
+const unfoldedRows = new Map();
+
+export function foldAll() {
+  toggledTries.clear();
+  unfoldedRows.clear();
+}
+
+/** @param {Run} run @returns {string} */
+function identityOf(run) {
+  return `${run.id} ${run.job} ${run.sink}`;
+}
+
+/** @param {Run} run */
+async function toggleRow(run) {
+  if (unfoldedRows.delete(identityOf(run))) return;
+  const { row, cut } = await get("row", { job: run.job, id: run.id });
+  unfoldedRows.set(identityOf(run), indented(row) + (cut ? "\n… The rest is not shown." : ""));
+}
+
+/** @param {Run} run */
+function toggleTries(run) {
+  if (!toggledTries.delete(identityOf(run))) toggledTries.add(identityOf(run));
+}
+
+/** @param {Run} run @returns {Element} */
+function triesOf({ attempts, duration_ms }) {
+  const items = attempts.map(({ time, outcome, detail }) =>
+    element(
+      "li",
+      {},
+      element("time", { datetime: time, title: time }, localTime(time)),
+      element(`span.pill.${outcome}`, {}, outcome),
+      detail && element("span.error", {}, detail)
+    )
+  );
+  const took = duration_ms !== null && `The last try took ${duration_ms ? duration(duration_ms / 1000) : "under 1ms"}.`;
+  return element("div", {}, element("ol.attempts", {}, ...items), took && element("p.quiet", {}, took));
+}
+
+/** @param {Run} run @returns {import("./dom.js").Child[]} */
+function steeringOf(run) {
+  if (run.status !== "failed" && !(run.status === "queued" && run.tries > 0)) return [];
+  const choice = { job: run.job, sink: run.sink, id: run.id };
+  const what = `the run of ${run.key_text || run.id} for ${run.sink}`;
+  return [
+    button("Retry", () => retryRuns(choice)),
+    button("Discard", () => discardRuns(choice, what), { name: "button.danger" }),
+  ];
+}
+
+/** @param {Run} run @param {Setting} setting @returns {Element[]} */
+export function runLines(run, { now, readOnly, triesAreOpen, redraw }) {
+  const identity = identityOf(run);
+  const hasTries = run.attempts.length > 0;
+  const hasRow = run.status === "failed" && !readOnly;
+  const showsTries = hasTries && triesAreOpen !== toggledTries.has(identity);
+  const row = hasRow ? unfoldedRows.get(identity) : undefined;
+  /** @param {string} key @param {string} label @param {boolean} isOpen @param {(run: Run) => unknown} toggle */
+  const fold = (key, label, isOpen, toggle) => {
+    const made = button(label, () => Promise.resolve(toggle(run)).then(redraw), { key });
+    made.setAttribute("aria-expanded", String(isOpen));
+    return made;
+  };
+
+  const line = element(
+    "tr",
+    { "data-key": identity, tabindex: "-1" },
+    element("td", {}, element(`span.pill.${run.status}`, {}, run.status)),
+    element("td.key", {}, run.key_text && link(addressOf("runs", { search: run.key_text }), "a", run.key_text)),
+    element("td", { title: localTime(run.time) }, relative(run.time, now)),
+    element("td.path", {}, element("div", {}, `${run.job} → ${run.sink}`)),
+    element("td.event", {}, link(addressOf("runs", { search: run.id }), "a", element("code", {}, run.id))),
+    element(
+      "td.error",
+      {},
+      run.error && element("div", {}, run.error),
+      run.next_try && element("p.quiet", { title: localTime(run.next_try) }, `next try ${relative(run.next_try, now)}`)
+    ),
+    element(
+      "td.steer",
+      {},
+      hasTries && fold("tries", countOf(Math.max(run.tries, run.attempts.length), "try", "tries"), showsTries, toggleTries),
+      hasRow && fold("row", "Row", row !== undefined, toggleRow),
+      ...(readOnly ? [] : steeringOf(run))
+    )
+  );
+  if (!showsTries && row === undefined) return [line];
+  const details = element("td", { colspan: "7" }, showsTries && triesOf(run), row && element("pre", { tabindex: "0" }, row));
+  return [line, element("tr.details", { "data-key": `details ${identity}` }, details)];
+}

@@ -1,0 +1,45 @@
+// @ts-check
+// Pausing, resuming, retrying and discarding.
+
+import { get, post } from "./api.js";
+import { toast } from "./dom.js";
+import { countOf } from "./format.js";
+import { holdStill, refresh } from "./refresh.js";
+
+/** @typedef {{job: string, sink?: string, id?: string}} Choice */
+
+/**
+ * Settles once the page shows the result.
+ * @param {string} action
+ * @param {Choice} choice
+ * @returns {Promise<any>}
+ */
+function steer(action, choice) {
+  holdStill();
+  return post(action, choice).finally(refresh);
+}
+
+/** @param {string} job @param {boolean} paused */
+export async function setPaused(job, paused) {
+  await steer(paused ? "pause" : "resume", { job });
+  toast(`${job} ${paused ? "paused" : "resumed"}`);
+}
+
+/** @param {Choice} choice */
+export async function retryRuns(choice) {
+  toast(`${countOf((await steer("retry", choice)).runs, "run")} queued again`);
+}
+
+/** @param {Choice} choice @param {string} what */
+export async function discardRuns(choice, what) {
+  if (!confirm(`Discard ${what}? This cannot be undone.`)) return;
+  toast(`${countOf((await steer("discard", choice)).runs, "run")} discarded`);
+}
+
+/** @param {string} job */
+export async function discardFailedRuns(job) {
+  // The count on the card may be seconds old.
+  /** @type {import("./types.js").Overview} */
+  const { jobs } = await get("jobs", { job });
+  await discardRuns({ job }, `${countOf(jobs[0]?.failed ?? 0, "failed run")} of ${job}`);
+}

@@ -1,0 +1,107 @@
+#include <algorithm>
+#include <cctype>
+#include <span>
+#include <utility>
+
+#include "agent/health/diagnosis.hpp"
+#include "agent/http/context.hpp"
+#include "core/settings/units.hpp"
+#include "core/version.hpp"
+#include "sinks/lua/rules.hpp"
+
+namespace rowcall::http {
+namespace {
+
+constexpr std::size_t most_jobs = 1'000'000'000;
+
+std::string rhythm_of(const JobConfig& job) {
+  if (job.schedule) return "on " + job.schedule->text();
+  return job.tables.empty() ? "by webhook" : "every " + format_duration(job.interval);
+}
+
+Json job_json(const Context& context, const state::JobReport& job) {
+  Json::Object members = job.to_json().members();
+  members.emplace_back("history", context.monitor.history(job.name));
+  const auto config = context.config->find_job(job.name);
+  if (!config) return members;
+  Json::Array rule_sinks;
+  for (const auto& sink : config->sinks) {
+    if (context.access == Access::full && lua::rules_table_of(*sink) != nullptr)
+      rule_sinks.emplace_back(sink->name);
+  }
+  members.emplace_back("rule_sinks", std::move(rule_sinks));
+  members.emplace_back("rhythm", rhythm_of(*config));
+  members.emplace_back("stale",
+                       job.state != state::JobState::stopped && health::is_stale(*config, job, now()));
+  return members;
+}
+
+// A receiver's words may quote a row, and a rule's fault its script. The list of runs has the former with the
+// row's values masked.
+void withhold_details(state::JobReport& job) {
+  const std::string withheld = "see its runs";
+  for (state::SinkReport& sink : job.sinks) {
+    if (!sink.error.empty() && job.error == sink.error) job.error = withheld;
+    for (std::string* error : {&sink.error, &sink.failed_run_error, &sink.retrying_run_error}) {
+      if (!error->empty()) *error = withheld;
+    }
+    if (!sink.broken_rules.empty()) sink.broken_rules = {"rule"};
+  }
+}
+
+std::vector<state::JobReport> visible_jobs(const Context& context) {
+  std::vector<state::JobReport> jobs = context.reports();
+  if (context.access == Access::full) return jobs;
+  for (state::JobReport& job : jobs) withhold_details(job);
+  return health::diagnosed(*context.config, std::move(jobs), now());
+}
+
+bool job_mentions(const state::JobReport& job, const std::string& text) {
+  const auto folded = [](unsigned char each) { return std::tolower(each); };
+  const auto is_named = [&](const auto& part) {
+    return !std::ranges::search(part.name, text, {}, folded, folded).empty();
+  };
+  return is_named(job) || std::ranges::any_of(job.tables, is_named) ||
+         std::ranges::any_of(job.sinks, is_named);
+}
+
+Json::Object jobs_answer(const Context& context, std::span<const state::JobReport> jobs) {
+  Json::Array list;
+  for (const state::JobReport& job : jobs) list.push_back(job_json(context, job));
+  return {{"version", std::string(version())}, {"time", format_time(now())}, {"jobs", Json(std::move(list))}};
+}
+
+}  // namespace
+
+Response get_status(const Context& context, const Request& /*request*/) {
+  return json_response(jobs_answer(context, visible_jobs(context)));
+}
+
+Response get_jobs(const Context& context, const Request& request) {
+  const auto name = request.parameter("job");
+  const auto search = request.parameter("search");
+  const auto show = request.choice("show", {"unwell", "paused"});
+  const std::size_t offset = request.number("offset", 0, most_jobs).value_or(0);
+  const std::size_t limit = request.number("limit", 0, most_jobs).value_or(most_jobs);
+
+  std::vector<state::JobReport> jobs = visible_jobs(context);
+  Json::Array names;
+  for (const state::JobReport& job : jobs) names.emplace_back(job.name);
+  const std::int64_t unwell = std::ranges::count(jobs, false, &state::JobReport::is_healthy);
+  std::erase_if(jobs, [&](const state::JobReport& job) {
+    return (name && job.name != name) || (search && !job_mentions(job, *search)) ||
+           (show == "unwell" && job.is_healthy()) ||
+           (show == "paused" && job.state != state::JobState::paused);
+  });
+  std::ranges::stable_sort(jobs, {}, &state::JobReport::is_healthy);
+
+  const auto rest = std::span(jobs).subspan(std::min(offset, jobs.size()));
+  Json::Object answer = jobs_answer(context, rest.first(std::min(limit, rest.size())));
+  answer.emplace_back("matched", static_cast<std::int64_t>(jobs.size()));
+  answer.emplace_back("unwell", unwell);
+  answer.emplace_back("names", std::move(names));
+  answer.emplace_back("read_only", context.access != Access::full);
+  return json_response(std::move(answer));
+}
+
+}  // namespace rowcall::http

@@ -1,0 +1,70 @@
+#include <fmt/core.h>
+
+#include <utility>
+
+#include "agent/http/context.hpp"
+
+namespace rowcall::http {
+namespace {
+
+constexpr std::size_t usual_runs = 200;
+constexpr std::size_t most_runs = 1000;
+constexpr std::size_t most_row_shown = 256 << 10;
+
+std::optional<state::RunPosition> position_in(const Request& request) {
+  const auto text = request.parameter("after");
+  if (!text) return std::nullopt;
+  if (const auto position = state::RunPosition::parse(*text)) return position;
+  throw Refusal(400, fmt::format("\"{}\" is no place in the list of runs", *text),
+                "give the Next-Page header of the page before");
+}
+
+// The key travels as text too, since a browser would round its numbers.
+Json run_json(const state::RunReport& run) {
+  Json::Object members = run.to_json().members();
+  members.emplace_back("key_text", run.key.is_null() ? Json() : Json(run.key.text()));
+  return members;
+}
+
+}  // namespace
+
+Response get_runs(const Context& context, const Request& request) {
+  const state::RunFilter filter{
+      .job = request.parameter("job"),
+      .status = request.choice("status", {"queued", "running", "ok", "failed", "skipped"}),
+      .id = checked_id(request.parameter("id")),
+      .sink = request.parameter("sink"),
+      .key = request.parameter("key"),
+      .text = request.parameter("search"),
+      .only_jobs = context.only_jobs,
+      .limit = request.number("limit", 1, most_runs).value_or(usual_runs),
+      .masks_row_values = context.access != Access::full,
+      .agent_is_running = true};
+  const state::RunPage page = context.searcher.list_runs(filter, position_in(request));
+  Json::Array runs;
+  for (const state::RunReport& run : page.runs) runs.push_back(run_json(run));
+  Response response = json_response(std::move(runs));
+  if (page.next) response.headers.emplace_back("Next-Page", page.next->text());
+  return response;
+}
+
+// The row travels as text, since a browser would round its numbers.
+Response get_row(const Context& context, const Request& request) {
+  const auto id = checked_id(request.parameter("id"));
+  if (!id) throw Refusal(400, "\"id\" is missing");
+  const auto runs = context.searcher
+                        .list_runs({.job = request.parameter("job"),
+                                    .status = "failed",
+                                    .id = id,
+                                    .only_jobs = context.only_jobs,
+                                    .limit = 1,
+                                    .with_rows = true},
+                                   std::nullopt)
+                        .runs;
+  if (runs.empty()) throw Refusal(404, fmt::format("{} has no failed run", *id));
+  const std::string row = runs.front().row.value_or("");
+  return json_response(
+      Json::Object{{"row", row.substr(0, most_row_shown)}, {"cut", row.size() > most_row_shown}});
+}
+
+}  // namespace rowcall::http

@@ -1,0 +1,193 @@
+"""The console's rules editor, in Chromium."""
+
+import json
+
+import pytest
+from selenium.webdriver.common.keys import Keys
+
+from support.actions import DATABASES, create_missing_tables
+from support.browser import PHONE, TOKEN
+from support.waiting import wait_for_value, wait_until
+
+BIG = 9007199254740993
+EDITOR = "#/rules?job=j&sink=out"
+COPY = 'return { op = "insert", table = "copies", row = { id = row.id } }'
+WAITING_FOR_RULES = "SELECT count(*) FROM pg_locks WHERE NOT granted AND relation = 'rules'::regclass"
+
+
+def configure(rowcall, web, token=TOKEN):
+    sink = {"type": "lua", "database": "out", "rules_table": "rules"}
+    rowcall.configure_job(sink, web.agent(token=token), DATABASES, database="shop", columns=["v"], entity="v")
+
+
+@pytest.fixture(autouse=True)
+def running(db, rowcall, web):
+    """A job with an empty rules_table, on a table of one row."""
+    db.execute("CREATE TABLE copies (id bigint)")
+    db.execute("INSERT INTO t (id, v) VALUES (%s, 'old')", BIG)
+    configure(rowcall, web)
+    create_missing_tables(db, rowcall)
+    rowcall.start()
+    rowcall.wait_for_state("ok")
+
+
+def add_rule(db, name="r", script="return", columns=()):
+    insert = "INSERT INTO rules (name, source_table, script, trigger_cols) VALUES (%s, 't', %s, %s)"
+    db.execute(insert, name, script, json.dumps(columns))
+
+
+def test_a_rule_is_tried_saved_changed_and_deleted(db, page):
+    page.sign_in()
+    page.click("Rules")
+    page.expect("#sample-row", f'{{\n  "id": {BIG},\n  "v": "old"\n}}')
+    page.type("#rule-name", "copy")
+    page.type("#rule-columns", "v, id")
+    page.find("#rule-events [value=delete]").click()
+    page.type("#rule-script", "error('no good', 0)")
+    page.click("Try and save")
+    page.expect_part("#rule-result.problem", "no good")
+    assert db.value("SELECT count(*) FROM rules") == 0
+
+    page.type("#rule-script", COPY)
+    page.click("Try and save")
+    page.expect_part("#rule-result", f'"id": {BIG}')
+    page.expect("#rule-list a", "copy", "New rule")
+    assert page.address == EDITOR + "&rule=copy"
+    saved = "SELECT name, source_table, trigger_cols, on_events, enabled, version FROM rules"
+    assert db.execute(saved) == [("copy", "t", ["v", "id"], ["insert", "update"], True, 1)]
+    db.execute("INSERT INTO t (id) VALUES (%s)", BIG + 2)
+    wait_for_value(lambda: db.column("SELECT id FROM copies"), [BIG + 2])
+
+    page.find("#rule-enabled").click()
+    page.click("Try and save")
+    page.expect("#rule-list .pill", "off")
+    assert db.execute("SELECT enabled, version FROM rules") == [(False, 2)]
+    page.click("Delete")
+    page.confirm()
+    page.expect("#rule-result", "Deleted.")
+    assert db.execute(saved) == []
+
+
+def test_a_comma_in_a_quoted_column_survives_the_editor(db, page):
+    add_rule(db, columns=["a, b", '"c"", d"', "e f"])
+    page.sign_in(address=EDITOR)
+    page.expect("#rule-columns", '"a, b", "c"", d", e f')
+    page.click("Try and save")
+    saved = (2, ['"a, b"', '"c"", d"', "e f"])
+    wait_for_value(lambda: db.execute("SELECT version, trigger_cols FROM rules"), [saved])
+
+
+def test_a_rule_that_real_rows_would_miss_is_saved_with_a_warning(db, page):
+    add_rule(db, "n" * 65, COPY)
+    page.resize(PHONE)
+    page.sign_in(address=EDITOR)
+    page.type("#rule-columns", "V")
+    page.click("Try")
+    page.expect_part("#rule-result.warning", 'did you mean "v"?')
+    page.expect_part("#rule-result", "The rule would pass over the sample")
+
+    page.type("#rule-columns", "")
+    page.find("#rule-events [value=update]").click()
+    page.click("Try and save")
+    page.expect_part("#rule-result.warning", "only for the first row of each v")
+
+    page.type("#rule-table", "ts" + Keys.TAB)
+    page.type("#sample-row", '{"id": 1}')
+    page.click("Try and save")
+    page.expect_part("#rule-result.warning", "no job with these rules reads the table ts")
+    page.browser.refresh()
+    page.expect("#rule-list .pill", "warning")
+    page.expect_part("#rule-notes .warning", "it never runs")
+    assert page.misplaced() == []
+
+
+def test_a_broken_rule_makes_its_job_unwell(db, page):
+    add_rule(db, script="if")
+    db.insert("a")
+    page.sign_in()
+    page.expect("h3 .pill", "unwell")
+    page.expect_part("article .problem", 'rule "r"')
+    page.click("Rules")
+    page.expect("#rule-list .pill", "broken")
+
+
+def test_an_older_tab_neither_overwrites_nor_deletes_and_can_take_the_current_text(db, page):
+    add_rule(db)
+    page.sign_in(address=EDITOR)
+    page.type("#rule-script", "-- mine")
+    db.execute("UPDATE rules SET script = '-- theirs'")
+    page.click("Try and save")
+    page.expect_part("#rule-result.problem", "changed or deleted meanwhile")
+    page.expect_part(".conflict pre", "-- theirs")
+    page.expect("#rule-script", "-- mine")
+    page.click("Drop the changes")
+    page.confirm()
+    page.expect("#rule-script", "-- theirs")
+
+    db.execute("DELETE FROM rules")
+    add_rule(db, script="-- made anew")
+    page.click("Delete")
+    page.confirm()
+    page.expect_part("#rule-result.problem", "changed or deleted meanwhile")
+    page.expect("#rule-script", "-- made anew")
+
+    page.type("#rule-script", "-- mine after all")
+    db.execute("DELETE FROM rules")
+    page.click("Try and save")
+    page.click("Go on with my version")
+    page.click("Try and save")
+    wait_for_value(lambda: db.execute("SELECT name, script FROM rules"), [("r", "-- mine after all")])
+
+
+def test_typed_text_outlasts_a_reload_another_view_and_a_new_token(db, rowcall, web, page):
+    add_rule(db)
+    page.sign_in(address=EDITOR)
+    page.type("#rule-script", "-- typed")
+    page.click("New rule")
+    page.expect("#rule-script", "")
+    page.type("#rule-script", "-- begun")
+    page.browser.refresh()
+    page.expect("#rule-script", "-- begun")
+    page.click("Jobs")
+    page.click("Rules")
+    page.expect("#rule-script", "-- typed")
+
+    configure(rowcall, web, token="new")
+    assert rowcall.reload()
+    page.type("#token", "new\n")
+    page.expect("#rule-list .pill", "edited", "edited")
+    page.expect("#rule-script", "-- typed")
+
+
+def test_a_locked_table_shows_a_busy_sign_and_typing_goes_on_during_a_save(db, page):
+    add_rule(db)
+    lock = db.begin()
+    lock.execute("LOCK rules")
+    page.sign_in(address=EDITOR)
+    page.expect("#rules-busy", "Loading the rules…")
+    lock.execute("COMMIT")
+    page.type("#rule-script", "-- first")
+
+    lock = db.begin()
+    lock.execute("LOCK rules")
+    page.click_twice("Try and save")
+    page.expect("#rules-busy", "Saving…")
+    wait_until(lambda: db.value(WAITING_FOR_RULES), "the save")
+    page.find("#rule-script").send_keys(" and more")
+    lock.execute("COMMIT")
+    page.expect_part("#rule-result", "Saved, without what you have typed since.")
+    assert db.execute("SELECT script, version FROM rules") == [("-- first", 2)]
+    page.expect("#rule-script", "-- first and more")
+    page.click("Try and save")
+    wait_for_value(lambda: db.execute("SELECT script, version FROM rules"), [("-- first and more", 3)])
+
+
+def test_the_sample_is_fetched_again_each_time_the_editor_opens(db, page):
+    db.execute("DELETE FROM t")
+    page.sign_in(address=EDITOR)
+    wait_until(lambda: "has no row" in page.find("#sample-row").get_attribute("placeholder"), "the lack of a row")
+    for value in ["first", "second"]:
+        db.insert(value)
+        page.click("Jobs")
+        page.click("Rules")
+        page.expect_part("#sample-row", value)
