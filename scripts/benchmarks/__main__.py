@@ -8,7 +8,7 @@ import time
 import traceback
 from collections.abc import Callable, Iterator
 
-from benchmarks import changes, drains, idle, latency, loss, mirror, report, safety_sweep, sinks
+from benchmarks import changes, drains, history, idle, latency, loss, mirror, report, safety_sweep, sinks
 from benchmarks.rig import Rig
 
 BENCHMARKS: dict[str, Callable[[Rig], Iterator[report.Line]]] = {
@@ -18,6 +18,8 @@ BENCHMARKS: dict[str, Callable[[Rig], Iterator[report.Line]]] = {
     "wal2json": drains.against_wal2json,
     "timestamp": drains.by_timestamp,
     "when": drains.with_condition,
+    "history": history.cost_to_a_drain,
+    "history-search": history.search,
     "redis": sinks.to_redis,
     "nats": sinks.to_nats,
     "http": sinks.to_http,

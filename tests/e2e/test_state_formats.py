@@ -84,6 +84,8 @@ def restore(offline, path, edits=""):
 def test_a_released_format_opens_whole(shop, offline, receiver, path):
     restore(offline, path)
     waiting = {run["status"]: run["id"] for run in offline.runs("--job", "by-id") if run["sink"] == "hook"}
+    assert [run["status"] for run in offline.runs("--job", "by-id", "--sink", "rule")] == ["ok"] * 2
+    assert [run["key"] for run in offline.runs("--job", "by-id", "--sink", "hook")] == [1, 2]
 
     shop.execute("INSERT INTO t (ts, v) VALUES ('2026-01-01', 'c'); UPDATE t SET v = 'edited' WHERE id = 1")
     offline.run("retry", "by-id")

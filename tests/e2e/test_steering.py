@@ -66,11 +66,12 @@ def test_runs_shows_each_status_and_filters(db, rowcall, receiver):
     assert statuses(rowcall)[3:] == ["queued", "queued"]
 
 
-def test_only_the_last_hundred_finished_runs_are_kept_until_retention(db, rowcall):
+def test_finished_runs_are_kept_until_retention(db, rowcall):
     rowcall.configure_job(start="beginning")
     db.insert_many(250)
     rowcall.once()
-    assert statuses(rowcall, "--limit", 1000) == ["ok"] * 100
+    assert statuses(rowcall, "--limit", 1000) == ["ok"] * 250
+    assert [run["key"] for run in rowcall.runs()] == list(range(151, 251))
     assert len(rowcall.runs("--limit", 3)) == 3
     rowcall.advance_clock(8 * 86400)
     rowcall.once()
