@@ -1,6 +1,7 @@
 #include "agent/state/history_codec.hpp"
 
 #include <algorithm>
+#include <charconv>
 
 #include "agent/state/row_mask.hpp"
 #include "agent/state/varint.hpp"
@@ -64,9 +65,17 @@ const RunView* HistoryReader::next() {
   return &run_;
 }
 
+std::optional<std::int64_t> integer_key(std::string_view key) {
+  std::int64_t number = 0;
+  const auto [end, failure] = std::from_chars(key.begin(), key.end(), number);
+  return failure == std::errc() && end == key.end() ? std::optional(number) : std::nullopt;
+}
+
 void HistorySummary::add(const RunView& run) {
   const std::int64_t skips = run.status == RunStatus::skipped ? 1 : 0;
-  add(HistorySummary{run.time, run.time, run.id.number, run.id.number, 1 - skips, skips});
+  const std::optional<std::int64_t> key = integer_key(run.key);
+  add(HistorySummary{run.time, run.time, run.id.number, run.id.number, 1 - skips, skips,
+                     key.value_or(INT64_MIN), key.value_or(INT64_MAX)});
 }
 
 void HistorySummary::add(const HistorySummary& other) {
@@ -76,6 +85,8 @@ void HistorySummary::add(const HistorySummary& other) {
   greatest_number = std::max(greatest_number, other.greatest_number);
   delivered += other.delivered;
   skipped += other.skipped;
+  least_key = std::min(least_key, other.least_key);
+  greatest_key = std::max(greatest_key, other.greatest_key);
 }
 
 HistoryWriter::HistoryWriter(std::string_view bytes) : bytes_(bytes) {

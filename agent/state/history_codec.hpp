@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <string_view>
 
@@ -27,6 +28,9 @@ class HistoryReader {
   RunView run_;
 };
 
+// Nothing unless the key is a plain integer.
+std::optional<std::int64_t> integer_key(std::string_view key);
+
 // What tells, without reading a text, that a search or an expiry can pass it over.
 struct HistorySummary {
   Time oldest = Time::max();
@@ -35,6 +39,9 @@ struct HistorySummary {
   std::int64_t greatest_number = 0;
   std::int64_t delivered = 0;
   std::int64_t skipped = 0;
+  // Rising integers are the keys of which most fit into a history. Any other key makes this range endless.
+  std::int64_t least_key = INT64_MAX;
+  std::int64_t greatest_key = INT64_MIN;
 
   void add(const RunView& run);
   void add(const HistorySummary& other);

@@ -18,9 +18,9 @@ constexpr std::int64_t most_chunk_bytes = 64'000;
 std::int64_t insert_chunk(Sqlite& state, std::int64_t sink, std::string_view runs, const HistorySummary& of) {
   const std::string frame = compress_text(runs, Packing::small);
   const std::int64_t bytes = std::ssize(frame) + std::min<std::int64_t>(std::ssize(frame), 2048) + 100;
-  state.execute("INSERT INTO history VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", sink, of.oldest, of.newest,
-                of.least_number, of.greatest_number, of.delivered, of.skipped, bytes, std::ssize(runs),
-                Blob{frame});
+  state.execute("INSERT INTO history VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", sink, of.oldest,
+                of.newest, of.least_number, of.greatest_number, of.delivered, of.skipped, of.least_key,
+                of.greatest_key, bytes, std::ssize(runs), Blob{frame});
   return bytes;
 }
 
@@ -32,12 +32,12 @@ std::int64_t add_chunk(Sqlite& state, std::int64_t sink, const HistoryWriter& wr
     auto row = state.query(
         "DELETE FROM history WHERE id = (SELECT id FROM history WHERE sink = ? ORDER BY newest DESC LIMIT 1) "
         "AND size < ? RETURNING size, runs, oldest, newest, least_number, greatest_number, delivered, "
-        "skipped",
+        "skipped, least_key, greatest_key",
         sink, most_joined_bytes);
     while (row.next()) {
       joined = HistoryChunk(state, row).bytes();
       summary.add(HistorySummary{row.time(2), row.time(3), row.integer(4), row.integer(5), row.integer(6),
-                                 row.integer(7)});
+                                 row.integer(7), row.integer(8), row.integer(9)});
     }
   }
   return insert_chunk(state, sink, joined.append(writer.bytes()), summary);

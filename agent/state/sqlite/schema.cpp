@@ -372,12 +372,14 @@ constexpr const char* fifth_format_history = R"(
 CREATE TABLE history (
   id              INTEGER PRIMARY KEY,
   sink            INTEGER NOT NULL REFERENCES sinks ON DELETE CASCADE,
-  oldest          INTEGER NOT NULL,  -- this and the next five are a HistorySummary
+  oldest          INTEGER NOT NULL,  -- this and the next seven are a HistorySummary
   newest          INTEGER NOT NULL,
   least_number    INTEGER NOT NULL,
   greatest_number INTEGER NOT NULL,
   delivered       INTEGER NOT NULL,
   skipped         INTEGER NOT NULL,
+  least_key       INTEGER NOT NULL,
+  greatest_key    INTEGER NOT NULL,
   bytes           INTEGER NOT NULL,  -- what it counts as toward `history`
   size            INTEGER NOT NULL,  -- of the runs before compression
   runs            BLOB NOT NULL
