@@ -21,6 +21,7 @@ _rowcall() {
   else
     case $previous in
       --status) words="queued running ok failed skipped" ;;
+      --alert) words="unwell recovered" ;;
       --event) words="insert update delete" ;;
       --to | --start) words="now beginning" ;;
       --job | test | retry | discard | pause | resume | reset | rename | forget | fire)

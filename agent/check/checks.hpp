@@ -45,6 +45,10 @@ void check_column_names(const JobConfig& job, const std::vector<TableShape>& sha
 void check_related_names(const Config& config, const JobConfig& job, Findings& findings);
 void check_related_queries(pg::Connection& connection, const JobConfig& job, Findings& findings);
 
+// The names in the templates of the sinks that get alerts, and whether those sinks can do without a table.
+void check_alert_names(const Config& config, Findings& findings);
+void check_alert_sinks(const Config& config, Findings& findings);
+
 // Warns if this sink may set off its own job without end. `why` says why its writes go unrecognised.
 void check_for_loop(const JobConfig& job, const SinkConfig& sink, const std::string& why, Findings& findings);
 

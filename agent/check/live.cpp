@@ -107,6 +107,7 @@ void check_live(const Config& config, Findings& findings) {
   check_state_folder(config, findings);
   for (const auto& database : config.databases) check_database(database, config, findings);
   for (const auto& sink : config.sinks) check_sink(*sink, findings);
+  check_alert_sinks(config, findings);
 }
 
 }  // namespace rowcall

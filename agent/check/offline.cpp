@@ -19,10 +19,8 @@ void note_filter(const JobConfig& job, Findings& findings) {
 }
 
 bool is_used(const SinkConfig& sink, const Config& config) {
-  return std::any_of(config.jobs.begin(), config.jobs.end(), [&](const auto& job) {
-    return std::any_of(job->sinks.begin(), job->sinks.end(),
-                       [&](const auto& each) { return each.get() == &sink; });
-  });
+  const auto has_it = [&](const auto& job) { return job->find_sink(sink.name) != nullptr; };
+  return std::ranges::any_of(config.jobs, has_it) || std::ranges::any_of(config.alert_jobs, has_it);
 }
 
 }  // namespace
@@ -56,6 +54,7 @@ void check_offline(const Config& config, Findings& findings) {
       }
     }
   }
+  check_alert_names(config, findings);
   for (const auto& sink : config.sinks) {
     if (is_used(*sink, config)) continue;
     findings.problems.warn(sink->place, fmt::format("sink \"{}\": no job uses it", sink->name),

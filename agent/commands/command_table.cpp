@@ -31,6 +31,7 @@ const std::vector<CommandEntry>& command_table() {
         {"old", "JSON", "The row before an update, or just the columns that differed"},
         {"event", "EVENT", "insert, update, delete or import"},
         {"answer", "TEXT", "$Answer, for sinks with after; SINK=TEXT is one sink's. May be repeated", true},
+        {"alert", "STATE", "Show the job's alert instead: unwell or recovered"},
         table}},
       {"eval", eval_command, {"EXPR"}, "Evaluate JSONata on the JSON from stdin"},
       {"status", status_command, {}, "Show each job's state, cursor, lag and last error",

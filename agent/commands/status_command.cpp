@@ -109,12 +109,41 @@ std::vector<std::string> notes_on(const JobReport& job) {
   return notes;
 }
 
-void print_for_people(const std::vector<JobReport>& jobs, bool running) {
+std::vector<JobReport> diagnosed_alerts(const Config& config, state::Store& store) {
+  std::vector<JobReport> alerts = store.report_alerts(config);
+  for (std::size_t index = 0; index < alerts.size(); ++index)
+    alerts[index].problems = health::problems_of(*config.alert_jobs[index], alerts[index], now());
+  return alerts;
+}
+
+Json with_alerts(const Json& status, const std::vector<JobReport>& alerts) {
+  if (alerts.empty()) return status;
+  Json::Array list;
+  for (const JobReport& queue : alerts) {
+    Json::Array problems;
+    for (const auto& problem : queue.problems) problems.push_back(problem.to_json());
+    const state::SinkReport& sink = queue.sinks.front();
+    list.emplace_back(Json::Object{{"sink", sink.name},
+                                   {"healthy", queue.is_healthy()},
+                                   {"problems", Json(std::move(problems))},
+                                   {"pending", sink.pending},
+                                   {"failed", sink.failed},
+                                   {"delivered", sink.total.delivered}});
+  }
+  Json::Object members = status.members();
+  members.emplace_back("alerts", std::move(list));
+  return members;
+}
+
+void print_for_people(const std::vector<JobReport>& jobs, const std::vector<JobReport>& alerts,
+                      bool running) {
   print_jobs(jobs);
-  for (const JobReport& job : jobs) {
-    const std::vector<std::string> notes = notes_on(job);
-    if (!notes.empty()) fmt::print("\n{}:\n", job.name);
-    for (const auto& note : notes) fmt::print("  {}\n", log::printable(note));
+  for (const auto* reports : {&jobs, &alerts}) {
+    for (const JobReport& job : *reports) {
+      const std::vector<std::string> notes = notes_on(job);
+      if (!notes.empty()) fmt::print("\n{}:\n", job.name);
+      for (const auto& note : notes) fmt::print("  {}\n", log::printable(note));
+    }
   }
   if (const auto unwell = std::ranges::count(jobs, false, &JobReport::is_healthy); unwell > 0)
     fmt::print("\n{} {} unwell.", count_of(unwell, "job"), unwell == 1 ? "is" : "are");
@@ -137,21 +166,25 @@ Exit status_command(const Arguments& arguments) {
     throw ExitError(Exit::usage, "status takes --json or --prometheus, not both");
   }
   const Config config = arguments.config(Secrets::unused);
+  // A lost state file must not pass for jobs that are new.
+  if (arguments.has("check")) state::Store::require_if_configured(config);
   const auto store = state::Store::inspect(config.state);
   std::vector<JobReport> jobs = health::diagnosed(config, store->report_jobs(config), now());
   if (const auto name = arguments.value("job")) {
     std::erase_if(jobs, [&](const JobReport& job) { return job.name != *name; });
     if (jobs.empty()) job_named(config, *name);
   }
+  const std::vector<JobReport> alerts = diagnosed_alerts(config, *store);
   const bool running = state::AgentLock::is_held(config.state);
   if (arguments.has("json")) {
-    fmt::print("{}\n", state::status_json(jobs, running).dump());
+    fmt::print("{}\n", with_alerts(state::status_json(jobs, running), alerts).dump());
   } else if (arguments.has("prometheus")) {
-    fmt::print("{}", http::metrics_text(config, jobs));
+    fmt::print("{}", http::metrics_text(config, jobs, alerts));
   } else if (arguments.has("check")) {
     print_problem_lines(stdout, jobs);
+    print_problem_lines(stderr, alerts);
   } else {
-    print_for_people(jobs, running);
+    print_for_people(jobs, alerts, running);
   }
   return arguments.has("check") && !std::ranges::all_of(jobs, &JobReport::is_healthy) ? Exit::failed
                                                                                       : Exit::ok;

@@ -7,6 +7,7 @@
 #include "agent/commands/command.hpp"
 #include "agent/config/delivery.hpp"
 #include "agent/delivery/message_builder.hpp"
+#include "agent/health/alert.hpp"
 #include "agent/pipeline/conditions.hpp"
 #include "agent/pipeline/related.hpp"
 #include "core/settings/units.hpp"
@@ -238,9 +239,41 @@ bool preview(const JobConfig& job, const SinkConfig& sink, const Event& event, c
   }
 }
 
+Json sample_alert(const std::string& job, const std::string& wanted) {
+  health::JobNews news{.job = job, .lasted = std::chrono::minutes(5)};
+  if (wanted == "recovered") return health::alert_data(health::AlertState::recovered, {&news, 1});
+  if (wanted != "unwell")
+    throw ExitError(Exit::usage, fmt::format("--alert must be unwell or recovered, not \"{}\"", wanted));
+  news.problems.push_back({.kind = state::JobProblem::Kind::polls_failing,
+                           .cause = "polls fail: this is only a test",
+                           .cure = "nothing needs to be done",
+                           .since = now()});
+  return health::alert_data(health::AlertState::unwell, {&news, 1});
+}
+
+Exit test_alert(const Arguments& arguments, const std::string& wanted) {
+  for (const char* option : {"row", "old", "event", "answer", "table"}) {
+    if (arguments.has(option))
+      throw ExitError(Exit::usage, fmt::format("--{} has no effect with --alert", option));
+  }
+  const Config config = arguments.config();
+  Event event =
+      health::alert_event(sample_alert(job_named(config, arguments.operands[0])->name, wanted), now());
+  event.id.number = 1;
+  if (config.alert_jobs.empty())
+    throw ExitError(Exit::usage, "no sink gets alerts", R"(add alerts = ["NAME"] under [agent])");
+  say("alert:", event.row);
+  bool all_work = true;
+  std::set<std::string> skipping;
+  for (const auto& job : config.alert_jobs)
+    all_work = preview(*job, *job->sinks.front(), event, {}, skipping) && all_work;
+  return all_work ? Exit::ok : Exit::failed;
+}
+
 }  // namespace
 
 Exit test_command(const Arguments& arguments) {
+  if (const auto wanted = arguments.value("alert")) return test_alert(arguments, *wanted);
   const auto job = job_named(arguments.config(), arguments.operands[0]);
   const Answers answers = answers_from(*job, arguments);
   Trial trial = prepare_trial(*job, request_from(*job, arguments));

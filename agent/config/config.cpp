@@ -7,6 +7,7 @@
 #include <cstdlib>
 #include <iterator>
 
+#include "agent/config/alerts.hpp"
 #include "agent/config/delivery.hpp"
 #include "agent/config/files.hpp"
 #include "agent/config/job.hpp"
@@ -67,6 +68,7 @@ void read_agent(Section& agent, Config& config) {
   if (agent.has("token") && !agent.has("listen")) {
     agent.error("token", "token has no effect without listen", R"(add listen = "127.0.0.1:9464")");
   }
+  agent.get("alerts");  // It is read once the sinks are known.
   agent.refuse_unknown_keys();
 }
 
@@ -141,6 +143,7 @@ Config load_config(const fs::path& file, Problems& problems, Secrets secrets) {
   for (const auto& table : definitions.jobs) {
     config.jobs.push_back(std::make_shared<JobConfig>(read_job(table, surroundings, reading)));
   }
+  read_alerts(agent, config, all_read);
   check_steps(config, definitions.sinks, all_read, reading);
   return config;
 }

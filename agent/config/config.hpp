@@ -83,6 +83,7 @@ struct Config {
   std::vector<pg::Database> databases;
   std::vector<std::shared_ptr<const SinkConfig>> sinks;
   std::vector<std::shared_ptr<const JobConfig>> jobs;
+  std::vector<std::shared_ptr<const JobConfig>> alert_jobs;  // See alerts.hpp.
 
   // Null if there is none of that name.
   std::shared_ptr<const JobConfig> find_job(std::string_view name) const;

@@ -102,7 +102,8 @@ void add_job(Metrics& metrics, const Labels& labels, const state::JobReport& job
 
 }  // namespace
 
-std::string metrics_text(const Config& config, const std::vector<state::JobReport>& jobs) {
+std::string metrics_text(const Config& config, const std::vector<state::JobReport>& jobs,
+                         const std::vector<state::JobReport>& alerts) {
   Metrics metrics;
   metrics.add("build_info", "The version of rowcall.", {{"version", std::string(version())}}, 1);
   for (const auto& job : jobs) {
@@ -114,6 +115,9 @@ std::string metrics_text(const Config& config, const std::vector<state::JobRepor
     metrics.add("max_backlog_bytes", "The backlog at which polling waits.", labels, settings->max_backlog);
     add_polls(metrics, labels, job.health, health::next_poll_due(*settings, job));
   }
+  std::int64_t undelivered = 0;
+  for (const auto& queue : alerts) undelivered += queue.pending + queue.failed;
+  metrics.add("undelivered_alerts", "Alerts that wait for their sink, or have failed.", {}, undelivered);
   return metrics.text();
 }
 

@@ -9,6 +9,7 @@
 namespace rowcall::http {
 
 // What /metrics and `status --prometheus` give.
-std::string metrics_text(const Config& config, const std::vector<state::JobReport>& jobs);
+std::string metrics_text(const Config& config, const std::vector<state::JobReport>& jobs,
+                         const std::vector<state::JobReport>& alerts);
 
 }  // namespace rowcall::http

@@ -5,7 +5,8 @@
 namespace rowcall::http {
 
 Response get_metrics(const Context& context, const Request& /*request*/) {
-  return {200, "text/plain; version=0.0.4; charset=utf-8", metrics_text(*context.config, context.reports())};
+  return {200, "text/plain; version=0.0.4; charset=utf-8",
+          metrics_text(*context.config, context.reports(), context.reader.report_alerts(*context.config))};
 }
 
 // It needs no token, so it names no cause: an error's text may hold host names and row values.

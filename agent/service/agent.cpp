@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "agent/config/alerts.hpp"
 #include "agent/delivery/rule_watch.hpp"
 #include "agent/delivery/sink_worker.hpp"
 #include "agent/polling/poll_work.hpp"
@@ -35,8 +36,12 @@ void Agent::apply(std::shared_ptr<const Config> config) {
   std::map<std::int64_t, Job> earlier = std::exchange(jobs_, {});
   for (auto& [id, job] : earlier) halt(job);
   const auto first_poll = Stopwatch::now();
-  for (const auto& job : config_->jobs) {
-    if (!options_.only_jobs.empty() && std::ranges::count(options_.only_jobs, job->name) == 0) continue;
+  std::vector<std::shared_ptr<const JobConfig>> wanted = config_->jobs;
+  std::erase_if(wanted, [&](const auto& job) {
+    return !options_.only_jobs.empty() && std::ranges::count(options_.only_jobs, job->name) == 0;
+  });
+  wanted.insert(wanted.end(), config_->alert_jobs.begin(), config_->alert_jobs.end());
+  for (const auto& job : wanted) {
     const state::SavedJob& row = saved.at(job->name);
     const auto record =
         earlier.contains(row.id) ? earlier[row.id].record : std::make_shared<JobRecord>(row.health);
@@ -123,9 +128,11 @@ void Agent::launch(Job& job, Stopwatch::time_point first_poll) {
   if (job.saved.paused || !job.config->enabled) return;
   const std::int64_t id = job.saved.id;
   const auto& database = job.config->database;
-  job.running.reset(
-      new RunningJob{job.config, job.saved, store_, store_.open_job(id, state::Store::Role::owner),
-                     database ? databases_.access_to(*database) : nullptr, options_.once, guarded_tables_});
+  job.running.reset(new RunningJob{job.config, job.saved, store_,
+                                   store_.open_job(id, state::Store::Role::owner),
+                                   database ? databases_.access_to(*database) : nullptr, options_.once,
+                                   // What a sink writes for an alert was caused by no row.
+                                   is_alert_job(job.config->name) ? nullptr : guarded_tables_});
   job.running->timer_strand = strand(Role::timers, id);
   for (const auto& sink : job.config->sinks) {
     const std::int64_t sink_id = job.saved.sinks.at(sink->name).id;
@@ -222,6 +229,12 @@ void Agent::save_health() {
     if (auto health = job.record->take_unsaved()) unsaved.emplace(id, std::move(*health));
   }
   if (!unsaved.empty()) store_.save_health(unsaved);
+}
+
+void Agent::wake_alerts() {
+  for (const auto& [id, job] : jobs_) {
+    if (job.running && is_alert_job(job.config->name)) job.running->wake();
+  }
 }
 
 bool Agent::is_finished() {

@@ -34,6 +34,7 @@ class Agent {
   // Wakes the work that is due, and gives the time until more is.
   Duration tend();
   void save_health();
+  void wake_alerts();
 
   // For `run --once`.
   bool is_finished();
@@ -43,7 +44,7 @@ class Agent {
   bool is_delivering();
   bool has_stopped();
 
-  std::size_t job_count() const { return jobs_.size(); }
+  std::size_t job_count() const { return jobs_.size() - config_->alert_jobs.size(); }
   // Of the polls that are under way, by job.
   std::map<std::string, PollProgress> progress() const;
 

@@ -4,6 +4,7 @@
 #include <systemd/sd-daemon.h>
 
 #include <cstdlib>
+#include <utility>
 
 #include "core/version.hpp"
 
@@ -61,11 +62,16 @@ bool Service::run() {
 }
 
 bool Service::serve() {
+  bool has_looked = false;
   while (true) {
     if (server_has_written_.exchange(false) || since(house_kept_) >= house_keeping_interval) keep_house();
     if (!guard_) return false;
     const Duration sleep = agent_.tend();
-    if (options_.once && agent_.is_finished()) return agent_.went_well();
+    if (options_.once && agent_.is_finished()) {
+      // `run --once` judges its jobs when they are done, and then stays to deliver the alerts.
+      if (std::exchange(has_looked, true) || !queue_alerts()) return agent_.went_well();
+      continue;
+    }
     const Signals::Request request = signals_.wait(sleep, alarm_);
     if (request == Signals::Request::stop) return !options_.once;
     if (request == Signals::Request::reload && !options_.once) reload();
@@ -88,10 +94,26 @@ void Service::keep_house() {
       space_checked_ = Stopwatch::now();
       store_->give_space_back();
     }
+    if (!options_.once && alert_watch_.is_due()) queue_alerts();
     upkeep_error_.ended({}, "the state file works again");
   } catch (const std::exception& failure) {
     upkeep_error_.failed({}, failure.what(), hint_of(failure));
   }
+}
+
+// False if none was due.
+bool Service::queue_alerts() {
+  if (config_->alert_jobs.empty()) return false;
+  agent_.save_health();
+  try {
+    if (!alert_watch_.look(*config_)) return false;
+  } catch (const std::exception&) {
+    // A write that has failed may have happened all the same.
+    agent_.wake_alerts();
+    throw;
+  }
+  agent_.wake_alerts();
+  return true;
 }
 
 // False if the next start would not find this agent's state.

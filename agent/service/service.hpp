@@ -6,6 +6,7 @@
 #include "agent/config/config.hpp"
 #include "agent/http/server.hpp"
 #include "agent/service/agent.hpp"
+#include "agent/service/alert_watch.hpp"
 #include "agent/service/progress_line.hpp"
 #include "agent/service/signals.hpp"
 
@@ -25,6 +26,7 @@ class Service {
   bool serve();
   void reload();
   void keep_house();
+  bool queue_alerts();
   bool guard_state(state::Guard::Urgency urgency);
   void drop_expired();
   bool shut_down(bool well);
@@ -35,6 +37,7 @@ class Service {
   const Agent::Options options_;
   std::unique_ptr<state::Store> store_;
   Agent agent_;
+  AlertWatch alert_watch_{*store_, options_};
   ProgressLine progress_line_;
   std::atomic<bool> server_has_written_ = false;
   std::unique_ptr<http::Server> server_;  // Null without `listen`, and with `once`.

@@ -115,7 +115,7 @@ Event EventReader::next() {
   event.unjudged = (flags & unjudged) != 0;
   event.id = {take_number(rest_), static_cast<std::int64_t>(take_number(rest_))};
   event.kind = take_enum(rest_, EventKind::schedule);
-  event.source = take_enum(rest_, EventSource::webhook);
+  event.source = take_enum(rest_, EventSource::alert);
   event.time = Time(Duration(take_number(rest_)));
   event.due = event.time + Duration(take_number(rest_));
   event.entity = take_text(rest_);

@@ -66,6 +66,7 @@ struct Append {
   std::optional<std::string> timezone;
   std::optional<Time> last_tick;
   bool caught_up = false;
+  std::optional<std::string> episodes;  // Of a job of alerts. The store does not look into it.
   // With a key that an earlier append had, nothing is saved and `first_id` is that one's.
   std::optional<std::string> idempotency_key;
   bool must_last = false;  // It has to survive a power cut as soon as append() returns.
@@ -89,6 +90,8 @@ class JobStore {
   virtual std::unique_ptr<SinkStore> open_sink(std::int64_t sink) = 0;
 
   virtual JobRow row() = 0;
+  // As last appended; empty before that.
+  virtual std::string episodes() = 0;
   // There is always room to repeat an idempotency key.
   virtual Room room(std::int64_t max_backlog, const std::optional<std::string>& idempotency_key = {}) = 0;
   // Nothing is saved or returned if a removed timer is gone, or a group of `based_on` has a new one. Throws

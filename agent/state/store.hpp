@@ -80,7 +80,8 @@ class Store {
   virtual std::string location() const = 0;
 
   // Registers the configured jobs and becomes their owner. Unless `only` names some, it freezes all that is
-  // not configured. A new sink starts with the next event. Gives every saved job.
+  // not configured. A new sink starts with the next event. Gives every saved job. The jobs of alerts
+  // are taken whatever `only` says.
   virtual SavedJobs take_jobs(const Config& config, const std::vector<std::string>& only) = 0;
   // Registers the job only if it has no state in use, so that a guest leaves a service's sinks alone.
   virtual SavedJob known_job(const JobConfig& job) = 0;
@@ -110,6 +111,8 @@ class Store {
 
   // The configured jobs, then the removed ones.
   virtual std::vector<JobReport> report_jobs(const Config& config) = 0;
+  // The configured jobs of alerts, which report_jobs() leaves out.
+  virtual std::vector<JobReport> report_alerts(const Config& config) = 0;
   // For each sink: finished runs, oldest first; saved runs; the log's; then timers, by when they are due.
   virtual std::vector<RunReport> report_runs(const RunFilter& filter) = 0;
 

@@ -10,6 +10,21 @@ groups:
         annotations:
           summary: rowcall on {{ $labels.instance }} does not answer
 
+      # Every problem that `rowcall status --check` knows. The later rules name some of them, and sooner.
+      - alert: RowcallJobUnwell
+        expr: rowcall_job_healthy == 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.rowcall_job }} is unwell; `rowcall status --check` says why"
+
+      - alert: RowcallAlertsUndelivered
+        expr: rowcall_undelivered_alerts > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: rowcall cannot deliver its own alerts; `rowcall status` says why
+
       - alert: RowcallJobStopped
         expr: rowcall_job_state{state="stopped"} == 1
         labels: {severity: critical}

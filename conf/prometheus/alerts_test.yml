@@ -13,6 +13,26 @@ tests:
           - exp_labels: {severity: critical, job: rowcall, instance: h}
             exp_annotations: {summary: 'rowcall on h does not answer'}
 
+  - name: an unwell job and undelivered alerts, if they last
+    interval: 1m
+    input_series:
+      - {series: 'rowcall_job_healthy{rowcall_job="a"}', values: 1 0x20}
+      - {series: 'rowcall_job_healthy{rowcall_job="blip"}', values: 1 0 0 1x18}
+      - {series: rowcall_undelivered_alerts, values: 0 1x20}
+    alert_rule_test:
+      - {eval_time: 15m, alertname: RowcallJobUnwell}
+      - eval_time: 16m
+        alertname: RowcallJobUnwell
+        exp_alerts:
+          - exp_labels: {severity: warning, rowcall_job: a}
+            exp_annotations: {summary: 'a is unwell; `rowcall status --check` says why'}
+      - {eval_time: 15m, alertname: RowcallAlertsUndelivered}
+      - eval_time: 16m
+        alertname: RowcallAlertsUndelivered
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations: {summary: 'rowcall cannot deliver its own alerts; `rowcall status` says why'}
+
   - name: a stopped job alerts at once, and a failing one if it lasts
     interval: 1m
     input_series:

@@ -22,7 +22,7 @@ std::string_view name_of(EventKind kind) {
 }
 
 std::string_view name_of(EventSource source) {
-  constexpr std::array names{"records", "manual", "schedule", "webhook"};
+  constexpr std::array names{"records", "manual", "schedule", "webhook", "alert"};
   return names.at(static_cast<std::size_t>(source));
 }
 

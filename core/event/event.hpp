@@ -14,7 +14,7 @@ namespace rowcall {
 
 // The values of both enums are saved in state files.
 enum class EventKind : std::uint8_t { insert, update, remove, import, schedule };
-enum class EventSource : std::uint8_t { records, manual, schedule, webhook };
+enum class EventSource : std::uint8_t { records, manual, schedule, webhook, alert };
 
 // "insert", "update", "delete", "import", "schedule"
 std::string_view name_of(EventKind kind);

@@ -28,6 +28,7 @@ BENCHMARKS: dict[str, Callable[[Rig], Iterator[report.Line]]] = {
     "latency": latency.commit_to_sink,
     "idle-jobs": idle.many_jobs,
     "idle-beside-commits": idle.beside_commits,
+    "alerts": idle.with_alerts,
     "round-trips": latency.round_trips,
     "timers": idle.waiting_timers,
     "copy": changes.whole_table,

@@ -117,6 +117,48 @@ def beside_commits(rig: Rig) -> Iterator[Line]:
         yield report.cost(work, share, "the earlier build", max(theirs, 0.1), 0.5, "{:.1f} % of a core")
 
 
+def with_alerts(rig: Rig) -> Iterator[Line]:
+    db = rig.new_orders(1000)
+    names = [f"job{number}" for number in range(rig.scaled(2000))]
+    agent = new_agent(rig.new_folder(), db, {}, {})
+
+    def configure(alerts: list[str], cursor: str) -> None:
+        jobs = {name: {"table": "orders", "cursor": cursor, "interval": 60, "sinks": "out"} for name in names}
+        agent.configure(
+            agent={"alerts": alerts},
+            databases={"reader": {"connection": {"secret": "reader"}}},
+            jobs=jobs,
+            sinks={"out": STDOUT_SINK, "chat": agent.file_sink()},
+        )
+
+    def share(alerts: list[str]) -> float:
+        configure(alerts, "id")
+        agent.start()
+        time.sleep(rig.scaled(15))
+        before, seconds = cpu_seconds(agent.service.pid), rig.scaled(40)
+        time.sleep(seconds)
+        used = 100 * (cpu_seconds(agent.service.pid) - before) / seconds
+        agent.stop()
+        return used
+
+    configure([], "id")
+    agent.once(timeout=600)
+    theirs, ours = share([]), share(["chat"])
+    work = f"{len(names):,} idle jobs with `alerts`"
+    reference = f"without: {theirs:.1f} %"
+    yield Line(work, f"{ours:.1f} % of a core", reference, None, "≤ reference + 1", ours <= theirs + 1)
+
+    configure(["chat"], "created_at")  # Another cursor stops every job.
+    agent.start()
+
+    def jobs_told() -> int:
+        return sum(len(alert.get("jobs", [alert["job"]])) for alert in agent.rows())
+
+    wait_until(lambda: jobs_told() == len(names), "an alert about every job", 300)
+    count = len(agent.rows())
+    yield Line("… alerts when all of them stop", str(count), target="≤ 6", met=count <= 6)
+
+
 def waiting_timers(rig: Rig) -> Iterator[Line]:
     db = rig.new_orders(rig.rows)
     job = {"interval": 1, "due": {"column": "created_at", "offset": "1h"}}

@@ -51,6 +51,11 @@ def test_polls_that_fail_stop_or_do_not_come(db, rowcall):
     assert problems(rowcall) == []
 
 
+def test_a_lost_state_file_does_not_pass_the_check(rowcall):
+    rowcall.configure_job(agent={"require_state": True})
+    assert str(rowcall.state_file) in rowcall.run("status", "--check", code=1).stderr
+
+
 def test_a_run_is_a_problem_from_its_first_failed_try(db, rowcall, receiver):
     receiver.respond = lambda request: 500
     rowcall.configure_job(receiver.sink(retry=["1h"]))

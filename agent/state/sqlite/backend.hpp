@@ -43,6 +43,7 @@ class SqliteStore : public Store {
 
   // report_jobs.cpp, report_runs.cpp
   std::vector<JobReport> report_jobs(const Config& config) override;
+  std::vector<JobReport> report_alerts(const Config& config) override;
   std::vector<RunReport> report_runs(const RunFilter& filter) override;
 
   // own_writes.cpp
@@ -63,6 +64,7 @@ class SqliteJobStore : public JobStore {
   // job_store.cpp
   std::unique_ptr<CursorStore> open_table(std::int64_t table) override;
   JobRow row() override;
+  std::string episodes() override;
   Room room(std::int64_t max_backlog, const std::optional<std::string>& idempotency_key) override;
   std::optional<Appended> append(Append step) override;
   GroupTimers timers_of(std::set<std::string> groups, const std::vector<Destination>& kinds) override;

@@ -60,6 +60,11 @@ JobRow SqliteJobStore::row() {
   return std::move(found.begin()->second);
 }
 
+std::string SqliteJobStore::episodes() {
+  auto row = state_.query("SELECT encoded FROM episodes WHERE job = ?", job_);
+  return row.next() ? row.text(0) : std::string();
+}
+
 std::optional<EventId> SqliteJobStore::find_idempotency_key(const std::optional<std::string>& key) {
   if (!key) return std::nullopt;
   auto row =
@@ -95,6 +100,7 @@ std::optional<Appended> SqliteJobStore::append(Append step) {
     if (step.timezone) state_.execute("UPDATE jobs SET timezone = ? WHERE id = ?", step.timezone, job_);
     if (step.last_tick) state_.execute("UPDATE jobs SET last_tick = ? WHERE id = ?", step.last_tick, job_);
     if (step.caught_up) state_.execute("UPDATE jobs SET catching_up = 0 WHERE id = ?", job_);
+    if (step.episodes) state_.execute("INSERT OR REPLACE INTO episodes VALUES (?, ?)", job_, step.episodes);
     if (step.idempotency_key) {
       state_.execute("INSERT INTO idempotency_keys VALUES (?, ?, ?, ?)", job_, Blob{*step.idempotency_key},
                      appended.first_id.text(), now());

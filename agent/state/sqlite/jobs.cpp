@@ -125,16 +125,21 @@ SqliteStore::SqliteStore(std::unique_ptr<File> file)
 
 SavedJobs SqliteStore::take_jobs(const Config& config, const std::vector<std::string>& only) {
   Transaction transaction(*file_, Transaction::Mode::durable);
-  for (const auto& job : config.jobs) {
-    if (!only.empty() && std::ranges::count(only, job->name) == 0) continue;
-    const std::int64_t id = register_job(*file_, *job, only.empty());
-    register_steps(*file_, id, *job);
+  std::set<std::int64_t> taken;
+  const auto take = [&](const JobConfig& job) {
+    const std::int64_t id = register_job(*file_, job, only.empty());
+    register_steps(*file_, id, job);
     file_->execute("UPDATE jobs SET owner = ?, catching_up = catching_up OR ? WHERE id = ?", token_,
-                   !job->enabled, id);
+                   !job.enabled, id);
+    taken.insert(id);
+  };
+  for (const auto& job : config.jobs) {
+    if (only.empty() || std::ranges::count(only, job->name) > 0) take(*job);
   }
+  for (const auto& job : config.alert_jobs) take(*job);
   SavedJobs saved;
   for (const auto& [id, job] : read_jobs(*file_)) {
-    if (only.empty() && !job.removed && !config.find_job(job.name))
+    if (only.empty() && !job.removed && !taken.contains(id))
       file_->execute("UPDATE jobs SET removed_at = ? WHERE id = ?", now(), id);
     saved[job.name] = *read_job(*file_, job.name);
   }

@@ -2,6 +2,7 @@
 #include <string_view>
 #include <unordered_set>
 
+#include "agent/config/alerts.hpp"
 #include "agent/state/sqlite/backend.hpp"
 #include "agent/state/sqlite/steps.hpp"
 #include "cursor/progress.hpp"
@@ -156,9 +157,18 @@ std::vector<JobReport> SqliteStore::report_jobs(const Config& config) {
     configured.insert(job->name);
   }
   for (const auto& [id, job] : read_jobs(state)) {
-    if (!configured.contains(job.name))
+    if (!configured.contains(job.name) && !is_alert_job(job.name))
       reports.push_back(report_job(state, read_job(state, job.name), nullptr));
   }
+  return reports;
+}
+
+std::vector<JobReport> SqliteStore::report_alerts(const Config& config) {
+  const Transaction snapshot(*file_, Transaction::Mode::read);
+  std::vector<JobReport> reports;
+  reports.reserve(config.alert_jobs.size());
+  for (const auto& job : config.alert_jobs)
+    reports.push_back(report_job(*file_, read_job(*file_, job->name), job.get()));
   return reports;
 }
 

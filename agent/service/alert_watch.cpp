@@ -1,0 +1,78 @@
+#include "agent/service/alert_watch.hpp"
+
+#include <algorithm>
+#include <ctime>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "agent/health/diagnosis.hpp"
+#include "agent/health/episodes.hpp"
+
+namespace rowcall {
+namespace {
+
+using namespace std::chrono_literals;
+
+// After a start, the store holds what an earlier agent found until the first polls and tries have ended.
+constexpr Duration pause_before_first_look = 3s;
+constexpr Duration shortest_rest = 1s;
+constexpr Duration longest_rest = 30s;
+// A look reads every job, so the rest after it grows with its cost. Looks then take 0.5 % of a core.
+constexpr int rest_per_look = 200;
+constexpr Duration calm_in_service = 5s;
+
+std::chrono::nanoseconds thread_cpu_time() {
+  timespec time{};
+  ::clock_gettime(CLOCK_THREAD_CPUTIME_ID, &time);
+  return std::chrono::seconds(time.tv_sec) + std::chrono::nanoseconds(time.tv_nsec);
+}
+
+}  // namespace
+
+AlertWatch::AlertWatch(state::Store& store, const Agent::Options& options)
+    : store_(store), options_(options), next_look_(Stopwatch::now() + pause_before_first_look) {}
+
+bool AlertWatch::look(const Config& config) {
+  // This stands if the look fails.
+  next_look_ = Stopwatch::now() + shortest_rest;
+  const auto before = thread_cpu_time();
+  const bool has_queued = queue_alerts(config);
+  const auto rest = std::chrono::ceil<Duration>(rest_per_look * (thread_cpu_time() - before));
+  next_look_ = Stopwatch::now() + std::clamp(rest, shortest_rest, longest_rest);
+  return has_queued;
+}
+
+bool AlertWatch::queue_alerts(const Config& config) {
+  const Time time = now();
+  const std::vector<state::JobReport> reports = health::diagnosed(config, store_.report_jobs(config), time);
+  const std::vector<std::string>& only = options_.only_jobs;
+  std::vector<health::Episodes::Job> jobs;
+  for (std::size_t index = 0; index < config.jobs.size(); ++index) {
+    const state::JobReport& report = reports[index];
+    if (only.empty() || std::ranges::count(only, report.name) > 0)
+      jobs.push_back({&report, health::is_unproven(*config.jobs[index], report, time)});
+  }
+
+  bool has_queued = false;
+  for (const state::JobReport& alerts : store_.report_alerts(config)) {
+    const auto queue = store_.open_job(alerts.id, state::Store::Role::owner);
+    health::Episodes episodes(alerts.sinks.front().name, queue->episodes());
+    const std::string before = episodes.encode();
+    state::Append step;
+    for (const Json& alert : episodes.advance({.jobs = jobs,
+                             .sees_all = only.empty(),
+                             .time = time,
+                             .calm = options_.once ? 0s : calm_in_service,
+                             .pending_alerts = alerts.pending})) {
+      step.entries.push_back({health::alert_event(alert, time)});
+    }
+    step.episodes = episodes.encode();
+    if (step.episodes == before) continue;
+    has_queued |= !step.entries.empty();
+    queue->append(std::move(step));
+  }
+  return has_queued;
+}
+
+}  // namespace rowcall

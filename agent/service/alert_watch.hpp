@@ -1,0 +1,26 @@
+#pragma once
+
+#include "agent/service/agent.hpp"
+
+namespace rowcall {
+
+// Looks at the health of the agent's jobs, and queues the alerts that are due. All that it knows between two
+// looks is in the store. For the main thread only.
+class AlertWatch {
+ public:
+  // Both outlive it.
+  AlertWatch(state::Store& store, const Agent::Options& options);
+
+  bool is_due() const { return Stopwatch::now() >= next_look_; }
+  // The jobs' health has just been saved. True if it has queued an alert.
+  bool look(const Config& config);
+
+ private:
+  bool queue_alerts(const Config& config);
+
+  state::Store& store_;
+  const Agent::Options& options_;
+  Stopwatch::time_point next_look_;
+};
+
+}  // namespace rowcall

@@ -1,0 +1,225 @@
+#include <doctest/doctest.h>
+
+#include <deque>
+#include <string>
+#include <vector>
+
+#include "agent/health/diagnosis.hpp"
+#include "agent/health/episodes.hpp"
+#include "tests/agent/support.hpp"
+
+namespace rowcall::testing {
+namespace {
+
+using health::Episodes;
+using state::JobState;
+using Kind = state::JobProblem::Kind;
+using Texts = std::vector<std::string>;
+
+// A job that polls every minute, and last did so at dawn.
+struct Diagnosed {
+  std::shared_ptr<JobConfig> config = job_named("j");
+  state::JobReport job{
+      .name = "j", .state = JobState::ok, .health = {.last_poll = dawn.wall}, .sinks = {{"out"}}};
+  state::SinkReport& sink = job.sinks.front();
+
+  Texts kinds(Duration after_dawn = 0s) const {
+    Texts names;
+    for (const auto& problem : health::problems_of(*config, job, dawn.wall + after_dawn))
+      names.push_back(name_of(problem.kind));
+    return names;
+  }
+};
+
+TEST_CASE_FIXTURE(Diagnosed, "a poll is stale three intervals after it was due, unless it is excused") {
+  CHECK(kinds(4min).empty());
+  CHECK(kinds(4min + 1ms) == Texts{"polls_stale"});
+  job.health.excused_at = dawn.wall + 1h;
+  CHECK(kinds(1h + 3min).empty());
+  CHECK(health::is_unproven(*config, job, dawn.wall + 1h));
+  CHECK(kinds(1h + 4min) == Texts{"polls_stale"});
+  config->tables.clear();
+  CHECK(kinds(24h).empty());
+}
+
+TEST_CASE_FIXTURE(Diagnosed, "a job owes its first poll once an agent has started it") {
+  job.state = JobState::never_polled;
+  job.health = {};
+  CHECK(kinds(24h).empty());
+  job.health.excused_at = dawn.wall;
+  CHECK(kinds(24h) == Texts{"polls_stale"});
+}
+
+TEST_CASE_FIXTURE(Diagnosed, "a wait is a problem only once it makes a poll stale") {
+  job.state = JobState::waiting;
+  job.health.error = "the table is locked";
+  CHECK(kinds(1min).empty());
+  CHECK(health::problems_of(*config, job, dawn.wall + 11min).at(0).cause ==
+        "a poll is 10m overdue: the table is locked");
+}
+
+TEST_CASE_FIXTURE(Diagnosed,
+                  "the gravest problem comes first, and a pause leaves only those that stay true") {
+  job.state = JobState::failing;
+  job.backlog_bytes = config->max_backlog;
+  sink = {
+      .name = "out", .state = "unreachable", .failed = 1, .retrying_run_error = "500", .broken_rules = {"r"}};
+  CHECK(kinds(1h) ==
+        Texts{"polls_failing", "sink_unreachable", "runs_failed", "rule_broken", "backlog_nearly_full"});
+  job.state = JobState::paused;
+  CHECK(kinds(1h) == Texts{"runs_failed", "backlog_nearly_full"});
+  sink.state = "removed";
+  CHECK(kinds(1h) == Texts{"backlog_nearly_full"});
+  job.backlog_bytes = config->max_backlog / 5 * 4;
+  CHECK(kinds(1h).empty());
+}
+
+// The sink "chat". Each look starts from what the last one saved, as after a restart.
+struct Alerted {
+  std::deque<state::JobReport> jobs;
+  std::string saved;
+  Time time = dawn.wall;
+  bool are_unproven = false;
+  bool sees_all = true;
+  std::int64_t pending = 0;
+  std::vector<Json> last;
+
+  state::JobReport& add(Kind kind, const std::string& sink = "out") {
+    const std::int64_t id = std::ssize(jobs) + 1;
+    return jobs.emplace_back(state::JobReport{
+        .name = "j" + std::to_string(id), .id = id, .problems = {{kind, sink, "why", "how"}}});
+  }
+
+  Texts look(Duration later = 0s) {
+    std::vector<Episodes::Job> seen;
+    seen.reserve(jobs.size());
+    for (const auto& job : jobs) seen.push_back({&job, are_unproven});
+    Episodes episodes("chat", saved);
+    last = episodes.advance({seen, sees_all, time += later, 5s, pending});
+    saved = episodes.encode();
+    Texts told;
+    for (const Json& alert : last)
+      told.push_back(alert.find("job")->text() + ' ' + alert.find("state")->text());
+    return told;
+  }
+};
+
+TEST_CASE_FIXTURE(Alerted, "an episode is told once when it is more than a blip, and once when it is over") {
+  auto& job = add(Kind::sink_unreachable);
+  CHECK(look().empty());
+  CHECK(look(89s).empty());
+  CHECK(look(1s) == Texts{"j1 unwell"});
+  CHECK(last.at(0).find("text")->text() == "Job \"j1\" is unwell.\n- why\n  hint: how");
+  job.problems.push_back({Kind::job_stopped});
+  CHECK(look(30s).empty());
+  job.problems.clear();
+  CHECK(look(1min).empty());
+  CHECK(look(5s) == Texts{"j1 recovered"});
+  CHECK(last.at(0).dump() ==
+        R"({"job":"j1","state":"recovered","problems":[],"text":"Job \"j1\" has recovered, after 3m."})");
+  CHECK(look(1h).empty());
+}
+
+TEST_CASE_FIXTURE(Alerted, "blips do not add up, unless the job is never well for long") {
+  auto& job = add(Kind::polls_failing);
+  const auto problems = job.problems;
+  const auto alerts_with_gaps_of = [&](Duration gap) {
+    std::size_t count = 0;
+    for (int round = 0; round < 10; ++round) {
+      job.problems = problems;
+      count += look(gap).size();
+      job.problems.clear();
+      count += look(30s).size();
+    }
+    return count;
+  };
+  CHECK(alerts_with_gaps_of(5s) == 0);
+  CHECK(alerts_with_gaps_of(2s) == 1);
+}
+
+TEST_CASE_FIXTURE(Alerted, "a problem counts from when it began, but not from before the job's start") {
+  add(Kind::polls_failing).problems[0].since = time - 1h;
+  add(Kind::polls_failing).problems[0].since = time - 1h;
+  jobs[1].health.excused_at = time - 1s;
+  CHECK(look() == Texts{"j1 unwell"});
+}
+
+TEST_CASE_FIXTURE(Alerted, "what needs an operator is told at once, and its end only once it is proven") {
+  for (const Kind kind : {Kind::runs_failed, Kind::job_stopped, Kind::rule_broken}) add(kind);
+  CHECK(look() == Texts{"j1 unwell", "j2 unwell", "j3 unwell"});
+  jobs[0].problems.clear();
+  are_unproven = true;
+  CHECK(look().empty());
+  CHECK(look(1h).empty());
+  are_unproven = false;
+  CHECK(look().empty());
+  CHECK(look(5s) == Texts{"j1 recovered"});
+}
+
+TEST_CASE_FIXTURE(Alerted, "jobs that fail together share an alert of bounded length") {
+  for (int count = 0; count < 2000; ++count)
+    add(Kind::runs_failed).problems[0].cause += std::to_string(count);
+  std::string& cause = jobs[0].problems[0].cause = "x";
+  for (int count = 0; count < 1000; ++count) cause += "é";
+  REQUIRE(look() == Texts{"* unwell"});
+  CHECK(last[0].find("jobs")->items().size() == 2000);
+  CHECK(last[0].find("problems")->items().size() == 20);
+  const std::string text = last[0].find("text")->text();
+  CHECK(text.starts_with("2000 jobs are unwell: j1, j2, j3, j4, j5 and 1995 more.\n- j1: xé"));
+  CHECK(text.find("é...\n") != std::string::npos);
+  CHECK(text.size() < 2000);
+}
+
+TEST_CASE_FIXTURE(Alerted, "jobs that fail one by one are each told of once, within the allowance") {
+  std::size_t alerts = 0;
+  Texts told;
+  for (int second = 0; second <= 300; ++second) {
+    if (second < 200) add(Kind::runs_failed);
+    alerts += look(1s).size();
+    for (const Json& alert : last) {
+      const Json* several = alert.find("jobs");
+      for (const Json& name : several != nullptr ? several->items() : Json::Array(1, *alert.find("job")))
+        told.push_back(name.text());
+    }
+  }
+  CHECK(alerts == Episodes::burst + 4);
+  REQUIRE(told.size() == jobs.size());
+  for (std::size_t index = 0; index < told.size(); ++index) CHECK(told[index] == jobs[index].name);
+}
+
+TEST_CASE_FIXTURE(Alerted, "a sink does not hear that it is down, and gets no more while it is far behind") {
+  add(Kind::sink_unreachable, "chat");
+  add(Kind::runs_retrying, "chat");
+  CHECK(look().empty());
+  CHECK(look(1h).empty());
+  add(Kind::job_stopped);
+  pending = Episodes::most_pending;
+  CHECK(look().empty());
+  pending = 0;
+  CHECK(look() == Texts{"j3 unwell"});
+}
+
+TEST_CASE_FIXTURE(Alerted, "an episode outlasts a run without its job, but not the job's removal") {
+  const state::JobReport job = add(Kind::job_stopped);
+  CHECK(look().size() == 1);
+  for (const bool is_removed : {false, true}) {
+    jobs.clear();
+    sees_all = is_removed;
+    CHECK(look().empty());
+    jobs.push_back(job);
+    CHECK(look().size() == (is_removed ? 1 : 0));
+  }
+}
+
+TEST_CASE_FIXTURE(Alerted, "a clock that is set back does not silence the alerts") {
+  add(Kind::job_stopped);
+  add(Kind::polls_failing);
+  CHECK(look() == Texts{"j1 unwell"});
+  CHECK(look(-24h).empty());
+  add(Kind::job_stopped);
+  CHECK(look() == Texts{"j3 unwell"});
+  CHECK(look(90s) == Texts{"j2 unwell"});
+}
+
+}  // namespace
+}  // namespace rowcall::testing
