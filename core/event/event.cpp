@@ -22,7 +22,7 @@ std::string_view name_of(EventKind kind) {
 }
 
 std::string_view name_of(EventSource source) {
-  constexpr std::array names{"records", "manual", "schedule", "webhook", "alert"};
+  constexpr std::array names{"records", "manual", "schedule", "webhook", "replay", "alert"};
   return names.at(static_cast<std::size_t>(source));
 }
 
