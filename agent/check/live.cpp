@@ -132,6 +132,7 @@ void check_live(const Config& config, Findings& findings) {
     check_sink(*sink, findings);
     check_rules(*sink, config, findings);
   }
+  check_alert_sinks(config, findings);
 }
 
 }  // namespace rowcall
