@@ -82,6 +82,7 @@ struct JobReport {
   std::int64_t backlog_bytes = 0;
   std::string error;  // The poll's, else a sink's.
   std::vector<TableReport> tables;
+  std::vector<std::string> unmatched_patterns;
   std::vector<SinkReport> sinks;
   std::int64_t id = 0;               // 0 if the store does not know the job yet.
   std::vector<JobProblem> problems;  // The store leaves these to health::diagnosed().

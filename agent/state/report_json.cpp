@@ -75,22 +75,24 @@ Json JobReport::to_json() const {
   for (const SinkReport& sink : sinks) sink_list.push_back(sink_json(sink));
   Json::Array problem_list;
   for (const JobProblem& problem : problems) problem_list.push_back(problem.to_json());
-  return Json::Object{{"name", name},
-                      {"state", name_of(state)},
-                      {"healthy", is_healthy()},
-                      {"problems", Json(std::move(problem_list))},
-                      {"last_poll", or_null(health.last_poll)},
-                      {"lag_seconds", static_cast<double>(lag.count()) / 1000},
-                      {"events", events},
-                      {"pending", pending},
-                      {"failed", failed},
-                      {"timers", timers},
-                      {"backlog_bytes", backlog_bytes},
-                      {"error", or_null(error)},
-                      {"hint", or_null(health.hint)},
-                      {"oldest_transaction", oldest},
-                      {"tables", Json(std::move(table_list))},
-                      {"sinks", Json(std::move(sink_list))}};
+  return Json::Object{
+      {"name", name},
+      {"state", name_of(state)},
+      {"healthy", is_healthy()},
+      {"problems", Json(std::move(problem_list))},
+      {"last_poll", or_null(health.last_poll)},
+      {"lag_seconds", static_cast<double>(lag.count()) / 1000},
+      {"events", events},
+      {"pending", pending},
+      {"failed", failed},
+      {"timers", timers},
+      {"backlog_bytes", backlog_bytes},
+      {"error", or_null(error)},
+      {"hint", or_null(health.hint)},
+      {"oldest_transaction", oldest},
+      {"tables", Json(std::move(table_list))},
+      {"unmatched_patterns", Json::Array(unmatched_patterns.begin(), unmatched_patterns.end())},
+      {"sinks", Json(std::move(sink_list))}};
 }
 
 Json RunReport::to_json() const {

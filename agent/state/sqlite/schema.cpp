@@ -433,6 +433,14 @@ CREATE TABLE episodes (
   job     INTEGER PRIMARY KEY REFERENCES jobs ON DELETE CASCADE,
   encoded TEXT NOT NULL
 );
+
+-- The patterns by which a job's tables were last listed. A table that one of them did not find came later.
+CREATE TABLE listed_patterns (
+  job     INTEGER NOT NULL REFERENCES jobs ON DELETE CASCADE,
+  pattern TEXT NOT NULL,
+  PRIMARY KEY (job, pattern)
+) WITHOUT ROWID;
+ALTER TABLE tables ADD COLUMN came_later INTEGER NOT NULL DEFAULT 0;
 )";
 
 // Their keys were not kept, nor when their events were found.
