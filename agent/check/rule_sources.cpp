@@ -3,7 +3,10 @@
 #include <algorithm>
 #include <map>
 #include <memory>
+#include <span>
+#include <utility>
 
+#include "cursor/present_tables.hpp"
 #include "cursor/table_shape.hpp"
 #include "sinks/lua/operation.hpp"
 
@@ -21,6 +24,7 @@ bool runs_rules_of(const JobConfig& job, const lua::RulesTable& table) {
 // Describes tables with one connection to each database.
 class ColumnReader {
  public:
+  // A pattern's first table stands for all.
   // A failure is left for the job's own status, or its part of `check`, to report.
   std::optional<lua::RuleSource::Columns> read(const pg::Database& database, const TableSpec& spec) {
     const auto [entry, is_new] = connections_.try_emplace(database.name);
@@ -28,7 +32,9 @@ class ColumnReader {
     if (is_new) connection = std::make_unique<pg::Connection>(database);
     if (!connection) return std::nullopt;
     try {
-      const TableShape shape = describe_table(*connection, spec);
+      const std::vector<TableSpec> tables = present_tables(*connection, std::span(&spec, 1));
+      if (tables.empty()) return std::nullopt;
+      const TableShape shape = describe_table(*connection, tables.front());
       return lua::RuleSource::Columns{names_of(shape.columns), names_of(shape.key)};
     } catch (const pg::Failure& failure) {
       // A database that does not answer is waited for once, and not for each table.
@@ -53,10 +59,8 @@ std::vector<lua::RuleSource> rule_sources(const Config& config, const lua::Rules
     const std::optional<pg::Database>& database = job->database;
     if (!database || !runs_rules_of(*job, table)) continue;
     for (const TableSpec& spec : job->tables) {
-      lua::RuleSource source{job->name, spec.name.text(), job->events, job->entity};
-      const auto names_it = [&](const lua::Rule& rule) {
-        return lua::same_table(rule.source_table, source.table);
-      };
+      lua::RuleSource source{job->name, spec.text(), job->events, job->entity};
+      const auto names_it = [&](const lua::Rule& rule) { return lua::is_for_table(rule, source.table); };
       if (std::ranges::any_of(rules, names_it)) source.columns = columns.read(*database, spec);
       sources.push_back(std::move(source));
     }

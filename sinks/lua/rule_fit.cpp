@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "core/pg/name_hints.hpp"
+#include "core/pg/table_pattern.hpp"
 #include "core/settings/problems.hpp"
 #include "sinks/lua/operation.hpp"
 
@@ -17,14 +18,24 @@ bool is_listed(const std::vector<std::string>& names, std::string_view name) {
   return std::ranges::find(names, name) != names.end();
 }
 
-Error unread_table(const pg::QualifiedName& table, const std::vector<RuleSource>& sources) {
-  std::vector<pg::QualifiedName> known;
-  for (const RuleSource& source : sources) {
-    if (auto name = pg::QualifiedName::try_parse(source.table)) known.push_back(std::move(*name));
-  }
-  const std::string nearest = pg::did_you_mean_table(table, known);
-  return Error(fmt::format("it never runs, since no job with these rules reads the table {}", table.text()),
-               nearest.empty() ? "name a table as the job names it" : nearest);
+Error unread_table(const std::string& table, const std::vector<RuleSource>& sources) {
+  std::vector<std::string> known;
+  known.reserve(sources.size());
+  for (const RuleSource& source : sources) known.push_back(source.table);
+  const auto nearest = nearest_name(table, known);
+  return Error(fmt::format("it never runs, since no job with these rules reads the table {}", table),
+               nearest ? "did you mean " + pg::as_toml_string(known[*nearest]) + "?"
+                       : "name a table as the job names it");
+}
+
+std::optional<pg::TablePattern> as_pattern(const std::string& table) {
+  if (const auto name = pg::QualifiedName::try_parse(table)) return pg::TablePattern::only(*name);
+  return pg::TablePattern::try_parse(table);
+}
+
+// Two wildcards are taken to have a name in common.
+bool may_overlap(const pg::TablePattern::Part& one, const pg::TablePattern::Part& other) {
+  return (one.has_wildcard && other.has_wildcard) || one.matches(other.name) || other.matches(one.name);
 }
 
 // The NAME of each `row.NAME` and `prev.NAME`.
@@ -101,6 +112,15 @@ void add_event_misfits(const Rule& rule, const RuleSource& source, std::vector<E
 
 }  // namespace
 
+bool is_for_table(const Rule& rule, const std::string& table) {
+  if (same_table(rule.source_table, table)) return true;
+  const auto one = as_pattern(rule.source_table);
+  const auto other = as_pattern(table);
+  if (!one || !other || !may_overlap(one->name, other->name)) return false;
+  return one->schema && other->schema ? may_overlap(*one->schema, *other->schema)
+                                      : one->schema == other->schema;
+}
+
 std::vector<Error> misfits_of(const Rule& rule, const std::vector<RuleSource>& sources) {
   if (!rule.enabled) return {};
   try {
@@ -110,14 +130,14 @@ std::vector<Error> misfits_of(const Rule& rule, const std::vector<RuleSource>& s
   }
   std::vector<Error> first;
   for (const RuleSource& source : sources) {
-    if (!same_table(rule.source_table, source.table)) continue;
+    if (!is_for_table(rule, source.table)) continue;
     std::vector<Error> misfits;
     if (source.columns) add_column_misfits(rule, source, source.columns->read, misfits);
     add_event_misfits(rule, source, misfits);
     if (misfits.empty()) return {};
     if (first.empty()) first = std::move(misfits);
   }
-  if (first.empty()) first.push_back(unread_table(pg::QualifiedName::parse(rule.source_table), sources));
+  if (first.empty()) first.push_back(unread_table(rule.source_table, sources));
   return first;
 }
 

@@ -21,11 +21,14 @@ struct RuleSource {
   };
 
   std::string job;
-  std::string table;
+  std::string table;  // A name or a pattern.
   std::set<EventKind> events;
   std::vector<std::string> entity;  // Empty: the key.
   std::optional<Columns> columns;   // Nothing if the table could not be described.
 };
+
+// Whether the rule may be for this table, or for one that this pattern matches.
+bool is_for_table(const Rule& rule, const std::string& table);
 
 // There are none if the rule is off or not valid, or if it fits one of the sources.
 std::vector<Error> misfits_of(const Rule& rule, const std::vector<RuleSource>& sources);

@@ -241,7 +241,8 @@ def test_the_keyboard_reaches_everything_and_keeps_its_place(receiver, failed_ru
     page.expect(KEYS, "2")
     assert page.focused == page.find("#runs tr")
     page.press("/", "nothing", Keys.ENTER)
-    page.expect("#runs-pages p", "No run matches.")
+    page.expect("#runs-pages [role=status]", "No run matches.")
+    page.expect_part("#runs-pages .reach", "Finished runs are kept back to 2")
     assert page.texts("#filter-text") == ["nothing"]
 
 

@@ -68,6 +68,16 @@ def test_a_rule_is_tried_saved_changed_and_deleted(db, page):
     assert db.execute(saved) == []
 
 
+def test_two_quick_clicks_save_once(db, page):
+    add_rule(db)
+    page.sign_in(address=EDITOR)
+    page.expect_part("#sample-row", "old")
+    page.click_twice("Try and save")
+    page.expect_part("#rule-result", "Saved.")
+    page.control("Try and save")
+    assert db.value("SELECT version FROM rules") == 2
+
+
 def test_a_comma_in_a_quoted_column_survives_the_editor(db, page):
     add_rule(db, columns=["a, b", '"c"", d"', "e f"])
     page.sign_in(address=EDITOR)

@@ -249,6 +249,17 @@ def test_check_warns_of_rules_that_real_rows_would_not_set_off(db, rowcall, add_
     assert 'did you mean "v"?' in said
 
 
+def test_check_compares_rules_with_the_tables_of_a_pattern(db, rowcall, add_rule):
+    db.execute("CREATE TABLE part_1 (id serial PRIMARY KEY, rpm int)")
+    add_rule("all", "return", table="part_*", columns=["RPM"])
+    add_rule("one", "return", table="part_1", columns=["rpm"])
+    configure_action(rowcall, {"type": "lua", "rules_table": "rules"}, table="part_*")
+    done = rowcall.run("check")
+    assert re.findall(r'warning: sink "out": rule (.*)', done.stdout + done.stderr) == [
+        '"all": it waits for a change of "RPM", which is no column that job "j" reads from part_*'
+    ]
+
+
 def test_check_knows_that_jobs_may_share_a_rules_table(db, rowcall, add_rule):
     db.execute("CREATE TABLE u (id serial PRIMARY KEY)")
     add_rule("r", "return", table="u")

@@ -35,6 +35,18 @@ TEST_CASE("a rule must name a table of one of its jobs") {
   CHECK(hints(rule, {readings()}).empty());
 }
 
+TEST_CASE("a rule or its job may name tables by a pattern") {
+  const auto is_for = [](const char* rule, const char* job) {
+    return is_for_table({.source_table = rule}, job);
+  };
+  CHECK(is_for("tenant_*.orders", "tenant_*.orders"));
+  CHECK(is_for("tenant_1.orders", "tenant_*.orders"));
+  CHECK(is_for("*.orders", "tenant_1.orders"));
+  CHECK_FALSE(is_for("tenant_*.order", "tenant_*.orders"));
+  CHECK_FALSE(is_for("orders", "tenant_*.orders"));
+  CHECK_FALSE(is_for("shop.orders", "tenant_*.orders"));
+}
+
 TEST_CASE("the columns of a rule and of its script must be read by the job") {
   Rule rule = on({});
   rule.trigger_cols = {"\"engine\"", "RPM"};

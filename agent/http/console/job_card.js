@@ -10,6 +10,9 @@ import { discardFailedRuns, retryRuns, setPaused } from "./steering.js";
 
 /** @typedef {import("./types.js").Job} Job */
 
+// A pattern may match thousands.
+const mostTablesShown = 4;
+
 /** @param {Job} job @returns {Element} */
 function numbers(job) {
   /** @param {string} label @param {number} value @param {string} [status] That of the runs which it counts. */
@@ -48,14 +51,17 @@ function controls({ name, state, failed, rule_sinks = [] }) {
  * @returns {Element}
  */
 function route(job, now) {
-  const tables = job.tables.map(({ name, cursor }) => element("code", {}, cursor === null ? name : `${name} @ ${cursor}`));
+  const tables = job.tables
+    .slice(0, mostTablesShown)
+    .map(({ name, cursor }) => element("code", {}, cursor === null ? name : `${name} @ ${cursor}`));
+  const more = job.tables.length - tables.length;
   const sinks = job.sinks.map((sink) => {
     const title = `${count(sink.delivered)} delivered, ${count(sink.pending)} pending, ${count(sink.failed)} failed`;
     return element(`span.sink.${sink.state}`, { title }, sink.name, sink.state !== "ok" && ` (${sink.state})`);
   });
   const polled = job.last_poll && job.tables.length > 0 && `, last good poll ${relative(job.last_poll, now)}`;
   const rhythm = element("span", { title: job.last_poll ?? "" }, job.rhythm, polled);
-  return element("p.route", {}, ...tables, rhythm, "→", ...sinks);
+  return element("p.route", {}, ...tables, more > 0 && `and ${countOf(more, "more table")}`, rhythm, "→", ...sinks);
 }
 
 /**
@@ -67,6 +73,7 @@ function route(job, now) {
 function remarksOn(job, now) {
   const remarks = job.state === "removed" ? ["It is no longer in the configuration, and its runs are frozen."] : [];
   if (job.state === "waiting" && job.healthy && job.error) remarks.push(`Polling waits: ${job.error}.`);
+  for (const pattern of job.unmatched_patterns) remarks.push(`No table matches ${pattern}.`);
   for (const { name, future_rows, late_rows, null_cursor_rows } of job.tables) {
     if (future_rows) remarks.push(`${countOf(future_rows, "row")} of ${name} dated in the future, and held until then.`);
     if (null_cursor_rows) remarks.push(`${countOf(null_cursor_rows, "row")} of ${name} with a NULL cursor.`);
@@ -83,7 +90,8 @@ function remarksOn(job, now) {
 
 /** @param {import("./types.js").Problem} problem @returns {Element} */
 function problemNote({ cause, cure }) {
-  return element("div", {}, element("p.problem", {}, cause), element("p.cure", {}, cure));
+  const parts = cure.split("`").map((part, index) => (index % 2 ? element("code", {}, part) : part));
+  return element("div", {}, element("p.problem", {}, cause), element("p.cure", {}, ...parts));
 }
 
 /** @param {Job} job @param {import("./types.js").Overview} overview @returns {Element} */

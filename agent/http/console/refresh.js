@@ -17,6 +17,12 @@ export function holdStill() {
   stillUntil = performance.now() + stillness;
 }
 
+export async function endOfStillness() {
+  while (performance.now() < stillUntil) {
+    await new Promise((resolve) => setTimeout(resolve, stillUntil - performance.now()));
+  }
+}
+
 /** @param {number} turn */
 async function take(turn) {
   clearTimeout(timer);
@@ -24,9 +30,7 @@ async function take(turn) {
   const draw = await load();
   // A search that is hard work for the agent is repeated less often.
   const pause = Math.max(document.hidden ? 30 * interval : interval, 4 * (performance.now() - began));
-  while (turn === turns && performance.now() < stillUntil) {
-    await new Promise((resolve) => setTimeout(resolve, stillUntil - performance.now()));
-  }
+  await endOfStillness();
   // Only the newest turn may draw, since answers can overtake each other.
   if (turn !== turns) return latest;
   timer = setTimeout(refresh, Math.min(pause, 30 * interval));

@@ -1,9 +1,10 @@
 // @ts-check
 // The sample on which a rule is tried: the table's newest row, unless the user has typed another.
 
-import { get, post, withHint } from "./api.js";
+import { get, post } from "./api.js";
 import { byId, messageOf } from "./dom.js";
 import { indented } from "./format.js";
+import { warningText } from "./rule_parts.js";
 import { recall, remember } from "./storage.js";
 
 const row = byId("sample-row", HTMLTextAreaElement);
@@ -41,11 +42,6 @@ export function takeNewestRow() {
   remember(storageName(row), null);
   showSample(source.job, source.table, true);
   return fetching;
-}
-
-/** @param {import("./types.js").Warning} warning @returns {string} */
-export function warningText({ message, hint }) {
-  return withHint(`Warning: ${message}`, hint);
 }
 
 /**

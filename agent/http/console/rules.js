@@ -4,12 +4,12 @@
 
 import { addressOf, currentAddress } from "./address.js";
 import { WrongToken, get, post } from "./api.js";
-import { button } from "./buttons.js";
 import { actions, byId, element, messageOf, patch } from "./dom.js";
 import { draftsOf, dropDraft, keepDraft } from "./drafts.js";
-import { refresh } from "./refresh.js";
+import { endOfStillness, holdStill, refresh } from "./refresh.js";
 import { blankRule, fieldsOf, fillForm, readForm, ruleOf, sameFields } from "./rule_form.js";
-import { showSample, takeNewestRow, tryRule, warningText } from "./rule_trial.js";
+import { conflictNote, listEntry, notesOn, warningText } from "./rule_parts.js";
+import { showSample, takeNewestRow, tryRule } from "./rule_trial.js";
 
 /**
  * @typedef {import("./types.js").Rule} Rule
@@ -76,38 +76,13 @@ function report(text, kind = "") {
   if (text) result.scrollIntoView({ block: "nearest" });
 }
 
-/** @param {?Rule} rule @returns {Element} */
-function listEntry(rule) {
-  const address = addressOfRule(rule);
-  /** @param {string} name @param {string} text */
-  const pill = (name, text) => element(`span.pill${name}`, {}, text);
-  return element(
-    rule ? "a" : "a.button",
-    { href: address, "data-key": address, "aria-current": String(isSameRule(rule, base)) },
-    element("span", {}, rule ? rule.name : "New rule"),
-    draftOf(loaded, rule) && pill(".edited", "edited"),
-    rule && !rule.enabled && pill("", "off"),
-    rule?.enabled && rule.fault && pill(".failed", "broken"),
-    rule && rule.warnings.length > 0 && pill(".waiting", "warning")
-  );
-}
-
-/** @param {Rule | undefined} current @returns {Element} */
-function conflictNote(current) {
-  const keepMine = () => {
-    dropDraft(loaded, base);
-    keepDraft(loaded, { base: current ?? null, fields: readForm() });
-    choose(current ?? null);
-  };
-  const { table, columns, events, enabled, script } = fieldsOf(current ?? blankRule(""));
-  const settings = `-- ${table}; columns: ${columns || "any"}; events: ${events.join(", ")}; ${enabled ? "enabled" : "off"}`;
-  return element(
-    "div.conflict",
-    { role: "alert" },
-    element("p", {}, current ? "Someone has changed this rule since you began. It now reads:" : "Someone has deleted this rule since you began."),
-    current && element("pre", {}, `${settings}\n${script}`),
-    button("Go on with my version", keepMine)
-  );
+/** @param {?Rule} current The draft becomes an edit of this rule, or a new one. */
+function keepMine(current) {
+  dropDraft(loaded, base);
+  keepDraft(loaded, { base: current, fields: readForm() });
+  choose(current);
+  report("");
+  saveButton.focus();
 }
 
 function drawAroundForm() {
@@ -119,12 +94,12 @@ function drawAroundForm() {
   dropButton.hidden = !hasDraft;
   deleteButton.hidden = !current;
   if (hadFocus?.hidden) byId("rule-name", HTMLElement).focus({ preventScroll: true });
-  patch(byId("rule-list", HTMLElement), [...listedRules(), null].map(listEntry));
-  patch(byId("rule-notes", HTMLElement), [
-    hasConflict && conflictNote(current),
-    current?.fault && element("p.problem", {}, current.fault),
-    ...(current?.warnings ?? []).map((warning) => element("p.warning", {}, warningText(warning))),
-  ]);
+  const entries = [...listedRules(), null].map((rule) =>
+    listEntry(rule, { address: addressOfRule(rule), isChosen: isSameRule(rule, base), isEdited: Boolean(draftOf(loaded, rule)) })
+  );
+  patch(byId("rule-list", HTMLElement), entries);
+  patch(byId("rule-notes", HTMLElement), current ? notesOn(current) : []);
+  patch(byId("rule-conflict", HTMLElement), [hasConflict && conflictNote(current, () => keepMine(current ?? null))]);
 }
 
 /** @param {boolean} [withFreshSample] */
@@ -197,8 +172,9 @@ function load() {
  * @returns {Promise<any>}
  */
 async function write(from, action, rule) {
+  holdStill();
   try {
-    return await post(`rules/${action}`, { ...placeOf(from), ...rule });
+    return await post(`rules/${action}`, { ...placeOf(from), ...rule }).finally(endOfStillness);
   } catch (failure) {
     await fetchRules(from).catch(() => {});
     if (isShown(from)) draw();

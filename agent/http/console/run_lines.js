@@ -41,7 +41,7 @@ function toggleTries(run) {
 }
 
 /** @param {Run} run @returns {Element} */
-function triesOf({ attempts, duration_ms }) {
+function triesOf({ attempts, duration_ms, found, table }) {
   const items = attempts.map(({ time, outcome, detail }) =>
     element(
       "li",
@@ -51,8 +51,9 @@ function triesOf({ attempts, duration_ms }) {
       detail && element("span.error", {}, detail)
     )
   );
-  const took = duration_ms !== null && `The last try took ${duration_ms ? duration(duration_ms / 1000) : "under 1ms"}.`;
-  return element("div", {}, element("ol.attempts", {}, ...items), took && element("p.quiet", {}, took));
+  const origin = `Found ${table ? `in ${table} ` : ""}at ${localTime(found)}.`;
+  const took = duration_ms !== null && ` The last try took ${duration_ms ? duration(duration_ms / 1000) : "under 1ms"}.`;
+  return element("div", {}, element("ol.attempts", {}, ...items), element("p.quiet", {}, origin, took));
 }
 
 /** @param {Run} run @returns {import("./dom.js").Child[]} */
@@ -84,7 +85,7 @@ export function runLines(run, { now, readOnly, triesAreOpen, redraw }) {
     "tr",
     { "data-key": identity, tabindex: "-1" },
     element("td", {}, element(`span.pill.${run.status}`, {}, run.status)),
-    element("td.key", {}, run.key_text && link(addressOf("runs", { search: run.key_text }), "a", run.key_text)),
+    element("td.key", { title: run.table ?? "" }, run.key_text && link(addressOf("runs", { search: run.key_text }), "a", run.key_text)),
     element("td", { title: localTime(run.time) }, relative(run.time, now)),
     element("td.path", {}, element("div", {}, `${run.job} → ${run.sink}`)),
     element("td.event", {}, link(addressOf("runs", { search: run.id }), "a", element("code", {}, run.id))),

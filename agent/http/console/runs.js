@@ -4,7 +4,7 @@
 import { addressOf, bindFilter } from "./address.js";
 import { Refusal, getPage } from "./api.js";
 import { byId, element, link, patch } from "./dom.js";
-import { countOf } from "./format.js";
+import { countOf, localTime } from "./format.js";
 import { jobCard } from "./job_card.js";
 import { refreshAtOnce } from "./refresh.js";
 import { foldAll, runLines } from "./run_lines.js";
@@ -44,8 +44,8 @@ function listJobs(chosen = "") {
   patch(jobField, [element("option", { value: "" }, "All jobs"), ...options]);
 }
 
-/** @param {Query} query @param {Found} found @returns {import("./dom.js").Child[]} */
-function footer(query, { items, next, by, problem }) {
+/** @param {Query} query @param {Found} found @param {?string} since @returns {import("./dom.js").Child[]} */
+function footer(query, { items, next, by, problem }, since) {
   const here = addressOf("runs", query);
   const newest = addressOf("runs", { ...query, after: "" });
   const older = next && addressOf("runs", { ...query, after: next });
@@ -54,9 +54,12 @@ function footer(query, { items, next, by, problem }) {
   let note = `${countOf(items.length, "run")}${by === "key" ? ` with the key ${query.search}` : ""}`;
   note += next || query.after ? " on this page. " : ". ";
   if (items.length === 0) note = query.search || query.job || query.status ? "No run matches." : "No runs.";
+  // A run that is not found may only be too old.
+  const reach = since && !next && element("p.quiet.reach", {}, `Finished runs are kept back to ${localTime(since)}.`);
   const wider = by === "key" && link(addressOf("runs", { ...query, after: "", within: "text" }), "a", "Search all text");
   return [
     !problem && element("p.quiet", { role: "status" }, note, wider),
+    !problem && reach,
     query.after && link(newest, "a.button", "Newest"),
     newer && newer !== newest && link(newer, "a.button", "Newer"),
     older && link(older, "a.button", "Older"),
@@ -77,7 +80,7 @@ function draw(query, found, overview) {
   patch(byId("runs-job", HTMLElement), overview.jobs.map((job) => jobCard(job, overview)));
   patch(byId("runs-problem", HTMLElement), [found.problem]);
   patch(byId("runs", HTMLElement), found.items.flatMap((run) => runLines(run, setting)));
-  patch(byId("runs-pages", HTMLElement), footer(query, found));
+  patch(byId("runs-pages", HTMLElement), footer(query, found, overview.history_since));
   byId("runs-table", HTMLElement).hidden = found.items.length === 0;
 }
 

@@ -7,16 +7,18 @@
  * @typedef {{name: string, cursor: ?string, future_rows: number, late_rows: number,
  *            null_cursor_rows: number}} Table
  * @typedef {[time: number, events: number, lag: number]} Sample
- * @typedef {{cause: string, cure: ?string}} Problem
+ * @typedef {{cause: string, cure: string}} Problem
  * @typedef {{name: string, state: string, healthy: boolean, problems: Problem[], rhythm?: string,
  *            last_poll: ?string, lag_seconds: number, events: number, pending: number, failed: number,
  *            timers: number, error: ?string, hint: ?string, oldest_transaction: ?{pid: ?number, since: string},
- *            tables: Table[], sinks: Sink[], rule_sinks?: string[], history: Sample[]}} Job
+ *            tables: Table[], sinks: Sink[], unmatched_patterns: string[], rule_sinks?: string[],
+ *            history: Sample[]}} Job
  * @typedef {{version: string, time: string, read_only: boolean, names: string[], unwell: number,
- *            matched: number, jobs: Job[]}} Overview
+ *            matched: number, history_since: ?string, jobs: Job[]}} Overview
  * @typedef {{time: string, outcome: string, detail: ?string}} Attempt
- * @typedef {{id: string, job: string, sink: string, key_text: ?string, status: string, tries: number,
- *            attempts: Attempt[], error: ?string, duration_ms: ?number, next_try: ?string, time: string}} Run
+ * @typedef {{id: string, job: string, sink: string, table: ?string, key_text: ?string, status: string,
+ *            tries: number, attempts: Attempt[], error: ?string, duration_ms: ?number, next_try: ?string,
+ *            found: string, time: string}} Run
  * @typedef {{message: string, hint: ?string}} Warning
  * @typedef {{name: string, source_table: string, script: string, enabled: boolean, trigger_cols: string[],
  *            on_events: string[]}} RuleContent
