@@ -67,7 +67,7 @@ void EventWriter::add(const Event& event) {
   put(bytes_, event.fault);
   put_list(bytes_, event.chain);
   if (!event.related.empty()) put(bytes_, event.related);
-  if (!event.only_sinks.empty()) put(bytes_, event.only_sinks);
+  if (!event.only_sinks.empty()) put_list(bytes_, event.only_sinks);
   ++count_;
 }
 

@@ -33,11 +33,13 @@ def search(rig: Rig) -> Iterator[Line]:
         expect_orders(agent.output_file, rig.rows)
     runs = rounds * rig.rows
 
-    def line(option: str, value: object, count: int) -> Line:
+    def line(option: str, value: object, count: int, note: str = "") -> Line:
         seconds = best(lambda: timed(lambda: expect_runs(agent, option, value, count))).seconds
-        return Line(f"`runs {option}` among {runs:,} runs", report.ms(seconds), target="< 1 s", met=seconds < 1)
+        work = f"`runs {option}` among {runs:,} runs{note}"
+        return Line(work, report.ms(seconds), target="< 1 s", met=seconds < 1)
 
     yield line("--key", rig.rows // 2, rounds)
+    yield line("--key", "no-integer", 0, ", reading them all")
     yield line("--since", "1d", 100)
     yield Line("… of `history` for each run", f"{agent.status()['history']['bytes'] / runs:.1f} bytes")
 

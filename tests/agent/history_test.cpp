@@ -154,17 +154,20 @@ TEST_CASE_FIXTURE(HistoryContract, "pages list the runs of all kinds and sinks, 
 }
 
 TEST_CASE_FIXTURE(HistoryContract, "a key is found whole, however it is written") {
-  for (const char* key : {"47", "471", R"("47 b")", R"([4,7])", R"([4,"a,b"])", R"("q\"\n")"}) {
+  for (const char* key : {"47", "471", R"("9999")", R"("47 b")", R"([4,7])", R"([4,"a,b"])", R"("q\"\n")"}) {
     const FinishedRun run = delivered(key, dawn.wall);
     sink->acknowledge({.place = sink->place()}, {&run, 1});
   }
+  // This moves them into one chunk with integers among which "9999" is not.
+  deliver(*sink, 8000, 8400, 500);
   CHECK(keys({.key = "47"}) == Texts{"47"});
   for (const char* key : {"47 b", R"("47 b")"}) CHECK(keys({.key = key}) == Texts{"47 b"});
   for (const char* key : {"4,7", "[4,7]", "[4, 7]"}) CHECK(keys({.key = key}) == Texts{"[4,7]"});
   for (const char* key : {"4,a,b", R"([4,"a,b"])"}) CHECK(keys({.key = key}) == Texts{R"([4,"a,b"])"});
   CHECK(keys({.key = "q\"\n"}) == Texts{"q\"\n"});
   for (const char* key : {"4", "47b", "47 B", ""}) CHECK(keys({.key = key}).empty());
-  CHECK(keys({.text = "47"}) == Texts{"47 b", "471", "47"});
+  CHECK(keys({.text = "47 "}) == Texts{"47 b"});
+  CHECK(keys({.key = "9999"}) == Texts{"9999"});
 }
 
 TEST_CASE_FIXTURE(HistoryContract, "a saved run keeps its tries, through a retry and a discard") {
@@ -203,7 +206,7 @@ TEST_CASE_FIXTURE(HistoryContract, "exactly the runs that are older than the ret
 }
 
 TEST_CASE_FIXTURE(HistoryContract, "the history stays within its size, and the oldest of any job go first") {
-  config.history = 30'000;
+  config.history = 10'000;
   store->take_jobs(config, {});
   deliver(*second_sink, 1, 3, 1);
   for (int first = 4; first < 20'000; first += 1000) {

@@ -40,14 +40,14 @@ class SinkRuns {
       offer_history(selection, row.view(0));
     if (!matcher_.wants(RunStatus::ok) && !matcher_.wants(RunStatus::skipped)) return;
     const auto id = EventId::parse(filter_.id.value_or(""));
-    for (auto rows =
-             state_.query("SELECT size, runs, newest FROM history INDEXED BY history_of_sink WHERE sink = ? "
-                          "AND newest >= ? "
-                          "AND oldest <= ? AND (? AND delivered OR ? AND skipped) "
-                          "AND coalesce(? BETWEEN least_number AND greatest_number, 1) ORDER BY newest DESC",
-                          sink_, since_, selection.latest(), matcher_.wants(RunStatus::ok),
-                          matcher_.wants(RunStatus::skipped), id ? std::optional(id->number) : std::nullopt);
-         rows.next() && selection.is_open_to(rows.time(2));) {
+    auto rows = state_.query(
+        "SELECT size, runs, newest FROM history INDEXED BY history_of_sink WHERE sink = ? "
+        "AND newest >= ? AND oldest <= ? AND (? AND delivered OR ? AND skipped) "
+        "AND coalesce(? BETWEEN least_number AND greatest_number, 1) "
+        "AND coalesce(? BETWEEN least_key AND greatest_key, 1) ORDER BY newest DESC",
+        sink_, since_, selection.latest(), matcher_.wants(RunStatus::ok), matcher_.wants(RunStatus::skipped),
+        id ? std::optional(id->number) : std::nullopt, integer_key(filter_.key.value_or("")));
+    while (rows.next() && selection.is_open_to(rows.time(2))) {
       offer_history(selection, HistoryChunk(state_, rows).bytes());
     }
   }
@@ -78,17 +78,15 @@ class SinkRuns {
     const std::int64_t running_end = running.empty() ? 0 : running.back();
     const std::int64_t end = matcher_.wants(RunStatus::queued) ? INT64_MAX : running_end;
     const bool backwards = selection.keeps_newest();
-    for (auto chunks = state_.query(
-             backwards
-                 ? "SELECT first, newest FROM log WHERE job = ? AND last >= ? AND first < ? ORDER BY last "
-                   "DESC"
-                 : "SELECT first, newest FROM log WHERE job = ? AND last >= ? AND first < ? ORDER BY last",
-             job_, place_.position, end);
-         selection.is_open_to(Time::max()) && chunks.next();) {
+    auto chunks = state_.query(
+        backwards ? "SELECT first, newest FROM log WHERE job = ? AND last >= ? ORDER BY last DESC"
+                  : "SELECT first, newest FROM log WHERE job = ? AND last >= ? ORDER BY last",
+        job_, place_.position);
+    while (selection.is_open_to(Time::max()) && chunks.next()) {
       // An earlier chunk may hold newer events, since those that a timer has held are old when they are
       // logged.
       const Time newest = chunks.maybe_time(1).value_or(Time::max());
-      if (newest < since_ || !selection.is_open_to(newest)) continue;
+      if (chunks.integer(0) >= end || newest < since_ || !selection.is_open_to(newest)) continue;
       std::list<Run> runs = read_chunk(state_, job_, std::max(chunks.integer(0), place_.position));
       if (backwards) runs.reverse();
       for (const Run& run : runs) {
