@@ -17,7 +17,8 @@ const mostTablesShown = 4;
 function numbers(job) {
   /** @param {string} label @param {number} value @param {string} [status] That of the runs which it counts. */
   const figure = (label, value, status) => {
-    const shown = status && value ? link(addressOf("runs", { job: job.name, status }), `a.${status}`, count(value)) : count(value);
+    const runs = status && value > 0 && addressOf("runs", { job: job.name, status });
+    const shown = runs ? link(runs, `a.${status}`, count(value)) : count(value);
     return element("div", {}, element("dt", {}, label), element("dd", {}, shown));
   };
   return element(

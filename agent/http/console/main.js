@@ -60,7 +60,8 @@ function showFailure(failure) {
     signInProblem.textContent = failure.message;
     showConsole(false);
   } else {
-    offline.textContent = `${main.hidden ? "" : "What is shown is out of date. "}Trying to reach the agent: ${messageOf(failure)}`;
+    const caveat = main.hidden ? "" : "What is shown is out of date. ";
+    offline.textContent = `${caveat}Trying to reach the agent: ${messageOf(failure)}`;
   }
 }
 

@@ -38,7 +38,8 @@ export function notesOn({ fault, warnings }) {
 /** @param {Rule} rule @returns {string} */
 function textOf(rule) {
   const { table, columns, events, enabled, script } = fieldsOf(rule);
-  return `-- ${table}; columns: ${columns || "any"}; events: ${events.join(", ")}; ${enabled ? "enabled" : "off"}\n${script}`;
+  const settings = [table, `columns: ${columns || "any"}`, `events: ${events.join(", ")}`, enabled ? "enabled" : "off"];
+  return `-- ${settings.join("; ")}\n${script}`;
 }
 
 /** @param {Rule | undefined} current @param {() => void} keepMine @returns {Element} */
@@ -46,7 +47,7 @@ export function conflictNote(current, keepMine) {
   return element(
     "div.conflict",
     { role: "alert" },
-    element("p", {}, `Someone has ${current ? "changed" : "deleted"} this rule since you began.`, current && " It now reads:"),
+    element("p", {}, current ? "Someone has changed this rule. It now reads:" : "Someone has deleted this rule."),
     current && element("pre", {}, textOf(current)),
     button("Go on with my version", keepMine)
   );

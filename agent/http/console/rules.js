@@ -95,7 +95,11 @@ function drawAroundForm() {
   deleteButton.hidden = !current;
   if (hadFocus?.hidden) byId("rule-name", HTMLElement).focus({ preventScroll: true });
   const entries = [...listedRules(), null].map((rule) =>
-    listEntry(rule, { address: addressOfRule(rule), isChosen: isSameRule(rule, base), isEdited: Boolean(draftOf(loaded, rule)) })
+    listEntry(rule, {
+      address: addressOfRule(rule),
+      isChosen: isSameRule(rule, base),
+      isEdited: Boolean(draftOf(loaded, rule)),
+    })
   );
   patch(byId("rule-list", HTMLElement), entries);
   patch(byId("rule-notes", HTMLElement), current ? notesOn(current) : []);
@@ -189,7 +193,8 @@ async function tryForm() {
 
 async function save() {
   const [from, before, sent] = [loaded, base, readForm()];
-  const rule = { ...ruleOf(sent), ...(before && { name: before.name, version: before.version, revision: before.revision }) };
+  const seen = before && { name: before.name, version: before.version, revision: before.revision };
+  const rule = { ...ruleOf(sent), ...seen };
   // A rule that fails on its rows can still be switched off.
   const trial = rule.enabled ? (await tryRule(placeOf(from), rule)).text : "";
   const { version, warnings = [] } = await write(from, "save", rule);

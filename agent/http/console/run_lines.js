@@ -71,6 +71,8 @@ function steeringOf(run) {
 export function runLines(run, { now, readOnly, triesAreOpen, redraw }) {
   const identity = identityOf(run);
   const hasTries = run.attempts.length > 0;
+  // A try that finds the sink unreachable is listed, but not counted in `tries`.
+  const tries = Math.max(run.tries, run.attempts.length);
   const hasRow = run.status === "failed" && !readOnly;
   const showsTries = hasTries && triesAreOpen !== toggledTries.has(identity);
   const row = hasRow ? unfoldedRows.get(identity) : undefined;
@@ -98,7 +100,7 @@ export function runLines(run, { now, readOnly, triesAreOpen, redraw }) {
     element(
       "td.steer",
       {},
-      hasTries && fold("tries", countOf(Math.max(run.tries, run.attempts.length), "try", "tries"), showsTries, toggleTries),
+      hasTries && fold("tries", countOf(tries, "try", "tries"), showsTries, toggleTries),
       hasRow && fold("row", "Row", row !== undefined, toggleRow),
       ...(readOnly ? [] : steeringOf(run))
     )
