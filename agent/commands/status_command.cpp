@@ -4,6 +4,7 @@
 
 #include "agent/commands/command.hpp"
 #include "agent/commands/text_table.hpp"
+#include "agent/health/diagnosis.hpp"
 #include "agent/http/metrics.hpp"
 #include "agent/state/store.hpp"
 #include "core/settings/units.hpp"
@@ -45,15 +46,8 @@ void add_sink_notes(const JobReport& job, const state::SinkReport& sink, std::ve
                                 job.name, sink.name));
     return;
   }
-  if (sink.error.empty()) return;
-  const std::string state = sink.state == "ok" ? "has had an error" : "is " + sink.state;
-  notes.push_back(fmt::format("sink \"{}\" {}: {}", sink.name, state, sink.error));
-  if (sink.failed > 0) {
-    notes.push_back(
-        fmt::format("hint: see `rowcall runs --job {0} --status failed`, then `rowcall retry {0}` or "
-                    "`rowcall discard {0}`",
-                    job.name));
-  }
+  if (!sink.error.empty() && std::ranges::count(job.problems, sink.name, &state::JobProblem::sink) == 0)
+    notes.push_back(fmt::format("sink \"{}\" has had an error: {}", sink.name, sink.error));
 }
 
 void add_table_notes(const state::TableReport& table, std::vector<std::string>& notes) {
@@ -92,11 +86,17 @@ void add_table_notes(const state::TableReport& table, std::vector<std::string>& 
 std::vector<std::string> notes_on(const JobReport& job) {
   std::vector<std::string> notes;
   const state::Health& health = job.health;
+  bool has_told_of_polls = false;
+  for (const state::JobProblem& problem : job.problems) {
+    notes.push_back("unwell: " + problem.cause);
+    notes.push_back("hint: " + problem.cure);
+    has_told_of_polls |= problem.cause.ends_with(health.error);
+  }
   if (job.state == state::JobState::removed) {
     notes.emplace_back("it is no longer in the configuration; its state is kept for `retention`");
     notes.push_back(
         fmt::format("hint: put it back, `rowcall rename {0} NEW`, or `rowcall forget {0}`", job.name));
-  } else if (!health.error.empty()) {
+  } else if (!health.error.empty() && !has_told_of_polls) {
     notes.push_back(health.error);
     if (!health.hint.empty()) notes.push_back("hint: " + health.hint);
   }
@@ -112,14 +112,58 @@ std::vector<std::string> notes_on(const JobReport& job) {
   return notes;
 }
 
-void print_for_people(const std::vector<JobReport>& jobs, bool running) {
-  print_jobs(jobs);
-  for (const JobReport& job : jobs) {
-    const std::vector<std::string> notes = notes_on(job);
-    if (!notes.empty()) fmt::print("\n{}:\n", job.name);
-    for (const auto& note : notes) fmt::print("  {}\n", log::printable(note));
+std::vector<JobReport> diagnosed_alerts(const Config& config, state::Store& store) {
+  std::vector<JobReport> alerts = store.report_alerts(config);
+  for (std::size_t index = 0; index < alerts.size(); ++index)
+    alerts[index].problems = health::problems_of(*config.alert_jobs[index], alerts[index], now());
+  return alerts;
+}
+
+Json with_alerts(const Json& status, const std::vector<JobReport>& alerts) {
+  if (alerts.empty()) return status;
+  Json::Array list;
+  for (const JobReport& queue : alerts) {
+    Json::Array problems;
+    for (const auto& problem : queue.problems) problems.push_back(problem.to_json());
+    const state::SinkReport& sink = queue.sinks.front();
+    list.emplace_back(Json::Object{{"sink", sink.name},
+                                   {"healthy", queue.is_healthy()},
+                                   {"problems", Json(std::move(problems))},
+                                   {"pending", sink.pending},
+                                   {"failed", sink.failed},
+                                   {"delivered", sink.total.delivered}});
   }
+  Json::Object members = status.members();
+  members.emplace_back("alerts", std::move(list));
+  return members;
+}
+
+void print_for_people(const std::vector<JobReport>& jobs, const std::vector<JobReport>& alerts,
+                      const state::HistoryReport& history, const Config& config, bool running) {
+  print_jobs(jobs);
+  for (const auto* reports : {&jobs, &alerts}) {
+    for (const JobReport& job : *reports) {
+      const std::vector<std::string> notes = notes_on(job);
+      if (!notes.empty()) fmt::print("\n{}:\n", job.name);
+      for (const auto& note : notes) fmt::print("  {}\n", log::printable(note));
+    }
+  }
+  if (history.since) {
+    fmt::print("\nThe history reaches back to {} ({}), and takes {} of {}.", format_time(*history.since),
+               relative_time(*history.since), format_size(history.bytes), format_size(config.history));
+  }
+  if (const auto unwell = std::ranges::count(jobs, false, &JobReport::is_healthy); unwell > 0)
+    fmt::print("\n{} {} unwell.", count_of(unwell, "job"), unwell == 1 ? "is" : "are");
   fmt::print("\nThe agent is {}.\n", running ? "running" : "not running");
+}
+
+void print_problem_lines(std::FILE* stream, const std::vector<JobReport>& jobs) {
+  for (const JobReport& job : jobs) {
+    for (const state::JobProblem& problem : job.problems) {
+      fmt::print(stream, "{}: {}; hint: {}\n", job.name, log::printable(problem.cause),
+                 log::printable(problem.cure));
+    }
+  }
 }
 
 }  // namespace
@@ -129,21 +173,29 @@ Exit status_command(const Arguments& arguments) {
     throw ExitError(Exit::usage, "status takes --json or --prometheus, not both");
   }
   const Config config = arguments.config(Secrets::unused);
+  // A lost state file must not pass for jobs that are new.
+  if (arguments.has("check")) state::Store::require_if_configured(config);
   const auto store = state::Store::inspect(config.state);
-  std::vector<JobReport> jobs = store->report_jobs(config);
+  std::vector<JobReport> jobs = health::diagnosed(config, store->report_jobs(config), now());
   if (const auto name = arguments.value("job")) {
     std::erase_if(jobs, [&](const JobReport& job) { return job.name != *name; });
     if (jobs.empty()) job_named(config, *name);
   }
+  const std::vector<JobReport> alerts = diagnosed_alerts(config, *store);
   const bool running = state::AgentLock::is_held(config.state);
   if (arguments.has("json")) {
-    fmt::print("{}\n", state::status_json(jobs, running).dump());
+    fmt::print("{}\n",
+               with_alerts(state::status_json(jobs, store->report_history(), running), alerts).dump());
   } else if (arguments.has("prometheus")) {
-    fmt::print("{}", http::metrics_text(config, jobs));
+    fmt::print("{}", http::metrics_text(config, jobs, alerts));
+  } else if (arguments.has("check")) {
+    print_problem_lines(stdout, jobs);
+    print_problem_lines(stderr, alerts);
   } else {
-    print_for_people(jobs, running);
+    print_for_people(jobs, alerts, store->report_history(), config, running);
   }
-  return Exit::ok;
+  return arguments.has("check") && !std::ranges::all_of(jobs, &JobReport::is_healthy) ? Exit::failed
+                                                                                      : Exit::ok;
 }
 
 }  // namespace rowcall

@@ -7,6 +7,7 @@
 #include <cstdlib>
 #include <iterator>
 
+#include "agent/config/alerts.hpp"
 #include "agent/config/delivery.hpp"
 #include "agent/config/files.hpp"
 #include "agent/config/job.hpp"
@@ -50,10 +51,24 @@ ListenAddress parse_listen(const std::string& text) {
   return address;
 }
 
+void read_console_tokens(Section& agent, Config& config) {
+  config.token = read_token(agent, "token");
+  config.read_token = read_token(agent, "read_token");
+  for (const char* key : {"token", "read_token"}) {
+    if (!agent.has(key) || agent.has("listen")) continue;
+    agent.error(key, fmt::format("{} has no effect without listen", key), R"(add listen = "127.0.0.1:9464")");
+  }
+  if (config.token && config.read_token && config.token->reveal() == config.read_token->reveal()) {
+    agent.error("read_token", "read_token is the same as token, so it would allow everything",
+                "make another, for example with `openssl rand -hex 24`");
+  }
+}
+
 void read_agent(Section& agent, Config& config) {
   config.state = read_state_path(agent).value_or(default_state(config.file));
   config.require_state = agent.flag("require_state").value_or(false);
   config.retention = agent.duration("retention").value_or(config.retention);
+  config.history = agent.size("history").value_or(config.history);
   const std::vector<std::string> levels{"debug", "info", "warn", "error"};
   if (const auto level = agent.choice("log_level", levels)) {
     config.log_level =
@@ -63,10 +78,8 @@ void read_agent(Section& agent, Config& config) {
   if (const Setting* listen = agent.get("listen")) {
     config.listen = agent.attempt(*listen, [&] { return parse_listen(listen->to_json().text()); });
   }
-  config.token = read_token(agent, "token");
-  if (agent.has("token") && !agent.has("listen")) {
-    agent.error("token", "token has no effect without listen", R"(add listen = "127.0.0.1:9464")");
-  }
+  read_console_tokens(agent, config);
+  agent.get("alerts");  // It is read once the sinks are known.
   agent.refuse_unknown_keys();
 }
 
@@ -141,6 +154,7 @@ Config load_config(const fs::path& file, Problems& problems, Secrets secrets) {
   for (const auto& table : definitions.jobs) {
     config.jobs.push_back(std::make_shared<JobConfig>(read_job(table, surroundings, reading)));
   }
+  read_alerts(agent, config, all_read);
   check_steps(config, definitions.sinks, all_read, reading);
   return config;
 }

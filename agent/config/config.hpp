@@ -75,14 +75,17 @@ struct Config {
   std::filesystem::path state;
   bool require_state = false;
   Duration retention = std::chrono::days(7);
+  std::int64_t history = 256'000'000;  // The most that finished runs take, in bytes.
   log::Level log_level = log::Level::info;
   log::Format log_format = log::Format::text;
   std::optional<ListenAddress> listen;
   std::optional<Secret> token;
+  std::optional<Secret> read_token;
 
   std::vector<pg::Database> databases;
   std::vector<std::shared_ptr<const SinkConfig>> sinks;
   std::vector<std::shared_ptr<const JobConfig>> jobs;
+  std::vector<std::shared_ptr<const JobConfig>> alert_jobs;  // See alerts.hpp.
 
   // Null if there is none of that name.
   std::shared_ptr<const JobConfig> find_job(std::string_view name) const;

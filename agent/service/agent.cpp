@@ -2,10 +2,13 @@
 
 #include <algorithm>
 
+#include "agent/config/alerts.hpp"
+#include "agent/delivery/rule_watch.hpp"
 #include "agent/delivery/sink_worker.hpp"
 #include "agent/polling/poll_work.hpp"
 #include "agent/polling/tick_work.hpp"
 #include "agent/polling/timer_work.hpp"
+#include "sinks/lua/rules.hpp"
 
 namespace rowcall {
 namespace {
@@ -33,14 +36,50 @@ void Agent::apply(std::shared_ptr<const Config> config) {
   std::map<std::int64_t, Job> earlier = std::exchange(jobs_, {});
   for (auto& [id, job] : earlier) halt(job);
   const auto first_poll = Stopwatch::now();
-  for (const auto& job : config_->jobs) {
-    if (!options_.only_jobs.empty() && std::ranges::count(options_.only_jobs, job->name) == 0) continue;
+  std::vector<std::shared_ptr<const JobConfig>> wanted = config_->jobs;
+  std::erase_if(wanted, [&](const auto& job) {
+    return !options_.only_jobs.empty() && std::ranges::count(options_.only_jobs, job->name) == 0;
+  });
+  wanted.insert(wanted.end(), config_->alert_jobs.begin(), config_->alert_jobs.end());
+  for (const auto& job : wanted) {
     const state::SavedJob& row = saved.at(job->name);
     const auto record =
         earlier.contains(row.id) ? earlier[row.id].record : std::make_shared<JobRecord>(row.health);
+    // A reload excuses no job that was running, and each `run --once` goes on from the one before.
+    const bool was_running = earlier.contains(row.id) && earlier[row.id].config->enabled;
+    if (options_.once ? !row.health.excused_at : !was_running) record->excuse();
     launch(jobs_[row.id] = {job, row, record}, first_poll);
   }
   subscribe_to_wake_on();
+  watch_rules(saved);
+}
+
+void Agent::watch_rules(const state::SavedJobs& saved) {
+  stop_watching_rules();
+  std::int64_t count = 0;
+  for (const auto& sink : config_->sinks) {
+    if (lua::rules_table_of(*sink) == nullptr) continue;
+    std::vector<RuleWatch::User> users;
+    bool is_in_use = false;
+    for (const auto& job : config_->jobs) {
+      if (job->find_sink(sink->name) == nullptr) continue;
+      users.push_back({job});
+      const auto row = saved.find(job->name);
+      if (!job->enabled || row == saved.end() || !jobs_.contains(row->second.id)) continue;
+      users.back().sink_id = row->second.sinks.at(sink->name).id;
+      is_in_use = true;
+    }
+    if (!is_in_use) continue;
+    const std::shared_ptr<Strand>& watch = strand(Role::rules, count++);
+    watch->assign(std::make_shared<RuleWatch>(sink, std::move(users), store_), delivery_pool_);
+    watch->wake();
+  }
+}
+
+void Agent::stop_watching_rules() {
+  for (const auto& [key, each] : strands_) {
+    if (key.first == Role::rules) each->stop();
+  }
 }
 
 void Agent::renew_pacers(const state::SavedJobs& saved) {
@@ -89,9 +128,11 @@ void Agent::launch(Job& job, Stopwatch::time_point first_poll) {
   if (job.saved.paused || !job.config->enabled) return;
   const std::int64_t id = job.saved.id;
   const auto& database = job.config->database;
-  job.running.reset(
-      new RunningJob{job.config, job.saved, store_, store_.open_job(id, state::Store::Role::owner),
-                     database ? databases_.access_to(*database) : nullptr, options_.once, guarded_tables_});
+  job.running.reset(new RunningJob{job.config, job.saved, store_,
+                                   store_.open_job(id, state::Store::Role::owner),
+                                   database ? databases_.access_to(*database) : nullptr, options_.once,
+                                   // What a sink writes for an alert was caused by no row.
+                                   is_alert_job(job.config->name) ? nullptr : guarded_tables_});
   job.running->timer_strand = strand(Role::timers, id);
   for (const auto& sink : job.config->sinks) {
     const std::int64_t sink_id = job.saved.sinks.at(sink->name).id;
@@ -136,6 +177,7 @@ void Agent::notice_commands() {
         rows.at(id).command_revision == job.saved.command_revision)
       continue;
     if (const auto saved = store_.find_job(rows.at(id).name)) job.record->set_health(saved->health);
+    job.record->excuse();
   }
 
   bool relaunched = false;
@@ -147,6 +189,7 @@ void Agent::notice_commands() {
       continue;
     }
     relaunched = true;
+    if (before.paused) job.record->excuse();
     halt(job);
     launch(job, Stopwatch::now());
     if (job.config->enabled && job.saved.paused != before.paused)
@@ -188,6 +231,12 @@ void Agent::save_health() {
   if (!unsaved.empty()) store_.save_health(unsaved);
 }
 
+void Agent::wake_alerts() {
+  for (const auto& [id, job] : jobs_) {
+    if (job.running && is_alert_job(job.config->name)) job.running->wake();
+  }
+}
+
 bool Agent::is_finished() {
   // Work wakes only work of a later role, so looking in the order of roles misses nothing. The exception is
   // a sink that wakes another; it rings the alarm when it ends, so this is asked again.
@@ -213,6 +262,7 @@ bool Agent::went_well() {
 
 void Agent::stop() {
   for (auto& [id, job] : jobs_) halt(job);
+  stop_watching_rules();
   databases_.stop();
 }
 

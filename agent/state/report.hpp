@@ -1,10 +1,13 @@
 #pragma once
 
+#include <compare>
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
+#include "agent/state/attempt.hpp"
 #include "agent/state/health.hpp"
 #include "agent/state/sink_store.hpp"
 #include "core/event/json.hpp"
@@ -33,7 +36,37 @@ struct SinkReport {
   Tally total;
   std::optional<Time> oldest_pending;
   std::string error;
+  std::optional<Time> outage_since;
+  std::string failed_run_error;    // Of the latest failed run.
+  std::string retrying_run_error;  // Of a run that waits for its next try.
+  std::vector<std::string> broken_rules;
 };
+
+// One reason why a job is unwell.
+struct JobProblem {
+  // The gravest comes first.
+  enum class Kind {
+    job_stopped,
+    polls_failing,
+    polls_stale,
+    sink_unreachable,
+    sink_blocked,
+    runs_failed,
+    rule_broken,
+    runs_retrying,
+    backlog_nearly_full,
+  };
+
+  Kind kind = Kind::job_stopped;
+  std::string sink;  // Empty if it is not one sink's.
+  std::string cause;
+  std::string cure;
+  std::optional<Time> since;  // If that is known.
+
+  Json to_json() const;
+};
+
+std::string name_of(JobProblem::Kind kind);
 
 struct JobReport {
   std::string name;
@@ -51,7 +84,10 @@ struct JobReport {
   std::vector<TableReport> tables;
   std::vector<std::string> unmatched_patterns;
   std::vector<SinkReport> sinks;
+  std::int64_t id = 0;               // 0 if the store does not know the job yet.
+  std::vector<JobProblem> problems;  // The store leaves these to health::diagnosed().
 
+  bool is_healthy() const { return problems.empty(); }
   Json to_json() const;
 };
 
@@ -66,21 +102,61 @@ struct RunReport {
   std::optional<Time> next_try;
   Time time;                       // When it finished, or else when its event was found.
   std::optional<std::string> row;  // Only if asked for, and never for a finished run.
+  Time found;                      // When its event was found.
+  std::string table;               // Empty for a job without one.
+  // As `trigger.record_id`: a column's value, an array for several, or null. Its text() is what people see,
+  // and keeps the digits that a browser would round.
+  Json key;
+  Attempts attempts;
 
   Json to_json() const;
 };
 
+// A run is listed if it meets every condition that is set.
 struct RunFilter {
   std::optional<std::string> job;
   std::optional<std::string> status;
   std::optional<std::string> id;
-  std::size_t limit = 100;  // For each sink and kind of run.
+  std::optional<std::string> sink;
+  // The whole key: its text, or its JSON, or the values of its columns with commas between them.
+  std::optional<std::string> key;
+  std::optional<Time> since;  // It was found, tried or finished at this time or later.
+  // A part of its key, job, sink, table, error or a try's detail, in any ASCII case; or the start of its id.
+  std::optional<std::string> text;
+  std::vector<std::string> only_jobs;  // Empty for all.
+  std::size_t limit = 100;
   bool with_rows = false;
+  // The errors and details of unfinished runs may quote their rows. This masks those values before `text` is
+  // looked for, as is always done for finished runs.
+  bool masks_row_values = false;
   bool agent_is_running = false;  // Otherwise nothing is "running".
 };
 
+// A place in the listing of runs, which stays valid while runs come and go. Only its text is for callers.
+struct RunPosition {
+  Time time;
+  std::int64_t number = 0;  // Of the event.
+  std::int64_t sink = 0;
+
+  // It is safe in a URL.
+  std::string text() const;
+  static std::optional<RunPosition> parse(std::string_view text);
+  auto operator<=>(const RunPosition&) const = default;
+};
+
+struct RunPage {
+  std::vector<RunReport> runs;      // By `time`, the newest first.
+  std::optional<RunPosition> next;  // Nothing on the last page.
+};
+
+// Of the finished runs of all jobs.
+struct HistoryReport {
+  std::optional<Time> since;  // Every run that has finished from then on is kept. Nothing if none is.
+  std::int64_t bytes = 0;
+};
+
 // What `status --json` and `runs --json` print.
-Json status_json(const std::vector<JobReport>& jobs, bool agent_is_running);
+Json status_json(const std::vector<JobReport>& jobs, const HistoryReport& history, bool agent_is_running);
 Json runs_json(const std::vector<RunReport>& runs);
 
 }  // namespace rowcall::state

@@ -1,5 +1,7 @@
 #include "agent/state/report.hpp"
 
+#include <array>
+
 namespace rowcall::state {
 namespace {
 
@@ -38,7 +40,28 @@ Json sink_json(const SinkReport& sink) {
                       {"error", or_null(sink.error)}};
 }
 
+Json attempt_json(const Attempt& attempt) {
+  return Json::Object{{"time", format_time(attempt.time)},
+                      {"outcome", std::string(name_of(attempt.outcome))},
+                      {"detail", or_null(attempt.detail)}};
+}
+
 }  // namespace
+
+std::string name_of(JobProblem::Kind kind) {
+  constexpr std::array names{"job_stopped",      "polls_failing", "polls_stale",
+                             "sink_unreachable", "sink_blocked",  "runs_failed",
+                             "rule_broken",      "runs_retrying", "backlog_nearly_full"};
+  return names.at(static_cast<std::size_t>(kind));
+}
+
+Json JobProblem::to_json() const {
+  return Json::Object{{"kind", name_of(kind)},
+                      {"sink", or_null(sink)},
+                      {"cause", cause},
+                      {"cure", cure},
+                      {"since", or_null(since)}};
+}
 
 Json JobReport::to_json() const {
   Json oldest;
@@ -50,9 +73,13 @@ Json JobReport::to_json() const {
   for (const TableReport& table : tables) table_list.push_back(table_json(table));
   Json::Array sink_list;
   for (const SinkReport& sink : sinks) sink_list.push_back(sink_json(sink));
+  Json::Array problem_list;
+  for (const JobProblem& problem : problems) problem_list.push_back(problem.to_json());
   return Json::Object{
       {"name", name},
       {"state", name_of(state)},
+      {"healthy", is_healthy()},
+      {"problems", Json(std::move(problem_list))},
       {"last_poll", or_null(health.last_poll)},
       {"lag_seconds", static_cast<double>(lag.count()) / 1000},
       {"events", events},
@@ -69,6 +96,8 @@ Json JobReport::to_json() const {
 }
 
 Json RunReport::to_json() const {
+  Json::Array attempt_list;
+  for (const Attempt& attempt : attempts) attempt_list.push_back(attempt_json(attempt));
   Json::Object members{{"id", id},
                        {"job", job},
                        {"sink", sink},
@@ -77,16 +106,22 @@ Json RunReport::to_json() const {
                        {"error", or_null(error)},
                        {"duration_ms", duration ? milliseconds(*duration) : Json()},
                        {"next_try", or_null(next_try)},
-                       {"time", format_time(time)}};
+                       {"time", format_time(time)},
+                       {"found", format_time(found)},
+                       {"table", or_null(table)},
+                       {"key", key},
+                       {"attempts", Json(std::move(attempt_list))}};
   if (row) members.emplace_back("row", Json::parse(*row));
   return {std::move(members)};
 }
 
-Json status_json(const std::vector<JobReport>& jobs, bool agent_is_running) {
+Json status_json(const std::vector<JobReport>& jobs, const HistoryReport& history, bool agent_is_running) {
   Json::Array list;
   for (const JobReport& job : jobs) list.push_back(job.to_json());
-  return Json::Object{{"agent", Json(Json::Object{{"running", agent_is_running}})},
-                      {"jobs", Json(std::move(list))}};
+  return Json::Object{
+      {"agent", Json(Json::Object{{"running", agent_is_running}})},
+      {"history", Json(Json::Object{{"since", or_null(history.since)}, {"bytes", history.bytes}})},
+      {"jobs", Json(std::move(list))}};
 }
 
 Json runs_json(const std::vector<RunReport>& runs) {

@@ -80,7 +80,8 @@ class Store {
   virtual std::string location() const = 0;
 
   // Registers the configured jobs and becomes their owner. Unless `only` names some, it freezes all that is
-  // not configured. A new sink starts with the next event. Gives every saved job.
+  // not configured. A new sink starts with the next event. Gives every saved job. The jobs of alerts
+  // are taken whatever `only` says.
   virtual SavedJobs take_jobs(const Config& config, const std::vector<std::string>& only) = 0;
   // Registers the job only if it has no state in use, so that a guest leaves a service's sinks alone.
   virtual SavedJob known_job(const JobConfig& job) = 0;
@@ -91,6 +92,7 @@ class Store {
   // This changes whenever another store has written.
   virtual std::int64_t outside_version() = 0;
   virtual void save_health(const std::map<std::int64_t, Health>& by_job) = 0;
+  virtual void save_broken_rules(const std::map<std::int64_t, std::vector<std::string>>& by_sink) = 0;
 
   // What commands do survives a power cut, and a running service acts on it within a moment.
   // The first two give the number of runs. With no id, `discard_runs` takes only failed ones. They and
@@ -109,8 +111,14 @@ class Store {
 
   // The configured jobs, then the removed ones.
   virtual std::vector<JobReport> report_jobs(const Config& config) = 0;
+  // The configured jobs of alerts, which report_jobs() leaves out.
+  virtual std::vector<JobReport> report_alerts(const Config& config) = 0;
   // For each sink: finished runs, oldest first; saved runs; the log's; then timers, by when they are due.
+  // The filter's limit holds for each sink and each of these kinds.
   virtual std::vector<RunReport> report_runs(const RunFilter& filter) = 0;
+  // Up to the filter's limit of runs of all sinks and kinds: the newest, or those after an earlier page.
+  virtual RunPage list_runs(const RunFilter& filter, const std::optional<RunPosition>& after) = 0;
+  virtual HistoryReport report_history() = 0;
 
   // A power cut may lose a record, which only makes the write count as anyone's.
   virtual void record_write(const WriteRecord& record) = 0;
@@ -123,6 +131,7 @@ class Store {
   // Looks for damage, as far as that is quick.
   virtual void verify() = 0;
   // Deletes finished runs, idempotency keys, and whatever is frozen. Names the jobs and sinks that went.
+  // Newer finished runs go too, if `history` or the disk has no room for them any longer.
   virtual std::vector<std::string> drop_older_than(Time limit) = 0;
   // After the clock was set back by `step`: keeps retries and debounces from lasting that much longer.
   virtual void shorten_waits(Duration step) = 0;

@@ -28,6 +28,7 @@ class SqliteStore : public Store {
   std::map<std::int64_t, JobRow> jobs() override;
   std::unique_ptr<JobStore> open_job(std::int64_t job, Role role) override;
   void save_health(const std::map<std::int64_t, Health>& by_job) override;
+  void save_broken_rules(const std::map<std::int64_t, std::vector<std::string>>& by_sink) override;
   SavedJob begin_reset(const JobConfig& job, bool new_ids) override;
 
   // commands.cpp
@@ -42,7 +43,10 @@ class SqliteStore : public Store {
 
   // report_jobs.cpp, report_runs.cpp
   std::vector<JobReport> report_jobs(const Config& config) override;
+  std::vector<JobReport> report_alerts(const Config& config) override;
   std::vector<RunReport> report_runs(const RunFilter& filter) override;
+  RunPage list_runs(const RunFilter& filter, const std::optional<RunPosition>& after) override;
+  HistoryReport report_history() override;
 
   // own_writes.cpp
   void record_write(const WriteRecord& record) override;
@@ -62,6 +66,7 @@ class SqliteJobStore : public JobStore {
   // job_store.cpp
   std::unique_ptr<CursorStore> open_table(std::int64_t table) override;
   JobRow row() override;
+  std::string episodes() override;
   Room room(std::int64_t max_backlog, const std::optional<std::string>& idempotency_key) override;
   std::optional<Appended> append(Append step) override;
   GroupTimers timers_of(std::set<std::string> groups, const std::vector<Destination>& kinds) override;
@@ -119,7 +124,7 @@ bool is_unfinished(Sqlite& state, std::int64_t sink, const SinkPlace& place, std
 std::set<std::string> remove_runs(Sqlite& state, std::int64_t sink, const LogPositions& positions);
 // See DueRuns.
 std::int64_t held_bytes(Sqlite& state, std::int64_t sink);
-void count_runs(Sqlite& state, std::int64_t sink, const Tally& tally, std::span<const FinishedRun> finished);
+void count_runs(File& state, std::int64_t sink, const Tally& tally, std::span<const FinishedRun> finished);
 void promote_first_waiting(Sqlite& state, std::int64_t sink, const std::string& group, Time time);
 
 }  // namespace rowcall::state

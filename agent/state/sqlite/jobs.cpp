@@ -2,6 +2,7 @@
 #include <random>
 
 #include "agent/state/sqlite/backend.hpp"
+#include "agent/state/sqlite/history.hpp"
 #include "agent/state/sqlite/steps.hpp"
 #include "core/settings/secret.hpp"
 
@@ -36,8 +37,8 @@ void register_steps(Sqlite& state, std::int64_t id, const JobConfig& job) {
 
 Health read_health(Sqlite& state, std::int64_t job) {
   auto row = state.query(
-      "SELECT state, error, hint, last_poll, caught_up_at, poll_time, oldest_since, oldest_pid FROM health "
-      "WHERE job = ?",
+      "SELECT state, error, hint, last_poll, caught_up_at, poll_time, oldest_since, oldest_pid, excused_at, "
+      "state_since FROM health WHERE job = ?",
       job);
   if (!row.next()) return {};
   const auto* name = std::ranges::find(job_state_names, row.view(0));
@@ -49,7 +50,9 @@ Health read_health(Sqlite& state, std::int64_t job) {
           row.maybe_time(4),
           Duration(row.integer(5)),
           row.maybe_time(6),
-          row.maybe_integer(7)};
+          row.maybe_integer(7),
+          row.maybe_time(8),
+          row.maybe_time(9)};
 }
 
 // A new name takes over from one that has just left the job, so the poller sees that the table was changed.
@@ -129,16 +132,22 @@ SqliteStore::SqliteStore(std::unique_ptr<File> file)
 
 SavedJobs SqliteStore::take_jobs(const Config& config, const std::vector<std::string>& only) {
   Transaction transaction(*file_, Transaction::Mode::durable);
-  for (const auto& job : config.jobs) {
-    if (!only.empty() && std::ranges::count(only, job->name) == 0) continue;
-    const std::int64_t id = register_job(*file_, *job, only.empty());
-    register_steps(*file_, id, *job);
+  std::set<std::int64_t> taken;
+  const auto take = [&](const JobConfig& job) {
+    const std::int64_t id = register_job(*file_, job, only.empty());
+    register_steps(*file_, id, job);
     file_->execute("UPDATE jobs SET owner = ?, catching_up = catching_up OR ? WHERE id = ?", token_,
-                   !job->enabled, id);
+                   !job.enabled, id);
+    taken.insert(id);
+  };
+  for (const auto& job : config.jobs) {
+    if (only.empty() || std::ranges::count(only, job->name) > 0) take(*job);
   }
+  for (const auto& job : config.alert_jobs) take(*job);
+  set_history_limit(*file_, config.history);
   SavedJobs saved;
   for (const auto& [id, job] : read_jobs(*file_)) {
-    if (only.empty() && !job.removed && !config.find_job(job.name))
+    if (only.empty() && !job.removed && !taken.contains(id))
       file_->execute("UPDATE jobs SET removed_at = ? WHERE id = ?", now(), id);
     saved[job.name] = *read_job(*file_, job.name);
   }
@@ -179,10 +188,25 @@ void SqliteStore::save_health(const std::map<std::int64_t, Health>& by_job) {
   Transaction transaction(*file_);
   for (const auto& [job, health] : by_job) {
     file_->execute(
-        "INSERT OR REPLACE INTO health SELECT id, ?, ?, ?, ?, ?, ?, ?, ? FROM jobs WHERE id = ? AND owner = "
-        "?",
+        "INSERT OR REPLACE INTO health SELECT id, ?1, ?, ?, ?, ?, ?, ?, ?, ?, "
+        "coalesce((SELECT state_since FROM health WHERE job = jobs.id AND state = ?1), ?) "
+        "FROM jobs WHERE id = ? AND owner = ?",
         name_of(health.state), redact(health.error), redact(health.hint), health.last_poll,
-        health.caught_up_at, health.poll_time, health.oldest_pid, health.oldest_since, job, token_);
+        health.caught_up_at, health.poll_time, health.oldest_pid, health.oldest_since, health.excused_at,
+        now(), job, token_);
+  }
+  transaction.commit();
+}
+
+void SqliteStore::save_broken_rules(const std::map<std::int64_t, std::vector<std::string>>& by_sink) {
+  Transaction transaction(*file_);
+  for (const auto& [sink, faults] : by_sink) {
+    Json::Array list;
+    for (const std::string& fault : faults) list.emplace_back(redact(fault));
+    file_->execute(
+        "UPDATE sinks SET broken_rules = nullif(?, '[]') "
+        "WHERE id = ? AND (SELECT owner FROM jobs WHERE id = sinks.job) = ?",
+        Json(std::move(list)).dump(), sink, token_);
   }
   transaction.commit();
 }
