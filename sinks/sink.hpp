@@ -117,6 +117,7 @@ struct SinkUse {
   struct Table {
     Origin origin;
     std::vector<std::string> columns;  // Those that its rows have.
+    bool stands_for_many = false;      // It is one of a pattern's tables.
   };
 
   std::vector<Table> tables;

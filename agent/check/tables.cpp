@@ -222,7 +222,8 @@ void check_use_of_sinks(const JobConfig& job, const std::vector<TableSpec>& tabl
   SinkUse use{.has_deletes = job.events.contains(EventKind::remove),
               .has_imports = job.import_threshold.has_value()};
   for (std::size_t at = 0; at < shapes.size(); ++at)
-    use.tables.push_back({origin_of(tables[at], shapes[at]), names_of(shapes[at].columns)});
+    use.tables.push_back(
+        {origin_of(tables[at], shapes[at]), names_of(shapes[at].columns), tables[at].is_match});
   for (const auto& sink : job.sinks) {
     use.wants_answer = std::ranges::any_of(
         job.sinks, [&](const auto& other) { return other->after == sink->name && other->reads_answer; });

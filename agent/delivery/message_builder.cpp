@@ -69,8 +69,10 @@ std::optional<Outcome> MessageBuilder::recheck(const TableSpec& table, const Eve
     found = find_row(*connection, table, shape, row);
   } catch (const Error& error) {
     shapes_.clear();
-    if (table.is_match && dynamic_cast<const MissingTable*>(&error) != nullptr)
+    if (table.is_match && dynamic_cast<const MissingTable*>(&error) != nullptr) {
+      if (event.kind == EventKind::remove) return std::nullopt;
       return Outcome::skipped(fmt::format("recheck: the table {} is gone", name));
+    }
     const std::string why = fmt::format("cannot recheck the row: {}", error.what());
     if (is_outage(error)) return Outcome::unreachable(why);
     // The table may have changed since it was described, which must not cost the run a try.

@@ -93,7 +93,8 @@ class MirrorSink final : public Sink {
       return {destination_.problem(place_, "a mirror would miss the rows of an import",
                                    "take out import_threshold")};
     std::vector<Problem> problems;
-    if (use.tables.size() > 1) {
+    const auto is_of_pattern = [](const SinkUse::Table& table) { return table.stands_for_many; };
+    if (use.tables.size() > 1 || std::ranges::any_of(use.tables, is_of_pattern)) {
       problems.push_back(
           destination_.problem(place_, "rows of several tables that have the same key overwrite each other",
                                "make sure that their keys differ"));

@@ -321,6 +321,12 @@ def test_the_loop_guard_covers_a_table_that_came_later(db, rowcall, pattern):
     assert db.column("SELECT v FROM tenant_a.orders") == ["edit+"]
 
 
+def test_check_warns_that_tenants_may_overwrite_each_other_in_a_mirror(db, rowcall):
+    add_tenant(db, "a")
+    configure_action(rowcall, {"type": "sql", "mirror": "t"}, table="tenant_*.orders")
+    assert "overwrite each other" in rowcall.run("check").stdout
+
+
 def test_a_rule_may_be_for_a_pattern(db, rowcall):
     for tenant in ("a1", "a2", "b1"):
         add_tenant(db, tenant, tenant)
