@@ -185,7 +185,7 @@ def test_the_read_token_changes_nothing_and_shows_no_rows_or_rules(db, rowcall, 
     for path in ["retry", "discard", "pause", "resume", "rules/try", "rules/save", "rules/delete"]:
         assert web.post(f"/api/{path}", RULES, token=READ_TOKEN).status == 403
     assert web.post("/jobs/j/fire", {}, token=READ_TOKEN).status == 401
-    assert (rowcall.job_status()["state"], rowcall.job_status()["failed"]) == ("ok", 1)
+    assert rowcall.wait_for_state("ok")["failed"] == 1
 
 
 def test_the_read_token_works_alone_and_a_reload_replaces_it(rowcall, web):
