@@ -46,7 +46,7 @@ bool needs_tables(const std::vector<state::RunReport>& runs, const Config& confi
     if (run.table.empty()) return false;
     const auto job = config.find_job(run.job);
     return tables.try_emplace(run.job, run.table).first->second != run.table ||
-           (job && job->tables.size() > 1);
+           (job && (job->tables.size() > 1 || has_patterns(job->tables)));
   });
 }
 

@@ -11,7 +11,7 @@ from benchmarks import report
 from benchmarks.arrivals import STDOUT_SINK, Arrivals
 from benchmarks.drains import copy_of_orders
 from benchmarks.report import Line
-from benchmarks.rig import FILE_SINK, MIB, Agent, Database, Rig, Run, best, client, expect, run_once, timed
+from benchmarks.rig import FILE_SINK, MIB, Agent, Database, Rig, Run, median_of, client, expect, run_once, timed
 from support.proxy import Proxy
 
 BODY = {"body": "{{ $Event }}"}
@@ -49,7 +49,7 @@ def whole_table(rig: Rig) -> Iterator[Line]:
         agents.append(watcher(rig, db))
         return run_once(agents[-1])
 
-    copying = best(copy)
+    copying = median_of(copy)
     work = f"The first copy of {rig.rows:,} rows"
     yield report.speed(work, rig.rows / copying.seconds, "`psql \\copy`", reference, 0.5)
     yield report.memory(copying.memory, 48)
@@ -68,7 +68,7 @@ def whole_table(rig: Rig) -> Iterator[Line]:
         expect_raised_quantities(agent, rig.rows, next(turns))
         return run
 
-    updating = best(update)
+    updating = median_of(update)
     work = f"{rig.rows:,} rows updated, found and delivered with old and new values"
     yield report.speed(work, rig.rows / updating.seconds, "`psql \\copy`", reference, 0.25)
     yield report.memory(updating.memory, 48)
@@ -77,7 +77,7 @@ def whole_table(rig: Rig) -> Iterator[Line]:
 def ten_times_the_copy(rig: Rig) -> Iterator[Line]:
     def copy(rows: int) -> Run:
         db = rig.orders(rows)
-        return best(lambda: run_once(watcher(rig, db)))
+        return median_of(lambda: run_once(watcher(rig, db)))
 
     small, large = copy(rig.rows), copy(10 * rig.rows)
     work, reference = f"The first copy of {10 * rig.rows:,} rows", f"{rig.rows:,} rows"
@@ -89,9 +89,9 @@ def sweep(rig: Rig) -> Iterator[Line]:
     db = rig.new_orders(rig.rows)
     agent = watcher(rig, db)
     copying = run_once(agent)
-    ours = best(lambda: run_once(agent))
+    ours = median_of(lambda: run_once(agent))
     query = "SELECT sum(hashtextextended(o::text, 0)) FROM orders o"
-    theirs = best(lambda: timed(lambda: client(db, "psql", "-Xc", query)))
+    theirs = median_of(lambda: timed(lambda: client(db, "psql", "-Xc", query)))
     work = f"A sweep of {rig.rows:,} unchanged rows"
     yield report.cost(work, ours.seconds, "one `sum(hashtextextended(…))`", theirs.seconds, 2, "{:.2f} s")
 

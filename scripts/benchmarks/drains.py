@@ -9,7 +9,7 @@ from typing import Any
 from benchmarks import report
 from benchmarks.far_link import far_link
 from benchmarks.report import Line
-from benchmarks.rig import FILE_SINK, MIB, Database, Rig, Run, best, client, expect, in_turns, run_once, timed
+from benchmarks.rig import FILE_SINK, MIB, Database, Rig, Run, median_of, client, expect, in_turns, run_once, timed
 
 
 def expect_orders(file: Path, rows: int) -> None:
@@ -32,7 +32,7 @@ def drain_once(rig: Rig, db: Database, rows: int, port: int | None = None, **job
 
 
 def drain(rig: Rig, db: Database, rows: int, **job: Any) -> Run:
-    return best(lambda: drain_once(rig, db, rows, **job))
+    return median_of(lambda: drain_once(rig, db, rows, **job))
 
 
 def copy_once(rig: Rig, port: int | None) -> Run:
@@ -109,7 +109,7 @@ def against_wal2json(rig: Rig) -> Iterator[Line]:
         file.unlink()
         return run
 
-    reference = rig.rows / best(decode).seconds
+    reference = rig.rows / median_of(decode).seconds
     work = f"{rig.rows:,} rows to a file, id cursor"
     yield report.speed(work, plain_rate(rig), "`pg_recvlogical` with wal2json", reference, 2)
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from benchmarks import report
 from benchmarks.drains import expect_orders
 from benchmarks.report import Line
-from benchmarks.rig import FILE_SINK, Agent, Rig, best, expect, run_once, timed
+from benchmarks.rig import FILE_SINK, Agent, Rig, median_of, expect, run_once, timed
 
 
 def cost_to_a_drain(rig: Rig) -> Iterator[Line]:
@@ -34,7 +34,7 @@ def search(rig: Rig) -> Iterator[Line]:
     runs = rounds * rig.rows
 
     def line(option: str, value: object, count: int, note: str = "") -> Line:
-        seconds = best(lambda: timed(lambda: expect_runs(agent, option, value, count))).seconds
+        seconds = median_of(lambda: timed(lambda: expect_runs(agent, option, value, count))).seconds
         work = f"`runs {option}` among {runs:,} runs{note}"
         return Line(work, report.ms(seconds), target="< 1 s", met=seconds < 1)
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from benchmarks import report
 from benchmarks.drains import copy_of_orders
 from benchmarks.report import Line
-from benchmarks.rig import Rig, Run, best, client, expect, timed
+from benchmarks.rig import Rig, Run, median_of, client, expect, timed
 from benchmarks.sinks import deliver
 
 DIGEST = "SELECT count(*), sum(hashtext(o::text)) FROM {} o"
@@ -26,7 +26,7 @@ def to_table(rig: Rig) -> Iterator[Line]:
             expect("rows in the copy", db.execute(DIGEST.format("mirrored")), wanted)
             return run
 
-        return best(measure)
+        return median_of(measure)
 
     ours = fill(lambda: deliver(rig, {"type": "sql", "database": "writer", "mirror": "mirrored"}, rig.rows))
     theirs = fill(lambda: timed(lambda: client(db, "psql", "-Xc", f"\\copy mirrored FROM '{file}'")))

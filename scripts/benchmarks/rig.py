@@ -72,7 +72,7 @@ def in_turns(*measures: Callable[[], Run]) -> list[Run]:
     return medians
 
 
-def best(measure: Callable[[], Run]) -> Run:
+def median_of(measure: Callable[[], Run]) -> Run:
     return in_turns(measure)[0]
 
 

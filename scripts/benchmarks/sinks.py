@@ -8,7 +8,7 @@ from pathlib import Path
 from benchmarks import report
 from benchmarks.drains import plain_rate
 from benchmarks.report import Line
-from benchmarks.rig import Keys, Rig, Run, best, client, expect, in_turns, output_of, run_once, timed
+from benchmarks.rig import Keys, Rig, Run, median_of, client, expect, in_turns, output_of, run_once, timed
 from support.brokers.nats import Nats
 from support.brokers.redis import Redis
 from support.ports import HOST, free_port, wait_for_port
@@ -43,7 +43,7 @@ def deliver(rig: Rig, sink: Keys, rows: int) -> Run:
 
 
 def against_file(rig: Rig, work: str, measure: Callable[[], Run], least: float) -> Line:
-    rate = rig.rows / best(measure).seconds
+    rate = rig.rows / median_of(measure).seconds
     return report.speed(f"{rig.rows:,} rows {work}", rate, "file sink", plain_rate(rig), least)
 
 
@@ -99,8 +99,8 @@ def to_http(rig: Rig) -> Iterator[Line]:
 
 def to_shell(rig: Rig) -> Iterator[Line]:
     rows = rig.scaled(3000)
-    ours = best(lambda: deliver(rig, {"type": "shell", "command": ["/bin/true"]}, rows))
-    theirs = best(lambda: timed(lambda: output_of("xargs", "-n1", "/bin/true", input="row\n" * rows)))
+    ours = median_of(lambda: deliver(rig, {"type": "shell", "command": ["/bin/true"]}, rows))
+    theirs = median_of(lambda: timed(lambda: output_of("xargs", "-n1", "/bin/true", input="row\n" * rows)))
     work = f"{rows:,} rows, one `/bin/true` each"
     yield report.speed(work, rows / ours.seconds, "`xargs -n1`", rows / theirs.seconds, 0.8)
 
@@ -135,7 +135,7 @@ def to_sql(rig: Rig) -> Iterator[Line]:
             expect("rows written", db.value("SELECT count(*) FROM audit"), rows)
             return run
 
-        return rows / best(measure).seconds
+        return rows / median_of(measure).seconds
 
     ours = rate(lambda: deliver(rig, sink, rows))
     theirs = rate(lambda: timed(lambda: client(db, "pgbench", *pgbench)))
