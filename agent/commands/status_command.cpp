@@ -4,6 +4,7 @@
 
 #include "agent/commands/command.hpp"
 #include "agent/commands/text_table.hpp"
+#include "agent/config/reset_hint.hpp"
 #include "agent/health/diagnosis.hpp"
 #include "agent/http/metrics.hpp"
 #include "agent/state/store.hpp"
@@ -71,10 +72,11 @@ void add_table_notes(const state::TableReport& table, std::vector<std::string>& 
         fmt::format("the newest row of {} changed across a restart of the server: by an edit, or by a "
                     "restore that rowcall could not prove",
                     table.name));
-    notes.push_back(
+    notes.push_back(hint_for_one_table(
         fmt::format("hint: after a restore, `rowcall reset JOB --to {}`; otherwise a reset to the present "
                     "cursor ends this note",
-                    *table.doubted_from));
+                    *table.doubted_from),
+        table.name));
   }
   if (table.swept_from) {
     notes.push_back(fmt::format("no sweep looks for new rows of {} below {}; see `sweep` and `sweep_rows`",

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "agent/state/row_mask.hpp"
 #include "core/event/row_diff.hpp"
 #include "core/settings/units.hpp"
 
@@ -20,6 +21,20 @@ bool is_outage(const Error& error) {
   const std::string& code = failure->sqlstate();
   return code == "42501" || !(code.starts_with("21") || code.starts_with("22") || code.starts_with("42") ||
                               code.starts_with("P0"));
+}
+
+// The event may have waited since before a column was excluded. What its tries have quoted of that column is
+// masked first, since nothing could recognise it afterwards.
+void drop_excluded(state::Run& run, const std::vector<std::string>& columns) {
+  if (columns.empty()) return;
+  const std::optional<Event> whole = run.attempts.empty() ? std::nullopt : std::optional(run.event);
+  const bool had_some = drop_columns_from_text(run.event.row, columns);
+  drop_columns_from_text(run.event.old_row, columns);
+  run.event_has_changed |= had_some;
+  if (!had_some || !whole) return;
+  run.error = state::mask_row_values(run.error, *whole);
+  for (state::Attempt& attempt : run.attempts)
+    attempt.detail = state::mask_row_values(attempt.detail, *whole);
 }
 
 }  // namespace
@@ -132,11 +147,8 @@ std::optional<Outcome> MessageBuilder::build(state::Run& run, Time time, Message
                                                 format_duration(*sink_.give_up_after)));
   }
 
-  // The event may have waited since before a column was excluded, or have been handed in with it.
-  if (const auto& tables = job_.config->tables; !tables.empty() && event.kind != EventKind::import) {
-    drop_columns_from_text(run.event.row, tables.front().excluded_columns);
-    drop_columns_from_text(run.event.old_row, tables.front().excluded_columns);
-  }
+  if (const auto& tables = job_.config->tables; !tables.empty() && event.kind != EventKind::import)
+    drop_excluded(run, tables.front().excluded_columns);
 
   std::string current_row;
   if (const auto table = table_to_recheck(event)) {

@@ -15,6 +15,18 @@ bool is_unreachable(const Outcome& outcome) {
   return outcome.kind == Outcome::Kind::unreachable;
 }
 
+// A batch's runs share one reason. Later each is masked for its own row only, so the others' values go now.
+void mask_shared_reason(const std::list<state::Run>& runs, std::span<Outcome> outcomes) {
+  const auto first = std::ranges::find_if(outcomes, [](const Outcome& each) { return !each.reason.empty(); });
+  if (first == outcomes.end() || runs.size() < 2) return;
+  const std::string shared = first->reason;
+  std::string masked = redact(shared);
+  for (const state::Run& run : runs) masked = state::mask_row_values(masked, run.event);
+  for (Outcome& outcome : outcomes) {
+    if (outcome.reason == shared) outcome.reason = masked;
+  }
+}
+
 }  // namespace
 
 void SinkWorker::collect() {
@@ -38,6 +50,7 @@ void SinkWorker::record_outcomes(Try& ended, std::span<Outcome> outcomes) {
     note_reachable(ended, outcomes, now);
   }
   split_rejected(ended, outcomes);
+  if (sink_.batch > 1) mask_shared_reason(ended.runs, outcomes);
   for (const state::Run& run : ended.runs) {
     queue_->order().leave_try(run);
     queue_->place().running.remove(run.position);

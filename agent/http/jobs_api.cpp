@@ -36,10 +36,15 @@ Json job_json(const Context& context, const state::JobReport& job) {
   return members;
 }
 
-// A receiver's words may quote a row, and a rule's fault its script. The list of runs has the former with the
-// row's values masked.
+// The words of a receiver or the database may quote a row, and a rule's fault its script. The list of runs
+// has a receiver's with the row's values masked.
 void withhold_details(state::JobReport& job) {
   const std::string withheld = "see its runs";
+  if (job.health.state == state::JobState::failing) {
+    if (job.error == job.health.error) job.error = "`rowcall status` shows why";
+    job.health.error = "`rowcall status` shows why";
+    job.health.hint.clear();
+  }
   for (state::SinkReport& sink : job.sinks) {
     if (!sink.error.empty() && job.error == sink.error) job.error = withheld;
     for (std::string* error : {&sink.error, &sink.failed_run_error, &sink.retrying_run_error}) {

@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "agent/http/context.hpp"
+#include "core/event/row_diff.hpp"
 
 namespace rowcall::http {
 namespace {
@@ -62,7 +63,9 @@ Response get_row(const Context& context, const Request& request) {
                                    std::nullopt)
                         .runs;
   if (runs.empty()) throw Refusal(404, fmt::format("{} has no failed run", *id));
-  const std::string row = runs.front().row.value_or("");
+  std::string row = runs.front().row.value_or("");
+  if (const auto job = context.config->find_job(runs.front().job); job && !job->tables.empty())
+    drop_columns_from_text(row, job->tables.front().excluded_columns);
   return json_response(
       Json::Object{{"row", row.substr(0, most_row_shown)}, {"cut", row.size() > most_row_shown}});
 }

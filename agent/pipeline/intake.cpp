@@ -2,6 +2,7 @@
 
 #include "agent/pipeline/conditions.hpp"
 #include "agent/state/event_codec.hpp"
+#include "core/event/row_diff.hpp"
 
 namespace rowcall {
 namespace {
@@ -51,14 +52,14 @@ std::optional<state::Appended> take_in(state::JobStore& store, const JobConfig& 
 
 EventId submit(state::JobStore& store, const JobConfig& job, const Submission& submission) {
   const Time time = now();
-  const Arrival arrival{
-      {.source = submission.source,
-       .time = time,
-       .due = time,
-       .origin = std::make_shared<Origin>(submission.origin),
-       .entity = entity_for(job, submission.origin, submission.row),
-       .row = submission.row},
-      submission.source == EventSource::manual ? Arrival::Step::log : Arrival::Step::conditions};
+  Arrival arrival{{.source = submission.source,
+                   .time = time,
+                   .due = time,
+                   .origin = std::make_shared<Origin>(submission.origin),
+                   .entity = entity_for(job, submission.origin, submission.row),
+                   .row = submission.row},
+                  submission.source == EventSource::manual ? Arrival::Step::log : Arrival::Step::conditions};
+  if (!job.tables.empty()) drop_columns_from_text(arrival.event.row, job.tables.front().excluded_columns);
   return take_in(store, job, time, {arrival},
                  {.idempotency_key = submission.idempotency_key, .must_last = true})
       ->first_id;

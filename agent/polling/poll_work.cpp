@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <random>
 
+#include "agent/config/reset_hint.hpp"
 #include "agent/polling/restart.hpp"
 #include "core/pg/name_hints.hpp"
 
@@ -78,6 +79,7 @@ PollWork::Polled PollWork::poll(const state::JobRow& row, Due due, state::Health
 // One table's failure does not keep the others from being polled. The failure that counts most comes first.
 std::vector<PollWork::TableFailure> PollWork::poll_tables(pg::Connection& connection, Due due,
                                                           Polled& polled) {
+  using enum TableFailure::Kind;
   const auto& tables = tables_.all();
   const std::size_t first = first_table_;
   if (budget_.rows) ++first_table_;
@@ -94,13 +96,17 @@ std::vector<PollWork::TableFailure> PollWork::poll_tables(pg::Connection& connec
       poll_table(table, connection, due, polled);
     } catch (const TurnAwaited&) {
       // The job must come back when its turn has come, or it would hold up those behind it.
-      failures.insert(failures.begin(), {table.spec.name, std::current_exception()});
+      failures.push_back({turn_awaited, table.spec.name, std::current_exception()});
       goes_on_later = true;
-    } catch (const TableLocked& locked) {
-      failures.push_back({table.spec.name, std::current_exception()});
-      goes_on_later = locked.locked_for < config_.database->timeout;
+    } catch (const Stopped& stop) {
+      const std::string hint =
+          tables_.only() != nullptr ? stop.hint() : hint_for_one_table(stop.hint(), table.spec.name.text());
+      failures.push_back({stopped, table.spec.name, std::make_exception_ptr(Stopped(stop.what(), hint))});
+    } catch (const TableLocked& lock) {
+      failures.push_back({locked, table.spec.name, std::current_exception()});
+      goes_on_later = lock.locked_for < config_.database->timeout;
     } catch (const std::exception& exception) {
-      failures.push_back({table.spec.name, std::current_exception()});
+      failures.push_back({failed, table.spec.name, std::current_exception()});
       // Each further table would wait for the same connection.
       const auto* failure = dynamic_cast<const pg::Failure*>(&exception);
       is_unreachable = failure != nullptr && failure->kind() == pg::Failure::Kind::unreachable;
@@ -112,6 +118,7 @@ std::vector<PollWork::TableFailure> PollWork::poll_tables(pg::Connection& connec
     table.arrivals.reset();
     if (may_import()) job_->release_timers(state::Destination::held, Time::max(), *this);
   }
+  std::ranges::stable_sort(failures, {}, &TableFailure::kind);
   return failures;
 }
 
@@ -241,7 +248,8 @@ std::optional<Stopwatch::time_point> PollWork::between_polls() {
     // The next poll reports the lock.
     pause = std::chrono::seconds(1);
   } catch (const Error&) {
-    throw_unless_gone({{table->spec.name, std::current_exception()}}, *connection);
+    throw_unless_gone({{TableFailure::Kind::failed, table->spec.name, std::current_exception()}},
+                      *connection);
   }
   sweep_has_failed_ = false;
   if (pause) return Stopwatch::now() + *pause;

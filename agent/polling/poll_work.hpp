@@ -19,6 +19,10 @@ class PollWork : public ScheduledWork {
   using Table = JobTables::Table;
 
   struct TableFailure {
+    // The job reports the first of these kinds that it has.
+    enum class Kind { turn_awaited, stopped, failed, locked };
+
+    Kind kind;
     pg::QualifiedName table;
     std::exception_ptr exception;
   };

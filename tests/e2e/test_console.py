@@ -188,6 +188,15 @@ def test_the_read_token_changes_nothing_and_shows_no_rows_or_rules(db, rowcall, 
     assert rowcall.wait_for_state("ok")["failed"] == 1
 
 
+def test_the_read_token_sees_no_row_value_in_a_polls_error(db, rowcall, web):
+    db.insert("a private remark")
+    rowcall.configure_job(agent=web.agent(token=TOKEN, read_token=READ_TOKEN), start="beginning", where="v::int > 0")
+    rowcall.start()
+    rowcall.wait_for_state("failing")
+    assert "private" in web.get("/api/status", token=TOKEN).text
+    assert "private" not in web.get("/api/status", token=READ_TOKEN).text
+
+
 def test_the_read_token_works_alone_and_a_reload_replaces_it(rowcall, web):
     rowcall.configure_job(agent=web.agent(read_token=READ_TOKEN))
     rowcall.start()

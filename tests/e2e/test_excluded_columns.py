@@ -6,6 +6,7 @@ import re
 import pytest
 from support.actions import configure_action
 from support.events import brief, poll, watch
+from support.receiver import Reply
 
 HIDE = {"exclude_columns": ["hash"]}
 
@@ -116,3 +117,16 @@ def test_a_name_that_is_no_column_is_reported(rowcall):
     rowcall.configure_job(exclude_columns=["hash", "credit_card"], when="hash = 'x'")
     output = rowcall.run("check").stdout
     assert '"credit_card" is no column of t' in output and '"hash" is in exclude_columns' in output
+
+
+def test_what_a_receiver_has_quoted_of_a_column_that_is_excluded_later_is_masked(db, rowcall, receiver):
+    db.insert("a")
+    receiver.respond = lambda request: Reply(422, body=b"cannot take " + request.body)
+    rowcall.configure_job(receiver.sink(retry=[]), start="beginning")
+    rowcall.once(code=1)
+    receiver.respond = lambda request: 200
+    rowcall.configure_job(receiver.sink(retry=[]), start="beginning", exclude_columns=["hash"])
+    rowcall.run("retry", "j")
+    rowcall.once()
+    (run,) = rowcall.runs()
+    assert "cannot take" in json.dumps(run) and "hidden-" not in json.dumps(run)

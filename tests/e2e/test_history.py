@@ -157,3 +157,15 @@ def test_the_example(db, rowcall):
     rowcall.advance_clock(29 * 86400)
     rowcall.once()
     assert [run["status"] for run in rowcall.runs("--key", rowcall.rows()[0]["id"])] == ["ok"]
+
+
+def test_the_error_of_a_batch_keeps_no_other_rows_values(db, rowcall, receiver):
+    db.insert("first secret", "second secret")
+    receiver.respond = lambda request: Reply(500, body=b"cannot take " + request.body)
+    rowcall.configure_job(receiver.sink(retry=["1h"], batch=10), start="beginning")
+    rowcall.once(code=1)
+    receiver.respond = lambda request: 200
+    rowcall.run("retry", "j")
+    rowcall.once()
+    details = [run["attempts"][0]["detail"] for run in rowcall.runs()]
+    assert len(details) == 2 and all("cannot take" in each and "secret" not in each for each in details)

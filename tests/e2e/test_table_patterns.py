@@ -358,3 +358,29 @@ def test_the_example(db, rowcall):
     db.execute("""CREATE SCHEMA tenant_new; CREATE TABLE tenant_new.users (LIKE tenant_acme.users INCLUDING ALL);
         INSERT INTO tenant_new.users VALUES (1, 'a@example.com', 'hash')""")
     assert poll(rowcall) == [{"tenant": "tenant_new", "user": {"id": 1, "email": "a@example.com"}}]
+
+
+def test_a_stopped_tenant_is_named_before_a_failing_one_and_its_cure_spares_the_others(db, rowcall):
+    for tenant in "abc":
+        add_tenant(db, tenant, "1", "2", "3")
+    watch(rowcall)
+    rowcall.once()
+    db.execute("ALTER TABLE tenant_a.orders RENAME id TO gone; TRUNCATE tenant_b.orders RESTART IDENTITY")
+    insert(db, "b", "reused")
+    assert "`rowcall reset JOB --table tenant_b.orders --to " in rowcall.once(code=1).stderr
+    assert rowcall.job_status()["state"] == "stopped"
+
+    db.execute("ALTER TABLE tenant_a.orders RENAME gone TO id")
+    insert(db, "c", "spared")
+    rowcall.run("reset", "j", "--table", "tenant_b.orders", "--to", "beginning")
+    assert sorted(fired(rowcall)) == ["reused", "spared"]
+
+
+@pytest.mark.parametrize("before, after", [("t", "*.t"), ("t*", "public.t*"), ("public.t", "t*")])
+def test_a_table_keeps_its_cursor_under_another_spelling(db, rowcall, before, after):
+    db.insert("old")
+    watch(rowcall, table=before)
+    rowcall.once()
+    db.insert("new")
+    watch(rowcall, table=after)
+    assert fired(rowcall) == ["new"]

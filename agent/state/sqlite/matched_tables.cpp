@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "agent/state/sqlite/backend.hpp"
+#include "agent/state/sqlite/cursor_store.hpp"
 
 // The tables that a job's patterns have found.
 namespace rowcall::state {
@@ -18,6 +19,26 @@ std::map<std::string, KnownTable> read_known_tables(Sqlite& state, std::int64_t 
     known[rows.text(0)] = {{rows.integer(1), rows.integer(2) != 0}, !rows.is_null(3)};
   }
   return known;
+}
+
+// An edit of the job may give a table another spelling, as from "orders" to "public.orders". Without a schema
+// the name may yet mean another table, which the poller then notices.
+void follow_new_spelling(Sqlite& state, std::span<const TableSpec> entries, const pg::QualifiedName& name,
+                         std::map<std::string, KnownTable>& known) {
+  const std::string bare = pg::QualifiedName{std::nullopt, name.name}.text();
+  const auto earlier = std::ranges::find_if(known, [&](const auto& entry) {
+    if (!(name.schema ? entry.first == bare : entry.first.ends_with('.' + bare)) ||
+        find_table(entries, entry.first))
+      return false;
+    const auto progress = SqliteCursorStore(state, entry.second.table.id).load().progress;
+    return progress &&
+           (!name.schema || progress->identity.table == name.schema->name() + '.' + name.name.name());
+  });
+  if (earlier == known.end()) return;
+  state.execute("UPDATE tables SET name = ?, removed_at = NULL WHERE id = ?", name.text(),
+                earlier->second.table.id);
+  known[name.text()] = {earlier->second.table};
+  known.erase(earlier);
 }
 
 }  // namespace
@@ -50,6 +71,7 @@ SavedListing SqliteJobStore::save_listing(std::span<const TableSpec> entries,
   std::int64_t writes = 0;
   for (const TableSpec& table : present) {
     const std::string name = table.name.text();
+    if (!known.contains(name)) follow_new_spelling(state_, entries, table.name, known);
     const auto saved = known.extract(name);
     if (saved && !saved.mapped().removed) {
       listing.tables.push_back(saved.mapped().table);
