@@ -72,8 +72,8 @@ std::vector<Json> Episodes::advance(const Look& look) {
     }
   }
   std::vector<Json> alerts;
-  tell(AlertState::unwell, std::move(unwell), look, alerts);
-  tell(AlertState::recovered, std::move(recovered), look, alerts);
+  tell(AlertState::unwell, unwell, look, alerts);
+  tell(AlertState::recovered, recovered, look, alerts);
   return alerts;
 }
 
@@ -127,7 +127,7 @@ void Episodes::drop_unseen(const Look& look) {
   std::erase_if(episodes_, [&](const auto& episode) { return !seen.contains(episode.first); });
 }
 
-void Episodes::tell(AlertState state, DueNews due, const Look& look, std::vector<Json>& alerts) {
+void Episodes::tell(AlertState state, const DueNews& due, const Look& look, std::vector<Json>& alerts) {
   if (due.empty() || look.pending_alerts >= most_pending) return;
   Time& spent_until = state == AlertState::unwell ? unwell_spent_until_ : recovered_spent_until_;
   // A time that lies ahead shows a clock that was set back.
@@ -138,8 +138,8 @@ void Episodes::tell(AlertState state, DueNews due, const Look& look, std::vector
 
   std::vector<JobNews> news;
   news.reserve(due.size());
-  for (auto& [job, each] : due) {
-    news.push_back(std::move(each));
+  for (const auto& [job, each] : due) {
+    news.push_back(each);
     if (state == AlertState::unwell) {
       episodes_.at(job).was_told = true;
     } else {

@@ -62,7 +62,7 @@ class Episodes {
                    DueNews& unwell);
   void note_well(const Job& job, const Look& look, DueNews& recovered);
   void drop_unseen(const Look& look);
-  void tell(AlertState state, DueNews due, const Look& look, std::vector<Json>& alerts);
+  void tell(AlertState state, const DueNews& due, const Look& look, std::vector<Json>& alerts);
 
   std::string sink_;
   std::map<std::int64_t, Episode> episodes_;

@@ -62,9 +62,12 @@ std::vector<state::JobReport> visible_jobs(const Context& context) {
 }
 
 bool job_mentions(const state::JobReport& job, const std::string& text) {
-  const auto folded = [](unsigned char each) { return std::tolower(each); };
+  const auto are_alike = [](unsigned char left, unsigned char right) {
+    return std::tolower(left) == std::tolower(right);
+  };
   const auto is_named = [&](const auto& part) {
-    return !std::ranges::search(part.name, text, {}, folded, folded).empty();
+    return !text.empty() && std::search(part.name.begin(), part.name.end(), text.begin(), text.end(),
+                                        are_alike) != part.name.end();
   };
   return is_named(job) || std::ranges::any_of(job.tables, is_named) ||
          std::ranges::any_of(job.sinks, is_named);
