@@ -133,7 +133,7 @@ def with_alerts(rig: Rig) -> Iterator[Line]:
 
     def share(alerts: list[str]) -> float:
         configure(alerts, "id")
-        agent.start()
+        rig.start(agent)
         time.sleep(rig.scaled(15))
         before, seconds = cpu_seconds(agent.service.pid), rig.scaled(40)
         time.sleep(seconds)
@@ -149,7 +149,7 @@ def with_alerts(rig: Rig) -> Iterator[Line]:
     yield Line(work, f"{ours:.1f} % of a core", reference, None, "≤ reference + 1", ours <= theirs + 1)
 
     configure(["chat"], "created_at")  # Another cursor stops every job.
-    agent.start()
+    rig.start(agent)
 
     def jobs_told() -> int:
         return sum(len(alert.get("jobs", [alert["job"]])) for alert in agent.rows())
