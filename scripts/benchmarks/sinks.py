@@ -34,8 +34,8 @@ RULE = """
 
 
 def deliver(rig: Rig, sink: Keys, rows: int) -> Run:
-    """Sends the newest `rows` orders."""
-    agent = rig.agent(rig.orders(rig.rows), sink, start=str(rig.rows - rows))
+    """Sends a whole table. With only the end of a larger one, the time would be that of the sweep's baseline."""
+    agent = rig.agent(rig.orders(rows), sink, start="beginning")
     run = run_once(agent)
     status = agent.sink_status()
     expect("finished runs", status["delivered"] + status["skipped"], rows)
@@ -119,8 +119,8 @@ def to_lua(rig: Rig) -> Iterator[Line]:
 
 
 def to_sql(rig: Rig) -> Iterator[Line]:
-    db = rig.orders(rig.rows)
     rows = rig.scaled(10_000)
+    db = rig.orders(rows)
     insert = "INSERT INTO audit (order_id, qty) VALUES (%s, %s)"
     sink = {"type": "sql", "database": "writer", "statements": insert % ("{{ id }}", "{{ qty }}")}
     script = rig.new_folder() / "insert.sql"
