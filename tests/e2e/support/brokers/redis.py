@@ -30,6 +30,8 @@ class Redis(Server):
             bind {HOST}
             port {self.port}
             appendonly yes
+            # By default Redis puts a write off while a sync is slow, and a kill then loses it.
+            appendfsync no
             proto-max-bulk-len 1mb
             requirepass {PASSWORD}
             user {USER} on >{PASSWORD} ~* +@all
