@@ -6,7 +6,8 @@ namespace rowcall {
 namespace {
 
 // A transaction that has drawn its cursor value may have no transaction id yet, but it always holds a lock on
-// its virtual id, and any role can list the locks. Other databases and autovacuum cannot write rows here.
+// its virtual id, and any role can list the locks. Other databases and autovacuum cannot write rows here,
+// and the connections to a state write only that: to give them floors would make each save cause another.
 // The view pg_locks would first store every lock, in a temporary file if there are many. In a select list,
 // its function gives them one by one.
 constexpr pg::Literal open_transactions_sql = R"(
@@ -20,14 +21,14 @@ LEFT JOIN LATERAL (
   LEFT JOIN pg_catalog.pg_stat_activity a ON a.pid = l.pid
   WHERE l.pid IS DISTINCT FROM pg_catalog.pg_backend_pid()
     AND (a.datid IS NULL OR (a.datname = pg_catalog.current_database() AND a.usesysid IS NOT NULL))
-) open ON true)";
+    AND NOT starts_with(coalesce(a.application_name, ''), )";
 
 pg::Sql activity_sql(const ServerReader& reader) {
   return pg::Sql(
              "SELECT server.*, open.*, floor(extract(epoch FROM statement_timestamp()) * 1000)::int8, "
              "(extract(epoch FROM clock_timestamp() - statement_timestamp()) * 1000)::int8 FROM (SELECT ")
          << reader.columns() << " OFFSET 0) server(snapshot, lowest, highest, standby)"
-         << open_transactions_sql;
+         << open_transactions_sql << pg::Param{std::string(pg::state_session_prefix)} << ")) open ON true";
 }
 
 std::shared_ptr<ActivityReading> read_activity(pg::Connection& connection, ServerReader& reader) {

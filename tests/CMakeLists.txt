@@ -15,9 +15,23 @@ foreach(folder core cursor sinks agent)
   add_test(NAME ${folder} COMMAND ${folder}_tests)
 endforeach()
 
+# The store's suites once more, on its other back end.
+add_test(NAME agent-postgres
+  COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/with_postgres $<TARGET_FILE:agent_tests>
+    --source-file=*store*,*history*,*pipeline*,*simulation*)
+set_tests_properties(agent-postgres PROPERTIES ENVIRONMENT ROWCALL_TEST_STATE=postgres)
+
 # Debian's pytest and psycopg2 belong to the system's Python, whichever comes first on the PATH.
 set(ROWCALL_TEST_PYTHON /usr/bin/python3 CACHE FILEPATH "The Python that has pytest and psycopg2")
-add_test(NAME e2e
-  COMMAND ${ROWCALL_TEST_PYTHON} -m pytest -q -n 3 --dist loadfile --durations 10
-  WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR}/e2e)
-set_tests_properties(e2e PROPERTIES ENVIRONMENT ROWCALL_BINARY=$<TARGET_FILE:rowcall> TIMEOUT 3600)
+function(add_end_to_end_test name state)
+  add_test(NAME ${name}
+    COMMAND ${ROWCALL_TEST_PYTHON} -m pytest -q -n 3 --dist loadfile --durations 10 ${ARGN}
+    WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR}/e2e)
+  set_tests_properties(${name} PROPERTIES
+    ENVIRONMENT "ROWCALL_BINARY=$<TARGET_FILE:rowcall>;ROWCALL_TEST_STATE=${state}" TIMEOUT 3600)
+endfunction()
+
+add_end_to_end_test(e2e file)
+# Between them, these use every table of the state.
+add_end_to_end_test(e2e-postgres postgres
+  test_changes.py test_delivery.py test_history.py test_loops.py test_steering.py test_steps.py test_timing.py)

@@ -31,8 +31,11 @@ struct Findings {
 // What a valid configuration shows by itself.
 void check_offline(const Config& config, Findings& findings);
 
-// The state file's folder, then each database with its jobs, then each sink.
+// The state, then each database with its jobs, then each sink.
 void check_live(const Config& config, Findings& findings);
+
+// The state file's folder, or the rights on the state's schema.
+void check_state(const Config& config, Findings& findings);
 
 // A job's tables: rights, columns, `where`, `start`, a short poll, indexes and the size of the copy.
 void check_tables(pg::Connection& connection, const Config& config, const JobConfig& job,

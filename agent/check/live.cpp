@@ -1,10 +1,6 @@
-#include <fcntl.h>
 #include <fmt/core.h>
-#include <unistd.h>
 
 #include <algorithm>
-#include <cerrno>
-#include <system_error>
 
 #include "agent/check/advice.hpp"
 #include "agent/check/catalog.hpp"
@@ -14,26 +10,6 @@
 
 namespace rowcall {
 namespace {
-
-namespace fs = std::filesystem;
-
-void check_state_folder(const Config& config, Findings& findings) {
-  const auto refuse = [&](const fs::path& path, int code) {
-    findings.problems.error({},
-                            fmt::format("cannot write the state file {}: {}: {}", config.state.string(),
-                                        path.string(), std::generic_category().message(code)),
-                            "run check as the user that runs the agent, or set state in [agent]");
-  };
-  std::error_code ignored;
-  if (fs::is_directory(config.state, ignored)) return refuse(config.state, EISDIR);
-  if (::faccessat(AT_FDCWD, config.state.c_str(), R_OK | W_OK, AT_EACCESS) != 0 && errno != ENOENT) {
-    return refuse(config.state, errno);
-  }
-  // Missing folders are made at the first run, so the nearest one that exists decides.
-  fs::path folder = config.state.parent_path();
-  while (folder.has_relative_path() && !fs::exists(folder, ignored)) folder = folder.parent_path();
-  if (::faccessat(AT_FDCWD, folder.c_str(), W_OK | X_OK, AT_EACCESS) != 0) refuse(folder, errno);
-}
 
 void check_standby(const JobConfig& job, Findings& findings) {
   if (job.tables.empty()) return;
@@ -126,7 +102,7 @@ void check_rules(const SinkConfig& sink, const Config& config, Findings& finding
 }  // namespace
 
 void check_live(const Config& config, Findings& findings) {
-  check_state_folder(config, findings);
+  check_state(config, findings);
   for (const auto& database : config.databases) check_database(database, config, findings);
   for (const auto& sink : config.sinks) {
     check_sink(*sink, findings);

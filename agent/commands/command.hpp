@@ -80,5 +80,6 @@ Exit rename_command(const Arguments& arguments);
 Exit forget_command(const Arguments& arguments);
 Exit fire_command(const Arguments& arguments);
 Exit replay_command(const Arguments& arguments);
+Exit move_state_command(const Arguments& arguments);
 
 }  // namespace rowcall

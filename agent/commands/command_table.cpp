@@ -14,7 +14,7 @@ const std::vector<CommandEntry>& command_table() {
       {"run", run_command, {}, "Poll and deliver, until stopped or just once",
        {{"once", "", "Poll each job once, deliver what is due, and exit"},
         {"job", "JOB", "Only this job; may be repeated", true},
-        {"create-state", "", "Make the first state file, despite require_state"}}},
+        {"create-state", "", "Make the first state, despite require_state"}}},
       {"tail", tail_command, {"TABLE"}, "Print a table's new rows as JSON lines, with no configuration",
        {{"cursor", "COLUMN", "The column whose value rises"},
         {"where", "SQL", "Only rows for which this holds"},
@@ -67,6 +67,8 @@ const std::vector<CommandEntry>& command_table() {
         {"sink", "SINK", "Only to this sink and its later steps"},
         {"table", "TABLE", "Only from this table of the job"},
         {"dry-run", "", "Count the rows, and send nothing"}}},
+      {"move-state", move_state_command, {}, "Carry a state file over to the configured database",
+       {{"from", "FILE", "The state file"}}, {"from"}},
   };
   // clang-format on
   return commands;

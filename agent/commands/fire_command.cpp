@@ -78,7 +78,7 @@ Exit fire_command(const Arguments& arguments) {
   if (!job->enabled || saved.paused) {
     log::write(log::Level::info, {job->name},
                "the run is queued, and waits until the job is no longer paused");
-  } else if (!state::AgentLock::is_held(config.state)) {
+  } else if (!store->is_in_use()) {
     log::write(log::Level::info, {job->name}, "the run is queued, and waits for the next `rowcall run`");
   }
   return Exit::ok;

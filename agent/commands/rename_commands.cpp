@@ -10,8 +10,7 @@ state::SavedJob saved_job(state::Store& store, const std::string& name) {
   if (const auto row = store.find_job(name)) return *row;
   std::vector<std::string> known;
   for (const auto& [id, row] : store.jobs()) known.push_back(row.name);
-  throw ExitError(Exit::usage, fmt::format("the state file has no job \"{}\"", name),
-                  did_you_mean(name, known));
+  throw ExitError(Exit::usage, fmt::format("the state has no job \"{}\"", name), did_you_mean(name, known));
 }
 
 }  // namespace
@@ -20,7 +19,7 @@ Exit rename_command(const Arguments& arguments) {
   const std::string& old_name = arguments.operands[0];
   const std::string& new_name = arguments.operands[1];
   const Config config = arguments.config(Secrets::unused);
-  const auto store = state::Store::inspect(config.state);
+  const auto store = state::Store::inspect(config);
 
   const state::SavedJob job = saved_job(*store, old_name);
   if (old_name == new_name) throw ExitError(Exit::usage, "the new name is the old one");
@@ -39,7 +38,7 @@ Exit forget_command(const Arguments& arguments) {
   const std::string& name = arguments.operands[0];
   const std::optional<std::string> sink = arguments.value("sink");
   const Config config = arguments.config(Secrets::unused);
-  const auto store = state::Store::inspect(config.state);
+  const auto store = state::Store::inspect(config);
   const std::string what =
       sink ? fmt::format("sink \"{}\" of job \"{}\"", *sink, name) : fmt::format("job \"{}\"", name);
 
@@ -50,7 +49,7 @@ Exit forget_command(const Arguments& arguments) {
   const state::SavedJob job = saved_job(*store, name);
   if (sink) require_sink(config, *store, name, *sink);
   const bool frozen = job.removed || (sink && job.sinks.at(*sink).removed);
-  if (!frozen && state::AgentLock::is_held(config.state)) {
+  if (!frozen && store->is_in_use()) {
     throw Error("the running agent still has " + what, "reload it first");
   }
   store->forget(job.id, sink ? std::optional(job.sinks.at(*sink).id) : std::nullopt);

@@ -117,7 +117,7 @@ Exit replay_command(const Arguments& arguments) {
   fmt::print("{} queued\n", count_of(rows, "row"));
   if (rows > 0 && (!job->enabled || saved.paused)) {
     log::write(log::Level::info, {job->name}, "the runs wait until the job is no longer paused");
-  } else if (rows > 0 && !state::AgentLock::is_held(config.state)) {
+  } else if (rows > 0 && !store->is_in_use()) {
     log::write(log::Level::info, {job->name}, "the runs wait for the next `rowcall run`");
   }
   return Exit::ok;

@@ -9,7 +9,7 @@ std::int64_t change_runs(const Arguments& arguments,
                          std::int64_t (state::Store::*action)(const state::RunChoice&)) {
   const state::RunChoice choice{arguments.operands[0], arguments.value("sink"), event_id_option(arguments)};
   const Config config = arguments.config(Secrets::unused);
-  const auto store = state::Store::inspect(config.state);
+  const auto store = state::Store::inspect(config);
   require_job(config, *store, choice.job);
   if (choice.sink) require_sink(config, *store, choice.job, *choice.sink);
   const std::int64_t count = (*store.*action)(choice);

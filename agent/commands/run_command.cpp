@@ -1,6 +1,5 @@
-#include <fmt/core.h>
-
 #include "agent/commands/command.hpp"
+#include "agent/service/await_state.hpp"
 #include "agent/service/service.hpp"
 
 namespace rowcall {
@@ -10,21 +9,28 @@ Exit run_command(const Arguments& arguments) {
   const Agent::Options options{arguments.has("once"), arguments.values("job")};
   for (const auto& name : options.only_jobs) job_named(config, name);
 
-  // These come before the lock, whose file and folder would litter the place of a missing volume.
-  if (!arguments.has("create-state")) {
-    state::Store::require_if_configured(config);
-  } else if (state::Store::exists(config.state)) {
-    throw Error(fmt::format("the state file {} exists already", config.state.string()),
+  const auto check_presence = [&] {
+    if (!arguments.has("create-state")) return state::Store::require_if_configured(config);
+    if (!state::Store::exists(config)) return;
+    throw Error(state::describe_state(config) + " exists already",
                 "leave out --create-state; in a lasting command line it would defeat require_state");
+  };
+  // This comes before the lock, whose file and folder would litter the place of a missing volume.
+  if (!config.state_schema || options.once) {
+    check_presence();
+  } else if (!await_state([&] {
+               check_presence();
+               state::Store::open(config)->is_in_use();
+             })) {
+    return Exit::ok;
   }
 
-  auto lock = state::AgentLock::take(config.state);
-  if (!lock) {
-    throw ExitError(Exit::state_in_use,
-                    fmt::format("another agent is using the state file {}", config.state.string()),
+  std::optional<state::AgentLock> lock;
+  if (!config.state_schema && !(lock = state::AgentLock::take(config.state))) {
+    throw ExitError(Exit::state_in_use, "another agent is using " + state::describe_state(config),
                     "stop it first, or give this configuration a `state` of its own");
   }
-  return Service(std::move(config), options, *lock).run() ? Exit::ok : Exit::failed;
+  return Service(std::move(config), options, lock ? &*lock : nullptr).run() ? Exit::ok : Exit::failed;
 }
 
 }  // namespace rowcall

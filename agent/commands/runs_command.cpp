@@ -96,10 +96,10 @@ void print_for_people(const std::vector<state::RunReport>& runs, const state::Ru
 Exit runs_command(const Arguments& arguments) {
   state::RunFilter filter = filter_from(arguments);
   const Config config = arguments.config(Secrets::unused);
-  const auto store = state::Store::inspect(config.state);
+  const auto store = state::Store::inspect(config);
   if (filter.job) require_job(config, *store, *filter.job);
   if (filter.job && filter.sink) require_sink(config, *store, *filter.job, *filter.sink);
-  filter.agent_is_running = state::AgentLock::is_held(config.state);
+  filter.agent_is_running = store->is_in_use();
 
   const std::vector<state::RunReport> runs = store->report_runs(filter);
   if (arguments.has("json")) {

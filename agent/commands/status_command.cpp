@@ -26,15 +26,28 @@ std::string cursors_of(const JobReport& job) {
   return text;
 }
 
-void print_jobs(const std::vector<JobReport>& jobs) {
+void print_jobs(const std::vector<JobReport>& jobs, bool with_owners) {
   std::vector<std::vector<std::string>> rows{
       {"JOB", "STATE", "CURSOR", "LAST GOOD POLL", "LAG", "PENDING", "FAILED", "TIMERS"}};
+  if (with_owners) rows.back().emplace_back("OWNER");
   for (const JobReport& job : jobs) {
     rows.push_back({job.name, name_of(job.state), cursors_of(job),
                     job.health.last_poll ? relative_time(*job.health.last_poll) : "",
                     format_duration(job.lag), std::to_string(job.pending), std::to_string(job.failed),
                     std::to_string(job.timers)});
+    if (with_owners) rows.back().push_back(job.owner.value_or(""));
   }
+  print_table(rows);
+}
+
+void print_agents(const std::vector<state::AgentReport>& agents, const std::vector<JobReport>& jobs) {
+  std::vector<std::vector<std::string>> rows{{"AGENT", "VERSION", "JOINED", "JOBS"}};
+  for (const state::AgentReport& agent : agents) {
+    rows.push_back({agent.name + (agent.runs_once ? " (once)" : ""), agent.version,
+                    relative_time(agent.since),
+                    std::to_string(std::ranges::count(jobs, std::optional(agent.name), &JobReport::owner))});
+  }
+  fmt::print("\n");
   print_table(rows);
 }
 
@@ -141,8 +154,10 @@ Json with_alerts(const Json& status, const std::vector<JobReport>& alerts) {
 }
 
 void print_for_people(const std::vector<JobReport>& jobs, const std::vector<JobReport>& alerts,
-                      const state::HistoryReport& history, const Config& config, bool running) {
-  print_jobs(jobs);
+                      const state::HistoryReport& history, const Config& config, bool running,
+                      const std::vector<state::AgentReport>& agents) {
+  print_jobs(jobs, config.state_schema.has_value());
+  if (!agents.empty()) print_agents(agents, jobs);
   for (const auto* reports : {&jobs, &alerts}) {
     for (const JobReport& job : *reports) {
       const std::vector<std::string> notes = notes_on(job);
@@ -156,6 +171,7 @@ void print_for_people(const std::vector<JobReport>& jobs, const std::vector<JobR
   }
   if (const auto unwell = std::ranges::count(jobs, false, &JobReport::is_healthy); unwell > 0)
     fmt::print("\n{} {} unwell.", count_of(unwell, "job"), unwell == 1 ? "is" : "are");
+  if (agents.size() > 1) return fmt::print("\n{} agents are running.\n", agents.size());
   fmt::print("\nThe agent is {}.\n", running ? "running" : "not running");
 }
 
@@ -177,24 +193,26 @@ Exit status_command(const Arguments& arguments) {
   const Config config = arguments.config(Secrets::unused);
   // A lost state file must not pass for jobs that are new.
   if (arguments.has("check")) state::Store::require_if_configured(config);
-  const auto store = state::Store::inspect(config.state);
+  const auto store = state::Store::inspect(config);
   std::vector<JobReport> jobs = health::diagnosed(config, store->report_jobs(config), now());
   if (const auto name = arguments.value("job")) {
     std::erase_if(jobs, [&](const JobReport& job) { return job.name != *name; });
     if (jobs.empty()) job_named(config, *name);
   }
   const std::vector<JobReport> alerts = diagnosed_alerts(config, *store);
-  const bool running = state::AgentLock::is_held(config.state);
+  const bool running = store->is_in_use();
+  const std::vector<state::AgentReport> agents = store->agents();
   if (arguments.has("json")) {
-    fmt::print("{}\n",
-               with_alerts(state::status_json(jobs, store->report_history(), running), alerts).dump());
+    fmt::print(
+        "{}\n",
+        with_alerts(state::status_json(jobs, store->report_history(), running, agents), alerts).dump());
   } else if (arguments.has("prometheus")) {
     fmt::print("{}", http::metrics_text(config, jobs, alerts));
   } else if (arguments.has("check")) {
     print_problem_lines(stdout, jobs);
     print_problem_lines(stderr, alerts);
   } else {
-    print_for_people(jobs, alerts, store->report_history(), config, running);
+    print_for_people(jobs, alerts, store->report_history(), config, running, agents);
   }
   return arguments.has("check") && !std::ranges::all_of(jobs, &JobReport::is_healthy) ? Exit::failed
                                                                                       : Exit::ok;

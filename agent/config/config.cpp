@@ -4,36 +4,18 @@
 
 #include <algorithm>
 #include <charconv>
-#include <cstdlib>
 #include <iterator>
 
 #include "agent/config/alerts.hpp"
 #include "agent/config/delivery.hpp"
 #include "agent/config/files.hpp"
 #include "agent/config/job.hpp"
-#include "core/settings/connection_like.hpp"
+#include "agent/config/state.hpp"
 
 namespace rowcall {
 namespace {
 
 namespace fs = std::filesystem;
-
-fs::path default_state(const fs::path& config_file) {
-  const char* variable = std::getenv("STATE_DIRECTORY");
-  const std::string folders = variable != nullptr && *variable != '\0' ? variable : "/var/lib/rowcall";
-  // systemd joins several folders with colons.
-  return fs::absolute(folders.substr(0, folders.find(':'))) / config_file.filename().replace_extension(".db");
-}
-
-std::optional<fs::path> read_state_path(Section& agent) {
-  const Setting* value = agent.get("state");
-  if (value == nullptr || !value->is_string() || !is_connection_like(value->scalar.as_string()))
-    return agent.path("state");
-  agent.error("state", "state must be the path of a file, not a URL or a connection string",
-              R"(the state is kept on this host, as in state = "/var/lib/rowcall/rowcall.db"; )"
-              "a database to watch belongs in [databases.NAME]");
-  return std::nullopt;
-}
 
 ListenAddress parse_listen(const std::string& text) {
   const auto colon = text.rfind(':');
@@ -65,7 +47,7 @@ void read_console_tokens(Section& agent, Config& config) {
 }
 
 void read_agent(Section& agent, Config& config) {
-  config.state = read_state_path(agent).value_or(default_state(config.file));
+  agent.get("state");  // It is read once the databases are known.
   config.require_state = agent.flag("require_state").value_or(false);
   config.retention = agent.duration("retention").value_or(config.retention);
   config.history = agent.size("history").value_or(config.history);
@@ -148,13 +130,19 @@ Config load_config(const fs::path& file, Problems& problems, Secrets secrets) {
   }
   read_agent(agent, config);
 
-  for (const auto& table : definitions.databases) config.databases.push_back(read_database(table, reading));
+  for (const auto& table : definitions.databases) {
+    reading.secrets_required = secrets == Secrets::required || table.key == name_of_state_database(agent);
+    config.databases.push_back(read_database(table, reading));
+  }
+  reading.secrets_required = secrets == Secrets::required;
+  read_state(agent, config, all_read);
   for (const auto& table : definitions.sinks) config.sinks.push_back(read_sink(table, config, reading));
   const Surroundings surroundings{config, all_read, agent.has("listen")};
   for (const auto& table : definitions.jobs) {
     config.jobs.push_back(std::make_shared<JobConfig>(read_job(table, surroundings, reading)));
   }
   read_alerts(agent, config, all_read);
+  refuse_jobs_on_state(config, problems);
   check_steps(config, definitions.sinks, all_read, reading);
   return config;
 }

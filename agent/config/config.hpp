@@ -70,9 +70,23 @@ struct ListenAddress {
   bool operator==(const ListenAddress&) const = default;
 };
 
+// Where the state is, if it is in PostgreSQL.
+struct StateSchema {
+  pg::Database database;
+  pg::Identifier schema;
+  Place place;
+
+  // For messages.
+  std::string text() const { return "schema " + schema.text() + " of database \"" + database.name + '"'; }
+  bool operator==(const StateSchema& other) const {
+    return database.connection == other.database.connection && schema == other.schema;
+  }
+};
+
 struct Config {
   std::filesystem::path file;
-  std::filesystem::path state;
+  std::filesystem::path state;  // Empty if there is a schema.
+  std::optional<StateSchema> state_schema;
   bool require_state = false;
   Duration retention = std::chrono::days(7);
   std::int64_t history = 256'000'000;  // The most that finished runs take, in bytes.
@@ -91,8 +105,9 @@ struct Config {
   std::shared_ptr<const JobConfig> find_job(std::string_view name) const;
 };
 
-// Whether secrets must be readable. Commands that only use the state file go without, since an operator's
-// shell rarely has the service's credentials; such a configuration cannot connect or deliver.
+// Whether secrets must be readable, apart from that of the state's database. Commands that only use the state
+// go without, since an operator's shell rarely has the service's credentials; such a configuration cannot
+// connect or deliver.
 enum class Secrets { required, unused };
 
 // Reads the file and its includes, and reports every problem. The result is only whole without errors.

@@ -28,7 +28,8 @@ void read_database(Section& section, const Surroundings& surroundings, JobConfig
   std::vector<std::string> known;
   for (const auto& database : databases) {
     known.push_back(database.name);
-    if (wanted ? database.name == *wanted : databases.size() == 1) job.database = database;
+    if (wanted ? database.name == *wanted : &database == pg::default_database(databases))
+      job.database = database;
   }
   if (job.database || !surroundings.all_read) return;
   if (wanted) {

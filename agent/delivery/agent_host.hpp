@@ -2,6 +2,7 @@
 
 #include "agent/loops/recorder.hpp"
 #include "agent/pipeline/running_job.hpp"
+#include "core/pg/connection.hpp"
 #include "sinks/sink.hpp"
 
 namespace rowcall {
@@ -10,7 +11,10 @@ namespace rowcall {
 class AgentHost : public SinkHost {
  public:
   AgentHost(const RunningJob& job, state::SinkStore& store)
-      : job_(job.config->name), store_(store), recorder_(job.agent_store, job.guarded_tables, job_) {}
+      : job_(job.config->name),
+        job_store_(*job.store),
+        store_(store),
+        recorder_(job.agent_store, job.guarded_tables, job_) {}
 
   const std::string& job() const override { return job_; }
   std::vector<std::optional<std::string>> recall(const std::vector<std::string>& keys) override {
@@ -19,17 +23,26 @@ class AgentHost : public SinkHost {
   void remember(const std::vector<Entry>& values) override { store_.remember(values); }
   void commit_write(pg::Transaction& transaction, const pg::Database& /*database*/, const Event& cause,
                     const std::function<void()>& write) override {
-    recorder_.commit(transaction, cause, write);
+    recorder_.commit(transaction, cause, [&] { write_while_owner(write); });
   }
   bool commit_shared(pg::Transaction& transaction, const std::function<void()>& write) override {
-    return recorder_.commit_together(transaction, write);
+    return recorder_.commit_together(transaction, [&] { write_while_owner(write); });
   }
   bool tracks_writes(const pg::Database& /*database*/) const override {
     return !recorder_.expects_nothing_to_record();
   }
 
  private:
+  // One try is many transactions, and a stale one would undo what the next owner has written. The rows are
+  // locked when the lease is checked, so that owner's writes come later.
+  void write_while_owner(const std::function<void()>& write) const {
+    write();
+    if (!job_store_.is_held())
+      throw pg::Failure(pg::Failure::Kind::unreachable, "this agent's lease has run out");
+  }
+
   const std::string& job_;
+  const state::JobStore& job_store_;
   state::SinkStore& store_;
   loops::Recorder recorder_;
 };

@@ -12,8 +12,14 @@ constexpr Stopwatch::duration longest_burst = std::chrono::milliseconds(20);
 
 Pacer::Pacer(Stopwatch::duration gap, std::optional<Time> last_sent, Moment now)
     : gap_(gap), clock_seen_(now) {
+  if (last_sent) note_sent(*last_sent, now);
+}
+
+void Pacer::note_sent(Time time, Moment now) {
+  const std::lock_guard lock(mutex_);
   // The wall clock is rounded down, which must not shorten the gap.
-  if (last_sent) last_sent_ = now.steady - std::max(now.wall - *last_sent - Duration(1), Duration(0));
+  const Stopwatch::time_point sent = now.steady - std::max(now.wall - time - Duration(1), Duration(0));
+  last_sent_ = std::max(sent, last_sent_.value_or(sent));
 }
 
 void Pacer::set_gap(Stopwatch::duration gap) {

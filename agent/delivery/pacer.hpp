@@ -19,6 +19,8 @@ class Pacer {
   Pacer(Stopwatch::duration gap, std::optional<Time> last_sent, Moment now);
 
   void set_gap(Stopwatch::duration gap);
+  // Another agent has sent at this time.
+  void note_sent(Time time, Moment now);
   // Nothing if the sender may send one thing now. Otherwise it is in line, and is told when to ask again.
   std::optional<Moment> admit(Sender sender, Moment now);
   // The sender has nothing to send after all.

@@ -127,6 +127,8 @@ void SinkWorker::start_tries() {
   for (auto& [ticket, planned] : tries_) {
     if (planned.started) continue;
     if (!channel_) channel_ = sink_.sink->open(host_);
+    // The agent may have been frozen since the store last saw its token.
+    if (!job_->store->is_held()) throw state::Superseded();
     planned.started = job_->clock().steady;
     channel_->start(ticket, planned.messages);
   }

@@ -147,12 +147,20 @@ std::vector<JobProblem> problems_of(const JobConfig& config, const JobReport& jo
   return problems;
 }
 
+const JobConfig& unknown_settings() {
+  static const JobConfig settings{.max_backlog = INT64_MAX};
+  return settings;
+}
+
 std::vector<JobReport> diagnosed(const Config& config, std::vector<JobReport> jobs, Time time) {
   std::unordered_map<std::string_view, const JobConfig*> configured;
   for (const auto& job : config.jobs) configured.emplace(job->name, job.get());
   for (JobReport& job : jobs) {
-    if (const auto found = configured.find(job.name); found != configured.end())
+    if (const auto found = configured.find(job.name); found != configured.end()) {
       job.problems = problems_of(*found->second, job, time);
+    } else if (job.state != JobState::removed) {
+      job.problems = problems_of(unknown_settings(), job, time);
+    }
   }
   return jobs;
 }

@@ -13,6 +13,10 @@ namespace rowcall::health {
 // What is wrong with the job, the gravest first. A job without problems is healthy.
 std::vector<state::JobProblem> problems_of(const JobConfig& config, const state::JobReport& job, Time time);
 
+// These stand in for the settings of a job that only other agents know. It then owes no poll, and has no
+// limit.
+const JobConfig& unknown_settings();
+
 // The reports, each with its problems. A job that is no longer configured has none.
 std::vector<state::JobReport> diagnosed(const Config& config, std::vector<state::JobReport> jobs, Time time);
 

@@ -59,6 +59,12 @@ std::string Episodes::encode() const {
       .dump();
 }
 
+void Episodes::renumber_jobs(const std::map<std::int64_t, std::int64_t>& ids) {
+  for (const auto& [job, episode] : std::exchange(episodes_, {})) {
+    if (const auto id = ids.find(job); id != ids.end()) episodes_[id->second] = episode;
+  }
+}
+
 std::vector<Json> Episodes::advance(const Look& look) {
   if (look.sees_all) drop_unseen(look);
   DueNews unwell;

@@ -47,6 +47,8 @@ class Episodes {
   // Gives the data of each alert that is to be sent now.
   std::vector<Json> advance(const Look& look);
   std::string encode() const;
+  // Gives each job the id that the map has for its present one, and forgets the others.
+  void renumber_jobs(const std::map<std::int64_t, std::int64_t>& ids);
 
  private:
   struct Episode {

@@ -82,7 +82,10 @@ Json::Object jobs_answer(const Context& context, std::span<const state::JobRepor
 }  // namespace
 
 Response get_status(const Context& context, const Request& /*request*/) {
-  return json_response(jobs_answer(context, visible_jobs(context)));
+  const std::vector<state::JobReport> jobs = visible_jobs(context);
+  Json::Object answer = jobs_answer(context, jobs);
+  answer.emplace_back("agents", state::agents_json(context.reader.agents(), jobs));
+  return json_response(std::move(answer));
 }
 
 Response get_jobs(const Context& context, const Request& request) {

@@ -70,14 +70,14 @@ Response answer(Context context, const Request& request) {
 
 }  // namespace
 
-Server::Server(const ListenAddress& address, std::shared_ptr<const Config> config,
+Server::Server(const ListenAddress& address, std::shared_ptr<const Config> config, state::Store& store,
                std::vector<std::string> only_jobs, std::function<void()> wake_service)
     : config_(std::move(config)),
       only_jobs_(std::move(only_jobs)),
       wake_service_(std::move(wake_service)),
-      reader_(state::Store::open(config_->state)),
-      searcher_(state::Store::open(config_->state)),
-      writer_(state::Store::open(config_->state)),
+      reader_(store.open_another()),
+      searcher_(store.open_another()),
+      writer_(store.open_another()),
       listener_(address, [this](const Request& request) { return answer(context(), request); }) {}
 
 Context Server::context() {

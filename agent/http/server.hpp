@@ -11,12 +11,11 @@
 
 namespace rowcall::http {
 
-// All that is served on `agent.listen`. It meets the service only in the state file, as the commands do.
+// All that is served on `agent.listen`. It meets the service only in the state, as the commands do.
 class Server {
  public:
-  // Takes the port, or throws Error. `wake_service` is called, on any thread, after a write to the state
-  // file.
-  Server(const ListenAddress& address, std::shared_ptr<const Config> config,
+  // Takes the port, or throws Error. `wake_service` is called, on any thread, after a write to the state.
+  Server(const ListenAddress& address, std::shared_ptr<const Config> config, state::Store& store,
          std::vector<std::string> only_jobs, std::function<void()> wake_service);
 
   void start() { listener_.start(); }

@@ -4,6 +4,7 @@
 #include <mutex>
 #include <optional>
 #include <string>
+#include <tuple>
 #include <utility>
 
 #include "agent/state/health.hpp"
@@ -42,15 +43,22 @@ class JobRecord {
   }
   void set_health(state::Health health) {
     const std::lock_guard lock(mutex_);
+    const auto news = [](const state::Health& of) {
+      return std::tuple(of.state, of.error, of.hint, of.caught_up_at == of.last_poll);
+    };
+    unsaved_ |= news(health) != news(health_);
+    has_new_times_ = true;
     health_ = std::move(health);
-    unsaved_ = true;
   }
-  std::optional<state::Health> take_unsaved() {
+  // A poll that went as the one before it is saved only once the last save is `patience` old.
+  std::optional<state::Health> take_unsaved(Duration patience) {
     const std::lock_guard lock(mutex_);
     // A shorter poll ends soon enough to speak for itself.
     if (progress_ && since(std::max(progress_->began, excuse_renewed_)) >= std::chrono::seconds(1))
       renew_excuse();
-    if (!std::exchange(unsaved_, false)) return std::nullopt;
+    if (!unsaved_ && !(has_new_times_ && since(saved_) >= patience)) return std::nullopt;
+    unsaved_ = has_new_times_ = false;
+    saved_ = Stopwatch::now();
     state::Health health = health_;
     health.excused_at = excused_at_;
     if (timer_error_ && health.state == state::JobState::ok) {
@@ -59,6 +67,11 @@ class JobRecord {
       health.hint = timer_error_->hint();
     }
     return health;
+  }
+  // The store has not taken what take_unsaved() gave.
+  void note_not_saved() {
+    const std::lock_guard lock(mutex_);
+    unsaved_ = true;
   }
   // The time for the next poll starts anew.
   void excuse() {
@@ -99,6 +112,8 @@ class JobRecord {
   std::optional<Time> excused_at_;  // It is kept apart, since a poll replaces the whole of `health_`.
   Stopwatch::time_point excuse_renewed_;
   bool unsaved_ = false;
+  bool has_new_times_ = false;
+  Stopwatch::time_point saved_;
   std::optional<Error> timer_error_;
   std::optional<PollProgress> progress_;
 };

@@ -29,29 +29,68 @@ void Agent::apply(std::shared_ptr<const Config> config) {
   // This is the one step that can fail.
   const state::SavedJobs saved = store_.take_jobs(*config, options_.only_jobs);
   outside_version_ = version;
+  has_lost_jobs_ = false;
   config_ = std::move(config);
   guarded_tables_ = loops::GuardedTables::of(*config_, saved);
   renew_pacers(saved);
 
+  run_taken_jobs(saved, true);
+}
+
+void Agent::run_taken_jobs(const state::SavedJobs& saved, bool restarts_all) {
   std::map<std::int64_t, Job> earlier = std::exchange(jobs_, {});
+  earlier.merge(std::exchange(surplus_, {}));
+  std::map<const JobConfig*, const state::SavedJob*> taken;
+  for (const auto& [name, row] : saved) {
+    const auto job = earlier.find(row.id);
+    const bool is_running =
+        job != earlier.end() && job->second.running && job->second.running->store->is_held();
+    if (row.taken_as && is_running && !restarts_all) {
+      jobs_.insert(earlier.extract(job));
+    } else if (row.taken_as) {
+      taken[row.taken_as.get()] = &row;
+    } else if (row.is_surplus) {
+      surplus_[row.id] = job != earlier.end() ? Job{job->second.config, job->second.saved, job->second.record}
+                                              : Job{.saved = row};
+    }
+  }
   for (auto& [id, job] : earlier) halt(job);
-  const auto first_poll = Stopwatch::now();
-  std::vector<std::shared_ptr<const JobConfig>> wanted = config_->jobs;
-  std::erase_if(wanted, [&](const auto& job) {
-    return !options_.only_jobs.empty() && std::ranges::count(options_.only_jobs, job->name) == 0;
-  });
-  wanted.insert(wanted.end(), config_->alert_jobs.begin(), config_->alert_jobs.end());
-  for (const auto& job : wanted) {
-    const state::SavedJob& row = saved.at(job->name);
-    const auto record =
-        earlier.contains(row.id) ? earlier[row.id].record : std::make_shared<JobRecord>(row.health);
-    // A reload excuses no job that was running, and each `run --once` goes on from the one before.
-    const bool was_running = earlier.contains(row.id) && earlier[row.id].config->enabled;
-    if (options_.once ? !row.health.excused_at : !was_running) record->excuse();
-    launch(jobs_[row.id] = {job, row, record}, first_poll);
+
+  const Moment first_poll = Moment::now();
+  for (const auto* configured : {&config_->jobs, &config_->alert_jobs}) {
+    for (const auto& job : *configured) {
+      if (!taken.contains(job.get())) continue;
+      const state::SavedJob& row = *taken.at(job.get());
+      const Job before = earlier.contains(row.id) ? earlier[row.id] : Job();
+      const auto record = before.record ? before.record : std::make_shared<JobRecord>(row.health);
+      // A reload excuses no job that was running, and each `run --once` goes on from the one before.
+      const bool was_running = before.record && before.config->enabled && before.saved.paused == row.paused;
+      if (options_.once ? !row.health.excused_at : !was_running) record->excuse();
+      if (sharing_ != nullptr && !before.record) note_last_sends(row, first_poll);
+      launch(jobs_[row.id] = {job, row, record}, first_poll.steady);
+    }
   }
   subscribe_to_wake_on();
   watch_rules(saved);
+}
+
+// The job's last owner may have used its sinks a moment ago.
+void Agent::note_last_sends(const state::SavedJob& job, Moment now) {
+  for (const auto& [name, sink] : job.sinks) {
+    if (const auto pacer = pacers_.find(name); pacer != pacers_.end() && sink.last_sent)
+      pacer->second->note_sent(*sink.last_sent, now);
+  }
+}
+
+std::size_t Agent::job_count() const {
+  const std::vector<std::string>& only = options_.only_jobs;
+  return std::ranges::count_if(config_->jobs, [&](const auto& job) {
+    return only.empty() || std::ranges::count(only, job->name) > 0;
+  });
+}
+
+bool Agent::has_alerts() const {
+  return std::ranges::any_of(jobs_, [](const auto& job) { return is_alert_job(job.second.config->name); });
 }
 
 void Agent::watch_rules(const state::SavedJobs& saved) {
@@ -223,12 +262,28 @@ Duration Agent::tend() {
   return delivery_pool_.tend() || polls_wait ? std::min(sleep, pool_check) : sleep;
 }
 
-void Agent::save_health() {
+void Agent::save_health(bool all) {
+  // This keeps an agent with a few jobs prompt, and stays short of the time after which a poll is stale.
+  const Duration patience = all || sharing_ == nullptr ? Duration(0)
+                                                       : std::min<Duration>(std::ssize(jobs_) * Duration(50),
+                                                                            std::chrono::seconds(8));
   std::map<std::int64_t, state::Health> unsaved;
-  for (const auto& [id, job] : jobs_) {
-    if (auto health = job.record->take_unsaved()) unsaved.emplace(id, std::move(*health));
+  std::vector<JobRecord*> records;
+  for (const auto* jobs : {&jobs_, &surplus_}) {
+    for (const auto& [id, job] : *jobs) {
+      auto health =
+          job.record ? job.record->take_unsaved(jobs == &jobs_ ? patience : Duration(0)) : std::nullopt;
+      if (!health) continue;
+      unsaved.emplace(id, std::move(*health));
+      records.push_back(job.record.get());
+    }
   }
-  if (!unsaved.empty()) store_.save_health(unsaved);
+  try {
+    if (!unsaved.empty()) store_.save_health(unsaved);
+  } catch (const state::Failure&) {
+    for (JobRecord* record : records) record->note_not_saved();
+    throw;
+  }
 }
 
 void Agent::wake_alerts() {
@@ -249,11 +304,16 @@ bool Agent::is_finished() {
     strand(Role::polls, id)->wake();
     finished = false;
   }
-  return finished;
+  if (!finished || sharing_ == nullptr || has_lost_jobs_) return finished;
+  // An owner may have died, or left the alerts.
+  const std::size_t count = jobs_.size();
+  shared_ = {};
+  share_jobs();
+  return has_lost_jobs_ || (jobs_.size() == count && !sharing_->awaits_an_owner());
 }
 
 bool Agent::went_well() {
-  bool well = true;
+  bool well = !has_lost_jobs_;
   for (const auto& [key, each] : strands_) {
     if (const auto work = each->work()) well = work->went_well() && well;
   }
@@ -262,6 +322,8 @@ bool Agent::went_well() {
 
 void Agent::stop() {
   for (auto& [id, job] : jobs_) halt(job);
+  is_stopping_ = true;
+  if (sharing_ != nullptr) surplus_.merge(jobs_);
   stop_watching_rules();
   databases_.stop();
 }

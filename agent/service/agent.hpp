@@ -23,17 +23,22 @@ class Agent {
 
   // The store and the alarm outlive it. It may be destroyed only once it has stopped.
   Agent(state::Store& store, const Alarm& alarm, Options options)
-      : store_(store), alarm_(alarm), options_(std::move(options)) {}
+      : store_(store), sharing_(store.sharing()), alarm_(alarm), options_(std::move(options)) {
+    if (sharing_ != nullptr && options_.once) sharing_->take_only_once();
+  }
 
   // Starts, replaces and freezes jobs. If it throws, nothing has changed.
   void apply(std::shared_ptr<const Config> config);
+  // With a shared state: takes the jobs that fall to this agent, and hands over those that do not.
+  void share_jobs();
   // Acts on what commands and webhooks have written to the store.
   void notice_commands();
   // Keeps retries and debounces on time if the wall clock has been set back.
   void notice_clock();
   // Wakes the work that is due, and gives the time until more is.
   Duration tend();
-  void save_health();
+  // Unless `all` is set, a shared state hears only now and then of polls that brought no news.
+  void save_health(bool all = false);
   void wake_alerts();
 
   // For `run --once`.
@@ -41,10 +46,15 @@ class Agent {
   bool went_well();
 
   void stop();
+  // Gives up the surplus jobs whose work has ended. After stop(), all are surplus.
+  void release_jobs();
   bool is_delivering();
   bool has_stopped();
 
-  std::size_t job_count() const { return jobs_.size() - config_->alert_jobs.size(); }
+  // Of those that it is configured to run, whoever has them.
+  std::size_t job_count() const;
+  bool has_job(std::int64_t id) const { return jobs_.contains(id); }
+  bool has_alerts() const;
   // Of the polls that are under way, by job.
   std::map<std::string, PollProgress> progress() const;
 
@@ -62,28 +72,37 @@ class Agent {
   using StrandKey = std::pair<Role, std::int64_t>;
 
   const std::shared_ptr<Strand>& strand(Role role, std::int64_t id);
+  void run_taken_jobs(const state::SavedJobs& saved, bool restarts_all);
+  void drop_lost_jobs();
+  bool is_idle(const Job& job) const;
   void launch(Job& job, Stopwatch::time_point first_poll);
   void halt(Job& job);
   void renew_pacers(const state::SavedJobs& saved);
+  void note_last_sends(const state::SavedJob& job, Moment now);
   std::function<void()> step_waker(const Job& job, const SinkConfig& sink);
   void subscribe_to_wake_on();
   void watch_rules(const state::SavedJobs& saved);
   void stop_watching_rules();
 
   state::Store& store_;
+  state::Sharing* const sharing_;  // Null for a state file.
   const Alarm& alarm_;
   const Options options_;
   std::shared_ptr<const Config> config_;
   std::shared_ptr<loops::GuardedTables> guarded_tables_;
   std::int64_t outside_version_ = 0;
   Moment clock_seen_ = Moment::now();
+  Stopwatch::time_point shared_;
+  bool has_lost_jobs_ = false;
+  bool is_stopping_ = false;
   std::map<std::string, std::shared_ptr<Pacer>> pacers_;  // By sink, for those with a `rate`.
   std::atomic<std::uint64_t> steps_woken_ = 0;            // How often one sink has woken others.
 
   WorkerPool delivery_pool_{{.few = 4, .most = 256, .patience = Duration(20)}};
   Databases databases_;
   std::map<StrandKey, std::shared_ptr<Strand>> strands_;
-  std::map<std::int64_t, Job> jobs_;  // By id, which a rename keeps.
+  std::map<std::int64_t, Job> jobs_;     // By id, which a rename keeps.
+  std::map<std::int64_t, Job> surplus_;  // These are halted, and still its own.
 };
 
 }  // namespace rowcall

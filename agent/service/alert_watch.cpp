@@ -30,8 +30,11 @@ std::chrono::nanoseconds thread_cpu_time() {
 
 }  // namespace
 
-AlertWatch::AlertWatch(state::Store& store, const Agent::Options& options)
-    : store_(store), options_(options), next_look_(Stopwatch::now() + pause_before_first_look) {}
+AlertWatch::AlertWatch(state::Store& store, const Agent& agent, const Agent::Options& options)
+    : store_(store),
+      agent_(agent),
+      options_(options),
+      next_look_(Stopwatch::now() + pause_before_first_look) {}
 
 bool AlertWatch::look(const Config& config) {
   // This stands if the look fails.
@@ -48,14 +51,17 @@ bool AlertWatch::queue_alerts(const Config& config) {
   const std::vector<state::JobReport> reports = health::diagnosed(config, store_.report_jobs(config), time);
   const std::vector<std::string>& only = options_.only_jobs;
   std::vector<health::Episodes::Job> jobs;
-  for (std::size_t index = 0; index < config.jobs.size(); ++index) {
+  for (std::size_t index = 0; index < reports.size(); ++index) {
     const state::JobReport& report = reports[index];
-    if (only.empty() || std::ranges::count(only, report.name) > 0)
-      jobs.push_back({&report, health::is_unproven(*config.jobs[index], report, time)});
+    const JobConfig& settings = index < config.jobs.size() ? *config.jobs[index] : health::unknown_settings();
+    if (report.state == state::JobState::removed) continue;
+    if (only.empty() || std::ranges::count(only, report.name) > 0 || report.owner)
+      jobs.push_back({&report, health::is_unproven(settings, report, time)});
   }
 
   bool has_queued = false;
   for (const state::JobReport& alerts : store_.report_alerts(config)) {
+    if (!agent_.has_job(alerts.id)) continue;
     const auto queue = store_.open_job(alerts.id, state::Store::Role::owner);
     health::Episodes episodes(alerts.sinks.front().name, queue->episodes());
     const std::string before = episodes.encode();

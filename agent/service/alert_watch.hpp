@@ -8,8 +8,8 @@ namespace rowcall {
 // looks is in the store. For the main thread only.
 class AlertWatch {
  public:
-  // Both outlive it.
-  AlertWatch(state::Store& store, const Agent::Options& options);
+  // All three outlive it.
+  AlertWatch(state::Store& store, const Agent& agent, const Agent::Options& options);
 
   bool is_due() const { return Stopwatch::now() >= next_look_; }
   // The jobs' health has just been saved. True if it has queued an alert.
@@ -19,6 +19,7 @@ class AlertWatch {
   bool queue_alerts(const Config& config);
 
   state::Store& store_;
+  const Agent& agent_;
   const Agent::Options& options_;
   Stopwatch::time_point next_look_;
 };

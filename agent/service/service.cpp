@@ -27,14 +27,14 @@ void tell_systemd(const std::string& message) {
 
 }  // namespace
 
-Service::Service(Config config, Agent::Options options, state::AgentLock& lock)
+Service::Service(Config config, Agent::Options options, state::AgentLock* lock)
     : config_(std::make_shared<const Config>(std::move(config))),
       options_(std::move(options)),
-      store_(state::Store::open(config_->state)),
+      store_(state::Store::open(*config_)),
       agent_(*store_, alarm_, options_) {
   store_->verify();
   if (const std::optional<ListenAddress>& listen = config_->listen; listen && !options_.once) {
-    server_ = std::make_unique<http::Server>(*listen, config_, options_.only_jobs, [this] {
+    server_ = std::make_unique<http::Server>(*listen, config_, *store_, options_.only_jobs, [this] {
       server_has_written_ = true;
       alarm_.ring();
     });
@@ -47,7 +47,7 @@ bool Service::run() {
   // The first probe must already find the jobs excused.
   if (server_) keep_house();
   if (server_) server_->start();
-  const std::string jobs = fmt::format("{} job{}", agent_.job_count(), agent_.job_count() == 1 ? "" : "s");
+  const std::string jobs = job_count();
   if (!options_.once) {
     log::write(log::Level::info, {}, fmt::format("rowcall {} is ready, with {}", version(), jobs));
     tell_systemd("READY=1\nSTATUS=Running " + jobs);
@@ -59,6 +59,10 @@ bool Service::run() {
     log::write(log::Level::error, {}, failure.what(), hint_of(failure));
   }
   return shut_down(well);
+}
+
+std::string Service::job_count() const {
+  return fmt::format("{} job{}", agent_.job_count(), agent_.job_count() == 1 ? "" : "s");
 }
 
 bool Service::serve() {
@@ -85,6 +89,7 @@ void Service::keep_house() {
   guard_state(state::Guard::Urgency::routine);
   if (!guard_) return;
   try {
+    agent_.share_jobs();
     agent_.notice_commands();
     agent_.notice_clock();
     agent_.save_health();
@@ -95,7 +100,13 @@ void Service::keep_house() {
       store_->give_space_back();
     }
     if (!options_.once && alert_watch_.is_due()) queue_alerts();
-    upkeep_error_.ended({}, "the state file works again");
+    upkeep_error_.ended({}, config_->state_schema ? "the state works again" : "the state file works again");
+    if (std::exchange(is_waiting_for_state_, false)) tell_systemd("STATUS=Running " + job_count());
+  } catch (const state::Unavailable& failure) {
+    const std::string message = std::string("waiting: ") + failure.what();
+    upkeep_error_.failed({}, message, failure.hint());
+    is_waiting_for_state_ = !options_.once;
+    if (!options_.once) tell_systemd("STATUS=" + log::printable(redact(message)));
   } catch (const std::exception& failure) {
     upkeep_error_.failed({}, failure.what(), hint_of(failure));
   }
@@ -103,8 +114,8 @@ void Service::keep_house() {
 
 // False if none was due.
 bool Service::queue_alerts() {
-  if (config_->alert_jobs.empty()) return false;
-  agent_.save_health();
+  if (!agent_.has_alerts()) return false;
+  agent_.save_health(options_.once);
   try {
     if (!alert_watch_.look(*config_)) return false;
   } catch (const std::exception&) {
@@ -170,7 +181,8 @@ void Service::reload() {
     }
     if (problems.has_errors())
       throw Error("the new one has errors", "`rowcall check` lists them; then reload again");
-    if (config->state != config_->state || config->listen != config_->listen) {
+    if (config->state != config_->state || config->state_schema != config_->state_schema ||
+        config->listen != config_->listen) {
       throw Error("`state` and `listen` cannot change in a running service", "restart it instead");
     }
     agent_.apply(config);
@@ -178,14 +190,22 @@ void Service::reload() {
     repair_.clear();
     if (server_) server_->reconfigure(config_);
     log::configure(config_->log_level, config_->log_format);
-    status = fmt::format("configuration reloaded, with {} job{}", agent_.job_count(),
-                         agent_.job_count() == 1 ? "" : "s");
+    status = "configuration reloaded, with " + job_count();
     log::write(log::Level::info, {}, status);
   } catch (const std::exception& failure) {
     status = fmt::format("keeping the old configuration: {}", failure.what());
     log::write(log::Level::error, {}, status, hint_of(failure));
   }
   tell_systemd("READY=1\nSTATUS=" + log::printable(redact(status)));
+}
+
+// One slow try then delays only its own job's next owner.
+void Service::release_jobs() {
+  try {
+    agent_.release_jobs();
+  } catch (const state::Failure& failure) {
+    upkeep_error_.failed({}, failure.what(), failure.hint());
+  }
 }
 
 bool Service::shut_down(bool well) {
@@ -198,6 +218,7 @@ bool Service::shut_down(bool well) {
   for (auto delivered = Stopwatch::now(); !abandon;
        abandon = abandon || since(delivered) > patience_with_polls) {
     agent_.tend();
+    release_jobs();
     guard_state(state::Guard::Urgency::routine);
     if (agent_.has_stopped() && (!server_ || server_->has_stopped())) break;
     if (agent_.is_delivering()) delivered = Stopwatch::now();
@@ -208,7 +229,8 @@ bool Service::shut_down(bool well) {
   }
   try {
     if (guard_) {
-      agent_.save_health();
+      release_jobs();
+      agent_.save_health(true);
       store_->give_space_back();
       store_->flush();
     }
@@ -216,6 +238,7 @@ bool Service::shut_down(bool well) {
     log::write(log::Level::error, {}, failure.what(), hint_of(failure));
     well = well && !options_.once;
   }
+  if (state::Sharing* sharing = store_->sharing()) sharing->leave();
   well = guard_state(state::Guard::Urgency::last_chance) && well;
   if (!options_.once) log::write(log::Level::info, {}, "stopped");
   // Threads that are still at work cannot be joined.

@@ -12,11 +12,11 @@
 
 namespace rowcall {
 
-// The main loop of `rowcall run`: signals, reloads, systemd, and the upkeep of the state file.
+// The main loop of `rowcall run`: signals, reloads, systemd, and the upkeep of the state.
 class Service {
  public:
-  // `lock` is the state file's, and outlives the service.
-  Service(Config config, Agent::Options options, state::AgentLock& lock);
+  // `lock` is the state file's, and outlives the service. A shared state has none.
+  Service(Config config, Agent::Options options, state::AgentLock* lock);
 
   // Returns after a stop signal or, with `once`, when all is done. False if `once` left something undone,
   // or if the state file was replaced.
@@ -30,6 +30,8 @@ class Service {
   bool guard_state(state::Guard::Urgency urgency);
   void drop_expired();
   bool shut_down(bool well);
+  void release_jobs();
+  std::string job_count() const;
 
   Signals signals_;
   Alarm alarm_;
@@ -37,7 +39,7 @@ class Service {
   const Agent::Options options_;
   std::unique_ptr<state::Store> store_;
   Agent agent_;
-  AlertWatch alert_watch_{*store_, options_};
+  AlertWatch alert_watch_{*store_, agent_, options_};
   ProgressLine progress_line_;
   std::atomic<bool> server_has_written_ = false;
   std::unique_ptr<http::Server> server_;  // Null without `listen`, and with `once`.
@@ -47,6 +49,7 @@ class Service {
   Time expired_dropped_;
   Stopwatch::time_point space_checked_;
   log::LastingError upkeep_error_;
+  bool is_waiting_for_state_ = false;
   log::LastingError guard_error_;
   std::string repair_;  // The guard's last one, of which the log is reminded until a reload.
   Time repair_reported_;

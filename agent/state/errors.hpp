@@ -10,6 +10,12 @@ class Failure : public Error {
   using Error::Error;
 };
 
+// The server that has the state is away, or takes no writes.
+class Unavailable : public Failure {
+ public:
+  using Failure::Failure;
+};
+
 // A command or another agent has taken over what this work was about. Nothing is wrong.
 class Superseded : public Error {
  public:

@@ -20,6 +20,7 @@ struct JobRow {
   std::optional<Time> last_tick;
   std::string timezone;  // The database server's, as last seen.
   bool removed = false;
+  std::int64_t owner = 0;  // The token of the agent that has taken it, which may be long gone.
 };
 
 // Where an event goes. The first three are the kinds of timer, and their values are saved.
@@ -110,6 +111,8 @@ class JobStore {
   // The name is a table's text(). A frozen table has an id too.
   virtual std::optional<std::int64_t> table_id(const std::string& name) = 0;
 
+  // False, for good, once the lease of its owner may have run out. This asks no server.
+  virtual bool is_held() const = 0;
   virtual JobRow row() = 0;
   // As last appended; empty before that.
   virtual std::string episodes() = 0;

@@ -86,9 +86,19 @@ struct JobReport {
   std::vector<SinkReport> sinks;
   std::int64_t id = 0;               // 0 if the store does not know the job yet.
   std::vector<JobProblem> problems;  // The store leaves these to health::diagnosed().
+  std::optional<std::string> owner;  // The name of one of Store::agents().
 
   bool is_healthy() const { return problems.empty(); }
   Json to_json() const;
+};
+
+// One of the agents that share a state.
+struct AgentReport {
+  std::string name;
+  std::string version;
+  Time since;
+  bool runs_once = false;
+  std::int64_t token = 0;
 };
 
 struct RunReport {
@@ -156,7 +166,9 @@ struct HistoryReport {
 };
 
 // What `status --json` and `runs --json` print.
-Json status_json(const std::vector<JobReport>& jobs, const HistoryReport& history, bool agent_is_running);
+Json status_json(const std::vector<JobReport>& jobs, const HistoryReport& history, bool agent_is_running,
+                 const std::vector<AgentReport>& agents);
+Json agents_json(const std::vector<AgentReport>& agents, const std::vector<JobReport>& jobs);
 Json runs_json(const std::vector<RunReport>& runs);
 
 }  // namespace rowcall::state

@@ -1,5 +1,6 @@
 #include "agent/state/report.hpp"
 
+#include <algorithm>
 #include <array>
 
 namespace rowcall::state {
@@ -78,6 +79,7 @@ Json JobReport::to_json() const {
   return Json::Object{
       {"name", name},
       {"state", name_of(state)},
+      {"owner", or_null(owner.value_or(""))},
       {"healthy", is_healthy()},
       {"problems", Json(std::move(problem_list))},
       {"last_poll", or_null(health.last_poll)},
@@ -115,11 +117,26 @@ Json RunReport::to_json() const {
   return {std::move(members)};
 }
 
-Json status_json(const std::vector<JobReport>& jobs, const HistoryReport& history, bool agent_is_running) {
+Json agents_json(const std::vector<AgentReport>& agents, const std::vector<JobReport>& jobs) {
+  Json::Array list;
+  for (const AgentReport& agent : agents) {
+    list.emplace_back(Json::Object{
+        {"name", agent.name},
+        {"version", agent.version},
+        {"since", format_time(agent.since)},
+        {"once", agent.runs_once},
+        {"jobs", std::int64_t{std::ranges::count(jobs, std::optional(agent.name), &JobReport::owner)}}});
+  }
+  return {std::move(list)};
+}
+
+Json status_json(const std::vector<JobReport>& jobs, const HistoryReport& history, bool agent_is_running,
+                 const std::vector<AgentReport>& agents) {
   Json::Array list;
   for (const JobReport& job : jobs) list.push_back(job.to_json());
   return Json::Object{
       {"agent", Json(Json::Object{{"running", agent_is_running}})},
+      {"agents", agents_json(agents, jobs)},
       {"history", Json(Json::Object{{"since", or_null(history.since)}, {"bytes", history.bytes}})},
       {"jobs", Json(std::move(list))}};
 }

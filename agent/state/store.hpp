@@ -29,6 +29,9 @@ struct SavedJob : JobRow {
   std::map<std::string, Part> tables;
   std::map<std::string, Part> sinks;
   Health health;
+  // Only `take_jobs` and `share_jobs` set these two.
+  std::shared_ptr<const JobConfig> taken_as;  // Null unless this agent is to run the job.
+  bool is_surplus = false;                    // This agent owns it, and is to release it.
 
   std::int64_t id_of(const TableSpec& table) const { return tables.at(table.name.text()).id; }
 };
@@ -60,28 +63,58 @@ class Guard {
   virtual std::optional<std::string> check(Urgency urgency) = 0;
 };
 
+// How one agent shares the jobs with the others that use the same state. It has a lease, which a thread
+// renews. Once that has lapsed, the agent owns nothing until it is given jobs under a new one. For one
+// thread.
+class Sharing {
+ public:
+  virtual ~Sharing() = default;
+
+  // For `run --once`, before `take_jobs`: the agent takes all free jobs, and keeps them to its end.
+  virtual void take_only_once() = 0;
+  // Whether the jobs that it was last given are still its own. This asks no server.
+  virtual bool holds_lease() = 0;
+  // Takes what falls to it of the jobs that `take_jobs` was last given. Nothing if its share is as it was.
+  virtual std::optional<SavedJobs> share_jobs() = 0;
+  // For `run --once`: a job has an owner that may be dead, and share_jobs() will soon know.
+  virtual bool awaits_an_owner() const = 0;
+  // Their work has ended. An agent that is stopping is given no others.
+  virtual void release(const std::vector<std::int64_t>& jobs, bool is_stopping) = 0;
+  // Gives up the lease and all jobs, for good.
+  virtual void leave() = 0;
+};
+
 class Store {
  public:
   // An owner's writes are refused once another store has taken the job. Commands and webhooks are guests.
   enum class Role { owner, guest };
 
   // Makes the state if there is none. A damaged or newer one is refused.
-  static std::unique_ptr<Store> open(const std::filesystem::path& path);
+  static std::unique_ptr<Store> open(const Config& config);
   // The same, except that with `require_state` it makes none.
   static std::unique_ptr<Store> open_configured(const Config& config);
   // Throws Failure if `require_state` is set and there is no state.
   static void require_if_configured(const Config& config);
-  static bool exists(const std::filesystem::path& path);
-  // For commands that only look: where there is no state, this gives an empty one and makes no file.
-  static std::unique_ptr<Store> inspect(const std::filesystem::path& path);
+  static bool exists(const Config& config);
+  // For commands that only look: where there is no state, this gives an empty one and makes none.
+  static std::unique_ptr<Store> inspect(const Config& config);
   static std::unique_ptr<Store> temporary();
 
   virtual ~Store() = default;
   virtual std::string location() const = 0;
+  // Gives a store of the same state whose reads do not wait for this one's.
+  virtual std::unique_ptr<Store> open_another() = 0;
+  // Null if only one agent at a time can use this state.
+  virtual Sharing* sharing() { return nullptr; }
+  // Whether any agent is running on this state.
+  virtual bool is_in_use() = 0;
+  // Those that share it, the oldest first.
+  virtual std::vector<AgentReport> agents() { return {}; }
 
   // Registers the configured jobs and becomes their owner. Unless `only` names some, it freezes all that is
   // not configured. A new sink starts with the next event. Gives every saved job. The jobs of alerts
-  // are taken whatever `only` says.
+  // are taken whatever `only` says. In a shared state it takes only this agent's share, and freezes no job
+  // that another agent knows.
   virtual SavedJobs take_jobs(const Config& config, const std::vector<std::string>& only) = 0;
   // Registers the job only if it has no state in use, so that a guest leaves a service's sinks alone.
   virtual SavedJob known_job(const JobConfig& job) = 0;
@@ -89,7 +122,7 @@ class Store {
   virtual std::map<std::int64_t, JobRow> jobs() = 0;
   // Does no work. The result must not outlive this store.
   virtual std::unique_ptr<JobStore> open_job(std::int64_t job, Role role) = 0;
-  // This changes whenever another store has written.
+  // This changes whenever a command or a guest has written through another store.
   virtual std::int64_t outside_version() = 0;
   virtual void save_health(const std::map<std::int64_t, Health>& by_job) = 0;
   virtual void save_broken_rules(const std::map<std::int64_t, std::vector<std::string>>& by_sink) = 0;
@@ -127,7 +160,8 @@ class Store {
   virtual std::vector<std::string> latest_causes(std::int64_t table, int most) = 0;
 
   // Call it once this process has opened all its stores. This store and the lock must outlive the result.
-  virtual std::unique_ptr<Guard> guard(AgentLock& lock, const std::filesystem::path& configured) = 0;
+  // Only a file has a lock.
+  virtual std::unique_ptr<Guard> guard(AgentLock* lock, const std::filesystem::path& configured) = 0;
   // Looks for damage, as far as that is quick.
   virtual void verify() = 0;
   // Deletes finished runs, idempotency keys, and whatever is frozen. Names the jobs and sinks that went.
@@ -140,6 +174,11 @@ class Store {
   // Makes all that was saved survive a power cut.
   virtual void flush() = 0;
 };
+
+// How messages name the configured state.
+std::string describe_state(const Config& config);
+// How this process is known to the agents that share its state.
+std::string agent_name();
 
 // Held by the one agent that polls and delivers for a state file.
 class AgentLock {

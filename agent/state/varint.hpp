@@ -11,7 +11,7 @@
 namespace rowcall::state {
 
 [[noreturn]] inline void refuse_bytes() {
-  throw Failure("the state file is damaged: an event in it cannot be read", "restore it from a backup");
+  throw Failure("the state is damaged: an event in it cannot be read", "restore it from a backup");
 }
 
 inline void put(std::string& out, std::uint64_t number) {

@@ -332,6 +332,43 @@ void Transaction::commit() {
   end("COMMIT");
 }
 
+Conversation::Conversation(Connection& connection)
+    : connection_(connection), turn_(connection.session_->take_turn()) {}
+
+Conversation::~Conversation() {
+  auto& session = *connection_.session_;
+  try {
+    if (session.slot->link && session.slot->link->is_in_transaction())
+      session.run("ROLLBACK", session.database.timeout);
+  } catch (const std::exception&) {
+    session.drop();
+  }
+}
+
+std::vector<Rows> Conversation::send(std::span<const BinaryStatement> statements) {
+  // The server would answer a later COMMIT with a rollback, and call that success.
+  if (std::exchange(has_failed_, true))
+    throw Failure(Failure::Kind::refused, "the transaction has failed", "25P02");
+  auto& session = *connection_.session_;
+  std::vector<Step> steps;
+  for (const BinaryStatement& statement : statements) steps.push_back({.binary = &statement});
+  std::vector<Rows> answers;
+  const auto exchange = [&] {
+    if (session.slot->is_fallback) throw no_primary_failure(session.database);
+    answers.clear();
+    session.use([&](Link& link) { link.pipeline(steps, session.database.timeout, answers); });
+  };
+  if (std::exchange(has_begun_, true)) {
+    exchange();
+  } else {
+    session.open(exchange, [&](const Failure& failure) {
+      return !answers.empty() || failure.kind() != Failure::Kind::lost;
+    });
+  }
+  has_failed_ = false;
+  return answers;
+}
+
 std::vector<Rows> read_all(Connection& connection, const std::vector<Sql>& statements,
                            const ReadOptions& options) {
   if (statements.empty()) return {};

@@ -4,12 +4,14 @@
 #include <memory>
 #include <mutex>
 #include <optional>
+#include <span>
 #include <string>
 #include <string_view>
 #include <utility>
 #include <vector>
 
 #include "core/error.hpp"
+#include "core/pg/binary_statement.hpp"
 #include "core/pg/database.hpp"
 #include "core/pg/rows.hpp"
 #include "core/pg/sql.hpp"
@@ -98,6 +100,7 @@ class Connection {
 
  private:
   friend class Transaction;
+  friend class Conversation;
   friend std::vector<Rows> read_all(Connection& connection, const std::vector<Sql>& statements,
                                     const ReadOptions& options);
   struct Session;
@@ -129,6 +132,24 @@ class Transaction {
   Stopwatch::time_point deadline_;
   bool open_ = false;
   bool aborted_ = false;
+};
+
+// Round trips to the primary on one connection, for a caller that writes its own BEGIN and COMMIT. The first
+// is repeated on a new connection if the old one had died. A transaction that is left open is rolled back.
+class Conversation {
+ public:
+  explicit Conversation(Connection& connection);
+  Conversation(const Conversation&) = delete;
+  ~Conversation();
+
+  // Gives the rows of each. Throws Failure, and then for good.
+  std::vector<Rows> send(std::span<const BinaryStatement> statements);
+
+ private:
+  Connection& connection_;
+  std::unique_lock<std::mutex> turn_;
+  bool has_begun_ = false;
+  bool has_failed_ = false;
 };
 
 // Runs the statements in a read-only transaction of their own, each with a fresh snapshot, in one round trip.

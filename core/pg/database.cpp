@@ -126,6 +126,12 @@ std::string conninfo_of(const Options& options) {
 
 }  // namespace
 
+const Database* default_database(const std::vector<Database>& databases) {
+  if (databases.size() == 1) return databases.data();
+  if (std::ranges::count(databases, false, &Database::holds_state) != 1) return nullptr;
+  return &*std::ranges::find(databases, false, &Database::holds_state);
+}
+
 ConnectionString ConnectionString::parse(std::string_view text) {
   text = trimmed(text);
   if (text.find('\0') != npos) throw Error("the connection string holds a NUL character");

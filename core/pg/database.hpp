@@ -35,6 +35,14 @@ struct Database {
   ConnectionString connection;
   Duration timeout = std::chrono::seconds(30);
   Place place;
+  bool holds_state = false;
 };
+
+// The one that a job or sink means if it names none: the only one, or the only one beside the state's. Null
+// if there is no such one.
+const Database* default_database(const std::vector<Database>& databases);
+
+// The `application_name` of a connection to a state begins with this.
+constexpr std::string_view state_session_prefix = "rowcall state ";
 
 }  // namespace rowcall::pg

@@ -217,6 +217,10 @@ bool Link::is_open() const {
          PQpipelineStatus(parts_->handle) == PQ_PIPELINE_OFF;
 }
 
+bool Link::is_in_transaction() const {
+  return PQtransactionStatus(parts_->handle) != PQTRANS_IDLE;
+}
+
 void Link::shut_down() const {
   parts_->socket.shut_down();
 }

@@ -30,6 +30,7 @@ class Link {
   bool is_standby(Duration limit);
 
   bool is_open() const;
+  bool is_in_transaction() const;
   // From any thread.
   void shut_down() const;
 

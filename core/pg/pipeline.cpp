@@ -3,7 +3,9 @@
 #include <libpq-fe.h>
 #include <poll.h>
 
+#include <cstdlib>
 #include <thread>
+#include <utility>
 
 namespace rowcall::pg {
 namespace {
@@ -46,13 +48,32 @@ std::optional<Rows> receive(PGconn* connection, const Step& step, std::string& f
       step.file->append(cells);
     } else if (status == PGRES_TUPLES_OK || status == PGRES_COMMAND_OK) {
       const int size = PQntuples(result.get());
-      rows.emplace(std::move(result), std::exchange(cells, {}), size);
+      const std::int64_t affected = std::strtoll(PQcmdTuples(result.get()), nullptr, 10);
+      rows.emplace(std::move(result), std::exchange(cells, {}), size, affected);
     } else {
       if (failure.empty()) failure = PQresultErrorMessage(result.get());
       if (PQstatus(connection) == CONNECTION_BAD) return std::nullopt;
     }
   }
   return rows;
+}
+
+// The unnamed statement lasts until the next one, so a repeat needs no parsing, also behind a pooler.
+bool send_binary(PGconn* connection, const BinaryStatement& statement, const BinaryStatement* previous) {
+  constexpr int binary = 1;
+  std::vector<const char*> values;
+  std::vector<int> sizes;
+  for (const auto& value : statement.values) {
+    values.push_back(value ? value->data() : nullptr);
+    sizes.push_back(value ? static_cast<int>(value->size()) : 0);
+  }
+  const auto count = static_cast<int>(values.size());
+  const std::vector formats(values.size(), binary);
+  if (previous != nullptr && previous->text == statement.text && previous->types == statement.types)
+    return PQsendQueryPrepared(connection, "", count, values.data(), sizes.data(), formats.data(), binary) !=
+           0;
+  return PQsendQueryParams(connection, statement.text.c_str(), count, statement.types.data(), values.data(),
+                           sizes.data(), formats.data(), binary) != 0;
 }
 
 }  // namespace
@@ -74,7 +95,12 @@ std::vector<const char*> values_of(const Sql& statement) {
 void run_pipeline(PGconn* connection, std::span<const Step> steps,
                   const std::function<void(Rows)>& answered) {
   bool is_sent = PQenterPipelineMode(connection) != 0;
-  for (const Step& step : steps) {
+  for (const BinaryStatement* previous = nullptr; const Step& step : steps) {
+    const BinaryStatement* before = std::exchange(previous, step.binary);
+    if (step.binary != nullptr) {
+      is_sent = is_sent && send_binary(connection, *step.binary, before);
+      continue;
+    }
     const std::vector<const char*> values = values_of(step.statement);
     is_sent = is_sent &&
               PQsendQueryParams(connection, step.statement.text().c_str(), static_cast<int>(values.size()),

@@ -3,6 +3,7 @@
 #include <functional>
 #include <span>
 
+#include "core/pg/binary_statement.hpp"
 #include "core/pg/row_file.hpp"
 
 struct pg_conn;
@@ -15,6 +16,7 @@ struct Step {
   bool is_timed = false;      // Its answer is sent as soon as it has ended, and the next has its own time.
   RowFile* file = nullptr;    // If set, its rows go here.
   bool is_unhurried = false;  // As in ReadOptions.
+  const BinaryStatement* binary = nullptr;  // If set, this is sent in place of the statement.
 };
 
 // For libpq. Throws Failure if a value holds a NUL.

@@ -26,6 +26,12 @@ Rows Rows::slice(int first, int count) const {
   return part;
 }
 
+std::size_t Rows::bytes() const {
+  std::size_t total = 0;
+  for (std::ptrdiff_t cell = 0; cell < size_ * width_; ++cell) total += cells_.get()[cell].size();
+  return total;
+}
+
 std::optional<std::string> Rows::maybe(int row, int column) const {
   if (is_null(row, column)) return std::nullopt;
   return text(row, column);

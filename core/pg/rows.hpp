@@ -28,6 +28,8 @@ class Rows {
   // Empty for a statement of a kind that returns no rows, and for a step of a pipeline.
   const std::vector<Column>& columns() const { return columns_; }
   Rows slice(int first, int count) const;
+  // Of all its cells.
+  std::size_t bytes() const;
 
   bool is_null(int row, int column) const { return view(row, column).data() == nullptr; }
   // Empty for NULL.

@@ -8,7 +8,7 @@ import time
 import traceback
 from collections.abc import Callable, Iterator
 
-from benchmarks import changes, drains, history, idle, latency, loss, mirror, report, safety_sweep, sinks, tenants
+from benchmarks import changes, drains, history, idle, latency, loss, mirror, report, safety_sweep, shared_state, sinks, tenants
 from benchmarks.rig import Rig
 
 BENCHMARKS: dict[str, Callable[[Rig], Iterator[report.Line]]] = {
@@ -42,6 +42,9 @@ BENCHMARKS: dict[str, Callable[[Rig], Iterator[report.Line]]] = {
     "large": drains.ten_times_the_rows,
     "large-copy": changes.ten_times_the_copy,
     "idle-poll": idle.buffers_of_a_poll,
+    "shared-drain": shared_state.drain,
+    "takeover": shared_state.takeovers,
+    "shared-idle": shared_state.idle_load,
 }
 
 

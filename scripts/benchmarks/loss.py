@@ -4,7 +4,8 @@ import time
 from collections.abc import Iterator
 
 from benchmarks.report import Line
-from benchmarks.rig import MIXED_WRITERS, WORKLOADS, Database, Rig, expect, new_agent
+from benchmarks.rig import Database, Rig, expect, new_agent
+from support.workloads import MIXED_WRITERS, prepare_for_mixed_writers
 
 CURSORS = {"id": "id cursor", "ts": "timestamp cursor"}
 
@@ -24,7 +25,7 @@ class UsualPoller:
 
 def mixed_writers(rig: Rig) -> Iterator[Line]:
     db = rig.new_database()
-    db.execute("DROP TABLE t;" + (WORKLOADS / "mixed" / "schema.sql").read_text())
+    prepare_for_mixed_writers(db)
     jobs = {each: {"table": "t", "cursor": each, "interval": "50ms", "sinks": each} for each in CURSORS}
     agent = new_agent(rig.new_folder(), db, jobs, {each: {"type": "file", "path": each} for each in CURSORS})
     agent.once()

@@ -11,19 +11,16 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
 
-from support import ROOT
 from support.agent import Rowcall
 from support.postgres import Cluster, pg_program
 from support.waiting import wait_until
+from support.workloads import WORKLOADS
 
 Keys: TypeAlias = dict[str, Any]
 Agent: TypeAlias = Any  # support.agent.Rowcall
 Database: TypeAlias = Any  # support.postgres.Database
 
 MIB = 1024 * 1024
-WORKLOADS = ROOT / "tests" / "workloads"
-MIX = "plain@800 early_id@50 late_write@40 rollback@40 bulk@10 prepared@57 slow@3"
-MIXED_WRITERS = [f"--file={WORKLOADS}/mixed/{script.replace('@', '.sql@')}" for script in MIX.split()]
 FILE_SINK: Keys = {"type": "file", "path": "out.jsonl"}
 
 # The harness trades durability for speed; these are PostgreSQL's own defaults.

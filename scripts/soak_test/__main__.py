@@ -13,7 +13,7 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from soak_test import growth, losses, yardstick
+from soak_test import agents, growth, losses, yardstick
 from soak_test.world import World
 from support.waiting import wait_until
 
@@ -79,12 +79,15 @@ def parse_arguments() -> argparse.Namespace:
     part = parser.add_mutually_exclusive_group()
     part.add_argument("--minutes", type=float, default=15, help="how long the writers write (default: 15)")
     part.add_argument("--yardstick", type=int, metavar="N", help="instead, run N seeds of the yardstick")
-    parser.add_argument("--seed", type=int, help="the first seed of --yardstick (default: 1)")
+    parser.add_argument("--shared", action="store_true", help="with three agents, and their state in PostgreSQL")
+    parser.add_argument("--seed", type=int, help="the seed of --shared, or the first of --yardstick (default: 1)")
     arguments = parser.parse_args()
     if not arguments.minutes >= 1:
         parser.error("--minutes must be 1 or more")
-    if arguments.yardstick is None and arguments.seed is not None:
-        parser.error("--seed has no effect without --yardstick")
+    if arguments.yardstick is None and not arguments.shared and arguments.seed is not None:
+        parser.error("--seed has no effect without --yardstick or --shared")
+    if arguments.yardstick is not None and arguments.shared:
+        parser.error("choose --yardstick or --shared")
     if arguments.yardstick is not None and arguments.yardstick < 1:
         parser.error("--yardstick must be 1 or more")
     return arguments
@@ -93,9 +96,11 @@ def parse_arguments() -> argparse.Namespace:
 def main() -> int:
     arguments = parse_arguments()
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that the servers are stopped.
+    seed = 1 if arguments.seed is None else arguments.seed
     if arguments.yardstick:
-        first = 1 if arguments.seed is None else arguments.seed
-        return 0 if yardstick.run(range(first, first + arguments.yardstick)) else 1
+        return 0 if yardstick.run(range(seed, seed + arguments.yardstick)) else 1
+    if arguments.shared:
+        return 0 if agents.run(arguments.minutes, seed) else 1
 
     minutes = arguments.minutes
     folder = Path(tempfile.mkdtemp(prefix="rowcall-soak-"))

@@ -5,10 +5,11 @@ import re
 import subprocess
 from pathlib import Path
 
-from benchmarks.rig import MIXED_WRITERS, WORKLOADS, Keys, end, expect, new_agent
+from benchmarks.rig import Keys, end, expect, new_agent
 from support.brokers.redis import Redis
 from support.postgres import Cluster, pg_program
 from support.receiver import Receiver
+from support.workloads import MIXED_WRITERS, end_mixed_writers, prepare_for_mixed_writers
 
 HERE = Path(__file__).parent
 WRITERS = [*MIXED_WRITERS, f"--file={HERE}/change_item.sql@500", f"--file={HERE}/delete_old.sql@50"]
@@ -62,7 +63,7 @@ class World:
         self.redis = cleanup.enter_context(contextlib.closing(Redis()))
         self.receiver = cleanup.enter_context(contextlib.closing(Receiver()))
         self.db = self.cluster.create_database()
-        self.db.execute("DROP TABLE t;" + (WORKLOADS / "mixed" / "schema.sql").read_text())
+        prepare_for_mixed_writers(self.db)
         self.db.execute((HERE / "schema.sql").read_text())
 
         self.agent = new_agent(folder, self.db, JOBS, sinks(self.receiver.url, self.redis.url))
@@ -86,11 +87,7 @@ class World:
 
     def stop_writers(self) -> None:
         self._kill_writers()
-        self.db.execute(
-            "SELECT pg_terminate_backend(pid, 10000) FROM pg_stat_activity WHERE application_name = 'pgbench'"
-        )
-        for name in self.db.column("SELECT gid FROM pg_prepared_xacts"):
-            self.db.execute("COMMIT PREPARED %s", name)
+        end_mixed_writers(self.db)
 
     def check_alive(self) -> None:
         expect("the agent's exit code", self.agent.service.process.poll(), None)

@@ -10,7 +10,8 @@ namespace rowcall::writing {
 namespace {
 
 pg::Database read_database(Section& section, const std::vector<pg::Database>& databases) {
-  if (!section.has("database") && databases.size() == 1) return databases.front();
+  const pg::Database* only = pg::default_database(databases);
+  if (!section.has("database") && only != nullptr) return *only;
   if (!section.require("database", "name a [databases.NAME] whose role may write")) return {};
   const auto name = section.text("database");
   if (!name) return {};

@@ -19,17 +19,19 @@ class StoreFixture {
   void write(const Checkpoint& checkpoint) {
     job_->append({.table = saved_.tables.at("t").id, .checkpoint = &checkpoint});
   }
-  void damage_progress() { folder_.run_sql("UPDATE tables SET progress = '{'"); }
-  void damage_rows() { folder_.run_sql("UPDATE blocks SET text = substr(text, 1, length(text) - 1) || 'x'"); }
-  void forget_table() { folder_.run_sql("DELETE FROM tables WHERE name = 't'"); }
+  void damage_progress() { place_.run_sql("UPDATE tables SET progress = 'x'"); }
+  void damage_rows() {
+    place_.run_sql("UPDATE blocks SET text = substr(blocks.text, 1, length(blocks.text) - 1)");
+  }
+  void forget_table() { place_.run_sql("DELETE FROM tables WHERE name = 't'"); }
 
  private:
   static JobConfig job_with_two_tables() {
     return {.name = "j", .tables = {{pg::QualifiedName::parse("t")}, {pg::QualifiedName::parse("u")}}};
   }
 
-  testing::StateFolder folder_;
-  std::unique_ptr<state::Store> state_ = folder_.open();
+  testing::StatePlace place_;
+  std::unique_ptr<state::Store> state_ = place_.open();
   state::SavedJob saved_ = state_->known_job(job_with_two_tables());
   std::unique_ptr<state::JobStore> job_ = state_->open_job(saved_.id, state::Store::Role::guest);
   std::unique_ptr<CursorStore> table_ = job_->open_table(saved_.tables.at("t").id);

@@ -454,7 +454,9 @@ class Simulation {
 
   World world_;
   Config config_;
-  std::unique_ptr<state::Store> store_ = state::Store::temporary();
+  StatePlace place_;
+  // A temporary store does not sync.
+  std::unique_ptr<state::Store> store_ = state_is_in_postgres() ? place_.open() : state::Store::temporary();
   std::shared_ptr<RunningJob> job_;
   std::array<Worker, 2> workers_;
   bool may_hold_up_ = false;
@@ -475,14 +477,15 @@ class SilentLog {
 TEST_CASE("under any mishap nothing is lost, an entity's order holds, and a repeat keeps its id") {
   const SilentLog silence;
   int crashes = 0;
-  for (unsigned seed = 1; seed <= 300; ++seed) {
+  const int seeds = state_is_in_postgres() ? 20 : 300;
+  for (int seed = 1; seed <= seeds; ++seed) {
     INFO("seed ", seed);
     Simulation simulation(seed);
     const std::vector<std::string> violations = simulation.run();
     crashes += simulation.crashes();
     REQUIRE_MESSAGE(violations.empty(), (violations.empty() ? "" : violations.front()));
   }
-  CHECK(crashes > 300);
+  CHECK(crashes > seeds);
 }
 
 }  // namespace

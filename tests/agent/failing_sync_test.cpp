@@ -28,8 +28,8 @@ namespace rowcall::testing {
 namespace {
 
 struct BadDisk {
-  StateFolder folder;
-  std::unique_ptr<state::Store> store = folder.open();
+  StatePlace place;
+  std::unique_ptr<state::Store> store = place.open();
   state::SavedJob saved = store->take_jobs({.jobs = {job_named("j")}}, {}).at("j");
 
   BadDisk() { syncs_fail = true; }
@@ -40,7 +40,7 @@ TEST_CASE_FIXTURE(BadDisk, "a new configuration or a command that cannot be sync
   CHECK_THROWS_AS(store->take_jobs({.jobs = {job_named("k")}}, {}), state::Failure);
   CHECK_THROWS_AS(store->set_paused(saved.id, true), state::Failure);
   syncs_fail = false;
-  const auto jobs = folder.open()->jobs();
+  const auto jobs = place.open()->jobs();
   REQUIRE(jobs.size() == 1);
   CHECK_FALSE(jobs.at(saved.id).removed);
   CHECK_FALSE(jobs.at(saved.id).paused);

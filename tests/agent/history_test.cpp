@@ -19,9 +19,9 @@ using Texts = std::vector<std::string>;
 
 // What every back end of the store must do for the history and the listing of runs.
 struct HistoryContract {
-  StateFolder folder;
+  StatePlace place;
   Config config{.jobs = {job_named("j", {"out", "other"}), job_named("k")}};
-  std::unique_ptr<Store> store = folder.open();
+  std::unique_ptr<Store> store = place.open();
   SavedJobs saved = store->take_jobs(config, {});
   std::unique_ptr<JobStore> job = store->open_job(saved.at("j").id, Store::Role::owner);
   std::unique_ptr<JobStore> second_job = store->open_job(saved.at("k").id, Store::Role::owner);

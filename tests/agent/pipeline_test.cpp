@@ -182,8 +182,8 @@ TEST_CASE("$Related is saved with an event, and an event without it has the byte
 TEST_CASE("the events that do not get their $Related wait in timers that are due, in their order") {
   const auto job = job_named("j");
   job->related.push_back({"r", sql::Statement::subquery({"SELECT 1"})});
-  const StateFolder folder;
-  const auto store = folder.open();
+  const StatePlace place;
+  const auto store = place.open();
   const auto job_store = store->open_job(store->known_job(*job).id, state::Store::Role::guest);
   const auto only_the_first = [](std::span<Event* const> /*events*/) { return std::size_t{1}; };
   take_in(*job_store, *job, dawn.wall, {{event_of("1", "1")}, {event_of("1", "2")}, {event_of("1", "3")}}, {},

@@ -13,9 +13,9 @@ using namespace testing;
 using Rows = std::vector<std::string>;
 
 struct Contract {
-  StateFolder folder;
+  StatePlace place;
   Config config{.jobs = {job_named("j", {"out", "other"}), job_named("k")}};
-  std::unique_ptr<Store> store = folder.open();
+  std::unique_ptr<Store> store = place.open();
   SavedJob saved = store->take_jobs(config, {}).at("j");
   std::int64_t table = saved.tables.at("t").id;
   std::unique_ptr<JobStore> job = store->open_job(saved.id, Store::Role::owner);
@@ -72,7 +72,7 @@ TEST_CASE_FIXTURE(Contract, "the log gives back what was appended, in order, und
     REQUIRE(runs[index].event.id.number == first.first_id.number + index);
   }
   CHECK(rows_of(log(2)).starts_with("bc"));
-  CHECK(folder.open()->report_jobs(config).at(0).events == 2502);
+  CHECK(place.open()->report_jobs(config).at(0).events == 2502);
 }
 
 TEST_CASE_FIXTURE(Contract, "events and their checkpoint are saved together or not at all") {
@@ -93,7 +93,8 @@ TEST_CASE_FIXTURE(Contract, "events and their checkpoint are saved together or n
 
 TEST_CASE_FIXTURE(Contract, "every write of an owner is refused once another store has taken the job") {
   job->append(step_of("a"));
-  const auto successor = folder.open();
+  place.free_job("j");
+  const auto successor = place.open();
   successor->take_jobs(config, {"j"});
   CHECK_THROWS_AS(job->append(step_of("b")), Superseded);
   CHECK_THROWS_AS(sink->acknowledge({.place = {2}}, {}), Superseded);
@@ -399,10 +400,10 @@ TEST_CASE_FIXTURE(StepsContract, "a run is due at once if its first step ended w
 TEST_CASE_FIXTURE(Contract, "a sink's probing, its last send and a run's blame are kept") {
   job->append(step_of("a"));
   keep(log(), [](Run& run) { run.due = dawn.wall, run.is_blamed = true; });
-  const SinkPlace place{
+  const SinkPlace left{
       .position = 2, .probing = {Probing::Try::far_probe, 2, 3, 4, 5}, .last_sent = dawn.wall};
-  sink->acknowledge({place}, {});
-  CHECK(sink->place() == place);
+  sink->acknowledge({left}, {});
+  CHECK(sink->place() == left);
   CHECK(store->find_job("j")->sinks.at("out").last_sent == dawn.wall);
   CHECK(due(dawn.wall).runs.front().is_blamed);
 }
@@ -460,7 +461,7 @@ TEST_CASE_FIXTURE(Contract, "a pause and a reset make the job catch up, and a re
 
 TEST_CASE_FIXTURE(Contract,
                   "only another store's write counts as from outside, and shows in its own job's row") {
-  const auto guest = folder.open();
+  const auto guest = place.open();
   const std::int64_t version = store->outside_version();
   job->append({.caught_up = true});
   CHECK(store->outside_version() == version);

@@ -1,14 +1,10 @@
 #pragma once
 
-#include <unistd.h>
-
-#include <filesystem>
 #include <memory>
 #include <string>
 #include <vector>
 
 #include "agent/runtime/moment.hpp"
-#include "agent/state/sqlite/file.hpp"
 #include "agent/state/store.hpp"
 
 namespace rowcall::testing {
@@ -33,23 +29,24 @@ inline Event event_of(const std::string& entity, const std::string& row, EventKi
   return {.kind = kind, .time = dawn.wall, .due = dawn.wall, .origin = origin, .entity = entity, .row = row};
 }
 
-// A place for a state, which several stores can open. To run the suites on another back end, change this.
-class StateFolder {
- public:
-  StateFolder() { std::filesystem::create_directory(folder_); }
-  StateFolder(const StateFolder&) = delete;
-  ~StateFolder() {
-    std::error_code ignored;
-    std::filesystem::remove_all(folder_, ignored);
-  }
+// Whether the suites are to run on PostgreSQL, which the PG* variables then lead to.
+bool state_is_in_postgres();
 
-  std::filesystem::path file() const { return folder_ / "state.db"; }
-  std::unique_ptr<state::Store> open() const { return state::Store::open(file()); }
-  void run_sql(const std::string& sql) const { state::File::open(file())->run_script(sql); }
+// A place for a state, which several stores can open: a folder, or a schema.
+class StatePlace {
+ public:
+  StatePlace();
+  StatePlace(const StatePlace&) = delete;
+  ~StatePlace();
+
+  std::unique_ptr<state::Store> open() const { return state::Store::open(config_); }
+  // The statement is in the store's dialect.
+  void run_sql(const std::string& sql) const;
+  // Lets another store take the job, while its owner still believes that it has it.
+  void free_job(const std::string& name) const;
 
  private:
-  std::filesystem::path folder_ =
-      std::filesystem::temp_directory_path() / ("rowcall-test-" + std::to_string(::getpid()));
+  Config config_;
 };
 
 }  // namespace rowcall::testing

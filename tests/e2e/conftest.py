@@ -11,6 +11,7 @@ Each pytest-xdist worker is a session of its own, with its own servers.
 """
 
 import contextlib
+import os
 import subprocess
 from pathlib import Path
 
@@ -20,7 +21,9 @@ pytest.register_assert_rewrite("support")
 
 from support.agent import Rowcall
 from support.browser import Page, start_chromium
+from support.fleet import Fleet, create_state_database
 from support.manager import Manager
+from support.pooler import start_pgbouncer
 from support.postgres import Cluster
 from support.proxy import Proxy
 from support.receiver import Receiver
@@ -62,10 +65,36 @@ def db(cluster):
     database.drop()
 
 
+@pytest.fixture(scope="session")
+def state_cluster():
+    """A server for states alone, so that their writes do not show in the watched one."""
+    shared = Cluster()
+    yield shared
+    shared.destroy()
+
+
 @pytest.fixture
-def offline(tmp_path):
+def state_db(state_cluster):
+    """A database in which the role `writer` may make a schema."""
+    database = create_state_database(state_cluster)
+    yield database
+    database.drop()
+
+
+@pytest.fixture
+def fleet(tmp_path, db, state_db):
+    """Hosts that watch `db`, and share a state in `state_db`."""
+    with contextlib.closing(Fleet(tmp_path, db, state_db)) as hosts:
+        yield hosts
+
+
+@pytest.fixture
+def offline(tmp_path, request):
     """The binary in an empty folder, for tests that need no database or bring their own."""
     agent = Rowcall(tmp_path)
+    needs_a_file = request.node.get_closest_marker("state_file") or "small_disk" in request.fixturenames
+    if os.environ.get("ROWCALL_TEST_STATE") == "postgres" and not needs_a_file:
+        agent.keep_state_in(request.getfixturevalue("state_db").dsn("writer"))
     yield agent
     agent.close()
 
@@ -110,6 +139,13 @@ def receiver(new_receiver):
 def new_proxy():
     """`new_proxy(port)` starts a proxy in front of that port."""
     yield from factory(Proxy, Proxy.close)
+
+
+@pytest.fixture
+def pgbouncer(db):
+    """The port of a PgBouncer in front of `db`."""
+    with start_pgbouncer(db.cluster) as port:
+        yield port
 
 
 @pytest.fixture

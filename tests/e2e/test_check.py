@@ -18,6 +18,7 @@ def watch_changes(rowcall, **keys):
     rowcall.configure_job(sink=rowcall.file_sink(**EVENT_BODY), **{"events": "*"} | keys)
 
 
+@pytest.mark.state_file
 def test_a_sound_job_has_nothing_to_report_and_leaves_nothing_behind(db, rowcall):
     rowcall.configure_job(where="v <> '' -- a comment", start=5, when="v = 'a'")
     version = db.value("SHOW server_version").split()[0]
@@ -303,6 +304,7 @@ def test_the_poll_reads_only_a_small_part_of_a_large_table(db, rowcall, keys):
     assert findings(rowcall) == []
 
 
+@pytest.mark.state_file
 def test_the_state_of_the_job_is_left_alone(db, rowcall):
     rowcall.configure_job()
     rowcall.once()
@@ -314,6 +316,7 @@ def test_the_state_of_the_job_is_left_alone(db, rowcall):
     assert rowcall.values() == ["a", "b"]
 
 
+@pytest.mark.state_file
 def test_a_job_without_a_cursor_is_told_what_its_polls_cost(db, rowcall):
     db.execute("CREATE TABLE u (k uuid PRIMARY KEY) WITH (autovacuum_enabled = off)")
     db.execute("INSERT INTO u SELECT gen_random_uuid() FROM generate_series(1, 30)")
@@ -393,6 +396,7 @@ def test_an_unconditional_update_job_with_a_command_may_loop(rowcall, keys, warn
     assert [hint for _, hint in findings(rowcall)] == ["say which updates count, with changed or when"] * warnings
 
 
+@pytest.mark.state_file
 def test_the_copy_and_the_sweep_are_sized(db, rowcall):
     db.execute("INSERT INTO t (id, v) SELECT n, repeat('x', 922) FROM generate_series(1001, 2000) n")
     watch_changes(rowcall, columns="v", where="id <= 1500", sweep="1h")

@@ -8,7 +8,7 @@ from support import BINARY, ROOT
 
 
 def commands(agent):
-    return re.findall(r"(?m)^  ([a-z]+) ", agent.run("--help").stdout)
+    return re.findall(r"(?m)^  ([a-z-]+) ", agent.run("--help").stdout)
 
 
 def test_version(offline):
@@ -23,7 +23,7 @@ def test_no_command_prints_the_help_as_an_error(offline):
 def test_the_manual_has_every_command_with_exactly_its_options(offline):
     documented = {}
     for section in re.split(r"(?m)^### ", (ROOT / "docs" / "commands.md").read_text())[1:]:
-        for name in re.findall(r"`([a-z]+)", section.splitlines()[0]):
+        for name in re.findall(r"`([a-z-]+)", section.splitlines()[0]):
             documented[name] = set(re.findall(r"(?m)^\| `(--[a-z]+)", section))
     accepted = {
         name: set(re.findall(r"(?m)^ +(--[a-z]+)", offline.run(name, "--help").stdout)) for name in commands(offline)

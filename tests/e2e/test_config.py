@@ -144,6 +144,7 @@ def test_a_job_with_more_than_inserts_needs_sinks_with_a_body(offline):
     assert messages(offline) == ['job "j": sink "out" needs a body, since this job has more than inserts']
 
 
+@pytest.mark.state_file
 def test_a_job_must_choose_among_several_databases(offline):
     offline.configure(databases=DATABASES | {"crm": {"connection": ""}}, jobs={"j": JOB}, sinks={"out": SINK})
     assert 'database is missing\nhint: there are several, so name "shop" or "crm"\n' in report(offline)

@@ -43,6 +43,7 @@ def test_failed_runs_leave_the_reserve_and_the_commands_work(db, rowcall, receiv
     wait_for_value(lambda: len({*ids_of(receiver), *rowcall.rows()}), 40_000 - discarded)
 
 
+@pytest.mark.state_file
 def test_max_backlog_bounds_what_failed_runs_take(db, rowcall, receiver):
     db.insert_many(10_000)
     receiver.respond = lambda request: REFUSAL

@@ -6,13 +6,10 @@ import resource
 import shutil
 import signal
 import sqlite3
-import subprocess
 
 import pytest
 
-from support.ports import HOST, free_port, wait_for_port
-from support.postgres import PASSWORDS, Database
-from support.unprivileged import server_folder, server_user
+from support.postgres import Database
 from support.waiting import wait_for_value, wait_until
 
 pytestmark = pytest.mark.concurrent
@@ -118,27 +115,6 @@ def test_a_revoked_right_is_reported_and_loses_nothing(db, rowcall):
     rowcall.wait_for_values(["before", "meanwhile"])
 
 
-@pytest.fixture
-def pgbouncer(db):
-    """The port of a PgBouncer in transaction mode, which changes the server connection all the time."""
-    folder, port = server_folder(), free_port()
-    (folder / "users").write_text(f'"reader" "{PASSWORDS["reader"]}"\n')
-    (folder / "pgbouncer.ini").write_text(
-        f"[databases]\n* = host={HOST} port={db.cluster.port}\n"
-        f"[pgbouncer]\nlisten_addr = {HOST}\nlisten_port = {port}\nunix_socket_dir =\n"
-        "auth_type = scram-sha-256\nauth_file = users\npool_mode = transaction\n"
-        "server_reset_query_always = 1\nserver_round_robin = 1\nmin_pool_size = 3\n"
-    )
-    program = shutil.which("pgbouncer") or "/usr/sbin/pgbouncer"
-    with subprocess.Popen([program, "-q", "pgbouncer.ini"], cwd=folder, **server_user()) as pooler:
-        try:
-            wait_for_port(port)
-            yield port
-        finally:
-            pooler.kill()
-    shutil.rmtree(folder)
-
-
 @pytest.mark.parametrize("cursor", ["id", "ts"])
 def test_a_late_row_arrives_through_pgbouncer(db, rowcall, pgbouncer, cursor):
     db.execute(f"ALTER DATABASE {db.name} SET timezone = 'Asia/Tokyo'")
@@ -206,6 +182,7 @@ def test_a_query_that_a_standby_cancels_is_tried_again(private_db, standby, offl
     offline.wait_for_values(["a"])
 
 
+@pytest.mark.state_file
 def test_a_second_agent_is_refused(db, rowcall):
     start_and_deliver_one(db, rowcall)
     assert str(rowcall.state_file) in rowcall.once(code=75).stderr
@@ -231,6 +208,7 @@ def make_newer(path):
     ],
     ids=["overwritten", "cut short", "garbled", "newer"],
 )
+@pytest.mark.state_file
 def test_a_spoilt_state_file_is_refused_and_left_alone(db, rowcall, spoil, word):
     rowcall.configure_job()
     rowcall.once()
@@ -243,6 +221,7 @@ def test_a_spoilt_state_file_is_refused_and_left_alone(db, rowcall, spoil, word)
     assert rowcall.state_file.read_bytes() == before
 
 
+@pytest.mark.state_file
 def test_a_write_that_fails_in_mid_save_loses_nothing(db, rowcall, receiver):
     def limit_files():
         signal.signal(signal.SIGXFSZ, signal.SIG_IGN)

@@ -51,6 +51,7 @@ def test_polls_that_fail_stop_or_do_not_come(db, rowcall):
     assert problems(rowcall) == []
 
 
+@pytest.mark.state_file
 def test_a_lost_state_file_does_not_pass_the_check(rowcall):
     rowcall.configure_job(agent={"require_state": True})
     assert str(rowcall.state_file) in rowcall.run("status", "--check", code=1).stderr

@@ -331,6 +331,7 @@ def saved(rowcall, query):
         return state.execute(query).fetchone()[0]
 
 
+@pytest.mark.state_file
 def test_polls_that_are_always_cut_short_keep_their_floors_and_forget_settled_spans(db, rowcall):
     rowcall.configure_job(sweep=False, lookback=0, max_rows_per_poll=600)
     rowcall.once()
@@ -347,6 +348,7 @@ def test_polls_that_are_always_cut_short_keep_their_floors_and_forget_settled_sp
 
 
 @each_cursor
+@pytest.mark.state_file
 def test_a_poll_that_finds_nothing_writes_nothing(db, rowcall, cursor):
     rowcall.configure_job(cursor=cursor, lookback=0)
     rowcall.once()

@@ -8,12 +8,10 @@ import time
 
 import pytest
 
-from support import ROOT
 from support.postgres import pg_program
 from support.waiting import wait_until
+from support.workloads import MIXED_WRITERS, WORKLOADS, prepare_for_mixed_writers
 
-WORKLOADS = ROOT / "tests" / "workloads"
-MIX = "plain@800 early_id@50 late_write@40 rollback@40 bulk@10 prepared@57 slow@3"
 MIB = 1024 * 1024
 
 JOBS = {
@@ -25,7 +23,7 @@ JOBS = {
 
 
 def register_jobs(db, rowcall):
-    db.execute("DROP TABLE t;" + (WORKLOADS / "mixed" / "schema.sql").read_text())
+    prepare_for_mixed_writers(db)
     body = ["{{ $Event.id }}", "{{ id }}"]
     rowcall.configure(
         jobs={name: rowcall.job(sinks=name, **keys) for name, keys in JOBS.items()},
@@ -36,9 +34,8 @@ def register_jobs(db, rowcall):
 
 @contextlib.contextmanager
 def mixed_writers(db, seconds):
-    command = [pg_program("pgbench"), "-n", "-c", "8", "-T", str(seconds), "--random-seed", "1"]
-    command += [f"--file={script.replace('@', '.sql@')}" for script in MIX.split()]
-    with subprocess.Popen(command, cwd=WORKLOADS / "mixed", env=db.environment("writer")) as writers:
+    command = [pg_program("pgbench"), "-n", "-c", "8", "-T", str(seconds), "--random-seed", "1", *MIXED_WRITERS]
+    with subprocess.Popen(command, env=db.environment("writer")) as writers:
         yield writers
     assert writers.returncode == 0
 

@@ -327,6 +327,7 @@ def test_a_jobs_own_delete_cancels_the_rows_planned_run(db, rowcall):
     assert {run["error"] for run in rowcall.runs("--status", "skipped")} == {"cancelled: the row was deleted"}
 
 
+@pytest.mark.state_file
 def test_the_record_of_a_write_outlasts_a_pause_and_then_goes(db, rowcall):
     def records():
         with contextlib.closing(sqlite3.connect(rowcall.state_file)) as state:

@@ -384,7 +384,7 @@ def test_a_connection_string_is_no_state_file(offline, state):
     for command in [["run", "--once"], ["check", "--offline"]]:
         done = offline.run(*command, code=78)
         message, hint = first_problem(done)
-        assert message == "agent: state must be the path of a file, not a URL or a connection string"
+        assert message == "agent: state must be a path or name a database, not a URL or a connection string"
         assert 'state = "/var/lib/rowcall/rowcall.db"' in hint
         assert "hunter2" not in done.stdout + done.stderr
     assert sorted(offline.folder.iterdir()) == before

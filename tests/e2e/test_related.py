@@ -4,7 +4,6 @@ import json
 from decimal import Decimal
 
 import pytest
-from test_faults import pgbouncer  # noqa: F401
 
 from support.actions import failures
 from support.events import poll, set_up_example
@@ -64,7 +63,7 @@ def test_values_stay_data_and_results_keep_their_types(db, rowcall):
     assert found(rowcall) == {hostile: [{"r": hostile, "j": None, "s": 9007199254740993, "doc": {"a": 1}}]}
 
 
-def test_a_page_takes_few_statements_also_through_pgbouncer(db, rowcall, pgbouncer):  # noqa: F811
+def test_a_page_takes_few_statements_also_through_pgbouncer(db, rowcall, pgbouncer):
     db.insert_many(1000)
     make_lines(db)
     db.execute("INSERT INTO lines SELECT id, 1, id FROM t")
@@ -270,6 +269,7 @@ def test_check_warns_of_doubtful_names(rowcall):
     assert '"idd" is no column of t' in shown and '"$Related' not in shown
 
 
+@pytest.mark.state_file
 def test_related_needs_a_database(offline):
     job = {"schedule": "@daily", "sinks": ["out"], "related": {"r": "SELECT 1"}}
     offline.configure(databases={}, jobs={"j": job}, sinks={"out": offline.file_sink()})

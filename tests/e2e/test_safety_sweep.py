@@ -117,6 +117,7 @@ def test_only_a_new_row_fires_also_in_a_deleted_rows_place(db, rowcall, step):
     assert rowcall.values("id") == [3000]
 
 
+@pytest.mark.state_file
 def test_the_sweep_covers_the_newest_rows_and_status_says_how_far(db, rowcall):
     add(db, range(2, 40_000, 2), "old")
     rowcall.configure_job(sweep_rows=1000, lookback=0)
@@ -135,6 +136,7 @@ def test_the_sweep_covers_the_newest_rows_and_status_says_how_far(db, rowcall):
     assert table_status(rowcall)["swept_from"] is None
 
 
+@pytest.mark.state_file
 def test_fingerprints_are_small_and_the_spans_of_deleted_rows_are_joined(db, rowcall):
     db.insert_many(60_000)
     rowcall.configure_job()
@@ -151,6 +153,7 @@ def test_fingerprints_are_small_and_the_spans_of_deleted_rows_are_joined(db, row
     assert rowcall.rows() == []
 
 
+@pytest.mark.state_file
 def test_without_the_sweep_no_settled_row_is_remembered(db, rowcall):
     add(db, range(2, 2000, 2), "old")
     rowcall.configure_job(sweep=False)
@@ -170,6 +173,7 @@ def test_a_start_above_every_row_keeps_the_rows_below_it_out(db, rowcall):
     assert rowcall.values() == ["new"]
 
 
+@pytest.mark.state_file
 def test_an_idle_database_is_not_swept(private_db, offline):
     def last_sweep():
         with contextlib.closing(sqlite3.connect(offline.state_file)) as state:

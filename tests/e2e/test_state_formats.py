@@ -1,6 +1,6 @@
-"""A state file of every released format opens whole.
+"""A state of every released format opens whole, and a file can be moved to PostgreSQL.
 
-Each file in state_formats/ is an SQL dump of what `make_state` left when its format was new. To add one, run
+Each file in state_formats/ and its postgres/ is an SQL dump of what `make_state` left when its format was new. To add one, run
 `ROWCALL_WRITE_STATE_FORMAT=1 pytest test_state_formats.py`; never edit an older one.
 """
 
@@ -12,13 +12,16 @@ import resource
 import shutil
 import signal
 import sqlite3
+import subprocess
 import time
 from pathlib import Path
 
 import pytest
 
 from support.events import brief, changes, poll
-from support.postgres import SCHEMA, Database
+from support.postgres import SCHEMA, Database, pg_program
+
+pytestmark = pytest.mark.state_file
 
 FORMATS = Path(__file__).with_name("state_formats")
 APPLICATION_ID = 0x726F7763
@@ -72,17 +75,64 @@ def test_the_current_format_has_its_file(shop, offline, receiver):
     assert path.exists()
 
 
+def set_clock_after(offline, dump):
+    offline.advance_clock(int(dump.split()[3]) - time.time() + 2 * HOUR)
+
+
 def restore(offline, path, edits=""):
     """Makes the state file from a dump, and sets the clock to two hours after that was made."""
     dump = path.read_text()
     with contextlib.closing(sqlite3.connect(offline.state_file)) as state:
         state.executescript(f"{dump} {edits}; PRAGMA application_id = {APPLICATION_ID}; PRAGMA journal_mode = WAL;")
-    offline.advance_clock(int(dump.split()[3]) - time.time() + 2 * HOUR)
+    set_clock_after(offline, dump)
 
 
-@pytest.mark.parametrize("path", sorted(FORMATS.glob("*.sql")), ids=lambda path: getattr(path, "stem", None))
+def each_dump(folder):
+    return pytest.mark.parametrize("path", sorted(folder.glob("*.sql")), ids=lambda path: getattr(path, "stem", None))
+
+
+def use_postgres(offline, state_db):
+    offline.keep_state_in(state_db.dsn("writer"))
+    offline.configure(offline.config_file.read_text())
+
+
+@each_dump(FORMATS)
 def test_a_released_format_opens_whole(shop, offline, receiver, path):
     restore(offline, path)
+    assert_state_is_whole(shop, offline, receiver)
+
+
+@each_dump(FORMATS)
+def test_a_released_format_moves_to_postgres_whole(shop, offline, receiver, state_db, path):
+    restore(offline, path)
+    use_postgres(offline, state_db)
+    assert "moved 4 jobs" in offline.run("move-state", "--from", offline.state_file).stdout
+    offline.state_file.unlink()
+    assert_state_is_whole(shop, offline, receiver)
+
+
+def test_the_current_format_in_postgres_has_its_file(shop, offline, receiver, state_db):
+    use_postgres(offline, state_db)
+    receiver.script = [500, 429]
+    offline.once(code=1)
+    path = FORMATS / "postgres" / f"{state_db.value('SELECT number FROM rowcall.state_format')}.sql"
+    if os.environ.get("ROWCALL_WRITE_STATE_FORMAT") and not path.exists():
+        command = [pg_program("pg_dump"), "--schema=rowcall", "--no-owner", "--no-privileges", "--inserts"]
+        dump = subprocess.check_output(command, env=state_db.environment("admin"), text=True)
+        lines = [line for line in dump.splitlines() if line and not line.startswith(("--", "\\"))]
+        path.write_text("\n".join([f"-- made at {int(time.time())}", *lines, ""]))
+    assert path.exists()
+
+
+@each_dump(FORMATS / "postgres")
+def test_a_released_format_in_postgres_opens_whole(shop, offline, receiver, state_db, path):
+    state_db.session("writer").execute(path.read_text())
+    set_clock_after(offline, path.read_text())
+    use_postgres(offline, state_db)
+    assert_state_is_whole(shop, offline, receiver)
+
+
+def assert_state_is_whole(shop, offline, receiver):
     waiting = {run["status"]: run["id"] for run in offline.runs("--job", "by-id") if run["sink"] == "hook"}
     assert [run["status"] for run in offline.runs("--job", "by-id", "--sink", "rule")] == ["ok"] * 2
     assert [run["key"] for run in offline.runs("--job", "by-id", "--sink", "hook")] == [1, 2]

@@ -31,6 +31,7 @@ def statuses(rowcall, *arguments):
     return [run["status"] for run in rowcall.runs(*arguments)]
 
 
+@pytest.mark.state_file
 def test_status_works_before_the_first_run_and_makes_no_file(rowcall):
     rowcall.configure_job()
     assert rowcall.run("status").stdout == (
@@ -42,6 +43,7 @@ def test_status_works_before_the_first_run_and_makes_no_file(rowcall):
     assert not rowcall.state_file.exists()
 
 
+@pytest.mark.state_file
 def test_status_tells_why_a_row_has_not_arrived(db, rowcall, receiver):
     rowcall.configure_job(receiver.sink(retry=[]), start="beginning")
     db.insert("a", "b")
@@ -54,6 +56,7 @@ def test_status_tells_why_a_row_has_not_arrived(db, rowcall, receiver):
     assert re.search(r"^evt_\w+ +j +out +failed +1 .*500", rowcall.run("runs").stdout, re.M)
 
 
+@pytest.mark.state_file
 def test_runs_shows_each_status_and_filters(db, rowcall, receiver):
     rowcall.configure_job(receiver.sink(retry=[], when="v != 'skip'"), start="beginning")
     db.insert("ok", "skip", "bad", "slow", "next")
@@ -107,7 +110,7 @@ def test_retry_and_discard_take_one_run_or_all(db, rowcall, receiver, settle):
         (["runs", "--status", "done"], 2, "--status must be"),
         (["runs", "--limit", "0"], 2, "--limit must be a number above 0"),
         (["forget", "j"], 1, 'job "j" is still in the configuration'),
-        (["rename", "k", "l"], 2, 'the state file has no job "k"'),
+        (["rename", "k", "l"], 2, 'the state has no job "k"'),
         (["reset", "j", "--to", "soon"], 1, '"soon" is no value for the cursor "id"'),
     ],
 )
@@ -202,6 +205,7 @@ def test_forget_deletes_a_removed_job_or_sink(db, rowcall):
     assert (rowcall.sink_status()["name"], rowcall.job_status()["backlog_bytes"]) == ("out", 0)
 
 
+@pytest.mark.state_file
 def test_finished_runs_keep_no_row_data_and_the_file_shrinks(db, rowcall, receiver):
     rowcall.configure_job(receiver.sink(batch=1000), start="beginning")
     db.insert_many(5000, "private " * 50)
@@ -247,6 +251,7 @@ def test_a_long_backfill_shows_progress_on_a_terminal(db, rowcall):
     os.close(terminal)
 
 
+@pytest.mark.state_file
 def test_a_restored_state_file_gives_no_id_to_two_rows(db, rowcall, receiver):
     rowcall.configure_job(receiver.sink())
     rowcall.once()

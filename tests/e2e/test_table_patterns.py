@@ -208,6 +208,7 @@ def test_an_edit_of_the_pattern_keeps_cursors_and_loses_no_new_table(db, rowcall
     assert fired(rowcall) == [] and tables(rowcall) == ["tenant_b1.orders"]
 
 
+@pytest.mark.state_file
 def test_what_a_pattern_matches(db, rowcall):
     db.execute(f"""
         CREATE TABLE log {COLUMNS} PARTITION BY RANGE (id);

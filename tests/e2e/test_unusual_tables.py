@@ -152,6 +152,7 @@ def bucket_bounds(rowcall):
     return [bound[1:-1].decode() for bound in bounds[:-1]]
 
 
+@pytest.mark.state_file
 def test_a_sweep_stays_cheap_under_a_new_type_of_the_key(db, rowcall):
     db.insert_many(3000)
     watch(rowcall, changed=["v"])
@@ -370,6 +371,7 @@ def test_a_bytea_that_is_too_large_for_text_fails_alone(db, rowcall):
     assert len(found) == 3 and all(text.startswith('the row {"id":2} of ') and "64 MiB" in text for text in found)
 
 
+@pytest.mark.state_file
 def test_a_bytea_has_the_fingerprint_that_older_state_files_hold(db, rowcall):
     db.execute(r"CREATE TABLE p (id int PRIMARY KEY, b bytea); INSERT INTO p VALUES (1, '\x00ff')")
     watch(rowcall, table="p")

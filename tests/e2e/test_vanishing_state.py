@@ -11,6 +11,8 @@ from pathlib import Path
 import pytest
 from support.waiting import wait_until
 
+pytestmark = pytest.mark.state_file
+
 PUT_BACK = "was deleted or moved while the agent was running; the agent has put it back"
 REPLACED = "was replaced while an agent was using it"
 

@@ -61,7 +61,7 @@ function route(job, now) {
     return element(`span.sink.${sink.state}`, { title }, sink.name, sink.state !== "ok" && ` (${sink.state})`);
   });
   const polled = job.last_poll && job.tables.length > 0 && `, last good poll ${relative(job.last_poll, now)}`;
-  const rhythm = element("span", { title: job.last_poll ?? "" }, job.rhythm, polled);
+  const rhythm = element("span", { title: job.last_poll ?? "" }, job.rhythm, job.owner && ` on ${job.owner}`, polled);
   return element("p.route", {}, ...tables, more > 0 && `and ${countOf(more, "more table")}`, rhythm, "→", ...sinks);
 }
 

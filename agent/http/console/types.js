@@ -9,8 +9,9 @@
  * @typedef {[time: number, events: number, lag: number]} Sample
  * @typedef {{cause: string, cure: string}} Problem
  * @typedef {{name: string, state: string, healthy: boolean, problems: Problem[], rhythm?: string,
- *            last_poll: ?string, lag_seconds: number, events: number, pending: number, failed: number,
- *            timers: number, error: ?string, hint: ?string, oldest_transaction: ?{pid: ?number, since: string},
+ *            owner: ?string, last_poll: ?string, lag_seconds: number, events: number, pending: number,
+ *            failed: number, timers: number, error: ?string, hint: ?string,
+ *            oldest_transaction: ?{pid: ?number, since: string},
  *            tables: Table[], sinks: Sink[], unmatched_patterns: string[], rule_sinks?: string[],
  *            history: Sample[]}} Job
  * @typedef {{version: string, time: string, read_only: boolean, names: string[], unwell: number,

@@ -5,6 +5,7 @@
 
 #include <unordered_map>
 
+#include "agent/state/sql/dialect.hpp"
 #include "agent/state/sqlite/overwrite_watch.hpp"
 #include "agent/state/sqlite/schema.hpp"
 #include "core/handle.hpp"
@@ -25,6 +26,10 @@ const char* bytes_of(std::string_view text) {
   return text.empty() ? "" : text.data();
 }
 
+struct TextHash : std::hash<std::string_view> {
+  using is_transparent = void;
+};
+
 bool is_overwritten(OverwriteWatch* watch) {
   return watch != nullptr && watch->look() != OverwriteWatch::Overwritten::nothing;
 }
@@ -36,7 +41,8 @@ struct Sqlite::Handles {
   std::optional<Failure> refusal;
   int checkpoint_pages = 0;
   Handle<sqlite3, sqlite3_close> connection;
-  std::unordered_map<const char*, Handle<sqlite3_stmt, sqlite3_finalize>> statements;
+  std::unordered_map<std::string, Handle<sqlite3_stmt, sqlite3_finalize>, TextHash, std::equal_to<>>
+      statements;
 };
 
 Sqlite::Sqlite(const std::filesystem::path& file) : file_(file), handles_(std::make_unique<Handles>()) {
@@ -71,19 +77,15 @@ void Sqlite::refuse_if_abandoned() const {
   if (const auto& refusal = handles_->refusal) throw Failure(*refusal);
 }
 
-sqlite3_stmt* Sqlite::prepared(const char* sql) {
+sqlite3_stmt* Sqlite::prepared(std::string_view sql) {
   refuse_if_abandoned();
-  auto& statement = handles_->statements[sql];
-  if (!statement) {
-    sqlite3_stmt* made = nullptr;
-    check(sqlite3_prepare_v3(handles_->connection.get(), sql, -1, SQLITE_PREPARE_PERSISTENT, &made, nullptr));
-    statement.reset(made);
-  }
-  return statement.get();
-}
-
-std::int64_t Sqlite::changes() const {
-  return sqlite3_changes(handles_->connection.get());
+  if (const auto known = handles_->statements.find(sql); known != handles_->statements.end())
+    return known->second.get();
+  sqlite3_stmt* made = nullptr;
+  check(sqlite3_prepare_v3(handles_->connection.get(), in_dialect(sql, Dialect::sqlite).c_str(), -1,
+                           SQLITE_PREPARE_PERSISTENT, &made, nullptr));
+  handles_->statements[std::string(sql)].reset(made);
+  return made;
 }
 
 void Sqlite::run_script(const std::string& sql) {
@@ -147,71 +149,72 @@ void Sqlite::swap_connections(Sqlite& other) {
   std::swap(syncs_commits_, other.syncs_commits_);
 }
 
-Sqlite::Query::~Query() {
-  sqlite3_reset(statement_);
-}
-
-bool Sqlite::Query::next() {
-  const int code = sqlite3_step(statement_);
-  database_.check(code);
-  return code == SQLITE_ROW;
-}
-
-void Sqlite::Query::bind(std::nullopt_t) {
-  database_.check(sqlite3_bind_null(statement_, ++bound_));
-}
-
-void Sqlite::Query::bind(std::int64_t value) {
-  database_.check(sqlite3_bind_int64(statement_, ++bound_, value));
-}
-
-void Sqlite::Query::bind(std::string_view text) {
-  database_.check(
-      sqlite3_bind_text64(statement_, ++bound_, bytes_of(text), text.size(), SQLITE_STATIC, SQLITE_UTF8));
-}
-
-void Sqlite::Query::bind(Blob blob) {
-  database_.check(
-      sqlite3_bind_blob64(statement_, ++bound_, bytes_of(blob.bytes), blob.bytes.size(), SQLITE_STATIC));
-}
-
-bool Sqlite::Query::is_null(int column) const {
-  return sqlite3_column_type(statement_, column) == SQLITE_NULL;
-}
-
-std::int64_t Sqlite::Query::integer(int column) const {
-  return sqlite3_column_int64(statement_, column);
-}
-
-std::string_view Sqlite::Query::view(int column) const {
-  const auto* bytes = static_cast<const char*>(sqlite3_column_blob(statement_, column));
-  return {bytes, static_cast<std::size_t>(sqlite3_column_bytes(statement_, column))};
-}
-
-std::optional<std::int64_t> Sqlite::Query::maybe_integer(int column) const {
-  return is_null(column) ? std::nullopt : std::optional(integer(column));
-}
-
-std::optional<Time> Sqlite::Query::maybe_time(int column) const {
-  return is_null(column) ? std::nullopt : std::optional(time(column));
-}
-
-Sqlite::Transaction::Transaction(Sqlite& database, Mode mode) : database_(database), lock_(database.mutex_) {
-  if (const bool durable = mode == Mode::durable; durable != database_.syncs_commits_) {
-    database_.run_script(durable ? "PRAGMA synchronous = FULL" : "PRAGMA synchronous = NORMAL");
-    database_.syncs_commits_ = durable;
+class Sqlite::Statement final : public Query::Source {
+ public:
+  Statement(Sqlite& database, std::string_view sql, std::span<const Bound> values)
+      : database_(database), lock_(database.mutex_), statement_(database.prepared(sql)) {
+    // The last values may be for PostgreSQL's spelling alone.
+    const int count = sqlite3_bind_parameter_count(statement_);
+    for (int number = 1; number <= count; ++number) database_.check(bind(number, values[number - 1]));
   }
-  database_.execute(mode == Mode::read ? "BEGIN" : "BEGIN IMMEDIATE");
+  Statement(const Statement&) = delete;
+  ~Statement() override { sqlite3_reset(statement_); }
+
+  bool next() override {
+    const int code = sqlite3_step(statement_);
+    database_.check(code);
+    return code == SQLITE_ROW;
+  }
+  bool is_null(int column) const override { return sqlite3_column_type(statement_, column) == SQLITE_NULL; }
+  std::int64_t integer(int column) const override { return sqlite3_column_int64(statement_, column); }
+  std::string_view view(int column) const override {
+    const auto* bytes = static_cast<const char*>(sqlite3_column_blob(statement_, column));
+    return {bytes, static_cast<std::size_t>(sqlite3_column_bytes(statement_, column))};
+  }
+  std::int64_t changes() const override { return sqlite3_changes(database_.handles_->connection.get()); }
+
+ private:
+  int bind(int number, const Bound& value) {
+    if (value.is_null) return sqlite3_bind_null(statement_, number);
+    if (value.type == Bound::Type::integer) return sqlite3_bind_int64(statement_, number, value.number);
+    const char* bytes = bytes_of(value.bytes);
+    if (value.type == Bound::Type::blob)
+      return sqlite3_bind_blob64(statement_, number, bytes, value.bytes.size(), SQLITE_STATIC);
+    return sqlite3_bind_text64(statement_, number, bytes, value.bytes.size(), SQLITE_STATIC, SQLITE_UTF8);
+  }
+
+  Sqlite& database_;
+  std::lock_guard<std::recursive_mutex> lock_;
+  sqlite3_stmt* statement_;
+};
+
+Query Sqlite::start(std::string_view sql, std::span<const Bound> values, Fetch /*fetch*/) {
+  return Query(std::make_unique<Statement>(*this, sql, values));
 }
 
-Sqlite::Transaction::~Transaction() {
-  // After some errors SQLite has rolled back already, and says so.
-  if (lock_) sqlite3_exec(database_.handles_->connection.get(), "ROLLBACK", nullptr, nullptr, nullptr);
+void Sqlite::run(std::string_view sql, std::span<const Bound> values) {
+  for (Statement statement(*this, sql, values); statement.next();) {
+  }
 }
 
-void Sqlite::Transaction::commit() {
-  database_.execute("COMMIT");
-  lock_.unlock();
+void Sqlite::begin(Mode mode, Scope /*scope*/) {
+  mutex_.lock();
+  if (const bool syncs = mode == Mode::command; syncs != syncs_commits_) {
+    run_script(syncs ? "PRAGMA synchronous = FULL" : "PRAGMA synchronous = NORMAL");
+    syncs_commits_ = syncs;
+  }
+  execute(mode == Mode::read ? "BEGIN" : "BEGIN IMMEDIATE");
+}
+
+void Sqlite::commit(bool /*must_last*/) {
+  execute("COMMIT");
+}
+
+void Sqlite::end() noexcept {
+  sqlite3* connection = handles_->connection.get();
+  if (sqlite3_get_autocommit(connection) == 0)
+    sqlite3_exec(connection, "ROLLBACK", nullptr, nullptr, nullptr);
+  mutex_.unlock();
 }
 
 }  // namespace rowcall::state

@@ -9,8 +9,8 @@
 #include <thread>
 #include <utility>
 
-#include "agent/state/sqlite/backend.hpp"
 #include "agent/state/sqlite/schema.hpp"
+#include "agent/state/store.hpp"
 #include "core/log.hpp"
 
 namespace rowcall::state {
@@ -123,37 +123,6 @@ std::int64_t File::outside_version() {
   return (moves_ << 32) + integer("PRAGMA data_version").value_or(0);
 }
 
-bool Store::exists(const fs::path& path) {
-  const fs::path real = resolved(path);
-  require_settled(real);
-  return fs::exists(real);
-}
-
-void Store::require_if_configured(const Config& config) {
-  if (!config.require_state || exists(config.state)) return;
-  throw Failure(
-      fmt::format("the state file {} does not exist, and require_state is set", config.state.string()),
-      "mount its volume, or restore a backup; to begin without one, `rowcall run --once --create-state` "
-      "makes it");
-}
-
-std::unique_ptr<Store> Store::open(const fs::path& path) {
-  return std::make_unique<SqliteStore>(File::open(path));
-}
-
-std::unique_ptr<Store> Store::open_configured(const Config& config) {
-  require_if_configured(config);
-  return open(config.state);
-}
-
-std::unique_ptr<Store> Store::inspect(const fs::path& path) {
-  return exists(path) ? open(path) : std::make_unique<SqliteStore>(File::made_anew(":memory:"));
-}
-
-std::unique_ptr<Store> Store::temporary() {
-  return std::make_unique<SqliteStore>(File::made_anew(""));
-}
-
 void File::migrate() {
   const auto scripts = migrations();
   const auto format = [&] { return static_cast<std::size_t>(integer("PRAGMA user_version").value_or(0)); };
@@ -169,7 +138,7 @@ void File::migrate() {
   }
   if (format() == scripts.size()) return;
   // One transaction for all steps leaves a file that the older release can still use if any of them fails.
-  Transaction transaction(*this);
+  Transaction transaction(*this, all_jobs);
   // Another process may have been first.
   for (std::size_t from = format(); from < scripts.size(); ++from) {
     run_script(fmt::format("{}; PRAGMA user_version = {}", scripts[from].script, from + 1));
@@ -196,8 +165,13 @@ std::int64_t File::size() {
   return integer("PRAGMA page_count").value_or(0) * page_bytes;
 }
 
-std::int64_t File::unused_bytes() {
-  return integer("PRAGMA freelist_count").value_or(0) * page_bytes;
+// History must never be why polls stop, so it leaves them three quarters of the room above the reserve. On a
+// disk that is full for other reasons it keeps a little of the reserve's first half.
+std::int64_t File::room_for_history(std::int64_t taken) {
+  const Disk disk = measure_disk();
+  const std::int64_t unused = integer("PRAGMA freelist_count").value_or(0) * page_bytes;
+  const std::int64_t room = taken + disk.spare + unused - disk.reserve;
+  return std::max(room / 4, std::min(disk.reserve / 8, room + disk.reserve / 2));
 }
 
 File::Disk File::measure_disk() {

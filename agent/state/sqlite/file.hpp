@@ -32,16 +32,11 @@ class File : public Sqlite {
     std::vector<std::unique_lock<std::recursive_mutex>> locks_;
   };
 
-  struct Disk {
-    std::int64_t spare = 0;  // What is free once the WAL has been copied into the file.
-    std::int64_t reserve = 0;
-  };
-
   // Makes the file if there is none.
   static std::unique_ptr<File> open(const std::filesystem::path& path);
   // The path may be ":memory:", or "" for a temporary file.
   static std::unique_ptr<File> made_anew(const std::filesystem::path& path);
-  ~File();
+  ~File() override;
 
   // Of the files that the connection has open.
   const StateFileIds& ids() const { return ids_; }
@@ -52,31 +47,33 @@ class File : public Sqlite {
   // every start, damage shows when its page is needed.
   void verify();
   // Makes what has been committed survive a power cut. Other threads go on meanwhile.
-  void sync();
+  void sync() override;
   // With the pages that are only in the WAL so far.
-  std::int64_t size();
-  // Of pages that deleted data has left free.
-  std::int64_t unused_bytes();
-  Disk measure_disk();
+  std::int64_t size() override;
   // Whether the file could not grow by this much without touching the reserve. Not within a transaction.
-  bool disk_is_nearly_full(std::int64_t growth);
+  bool disk_is_nearly_full(std::int64_t growth) override;
   // For just before a commit. Throws Failure if the transaction has grown the file by more than may be.
-  void require_room(std::int64_t growth);
-  // A large change is made in transactions that write about this much.
-  std::int64_t bytes_per_step() const { return most_log_bytes_ / 2; }
-  // Call it before each of them.
-  void make_room_for_a_step();
-  // Each run may change a page of an index that no other run of the step does.
-  std::int64_t runs_per_step() const { return bytes_per_step() / 4096; }
-  bool has_room_for_a_step() { return measure_disk().spare > 2 * most_log_bytes_; }
+  void require_room(std::int64_t growth) override;
+  // The most that the history may take, given what it takes now.
+  std::int64_t room_for_history(std::int64_t taken) override;
+  std::int64_t bytes_per_step() const override { return most_log_bytes_ / 2; }
+  // Call it before each step.
+  void make_room_for_a_step() override;
+  bool has_room_for_a_step() override { return measure_disk().spare > 2 * most_log_bytes_; }
   // Shrinks the file by the pages that deleted data has left free, and leaves no finished row in the WAL.
   void give_space_back();
 
  private:
+  struct Disk {
+    std::int64_t spare = 0;  // What is free once the WAL has been copied into the file.
+    std::int64_t reserve = 0;
+  };
+
   explicit File(const std::filesystem::path& path) : Sqlite(path) {}
   static void create(const std::filesystem::path& path);
   static std::unique_ptr<File> connect(const std::filesystem::path& real_path);
   void migrate();
+  Disk measure_disk();
   bool log_is_large() const;
 
   Descriptor write_ahead_log_;

@@ -4,7 +4,7 @@
 #include <system_error>
 #include <utility>
 
-#include "agent/state/sqlite/backend.hpp"
+#include "agent/state/sqlite/file_store.hpp"
 #include "agent/state/sqlite/overwrite_watch.hpp"
 #include "core/log.hpp"
 
@@ -173,8 +173,8 @@ class SqliteGuard : public Guard {
 
 }  // namespace
 
-std::unique_ptr<Guard> SqliteStore::guard(AgentLock& lock, const fs::path& configured) {
-  return std::make_unique<SqliteGuard>(*file_, lock, configured);
+std::unique_ptr<Guard> FileStore::guard(AgentLock* lock, const fs::path& configured) {
+  return std::make_unique<SqliteGuard>(file_, *lock, configured);
 }
 
 }  // namespace rowcall::state

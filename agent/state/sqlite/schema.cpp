@@ -5,8 +5,9 @@
 #include <array>
 
 #include "agent/state/event_codec.hpp"
-#include "agent/state/sqlite/copied_rows.hpp"
-#include "agent/state/sqlite/history.hpp"
+#include "agent/state/sql/copied_rows.hpp"
+#include "agent/state/sql/history.hpp"
+#include "agent/state/sqlite/database.hpp"
 
 namespace rowcall::state {
 namespace {

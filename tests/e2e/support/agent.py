@@ -85,6 +85,12 @@ class Process:
         self.process.kill()
         self.process.wait()
 
+    def freeze(self):
+        self.process.send_signal(signal.SIGSTOP)
+
+    def thaw(self):
+        self.process.send_signal(signal.SIGCONT)
+
     def memory(self, field="VmRSS"):
         """In bytes; "VmHWM" is the peak."""
         status = Path(f"/proc/{self.pid}/status").read_text()
@@ -118,6 +124,7 @@ class Rowcall:
         self.output_file = folder / "out.jsonl"
         self.command = [BINARY]  # A test may put a launcher in front.
         self.service = None
+        self._state_text = ""
         self._processes = []
         self._clock_offset = 0
         self.environment = {name: os.environ[name] for name in INHERITED if name in os.environ} | {
@@ -141,6 +148,16 @@ class Rowcall:
     def secret(self, name, value):
         self.write(f"secrets/{name}", value).chmod(0o600)
 
+    def keep_state_in(self, dsn, **keys):
+        """From now on, a config that names no `state` has it in that database."""
+        self.secret("state-db", dsn)
+        database = toml_table("databases.state", {"connection": {"secret": "state-db"}})
+        self._state_text = "\n" + toml_table("agent.state", {"database": "state"} | keys) + database
+
+    def _write_config(self, text):
+        names_state = re.search(r"^state *=", text, re.MULTILINE)
+        replace_file(self.config_file, text if names_state else text + self._state_text)
+
     def configure(self, text="", agent=None, databases=None, jobs=None, sinks=None):
         """Writes the config from TOML text, from dicts (`jobs={"name": {key: value}}`), or from both.
 
@@ -151,7 +168,7 @@ class Rowcall:
         text += "\n" + (toml_table("agent", agent) if agent else "")
         for group, tables in (("jobs", jobs), ("sinks", sinks), ("databases", databases)):
             text += "".join(toml_table(f"{group}.{name}", keys) for name, keys in (tables or {}).items())
-        replace_file(self.config_file, text)
+        self._write_config(text)
 
     def job(self, **keys):
         """The keys of a job that polls `t` by `id` every 50 ms, for the sink `out`. None removes a key."""
@@ -176,7 +193,7 @@ class Rowcall:
         for old, new in (substitutions or {}).items():
             assert old in text, f"conf/{name} does not hold {old!r}"
             text = text.replace(old, str(new))
-        replace_file(self.config_file, text)
+        self._write_config(text)
 
     def advance_clock(self, seconds):
         """Moves the agent's wall clock, at once also for a running service. The database's clock stays."""

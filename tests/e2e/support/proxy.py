@@ -22,6 +22,7 @@ class Proxy:
     """Forwards `port` to a loopback port. Connections and bytes are counted since its start."""
 
     def __init__(self, target_port):
+        self.host = HOST
         self.port = free_port()
         self.target_port = target_port
         self.connections = 0

@@ -1,0 +1,80 @@
+#include <fcntl.h>
+#include <fmt/core.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <system_error>
+
+#include "agent/check/checks.hpp"
+#include "agent/state/store.hpp"
+
+namespace rowcall {
+namespace {
+
+namespace fs = std::filesystem;
+
+void check_state_folder(const Config& config, Findings& findings) {
+  const auto refuse = [&](const fs::path& path, int code) {
+    findings.problems.error({},
+                            fmt::format("cannot write the state file {}: {}: {}", config.state.string(),
+                                        path.string(), std::generic_category().message(code)),
+                            "run check as the user that runs the agent, or set state in [agent]");
+  };
+  std::error_code ignored;
+  if (fs::is_directory(config.state, ignored)) return refuse(config.state, EISDIR);
+  if (::faccessat(AT_FDCWD, config.state.c_str(), R_OK | W_OK, AT_EACCESS) != 0 && errno != ENOENT) {
+    return refuse(config.state, errno);
+  }
+  // Missing folders are made at the first run, so the nearest one that exists decides.
+  fs::path folder = config.state.parent_path();
+  while (folder.has_relative_path() && !fs::exists(folder, ignored)) folder = folder.parent_path();
+  if (::faccessat(AT_FDCWD, folder.c_str(), W_OK | X_OK, AT_EACCESS) != 0) refuse(folder, errno);
+}
+
+// Each row is something that the role lacks, as the start of the statement that grants it.
+pg::Sql missing_grants_sql(const pg::Identifier& schema) {
+  return pg::Sql("WITH wanted AS (SELECT quote_ident(name) AS name, n.oid FROM (SELECT ")
+         << pg::Param{schema.name()} << R"(::name) given(name)
+                     LEFT JOIN pg_catalog.pg_namespace n ON nspname = name)
+SELECT statement || quote_ident(current_user) || ';' FROM wanted, LATERAL (VALUES
+  (oid IS NULL AND NOT has_database_privilege(current_database(), 'CREATE'), 'CREATE SCHEMA ' || name || ' AUTHORIZATION '),
+  (NOT (has_schema_privilege(oid, 'USAGE') AND has_schema_privilege(oid, 'CREATE')), 'GRANT USAGE, CREATE ON SCHEMA ' || name || ' TO '),
+  (EXISTS (SELECT FROM pg_catalog.pg_class c, unnest('{SELECT,INSERT,UPDATE,DELETE}'::text[]) privilege
+           WHERE relnamespace = wanted.oid AND relkind IN ('r', 'v') AND NOT has_table_privilege(c.oid, privilege)),
+   'GRANT SELECT, INSERT, UPDATE, DELETE ON ALL TABLES IN SCHEMA ' || name || ' TO ')
+) needs(is_missing, statement) WHERE is_missing)";
+}
+
+void check_state_schema(const Config& config, const StateSchema& state, Findings& findings) {
+  pg::Connection connection(state.database);
+  const auto answers = pg::read_all(
+      connection,
+      {missing_grants_sql(state.schema), pg::Sql("SELECT pg_catalog.pg_is_in_recovery() OR "
+                                                 "current_setting('default_transaction_read_only')::bool")});
+  const std::string subject = "the state in " + state.text();
+  if (answers[1].flag(0, 0))
+    throw Error(subject + " cannot be written: the connection is read-only",
+                "connect to the primary, with a role that may write");
+  std::string grants;
+  for (int row = 0; row < answers[0].size(); ++row) grants += (row == 0 ? "" : " ") + answers[0].text(row, 0);
+  if (!grants.empty()) throw Error(subject + " needs rights that its role lacks", grants);
+  findings.notes.push_back(subject +
+                           (state::Store::exists(config) ? " is there" : " will be made at the first run"));
+}
+
+}  // namespace
+
+void check_state(const Config& config, Findings& findings) {
+  if (!config.state_schema) return check_state_folder(config, findings);
+  try {
+    check_state_schema(config, *config.state_schema, findings);
+  } catch (const pg::Failure& failure) {
+    // The check of its database reports one that cannot be reached.
+    if (failure.kind() != pg::Failure::Kind::unreachable)
+      findings.problems.error(config.state_schema->place, failure.what(), failure.hint());
+  } catch (const Error& failure) {
+    findings.problems.error(config.state_schema->place, failure.what(), failure.hint());
+  }
+}
+
+}  // namespace rowcall

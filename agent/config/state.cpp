@@ -1,0 +1,91 @@
+#include "agent/config/state.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <cstdlib>
+
+#include "core/settings/connection_like.hpp"
+
+namespace rowcall {
+namespace {
+
+constexpr const char* state_forms =
+    R"(write state = "/var/lib/rowcall/rowcall.db", or state = { database = "NAME" } for one of [databases])";
+
+std::filesystem::path default_state(const std::filesystem::path& config_file) {
+  const char* variable = std::getenv("STATE_DIRECTORY");
+  const std::string folders = variable != nullptr && *variable != '\0' ? variable : "/var/lib/rowcall";
+  // systemd joins several folders with colons.
+  return std::filesystem::absolute(folders.substr(0, folders.find(':'))) /
+         config_file.filename().replace_extension(".db");
+}
+
+pg::Identifier parse_state_schema(const std::string& text) {
+  pg::Identifier schema = pg::Identifier::parse(text);
+  if (schema.name().starts_with("pg_") || schema.name() == "information_schema" ||
+      schema.name() == "public") {
+    throw Error(fmt::format("{} cannot hold the state, which needs a schema of its own", schema.text()),
+                R"(leave it out for "rowcall")");
+  }
+  return schema;
+}
+
+void read_state_schema(Section state, Config& config, bool all_read) {
+  state.require("database", "name a [databases.NAME] whose role may write");
+  const auto name = state.text("database");
+  const auto schema = state.parsed("schema", parse_state_schema);
+  state.refuse_unknown_keys();
+  if (!name) return;
+  std::vector<std::string> known;
+  for (pg::Database& database : config.databases) {
+    known.push_back(database.name);
+    if (database.name != *name) continue;
+    database.holds_state = true;
+    config.state_schema = {database, schema.value_or(pg::Identifier::parse("rowcall")), state.table().place};
+  }
+  if (config.state_schema || !all_read) return;
+  const std::string nearest = did_you_mean(*name, known);
+  state.error("database", fmt::format("state: there is no database \"{}\"", *name),
+              nearest.empty() ? "add [databases.NAME] with a connection" : nearest);
+}
+
+}  // namespace
+
+std::optional<std::string> name_of_state_database(Section& agent) {
+  const Setting* state = agent.get("state");
+  const Setting* name = state != nullptr ? state->find("database") : nullptr;
+  return name != nullptr && name->is_string() ? std::optional(name->scalar.as_string()) : std::nullopt;
+}
+
+void read_state(Section& agent, Config& config, bool all_read) {
+  const Setting* value = agent.get("state");
+  if (value != nullptr && value->type == Setting::Type::table) {
+    read_state_schema(agent.nested(*value).value(), config, all_read);
+  } else if (value != nullptr && value->is_string() && is_connection_like(value->scalar.as_string())) {
+    agent.error("state", "state must be a path or name a database, not a URL or a connection string",
+                state_forms);
+  } else {
+    config.state = agent.path("state").value_or(default_state(config.file));
+  }
+}
+
+void refuse_jobs_on_state(const Config& config, Problems& problems) {
+  if (!config.state_schema) return;
+  const StateSchema& state = *config.state_schema;
+  const auto is_of_state = [&](const TableSpec& table) {
+    return table.pattern ? table.pattern->matches({state.schema, pg::Identifier::parse("state_format")})
+                         : table.name.schema == state.schema;
+  };
+  for (const auto& job : config.jobs) {
+    if (!job->database || job->database->name != state.database.name ||
+        std::ranges::none_of(job->tables, is_of_state))
+      continue;
+    problems.error(
+        job->written.place_of("table"),
+        fmt::format("job \"{}\": it would watch the agent's own state, in {}", job->name, state.text()),
+        "narrow `table`, or give the state another schema or database");
+  }
+}
+
+}  // namespace rowcall

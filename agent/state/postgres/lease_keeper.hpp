@@ -1,0 +1,41 @@
+#pragma once
+
+#include <condition_variable>
+#include <thread>
+
+#include "agent/state/postgres/postgres.hpp"
+#include "agent/state/tenure.hpp"
+
+namespace rowcall::state {
+
+// Keeps this agent's row in `agents`, on a thread and a connection of its own, and deletes the rows of dead
+// agents. The server's clock says when a lease ends. The agent's Tenure ends a second earlier, counted from
+// before the request, so the two clocks need not agree. While the agent has none, its engine is suspended.
+class LeaseKeeper {
+ public:
+  // Throws Failure if it gets no first lease. The engine outlives it.
+  LeaseKeeper(Postgres& engine, bool runs_once);
+  // Gives the lease up, if the server can be told.
+  ~LeaseKeeper();
+
+  // It may have lapsed.
+  std::shared_ptr<const Tenure> tenure();
+
+ private:
+  void keep();
+  void join();
+  void renew();
+  // The token is zero unless this agent has lost its tenure.
+  void drop_dead_agents(std::int64_t own_old_token);
+
+  Postgres& engine_;
+  Postgres own_;
+  const bool runs_once_;
+  std::mutex mutex_;
+  std::condition_variable stop_asked_;
+  bool is_stopping_ = false;
+  std::shared_ptr<Tenure> tenure_;  // Only the keeper's thread replaces it.
+  std::thread thread_;
+};
+
+}  // namespace rowcall::state

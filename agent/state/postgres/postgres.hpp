@@ -1,0 +1,64 @@
+#pragma once
+
+#include <condition_variable>
+#include <list>
+#include <map>
+#include <mutex>
+#include <thread>
+
+#include "agent/config/config.hpp"
+#include "agent/state/sql/engine.hpp"
+#include "agent/state/tenure.hpp"
+
+namespace rowcall::state {
+
+// The engine for a schema in PostgreSQL. A transaction borrows one of a few connections, and leaves nothing
+// in its session, so a pooler may be in between. Statements are gathered until an answer is needed, and then
+// sent together. Writers wait for each other by advisory locks, as their Scope says.
+class Postgres : public Engine {
+ public:
+  explicit Postgres(StateSchema schema);
+  ~Postgres() override;
+
+  Query start(std::string_view sql, std::span<const Bound> values, Fetch fetch) override;
+  void run(std::string_view sql, std::span<const Bound> values) override;
+  bool is_remote() const override { return true; }
+  std::string location() const override { return schema_.text(); }
+  Failure damaged(std::string_view how) const override;
+  void announce_events() override { execute("UPDATE changes SET events = events + 1"); }
+
+  const StateSchema& schema() const { return schema_; }
+  // Within a transaction: one statement that is not written in the store's dialect.
+  void run_plain(std::string sql);
+  // The `application_name` of this process's transactions in a state.
+  static const std::string& session_name();
+
+  // Until resume(), every statement throws this at once, also those that are under way.
+  void suspend(const Unavailable& reason);
+  // From now on, a commit whose outcome is unknown ends this tenure.
+  void resume(std::shared_ptr<Tenure> tenure);
+  bool is_suspended();
+
+ private:
+  struct Slot;
+  class Session;
+  class Answer;
+  class Cursor;
+
+  void begin(Mode mode, Scope scope) override;
+  void commit(bool must_last) override;
+  void end() noexcept override;
+  // Null if this thread has no transaction.
+  std::shared_ptr<Session> own_session();
+
+  const StateSchema schema_;
+  std::mutex mutex_;
+  std::condition_variable slot_returned_;
+  std::list<Slot> idle_;  // The most recently used first.
+  std::list<Slot> lent_;
+  std::optional<Unavailable> suspension_;
+  std::shared_ptr<Tenure> tenure_;
+  std::map<std::thread::id, std::shared_ptr<Session>> sessions_;
+};
+
+}  // namespace rowcall::state

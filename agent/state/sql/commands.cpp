@@ -1,0 +1,295 @@
+#include <fmt/core.h>
+
+#include <utility>
+
+#include "agent/state/event_codec.hpp"
+#include "agent/state/history_codec.hpp"
+#include "agent/state/sql/backend.hpp"
+#include "agent/state/sql/history.hpp"
+#include "agent/state/sql/steps.hpp"
+
+// What the commands, the console and the service's upkeep do to the state.
+namespace rowcall::state {
+namespace {
+
+constexpr auto command = Transaction::Mode::command;
+
+// The saved runs of a sink that one transaction changes: those from `first` to `last`.
+struct RunRange {
+  std::int64_t sink = 0;
+  std::int64_t first = 0;
+  std::int64_t last = INT64_MAX;
+};
+
+// Goes through the sink's present runs, with a transaction for each range, while the action gives true.
+void in_steps(Engine& state, std::int64_t job, std::int64_t sink, const auto& action) {
+  // A run may also change a page of an index that no other run of the step does.
+  constexpr std::int64_t index_bytes = 4096;
+  const std::int64_t end = state.integer("SELECT max(position) FROM runs WHERE sink = ?", sink).value_or(0);
+  for (RunRange range{sink}; end > 0; range.first = range.last + 1) {
+    state.make_room_for_a_step();
+    Transaction transaction(state, Scope::of_job(job));
+    range.last = end;
+    std::int64_t left = state.bytes_per_step();
+    for (auto rows =
+             state.scan("SELECT position, bytes FROM runs WHERE sink = ? AND position >= ? ORDER BY position",
+                        sink, range.first);
+         left > 0 && rows.next();) {
+      left -= rows.integer(1) + index_bytes;
+      if (left <= 0) range.last = rows.integer(0);
+    }
+    if (!action(range)) return;
+    transaction.commit();
+    if (range.last >= end) return;
+  }
+}
+
+// Applies the action to the runs of each chosen sink, and then tells the service.
+void change_runs(Engine& state, const RunChoice& choice, const auto& action) {
+  const std::optional<SavedJob> job = [&] {
+    const Transaction snapshot(state, Transaction::Mode::read);
+    return read_job(state, choice.job);
+  }();
+  if (!job) return;
+  std::vector<std::int64_t> sinks;
+  for (const auto& [name, sink] : job->sinks) {
+    if (choice.sink.value_or(name) == name) sinks.push_back(sink.id);
+  }
+  for (const std::int64_t sink : sinks) {
+    if (!choice.id)
+      in_steps(state, job->id, sink, [&](const RunRange& range) { return action(job->id, range); });
+  }
+  Transaction transaction(state, command, Scope::of_job(job->id));
+  for (const std::int64_t sink : sinks) action(job->id, RunRange{sink, 0, choice.id ? INT64_MAX : 0});
+  state.execute("UPDATE jobs SET command_revision = command_revision + 1 WHERE id = ?", job->id);
+  transaction.commit();
+}
+
+void delete_runs(Engine& state, const std::vector<std::int64_t>& sinks) {
+  for (const std::int64_t sink : sinks) {
+    in_steps(state, job_of_sink(state, sink), sink, [&](const RunRange& range) {
+      state.execute("DELETE FROM runs WHERE sink = ? AND position <= ?", sink, range.last);
+      return true;
+    });
+    drop_history_of(state, sink);
+  }
+}
+
+// A run that is finished must not be taken for one that waits.
+void remove_done(Engine& state, std::int64_t sink) {
+  SinkPlace place = read_place(state, sink);
+  if (place.done.empty()) return;
+  for (const auto& group : remove_runs(state, sink, std::exchange(place.done, {})))
+    promote_first_waiting(state, sink, group, now());
+  write_place(state, sink, place);
+}
+
+// The runs that a sink gives up, by position.
+using Discarded = std::map<std::int64_t, FinishedRun>;
+
+FinishedRun discarded_run(const Event& event, Attempts attempts = {}) {
+  FinishedRun run = finished_run(event, std::move(attempts), now());
+  run.skipped = true;
+  run.reason = "discarded";
+  return run;
+}
+
+Discarded find_in_log(Engine& state, std::int64_t job, std::int64_t sink, EventId id, bool agent_is_running) {
+  const SinkPlace place = read_place(state, sink);
+  for (auto chunk = read_chunk(state, job, place.position); !chunk.empty();
+       chunk = read_chunk(state, job, chunk.back().position + 1)) {
+    for (const Run& run : chunk) {
+      if (run.event.id != id || place.has_passed(run.position)) continue;
+      if (place.running.contains(run.position) && agent_is_running)
+        throw Error(fmt::format("a try of {} is in flight", id.text()), "discard it once that has ended");
+      return {{run.position, discarded_run(run.event)}};
+    }
+  }
+  return {};
+}
+
+// Gives up those of the runs that the sink has not finished, and their later steps.
+void discard(Engine& state, std::int64_t job, std::int64_t sink, Discarded runs) {
+  SinkPlace place = read_place(state, sink);
+  std::erase_if(runs, [&](const auto& run) { return !is_unfinished(state, sink, place, run.first); });
+  if (runs.empty()) return;
+  const std::int64_t from = place.position;
+  LogPositions positions;
+  std::vector<FinishedRun> finished;
+  for (auto& [position, run] : runs) {
+    place.pass(position);
+    positions.add(position);
+    finished.push_back(run);
+    // The later steps have not been tried.
+    run.tries = 0;
+    run.duration = {};
+    run.attempts.clear();
+  }
+  for (const auto& group : remove_runs(state, sink, positions))
+    promote_first_waiting(state, sink, group, now());
+  move_place(state, job, sink, from, place);
+  count_runs(state, sink, {.skipped = std::ssize(finished)}, finished);
+  for (const std::int64_t later : later_sinks(state, sink)) discard(state, job, later, runs);
+}
+
+void forget_sink(Engine& state, std::int64_t sink) {
+  // The backlog's trigger finds the job through the sink, so the runs and answers go first.
+  state.execute("DELETE FROM runs WHERE sink = ?", sink);
+  state.execute("DELETE FROM answers WHERE sink = ?", sink);
+  if (const auto job = state.integer("DELETE FROM sinks WHERE id = ? RETURNING job", sink))
+    trim_log(state, *job);
+}
+
+std::vector<std::string> drop_frozen(Engine& state, Time limit) {
+  delete_runs(state, state.integers("SELECT s.id FROM sinks s JOIN jobs j ON j.id = s.job "
+                                    "WHERE s.removed_at < ?1 OR j.removed_at < ?1",
+                                    limit));
+  Transaction transaction(state, all_jobs);
+  std::vector<std::string> dropped;
+  for (auto rows = state.query("DELETE FROM jobs WHERE removed_at < ? RETURNING name", limit); rows.next();) {
+    dropped.push_back(fmt::format("job \"{}\"", rows.view(0)));
+  }
+  std::vector<std::int64_t> sinks;
+  for (auto rows = state.query(
+           "SELECT s.id, s.name, j.name FROM sinks s JOIN jobs j ON j.id = s.job WHERE s.removed_at < ?",
+           limit);
+       rows.next();) {
+    sinks.push_back(rows.integer(0));
+    dropped.push_back(fmt::format("sink \"{}\" of job \"{}\"", rows.view(1), rows.view(2)));
+  }
+  for (const std::int64_t sink : sinks) forget_sink(state, sink);
+  state.execute("DELETE FROM tables WHERE removed_at < ?", limit);
+  transaction.commit();
+  return dropped;
+}
+
+}  // namespace
+
+std::int64_t SqlStore::retry_runs(const RunChoice& choice) {
+  std::int64_t count = 0;
+  bool lacks_room = false;
+  change_runs(state_, choice, [&](std::int64_t /*job*/, const RunRange& range) {
+    state_.execute("UPDATE sinks SET not_before = NULL WHERE id = ?", range.sink);
+    // A run that is due takes more room in the indexes than one that has failed.
+    if (count > 0 && range.first > 0 && !state_.has_room_for_a_step()) {
+      lacks_room = true;
+      return false;
+    }
+    remove_done(state_, range.sink);
+    count += state_.changes(
+        "UPDATE runs SET due = ?2, since = ?2, tries = CASE failed WHEN 0 THEN tries ELSE 0 END, "
+        "blamed = CASE failed WHEN 0 THEN blamed ELSE 0 END, failed = 0 "
+        "WHERE sink = ?1 AND (+failed = 1 OR +due > ?2) AND event_id = coalesce(?3, event_id) "
+        "AND position BETWEEN ?4 AND ?5",
+        range.sink, now(), choice.id, range.first, range.last);
+    return true;
+  });
+  if (!lacks_room) return count;
+  throw Failure(
+      fmt::format("only {} runs are queued again, since the disk of {} is nearly full", count, location()),
+      "repeat the command once those are delivered");
+}
+
+std::int64_t SqlStore::discard_runs(const RunChoice& choice) {
+  std::int64_t count = 0;
+  const std::optional<EventId> id = EventId::parse(choice.id.value_or(""));
+  change_runs(state_, choice, [&](std::int64_t job, const RunRange& range) {
+    remove_done(state_, range.sink);
+    Discarded runs;
+    for (auto rows = state_.query(
+             "SELECT position, event, tries, duration, attempts, error FROM runs WHERE sink = ?1 AND "
+             "coalesce(event_id = ?2, failed = 1) AND position BETWEEN ?3 AND ?4",
+             range.sink, choice.id, range.first, range.last);
+         rows.next();) {
+      FinishedRun& run = runs[rows.integer(0)] =
+          discarded_run(EventReader(rows.view(1)).next(), decode_attempts(rows.view(4), rows.view(5)));
+      run.tries = static_cast<int>(rows.integer(2));
+      run.duration = Duration(rows.integer(3));
+    }
+    if (runs.empty() && id) runs = find_in_log(state_, job, range.sink, *id, is_in_use());
+    count += std::ssize(runs);
+    discard(state_, job, range.sink, std::move(runs));
+    return true;
+  });
+  return count;
+}
+
+bool SqlStore::set_paused(std::int64_t job, bool paused) {
+  Transaction transaction(state_, command, Scope::of_job(job));
+  const std::int64_t changed = state_.changes(
+      "UPDATE jobs SET paused = ?1, catching_up = 1, command_revision = command_revision + 1 "
+      "WHERE id = ?2 AND paused <> ?1",
+      paused, job);
+  if (changed > 0) state_.execute("UPDATE health SET excused_at = ? WHERE job = ?", now(), job);
+  transaction.commit();
+  return changed > 0;
+}
+
+void SqlStore::end_reset(std::int64_t job) {
+  Transaction transaction(state_, command, Scope::of_job(job));
+  state_.execute(
+      "UPDATE health SET state = 'ok', error = '', hint = '', caught_up_at = NULL, poll_time = 0, "
+      "oldest_pid = NULL, oldest_since = NULL, excused_at = ?1, state_since = ?1 "
+      "WHERE job = ?2 AND state = 'stopped'",
+      now(), job);
+  // A poll that was under way may have caught up with the old cursor.
+  state_.execute("UPDATE jobs SET catching_up = 1, command_revision = command_revision + 1 WHERE id = ?",
+                 job);
+  transaction.commit();
+}
+
+bool SqlStore::rename_job(std::int64_t job, const std::string& name) {
+  Transaction transaction(state_, command);
+  // A reload before the rename has given the new name a cursor, which is worth nothing until it has fired.
+  if (state_.integer("DELETE FROM jobs WHERE name = ? RETURNING next_number", name) > 1) return false;
+  state_.execute("UPDATE jobs SET name = ? WHERE id = ?", name, job);
+  transaction.commit();
+  return true;
+}
+
+void SqlStore::forget(std::int64_t job, std::optional<std::int64_t> only_sink) {
+  delete_runs(state_,
+              state_.integers("SELECT id FROM sinks WHERE coalesce(id = ?2, job = ?1)", job, only_sink));
+  Transaction transaction(state_, command);
+  if (only_sink) forget_sink(state_, *only_sink);
+  if (!only_sink) state_.execute("DELETE FROM jobs WHERE id = ?", job);
+  transaction.commit();
+}
+
+std::vector<std::string> SqlStore::drop_older_than(Time limit) {
+  // Dropping holds up all agents, so it is done only when there is something to drop.
+  const bool has_frozen =
+      state_
+          .integer(
+              "SELECT 1 FROM jobs WHERE removed_at < ?1 UNION ALL SELECT 1 FROM sinks WHERE removed_at < ?1 "
+              "UNION ALL SELECT 1 FROM tables WHERE removed_at < ?1 LIMIT 1",
+              limit)
+          .has_value();
+  std::vector<std::string> dropped = has_frozen ? drop_frozen(state_, limit) : std::vector<std::string>();
+  expire_history(state_, limit);
+  Transaction transaction(state_, no_job);
+  state_.execute("DELETE FROM idempotency_keys WHERE time < ?", limit);
+  state_.execute("DELETE FROM writes WHERE time < ?", limit);
+  state_.execute("DELETE FROM cause_rows WHERE time < ?", limit);
+  transaction.commit();
+  return dropped;
+}
+
+// Other agents go by the clocks of their own hosts.
+void SqlStore::shorten_waits(Duration step) {
+  Transaction transaction(state_, all_jobs);
+  for (const std::int64_t job :
+       state_.integers("SELECT id FROM jobs{| WHERE owner = ?}", tenure()->token())) {
+    state_.execute(
+        "UPDATE runs SET due = due - ? WHERE due IS NOT NULL AND sink IN (SELECT id FROM sinks WHERE job = "
+        "?)",
+        step, job);
+    state_.execute("UPDATE sinks SET not_before = not_before - ?1, last_sent = last_sent - ?1 WHERE job = ?2",
+                   step, job);
+    state_.execute("UPDATE timers SET due = due - ? WHERE job = ? AND kind = ?", step, job,
+                   Destination::debouncing);
+  }
+  transaction.commit();
+}
+
+}  // namespace rowcall::state

@@ -1,0 +1,229 @@
+#include "agent/state/sql/copied_rows.hpp"
+
+#include <algorithm>
+#include <set>
+
+namespace rowcall::state {
+namespace {
+
+// Keys, each with its place in the caller's list.
+using SortedKeys = std::vector<std::pair<KeyOrder, std::size_t>>;
+
+template <typename Item, typename KeyOf>
+SortedKeys sort_by_key(std::span<const Item> items, KeyOf key_of) {
+  SortedKeys keys;
+  keys.reserve(items.size());
+  for (const Item& item : items) keys.emplace_back(KeyOrder(key_of(item)), keys.size());
+  if (!std::ranges::is_sorted(keys)) std::ranges::sort(keys);
+  return keys;
+}
+
+std::set<std::int64_t> buckets_of(std::span<const RowView> rows) {
+  std::set<std::int64_t> buckets;
+  for (const RowView& row : rows) buckets.insert(row.bucket);
+  return buckets;
+}
+
+void count_row(CopiedRows::Gains& gains, const RowView& row, std::uint64_t times) {
+  CopiedRows::Totals& gain = gains[row.bucket];
+  gain.count += times;
+  gain.sum += times * static_cast<std::uint64_t>(row.fingerprint);
+  gain.bytes += times * row.json.size();
+}
+
+// `rows` end with the edited key's row, if it has one. Returns whether anything has changed.
+bool edit_last_row(std::vector<RowView>& rows, const CopiedRows::Edit& edit, CopiedRows::Gains& gains) {
+  using enum CopiedRows::Edit::Kind;
+  RowView row = edit.row;
+  if (!rows.empty() && rows.back().key == row.key) {
+    if (edit.kind == move) {
+      if (rows.back().bucket == row.bucket) return false;
+      row = rows.back();
+      row.bucket = edit.row.bucket;
+    }
+    count_row(gains, rows.back(), -1);
+    rows.pop_back();
+  } else if (edit.kind != put) {
+    return false;
+  }
+  if (edit.kind != drop) count_row(gains, rows.emplace_back(row), 1);
+  return true;
+}
+
+}  // namespace
+
+// The block that has a key, or is to take it.
+struct CopiedRows::Located {
+  std::optional<std::int64_t> id;  // Without one, a new block is needed.
+  std::optional<std::string> end;  // The keys from here on belong elsewhere; it is an encoded KeyOrder.
+
+  // Takes from the front of `keys` those that belong here too.
+  auto take(std::span<const SortedKeys::value_type>& keys) const {
+    auto stop = keys.end();
+    if (end)
+      stop = std::ranges::lower_bound(keys, KeyOrder::decode(*end), {}, &SortedKeys::value_type::first);
+    if (stop == keys.begin()) throw Damaged("the blocks of its copy are out of order");
+    const std::span taken(keys.begin(), stop);
+    keys = keys.subspan(taken.size());
+    return taken;
+  }
+};
+
+// A key between two blocks joins the earlier, or else the later. None joins a row that needs its own block,
+// so that a large row is unpacked only for its own sake.
+CopiedRows::Located CopiedRows::locate(const KeyOrder& key) {
+  const std::string place = key.encode();
+  Located found;
+
+  auto earlier = state_.query(
+      "SELECT id, alone, first_key FROM blocks WHERE source = ? AND first_key <= ? ORDER BY first_key DESC "
+      "LIMIT 1",
+      table_, Blob{place});
+  auto later = state_.query(
+      "SELECT first_key, id, alone FROM blocks WHERE source = ? AND first_key > ? ORDER BY first_key LIMIT 2",
+      table_, Blob{place});
+  if (earlier.next() && (earlier.integer(1) == 0 || earlier.view(2) == place)) found.id = earlier.integer(0);
+  if (!later.next()) return found;
+  if (!found.id && later.integer(2) == 0) {
+    found.id = later.integer(1);
+    if (!later.next()) return found;
+  }
+  found.end = later.text(0);
+  return found;
+}
+
+RowBlock CopiedRows::read(std::int64_t id) {
+  auto row = state_.query("SELECT fingerprints, layout, text FROM blocks WHERE id = ?", id);
+  if (!row.next()) throw Damaged("a block of its copy is missing");
+  return RowBlock({row.view(0), row.view(1), row.view(2)});
+}
+
+void CopiedRows::apply(std::span<const Edit> edits, Gains& gains) {
+  const SortedKeys sorted = sort_by_key(edits, [](const Edit& edit) { return edit.row.key; });
+  std::vector<RowView> rows;
+  for (std::span rest(sorted); !rest.empty();) {
+    const Located place = locate(rest[0].first);
+    const RowBlock old = place.id ? read(*place.id) : RowBlock();
+    std::span<const RowView> unedited = old.rows();
+    std::size_t changes = 0;
+    rows.clear();
+    for (const auto& [key, index] : place.take(rest)) {
+      std::size_t count = rows_before(unedited, key);
+      if (count < unedited.size() && unedited[count].key == key.key()) ++count;
+      rows.insert(rows.end(), unedited.begin(), unedited.begin() + static_cast<std::ptrdiff_t>(count));
+      unedited = unedited.subspan(count);
+      changes += edit_last_row(rows, edits[index], gains) ? 1 : 0;
+    }
+    rows.insert(rows.end(), unedited.begin(), unedited.end());
+    // Scattered updates each cost the packing of a block, and somebody is waiting for them.
+    if (changes > 0) replace(place, old, rows, changes * 8 < rows.size() ? Packing::quick : Packing::small);
+  }
+}
+
+// The first of the new blocks takes the old one's place, and no index is written unless it must change.
+void CopiedRows::replace(const Located& place, const RowBlock& old, std::span<const RowView> rows,
+                         Packing packing) {
+  const std::vector<std::span<const RowView>> blocks = cut_into_blocks(rows);
+  const bool stays = place.id && !blocks.empty() && blocks[0][0].key == old.rows()[0].key &&
+                     needs_own_block(blocks[0][0]) == needs_own_block(old.rows()[0]);
+  std::set<std::int64_t> listed;
+  if (place.id) {
+    const std::string first = KeyOrder(old.rows()[0].key).encode();
+    if (stays) listed = buckets_of(blocks[0]);
+    std::set<std::int64_t> before = buckets_of(old.rows());
+    for (const std::int64_t bucket : before) {
+      if (listed.contains(bucket)) continue;
+      state_.execute("DELETE FROM bucket_blocks WHERE source = ? AND bucket = ? AND first_key = ?", table_,
+                     bucket, Blob{first});
+    }
+    listed = stays ? std::move(before) : std::set<std::int64_t>();
+    if (!stays) state_.execute("DELETE FROM blocks WHERE id = ?", *place.id);
+  }
+  for (bool in_place = stays; const std::span<const RowView> block : blocks) {
+    const std::string first = KeyOrder(block[0].key).encode();
+    const auto [fingerprints, layout, text] = pack_block(block, packing);
+    if (std::exchange(in_place, false)) {
+      state_.execute("UPDATE blocks SET fingerprints = ?, layout = ?, text = ? WHERE id = ?",
+                     Blob{fingerprints}, Blob{layout}, Blob{text}, *place.id);
+    } else {
+      state_.execute("INSERT INTO blocks VALUES ({NULL|DEFAULT}, ?, ?, ?, ?, ?, ?)", table_, Blob{first},
+                     needs_own_block(block[0]), Blob{fingerprints}, Blob{layout}, Blob{text});
+    }
+    for (const std::int64_t bucket : buckets_of(block)) {
+      if (!listed.contains(bucket))
+        state_.execute("INSERT INTO bucket_blocks VALUES (?, ?, ?)", table_, bucket, Blob{first});
+    }
+    listed.clear();
+  }
+}
+
+void CopiedRows::forget() {
+  state_.execute("DELETE FROM bucket_blocks WHERE source = ?", table_);
+  state_.execute("DELETE FROM blocks WHERE source = ?", table_);
+}
+
+// The keys are looked up in the blocks' order, and the list is shortened whenever its JSON is too large.
+std::vector<std::optional<CopiedRow>> CopiedRows::find(std::span<const std::string> keys,
+                                                       std::size_t most_bytes) {
+  const SortedKeys sorted = sort_by_key(keys, [](const std::string& key) { return std::string_view(key); });
+  std::vector<std::optional<CopiedRow>> found(keys.size());
+  const auto last_size = [&] { return found.back() ? found.back()->json.size() : 0; };
+  std::size_t bytes = 0;
+  for (std::span rest(sorted); !rest.empty();) {
+    if (rest[0].second >= found.size()) {
+      rest = rest.subspan(1);
+      continue;
+    }
+    const Located place = locate(rest[0].first);
+    const RowBlock block = place.id ? read(*place.id) : RowBlock();
+    std::span<const RowView> rows = block.rows();
+    for (const auto& [key, index] : place.take(rest)) {
+      if (rows.size() > 1 && rows[1].key == key.key()) rows = rows.subspan(1);
+      rows = rows.subspan(rows_before(rows, key));
+      if (index >= found.size() || rows.empty() || rows[0].key != key.key()) continue;
+      found[index] = rows[0].copy();
+      for (bytes += rows[0].json.size(); bytes - last_size() > most_bytes; found.pop_back())
+        bytes -= last_size();
+    }
+  }
+  return found;
+}
+
+std::vector<Fingerprints> CopiedRows::fingerprints_in(std::span<const Bucket> buckets) {
+  std::vector<Fingerprints> lists;
+  const auto ask = [&](const Bucket& bucket) {
+    return state_.query(
+        "SELECT fingerprints, layout FROM bucket_blocks {CROSS|} JOIN blocks USING (source, first_key) "
+        "WHERE source = ? AND bucket = ?",
+        table_, bucket.id);
+  };
+  state_.query_each(buckets, ask, [&](const Bucket& bucket, Query& blocks) {
+    Fingerprints& list = lists.emplace_back();
+    while (blocks.next()) add_fingerprints(blocks.view(0), blocks.view(1), bucket.id, list);
+  });
+  return lists;
+}
+
+std::vector<std::string> CopiedRows::keys_in(std::int64_t bucket, std::string_view after, std::size_t most) {
+  const KeyOrder bound(after);
+  const std::string place = bound.encode();
+  // In a join, SQLite would scan `blocks` from the lower bound for each block that is listed.
+  auto blocks = state_.scan(
+      "SELECT (SELECT id FROM blocks WHERE source = ?1 AND first_key = listed.first_key) "
+      "FROM bucket_blocks listed WHERE source = ?1 AND bucket = ?2 AND first_key >= "
+      "coalesce((SELECT first_key FROM blocks WHERE source = ?1 AND first_key <= ?3 "
+      "ORDER BY first_key DESC LIMIT 1), {x|}'') "
+      "ORDER BY first_key",
+      table_, bucket, Blob{place});
+  std::vector<std::string> keys;
+  while (keys.size() < most && blocks.next()) {
+    const RowBlock block = read(blocks.integer(0));
+    for (const RowView& row : block.rows()) {
+      if (row.bucket == bucket && keys.size() < most && (!keys.empty() || KeyOrder(row.key) > bound))
+        keys.emplace_back(row.key);
+    }
+  }
+  return keys;
+}
+
+}  // namespace rowcall::state

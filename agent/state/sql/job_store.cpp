@@ -1,0 +1,252 @@
+#include <algorithm>
+#include <random>
+
+#include "agent/state/event_codec.hpp"
+#include "agent/state/history_codec.hpp"
+#include "agent/state/sql/backend.hpp"
+#include "agent/state/sql/cursor_store.hpp"
+
+// A job's log and timers. The log holds the events that are due, in chunks, until every sink has passed them.
+namespace rowcall::state {
+namespace {
+
+constexpr std::int64_t events_per_chunk = 1000;
+constexpr std::size_t bytes_per_chunk = std::size_t{1} << 20;
+
+void write_chunk(Engine& state, std::int64_t job, EventWriter& chunk, Time oldest, Time newest) {
+  state.execute("INSERT INTO log SELECT id, log_end, log_end + ? - 1, ?, ?, ?, ? FROM jobs WHERE id = ?",
+                chunk.count(), oldest, std::ssize(chunk.bytes()), Blob{chunk.bytes()}, newest, job);
+  chunk.clear();
+}
+
+std::uint64_t new_id_salt() {
+  return std::random_device()() & EventId::process_bits;
+}
+
+// A state that goes back gives out its numbers again, so ids also need something that is not in the state.
+// A file goes back only while no agent runs, but a server may under any store.
+std::uint64_t id_salt_for(const Engine& state) {
+  static const std::uint64_t of_process = new_id_salt();
+  return state.is_remote() ? new_id_salt() : of_process;
+}
+
+// The column has the last word on when a timer is due, since shorten_waits() changes only that.
+Timer read_timer(const Query& row, Destination kind) {
+  Timer timer{row.integer(0), kind, EventReader(row.view(1)).next()};
+  timer.event.due = row.time(2);
+  return timer;
+}
+
+}  // namespace
+
+std::list<Run> read_chunk(Engine& state, std::int64_t job, std::int64_t position) {
+  std::list<Run> runs;
+  auto row = state.query(
+      "SELECT first, last, events FROM log WHERE job = ? AND last >= ? ORDER BY last LIMIT 1", job, position);
+  if (!row.next()) return runs;
+  EventReader reader(row.view(2));
+  for (std::int64_t next = row.integer(0), last = row.integer(1); next <= last; ++next) {
+    Event event = reader.next();
+    const Time due = event.due;
+    if (next >= position) runs.push_back({next, std::move(event), due});
+  }
+  return runs;
+}
+
+std::int64_t job_of_sink(Engine& state, std::int64_t sink) {
+  return state.integer("SELECT job FROM sinks WHERE id = ?", sink).value_or(0);
+}
+
+void trim_log(Engine& state, std::int64_t job) {
+  state.execute("DELETE FROM log WHERE job = ?1 AND last < (SELECT min(position) FROM sinks WHERE job = ?1)",
+                job);
+}
+
+SqlJobStore::SqlJobStore(Engine& state, std::int64_t job, std::shared_ptr<const Tenure> tenure)
+    : state_(state), job_(job), tenure_(std::move(tenure)), id_salt_(id_salt_for(state)) {}
+
+EventId SqlJobStore::require_ownership() {
+  if (!is_held()) throw Superseded();
+  auto row = state_.query(
+      "SELECT epoch, next_number FROM jobs WHERE id = ?1 AND (?2 IS NULL OR owner = ?2"
+      "{| AND EXISTS (SELECT FROM agents WHERE token = ?2 AND expires > clock_timestamp())})",
+      job_, tenure_ ? std::optional(tenure_->token()) : std::nullopt);
+  if (!row.next()) throw Superseded();
+  return {row.integer(0) ^ id_salt_, row.integer(1)};
+}
+
+std::unique_ptr<CursorStore> SqlJobStore::open_table(std::int64_t table) {
+  return std::make_unique<SqlCursorStore>(state_, table);
+}
+
+JobRow SqlJobStore::row() {
+  auto found = read_jobs(state_, job_, job_);
+  if (found.empty()) throw Superseded();
+  return std::move(found.begin()->second);
+}
+
+std::string SqlJobStore::episodes() {
+  auto row = state_.query("SELECT encoded FROM episodes WHERE job = ?", job_);
+  return row.next() ? row.text(0) : std::string();
+}
+
+std::optional<EventId> SqlJobStore::find_idempotency_key(const std::optional<std::string>& key) {
+  if (!key) return std::nullopt;
+  auto row =
+      state_.query("SELECT event_id FROM idempotency_keys WHERE job = ? AND key = ?", job_, Blob{*key});
+  return row.next() ? EventId::parse(row.view(0)) : std::nullopt;
+}
+
+Room SqlJobStore::room(std::int64_t max_backlog, const std::optional<std::string>& idempotency_key) {
+  if (find_idempotency_key(idempotency_key)) return Room::enough;
+  if (state_.disk_is_nearly_full(last_growth_)) return Room::disk_nearly_full;
+  const auto backlog = state_.integer("SELECT " BACKLOG_BYTES " FROM jobs WHERE id = ?", job_);
+  return backlog < max_backlog ? Room::enough : Room::backlog_full;
+}
+
+std::optional<Appended> SqlJobStore::append(Append step) {
+  Transaction transaction(state_, scope());
+  const EventId next_id = require_ownership();
+  // Any other step has asked for room just before, or only moves events on, which must stay possible.
+  const bool is_of_poll = step.checkpoint != nullptr;
+  const std::int64_t size_before = is_of_poll ? state_.size() : 0;
+  Appended appended;
+  if (const auto earlier = find_idempotency_key(step.idempotency_key)) {
+    appended.first_id = *earlier;
+  } else {
+    if (step.checkpoint != nullptr) SqlCursorStore(state_, step.table).write(*step.checkpoint);
+    if (step.ids_given && step.ids_given != next_id.number - 1) return std::nullopt;
+    if (!remove_timers(step)) return std::nullopt;
+    if (!step.entries.empty()) appended = add_entries(step.entries, next_id);
+    for (const std::string& key : step.settled_deletions) {
+      state_.execute(
+          "DELETE FROM written_rows {INDEXED BY deleted_rows|} "
+          "WHERE source = ? AND hashed(key) = hashed(?) AND deleted{| = 1}",
+          step.table, key);
+    }
+    if (step.timezone) state_.execute("UPDATE jobs SET timezone = ? WHERE id = ?", step.timezone, job_);
+    if (step.last_tick) state_.execute("UPDATE jobs SET last_tick = ? WHERE id = ?", step.last_tick, job_);
+    if (step.caught_up) state_.execute("UPDATE jobs SET catching_up = 0 WHERE id = ?", job_);
+    if (step.episodes) {
+      state_.execute("INSERT INTO episodes VALUES (?1, ?2) ON CONFLICT (job) DO UPDATE SET encoded = ?2",
+                     job_, step.episodes);
+    }
+    if (step.idempotency_key) {
+      state_.execute("INSERT INTO idempotency_keys VALUES (?, ?, ?, ?)", job_, Blob{*step.idempotency_key},
+                     appended.first_id.text(), now());
+    }
+  }
+  // A server shows no commit that must last before it does.
+  const std::int64_t log_end =
+      state_.is_remote() ? 0 : *state_.integer("SELECT log_end FROM jobs WHERE id = ?", job_);
+  if (is_of_poll) state_.require_room(last_growth_ = state_.size() - size_before);
+  if (!tenure_) state_.announce_events();
+  // Syncing new events here spares the sinks the wait.
+  const bool must_last = appended.has_logged || step.must_last || (is_of_poll && step.checkpoint->must_last);
+  transaction.commit(must_last);
+  if (must_last) synced_end_ = log_end;
+  return appended;
+}
+
+// False if the step was decided on timers that have changed since.
+bool SqlJobStore::remove_timers(const Append& step) {
+  if (const GroupTimers& seen = step.based_on; !seen.groups.empty()) {
+    for (auto rows = state_.query("SELECT entity FROM timers {NOT INDEXED|} WHERE id > ? AND job = ?",
+                                  seen.last_id, job_);
+         rows.next();) {
+      if (seen.groups.contains(rows.text(0))) return false;
+    }
+  }
+  bool has_all = true;
+  state_.query_each(
+      step.removed_timers,
+      [&](std::int64_t id) { return state_.query("DELETE FROM timers WHERE id = ?", id); },
+      [&](std::int64_t, Query& deletion) { has_all &= deletion.finish() > 0; });
+  if (!has_all) return false;
+  if (step.drops_held) {
+    state_.execute("DELETE FROM timers WHERE job = ? AND kind = ?", job_, Destination::held);
+  }
+  return true;
+}
+
+Appended SqlJobStore::add_entries(std::vector<Append::Entry>& entries, EventId next) {
+  Appended appended{next};
+  for (Append::Entry& entry : entries) {
+    // A held event may yet be dropped for an import.
+    if (entry.event.id.number == 0 && entry.destination != Destination::held)
+      entry.event.id = {next.epoch, next.number++};
+  }
+  state_.execute("UPDATE jobs SET next_number = ? WHERE id = ?", next.number, job_);
+
+  EventWriter chunk;
+  Time oldest;
+  Time newest;
+  std::vector<FinishedRun> skipped;
+  for (const auto& [event, destination, reason, replaced_by] : entries) {
+    if (destination == Destination::log) {
+      appended.has_logged = true;
+      if (chunk.count() == 0) oldest = event.due;
+      newest = chunk.count() == 0 ? event.time : std::max(newest, event.time);
+      chunk.add(event);
+      if (chunk.count() == events_per_chunk || chunk.bytes().size() >= bytes_per_chunk)
+        write_chunk(state_, job_, chunk, oldest, newest);
+    } else if (destination == Destination::skipped) {
+      FinishedRun& run = skipped.emplace_back(finished_run(event, {}, now()));
+      run.skipped = true;
+      run.reason = replaced_by ? "replaced by " + entries[*replaced_by].event.id.text() : reason;
+    } else if (destination != Destination::nowhere) {
+      const bool held = destination == Destination::held;
+      appended.has_timers |= !held;
+      state_.execute("INSERT INTO timers VALUES ({NULL|DEFAULT}, ?, ?, nullif(?, {x|}''), ?, ?)", job_,
+                     destination, Blob{held ? "" : group_of(event)}, event.due, Blob{encode(event)});
+    }
+  }
+  if (chunk.count() > 0) write_chunk(state_, job_, chunk, oldest, newest);
+  if (skipped.empty()) return appended;
+  for (const std::int64_t sink : state_.integers("SELECT id FROM sinks WHERE job = ?", job_))
+    count_runs(state_, sink, {.skipped = std::ssize(skipped)}, skipped);
+  return appended;
+}
+
+GroupTimers SqlJobStore::timers_of(std::set<std::string> groups, const std::vector<Destination>& kinds) {
+  const Transaction snapshot(state_, Transaction::Mode::read);
+  // In PostgreSQL, only the ids of one job are committed in their order.
+  GroupTimers found{
+      std::move(groups), {}, state_.integer("SELECT max(id) FROM timers{| WHERE job = ?}", job_).value_or(0)};
+  std::vector<std::pair<std::string_view, Destination>> wanted;
+  for (const std::string& group : found.groups) {
+    for (const Destination kind : kinds) wanted.emplace_back(group, kind);
+  }
+  const auto ask = [&](const auto& each) {
+    return state_.query(
+        "SELECT id, event, due FROM timers {INDEXED BY timers_of_entity|} "
+        "WHERE job = ? AND kind = ? AND hashed(entity) = hashed(?) ORDER BY id",
+        job_, each.second, Blob{each.first});
+  };
+  state_.query_each(wanted, ask, [&](const auto& each, Query& rows) {
+    while (rows.next()) found.timers.push_back(read_timer(rows, each.second));
+  });
+  return found;
+}
+
+std::vector<Timer> SqlJobStore::timers_due(Destination kind, Time time) {
+  constexpr std::size_t most_bytes = std::size_t{4} << 20;
+  const Transaction snapshot(state_, Transaction::Mode::read);
+  auto rows = state_.scan(
+      "SELECT id, event, due FROM timers WHERE job = ? AND kind = ? AND due <= ? ORDER BY due, id LIMIT 1000",
+      job_, kind, time);
+  std::vector<Timer> timers;
+  for (std::size_t bytes = 0; bytes < most_bytes && rows.next(); bytes += rows.view(1).size())
+    timers.push_back(read_timer(rows, kind));
+  return timers;
+}
+
+std::optional<Time> SqlJobStore::next_timer() {
+  auto row = state_.query(
+      "SELECT min((SELECT min(due) FROM timers WHERE job = ? AND kind = column1)) FROM (VALUES (?), (?)) "
+      "kinds",
+      job_, Destination::debouncing, Destination::planned);
+  return row.next() ? row.maybe_time(0) : std::nullopt;
+}
+
+}  // namespace rowcall::state

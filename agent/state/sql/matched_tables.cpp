@@ -1,0 +1,112 @@
+#include <algorithm>
+
+#include "agent/state/sql/backend.hpp"
+#include "agent/state/sql/cursor_store.hpp"
+
+// The tables that a job's patterns have found.
+namespace rowcall::state {
+namespace {
+
+struct KnownTable {
+  MatchedTable table;
+  bool removed = false;
+};
+
+std::map<std::string, KnownTable> read_known_tables(Engine& state, std::int64_t job) {
+  std::map<std::string, KnownTable> known;
+  for (auto rows = state.query("SELECT name, id, came_later, removed_at FROM tables WHERE job = ?", job);
+       rows.next();) {
+    known[rows.text(0)] = {{rows.integer(1), rows.integer(2) != 0}, !rows.is_null(3)};
+  }
+  return known;
+}
+
+// An edit of the job may give a table another spelling, as from "orders" to "public.orders". Without a schema
+// the name may yet mean another table, which the poller then notices.
+void follow_new_spelling(Engine& state, std::span<const TableSpec> entries, const pg::QualifiedName& name,
+                         std::map<std::string, KnownTable>& known) {
+  const std::string bare = pg::QualifiedName{std::nullopt, name.name}.text();
+  const auto earlier = std::ranges::find_if(known, [&](const auto& entry) {
+    if (!(name.schema ? entry.first == bare : entry.first.ends_with('.' + bare)) ||
+        find_table(entries, entry.first))
+      return false;
+    const auto progress = SqlCursorStore(state, entry.second.table.id).load().progress;
+    return progress &&
+           (!name.schema || progress->identity.table == name.schema->name() + '.' + name.name.name());
+  });
+  if (earlier == known.end()) return;
+  state.execute("UPDATE tables SET name = ?, removed_at = NULL WHERE id = ?", name.text(),
+                earlier->second.table.id);
+  known[name.text()] = {earlier->second.table};
+  known.erase(earlier);
+}
+
+}  // namespace
+
+std::vector<pg::TablePattern> read_listed_patterns(Engine& state, std::int64_t job) {
+  std::vector<pg::TablePattern> patterns;
+  for (auto rows = state.query("SELECT pattern FROM listed_patterns WHERE job = ?", job); rows.next();) {
+    auto pattern = pg::TablePattern::try_parse(rows.view(0));
+    if (!pattern) throw state.damaged("a pattern of tables cannot be read");
+    patterns.push_back(std::move(*pattern));
+  }
+  return patterns;
+}
+
+std::vector<pg::TablePattern> SqlJobStore::listed_patterns() {
+  return read_listed_patterns(state_, job_);
+}
+
+std::optional<std::int64_t> SqlJobStore::table_id(const std::string& name) {
+  return state_.integer("SELECT id FROM tables WHERE job = ? AND name = ?", job_, name);
+}
+
+SavedListing SqlJobStore::save_listing(std::span<const TableSpec> entries,
+                                       std::span<const TableSpec> present) {
+  Transaction transaction(state_, scope());
+  require_ownership();
+  const std::vector<pg::TablePattern> earlier = read_listed_patterns(state_, job_);
+  std::map<std::string, KnownTable> known = read_known_tables(state_, job_);
+  SavedListing listing;
+  bool has_changed = false;
+  for (const TableSpec& table : present) {
+    const std::string name = table.name.text();
+    if (!known.contains(name)) follow_new_spelling(state_, entries, table.name, known);
+    const auto saved = known.extract(name);
+    if (saved && !saved.mapped().removed) {
+      listing.tables.push_back(saved.mapped().table);
+      continue;
+    }
+    const bool came_later = std::ranges::any_of(
+        earlier, [&](const pg::TablePattern& pattern) { return pattern.matches(table.name); });
+    has_changed = true;
+    const auto id = state_.integer(
+        "INSERT INTO tables (job, name, came_later) VALUES (?1, ?2, ?3) "
+        "ON CONFLICT (job, name) DO UPDATE SET removed_at = NULL, came_later = ?3 RETURNING id",
+        job_, name, came_later);
+    listing.tables.push_back({id.value(), came_later});
+  }
+  for (const auto& [name, saved] : known) {
+    if (saved.removed || !find_table(entries, name)) continue;
+    has_changed = true;
+    state_.execute("UPDATE tables SET removed_at = ? WHERE id = ?", now(), saved.table.id);
+    listing.gone.push_back(name);
+  }
+
+  for (const pg::TablePattern& pattern : earlier) {
+    if (std::ranges::count(entries, pattern, &TableSpec::pattern) > 0) continue;
+    has_changed = true;
+    state_.execute("DELETE FROM listed_patterns WHERE job = ? AND pattern = ?", job_, pattern.text());
+  }
+  for (const TableSpec& entry : entries) {
+    if (entry.pattern) {
+      has_changed |= state_.changes("INSERT INTO listed_patterns VALUES (?, ?) ON CONFLICT DO NOTHING", job_,
+                                    entry.text()) > 0;
+    }
+  }
+  // If a power cut took the first listing, the tables that come after it would count as history.
+  transaction.commit(has_changed);
+  return listing;
+}
+
+}  // namespace rowcall::state

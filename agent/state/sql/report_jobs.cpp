@@ -1,0 +1,250 @@
+#include <algorithm>
+#include <string_view>
+
+#include "agent/config/alerts.hpp"
+#include "agent/state/sql/backend.hpp"
+#include "agent/state/sql/steps.hpp"
+#include "cursor/progress.hpp"
+#include "sinks/lua/rules.hpp"
+
+namespace rowcall::state {
+namespace {
+
+template <typename Item>
+Item& named(std::vector<Item>& items, const std::string& name) {
+  const auto found = std::ranges::find(items, name, &Item::name);
+  return found != items.end() ? *found : items.emplace_back(Item{name});
+}
+
+// The report of one job while it is being filled in.
+struct JobDraft {
+  const SavedJob* saved = nullptr;
+  const JobConfig* config = nullptr;
+  bool is_known_elsewhere = false;  // Only another agent's configuration has it.
+  JobReport report;
+  std::ptrdiff_t named_tables = 0;
+};
+
+// The row has the table's name and progress.
+void add_table(const Query& row, JobDraft& draft) {
+  std::vector<TableReport>& tables = draft.report.tables;
+  // A pattern may add thousands of tables, which must not be searched for each other.
+  const auto end = tables.begin() + draft.named_tables;
+  const auto found = std::ranges::find(tables.begin(), end, row.view(0), &TableReport::name);
+  TableReport& table = found != end ? *found : tables.emplace_back(TableReport{row.text(0)});
+  const Progress progress = Progress::decode(row.text(1));
+  const std::optional<CursorProgress>& cursor = progress.cursor;
+  table.doubted_from = progress.server.doubted_from;
+  if (!cursor) return;
+  if (!cursor->frontier.values.empty()) table.cursor = cursor->frontier.values[0];
+  table.future_rows = cursor->future_rows;
+  table.late_rows = cursor->late_rows;
+  table.null_cursor_rows = cursor->null_rows;
+  table.rows_below_cursor = progress.sweep.rows_below_cursor;
+  table.below_cursor_cause = progress.sweep.cause;
+  table.below_cursor_cure = progress.sweep.cure;
+  if (!progress.copy) table.swept_from = cursor->oldest.first_value();
+}
+
+void add_configured_tables(const SavedJob* job, const JobConfig& config, JobReport& report) {
+  for (const TableSpec& entry : config.tables) {
+    if (!entry.pattern) {
+      report.tables.push_back({entry.text()});
+      continue;
+    }
+    const auto is_match = [&](const auto& table) {
+      const auto name = pg::QualifiedName::try_parse(table.first);
+      return !table.second.removed && name && entry.pattern->matches(*name);
+    };
+    if (job != nullptr && job->health.last_poll && std::ranges::none_of(job->tables, is_match))
+      report.unmatched_patterns.push_back(entry.text());
+  }
+}
+
+// Gives the error of the last saved run that has one.
+std::string add_run_errors(Engine& state, std::int64_t id, const SinkPlace& place, SinkReport& sink) {
+  const auto first_error = [&](std::string_view sql) {
+    for (auto rows = state.scan(sql, id); rows.next();) {
+      if (!place.done.contains(rows.integer(1))) return rows.text(0);
+    }
+    return std::string();
+  };
+  std::string last =
+      first_error("SELECT error, position FROM runs WHERE sink = ? AND error <> '' ORDER BY position DESC");
+  if (last.empty()) return last;
+  if (auto failed =
+          state.query("SELECT error FROM runs WHERE sink = ? AND failed = 1 ORDER BY since DESC LIMIT 1", id);
+      failed.next())
+    sink.failed_run_error = failed.text(0);
+  sink.retrying_run_error = first_error(
+      "SELECT error, position FROM runs {INDEXED BY runs_due|} "
+      "WHERE sink = ? AND due IS NOT NULL AND tries > 0 AND error <> '' ORDER BY due DESC");
+  return last;
+}
+
+constexpr const char* sinks_sql =
+    "SELECT " PLACE_COLUMNS
+    ", job, id, name, delivered, failed, skipped, outage_since, broken_rules, "
+    "(SELECT count(*) FROM runs WHERE sink = s.id AND failed = 0), "
+    "(SELECT count(*) FROM runs WHERE sink = s.id AND failed = 1), "
+    "(SELECT count(*) FROM runs WHERE sink = s.id AND failed = 2), "
+    "(SELECT min(since) FROM runs WHERE sink = s.id AND failed = 0), "
+    "(SELECT time FROM log WHERE job = s.job AND last >= s.position ORDER BY last LIMIT 1) "
+    "FROM sinks s WHERE job BETWEEN ? AND ? ORDER BY job, name";
+
+void add_sink(Engine& state, const Query& row, JobDraft& draft) {
+  enum Column : std::uint8_t {
+    id = place_column_count + 1,
+    name,
+    delivered,
+    failed,
+    skipped,
+    outage_since,
+    broken_rules,
+    runs,
+    oldest_run = runs + 3,
+    oldest_logged
+  };
+  SinkReport& sink = named(draft.report.sinks, row.text(name));
+  sink.total = {row.integer(delivered), row.integer(failed), row.integer(skipped)};
+  const SinkPlace place = place_in(row);
+  const auto count = [&](RunState run_state) { return row.integer(int{runs} + run_state); };
+  const std::int64_t logged = draft.report.events + 1 - place.position - place.passed.size();
+  sink.failed = count(run_has_failed);
+  sink.pending =
+      std::max<std::int64_t>(count(run_waits) - place.done.size(), 0) + count(run_awaits_first_step) + logged;
+  for (const auto& time : {row.maybe_time(oldest_run), row.maybe_time(oldest_logged)}) {
+    if (time) sink.oldest_pending = std::min(*time, sink.oldest_pending.value_or(*time));
+  }
+
+  const bool has_runs = count(run_waits) + count(run_has_failed) + count(run_awaits_first_step) > 0;
+  const std::string run_error = has_runs ? add_run_errors(state, row.integer(id), place, sink) : "";
+  sink.error = place.outage.empty() ? run_error : place.outage;
+  sink.outage_since = row.maybe_time(outage_since);
+  const SinkConfig* settings = draft.config != nullptr ? draft.config->find_sink(sink.name) : nullptr;
+  if (!row.is_null(broken_rules) && settings != nullptr && lua::rules_table_of(*settings) != nullptr) {
+    const Json faults = Json::parse(row.view(broken_rules));
+    for (const Json& fault : faults.items()) sink.broken_rules.push_back(fault.as_string());
+  }
+  const bool is_run_elsewhere =
+      (draft.report.owner || draft.is_known_elsewhere) && !draft.saved->sinks.at(sink.name).removed;
+  if (settings == nullptr && !is_run_elsewhere) {
+    sink.state = "removed";
+  } else if (!place.outage.empty()) {
+    sink.state = "unreachable";
+  } else if (settings != nullptr &&
+             ((settings->block_on_failure && !run_error.empty()) ||
+              (sink.pending > 0 && draft.report.backlog_bytes >= draft.config->max_backlog &&
+               held_bytes(state, row.integer(id)) >= draft.config->max_backlog))) {
+    sink.state = "blocked";
+  }
+}
+
+void sum_up(JobReport& report) {
+  const Time present = now();
+  const Health& health = report.health;
+  if (health.caught_up_at && (report.state != JobState::ok || health.caught_up_at != health.last_poll)) {
+    report.lag = std::max(report.lag, present - *health.caught_up_at);
+  }
+  report.error = health.error;
+  for (const SinkReport& sink : report.sinks) {
+    report.pending += sink.pending;
+    report.failed += sink.failed;
+    if (sink.state == "removed") continue;
+    if (sink.oldest_pending) report.lag = std::max(report.lag, present - *sink.oldest_pending);
+    if (report.error.empty()) report.error = sink.error;
+  }
+}
+
+JobDraft draft_of(const SavedJob* job, const JobConfig* config, bool is_known_elsewhere = false) {
+  JobDraft draft{job, config, is_known_elsewhere, {config != nullptr ? config->name : job->name}};
+  JobReport& report = draft.report;
+  if (config != nullptr) {
+    add_configured_tables(job, *config, report);
+    for (const auto& sink : config->sinks) named(report.sinks, sink->name);
+  }
+  draft.named_tables = std::ssize(report.tables);
+  if (job != nullptr) {
+    report.id = job->id;
+    report.health = job->health;
+    report.timezone = job->timezone;
+  }
+  report.state = report.health.state;
+  if (config == nullptr && !is_known_elsewhere) {
+    report.state = JobState::removed;
+  } else if ((config != nullptr && !config->enabled) || (job != nullptr && job->paused)) {
+    report.state = JobState::paused;
+  }
+  return draft;
+}
+
+// The number of statements does not grow with that of the jobs, as long as no runs are saved.
+std::vector<JobReport> finish(Engine& state, std::vector<JobDraft> drafts,
+                              const std::vector<AgentReport>& agents) {
+  std::map<std::int64_t, JobDraft*> by_id;
+  for (JobDraft& draft : drafts) {
+    if (draft.saved == nullptr) continue;
+    by_id[draft.saved->id] = &draft;
+    const auto owner = std::ranges::find(agents, draft.saved->owner, &AgentReport::token);
+    if (owner != agents.end()) draft.report.owner = owner->name;
+  }
+  const auto for_each_row = [&](std::string_view sql, int job_column, const auto& add) {
+    if (by_id.empty()) return;
+    for (auto rows = state.query(sql, by_id.begin()->first, by_id.rbegin()->first); rows.next();) {
+      if (const auto found = by_id.find(rows.integer(job_column)); found != by_id.end())
+        add(rows, *found->second);
+    }
+  };
+  for_each_row("SELECT id, log_end - 1, (SELECT count(*) FROM timers WHERE job = jobs.id), " BACKLOG_BYTES
+               " FROM jobs WHERE id BETWEEN ? AND ?",
+               0, [](const Query& row, JobDraft& draft) {
+                 draft.report.events = row.integer(1);
+                 draft.report.timers = row.integer(2);
+                 draft.report.backlog_bytes = row.integer(3);
+               });
+  for_each_row(
+      "SELECT name, progress, job FROM tables WHERE job BETWEEN ? AND ? AND removed_at IS NULL "
+      "AND progress IS NOT NULL ORDER BY job, name",
+      2, add_table);
+  for_each_row(sinks_sql, place_column_count,
+               [&](const Query& row, JobDraft& draft) { add_sink(state, row, draft); });
+
+  std::vector<JobReport> reports;
+  reports.reserve(drafts.size());
+  for (JobDraft& draft : drafts) sum_up(reports.emplace_back(std::move(draft.report)));
+  return reports;
+}
+
+}  // namespace
+
+std::vector<JobReport> SqlStore::report_jobs(const Config& config) {
+  const Transaction snapshot(state_, Transaction::Mode::read);
+  const SavedJobs saved = read_saved_jobs(state_);
+  std::map<std::int64_t, const SavedJob*> others;
+  for (const auto& [name, job] : saved) {
+    if (!is_alert_job(name)) others[job.id] = &job;
+  }
+  std::vector<JobDraft> drafts;
+  for (const auto& job : config.jobs) {
+    const auto found = saved.find(job->name);
+    drafts.push_back(draft_of(found != saved.end() ? &found->second : nullptr, job.get()));
+    others.erase(drafts.back().report.id);
+  }
+  const std::set<std::int64_t> known = others.empty() ? std::set<std::int64_t>() : jobs_known_to_agents();
+  for (const auto& [id, job] : others) drafts.push_back(draft_of(job, nullptr, known.contains(id)));
+  return finish(state_, std::move(drafts), agents());
+}
+
+std::vector<JobReport> SqlStore::report_alerts(const Config& config) {
+  if (config.alert_jobs.empty()) return {};
+  const Transaction snapshot(state_, Transaction::Mode::read);
+  std::vector<JobReport> reports;
+  for (const auto& job : config.alert_jobs) {
+    const std::optional<SavedJob> saved = read_job(state_, job->name);
+    reports.push_back(
+        std::move(finish(state_, {draft_of(saved ? &*saved : nullptr, job.get())}, agents()).front()));
+  }
+  return reports;
+}
+
+}  // namespace rowcall::state
