@@ -11,6 +11,8 @@ install(FILES systemd/rowcall.tmpfiles DESTINATION lib/tmpfiles.d RENAME rowcall
 install(FILES packaging/rowcall.1 DESTINATION ${CMAKE_INSTALL_MANDIR}/man1)
 install(FILES packaging/rowcall.bash DESTINATION ${CMAKE_INSTALL_DATADIR}/bash-completion/completions
   RENAME rowcall)
+add_custom_command(TARGET rowcall POST_BUILD COMMAND rowcall schema > rowcall.schema.json)
+install(FILES ${PROJECT_BINARY_DIR}/rowcall.schema.json DESTINATION ${CMAKE_INSTALL_DATADIR}/rowcall)
 install(FILES README.md LICENSE TYPE DOC OPTIONAL)
 install(DIRECTORY docs TYPE DOC)
 install(DIRECTORY conf TYPE DOC OPTIONAL)

@@ -60,7 +60,7 @@ std::string as_json(Level level, Subject subject, std::string_view message, std:
   if (!subject.job.empty()) members.emplace_back("job", std::string(subject.job));
   if (!subject.sink.empty()) members.emplace_back("sink", std::string(subject.sink));
   members.emplace_back("message", redact(message));
-  if (!hint.empty()) members.emplace_back("hint", redact(hint));
+  if (!hint.empty()) members.emplace_back("hint", std::string(hint));
   return (journal ? names_of(level).journal_prefix : "") + Json(std::move(members)).dump();
 }
 
@@ -72,7 +72,7 @@ std::string as_text(Level level, Subject subject, std::string_view message, std:
   if (!subject.job.empty()) about += fmt::format("job \"{}\": ", subject.job);
   if (!subject.sink.empty()) about += fmt::format("sink \"{}\": ", subject.sink);
   std::string text = lead + printable(about + redact(message));
-  if (!hint.empty()) text += "\n" + lead + "hint: " + printable(redact(hint));
+  if (!hint.empty()) text += "\n" + lead + "hint: " + printable(hint);
   return text;
 }
 

@@ -234,7 +234,13 @@ Observation Poller::observe(const Request& request, std::optional<Time> activity
     if (seen.catalog_version == shape_->catalog_version && seen.partitions < shape_->lock_cost.tables)
       return seen;
   }
-  shape_ = describe_table(request.connection, spec_);
+  try {
+    shape_ = describe_table(request.connection, spec_);
+  } catch (const MissingTable& failure) {
+    // A table that has been polled was not misspelt.
+    if (!progress_ || spec_.is_match) throw;
+    throw MissingTable(failure.what(), "it was dropped or renamed; put it back, or take it out of the job");
+  }
   described_ = Stopwatch::now();
   last_maximum_.reset();
   return read(std::nullopt);

@@ -149,6 +149,11 @@ pg::QualifiedName catalog_name(std::string_view schema, std::string_view name) {
   return {Identifier::from_catalog(schema), Identifier::from_catalog(name)};
 }
 
+bool differ_only_in_digits(std::string one, std::string other) {
+  for (std::string* name : {&one, &other}) std::erase_if(*name, [](char c) { return c >= '0' && c <= '9'; });
+  return one == other;
+}
+
 MissingTable missing_table(pg::Transaction& transaction, const pg::QualifiedName& name) {
   const auto rows = transaction.query(
       Sql("SELECT n.nspname, c.relname, pg_catalog.pg_table_is_visible(c.oid) "
@@ -156,17 +161,22 @@ MissingTable missing_table(pg::Transaction& transaction, const pg::QualifiedName
           "WHERE c.relkind IN ('r', 'p', 'v', 'm', 'f') "
           "AND n.nspname NOT IN ('pg_catalog', 'information_schema') LIMIT 5000"));
   std::vector<pg::QualifiedName> known;
-  std::string elsewhere;
+  std::vector<pg::QualifiedName> namesakes;
   for (int row = 0; row < rows.size(); ++row) {
-    pg::QualifiedName& table = known.emplace_back(catalog_name(rows.view(row, 0), rows.view(row, 1)));
+    pg::QualifiedName table = catalog_name(rows.view(row, 0), rows.view(row, 1));
     // The quotes may have been put around both the schema and the name.
     if (table.name == name.name || rows.text(row, 0) + '.' + table.name.name() == name.name.name())
-      elsewhere = pg::as_toml_string(table.text());
-    if (!name.schema && rows.flag(row, 2)) table.schema.reset();
+      namesakes.push_back(table);
+    if (name.schema ? table.schema != name.schema : !rows.flag(row, 2)) continue;
+    if (!name.schema) table.schema.reset();
+    known.push_back(std::move(table));
   }
-  return MissingTable(
-      fmt::format("there is no table {}", name.text()),
-      elsewhere.empty() ? pg::did_you_mean_table(name, known) : fmt::format("did you mean {}?", elsewhere));
+  // Where schemas hold the same tables, as those of tenants do, another one's is no typing error.
+  const bool is_misplaced =
+      namesakes.size() == 1 && !(name.schema && differ_only_in_digits(name.schema->name(), namesakes[0].schema.value().name()));
+  return MissingTable(fmt::format("there is no table {}", name.text()),
+                      is_misplaced ? fmt::format("did you mean {}?", pg::as_toml_string(namesakes[0].text()))
+                                   : pg::did_you_mean_table(name, known));
 }
 
 std::vector<Column> read_columns(pg::Transaction& transaction, const Param& oid) {

@@ -15,7 +15,7 @@ _rowcall_jobs() {
 _rowcall() {
   local program=$1 current=$2 previous=$3 words=
   if ((COMP_CWORD == 1)); then
-    words="--help --version $("$program" --help | sed -nE 's/^  ([a-z]+) .*/\1/p')"
+    words="--help --version $("$program" --help | sed -nE 's/^  ([a-z-]+) .*/\1/p')"
   elif [[ $current == -* ]]; then
     words=$("$program" "${COMP_WORDS[1]}" --help 2>/dev/null | grep -oE -- '--[a-z][a-z-]*' | sort -u)
   else

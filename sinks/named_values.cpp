@@ -9,7 +9,7 @@ namespace {
 
 std::optional<NamedValue> read_named_value(const SinkInput& input, const Setting& entry) {
   if (entry.type == Setting::Type::table) {
-    return NamedValue{entry.key, std::nullopt, input.section.secret(entry).value_or(Secret())};
+    return NamedValue{entry.key, std::nullopt, input.section.secret(entry).value_or(Secret::withheld())};
   }
   auto text = input.section.text_template(entry);
   if (!text) return std::nullopt;

@@ -10,14 +10,13 @@
 
 #include "core/error.hpp"
 #include "sinks/batch.hpp"
+#include "sinks/keys.hpp"
 
 namespace rowcall {
 namespace {
 
 using namespace std::chrono_literals;
 
-constexpr std::int64_t most_concurrency = 256;
-constexpr std::int64_t most_batch = 10'000;
 constexpr Duration longest_timeout = 24h;
 
 struct SinkType {
@@ -41,12 +40,18 @@ constexpr std::array sink_types{
     SinkType{"email", parse_email_sink, BodyFormat::text, true, "html"},
 };
 
+const SettingKeys& type_key() {
+  static const SettingKeys keys = [] {
+    std::vector<std::string> names(sink_types.size());
+    std::ranges::transform(sink_types, names.begin(), &SinkType::name);
+    return SettingKeys{{"type", forms::choice(names), "The kind of receiver.", SettingKey::required}};
+  }();
+  return keys;
+}
+
 const SinkType* read_type(Section& section) {
   if (!section.require("type", "for example, type = \"http\"")) return nullptr;
-  std::vector<std::string> names;
-  names.reserve(sink_types.size());
-  for (const auto& type : sink_types) names.emplace_back(type.name);
-  const auto name = section.choice("type", names);
+  const auto name = section.choice("type");
   if (!name) return nullptr;
   const SinkType* type = &*std::ranges::find(sink_types, *name, &SinkType::name);
   if (type->parse != nullptr) return type;
@@ -67,7 +72,7 @@ void read_body(Section& section, const SinkType& type, SinkSettings& settings) {
     return;
   }
   BodyFormat format = *type.format;
-  if (const auto name = section.choice("format", {"json", "ndjson", "form", "text"})) {
+  if (const auto name = section.choice("format")) {
     format = *name == "json"     ? BodyFormat::json
              : *name == "ndjson" ? BodyFormat::ndjson
              : *name == "form"   ? BodyFormat::form
@@ -78,7 +83,7 @@ void read_body(Section& section, const SinkType& type, SinkSettings& settings) {
                              (type.replaces_body.empty() || !section.has(type.replaces_body));
   if (body == nullptr && format == BodyFormat::json) return;
   try {
-    settings.body = Body(body != nullptr ? body->to_json() : Json("{{ $TriggerData }}"), format);
+    settings.body = Body(body != nullptr ? body->to_json() : Json("{{ $TriggerData }}"), format, section.vars());
     if (body == nullptr) return;
     section.note_names(settings.body.bare_names(), body->place);
     refuse_all_events(section, *body, settings.body.holes());
@@ -93,7 +98,7 @@ void read_batch(Section& section, const SinkType& type, SinkSettings& settings) 
       refuse_key(section, key, type, "only shell, http and email sinks take it");
     return;
   }
-  settings.batch = static_cast<std::size_t>(section.integer("batch", 1, most_batch).value_or(1));
+  settings.batch = static_cast<std::size_t>(section.integer("batch").value_or(1));
   const BodyFormat format = settings.body.format();
   const bool can_be_joined =
       format == type.format || format == BodyFormat::json || format == BodyFormat::ndjson;
@@ -130,8 +135,8 @@ void read_delivery(Section& section, SinkSettings& settings) {
   settings.timeout = section.duration("timeout", 1ms).value_or(settings.timeout);
   if (settings.timeout > longest_timeout) section.error("timeout", "timeout must be at most 24h");
   settings.concurrency =
-      static_cast<std::size_t>(section.integer("concurrency", 1, most_concurrency).value_or(1));
-  settings.block_on_failure = section.choice("on_failure", {"continue", "block"}) == "block";
+      static_cast<std::size_t>(section.integer("concurrency").value_or(1));
+  settings.block_on_failure = section.choice("on_failure") == "block";
 }
 
 }  // namespace
@@ -142,10 +147,12 @@ SinkConfig parse_sink(const std::string& name, Section& section, const std::vect
   config.gap = gap;
   config.name = name;
   config.place = section.table().place;
+  for (const SettingKeys* keys : {&type_key(), &common_sink_keys(), &body_keys(), &batch_keys()}) section.define(*keys);
   const SinkType* type = read_type(section);
   read_delivery(section, config);
   if (type != nullptr) {
     config.type = type->name;
+    section.define(keys_of_sink_type(type->name));
     read_body(section, *type, config);
     read_batch(section, *type, config);
     config.sink = type->parse({section, config, databases});
@@ -154,6 +161,24 @@ SinkConfig parse_sink(const std::string& name, Section& section, const std::vect
     config.body_is_default = false;  // Spares the jobs that use it a second, misleading error.
   }
   return config;
+}
+
+Json sink_schema() {
+  Json::Array by_type;
+  for (const SinkType& type : sink_types) {
+    SettingKeys keys = type_key();
+    const auto add = [&](const SettingKeys& more) { keys.insert(keys.end(), more.begin(), more.end()); };
+    add(keys_of_sink_type(type.name));
+    add(common_sink_keys());
+    if (type.format) add(body_keys());
+    if (type.takes_batch) add(batch_keys());
+    const auto is_of_type = fmt::format(R"({{"properties":{{"type":{{"const":"{}"}}}},"required":["type"]}})", type.name);
+    by_type.emplace_back(Json::Object{{"if", Json::parse(is_of_type)}, {"then", forms::table(keys).json_schema()}});
+  }
+  Json::Object schema = forms::table(type_key()).json_schema().members();
+  std::erase_if(schema, [](const Json::Member& member) { return member.first == "additionalProperties"; });
+  schema.emplace_back("allOf", std::move(by_type));
+  return schema;
 }
 
 }  // namespace rowcall

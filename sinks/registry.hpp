@@ -12,6 +12,9 @@ namespace rowcall {
 SinkConfig parse_sink(const std::string& name, Section& section, const std::vector<pg::Database>& databases,
                       std::optional<Stopwatch::duration> gap = {});
 
+// The JSON Schema of one [sinks.NAME].
+Json sink_schema();
+
 // Each is defined in the folder of its name, and listed in registry.cpp.
 std::unique_ptr<Sink> parse_shell_sink(const SinkInput& input);
 std::unique_ptr<Sink> parse_http_sink(const SinkInput& input);

@@ -96,6 +96,8 @@ class SinkHost {
 
   virtual ~SinkHost() = default;
   virtual const std::string& job() const = 0;
+  // A preview must then connect to nothing.
+  virtual bool is_offline() const { return false; }
 
   // Values that last across runs and restarts. All of one remember() are saved together.
   virtual std::vector<std::optional<std::string>> recall(const std::vector<std::string>& keys) = 0;

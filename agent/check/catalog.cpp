@@ -58,6 +58,18 @@ std::optional<pg::Rows> read_sample(pg::Connection& connection, const TableSpec&
   }
 }
 
+std::vector<pg::Identifier> granted_columns(pg::Connection& connection, const std::string& oid) {
+  const auto rows = pg::read(
+      connection, Sql("SELECT attname FROM pg_catalog.pg_attribute WHERE attnum > 0 AND NOT attisdropped "
+                      "AND NOT pg_catalog.has_table_privilege(attrelid, 'SELECT') "
+                      "AND pg_catalog.has_column_privilege(attrelid, attnum, 'SELECT') AND attrelid = ")
+                      << Param{oid} << " ORDER BY attnum");
+  std::vector<pg::Identifier> columns;
+  columns.reserve(rows.size());
+  for (int row = 0; row < rows.size(); ++row) columns.push_back(pg::Identifier::from_catalog(rows.view(row, 0)));
+  return columns;
+}
+
 }  // namespace
 
 Server server(pg::Connection& connection) {
@@ -70,7 +82,7 @@ Server server(pg::Connection& connection) {
 std::optional<Relation> relation(pg::Connection& connection, const pg::QualifiedName& name) {
   Sql query(R"(
       SELECT n.nspname, quote_ident(n.nspname), format('%I.%I', n.nspname, c.relname),
-             pg_catalog.pg_has_role(c.relowner, 'USAGE'), c.relrowsecurity, parts.*
+             pg_catalog.pg_has_role(c.relowner, 'USAGE'), c.relrowsecurity, parts.*, c.oid
       FROM pg_catalog.pg_class c JOIN pg_catalog.pg_namespace n ON n.oid = c.relnamespace,
         LATERAL (SELECT bool_or(p.relkind = 'f'),
                         bool_or(p.oid IN (SELECT srrelid FROM pg_catalog.pg_subscription_rel)),
@@ -95,7 +107,8 @@ std::optional<Relation> relation(pg::Connection& connection, const pg::Qualified
                   .has_foreign_part = rows.flag(0, 5),
                   .is_replication_target = rows.flag(0, 6),
                   .bytes = rows.integer(0, 7),
-                  .analyzed_rows = rows.integer(0, 8)};
+                  .analyzed_rows = rows.integer(0, 8),
+.granted_columns = granted_columns(connection, rows.text(0, 9))};
 }
 
 Sequence sequence(pg::Connection& connection, std::int64_t oid) {

@@ -33,6 +33,8 @@ struct Relation {
   bool is_replication_target = false;
   std::int64_t bytes = 0;
   std::int64_t analyzed_rows = 0;  // As of the last ANALYZE or VACUUM.
+  // If the role may read only some columns: those. Someone has then hidden the others on purpose.
+  std::vector<pg::Identifier> granted_columns;
 };
 // Nothing if there is no such table or view. Needs no right on it or on its schema.
 std::optional<Relation> relation(pg::Connection& connection, const pg::QualifiedName& name);

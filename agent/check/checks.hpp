@@ -53,7 +53,8 @@ void check_related_queries(pg::Connection& connection, const JobConfig& job, Fin
 void check_alert_names(const Config& config, Findings& findings);
 void check_alert_sinks(const Config& config, Findings& findings);
 
-// Warns if this sink may set off its own job without end. `why` says why its writes go unrecognised.
-void check_for_loop(const JobConfig& job, const SinkConfig& sink, const std::string& why, Findings& findings);
+// For a job that would fire for every update that its sink causes, where the loop guard cannot see that.
+std::optional<std::string> risk_of_loop(const JobConfig& job, const SinkConfig& sink, const std::string& why);
+constexpr const char* cure_for_loop = "say which updates count, with changed or when";
 
 }  // namespace rowcall

@@ -25,6 +25,10 @@ bool mentions(const std::string& text, std::initializer_list<std::string_view> p
                      [&](auto part) { return text.find(part) != std::string::npos; });
 }
 
+bool is_named_for_changes(const std::string& name) {
+  return mentions(name, {"updat", "Updat", "modif", "Modif", "chang"});
+}
+
 bool counts_down(pg::Connection& connection, TableSpec spec, const Column& column) {
   spec.cursor = column.name;
   const auto sequence = describe_table(connection, spec).sequence;
@@ -47,7 +51,7 @@ Fitness fitness(pg::Connection& connection, const TableSpec& spec, const TableSh
   if (mentions(name, {"creat", "Creat", "insert"}))
     return source == Kind::clock || source == Kind::trigger ? Fitness::creation_clock
                                                             : Fitness::creation_time;
-  if (mentions(name, {"updat", "Updat", "modif", "chang"})) {
+  if (is_named_for_changes(name)) {
     // Such a column is often NULL until the first edit, which an empty table cannot show.
     return column.nullable && source == Kind::application ? Fitness::none : Fitness::change_time;
   }
@@ -60,7 +64,7 @@ std::optional<LikeliestCursor> likeliest_cursor(pg::Connection& connection, cons
                                                 const TableShape& shape) {
   std::optional<LikeliestCursor> best;
   Fitness best_fitness = Fitness::none;
-  for (const auto& column : shape.all_columns) {
+  for (const auto& column : spec.columns.empty() ? shape.all_columns : shape.columns) {
     const Fitness score = fitness(connection, spec, shape, column);
     if (score <= best_fitness) continue;
     if (column.nullable && catalog::is_null_in_new_rows(connection, spec, shape, column)) continue;
@@ -68,6 +72,16 @@ std::optional<LikeliestCursor> likeliest_cursor(pg::Connection& connection, cons
     best_fitness = score;
   }
   return best;
+}
+
+std::optional<LikeliestCursor> likeliest_change_time(pg::Connection& connection, const TableShape& shape) {
+  for (const auto& column : shape.columns) {
+    if (column.kind != CursorKind::timestamptz && column.kind != CursorKind::timestamp) continue;
+    if (!is_named_for_changes(column.name.name())) continue;
+    if (source_of(connection, shape, column).kind != ColumnSource::Kind::application)
+      return LikeliestCursor{column, false};
+  }
+  return std::nullopt;
 }
 
 }  // namespace rowcall

@@ -19,4 +19,7 @@ struct LikeliestCursor {
 std::optional<LikeliestCursor> likeliest_cursor(pg::Connection& connection, const TableSpec& spec,
                                                 const TableShape& shape);
 
+// For a job that watches updates: a column such as `updated_at`, if the database fills it.
+std::optional<LikeliestCursor> likeliest_change_time(pg::Connection& connection, const TableShape& shape);
+
 }  // namespace rowcall

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "agent/check/checks.hpp"
+#include "agent/config/vars.hpp"
 
 namespace rowcall {
 namespace {
@@ -25,20 +26,19 @@ bool is_used(const SinkConfig& sink, const Config& config) {
 
 }  // namespace
 
-void check_for_loop(const JobConfig& job, const SinkConfig& sink, const std::string& why,
-                    Findings& findings) {
-  if (!job.events.contains(EventKind::update) || job.when || !job.changed.empty() || sink.when) return;
-  findings.warn(
-      job, job.written.place_of("events"),
-      fmt::format("if sink \"{}\" leads to an update of the row, the job fires again without end, since {}",
-                  sink.name, why),
-      "say which updates count, with changed or when");
+std::optional<std::string> risk_of_loop(const JobConfig& job, const SinkConfig& sink, const std::string& why) {
+  if (!job.events.contains(EventKind::update) || job.when || !job.changed.empty() || sink.when)
+    return std::nullopt;
+  return fmt::format("if sink \"{}\" leads to an update of the row, the job fires again without end, since {}",
+                     sink.name, why);
 }
 
 void check_offline(const Config& config, Findings& findings) {
   if (config.jobs.empty()) {
     findings.problems.warn({config.file.string()}, "no job is defined", "`rowcall init TABLE` prints one");
   }
+  for (const std::string& name : unset_vars(config.vars))
+    findings.notes.push_back(fmt::format("var \"{}\" has no value here, so what it fills in is not checked", name));
   for (const auto& job : config.jobs) {
     note_filter(*job, findings);
     check_related_names(config, *job, findings);
@@ -49,9 +49,10 @@ void check_offline(const Config& config, Findings& findings) {
           "give each sink a stream, or a job, of its own");
     }
     for (const auto& sink : job->sinks) {
-      if (sink->type == "shell" || sink->type == "http") {
-        check_for_loop(*job, *sink, "such a write looks like anyone else's", findings);
-      }
+      if (sink->type != "shell" && sink->type != "http") continue;
+      // Most receivers never write back, so this is no warning.
+      if (const auto risk = risk_of_loop(*job, *sink, "such a write looks like anyone else's"))
+        findings.note(*job, fmt::format("{}; if so, {}", *risk, cure_for_loop));
     }
   }
   check_alert_names(config, findings);

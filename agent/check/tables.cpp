@@ -8,6 +8,7 @@
 #include "agent/check/advice.hpp"
 #include "agent/check/checks.hpp"
 #include "agent/check/trial_poll.hpp"
+#include "core/pg/name_hints.hpp"
 #include "core/settings/units.hpp"
 #include "cursor/present_tables.hpp"
 #include "cursor/row_sql.hpp"
@@ -78,7 +79,13 @@ class TableCheck {
                             const std::string& role) {
     const std::string sql_role = catalog::sql_names(connection_, {pg::Identifier::from_catalog(role)});
     const auto grants = grants_for(relation, sql_role);
-    if (spec_.excluded_columns.empty()) return grants[0] + " " + grants[1];
+    if (const auto& granted = relation.granted_columns; shape && !granted.empty()) {
+      const auto lacks = [&](const Column& column) { return std::ranges::count(granted, column.name) == 0; };
+      if (spec_.columns.empty() && std::ranges::any_of(shape->columns, lacks))
+        return "the role may read only some columns, so write columns = " + pg::as_toml_list(granted);
+    }
+    if (spec_.excluded_columns.empty() && spec_.columns.empty() && relation.granted_columns.empty())
+      return grants[0] + " " + grants[1];
     if (!shape) return grants[0] + " then run check again for the columns";
     return fmt::format("{} GRANT SELECT ({}) ON {} TO {};", grants[0],
                        catalog::sql_names(connection_, identifiers_of(shape->columns)), relation.sql_name,
@@ -155,8 +162,8 @@ class TableCheck {
   void check_writing_sinks() {
     for (const auto& sink : job_.sinks) {
       if (sink->sink->writes_to() == nullptr) continue;
-      check_for_loop(job_, *sink, fmt::format("{} does not show who wrote a row", spec_.name.text()),
-                     findings_);
+      const auto risk = risk_of_loop(job_, *sink, fmt::format("{} does not show who wrote a row", spec_.name.text()));
+      if (risk) findings_.warn(job_, job_.written.place_of("events"), *risk, cure_for_loop);
     }
   }
 

@@ -26,11 +26,20 @@ Json overlaid(const Json& row, const Json& differences) {
   return members;
 }
 
+// Only a known key tells which columns are read beside those that the job lists.
+bool is_left_out(const std::string& column, const TableSpec& spec) {
+  const auto lists = [&](const std::vector<pg::Identifier>& names) {
+    return std::ranges::count(names, column, &pg::Identifier::name) > 0;
+  };
+  return !spec.columns.empty() && !spec.key.empty() && !lists(spec.columns) && !lists(spec.key) &&
+         !(spec.cursor && spec.cursor->name() == column);
+}
+
 // Without the table's columns that the job does not read.
 std::string as_read(const Json& row, const TableSpec& spec, const std::optional<TableShape>& shape) {
   Json::Object members = row.members();
   std::erase_if(members, [&](const Json::Member& member) {
-    if (!shape) return spec.excludes(member.first);
+    if (!shape) return spec.excludes(member.first) || is_left_out(member.first, spec);
     return find_column(shape->all_columns, member.first) != nullptr &&
            find_column(shape->columns, member.first) == nullptr;
   });
@@ -93,14 +102,26 @@ TableSpec table_to_try(pg::Connection& connection, const JobConfig& job, const T
   return found != matches.end() ? *found : matches[0];
 }
 
+// What a test without the database cannot know, as far as this job uses it.
+void note_left_out(const JobConfig& job, const TableSpec& spec, Trial& trial) {
+  if (!spec.where.empty()) trial.notes.emplace_back("`where` is SQL, so it is taken to pass");
+  if (spec.key.empty()) trial.notes.emplace_back("the table's primary key is not known; `key` would name it");
+  if (job.timezone.empty() && (job.schedule || job.due))
+    trial.notes.emplace_back("the server's time zone is not known; `timezone` would name it");
+}
+
 void fill_from_table(const JobConfig& job, const pg::Database& database, const TrialRequest& request,
                      Trial& trial) {
   TableSpec spec = *request.table;
   pg::Connection connection(request.row ? impatient(database) : database);
   std::optional<TableShape> shape;
   try {
-    spec = table_to_try(connection, job, request);
-    shape = describe_table(connection, spec);
+    if (request.is_offline) {
+      note_left_out(job, spec, trial);
+    } else {
+      spec = table_to_try(connection, job, request);
+      shape = describe_table(connection, spec);
+    }
   } catch (const Error& failure) {
     if (!request.row) throw;
     trial.notes.push_back(
@@ -155,7 +176,7 @@ Trial prepare_trial(const JobConfig& job, const TrialRequest& request) {
   event.origin = std::make_shared<Origin>();
   event.row = row.dump();
   event.entity = entity_for(job, *event.origin, event.row);
-  if (job.database && job.timezone.empty() && (job.schedule || job.due)) ask_timezone(*job.database, trial);
+  if (!request.is_offline && job.database && job.timezone.empty() && (job.schedule || job.due)) ask_timezone(*job.database, trial);
   return trial;
 }
 

@@ -14,6 +14,7 @@ struct TrialRequest {
   EventKind kind = EventKind::insert;
   std::optional<Json> row;  // Nothing: the table's newest.
   std::optional<Json> old;  // Laid over the row, it gives the row before an update.
+  bool is_offline = false;  // No database may be asked. A job with a table then needs the row.
 };
 
 // The event that a poll would make of it.

@@ -4,12 +4,17 @@
 
 #include "agent/check/checks.hpp"
 #include "agent/commands/command.hpp"
+#include "agent/config/keys.hpp"
 
 namespace rowcall {
 
 Exit check_command(const Arguments& arguments) {
+  const bool lacks_secrets = arguments.has("no-secrets");
+  if (lacks_secrets && !arguments.has("offline"))
+    throw ExitError(Exit::usage, "--no-secrets needs --offline", "nothing can be connected to without them");
   Findings findings;
-  const Config config = load_config(arguments.config_file, findings.problems);
+  const Config config =
+      load_config(arguments.config_file, findings.problems, lacks_secrets ? Secrets::withheld : Secrets::required);
   const bool files_are_valid = !findings.problems.has_errors();
   if (files_are_valid) {
     check_offline(config, findings);
@@ -25,6 +30,11 @@ Exit check_command(const Arguments& arguments) {
   fmt::print("{}, {}\n", count_of(errors, "error"), count_of(std::ssize(all) - errors, "warning"));
   if (!files_are_valid) return Exit::bad_config;
   return errors > 0 ? Exit::failed : Exit::ok;
+}
+
+Exit schema_command(const Arguments& /*arguments*/) {
+  fmt::print("{}\n", config_schema().dump());
+  return Exit::ok;
 }
 
 }  // namespace rowcall

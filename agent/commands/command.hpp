@@ -67,6 +67,7 @@ Exit run_command(const Arguments& arguments);
 Exit tail_command(const Arguments& arguments);
 Exit init_command(const Arguments& arguments);
 Exit check_command(const Arguments& arguments);
+Exit schema_command(const Arguments& arguments);
 Exit test_command(const Arguments& arguments);
 Exit eval_command(const Arguments& arguments);
 Exit status_command(const Arguments& arguments);

@@ -7,6 +7,7 @@
 #include "agent/check/likeliest_cursor.hpp"
 #include "agent/commands/command.hpp"
 #include "core/pg/name_hints.hpp"
+#include "cursor/row_sql.hpp"
 
 namespace rowcall {
 namespace {
@@ -29,14 +30,15 @@ struct Subject {
   std::optional<pg::Identifier> passed_over;  // It may rise, but comparing the keys is safer.
 };
 
-Subject examine(pg::Connection& connection, const pg::QualifiedName& table) {
-  TableSpec spec{.name = table, .allow_row_security = true};
-  const TableShape shape = describe_table(connection, spec);
+Subject examine(pg::Connection& connection, const pg::QualifiedName& table, bool watches_changes) {
+  TableSpec spec{.name = table, .allow_row_security = true, .keeps_copy = watches_changes};
   const auto relation = catalog::relation(connection, table);
+  if (relation) spec.columns = relation->granted_columns;
+  const TableShape shape = describe_table(connection, spec);
   if (!relation) throw Error(fmt::format("{} is not a table or a view", table.text()));
   spec.name = relation->name;
 
-  const auto best = likeliest_cursor(connection, spec, shape);
+  const auto best = watches_changes ? likeliest_change_time(connection, shape) : likeliest_cursor(connection, spec, shape);
   if (!best && shape.key.empty()) {
     throw Error(fmt::format("{} has neither a column that seems to rise nor a primary key", spec.name.text()),
                 "write the job by hand, with a cursor or with a key");
@@ -57,6 +59,10 @@ void print_grants(pg::Connection& connection, const Subject& subject) {
   const auto sql_name = [&](const std::string& name) {
     return catalog::sql_names(connection, {pg::Identifier::from_catalog(name)});
   };
+  if (!subject.relation.granted_columns.empty()) {
+    comment("This role may read only some columns, so the job lists them. It needs no further grant.");
+    return;
+  }
   comment("The agent needs a role that may read the table, and nothing more:");
   const bool is_mighty = subject.server.is_superuser || subject.relation.owned_by_role;
   const std::string role = is_mighty ? "rowcall" : sql_name(subject.server.role);
@@ -71,7 +77,7 @@ void print_trigger(const Subject& subject, const std::string& channel) {
   comment("This trigger starts a poll at each commit. Without it rows still arrive, only later:");
   comment(fmt::format("  CREATE OR REPLACE FUNCTION {}() RETURNS trigger LANGUAGE plpgsql AS", function));
   comment("    $$ BEGIN PERFORM pg_notify(TG_ARGV[0], ''); RETURN NULL; END $$;");
-  comment(fmt::format("  CREATE TRIGGER rowcall_notify AFTER INSERT ON {}", subject.relation.sql_name));
+  comment(fmt::format("  CREATE TRIGGER rowcall_notify AFTER INSERT{} ON {}", subject.spec.keeps_copy ? " OR UPDATE OR DELETE" : "", subject.relation.sql_name));
   comment(fmt::format("    FOR EACH STATEMENT EXECUTE FUNCTION {}('{}');", function, channel));
 }
 
@@ -89,14 +95,15 @@ void print_database(const Subject& subject, const std::string& written, bool has
   fmt::print("connection = {}\n", has_password ? secret : pg::as_toml_string(written));
 }
 
-void print_job(const Subject& subject, const std::optional<std::string>& channel) {
-  fmt::print("\n[jobs.{}]\ndatabase = \"{}\"\ntable = {}\n", subject.job, subject.database,
-             pg::as_toml_string(subject.spec.name.text()));
+void print_cursor(const Subject& subject) {
+  const bool watches_changes = subject.spec.keeps_copy;
   if (subject.spec.cursor) {
-    comment("Its value must rise with each new row.");
+    comment(watches_changes ? "Each poll finds the rows whose value here has risen. A sweep finds deletes, every 5 minutes."
+                            : "Its value must rise with each new row.");
     fmt::print("cursor = {}\n", pg::as_toml_string(subject.spec.cursor->text()));
   } else {
-    comment("No column is sure to rise, so the job has no cursor, and every poll compares all keys.");
+    comment(watches_changes ? "No column tells when a row was changed, so every poll compares the whole table."
+                            : "No column is sure to rise, so the job has no cursor, and every poll compares all keys.");
   }
   if (subject.passed_over) {
     comment("A cursor makes the polls of a large table cheaper.");
@@ -107,17 +114,28 @@ void print_job(const Subject& subject, const std::optional<std::string>& channel
                         outcome_below_cursor(subject.spec)));
     comment("cursor = " + pg::as_toml_string(subject.passed_over->text()));
   }
+}
+
+void print_columns(const Subject& subject) {
+  if (const auto& granted = subject.relation.granted_columns; !granted.empty()) {
+    fmt::print("columns = {}\n", pg::as_toml_list(granted));
+    return;
+  }
+  comment("To read only some columns:");
+  comment("columns = " + pg::as_toml_list(identifiers_of(subject.shape.all_columns)));
+}
+
+void print_job(const Subject& subject, const std::optional<std::string>& channel) {
+  fmt::print("\n[jobs.{}]\ndatabase = \"{}\"\ntable = {}\n", subject.job, subject.database,
+             pg::as_toml_string(subject.spec.name.text()));
+  if (subject.spec.keeps_copy) fmt::print("events = [\"insert\", \"update\", \"delete\"]\n");
+  print_cursor(subject);
   fmt::print("interval = \"{}\"\n", subject.spec.cursor ? "10s" : "1m");
   if (channel) fmt::print("wake_on = \"{}\"\n", *channel);
   fmt::print("sinks = [\"{}-out\"]\n", subject.job);
   comment("To fire for the rows that are there already:");
   comment("start = \"beginning\"");
-  std::string columns;
-  for (const auto& column : subject.shape.all_columns) {
-    columns += (columns.empty() ? "" : ", ") + pg::as_toml_string(column.name.text());
-  }
-  comment("To read only some columns:");
-  comment("columns = [" + columns + "]");
+  print_columns(subject);
   if (subject.relation.has_row_security) {
     comment("The table has row security. If the role is meant to see only some rows:");
     comment("allow_row_security = true");
@@ -128,6 +146,9 @@ void print_sink(const Subject& subject) {
   fmt::print("\n[sinks.{}-out]\n", subject.job);
   comment("Prints each event. Other types: shell, http, redis, amqp, kafka, nats, sql, lua, email.");
   fmt::print("type = \"file\"\npath = \"-\"\n");
+  if (!subject.spec.keeps_copy) return;
+  comment("The kind of event, with the row's old and new values.");
+  fmt::print("body = \"{{{{ $Event }}}}\"\n");
 }
 
 }  // namespace
@@ -143,7 +164,7 @@ Exit init_command(const Arguments& arguments) {
     }
   }();
   pg::Connection connection(database);
-  const Subject subject = examine(connection, table);
+  const Subject subject = examine(connection, table, arguments.has("changes"));
 
   std::optional<std::string> channel;
   if (arguments.has("trigger")) {

@@ -5,6 +5,7 @@
 #include <system_error>
 #include <thread>
 
+#include "agent/check/catalog.hpp"
 #include "agent/check/likeliest_cursor.hpp"
 #include "agent/check/temporary_state.hpp"
 #include "agent/commands/command.hpp"
@@ -71,6 +72,7 @@ Exit tail_command(const Arguments& arguments) {
   TableSpec& table = job.tables[0];
   exit_on_stop_signals();
   pg::Connection connection(*job.database);
+  if (const auto relation = catalog::relation(connection, table.name)) table.columns = relation->granted_columns;
   if (!table.cursor) choose_cursor(connection, table);
 
   TemporaryState state(table);

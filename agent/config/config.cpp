@@ -10,7 +10,9 @@
 #include "agent/config/delivery.hpp"
 #include "agent/config/files.hpp"
 #include "agent/config/job.hpp"
+#include "agent/config/keys.hpp"
 #include "agent/config/state.hpp"
+#include "agent/config/vars.hpp"
 
 namespace rowcall {
 namespace {
@@ -51,12 +53,12 @@ void read_agent(Section& agent, Config& config) {
   config.require_state = agent.flag("require_state").value_or(false);
   config.retention = agent.duration("retention").value_or(config.retention);
   config.history = agent.size("history").value_or(config.history);
-  const std::vector<std::string> levels{"debug", "info", "warn", "error"};
-  if (const auto level = agent.choice("log_level", levels)) {
+  if (const auto level = agent.choice("log_level")) {
+    const std::vector<std::string> levels{"debug", "info", "warn", "error"};
     config.log_level =
         static_cast<log::Level>(std::find(levels.begin(), levels.end(), *level) - levels.begin());
   }
-  if (agent.choice("log_format", {"text", "json"}) == "json") config.log_format = log::Format::json;
+  if (agent.choice("log_format") == "json") config.log_format = log::Format::json;
   if (const Setting* listen = agent.get("listen")) {
     config.listen = agent.attempt(*listen, [&] { return parse_listen(listen->to_json().text()); });
   }
@@ -66,7 +68,7 @@ void read_agent(Section& agent, Config& config) {
 }
 
 pg::Database read_database(const Setting& table, Reading& reading) {
-  Section section(table, fmt::format("database \"{}\"", table.key), reading);
+  Section section(table, fmt::format("database \"{}\"", table.key), reading, &database_keys());
   pg::Database database{.name = table.key, .place = table.place};
   section.require("connection", R"(add connection = { secret = "NAME" }, or "" to use the PG* variables)");
   if (const auto written = section.secret("connection")) {
@@ -113,11 +115,11 @@ Config load_config(const fs::path& file, Problems& problems, Secrets secrets) {
   const auto root = read_toml(file, problems);
   if (!root) return config;
 
-  Reading reading{.problems = problems, .secrets_required = secrets == Secrets::required};
+  Reading reading{.problems = problems, .secrets = secrets};
   const Setting empty{.type = Setting::Type::table, .place = {file.string()}};
   const Setting* written = root->find("agent");
   Section agent(written != nullptr && written->type == Setting::Type::table ? *written : empty, "agent",
-                reading);
+                reading, &agent_keys());
   reading.secrets_folder = agent.path("secrets").value_or(config.file.parent_path() / "secrets");
 
   Definitions definitions;
@@ -128,13 +130,15 @@ Config load_config(const fs::path& file, Problems& problems, Secrets secrets) {
     if (more) definitions.add(*more, false, problems);
     all_read = all_read && more.has_value();
   }
+  config.vars = reading.vars = read_vars(definitions.vars, reading);
   read_agent(agent, config);
 
   for (const auto& table : definitions.databases) {
-    reading.secrets_required = secrets == Secrets::required || table.key == name_of_state_database(agent);
+    const bool is_needed = secrets == Secrets::unused && table.key == name_of_state_database(agent);
+    reading.secrets = is_needed ? Secrets::required : secrets;
     config.databases.push_back(read_database(table, reading));
   }
-  reading.secrets_required = secrets == Secrets::required;
+  reading.secrets = secrets;
   read_state(agent, config, all_read);
   for (const auto& table : definitions.sinks) config.sinks.push_back(read_sink(table, config, reading));
   const Surroundings surroundings{config, all_read, agent.has("listen")};

@@ -88,6 +88,7 @@ struct Config {
   std::filesystem::path state;  // Empty if there is a schema.
   std::optional<StateSchema> state_schema;
   bool require_state = false;
+  Vars vars;
   Duration retention = std::chrono::days(7);
   std::int64_t history = 256'000'000;  // The most that finished runs take, in bytes.
   log::Level log_level = log::Level::info;
@@ -105,11 +106,7 @@ struct Config {
   std::shared_ptr<const JobConfig> find_job(std::string_view name) const;
 };
 
-// Whether secrets must be readable, apart from that of the state's database. Commands that only use the state
-// go without, since an operator's shell rarely has the service's credentials; such a configuration cannot
-// connect or deliver.
-enum class Secrets { required, unused };
-
+// Unless secrets are withheld, that of the state's database is always required.
 // Reads the file and its includes, and reports every problem. The result is only whole without errors.
 Config load_config(const std::filesystem::path& file, Problems& problems,
                    Secrets secrets = Secrets::required);

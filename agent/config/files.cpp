@@ -58,6 +58,13 @@ bool is_fit(const std::string& name) {
          name.find_first_not_of(allowed) == std::string::npos && name[0] != '-' && name[0] != '.';
 }
 
+void add_once(const Setting& entry, std::string_view noun, std::vector<Setting>& into, Problems& problems) {
+  const auto first = std::ranges::find(into, entry.key, &Setting::key);
+  if (first == into.end()) return into.push_back(entry);
+  problems.error(entry.place, fmt::format("{} \"{}\" is defined twice", noun, entry.key),
+                 fmt::format("the first is at {}:{}", first->place.file, first->place.line));
+}
+
 void add_group(const Setting& group, std::string_view noun, std::vector<Setting>& into, Problems& problems) {
   const std::string header_hint = fmt::format("start each {} with a line [{}.NAME]", noun, group.key);
   if (group.type != Setting::Type::table) {
@@ -74,14 +81,7 @@ void add_group(const Setting& group, std::string_view noun, std::vector<Setting>
           entry.place, fmt::format("\"{}\" cannot be the name of a {}", entry.key, noun),
           fmt::format("use up to {} of A-Z a-z 0-9 _ - . and do not start with - or .", longest_name));
     }
-    const auto first =
-        std::find_if(into.begin(), into.end(), [&](const Setting& other) { return other.key == entry.key; });
-    if (first == into.end()) {
-      into.push_back(entry);
-    } else {
-      problems.error(entry.place, fmt::format("{} \"{}\" is defined twice", noun, entry.key),
-                     fmt::format("the first is at {}:{}", first->place.file, first->place.line));
-    }
+    add_once(entry, noun, into, problems);
   }
 }
 
@@ -119,11 +119,15 @@ void Definitions::add(const Setting& file, bool is_main, Problems& problems) {
       add_group(group, "sink", sinks, problems);
     } else if (group.key == "jobs") {
       add_group(group, "job", jobs, problems);
+    } else if (group.key == "vars" && group.type == Setting::Type::table) {
+      for (const Setting& entry : group.children) add_once(entry, "var", vars, problems);
+    } else if (group.key == "vars") {
+      problems.error(group.place, "vars must be a table", "start it with a line [vars]");
     } else if (group.key != "agent") {
-      const std::string nearest = did_you_mean(group.key, {"agent", "databases", "jobs", "sinks"});
+      const std::string nearest = did_you_mean(group.key, {"agent", "databases", "jobs", "sinks", "vars"});
       problems.error(group.place, fmt::format("unknown key \"{}\"", group.key),
                      nearest.empty()
-                         ? "keys stand below [agent], [databases.NAME], [jobs.NAME] or [sinks.NAME]"
+                         ? "keys stand below [agent], [vars], [databases.NAME], [jobs.NAME] or [sinks.NAME]"
                          : nearest);
     } else if (!is_main) {
       problems.error(group.place, "[agent] belongs in the main file, not in an included one");

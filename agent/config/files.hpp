@@ -13,6 +13,7 @@ std::vector<std::filesystem::path> included_files(Section& agent, const std::fil
 
 // The [databases.NAME], [sinks.NAME] and [jobs.NAME] tables of all files.
 struct Definitions {
+  std::vector<Setting> vars;
   std::vector<Setting> databases;
   std::vector<Setting> sinks;
   std::vector<Setting> jobs;

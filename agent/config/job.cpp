@@ -3,9 +3,9 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <limits>
 #include <utility>
 
+#include "agent/config/keys.hpp"
 #include "agent/config/tables.hpp"
 #include "core/pg/name_hints.hpp"
 #include "core/settings/units.hpp"
@@ -13,8 +13,6 @@
 
 namespace rowcall {
 namespace {
-
-constexpr std::int64_t unbounded = std::numeric_limits<std::int64_t>::max();
 
 std::string hint_among(const std::string& name, const std::vector<std::string>& known,
                        std::string_view group) {
@@ -107,7 +105,7 @@ std::optional<DueRule> read_due(Section& job) {
   rule.at = section->parsed("at", parse_time_of_day);
   rule.at_column = section->parsed("at_column", pg::parse_field_name);
   rule.timezone = read_timezone(*section);
-  rule.skip_if_past = section->choice("if_past", {"run", "skip"}) == "skip";
+  rule.skip_if_past = section->choice("if_past") == "skip";
   rule.existing = section->flag("existing").value_or(false);
   section->refuse_unknown_keys();
   if (!column) return std::nullopt;
@@ -121,11 +119,11 @@ void read_polling(Section& section, JobConfig& job) {
   job.schedule = section.parsed("schedule", Cron::parse);
   job.timezone = read_timezone(section);
   job.wake_on = section.parsed("wake_on", pg::Identifier::parse);
-  job.max_rows_per_poll = section.integer("max_rows_per_poll", 1, unbounded);
+  job.max_rows_per_poll = section.integer("max_rows_per_poll");
   job.max_backlog = section.size("max_backlog").value_or(job.max_backlog);
   if (job.max_backlog == 0) section.error("max_backlog", "max_backlog must be above 0");
   if (!is_off(section, "sweep")) job.sweep = section.duration("sweep");
-  job.import_threshold = section.integer("import_threshold", 1, unbounded);
+  job.import_threshold = section.integer("import_threshold");
   job.webhook_token = read_token(section, "webhook_token");
 }
 
@@ -270,7 +268,7 @@ std::optional<Secret> read_token(Section& section, std::string_view key) {
 }
 
 JobConfig read_job(const Setting& table, const Surroundings& surroundings, Reading& reading) {
-  Section section(table, fmt::format("job \"{}\"", table.key), reading);
+  Section section(table, fmt::format("job \"{}\"", table.key), reading, &job_keys());
   JobConfig job{.name = table.key, .written = table};
   read_database(section, surroundings, job);
   read_sinks(section, surroundings, job);

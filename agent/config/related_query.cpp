@@ -38,7 +38,7 @@ std::vector<RelatedQuery> read_related_queries(Section& job) {
   if (table->children.size() > most_related_queries)
     job.error(*table, fmt::format("related may have {} queries at most", most_related_queries));
   for (const Setting& setting : table->children) {
-    const std::optional<Template> text = job.text_template(setting);
+    const std::optional<Template> text = job.code_template(setting);
     if (!text) continue;
     try {
       queries.push_back(query_of(setting, *text));

@@ -109,7 +109,7 @@ Response json_response(const Json& body, int status) {
 
 Response error_response(int status, const std::exception& failure) {
   Json::Object members{{"error", redact(failure.what())}};
-  if (const std::string hint = hint_of(failure); !hint.empty()) members.emplace_back("hint", redact(hint));
+  if (const std::string hint = hint_of(failure); !hint.empty()) members.emplace_back("hint", hint);
   Response response = json_response(std::move(members), status);
   if (status == 401) response.headers.emplace_back("WWW-Authenticate", "Bearer");
   if (status == 503) response.headers.emplace_back("Retry-After", "30");

@@ -31,9 +31,9 @@ class JsonTemplate {
   }
 
   // A value whose strings are templates.
-  static JsonTemplate from_shape(const Json& shape) {
+  static JsonTemplate from_shape(const Json& shape, const Vars& vars) {
     JsonTemplate result;
-    result.add_shape(shape);
+    result.add_shape(shape, vars);
     return result;
   }
 
@@ -104,24 +104,24 @@ class JsonTemplate {
     tail_ += '"';
   }
 
-  void add_shape(const Json& shape) {
+  void add_shape(const Json& shape, const Vars& vars) {
     if (shape.type() == Json::Type::string) {
-      const Template text = Template::parse(shape.as_string());
+      const Template text = Template::parse(shape.as_string(), vars);
       text.is_lone_hole() ? add_hole(text.holes()[0], true) : add_string(text);
     } else if (shape.type() == Json::Type::array) {
       tail_ += '[';
       for (const Json& item : shape.items()) {
         if (&item != shape.items().data()) tail_ += ',';
-        add_shape(item);
+        add_shape(item, vars);
       }
       tail_ += ']';
     } else if (shape.type() == Json::Type::object) {
       tail_ += '{';
       for (const Json::Member& member : shape.members()) {
         if (&member != shape.members().data()) tail_ += ',';
-        add_string(Template::parse(member.first));
+        add_string(Template::parse(member.first, vars));
         tail_ += ':';
-        add_shape(member.second);
+        add_shape(member.second, vars);
       }
       tail_ += '}';
     } else {
@@ -153,16 +153,16 @@ std::string render_form(const Template& text, Scope& scope) {
   return form;
 }
 
-void gather_holes(const Json& shape, std::vector<Expression>& holes) {
+void gather_holes(const Json& shape, const Vars& vars, std::vector<Expression>& holes) {
   if (shape.type() == Json::Type::string) {
-    const Template text = Template::parse(shape.as_string());
+    const Template text = Template::parse(shape.as_string(), vars);
     holes.insert(holes.end(), text.holes().begin(), text.holes().end());
   } else if (shape.type() == Json::Type::array) {
-    for (const Json& item : shape.items()) gather_holes(item, holes);
+    for (const Json& item : shape.items()) gather_holes(item, vars, holes);
   } else if (shape.type() == Json::Type::object) {
     for (const auto& [key, value] : shape.members()) {
-      gather_holes(key, holes);
-      gather_holes(value, holes);
+      gather_holes(key, vars, holes);
+      gather_holes(value, vars, holes);
     }
   }
 }
@@ -171,16 +171,16 @@ bool is_json(BodyFormat format) {
   return format == BodyFormat::json || format == BodyFormat::ndjson;
 }
 
-Body::Writer writer_for(const Json& shape, BodyFormat format);
+Body::Writer writer_for(const Json& shape, BodyFormat format, const Vars& vars);
 
 // A form written as a table. An array repeats its name, and a nested table is sent as JSON.
-Body::Writer form_writer(const Json& shape) {
+Body::Writer form_writer(const Json& shape, const Vars& vars) {
   if (shape.type() != Json::Type::object) throw Error("a form body must be a table or a string");
   std::vector<std::pair<Template, Body::Writer>> fields;
   for (const auto& [key, values] : shape.members()) {
-    const Template name = Template::parse(key);
+    const Template name = Template::parse(key, vars);
     for (const Json& value : values.type() == Json::Type::array ? values.items() : Json::Array{values})
-      fields.emplace_back(name, writer_for(value, BodyFormat::text));
+      fields.emplace_back(name, writer_for(value, BodyFormat::text, vars));
   }
   return [fields](Scope& scope) {
     std::string form;
@@ -190,10 +190,10 @@ Body::Writer form_writer(const Json& shape) {
   };
 }
 
-Body::Writer writer_for(const Json& shape, BodyFormat format) {
+Body::Writer writer_for(const Json& shape, BodyFormat format, const Vars& vars) {
   if (shape.type() != Json::Type::string)
-    return format == BodyFormat::form ? form_writer(shape) : JsonTemplate::from_shape(shape);
-  const Template text = Template::parse(shape.as_string());
+    return format == BodyFormat::form ? form_writer(shape, vars) : JsonTemplate::from_shape(shape, vars);
+  const Template text = Template::parse(shape.as_string(), vars);
   if (is_json(format)) return JsonTemplate::from_text(text);
   if (format == BodyFormat::form) return [text](Scope& scope) { return render_form(text, scope); };
   return [text](Scope& scope) { return text.render(scope, Escaping::none); };
@@ -201,8 +201,8 @@ Body::Writer writer_for(const Json& shape, BodyFormat format) {
 
 }  // namespace
 
-Body::Body(const Json& shape, BodyFormat format)
-    : shape_(shape), format_(format), writer_(writer_for(shape, format)) {}
+Body::Body(const Json& shape, BodyFormat format, const Vars& vars)
+    : shape_(shape), format_(format), vars_(vars), writer_(writer_for(shape, format, vars)) {}
 
 std::string Body::render(Scope& scope) const {
   std::string text = writer_(scope);
@@ -229,7 +229,7 @@ std::string_view Body::content_type() const {
 
 std::vector<Expression> Body::holes() const {
   std::vector<Expression> holes;
-  gather_holes(shape_, holes);
+  gather_holes(shape_, vars_, holes);
   return holes;
 }
 

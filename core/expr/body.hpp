@@ -22,7 +22,7 @@ class Body {
   Body() : Body("{{ $TriggerData }}", BodyFormat::json) {}
   // `shape` is a template string, or an object or array whose strings are templates.
   // Throws Error for a bad template, and for a JSON body that cannot be valid.
-  Body(const Json& shape, BodyFormat format);
+  Body(const Json& shape, BodyFormat format, const Vars& vars = {});
 
   // A JSON body is always valid and on one line. NDJSON is a whole line for that value, or for each of its
   // items if it is an array. Throws Error.
@@ -38,6 +38,7 @@ class Body {
  private:
   Json shape_;
   BodyFormat format_;
+  Vars vars_;
   Writer writer_;
 };
 

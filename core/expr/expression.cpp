@@ -28,16 +28,19 @@ struct Expression::Parsed {
   }
 };
 
-Expression Expression::parse(std::string_view source) {
+Expression Expression::parse(std::string_view source, const Vars& vars) {
+  jsonata::Syntax syntax = jsonata::parse_expression(source);
+  jsonata::bind_vars(syntax, source, vars);
   Expression expression;
   expression.parsed_ = std::make_shared<const Parsed>(Parsed{
-      std::make_shared<const std::string>(source), std::string(source), jsonata::parse_expression(source)});
+      std::make_shared<const std::string>(source), std::string(source), std::move(syntax)});
   return expression;
 }
 
-Expression Expression::parse_hole(const std::shared_ptr<const std::string>& text, std::size_t& position) {
+Expression Expression::parse_hole(const std::shared_ptr<const std::string>& text, std::size_t& position, const Vars& vars) {
   constexpr const char* spaces = " \t\r\n";
   jsonata::Syntax syntax = jsonata::parse_hole(*text, position);
+  jsonata::bind_vars(syntax, *text, vars);
   const std::size_t first = text->find_first_not_of(spaces, position);
   std::string source = text->substr(first, text->find_last_not_of(spaces, syntax.end - 1) + 1 - first);
   position = syntax.end + 2;

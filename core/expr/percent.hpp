@@ -1,5 +1,6 @@
 #pragma once
 
+#include <charconv>
 #include <string>
 #include <string_view>
 
@@ -17,6 +18,19 @@ inline void append_percent_encoded(std::string& out, std::string_view text, std:
       out += {'%', hex[static_cast<unsigned char>(c) >> 4], hex[c & 15]};
     }
   }
+}
+
+// A % that starts no escape stays as it is.
+inline std::string percent_decoded(std::string_view text) {
+  std::string decoded;
+  while (!text.empty()) {
+    unsigned char byte = 0;
+    const bool escape = text[0] == '%' && text.size() >= 3 &&
+                        std::from_chars(text.data() + 1, text.data() + 3, byte, 16).ptr == text.data() + 3;
+    decoded += escape ? static_cast<char>(byte) : text[0];
+    text.remove_prefix(escape ? 3 : 1);
+  }
+  return decoded;
 }
 
 }  // namespace rowcall

@@ -66,14 +66,14 @@ std::optional<std::string_view> segment_at(std::string_view url, std::size_t pla
 
 // In "{{{", the hole may start with an object, or follow a brace of the text. The first is tried first.
 Expression next_hole(const std::shared_ptr<const std::string>& text, std::size_t& position,
-                     std::string& literal) {
+                     std::string& literal, const Vars& vars) {
   try {
-    return Expression::parse_hole(text, position);
+    return Expression::parse_hole(text, position, vars);
   } catch (const Error& first_error) {
     if ((*text)[position] != '{') throw;
     literal += '{';
     try {
-      return Expression::parse_hole(text, ++position);
+      return Expression::parse_hole(text, ++position, vars);
     } catch (const Error&) {
       throw first_error;
     }
@@ -82,7 +82,7 @@ Expression next_hole(const std::shared_ptr<const std::string>& text, std::size_t
 
 }  // namespace
 
-Template Template::parse(std::string_view source) {
+Template Template::parse(std::string_view source, const Vars& vars) {
   const auto text = std::make_shared<const std::string>(source);
   Template result;
   for (std::size_t position = 0;; result.literals_.emplace_back()) {
@@ -90,7 +90,7 @@ Template Template::parse(std::string_view source) {
     result.literals_.back() = source.substr(position, opening - position);
     if (opening == std::string_view::npos) return result;
     position = opening + 2;
-    result.holes_.push_back(next_hole(text, position, result.literals_.back()));
+    result.holes_.push_back(next_hole(text, position, result.literals_.back(), vars));
   }
 }
 

@@ -24,7 +24,7 @@ enum class Escaping {
 // Text with {{ }} holes. Immutable and safe to share. Parsing and rendering throw Error.
 class Template {
  public:
-  static Template parse(std::string_view source);
+  static Template parse(std::string_view source, const Vars& vars = {});
 
   std::string render(Scope& scope, Escaping escaping) const;
   // A lone {{ }} keeps its value's type; anything else is a string.

@@ -8,6 +8,7 @@
 
 #include "core/error.hpp"
 #include "core/handle.hpp"
+#include "core/pg/driver_uri.hpp"
 #include "core/pg/npgsql.hpp"
 
 namespace rowcall::pg {
@@ -22,10 +23,6 @@ constexpr const char* forms =
 constexpr const char* encode_password =
     "in a URI, percent-encode any of @ / : ? % and spaces in the password";
 
-bool is_uri(std::string_view text) {
-  return text.starts_with("postgresql://") || text.starts_with("postgres://");
-}
-
 std::vector<std::string> libpq_keywords() {
   std::vector<std::string> keywords;
   const Parsed all(PQconninfoParse("", nullptr));
@@ -38,7 +35,7 @@ std::vector<std::string> libpq_keywords() {
 // Both forms may start with `host=`, and a libpq password may hold a semicolon.
 bool is_npgsql(std::string_view text) {
   const auto equals = text.find('=');
-  if (is_uri(text) || equals == npos) return false;
+  if (equals == npos) return false;
   const auto key = trimmed(text.substr(0, equals));
   const auto semicolon = text.find(';', equals);
   const auto keywords = libpq_keywords();
@@ -74,7 +71,7 @@ Options parse_libpq(const std::string& text) {
   char* raw_message = nullptr;
   const Parsed parsed(PQconninfoParse(text.c_str(), &raw_message));
   const Handle<char, PQfreemem> message(raw_message);
-  if (!parsed) throw libpq_error(message ? message.get() : "", is_uri(text));
+  if (!parsed) throw libpq_error(message ? message.get() : "", text.starts_with("postgresql://"));
   return options_of(parsed);
 }
 
@@ -111,6 +108,16 @@ void check_address(const Options& options, const char* hint) {
   }
 }
 
+Options options_in_any_form(std::string_view text) {
+  const auto uri = as_libpq_uri(text, libpq_keywords());
+  // As in psql, a lone word is the name of a database. Anything more may be a mangled login.
+  if (!uri && !text.empty() && text.find_first_of("=:@/; \t\r\n") == npos) return {{"dbname", std::string(text)}};
+  Options options = uri ? parse_libpq(uri->text) : is_npgsql(text) ? parse_npgsql(text) : parse_libpq(std::string(text));
+  if (uri) add_search_path(options, uri->search_path);
+  check_address(options, uri ? encode_password : forms);
+  return options;
+}
+
 std::string conninfo_of(const Options& options) {
   std::string text;
   for (const auto& [keyword, value] : options) {
@@ -135,8 +142,7 @@ const Database* default_database(const std::vector<Database>& databases) {
 ConnectionString ConnectionString::parse(std::string_view text) {
   text = trimmed(text);
   if (text.find('\0') != npos) throw Error("the connection string holds a NUL character");
-  const auto options = is_npgsql(text) ? parse_npgsql(text) : parse_libpq(std::string(text));
-  check_address(options, is_uri(text) ? encode_password : forms);
+  const Options options = options_in_any_form(text);
 
   bool has_password = false;
   for (const auto& [keyword, value] : options) {

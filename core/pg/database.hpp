@@ -20,7 +20,7 @@ struct ConnectionString {
   Secret conninfo;  // In libpq's key=value form.
   bool has_password = false;
 
-  // Takes the libpq, URI and Npgsql forms; an empty text leaves everything to the PG* variables.
+  // Takes the libpq, URI, JDBC and Npgsql forms; an empty text leaves everything to the PG* variables.
   // A password is registered with hide(). Throws Error, whose message never quotes a value.
   static ConnectionString parse(std::string_view text);
   // Gives no hosts unless there are several and `target_session_attrs` is not set. The PG* variables and

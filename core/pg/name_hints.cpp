@@ -29,6 +29,12 @@ std::string as_toml_string(std::string_view text) {
   return log::printable(result);
 }
 
+std::string as_toml_list(const std::vector<Identifier>& names) {
+  std::string text;
+  for (const Identifier& name : names) text += (text.empty() ? "" : ", ") + as_toml_string(name.text());
+  return '[' + text + ']';
+}
+
 std::string did_you_mean_column(std::string_view name, const std::vector<std::string>& known) {
   const auto nearest = nearest_name(name, known);
   return nearest ? offer(Identifier::from_catalog(known[*nearest]).text()) : std::string();

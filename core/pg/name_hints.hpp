@@ -12,6 +12,7 @@ namespace rowcall::pg {
 // `text` as a TOML string, such as "orders" or '"Order Details"'. Lua reads it the same way, unless it holds
 // a control character.
 std::string as_toml_string(std::string_view text);
+std::string as_toml_list(const std::vector<Identifier>& names);
 
 // These give `did you mean NEAREST?`, or nothing if no known name is close. Names are compared without their
 // quotes.

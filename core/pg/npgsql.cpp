@@ -178,15 +178,6 @@ void split_hosts(Options& options) {
   if (any_port) options["port"] = ports.substr(1);
 }
 
-std::string search_path_option(std::string_view path) {
-  std::string option = "-c search_path=";
-  for (const unsigned char c : path) {
-    if (std::isspace(c) != 0 || c == '\\') option += '\\';
-    option += static_cast<char>(c);
-  }
-  return option;
-}
-
 // The name is not repeated: after a stray semicolon, it is the rest of a password.
 Error unknown_key(std::string_view name, int number) {
   std::vector<std::string> known;
@@ -202,6 +193,16 @@ std::string_view trimmed(std::string_view text) {
   constexpr std::string_view space = " \t\r\n";
   text.remove_prefix(std::min(text.find_first_not_of(space), text.size()));
   return text.substr(0, text.find_last_not_of(space) + 1);
+}
+
+void add_search_path(Options& options, std::string_view path) {
+  if (path.empty()) return;
+  std::string& option = options["options"];
+  option += option.empty() ? "-c search_path=" : " -c search_path=";
+  for (const unsigned char c : path) {
+    if (std::isspace(c) != 0 || c == '\\') option += '\\';
+    option += static_cast<char>(c);
+  }
 }
 
 bool is_npgsql_key(std::string_view key) {
@@ -237,10 +238,7 @@ Options parse_npgsql(std::string_view text) {
     throw Error("SSL Mode=Require does not verify the server, as Trust Server Certificate=false asks",
                 "use SSL Mode=VerifyFull");
   }
-  if (!search_path.empty()) {
-    auto& extra = options["options"];
-    extra += (extra.empty() ? "" : " ") + search_path_option(search_path);
-  }
+  add_search_path(options, search_path);
   // libpq has no such value, and it is what rowcall does when none is set.
   if (const auto target = options.find("target_session_attrs");
       target != options.end() && target->second == "prefer-primary") {

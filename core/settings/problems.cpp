@@ -44,7 +44,7 @@ std::string Problem::text() const {
   if (!text.empty()) text += place.line > 0 ? ":" + std::to_string(place.line) + ": " : ": ";
   if (severity == Severity::warning) text += "warning: ";
   text += log::printable(redact(message));
-  if (!hint.empty()) text += "\nhint: " + redact(hint);
+  if (!hint.empty()) text += "\nhint: " + hint;
   return text;
 }
 

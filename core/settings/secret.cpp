@@ -2,11 +2,12 @@
 
 #include <algorithm>
 #include <cctype>
-#include <charconv>
 #include <mutex>
 #include <set>
 #include <utility>
 #include <vector>
+
+#include "core/expr/percent.hpp"
 
 namespace rowcall {
 namespace {
@@ -36,18 +37,6 @@ std::string_view password_in(std::string_view url) {
   const auto colon = authority.find(':');
   const auto at = authority.rfind('@');
   return at != url.npos && colon < at ? authority.substr(colon + 1, at - colon - 1) : std::string_view();
-}
-
-std::string percent_decoded(std::string_view text) {
-  std::string decoded;
-  while (!text.empty()) {
-    unsigned char byte = 0;
-    const bool escape = text[0] == '%' && text.size() >= 3 &&
-                        std::from_chars(text.data() + 1, text.data() + 3, byte, 16).ptr == text.data() + 3;
-    decoded += escape ? static_cast<char>(byte) : text[0];
-    text.remove_prefix(escape ? 3 : 1);
-  }
-  return decoded;
 }
 
 }  // namespace

@@ -12,6 +12,9 @@ class Secret {
   // `hidden` values are those from the environment or a file; they are registered with hide().
   Secret(std::string value, bool hidden);
 
+  // Stands for one that was not read.
+  static Secret withheld() { return {"", true}; }
+
   const std::string& reveal() const { return value_; }
   bool hidden() const { return hidden_; }
   // The value, or "[redacted]" if it is hidden.
@@ -27,6 +30,7 @@ class Secret {
 void hide(std::string_view value);
 
 // The last line of defence, for messages from libraries and peers. Logs and saved errors pass through it.
+// Hints do not: they are this program's own words, and masking one of those would give the secret away.
 std::string redact(std::string_view text);
 
 }  // namespace rowcall

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cstdlib>
 #include <limits>
+#include <stdexcept>
 
 #include "core/settings/connection_like.hpp"
 #include "core/settings/text_file.hpp"
@@ -52,10 +53,32 @@ std::filesystem::path secret_file(const std::string& name, const std::filesystem
 
 }  // namespace
 
-Section::Section(const Setting& table, std::string subject, Reading& reading)
-    : table_(&table), subject_(std::move(subject)), reading_(&reading) {}
+Section::Section(const Setting& table, std::string subject, Reading& reading, const SettingKeys* keys)
+    : table_(&table), subject_(std::move(subject)), reading_(&reading) {
+  if (keys != nullptr) define(*keys);
+}
+
+void Section::define(const SettingKeys& keys) {
+  definitions_.push_back(&keys);
+}
+
+const SettingKey* Section::definition(std::string_view key) const {
+  for (const SettingKeys* keys : definitions_) {
+    if (const auto found = std::ranges::find(*keys, key, &SettingKey::name); found != keys->end()) return &*found;
+  }
+  return nullptr;
+}
+
+const SettingForm& Section::form_of(std::string_view key, SettingForm::Kind kind) const {
+  const SettingKey* defined = definition(key);
+  const SettingForm* form = defined != nullptr ? defined->form.find(kind) : nullptr;
+  if (form == nullptr) throw std::logic_error(fmt::format("the key {} is not defined as it is read", key));
+  return *form;
+}
 
 const Setting* Section::get(std::string_view key) {
+  if (!definitions_.empty() && definition(key) == nullptr)
+    throw std::logic_error(fmt::format("the key {} has no definition", key));
   if (std::find(known_.begin(), known_.end(), key) == known_.end()) known_.emplace_back(key);
   return table_->find(key);
 }
@@ -84,7 +107,8 @@ std::optional<std::string> Section::text(const Setting& value) {
   return value.scalar.as_string();
 }
 
-std::optional<std::string> Section::choice(std::string_view key, const std::vector<std::string>& allowed) {
+std::optional<std::string> Section::choice(std::string_view key) {
+  const std::vector<std::string>& allowed = form_of(key, SettingForm::Kind::text).choices;
   auto value = text(key);
   if (!value || std::find(allowed.begin(), allowed.end(), *value) != allowed.end()) return value;
   error(key, fmt::format("{} must be {}, not \"{}\"", key, quoted_list(allowed), *value),
@@ -101,7 +125,10 @@ std::optional<bool> Section::flag(std::string_view key) {
   return std::nullopt;
 }
 
-std::optional<std::int64_t> Section::integer(std::string_view key, std::int64_t least, std::int64_t most) {
+std::optional<std::int64_t> Section::integer(std::string_view key) {
+  const SettingForm& form = form_of(key, SettingForm::Kind::integer);
+  const std::int64_t least = form.least;
+  const std::int64_t most = form.most;
   const Setting* value = get(key);
   if (value == nullptr) return std::nullopt;
   const auto number = holds(*value, Json::Type::number) ? value->scalar.as_int() : std::nullopt;
@@ -161,7 +188,7 @@ std::filesystem::path Section::path_from(const Setting& value, const std::string
 }
 
 std::optional<std::filesystem::path> Section::path(std::string_view key) {
-  return parsed(key, [&](const std::string& written) { return path_from(*get(key), written); });
+  return parsed(key, [&](const std::string& written) { return path_from(*get(key), vars().fill_in(written).text); });
 }
 
 std::optional<Secret> Section::secret(std::string_view key) {
@@ -171,9 +198,10 @@ std::optional<Secret> Section::secret(std::string_view key) {
 
 std::optional<Secret> Section::secret(const Setting& value) {
   if (value.type != Setting::Type::table) {
-    return parsed(value, [](const std::string& written) { return Secret(written, false); });
+    const auto filled = parsed(value, [&](const std::string& written) { return vars().fill_in(written); });
+    return filled && filled->is_whole ? std::optional(Secret(filled->text, false)) : std::nullopt;
   }
-  Section source(value, subject_, *reading_);
+  Section source(value, subject_, *reading_, &forms::secret_source());
   const int sources = int(source.has("env")) + int(source.has("file")) + int(source.has("secret"));
   const auto variable = source.text("env");
   const auto file = source.path("file");
@@ -189,6 +217,7 @@ std::optional<Secret> Section::secret(const Setting& value) {
           R"(a secret is a file directly in the secrets folder; for a path, write { file = "PATH" })");
     return std::nullopt;
   }
+  if (reading_->secrets == Secrets::withheld) return std::nullopt;
   try {
     std::string content;
     if (variable) content = from_environment(*variable);
@@ -198,13 +227,13 @@ std::optional<Secret> Section::secret(const Setting& value) {
     hide(content);
     return Secret(prefix.value_or("") + content, true);
   } catch (const Error& failure) {
-    if (reading_->secrets_required) error(value, value.key + ": " + failure.what(), failure.hint());
+    if (needs_secrets()) error(value, value.key + ": " + failure.what(), failure.hint());
     return std::nullopt;
   }
 }
 
 std::optional<Expression> Section::expression(std::string_view key) {
-  auto result = parsed(key, Expression::parse);
+  auto result = parsed(key, [&](const std::string& text) { return Expression::parse(text, vars()); });
   if (result) note_names(result->bare_names(), table_->place_of(key));
   return result;
 }
@@ -215,14 +244,23 @@ std::optional<Template> Section::text_template(std::string_view key) {
 }
 
 std::optional<Template> Section::text_template(const Setting& value) {
-  auto result = parsed(value, Template::parse);
-  if (!result) return result;
-  for (const auto& hole : result->holes()) note_names(hole.bare_names(), value.place);
-  return result;
+  return noted(value, parsed(value, [&](const std::string& text) { return Template::parse(vars().fill_in(text).text, vars()); }));
+}
+
+std::optional<Template> Section::code_template(const Setting& value) {
+  return noted(value, parsed(value, [&](const std::string& text) { return Template::parse(text, vars()); }));
+}
+
+std::optional<Template> Section::noted(const Setting& value, std::optional<Template> text) {
+  if (text) note_names(text->bare_names(), value.place);
+  return text;
 }
 
 std::optional<Section> Section::nested(const Setting& value) {
-  if (value.type == Setting::Type::table) return Section(value, subject_, *reading_);
+  const SettingKey* defined = definition(value.key);
+  const SettingForm* form = defined != nullptr ? defined->form.find(SettingForm::Kind::table) : nullptr;
+  if (value.type == Setting::Type::table)
+    return Section(value, subject_, *reading_, form != nullptr ? &form->keys : nullptr);
   error(value, value.key + " must be a table", fmt::format("write {} = {{ key = value, ... }}", value.key));
   return std::nullopt;
 }

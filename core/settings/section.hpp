@@ -10,6 +10,7 @@
 #include "core/error.hpp"
 #include "core/expr/expression.hpp"
 #include "core/expr/template.hpp"
+#include "core/settings/form.hpp"
 #include "core/settings/problems.hpp"
 #include "core/settings/secret.hpp"
 #include "core/settings/setting.hpp"
@@ -23,20 +24,33 @@ struct NameUse {
   Place place;
 };
 
+// What a command needs of secrets, and of the environment variables of vars.
+enum class Secrets {
+  required,
+  // It only uses the state, and an operator's shell rarely has the service's credentials. A secret that
+  // cannot be read is then nothing, but no error. Such a configuration cannot connect or deliver.
+  unused,
+  withheld,  // The same, and none is read at all.
+};
+
 // What all sections of one configuration share.
 struct Reading {
   Problems& problems;
   std::filesystem::path secrets_folder;
   std::vector<NameUse> names;    // Grows as expressions are read; the owner of a job or sink takes them.
-  bool secrets_required = true;  // If not, a secret that cannot be read is nothing, but no error.
+  Secrets secrets = Secrets::required;
+  Vars vars;
 };
 
 // Reads one TOML table with types. A getter gives nothing if the key is absent or its value is wrong; a wrong
 // value is reported, and reading goes on.
 class Section {
  public:
-  // `subject` starts each message, and reads like `sink "erp"`.
-  Section(const Setting& table, std::string subject, Reading& reading);
+  // `subject` starts each message, and reads like `sink "erp"`. A table without `keys` has the operator's own.
+  Section(const Setting& table, std::string subject, Reading& reading, const SettingKeys* keys = nullptr);
+
+  // The keys outlive this. To ask for one that is not defined is a std::logic_error.
+  void define(const SettingKeys& keys);
 
   // Marks the key as known.
   const Setting* get(std::string_view key);
@@ -45,13 +59,15 @@ class Section {
   bool require(std::string_view key, std::string hint = {});
 
   std::optional<std::string> text(std::string_view key);
-  std::optional<std::string> choice(std::string_view key, const std::vector<std::string>& allowed);
+  // These two take what is allowed from the key's definition.
+  std::optional<std::string> choice(std::string_view key);
+  std::optional<std::int64_t> integer(std::string_view key);
   std::optional<bool> flag(std::string_view key);
-  std::optional<std::int64_t> integer(std::string_view key, std::int64_t least, std::int64_t most);
   std::optional<Duration> duration(std::string_view key, Duration least = Duration(0));
   std::optional<std::int64_t> size(std::string_view key);
   // A list of strings, or one written bare.
   std::optional<std::vector<std::string>> list(std::string_view key);
+  // In these, and in text_template(), a {{ $Vars.NAME }} becomes part of the text.
   // Absolute; a relative path starts at the file that names it.
   std::optional<std::filesystem::path> path(std::string_view key);
   // A string, or { env }, { file } or { secret } with an optional prefix.
@@ -63,6 +79,8 @@ class Section {
   std::optional<Duration> duration(const Setting& value, Duration least = Duration(0));
   std::optional<Secret> secret(const Setting& value);
   std::optional<Template> text_template(const Setting& value);
+  // For SQL, a command or HTML, where a var is a value like any other.
+  std::optional<Template> code_template(const Setting& value);
   std::optional<std::string> text(const Setting& value);
   // A nested table, with the same subject; nothing, and an error, if the value is not a table.
   std::optional<Section> nested(const Setting& value);
@@ -100,13 +118,19 @@ class Section {
   void refuse_unknown_keys();
 
   const Setting& table() const { return *table_; }
+  const Vars& vars() const { return reading_->vars; }
+  bool needs_secrets() const { return reading_->secrets == Secrets::required; }
 
  private:
+  const SettingKey* definition(std::string_view key) const;
+  const SettingForm& form_of(std::string_view key, SettingForm::Kind kind) const;
+  std::optional<Template> noted(const Setting& value, std::optional<Template> text);
   std::filesystem::path path_from(const Setting& value, const std::string& written) const;
 
   const Setting* table_;
   std::string subject_;
   Reading* reading_;
+  std::vector<const SettingKeys*> definitions_;
   std::vector<std::string> known_;
 };
 

@@ -12,7 +12,7 @@ declare -A PACKAGES=(
   [package]="dpkg-dev"
   [test]="pgbouncer redis-server rabbitmq-server nats-server kcat prometheus chromium chromium-driver
     logrotate systemd openssl ca-certificates fakeroot man-db python3-pytest python3-pytest-xdist
-    python3-psycopg2 python3-aiosmtpd python3-pika python3-selenium nginx-light"
+    python3-psycopg2 python3-aiosmtpd python3-pika python3-selenium python3-jsonschema nginx-light"
   [lint]="git clang-format clang-tidy mypy shellcheck node-typescript"
   [bench]="nginx-light wrk postgresql-15-wal2json redis-server nats-server time python3-psycopg2"
   [soak]="redis-server python3-psycopg2"

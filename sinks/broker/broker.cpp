@@ -34,7 +34,8 @@ class BrokerSink final : public Sink {
   }
 
   std::string preview(const Message& message, SinkHost& /*host*/) const override {
-    return fmt::format("publish to {}\n{}\n{}", broker_->address(), broker_->describe(message), message.body);
+    const std::string address = broker_->address().empty() ? Secret::withheld().shown() : broker_->address();
+    return fmt::format("publish to {}\n{}\n{}", address, broker_->describe(message), message.body);
   }
 
   std::vector<Problem> check() const override {

@@ -75,7 +75,7 @@ TlsFiles read_tls_files(Section& section, const std::optional<BrokerUrl>& endpoi
     if (path.empty()) return path;
     if (endpoint && !endpoint->secure) {
       section.error(key, fmt::format("{} needs a url that starts with {}://", key, scheme.secure));
-    } else if (::access(path.c_str(), R_OK) != 0) {
+    } else if (section.needs_secrets() && ::access(path.c_str(), R_OK) != 0) {
       section.error(key, fmt::format("cannot read {}: {}", path, std::generic_category().message(errno)));
     }
     return path;

@@ -19,7 +19,8 @@ constexpr std::string_view default_digest_subject =
     "{{ $Events[0].job }}: {{ $count($Events) }} event{{ $count($Events) = 1 ? '' : 's' }}";
 
 std::optional<Template> read_template(Section& section, const Setting* written, bool is_digest) {
-  auto text = written != nullptr ? section.text_template(*written) : std::nullopt;
+  if (written == nullptr) return std::nullopt;
+  auto text = written->key == "html" ? section.code_template(*written) : section.text_template(*written);
   if (text) (is_digest ? refuse_one_event : refuse_all_events)(section, *written, text->holes());
   return text;
 }
@@ -104,7 +105,7 @@ MailTemplate::MailTemplate(const SinkInput& input)
     : body_(input, TryBody::Joining::lines, input.settings.batch > 1) {
   Section& section = input.section;
   if (section.require("from")) from_ = read_template(section, section.get("from"), is_digest());
-  if (from_ && from_->holes().empty()) section.parsed("from", Mailbox::parse);
+  if (from_ && from_->holes().empty()) section.attempt(*section.get("from"), [&] { return Mailbox::parse(from_->literals()[0]); });
 
   bool has_recipient = false;
   for (auto [key, recipients] : {std::pair("to", &to_), std::pair("cc", &cc_), std::pair("bcc", &bcc_)}) {

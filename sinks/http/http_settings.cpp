@@ -51,9 +51,9 @@ std::vector<NamedValue> read_headers(const SinkInput& input, bool sends_body) {
   return headers;
 }
 
-Template url_template(const Secret& url) {
+Template url_template(const Secret& url, const Vars& vars) {
   try {
-    return Template::parse(url.reveal());
+    return Template::parse(url.reveal(), vars);
   } catch (const Error&) {
     if (url.hidden()) throw Error("the template in it is not valid");
     throw;
@@ -69,7 +69,7 @@ curl::Url validate_url(const Template& url) {
         literals[0].find_first_of("/?", scheme_end + 3) == std::string::npos ||
         literals[0].find_first_of("/?", scheme_end + 3) == scheme_end + 3) {
       throw Error("a template cannot pick the scheme, host or port",
-                  "templates work in the path and the query");
+                  "templates work in the path and the query; only a plain {{ $Vars.NAME }} may stand before those");
     }
     if (sample.find('#') != std::string::npos)
       throw Error("a template after # would never be sent", "write # as %23");
@@ -83,10 +83,11 @@ curl::Url read_url(const SinkInput& input, HttpSettings& settings) {
   Section& section = input.section;
   if (!section.require("url")) return {};
   const auto url = section.secret("url");
+  settings.target.url = Secret::withheld();
   if (!url) return {};
   const Setting& written = *section.get("url");
   const auto known = section.attempt(written, [&] {
-    const Template text = url_template(*url);
+    const Template text = url_template(*url, section.vars());
     curl::Url parts = validate_url(text);
     refuse_template_in_batch(input, written, text);
     for (const Expression& hole : text.holes()) section.note_names(hole.bare_names(), written.place);
@@ -105,7 +106,7 @@ std::vector<Secret> read_signing_keys(Section& section) {
     section.error(*written, "signing_secret is empty", "remove it to sign nothing");
   for (const Setting& item : written->items()) {
     const auto secret = section.secret(item);
-    if (secret) section.attempt(item, [&] { return keys.emplace_back(signing_key(secret->reveal())); });
+    section.attempt(item, [&] { return keys.emplace_back(secret ? signing_key(secret->reveal()) : Secret::withheld()); });
   }
   return keys;
 }
@@ -124,7 +125,7 @@ HttpSettings::HttpSettings(const SinkInput& input)
   Section& section = input.section;
   const curl::Url parts = read_url(input, *this);
   target.timeout = common.timeout;
-  method = section.choice("method", {"POST", "PUT", "PATCH", "DELETE", "GET"}).value_or("POST");
+  method = section.choice("method").value_or("POST");
   sends_body = method != "GET" || !common.body_is_default || common.batch > 1;
   headers = read_headers(input, sends_body);
   signing_keys = read_signing_keys(section);

@@ -66,6 +66,7 @@ std::optional<OAuthSettings> OAuthSettings::read(Section& section, const curl::T
   OAuthSettings settings{sink};
   // The other half of a try's time is for its own request.
   settings.target.timeout = std::clamp(sink.timeout / 2, Duration(1), longest_token_wait);
+  settings.target.url = Secret::withheld();
   if (const auto url = required("token_url")) {
     settings.target.url = *url;
     const auto parts = keys->attempt(*keys->get("token_url"), [&] {
@@ -75,13 +76,14 @@ std::optional<OAuthSettings> OAuthSettings::read(Section& section, const curl::T
     });
     settings.uses_tls = parts && parts->scheme == "https";
   }
-  settings.client_id = required("client_id").value_or(Secret());
+  settings.client_id = required("client_id").value_or(Secret::withheld());
   settings.client_secret = required("client_secret").value_or(Secret());
   for (const std::string& scope : keys->list("scope").value_or(std::vector<std::string>()))
     settings.scope.append(settings.scope.empty() ? "" : " ").append(scope);
   keys->refuse_unknown_keys();
 
   const std::string& secret = settings.client_secret.reveal();
+  if (secret.empty()) return settings;
   for (const std::string& form : {secret, form_encoded(secret), basic_credentials(settings)}) hide(form);
   return settings;
 }

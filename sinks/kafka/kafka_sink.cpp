@@ -75,7 +75,7 @@ class Kafka final : public Broker {
 std::string read_brokers(Section& section) {
   if (!section.require("brokers", "for example, brokers = [\"kafka1:9092\", \"kafka2:9092\"]")) return {};
   std::optional<std::vector<std::string>> brokers;
-  if (section.get("brokers")->type != Setting::Type::table) {
+  if (section.get("brokers")->type == Setting::Type::array) {
     brokers = section.list("brokers");
   } else if (const auto secret = section.secret("brokers")) {
     brokers = {secret->reveal()};

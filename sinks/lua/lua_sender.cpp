@@ -201,6 +201,7 @@ std::unique_ptr<Channel> open_channel(const Settings& settings, SinkHost& host) 
 }
 
 std::string preview(const Settings& settings, const Message& message, SinkHost& host) {
+  if (settings.table && host.is_offline()) return "its rules are in the database, which is not asked\n";
   const Event& event = *message.event;
   pg::Connection connection(settings.destination.database);
   RuleSet rule_set(settings);

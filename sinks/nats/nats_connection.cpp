@@ -120,6 +120,18 @@ Options options_for(const NatsSettings& settings, Deadline deadline) {
   return options;
 }
 
+// From 3.9.2 on, nats.c leaves it to the event loop to close a socket that it has given up.
+struct LoopSocket {
+#if NATS_VERSION_NUMBER >= 0x030902
+  ~LoopSocket() {
+    if (was_given_up) natsConnection_ProcessCloseEvent(&number);
+  }
+#endif
+
+  natsSock number = -1;
+  bool was_given_up = false;
+};
+
 // Drives the socket itself, as nats.c's "event loop": its own threads would block in writes past a deadline.
 class NatsConnection final : public BrokerConnection {
  public:
@@ -127,17 +139,21 @@ class NatsConnection final : public BrokerConnection {
     const Options options = options_for(settings, deadline);
     const auto attach = [](void** data, void* socket, natsConnection*, natsSock number) {
       *data = socket;
-      *static_cast<int*>(socket) = number;
+      static_cast<LoopSocket*>(socket)->number = number;
       return NATS_OK;
     };
-    const auto ignore = [](void*, bool) { return NATS_OK; };
-    demand(natsOptions_SetEventLoop(options.get(), &socket_, attach, ignore, ignore,
-                                    [](void*) { return NATS_OK; }));
+    const auto read = [](void* socket, bool is_wanted) {
+      static_cast<LoopSocket*>(socket)->was_given_up = !is_wanted;
+      return NATS_OK;
+    };
+    demand(natsOptions_SetEventLoop(
+        options.get(), &socket_, attach, read, [](void*, bool) { return NATS_OK; },
+        [](void*) { return NATS_OK; }));
     natsConnection* connection = nullptr;
     const natsStatus status = natsConnection_Connect(&connection, options.get());
     connection_.reset(connection);
     demand(status);
-    close_on_exec(socket_);
+    close_on_exec(socket_.number);
 
     natsInbox* inbox = nullptr;
     demand(natsInbox_Create(&inbox));
@@ -152,7 +168,7 @@ class NatsConnection final : public BrokerConnection {
   // Closing a live connection would wait half a second for a PONG that nobody is there to read.
   ~NatsConnection() override {
     if (!is_open()) return;
-    ::shutdown(socket_, SHUT_RDWR);
+    ::shutdown(socket_.number, SHUT_RDWR);
     while (is_open()) natsConnection_ProcessReadEvent(connection_.get());
   }
 
@@ -323,7 +339,7 @@ class NatsConnection final : public BrokerConnection {
     natsConnection* connection = connection_.get();
     demand_open();
     const bool writing = natsConnection_Buffered(connection) > 0;
-    pollfd ready{socket_, static_cast<short>(writing ? POLLIN | POLLOUT : POLLIN), 0};
+    pollfd ready{socket_.number, static_cast<short>(writing ? POLLIN | POLLOUT : POLLIN), 0};
     if (::poll(&ready, 1, patience_ms) <= 0) return false;
     const bool readable = (ready.revents & ~POLLOUT) != 0;
     if (readable) {
@@ -350,7 +366,7 @@ class NatsConnection final : public BrokerConnection {
   }
 
   std::optional<std::string> subject_;
-  int socket_ = -1;
+  LoopSocket socket_;
   Handle<natsConnection, natsConnection_Destroy> connection_;
   Handle<natsSubscription, natsSubscription_Destroy> replies_;
   std::string inbox_;  // A reply's subject is this and the number of the request.

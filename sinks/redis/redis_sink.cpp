@@ -1,6 +1,5 @@
 #include <fmt/core.h>
 
-#include <limits>
 
 #include "core/error.hpp"
 #include "core/settings/units.hpp"
@@ -107,7 +106,7 @@ void read_redis_destination(Section& section, RedisSettings& settings) {
     if (fixed_text(*name) == "") section.error(setting, fmt::format("{} is empty", setting));
     settings.name = std::move(*name);
   }
-  if (const auto limit = section.integer("max_length", 1, std::numeric_limits<std::int64_t>::max())) {
+  if (const auto limit = section.integer("max_length")) {
     if (settings.kind == key) section.error("max_length", "max_length needs stream or list");
     settings.max_length = std::to_string(*limit);
   }

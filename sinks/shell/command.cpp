@@ -25,7 +25,7 @@ Command::Command(const SinkInput& input) {
     section.error(command, "command is empty");
   } else if (command.type == Setting::Type::array) {
     read_list(input, command);
-  } else if (const auto text = section.text_template(command)) {
+  } else if (const auto text = section.code_template(command)) {
     refuse_template_in_batch(input, command, *text);
     arguments_ = {std::string("-c")};
     section.attempt(command, [&] {
@@ -42,7 +42,7 @@ void Command::read_list(const SinkInput& input, const Setting& list) {
       input.section.error(item, "a secret cannot be an argument, which every user can see", "pass it in env");
       continue;
     }
-    const auto text = input.section.text_template(item);
+    const auto text = input.section.code_template(item);
     if (!text) continue;
     refuse_template_in_batch(input, item, *text);
     const std::string& start = text->literals()[0];

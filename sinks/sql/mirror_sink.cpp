@@ -54,7 +54,11 @@ class MirrorSink final : public Sink {
                       [this, &host] { return std::make_unique<MirrorSender>(destination_, table_, host); });
   }
 
-  std::string preview(const Message& message, SinkHost& /*host*/) const override {
+  std::string preview(const Message& message, SinkHost& host) const override {
+    if (host.is_offline()) {
+      const bool is_delete = message.event->kind == EventKind::remove;
+      return fmt::format("{} {}\n{}", is_delete ? "delete from" : "upsert into", table_.text(), message.body);
+    }
     pg::Connection connection(destination_.database);
     const MirrorTarget target = MirrorTarget::describe(connection, table_);
     const MirrorStatements statements(target);

@@ -148,9 +148,9 @@ void read_entry(Section& section, const Setting& setting, std::vector<Entry>& en
   std::optional<Template> text;
   std::optional<Expression> when;
   if (setting.type != Setting::Type::table) {
-    text = section.text_template(setting);
+    text = section.code_template(setting);
   } else if (auto nested = section.nested(setting)) {
-    if (nested->require("sql")) text = nested->text_template("sql");
+    if (nested->require("sql")) text = nested->code_template(*nested->get("sql"));
     when = nested->expression("when");
     nested->refuse_unknown_keys();
   }

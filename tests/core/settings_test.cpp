@@ -133,11 +133,13 @@ TEST_CASE("a section reports every wrong value and reads on") {
                  problems)
           .value_or(Setting());
   Reading reading{problems};
-  Section section(root, "job \"j\"", reading);
+  const SettingKeys keys{{"on", forms::flag()}, {"wait", forms::quantity()}, {"names", forms::text()}, {"count", forms::integer(0, 9)}, {"token", forms::secret()}};
+  Section section(root, "job \"j\"", reading, &keys);
   CHECK_FALSE(section.flag("on"));
   CHECK_FALSE(section.duration("wait"));
   CHECK(section.list("names") == std::vector<std::string>{"one"});
-  CHECK_FALSE(section.integer("count", 0, 9));
+  CHECK_FALSE(section.integer("count"));
+  CHECK_THROWS_AS(section.has("undefined"), std::logic_error);
   CHECK_FALSE(section.secret("token"));
   section.refuse_unknown_keys();
   CHECK(report(problems) == R"(f:1: job "j": on must be true or false

@@ -390,10 +390,12 @@ def test_bare_names_are_compared_with_the_columns(db, rowcall):
     ]
 
 
-@pytest.mark.parametrize(("keys", "warnings"), [({}, 1), ({"changed": "v"}, 0), ({"when": "v = 'a'"}, 0)])
-def test_an_unconditional_update_job_with_a_command_may_loop(rowcall, keys, warnings):
+@pytest.mark.parametrize(("keys", "notes"), [({}, 1), ({"changed": "v"}, 0), ({"when": "v = 'a'"}, 0)])
+def test_an_unconditional_update_job_with_a_command_gets_a_note_on_loops(rowcall, keys, notes):
     rowcall.configure_job(sink={"type": "shell", "command": ["true"]} | EVENT_BODY, events="update", **keys)
-    assert [hint for _, hint in findings(rowcall)] == ["say which updates count, with changed or when"] * warnings
+    printed = rowcall.run("check").stdout
+    assert printed.count("say which updates count, with changed or when") == notes
+    assert printed.endswith("0 errors, 0 warnings\n")
 
 
 @pytest.mark.state_file

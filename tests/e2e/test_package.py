@@ -30,7 +30,7 @@ def dpkg(root, *arguments):
 
 
 def commands(rowcall):
-    found = re.findall(r"^  ([a-z]+) ", rowcall.run("--help").stdout, re.M)
+    found = re.findall(r"^  ([a-z-]+) ", rowcall.run("--help").stdout, re.M)
     assert "run" in found
     return found
 
@@ -65,6 +65,7 @@ def test_the_package_holds_what_an_operator_needs(package):
         "./usr/share/doc/rowcall/copyright",
         "./usr/share/doc/rowcall/examples/rowcall.cron",
         "./usr/share/man/man1/rowcall.1.gz",
+        "./usr/share/rowcall/rowcall.schema.json",
     }
 
 

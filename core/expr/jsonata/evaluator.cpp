@@ -181,6 +181,7 @@ Value Evaluator::variable(const Node& node, const Frame& frame) {
     }
   }
   if (node.builtin != nullptr) return Value(&node.builtin->function);
+  if (!node.literal.is_null()) return Value(node.literal);  // It is $Vars.
   if (scope_ == nullptr) return {};
   if (node.text == "TriggerData") return {*scope_, scope_->trigger_data_part()};
   if (node.text == "Event") return {*scope_, Scope::Part::event};

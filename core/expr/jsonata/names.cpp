@@ -29,7 +29,7 @@ void check_unbound(const Node& variable, std::string_view source) {
   for (const std::string_view refused : {"eval", "shuffle", "formatInteger", "parseInteger"}) {
     if (name == refused) throw error_at(source, variable.position, fmt::format("${} is not supported", name));
   }
-  for (const char* known : {"TriggerData", "Event", "context", "Related", "Answer", "Events"}) {
+  for (const char* known : {"TriggerData", "Event", "context", "Related", "Answer", "Events", "Vars"}) {
     if (name != known && strcasecmp(name.c_str(), known) == 0) {
       throw error_at(source, variable.position, fmt::format("there is no variable ${}", name),
                      fmt::format("did you mean ${}?", known));
@@ -71,6 +71,23 @@ void check_picture(const Node& call, std::string_view source) {
   }
 }
 
+// For each use of the variable, its position and the name that follows it; empty if it is used as a whole.
+std::vector<std::pair<std::size_t, std::string>> members_read(const Syntax& syntax, std::string_view variable) {
+  std::vector<std::pair<std::size_t, std::string>> uses;
+  if (bound_variables(syntax).contains(variable)) return uses;
+  std::map<const Node*, const Node*> next_steps;
+  for (const Node& node : syntax.nodes) {
+    for (std::size_t index = 1; node.form == Form::path && index < node.operands.size(); ++index)
+      next_steps[node.operands[index - 1]] = node.operands[index];
+  }
+  for (const Node& node : syntax.nodes) {
+    if (node.form != Form::variable || node.text != variable) continue;
+    const Node* next = next_steps[&node];
+    uses.emplace_back(node.position, next != nullptr && next->form == Form::name ? next->text : "");
+  }
+  return uses;
+}
+
 }  // namespace
 
 void resolve_functions(Syntax& syntax, std::string_view source) {
@@ -93,19 +110,22 @@ void resolve_functions(Syntax& syntax, std::string_view source) {
   }
 }
 
+void bind_vars(Syntax& syntax, std::string_view source, const Vars& vars) {
+  for (const auto& [position, name] : members_read(syntax, "Vars")) {
+    try {
+      if (!name.empty()) vars.at(name);
+    } catch (const Error& error) {
+      throw error_at(source, position, error.what(), error.hint());
+    }
+  }
+  for (Node& node : syntax.nodes) {
+    if (node.form == Form::variable && node.text == "Vars") node.literal = vars.json();
+  }
+}
+
 std::vector<std::string> related_names(const Syntax& syntax) {
   std::vector<std::string> names;
-  if (bound_variables(syntax).contains("Related")) return names;
-  std::map<const Node*, const Node*> next_steps;
-  for (const Node& node : syntax.nodes) {
-    for (std::size_t index = 1; node.form == Form::path && index < node.operands.size(); ++index)
-      next_steps[node.operands[index - 1]] = node.operands[index];
-  }
-  for (const Node& node : syntax.nodes) {
-    if (node.form != Form::variable || node.text != "Related") continue;
-    const Node* next = next_steps[&node];
-    names.push_back(next != nullptr && next->form == Form::name ? next->text : "");
-  }
+  for (const auto& [position, name] : members_read(syntax, "Related")) names.push_back(name);
   return names;
 }
 

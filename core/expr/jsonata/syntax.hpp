@@ -10,6 +10,7 @@
 #include "core/error.hpp"
 #include "core/event/json.hpp"
 #include "core/expr/jsonata/regex.hpp"
+#include "core/expr/vars.hpp"
 
 namespace rowcall::jsonata {
 
@@ -97,6 +98,8 @@ Syntax parse_hole(std::string_view source, std::size_t start);
 
 // Links variables to built-in functions, and refuses calls that can never work.
 void resolve_functions(Syntax& syntax, std::string_view source);
+// Gives each use of $Vars its value, and refuses a name that it lacks.
+void bind_vars(Syntax& syntax, std::string_view source, const Vars& vars);
 // For each use of $Related, the name that follows it; empty if it is used as a whole.
 std::vector<std::string> related_names(const Syntax& syntax);
 // The names that are looked up in the input itself.

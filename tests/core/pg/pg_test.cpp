@@ -27,6 +27,33 @@ TEST_CASE("the three forms of a connection string mean the same") {
   CHECK(conninfo("").empty());
 }
 
+TEST_CASE("the URIs of other drivers are put in libpq's terms") {
+  CHECK(conninfo("jdbc:postgresql://a:1,b:2/shop?user=kim@x&password=pg+two=%2B&ApplicationName=x") ==
+        "application_name='x' dbname='shop' host='a,b' password='pg two=+' port='1,2' user='kim@x'");
+  CHECK(conninfo("jdbc:postgresql:shop?targetServerType=preferPrimary") == "dbname='shop' host='localhost'");
+  CHECK(conninfo("postgresql+asyncpg://kim:pg?mark@db/shop?ssl=require") ==
+        "dbname='shop' host='db' password='pg?mark' sslmode='require' user='kim'");
+  CHECK(conninfo("postgres://db?schema=public&pgbouncer=true") == "host='db'");
+  CHECK(conninfo("postgres://db?schema=a%2Cb") == "host='db' options='-c search_path=a,b'");
+  CHECK(conninfo("shop") == "dbname='shop'");
+}
+
+TEST_CASE("another driver's URI is verified no less than by that driver") {
+  CHECK(conninfo("jdbc:postgresql://db?ssl=true") == "host='db' sslmode='verify-full'");
+  CHECK(conninfo("jdbc:postgresql://db?ssl=true&sslfactory=org.postgresql.ssl.NonValidatingFactory") ==
+        "host='db' sslmode='require'");
+  CHECK(conninfo("postgresql://db?sslmode=require&sslaccept=strict") == "host='db' sslmode='verify-full'");
+  CHECK(conninfo("postgresql://db?ssl=true") == "host='db' sslmode='require'");
+}
+
+TEST_CASE("what a URI cannot have is named, unless it may be a piece of a password") {
+  CHECK(conninfo("postgresql://db?sslidentity=a.p12") ==
+        "the connection string has the parameter \"sslidentity\", which libpq lacks");
+  CHECK(conninfo("postgresql://db?password=can&ary=1") == "the connection string has an unknown parameter");
+  CHECK(conninfo("postgresql://kim:c/a?nary@db") == "the connection string has an unknown parameter");
+  CHECK(conninfo("jdbc:mysql://db/shop") == "the connection string is for \"mysql\", and not for PostgreSQL");
+}
+
 TEST_CASE("a semicolon in a libpq password does not make the string Npgsql's") {
   CHECK(conninfo("password=pg-one;two host=db") == "host='db' password='pg-one;two'");
   CHECK(conninfo("host=db password=pg-one;port=1") == "host='db' password='pg-one;port=1'");
