@@ -3,6 +3,9 @@
 
 cd "$(dirname "${BASH_SOURCE[0]}")/../.." || exit
 
+DEBIAN_RELEASE=$(cut -d . -f 1 /etc/debian_version 2>/dev/null || true)
+declare -A DEBIAN_POSTGRES=([12]=15 [13]=17)
+
 declare -A PACKAGES=(
   [build]="g++ ccache cmake ninja-build pkgconf tzdata doctest-dev libcxxopts-dev libfmt-dev libspdlog-dev
     libtomlplusplus-dev libsimdjson-dev libhowardhinnant-date-dev libpq-dev libpqxx-dev libsqlite3-dev
@@ -14,7 +17,9 @@ declare -A PACKAGES=(
     logrotate systemd openssl ca-certificates fakeroot man-db python3-pytest python3-pytest-xdist
     python3-psycopg2 python3-aiosmtpd python3-pika python3-selenium python3-jsonschema nginx-light"
   [lint]="git clang-format clang-tidy mypy shellcheck node-typescript"
-  [bench]="nginx-light wrk postgresql-15-wal2json redis-server nats-server time python3-psycopg2"
+  [bench]="nginx-light wrk redis-server nats-server time python3-psycopg2
+    postgresql-${DEBIAN_POSTGRES[${DEBIAN_RELEASE:-13}]:-17}-wal2json"
+  [roots]="debootstrap git"
   [soak]="redis-server python3-psycopg2"
 )
 

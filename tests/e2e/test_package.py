@@ -47,7 +47,7 @@ def test_cmake_installs_a_program_that_runs_a_job(db, rowcall):
 
 
 def test_the_package_has_the_programs_version_and_depends_on_its_libraries(package, offline):
-    assert output("dpkg-deb", "--field", package, "Version").strip() == offline.run("--version").stdout.split()[1]
+    assert output("dpkg-deb", "--field", package, "Version").split("+deb")[0] == offline.run("--version").stdout.split()[1]
     depends = output("dpkg-deb", "--field", package, "Depends")
     for library in ("libpq5", "libsqlite3-0", "libcurl4", "libsystemd0", "tzdata"):
         assert library in depends
