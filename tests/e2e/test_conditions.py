@@ -26,7 +26,7 @@ def test_a_release_fires_once(db, rowcall):
     db.execute("INSERT INTO orders (number, status) VALUES ('N2', 'RELEASED'), ('N3', 'DRAFT')")
     assert poll(rowcall) == [{"event": "insert", "number": "N2", "was": None}]
 
-    row, condition = {"id": 1, "status": "RELEASED", "total": 5}, "data.changed.status.newVal = 'RELEASED'"
+    row, condition = {"id": 1, "status": "RELEASED", "total": 5}, "$Event.data.changed.status.newVal = 'RELEASED'"
     assert explain(rowcall, "releases", row, {"status": "DRAFT"})["fires"] == f"yes, since `when` holds: {condition}"
     assert explain(rowcall, "releases", row)["fires"] == f"yes, since `when` holds: {condition}"
     assert explain(rowcall, "releases", row, {"total": 4})["fires"] == f"no, since `when` is false: {condition}"
@@ -69,7 +69,8 @@ def test_a_delete_and_firing_again(db, rowcall):
     assert fired(poll(rowcall)) == [("deleted", "N1")]
 
     row = {"id": 1, "status": "RELEASED", "retry_count": 1}
-    assert explain(rowcall, "deleted", row)["fires"] == "yes, since `when` holds: data.oldData.status = 'RELEASED'"
+    condition = "$Event.data.oldData.status = 'RELEASED'"
+    assert explain(rowcall, "deleted", row)["fires"] == f"yes, since `when` holds: {condition}"
     assert explain(rowcall, "deleted", row | {"status": "DRAFT"})["fires"].startswith("no, since `when`")
     assert explain(rowcall, "export", row, {"retry_count": None})["fires"].startswith("yes")
 
