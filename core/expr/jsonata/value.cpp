@@ -91,6 +91,8 @@ Value Value::member(std::string_view name) const {
       part = scope.columns_part();
     } else if (part == Part::event) {
       if (name == "id") return Json(scope.event().id.text());
+      if (name == "event") return Json(std::string(name_of(scope.event().kind)));
+      if (name == "config") return {scope, Part::config};
       if (name == "data") return {scope, Part::data};
     } else if (part == Part::data) {
       if (name == "newData") return {scope, scope.new_data_part()};
