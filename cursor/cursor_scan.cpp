@@ -158,7 +158,7 @@ Generator<Batch> CursorScan::copy_unsettled_rows() {
     }
     const Fingerprints taken = poll_.store.fingerprints_of(spans)[0];
     RangeReader::Layout layout = chain_.reader().layout();
-    layout.flag = rest.dense ? pg::Sql("false") : chain_.reader().is_not_among(progress_.order, taken);
+    layout.flag = rest.dense ? pg::Sql("false") : chain_.reader().sql().is_not_among(progress_.order, taken);
     RangeReader reader(poll_.connection, poll_.spec, poll_.shape, poll_.page_size, layout);
     const Page page = reader.read(rest.after, rest.upto, {}, std::nullopt);
     poll_.compare_with_copy(reader, page, {}, CompareMode::first_copy, std::nullopt);

@@ -6,6 +6,7 @@
 #include "cursor/safety_sweep.hpp"
 #include "cursor/server_check.hpp"
 #include "cursor/sweeper.hpp"
+#include "cursor/table_start.hpp"
 
 namespace rowcall {
 namespace {
@@ -14,20 +15,6 @@ using namespace std::chrono_literals;
 
 // The server's time zone is not covered by the catalog version.
 constexpr auto description_lifetime = 10min;
-
-// A top check sees no change in the catalog, and does not keep the witnesses fresh. So a whole poll is made
-// after this time, or after this many checks if the database has come to rest.
-constexpr Duration longest_time_of_top_checks = 1min;
-constexpr int top_checks_before_rest = 10;
-
-Stopped stopped(const std::string& message) {
-  return Stopped(message, "choose where to go on with `rowcall reset JOB --to now|beginning|VALUE`");
-}
-
-Stopped changed_key(const TableSpec& spec) {
-  return stopped(fmt::format("the key of {} has changed, so its new rows cannot be told from the old ones",
-                             spec.name.text()));
-}
 
 void rank_known_values(PollContext& poll, const Observation& seen) {
   const CursorProgress& cursor = *poll.progress.cursor;
@@ -125,92 +112,12 @@ void Poller::report_activity(const Request& request, const ActivityReading& acti
     result_.poll_again_at = activity.sent + request.activity_age;
 }
 
-bool Poller::can_skip(const Request& request) try {
-  if (!idle_) return false;
-  const auto activity = read_activity(request);
-  const ServerState& server = activity->server;
-  if (server.life != idle_->server.life || server.standby || server.xmax < idle_->server.xmax) return false;
-  const bool is_current = activity->sent >= request.due;
-  // A `where` may depend on the time, and then so does a sweep.
-  const bool same_rows = is_current && spec_.where.empty() && swept_snapshot_ == activity->snapshot;
-  if (!same_rows && is_sweep_due(request)) return false;
-  // Another transaction may lock the table, which `status` should show.
-  const bool is_at_rest =
-      is_current && idle_->is_at_rest_in(*activity) &&
-      !(progress_->cursor && progress_->cursor->watermarks.has_ended_below_safe(*activity));
-  if (!is_at_rest && !is_top_unchanged(request, activity)) return false;
-  if (!request.defers_sweep && wants_sweep(request.sweep_every)) return false;
-  report_activity(request, *activity);
-  return true;
-} catch (const pg::Failure& failure) {
-  if (failure.sqlstate() == "55P03") throw;
-  idle_.reset();
-  // The whole poll finds out what has become of the table.
-  if (failure.kind() != pg::Failure::Kind::refused) throw;
-  return false;
-}
-
-// `safe` has reached `top`, so a new row is among those that the check lists, unless its writer has a lower
-// floor. Transactions that begin meanwhile need no floor yet: they get the same one at the next whole poll.
-bool Poller::trusts_top_check(const ActivityReading& activity) const {
-  if (!idle_->top_check || progress_->cursor->watermarks.has_ended_below_safe(activity)) return false;
-  const bool has_come_to_rest = !spec_.is_match && activity.snapshot == last_snapshot_ &&
-                                idle_->top_checks_passed >= top_checks_before_rest;
-  if (has_come_to_rest || std::chrono::abs(now() - idle_->since) > staggered(longest_time_of_top_checks))
-    return false;
-  return top_digest_.first != idle_->top_check->key || top_digest_.second.is_complete;
-}
-
-// A table with partitions is left out, since its locks may need a turn.
-const TopCheck* Poller::likely_top_check(const ActivityReading& activity) const {
-  if (!result_.caught_up || !idle_ || !shape_ || shape_->lock_cost.tables > 1) return nullptr;
-  if (idle_->is_at_rest_in(activity) || idle_->was_checked_in(activity)) return nullptr;
-  return trusts_top_check(activity) ? &*idle_->top_check : nullptr;
-}
-
-bool Poller::is_top_unchanged(const Request& request,
-                              const std::shared_ptr<const ActivityReading>& activity) {
-  if (!trusts_top_check(*activity)) return false;
-  if (activity->sent >= request.due && idle_->was_checked_in(*activity)) return true;
-  const TopCheck& check = *idle_->top_check;
-  const bool is_known = top_digest_.first == check.key;
-
-  std::optional<TopDigests::Digest> digest = request.probe.top_digests().find(check, request.due);
-  if (!digest) {
-    take_turn(request);
-    digest = request.probe.top_digests().read(check, request.connection);
-  }
-  if (!is_known || top_digest_.second != *digest) {
-    top_digest_ = {check.key, *digest};
-    idle_.reset();
-    return false;
-  }
-  ++idle_->top_checks_passed;
-  last_snapshot_ = activity->snapshot;
-  // A pattern's tables are too many to get a whole poll each time that the database comes to rest.
-  if (spec_.is_match && request.probe.top_digests().find(check, activity->sent))
-    idle_->checked_after = activity;
-  return true;
-}
-
 // Gives each of a pattern's tables its own time, from half of the lifetime up. Otherwise the work that is due
 // after it would fall into one poll for all of them, and delay every row.
 Duration Poller::staggered(Duration lifetime) const {
   if (!spec_.is_match) return lifetime;
   const auto percent = static_cast<int>(std::hash<std::string>()(spec_.name.text()) % 50);
   return lifetime - lifetime * percent / 100;
-}
-
-void Poller::note_idle(const Observation& seen, const ActivityReading& activity) {
-  if (std::exchange(rest_.first, seen.snapshot) != seen.snapshot) rest_.second = Stopwatch::now();
-  // Closed ties go by the server's count of writes, which may show a commit only this much later.
-  constexpr auto statistics_delay = 15s;
-  if (progress_->cursor && progress_->cursor->writes_at_last_reread && since(rest_.second) < statistics_delay)
-    return;
-  idle_ = {seen.server, seen.snapshot, activity.others, now()};
-  // Without the place in the log, a crash of the server may not show in its life.
-  if (progress_->cursor && shape_->has_xmin && seen.server.wal)
-    idle_->top_check.emplace(spec_, *shape_, seen.maximum.value);
 }
 
 // A restart does not read the progress, since it is the cure for a damaged one.
@@ -275,8 +182,10 @@ Generator<Batch> Poller::full_poll(const Request& request, const std::optional<S
   if (is_new) progress_.emplace();
   std::optional<CursorProgress>& cursor = progress_->cursor;
   std::optional<CopyProgress>& copy = progress_->copy;
-  identify_table(request, seen, is_new);
-  if (is_new) begin(request.connection, seen, restart.value_or(spec_.start));
+  TableIdentity identity = identity_of(request.connection.database(), *shape_, seen);
+  if (!is_new) require_same_table(spec_, *progress_, identity);
+  progress_->identity = std::move(identity);
+  if (is_new) set_start(*progress_, restart.value_or(spec_.start), request.connection, spec_, *shape_, seen);
   PollContext poll = context_for(request, seen);
   needs_poll_ = false;
   const bool has_history = progress_->server.is_of(seen.server);
@@ -383,74 +292,6 @@ bool Poller::is_made_anew(const Observation& seen) const {
   const TableIdentity& saved = progress_->identity;
   return saved.table_oid != shape_->oid && saved.database_oid == shape_->database_oid &&
          saved.system == seen.server.system;
-}
-
-// Notes which table this is, and throws Stopped if the saved progress belongs to another.
-void Poller::identify_table(const Request& request, const Observation& seen, bool is_new) {
-  TableIdentity current{request.connection.database().name, shape_->database, seen.server.system,
-                        shape_->full_name};
-  current.key = names_of(shape_->key);
-  current.database_oid = shape_->database_oid;
-  current.table_oid = shape_->oid;
-  if (shape_->cursor) {
-    constexpr std::array kinds{"integer", "numeric", "text", "timestamptz", "timestamp", "date"};
-    current.cursor = shape_->cursor->name.name();
-    current.cursor_type = kinds.at(static_cast<std::size_t>(*shape_->cursor->kind));
-  }
-  const TableIdentity saved = std::exchange(progress_->identity, current);
-  if (is_new) return;
-  const auto refuse_change = [](std::string_view what, const std::string& before, const std::string& after) {
-    const auto shown = [](const std::string& name) { return name.empty() ? "none" : '"' + name + '"'; };
-    if (before != after)
-      throw stopped(fmt::format("its {} has changed from {} to {}", what, shown(before), shown(after)));
-  };
-  refuse_change("database", saved.database, current.database);
-  if (saved.system != current.system)
-    refuse_change("database", saved.database_setting, current.database_setting);
-  refuse_change("table", saved.table, current.table);
-  refuse_change("cursor", saved.cursor, current.cursor);
-  refuse_change("cursor's type", saved.cursor_type, current.cursor_type);
-  if (progress_->sweep.has_key_spans && saved.key != current.key) throw changed_key(spec_);
-  if (progress_->copy && spec_.keeps_copy && saved.key != current.key) {
-    throw stopped(fmt::format("the key of {} has changed, so its rows cannot be matched with their copy",
-                              spec_.name.text()));
-  }
-}
-
-void Poller::begin(pg::Connection& connection, const Observation& seen, const Start& start) {
-  if (start.kind == Start::Kind::value && !shape_->cursor) {
-    throw Error(fmt::format("{} has no cursor, so it cannot start at \"{}\"", spec_.name.text(), start.value),
-                "give \"now\" or \"beginning\"");
-  }
-  if (!shape_->cursor && shape_->key.empty()) {
-    throw Error(
-        fmt::format("{} has neither a cursor nor a primary key, so its new rows cannot be found",
-                    spec_.name.text()),
-        R"(name a column that rises, as in cursor = "id", or those that identify a row, as in key = ["id"])");
-  }
-  const bool from_now = start.kind == Start::Kind::now;
-  CursorValue base = from_now ? seen.maximum.value : std::nullopt;
-  if (start.kind == Start::Kind::value) base = cursor_value(connection, *shape_, start.value);
-  // With a copy, it is the first sweep that fires for older rows.
-  if (shape_->cursor) {
-    progress_->cursor = from_now || spec_.keeps_copy
-                            ? CursorScan::starting_at(seen.maximum.value, !shape_->cursor_is_unique)
-                            : CursorScan::starting_at(base, false);
-  }
-  if (shape_->cursor) progress_->sweep.swept = now();
-  if (!spec_.keeps_copy) {
-    if (shape_->cursor) {
-      const CursorOrder order = rank_values(connection, *shape_->cursor, {base, seen.maximum.value});
-      progress_->cursor->base_skips_ahead = order.below(seen.maximum.value, base);
-    }
-    progress_->sweep.has_key_spans = !shape_->cursor;
-    progress_->sweep.listing_keys = !shape_->cursor && from_now;
-    return;
-  }
-  progress_->copy.emplace();
-  // A key above the first top can only be a row that came while the copy was being built.
-  const bool cursor_is_key = progress_->identity.key == std::vector{progress_->identity.cursor};
-  if (!from_now || cursor_is_key) progress_->copy->fires_above.emplace(base);
 }
 
 // A job with a copy starts its cursor afresh and has a sweep make up for it. Any other job stops.

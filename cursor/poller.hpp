@@ -99,8 +99,6 @@ class Poller {
   PollContext context_for(const Request& request, const Observation& seen);
   Observation observe(const Request& request, std::optional<Time> activity_clock);
   bool is_made_anew(const Observation& seen) const;
-  void identify_table(const Request& request, const Observation& seen, bool is_new);
-  void begin(pg::Connection& connection, const Observation& seen, const Start& start);
   Generator<Batch> handle_set_back(PollContext& poll, const Observation& seen);
   Generator<Batch> read_changes(PollContext& poll, bool sweep_due);
   Generator<Batch> start_copy(PollContext& poll);
@@ -124,8 +122,8 @@ class Poller {
   std::string server_started_;  // This names the server to the lock budget.
   std::string swept_snapshot_;
   bool needs_poll_ = true;  // No step of the safety sweep may come before the next poll.
-  std::string
-      last_snapshot_;  // This is empty if an equal snapshot would not show that the table is unchanged.
+  // This is empty if an equal snapshot would not show that the table is unchanged.
+  std::string last_snapshot_;
 };
 
 }  // namespace rowcall

@@ -9,25 +9,10 @@ namespace rowcall {
 namespace {
 
 using pg::Identifier;
-using pg::Param;
 using pg::Sql;
 
 // Packing makes a statement longer to plan, which a poll that finds a few rows should not pay for.
 constexpr std::size_t rows_before_packing = 64;
-// The limit on a row's size is one on its JSON, so a row that may be near it is not packed.
-constexpr std::size_t largest_packed_row = std::size_t{1} << 20;
-
-Param number(std::size_t value) {
-  return {std::to_string(value)};
-}
-
-Param array_of(const Fingerprints& fingerprints) {
-  std::string text;
-  for (const Fingerprint fingerprint : fingerprints)
-    text.append(text.empty() ? "" : ",").append(std::to_string(fingerprint));
-  return {"{" + text + "}"};
-}
-
 // The server's sum is exact, and ours wraps around.
 std::uint64_t wrapped_sum(std::string_view digits) {
   const bool negative = digits.starts_with('-');
@@ -63,159 +48,21 @@ RangeReader::RangeReader(pg::Connection& connection, const TableSpec& spec, cons
       spec_(spec),
       shape_(shape),
       page_size_(page_size),
-      layout_(std::move(layout)),
-      position_(layout_.order),
-      position_columns_(columns_named(shape, layout_.order)),
+      sql_(spec, shape, std::move(layout)),
       packed_row_(shape.columns),
       may_pack_(packed_row_.saves_work() && !shape.has_unchecked_text),
-      stretch_size_(connection.database().timeout, pg::RowFile::room) {
-  for (const Column& column : shape.key) {
-    const auto place = static_cast<int>(std::ranges::find(position_, column.name) - position_.begin());
-    if (place == std::ssize(position_)) continue;
-    key_places_.push_back(place);
-    if (column.nullable) nullable_places_.push_back(place);
-  }
-  if (key_places_.size() != shape.key.size()) key_places_.clear();
-  if (!layout_.hashed.empty()) {
-    for (const char* name : {"rowcall hash", "rowcall nth"}) {
-      position_.push_back(Identifier::from_catalog(name));
-      position_columns_.push_back({.name = position_.back(),
-                                   .type = {std::nullopt, Identifier::from_catalog("int8")},
-                                   .kind = CursorKind::integer});
-    }
-  }
-}
-
-std::vector<std::string> RangeReader::raw_values(std::span<const std::string> values) const {
-  std::vector<std::string> raw(values.begin(), values.end());
-  if (shape_.has_unchecked_text) std::ranges::transform(values, raw.begin(), unescape_bytes);
-  return raw;
-}
-
-Sql RangeReader::comparison(pg::Literal operation, std::span<const std::string> values) const {
-  return any_of_sql(compare_row_sql(position_columns_, operation, raw_values(values)));
-}
-
-// An index scan stops at a bound on its first column only, so LIMIT does the rest of the work and
-// upper_bound_sql() is applied afterwards. `where` is a column, not a filter, for the same reason.
-Sql RangeReader::rows_sql(const Position& after, const Position& upto, std::size_t limit) const {
-  std::vector<Sql> ranges = compare_row_sql(
-      position_columns_, after.before ? pg::Literal(">=") : pg::Literal(">"), raw_values(after.values));
-  if (ranges.empty()) ranges = {Sql("true")};
-  // The planner rules out no partition by a comparison of rows.
-  if (after.values.size() > 1 && shape_.lock_cost.tables > 1) {
-    const auto first = std::span(after.values).first(1);
-    const std::vector<std::string> values = raw_values(after.values);
-    ranges = compare_row_sql(std::span(position_columns_).subspan(1), ">", std::span(values).subspan(1));
-    for (Sql& tied : ranges) tied << " AND " << comparison("=", first);
-    ranges.push_back(comparison(">", first));
-  }
-  Sql sql = Sql("SELECT ") << column_list(identifiers_of(shape_.columns)) << ", "
-                           << condition_sql(spec_.where);
-  if (!layout_.wanted.empty()) sql << " AND " << layout_.wanted;
-  sql << " AS \"rowcall wanted\", " << (layout_.flag.empty() ? Sql("false") : layout_.flag)
-      << " AS \"rowcall flag\"";
-  if (layout_.with_xmin) sql << ", xmin AS \"rowcall xmin\"";
-  if (!layout_.hashed.empty())
-    sql << ", " << hash_sql(columns_named(shape_, layout_.hashed)) << " AS \"rowcall hash\"";
-  sql << " FROM " << spec_.name << " WHERE ";
-  if (!layout_.filter.empty()) sql << layout_.filter << " AND ";
-  if (!upto.values.empty())
-    sql << comparison(upto.before ? pg::Literal("<") : pg::Literal("<="), std::span(upto.values).first(1))
-        << " AND ";
-
-  if (!layout_.hashed.empty()) {
-    sql << (after.values.empty() ? Sql("true") : comparison(">=", std::span(after.values).first(1)));
-    sql = Sql("SELECT * FROM (SELECT *, row_number() OVER (PARTITION BY ")
-          << position_[0] << ", \"rowcall hash\") AS \"rowcall nth\" FROM (" << sql
-          << ") hashed) numbered WHERE ";
-    ranges = {any_of_sql(ranges)};
-  }
-  const Sql first_rows = Sql(" ORDER BY ") << column_list(position_) << " LIMIT " << number(limit) << ")";
-  // With OR between the ranges, every page would scan the rows that are tied with `after` from their start.
-  Sql scans;
-  for (const Sql& range : ranges)
-    (scans.empty() ? scans : scans << " UNION ALL ") << "(" << sql << range << first_rows;
-  return (ranges.size() == 1 ? scans : Sql("(") << scans << first_rows) << " s";
-}
-
-Sql RangeReader::upper_bound_sql(const Position& upto) const {
-  if (upto.values.size() < 2) return {};
-  return Sql(" WHERE (") << comparison("<=", upto.values) << ") IS NOT FALSE";
-}
-
-Sql RangeReader::fingerprint_sql(Detail detail) const {
-  if (layout_.by_content) {
-    return Sql("CASE WHEN \"rowcall wanted\" THEN ")
-           << hash_sql(detail == Detail::position ? shape_.key : shape_.columns) << " ELSE ~"
-           << hash_sql(shape_.key) << " END";
-  }
-  return position_hash_sql(position_);
-}
-
-Sql RangeReader::position_hash_sql(const std::vector<Identifier>& columns) const {
-  if (columns.size() > 1 || (shape_.cursor ? *shape_.cursor : shape_.key[0]).kind != CursorKind::integer)
-    return hash_sql(columns);
-  return Sql("pg_catalog.hashint8extended(") << columns[0] << ", 0) # " << columns[0];
-}
-
-Sql RangeReader::is_not_among(const std::vector<std::string>& order, const Fingerprints& fingerprints) const {
-  std::vector<Identifier> columns;
-  std::ranges::transform(order, std::back_inserter(columns), Identifier::from_catalog);
-  return Sql("(") << position_hash_sql(columns) << ") <> ALL (" << array_of(fingerprints) << "::int8[])";
-}
-
-// The size of a bytea is known without reading it, so a row that is far too large costs the server nothing.
-// Such a row gives the least size of its JSON instead.
-Sql RangeReader::content_sql(std::size_t most_bytes) const {
-  Sql json("pg_catalog.row_to_json(r.*)::text");
-  if (may_pack_ && wanted_rows_ >= rows_before_packing && most_bytes <= largest_packed_row) {
-    // A column may have got another type since the table was described.
-    json = Sql("CASE WHEN (SELECT ") << catalog_version_sql(Sql("pg_catalog.to_regclass(")
-                                                                << Param{spec_.name.quoted()} << ")",
-                                                            &shape_)
-                                     << " = " << Param{shape_.catalog_version} << ") THEN "
-                                     << packed_row_.sql() << " ELSE " << json << " END";
-  }
-  Sql bytes;
-  for (const Column& column : shape_.columns) {
-    if (column.has_type("bytea")) bytes << " + coalesce(octet_length(s." << column.name << "), 0)";
-  }
-  if (bytes.empty()) return json;
-  bytes = Sql("(0::int8") << bytes << ")";
-  return Sql("CASE WHEN ") << bytes << " > " << number(largest_row) << " THEN (2 * " << bytes
-                           << ")::text ELSE " << json << " END";
-}
+      stretch_size_(connection.database().timeout, pg::RowFile::room) {}
 
 Sql RangeReader::page_sql(const Position& after, const Position& upto, const Fingerprints& known,
                           PageSize::Request size, Detail detail) const {
-  Sql listed = Sql("(SELECT *, ") << fingerprint_sql(detail) << " AS \"rowcall fingerprint\"";
-  // Keys may be equal although their texts differ, as 1.0 and 1.00 do.
-  if (!layout_.is_unique)
-    listed << ", rank() OVER (ORDER BY " << column_list(position_) << ") AS \"rowcall rank\"";
-  listed << " FROM " << rows_sql(after, upto, size.rows) << upper_bound_sql(upto) << ") s";
-  // OFFSET keeps the planner from rendering each row once for every use of its JSON. Without the ORDER BY
-  // before it, the planner would forget that the rows are in order, and sort them.
-  Sql rendered("(SELECT s.*, CASE WHEN \"rowcall wanted\"");
-  if (!known.empty()) rendered << " AND \"rowcall fingerprint\" <> ALL (" << array_of(known) << "::int8[])";
-  rendered << " THEN " << (detail == Detail::json ? content_sql(size.bytes_per_row) : Sql("'0'"))
-           << " END AS \"rowcall json\" FROM " << listed << row_join_sql(shape_.columns) << " ORDER BY "
-           << column_list(position_) << " OFFSET 0) s";
-
-  Sql sql = Sql("SELECT ") << column_list(position_)
-                           << ", \"rowcall fingerprint\", CASE WHEN octet_length(\"rowcall json\") <= "
-                           << number(size.bytes_per_row)
-                           << " THEN \"rowcall json\" ELSE octet_length(\"rowcall json\")::text END";
-  if (layout_.with_xmin || !layout_.flag.empty() || !layout_.is_unique) sql << ", \"rowcall flag\"";
-  if (layout_.with_xmin) sql << ", \"rowcall xmin\"";
-  if (!layout_.is_unique) sql << ", \"rowcall rank\"";
-  return sql << " FROM " << rendered << " ORDER BY " << column_list(position_);
+  const bool packs = may_pack_ && wanted_rows_ >= rows_before_packing;
+  return sql_.page_sql(after, upto, known, size, detail, packs ? &packed_row_ : nullptr);
 }
 
 pg::ReadOptions RangeReader::read_options(bool is_large) const {
   pg::ReadOptions options{.access = access_for(spec_), .is_large = is_large};
   // With stale statistics the planner would rather sort the whole backlog, once for every page.
-  if (shape_.is_table() && layout_.filter.empty())
+  if (shape_.is_table() && layout().filter.empty())
     options.settings << ", pg_catalog.set_config('enable_sort', 'off', true)";
   // The server would refuse a whole page for one byte that is not UTF-8, so change_for() checks each row
   // instead.
@@ -225,14 +72,15 @@ pg::ReadOptions RangeReader::read_options(bool is_large) const {
 }
 
 Page RangeReader::page_of(const pg::Rows& rows, int size, bool more) const {
-  return {rows, static_cast<int>(position_.size()), size, more, shape_.has_unchecked_text};
+  return {rows, static_cast<int>(sql_.position_columns().size()), size, more, shape_.has_unchecked_text};
 }
 
 pg::Rows RangeReader::fetch(const Position& after, const Sql& statement) {
   try {
-    const auto answers = pg::read_all(connection_, with_null_checks(after, statement), read_options(true));
-    for (std::size_t check = 0; const int place : hidden_null_places(after)) {
-      if (!answers[check++].empty()) throw null_key(position_[place]);
+    const auto answers =
+        pg::read_all(connection_, sql_.with_null_checks(after, statement), read_options(true));
+    for (std::size_t check = 0; const int place : sql_.hidden_null_places(after)) {
+      if (!answers[check++].empty()) throw null_key(sql_.position_columns()[place].name);
     }
     refuse_bad_keys(answers.back());
     return answers.back();
@@ -243,10 +91,10 @@ pg::Rows RangeReader::fetch(const Position& after, const Sql& statement) {
 }
 
 void RangeReader::fetch_ahead(Stretch::Range range, StretchSize::Request size) {
-  const std::size_t extra_rows = layout_.is_unique ? 0 : 1;
-  auto statements =
-      with_null_checks(range.after, page_sql(range.after, range.upto, range.known,
-                                             {size.rows + extra_rows, size.bytes_per_row}, Detail::json));
+  const std::size_t extra_rows = layout().is_unique ? 0 : 1;
+  auto statements = sql_.with_null_checks(
+      range.after, page_sql(range.after, range.upto, range.known,
+                            {size.rows + extra_rows, size.bytes_per_row}, Detail::json));
   coming_.emplace(connection_, std::move(range), std::move(statements), read_options(true), size, extra_rows);
 }
 
@@ -324,7 +172,7 @@ std::optional<Page> RangeReader::read_many(const Position& after, const Position
   std::optional<pg::Rows> fetched = take_fetched(range, size);
   const int limit = static_cast<int>(size.rows);
   // One row more shows a repeated key even where the page ends.
-  if (!layout_.is_unique) ++size.rows;
+  if (!layout().is_unique) ++size.rows;
   if (!fetched) {
     const auto started = Stopwatch::now();
     fetched = fetch(after, page_sql(after, upto, known, size, Detail::json));
@@ -390,7 +238,7 @@ std::optional<Page> RangeReader::read_suspect(const Position& after, const Posit
     }
   };
   // This shows whether the row after it has the same key.
-  if (!layout_.is_unique) fetch(after, page_sql(after, upto, known, {2, largest_row}, Detail::position));
+  if (!layout().is_unique) fetch(after, page_sql(after, upto, known, {2, largest_row}, Detail::position));
 
   const Page before = read_without_json();
   try {
@@ -408,12 +256,8 @@ template <typename Range>
 std::vector<Range> RangeReader::differing(std::vector<Range> ranges) {
   std::vector<Sql> statements;
   statements.reserve(ranges.size());
-  for (const Range& range : ranges) {
-    statements.push_back(Sql("SELECT count(*), sum(")
-                         << fingerprint_sql(Detail::fingerprint) << ") FROM "
-                         << rows_sql(range.after, range.upto, range.digest.count + 1)
-                         << upper_bound_sql(range.upto));
-  }
+  for (const Range& range : ranges)
+    statements.push_back(sql_.digest_sql(range.after, range.upto, range.digest.count + 1));
   std::vector<Range> found;
   try {
     const std::vector<pg::Rows> sums = pg::read_all(connection_, statements, read_options(false));
@@ -433,44 +277,15 @@ std::vector<Range> RangeReader::differing(std::vector<Range> ranges) {
 template std::vector<Span> RangeReader::differing(std::vector<Span>);
 template std::vector<Bucket> RangeReader::differing(std::vector<Bucket>);
 
-// IN is planned faster than OR, but it takes its operator from the search path.
-Sql RangeReader::at_positions_sql(std::span<const std::string> positions) const {
-  const bool is_built_in = std::ranges::all_of(position_columns_, &Column::has_built_in_operators);
-  Sql list;
-  std::vector<Sql> matches;
-  for (const std::string& position : positions) {
-    Sql row;
-    for (std::size_t place = 0; std::string & value : raw_values(Position::decode(position).values)) {
-      const Column& column = position_columns_.at(place++);
-      const Sql parameter = Sql() << Param{std::move(value)};
-      if (is_built_in) {
-        next_item(row) << typed_sql(column, parameter);
-      } else {
-        (row.empty() ? row : row << " AND ") << same_key_sql(column, parameter);
-      }
-    }
-    if (is_built_in) {
-      next_item(list) << "(" << row << ")";
-    } else {
-      matches.push_back(std::move(row));
-    }
-  }
-  if (list.empty()) return any_of_sql(matches);
-  Sql columns;
-  for (const Column& column : position_columns_)
-    next_item(columns) << typed_sql(column, Sql() << column.name);
-  return Sql("(") << columns << ") IN (" << list << ")";
-}
-
 pg::Rows RangeReader::select_positions(const Sql& condition, bool only_try) {
-  Sql sql = Sql("SELECT ") << column_list(position_) << " FROM " << spec_.name << " WHERE " << condition;
+  Sql sql = sql_.positions_sql(condition);
   return pg::read_all(connection_, {only_try ? sql << " LIMIT 0" : sql}, read_options(false))[0];
 }
 
 std::set<std::string> RangeReader::existing(const std::vector<std::string>& positions) {
   pg::Rows rows;
   try {
-    rows = select_positions(at_positions_sql(positions), false);
+    rows = select_positions(sql_.at_positions_sql(positions), false);
   } catch (const pg::Failure& failure) {
     if (!is_data_exception(failure)) throw;
     // A key from before its column changed type may be no value of the new type, and then no row has it.
@@ -479,13 +294,13 @@ std::set<std::string> RangeReader::existing(const std::vector<std::string>& posi
     std::vector<std::string> valid;
     for (const std::string& position : positions) {
       try {
-        select_positions(at_positions_sql({&position, 1}), true);
+        select_positions(sql_.at_positions_sql({&position, 1}), true);
         valid.push_back(position);
       } catch (const pg::Failure& refusal) {
         if (!is_data_exception(refusal)) throw;
       }
     }
-    rows = select_positions(at_positions_sql(valid), false);
+    rows = select_positions(sql_.at_positions_sql(valid), false);
   }
   const Page page = page_of(rows, rows.size(), false);
   std::set<std::string> found;
@@ -499,38 +314,17 @@ BadKey RangeReader::null_key(const Identifier& column) const {
       "give that row a value, or choose a `key` that is never NULL");
 }
 
-// A comparison with NULL is never true, so such a row would hide just past the end of the last page.
-std::vector<int> RangeReader::hidden_null_places(const Position& after) const {
-  std::vector<int> places;
-  std::ranges::copy_if(nullable_places_, std::back_inserter(places), [&](int place) {
-    return place < std::ssize(after.values) && position_[place] != spec_.cursor;
-  });
-  return places;
-}
-
-// Puts a search for each such row before the statement.
-std::vector<Sql> RangeReader::with_null_checks(const Position& after, Sql statement) const {
-  std::vector<Sql> statements;
-  for (const int place : hidden_null_places(after)) {
-    Sql sql = Sql("SELECT FROM ") << spec_.name << " WHERE " << position_[place] << " IS NULL";
-    if (place > 0) sql << " AND " << comparison("=", std::span(after.values).first(place));
-    statements.push_back(sql << " LIMIT 1");
-  }
-  statements.push_back(std::move(statement));
-  return statements;
-}
-
 void RangeReader::refuse_bad_keys(const pg::Rows& rows) const {
-  if (layout_.is_unique && nullable_places_.empty()) return;
+  if (layout().is_unique && sql_.nullable_places().empty()) return;
   const int rank_column =
-      static_cast<int>(position_.size()) + Page::xmin_column + (layout_.with_xmin ? 1 : 0);
+      static_cast<int>(sql_.position_columns().size()) + Page::xmin_column + (layout().with_xmin ? 1 : 0);
   for (int row = 0; row < rows.size(); ++row) {
-    for (const int place : nullable_places_) {
-      if (rows.is_null(row, place)) throw null_key(position_[place]);
+    for (const int place : sql_.nullable_places()) {
+      if (rows.is_null(row, place)) throw null_key(sql_.position_columns()[place].name);
     }
-    if (!layout_.is_unique && rows.integer(row, rank_column) != rows.integer(0, rank_column) + row) {
+    if (!layout().is_unique && rows.integer(row, rank_column) != rows.integer(0, rank_column) + row) {
       throw BadKey(fmt::format("two rows of {} have the same key, where \"{}\" is {}", spec_.name.text(),
-                               position_[0].name(), show_bytes(rows.view(row, 0))),
+                               sql_.position_columns()[0].name.name(), show_bytes(rows.view(row, 0))),
                    "choose a `key` that is different in every row");
     }
   }
@@ -540,11 +334,11 @@ Change RangeReader::change_for(const Page& page, int row) const {
   const std::string_view content = page.content(row);
   Change change{
       .row = on_one_line(PackedRow::is_packed(content) ? packed_row_.json(content) : std::string(content)),
-      .xmin = layout_.with_xmin ? page.xmin(row) : 0};
+      .xmin = layout().with_xmin ? page.xmin(row) : 0};
   if (!page.wanted(row)) return change;
-  if (key_places_.size() == 1 &&
+  if (sql_.key_places().size() == 1 &&
       (shape_.key[0].kind == CursorKind::integer || shape_.key[0].kind == CursorKind::text)) {
-    change.plain_key = page.value(row, key_places_[0]);
+    change.plain_key = page.value(row, sql_.key_places()[0]);
   }
   std::string problem;
   if (!page.refusal().empty()) {
@@ -560,8 +354,8 @@ Change RangeReader::change_for(const Page& page, int row) const {
     return change;
   }
   Json::Object name;
-  for (int place = 0; place < std::ssize(layout_.order); ++place) {
-    const Column& column = position_columns_[place];
+  for (int place = 0; place < std::ssize(layout().order); ++place) {
+    const Column& column = sql_.position_columns()[place];
     const std::string_view value = page.value(row, place);
     name.emplace_back(column.name.name(),
                       column.kind == CursorKind::integer ? Json::number(value) : Json(show_bytes(value)));
@@ -574,7 +368,7 @@ Change RangeReader::change_for(const Page& page, int row) const {
 
 std::string RangeReader::key_of(const Page& page, int row) const {
   Position key;
-  for (const int place : key_places_) key.values.push_back(page.position_value(row, place));
+  for (const int place : sql_.key_places()) key.values.push_back(page.position_value(row, place));
   return key.encode();
 }
 

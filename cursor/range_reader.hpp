@@ -2,7 +2,7 @@
 
 #include <set>
 
-#include "cursor/packed_row.hpp"
+#include "cursor/range_sql.hpp"
 #include "cursor/read_ahead.hpp"
 
 namespace rowcall {
@@ -16,23 +16,14 @@ class BadKey : public Error {
 // Reads ranges of one table in one order. Each statement touches a bounded number of rows.
 class RangeReader {
  public:
-  struct Layout {
-    std::vector<pg::Identifier> order;
-    // With no key, a hash of these columns and an ordinal among equal rows complete the order.
-    std::vector<pg::Identifier> hashed;
-    bool is_unique = false;   // An index guarantees that no two rows have the same position.
-    bool by_content = false;  // Fingerprints change with any watched column, not just with the position.
-    bool with_xmin = false;
-    pg::Sql wanted;  // If not empty, this is a further condition for sending a row's JSON.
-    pg::Sql filter;  // If not empty, other rows are not even listed, so a statement may touch any number.
-    pg::Sql flag;    // If not empty, each row tells whether it meets this condition.
-  };
+  using Layout = RangeSql::Layout;
 
   // The first four arguments outlive the reader.
   RangeReader(pg::Connection& connection, const TableSpec& spec, const TableShape& shape, PageSize& page_size,
               Layout layout);
 
-  const Layout& layout() const { return layout_; }
+  const Layout& layout() const { return sql_.layout(); }
+  const RangeSql& sql() const { return sql_; }
 
   // Reads the start of the range, with JSON for up to `most_wanted` rows that pass `where` and are not known.
   // A row of which the server cannot give the JSON comes as a page of its own, and change_for() gives its
@@ -46,8 +37,6 @@ class RangeReader {
   std::vector<Range> differing(std::vector<Range> ranges);
   // Gives those of the encoded positions at which there is a row.
   std::set<std::string> existing(const std::vector<std::string>& positions);
-  // Gives the condition that a row is not among these fingerprints of positions in the columns `order`.
-  pg::Sql is_not_among(const std::vector<std::string>& order, const Fingerprints& fingerprints) const;
 
   // Gives the row as an insert. Its `row` is empty unless it was wanted.
   Change change_for(const Page& page, int row) const;
@@ -55,23 +44,10 @@ class RangeReader {
   std::string key_of(const Page& page, int row) const;
 
  private:
-  // How much of each row a statement asks for. The server may be able to give less where it cannot give all.
-  enum class Detail {
-    json,
-    fingerprint,
-    position,  // A fingerprint by content covers only the key.
-  };
+  using Detail = RangeSql::Detail;
 
-  std::vector<std::string> raw_values(std::span<const std::string> values) const;
-  pg::Sql comparison(pg::Literal operation, std::span<const std::string> values) const;
-  pg::Sql rows_sql(const Position& after, const Position& upto, std::size_t limit) const;
-  pg::Sql upper_bound_sql(const Position& upto) const;
-  pg::Sql position_hash_sql(const std::vector<pg::Identifier>& columns) const;
-  pg::Sql fingerprint_sql(Detail detail) const;
-  pg::Sql content_sql(std::size_t most_bytes) const;
   pg::Sql page_sql(const Position& after, const Position& upto, const Fingerprints& known,
                    PageSize::Request size, Detail detail) const;
-  pg::Sql at_positions_sql(std::span<const std::string> positions) const;
   Page page_of(const pg::Rows& rows, int size, bool more) const;
   pg::Rows fetch(const Position& after, const pg::Sql& statement);
   std::optional<pg::Rows> take_fetched(const Stretch::Range& range, PageSize::Request& page);
@@ -82,8 +58,6 @@ class RangeReader {
   std::optional<Page> read_suspect(const Position& after, const Position& upto, const Fingerprints& known);
   pg::Rows select_positions(const pg::Sql& condition, bool only_try);
   pg::ReadOptions read_options(bool is_large) const;
-  std::vector<int> hidden_null_places(const Position& after) const;
-  std::vector<pg::Sql> with_null_checks(const Position& after, pg::Sql statement) const;
   void refuse_bad_keys(const pg::Rows& rows) const;
   BadKey null_key(const pg::Identifier& column) const;
 
@@ -91,11 +65,7 @@ class RangeReader {
   const TableSpec& spec_;
   const TableShape& shape_;
   PageSize& page_size_;
-  Layout layout_;
-  std::vector<pg::Identifier> position_;  // The order, and for a table with no key its two stand-ins.
-  std::vector<Column> position_columns_;  // These describe the same columns.
-  std::vector<int> key_places_;           // Where the key's columns are in a position; empty unless all are.
-  std::vector<int> nullable_places_;
+  RangeSql sql_;
   std::size_t suspects_ = 0;  // One of this many next rows has made a statement fail.
 
   PackedRow packed_row_;

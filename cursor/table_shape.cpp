@@ -173,7 +173,8 @@ MissingTable missing_table(pg::Transaction& transaction, const pg::QualifiedName
   }
   // Where schemas hold the same tables, as those of tenants do, another one's is no typing error.
   const bool is_misplaced =
-      namesakes.size() == 1 && !(name.schema && differ_only_in_digits(name.schema->name(), namesakes[0].schema.value().name()));
+      namesakes.size() == 1 &&
+      !(name.schema && differ_only_in_digits(name.schema->name(), namesakes[0].schema.value().name()));
   return MissingTable(fmt::format("there is no table {}", name.text()),
                       is_misplaced ? fmt::format("did you mean {}?", pg::as_toml_string(namesakes[0].text()))
                                    : pg::did_you_mean_table(name, known));

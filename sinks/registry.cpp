@@ -83,7 +83,8 @@ void read_body(Section& section, const SinkType& type, SinkSettings& settings) {
                              (type.replaces_body.empty() || !section.has(type.replaces_body));
   if (body == nullptr && format == BodyFormat::json) return;
   try {
-    settings.body = Body(body != nullptr ? body->to_json() : Json("{{ $TriggerData }}"), format, section.vars());
+    settings.body =
+        Body(body != nullptr ? body->to_json() : Json("{{ $TriggerData }}"), format, section.vars());
     if (body == nullptr) return;
     section.note_names(settings.body.bare_names(), body->place);
     refuse_all_events(section, *body, settings.body.holes());
@@ -134,8 +135,7 @@ void read_delivery(Section& section, SinkSettings& settings) {
   settings.give_up_after = section.duration("give_up_after", 1ms);
   settings.timeout = section.duration("timeout", 1ms).value_or(settings.timeout);
   if (settings.timeout > longest_timeout) section.error("timeout", "timeout must be at most 24h");
-  settings.concurrency =
-      static_cast<std::size_t>(section.integer("concurrency").value_or(1));
+  settings.concurrency = static_cast<std::size_t>(section.integer("concurrency").value_or(1));
   settings.block_on_failure = section.choice("on_failure") == "block";
 }
 
@@ -147,7 +147,8 @@ SinkConfig parse_sink(const std::string& name, Section& section, const std::vect
   config.gap = gap;
   config.name = name;
   config.place = section.table().place;
-  for (const SettingKeys* keys : {&type_key(), &common_sink_keys(), &body_keys(), &batch_keys()}) section.define(*keys);
+  for (const SettingKeys* keys : {&type_key(), &common_sink_keys(), &body_keys(), &batch_keys()})
+    section.define(*keys);
   const SinkType* type = read_type(section);
   read_delivery(section, config);
   if (type != nullptr) {
@@ -172,8 +173,10 @@ Json sink_schema() {
     add(common_sink_keys());
     if (type.format) add(body_keys());
     if (type.takes_batch) add(batch_keys());
-    const auto is_of_type = fmt::format(R"({{"properties":{{"type":{{"const":"{}"}}}},"required":["type"]}})", type.name);
-    by_type.emplace_back(Json::Object{{"if", Json::parse(is_of_type)}, {"then", forms::table(keys).json_schema()}});
+    const auto is_of_type =
+        fmt::format(R"({{"properties":{{"type":{{"const":"{}"}}}},"required":["type"]}})", type.name);
+    by_type.emplace_back(
+        Json::Object{{"if", Json::parse(is_of_type)}, {"then", forms::table(keys).json_schema()}});
   }
   Json::Object schema = forms::table(type_key()).json_schema().members();
   std::erase_if(schema, [](const Json::Member& member) { return member.first == "additionalProperties"; });

@@ -16,7 +16,8 @@ TryBody::TryBody(const SinkInput& input, Joining joining, bool needs_events)
   const Setting* written = input.section.get("batch_body");
   if (written == nullptr) return;
   needs_events_ = is_batch_ = true;
-  batch_body_ = input.section.attempt(*written, [&] { return Body(written->to_json(), body_.format(), input.section.vars()); });
+  batch_body_ = input.section.attempt(
+      *written, [&] { return Body(written->to_json(), body_.format(), input.section.vars()); });
   if (batch_body_) refuse_one_event(input.section, *written, batch_body_->holes());
 }
 

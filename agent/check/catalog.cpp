@@ -66,7 +66,8 @@ std::vector<pg::Identifier> granted_columns(pg::Connection& connection, const st
                       << Param{oid} << " ORDER BY attnum");
   std::vector<pg::Identifier> columns;
   columns.reserve(rows.size());
-  for (int row = 0; row < rows.size(); ++row) columns.push_back(pg::Identifier::from_catalog(rows.view(row, 0)));
+  for (int row = 0; row < rows.size(); ++row)
+    columns.push_back(pg::Identifier::from_catalog(rows.view(row, 0)));
   return columns;
 }
 
@@ -108,7 +109,7 @@ std::optional<Relation> relation(pg::Connection& connection, const pg::Qualified
                   .is_replication_target = rows.flag(0, 6),
                   .bytes = rows.integer(0, 7),
                   .analyzed_rows = rows.integer(0, 8),
-.granted_columns = granted_columns(connection, rows.text(0, 9))};
+                  .granted_columns = granted_columns(connection, rows.text(0, 9))};
 }
 
 Sequence sequence(pg::Connection& connection, std::int64_t oid) {

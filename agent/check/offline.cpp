@@ -26,11 +26,13 @@ bool is_used(const SinkConfig& sink, const Config& config) {
 
 }  // namespace
 
-std::optional<std::string> risk_of_loop(const JobConfig& job, const SinkConfig& sink, const std::string& why) {
+std::optional<std::string> risk_of_loop(const JobConfig& job, const SinkConfig& sink,
+                                        const std::string& why) {
   if (!job.events.contains(EventKind::update) || job.when || !job.changed.empty() || sink.when)
     return std::nullopt;
-  return fmt::format("if sink \"{}\" leads to an update of the row, the job fires again without end, since {}",
-                     sink.name, why);
+  return fmt::format(
+      "if sink \"{}\" leads to an update of the row, the job fires again without end, since {}", sink.name,
+      why);
 }
 
 void check_offline(const Config& config, Findings& findings) {
@@ -38,7 +40,8 @@ void check_offline(const Config& config, Findings& findings) {
     findings.problems.warn({config.file.string()}, "no job is defined", "`rowcall init TABLE` prints one");
   }
   for (const std::string& name : unset_vars(config.vars))
-    findings.notes.push_back(fmt::format("var \"{}\" has no value here, so what it fills in is not checked", name));
+    findings.notes.push_back(
+        fmt::format("var \"{}\" has no value here, so what it fills in is not checked", name));
   for (const auto& job : config.jobs) {
     note_filter(*job, findings);
     check_related_names(config, *job, findings);

@@ -162,7 +162,8 @@ class TableCheck {
   void check_writing_sinks() {
     for (const auto& sink : job_.sinks) {
       if (sink->sink->writes_to() == nullptr) continue;
-      const auto risk = risk_of_loop(job_, *sink, fmt::format("{} does not show who wrote a row", spec_.name.text()));
+      const auto risk =
+          risk_of_loop(job_, *sink, fmt::format("{} does not show who wrote a row", spec_.name.text()));
       if (risk) findings_.warn(job_, job_.written.place_of("events"), *risk, cure_for_loop);
     }
   }

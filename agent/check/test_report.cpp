@@ -135,10 +135,12 @@ SinkPreview preview_of(const JobConfig& job, const SinkConfig& sink, const TestR
   const auto answer = options.answers.find(options.answers.contains(sink.after) ? sink.after : "");
   SinkPreview preview{.sink = &sink, .lacks_answer = sink.reads_answer && answer == options.answers.end()};
   if (preview.lacks_answer)
-    preview.notes.push_back(fmt::format("note: $Answer is undefined here; give it with --answer '{}=...'", sink.after));
+    preview.notes.push_back(
+        fmt::format("note: $Answer is undefined here; give it with --answer '{}=...'", sink.after));
   try {
     Scope scope(report.event, job.name);
-    if (sink.reads_answer && !preview.lacks_answer) scope.bind(Scope::Part::answer, answer_value(answer->second));
+    if (sink.reads_answer && !preview.lacks_answer)
+      scope.bind(Scope::Part::answer, answer_value(answer->second));
     if (sink.when && !sink.when->holds(scope)) {
       preview.outcome = skipped;
       preview.reason = "its `when` is false: " + source_on_one_line(*sink.when);

@@ -176,7 +176,8 @@ Trial prepare_trial(const JobConfig& job, const TrialRequest& request) {
   event.origin = std::make_shared<Origin>();
   event.row = row.dump();
   event.entity = entity_for(job, *event.origin, event.row);
-  if (!request.is_offline && job.database && job.timezone.empty() && (job.schedule || job.due)) ask_timezone(*job.database, trial);
+  if (!request.is_offline && job.database && job.timezone.empty() && (job.schedule || job.due))
+    ask_timezone(*job.database, trial);
   return trial;
 }
 

@@ -13,8 +13,8 @@ Exit check_command(const Arguments& arguments) {
   if (lacks_secrets && !arguments.has("offline"))
     throw ExitError(Exit::usage, "--no-secrets needs --offline", "nothing can be connected to without them");
   Findings findings;
-  const Config config =
-      load_config(arguments.config_file, findings.problems, lacks_secrets ? Secrets::withheld : Secrets::required);
+  const Config config = load_config(arguments.config_file, findings.problems,
+                                    lacks_secrets ? Secrets::withheld : Secrets::required);
   const bool files_are_valid = !findings.problems.has_errors();
   if (files_are_valid) {
     check_offline(config, findings);

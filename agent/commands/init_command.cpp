@@ -38,7 +38,8 @@ Subject examine(pg::Connection& connection, const pg::QualifiedName& table, bool
   if (!relation) throw Error(fmt::format("{} is not a table or a view", table.text()));
   spec.name = relation->name;
 
-  const auto best = watches_changes ? likeliest_change_time(connection, shape) : likeliest_cursor(connection, spec, shape);
+  const auto best =
+      watches_changes ? likeliest_change_time(connection, shape) : likeliest_cursor(connection, spec, shape);
   if (!best && shape.key.empty()) {
     throw Error(fmt::format("{} has neither a column that seems to rise nor a primary key", spec.name.text()),
                 "write the job by hand, with a cursor or with a key");
@@ -77,7 +78,8 @@ void print_trigger(const Subject& subject, const std::string& channel) {
   comment("This trigger starts a poll at each commit. Without it rows still arrive, only later:");
   comment(fmt::format("  CREATE OR REPLACE FUNCTION {}() RETURNS trigger LANGUAGE plpgsql AS", function));
   comment("    $$ BEGIN PERFORM pg_notify(TG_ARGV[0], ''); RETURN NULL; END $$;");
-  comment(fmt::format("  CREATE TRIGGER rowcall_notify AFTER INSERT{} ON {}", subject.spec.keeps_copy ? " OR UPDATE OR DELETE" : "", subject.relation.sql_name));
+  comment(fmt::format("  CREATE TRIGGER rowcall_notify AFTER INSERT{} ON {}",
+                      subject.spec.keeps_copy ? " OR UPDATE OR DELETE" : "", subject.relation.sql_name));
   comment(fmt::format("    FOR EACH STATEMENT EXECUTE FUNCTION {}('{}');", function, channel));
 }
 
@@ -98,12 +100,15 @@ void print_database(const Subject& subject, const std::string& written, bool has
 void print_cursor(const Subject& subject) {
   const bool watches_changes = subject.spec.keeps_copy;
   if (subject.spec.cursor) {
-    comment(watches_changes ? "Each poll finds the rows whose value here has risen. A sweep finds deletes, every 5 minutes."
-                            : "Its value must rise with each new row.");
+    comment(
+        watches_changes
+            ? "Each poll finds the rows whose value here has risen. A sweep finds deletes, every 5 minutes."
+            : "Its value must rise with each new row.");
     fmt::print("cursor = {}\n", pg::as_toml_string(subject.spec.cursor->text()));
   } else {
-    comment(watches_changes ? "No column tells when a row was changed, so every poll compares the whole table."
-                            : "No column is sure to rise, so the job has no cursor, and every poll compares all keys.");
+    comment(watches_changes
+                ? "No column tells when a row was changed, so every poll compares the whole table."
+                : "No column is sure to rise, so the job has no cursor, and every poll compares all keys.");
   }
   if (subject.passed_over) {
     comment("A cursor makes the polls of a large table cheaper.");

@@ -72,7 +72,8 @@ Exit tail_command(const Arguments& arguments) {
   TableSpec& table = job.tables[0];
   exit_on_stop_signals();
   pg::Connection connection(*job.database);
-  if (const auto relation = catalog::relation(connection, table.name)) table.columns = relation->granted_columns;
+  if (const auto relation = catalog::relation(connection, table.name))
+    table.columns = relation->granted_columns;
   if (!table.cursor) choose_cursor(connection, table);
 
   TemporaryState state(table);

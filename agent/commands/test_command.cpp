@@ -34,7 +34,8 @@ EventKind chosen_kind(const JobConfig& job, const Arguments& arguments) {
 
 TrialRequest request_from(const JobConfig& job, const Arguments& arguments) {
   TrialRequest request{chosen_table(job, arguments.value("table")), chosen_kind(job, arguments),
-                       object_option(arguments, "row"), object_option(arguments, "old"), arguments.has("offline")};
+                       object_option(arguments, "row"), object_option(arguments, "old"),
+                       arguments.has("offline")};
   if (request.kind == EventKind::remove && !request.row) std::swap(request.row, request.old);
   if (request.kind == EventKind::update && !request.old) {
     throw ExitError(Exit::usage, "an update needs --old",
@@ -95,7 +96,8 @@ Config config_from(const Arguments& arguments) {
   Config config = arguments.config(arguments.has("offline") ? Secrets::withheld : Secrets::required);
   // A condition on such a var would be false without a word.
   if (const auto unset = unset_vars(config.vars); !unset.empty()) {
-    throw ExitError(Exit::bad_config, fmt::format("the environment variable of var \"{}\" is not set", unset[0]),
+    throw ExitError(Exit::bad_config,
+                    fmt::format("the environment variable of var \"{}\" is not set", unset[0]),
                     "set it, or give the var a default");
   }
   return config;
@@ -111,7 +113,9 @@ void print_trial(const TestReport& report) {
   for (const auto& note : report.notes) say("note:", note);
   if (report.next_tick) say("tick:", "the next is at " + format_time(*report.next_tick));
   using enum TestReport::Verdict;
-  const std::string verdict = report.verdict == fires ? "yes" : report.verdict == fails ? "as a failed run" : "no";
+  const std::string verdict = report.verdict == fires   ? "yes"
+                              : report.verdict == fails ? "as a failed run"
+                                                        : "no";
   say("fires:", report.reason.empty() ? verdict : verdict + ", since " + report.reason);
   if (!report.timing.empty()) say("runs:", report.timing);
   if (const auto& error = report.related_error) {
@@ -120,7 +124,8 @@ void print_trial(const TestReport& report) {
   }
   if (event.related.empty()) return;
   const Json related = Json::parse(event.related);
-  for (const auto& [name, rows] : related.members()) say("with:", fmt::format("$Related.{} = {}", name, rows.dump()));
+  for (const auto& [name, rows] : related.members())
+    say("with:", fmt::format("$Related.{} = {}", name, rows.dump()));
 }
 
 void print_preview(const SinkPreview& preview) {
@@ -134,7 +139,8 @@ void print_preview(const SinkPreview& preview) {
   if (!preview.hint.empty()) say_indented("hint: " + preview.hint);
 }
 
-TestReport test_alert(const Config& config, const JobConfig& job, const Arguments& arguments, const std::string& state) {
+TestReport test_alert(const Config& config, const JobConfig& job, const Arguments& arguments,
+                      const std::string& state) {
   for (const char* option : {"row", "old", "event", "answer", "related", "table"}) {
     if (arguments.has(option))
       throw ExitError(Exit::usage, fmt::format("--{} has no effect with --alert", option));
@@ -147,7 +153,8 @@ TestReport test_alert(const Config& config, const JobConfig& job, const Argument
 }
 
 TestReport test_row(const JobConfig& job, const Arguments& arguments) {
-  const TestOptions options{answers_from(job, arguments), related_from(job, arguments), arguments.has("offline")};
+  const TestOptions options{answers_from(job, arguments), related_from(job, arguments),
+                            arguments.has("offline")};
   return report_on_trial(job, prepare_trial(job, request_from(job, arguments)), options);
 }
 

@@ -122,7 +122,8 @@ const SettingKeys& var_keys() {
 Json config_schema() {
   using namespace forms;
   const auto named = [](const char* description, const Json& each) {
-    return Json(Json::Object{{"description", description}, {"type", "object"}, {"additionalProperties", each}});
+    return Json(
+        Json::Object{{"description", description}, {"type", "object"}, {"additionalProperties", each}});
   };
   const SettingForm var = either({quantity(), flag(), list_of(anything()), table(var_keys())});
   Json::Object agent = table(agent_keys()).json_schema().members();

@@ -106,8 +106,7 @@ Start read_start(Section& section) {
 
 std::int64_t read_sweep_rows(Section& section, std::int64_t usual) {
   const Setting* value = section.get("sweep_rows");
-  if (value == nullptr || !value->is_string())
-    return section.integer("sweep_rows").value_or(usual);
+  if (value == nullptr || !value->is_string()) return section.integer("sweep_rows").value_or(usual);
   if (value->scalar.text() != "all") section.error("sweep_rows", R"(sweep_rows must be a number or "all")");
   return INT64_MAX;
 }

@@ -32,12 +32,13 @@ Expression Expression::parse(std::string_view source, const Vars& vars) {
   jsonata::Syntax syntax = jsonata::parse_expression(source);
   jsonata::bind_vars(syntax, source, vars);
   Expression expression;
-  expression.parsed_ = std::make_shared<const Parsed>(Parsed{
-      std::make_shared<const std::string>(source), std::string(source), std::move(syntax)});
+  expression.parsed_ = std::make_shared<const Parsed>(
+      Parsed{std::make_shared<const std::string>(source), std::string(source), std::move(syntax)});
   return expression;
 }
 
-Expression Expression::parse_hole(const std::shared_ptr<const std::string>& text, std::size_t& position, const Vars& vars) {
+Expression Expression::parse_hole(const std::shared_ptr<const std::string>& text, std::size_t& position,
+                                  const Vars& vars) {
   constexpr const char* spaces = " \t\r\n";
   jsonata::Syntax syntax = jsonata::parse_hole(*text, position);
   jsonata::bind_vars(syntax, *text, vars);

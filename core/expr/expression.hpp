@@ -18,7 +18,8 @@ class Expression {
  public:
   static Expression parse(std::string_view source, const Vars& vars = {});
   // The hole of a template whose {{ ends at `position`, which is moved past its }}.
-  static Expression parse_hole(const std::shared_ptr<const std::string>& text, std::size_t& position, const Vars& vars);
+  static Expression parse_hole(const std::shared_ptr<const std::string>& text, std::size_t& position,
+                               const Vars& vars);
 
   // Nothing stands for JSONata's "no result", and as the input for "no input".
   std::optional<Json> evaluate(const std::optional<Json>& input) const;

@@ -35,7 +35,8 @@ const Json& Vars::at(const std::string& name) const {
   std::vector<std::string> known;
   for (const auto& member : values_.members()) known.push_back(member.first);
   const std::string nearest = did_you_mean(name, known);
-  throw Error(fmt::format("there is no $Vars.{}", name), nearest.empty() ? "define it under [vars]" : nearest);
+  throw Error(fmt::format("there is no $Vars.{}", name),
+              nearest.empty() ? "define it under [vars]" : nearest);
 }
 
 Vars::Filled Vars::fill_in(std::string_view text) const {

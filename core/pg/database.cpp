@@ -111,8 +111,11 @@ void check_address(const Options& options, const char* hint) {
 Options options_in_any_form(std::string_view text) {
   const auto uri = as_libpq_uri(text, libpq_keywords());
   // As in psql, a lone word is the name of a database. Anything more may be a mangled login.
-  if (!uri && !text.empty() && text.find_first_of("=:@/; \t\r\n") == npos) return {{"dbname", std::string(text)}};
-  Options options = uri ? parse_libpq(uri->text) : is_npgsql(text) ? parse_npgsql(text) : parse_libpq(std::string(text));
+  if (!uri && !text.empty() && text.find_first_of("=:@/; \t\r\n") == npos)
+    return {{"dbname", std::string(text)}};
+  Options options = uri               ? parse_libpq(uri->text)
+                    : is_npgsql(text) ? parse_npgsql(text)
+                                      : parse_libpq(std::string(text));
   if (uri) add_search_path(options, uri->search_path);
   check_address(options, uri ? encode_password : forms);
   return options;

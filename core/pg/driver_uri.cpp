@@ -20,7 +20,8 @@ using Parameters = std::vector<std::pair<std::string, std::string>>;
 constexpr std::string_view driver_tuning =
     " connection_limit pool_timeout pgbouncer socket_timeout statement_cache_size "
     "prepared_statement_cache_size max_connection_lifetime max_idle_connection_lifetime pool pool_max_conns "
-    "pool_min_conns encoding supa prepareThreshold preparedStatementCacheQueries preparedStatementCacheSizeMiB "
+    "pool_min_conns encoding supa prepareThreshold preparedStatementCacheQueries "
+    "preparedStatementCacheSizeMiB "
     "reWriteBatchedInserts defaultRowFetchSize stringtype socketTimeout tcpKeepAlive tcpNoDelay autosave "
     "preferQueryMode binaryTransfer assumeMinServerVersion loggerLevel loadBalanceHosts hostRecheckSeconds "
     "useUnicode characterEncoding charSet ";
@@ -33,9 +34,10 @@ const std::map<std::string_view, std::string_view> other_spellings{{"Application
 
 // Where no attribute is set, rowcall prefers the primary.
 const std::map<std::string_view, std::string_view> server_types{
-    {"any", "any"},           {"primary", "primary"}, {"master", "primary"},
-    {"secondary", "standby"}, {"slave", "standby"},   {"preferSecondary", "prefer-standby"},
-    {"preferPrimary", ""},    {"preferSlave", "prefer-standby"}};
+    {"any", "any"},        {"primary", "primary"},
+    {"master", "primary"}, {"secondary", "standby"},
+    {"slave", "standby"},  {"preferSecondary", "prefer-standby"},
+    {"preferPrimary", ""}, {"preferSlave", "prefer-standby"}};
 
 Parameters parameters_of(std::string_view query, bool is_jdbc) {
   Parameters parameters;
@@ -53,7 +55,8 @@ Parameters parameters_of(std::string_view query, bool is_jdbc) {
 }
 
 // After an unencoded & or ? in a password, the rest of that would pass for a name.
-Error unknown_parameter(const std::string& name, bool may_be_secret, const std::vector<std::string>& keywords) {
+Error unknown_parameter(const std::string& name, bool may_be_secret,
+                        const std::vector<std::string>& keywords) {
   if (may_be_secret) {
     return Error("the connection string has an unknown parameter",
                  "in a URI, percent-encode any of @ / : ? & % and spaces in the password");

@@ -21,8 +21,8 @@ struct SettingForm {
   Json json_schema() const;
 
   Kind kind = Kind::anything;
-  std::vector<SettingForm> parts;           // A list's item, a map's value, or the alternatives.
-  SettingKeys keys;                         // Of a table.
+  std::vector<SettingForm> parts;    // A list's item, a map's value, or the alternatives.
+  SettingKeys keys;                  // Of a table.
   std::vector<std::string> choices;  // Of a text that cannot be any other.
   std::int64_t least = 0;
   std::int64_t most = INT64_MAX;

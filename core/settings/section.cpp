@@ -64,7 +64,8 @@ void Section::define(const SettingKeys& keys) {
 
 const SettingKey* Section::definition(std::string_view key) const {
   for (const SettingKeys* keys : definitions_) {
-    if (const auto found = std::ranges::find(*keys, key, &SettingKey::name); found != keys->end()) return &*found;
+    if (const auto found = std::ranges::find(*keys, key, &SettingKey::name); found != keys->end())
+      return &*found;
   }
   return nullptr;
 }
@@ -188,7 +189,8 @@ std::filesystem::path Section::path_from(const Setting& value, const std::string
 }
 
 std::optional<std::filesystem::path> Section::path(std::string_view key) {
-  return parsed(key, [&](const std::string& written) { return path_from(*get(key), vars().fill_in(written).text); });
+  return parsed(
+      key, [&](const std::string& written) { return path_from(*get(key), vars().fill_in(written).text); });
 }
 
 std::optional<Secret> Section::secret(std::string_view key) {
@@ -244,7 +246,9 @@ std::optional<Template> Section::text_template(std::string_view key) {
 }
 
 std::optional<Template> Section::text_template(const Setting& value) {
-  return noted(value, parsed(value, [&](const std::string& text) { return Template::parse(vars().fill_in(text).text, vars()); }));
+  return noted(value, parsed(value, [&](const std::string& text) {
+                 return Template::parse(vars().fill_in(text).text, vars());
+               }));
 }
 
 std::optional<Template> Section::code_template(const Setting& value) {

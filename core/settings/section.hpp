@@ -37,7 +37,7 @@ enum class Secrets {
 struct Reading {
   Problems& problems;
   std::filesystem::path secrets_folder;
-  std::vector<NameUse> names;    // Grows as expressions are read; the owner of a job or sink takes them.
+  std::vector<NameUse> names;  // Grows as expressions are read; the owner of a job or sink takes them.
   Secrets secrets = Secrets::required;
   Vars vars;
 };
@@ -46,7 +46,8 @@ struct Reading {
 // value is reported, and reading goes on.
 class Section {
  public:
-  // `subject` starts each message, and reads like `sink "erp"`. A table without `keys` has the operator's own.
+  // `subject` starts each message, and reads like `sink "erp"`. A table without `keys` has the operator's
+  // own.
   Section(const Setting& table, std::string subject, Reading& reading, const SettingKeys* keys = nullptr);
 
   // The keys outlive this. To ask for one that is not defined is a std::logic_error.

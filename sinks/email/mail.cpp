@@ -105,7 +105,8 @@ MailTemplate::MailTemplate(const SinkInput& input)
     : body_(input, TryBody::Joining::lines, input.settings.batch > 1) {
   Section& section = input.section;
   if (section.require("from")) from_ = read_template(section, section.get("from"), is_digest());
-  if (from_ && from_->holes().empty()) section.attempt(*section.get("from"), [&] { return Mailbox::parse(from_->literals()[0]); });
+  if (from_ && from_->holes().empty())
+    section.attempt(*section.get("from"), [&] { return Mailbox::parse(from_->literals()[0]); });
 
   bool has_recipient = false;
   for (auto [key, recipients] : {std::pair("to", &to_), std::pair("cc", &cc_), std::pair("bcc", &bcc_)}) {

@@ -79,7 +79,8 @@ class FileSender final : public Sender {
 
 fs::path read_path(Section& section) {
   if (!section.require("path", "name a file, or \"-\" for stdout")) return {};
-  const auto written = section.parsed("path", [&](const std::string& text) { return section.vars().fill_in(text).text; });
+  const auto written =
+      section.parsed("path", [&](const std::string& text) { return section.vars().fill_in(text).text; });
   if (!written) return {};
   if (*written == "-") return *written;
   if (written->find("{{") != std::string::npos) {

@@ -68,8 +68,9 @@ curl::Url validate_url(const Template& url) {
     if (scheme_end == std::string::npos ||
         literals[0].find_first_of("/?", scheme_end + 3) == std::string::npos ||
         literals[0].find_first_of("/?", scheme_end + 3) == scheme_end + 3) {
-      throw Error("a template cannot pick the scheme, host or port",
-                  "templates work in the path and the query; only a plain {{ $Vars.NAME }} may stand before those");
+      throw Error(
+          "a template cannot pick the scheme, host or port",
+          "templates work in the path and the query; only a plain {{ $Vars.NAME }} may stand before those");
     }
     if (sample.find('#') != std::string::npos)
       throw Error("a template after # would never be sent", "write # as %23");
@@ -106,7 +107,8 @@ std::vector<Secret> read_signing_keys(Section& section) {
     section.error(*written, "signing_secret is empty", "remove it to sign nothing");
   for (const Setting& item : written->items()) {
     const auto secret = section.secret(item);
-    section.attempt(item, [&] { return keys.emplace_back(secret ? signing_key(secret->reveal()) : Secret::withheld()); });
+    section.attempt(
+        item, [&] { return keys.emplace_back(secret ? signing_key(secret->reveal()) : Secret::withheld()); });
   }
   return keys;
 }

@@ -39,7 +39,8 @@ ResponseRules::ResponseRules(Section& section) {
   reject_on_ = read_statuses(section, "reject_on", taken).value_or(reject_on_);
   unreachable_on_ = read_statuses(section, "unreachable_on", taken).value_or(unreachable_on_);
   // Its names are the answer's, so they are not noted as columns.
-  expect_ = section.parsed("expect", [&](const std::string& text) { return Expression::parse(text, section.vars()); });
+  expect_ = section.parsed("expect",
+                           [&](const std::string& text) { return Expression::parse(text, section.vars()); });
   if (!expect_) return;
   description_ += fmt::format("\nexpect: {}", expect_->source());
   for (const char* name : {"TriggerData", "Event", "Events", "context", "Related", "Answer"}) {

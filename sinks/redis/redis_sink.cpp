@@ -1,6 +1,5 @@
 #include <fmt/core.h>
 
-
 #include "core/error.hpp"
 #include "core/settings/units.hpp"
 #include "sinks/redis/redis_connection.hpp"

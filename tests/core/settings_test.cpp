@@ -133,7 +133,11 @@ TEST_CASE("a section reports every wrong value and reads on") {
                  problems)
           .value_or(Setting());
   Reading reading{problems};
-  const SettingKeys keys{{"on", forms::flag()}, {"wait", forms::quantity()}, {"names", forms::text()}, {"count", forms::integer(0, 9)}, {"token", forms::secret()}};
+  const SettingKeys keys{{"on", forms::flag()},
+                         {"wait", forms::quantity()},
+                         {"names", forms::text()},
+                         {"count", forms::integer(0, 9)},
+                         {"token", forms::secret()}};
   Section section(root, "job \"j\"", reading, &keys);
   CHECK_FALSE(section.flag("on"));
   CHECK_FALSE(section.duration("wait"));

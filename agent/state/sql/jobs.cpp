@@ -111,9 +111,8 @@ void SqlStore::save_health(const std::map<std::int64_t, Health>& by_job) {
         "last_poll = ?4, caught_up_at = ?5, poll_time = ?6, oldest_pid = ?7, oldest_since = ?8, excused_at = "
         "?9, "
         "state_since = coalesce(CASE health.state WHEN ?1 THEN health.state_since END, ?10)",
-        name_of(health.state), redact(health.error), health.hint, health.last_poll,
-        health.caught_up_at, health.poll_time, health.oldest_pid, health.oldest_since, health.excused_at,
-        now(), job, token);
+        name_of(health.state), redact(health.error), health.hint, health.last_poll, health.caught_up_at,
+        health.poll_time, health.oldest_pid, health.oldest_since, health.excused_at, now(), job, token);
   }
   transaction.commit();
 }

@@ -72,7 +72,8 @@ void check_picture(const Node& call, std::string_view source) {
 }
 
 // For each use of the variable, its position and the name that follows it; empty if it is used as a whole.
-std::vector<std::pair<std::size_t, std::string>> members_read(const Syntax& syntax, std::string_view variable) {
+std::vector<std::pair<std::size_t, std::string>> members_read(const Syntax& syntax,
+                                                              std::string_view variable) {
   std::vector<std::pair<std::size_t, std::string>> uses;
   if (bound_variables(syntax).contains(variable)) return uses;
   std::map<const Node*, const Node*> next_steps;
