@@ -212,7 +212,7 @@ std::optional<std::int64_t> CursorScan::writes_behind_closed_ties() const {
   if (newest.size() < 3 || newest.back().upto.first_value() != marks.top) return std::nullopt;
   const std::int64_t writes =
       pg::read(poll_.connection, pg::Sql("WITH RECURSIVE parts(oid) AS (SELECT ")
-                                     << pg::Param{std::to_string(poll_.shape.oid)}
+                                     << pg::number(poll_.shape.oid)
                                      << "::oid UNION SELECT inhrelid FROM pg_catalog.pg_inherits, parts "
                                         "WHERE inhparent = parts.oid) "
                                         "SELECT sum(pg_catalog.pg_stat_get_tuples_inserted(oid) + "

@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include "core/text.hpp"
 #include "cursor/row_sql.hpp"
 
 namespace rowcall {
@@ -96,7 +97,7 @@ Sql observation_sql(const TableSpec& spec, const TableShape& shape, const Server
                            << ", pg_catalog.pg_relation_filenode(" << sequence
                            << "::oid), (extract(epoch FROM clock_timestamp()) * 1000)::int8, ";
   sql << (shape.relkind == 'p' ? Sql("(SELECT count(*) FROM pg_catalog.pg_inherits WHERE inhparent = ")
-                                     << Param{std::to_string(shape.oid)} << ")"
+                                     << pg::number(shape.oid) << ")"
                                : Sql("0"));
   if (!shape.cursor) return sql;
   const auto count_of = [&](const Sql& condition, pg::Literal most) {

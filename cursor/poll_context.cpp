@@ -27,6 +27,17 @@ bool classify_change(Change& change, std::optional<CopiedRow>& copied, bool flag
   return mode == CompareMode::normal || (mode == CompareMode::where_edited && flagged == inside);
 }
 
+// A job without a cursor sweeps at every poll, so it saves the time of a sweep that found nothing only now
+// and then. A state on the watched server would otherwise cause the next sweep with each of these writes.
+bool is_worth_saving(const Progress& progress, const std::optional<Progress>& saved) {
+  if (progress.cursor || !progress.copy || !saved || !saved->copy ||
+      std::chrono::abs(progress.copy->swept - saved->copy->swept) >= std::chrono::minutes(1))
+    return progress != saved;
+  Progress renewed = *saved;
+  renewed.copy->swept = progress.copy->swept;
+  return progress != renewed;
+}
+
 }  // namespace
 
 Generator<Batch> PollContext::commit() {
@@ -38,7 +49,8 @@ Generator<Batch> PollContext::commit() {
   // Every poll rereads from `safe` anyway. To save that would make an idle poll write.
   const auto reread_from = progress.cursor ? progress.cursor->watermarks.reread_from : std::nullopt;
   if (progress.cursor) progress.cursor->watermarks.drop_implied_reread();
-  if (!batch.changes.empty() || !edit.is_empty() || must_last || progress != last_checkpoint.progress) {
+  if (!batch.changes.empty() || !edit.is_empty() || must_last ||
+      is_worth_saving(progress, last_checkpoint.progress)) {
     batch.checkpoint = {progress, last_checkpoint.revision++, std::exchange(edit, {}), must_last};
     last_checkpoint.progress = progress;
   }

@@ -25,7 +25,7 @@ struct FoundTable {
 // would compare every table with every schema.
 pg::Sql tables_of_entry_sql(std::size_t entry, const pg::TablePattern& pattern) {
   pg::Sql sql =
-      pg::Sql("SELECT ") << pg::Param{std::to_string(entry)}
+      pg::Sql("SELECT ") << pg::number(entry)
                          << "::int, c.oid, n.nspname, c.relname FROM pg_catalog.pg_class c, LATERAL "
                             "(SELECT nspname FROM pg_catalog.pg_namespace WHERE oid = c.relnamespace "
                             "OFFSET 0) n WHERE c.relname LIKE "

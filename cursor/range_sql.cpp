@@ -6,15 +6,12 @@ namespace rowcall {
 namespace {
 
 using pg::Identifier;
+using pg::number;
 using pg::Param;
 using pg::Sql;
 
 // The limit on a row's size is one on its JSON, so a row that may be near it is not packed.
 constexpr std::size_t largest_packed_row = std::size_t{1} << 20;
-
-Param number(std::size_t value) {
-  return {std::to_string(value)};
-}
 
 Param array_of(const Fingerprints& fingerprints) {
   std::string text;

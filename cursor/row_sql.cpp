@@ -17,8 +17,7 @@ Sql hash_of_texts(const std::vector<Sql>& texts) {
   Sql hash("(");
   for (int seed = 0; const Sql& text : texts) {
     if (++seed > 1) hash << "#";
-    hash << "coalesce(hashtextextended(" << text << " COLLATE \"C\"," << pg::Param{std::to_string(seed)}
-         << "),0)";
+    hash << "coalesce(hashtextextended(" << text << " COLLATE \"C\"," << pg::number(seed) << "),0)";
   }
   return hash << ")";
 }

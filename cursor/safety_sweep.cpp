@@ -31,7 +31,7 @@ Position SafetySweep::rows_before(const Position& position, std::int64_t rows) c
         pg::Sql("SELECT ") << cursor.name << " FROM " << poll_.spec.name << " WHERE "
                            << compare_sql(cursor, bound.before ? pg::Literal("<") : pg::Literal("<="),
                                           bound.values[0])
-                           << " ORDER BY 1 DESC LIMIT 1 OFFSET " << pg::Param{std::to_string(skipped)},
+                           << " ORDER BY 1 DESC LIMIT 1 OFFSET " << pg::number(skipped),
         access_for(poll_.spec));
     bound = Position::at(found.empty() ? std::nullopt : found.maybe(0, 0), ties);
   }

@@ -31,8 +31,8 @@ Sightings read_witnesses(PollContext& poll, ServerReader& reader, const std::vec
   pg::Sql lookups("SELECT -1, '', ''");
   for (std::size_t index = 0; index < witnesses.size(); ++index) {
     const std::vector<std::string>& values = witnesses[index]->position.values;
-    lookups << " UNION ALL (SELECT " << pg::Param{std::to_string(index)} << "::int, "
-            << row_identity_sql(poll.shape) << " FROM " << poll.spec.name << " WHERE true";
+    lookups << " UNION ALL (SELECT " << pg::number(index) << "::int, " << row_identity_sql(poll.shape)
+            << " FROM " << poll.spec.name << " WHERE true";
     for (std::size_t place = 0; place < std::min(order.size(), values.size()); ++place)
       lookups << " AND " << compare_sql(order[place], "=", values[place]);
     // A position that is only a cursor value may have any number of rows.

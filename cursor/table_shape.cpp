@@ -7,6 +7,7 @@
 #include <stdexcept>
 
 #include "core/pg/name_hints.hpp"
+#include "core/text.hpp"
 
 namespace rowcall {
 namespace {
@@ -167,7 +168,7 @@ MissingTable missing_table(pg::Transaction& transaction, const pg::QualifiedName
     // The quotes may have been put around both the schema and the name.
     if (table.name == name.name || rows.text(row, 0) + '.' + table.name.name() == name.name.name())
       namesakes.push_back(table);
-    if (name.schema ? table.schema != name.schema : !rows.flag(row, 2)) continue;
+    if (name.schema ? folded(rows.view(row, 0)) != folded(name.schema->name()) : !rows.flag(row, 2)) continue;
     if (!name.schema) table.schema.reset();
     known.push_back(std::move(table));
   }

@@ -15,7 +15,7 @@ TopCheck::TopCheck(const TableSpec& spec, const TableShape& shape, const CursorV
   const pg::Sql from_maximum =
       maximum ? compare_sql(cursor, ">=", *maximum) : pg::Sql() << cursor.name << " IS NOT NULL";
   sql << "(SELECT xmin, " << cursor.name << " FROM " << spec.name << " WHERE " << from_maximum
-      << " ORDER BY 2 DESC LIMIT " << pg::Param{std::to_string(most_top_rows)} << ")";
+      << " ORDER BY 2 DESC LIMIT " << pg::number(most_top_rows) << ")";
   // `status` counts these rows.
   if (cursor.nullable && !spec.keeps_copy) {
     sql << " UNION ALL SELECT count(*)::text::xid, NULL FROM (SELECT FROM " << spec.name << " WHERE "

@@ -3,7 +3,7 @@
 #include <cwchar>
 #include <locale>
 
-#include "core/expr/percent.hpp"
+#include "core/percent.hpp"
 #include "core/settings/secret.hpp"
 
 namespace rowcall {
@@ -41,15 +41,14 @@ std::string excerpt(std::string_view output, Keep keep) {
 }
 
 void mask(std::string& text, std::string_view secret) {
-  constexpr std::string_view masked = "[redacted]";
   if (secret.empty()) return;
   std::string in_json;
   for (const char c : secret) in_json.append(c == '/' ? 1 : 0, '\\').push_back(c);
   std::string in_url;
   append_percent_encoded(in_url, secret);
   for (const std::string_view form : {secret, std::string_view(in_json), std::string_view(in_url)}) {
-    for (auto at = text.find(form); at != text.npos; at = text.find(form, at + masked.size()))
-      text.replace(at, form.size(), masked);
+    for (auto at = text.find(form); at != text.npos; at = text.find(form, at + secret_mask.size()))
+      text.replace(at, form.size(), secret_mask);
   }
 }
 

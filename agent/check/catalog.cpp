@@ -8,16 +8,13 @@
 namespace rowcall::catalog {
 namespace {
 
+using pg::number;
 using pg::Param;
 using pg::Sql;
 
 constexpr std::int64_t counted_rows = 10'000;
 constexpr std::int64_t measured_rows = 100;
 constexpr std::int64_t ranked_rows = 1000;
-
-Param number(std::int64_t value) {
-  return {std::to_string(value)};
-}
 
 Sql list_of(const std::vector<Column>& columns) {
   return column_list(identifiers_of(columns));

@@ -20,6 +20,10 @@ struct Findings {
   void warn(const JobConfig& job, const Place& place, const std::string& message, std::string hint = {}) {
     problems.warn(place, about(job, message), std::move(hint));
   }
+  void add(const JobConfig& job, Problem problem) {
+    problem.message = about(job, problem.message);
+    problems.add(std::move(problem));
+  }
   void note(const JobConfig& job, const std::string& message) { notes.push_back(about(job, message)); }
 
  private:

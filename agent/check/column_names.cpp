@@ -6,6 +6,7 @@
 
 #include "agent/check/checks.hpp"
 #include "core/pg/name_hints.hpp"
+#include "core/text.hpp"
 
 namespace rowcall {
 namespace {

@@ -44,7 +44,7 @@ ColumnSource::Kind kind_of_default(const ColumnSource& source) {
 ColumnSource source_of(pg::Connection& connection, const TableShape& shape, const Column& column) {
   if (!shape.is_table()) return {};
   const auto rows = pg::read(connection, pg::Sql(column_source_sql)
-                                             << pg::Param{std::to_string(shape.oid)}
+                                             << pg::number(shape.oid)
                                              << " AND a.attname = " << pg::Param{column.name.name()});
   if (rows.empty()) return {};
   ColumnSource source{.default_sql = rows.text(0, 0), .keeps_microseconds = rows.flag(0, 3)};

@@ -70,11 +70,7 @@ void check_sink(const SinkConfig& sink, Findings& findings) {
     const Place& place = problem.place.file.empty() ? sink.place : problem.place;
     const std::string message =
         problem.message.starts_with(subject) ? problem.message : subject + problem.message;
-    if (problem.severity == Problem::Severity::error) {
-      findings.problems.error(place, message, std::move(problem.hint));
-    } else {
-      findings.problems.warn(place, message, std::move(problem.hint));
-    }
+    findings.problems.add({problem.severity, place, message, std::move(problem.hint)});
   }
 }
 

@@ -55,7 +55,7 @@ void check_offline(const Config& config, Findings& findings) {
       if (sink->type != "shell" && sink->type != "http") continue;
       // Most receivers never write back, so this is no warning.
       if (const auto risk = risk_of_loop(*job, *sink, "such a write looks like anyone else's"))
-        findings.note(*job, fmt::format("{}; if so, {}", *risk, cure_for_loop));
+        findings.note(*job, fmt::format("note: {}; if so, {}", *risk, cure_for_loop));
     }
   }
   check_alert_names(config, findings);

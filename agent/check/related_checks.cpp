@@ -5,6 +5,7 @@
 
 #include "agent/check/checks.hpp"
 #include "agent/pipeline/related_sql.hpp"
+#include "core/text.hpp"
 
 namespace rowcall {
 namespace {

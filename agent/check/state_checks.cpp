@@ -13,6 +13,11 @@ namespace {
 
 namespace fs = std::filesystem;
 
+std::string refusal_of_missing(const Config& config) {
+  return state::describe_state(config) +
+         " does not exist, and require_state is set; make it with `rowcall run --once --create-state`";
+}
+
 void check_state_folder(const Config& config, Findings& findings) {
   const auto refuse = [&](const fs::path& path, int code) {
     findings.problems.error({},
@@ -25,6 +30,8 @@ void check_state_folder(const Config& config, Findings& findings) {
   if (::faccessat(AT_FDCWD, config.state.c_str(), R_OK | W_OK, AT_EACCESS) != 0 && errno != ENOENT) {
     return refuse(config.state, errno);
   }
+  if (config.require_state && !fs::exists(config.state, ignored))
+    findings.notes.push_back(refusal_of_missing(config));
   // Missing folders are made at the first run, so the nearest one that exists decides.
   fs::path folder = config.state.parent_path();
   while (folder.has_relative_path() && !fs::exists(folder, ignored)) folder = folder.parent_path();
@@ -58,8 +65,9 @@ void check_state_schema(const Config& config, const StateSchema& state, Findings
   std::string grants;
   for (int row = 0; row < answers[0].size(); ++row) grants += (row == 0 ? "" : " ") + answers[0].text(row, 0);
   if (!grants.empty()) throw Error(subject + " needs rights that its role lacks", grants);
-  findings.notes.push_back(subject +
-                           (state::Store::exists(config) ? " is there" : " will be made at the first run"));
+  if (state::Store::exists(config)) return findings.notes.push_back(subject + " is there");
+  findings.notes.push_back(config.require_state ? refusal_of_missing(config)
+                                                : subject + " will be made at the first run");
 }
 
 }  // namespace

@@ -81,7 +81,8 @@ class TableCheck {
     const auto grants = grants_for(relation, sql_role);
     if (const auto& granted = relation.granted_columns; shape && !granted.empty()) {
       const auto lacks = [&](const Column& column) { return std::ranges::count(granted, column.name) == 0; };
-      if (spec_.columns.empty() && std::ranges::any_of(shape->columns, lacks))
+      if (spec_.columns.empty() && spec_.excluded_columns.empty() &&
+          std::ranges::any_of(shape->columns, lacks))
         return "the role may read only some columns, so write columns = " + pg::as_toml_list(granted);
     }
     if (spec_.excluded_columns.empty() && spec_.columns.empty() && relation.granted_columns.empty())
@@ -235,13 +236,7 @@ void check_use_of_sinks(const JobConfig& job, const std::vector<TableSpec>& tabl
   for (const auto& sink : job.sinks) {
     use.wants_answer = std::ranges::any_of(
         job.sinks, [&](const auto& other) { return other->after == sink->name && other->reads_answer; });
-    for (const Problem& problem : sink->sink->check_use(use)) {
-      if (problem.severity == Problem::Severity::error) {
-        findings.error(job, problem.place, problem.message, problem.hint);
-      } else {
-        findings.warn(job, problem.place, problem.message, problem.hint);
-      }
-    }
+    for (const Problem& problem : sink->sink->check_use(use)) findings.add(job, problem);
   }
 }
 

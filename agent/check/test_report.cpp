@@ -12,6 +12,7 @@
 #include "agent/pipeline/conditions.hpp"
 #include "agent/pipeline/related.hpp"
 #include "core/settings/units.hpp"
+#include "core/text.hpp"
 
 namespace rowcall {
 namespace {
@@ -136,7 +137,7 @@ SinkPreview preview_of(const JobConfig& job, const SinkConfig& sink, const TestR
   SinkPreview preview{.sink = &sink, .lacks_answer = sink.reads_answer && answer == options.answers.end()};
   if (preview.lacks_answer)
     preview.notes.push_back(
-        fmt::format("note: $Answer is undefined here; give it with --answer '{}=...'", sink.after));
+        fmt::format("$Answer is undefined here; give it with --answer '{}=...'", sink.after));
   try {
     Scope scope(report.event, job.name);
     if (sink.reads_answer && !preview.lacks_answer)
@@ -165,8 +166,21 @@ Json text_or_null(const std::string& text) {
   return text.empty() ? Json() : Json(redact(text));
 }
 
+Json redacted(const Json& value) {
+  if (value.type() == Json::Type::string) return redact(value.as_string());
+  if (value.type() == Json::Type::array) {
+    Json::Array items(value.items().size());
+    std::ranges::transform(value.items(), items.begin(), redacted);
+    return items;
+  }
+  if (value.type() != Json::Type::object) return value;
+  Json::Object members = value.members();
+  for (Json::Member& member : members) member.second = redacted(member.second);
+  return members;
+}
+
 Json json_or_null(const std::string& text) {
-  return text.empty() ? Json() : Json::parse(text);
+  return text.empty() ? Json() : redacted(Json::parse(text));
 }
 
 Json redacted_list(const std::vector<std::string>& texts) {
@@ -189,7 +203,7 @@ Json TestReport::to_json() const {
                           Json::Object{{"type", each.sink->type},
                                        {"outcome", outcomes.at(static_cast<std::size_t>(each.outcome))},
                                        {"reason", text_or_null(each.reason)},
-                                       {"body", each.body},
+                                       {"body", redacted(each.body)},
                                        {"text", text_or_null(each.text)},
                                        {"notes", redacted_list(each.notes)}});
   }

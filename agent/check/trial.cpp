@@ -6,6 +6,7 @@
 
 #include "agent/check/catalog.hpp"
 #include "agent/pipeline/conditions.hpp"
+#include "core/text.hpp"
 #include "cursor/lookup.hpp"
 #include "cursor/present_tables.hpp"
 
@@ -152,7 +153,7 @@ void fill_from_table(const JobConfig& job, const pg::Database& database, const T
 
   Event& event = trial.event;
   event.origin = std::make_shared<Origin>(shape ? origin_of(spec, *shape) : origin_as_configured(spec));
-  event.row = as_read(row, spec, shape);
+  event.row = event.kind == EventKind::import && !shape ? row.dump() : as_read(row, spec, shape);
   if (event.kind == EventKind::update) event.old_row = as_read(old, spec, shape);
   if (event.kind != EventKind::import) event.entity = entity_for(job, *event.origin, event.row);
 }

@@ -5,6 +5,7 @@
 #include "agent/check/checks.hpp"
 #include "agent/commands/command.hpp"
 #include "agent/config/keys.hpp"
+#include "core/text.hpp"
 
 namespace rowcall {
 

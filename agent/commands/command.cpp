@@ -6,6 +6,7 @@
 #include <tuple>
 
 #include "core/pg/name_hints.hpp"
+#include "core/text.hpp"
 
 namespace rowcall {
 
@@ -46,10 +47,6 @@ void print_problems(std::FILE* stream, const Problems& problems, Warnings warnin
       fmt::print(stream, "{}\n", problem.text());
     }
   }
-}
-
-std::string count_of(std::int64_t number, std::string_view noun) {
-  return fmt::format("{} {}{}", number, noun, number == 1 ? "" : "s");
 }
 
 std::optional<Json> object_option(const Arguments& arguments, const std::string& option) {

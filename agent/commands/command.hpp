@@ -46,9 +46,6 @@ struct Arguments {
 enum class Warnings { hidden, shown };
 void print_problems(std::FILE* stream, const Problems& problems, Warnings warnings);
 
-// "1 error", "2 errors"
-std::string count_of(std::int64_t number, std::string_view noun);
-
 // Throws ExitError, naming the nearest job, if there is none of that name.
 std::shared_ptr<const JobConfig> job_named(const Config& config, const std::string& name);
 

@@ -9,6 +9,7 @@
 #include <cxxopts.hpp>
 
 #include "agent/commands/command_table.hpp"
+#include "core/text.hpp"
 #include "core/version.hpp"
 
 namespace rowcall {
@@ -31,7 +32,7 @@ std::string overview() {
       "rowcall watches PostgreSQL tables and hands each change to commands, URLs, files and queues.\n\n"
       "Usage: rowcall [-c FILE] COMMAND [OPTION...]\n\nCommands:\n";
   for (const auto& command : command_table())
-    text += fmt::format("  {:9}{}\n", command.name, command.summary);
+    text += fmt::format("  {:12}{}\n", command.name, command.summary);
   return text + fmt::format(
                     "\nOptions:\n"
                     "  -c, --config FILE  The configuration (default: $ROWCALL_CONFIG, then {})\n"

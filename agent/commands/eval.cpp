@@ -3,6 +3,7 @@
 
 #include "agent/commands/command.hpp"
 #include "core/expr/expression.hpp"
+#include "core/text.hpp"
 
 namespace rowcall {
 namespace {
@@ -11,7 +12,7 @@ std::optional<Json> read_input() {
   std::string text(std::istreambuf_iterator<char>(std::cin), {});
   constexpr std::string_view byte_order_mark = "\uFEFF";
   if (text.starts_with(byte_order_mark)) text.erase(0, byte_order_mark.size());
-  if (text.find_first_not_of(" \t\r\n") == std::string::npos) return std::nullopt;
+  if (is_blank(text)) return std::nullopt;
   try {
     return Json::parse(text);
   } catch (const Error& error) {

@@ -60,8 +60,14 @@ void print_grants(pg::Connection& connection, const Subject& subject) {
   const auto sql_name = [&](const std::string& name) {
     return catalog::sql_names(connection, {pg::Identifier::from_catalog(name)});
   };
-  if (!subject.relation.granted_columns.empty()) {
-    comment("This role may read only some columns, so the job lists them. It needs no further grant.");
+  if (const auto& granted = subject.relation.granted_columns; !granted.empty()) {
+    std::vector<pg::Identifier> missing = identifiers_of(subject.shape.columns);
+    std::erase_if(missing, [&](const auto& column) { return std::ranges::count(granted, column) > 0; });
+    comment(fmt::format("This role may read only some columns, so the job lists them. {}",
+                        missing.empty() ? "It needs no further grant." : "It also needs the key:"));
+    if (missing.empty()) return;
+    comment(fmt::format("  GRANT SELECT ({}) ON {} TO {};", catalog::sql_names(connection, missing),
+                        subject.spec.name.text(), sql_name(subject.server.role)));
     return;
   }
   comment("The agent needs a role that may read the table, and nothing more:");

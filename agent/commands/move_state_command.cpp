@@ -7,6 +7,7 @@
 #include "agent/health/episodes.hpp"
 #include "agent/state/move_state.hpp"
 #include "agent/state/store.hpp"
+#include "core/text.hpp"
 
 namespace rowcall {
 

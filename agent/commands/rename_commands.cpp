@@ -1,6 +1,7 @@
 #include <fmt/core.h>
 
 #include "agent/commands/state_options.hpp"
+#include "core/text.hpp"
 
 // rename and forget
 namespace rowcall {

@@ -8,6 +8,7 @@
 #include "agent/service/progress_line.hpp"
 #include "agent/state/store.hpp"
 #include "core/settings/units.hpp"
+#include "core/text.hpp"
 #include "cursor/present_tables.hpp"
 
 namespace rowcall {
@@ -98,7 +99,7 @@ std::int64_t replay_tables(const JobConfig& job, const Arguments& arguments,
 }  // namespace
 
 Exit replay_command(const Arguments& arguments) {
-  if (arguments.value("where").value_or("").find_first_not_of(" \t\n") == std::string::npos)
+  if (is_blank(arguments.value("where").value_or("")))
     throw ExitError(Exit::usage, "replay needs --where", "to send every row again, give --where true");
   const Config config = arguments.config();
   const auto job = job_named(config, arguments.operands[0]);

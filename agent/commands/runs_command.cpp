@@ -11,6 +11,7 @@
 #include "agent/timing/due.hpp"
 #include "core/log.hpp"
 #include "core/settings/units.hpp"
+#include "core/text.hpp"
 
 namespace rowcall {
 namespace {

@@ -2,6 +2,8 @@
 
 #include <fmt/core.h>
 
+#include "core/text.hpp"
+
 namespace rowcall {
 
 std::optional<std::string> event_id_option(const Arguments& arguments) {

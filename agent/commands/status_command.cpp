@@ -9,6 +9,7 @@
 #include "agent/http/metrics.hpp"
 #include "agent/state/store.hpp"
 #include "core/settings/units.hpp"
+#include "core/text.hpp"
 
 namespace rowcall {
 namespace {

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "agent/config/tables.hpp"
+#include "core/text.hpp"
 #include "sinks/lua/rules.hpp"
 
 namespace rowcall {

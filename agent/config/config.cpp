@@ -120,7 +120,6 @@ Config load_config(const fs::path& file, Problems& problems, Secrets secrets) {
   const Setting* written = root->find("agent");
   Section agent(written != nullptr && written->type == Setting::Type::table ? *written : empty, "agent",
                 reading, &agent_keys());
-  reading.secrets_folder = agent.path("secrets").value_or(config.file.parent_path() / "secrets");
 
   Definitions definitions;
   definitions.add(*root, true, problems);
@@ -131,6 +130,7 @@ Config load_config(const fs::path& file, Problems& problems, Secrets secrets) {
     all_read = all_read && more.has_value();
   }
   config.vars = reading.vars = read_vars(definitions.vars, reading);
+  reading.secrets_folder = agent.path("secrets").value_or(config.file.parent_path() / "secrets");
   read_agent(agent, config);
 
   for (const auto& table : definitions.databases) {
@@ -138,8 +138,10 @@ Config load_config(const fs::path& file, Problems& problems, Secrets secrets) {
     reading.secrets = is_needed ? Secrets::required : secrets;
     config.databases.push_back(read_database(table, reading));
   }
-  reading.secrets = secrets;
+  // No command may go to another state than the agent's.
+  reading.secrets = secrets == Secrets::unused ? Secrets::required : secrets;
   read_state(agent, config, all_read);
+  reading.secrets = secrets;
   for (const auto& table : definitions.sinks) config.sinks.push_back(read_sink(table, config, reading));
   const Surroundings surroundings{config, all_read, agent.has("listen")};
   for (const auto& table : definitions.jobs) {

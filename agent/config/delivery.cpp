@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <charconv>
 
+#include "core/text.hpp"
 #include "sinks/registry.hpp"
 
 namespace rowcall {

@@ -9,6 +9,7 @@
 
 #include "core/handle.hpp"
 #include "core/settings/connection_like.hpp"
+#include "core/text.hpp"
 
 namespace rowcall {
 namespace {

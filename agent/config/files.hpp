@@ -11,7 +11,7 @@ namespace rowcall {
 // The files that `include` names, in order, each once and without the main file.
 std::vector<std::filesystem::path> included_files(Section& agent, const std::filesystem::path& main_file);
 
-// The [databases.NAME], [sinks.NAME] and [jobs.NAME] tables of all files.
+// The [vars], [databases.NAME], [sinks.NAME] and [jobs.NAME] tables of all files.
 struct Definitions {
   std::vector<Setting> vars;
   std::vector<Setting> databases;

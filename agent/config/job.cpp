@@ -9,6 +9,7 @@
 #include "agent/config/tables.hpp"
 #include "core/pg/name_hints.hpp"
 #include "core/settings/units.hpp"
+#include "core/text.hpp"
 #include "core/zones/zone.hpp"
 
 namespace rowcall {

@@ -6,6 +6,7 @@
 #include <cstdlib>
 
 #include "core/settings/connection_like.hpp"
+#include "core/text.hpp"
 
 namespace rowcall {
 namespace {
@@ -65,7 +66,7 @@ void read_state(Section& agent, Config& config, bool all_read) {
   } else if (value != nullptr && value->is_string() && is_connection_like(value->scalar.as_string())) {
     agent.error("state", "state must be a path or name a database, not a URL or a connection string",
                 state_forms);
-  } else {
+  } else if (value == nullptr || !agent.lacks_a_var(*value)) {
     config.state = agent.path("state").value_or(default_state(config.file));
   }
 }

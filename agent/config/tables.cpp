@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "core/pg/name_hints.hpp"
+#include "core/text.hpp"
 
 namespace rowcall {
 namespace {
@@ -90,7 +91,7 @@ void read_own_keys(Section& section, TableSpec& spec) {
   if (auto cursor = section.parsed("cursor", pg::Identifier::parse)) spec.cursor = std::move(cursor);
   if (auto key = read_columns(section, "key")) spec.key = std::move(*key);
   if (const auto where = section.text("where")) {
-    spec.where = where->find_first_not_of(" \t\r\n") == std::string::npos ? "" : *where;
+    spec.where = is_blank(*where) ? "" : *where;
   }
 }
 

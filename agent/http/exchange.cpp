@@ -13,7 +13,7 @@
 
 #include "core/event/event.hpp"
 #include "core/handle.hpp"
-#include "core/settings/problems.hpp"
+#include "core/text.hpp"
 
 namespace rowcall::http {
 namespace {

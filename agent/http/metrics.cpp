@@ -26,7 +26,8 @@ class Metrics {
   // A name that ends in _total is a counter, and any other a gauge.
   template <typename Number>
   void add(std::string_view suffix, const char* help, const Labels& labels, Number value) {
-    prometheus::ClientMetric& metric = family("rowcall_" + std::string(suffix), help).metric.emplace_back();
+    prometheus::ClientMetric& metric =
+        family(std::string("rowcall_").append(suffix), help).metric.emplace_back();
     metric.label = labels;
     metric.counter.value = metric.gauge.value = static_cast<double>(value);
   }

@@ -5,6 +5,7 @@
 
 #include "agent/check/rule_sources.hpp"
 #include "agent/http/context.hpp"
+#include "core/text.hpp"
 #include "cursor/lookup.hpp"
 #include "sinks/lua/rules.hpp"
 #include "sinks/writing/destination.hpp"
@@ -113,7 +114,7 @@ lua::Rule rule_from(const Json& body) {
 // Sample rows travel as text, since a browser would round their numbers. Null for a blank one.
 Json row_in(const Json& body, const std::string& name) {
   const std::string text = optional_text(body, name).value_or("");
-  if (text.find_first_not_of(" \t\r\n") == text.npos) return {};
+  if (is_blank(text)) return {};
   try {
     Json row = Json::parse(text);
     if (row.type() != Json::Type::object) throw Error("it must be a JSON object");
@@ -131,8 +132,9 @@ void log_change(const Json& body, std::string_view done) {
 }  // namespace
 
 Response get_rules(const Context& context, const Request& request) {
-  const auto& table =
-      rules_table(context, request.parameter("job").value_or(""), request.parameter("sink").value_or(""));
+  const std::string job = request.parameter("job").value_or("");
+  const std::string sink = request.parameter("sink").value_or("");
+  const auto& table = rules_table(context, job, sink);
   return in_turn([&]() -> Json {
     pg::Connection connection(table.database());
     std::vector<lua::Rule> rules;

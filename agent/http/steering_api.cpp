@@ -2,6 +2,7 @@
 
 #include "agent/http/context.hpp"
 #include "core/log.hpp"
+#include "core/text.hpp"
 
 namespace rowcall::http {
 namespace {
@@ -22,7 +23,7 @@ Response change_runs(const Context& context, const Request& request,
     throw Refusal(404, fmt::format("job \"{}\" has no failed or retrying run of {}", choice.job, *choice.id));
   }
   log::write(log::Level::info, {choice.job},
-             fmt::format("{} run{} {} from the console", count, count == 1 ? "" : "s", done));
+             fmt::format("{} {} from the console", count_of(count, "run"), done));
   return json_response(Json::Object{{"runs", count}});
 }
 

@@ -107,7 +107,7 @@ class Search {
   }
 
   Sql is_ours(pg::Literal column) const {
-    return Sql(column) << " = " << Param{std::to_string(static_cast<std::uint32_t>(write_.xid))} << "::xid";
+    return Sql(column) << " = " << pg::number(static_cast<std::uint32_t>(write_.xid)) << "::xid";
   }
 
   // The LIMIT tells the planner how few they are.

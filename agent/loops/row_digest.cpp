@@ -4,7 +4,7 @@
 
 #include <array>
 
-#include "sinks/base64.hpp"
+#include "core/base64.hpp"
 
 namespace rowcall::loops {
 

@@ -43,7 +43,7 @@ std::vector<Touch> TouchCounter::touches() const {
     const auto found = before_.find(oid);
     const Counts before = found != before_.end() ? found->second : Counts();
     if (before == after) continue;
-    const auto table = transaction_.query(Sql(table_sql) << Param{std::to_string(oid)});
+    const auto table = transaction_.query(Sql(table_sql) << pg::number(oid));
     if (table.empty()) continue;
     touches.push_back(
         {oid,

@@ -6,6 +6,7 @@
 #include <cstdlib>
 #include <utility>
 
+#include "core/text.hpp"
 #include "core/version.hpp"
 
 namespace rowcall {
@@ -62,7 +63,7 @@ bool Service::run() {
 }
 
 std::string Service::job_count() const {
-  return fmt::format("{} job{}", agent_.job_count(), agent_.job_count() == 1 ? "" : "s");
+  return count_of(static_cast<std::int64_t>(agent_.job_count()), "job");
 }
 
 bool Service::serve() {

@@ -2,8 +2,8 @@
 
 #include "core/error.hpp"
 #include "core/event/json_text.hpp"
-#include "core/expr/percent.hpp"
 #include "core/expr/template.hpp"
+#include "core/percent.hpp"
 
 namespace rowcall {
 namespace {

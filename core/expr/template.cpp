@@ -3,7 +3,7 @@
 #include <fmt/core.h>
 
 #include "core/error.hpp"
-#include "core/expr/percent.hpp"
+#include "core/percent.hpp"
 
 namespace rowcall {
 namespace {

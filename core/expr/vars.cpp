@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "core/error.hpp"
-#include "core/settings/problems.hpp"
+#include "core/text.hpp"
 
 namespace rowcall {
 namespace {
@@ -15,10 +15,9 @@ namespace {
 // Empty unless the hole is just one var.
 std::string_view var_in(std::string_view hole) {
   constexpr std::string_view prefix = "$Vars.";
-  constexpr std::string_view spaces = " \t\r\n";
-  hole.remove_prefix(std::min(hole.find_first_not_of(spaces), hole.size()));
+  hole = trimmed(hole);
   if (!hole.starts_with(prefix)) return {};
-  hole = hole.substr(0, hole.find_last_not_of(spaces) + 1).substr(prefix.size());
+  hole.remove_prefix(prefix.size());
   return is_var_name(hole) ? hole : std::string_view();
 }
 

@@ -10,6 +10,7 @@
 #include "core/handle.hpp"
 #include "core/pg/driver_uri.hpp"
 #include "core/pg/npgsql.hpp"
+#include "core/text.hpp"
 
 namespace rowcall::pg {
 namespace {
@@ -20,8 +21,6 @@ constexpr auto npos = std::string_view::npos;
 constexpr const char* forms =
     "write \"host=db dbname=shop user=reader\", \"postgresql://reader@db/shop\" or "
     "\"Host=db;Database=shop;Username=reader\"";
-constexpr const char* encode_password =
-    "in a URI, percent-encode any of @ / : ? % and spaces in the password";
 
 std::vector<std::string> libpq_keywords() {
   std::vector<std::string> keywords;

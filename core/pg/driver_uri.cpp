@@ -7,8 +7,9 @@
 #include <map>
 
 #include "core/error.hpp"
-#include "core/expr/percent.hpp"
-#include "core/settings/problems.hpp"
+#include "core/percent.hpp"
+#include "core/pg/identifier.hpp"
+#include "core/text.hpp"
 
 namespace rowcall::pg {
 namespace {
@@ -58,8 +59,7 @@ Parameters parameters_of(std::string_view query, bool is_jdbc) {
 Error unknown_parameter(const std::string& name, bool may_be_secret,
                         const std::vector<std::string>& keywords) {
   if (may_be_secret) {
-    return Error("the connection string has an unknown parameter",
-                 "in a URI, percent-encode any of @ / : ? & % and spaces in the password");
+    return Error("the connection string has an unknown parameter", encode_password);
   }
   const std::string nearest = did_you_mean(name, keywords);
   return Error(fmt::format("the connection string has the parameter \"{}\", which libpq lacks", name),
@@ -99,7 +99,12 @@ void append_parameters(LibpqUri& uri, std::string_view query, bool is_jdbc,
       add("target_session_attrs", server_types.at(value));
     } else if (name == "schema" || name == "currentSchema" || name == "search_path") {
       // This one is on the path anyway, and a pooler may refuse the option that sets it.
-      if (value != "public") uri.search_path = percent_decoded(value);
+      if (value == "public") continue;
+      uri.search_path = percent_decoded(value);
+      // Prisma's `schema` is a name as the catalog has it.
+      if (name == "schema" &&
+          std::ranges::any_of(uri.search_path, [](unsigned char c) { return std::isupper(c) != 0; }))
+        uri.search_path = Identifier::from_catalog(uri.search_path).quoted();
     } else if (name != "ssl" && name != "sslaccept" && name != "sslfactory" &&
                driver_tuning.find(' ' + name + ' ') == driver_tuning.npos) {
       throw unknown_parameter(name, may_be_secret, keywords);

@@ -7,6 +7,9 @@
 
 namespace rowcall::pg {
 
+constexpr const char* encode_password =
+    "in a URI, percent-encode any of @ / : ? & % and spaces in the password";
+
 struct LibpqUri {
   std::string text;
   std::string search_path;  // libpq has no parameter for it.

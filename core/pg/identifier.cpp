@@ -9,6 +9,7 @@
 #include "core/event/json_text.hpp"
 #include "core/pg/name_hints.hpp"
 #include "core/pg/npgsql.hpp"
+#include "core/text.hpp"
 
 namespace rowcall::pg {
 namespace {

@@ -4,7 +4,7 @@
 
 #include "core/event/json.hpp"
 #include "core/log.hpp"
-#include "core/settings/problems.hpp"
+#include "core/text.hpp"
 
 namespace rowcall::pg {
 namespace {

@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "core/error.hpp"
-#include "core/settings/problems.hpp"
+#include "core/text.hpp"
 
 namespace rowcall::pg {
 namespace {
@@ -188,12 +188,6 @@ Error unknown_key(std::string_view name, int number) {
 }
 
 }  // namespace
-
-std::string_view trimmed(std::string_view text) {
-  constexpr std::string_view space = " \t\r\n";
-  text.remove_prefix(std::min(text.find_first_not_of(space), text.size()));
-  return text.substr(0, text.find_last_not_of(space) + 1);
-}
 
 void add_search_path(Options& options, std::string_view path) {
   if (path.empty()) return;

@@ -4,6 +4,8 @@
 #include <string>
 #include <string_view>
 
+#include "core/text.hpp"
+
 namespace rowcall::pg {
 
 // libpq's keywords and their values.
@@ -16,6 +18,5 @@ bool is_npgsql_key(std::string_view key);
 // "Host=db;Port=5432;..." in libpq's terms. Throws Error, whose message never quotes a value.
 Options parse_npgsql(std::string_view text);
 
-std::string_view trimmed(std::string_view text);
 
 }  // namespace rowcall::pg

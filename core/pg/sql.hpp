@@ -20,6 +20,10 @@ struct Param {
   std::optional<std::string> value;
 };
 
+inline Param number(std::integral auto value) {
+  return {std::to_string(value)};
+}
+
 // SQL that the operator wrote in the configuration, passed on as it is.
 struct Configured {
   std::string_view text;

@@ -27,6 +27,7 @@ struct Problem {
 // Collects everything that is wrong, so that one run reports it all.
 class Problems {
  public:
+  void add(Problem problem) { problems_.push_back(std::move(problem)); }
   void error(Place place, std::string message, std::string hint = {});
   void warn(Place place, std::string message, std::string hint = {});
 
@@ -36,14 +37,5 @@ class Problems {
  private:
   std::vector<Problem> problems_;
 };
-
-// "a, b or c", with each name in double quotes.
-std::string quoted_list(const std::vector<std::string>& names, std::string_view last_joint = "or");
-
-// The place in `known` of the name that is nearest to this one, if any is close.
-std::optional<std::size_t> nearest_name(std::string_view name, const std::vector<std::string>& known);
-
-// `did you mean "NEAREST"?`, or nothing if no known name is close.
-std::string did_you_mean(std::string_view name, const std::vector<std::string>& known);
 
 }  // namespace rowcall

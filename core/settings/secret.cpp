@@ -7,12 +7,11 @@
 #include <utility>
 #include <vector>
 
-#include "core/expr/percent.hpp"
+#include "core/percent.hpp"
 
 namespace rowcall {
 namespace {
 
-constexpr std::string_view mask = "[redacted]";
 // Masking "1" or "db" everywhere would ruin messages, and give the value away by its context.
 constexpr std::size_t shortest_hidden = 4;
 // A shorter value is masked only where it stands as a word of its own.
@@ -46,7 +45,7 @@ Secret::Secret(std::string value, bool hidden) : value_(std::move(value)), hidde
 }
 
 std::string Secret::shown() const {
-  return hidden_ ? std::string(mask) : value_;
+  return hidden_ ? std::string(secret_mask) : value_;
 }
 
 void hide(std::string_view value) {
@@ -77,7 +76,7 @@ std::string redact(std::string_view text) {
   std::string result;
   std::size_t done = 0;
   for (const auto& [first, end] : matches) {
-    if (first >= done) result.append(text.substr(done, first - done)).append(mask);
+    if (first >= done) result.append(text.substr(done, first - done)).append(secret_mask);
     done = std::max(done, end);
   }
   return result.append(text.substr(done));

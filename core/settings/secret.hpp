@@ -5,6 +5,8 @@
 
 namespace rowcall {
 
+constexpr std::string_view secret_mask = "[redacted]";
+
 // A configured value that may be a credential. It cannot be printed by accident.
 class Secret {
  public:

@@ -10,6 +10,7 @@
 #include "core/settings/connection_like.hpp"
 #include "core/settings/text_file.hpp"
 #include "core/settings/units.hpp"
+#include "core/text.hpp"
 
 namespace rowcall {
 namespace {
@@ -193,15 +194,31 @@ std::optional<std::filesystem::path> Section::path(std::string_view key) {
       key, [&](const std::string& written) { return path_from(*get(key), vars().fill_in(written).text); });
 }
 
+bool Section::lacks_a_var(const Setting& value) {
+  if (!value.is_string()) return false;
+  try {
+    if (vars().fill_in(value.scalar.as_string()).is_whole) return false;
+  } catch (const Error&) {
+    // Reading the value reports that.
+    return false;
+  }
+  // A command that needs all vars has already said which one is missing.
+  if (needs_secrets() && !reading_->problems.has_errors())
+    error(value, value.key + ": a var in it has no value here",
+          "set its environment variable, as for the agent");
+  return true;
+}
+
 std::optional<Secret> Section::secret(std::string_view key) {
   const Setting* value = get(key);
   return value != nullptr ? secret(*value) : std::nullopt;
 }
 
 std::optional<Secret> Section::secret(const Setting& value) {
+  if (lacks_a_var(value)) return std::nullopt;
   if (value.type != Setting::Type::table) {
     const auto filled = parsed(value, [&](const std::string& written) { return vars().fill_in(written); });
-    return filled && filled->is_whole ? std::optional(Secret(filled->text, false)) : std::nullopt;
+    return filled ? std::optional(Secret(filled->text, false)) : std::nullopt;
   }
   Section source(value, subject_, *reading_, &forms::secret_source());
   const int sources = int(source.has("env")) + int(source.has("file")) + int(source.has("secret"));

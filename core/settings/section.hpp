@@ -120,6 +120,9 @@ class Section {
 
   const Setting& table() const { return *table_; }
   const Vars& vars() const { return reading_->vars; }
+  // Whether a var in the value is unset. Its name then stands in for it, so the value cannot be checked or
+  // used.
+  bool lacks_a_var(const Setting& value);
   bool needs_secrets() const { return reading_->secrets == Secrets::required; }
 
  private:

@@ -7,7 +7,7 @@
 #include <utility>
 
 #include "core/error.hpp"
-#include "core/settings/problems.hpp"
+#include "core/text.hpp"
 
 namespace rowcall {
 namespace {

@@ -34,7 +34,7 @@ class BrokerSink final : public Sink {
   }
 
   std::string preview(const Message& message, SinkHost& /*host*/) const override {
-    const std::string address = broker_->address().empty() ? Secret::withheld().shown() : broker_->address();
+    const std::string address = broker_->address().empty() ? std::string(secret_mask) : broker_->address();
     return fmt::format("publish to {}\n{}\n{}", address, broker_->describe(message), message.body);
   }
 

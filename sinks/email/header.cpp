@@ -5,9 +5,10 @@
 #include <algorithm>
 #include <cctype>
 
+#include "core/base64.hpp"
 #include "core/error.hpp"
-#include "core/expr/percent.hpp"
-#include "sinks/base64.hpp"
+#include "core/percent.hpp"
+#include "core/text.hpp"
 #include "sinks/excerpt.hpp"
 
 namespace rowcall::email {
@@ -16,11 +17,6 @@ namespace {
 constexpr std::size_t longest_address = 254;
 constexpr std::size_t longest_plain_text = 900;  // A line of mail ends at 998 bytes.
 constexpr std::size_t bytes_per_word = 39;       // Keeps an encoded line within 76 characters.
-
-std::string_view trimmed(std::string_view text) {
-  text.remove_prefix(std::min(text.find_first_not_of(" \t\r\n"), text.size()));
-  return text.substr(0, text.find_last_not_of(" \t\r\n") + 1);
-}
 
 bool made_of(std::string_view text, std::string_view punctuation) {
   return !text.empty() && std::ranges::all_of(text, [&](unsigned char c) {

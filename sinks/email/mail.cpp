@@ -32,7 +32,7 @@ std::vector<Template> read_recipients(Section& section, std::string_view key, bo
   for (const Setting& item : written->items()) {
     auto text = read_template(section, &item, is_digest);
     if (!text) continue;
-    if (text->holes().empty()) {
+    if (text->holes().empty() && !section.lacks_a_var(item)) {
       section.attempt(item, [&] {
         try {
           return Mailbox::parse_list(text->literals()[0]);
@@ -105,7 +105,7 @@ MailTemplate::MailTemplate(const SinkInput& input)
     : body_(input, TryBody::Joining::lines, input.settings.batch > 1) {
   Section& section = input.section;
   if (section.require("from")) from_ = read_template(section, section.get("from"), is_digest());
-  if (from_ && from_->holes().empty())
+  if (from_ && from_->holes().empty() && !section.lacks_a_var(*section.get("from")))
     section.attempt(*section.get("from"), [&] { return Mailbox::parse(from_->literals()[0]); });
 
   bool has_recipient = false;

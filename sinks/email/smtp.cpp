@@ -12,7 +12,7 @@
 #include <utility>
 
 #include "core/error.hpp"
-#include "core/expr/percent.hpp"
+#include "core/percent.hpp"
 #include "sinks/batch.hpp"
 #include "sinks/curl/url.hpp"
 #include "sinks/excerpt.hpp"
@@ -190,7 +190,7 @@ Smtp::Smtp(const SmtpSettings& server, std::string_view sink, SinkHost* host)
     : host_(host), timeout_(server.target.timeout), transfer_(server.target) {
   append_percent_encoded(sink_, sink);
   transfer_.set(CURLOPT_URL, with_own_name(server.target.url.reveal()).c_str());
-  transfer_.set(CURLOPT_USE_SSL, static_cast<long>(server.starttls));
+  transfer_.set(CURLOPT_USE_SSL, server.starttls);
   // This also bounds the wait for the answer to QUIT.
   transfer_.set(CURLOPT_SERVER_RESPONSE_TIMEOUT,
                 static_cast<long>(std::chrono::ceil<std::chrono::seconds>(server.target.timeout).count()));

@@ -19,7 +19,7 @@ struct SmtpSettings {
   curl::Target target;
   std::optional<Secret> username;
   std::optional<Secret> password;
-  curl_usessl starttls = CURLUSESSL_ALL;
+  long starttls = CURLUSESSL_ALL;
 };
 
 // A connection that is made when needed, and kept between mails.

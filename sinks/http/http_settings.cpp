@@ -65,6 +65,10 @@ curl::Url validate_url(const Template& url) {
   std::string sample = literals[0];
   for (std::size_t index = 1; index < literals.size(); ++index) {
     const std::size_t scheme_end = literals[0].find("://");
+    if (scheme_end == std::string::npos && literals[0].find('/') != std::string::npos) {
+      throw Error("it must start with http:// or https://",
+                  "if it starts with a var, put that into the var's value");
+    }
     if (scheme_end == std::string::npos ||
         literals[0].find_first_of("/?", scheme_end + 3) == std::string::npos ||
         literals[0].find_first_of("/?", scheme_end + 3) == scheme_end + 3) {

@@ -6,10 +6,10 @@
 #include <charconv>
 #include <utility>
 
+#include "core/base64.hpp"
 #include "core/error.hpp"
-#include "core/expr/percent.hpp"
+#include "core/percent.hpp"
 #include "core/version.hpp"
-#include "sinks/base64.hpp"
 #include "sinks/curl/url.hpp"
 #include "sinks/excerpt.hpp"
 #include "sinks/shortage.hpp"

@@ -59,7 +59,7 @@ std::string describe_request(const HttpSettings& settings, const Message& messag
   each_header(settings, message, [&](const NamedValue& header, const std::string& value) {
     text += fmt::format("\n{}: {}", header.name, header.templated ? value : header.constant.shown());
   });
-  if (settings.oauth) text += "\nAuthorization: Bearer [redacted]";
+  if (settings.oauth) text.append("\nAuthorization: Bearer ").append(secret_mask);
   text += "\nwebhook-id: " + message.event->id.text();
   for (const Secret& key : settings.signing_keys) {
     text += &key == settings.signing_keys.data() ? "\nwebhook-signature: v1," : " v1,";

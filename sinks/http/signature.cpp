@@ -6,8 +6,8 @@
 
 #include <array>
 
+#include "core/base64.hpp"
 #include "core/error.hpp"
-#include "sinks/base64.hpp"
 
 namespace rowcall::http_client {
 

@@ -41,7 +41,9 @@ class Kafka final : public Broker {
  public:
   explicit Kafka(KafkaSettings settings) : settings_(std::move(settings)) {}
 
-  std::string address() const override { return "Kafka at " + settings_.brokers; }
+  std::string address() const override {
+    return settings_.brokers.empty() ? "" : "Kafka at " + settings_.brokers;
+  }
 
   void route(Scope& scope, Message& message) const override {
     std::string topic = settings_.topic.render(scope, Escaping::name);
@@ -74,15 +76,12 @@ class Kafka final : public Broker {
 
 std::string read_brokers(Section& section) {
   if (!section.require("brokers", "for example, brokers = [\"kafka1:9092\", \"kafka2:9092\"]")) return {};
-  std::optional<std::vector<std::string>> brokers;
-  if (section.get("brokers")->type == Setting::Type::array) {
-    brokers = section.list("brokers");
-  } else if (const auto secret = section.secret("brokers")) {
-    brokers = {secret->reveal()};
-  }
-  if (!brokers) return {};
   std::string joined;
-  for (const std::string& broker : *brokers) joined += (joined.empty() ? "" : ",") + broker;
+  for (const Setting& item : section.get("brokers")->items()) {
+    const auto broker = section.secret(item);
+    if (!broker) return {};
+    joined += (joined.empty() ? "" : ",") + broker->reveal();
+  }
   if (joined.empty() || joined.find_first_of("{@") != std::string::npos) {
     section.error("brokers", "brokers must be one or more of HOST:PORT", "a login goes in properties");
   }
@@ -95,17 +94,16 @@ void check_header(const NamedValue& header) {
 
 bool is_secret_reference(const Setting& table) {
   return std::ranges::all_of(table.children, [](const Setting& member) {
-    return member.key == "env" || member.key == "file" || member.key == "secret" || member.key == "prefix";
+    return std::ranges::count(forms::secret_source(), member.key, &SettingKey::name) > 0;
   });
 }
 
 std::optional<std::string> read_property_value(Section& table, const std::string& name,
                                                const Setting& value) {
-  if (value.type == Setting::Type::scalar) {
-    const bool is_path = name.ends_with(".location") || name.ends_with(".keytab");
-    if (!is_path || value.scalar.text() == "probe") return value.scalar.text();
+  if (value.type == Setting::Type::scalar && (!value.is_string() || value.scalar.text() == "probe"))
+    return value.scalar.text();
+  if (value.is_string() && (name.ends_with(".location") || name.ends_with(".keytab")))
     return table.path(value.key);
-  }
   const auto secret = table.secret(value);
   return secret ? std::optional(secret->reveal()) : std::nullopt;
 }

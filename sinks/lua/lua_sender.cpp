@@ -8,7 +8,7 @@
 #include <set>
 
 #include "core/log.hpp"
-#include "core/settings/problems.hpp"
+#include "core/text.hpp"
 #include "sinks/lua/operation.hpp"
 #include "sinks/lua/try_state.hpp"
 #include "sinks/sender.hpp"

@@ -50,6 +50,8 @@ void read_script(Section& section, std::string_view key, lua::Settings& settings
   try {
     if (key == "script") {
       settings.script = section.text(key).value_or("");
+    } else if (section.lacks_a_var(*section.get(key))) {
+      return;
     } else if (const auto path = section.path(key)) {
       settings.script = read_text_file(*path, std::size_t{1} << 20);
       settings.script_name = path->filename();

@@ -8,7 +8,7 @@
 
 #include "core/pg/name_hints.hpp"
 #include "core/pg/table_pattern.hpp"
-#include "core/settings/problems.hpp"
+#include "core/text.hpp"
 #include "sinks/lua/operation.hpp"
 
 namespace rowcall::lua {

@@ -134,8 +134,8 @@ std::int64_t RulesTable::save(pg::Connection& connection, const Rule& rule,
   const Sql columns(" (source_table, script, enabled, trigger_cols, on_events, version, name) ");
   const Sql values = Sql() << Param{rule.source_table} << ", " << Param{rule.script} << ", "
                            << Param{rule.enabled ? "1" : "0"} << ", " << list_param(rule.trigger_cols) << ", "
-                           << list_param(rule.on_events) << ", " << Param{std::to_string(rule.version + 1)}
-                           << ", " << Param{rule.name};
+                           << list_param(rule.on_events) << ", " << pg::number(rule.version + 1) << ", "
+                           << Param{rule.name};
   pg::Transaction transaction(connection, pg::Access::write);
   if (rule.version == 0 && !revision) {
     const Sql insert = Sql("INSERT INTO ")

@@ -5,6 +5,7 @@
 #include <filesystem>
 
 #include "core/error.hpp"
+#include "core/text.hpp"
 #include "sinks/batch.hpp"
 #include "sinks/shell/program.hpp"
 
@@ -12,7 +13,7 @@ namespace rowcall::shell {
 namespace {
 
 bool is_blank(const Setting& value) {
-  return value.is_string() && value.scalar.as_string().find_first_not_of(" \t\r\n") == std::string::npos;
+  return value.is_string() && rowcall::is_blank(value.scalar.as_string());
 }
 
 }  // namespace

@@ -6,6 +6,7 @@
 #include <array>
 #include <utility>
 
+#include "core/text.hpp"
 #include "sinks/sql/mirror_sender.hpp"
 
 namespace rowcall::sql {

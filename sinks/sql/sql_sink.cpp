@@ -120,9 +120,11 @@ class SqlSink final : public Sink {
         const auto failure = writing::planning_failure(connection, entry.statement.bind(nulls));
         if (!failure) continue;
         const bool untyped = failure->sqlstate() == "42P18";
-        problems.push_back(destination_.problem(
-            entry.place, failure->what(),
-            untyped ? "give the value a type, as in {{ name }}::text" : failure->hint()));
+        std::string hint = untyped ? "give the value a type, as in {{ name }}::text" : failure->hint();
+        if (failure->sqlstate() == "42501")
+          hint = fmt::format("grant the role of database \"{}\" what this statement needs",
+                             destination_.database.name);
+        problems.push_back(destination_.problem(entry.place, failure->what(), hint));
       }
     });
   }

@@ -61,9 +61,8 @@ std::string answer_of(pg::Transaction& transaction, const pg::Rows& rows) {
   for (int column = 0; column < std::ssize(rows.columns()); ++column) {
     if (column > 0) query << ", ";
     // The server has quoted the type's name.
-    query << "(cells ->> " << pg::Param{std::to_string(column)}
-          << "::int)::" << pg::Configured{types.view(column, 0)} << " AS "
-          << pg::Identifier::from_catalog(rows.columns()[column].name);
+    query << "(cells ->> " << pg::number(column) << "::int)::" << pg::Configured{types.view(column, 0)}
+          << " AS " << pg::Identifier::from_catalog(rows.columns()[column].name);
   }
   const pg::Rows objects = transaction.query(query << " FROM pg_catalog.json_array_elements("
                                                    << pg::Param{std::move(cells)} << ") cells) r");

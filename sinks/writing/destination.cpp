@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "core/text.hpp"
 #include "sinks/writing/receipts.hpp"
 
 namespace rowcall::writing {

@@ -30,7 +30,7 @@ Sql save_statement(const pg::QualifiedName& table, const std::string& event_id, 
 Sql prune_statement(const pg::QualifiedName& table) {
   return Sql("DELETE FROM ") << table << " WHERE (event_id, action) IN (SELECT event_id, action FROM "
                              << table << " WHERE written_at < pg_catalog.now() - interval '30 days' LIMIT "
-                             << Param{std::to_string(pruned_at_once)} << ")";
+                             << pg::number(pruned_at_once) << ")";
 }
 
 }  // namespace

@@ -3,6 +3,7 @@
 #include "core/log.hpp"
 #include "core/settings/section.hpp"
 #include "core/settings/units.hpp"
+#include "core/text.hpp"
 
 using namespace rowcall;
 using namespace std::chrono_literals;

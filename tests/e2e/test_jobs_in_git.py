@@ -45,7 +45,7 @@ def test_a_var_starts_a_url_while_row_values_stay_escaped(offline):
     [
         ({"type": "sql", "statements": "SELECT {{ $Vars.odd }}"}, 'SELECT $1\n  $1 = "\'; \\"<x>"'),
         ({"type": "shell", "command": "echo {{ $Vars.odd }}"}, "ROWCALL_VALUE_1='; \"<x>"),
-        ({"type": "file", "path": "/{{ $Vars.n }}", "body": '{"a": "{{ $Vars.odd }}"}'}, 'to /7\n{"a": "\'; \\"<x>"}'),
+        ({"type": "file", "path": "/{{ $Vars.n }}", "body": '{"a": "{{ $Vars.odd }}"}'}, 'to /7\n{"a":"\'; \\"<x>"}'),
         ({"type": "file", "path": "-", "body": ["{{ $Vars.n }}", "{{ $Vars.list }}"]}, '[7,["a","b"]]'),
         ({"type": "nats", "url": "nats://{{ $Vars.name }}", "subject": "{{ $Vars.name }}.{{ v }}"}, "x.y.a%2Eb"),
         ({"type": "http", "url": "http://{{ $Vars.name }}/", "batch": 2, "headers": {"N": "{{ $Vars.n }}"}}, "N: 7"),
@@ -84,8 +84,9 @@ def test_a_var_that_is_not_set_stops_only_the_commands_that_need_it(offline):
 def test_every_example_passes_in_a_ci_without_secrets_or_a_database(offline, name):
     offline.use_example(name)
     assert offline.run("check", "--offline", "--no-secrets").stdout.endswith("0 errors, 0 warnings\n")
+    row = {"id": 1, "day": "2031-01-01", "starts": "10:00", "starts_at": "2031-01-01T10:00:00Z"}
     for job in tomllib.loads(offline.config_file.read_text())["jobs"]:
-        assert tried(offline, {"id": 1}, job=job, code=None)["reason"]
+        assert tried(offline, row, job=job, code=None)["reason"]
     assert not offline.state_file.exists()
 
 
@@ -166,3 +167,38 @@ def test_the_parser_reads_every_key_of_the_schema_and_each_has_a_description(off
         text += f"[{name}]\n" + "".join(f"{key} = '{types[name] if key == 'type' else 1}'\n" for key in table["properties"])
     offline.write("rowcall.toml", text)
     assert "unknown key" not in offline.run("check", "--offline", code=78).stdout
+
+
+UNSET = 'x = { env = "NOT_SET" }'
+
+
+@pytest.mark.parametrize(
+    "sink",
+    [
+        {"type": "email", "url": "smtp://{{ $Vars.x }}", "from": "{{ $Vars.x }}", "to": "{{ $Vars.x }}"},
+        {"type": "lua", "file": "{{ $Vars.x }}/rule.lua"},
+        {"type": "kafka", "brokers": ["{{ $Vars.x }}"], "topic": "t", "properties": {"acks": "{{ $Vars.x }}"}},
+    ],
+    ids=lambda sink: sink["type"],
+)
+def test_what_an_unset_var_fills_in_is_not_checked(offline, sink):
+    with_vars(offline, UNSET, sink)
+    assert offline.run("check", "--offline", "--no-secrets").stdout.endswith("0 errors, 0 warnings\n")
+
+
+@pytest.mark.parametrize("state", ["{{ $Vars.x }}/s.db", {"database": "ops"}], ids=["file", "postgres"])
+def test_no_command_goes_to_another_state_for_want_of_a_var(offline, state):
+    databases = {"ops": {"connection": "{{ $Vars.x }}"}}
+    sinks = {"out": offline.file_sink()}
+    offline.configure(f"[vars]\n{UNSET}", {"state": state}, databases, {"j": offline.job()}, sinks)
+    assert "a var in it has no value here" in offline.run("status", code=78).stderr
+    offline.run("check", "--offline", "--no-secrets")
+
+
+def test_a_var_names_the_secrets_folder_and_json_masks_a_secret(rowcall):
+    rowcall.write("other/token", "canary-value").chmod(0o600)
+    sinks = {"out": {"type": "http", "url": "http://localhost/", "headers": {"T": {"secret": "token"}}}}
+    agent = {"secrets": "{{ $Vars.folder }}"}
+    rowcall.configure('[vars]\nfolder = "other"', agent, jobs={"j": {"schedule": "@daily", "sinks": "out"}}, sinks=sinks, databases={})
+    shown = rowcall.run("test", "j", "--json", "--row", '{"v": ["canary-value"]}').stdout
+    assert json.loads(shown)["row"] == {"v": ["[redacted]"]} and "canary" not in shown

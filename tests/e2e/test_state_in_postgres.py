@@ -71,13 +71,14 @@ def test_a_job_may_not_watch_the_state(rowcall):
 
 def test_require_state_and_a_newer_format_stop_the_agent(db, beside):
     beside.configure_job(agent={"require_state": True})
+    assert "--create-state" in beside.run("check").stdout
     assert "does not exist" in beside.once(code=1).stderr
     beside.once("--create-state")
     db.execute("UPDATE rowcall.state_format SET number = number + 1")
     assert "newer rowcall" in beside.run("run", code=1).stderr
 
 
-@pytest.mark.parametrize("keys", [{"lookback": 0}, {"cursor": "ts", "lookback": 0}, {"events": "*", "cursor": None}], ids=str)
+@pytest.mark.parametrize("keys", [{"lookback": 0}, {"cursor": "ts", "lookback": 0}, {"cursor": None}, {"events": "*", "cursor": None}], ids=str)
 def test_a_state_in_the_watched_database_comes_to_rest(db, beside, keys):
     deliver_one(db, beside, sink=beside.file_sink(body={"v": "first"}), **keys)
     versions = "SELECT xmin::text FROM rowcall.tables UNION ALL SELECT xmin::text FROM rowcall.jobs"

@@ -2,9 +2,10 @@
 
 #include <charconv>
 
+#include "core/base64.hpp"
 #include "core/event/json_text.hpp"
 #include "core/expr/functions/library.hpp"
-#include "core/expr/percent.hpp"
+#include "core/percent.hpp"
 
 namespace rowcall::jsonata {
 namespace {
@@ -22,10 +23,7 @@ unsigned char* bytes_of(std::string& text) {
 }
 
 Value base64_encode(Evaluator& evaluator, const Arguments& arguments) {
-  std::string text = arguments[0].string();
-  std::string encoded((text.size() + 2) / 3 * 4 + 1, '\0');
-  encoded.resize(EVP_EncodeBlock(bytes_of(encoded), bytes_of(text), static_cast<int>(text.size())));
-  return make_string(std::move(encoded), evaluator.budget());
+  return make_string(base64(arguments[0].string()), evaluator.budget());
 }
 
 Value base64_decode(Evaluator& evaluator, const Arguments& arguments) {

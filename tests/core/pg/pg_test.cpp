@@ -34,6 +34,7 @@ TEST_CASE("the URIs of other drivers are put in libpq's terms") {
   CHECK(conninfo("postgresql+asyncpg://kim:pg?mark@db/shop?ssl=require") ==
         "dbname='shop' host='db' password='pg?mark' sslmode='require' user='kim'");
   CHECK(conninfo("postgres://db?schema=public&pgbouncer=true") == "host='db'");
+  CHECK(conninfo("postgres://db?schema=Sales") == R"(host='db' options='-c search_path="Sales"')");
   CHECK(conninfo("postgres://db?schema=a%2Cb") == "host='db' options='-c search_path=a,b'");
   CHECK(conninfo("shop") == "dbname='shop'");
 }
