@@ -83,10 +83,10 @@ def test_a_state_in_the_watched_database_comes_to_rest(db, beside, keys):
     deliver_one(db, beside, sink=beside.file_sink(body={"v": "first"}), **keys)
     versions = "SELECT xmin::text FROM rowcall.tables UNION ALL SELECT xmin::text FROM rowcall.jobs"
 
+    # A poll may see the test's own queries as open transactions, and save that.
     def rests():
         before = db.column(versions)
-        for _ in range(3):
-            beside.wait_for_poll()
+        beside.wait_for_poll()
         return db.column(versions) == before
 
     wait_until(rests, "polls that save nothing")
