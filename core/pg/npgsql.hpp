@@ -18,5 +18,4 @@ bool is_npgsql_key(std::string_view key);
 // "Host=db;Port=5432;..." in libpq's terms. Throws Error, whose message never quotes a value.
 Options parse_npgsql(std::string_view text);
 
-
 }  // namespace rowcall::pg

@@ -62,7 +62,7 @@ def takeovers(rig: Rig) -> Iterator[Line]:
     fleet.operator.once()
     hosts = fleet.start(2)
 
-    def seconds(inflict: Callable[[Any], None], mend: Callable[[Any], None]) -> float:
+    def seconds(inflict: Callable[[Any], object], mend: Callable[[Any], object]) -> float:
         owner = fleet.owner_of("j")
         began = time.monotonic()
         inflict(owner)
@@ -73,7 +73,7 @@ def takeovers(rig: Rig) -> Iterator[Line]:
         wait_until(lambda: {agent["name"] for agent in owner.status()["agents"]} == {host.name for host in hosts})
         return taken
 
-    faults: dict[str, tuple[Callable[[Any], None], Callable[[Any], None], int]] = {
+    faults: dict[str, tuple[Callable[[Any], object], Callable[[Any], object], int]] = {
         "a clean stop": (lambda host: host.stop(), lambda host: host.start(), 2),
         "`kill -9`": (lambda host: host.kill(), lambda host: host.start(), 10),
         "SIGSTOP": (lambda host: host.service.freeze(), lambda host: host.service.thaw(), 10),

@@ -22,7 +22,7 @@ def run(minutes: float, seed: int) -> bool:
     folder = Path(tempfile.mkdtemp(prefix="rowcall-soak-"))
     print(f"The agents' logs are in {folder}, which stays if the soak fails.", flush=True)
     every_fault = [*FleetTrial.AGENT_FAULTS, *FleetTrial.SERVER_FAULTS, FleetTrial.failover_that_loses_commits]
-    sizes = []
+    sizes: list[float] = []
     with contextlib.redirect_stdout(io.StringIO()), contextlib.ExitStack() as cleanup:  # The harness prints logs.
         trial = FleetTrial(seed, folder, cleanup)
         # Autovacuum forgets what is due at a failover, so the server is left alone while sizes are taken.

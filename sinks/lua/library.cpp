@@ -1,9 +1,9 @@
 // The time limit is enforced between a script's instructions. So what Lua runs without that check
 // (finalizers, message handlers, other coroutines) is left out, and library functions that can loop for long
 // are guarded.
-#include <lua.hpp>
 #include <string_view>
 
+#include "sinks/lua/lua_api.hpp"
 #include "sinks/lua/pattern_dry_run.hpp"
 #include "sinks/lua/sandbox.hpp"
 #include "sinks/lua/values.hpp"

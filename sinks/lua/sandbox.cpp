@@ -5,11 +5,11 @@
 #include <algorithm>
 #include <cstdlib>
 #include <limits>
-#include <lua.hpp>
 #include <new>
 
 #include "core/error.hpp"
 #include "core/settings/units.hpp"
+#include "sinks/lua/lua_api.hpp"
 #include "sinks/lua/values.hpp"
 
 namespace rowcall::lua {

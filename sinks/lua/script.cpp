@@ -3,9 +3,9 @@
 #include <fmt/core.h>
 
 #include <cctype>
-#include <lua.hpp>
 
 #include "core/error.hpp"
+#include "sinks/lua/lua_api.hpp"
 #include "sinks/lua/values.hpp"
 
 namespace rowcall::lua {

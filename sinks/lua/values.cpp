@@ -6,11 +6,11 @@
 #include <cmath>
 #include <functional>
 #include <limits>
-#include <lua.hpp>
 #include <new>
 
 #include "core/error.hpp"
 #include "core/event/json_text.hpp"
+#include "sinks/lua/lua_api.hpp"
 
 namespace rowcall::lua {
 namespace {
