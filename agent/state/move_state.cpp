@@ -62,6 +62,7 @@ class Move {
          row.next();) {
       std::string episodes;
       std::vector<Bound> values;
+      values.reserve(columns.size());
       for (const Column& column : columns)
         values.push_back(value_of(row, static_cast<int>(values.size()), column));
       if (belongs_to_a_job_left_out(columns, values)) continue;

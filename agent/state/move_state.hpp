@@ -15,7 +15,7 @@ using RenumberEpisodes =
 
 // Copies all that a state file holds into a schema, in one transaction, and gives the names of its jobs. The
 // caller has the file's AgentLock. Throws Failure if the schema has one of those jobs.
-std::vector<std::string> move_state(const std::filesystem::path& file, const StateSchema& target,
+std::vector<std::string> move_state(const std::filesystem::path& path, const StateSchema& target,
                                     const RenumberEpisodes& renumber);
 
 }  // namespace rowcall::state

@@ -23,6 +23,9 @@ declare -A PACKAGES=(
   [soak]="redis-server python3-psycopg2"
 )
 
+# Debian 13 ships zone names such as CET and US/Eastern apart.
+[[ $DEBIAN_RELEASE == 12 ]] || PACKAGES[test]+=" tzdata-legacy"
+
 # The scripts start their own servers on loopback, so these packages' services are not wanted.
 declare -A SERVICES=(
   [postgresql]=postgresql [pgbouncer]=pgbouncer [redis-server]=redis-server [nats-server]=nats-server

@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import re
 import time
 
 import pytest
@@ -75,7 +76,7 @@ CUT_SHORT = "the answer was cut short: "
         (Reply(204), "the answer is empty, and `expect` needs JSON"),
         (
             Reply(headers={"Content-Length": 99}, body=[b'{"errors": false}']),
-            CUT_SHORT + "transfer closed with 82 bytes remaining to read",
+            CUT_SHORT + ".* 82 bytes .*",  # The words are libcurl's.
         ),
         (
             Reply(body=itertools.chain([b'{"errors": false}'], itertools.repeat(b" " * 65536))),
@@ -87,7 +88,8 @@ CUT_SHORT = "the answer was cut short: "
 def test_an_answer_that_is_not_as_expected_fails_the_try(db, rowcall, receiver, reply, reason):
     db.insert("a")
     receiver.script = [reply]
-    assert failure_of(rowcall, receiver.sink(expect="errors = false")) == f"HTTP {reply.status}, but {reason}"
+    failure = failure_of(rowcall, receiver.sink(expect="errors = false"))
+    assert re.fullmatch(re.escape(f"HTTP {reply.status}, but {reason}").replace(re.escape(".*"), ".*"), failure)
 
 
 def test_an_error_in_expect_fails_the_try(db, rowcall, receiver):

@@ -16,7 +16,7 @@ class Authority:
 
     def __init__(self, folder):
         self._folder = folder
-        self._own = self._make("rowcall-test-ca")
+        self._own = self._make("rowcall-test-ca", "-addext", "keyUsage=critical,keyCertSign")
         self.file = self._own.cert
         self.server = self.issue("localhost", "DNS:localhost,IP:127.0.0.1")
 
