@@ -126,7 +126,7 @@ class Postgres::Session {
     } catch (const pg::Failure& failure) {
       const std::lock_guard lock(engine_.mutex_);
       slot_->is_spoilt = true;
-      if (const auto& suspension = engine_.suspension_) throw Unavailable(*suspension);
+      throw_if_suspended();
       throw_as_failure(failure, engine_.location());
     }
   }
@@ -136,6 +136,11 @@ class Postgres::Session {
   std::shared_ptr<Tenure> tenure;  // The agent's, when the transaction began.
 
  private:
+  // A plain copy would share its text between threads, by a count that ThreadSanitizer cannot see.
+  void throw_if_suspended() const {
+    if (const auto& reason = engine_.suspension_) throw Unavailable(reason->what(), reason->hint());
+  }
+
   void borrow() {
     std::unique_lock lock(engine_.mutex_);
     const auto can_go_on = [&] { return engine_.suspension_ || engine_.lent_.size() < most_connections; };
@@ -145,7 +150,7 @@ class Postgres::Session {
           "nothing is lost meanwhile");
     }
     tenure = engine_.tenure_;
-    if (const auto& suspension = engine_.suspension_) throw Unavailable(*suspension);
+    throw_if_suspended();
     if (engine_.idle_.empty()) engine_.idle_.emplace_front(engine_.schema_.database);
     slot_ = engine_.idle_.begin();
     engine_.lent_.splice(engine_.lent_.begin(), engine_.idle_, slot_);
