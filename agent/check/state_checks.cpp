@@ -7,6 +7,7 @@
 
 #include "agent/check/checks.hpp"
 #include "agent/state/store.hpp"
+#include "core/pg/read_only.hpp"
 
 namespace rowcall {
 namespace {
@@ -54,16 +55,13 @@ SELECT statement || quote_ident(current_user) || ';' FROM wanted, LATERAL (VALUE
 
 void check_state_schema(const Config& config, const StateSchema& state, Findings& findings) {
   pg::Connection connection(state.database);
-  const auto answers = pg::read_all(
-      connection,
-      {missing_grants_sql(state.schema), pg::Sql("SELECT pg_catalog.pg_is_in_recovery() OR "
-                                                 "current_setting('default_transaction_read_only')::bool")});
   const std::string subject = "the state in " + state.text();
-  if (answers[1].flag(0, 0))
+  if (pg::is_read_only(connection))
     throw Error(subject + " cannot be written: the connection is read-only",
                 "connect to the primary, with a role that may write");
+  const pg::Rows missing = pg::read(connection, missing_grants_sql(state.schema));
   std::string grants;
-  for (int row = 0; row < answers[0].size(); ++row) grants += (row == 0 ? "" : " ") + answers[0].text(row, 0);
+  for (int row = 0; row < missing.size(); ++row) grants += (row == 0 ? "" : " ") + missing.text(row, 0);
   if (!grants.empty()) throw Error(subject + " needs rights that its role lacks", grants);
   if (state::Store::exists(config)) return findings.notes.push_back(subject + " is there");
   findings.notes.push_back(config.require_state ? refusal_of_missing(config)

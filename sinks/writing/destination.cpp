@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "core/pg/read_only.hpp"
 #include "core/text.hpp"
 #include "sinks/writing/receipts.hpp"
 
@@ -23,13 +24,6 @@ pg::Database read_database(Section& section, const std::vector<pg::Database>& da
   }
   section.error("database", fmt::format("there is no database \"{}\"", *name), did_you_mean(*name, known));
   return {};
-}
-
-bool is_read_only(pg::Connection& connection) {
-  const pg::Sql query(
-      "SELECT pg_catalog.pg_is_in_recovery() OR "
-      "pg_catalog.current_setting('default_transaction_read_only')::bool");
-  return pg::read(connection, query).flag(0, 0);
 }
 
 }  // namespace
@@ -52,7 +46,7 @@ std::vector<Problem> Destination::check(
   std::vector<Problem> problems;
   try {
     pg::Connection connection(database);
-    if (is_read_only(connection)) {
+    if (pg::is_read_only(connection)) {
       problems.push_back(problem(place, fmt::format("database \"{}\" is read-only", database.name),
                                  "name a database on the primary, whose role may write"));
     }

@@ -47,6 +47,12 @@ def test_check_prints_the_grants_that_are_missing(db, rowcall, prepared):
     assert not rowcall.state_file.exists()
 
 
+def test_check_refuses_a_role_that_cannot_write_the_state(db, beside):
+    db.execute(f"ALTER ROLE writer IN DATABASE {db.name} SET default_transaction_read_only = on")
+    beside.configure_job()
+    assert "cannot be written: the connection is read-only" in beside.run("check", code=1).stdout
+
+
 @pytest.mark.parametrize(
     "state, complaint",
     [
