@@ -136,6 +136,9 @@ class Sink {
     bool fails_singly = false;  // A try may fail for some events and deliver later ones.
     // The destination holds each row's latest version, so an older one must never follow a newer one.
     bool keeps_latest = false;
+    bool drops_repeats = false;  // A stream takes only the first message with an event's id.
+    // The receiver may write to the job's table, and such a write cannot be told from anyone else's.
+    bool may_write_back = false;
   };
 
   virtual ~Sink() = default;

@@ -1,6 +1,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <set>
 
 #include "agent/check/checks.hpp"
 #include "agent/config/vars.hpp"
@@ -16,6 +17,28 @@ void note_filter(const JobConfig& job, Findings& findings) {
         job, fmt::format("a row of {} that enters `where` is an insert, and one that leaves it a delete; "
                          "to fire when a row becomes something, use `when`",
                          table.text()));
+  }
+}
+
+void warn_of_dropped_copies(const JobConfig& job, Findings& findings) {
+  std::set<std::string> types;
+  for (const auto& sink : job.sinks) {
+    if (!sink->sink->traits().drops_repeats || types.insert(sink->type).second) continue;
+    return findings.warn(
+        job, job.written.place_of("sinks"),
+        fmt::format(
+            "if two of its {} sinks publish into one stream, the stream drops the second copy as a repeat",
+            sink->type),
+        "give each sink a stream, or a job, of its own");
+  }
+}
+
+// Most receivers never write back, so this is no warning.
+void note_loops(const JobConfig& job, Findings& findings) {
+  for (const auto& sink : job.sinks) {
+    if (!sink->sink->traits().may_write_back) continue;
+    if (const auto risk = risk_of_loop(job, *sink, "such a write looks like anyone else's"))
+      findings.note(job, fmt::format("note: {}; if so, {}", *risk, cure_for_loop));
   }
 }
 
@@ -45,18 +68,8 @@ void check_offline(const Config& config, Findings& findings) {
   for (const auto& job : config.jobs) {
     note_filter(*job, findings);
     check_related_names(config, *job, findings);
-    if (std::ranges::count_if(job->sinks, [](const auto& sink) { return sink->type == "nats"; }) > 1) {
-      findings.warn(
-          *job, job->written.place_of("sinks"),
-          "if two of its nats sinks publish into one stream, JetStream drops the second copy as a repeat",
-          "give each sink a stream, or a job, of its own");
-    }
-    for (const auto& sink : job->sinks) {
-      if (sink->type != "shell" && sink->type != "http") continue;
-      // Most receivers never write back, so this is no warning.
-      if (const auto risk = risk_of_loop(*job, *sink, "such a write looks like anyone else's"))
-        findings.note(*job, fmt::format("note: {}; if so, {}", *risk, cure_for_loop));
-    }
+    warn_of_dropped_copies(*job, findings);
+    note_loops(*job, findings);
   }
   check_alert_names(config, findings);
   for (const auto& sink : config.sinks) {

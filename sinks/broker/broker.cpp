@@ -19,7 +19,10 @@ class BrokerSink final : public Sink {
       : settings_(std::move(settings)), broker_(std::move(broker)) {}
 
   Traits traits() const override {
-    return {.events_per_try = events_per_try, .fails_singly = true, .keeps_latest = broker_->keeps_latest()};
+    return {.events_per_try = events_per_try,
+            .fails_singly = true,
+            .keeps_latest = broker_->keeps_latest(),
+            .drops_repeats = broker_->drops_repeats()};
   }
 
   void render(Scope& scope, Message& message) const override {

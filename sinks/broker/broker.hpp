@@ -55,6 +55,7 @@ class Broker {
   virtual bool has_body(const Message& /*message*/) const { return true; }
   // As in Sink::Traits.
   virtual bool keeps_latest() const { return false; }
+  virtual bool drops_repeats() const { return false; }
   // Where the message would go and with what, as whole lines.
   virtual std::string describe(const Message& message) const = 0;
   // Throws Error. It may overrun the deadline, since name look-ups cannot be interrupted.

@@ -13,7 +13,9 @@ class HttpSink final : public Sink {
     if (settings_.oauth) tokens_ = std::make_unique<http_client::TokenSource>(*settings_.oauth);
   }
 
-  Traits traits() const override { return {settings_.common.batch}; }
+  Traits traits() const override {
+    return {.events_per_try = settings_.common.batch, .may_write_back = true};
+  }
 
   void render(Scope& scope, Message& message) const override {
     if (settings_.sends_body) settings_.body.render(scope, message);

@@ -33,6 +33,7 @@ class Nats final : public Broker {
   explicit Nats(NatsSettings settings) : settings_(std::move(settings)) {}
 
   std::string address() const override { return settings_.endpoint.address; }
+  bool drops_repeats() const override { return true; }
 
   void route(Scope& scope, Message& message) const override {
     const auto& literals = settings_.subject.literals();

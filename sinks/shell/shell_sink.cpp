@@ -95,7 +95,7 @@ class ShellSink final : public Sink {
     }
   }
 
-  Traits traits() const override { return {settings_.batch}; }
+  Traits traits() const override { return {.events_per_try = settings_.batch, .may_write_back = true}; }
 
   void render(Scope& scope, Message& message) const override {
     body_.render(scope, message);

@@ -299,5 +299,5 @@ def test_two_nats_sinks_of_one_job_get_a_warning(offline):
     sinks = {name: {"type": "nats", "url": "nats://127.0.0.1", "subject": name} for name in "ab"}
     offline.configure(databases=DATABASES, jobs={"j": JOB | {"sinks": ["a", "b"]}}, sinks=sinks)
     assert messages(offline, 0) == [
-        'warning: job "j": if two of its nats sinks publish into one stream, JetStream drops the second copy as a repeat'
+        'warning: job "j": if two of its nats sinks publish into one stream, the stream drops the second copy as a repeat'
     ]
