@@ -25,9 +25,7 @@ EventKind chosen_kind(const JobConfig& job, const Arguments& arguments) {
     if (arguments.has("old")) return update;
     return job.events.contains(remove) && !job.events.contains(insert) ? remove : insert;
   }
-  for (const EventKind kind : {insert, update, remove, import}) {
-    if (name_of(kind) == (*wanted == "create" ? "insert" : *wanted)) return kind;
-  }
+  if (const auto kind = event_named(*wanted)) return *kind;
   throw ExitError(Exit::usage,
                   fmt::format("--event must be insert, update, delete or import, not \"{}\"", *wanted));
 }

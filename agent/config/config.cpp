@@ -54,7 +54,8 @@ void read_agent(Section& agent, Config& config) {
   config.retention = agent.duration("retention").value_or(config.retention);
   config.history = agent.size("history").value_or(config.history);
   if (const auto level = agent.choice("log_level")) {
-    const std::vector<std::string> levels{"debug", "info", "warn", "error"};
+    // They are defined in the order of log::Level.
+    const auto& levels = agent.form_of("log_level", SettingForm::Kind::text).choices;
     config.log_level =
         static_cast<log::Level>(std::find(levels.begin(), levels.end(), *level) - levels.begin());
   }

@@ -62,16 +62,15 @@ void read_sinks(Section& section, const Surroundings& surroundings, JobConfig& j
 bool read_events(Section& section, JobConfig& job) {
   const auto names = read_names(section, "events");
   if (!names) return !section.has("events");
-  const std::vector<std::string> known{"insert", "update", "delete", "import"};
   bool understood = true;
   job.events.clear();
   for (const auto& name : *names) {
-    const auto found = std::find(known.begin(), known.end(), name == "create" ? "insert" : name);
     if (name == "*") {
       job.events.insert({EventKind::insert, EventKind::update, EventKind::remove});
-    } else if (found != known.end()) {
-      job.events.insert(static_cast<EventKind>(found - known.begin()));
+    } else if (const auto kind = event_named(name)) {
+      job.events.insert(*kind);
     } else {
+      const std::vector<std::string> known = event_names();
       const std::string nearest = did_you_mean(name, known);
       section.error("events", fmt::format("unknown event \"{}\"", name),
                     nearest.empty() ? "the events are " + quoted_list(known, "and") : nearest);

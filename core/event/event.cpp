@@ -1,5 +1,6 @@
 #include "core/event/event.hpp"
 
+#include <algorithm>
 #include <array>
 #include <charconv>
 
@@ -14,11 +15,27 @@ void write_hex(std::uint64_t value, char* first, std::size_t digits) {
   for (std::size_t place = digits; place-- > 0; value >>= 4) first[place] = "0123456789abcdef"[value & 15];
 }
 
+constexpr std::array chosen_kinds{EventKind::insert, EventKind::update, EventKind::remove, EventKind::import};
+
 }  // namespace
 
 std::string_view name_of(EventKind kind) {
   constexpr std::array names{"insert", "update", "delete", "import", "schedule"};
   return names.at(static_cast<std::size_t>(kind));
+}
+
+std::vector<std::string> event_names() {
+  std::vector<std::string> names(chosen_kinds.size());
+  std::ranges::transform(chosen_kinds, names.begin(), [](EventKind kind) { return name_of(kind); });
+  return names;
+}
+
+std::optional<EventKind> event_named(std::string_view name) {
+  if (name == "create") return EventKind::insert;
+  for (const EventKind kind : chosen_kinds) {
+    if (name_of(kind) == name) return kind;
+  }
+  return std::nullopt;
 }
 
 std::string_view name_of(EventSource source) {

@@ -19,6 +19,9 @@ enum class EventSource : std::uint8_t { records, manual, schedule, webhook, repl
 // "insert", "update", "delete", "import", "schedule"
 std::string_view name_of(EventKind kind);
 std::string_view name_of(EventSource source);
+// The kinds that an operator can ask for, and the one of these that a name means. "create" is an insert.
+std::vector<std::string> event_names();
+std::optional<EventKind> event_named(std::string_view name);
 
 struct EventId {
   // Random. Its high half is new when a job is registered or reset. Its low half is new in each process,

@@ -53,6 +53,9 @@ class Section {
   // The keys outlive this. To ask for one that is not defined is a std::logic_error.
   void define(const SettingKeys& keys);
 
+  // What the key's definition allows for a value, or an item, of this kind.
+  const SettingForm& form_of(std::string_view key, SettingForm::Kind kind) const;
+
   // Marks the key as known.
   const Setting* get(std::string_view key);
   bool has(std::string_view key) { return get(key) != nullptr; }
@@ -127,7 +130,6 @@ class Section {
 
  private:
   const SettingKey* definition(std::string_view key) const;
-  const SettingForm& form_of(std::string_view key, SettingForm::Kind kind) const;
   std::optional<Template> noted(const Setting& value, std::optional<Template> text);
   std::filesystem::path path_from(const Setting& value, const std::string& written) const;
 

@@ -55,12 +55,15 @@ std::optional<std::vector<long>> ResponseRules::read_statuses(Section& section, 
                                                               std::vector<long>& taken) {
   const Setting* written = section.get(key);
   if (written == nullptr) return std::nullopt;
+  const SettingForm& form = section.form_of(key, SettingForm::Kind::integer);
   std::vector<long> statuses;
   for (const Setting& item : written->items()) {
     const long status = item.scalar.as_int().value_or(0);
-    if (status < 200 || status > 599) {
-      section.error(item, fmt::format("{} must be a list of HTTP statuses, each from 200 to 599", key),
-                    item.is_string() ? "write each as a number, without quotes" : "");
+    if (status < form.least || status > form.most) {
+      section.error(
+          item,
+          fmt::format("{} must be a list of HTTP statuses, each from {} to {}", key, form.least, form.most),
+          item.is_string() ? "write each as a number, without quotes" : "");
     } else if (is_listed(status, taken)) {
       section.error(item, fmt::format("{}: {} is also in another list of statuses", key, status),
                     "a status is delivered, rejected or unreachable; remove it from one");
