@@ -234,8 +234,15 @@ TestReport report_on_trial(const JobConfig& job, const Trial& trial, const TestO
   if (judgement.kind == Judgement::Kind::when_failed) report.verdict = TestReport::Verdict::fails;
   if (judgement.kind != Judgement::Kind::fires) return report;
 
+  Plan plan;
+  try {
+    plan = planned_time(job, trial.event, trial.timezone);
+  } catch (const Error& failure) {
+    report.verdict = TestReport::Verdict::fails;
+    report.reason = fmt::format("`due` fails: {}", failure.what());
+    return report;
+  }
   report.verdict = TestReport::Verdict::fires;
-  const Plan plan = planned_time(job, trial.event, trial.timezone);
   report.timing = timing_of(job, trial.event, plan);
   if (plan.kind == Plan::Kind::no_date || plan.kind == Plan::Kind::past) return report;
   add_related(job, options, report);

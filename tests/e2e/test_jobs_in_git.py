@@ -202,3 +202,11 @@ def test_a_var_names_the_secrets_folder_and_json_masks_a_secret(rowcall):
     rowcall.configure('[vars]\nfolder = "other"', agent, jobs={"j": {"schedule": "@daily", "sinks": "out"}}, sinks=sinks, databases={})
     shown = rowcall.run("test", "j", "--json", "--row", '{"v": ["canary-value"]}').stdout
     assert json.loads(shown)["row"] == {"v": ["[redacted]"]} and "canary" not in shown
+
+
+@pytest.mark.parametrize("row", [{"id": 1}, {"id": 1, "at": "soon"}])
+def test_a_row_without_a_date_for_due_is_a_failed_run(offline, row):
+    with_vars(offline, "", offline.file_sink(), due={"column": "at"})
+    result = tried(offline, row, code=1)
+    assert (result["fires"], result["sinks"]) == (False, {})
+    assert result["error"].startswith("`due` fails: ")
