@@ -10,6 +10,7 @@
 #include "agent/check/trial_poll.hpp"
 #include "core/pg/name_hints.hpp"
 #include "core/settings/units.hpp"
+#include "core/text.hpp"
 #include "cursor/present_tables.hpp"
 #include "cursor/row_sql.hpp"
 
@@ -149,14 +150,14 @@ class TableCheck {
     const std::int64_t bytes = volume.watched_rows * volume.row_bytes +
                                (volume.rows - volume.watched_rows) * volume.key_bytes +
                                volume.rows * copy_overhead_per_row;
-    findings_.note(job_,
-                   fmt::format("the copy of {} takes about {} before compression, for {} of its {} rows",
-                               spec_.name.text(), format_size(bytes), volume.watched_rows, volume.rows));
+    findings_.note(job_, fmt::format("the copy of {} takes about {} before compression, for {} of its {}",
+                                     spec_.name.text(), format_size(bytes), volume.watched_rows,
+                                     count_of(volume.rows, "row")));
     const bool timed = job_.sweep ? job_.sweep->count() > 0 : shape.cursor.has_value();
     const Duration pause = job_.sweep.value_or(std::chrono::minutes(5));
-    findings_.note(job_, fmt::format("{}, a sweep has the server hash all {} rows of {}{}",
-                                     timed ? "every " + format_duration(pause) : "at every poll", volume.rows,
-                                     spec_.name.text(),
+    findings_.note(job_, fmt::format("{}, a sweep has the server hash the {} of {}{}",
+                                     timed ? "every " + format_duration(pause) : "at every poll",
+                                     count_of(volume.rows, "row"), spec_.name.text(),
                                      relation.bytes > 0 ? " (" + format_size(relation.bytes) + ")" : ""));
   }
 

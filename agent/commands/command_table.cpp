@@ -58,7 +58,7 @@ const std::vector<CommandEntry>& command_table() {
       {"discard", discard_command, {"JOB"}, "Give up failed runs", {sink, id}},
       {"pause", pause_command, {"JOB"}, "Pause a job"},
       {"resume", resume_command, {"JOB"}, "Resume a job, which then catches up",
-       {{"skip", "", "Drop what came during the pause"}}},
+       {{"skip", "", "Skip the changes and schedule ticks of the pause"}}},
       {"reset", reset_command, {"JOB"}, "Move a job's cursor",
        {{"to", "START", "now, beginning, or a cursor value to start after"}, table}, {"to"}},
       {"rename", rename_command, {"OLD", "NEW"}, "Move a job's state to a new name"},

@@ -47,7 +47,10 @@ bool Service::run() {
   agent_.apply(config_);
   // The first probe must already find the jobs excused.
   if (server_) keep_house();
-  if (server_) server_->start();
+  if (const std::optional<ListenAddress>& listen = config_->listen; listen && server_) {
+    server_->start();
+    log::write(log::Level::info, {}, fmt::format("listening on port {} of {}", listen->port, listen->host));
+  }
   const std::string jobs = job_count();
   if (!options_.once) {
     log::write(log::Level::info, {}, fmt::format("rowcall {} is ready, with {}", version(), jobs));

@@ -99,7 +99,7 @@ def test_no_command_can_inherit_a_socket(service, web):
 
 
 def test_it_listens_on_ipv6(offline, web):
-    start(offline, {"listen": f"[::1]:{web.port}"})
+    start(offline, {"listen": f"[::1]:{web.port}"}).wait_for_log(f"listening on port {web.port} of ::1")
     with contextlib.closing(http.client.HTTPConnection("::1", web.port, timeout=PATIENCE)) as connection:
         connection.request("GET", "/healthz")
         assert connection.getresponse().status == 200
