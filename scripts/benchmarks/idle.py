@@ -44,6 +44,7 @@ def cpu_share(rig: Rig, agent: Agent) -> float:
 
 
 def many_jobs(rig: Rig) -> Iterator[Line]:
+    rig.pause_autovacuum()
     db = rig.new_orders(1000)
     tables = [f"orders{number}" for number in range(rig.scaled(500))]
     for table in tables:

@@ -132,6 +132,16 @@ class Rig:
         wait_until(lambda: backends() <= others and of_ended_children() > before, "the end of the backends")
         return run._replace(server_seconds=of_ended_children() - before)
 
+    def pause_autovacuum(self) -> None:
+        """An ANALYZE in any database commits, so the server would not be idle."""
+
+        def set_to(value: str) -> None:
+            self.cluster.execute(f"ALTER SYSTEM SET autovacuum = {value}")
+            self.cluster.execute("SELECT pg_reload_conf()")
+
+        set_to("off")
+        self.cleanup.callback(set_to, "DEFAULT")
+
     def scaled(self, amount: int, least: int = 1) -> int:
         return max(least, round(amount * self.scale))
 

@@ -83,14 +83,8 @@ def state_size(rig: Rig) -> Iterator[Line]:
         yield Line(work, f"{each:.2f} bytes a row", target=f"≤ {most:g}", met=each <= most)
 
 
-def set_autovacuum(rig: Rig, value: str) -> None:
-    rig.cluster.execute(f"ALTER SYSTEM SET autovacuum = {value}")
-    rig.cluster.execute("SELECT pg_reload_conf()")
-
-
 def load_on_the_server(rig: Rig) -> Iterator[Line]:
-    set_autovacuum(rig, "off")  # An ANALYZE commits, so the server would not be idle.
-    rig.cleanup.callback(set_autovacuum, rig, "DEFAULT")
+    rig.pause_autovacuum()
     db = rig.new_orders(rig.rows)
     hole = make_hole(db, "orders", rig.rows)
     log = StatementLog(db)

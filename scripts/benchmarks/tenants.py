@@ -26,6 +26,7 @@ def cpu_share_with_server(rig: Rig, agent: Agent) -> float:
 
 def many_schemas(rig: Rig) -> Iterator[Line]:
     """The reference is a job that lists the same tables by name, and so never looks for any."""
+    rig.pause_autovacuum()
     db = rig.new_orders(1000)
     schemas = [f"tenant_{number}" for number in range(rig.scaled(1000))]
     for schema in schemas:
