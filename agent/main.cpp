@@ -10,6 +10,10 @@
 #include "agent/commands/command_line.hpp"
 #include "core/descriptor_limit.hpp"
 
+#ifdef __SANITIZE_ADDRESS__
+#include <sanitizer/lsan_interface.h>
+#endif
+
 namespace {
 
 using rowcall::Exit;
@@ -61,9 +65,8 @@ int main(int argc, char** argv) {
   rowcall::raise_descriptor_limit();
   const int code = static_cast<int>(run({argv + 1, argv + argc}));
 #ifdef __SANITIZE_ADDRESS__
-  return code;  // Leaks are looked for at a normal exit.
-#else
+  __lsan_do_leak_check();  // It would run by itself only at a normal exit.
+#endif
   // A thread may still be stuck in making a connection, so the libraries must not be torn down under it.
   std::_Exit(code);
-#endif
 }

@@ -115,6 +115,7 @@ def test_a_transaction_that_is_open_keeps_its_ties_watched(db, rowcall):
     assert rowcall.values() == ["late"]
 
 
+@pytest.mark.footprint
 @pytest.mark.parametrize("socket", ["tcp", "unix"])
 def test_a_drain_without_an_index_scans_the_table_only_a_few_times(db, rowcall, socket):
     db.execute("ALTER TABLE t DROP CONSTRAINT t_pkey")

@@ -180,6 +180,7 @@ def test_a_receiver_that_goes_away_in_mid_stream_loses_nothing(db, rowcall, targ
 CROWDED = ["bash", "-c", 'ulimit -Sn 2048; for n in {3..1100}; do eval "exec $n</dev/null"; done; exec "$@"', "-"]
 
 
+@pytest.mark.footprint  # UBSan takes every object for invalid when it cannot open a pipe.
 @every_sink
 def test_a_shortage_of_descriptors_is_named_and_spends_no_try(db, rowcall, target):
     target.configure()
