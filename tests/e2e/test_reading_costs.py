@@ -5,18 +5,10 @@ import signal
 
 import pytest
 
+from support.table_reads import rows_read
 from support.waiting import wait_for_value, wait_until
 
 AGENT = "FROM pg_stat_activity WHERE datname = current_database() AND usename = 'reader'"
-
-
-def rows_read(db):
-    """A backend has reported its counts once it has gone."""
-    wait_for_value(lambda: db.value(f"SELECT count(*) {AGENT}"), 0)
-    return db.value(
-        "SELECT seq_tup_read + (SELECT coalesce(sum(idx_tup_read), 0) FROM pg_stat_user_indexes WHERE relname = 't') "
-        "FROM pg_stat_user_tables WHERE relname = 't'"
-    )
 
 
 def unix_socket_dsn(db):

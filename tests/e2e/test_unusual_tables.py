@@ -9,7 +9,7 @@ import pytest
 from support.actions import DATABASES, failures
 from support.events import changes, poll, set_clock, take, watch
 from support.postgres import SCHEMA, Database, Session
-from support.waiting import wait_until
+from support.table_reads import rows_read
 
 # Operators outside the search path
 
@@ -26,17 +26,6 @@ def extensions(request, db):
 
 def add_keys(db, count, key=MIXED_CASE):
     db.execute(f"INSERT INTO p (k, v) SELECT ({key})::ext.citext, n FROM generate_series(1, %s) n", count)
-
-
-def rows_read(db, table):
-    """The server counts them once the connections of a run have ended."""
-    wait_until(lambda: not db.value("SELECT count(*) FROM pg_stat_activity WHERE usename = 'reader'"), "the run's end")
-    return db.value(
-        """SELECT pg_stat_get_tuples_returned(%s::regclass)
-                  + (SELECT sum(pg_stat_get_tuples_returned(indexrelid)) FROM pg_index WHERE indrelid = %s::regclass)""",
-        table,
-        table,
-    )
 
 
 @pytest.mark.parametrize(("kind", "key"), [("ext.citext", "k"), ("address", "a, k, v")])
