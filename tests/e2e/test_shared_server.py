@@ -201,7 +201,7 @@ def test_a_poll_that_finds_one_row_takes_six_round_trips_at_most(db, rowcall, pr
 # Locked tables
 
 
-@pytest.mark.parametrize("tables", [1, 20], ids=["one table", "many tables"])
+@pytest.mark.parametrize("tables", [1, pytest.param(20, marks=pytest.mark.footprint)], ids=["one table", "many tables"])
 def test_locked_tables_starve_no_job_and_their_jobs_show_that_they_wait(db, rowcall, tables):
     names = [f"locked{number}" for number in range(tables)]
     jobs = {}
