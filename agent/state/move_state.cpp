@@ -14,10 +14,11 @@ namespace {
 
 // A table comes after those that it refers to.
 constexpr std::array moved_tables{
-    "jobs",       "health",           "tables",   "spans",           "buckets",
-    "blocks",     "bucket_blocks",    "log",      "sinks",           "runs",
-    "answers",    "timers",           "memories", "writes",          "written_rows",
-    "cause_rows", "idempotency_keys", "episodes", "listed_patterns", "history"};
+    "jobs",        "health",           "tables",   "spans",           "buckets",
+    "blocks",      "bucket_blocks",    "log",      "sinks",           "runs",
+    "answers",     "timers",           "memories", "writes",          "written_rows",
+    "cause_rows",  "idempotency_keys", "episodes", "listed_patterns", "history",
+    "job_settings"};
 
 // What the schema's triggers would have counted, for one job.
 constexpr std::array recounts{

@@ -368,8 +368,26 @@ CREATE TABLE listed_patterns (
   PRIMARY KEY (job, pattern))
 )";
 
+constexpr const char* sixth_postgres_format = R"(
+CREATE TABLE job_settings (
+  job       bigint PRIMARY KEY REFERENCES jobs ON DELETE CASCADE,
+  home      bytea NOT NULL,
+  listing   bigint NOT NULL,
+  runs_once bigint NOT NULL,
+  encoded   bytea NOT NULL)
+
+CREATE UNLOGGED TABLE agent_settings (
+  agent        bigint PRIMARY KEY REFERENCES agents ON DELETE CASCADE,
+  home         bytea NOT NULL,
+  listen       bytea,
+  refused_at   bigint,
+  refusal      bytea,
+  refusal_hint bytea)
+)";
+
 // Each script makes a format from the one before it. A released one is never edited.
-constexpr std::array formats{std::pair<std::int64_t, std::string_view>{5, fifth_postgres_format}};
+constexpr std::array formats{std::pair<std::int64_t, std::string_view>{5, fifth_postgres_format},
+                             std::pair<std::int64_t, std::string_view>{6, sixth_postgres_format}};
 
 // Zero if there is no state. Throws Failure if it is of a newer release.
 std::int64_t format_of(Postgres& server) {

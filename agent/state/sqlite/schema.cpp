@@ -445,6 +445,27 @@ CREATE TABLE listed_patterns (
 ALTER TABLE tables ADD COLUMN came_later INTEGER NOT NULL DEFAULT 0;
 )";
 
+constexpr const char* sixth_format = R"(
+-- What the agent that last took a job was told about it, so that every host judges its health alike.
+CREATE TABLE job_settings (
+  job       INTEGER PRIMARY KEY REFERENCES jobs ON DELETE CASCADE,
+  home      TEXT NOT NULL,     -- that agent's host and configuration file
+  listing   INTEGER NOT NULL,  -- a Listing: how that file has the job now
+  runs_once INTEGER NOT NULL,
+  encoded   TEXT NOT NULL      -- see agent/state/health_settings.hpp
+);
+
+-- One row for each agent that has taken jobs, by its token.
+CREATE TABLE agent_settings (
+  agent        INTEGER PRIMARY KEY,
+  home         TEXT NOT NULL,
+  listen       TEXT,     -- empty if it does not listen, and NULL for `run --once`
+  refused_at   INTEGER,  -- these three are set while its last reload stands refused
+  refusal      TEXT,
+  refusal_hint TEXT
+);
+)";
+
 // Their keys were not kept, nor when their events were found.
 void pack_finished_runs(Sqlite& state) {
   for (const std::int64_t sink : state.integers("SELECT DISTINCT sink FROM finished")) {
@@ -518,9 +539,12 @@ void define_migration_functions(sqlite3* connection) {
 }
 
 std::span<const Migration> migrations() {
-  static constexpr std::array all{Migration{first_format}, Migration{second_format}, Migration{third_format},
+  static constexpr std::array all{Migration{first_format},
+                                  Migration{second_format},
+                                  Migration{third_format},
                                   Migration{fourth_format, pack_copies},
-                                  Migration{fifth_format, pack_finished_runs}};
+                                  Migration{fifth_format, pack_finished_runs},
+                                  Migration{sixth_format}};
   return all;
 }
 
