@@ -1,7 +1,7 @@
 #pragma once
 
-#include "cursor/generator.hpp"
-#include "cursor/range_reader.hpp"
+#include "core/generator.hpp"
+#include "cursor/read/range_reader.hpp"
 
 namespace rowcall {
 

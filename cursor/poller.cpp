@@ -2,11 +2,11 @@
 
 #include <fmt/core.h>
 
-#include "cursor/cursor_scan.hpp"
-#include "cursor/safety_sweep.hpp"
-#include "cursor/server_check.hpp"
-#include "cursor/sweeper.hpp"
+#include "cursor/compare/safety_sweep.hpp"
+#include "cursor/compare/sweeper.hpp"
+#include "cursor/rewind/server_check.hpp"
 #include "cursor/table_start.hpp"
+#include "cursor/watermark/cursor_scan.hpp"
 
 namespace rowcall {
 namespace {

@@ -1,8 +1,8 @@
 #pragma once
 
-#include "cursor/activity.hpp"
-#include "cursor/observation.hpp"
 #include "cursor/poll_context.hpp"
+#include "cursor/read/activity.hpp"
+#include "cursor/read/observation.hpp"
 
 namespace rowcall {
 

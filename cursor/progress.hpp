@@ -1,8 +1,8 @@
 #pragma once
 
 #include "core/error.hpp"
-#include "cursor/server_history.hpp"
-#include "cursor/watermarks.hpp"
+#include "cursor/rewind/server_history.hpp"
+#include "cursor/watermark/watermarks.hpp"
 
 namespace rowcall {
 

@@ -2,7 +2,7 @@
 
 #include <fmt/core.h>
 
-#include "cursor/cursor_scan.hpp"
+#include "cursor/watermark/cursor_scan.hpp"
 
 namespace rowcall {
 

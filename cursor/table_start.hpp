@@ -1,7 +1,7 @@
 #pragma once
 
-#include "cursor/observation.hpp"
 #include "cursor/poll_context.hpp"
+#include "cursor/read/observation.hpp"
 
 // Where a table's progress begins, and which changes to the table make it begin again.
 namespace rowcall {

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "cursor/row_sql.hpp"
+#include "cursor/read/row_sql.hpp"
 
 namespace rowcall::catalog {
 namespace {

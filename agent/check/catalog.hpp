@@ -7,7 +7,7 @@
 
 #include "core/event/json.hpp"
 #include "core/pg/connection.hpp"
-#include "cursor/table_shape.hpp"
+#include "cursor/catalog/table_shape.hpp"
 
 // What `check`, `init` and `test` ask of the catalog, beyond the shape that polling needs. All throw
 // pg::Failure. Names that are given as text are quoted where SQL needs it, for statements that a person will

@@ -5,7 +5,7 @@
 
 #include "agent/config/config.hpp"
 #include "core/pg/connection.hpp"
-#include "cursor/table_shape.hpp"
+#include "cursor/catalog/table_shape.hpp"
 
 namespace rowcall {
 

@@ -3,7 +3,7 @@
 #include <string>
 
 #include "core/pg/connection.hpp"
-#include "cursor/table_shape.hpp"
+#include "cursor/catalog/table_shape.hpp"
 
 namespace rowcall {
 

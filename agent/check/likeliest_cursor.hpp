@@ -2,7 +2,7 @@
 
 #include <optional>
 
-#include "cursor/table_shape.hpp"
+#include "cursor/catalog/table_shape.hpp"
 
 namespace rowcall {
 

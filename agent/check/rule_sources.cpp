@@ -6,8 +6,8 @@
 #include <span>
 #include <utility>
 
-#include "cursor/present_tables.hpp"
-#include "cursor/table_shape.hpp"
+#include "cursor/catalog/present_tables.hpp"
+#include "cursor/catalog/table_shape.hpp"
 #include "sinks/lua/operation.hpp"
 
 namespace rowcall {

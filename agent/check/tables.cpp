@@ -11,8 +11,8 @@
 #include "core/pg/name_hints.hpp"
 #include "core/settings/units.hpp"
 #include "core/text.hpp"
-#include "cursor/present_tables.hpp"
-#include "cursor/row_sql.hpp"
+#include "cursor/catalog/present_tables.hpp"
+#include "cursor/read/row_sql.hpp"
 
 namespace rowcall {
 namespace {

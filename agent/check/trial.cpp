@@ -7,8 +7,8 @@
 #include "agent/check/catalog.hpp"
 #include "agent/pipeline/conditions.hpp"
 #include "core/text.hpp"
-#include "cursor/lookup.hpp"
-#include "cursor/present_tables.hpp"
+#include "cursor/catalog/present_tables.hpp"
+#include "cursor/read/lookup.hpp"
 
 namespace rowcall {
 namespace {

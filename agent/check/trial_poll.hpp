@@ -1,7 +1,7 @@
 #pragma once
 
 #include "core/pg/connection.hpp"
-#include "cursor/table_shape.hpp"
+#include "cursor/catalog/table_shape.hpp"
 
 namespace rowcall {
 

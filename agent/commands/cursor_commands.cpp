@@ -3,7 +3,7 @@
 #include "agent/commands/command.hpp"
 #include "agent/polling/restart.hpp"
 #include "agent/service/progress_line.hpp"
-#include "cursor/present_tables.hpp"
+#include "cursor/catalog/present_tables.hpp"
 
 // pause, resume and reset
 namespace rowcall {

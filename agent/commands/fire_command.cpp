@@ -2,8 +2,8 @@
 
 #include "agent/commands/command.hpp"
 #include "agent/pipeline/intake.hpp"
-#include "cursor/lookup.hpp"
-#include "cursor/present_tables.hpp"
+#include "cursor/catalog/present_tables.hpp"
+#include "cursor/read/lookup.hpp"
 
 namespace rowcall {
 namespace {

@@ -7,7 +7,7 @@
 #include "agent/check/likeliest_cursor.hpp"
 #include "agent/commands/command.hpp"
 #include "core/pg/name_hints.hpp"
-#include "cursor/row_sql.hpp"
+#include "cursor/read/row_sql.hpp"
 
 namespace rowcall {
 namespace {

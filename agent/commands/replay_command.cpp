@@ -9,7 +9,7 @@
 #include "agent/state/store.hpp"
 #include "core/settings/units.hpp"
 #include "core/text.hpp"
-#include "cursor/present_tables.hpp"
+#include "cursor/catalog/present_tables.hpp"
 
 namespace rowcall {
 namespace {

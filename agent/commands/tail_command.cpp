@@ -11,7 +11,7 @@
 #include "agent/commands/command.hpp"
 #include "core/settings/units.hpp"
 #include "cursor/poller.hpp"
-#include "cursor/server_check.hpp"
+#include "cursor/rewind/server_check.hpp"
 
 namespace rowcall {
 namespace {

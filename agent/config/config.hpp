@@ -17,7 +17,7 @@
 #include "core/log.hpp"
 #include "core/pg/database.hpp"
 #include "core/settings/section.hpp"
-#include "cursor/table_spec.hpp"
+#include "cursor/catalog/table_spec.hpp"
 #include "sinks/sink.hpp"
 
 namespace rowcall {

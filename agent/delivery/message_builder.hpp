@@ -5,7 +5,7 @@
 #include <string>
 
 #include "agent/pipeline/running_job.hpp"
-#include "cursor/lookup.hpp"
+#include "cursor/read/lookup.hpp"
 
 namespace rowcall {
 

@@ -6,7 +6,7 @@
 #include "agent/check/rule_sources.hpp"
 #include "agent/http/context.hpp"
 #include "core/text.hpp"
-#include "cursor/lookup.hpp"
+#include "cursor/read/lookup.hpp"
 #include "sinks/lua/rules.hpp"
 #include "sinks/writing/destination.hpp"
 

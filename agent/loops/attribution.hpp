@@ -7,7 +7,7 @@
 
 #include "agent/runtime/database_access.hpp"
 #include "agent/state/job_store.hpp"
-#include "cursor/table_shape.hpp"
+#include "cursor/catalog/table_shape.hpp"
 
 namespace rowcall::loops {
 

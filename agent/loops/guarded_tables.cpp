@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "cursor/observation.hpp"
+#include "cursor/read/observation.hpp"
 
 namespace rowcall::loops {
 namespace {

@@ -11,7 +11,7 @@
 #include "agent/config/config.hpp"
 #include "agent/runtime/database_access.hpp"
 #include "agent/state/store.hpp"
-#include "cursor/table_shape.hpp"
+#include "cursor/catalog/table_shape.hpp"
 
 namespace rowcall::loops {
 

@@ -9,7 +9,7 @@
 #include "agent/pipeline/related_sql.hpp"
 #include "agent/pipeline/statement_size.hpp"
 #include "core/settings/units.hpp"
-#include "cursor/row_sql.hpp"
+#include "cursor/read/row_sql.hpp"
 
 namespace rowcall {
 namespace {

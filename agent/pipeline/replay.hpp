@@ -2,7 +2,7 @@
 
 #include "agent/config/config.hpp"
 #include "agent/state/job_store.hpp"
-#include "cursor/matching_rows.hpp"
+#include "cursor/read/matching_rows.hpp"
 
 namespace rowcall {
 

@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <map>
 
-#include "cursor/present_tables.hpp"
+#include "cursor/catalog/present_tables.hpp"
 
 namespace rowcall {
 namespace {

@@ -5,7 +5,7 @@
 #include <algorithm>
 
 #include "core/settings/units.hpp"
-#include "cursor/server_check.hpp"
+#include "cursor/rewind/server_check.hpp"
 
 namespace rowcall {
 namespace {

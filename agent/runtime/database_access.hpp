@@ -6,7 +6,7 @@
 
 #include "agent/runtime/locked_tables.hpp"
 #include "core/pg/connection.hpp"
-#include "cursor/activity.hpp"
+#include "cursor/read/activity.hpp"
 
 namespace rowcall {
 

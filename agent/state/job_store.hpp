@@ -5,8 +5,8 @@
 #include "agent/state/own_writes.hpp"
 #include "agent/state/sink_store.hpp"
 #include "cursor/batch.hpp"
-#include "cursor/cursor_store.hpp"
-#include "cursor/table_spec.hpp"
+#include "cursor/catalog/table_spec.hpp"
+#include "cursor/stored/cursor_store.hpp"
 
 namespace rowcall::state {
 

@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "agent/state/compression.hpp"
-#include "cursor/cursor_store.hpp"
+#include "cursor/stored/cursor_store.hpp"
 
 // How the rows of a copy are saved: a few neighbours together, compressed. These bytes, and the order of
 // keys, are part of the state's format.

@@ -1,4 +1,4 @@
-#include "cursor/server_history.hpp"
+#include "cursor/rewind/server_history.hpp"
 
 #include <doctest/doctest.h>
 

@@ -1,6 +1,6 @@
 #include <doctest/doctest.h>
 
-#include "cursor/read_ahead.hpp"
+#include "cursor/read/read_ahead.hpp"
 
 namespace rowcall {
 namespace {

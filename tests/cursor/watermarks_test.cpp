@@ -1,4 +1,4 @@
-#include "cursor/watermarks.hpp"
+#include "cursor/watermark/watermarks.hpp"
 
 #include <doctest/doctest.h>
 

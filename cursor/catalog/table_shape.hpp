@@ -1,0 +1,91 @@
+#pragma once
+
+#include "core/event/event.hpp"
+#include "core/pg/connection.hpp"
+#include "cursor/catalog/table_spec.hpp"
+#include "cursor/lock_budget.hpp"
+
+namespace rowcall {
+
+// The kinds of column that can be a cursor. A uuid counts as text.
+enum class CursorKind { integer, numeric, text, timestamptz, timestamp, date };
+
+constexpr bool is_clock(CursorKind kind) {
+  return kind == CursorKind::timestamptz || kind == CursorKind::timestamp || kind == CursorKind::date;
+}
+
+struct Column {
+  pg::Identifier name;
+  pg::QualifiedName type;  // The base type, for a domain.
+  std::optional<pg::QualifiedName> collation;
+  std::optional<CursorKind> kind;
+  bool nullable = true;
+  int type_modifier = -1;
+  // The schema of the operators by which ORDER BY sorts the type. This is empty if they cannot be named:
+  // the role may not use their schema or the type's, or they are not called `<`, `=` and so on.
+  std::optional<pg::Identifier> operator_schema = pg::Identifier::from_catalog("pg_catalog");
+
+  bool has_built_in_operators() const { return operator_schema && operator_schema->name() == "pg_catalog"; }
+  bool has_type(std::string_view built_in) const {
+    return type.name.name() == built_in && type.schema && type.schema->name() == "pg_catalog";
+  }
+};
+
+// A table as the catalog describes it now, fitted to what a job asks of it.
+struct TableShape {
+  std::int64_t oid = 0;
+  char relkind = 'r';
+  std::string database;
+  std::int64_t database_oid = 0;
+  std::string full_name;        // With its schema.
+  std::string catalog_version;  // Changes whenever this description may have.
+  std::vector<Column> all_columns;
+  std::vector<Column> columns;  // Those that are read, in the table's order.
+  std::vector<Column> key;      // Empty if there is none.
+  std::optional<Column> cursor;
+  // A view has no xmin, a grant on single columns leaves it out, and compressed storage may refuse it.
+  bool has_xmin = false;
+  bool has_children = false;
+  bool has_remote_rows = false;  // A partition or child is a foreign table, or Citus distributes the table.
+  bool has_unchecked_text = false;  // The database's encoding is SQL_ASCII, so text may hold any bytes.
+  bool key_is_unique = false;       // An index guarantees it.
+  bool cursor_is_unique = false;
+  bool lacks_cursor_index = false;       // This is never set for a view or for remote rows.
+  std::optional<std::int64_t> sequence;  // The oid of the sequence that feeds the cursor, or else the key.
+  std::string timezone;                  // The job's, else the server's.
+  LockCost lock_cost;
+
+  bool is_table() const { return relkind == 'r' || relkind == 'p'; }
+  // Views and remote rows may change without a local transaction.
+  bool is_stored() const { return is_table() && !has_remote_rows; }
+};
+
+// Returns null if no column has that name.
+const Column* find_column(const std::vector<Column>& columns, std::string_view name);
+std::vector<std::string> names_of(const std::vector<Column>& columns);
+// Gives the named columns of the table, in the order of the names.
+std::vector<Column> columns_named(const TableShape& shape, const std::vector<pg::Identifier>& names);
+// Gives a text for each column that changes when its values may sort, or appear in JSON, in another way.
+// State files hold these texts.
+std::vector<std::string> types_of(const std::vector<Column>& columns);
+
+class MissingTable : public Error {
+ public:
+  using Error::Error;
+};
+
+// This alone decides which columns are read. Throws MissingTable, or Error with a hint if a column is
+// missing, the cursor's type cannot serve, the key is excluded, policies filter this role, or a job that
+// keeps a copy or rechecks has no key.
+TableShape describe_table(pg::Connection& connection, const TableSpec& spec);
+
+Origin origin_of(const TableSpec& spec, const TableShape& shape);
+
+// Gives an expression for the current `catalog_version` of the table with this oid. One that goes by a
+// `known` shape is quicker to plan, and only tells whether that shape's version still holds.
+pg::Sql catalog_version_sql(const pg::Sql& oid, const TableShape* known = nullptr);
+
+// Gives the server's time zone, whatever this role has set for itself, as a zone's name or a POSIX rule.
+std::string server_timezone(pg::Connection& connection);
+
+}  // namespace rowcall

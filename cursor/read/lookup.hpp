@@ -1,0 +1,20 @@
+#pragma once
+
+#include "cursor/catalog/table_shape.hpp"
+
+namespace rowcall {
+
+struct FoundRow {
+  std::string row;  // As one line of JSON.
+  bool passes_where = true;
+};
+
+// Finds the row whose key columns have the values of these members of a JSON object.
+std::optional<FoundRow> find_row(pg::Connection& connection, const TableSpec& spec, const TableShape& shape,
+                                 const Json& key);
+
+// Finds the last row, by cursor or else by key, that passes `where`.
+std::optional<std::string> newest_row(pg::Connection& connection, const TableSpec& spec,
+                                      const TableShape& shape);
+
+}  // namespace rowcall

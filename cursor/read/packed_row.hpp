@@ -1,0 +1,46 @@
+#pragma once
+
+#include "cursor/catalog/table_shape.hpp"
+
+namespace rowcall {
+
+// Spares the server the work of row_to_json: it only joins the values' texts, and the agent makes the JSON.
+// Invariant: for a row that is_intact(), json() gives exactly the bytes that row_to_json would have.
+//
+// A packed row begins with a negative number for each group of 60 columns, whose low bits tell which are
+// NULL. The other columns' texts follow. The byte 1 stands between all of these.
+class PackedRow {
+ public:
+  explicit PackedRow(const std::vector<Column>& columns);
+
+  // Gives the packed form of the row `s`. It holds only while the columns have the types that were given.
+  const pg::Sql& sql() const { return sql_; }
+  // False if most columns are of types that only the server can write, or there are over 1,200.
+  bool saves_work() const { return saves_work_; }
+  // The JSON of a row is about this much longer than its packed form.
+  std::size_t added_bytes() const { return added_bytes_; }
+
+  static bool is_packed(std::string_view text) { return text.starts_with('-'); }
+  // False if a value holds the byte that stands between values.
+  bool is_intact(std::string_view packed) const;
+  std::string json(std::string_view packed) const;
+
+ private:
+  enum class Form { number, boolean, string, timestamp, timestamptz, json, left_to_server };
+  struct Field {
+    std::string key;  // With the brace or comma before it, and the colon.
+    Form form;
+  };
+
+  static Form form_of(const Column& column);
+  static void append_value(std::string& json, Form form, std::string_view text);
+  template <typename Visit>
+  bool visit_values(std::string_view packed, const Visit& visit) const;
+
+  std::vector<Field> fields_;
+  pg::Sql sql_;
+  bool saves_work_ = false;
+  std::size_t added_bytes_ = 0;
+};
+
+}  // namespace rowcall

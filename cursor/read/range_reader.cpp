@@ -1,0 +1,375 @@
+#include "cursor/read/range_reader.hpp"
+
+#include <fmt/core.h>
+
+#include "core/settings/units.hpp"
+#include "cursor/read/row_sql.hpp"
+
+namespace rowcall {
+namespace {
+
+using pg::Identifier;
+using pg::Sql;
+
+// Packing makes a statement longer to plan, which a poll that finds a few rows should not pay for.
+constexpr std::size_t rows_before_packing = 64;
+// The server's sum is exact, and ours wraps around.
+std::uint64_t wrapped_sum(std::string_view digits) {
+  const bool negative = digits.starts_with('-');
+  std::uint64_t sum = 0;
+  for (const char digit : digits.substr(negative ? 1 : 0))
+    sum = sum * 10 + static_cast<unsigned>(digit - '0');
+  return negative ? 0 - sum : sum;
+}
+
+// Nothing could parse such a row, so it must fail alone before anything tries.
+bool is_too_deep(std::string_view json) {
+  if (std::ssize(json) <= std::ptrdiff_t{2} * Json::max_depth) return false;
+  int depth = 0;
+  bool quoted = false;
+  for (std::size_t at = 0; at < json.size() && depth <= Json::max_depth; ++at) {
+    const char c = json[at];
+    if (c == '\\') ++at;
+    if (c == '"') quoted = !quoted;
+    if (!quoted) depth += int(c == '[' || c == '{') - int(c == ']' || c == '}');
+  }
+  return depth > Json::max_depth;
+}
+
+bool is_data_exception(const pg::Failure& failure) {
+  return failure.sqlstate().starts_with("22");
+}
+
+}  // namespace
+
+RangeReader::RangeReader(pg::Connection& connection, const TableSpec& spec, const TableShape& shape,
+                         PageSize& page_size, Layout layout)
+    : connection_(connection),
+      spec_(spec),
+      shape_(shape),
+      page_size_(page_size),
+      sql_(spec, shape, std::move(layout)),
+      packed_row_(shape.columns),
+      may_pack_(packed_row_.saves_work() && !shape.has_unchecked_text),
+      stretch_size_(connection.database().timeout, pg::RowFile::room) {}
+
+Sql RangeReader::page_sql(const Position& after, const Position& upto, const Fingerprints& known,
+                          PageSize::Request size, Detail detail) const {
+  const bool packs = may_pack_ && wanted_rows_ >= rows_before_packing;
+  return sql_.page_sql(after, upto, known, size, detail, packs ? &packed_row_ : nullptr);
+}
+
+pg::ReadOptions RangeReader::read_options(bool is_large) const {
+  pg::ReadOptions options{.access = access_for(spec_), .is_large = is_large};
+  // With stale statistics the planner would rather sort the whole backlog, once for every page.
+  if (shape_.is_table() && layout().filter.empty())
+    options.settings << ", pg_catalog.set_config('enable_sort', 'off', true)";
+  // The server would refuse a whole page for one byte that is not UTF-8, so change_for() checks each row
+  // instead.
+  if (shape_.has_unchecked_text)
+    options.settings << ", pg_catalog.set_config('client_encoding', 'SQL_ASCII', true)";
+  return options;
+}
+
+Page RangeReader::page_of(const pg::Rows& rows, int size, bool more) const {
+  return {rows, static_cast<int>(sql_.position_columns().size()), size, more, shape_.has_unchecked_text};
+}
+
+pg::Rows RangeReader::fetch(const Position& after, const Sql& statement) {
+  try {
+    const auto answers =
+        pg::read_all(connection_, sql_.with_null_checks(after, statement), read_options(true));
+    for (std::size_t check = 0; const int place : sql_.hidden_null_places(after)) {
+      if (!answers[check++].empty()) throw null_key(sql_.position_columns()[place].name);
+    }
+    refuse_bad_keys(answers.back());
+    return answers.back();
+  } catch (const pg::Failure& failure) {
+    if (failure.kind() == pg::Failure::Kind::timeout) page_size_.after_timeout();
+    throw;
+  }
+}
+
+void RangeReader::fetch_ahead(Stretch::Range range, StretchSize::Request size) {
+  const std::size_t extra_rows = layout().is_unique ? 0 : 1;
+  auto statements = sql_.with_null_checks(
+      range.after, page_sql(range.after, range.upto, range.known,
+                            {size.rows + extra_rows, size.bytes_per_row}, Detail::json));
+  coming_.emplace(connection_, std::move(range), std::move(statements), read_options(true), size, extra_rows);
+}
+
+void RangeReader::expect(const Position& after, const Position& upto, const Fingerprints& known) {
+  if (may_read_ahead_ && !last_read_ && !page_size_.is_cautious())
+    fetch_ahead({after, upto, known}, {page_size_.next(known.size())});
+}
+
+// Gives the rows of a page if they have been fetched ahead, and lowers its size to what was asked for then.
+std::optional<pg::Rows> RangeReader::take_fetched(const Stretch::Range& range, PageSize::Request& page) {
+  if (!present_ || present_->left() == 0 || present_->range() != range) {
+    present_ = std::exchange(coming_, std::nullopt);
+    if (present_ && present_->range() == range) may_read_ahead_ = present_->arrive(stretch_size_);
+    if (!present_ || present_->range() != range || !may_read_ahead_) {
+      present_.reset();
+      return std::nullopt;
+    }
+    if (const pg::Rows last = present_->last_row(); !last.empty() && range.known.empty()) {
+      Position end = page_of(last, 1, false).position(0);
+      if (end != range.upto) fetch_ahead({std::move(end), range.upto}, stretch_size_.next(page));
+    }
+  }
+  page.rows = std::min(page.rows, present_->left());
+  const pg::Rows rows = present_->peek(page.rows);
+  refuse_bad_keys(rows);
+  return rows;
+}
+
+void RangeReader::go_on_after(const Page& page, const Stretch::Range& range, bool may_read_ahead) {
+  const bool follows_last = std::exchange(last_read_, std::nullopt) == range.after;
+  if (page.more()) last_read_ = page.position(page.size() - 1);
+  if (!last_read_ || !may_read_ahead || page_size_.is_cautious()) {
+    present_.reset();
+    coming_.reset();
+  } else if (present_) {
+    present_->pass(page.size(), *last_read_);
+  } else if (follows_last && may_read_ahead_) {
+    fetch_ahead({*last_read_, range.upto}, stretch_size_.next(page_size_.next(0)));
+  }
+}
+
+// The server does not say which row has made a statement fail, so the pages are halved until it is alone.
+Page RangeReader::read(const Position& after, const Position& upto, const Fingerprints& known,
+                       std::optional<std::int64_t> most_wanted) {
+  while (true) {
+    PageSize::Request size = page_size_.next(known.size());
+    if (most_wanted && spec_.where.empty()) size.rows = std::min(size.rows, known.size() + *most_wanted);
+    if (suspects_ > 1) size.rows = std::min(size.rows, suspects_ / 2);
+    std::optional<Page> page;
+    if (suspects_ == 1) {
+      page = read_suspect(after, upto, known);
+    } else {
+      try {
+        page = read_many(after, upto, known, most_wanted, size);
+      } catch (const pg::Failure& failure) {
+        if (!may_come_from_a_value(failure)) throw;
+        // This fails too if the cause is in the positions or in `where`, and then no row can be passed over.
+        suspects_ = std::max(1, fetch(after, page_sql(after, upto, known, size, Detail::position)).size());
+      }
+    }
+    if (!page) continue;
+    // If reading ahead has failed, this was the reason.
+    if (suspects_ > 0) may_read_ahead_ = true;
+    suspects_ -= page->more() ? std::min<std::size_t>(suspects_, page->size()) : suspects_;
+    return std::move(*page);
+  }
+}
+
+// Gives nothing if the first row is larger than its share of the page, which PageSize then knows, or if the
+// rows cannot be packed.
+std::optional<Page> RangeReader::read_many(const Position& after, const Position& upto,
+                                           const Fingerprints& known, std::optional<std::int64_t> most_wanted,
+                                           PageSize::Request size) {
+  const Stretch::Range range{after, upto, known};
+  std::optional<pg::Rows> fetched = take_fetched(range, size);
+  const int limit = static_cast<int>(size.rows);
+  // One row more shows a repeated key even where the page ends.
+  if (!layout().is_unique) ++size.rows;
+  if (!fetched) {
+    const auto started = Stopwatch::now();
+    fetched = fetch(after, page_sql(after, upto, known, size, Detail::json));
+    stretch_size_.note_statement(
+        limit, std::chrono::duration_cast<std::chrono::microseconds>(Stopwatch::now() - started));
+  }
+  const pg::Rows& rows = *fetched;
+  const Page all = page_of(rows, std::min(rows.size(), limit), false);
+
+  const auto sendable_size = [&](int row) {
+    return all.content_size(row) > largest_row ? 0 : all.content_size(row);
+  };
+  int used = 0;
+  std::int64_t wanted = 0;
+  std::size_t largest = 0;
+  for (; used < all.size() && wanted != most_wanted; ++used) {
+    if (!all.wanted(used)) continue;
+    const std::string_view content = all.content(used);
+    if (content.empty() && sendable_size(used) != 0) break;
+    const bool is_packed = PackedRow::is_packed(content);
+    if (is_packed && !packed_row_.is_intact(content)) {
+      may_pack_ = false;
+      go_on_after(all, range, false);
+      return std::nullopt;
+    }
+    largest = std::max(largest, all.content_size(used) + (is_packed ? packed_row_.added_bytes() : 0));
+    ++wanted;
+  }
+  wanted_rows_ += wanted;
+  stretch_size_.note_row(largest);
+  if (used < all.size() && wanted != most_wanted) {
+    std::vector<std::size_t> sizes;
+    for (int row = used; row < all.size(); ++row) sizes.push_back(sendable_size(row));
+    page_size_.after_cut_page(sizes);
+    if (used == 0) {
+      go_on_after(all, range, false);
+      return std::nullopt;
+    }
+  } else {
+    page_size_.after_whole_page(largest);
+  }
+  const bool more =
+      used < rows.size() || (used == static_cast<int>(size.rows) && all.position(used - 1) != upto);
+  Page page = page_of(rows, used, more);
+  go_on_after(page, range, known.empty() && !most_wanted && suspects_ == 0);
+  return page;
+}
+
+// Reads the next row alone, with as much detail as the server can give. Gives nothing if the row has changed
+// meanwhile, since the failure may then have been another row's.
+std::optional<Page> RangeReader::read_suspect(const Position& after, const Position& upto,
+                                              const Fingerprints& known) {
+  const auto read_one = [&](Detail detail) {
+    const pg::Rows rows = fetch(after, page_sql(after, upto, known, {1, largest_row}, detail));
+    return page_of(rows, rows.size(), !rows.empty() && page_of(rows, 1, false).position(0) != upto);
+  };
+  const auto read_without_json = [&] {
+    try {
+      return read_one(Detail::fingerprint);
+    } catch (const pg::Failure& failure) {
+      if (!may_come_from_a_value(failure)) throw;
+      return read_one(Detail::position);
+    }
+  };
+  // This shows whether the row after it has the same key.
+  if (!layout().is_unique) fetch(after, page_sql(after, upto, known, {2, largest_row}, Detail::position));
+
+  const Page before = read_without_json();
+  try {
+    return read_one(Detail::json);
+  } catch (const pg::Failure& failure) {
+    if (!may_come_from_a_value(failure)) throw;
+    Page page = read_without_json();
+    if (page.fingerprints() != before.fingerprints()) return std::nullopt;
+    page.set_refusal(failure.what());
+    return page;
+  }
+}
+
+template <typename Range>
+std::vector<Range> RangeReader::differing(std::vector<Range> ranges) {
+  std::vector<Sql> statements;
+  statements.reserve(ranges.size());
+  for (const Range& range : ranges)
+    statements.push_back(sql_.digest_sql(range.after, range.upto, range.digest.count + 1));
+  std::vector<Range> found;
+  try {
+    const std::vector<pg::Rows> sums = pg::read_all(connection_, statements, read_options(false));
+    for (std::size_t place = 0; place < ranges.size(); ++place) {
+      if (ranges[place].digest != Digest{sums[place].integer(0, 0), wrapped_sum(sums[place].view(0, 1))})
+        found.push_back(std::move(ranges[place]));
+    }
+  } catch (const pg::Failure& failure) {
+    // A range holds a row that the server cannot hash, which read() can pass over.
+    if (!may_come_from_a_value(failure)) throw;
+    if (ranges.size() == 1) return ranges;
+    std::ranges::copy_if(ranges, std::back_inserter(found),
+                         [&](const Range& range) { return !differing(std::vector{range}).empty(); });
+  }
+  return found;
+}
+template std::vector<Span> RangeReader::differing(std::vector<Span>);
+template std::vector<Bucket> RangeReader::differing(std::vector<Bucket>);
+
+pg::Rows RangeReader::select_positions(const Sql& condition, bool only_try) {
+  Sql sql = sql_.positions_sql(condition);
+  return pg::read_all(connection_, {only_try ? sql << " LIMIT 0" : sql}, read_options(false))[0];
+}
+
+std::set<std::string> RangeReader::existing(const std::vector<std::string>& positions) {
+  pg::Rows rows;
+  try {
+    rows = select_positions(sql_.at_positions_sql(positions), false);
+  } catch (const pg::Failure& failure) {
+    if (!is_data_exception(failure)) throw;
+    // A key from before its column changed type may be no value of the new type, and then no row has it.
+    // The first statement fails if the fault is the table's own.
+    select_positions(Sql("true"), true);
+    std::vector<std::string> valid;
+    for (const std::string& position : positions) {
+      try {
+        select_positions(sql_.at_positions_sql({&position, 1}), true);
+        valid.push_back(position);
+      } catch (const pg::Failure& refusal) {
+        if (!is_data_exception(refusal)) throw;
+      }
+    }
+    rows = select_positions(sql_.at_positions_sql(valid), false);
+  }
+  const Page page = page_of(rows, rows.size(), false);
+  std::set<std::string> found;
+  for (int row = 0; row < page.size(); ++row) found.insert(page.position(row).encode());
+  return found;
+}
+
+BadKey RangeReader::null_key(const Identifier& column) const {
+  return BadKey(
+      fmt::format("a row of {} has NULL in its key column \"{}\"", spec_.name.text(), column.name()),
+      "give that row a value, or choose a `key` that is never NULL");
+}
+
+void RangeReader::refuse_bad_keys(const pg::Rows& rows) const {
+  if (layout().is_unique && sql_.nullable_places().empty()) return;
+  const int rank_column =
+      static_cast<int>(sql_.position_columns().size()) + Page::xmin_column + (layout().with_xmin ? 1 : 0);
+  for (int row = 0; row < rows.size(); ++row) {
+    for (const int place : sql_.nullable_places()) {
+      if (rows.is_null(row, place)) throw null_key(sql_.position_columns()[place].name);
+    }
+    if (!layout().is_unique && rows.integer(row, rank_column) != rows.integer(0, rank_column) + row) {
+      throw BadKey(fmt::format("two rows of {} have the same key, where \"{}\" is {}", spec_.name.text(),
+                               sql_.position_columns()[0].name.name(), show_bytes(rows.view(row, 0))),
+                   "choose a `key` that is different in every row");
+    }
+  }
+}
+
+Change RangeReader::change_for(const Page& page, int row) const {
+  const std::string_view content = page.content(row);
+  Change change{
+      .row = on_one_line(PackedRow::is_packed(content) ? packed_row_.json(content) : std::string(content)),
+      .xmin = layout().with_xmin ? page.xmin(row) : 0};
+  if (!page.wanted(row)) return change;
+  if (sql_.key_places().size() == 1 &&
+      (shape_.key[0].kind == CursorKind::integer || shape_.key[0].kind == CursorKind::text)) {
+    change.plain_key = page.value(row, sql_.key_places()[0]);
+  }
+  std::string problem;
+  if (!page.refusal().empty()) {
+    problem = "a value that the server cannot send: " + page.refusal();
+  } else if (change.row.empty()) {
+    problem =
+        format_size(static_cast<std::int64_t>(page.content_size(row))) + " of JSON, and the limit is 64 MiB";
+  } else if (is_too_deep(change.row)) {
+    problem = fmt::format("JSON that is nested more than {} deep", Json::max_depth);
+  } else if (shape_.has_unchecked_text && !is_valid_utf8(change.row)) {
+    problem = "text that is not UTF-8";
+  } else {
+    return change;
+  }
+  Json::Object name;
+  for (int place = 0; place < std::ssize(layout().order); ++place) {
+    const Column& column = sql_.position_columns()[place];
+    const std::string_view value = page.value(row, place);
+    name.emplace_back(column.name.name(),
+                      column.kind == CursorKind::integer ? Json::number(value) : Json(show_bytes(value)));
+  }
+  change.row = Json(std::move(name)).dump();
+  change.plain_key = show_bytes(change.plain_key);
+  change.fault = fmt::format("the row {} of {} has {}", change.row, spec_.name.text(), problem);
+  return change;
+}
+
+std::string RangeReader::key_of(const Page& page, int row) const {
+  Position key;
+  for (const int place : sql_.key_places()) key.values.push_back(page.position_value(row, place));
+  return key.encode();
+}
+
+}  // namespace rowcall

@@ -1,0 +1,233 @@
+#include "cursor/read/range_sql.hpp"
+
+#include "cursor/read/row_sql.hpp"
+
+namespace rowcall {
+namespace {
+
+using pg::Identifier;
+using pg::number;
+using pg::Param;
+using pg::Sql;
+
+// The limit on a row's size is one on its JSON, so a row that may be near it is not packed.
+constexpr std::size_t largest_packed_row = std::size_t{1} << 20;
+
+Param array_of(const Fingerprints& fingerprints) {
+  std::string text;
+  for (const Fingerprint fingerprint : fingerprints)
+    text.append(text.empty() ? "" : ",").append(std::to_string(fingerprint));
+  return {"{" + text + "}"};
+}
+
+}  // namespace
+
+RangeSql::RangeSql(const TableSpec& spec, const TableShape& shape, Layout layout)
+    : spec_(spec),
+      shape_(shape),
+      layout_(std::move(layout)),
+      position_(layout_.order),
+      position_columns_(columns_named(shape, layout_.order)) {
+  for (const Column& column : shape.key) {
+    const auto place = static_cast<int>(std::ranges::find(position_, column.name) - position_.begin());
+    if (place == std::ssize(position_)) continue;
+    key_places_.push_back(place);
+    if (column.nullable) nullable_places_.push_back(place);
+  }
+  if (key_places_.size() != shape.key.size()) key_places_.clear();
+  if (!layout_.hashed.empty()) {
+    for (const char* name : {"rowcall hash", "rowcall nth"}) {
+      position_.push_back(Identifier::from_catalog(name));
+      position_columns_.push_back({.name = position_.back(),
+                                   .type = {std::nullopt, Identifier::from_catalog("int8")},
+                                   .kind = CursorKind::integer});
+    }
+  }
+}
+
+std::vector<std::string> RangeSql::raw_values(std::span<const std::string> values) const {
+  std::vector<std::string> raw(values.begin(), values.end());
+  if (shape_.has_unchecked_text) std::ranges::transform(values, raw.begin(), unescape_bytes);
+  return raw;
+}
+
+Sql RangeSql::comparison(pg::Literal operation, std::span<const std::string> values) const {
+  return any_of_sql(compare_row_sql(position_columns_, operation, raw_values(values)));
+}
+
+// An index scan stops at a bound on its first column only, so LIMIT does the rest of the work and
+// upper_bound_sql() is applied afterwards. `where` is a column, not a filter, for the same reason.
+Sql RangeSql::rows_sql(const Position& after, const Position& upto, std::size_t limit) const {
+  std::vector<Sql> ranges = compare_row_sql(
+      position_columns_, after.before ? pg::Literal(">=") : pg::Literal(">"), raw_values(after.values));
+  if (ranges.empty()) ranges = {Sql("true")};
+  // The planner rules out no partition by a comparison of rows.
+  if (after.values.size() > 1 && shape_.lock_cost.tables > 1) {
+    const auto first = std::span(after.values).first(1);
+    const std::vector<std::string> values = raw_values(after.values);
+    ranges = compare_row_sql(std::span(position_columns_).subspan(1), ">", std::span(values).subspan(1));
+    for (Sql& tied : ranges) tied << " AND " << comparison("=", first);
+    ranges.push_back(comparison(">", first));
+  }
+  Sql sql = Sql("SELECT ") << column_list(identifiers_of(shape_.columns)) << ", "
+                           << condition_sql(spec_.where);
+  if (!layout_.wanted.empty()) sql << " AND " << layout_.wanted;
+  sql << " AS \"rowcall wanted\", " << (layout_.flag.empty() ? Sql("false") : layout_.flag)
+      << " AS \"rowcall flag\"";
+  if (layout_.with_xmin) sql << ", xmin AS \"rowcall xmin\"";
+  if (!layout_.hashed.empty())
+    sql << ", " << hash_sql(columns_named(shape_, layout_.hashed)) << " AS \"rowcall hash\"";
+  sql << " FROM " << spec_.name << " WHERE ";
+  if (!layout_.filter.empty()) sql << layout_.filter << " AND ";
+  if (!upto.values.empty())
+    sql << comparison(upto.before ? pg::Literal("<") : pg::Literal("<="), std::span(upto.values).first(1))
+        << " AND ";
+
+  if (!layout_.hashed.empty()) {
+    sql << (after.values.empty() ? Sql("true") : comparison(">=", std::span(after.values).first(1)));
+    sql = Sql("SELECT * FROM (SELECT *, row_number() OVER (PARTITION BY ")
+          << position_[0] << ", \"rowcall hash\") AS \"rowcall nth\" FROM (" << sql
+          << ") hashed) numbered WHERE ";
+    ranges = {any_of_sql(ranges)};
+  }
+  const Sql first_rows = Sql(" ORDER BY ") << column_list(position_) << " LIMIT " << number(limit) << ")";
+  // With OR between the ranges, every page would scan the rows that are tied with `after` from their start.
+  Sql scans;
+  for (const Sql& range : ranges)
+    (scans.empty() ? scans : scans << " UNION ALL ") << "(" << sql << range << first_rows;
+  return (ranges.size() == 1 ? scans : Sql("(") << scans << first_rows) << " s";
+}
+
+Sql RangeSql::upper_bound_sql(const Position& upto) const {
+  if (upto.values.size() < 2) return {};
+  return Sql(" WHERE (") << comparison("<=", upto.values) << ") IS NOT FALSE";
+}
+
+Sql RangeSql::fingerprint_sql(Detail detail) const {
+  if (layout_.by_content) {
+    return Sql("CASE WHEN \"rowcall wanted\" THEN ")
+           << hash_sql(detail == Detail::position ? shape_.key : shape_.columns) << " ELSE ~"
+           << hash_sql(shape_.key) << " END";
+  }
+  return position_hash_sql(position_);
+}
+
+Sql RangeSql::position_hash_sql(const std::vector<Identifier>& columns) const {
+  if (columns.size() > 1 || (shape_.cursor ? *shape_.cursor : shape_.key[0]).kind != CursorKind::integer)
+    return hash_sql(columns);
+  return Sql("pg_catalog.hashint8extended(") << columns[0] << ", 0) # " << columns[0];
+}
+
+Sql RangeSql::is_not_among(const std::vector<std::string>& order, const Fingerprints& fingerprints) const {
+  std::vector<Identifier> columns;
+  std::ranges::transform(order, std::back_inserter(columns), Identifier::from_catalog);
+  return Sql("(") << position_hash_sql(columns) << ") <> ALL (" << array_of(fingerprints) << "::int8[])";
+}
+
+// The size of a bytea is known without reading it, so a row that is far too large costs the server nothing.
+// Such a row gives the least size of its JSON instead.
+Sql RangeSql::content_sql(std::size_t most_bytes, const PackedRow* packing) const {
+  Sql json("pg_catalog.row_to_json(r.*)::text");
+  if (packing != nullptr && most_bytes <= largest_packed_row) {
+    // A column may have got another type since the table was described.
+    json = Sql("CASE WHEN (SELECT ") << catalog_version_sql(Sql("pg_catalog.to_regclass(")
+                                                                << Param{spec_.name.quoted()} << ")",
+                                                            &shape_)
+                                     << " = " << Param{shape_.catalog_version} << ") THEN " << packing->sql()
+                                     << " ELSE " << json << " END";
+  }
+  Sql bytes;
+  for (const Column& column : shape_.columns) {
+    if (column.has_type("bytea")) bytes << " + coalesce(octet_length(s." << column.name << "), 0)";
+  }
+  if (bytes.empty()) return json;
+  bytes = Sql("(0::int8") << bytes << ")";
+  return Sql("CASE WHEN ") << bytes << " > " << number(largest_row) << " THEN (2 * " << bytes
+                           << ")::text ELSE " << json << " END";
+}
+
+Sql RangeSql::page_sql(const Position& after, const Position& upto, const Fingerprints& known,
+                       PageSize::Request size, Detail detail, const PackedRow* packing) const {
+  Sql listed = Sql("(SELECT *, ") << fingerprint_sql(detail) << " AS \"rowcall fingerprint\"";
+  // Keys may be equal although their texts differ, as 1.0 and 1.00 do.
+  if (!layout_.is_unique)
+    listed << ", rank() OVER (ORDER BY " << column_list(position_) << ") AS \"rowcall rank\"";
+  listed << " FROM " << rows_sql(after, upto, size.rows) << upper_bound_sql(upto) << ") s";
+  // OFFSET keeps the planner from rendering each row once for every use of its JSON. Without the ORDER BY
+  // before it, the planner would forget that the rows are in order, and sort them.
+  Sql rendered("(SELECT s.*, CASE WHEN \"rowcall wanted\"");
+  if (!known.empty()) rendered << " AND \"rowcall fingerprint\" <> ALL (" << array_of(known) << "::int8[])";
+  rendered << " THEN " << (detail == Detail::json ? content_sql(size.bytes_per_row, packing) : Sql("'0'"))
+           << " END AS \"rowcall json\" FROM " << listed << row_join_sql(shape_.columns) << " ORDER BY "
+           << column_list(position_) << " OFFSET 0) s";
+
+  Sql sql = Sql("SELECT ") << column_list(position_)
+                           << ", \"rowcall fingerprint\", CASE WHEN octet_length(\"rowcall json\") <= "
+                           << number(size.bytes_per_row)
+                           << " THEN \"rowcall json\" ELSE octet_length(\"rowcall json\")::text END";
+  if (layout_.with_xmin || !layout_.flag.empty() || !layout_.is_unique) sql << ", \"rowcall flag\"";
+  if (layout_.with_xmin) sql << ", \"rowcall xmin\"";
+  if (!layout_.is_unique) sql << ", \"rowcall rank\"";
+  return sql << " FROM " << rendered << " ORDER BY " << column_list(position_);
+}
+
+// IN is planned faster than OR, but it takes its operator from the search path.
+Sql RangeSql::at_positions_sql(std::span<const std::string> positions) const {
+  const bool is_built_in = std::ranges::all_of(position_columns_, &Column::has_built_in_operators);
+  Sql list;
+  std::vector<Sql> matches;
+  for (const std::string& position : positions) {
+    Sql row;
+    for (std::size_t place = 0; std::string & value : raw_values(Position::decode(position).values)) {
+      const Column& column = position_columns_.at(place++);
+      const Sql parameter = Sql() << Param{std::move(value)};
+      if (is_built_in) {
+        next_item(row) << typed_sql(column, parameter);
+      } else {
+        (row.empty() ? row : row << " AND ") << same_key_sql(column, parameter);
+      }
+    }
+    if (is_built_in) {
+      next_item(list) << "(" << row << ")";
+    } else {
+      matches.push_back(std::move(row));
+    }
+  }
+  if (list.empty()) return any_of_sql(matches);
+  Sql columns;
+  for (const Column& column : position_columns_)
+    next_item(columns) << typed_sql(column, Sql() << column.name);
+  return Sql("(") << columns << ") IN (" << list << ")";
+}
+
+// A comparison with NULL is never true, so such a row would hide just past the end of the last page.
+std::vector<int> RangeSql::hidden_null_places(const Position& after) const {
+  std::vector<int> places;
+  std::ranges::copy_if(nullable_places_, std::back_inserter(places), [&](int place) {
+    return place < std::ssize(after.values) && position_[place] != spec_.cursor;
+  });
+  return places;
+}
+
+// Puts a search for each such row before the statement.
+std::vector<Sql> RangeSql::with_null_checks(const Position& after, Sql statement) const {
+  std::vector<Sql> statements;
+  for (const int place : hidden_null_places(after)) {
+    Sql sql = Sql("SELECT FROM ") << spec_.name << " WHERE " << position_[place] << " IS NULL";
+    if (place > 0) sql << " AND " << comparison("=", std::span(after.values).first(place));
+    statements.push_back(sql << " LIMIT 1");
+  }
+  statements.push_back(std::move(statement));
+  return statements;
+}
+
+Sql RangeSql::digest_sql(const Position& after, const Position& upto, std::size_t limit) const {
+  return Sql("SELECT count(*), sum(") << fingerprint_sql(Detail::fingerprint) << ") FROM "
+                                      << rows_sql(after, upto, limit) << upper_bound_sql(upto);
+}
+
+Sql RangeSql::positions_sql(const Sql& condition) const {
+  return Sql("SELECT ") << column_list(position_) << " FROM " << spec_.name << " WHERE " << condition;
+}
+
+}  // namespace rowcall

@@ -1,0 +1,34 @@
+#pragma once
+
+#include <atomic>
+
+#include "core/pg/connection.hpp"
+#include "cursor/rewind/server_history.hpp"
+
+namespace rowcall {
+
+// Reads a ServerState. Managed servers refuse some of the functions for that, and a DBA may revoke them, so
+// it learns which ones to do without. One serves all jobs of a database. It is thread-safe.
+class ServerReader {
+ public:
+  static constexpr int column_count = 9;
+
+  // These columns are for the start of a statement's select list, and parse() reads them from its first row.
+  pg::Sql columns() const;
+  static ServerState parse(const pg::Rows& rows);
+  // Gives the time of the last commit that a standby has replayed, or NULL.
+  pg::Sql replay_time() const;
+
+  // After a statement with those has failed: true if it is worth making and running again.
+  bool learn_from(const pg::Failure& failure, pg::Connection& connection);
+
+  // Reading the statistics is costly before PostgreSQL 15, so polls do it only when the server has changed.
+  void read_details(pg::Connection& connection, ServerState& server);
+
+ private:
+  pg::Sql unless_refused(std::size_t expression) const;
+
+  std::atomic<unsigned> refused_ = 0;  // It has a bit for each expression.
+};
+
+}  // namespace rowcall

@@ -1,0 +1,129 @@
+#include "cursor/rewind/server_history.hpp"
+
+#include <algorithm>
+
+namespace rowcall {
+namespace {
+
+using Kind = ServerHistory::Finding::Kind;
+
+bool is_same_life(const ServerLife& left, const ServerLife& right) {
+  return left.started == right.started && left.timeline == right.timeline &&
+         left.recovered_to == right.recovered_to;
+}
+
+// A row's xmin has only the low 32 bits of its transaction's id.
+bool had_ended_before(const std::string& xmin, std::int64_t horizon) {
+  return static_cast<std::int32_t>(static_cast<std::uint32_t>(std::stoll(xmin) - horizon)) < 0;
+}
+
+}  // namespace
+
+bool Witness::is_among(const std::vector<RowSighting>& found) const {
+  return std::ranges::any_of(found, [&](const RowSighting& row) {
+    // Another row may have the same content, and another transaction the same id, but hardly both.
+    if (row.hash == latest.hash) return row.xmin == latest.xmin || row.xmin.empty() || latest.xmin.empty();
+    return row.hash == first_hash;
+  });
+}
+
+bool ServerHistory::is_of(const ServerState& server) const {
+  return is_known && (system == server.system || system.empty() || server.system.empty());
+}
+
+bool ServerHistory::needs_details(const ServerState& server) const {
+  return !server.standby && (!primary || !server.wal || !is_same_life(*primary, server.life));
+}
+
+ServerHistory::Finding ServerHistory::compare(const ServerState& server, bool with_details) const {
+  if (!is_of(server)) return {};
+  const ServerLife& life = server.life;
+  const bool lacks_wal = wal && server.wal && *server.wal < *wal;
+  if (server.standby) {
+    // What the standby lacks of the log does not matter once all transactions that the job saw have ended.
+    if (wal && server.wal ? lacks_wal && server.xmin < xmax : server.xmax < xmax) return {Kind::behind};
+    // A standby tells of a new timeline late, and not where it forked.
+    if (timeline != 0 && life.timeline > timeline) return {Kind::restarted, 0};
+    return {life.started == last_started ? Kind::unchanged : Kind::restarted};
+  }
+
+  const bool has_shrunk = lacks_wal || server.xmax < xmax;
+  const bool same_stats = !primary || !with_details || primary->stats_reset == life.stats_reset;
+  if (primary && is_same_life(*primary, life) && (server.wal || same_stats) && !has_shrunk) return {};
+
+  const bool same_timeline = timeline == life.timeline || timeline == 0 || life.timeline == 0;
+  std::int64_t kept = 0;
+  if (!primary && same_timeline) {
+    // The job has only read its standby, so a recovery may be long past.
+    kept = everything;
+  } else if (life.recovered_to && wal) {
+    kept = *life.recovered_to;
+  } else if (same_timeline && same_stats) {
+    // A clean stop ends with a checkpoint, so an earlier one shows that an old copy was started.
+    kept = wal ? server.checkpoint.value_or(everything) : everything;
+  }
+  if (wal && kept >= *wal) kept = everything;
+  return {Kind::restarted, kept == everything && has_shrunk ? 0 : kept};
+}
+
+void ServerHistory::adopt(const ServerState& server, bool went_back) {
+  if (!is_of(server)) *this = {.is_known = true, .reset_to = reset_to};
+  if (needs_details(server)) primary = server.life;
+  if (!server.system.empty()) system = server.system;
+  timeline = server.standby ? std::max(timeline, server.life.timeline) : server.life.timeline;
+  last_started = server.life.started;
+  if (!went_back && xmax != 0) return;
+  xmax = server.xmax;
+  wal = server.wal;
+  // The log goes on from the fork, so a witness's old place in it would be reached again by other commits.
+  for (Witness& witness : witnesses) witness.wal = std::min(witness.wal, wal);
+}
+
+void ServerHistory::note_read(const ServerState& server) {
+  xmax = std::max(xmax, server.xmax);
+  wal = server.wal ? std::max(wal, server.wal) : std::nullopt;
+}
+
+void ServerHistory::add_witness(Witness witness) {
+  if (witness.position.values.empty()) return;
+  const std::int64_t rows = witness.rows += witnesses.empty() ? 0 : witnesses.back().rows;
+  witnesses.push_back(std::move(witness));
+  // A loss of some rows makes the job repeat at most about three times as many, or one page.
+  for (std::size_t index = witnesses.size() - 1; index-- > 1;) {
+    Witness& later = witnesses[index + 1];
+    if (later.rows - witnesses[index - 1].rows > 3 * (rows - later.rows)) continue;
+    later.lowest.insert(later.lowest.end(), witnesses[index].lowest.begin(), witnesses[index].lowest.end());
+    witnesses.erase(witnesses.begin() + static_cast<std::ptrdiff_t>(index));
+  }
+}
+
+bool ServerHistory::is_contradicted_by(const std::vector<std::vector<RowSighting>>& found,
+                                       bool same_columns) const {
+  for (std::size_t index = 0; index < witnesses.size(); ++index) {
+    const Witness& witness = witnesses[index];
+    if (found[index].size() != 1 || witness.latest.xmin.empty() || found[index][0].xmin.empty()) continue;
+    const RowSighting& row = found[index][0];
+    // An edit would have given the row an id that had not ended yet.
+    if (row.xmin == witness.latest.xmin ? same_columns && row.hash != witness.latest.hash
+                                        : had_ended_before(row.xmin, witness.horizon)) {
+      return true;
+    }
+  }
+  return false;
+}
+
+std::size_t ServerHistory::count_survivors(const std::vector<std::vector<RowSighting>>& found,
+                                           std::int64_t kept_wal) const {
+  if (kept_wal == everything) return witnesses.size();
+  const auto is_intact = [&](std::size_t index) { return witnesses[index].is_among(found[index]); };
+  std::size_t count = 0;
+  while (count < witnesses.size() && witnesses[count].wal.value_or(everything) <= kept_wal) ++count;
+  // A row that was taken out of order may be older than the witnesses before it, so it vouches for none.
+  for (std::size_t index = witnesses.size(); count == 0 && index > 0; --index) {
+    if (!witnesses[index - 1].frontier && is_intact(index - 1)) count = index;
+  }
+  while (count < witnesses.size() && is_intact(count)) ++count;
+  return count;
+}
+
+}  // namespace rowcall

@@ -1,0 +1,118 @@
+#pragma once
+
+#include <cstdint>
+#include <limits>
+
+#include "core/time.hpp"
+#include "cursor/stored/position.hpp"
+
+// Tells whether a server still has all that a job has read from it. It is pure.
+namespace rowcall {
+
+// A place in the write-ahead log. Some servers do not tell it.
+using WalPosition = std::optional<std::int64_t>;
+
+// One life of a primary: from a start, a crash or a promotion to the next.
+struct ServerLife {
+  std::string started;
+  std::int64_t timeline = 0;  // This is zero if the server does not tell.
+  WalPosition recovered_to;   // There is none after a clean start.
+  std::string stats_reset;    // Recovery changes this, and a clean restart does not.
+
+  bool operator==(const ServerLife&) const = default;
+};
+
+// What a server shows of itself.
+struct ServerState {
+  std::string system;  // This is empty if the server does not tell.
+  bool standby = false;
+  std::int64_t xmin = 0;  // These two are of its snapshot.
+  std::int64_t xmax = 0;
+  WalPosition wal;  // It has written or replayed this far.
+  ServerLife life;
+  WalPosition checkpoint;
+};
+
+// One version of a row.
+struct RowSighting {
+  std::string hash;
+  std::string xmin;  // This is empty if the role cannot read it.
+
+  bool operator==(const RowSighting&) const = default;
+};
+
+// A row that the job has taken. If it has survived a loss of commits, no row before it can have been
+// replaced.
+struct Witness {
+  Position position;
+  std::int64_t rows = 0;  // The job had taken this many by then.
+  // If rows were taken out of order since the witness before, the lowest value among them is one of these.
+  std::vector<std::string> lowest;
+  std::optional<Position> frontier;  // The cursor had come this far, if that is not `position`.
+  bool was_read = false;             // The rest is filled in, which happens at the end of a poll.
+  WalPosition wal;                   // The row was committed before this.
+  std::string first_hash;
+  RowSighting latest;
+  std::int64_t horizon = 0;  // Every transaction below this had ended when `latest` was read.
+
+  bool is_among(const std::vector<RowSighting>& found) const;
+  bool operator==(const Witness&) const = default;
+};
+
+// Invariant: whatever the job has saved about its table was read from a server that had not come further
+// than `xmax` and `wal`. The witnesses are in the order of their taking, and thin out into the past.
+struct ServerHistory {
+  static constexpr std::int64_t everything = std::numeric_limits<std::int64_t>::max();
+
+  struct Finding {
+    enum class Kind { unchanged, behind, restarted };
+
+    Kind kind = Kind::unchanged;
+    std::int64_t kept_wal = everything;  // After a restart, only the log up to here is sure to be the same.
+  };
+
+  bool is_known = false;
+  std::string system;
+  std::int64_t xmax = 0;
+  WalPosition wal;
+  std::int64_t timeline = 0;
+  std::string last_started;  // The server that was read last had started then.
+  std::optional<ServerLife> primary;
+  std::vector<Witness> witnesses;
+  std::string hashed_columns;  // The witnesses' latest hashes are of these.
+  Time witnesses_read;
+  // If the job stays stopped until a reset, this is the start that would lose no row.
+  std::optional<std::string> reset_to;
+  // After a restart that seemed harmless, the newest witness had changed. From this start no row would be
+  // lost.
+  std::optional<std::string> doubted_from;
+
+  bool is_of(const ServerState& server) const;
+  // Whether compare() or adopt() would need the server's `stats_reset` and `checkpoint`.
+  bool needs_details(const ServerState& server) const;
+  Finding compare(const ServerState& server, bool with_details) const;
+
+  // Takes the server as the one to go on with. With `went_back`, the job has forgotten what that one lacks.
+  void adopt(const ServerState& server, bool went_back);
+  // The job has saved something that it read from this server.
+  void note_read(const ServerState& server);
+  // Its `rows` are those since the last one.
+  void add_witness(Witness witness);
+  // The columns after the first no longer mean what they did in a position.
+  void shorten_witnesses() {
+    for (Witness& witness : witnesses) {
+      witness.position.values.resize(1);
+      if (witness.frontier) witness.frontier = Position::at(witness.frontier->first_value());
+    }
+  }
+
+  // `found` has the rows that are now at each witness's position. True if they cannot have come from edits.
+  bool is_contradicted_by(const std::vector<std::vector<RowSighting>>& found, bool same_columns) const;
+  // Gives how many of the witnesses, oldest first, are left once the newest that may be lost are gone.
+  std::size_t count_survivors(const std::vector<std::vector<RowSighting>>& found,
+                              std::int64_t kept_wal) const;
+
+  bool operator==(const ServerHistory&) const = default;
+};
+
+}  // namespace rowcall
