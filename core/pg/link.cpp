@@ -200,15 +200,12 @@ void Link::ping(Duration limit) {
 }
 
 bool Link::is_standby(Duration limit) {
+  // A standby refuses every query of a serializable transaction, which may be the role's default.
+  const std::string question =
+      "SET TRANSACTION ISOLATION LEVEL READ COMMITTED; SELECT 1 WHERE pg_catalog.pg_is_in_recovery()";
   bool in_recovery = false;
-  try {
-    parts_->within(limit, [&] {
-      pqxx::nontransaction work(parts_->connection);
-      in_recovery = !work.exec("SELECT 1 WHERE pg_catalog.pg_is_in_recovery()").empty();
-    });
-  } catch (const Failure& failure) {
-    if (failure.kind() != Failure::Kind::refused) throw;
-  }
+  parts_->within(limit,
+                 [&] { in_recovery = !pqxx::nontransaction(parts_->connection).exec(question).empty(); });
   return in_recovery;
 }
 

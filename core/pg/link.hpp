@@ -26,7 +26,7 @@ class Link {
   void listen(const Identifier& channel, Duration limit);
   std::vector<std::string> notified(Duration patience);
   void ping(Duration limit);
-  // A server that refuses to say counts as a primary.
+  // A server that refuses to say has given no answer, so this throws.
   bool is_standby(Duration limit);
 
   bool is_open() const;
