@@ -73,6 +73,7 @@ const std::vector<CommandEntry>& command_table() {
         {"sink", "SINK", "Only to this sink and its later steps"},
         {"table", "TABLE", "Only from this table of the job"},
         {"dry-run", "", "Count the rows, and send nothing"}}},
+      {"backup", backup_command, {"FILE"}, "Write a copy of the state file, also while the agent runs"},
       {"move-state", move_state_command, {}, "Carry a state file over to the configured database",
        {{"from", "FILE", "The state file"}}, {"from"}},
   };
