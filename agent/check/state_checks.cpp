@@ -63,6 +63,15 @@ void check_state_schema(const Config& config, const StateSchema& state, Findings
   std::string grants;
   for (int row = 0; row < missing.size(); ++row) grants += (row == 0 ? "" : " ") + missing.text(row, 0);
   if (!grants.empty()) throw Error(subject + " needs rights that its role lacks", grants);
+  const pg::Sql may_end_sessions(
+      "SELECT bool_and(has_function_privilege(oid, 'EXECUTE')) FROM pg_catalog.pg_proc "
+      "WHERE proname = 'pg_terminate_backend'");
+  if (!pg::read(connection, may_end_sessions).flag(0, 0)) {
+    findings.notes.push_back(
+        subject +
+        " works without EXECUTE on pg_terminate_backend, but a rowcall process "
+        "that freezes in the middle of a request then holds up its job until it is ended");
+  }
   if (state::Store::exists(config)) return findings.notes.push_back(subject + " is there");
   findings.notes.push_back(config.require_state ? refusal_of_missing(config)
                                                 : subject + " will be made at the first run");

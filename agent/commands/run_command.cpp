@@ -1,4 +1,5 @@
 #include "agent/commands/command.hpp"
+#include "agent/runtime/heartbeat.hpp"
 #include "agent/service/await_state.hpp"
 #include "agent/service/service.hpp"
 
@@ -9,6 +10,7 @@ Exit run_command(const Arguments& arguments) {
   const Agent::Options options{arguments.has("once"), arguments.values("job")};
   for (const auto& name : options.only_jobs) job_named(config, name);
 
+  const Heartbeat heartbeat;
   const auto check_presence = [&] {
     if (!arguments.has("create-state")) return state::Store::require_if_configured(config);
     if (!state::Store::exists(config)) return;

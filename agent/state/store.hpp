@@ -188,16 +188,14 @@ class AgentLock {
   static bool is_held(const std::filesystem::path& state);
 
   // The lock looks held even to the process that has taken it.
-  static bool is_held_elsewhere(const std::filesystem::path& state) {
-    return !was_taken_here && is_held(state);
-  }
+  static bool was_taken_here() { return is_taken; }
 
   const Descriptor& file() const { return file_; }
 
  private:
-  explicit AgentLock(Descriptor file) : file_(std::move(file)) { was_taken_here = true; }
+  explicit AgentLock(Descriptor file) : file_(std::move(file)) { is_taken = true; }
 
-  static inline std::atomic<bool> was_taken_here = false;
+  static inline std::atomic<bool> is_taken = false;
   Descriptor file_;
 };
 

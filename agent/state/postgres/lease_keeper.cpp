@@ -2,8 +2,10 @@
 
 #include <fmt/core.h>
 
+#include "agent/runtime/heartbeat.hpp"
+#include "agent/state/postgres/schema.hpp"
+#include "agent/state/postgres/stalled_transactions.hpp"
 #include "agent/state/store.hpp"
-#include "core/log.hpp"
 #include "core/version.hpp"
 
 namespace rowcall::state {
@@ -35,6 +37,7 @@ LeaseKeeper::~LeaseKeeper() {
     is_stopping_ = true;
   }
   stop_asked_.notify_one();
+  const Heartbeat::BoundedWait for_a_renewal;
   thread_.join();
   if (!tenure_->holds()) return;
   tenure_->end();
@@ -71,12 +74,19 @@ void LeaseKeeper::keep() {
 }
 
 void LeaseKeeper::join() {
-  drop_dead_agents(tenure_ ? tenure_->token() : 0);
+  const std::int64_t lapsed_token = tenure_ ? tenure_->token() : 0;
+  // Another release may have migrated the schema while this agent had no lease.
+  require_known_format(own_);
+  end_stalls(lapsed_token);
+  drop_dead_agents(lapsed_token);
   auto tenure = std::make_shared<Tenure>(Stopwatch::now() + tenure_time);
+  own_.resume(tenure);
   own_.execute(
-      "INSERT INTO agents VALUES (?, ?, ?, ?, ?, clock_timestamp(), clock_timestamp() + ? * interval '1 ms') "
-      "ON CONFLICT DO NOTHING",
-      tenure->token(), agent_name(), version(), Postgres::session_name(), runs_once_, lease_time);
+      "INSERT INTO agents (token, name, version, session_name, once, since, expires, format) "
+      "VALUES (?, ?, ?, ?, ?, clock_timestamp(), clock_timestamp() + ? * interval '1 ms', "
+      "(SELECT number FROM state_format WHERE number = ?)) ON CONFLICT DO NOTHING",
+      tenure->token(), agent_name(), version(), Postgres::transaction_name(tenure->token()), runs_once_,
+      lease_time, postgres_format);
   engine_.resume(tenure);
   const std::lock_guard lock(mutex_);
   tenure_ = std::move(tenure);
@@ -91,21 +101,24 @@ void LeaseKeeper::renew() {
       lease_time, tenure_->token());
   if (!sees_dead) return tenure_->end();
   tenure_->extend(asked + tenure_time);
+  end_stalls(0);
   if (*sees_dead != 0) drop_dead_agents(0);
 }
 
-// No time-out ends a transaction whose agent froze in the middle of sending, and its locks would hold up the
-// next owner, or the deletion. A commit that waits for a standby is spared, or it would show before it is
-// safe.
-void LeaseKeeper::drop_dead_agents(std::int64_t own_old_token) {
-  const std::string dead = " FROM agents WHERE expires <= clock_timestamp() OR token = ?";
-  own_.execute(
-      "SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE usename = current_user "
-      "AND pid <> pg_backend_pid() AND wait_event IS DISTINCT FROM 'SyncRep' "
-      "AND convert_to(application_name, 'UTF8') = ANY (ARRAY(SELECT session_name" +
-          dead + "))",
-      own_old_token);
-  own_.execute("DELETE" + dead, own_old_token);
+// A lease must not depend on the right to see or to end other sessions.
+void LeaseKeeper::end_stalls(std::int64_t lapsed_token) {
+  try {
+    end_stalled_transactions(own_, lapsed_token);
+    stall_error_.ended({}, "no transaction in the state is stalled any longer");
+  } catch (const Unavailable&) {
+    throw;
+  } catch (const Failure& failure) {
+    stall_error_.failed({}, failure.what(), failure.hint());
+  }
+}
+
+void LeaseKeeper::drop_dead_agents(std::int64_t lapsed_token) {
+  own_.execute("DELETE FROM agents WHERE expires <= clock_timestamp() OR token = ?", lapsed_token);
 }
 
 }  // namespace rowcall::state

@@ -5,12 +5,14 @@
 
 #include "agent/state/postgres/postgres.hpp"
 #include "agent/state/tenure.hpp"
+#include "core/log.hpp"
 
 namespace rowcall::state {
 
-// Keeps this agent's row in `agents`, on a thread and a connection of its own, and deletes the rows of dead
-// agents. The server's clock says when a lease ends. The agent's Tenure ends a second earlier, counted from
-// before the request, so the two clocks need not agree. While the agent has none, its engine is suspended.
+// Keeps this agent's row in `agents`, on a thread and a connection of its own, and clears away dead
+// agents and stalled transactions. The server's clock says when a lease ends. The agent's Tenure ends a
+// second earlier, counted from before the request, so the two clocks need not agree. While the agent has
+// none, its engine is suspended.
 class LeaseKeeper {
  public:
   // Throws Failure if it gets no first lease. The engine outlives it.
@@ -26,7 +28,8 @@ class LeaseKeeper {
   void join();
   void renew();
   // The token is zero unless this agent has lost its tenure.
-  void drop_dead_agents(std::int64_t own_old_token);
+  void end_stalls(std::int64_t lapsed_token);
+  void drop_dead_agents(std::int64_t lapsed_token);
 
   Postgres& engine_;
   Postgres own_;
@@ -35,6 +38,7 @@ class LeaseKeeper {
   std::condition_variable stop_asked_;
   bool is_stopping_ = false;
   std::shared_ptr<Tenure> tenure_;  // Only the keeper's thread replaces it.
+  log::LastingError stall_error_;
   std::thread thread_;
 };
 

@@ -5,9 +5,9 @@
 #include <zlib.h>
 
 #include <algorithm>
-#include <random>
 #include <utility>
 
+#include "agent/runtime/heartbeat.hpp"
 #include "agent/state/sql/dialect.hpp"
 #include "core/pg/connection.hpp"
 
@@ -18,19 +18,24 @@ using pg::BinaryStatement;
 
 constexpr std::size_t most_connections = 8;
 constexpr Duration longest_wait_for_a_connection = std::chrono::seconds(15);
+constexpr Duration patience_with_readers = std::chrono::seconds(30);
 constexpr Duration spare_after = std::chrono::seconds(10);
 constexpr std::size_t most_unsent_bytes = std::size_t{1} << 20;
 
 // The statements are written for their indexes, and the tables change too fast for their statistics to be of
-// use. A frozen writer loses its locks after a few seconds. The name lasts for one transaction, since a
-// pooler may pass a session's name on to another client.
+// use. The server gives up on a client that is silent between two requests, and over TCP also on one that
+// cannot be reached or takes no answer; stalled_transactions.hpp sees to the rest. The name lasts for one
+// transaction, since a pooler may pass a session's name on to another client.
 constexpr const char* settings_sql = R"(
 SELECT pg_catalog.set_config('search_path', $1, true), pg_catalog.set_config('statement_timeout', $2, true),
   pg_catalog.set_config('idle_in_transaction_session_timeout', $3, true),
   pg_catalog.set_config('application_name', $4, true), pg_catalog.set_config('jit', 'off', true),
   pg_catalog.set_config('enable_seqscan', 'off', true), pg_catalog.set_config('enable_bitmapscan', 'off', true),
   pg_catalog.set_config('enable_hashjoin', 'off', true), pg_catalog.set_config('enable_mergejoin', 'off', true),
-  pg_catalog.set_config('enable_sort', 'off', true))";
+  pg_catalog.set_config('enable_sort', 'off', true),
+  CASE WHEN pg_catalog.current_setting('tcp_keepalives_count') <> '0' THEN ARRAY[
+    pg_catalog.set_config('tcp_user_timeout', $3, true), pg_catalog.set_config('tcp_keepalives_idle', '2', true),
+    pg_catalog.set_config('tcp_keepalives_interval', '1', true)] END)";
 
 BinaryStatement statement_of(std::string_view sql, std::span<const Bound> values) {
   BinaryStatement statement{in_dialect(sql, Dialect::postgres)};
@@ -91,10 +96,12 @@ class Postgres::Session {
     add({settings_sql,
          std::vector<unsigned>(4, BinaryStatement::text_type),
          {schema.schema.quoted() + ", pg_temp", std::to_string(schema.database.timeout.count()),
-          mode == Mode::read ? "30s" : "4s", session_name()}});
+          std::to_string((mode == Mode::read ? patience_with_readers : patience_with_writers).count()),
+          transaction_name(tenure ? tenure->token() : 0)}});
   }
   Session(const Session&) = delete;
   ~Session() {
+    const Heartbeat::BoundedWait rollback;
     conversation_.reset();
     std::list<Slot> closing;
     const std::lock_guard lock(engine_.mutex_);
@@ -120,12 +127,14 @@ class Postgres::Session {
     const auto promises = std::exchange(promises_, {});
     unsent_bytes_ = 0;
     try {
+      const Heartbeat::BoundedWait round_trip;
       std::vector<pg::Rows> answers = conversation_->send(statements);
       for (std::size_t index = 0; index < answers.size(); ++index)
         *promises[index] = std::move(answers[index]);
     } catch (const pg::Failure& failure) {
       const std::lock_guard lock(engine_.mutex_);
-      slot_->is_spoilt = true;
+      // A missing right says nothing against the server.
+      slot_->is_spoilt |= failure.sqlstate() != "42501";
       throw_if_suspended();
       throw_as_failure(failure, engine_.location());
     }
@@ -142,6 +151,7 @@ class Postgres::Session {
   }
 
   void borrow() {
+    const Heartbeat::BoundedWait for_a_connection;
     std::unique_lock lock(engine_.mutex_);
     const auto can_go_on = [&] { return engine_.suspension_ || engine_.lent_.size() < most_connections; };
     if (!engine_.slot_returned_.wait_for(lock, longest_wait_for_a_connection, can_go_on)) {
@@ -230,9 +240,8 @@ Postgres::Postgres(StateSchema schema) : schema_(std::move(schema)) {}
 
 Postgres::~Postgres() = default;
 
-const std::string& Postgres::session_name() {
-  static const std::string name = fmt::format("{}{:08x}", pg::state_session_prefix, std::random_device()());
-  return name;
+std::string Postgres::transaction_name(std::int64_t token) {
+  return fmt::format("{}{:x}", pg::state_session_prefix, token);
 }
 
 Failure Postgres::damaged(std::string_view how) const {
@@ -299,10 +308,11 @@ void Postgres::begin(Mode mode, Scope scope) {
 void Postgres::commit(bool must_last) {
   const auto session = own_session();
   if (session->mode == Mode::command) execute("UPDATE changes SET commands = commands + 1");
-  // The role's own setting says which standbys a lasting commit waits for.
-  execute(must_last || session->mode == Mode::command ? "SELECT set_config('synchronous_commit', 'on', true) "
-                                                        "WHERE current_setting('synchronous_commit') = 'off'"
-                                                      : "SET LOCAL synchronous_commit = off");
+  // Every setting below `on` answers before a synchronous standby has the commit on its disk.
+  execute(must_last || session->mode == Mode::command
+              ? "SELECT set_config('synchronous_commit', 'on', true) "
+                "WHERE current_setting('synchronous_commit') <> 'remote_apply'"
+              : "SET LOCAL synchronous_commit = off");
   session->add({"COMMIT"});
   try {
     session->send();

@@ -17,6 +17,9 @@ namespace rowcall::state {
 // sent together. Writers wait for each other by advisory locks, as their Scope says.
 class Postgres : public Engine {
  public:
+  // How long a transaction that holds locks may wait for its client. It is shorter than a lease.
+  static constexpr Duration patience_with_writers = std::chrono::seconds(4);
+
   explicit Postgres(StateSchema schema);
   ~Postgres() override;
 
@@ -30,12 +33,12 @@ class Postgres : public Engine {
   const StateSchema& schema() const { return schema_; }
   // Within a transaction: one statement that is not written in the store's dialect.
   void run_plain(std::string sql);
-  // The `application_name` of this process's transactions in a state.
-  static const std::string& session_name();
+  // The `application_name` of the transactions that begin under this lease. A command's token is zero.
+  static std::string transaction_name(std::int64_t token);
 
   // Until resume(), every statement throws this at once, also those that are under way.
   void suspend(const Unavailable& reason);
-  // From now on, a commit whose outcome is unknown ends this tenure.
+  // From now on, transactions are named after this tenure, and a commit whose outcome is unknown ends it.
   void resume(std::shared_ptr<Tenure> tenure);
   bool is_suspended();
 

@@ -4,6 +4,8 @@
 
 #include <array>
 
+#include "agent/state/postgres/stalled_transactions.hpp"
+
 namespace rowcall::state {
 namespace {
 
@@ -383,23 +385,55 @@ CREATE UNLOGGED TABLE agent_settings (
   refused_at   bigint,
   refusal      bytea,
   refusal_hint bytea)
+
+-- An agent gets a lease only on the format that it knows. One of format 5 gives none, and so gets no lease.
+ALTER TABLE agents ADD format bigint NOT NULL
+
+-- A name that `rename` or `forget` has taken from a job. After `forget`, `job` is NULL.
+CREATE TABLE former_names (
+  name bytea PRIMARY KEY,
+  job  bigint REFERENCES jobs ON DELETE CASCADE,
+  time bigint NOT NULL)
 )";
 
 // Each script makes a format from the one before it. A released one is never edited.
 constexpr std::array formats{std::pair<std::int64_t, std::string_view>{5, fifth_postgres_format},
                              std::pair<std::int64_t, std::string_view>{6, sixth_postgres_format}};
 
-// Zero if there is no state. Throws Failure if it is of a newer release.
-std::int64_t format_of(Postgres& server) {
-  if (!has_state(server)) return 0;
-  // Without USAGE, the search path would pass over the schema in silence.
-  server.execute("SELECT to_regclass(convert_from(?, 'UTF8'))",
-                 server.schema().schema.quoted() + ".state_format");
-  const std::int64_t format = server.integer("SELECT number FROM state_format").value_or(0);
-  if (format <= formats.back().first) return format;
-  throw Failure(fmt::format("the state in {} has format {}, from a newer rowcall; this one knows up to {}",
-                            server.location(), format, formats.back().first),
-                "install the newer release again");
+static_assert(formats.back().first == postgres_format);
+
+// What a login makes belongs to that login, and no other member of the schema's owner could use it.
+constexpr const char* hand_over_script = R"(
+DO $$ DECLARE statement text; BEGIN
+  FOR statement IN
+    SELECT format('ALTER %s OWNER TO %s', object, nspowner::regrole) FROM pg_namespace n, LATERAL (
+      SELECT 'TABLE ' || oid::regclass, relowner FROM pg_class WHERE relnamespace = n.oid AND relkind IN ('r', 'v')
+      UNION ALL SELECT 'FUNCTION ' || oid::regprocedure, proowner FROM pg_proc WHERE pronamespace = n.oid
+    ) objects(object, owner)
+    WHERE nspname = current_schema AND owner <> nspowner AND pg_has_role(nspowner, 'USAGE')
+  LOOP EXECUTE statement; END LOOP;
+END $$)";
+
+// If the format has changed meanwhile, the agents are those of the new one.
+void require_no_agent(Postgres& server, std::int64_t format) {
+  auto agent = server.query(
+      "SELECT name, version FROM agents, state_format WHERE expires > clock_timestamp() AND number = ?",
+      format);
+  if (!agent.next()) return;
+  throw Failure(fmt::format("an older rowcall is still running on the state in {}: {} has release {}",
+                            server.location(), agent.view(0), agent.view(1)),
+                "stop every older agent; the next start then brings the schema to this release's format");
+}
+
+void require_ownership(Postgres& server) {
+  auto owner = server.query(
+      "SELECT relowner::regrole::text, quote_ident(current_user) FROM pg_class "
+      "WHERE oid = 'state_format'::regclass AND NOT pg_has_role(relowner, 'USAGE')");
+  if (!owner.next()) return;
+  throw Failure(fmt::format("the state in {} has an older format, and only role {} can migrate it",
+                            server.location(), owner.view(0)),
+                fmt::format("run `rowcall status` once as that role, or GRANT {} TO {};", owner.view(0),
+                            owner.view(1)));
 }
 
 void run_script(Postgres& server, std::string_view script) {
@@ -420,13 +454,38 @@ bool has_state(Postgres& server) {
       .has_value();
 }
 
+std::int64_t require_known_format(Postgres& server) {
+  if (!has_state(server)) return 0;
+  // Without USAGE, the search path would pass over the schema in silence.
+  server.execute("SELECT to_regclass(convert_from(?, 'UTF8'))",
+                 server.schema().schema.quoted() + ".state_format");
+  const std::int64_t format = server.integer("SELECT number FROM state_format").value_or(0);
+  if (format <= postgres_format) return format;
+  throw Failure(fmt::format("the state in {} has format {}, from a newer rowcall; this one knows up to {}",
+                            server.location(), format, postgres_format),
+                "install the newer release again");
+}
+
 void migrate(Postgres& server) {
-  if (format_of(server) == formats.back().first) return;
+  const std::int64_t seen = require_known_format(server);
+  if (seen == postgres_format) return;
+  // The locks below would hold up live agents, and wait for what dead ones have left.
+  if (seen > 0) {
+    require_no_agent(server, seen);
+    require_ownership(server);
+    end_stalled_transactions(server);
+  }
   Transaction transaction(server, all_jobs);
   // A backend may have missed that the schema was made while it waited. A first lock on any table makes it
   // look.
   server.execute("SELECT FROM pg_am LIMIT 0");
-  const std::int64_t present = format_of(server);
+  const std::int64_t present = require_known_format(server);
+  if (present == postgres_format) return;
+  if (present > 0) {
+    server.execute("LOCK agents");
+    require_no_agent(server, present);
+    server.execute("DELETE FROM agents");
+  }
   const pg::Identifier& schema = server.schema().schema;
   // IF NOT EXISTS would need the right to make a schema even where there is one.
   if (!server.integer("SELECT 1 FROM pg_namespace WHERE nspname = convert_from(?, 'UTF8')::name",
@@ -438,6 +497,7 @@ void migrate(Postgres& server) {
     run_script(server, script);
     server.execute("UPDATE state_format SET number = ?", format);
   }
+  server.run_plain(hand_over_script);
   transaction.commit(true);
 }
 

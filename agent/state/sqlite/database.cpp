@@ -5,6 +5,7 @@
 
 #include <unordered_map>
 
+#include "agent/runtime/heartbeat.hpp"
 #include "agent/state/sql/dialect.hpp"
 #include "agent/state/sqlite/overwrite_watch.hpp"
 #include "agent/state/sqlite/schema.hpp"
@@ -17,6 +18,7 @@ constexpr int busy_milliseconds = 60'000;
 
 // A busy agent leaves only short gaps between its transactions, which SQLite's own long pauses would miss.
 int wait_while_busy(void* /*unused*/, int times) {
+  const Heartbeat::BoundedWait pause;
   sqlite3_sleep(1);
   return times < busy_milliseconds ? 1 : 0;
 }
@@ -98,6 +100,7 @@ void Sqlite::empty_write_ahead_log() {
   const std::lock_guard lock(mutex_);
   refuse_if_abandoned();
   if (is_overwritten(handles_->watch.get())) return;
+  const Unstoppable writer;
   sqlite3* connection = handles_->connection.get();
   sqlite3_busy_handler(connection, nullptr, nullptr);
   const int code =
@@ -109,6 +112,7 @@ void Sqlite::empty_write_ahead_log() {
 
 void Sqlite::copy_to(const std::filesystem::path& empty_file) {
   const std::lock_guard lock(mutex_);
+  const Heartbeat::BoundedWait copying;
   const Sqlite copy(empty_file);
   sqlite3* target = copy.handles_->connection.get();
   sqlite3_backup* backup = sqlite3_backup_init(target, "main", handles_->connection.get(), "main");
@@ -203,6 +207,7 @@ void Sqlite::begin(Mode mode, Scope /*scope*/) {
     run_script(syncs ? "PRAGMA synchronous = FULL" : "PRAGMA synchronous = NORMAL");
     syncs_commits_ = syncs;
   }
+  if (mode != Mode::read) writer_.emplace();
   execute(mode == Mode::read ? "BEGIN" : "BEGIN IMMEDIATE");
 }
 
@@ -214,6 +219,7 @@ void Sqlite::end() noexcept {
   sqlite3* connection = handles_->connection.get();
   if (sqlite3_get_autocommit(connection) == 0)
     sqlite3_exec(connection, "ROLLBACK", nullptr, nullptr, nullptr);
+  writer_.reset();
   mutex_.unlock();
 }
 

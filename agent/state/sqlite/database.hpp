@@ -5,6 +5,7 @@
 #include <mutex>
 
 #include "agent/state/sql/engine.hpp"
+#include "agent/state/sqlite/unstoppable.hpp"
 
 struct sqlite3;
 struct sqlite3_stmt;
@@ -63,6 +64,7 @@ class Sqlite : public Engine {
   std::recursive_mutex mutex_;
   std::unique_ptr<Handles> handles_;
   bool syncs_commits_ = false;
+  std::optional<Unstoppable> writer_;  // During a transaction that writes.
 };
 
 }  // namespace rowcall::state

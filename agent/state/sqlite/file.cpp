@@ -9,6 +9,7 @@
 #include <thread>
 #include <utility>
 
+#include "agent/runtime/heartbeat.hpp"
 #include "agent/state/sqlite/schema.hpp"
 #include "agent/state/store.hpp"
 #include "core/log.hpp"
@@ -132,11 +133,13 @@ void File::migrate() {
                     file().string(), format(), scripts.size()),
         "install the newer release again");
   }
-  if (format() > 0 && format() < scripts.size() && AgentLock::is_held_elsewhere(file())) {
+  if (format() > 0 && format() < scripts.size() && !AgentLock::was_taken_here() &&
+      AgentLock::is_held(file())) {
     throw Failure(fmt::format("an older rowcall is still running on the state file {}", file().string()),
                   "restart the service, which brings the file to this release's format");
   }
   if (format() == scripts.size()) return;
+  const Heartbeat::BoundedWait migration;
   // One transaction for all steps leaves a file that the older release can still use if any of them fails.
   Transaction transaction(*this, all_jobs);
   // Another process may have been first.
@@ -225,6 +228,7 @@ void File::require_room(std::int64_t growth) {
 void File::give_space_back() {
   const std::int64_t finished = integer("SELECT sum(delivered + skipped) FROM sinks").value_or(0);
   if (std::exchange(finished_runs_, finished) == finished && integer("PRAGMA freelist_count") == 0) return;
+  const Unstoppable writer;
   // In steps, so that no other thread waits long.
   const std::int64_t pages = std::min<std::int64_t>(bytes_per_step() / page_bytes, 1000);
   for (std::int64_t steps = integer("PRAGMA freelist_count").value_or(0) / pages; steps >= 0; --steps) {

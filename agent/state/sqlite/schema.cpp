@@ -464,6 +464,13 @@ CREATE TABLE agent_settings (
   refusal      TEXT,
   refusal_hint TEXT
 );
+
+-- A name that `rename` has taken from a job.
+CREATE TABLE former_names (
+  name TEXT PRIMARY KEY,
+  job  INTEGER REFERENCES jobs ON DELETE CASCADE,
+  time INTEGER NOT NULL
+) WITHOUT ROWID;
 )";
 
 // Their keys were not kept, nor when their events were found.

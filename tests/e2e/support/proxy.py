@@ -31,6 +31,7 @@ class Proxy:
         self._sockets = []
         self._flowing = threading.Event()
         self._listener = None
+        self._last_words = None
         self.restore()
 
     def cut(self):
@@ -51,6 +52,13 @@ class Proxy:
     def silence(self):
         """Keeps connections open, and accepts new ones, but passes nothing on."""
         self._flowing.clear()
+
+    def silence_after(self, marker):
+        """Goes silent in the middle of a request: once it has passed these bytes on to the server."""
+        self._last_words = marker
+
+    def is_silent(self):
+        return not self._flowing.is_set()
 
     def restore(self):
         """Ends refuse() and silence()."""
@@ -83,6 +91,12 @@ class Proxy:
             target.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             while data := source.recv(65536):
                 self._flowing.wait()
+                if not to_client and self._last_words and self._last_words in data:
+                    before, marker, data = data.partition(self._last_words)
+                    self._last_words = None
+                    self.silence()
+                    target.sendall(before + marker)
+                    self._flowing.wait()
                 if to_client:
                     self.bytes_to_client += len(data)
                 else:
