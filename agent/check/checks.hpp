@@ -41,6 +41,9 @@ void check_live(const Config& config, Findings& findings);
 // The state file's folder, or the rights on the state's schema.
 void check_state(const Config& config, Findings& findings);
 
+// The problems that `status --check` would print, and an edit that the running agent would refuse.
+void check_health(const Config& config, Findings& findings);
+
 // A job's tables: rights, columns, `where`, `start`, a short poll, indexes and the size of the copy.
 void check_tables(pg::Connection& connection, const Config& config, const JobConfig& job,
                   const std::string& role, Findings& findings);

@@ -99,6 +99,7 @@ void check_rules(const SinkConfig& sink, const Config& config, Findings& finding
 
 void check_live(const Config& config, Findings& findings) {
   check_state(config, findings);
+  if (!findings.problems.has_errors()) check_health(config, findings);
   for (const auto& database : config.databases) check_database(database, config, findings);
   for (const auto& sink : config.sinks) {
     check_sink(*sink, findings);

@@ -1,5 +1,7 @@
 #include <fmt/core.h>
 
+#include <algorithm>
+
 #include "agent/commands/command.hpp"
 #include "agent/polling/restart.hpp"
 #include "agent/service/progress_line.hpp"
@@ -44,7 +46,11 @@ Exit resume_command(const Arguments& arguments) {
   const auto store = state::Store::open_configured(config);
 
   const state::SavedJob saved = store->known_job(*job);
-  if (skip && (saved.paused || !job->enabled)) {
+  // With `enabled = false` here, another host may still run the job.
+  const auto reports = store->report_jobs(config);
+  const bool is_disabled = std::ranges::find(reports, job->name, &state::JobReport::name)->standing.listing !=
+                           state::Listing::enabled;
+  if (skip && (saved.paused || is_disabled)) {
     if (!job->tables.empty()) {
       pg::Connection connection(*job->database);
       const std::vector<TableSpec> present = present_tables(connection, job->tables);
@@ -53,7 +59,7 @@ Exit resume_command(const Arguments& arguments) {
     store->open_job(saved.id, state::Store::Role::guest)->append({.last_tick = now()});
   }
   const bool changed = store->set_paused(saved.id, false);
-  if (!job->enabled) {
+  if (is_disabled) {
     throw Error(fmt::format("job \"{}\" stays paused, since it has enabled = false", job->name),
                 "take that out of the configuration, and reload");
   }

@@ -1,5 +1,7 @@
 #include <fmt/core.h>
 
+#include <algorithm>
+
 #include "agent/commands/state_options.hpp"
 #include "core/text.hpp"
 
@@ -49,8 +51,14 @@ Exit forget_command(const Arguments& arguments) {
   }
   const state::SavedJob job = saved_job(*store, name);
   if (sink) require_sink(config, *store, name, *sink);
-  const bool frozen = job.removed || (sink && job.sinks.at(*sink).removed);
-  if (!frozen && store->is_in_use()) {
+  const auto reports = store->report_jobs(config);
+  const auto report = std::ranges::find(reports, name, &state::JobReport::name);
+  // The jobs of alerts have no report here.
+  const bool is_in_use =
+      report == reports.end()
+          ? !job.removed && store->is_in_use()
+          : report->is_known_to_an_agent && (!sink || report->standing.settings.find_sink(*sink) != nullptr);
+  if (is_in_use) {
     throw Error("the running agent still has " + what, "reload it first");
   }
   store->forget(job.id, sink ? std::optional(job.sinks.at(*sink).id) : std::nullopt);

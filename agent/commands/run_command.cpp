@@ -4,35 +4,49 @@
 #include "agent/service/service.hpp"
 
 namespace rowcall {
+namespace {
 
-Exit run_command(const Arguments& arguments) {
-  Config config = arguments.config();
-  const Agent::Options options{arguments.has("once"), arguments.values("job")};
-  for (const auto& name : options.only_jobs) job_named(config, name);
-
+Exit run_agent(const std::shared_ptr<const Config>& config, const Agent::Options& options, bool creates_state,
+               OutageAlerts& outage_alerts) {
   const Heartbeat heartbeat;
   const auto check_presence = [&] {
-    if (!arguments.has("create-state")) return state::Store::require_if_configured(config);
-    if (!state::Store::exists(config)) return;
-    throw Error(state::describe_state(config) + " exists already",
+    if (!creates_state) return state::Store::require_if_configured(*config);
+    if (!state::Store::exists(*config)) return;
+    throw Error(state::describe_state(*config) + " exists already",
                 "leave out --create-state; in a lasting command line it would defeat require_state");
   };
   // This comes before the lock, whose file and folder would litter the place of a missing volume.
-  if (!config.state_schema || options.once) {
+  if (!config->state_schema || options.once) {
     check_presence();
-  } else if (!await_state([&] {
+  } else if (!await_state(outage_alerts, [&] {
                check_presence();
-               state::Store::open(config)->is_in_use();
+               state::Store::open(*config)->is_in_use();
              })) {
     return Exit::ok;
   }
 
   std::optional<state::AgentLock> lock;
-  if (!config.state_schema && !(lock = state::AgentLock::take(config.state))) {
-    throw ExitError(Exit::state_in_use, "another agent is using " + state::describe_state(config),
+  if (!config->state_schema && !(lock = state::AgentLock::take(config->state))) {
+    throw ExitError(Exit::state_in_use, "another agent is using " + state::describe_state(*config),
                     "stop it first, or give this configuration a `state` of its own");
   }
-  return Service(std::move(config), options, lock ? &*lock : nullptr).run() ? Exit::ok : Exit::failed;
+  return Service(config, options, lock ? &*lock : nullptr, outage_alerts).run() ? Exit::ok : Exit::failed;
+}
+
+}  // namespace
+
+Exit run_command(const Arguments& arguments) {
+  const auto config = std::make_shared<const Config>(arguments.config());
+  const Agent::Options options{arguments.has("once"), arguments.values("job")};
+  for (const auto& name : options.only_jobs) job_named(*config, name);
+
+  OutageAlerts outage_alerts(config, options.once);
+  try {
+    return run_agent(config, options, arguments.has("create-state"), outage_alerts);
+  } catch (const state::Failure& failure) {
+    outage_alerts.note_last_failure(failure);
+    throw;
+  }
 }
 
 }  // namespace rowcall

@@ -54,11 +54,10 @@ void print_agents(const std::vector<state::AgentReport>& agents, const std::vect
 
 void add_sink_notes(const JobReport& job, const state::SinkReport& sink, std::vector<std::string>& notes) {
   if (sink.state == "removed") {
-    if (job.state == state::JobState::removed) return;
-    notes.push_back(fmt::format("sink \"{}\" is no longer in the job, and {} wait for it", sink.name,
-                                count_of(sink.pending + sink.failed, "run")));
-    notes.push_back(fmt::format("hint: put it back, or drop them with `rowcall forget {} --sink {}`",
-                                job.name, sink.name));
+    if (job.state == state::JobState::removed || sink.pending + sink.failed > 0) return;
+    notes.push_back(
+        fmt::format("sink \"{}\" is no longer in the job, but new events are kept for it", sink.name));
+    notes.push_back(fmt::format("hint: put it back, or `rowcall forget {} --sink {}`", job.name, sink.name));
     return;
   }
   if (!sink.error.empty() && std::ranges::count(job.problems, sink.name, &state::JobProblem::sink) == 0)
@@ -109,7 +108,8 @@ std::vector<std::string> notes_on(const JobReport& job) {
     has_told_of_polls |= problem.cause.ends_with(health.error);
   }
   if (job.state == state::JobState::removed) {
-    notes.emplace_back("it is no longer in the configuration; its state is kept for `retention`");
+    if (job.is_healthy())
+      notes.emplace_back("it is no longer in the configuration; its state is kept for `retention`");
     notes.push_back(
         fmt::format("hint: put it back, `rowcall rename {0} NEW`, or `rowcall forget {0}`", job.name));
   } else if (!health.error.empty() && !has_told_of_polls) {
@@ -126,13 +126,6 @@ std::vector<std::string> notes_on(const JobReport& job) {
                     relative_time(*health.oldest_since)));
   }
   return notes;
-}
-
-std::vector<JobReport> diagnosed_alerts(const Config& config, state::Store& store) {
-  std::vector<JobReport> alerts = store.report_alerts(config);
-  for (std::size_t index = 0; index < alerts.size(); ++index)
-    alerts[index].problems = health::problems_of(*config.alert_jobs[index], alerts[index], now());
-  return alerts;
 }
 
 Json with_alerts(const Json& status, const std::vector<JobReport>& alerts) {
@@ -195,12 +188,12 @@ Exit status_command(const Arguments& arguments) {
   // A lost state file must not pass for jobs that are new.
   if (arguments.has("check")) state::Store::require_if_configured(config);
   const auto store = state::Store::inspect(config);
-  std::vector<JobReport> jobs = health::diagnosed(config, store->report_jobs(config), now());
+  std::vector<JobReport> jobs = health::diagnosed(store->report_jobs(config), now());
   if (const auto name = arguments.value("job")) {
     std::erase_if(jobs, [&](const JobReport& job) { return job.name != *name; });
     if (jobs.empty()) job_named(config, *name);
   }
-  const std::vector<JobReport> alerts = diagnosed_alerts(config, *store);
+  const std::vector<JobReport> alerts = health::diagnosed(store->report_alerts(config), now());
   const bool running = store->is_in_use();
   const std::vector<state::AgentReport> agents = store->agents();
   if (arguments.has("json")) {
@@ -208,7 +201,7 @@ Exit status_command(const Arguments& arguments) {
         "{}\n",
         with_alerts(state::status_json(jobs, store->report_history(), running, agents), alerts).dump());
   } else if (arguments.has("prometheus")) {
-    fmt::print("{}", http::metrics_text(config, jobs, alerts));
+    fmt::print("{}", http::metrics_text(jobs, alerts));
   } else if (arguments.has("check")) {
     print_problem_lines(stdout, jobs);
     print_problem_lines(stderr, alerts);

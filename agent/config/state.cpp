@@ -14,14 +14,6 @@ namespace {
 constexpr const char* state_forms =
     R"(write state = "/var/lib/rowcall/rowcall.db", or state = { database = "NAME" } for one of [databases])";
 
-std::filesystem::path default_state(const std::filesystem::path& config_file) {
-  const char* variable = std::getenv("STATE_DIRECTORY");
-  const std::string folders = variable != nullptr && *variable != '\0' ? variable : "/var/lib/rowcall";
-  // systemd joins several folders with colons.
-  return std::filesystem::absolute(folders.substr(0, folders.find(':'))) /
-         config_file.filename().replace_extension(".db");
-}
-
 pg::Identifier parse_state_schema(const std::string& text) {
   pg::Identifier schema = pg::Identifier::parse(text);
   if (schema.name().starts_with("pg_") || schema.name() == "information_schema" ||
@@ -52,6 +44,14 @@ void read_state_schema(Section state, Config& config, bool all_read) {
 }
 
 }  // namespace
+
+std::filesystem::path default_state(const std::filesystem::path& config_file) {
+  const char* variable = std::getenv("STATE_DIRECTORY");
+  const std::string folders = variable != nullptr && *variable != '\0' ? variable : "/var/lib/rowcall";
+  // systemd joins several folders with colons.
+  return std::filesystem::absolute(folders.substr(0, folders.find(':'))) /
+         config_file.filename().replace_extension(".db");
+}
 
 std::optional<std::string> name_of_state_database(Section& agent) {
   const Setting* state = agent.get("state");

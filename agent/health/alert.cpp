@@ -6,6 +6,7 @@
 #include <set>
 #include <utility>
 
+#include "agent/state/store.hpp"
 #include "core/log.hpp"
 #include "core/settings/units.hpp"
 
@@ -29,6 +30,12 @@ std::string clipped(std::string_view sentence) {
 
 std::string headline(AlertState state, std::span<const JobNews> news) {
   const bool is_unwell = state == AlertState::unwell;
+  if (news[0].job == all_jobs) {
+    return is_unwell
+               ? fmt::format("The agent on {} cannot use its state, so its jobs wait.", state::host_name())
+               : fmt::format("The agent on {} can use its state again, after {}.", state::host_name(),
+                             format_duration(news[0].lasted));
+  }
   if (news.size() == 1) {
     return is_unwell ? fmt::format("Job \"{}\" is unwell.", news[0].job)
                      : fmt::format("Job \"{}\" has recovered, after {}.", news[0].job,
@@ -64,7 +71,7 @@ Json alert_data(AlertState state, std::span<const JobNews> news) {
   }
   if (problems.size() > most_problems_in_text) text += "\n`rowcall status --check` lists the other problems.";
 
-  Json::Object members{{"job", is_about_several ? "*" : news[0].job},
+  Json::Object members{{"job", is_about_several ? std::string(all_jobs) : news[0].job},
                        {"state", state == AlertState::unwell ? "unwell" : "recovered"},
                        {"problems", Json(std::move(problems))},
                        {"text", std::move(text)}};

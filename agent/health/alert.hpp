@@ -17,6 +17,9 @@ enum class AlertState { unwell, recovered };
 // The members of an alert's $TriggerData. Only one about several jobs has the last.
 constexpr std::array<std::string_view, 5> alert_fields{"job", "state", "problems", "text", "jobs"};
 
+// The `job` of an alert about several. News of that name is about this agent's state, and so about all jobs.
+constexpr std::string_view all_jobs = "*";
+
 struct JobNews {
   std::string job;
   std::vector<state::JobProblem> problems;  // None if it has recovered.

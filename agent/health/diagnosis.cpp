@@ -4,42 +4,47 @@
 
 #include <algorithm>
 #include <string>
-#include <string_view>
-#include <unordered_map>
 
 #include "core/settings/units.hpp"
+#include "core/text.hpp"
 
 namespace rowcall::health {
 namespace {
 
 using namespace std::chrono_literals;
+using state::HealthSettings;
 using state::JobProblem;
 using state::JobReport;
 using state::JobState;
 using Kind = JobProblem::Kind;
 
+// A restart of a service takes less than this.
+constexpr Duration grace_for_agent = 10s;
+
 // How overdue a poll may be.
-Duration grace_for(const JobConfig& config, const JobReport& job) {
-  const Duration grace = config.schedule ? 5min : std::clamp<Duration>(3 * config.interval, 10s, 5min);
+Duration grace_for(const JobReport& job) {
+  const HealthSettings& settings = job.standing.settings;
+  const Duration grace = settings.schedule ? 5min : std::clamp<Duration>(3 * settings.interval, 10s, 5min);
   if (job.state != JobState::ok && job.state != JobState::never_polled) return grace;
   // Nothing has gone wrong yet, so it may only be slow.
-  return grace + 2 * job.health.poll_time + (config.database ? config.database->timeout : 0s);
+  return grace + 2 * job.health.poll_time + settings.timeout;
 }
 
 // Nothing for a job that owes no poll, or that no agent has started yet.
-std::optional<Time> poll_owed_since(const JobConfig& config, const JobReport& job) {
-  if (job.state == JobState::paused || (config.tables.empty() && !config.schedule)) return std::nullopt;
-  return std::max(next_poll_due(config, job), job.health.excused_at);
+std::optional<Time> poll_owed_since(const JobReport& job) {
+  const HealthSettings& settings = job.standing.settings;
+  if (job.state == JobState::paused || (!settings.has_tables && !settings.schedule)) return std::nullopt;
+  return std::max(next_poll_due(job), job.health.excused_at);
 }
 
 std::string hint_or(const state::Health& health, const std::string& otherwise) {
   return health.hint.empty() ? otherwise : health.hint;
 }
 
-JobProblem stale_polls(const JobConfig& config, const JobReport& job, Time time) {
+JobProblem stale_polls(const JobReport& job, Time time) {
   const state::Health& health = job.health;
-  const std::string overdue = fmt::format(
-      "a poll is {} overdue", format_duration(time - poll_owed_since(config, job).value_or(time)));
+  const std::string overdue =
+      fmt::format("a poll is {} overdue", format_duration(time - poll_owed_since(job).value_or(time)));
   if (job.state == JobState::waiting) {
     return {.kind = Kind::polls_stale,
             .cause = fmt::format("{}: {}", overdue, health.error),
@@ -52,23 +57,45 @@ JobProblem stale_polls(const JobConfig& config, const JobReport& job, Time time)
       .cure = "see that `rowcall run` is running with this job; from cron, set `interval` to cron's period"};
 }
 
-void add_poll_problem(const JobConfig& config, const JobReport& job, Time time,
-                      std::vector<JobProblem>& problems) {
+std::optional<JobProblem> lack_of_agent(const JobReport& job, Time time) {
+  if (job.state == JobState::paused || job.standing.runner == state::Runner::present) return std::nullopt;
+  if (job.standing.runner == state::Runner::none_yet) {
+    return JobProblem{.kind = Kind::never_started,
+                      .cause = "no agent has started the job",
+                      .cure = "start `rowcall run`, or reload the agent that is running"};
+  }
+  const std::optional<Time> last_sign = std::max(job.health.last_poll, job.health.excused_at);
+  if (last_sign && time <= *last_sign + grace_for_agent) return std::nullopt;
+  return JobProblem{
+      .kind = Kind::no_agent,
+      .cause = fmt::format("no agent runs the job; the last one was that of {}", job.standing.home),
+      .cure = fmt::format("start an agent that has it enabled; if it is not to run, `rowcall pause {0}`, or "
+                          "take it out everywhere and `rowcall forget {0}`",
+                          job.name)};
+}
+
+// Without an agent, no poll is tried again, so what the last one found says little.
+void add_poll_problems(const JobReport& job, Time time, std::vector<JobProblem>& problems) {
   const state::Health& health = job.health;
+  const std::optional<JobProblem> lack = lack_of_agent(job, time);
+  if (lack) problems.push_back(*lack);
   if (job.state == JobState::stopped) {
     problems.push_back(
         {.kind = Kind::job_stopped,
          .cause = "the job is stopped: " + health.error,
-         .cure = hint_or(health, fmt::format("move its cursor with `rowcall reset {}`", job.name)),
+         .cure = hint_or(health,
+                         fmt::format("`rowcall reset {} --to beginning` sends every row again", job.name)),
          .since = health.state_since});
-  } else if (job.state == JobState::failing) {
+  } else if (!lack && job.state == JobState::failing) {
     problems.push_back(
         {.kind = Kind::polls_failing,
          .cause = "polls fail: " + health.error,
-         .cure = hint_or(health, "`rowcall check` tests the database and the job; polling resumes by itself"),
+         .cure = hint_or(health,
+                         "`rowcall check` tests the database and the job; polls are tried again by "
+                         "themselves, but an edit of the job or a secret needs a reload"),
          .since = health.state_since});
-  } else if (is_stale(config, job, time)) {
-    problems.push_back(stale_polls(config, job, time));
+  } else if (!lack && is_stale(job, time)) {
+    problems.push_back(stale_polls(job, time));
   }
 }
 
@@ -80,6 +107,34 @@ JobProblem failed_runs(const JobReport& job, const state::SinkReport& sink) {
           .cure = fmt::format("see `rowcall runs --job {0} --status failed`, then `rowcall retry {0}` or "
                               "`rowcall discard {0}`",
                               job.name)};
+}
+
+JobProblem removed_sink(const JobReport& job, const state::SinkReport& sink) {
+  return {.kind = Kind::sink_removed,
+          .sink = sink.name,
+          .cause = fmt::format("sink \"{}\" is no longer in the job, with {} undelivered", sink.name,
+                               count_of(sink.pending + sink.failed, "run")),
+          .cure = fmt::format("put it back under that name and reload, to send them; or drop them with "
+                              "`rowcall forget {} --sink {}`",
+                              job.name, sink.name)};
+}
+
+std::vector<JobProblem> problems_of_removed(const JobReport& job) {
+  const std::int64_t undelivered = job.pending + job.failed + job.timers;
+  if (undelivered == 0) return {};
+  return {{.kind = Kind::job_removed,
+           .cause = fmt::format("the job is no longer configured, with {} undelivered",
+                                count_of(undelivered, "run")),
+           .cure = fmt::format("put it back and reload, to send them; or drop them with `rowcall forget {}`",
+                               job.name)}};
+}
+
+JobProblem refused_reload(const state::RefusedReload& refused) {
+  return {.kind = Kind::reload_refused,
+          .cause = fmt::format("the agent of {} has refused a reload, and keeps its old configuration: {}",
+                               refused.home, refused.cause),
+          .cure = refused.hint.empty() ? "reload it again" : refused.hint,
+          .since = refused.time};
 }
 
 // At most one of these is given, since each explains the later ones.
@@ -113,7 +168,10 @@ void add_delivery_problem(const JobReport& job, const state::SinkReport& sink,
 
 void add_sink_problems(const JobReport& job, const state::SinkReport& sink,
                        std::vector<JobProblem>& problems) {
-  if (sink.state == "removed") return;
+  if (sink.state == "removed") {
+    if (sink.pending + sink.failed > 0) problems.push_back(removed_sink(job, sink));
+    return;
+  }
   if (sink.failed > 0) problems.push_back(failed_runs(job, sink));
   // A paused job makes no tries, so what the last one found may be long over.
   if (job.state == JobState::paused) return;
@@ -126,69 +184,67 @@ void add_sink_problems(const JobReport& job, const state::SinkReport& sink,
   }
 }
 
-void add_backlog_problem(const JobConfig& config, const JobReport& job, std::vector<JobProblem>& problems) {
-  if (job.backlog_bytes <= config.max_backlog - config.max_backlog / 5) return;
+void add_backlog_problem(const JobReport& job, std::vector<JobProblem>& problems) {
+  const std::int64_t most = job.standing.settings.max_backlog;
+  if (job.backlog_bytes <= most - most / 5) return;
   problems.push_back(
       {.kind = Kind::backlog_nearly_full,
        .cause = fmt::format("the backlog is {}, and the job takes no new events from max_backlog = {} on",
-                            format_size(job.backlog_bytes), format_size(config.max_backlog)),
+                            format_size(job.backlog_bytes), format_size(most)),
        .cure =
            "`rowcall status` shows which sink is behind, removed or has failed runs; or raise max_backlog"});
 }
 
 }  // namespace
 
-std::vector<JobProblem> problems_of(const JobConfig& config, const JobReport& job, Time time) {
+std::vector<JobProblem> problems_of(const JobReport& job, Time time) {
+  if (job.state == JobState::removed) return problems_of_removed(job);
   std::vector<JobProblem> problems;
-  add_poll_problem(config, job, time, problems);
+  if (job.refused_reload) problems.push_back(refused_reload(*job.refused_reload));
+  add_poll_problems(job, time, problems);
   for (const state::SinkReport& sink : job.sinks) add_sink_problems(job, sink, problems);
-  add_backlog_problem(config, job, problems);
+  add_backlog_problem(job, problems);
   std::ranges::stable_sort(problems, {}, &JobProblem::kind);
   return problems;
 }
 
-const JobConfig& unknown_settings() {
-  static const JobConfig settings{.max_backlog = INT64_MAX};
-  return settings;
-}
-
-std::vector<JobReport> diagnosed(const Config& config, std::vector<JobReport> jobs, Time time) {
-  std::unordered_map<std::string_view, const JobConfig*> configured;
-  for (const auto& job : config.jobs) configured.emplace(job->name, job.get());
-  for (JobReport& job : jobs) {
-    if (const auto found = configured.find(job.name); found != configured.end()) {
-      job.problems = problems_of(*found->second, job, time);
-    } else if (job.state != JobState::removed) {
-      job.problems = problems_of(unknown_settings(), job, time);
-    }
-  }
+std::vector<JobReport> diagnosed(std::vector<JobReport> jobs, Time time) {
+  for (JobReport& job : jobs) job.problems = problems_of(job, time);
   return jobs;
 }
 
-std::optional<Time> next_poll_due(const JobConfig& config, const JobReport& job) {
+std::optional<Time> next_poll_due(const JobReport& job) {
   const state::Health& health = job.health;
+  const HealthSettings& settings = job.standing.settings;
   if (!health.last_poll) return std::nullopt;
-  if (!config.schedule)
-    return config.tables.empty() ? std::nullopt : std::optional(*health.last_poll + config.interval);
+  if (!settings.schedule)
+    return settings.has_tables ? std::optional(*health.last_poll + settings.interval) : std::nullopt;
   try {
-    return config.schedule->next(*health.last_poll, config.timezone.empty() ? job.timezone : config.timezone);
+    return settings.schedule->next(*health.last_poll,
+                                   settings.timezone.empty() ? job.timezone : settings.timezone);
   } catch (const Error&) {
     // The server's zone is unknown here, which the job's own polls report.
     return health.last_poll;
   }
 }
 
-bool is_stale(const JobConfig& config, const JobReport& job, Time time) {
-  const std::optional<Time> owed = poll_owed_since(config, job);
-  return owed && time > *owed + grace_for(config, job);
+bool is_stale(const JobReport& job, Time time) {
+  const std::optional<Time> owed = poll_owed_since(job);
+  return owed && time > *owed + grace_for(job);
 }
 
-bool is_unproven(const JobConfig& config, const JobReport& job, Time time) {
-  if (job.state != JobState::ok) return true;
-  const std::optional<Time> due = next_poll_due(config, job);
-  if (due && time > *due + grace_for(config, job)) return true;
-  return std::ranges::any_of(job.sinks, [](const state::SinkReport& sink) {
-    return sink.state != "removed" && !sink.error.empty();
+bool is_unproven(const JobReport& job, Time time) {
+  if (job.state == JobState::removed) return false;
+  const auto has = [&](Kind kind) { return std::ranges::count(job.problems, kind, &JobProblem::kind) > 0; };
+  if (job.state == JobState::paused || has(Kind::no_agent)) return true;
+  const std::optional<Time> due = next_poll_due(job);
+  const bool polls_well = job.state == JobState::ok && job.standing.runner == state::Runner::present &&
+                          (!due || time <= *due + grace_for(job));
+  if (!polls_well && !has(Kind::job_stopped) && !has(Kind::polls_failing) && !has(Kind::polls_stale))
+    return true;
+  return std::ranges::any_of(job.sinks, [&](const state::SinkReport& sink) {
+    return sink.state != "removed" && !sink.error.empty() &&
+           std::ranges::count(job.problems, sink.name, &JobProblem::sink) == 0;
   });
 }
 

@@ -3,32 +3,27 @@
 #include <optional>
 #include <vector>
 
-#include "agent/config/config.hpp"
 #include "agent/state/report.hpp"
 
-// What "well" means, for `status`, the console, the metrics and the alerts. It is pure: all that it knows is
-// in the job's settings and its report, so every process comes to the same result.
+// What "well" means, for `status`, `check`, the console, the metrics and the alerts. It is pure: all that it
+// knows is in the job's report, so every process on every host comes to the same result.
 namespace rowcall::health {
 
 // What is wrong with the job, the gravest first. A job without problems is healthy.
-std::vector<state::JobProblem> problems_of(const JobConfig& config, const state::JobReport& job, Time time);
+std::vector<state::JobProblem> problems_of(const state::JobReport& job, Time time);
 
-// These stand in for the settings of a job that only other agents know. It then owes no poll, and has no
-// limit.
-const JobConfig& unknown_settings();
-
-// The reports, each with its problems. A job that is no longer configured has none.
-std::vector<state::JobReport> diagnosed(const Config& config, std::vector<state::JobReport> jobs, Time time);
+// The reports, each with its problems.
+std::vector<state::JobReport> diagnosed(std::vector<state::JobReport> jobs, Time time);
 
 // When the poll after the last good one is due. Nothing before the first, or for a job that only takes
 // webhooks.
-std::optional<Time> next_poll_due(const JobConfig& config, const state::JobReport& job);
+std::optional<Time> next_poll_due(const state::JobReport& job);
 
 // Whether that poll is overdue by more than the job's grace, for whatever reason.
-bool is_stale(const JobConfig& config, const state::JobReport& job, Time time);
+bool is_stale(const state::JobReport& job, Time time);
 
-// Whether a job without problems has yet to show that it works: it is paused, it has only been excused from
-// polling, or runs that have failed before are queued again.
-bool is_unproven(const JobConfig& config, const state::JobReport& job, Time time);
+// Whether a problem that the job does not have may only be hidden: the job is paused, it has only been
+// excused from polling, or runs that have failed before are queued again. The report has its problems.
+bool is_unproven(const state::JobReport& job, Time time);
 
 }  // namespace rowcall::health

@@ -14,43 +14,66 @@ constexpr std::int64_t kept_for_several = 3;
 // Nothing but an operator ends these.
 bool is_urgent(const state::JobProblem& problem) {
   using enum state::JobProblem::Kind;
-  return problem.kind == job_stopped || problem.kind == runs_failed || problem.kind == rule_broken;
+  return problem.kind == job_stopped || problem.kind == runs_failed || problem.kind == rule_broken ||
+         problem.kind == reload_refused || problem.kind == job_removed || problem.kind == sink_removed;
 }
 
 Json saved_time(Time time) {
   return {std::int64_t{time.time_since_epoch().count()}};
 }
 
-const Json& saved_member(const Json& object, std::string_view name) {
-  const Json* member = object.find(name);
-  if (member == nullptr) throw Error("the saved episodes are damaged");
-  return *member;
-}
-
-std::int64_t saved_number(const Json& object, std::string_view name) {
-  return saved_member(object, name).as_int().value_or(0);
+Time time_in(const Json& saved) {
+  return Time(Duration(saved.as_int().value_or(0)));
 }
 
 }  // namespace
 
+Episodes::Spell Episodes::Spell::decode(const Json& saved) {
+  const Json* over_since = saved.find("well_since");
+  return {time_in(saved.at("began")), saved.at("was_told").as_bool(),
+          over_since != nullptr ? std::optional(time_in(*over_since)) : std::nullopt};
+}
+
+Json::Object Episodes::Spell::encode() const {
+  Json::Object members{{"began", saved_time(began)}, {"was_told", was_told}};
+  if (over_since) members.emplace_back("well_since", saved_time(*over_since));
+  return members;
+}
+
+void Episodes::Spell::go_on(const Look& look) {
+  const std::optional<Time> gap_began = std::exchange(over_since, std::nullopt);
+  // A beginning that lies ahead shows a clock that was set back.
+  if (!was_told && (began > look.time || (gap_began && look.time - *gap_began >= look.calm)))
+    began = look.time;
+}
+
+bool Episodes::Spell::calm_down(const Look& look) {
+  over_since = std::min(over_since.value_or(look.time), look.time);
+  return look.time - *over_since >= look.calm;
+}
+
 Episodes::Episodes(std::string sink, std::string_view saved) : sink_(std::move(sink)) {
   if (saved.empty()) return;
   const Json all = Json::parse(saved);
-  unwell_spent_until_ = Time(Duration(saved_number(all, "unwell_spent_until")));
-  recovered_spent_until_ = Time(Duration(saved_number(all, "recovered_spent_until")));
-  for (const Json& each : saved_member(all, "episodes").items()) {
-    Episode& episode = episodes_[saved_number(each, "job")];
-    episode = {Time(Duration(saved_number(each, "began"))), saved_member(each, "was_told").as_bool()};
-    if (each.find("well_since") != nullptr)
-      episode.well_since = Time(Duration(saved_number(each, "well_since")));
+  unwell_spent_until_ = time_in(all.at("unwell_spent_until"));
+  recovered_spent_until_ = time_in(all.at("recovered_spent_until"));
+  for (const Json& each : all.at("episodes").items()) {
+    Episode& episode = episodes_[each.at("job").as_int().value_or(0)] = {Spell::decode(each)};
+    // Format 5 did not keep them, so what is wrong then is told once more.
+    if (const Json* kinds = each.find("kinds")) {
+      for (const auto& [name, spell] : kinds->members()) episode.kinds[name] = Spell::decode(spell);
+    }
   }
 }
 
 std::string Episodes::encode() const {
   Json::Array list;
   for (const auto& [job, episode] : episodes_) {
-    Json::Object members{{"job", job}, {"began", saved_time(episode.began)}, {"was_told", episode.was_told}};
-    if (episode.well_since) members.emplace_back("well_since", saved_time(*episode.well_since));
+    Json::Object kinds;
+    for (const auto& [name, spell] : episode.kinds) kinds.emplace_back(name, spell.encode());
+    Json::Object members = episode.encode();
+    members.emplace_back("job", job);
+    members.emplace_back("kinds", std::move(kinds));
     list.emplace_back(std::move(members));
   }
   return Json(Json::Object{{"unwell_spent_until", saved_time(unwell_spent_until_)},
@@ -74,7 +97,7 @@ std::vector<Json> Episodes::advance(const Look& look) {
     if (problems.empty()) {
       note_well(job, look, recovered);
     } else {
-      note_unwell(*job.report, std::move(problems), look, unwell);
+      note_unwell(job, std::move(problems), look, unwell);
     }
   }
   std::vector<Json> alerts;
@@ -93,34 +116,50 @@ std::vector<state::JobProblem> Episodes::problems_to_tell(const state::JobReport
   return problems;
 }
 
-void Episodes::note_unwell(const state::JobReport& job, std::vector<state::JobProblem> problems,
-                           const Look& look, DueNews& unwell) {
-  Episode& episode = episodes_.try_emplace(job.id, Episode{look.time}).first->second;
-  const std::optional<Time> well_since = std::exchange(episode.well_since, std::nullopt);
-  if (episode.was_told) return;
-  if (episode.began > look.time || (well_since && look.time - *well_since >= look.calm))
-    episode.began = look.time;
+void Episodes::note_unwell(const Job& job, std::vector<state::JobProblem> problems, const Look& look,
+                           DueNews& unwell) {
+  Episode& episode = episodes_.try_emplace(job.report->id, Episode{{look.time}}).first->second;
+  episode.go_on(look);
+  bool is_due = false;
+  std::set<std::string> present;
   for (const state::JobProblem& problem : problems) {
+    Spell& kind = episode.kinds.try_emplace(name_of(problem.kind), Spell{look.time}).first->second;
+    present.insert(name_of(problem.kind));
+    kind.go_on(look);
+    if (kind.was_told) continue;
     // What is older than the job's start may have ended unseen.
     if (problem.since)
-      episode.began =
-          std::min(episode.began, std::max(*problem.since, job.health.excused_at.value_or(Time())));
+      kind.began =
+          std::min(kind.began, std::max(*problem.since, job.report->health.excused_at.value_or(Time())));
+    if (!episode.was_told) episode.began = std::min(episode.began, kind.began);
+    // Until the first alert, problems that follow each other add up.
+    const Time began = episode.was_told ? kind.began : episode.began;
+    is_due = is_due || is_urgent(problem) || look.time - began >= longest_blip;
   }
-  if (look.time - episode.began >= longest_blip || std::ranges::any_of(problems, is_urgent))
-    unwell.emplace_back(job.id, JobNews{job.name, std::move(problems)});
+  episode.drop_kinds_that_are_over(present, job, look);
+  if (is_due) unwell.emplace_back(job.report->id, JobNews{job.report->name, std::move(problems)});
+}
+
+// One that comes back later is news again.
+void Episodes::Episode::drop_kinds_that_are_over(const std::set<std::string>& present, const Job& job,
+                                                 const Look& look) {
+  for (auto kind = kinds.begin(); kind != kinds.end();) {
+    const bool may_be_there = present.contains(kind->first) || (kind->second.was_told && job.is_unproven);
+    if (may_be_there) kind->second.over_since.reset();
+    kind = !may_be_there && kind->second.calm_down(look) ? kinds.erase(kind) : std::next(kind);
+  }
 }
 
 void Episodes::note_well(const Job& job, const Look& look, DueNews& recovered) {
   const auto found = episodes_.find(job.report->id);
   if (found == episodes_.end()) return;
   Episode& episode = found->second;
-  if (episode.was_told && (job.is_unproven || !job.report->is_healthy())) return episode.well_since.reset();
-  const Time well_since = std::min(episode.well_since.value_or(look.time), look.time);
-  episode.well_since = well_since;
-  if (look.time - well_since < look.calm) return;
+  episode.drop_kinds_that_are_over({}, job, look);
+  if (episode.was_told && (job.is_unproven || !job.report->is_healthy())) return episode.over_since.reset();
+  if (!episode.calm_down(look)) return;
   if (episode.was_told) {
-    recovered.emplace_back(found->first,
-                           JobNews{job.report->name, {}, std::max(well_since - episode.began, Duration(0))});
+    const Duration lasted = std::max(*episode.over_since - episode.began, Duration(0));
+    recovered.emplace_back(found->first, JobNews{job.report->name, {}, lasted});
   } else {
     episodes_.erase(found);
   }
@@ -147,7 +186,10 @@ void Episodes::tell(AlertState state, const DueNews& due, const Look& look, std:
   for (const auto& [job, each] : due) {
     news.push_back(each);
     if (state == AlertState::unwell) {
-      episodes_.at(job).was_told = true;
+      Episode& episode = episodes_.at(job);
+      episode.was_told = true;
+      for (const state::JobProblem& problem : each.problems)
+        episode.kinds.at(name_of(problem.kind)).was_told = true;
     } else {
       episodes_.erase(job);
     }

@@ -16,7 +16,7 @@ bool Context::covers(const std::string& job) const {
 std::vector<state::JobReport> Context::reports() const {
   std::vector<state::JobReport> jobs = reader.report_jobs(*config);
   std::erase_if(jobs, [&](const state::JobReport& job) { return !covers(job.name); });
-  return health::diagnosed(*config, std::move(jobs), now());
+  return health::diagnosed(std::move(jobs), now());
 }
 
 std::shared_ptr<const JobConfig> Context::job(const std::string& name) const {

@@ -14,14 +14,17 @@ namespace {
 
 constexpr std::size_t most_jobs = 1'000'000'000;
 
-std::string rhythm_of(const JobConfig& job) {
+std::string rhythm_of(const state::HealthSettings& job) {
   if (job.schedule) return "on " + job.schedule->text();
-  return job.tables.empty() ? "by webhook" : "every " + format_duration(job.interval);
+  return job.has_tables ? "every " + format_duration(job.interval) : "by webhook";
 }
 
 Json job_json(const Context& context, const state::JobReport& job) {
   Json::Object members = job.to_json().members();
   members.emplace_back("history", context.monitor.history(job.name));
+  if (job.state == state::JobState::removed) return members;
+  members.emplace_back("rhythm", rhythm_of(job.standing.settings));
+  members.emplace_back("stale", job.state != state::JobState::stopped && health::is_stale(job, now()));
   const auto config = context.config->find_job(job.name);
   if (!config) return members;
   Json::Array rule_sinks;
@@ -30,9 +33,6 @@ Json job_json(const Context& context, const state::JobReport& job) {
       rule_sinks.emplace_back(sink->name);
   }
   members.emplace_back("rule_sinks", std::move(rule_sinks));
-  members.emplace_back("rhythm", rhythm_of(*config));
-  members.emplace_back("stale",
-                       job.state != state::JobState::stopped && health::is_stale(*config, job, now()));
   return members;
 }
 
@@ -58,7 +58,7 @@ std::vector<state::JobReport> visible_jobs(const Context& context) {
   std::vector<state::JobReport> jobs = context.reports();
   if (context.access == Access::full) return jobs;
   for (state::JobReport& job : jobs) withhold_details(job);
-  return health::diagnosed(*context.config, std::move(jobs), now());
+  return health::diagnosed(std::move(jobs), now());
 }
 
 bool job_mentions(const state::JobReport& job, const std::string& text) {

@@ -103,7 +103,7 @@ void add_job(Metrics& metrics, const Labels& labels, const state::JobReport& job
 
 }  // namespace
 
-std::string metrics_text(const Config& config, const std::vector<state::JobReport>& jobs,
+std::string metrics_text(const std::vector<state::JobReport>& jobs,
                          const std::vector<state::JobReport>& alerts) {
   Metrics metrics;
   metrics.add("build_info", "The version of rowcall.", {{"version", std::string(version())}}, 1);
@@ -111,10 +111,10 @@ std::string metrics_text(const Config& config, const std::vector<state::JobRepor
     // Prometheus keeps the label `job` for the scrape's own name.
     const Labels labels{{"rowcall_job", job.name}};
     add_job(metrics, labels, job);
-    const auto settings = config.find_job(job.name);
-    if (!settings) continue;
-    metrics.add("max_backlog_bytes", "The backlog at which polling waits.", labels, settings->max_backlog);
-    add_polls(metrics, labels, job.health, health::next_poll_due(*settings, job));
+    if (job.state == state::JobState::removed) continue;
+    metrics.add("max_backlog_bytes", "The backlog at which polling waits.", labels,
+                job.standing.settings.max_backlog);
+    add_polls(metrics, labels, job.health, health::next_poll_due(job));
   }
   std::int64_t undelivered = 0;
   for (const auto& queue : alerts) undelivered += queue.pending + queue.failed;

@@ -3,13 +3,12 @@
 #include <string>
 #include <vector>
 
-#include "agent/config/config.hpp"
 #include "agent/state/report.hpp"
 
 namespace rowcall::http {
 
 // What /metrics and `status --prometheus` give.
-std::string metrics_text(const Config& config, const std::vector<state::JobReport>& jobs,
+std::string metrics_text(const std::vector<state::JobReport>& jobs,
                          const std::vector<state::JobReport>& alerts);
 
 }  // namespace rowcall::http

@@ -27,18 +27,16 @@ Response get_metrics(const Context& context, const Request& /*request*/) {
     keep_own_jobs(jobs, agents);
     keep_own_jobs(alerts, agents);
   }
-  return {200, "text/plain; version=0.0.4; charset=utf-8", metrics_text(*context.config, jobs, alerts)};
+  return {200, "text/plain; version=0.0.4; charset=utf-8", metrics_text(jobs, alerts)};
 }
 
 // It needs no token, so it names no cause: an error's text may hold host names and row values.
 Response get_health(const Context& context, const Request& /*request*/) {
   Json::Object faults;
   for (const auto& job : context.reports()) {
-    const auto config = context.config->find_job(job.name);
-    if (!config) continue;
     if (job.state == state::JobState::stopped) {
       faults.emplace_back(job.name, "stopped");
-    } else if (health::is_stale(*config, job, now())) {
+    } else if (health::is_stale(job, now())) {
       faults.emplace_back(job.name, "stale");
     }
   }

@@ -20,7 +20,6 @@ constexpr Duration shortest_rest = 1s;
 constexpr Duration longest_rest = 30s;
 // A look reads every job, so the rest after it grows with its cost. Looks then take 0.5 % of a core.
 constexpr int rest_per_look = 200;
-constexpr Duration calm_in_service = 5s;
 
 std::chrono::nanoseconds thread_cpu_time() {
   timespec time{};
@@ -48,15 +47,14 @@ bool AlertWatch::look(const Config& config) {
 
 bool AlertWatch::queue_alerts(const Config& config) {
   const Time time = now();
-  const std::vector<state::JobReport> reports = health::diagnosed(config, store_.report_jobs(config), time);
+  const std::vector<state::JobReport> reports = health::diagnosed(store_.report_jobs(config), time);
   const std::vector<std::string>& only = options_.only_jobs;
   std::vector<health::Episodes::Job> jobs;
-  for (std::size_t index = 0; index < reports.size(); ++index) {
-    const state::JobReport& report = reports[index];
-    const JobConfig& settings = index < config.jobs.size() ? *config.jobs[index] : health::unknown_settings();
-    if (report.state == state::JobState::removed) continue;
+  for (const state::JobReport& report : reports) {
+    // The state has no place for the episode of a job that it does not know.
+    if (report.id == 0 || (report.state == state::JobState::removed && report.is_healthy())) continue;
     if (only.empty() || std::ranges::count(only, report.name) > 0 || report.owner)
-      jobs.push_back({&report, health::is_unproven(settings, report, time)});
+      jobs.push_back({&report, health::is_unproven(report, time)});
   }
 
   bool has_queued = false;
@@ -69,7 +67,7 @@ bool AlertWatch::queue_alerts(const Config& config) {
     for (const Json& alert : episodes.advance({.jobs = jobs,
                              .sees_all = only.empty(),
                              .time = time,
-                             .calm = options_.once ? 0s : calm_in_service,
+                             .calm = options_.once ? 0s : health::Episodes::usual_calm,
                              .pending_alerts = alerts.pending})) {
       step.entries.push_back({health::alert_event(alert, time)});
     }

@@ -9,7 +9,7 @@
 
 namespace rowcall {
 
-bool await_state(const std::function<void()>& attempt) {
+bool await_state(OutageAlerts& alerts, const std::function<void()>& attempt) {
   Signals signals;
   const Alarm silent;
   log::LastingError error;
@@ -21,6 +21,7 @@ bool await_state(const std::function<void()>& attempt) {
     } catch (const state::Unavailable& failure) {
       const std::string message = std::string("waiting to start: ") + failure.what();
       error.failed({}, message, failure.hint());
+      alerts.note_failure(failure);
       // Otherwise systemd would hold up the boot, and then kill the agent.
       sd_notify(0, ("READY=1\nWATCHDOG=1\nSTATUS=" + log::printable(redact(message))).c_str());
     }

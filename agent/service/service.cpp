@@ -28,9 +28,11 @@ void tell_systemd(const std::string& message) {
 
 }  // namespace
 
-Service::Service(Config config, Agent::Options options, state::AgentLock* lock)
-    : config_(std::make_shared<const Config>(std::move(config))),
+Service::Service(std::shared_ptr<const Config> config, Agent::Options options, state::AgentLock* lock,
+                 OutageAlerts& outage_alerts)
+    : config_(std::move(config)),
       options_(std::move(options)),
+      outage_alerts_(outage_alerts),
       store_(state::Store::open(*config_)),
       agent_(*store_, alarm_, options_) {
   store_->verify();
@@ -97,6 +99,7 @@ void Service::keep_house() {
     agent_.notice_commands();
     agent_.notice_clock();
     agent_.save_health();
+    store_->keep_refused_reload(refused_reload_);
     if (server_) server_->keep_watch();
     if (std::chrono::abs(now() - expired_dropped_) >= retention_check) drop_expired();
     if (since(space_checked_) >= 2s && !agent_.is_delivering()) {
@@ -106,11 +109,16 @@ void Service::keep_house() {
     if (!options_.once && alert_watch_.is_due()) queue_alerts();
     upkeep_error_.ended({}, config_->state_schema ? "the state works again" : "the state file works again");
     if (std::exchange(is_waiting_for_state_, false)) tell_systemd("STATUS=Running " + job_count());
+    outage_alerts_.note_success();
   } catch (const state::Unavailable& failure) {
+    outage_alerts_.note_failure(failure);
     const std::string message = std::string("waiting: ") + failure.what();
     upkeep_error_.failed({}, message, failure.hint());
     is_waiting_for_state_ = !options_.once;
     if (!options_.once) tell_systemd("STATUS=" + log::printable(redact(message)));
+  } catch (const state::Failure& failure) {
+    outage_alerts_.note_failure(failure);
+    upkeep_error_.failed({}, failure.what(), failure.hint());
   } catch (const std::exception& failure) {
     upkeep_error_.failed({}, failure.what(), hint_of(failure));
   }
@@ -174,7 +182,6 @@ void Service::drop_expired() {
 
 void Service::reload() {
   tell_systemd("RELOADING=1");
-  std::string status;
   try {
     Problems problems;
     auto config = std::make_shared<const Config>(load_config(config_->file, problems));
@@ -194,12 +201,17 @@ void Service::reload() {
     repair_.clear();
     if (server_) server_->reconfigure(config_);
     log::configure(config_->log_level, config_->log_format);
-    status = "configuration reloaded, with " + job_count();
-    log::write(log::Level::info, {}, status);
+    outage_alerts_.reconfigure(config_);
+    refused_reload_.reset();
   } catch (const std::exception& failure) {
-    status = fmt::format("keeping the old configuration: {}", failure.what());
-    log::write(log::Level::error, {}, status, hint_of(failure));
+    refused_reload_ = {now(), failure.what(), hint_of(failure)};
   }
+  // Whoever has read the log line finds the same in `status`.
+  keep_house();
+  const std::string status = refused_reload_ ? "keeping the old configuration: " + refused_reload_->cause
+                                             : "configuration reloaded, with " + job_count();
+  log::write(refused_reload_ ? log::Level::error : log::Level::info, {}, status,
+             refused_reload_ ? refused_reload_->hint : "");
   tell_systemd("READY=1\nSTATUS=" + log::printable(redact(status)));
 }
 

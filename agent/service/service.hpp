@@ -7,6 +7,7 @@
 #include "agent/http/server.hpp"
 #include "agent/service/agent.hpp"
 #include "agent/service/alert_watch.hpp"
+#include "agent/service/outage_alerts.hpp"
 #include "agent/service/progress_line.hpp"
 #include "agent/service/signals.hpp"
 
@@ -15,8 +16,9 @@ namespace rowcall {
 // The main loop of `rowcall run`: signals, reloads, systemd, and the upkeep of the state.
 class Service {
  public:
-  // `lock` is the state file's, and outlives the service. A shared state has none.
-  Service(Config config, Agent::Options options, state::AgentLock* lock);
+  // `lock` is the state file's; a shared state has none. It and the alerts outlive the service.
+  Service(std::shared_ptr<const Config> config, Agent::Options options, state::AgentLock* lock,
+          OutageAlerts& outage_alerts);
 
   // Returns after a stop signal or, with `once`, when all is done. False if `once` left something undone,
   // or if the state file was replaced.
@@ -37,6 +39,7 @@ class Service {
   Alarm alarm_;
   std::shared_ptr<const Config> config_;
   const Agent::Options options_;
+  OutageAlerts& outage_alerts_;
   std::unique_ptr<state::Store> store_;
   Agent agent_;
   AlertWatch alert_watch_{*store_, agent_, options_};
@@ -48,6 +51,7 @@ class Service {
   Stopwatch::time_point house_kept_;
   Time expired_dropped_;
   Stopwatch::time_point space_checked_;
+  std::optional<state::RefusedReload> refused_reload_;  // Until one is taken.
   log::LastingError upkeep_error_;
   bool is_waiting_for_state_ = false;
   log::LastingError guard_error_;

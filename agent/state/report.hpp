@@ -10,6 +10,7 @@
 #include "agent/state/attempt.hpp"
 #include "agent/state/health.hpp"
 #include "agent/state/sink_store.hpp"
+#include "agent/state/standing.hpp"
 #include "core/event/json.hpp"
 
 // What `status`, `runs`, the metrics and the console show. It is all read from the store.
@@ -46,12 +47,18 @@ struct SinkReport {
 struct JobProblem {
   // The gravest comes first.
   enum class Kind {
+    state_unreachable,  // Only in an alert, and about all jobs.
     job_stopped,
+    no_agent,
+    never_started,
+    reload_refused,
     polls_failing,
     polls_stale,
     sink_unreachable,
     sink_blocked,
     runs_failed,
+    job_removed,
+    sink_removed,
     rule_broken,
     runs_retrying,
     backlog_nearly_full,
@@ -66,7 +73,17 @@ struct JobProblem {
   Json to_json() const;
 };
 
+// The names are saved and shown.
 std::string name_of(JobProblem::Kind kind);
+
+struct RefusedReload {
+  Time time;
+  std::string cause;
+  std::string hint;
+  std::string home;  // The store fills this in.
+
+  bool operator==(const RefusedReload&) const = default;
+};
 
 struct JobReport {
   std::string name;
@@ -87,6 +104,9 @@ struct JobReport {
   std::int64_t id = 0;               // 0 if the store does not know the job yet.
   std::vector<JobProblem> problems;  // The store leaves these to health::diagnosed().
   std::optional<std::string> owner;  // The name of one of Store::agents().
+  Standing standing;
+  bool is_known_to_an_agent = false;            // A live one has it in its configuration.
+  std::optional<RefusedReload> refused_reload;  // By a live agent that knows the job.
 
   bool is_healthy() const { return problems.empty(); }
   Json to_json() const;

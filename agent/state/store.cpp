@@ -9,6 +9,7 @@
 #include "agent/state/postgres/schema.hpp"
 #include "agent/state/postgres/shared_store.hpp"
 #include "agent/state/sqlite/file_store.hpp"
+#include "agent/state/sqlite/schema.hpp"
 
 // Choosing the back end.
 namespace rowcall::state {
@@ -18,10 +19,14 @@ std::string describe_state(const Config& config) {
                              : "the state file " + config.state.string();
 }
 
-std::string agent_name() {
+std::string host_name() {
   std::array<char, HOST_NAME_MAX + 1> host{};
   ::gethostname(host.data(), host.size() - 1);
-  return fmt::format("{}:{}", host.data(), ::getpid());
+  return host.data();
+}
+
+std::string agent_name() {
+  return fmt::format("{}:{}", host_name(), ::getpid());
 }
 
 bool Store::exists(const Config& config) {
@@ -32,6 +37,15 @@ bool Store::exists(const Config& config) {
   const std::filesystem::path real = resolved(config.state);
   require_settled(real);
   return std::filesystem::exists(real);
+}
+
+bool Store::opens_unchanged(const Config& config) {
+  if (config.state_schema) {
+    Postgres server(*config.state_schema);
+    return require_known_format(server) == postgres_format;
+  }
+  return exists(config) &&
+         Sqlite(resolved(config.state)).integer("PRAGMA user_version") >= std::ssize(migrations());
 }
 
 void Store::require_if_configured(const Config& config) {

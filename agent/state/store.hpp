@@ -70,8 +70,6 @@ class Sharing {
  public:
   virtual ~Sharing() = default;
 
-  // For `run --once`, before `take_jobs`: the agent takes all free jobs, and keeps them to its end.
-  virtual void take_only_once() = 0;
   // Whether the jobs that it was last given are still its own. This asks no server.
   virtual bool holds_lease() = 0;
   // Takes what falls to it of the jobs that `take_jobs` was last given. Nothing if its share is as it was.
@@ -96,6 +94,8 @@ class Store {
   // Throws Failure if `require_state` is set and there is no state.
   static void require_if_configured(const Config& config);
   static bool exists(const Config& config);
+  // Whether there is a state, and opening it would migrate nothing.
+  static bool opens_unchanged(const Config& config);
   // For commands that only look: where there is no state, this gives an empty one and makes none.
   static std::unique_ptr<Store> inspect(const Config& config);
   static std::unique_ptr<Store> temporary();
@@ -111,6 +111,9 @@ class Store {
   // Those that share it, the oldest first.
   virtual std::vector<AgentReport> agents() { return {}; }
 
+  // For `run --once`, before `take_jobs`. In a shared state the agent then takes all free jobs, and keeps
+  // them to its end.
+  virtual void take_only_once() = 0;
   // Registers the configured jobs and becomes their owner. Unless `only` names some, it freezes all that is
   // not configured. A new sink starts with the next event. Gives every saved job. The jobs of alerts
   // are taken whatever `only` says. In a shared state it takes only this agent's share, and freezes no job
@@ -126,6 +129,11 @@ class Store {
   virtual std::int64_t outside_version() = 0;
   virtual void save_health(const std::map<std::int64_t, Health>& by_job) = 0;
   virtual void save_broken_rules(const std::map<std::int64_t, std::vector<std::string>>& by_sink) = 0;
+  // The jobs that this agent knows are unwell while its last reload stands refused. Call it again and again,
+  // from one thread: it writes only when it has to.
+  virtual void keep_refused_reload(const std::optional<RefusedReload>& refused) = 0;
+  // Whether a service is running with this configuration's file, and listens otherwise than that now says.
+  virtual bool would_refuse_listen(const Config& config) = 0;
 
   // What commands do survives a power cut, and a running service acts on it within a moment.
   // The first two give the number of runs. With no id, `discard_runs` takes only failed ones. They and
@@ -142,7 +150,7 @@ class Store {
   virtual bool rename_job(std::int64_t job, const std::string& name) = 0;
   virtual void forget(std::int64_t job, std::optional<std::int64_t> only_sink) = 0;
 
-  // The configured jobs, then the removed ones.
+  // The configured jobs, then the others that the state has.
   virtual std::vector<JobReport> report_jobs(const Config& config) = 0;
   // The configured jobs of alerts, which report_jobs() leaves out.
   virtual std::vector<JobReport> report_alerts(const Config& config) = 0;
@@ -164,7 +172,8 @@ class Store {
   virtual std::unique_ptr<Guard> guard(AgentLock* lock, const std::filesystem::path& configured) = 0;
   // Looks for damage, as far as that is quick.
   virtual void verify() = 0;
-  // Deletes finished runs, idempotency keys, and whatever is frozen. Names the jobs and sinks that went.
+  // Deletes finished runs, idempotency keys, and what is frozen, unless it has undelivered events or its home
+  // has not given it up. Names the jobs and sinks that went.
   // Newer finished runs go too, if `history` or the disk has no room for them any longer.
   virtual std::vector<std::string> drop_older_than(Time limit) = 0;
   // After the clock was set back by `step`: keeps retries and debounces from lasting that much longer.
@@ -177,6 +186,7 @@ class Store {
 
 // How messages name the configured state.
 std::string describe_state(const Config& config);
+std::string host_name();
 // How this process is known to the agents that share its state.
 std::string agent_name();
 

@@ -118,6 +118,12 @@ std::optional<std::int64_t> Json::as_int() const {
   return plain_integer(Decimal::parse(dump()).text());
 }
 
+const Json& Json::at(std::string_view name) const {
+  const Json* member = find(name);
+  if (member == nullptr) throw Error("the member \"" + std::string(name) + "\" is missing");
+  return *member;
+}
+
 const Json* Json::find(std::string_view name) const {
   if (type() != Type::object) return nullptr;
   for (const auto& [key, value] : members()) {

@@ -55,6 +55,8 @@ class Json {
   std::optional<std::int64_t> as_int() const;
   // Null unless this is an object with that member.
   const Json* find(std::string_view name) const;
+  // Throws Error unless this is an object with that member.
+  const Json& at(std::string_view name) const;
 
   // Compact JSON on one line.
   std::string dump() const;

@@ -1,6 +1,8 @@
 #include <doctest/doctest.h>
 
 #include <deque>
+#include <map>
+#include <random>
 #include <string>
 #include <vector>
 
@@ -18,14 +20,19 @@ using Texts = std::vector<std::string>;
 
 // A job that polls every minute, and last did so at dawn.
 struct Diagnosed {
-  std::shared_ptr<JobConfig> config = job_named("j");
-  state::JobReport job{
-      .name = "j", .state = JobState::ok, .health = {.last_poll = dawn.wall}, .sinks = {{"out"}}};
+  state::JobReport job{.name = "j",
+                       .state = JobState::ok,
+                       .health = {.last_poll = dawn.wall},
+                       .sinks = {{"out"}},
+                       .standing = {state::Listing::enabled,
+                                    state::Runner::present,
+                                    {.has_tables = true, .interval = 1min, .max_backlog = 1'000'000'000}}};
+  state::HealthSettings& settings = job.standing.settings;
   state::SinkReport& sink = job.sinks.front();
 
   Texts kinds(Duration after_dawn = 0s) const {
     Texts names;
-    for (const auto& problem : health::problems_of(*config, job, dawn.wall + after_dawn))
+    for (const auto& problem : health::problems_of(job, dawn.wall + after_dawn))
       names.push_back(name_of(problem.kind));
     return names;
   }
@@ -36,16 +43,18 @@ TEST_CASE_FIXTURE(Diagnosed, "a poll is stale three intervals after it was due, 
   CHECK(kinds(4min + 1ms) == Texts{"polls_stale"});
   job.health.excused_at = dawn.wall + 1h;
   CHECK(kinds(1h + 3min).empty());
-  CHECK(health::is_unproven(*config, job, dawn.wall + 1h));
+  CHECK(health::is_unproven(job, dawn.wall + 1h));
   CHECK(kinds(1h + 4min) == Texts{"polls_stale"});
-  config->tables.clear();
+  settings.has_tables = false;
   CHECK(kinds(24h).empty());
 }
 
 TEST_CASE_FIXTURE(Diagnosed, "a job owes its first poll once an agent has started it") {
   job.state = JobState::never_polled;
   job.health = {};
-  CHECK(kinds(24h).empty());
+  job.standing.runner = state::Runner::none_yet;
+  CHECK(kinds(24h) == Texts{"never_started"});
+  job.standing.runner = state::Runner::present;
   job.health.excused_at = dawn.wall;
   CHECK(kinds(24h) == Texts{"polls_stale"});
 }
@@ -54,14 +63,14 @@ TEST_CASE_FIXTURE(Diagnosed, "a wait is a problem only once it makes a poll stal
   job.state = JobState::waiting;
   job.health.error = "the table is locked";
   CHECK(kinds(1min).empty());
-  CHECK(health::problems_of(*config, job, dawn.wall + 11min).at(0).cause ==
+  CHECK(health::problems_of(job, dawn.wall + 11min).at(0).cause ==
         "a poll is 10m overdue: the table is locked");
 }
 
 TEST_CASE_FIXTURE(Diagnosed,
                   "the gravest problem comes first, and a pause leaves only those that stay true") {
   job.state = JobState::failing;
-  job.backlog_bytes = config->max_backlog;
+  job.backlog_bytes = settings.max_backlog;
   sink = {
       .name = "out", .state = "unreachable", .failed = 1, .retrying_run_error = "500", .broken_rules = {"r"}};
   CHECK(kinds(1h) ==
@@ -69,9 +78,69 @@ TEST_CASE_FIXTURE(Diagnosed,
   job.state = JobState::paused;
   CHECK(kinds(1h) == Texts{"runs_failed", "backlog_nearly_full"});
   sink.state = "removed";
+  CHECK(kinds(1h) == Texts{"sink_removed", "backlog_nearly_full"});
+  sink.failed = 0;
   CHECK(kinds(1h) == Texts{"backlog_nearly_full"});
-  job.backlog_bytes = config->max_backlog / 5 * 4;
+  job.backlog_bytes = settings.max_backlog / 5 * 4;
   CHECK(kinds(1h).empty());
+}
+
+TEST_CASE_FIXTURE(Diagnosed,
+                  "a job whose service is gone is unwell after a restart's time, whatever its rhythm") {
+  job.standing.runner = state::Runner::gone;
+  job.state = JobState::failing;
+  CHECK(kinds(10s) == Texts{"polls_failing"});
+  CHECK(kinds(11s) == Texts{"no_agent"});
+  settings.has_tables = false;
+  CHECK(kinds(11s) == Texts{"no_agent"});
+  job.state = JobState::stopped;
+  CHECK(kinds(11s) == Texts{"job_stopped", "no_agent"});
+  job.state = JobState::paused;
+  CHECK(kinds(11s).empty());
+}
+
+TEST_CASE_FIXTURE(Diagnosed, "a removed job is unwell while it has anything undelivered") {
+  job.state = JobState::removed;
+  CHECK(kinds(24h).empty());
+  for (std::int64_t* count : {&job.pending, &job.failed, &job.timers}) {
+    *count = 1;
+    CHECK(kinds() == Texts{"job_removed"});
+    *count = 0;
+  }
+}
+
+TEST_CASE(
+    "once an agent has taken a job and not given it up, no other host's configuration changes its standing") {
+  auto enabled = job_named("j", {"other"});
+  auto disabled = job_named("j", {});
+  disabled->enabled = false;
+  for (unsigned bits = 0; bits < 32; ++bits) {
+    const bool is_run = (bits & 1U) != 0;
+    state::StandingFacts facts{
+        .taken = {{"a", (bits & 2U) != 0 ? state::Listing::enabled : state::Listing::disabled,
+                   (bits & 4U) != 0, state::HealthSettings::of(*job_named("j"))}},
+        .is_asked_at_home = false,
+        .any_agent_is_live = is_run || (bits & 24U) != 0,
+        .a_live_agent_knows_it = is_run || (bits & 16U) != 0,
+        .a_live_agent_runs_it = is_run};
+    const state::Standing without = standing_of(facts);
+    CHECK((without.listing == state::Listing::enabled) == ((bits & 3U) != 0));
+    CHECK((without.runner == state::Runner::gone) == ((bits & 5U) == 0));
+    for (const JobConfig* configured : {enabled.get(), disabled.get()}) {
+      facts.configured = configured;
+      const state::Standing with = standing_of(facts);
+      CHECK(std::pair(with.listing, with.runner) == std::pair(without.listing, without.runner));
+      CHECK(with.settings.encode() == facts.taken->settings.encode());
+    }
+  }
+}
+
+TEST_CASE("the settings by which health is judged are saved whole") {
+  const state::HealthSettings settings{
+      true, 5s, Cron::parse("@daily"), "UTC", 7s, 9, {{"a", true, false}, {"b", false, true}}};
+  const auto read = state::HealthSettings::decode(settings.encode());
+  CHECK(read.encode() == settings.encode());
+  CHECK((read.timeout == 7s && read.schedule && read.find_sink("b")->has_rules_table));
 }
 
 // The sink "chat". Each look starts from what the last one saved, as after a restart.
@@ -110,7 +179,6 @@ TEST_CASE_FIXTURE(Alerted, "an episode is told once when it is more than a blip,
   CHECK(look(89s).empty());
   CHECK(look(1s) == Texts{"j1 unwell"});
   CHECK(last.at(0).find("text")->text() == "Job \"j1\" is unwell.\n- why\n  hint: how");
-  job.problems.push_back({Kind::job_stopped});
   CHECK(look(30s).empty());
   job.problems.clear();
   CHECK(look(1min).empty());
@@ -118,6 +186,65 @@ TEST_CASE_FIXTURE(Alerted, "an episode is told once when it is more than a blip,
   CHECK(last.at(0).dump() ==
         R"({"job":"j1","state":"recovered","problems":[],"text":"Job \"j1\" has recovered, after 3m."})");
   CHECK(look(1h).empty());
+}
+
+TEST_CASE_FIXTURE(Alerted, "each new kind of problem is told, at once or when it has lasted") {
+  auto& job = add(Kind::runs_failed);
+  CHECK(look() == Texts{"j1 unwell"});
+  job.problems.push_back({Kind::polls_failing});
+  CHECK(look(1h).empty());
+  CHECK(look(90s) == Texts{"j1 unwell"});
+  CHECK(last.at(0).find("problems")->items().size() == 2);
+  job.problems.back() = {Kind::job_stopped};
+  CHECK(look(1s) == Texts{"j1 unwell"});
+  CHECK(look(1h).empty());
+
+  SUBCASE("also one that has been over") {
+    job.problems.pop_back();
+    CHECK(look().empty());
+    CHECK(look(5s).empty());
+    job.problems.push_back({Kind::job_stopped});
+    CHECK(look() == Texts{"j1 unwell"});
+  }
+  SUBCASE("but not one that was only hidden") {
+    job.problems.pop_back();
+    are_unproven = true;
+    CHECK(look().empty());
+    CHECK(look(1h).empty());
+    job.problems.push_back({Kind::job_stopped});
+    CHECK(look().empty());
+  }
+}
+
+TEST_CASE_FIXTURE(Alerted, "whatever comes and goes, a lasting problem is told, and no flood results") {
+  constexpr std::array kinds{Kind::job_stopped, Kind::polls_failing, Kind::runs_failed, Kind::runs_retrying,
+                             Kind::no_agent};
+  auto& job = add(Kind::runs_failed);
+  job.problems.clear();
+  std::mt19937 random(7);
+  std::map<Kind, Time> present_since;
+  std::map<std::string, Time> told_at;
+  std::map<Kind, Time> seen_at;
+  std::map<Kind, Time> new_at;
+  std::int64_t unwell_alerts = 0;
+  for (int step = 0; step < 1500; ++step) {
+    const Kind toggled = kinds.at(random() % kinds.size());
+    if (random() % 8 == 0 && present_since.erase(toggled) == 0) present_since[toggled] = time;
+    job.problems.clear();
+    for (const auto& [kind, since] : present_since) job.problems.push_back({kind});
+    unwell_alerts += std::ranges::count(look(10s), "j1 unwell");
+    for (const Json& alert : last) {
+      for (const Json& problem : alert.at("problems").items()) told_at[problem.at("kind").text()] = time;
+    }
+    for (const auto& [kind, since] : present_since) {
+      // After two looks without it, it is a new problem.
+      if (time - std::exchange(seen_at[kind], time) > 20s) new_at[kind] = time;
+      if (time - new_at[kind] >= Episodes::longest_blip + Episodes::refill)
+        REQUIRE(told_at[name_of(kind)] >= new_at[kind]);
+    }
+  }
+  CHECK(unwell_alerts > 20);
+  CHECK(unwell_alerts <= Episodes::burst + (time - dawn.wall) / Episodes::refill);
 }
 
 TEST_CASE_FIXTURE(Alerted, "blips do not add up, unless the job is never well for long") {

@@ -428,7 +428,10 @@ TEST_CASE_FIXTURE(Contract,
   CHECK(rows_of(log()) == "a");
 
   store->take_jobs(smaller, {});
-  CHECK(store->drop_older_than(now() + 1s) == Rows{"job \"k\"", "sink \"out\" of job \"j\""});
+  CHECK(store->drop_older_than(now() + 1s) == Rows{"job \"k\""});
+  CHECK(rows_of(log()) == "a");
+  CHECK(store->discard_runs({"j", "out", log().front().event.id.text()}) == 1);
+  CHECK(store->drop_older_than(now() + 1s) == Rows{"sink \"out\" of job \"j\""});
   CHECK_THROWS_AS(sink->place(), Superseded);
 }
 

@@ -24,7 +24,7 @@ def problems(rowcall, job=None):
 
 def test_polls_that_fail_stop_or_do_not_come(db, rowcall):
     rowcall.configure_job()
-    assert problems(rowcall) == []
+    assert problems(rowcall) == ["never_started"]
     rowcall.once()
     assert problems(rowcall) == []
 

@@ -103,12 +103,13 @@ def test_a_new_sink_starts_with_the_next_event_and_one_that_comes_back_has_lost_
     assert (rowcall.values("id", "a"), rowcall.values("id", "b")) == ([1, 2, 3, 4], [2, 3, 4])
 
 
-def test_removed_jobs_and_sinks_go_after_retention(db, rowcall):
+def test_removed_jobs_and_sinks_with_nothing_undelivered_go_after_retention(db, rowcall):
     sinks = {"out": rowcall.file_sink(), "extra": rowcall.file_sink(path="extra")}
     rowcall.configure(jobs={"j": rowcall.job(sinks=["out", "extra"]), "k": rowcall.job()}, sinks=sinks)
     rowcall.once()
-    rowcall.configure_job()
     db.insert("a")
+    rowcall.once()
+    rowcall.configure_job()
 
     def known_after(seconds):
         rowcall.advance_clock(seconds)

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "agent/config/alerts.hpp"
+#include "agent/state/sql/agent_settings.hpp"
 #include "agent/state/sql/history.hpp"
 
 namespace rowcall::state {
@@ -40,10 +41,11 @@ std::vector<AgentReport> SharedStore::agents() {
   return all;
 }
 
-std::set<std::int64_t> SharedStore::jobs_known_to_agents() {
-  const auto jobs = state_.integers(
-      "SELECT job FROM offers JOIN agents ON token = agent WHERE expires > clock_timestamp()");
-  return {jobs.begin(), jobs.end()};
+Query SharedStore::jobs_of_live_agents() {
+  return state_.query(
+      "SELECT job, agent, (kind = ? OR owner = agent)::int::int8 FROM offers JOIN agents ON token = agent "
+      "JOIN jobs ON id = job WHERE expires > clock_timestamp() ORDER BY since, token",
+      Offer::job);
 }
 
 SavedJobs SharedStore::take_jobs(const Config& config, const std::vector<std::string>& only) {
@@ -142,9 +144,11 @@ SavedJobs SharedStore::settle(Enrolment enrolment, Occasion occasion) {
       if (saved.removed || saved.sinks.empty()) register_job(state_, saved, *job->second, false);
       if (!job->second->enabled) state_.execute("UPDATE jobs SET catching_up = 1 WHERE id = ?", saved.id);
     }
+    save_agent_settings(state_, token, enrolment.config, runs_once_);
     set_history_limit(state_, enrolment.config.history);
   }
   register_as_owner(state_, registered, token, enrolment.only.empty());
+  save_job_settings(state_, registered, enrolment.config, runs_once_);
   for (const std::int64_t id : std::exchange(share.to_freeze, {})) freeze_job(state_, id);
   share.kept.merge(share.to_take);
   SavedJobs saved = read_saved_jobs(state_);

@@ -47,13 +47,12 @@ class SharedStore : public SqlStore, private Sharing {
 
   enum class Occasion { new_config, new_lease, others_changed };
 
-  void take_only_once() override { runs_once_ = true; }
   bool holds_lease() override { return tenure()->holds(); }
   std::optional<SavedJobs> share_jobs() override;
   bool awaits_an_owner() const override { return !unproven_owners_.empty(); }
   void release(const std::vector<std::int64_t>& jobs, bool is_stopping) override;
   void leave() override { keeper_.reset(); }
-  std::set<std::int64_t> jobs_known_to_agents() override;
+  Query jobs_of_live_agents() override;
 
   SavedJobs settle(Enrolment enrolment, Occasion occasion);
   void enrol(Enrolment& enrolment, std::int64_t token);
@@ -62,7 +61,6 @@ class SharedStore : public SqlStore, private Sharing {
   void note_owners(const Roster& roster, Occasion occasion);
 
   const std::shared_ptr<Postgres> server_;
-  bool runs_once_ = false;
   std::optional<LeaseKeeper> keeper_;  // A guest has none.
   Stopwatch::time_point enrolled_;
   Enrolment enrolment_;

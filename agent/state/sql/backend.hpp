@@ -28,6 +28,12 @@ class SqlStore : public Store {
   std::string location() const override { return state_.location(); }
   void flush() override { state_.sync(); }
 
+  void take_only_once() override { runs_once_ = true; }
+
+  // agent_settings.cpp
+  void keep_refused_reload(const std::optional<RefusedReload>& refused) override;
+  bool would_refuse_listen(const Config& config) override;
+
   // jobs.cpp
   SavedJob known_job(const JobConfig& job) override;
   std::optional<SavedJob> find_job(const std::string& name) override;
@@ -60,9 +66,9 @@ class SqlStore : public Store {
   std::vector<std::string> latest_causes(std::int64_t table, int most) override;
 
  protected:
-  // The ids of the jobs that a live agent has in its configuration, if the state is shared.
-  virtual std::set<std::int64_t> jobs_known_to_agents() { return {}; }
-
+  // A row for each job that a live agent has in its configuration: the job's id, the agent's token, and
+  // whether that agent would run it.
+  virtual Query jobs_of_live_agents() = 0;
   // The one under which this store has last taken jobs.
   std::shared_ptr<const Tenure> tenure() {
     const std::lock_guard lock(tenure_mutex_);
@@ -75,8 +81,10 @@ class SqlStore : public Store {
 
   const std::shared_ptr<Engine> engine_;
   Engine& state_ = *engine_;
+  bool runs_once_ = false;
 
  private:
+  std::optional<std::pair<std::int64_t, RefusedReload>> saved_refusal_;  // With the token.
   std::mutex tenure_mutex_;
   std::shared_ptr<const Tenure> tenure_;
 };

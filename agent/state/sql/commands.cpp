@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "agent/config/alerts.hpp"
 #include "agent/state/event_codec.hpp"
 #include "agent/state/history_codec.hpp"
 #include "agent/state/sql/backend.hpp"
@@ -140,24 +141,61 @@ void forget_sink(Engine& state, std::int64_t sink) {
     trim_log(state, *job);
 }
 
-std::vector<std::string> drop_frozen(Engine& state, Time limit) {
-  delete_runs(state, state.integers("SELECT s.id FROM sinks s JOIN jobs j ON j.id = s.job "
-                                    "WHERE s.removed_at < ?1 OR j.removed_at < ?1",
-                                    limit));
+// What has been frozen since before a limit, and may go.
+struct Expired {
+  std::map<std::int64_t, std::string> jobs;   // By id, each as messages name it.
+  std::map<std::int64_t, std::string> sinks;  // Of the other jobs.
+  bool has_tables = false;
+};
+
+// Only `forget` drops undelivered events, and only its home can give a job up: the others may just lack it.
+Expired find_expired(Engine& state, Time limit) {
+  const std::string has_runs = "(s.position < j.log_end OR EXISTS (SELECT 1 FROM runs WHERE sink = s.id))";
+  Expired expired;
+  for (auto job =
+           state.query("SELECT id, name, (SELECT 1{|::int8} FROM timers WHERE job = j.id LIMIT 1), "
+                       "(SELECT count(*) FROM sinks s WHERE job = j.id AND " +
+                           has_runs +
+                           ") FROM jobs j WHERE removed_at < ? "
+                           "AND NOT EXISTS (SELECT 1 FROM job_settings WHERE job = j.id AND listing = ?)",
+                       limit, Listing::enabled);
+       job.next();) {
+    // Nothing reports the alerts of a sink that is no longer to get any.
+    if (job.integer(2) + job.integer(3) == 0 || is_alert_job(job.view(1)))
+      expired.jobs[job.integer(0)] = fmt::format("job \"{}\"", job.view(1));
+  }
+  for (auto sink = state.query("SELECT s.id, s.name, j.id, j.name FROM sinks s JOIN jobs j ON j.id = s.job "
+                               "WHERE s.removed_at < ? AND NOT " +
+                                   has_runs,
+                               limit);
+       sink.next();) {
+    if (!expired.jobs.contains(sink.integer(2)))
+      expired.sinks[sink.integer(0)] = fmt::format(R"(sink "{}" of job "{}")", sink.view(1), sink.view(3));
+  }
+  expired.has_tables = state.integer("SELECT 1 FROM tables WHERE removed_at < ? LIMIT 1", limit).has_value();
+  return expired;
+}
+
+std::vector<std::string> drop_expired(Engine& state, Time limit) {
+  // Dropping holds up all agents, so it is done only when there is something to drop.
+  const Expired seen = find_expired(state, limit);
+  if (seen.jobs.empty() && seen.sinks.empty() && !seen.has_tables) return {};
+  for (const auto& [sink, name] : seen.sinks) drop_history_of(state, sink);
+  for (const auto& [job, name] : seen.jobs) {
+    for (const std::int64_t sink : state.integers("SELECT id FROM sinks WHERE job = ?", job))
+      drop_history_of(state, sink);
+  }
   Transaction transaction(state, all_jobs);
+  const Expired expired = find_expired(state, limit);
   std::vector<std::string> dropped;
-  for (auto rows = state.query("DELETE FROM jobs WHERE removed_at < ? RETURNING name", limit); rows.next();) {
-    dropped.push_back(fmt::format("job \"{}\"", rows.view(0)));
+  for (const auto& [job, name] : expired.jobs) {
+    state.execute("DELETE FROM jobs WHERE id = ?", job);
+    dropped.push_back(name);
   }
-  std::vector<std::int64_t> sinks;
-  for (auto rows = state.query(
-           "SELECT s.id, s.name, j.name FROM sinks s JOIN jobs j ON j.id = s.job WHERE s.removed_at < ?",
-           limit);
-       rows.next();) {
-    sinks.push_back(rows.integer(0));
-    dropped.push_back(fmt::format("sink \"{}\" of job \"{}\"", rows.view(1), rows.view(2)));
+  for (const auto& [sink, name] : expired.sinks) {
+    forget_sink(state, sink);
+    dropped.push_back(name);
   }
-  for (const std::int64_t sink : sinks) forget_sink(state, sink);
   state.execute("DELETE FROM tables WHERE removed_at < ?", limit);
   transaction.commit();
   return dropped;
@@ -257,15 +295,7 @@ void SqlStore::forget(std::int64_t job, std::optional<std::int64_t> only_sink) {
 }
 
 std::vector<std::string> SqlStore::drop_older_than(Time limit) {
-  // Dropping holds up all agents, so it is done only when there is something to drop.
-  const bool has_frozen =
-      state_
-          .integer(
-              "SELECT 1 FROM jobs WHERE removed_at < ?1 UNION ALL SELECT 1 FROM sinks WHERE removed_at < ?1 "
-              "UNION ALL SELECT 1 FROM tables WHERE removed_at < ?1 LIMIT 1",
-              limit)
-          .has_value();
-  std::vector<std::string> dropped = has_frozen ? drop_frozen(state_, limit) : std::vector<std::string>();
+  std::vector<std::string> dropped = drop_expired(state_, limit);
   expire_history(state_, limit);
   Transaction transaction(state_, no_job);
   state_.execute("DELETE FROM idempotency_keys WHERE time < ?", limit);

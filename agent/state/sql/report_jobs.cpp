@@ -2,10 +2,10 @@
 #include <string_view>
 
 #include "agent/config/alerts.hpp"
+#include "agent/state/sql/agent_settings.hpp"
 #include "agent/state/sql/backend.hpp"
 #include "agent/state/sql/steps.hpp"
 #include "cursor/progress.hpp"
-#include "sinks/lua/rules.hpp"
 
 namespace rowcall::state {
 namespace {
@@ -19,8 +19,6 @@ Item& named(std::vector<Item>& items, const std::string& name) {
 // The report of one job while it is being filled in.
 struct JobDraft {
   const SavedJob* saved = nullptr;
-  const JobConfig* config = nullptr;
-  bool is_known_elsewhere = false;  // Only another agent's configuration has it.
   JobReport report;
   std::ptrdiff_t named_tables = 0;
 };
@@ -121,21 +119,19 @@ void add_sink(Engine& state, const Query& row, JobDraft& draft) {
   const std::string run_error = has_runs ? add_run_errors(state, row.integer(id), place, sink) : "";
   sink.error = place.outage.empty() ? run_error : place.outage;
   sink.outage_since = row.maybe_time(outage_since);
-  const SinkConfig* settings = draft.config != nullptr ? draft.config->find_sink(sink.name) : nullptr;
-  if (!row.is_null(broken_rules) && settings != nullptr && lua::rules_table_of(*settings) != nullptr) {
+  const HealthSettings& job = draft.report.standing.settings;
+  const HealthSettings::Sink* settings = job.find_sink(sink.name);
+  if (!row.is_null(broken_rules) && settings != nullptr && settings->has_rules_table) {
     const Json faults = Json::parse(row.view(broken_rules));
     for (const Json& fault : faults.items()) sink.broken_rules.push_back(fault.as_string());
   }
-  const bool is_run_elsewhere =
-      (draft.report.owner || draft.is_known_elsewhere) && !draft.saved->sinks.at(sink.name).removed;
-  if (settings == nullptr && !is_run_elsewhere) {
+  if (settings == nullptr) {
     sink.state = "removed";
   } else if (!place.outage.empty()) {
     sink.state = "unreachable";
-  } else if (settings != nullptr &&
-             ((settings->block_on_failure && !run_error.empty()) ||
-              (sink.pending > 0 && draft.report.backlog_bytes >= draft.config->max_backlog &&
-               held_bytes(state, row.integer(id)) >= draft.config->max_backlog))) {
+  } else if ((settings->blocks_on_failure && !run_error.empty()) ||
+             (sink.pending > 0 && draft.report.backlog_bytes >= job.max_backlog &&
+              held_bytes(state, row.integer(id)) >= job.max_backlog)) {
     sink.state = "blocked";
   }
 }
@@ -156,13 +152,12 @@ void sum_up(JobReport& report) {
   }
 }
 
-JobDraft draft_of(const SavedJob* job, const JobConfig* config, bool is_known_elsewhere = false) {
-  JobDraft draft{job, config, is_known_elsewhere, {config != nullptr ? config->name : job->name}};
+JobDraft draft_of(const SavedJob* job, const JobConfig* config, Standing standing) {
+  JobDraft draft{job,
+                 {.name = config != nullptr ? config->name : job->name, .standing = std::move(standing)}};
   JobReport& report = draft.report;
-  if (config != nullptr) {
-    add_configured_tables(job, *config, report);
-    for (const auto& sink : config->sinks) named(report.sinks, sink->name);
-  }
+  if (config != nullptr) add_configured_tables(job, *config, report);
+  for (const auto& sink : report.standing.settings.sinks) named(report.sinks, sink.name);
   draft.named_tables = std::ssize(report.tables);
   if (job != nullptr) {
     report.id = job->id;
@@ -170,9 +165,9 @@ JobDraft draft_of(const SavedJob* job, const JobConfig* config, bool is_known_el
     report.timezone = job->timezone;
   }
   report.state = report.health.state;
-  if (config == nullptr && !is_known_elsewhere) {
+  if (report.standing.listing == Listing::absent) {
     report.state = JobState::removed;
-  } else if ((config != nullptr && !config->enabled) || (job != nullptr && job->paused)) {
+  } else if (report.standing.listing == Listing::disabled || (job != nullptr && job->paused)) {
     report.state = JobState::paused;
   }
   return draft;
@@ -224,14 +219,39 @@ std::vector<JobReport> SqlStore::report_jobs(const Config& config) {
   for (const auto& [name, job] : saved) {
     if (!is_alert_job(name)) others[job.id] = &job;
   }
+  const std::string home = home_of(config);
+  const bool any_agent_is_live = is_in_use();
+  const auto refusals = read_refused_reloads(state_);
+  std::map<std::int64_t, StandingFacts> facts;
+  std::map<std::int64_t, RefusedReload> refused_for;
+  for (auto& [id, taken] : read_job_settings(state_)) {
+    facts[id].is_asked_at_home = !config.state_schema || taken.home == home;
+    facts[id].taken = std::move(taken);
+  }
+  for (Query row = jobs_of_live_agents(); row.next();) {
+    facts[row.integer(0)].a_live_agent_knows_it = true;
+    facts[row.integer(0)].a_live_agent_runs_it |= row.integer(2) != 0;
+    if (const auto refusal = refusals.find(row.integer(1)); refusal != refusals.end())
+      refused_for.emplace(row.integer(0), refusal->second);
+  }
+
   std::vector<JobDraft> drafts;
+  const auto add_draft = [&](const SavedJob* job, const JobConfig* configured) {
+    const std::int64_t id = job != nullptr ? job->id : 0;
+    StandingFacts& known = facts[id];
+    known.configured = configured;
+    known.has_run = job != nullptr && job->health.state != JobState::never_polled;
+    known.any_agent_is_live = any_agent_is_live;
+    drafts.push_back(draft_of(job, configured, standing_of(known)));
+    drafts.back().report.is_known_to_an_agent = known.a_live_agent_knows_it;
+    if (refused_for.contains(id)) drafts.back().report.refused_reload = refused_for.at(id);
+  };
   for (const auto& job : config.jobs) {
     const auto found = saved.find(job->name);
-    drafts.push_back(draft_of(found != saved.end() ? &found->second : nullptr, job.get()));
+    add_draft(found != saved.end() ? &found->second : nullptr, job.get());
     others.erase(drafts.back().report.id);
   }
-  const std::set<std::int64_t> known = others.empty() ? std::set<std::int64_t>() : jobs_known_to_agents();
-  for (const auto& [id, job] : others) drafts.push_back(draft_of(job, nullptr, known.contains(id)));
+  for (const auto& [id, job] : others) add_draft(job, nullptr);
   return finish(state_, std::move(drafts), agents());
 }
 
@@ -241,8 +261,9 @@ std::vector<JobReport> SqlStore::report_alerts(const Config& config) {
   std::vector<JobReport> reports;
   for (const auto& job : config.alert_jobs) {
     const std::optional<SavedJob> saved = read_job(state_, job->name);
-    reports.push_back(
-        std::move(finish(state_, {draft_of(saved ? &*saved : nullptr, job.get())}, agents()).front()));
+    const Standing standing{Listing::enabled, Runner::present, HealthSettings::of(*job)};
+    reports.push_back(std::move(
+        finish(state_, {draft_of(saved ? &*saved : nullptr, job.get(), standing)}, agents()).front()));
   }
   return reports;
 }

@@ -24,6 +24,8 @@ class FileStore : public SqlStore {
   std::unique_ptr<Guard> guard(AgentLock* lock, const std::filesystem::path& configured) override;
 
  private:
+  Query jobs_of_live_agents() override;
+
   File& file_;
 };
 
