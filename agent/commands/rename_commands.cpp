@@ -45,6 +45,10 @@ Exit forget_command(const Arguments& arguments) {
   const std::string what =
       sink ? fmt::format("sink \"{}\" of job \"{}\"", *sink, name) : fmt::format("job \"{}\"", name);
 
+  if (!sink && config.find_job(name) && !store->find_job(name) && store->free_name(name)) {
+    fmt::print("the name \"{}\" is free, so that job will begin at its `start`\n", name);
+    return Exit::ok;
+  }
   if (const auto job = config.find_job(name); job && (!sink || job->find_sink(*sink) != nullptr)) {
     throw Error(what + " is still in the configuration",
                 "take it out first; to move a cursor, use `rowcall reset`");

@@ -14,11 +14,11 @@ namespace {
 
 // A table comes after those that it refers to.
 constexpr std::array moved_tables{
-    "jobs",        "health",           "tables",   "spans",           "buckets",
-    "blocks",      "bucket_blocks",    "log",      "sinks",           "runs",
-    "answers",     "timers",           "memories", "writes",          "written_rows",
-    "cause_rows",  "idempotency_keys", "episodes", "listed_patterns", "history",
-    "job_settings"};
+    "jobs",         "health",           "tables",   "spans",           "buckets",
+    "blocks",       "bucket_blocks",    "log",      "sinks",           "runs",
+    "answers",      "timers",           "memories", "writes",          "written_rows",
+    "cause_rows",   "idempotency_keys", "episodes", "listed_patterns", "history",
+    "job_settings", "former_names"};
 
 // What the schema's triggers would have counted, for one job.
 constexpr std::array recounts{
@@ -56,8 +56,9 @@ class Move {
       target_names.push_back(column.name == "xmin" ? "row_xmin" : names.back());
     }
     const std::string insert =
-        fmt::format("INSERT INTO {} ({}) VALUES ({})", table, fmt::join(target_names, ","),
-                    fmt::join(std::vector(names.size(), '?'), ","));
+        fmt::format("INSERT INTO {} ({}) VALUES ({}){}", table, fmt::join(target_names, ","),
+                    fmt::join(std::vector(names.size(), '?'), ","),
+                    table == "former_names" ? " ON CONFLICT DO NOTHING" : "");
     // A scan of the table itself goes by its ids, whose order timers and chunks keep that way.
     for (auto row = file_.query(fmt::format("SELECT {} FROM {} NOT INDEXED", fmt::join(names, ","), table));
          row.next();) {

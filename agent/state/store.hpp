@@ -121,6 +121,9 @@ class Store {
   virtual SavedJobs take_jobs(const Config& config, const std::vector<std::string>& only) = 0;
   // Registers the job only if it has no state in use, so that a guest leaves a service's sinks alone.
   virtual SavedJob known_job(const JobConfig& job) = 0;
+  // Throws Failure if `rename` or `forget` has taken away the name of one of its jobs. So does `take_jobs`,
+  // unless it has been given this configuration before.
+  virtual void require_present_names(const Config& config) = 0;
   virtual std::optional<SavedJob> find_job(const std::string& name) = 0;
   virtual std::map<std::int64_t, JobRow> jobs() = 0;
   // Does no work. The result must not outlive this store.
@@ -149,6 +152,8 @@ class Store {
   // Replaces the job that has this name. False, with nothing changed, if that one has had events.
   virtual bool rename_job(std::int64_t job, const std::string& name) = 0;
   virtual void forget(std::int64_t job, std::optional<std::int64_t> only_sink) = 0;
+  // Lets a new job have a name that one of those two has taken away. False if it is no such name.
+  virtual bool free_name(const std::string& name) = 0;
 
   // The configured jobs, then the others that the state has.
   virtual std::vector<JobReport> report_jobs(const Config& config) = 0;

@@ -129,6 +129,7 @@ SavedJobs SharedStore::settle(Enrolment enrolment, Occasion occasion) {
   const std::int64_t token = tenure->token();
   if (!tenure->holds() || !state_.integer("SELECT 1 FROM agents WHERE token = ?", token))
     throw Unavailable("this agent's lease in " + location() + " has run out", "it takes a new one by itself");
+  if (enrolment.config.jobs != enrolment_.config.jobs) require_present_names(enrolment.config);
   if (occasion != Occasion::others_changed) enrol(enrolment, token);
   const Roster roster = Roster::read(state_);
   Share share = share_of(enrolment, roster, token, occasion);
@@ -151,7 +152,7 @@ SavedJobs SharedStore::settle(Enrolment enrolment, Occasion occasion) {
   save_job_settings(state_, registered, enrolment.config, runs_once_);
   for (const std::int64_t id : std::exchange(share.to_freeze, {})) freeze_job(state_, id);
   share.kept.merge(share.to_take);
-  SavedJobs saved = read_saved_jobs(state_);
+  SavedJobs saved = read_as_configured(state_, enrolment.jobs);
   for (auto& [name, job] : saved) {
     if (share.kept.contains(job.id)) job.taken_as = enrolment.jobs.at(job.id);
     job.is_surplus = share.surplus.contains(job.id);

@@ -36,6 +36,7 @@ class SqlStore : public Store {
 
   // jobs.cpp
   SavedJob known_job(const JobConfig& job) override;
+  void require_present_names(const Config& config) override;
   std::optional<SavedJob> find_job(const std::string& name) override;
   std::map<std::int64_t, JobRow> jobs() override;
   std::unique_ptr<JobStore> open_job(std::int64_t job, Role role) override;
@@ -50,6 +51,7 @@ class SqlStore : public Store {
   void end_reset(std::int64_t job) override;
   bool rename_job(std::int64_t job, const std::string& name) override;
   void forget(std::int64_t job, std::optional<std::int64_t> only_sink) override;
+  bool free_name(const std::string& name) override;
   std::vector<std::string> drop_older_than(Time limit) override;
   void shorten_waits(Duration step) override;
 

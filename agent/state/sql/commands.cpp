@@ -133,6 +133,13 @@ void discard(Engine& state, std::int64_t job, std::int64_t sink, Discarded runs)
   for (const std::int64_t later : later_sinks(state, sink)) discard(state, job, later, runs);
 }
 
+void keep_former_name(Engine& state, std::int64_t job) {
+  state.execute(
+      "INSERT INTO former_names SELECT name, id, ?2 FROM jobs WHERE id = ?1 "
+      "ON CONFLICT (name) DO UPDATE SET job = ?1",
+      job, now());
+}
+
 void forget_sink(Engine& state, std::int64_t sink) {
   // The backlog's trigger finds the job through the sink, so the runs and answers go first.
   state.execute("DELETE FROM runs WHERE sink = ?", sink);
@@ -280,6 +287,8 @@ bool SqlStore::rename_job(std::int64_t job, const std::string& name) {
   Transaction transaction(state_, command);
   // A reload before the rename has given the new name a cursor, which is worth nothing until it has fired.
   if (state_.integer("DELETE FROM jobs WHERE name = ? RETURNING next_number", name) > 1) return false;
+  keep_former_name(state_, job);
+  state_.execute("DELETE FROM former_names WHERE name = ?", name);
   state_.execute("UPDATE jobs SET name = ? WHERE id = ?", name, job);
   transaction.commit();
   return true;
@@ -290,14 +299,27 @@ void SqlStore::forget(std::int64_t job, std::optional<std::int64_t> only_sink) {
               state_.integers("SELECT id FROM sinks WHERE coalesce(id = ?2, job = ?1)", job, only_sink));
   Transaction transaction(state_, command);
   if (only_sink) forget_sink(state_, *only_sink);
+  // A host that is down may still have the job. The one configuration of a file has been seen to lack it.
+  if (!only_sink && state_.is_remote()) {
+    keep_former_name(state_, job);
+    state_.execute("UPDATE former_names SET job = NULL, time = ? WHERE job = ?", now(), job);
+  }
   if (!only_sink) state_.execute("DELETE FROM jobs WHERE id = ?", job);
   transaction.commit();
+}
+
+bool SqlStore::free_name(const std::string& name) {
+  Transaction transaction(state_, command);
+  const bool was_kept = state_.changes("DELETE FROM former_names WHERE name = ?", name) > 0;
+  transaction.commit();
+  return was_kept;
 }
 
 std::vector<std::string> SqlStore::drop_older_than(Time limit) {
   std::vector<std::string> dropped = drop_expired(state_, limit);
   expire_history(state_, limit);
   Transaction transaction(state_, no_job);
+  state_.execute("DELETE FROM former_names WHERE job IS NULL AND time < ?", limit);
   state_.execute("DELETE FROM idempotency_keys WHERE time < ?", limit);
   state_.execute("DELETE FROM writes WHERE time < ?", limit);
   state_.execute("DELETE FROM cause_rows WHERE time < ?", limit);

@@ -88,6 +88,10 @@ SavedJob SqlStore::begin_reset(const JobConfig& job, bool new_ids) {
   return saved;
 }
 
+void SqlStore::require_present_names(const Config& config) {
+  refuse_former_names(state_, [&](const std::string& name) { return config.find_job(name) != nullptr; });
+}
+
 std::optional<SavedJob> SqlStore::find_job(const std::string& name) {
   const Transaction snapshot(state_, Transaction::Mode::read);
   return read_job(state_, name);

@@ -1,5 +1,7 @@
 #include "agent/state/sql/registration.hpp"
 
+#include <fmt/core.h>
+
 #include <algorithm>
 #include <random>
 
@@ -67,23 +69,58 @@ std::vector<std::shared_ptr<const JobConfig>> jobs_to_run(const Config& config,
   return jobs;
 }
 
+void refuse_former_names(Engine& state, const std::function<bool(const std::string&)>& is_wanted) {
+  for (auto row = state.query("SELECT f.name, j.name FROM former_names f LEFT JOIN jobs j ON j.id = f.job "
+                              "WHERE f.name NOT IN (SELECT name FROM jobs)");
+       row.next();) {
+    const std::string name = row.text(0);
+    if (!is_wanted(name)) continue;
+    const std::string anew = fmt::format("for a new job of that name, run `rowcall forget {}` first", name);
+    if (row.is_null(1)) {
+      throw Failure(fmt::format("job \"{}\" has been forgotten, and this configuration still has it", name),
+                    "take it out; " + anew);
+    }
+    throw Failure(
+        fmt::format(R"(job "{}" has been renamed to "{}", and this configuration still has the old name)",
+                    name, row.view(1)),
+        "give it the new name here too; " + anew);
+  }
+}
+
 JobsById add_jobs(Engine& state, std::span<const std::shared_ptr<const JobConfig>> jobs) {
   std::map<std::string, std::int64_t> ids;
+  std::map<std::string, std::int64_t> former_ids;
+  auto former = state.query("SELECT name, job FROM former_names");
   const auto read_ids = [&] {
     for (auto rows = state.query("SELECT name, id FROM jobs"); rows.next();)
       ids[rows.text(0)] = rows.integer(1);
   };
   read_ids();
+  while (former.next()) former_ids[former.text(0)] = former.integer(1);
   for (const auto& job : jobs) {
-    if (!ids.contains(job->name)) insert_job(state, job->name);
+    if (!ids.contains(job->name) && !former_ids.contains(job->name)) insert_job(state, job->name);
   }
   read_ids();
   JobsById by_id;
-  for (const auto& job : jobs) by_id[ids.at(job->name)] = job;
+  for (const auto& job : jobs) {
+    if (ids.contains(job->name)) {
+      by_id[ids.at(job->name)] = job;
+    } else if (const std::int64_t renamed = former_ids.at(job->name); renamed != 0) {
+      by_id.emplace(renamed, job);
+    }
+  }
   return by_id;
 }
 
+SavedJobs read_as_configured(Engine& state, const JobsById& jobs) {
+  SavedJobs saved;
+  for (auto& [name, job] : read_saved_jobs(state))
+    saved[jobs.contains(job.id) ? jobs.at(job.id)->name : name] = std::move(job);
+  return saved;
+}
+
 std::int64_t add_job(Engine& state, const std::string& name) {
+  refuse_former_names(state, [&](const std::string& former) { return former == name; });
   const auto find = [&] { return state.integer("SELECT id FROM jobs WHERE name = ?", name); };
   if (!find()) insert_job(state, name);
   return find().value();

@@ -13,8 +13,15 @@ using JobsById = std::map<std::int64_t, std::shared_ptr<const JobConfig>>;
 // The configured jobs that an agent with `only` runs, and the jobs of alerts.
 std::vector<std::shared_ptr<const JobConfig>> jobs_to_run(const Config& config,
                                                           const std::vector<std::string>& only);
-// Gives a row to each that has none.
+// Under a name that `rename` or `forget` has taken away, a job would begin anew and could send every row
+// again. So a configuration that is loaded with such a name is refused, with a Failure.
+void refuse_former_names(Engine& state, const std::function<bool(const std::string&)>& is_wanted);
+// Gives a row to each that has none. For a configuration that was loaded before a `rename` or `forget`, it
+// follows the first, and leaves out the job of the second.
 JobsById add_jobs(Engine& state, std::span<const std::shared_ptr<const JobConfig>> jobs);
+// Every saved job; these are under the names that the configuration has for them.
+SavedJobs read_as_configured(Engine& state, const JobsById& jobs);
+// Refuses a former name.
 std::int64_t add_job(Engine& state, const std::string& name);
 
 // Adds what is new and thaws what was removed. With `freezes`, what the job no longer has is frozen.

@@ -8,6 +8,7 @@ namespace rowcall::state {
 
 SavedJobs FileStore::take_jobs(const Config& config, const std::vector<std::string>& only) {
   Transaction transaction(state_, Transaction::Mode::command);
+  if (config.jobs != taken_config_) require_present_names(config);
   const JobsById taken = add_jobs(state_, jobs_to_run(config, only));
   register_as_owner(state_, taken, tenure()->token(), only.empty());
   save_agent_settings(state_, tenure()->token(), config, runs_once_);
@@ -16,9 +17,10 @@ SavedJobs FileStore::take_jobs(const Config& config, const std::vector<std::stri
   for (const auto& [id, job] : read_jobs(state_)) {
     if (only.empty() && !job.removed && !taken.contains(id)) freeze_job(state_, id);
   }
-  SavedJobs saved = read_saved_jobs(state_);
+  SavedJobs saved = read_as_configured(state_, taken);
   for (const auto& [id, job] : taken) saved.at(job->name).taken_as = job;
   transaction.commit();
+  taken_config_ = config.jobs;
   return saved;
 }
 

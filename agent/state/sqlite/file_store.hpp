@@ -27,6 +27,7 @@ class FileStore : public SqlStore {
   Query jobs_of_live_agents() override;
 
   File& file_;
+  std::vector<std::shared_ptr<const JobConfig>> taken_config_;  // What take_jobs() was last given.
 };
 
 }  // namespace rowcall::state
