@@ -1,7 +1,7 @@
 #include <fmt/core.h>
 
 #include "agent/commands/command.hpp"
-#include "agent/state/sqlite/backup.hpp"
+#include "agent/state/backup.hpp"
 #include "agent/state/store.hpp"
 
 namespace rowcall {

@@ -1,4 +1,4 @@
-#include "agent/state/sqlite/backup.hpp"
+#include "agent/state/backup.hpp"
 
 #include <fcntl.h>
 #include <fmt/core.h>
