@@ -12,6 +12,7 @@ void check_health(const Config& config, Findings& findings) try {
   // Opening an older state would migrate it, and `check` is what one runs before an upgrade.
   if (!state::Store::opens_unchanged(config)) return;
   const auto store = state::Store::open(config);
+  store->require_present_names(config);
   if (store->would_refuse_listen(config)) {
     findings.problems.warn({config.file.string()},
                            "the running agent would refuse a reload, since `listen` has changed",
