@@ -1,6 +1,7 @@
 #include "cursor/progress.hpp"
 
 #include <concepts>
+#include <sstream>
 
 #include "core/event/json.hpp"
 
@@ -10,13 +11,23 @@ namespace {
 template <typename Record, typename Type>
 concept Is = std::same_as<std::remove_const_t<Record>, Type>;
 
-// The names are part of the state file's format. One that is absent there keeps its default.
+// An enum is saved as a boolean for each value but its default. Where several are true, the last counts.
+template <typename Enum>
+struct Flag {
+  Enum& field;
+  Enum value;
+};
+
+// The names are part of the state's format. One that is absent there keeps its default.
 #define SAVED(Type, ...)                               \
   void each_field(Is<Type> auto& record, auto visit) { \
     __VA_ARGS__;                                       \
   }
 #define FIELD(name) visit(#name, record.name)
 #define FIELD_AS(saved_name, name) visit(saved_name, record.name)
+#define FLAG(saved_name, name, value) \
+  visit(saved_name,                   \
+        Flag<std::remove_reference_t<decltype((record.name))>>{record.name, decltype(record.name)::value})
 
 SAVED(Position, FIELD(values), FIELD(before))
 SAVED(OpenTransaction, FIELD(id), FIELD(pid), FIELD(since))
@@ -28,20 +39,28 @@ SAVED(Watermarks, FIELD(top), FIELD(top_writers), FIELD(safe), FIELD(floors),
       FIELD_AS("holds", standby_floors), FIELD(past_tops), FIELD_AS("owed", reread_from))
 SAVED(TableIdentity, FIELD(database_setting), FIELD(database), FIELD(system), FIELD(table), FIELD(cursor),
       FIELD(cursor_type), FIELD(key), FIELD(database_oid), FIELD(table_oid))
-SAVED(SetBackEvidence, FIELD_AS("identity", incarnation), FIELD(top_xmin), FIELD(top_hash),
-      FIELD(last_maximum), FIELD(last_lowest), FIELD(set_back), FIELD(is_elsewhere))
 SAVED(CursorProgress, FIELD(writes_at_last_reread), FIELD(base), FIELD_AS("ledger", watermarks),
-      FIELD_AS("lineage", evidence), FIELD(order), FIELD(types), FIELD(hashed), FIELD(by_content),
-      FIELD(oldest), FIELD(frontier), FIELD(base_is_history), FIELD_AS("priming", listing_history),
-      FIELD(future_rows), FIELD(late_rows), FIELD(base_skips_ahead), FIELD(null_rows))
+      FIELD_AS("order", spans.order), FIELD_AS("types", spans.types), FIELD_AS("hashed", spans.hashed),
+      FIELD_AS("by_content", spans.by_content), FIELD_AS("oldest", spans.oldest),
+      FIELD_AS("frontier", spans.frontier), FLAG("base_is_history", base_is, ties_listed),
+      FLAG("priming", base_is, listing_ties), FLAG("base_skips_ahead", base_is, skips_ahead),
+      FIELD(future_rows), FIELD(null_rows))
+SAVED(Uncommitted, FIELD(xmax), FIELD(open))
+SAVED(CopyStart, FIELD(writers), FIELD(highest_key), FIELD(top))
 SAVED(CopyProgress, FIELD(columns), FIELD(refreshing_columns), FIELD(where), FIELD(where_is_mixed),
-      FIELD(building), FIELD(fires_above), FIELD(unsettled_after), FIELD(resume), FIELD(sweep_where),
-      FIELD_AS("settling", finding_deletes), FIELD(swept), FIELD(last_bucket), FIELD(column_types),
-      FIELD(key_types))
-SAVED(SweepProgress, FIELD(key_types), FIELD(baseline_from), FIELD(baseline_next), FIELD(has_key_spans),
-      FIELD(incarnation), FIELD(baseline_is_blocked), FIELD(listing_keys), FIELD(last_listed_key),
-      FIELD(resume), FIELD(snapshot), FIELD(swept), FIELD(rows_below_cursor), FIELD(cause), FIELD(cure),
-      FIELD(explained))
+      FLAG("building", stage, building), FLAG("from_spans", stage, from_spans), FIELD(start),
+      FIELD(fires_above), FIELD_AS("unsettled_after", spans_from), FIELD(next_span), FIELD(resume),
+      FIELD(sweep_where), FLAG("settling", pass, deletes), FIELD(swept), FIELD(last_bucket),
+      FIELD(column_types), FIELD(key_types))
+SAVED(SpanSweepProgress, FIELD(key_types), FIELD(baseline_from), FIELD(baseline_next),
+      FLAG("has_key_spans", keys, listed), FLAG("listing_keys", keys, listing), FIELD(baseline_is_blocked),
+      FIELD(old_keys_upto), FIELD(last_listed_key), FIELD(resume), FIELD(snapshot), FIELD(swept))
+SAVED(LateRows, FIELD_AS("late_rows", late), FIELD_AS("rows_below_cursor", below_cursor), FIELD(cause),
+      FIELD(cure), FIELD(explained))
+SAVED(Storage, FIELD(system), FIELD(table_oid), FIELD(sequence_file))
+SAVED(SequenceEvidence, FIELD(storage), FIELD_AS("top_xmin", top_row.xmin),
+      FIELD_AS("top_hash", top_row.hash), FIELD(last_maximum), FIELD(last_lowest),
+      FLAG("is_elsewhere", verdict, elsewhere), FLAG("set_back", verdict, set_back))
 SAVED(ServerLife, FIELD(started), FIELD(timeline), FIELD(recovered_to), FIELD(stats_reset))
 SAVED(RowSighting, FIELD(hash), FIELD(xmin))
 SAVED(Witness, FIELD(position), FIELD(rows), FIELD(lowest), FIELD(frontier), FIELD(wal), FIELD(was_read),
@@ -49,22 +68,31 @@ SAVED(Witness, FIELD(position), FIELD(rows), FIELD(lowest), FIELD(frontier), FIE
 SAVED(ServerHistory, FIELD(is_known), FIELD(system), FIELD(xmax), FIELD(wal), FIELD(timeline),
       FIELD(last_started), FIELD(primary), FIELD(witnesses), FIELD(hashed_columns), FIELD(witnesses_read),
       FIELD(reset_to), FIELD(doubted_from))
-SAVED(Progress, FIELD_AS("source", identity), FIELD(cursor), FIELD(copy), FIELD(sweep), FIELD(server))
+SAVED(Progress, FIELD_AS("source", identity), FIELD(is_starting), FIELD(cursor), FIELD(copy), FIELD(sweep),
+      FIELD(late), FIELD(server), FIELD(evidence))
 
 #undef SAVED
 #undef FIELD
 #undef FIELD_AS
+#undef FLAG
 
 template <typename T>
 concept List = std::same_as<T, std::vector<typename T::value_type>>;
 template <typename T>
 concept Maybe = std::same_as<T, std::optional<typename T::value_type>>;
 
+template <typename T>
+concept AnyFlag = requires(T flag) {
+  flag.field == flag.value;
+};
+
 // An optional is a list of at most one, since optionals nest.
 template <typename T>
 Json to_json(const T& value) {
   if constexpr (std::same_as<T, Time>) {
     return Json(static_cast<std::int64_t>(value.time_since_epoch().count()));
+  } else if constexpr (AnyFlag<T>) {
+    return Json(value.field == value.value);
   } else if constexpr (List<T>) {
     Json::Array items;
     for (const auto& item : value) items.push_back(to_json(item));
@@ -85,6 +113,8 @@ template <typename T>
 void from_json(const Json& json, T& value) {
   if constexpr (std::same_as<T, Time>) {
     value = Time(Duration(json.as_int().value()));
+  } else if constexpr (AnyFlag<T>) {
+    if (json.as_bool()) value.field = value.value;
   } else if constexpr (List<T>) {
     for (const Json& item : json.items()) from_json(item, value.emplace_back());
   } else if constexpr (Maybe<T>) {
@@ -96,13 +126,70 @@ void from_json(const Json& json, T& value) {
   } else if constexpr (std::same_as<T, std::string>) {
     value = json.as_string();
   } else {
-    each_field(value, [&](const char* name, auto& field) {
+    each_field(value, [&](const char* name, auto&& field) {
       if (const Json* member = json.find(name)) from_json(*member, field);
     });
   }
 }
 
+// Up to format 5, it is the system, the table, with a cursor the timeline, and the sequence's file, between
+// spaces. The system may be empty, and the file absent.
+void read_storage(const Json* text, Progress& progress) {
+  if (text == nullptr || text->as_string().empty()) return;
+  std::istringstream fields{std::string(text->as_string())};
+  Storage& storage = progress.evidence.storage.emplace();
+  std::getline(fields, storage.system, ' ') >> storage.table_oid;
+  std::int64_t timeline = 0;
+  if (progress.cursor) fields >> timeline;
+  fields >> storage.sequence_file;
+  if (!progress.server.is_known) progress.server.timeline = timeline;
+}
+
+// Up to format 5, the late rows and the evidence were inside the cursor's progress and the sweep's.
+void read_moved_fields(const Json& json, Progress& progress) {
+  if (const Json* sweep = json.find("sweep")) {
+    from_json(*sweep, progress.late);
+    read_storage(sweep->find("incarnation"), progress);
+  }
+  if (!progress.cursor) return;
+  const Json& cursor = json.find("cursor")->items()[0];
+  from_json(cursor, progress.late);
+  if (const Json* evidence = cursor.find("lineage")) {
+    from_json(*evidence, progress.evidence);
+    read_storage(evidence->find("identity"), progress);
+  }
+  // The spans were dropped as their rows were copied.
+  if (!progress.copy_follows_spans()) return;
+  progress.copy->stage = CopyProgress::Stage::from_spans;
+  progress.copy->next_span = progress.cursor->spans.oldest;
+}
+
 }  // namespace
+
+bool Progress::copy_follows_spans() const {
+  if (!copy || !copy->spans_from) return false;
+  return cursor ? !cursor->spans.by_content && !cursor->spans.order.empty()
+                : sweep.keys != SpanSweepProgress::Keys::none;
+}
+
+SourceStatus Progress::status() const {
+  SourceStatus status{.table = identity.table,
+                      .key = identity.key,
+                      .late_rows = late.late,
+                      .rows_below_cursor = late.below_cursor,
+                      .below_cursor_cause = late.cause,
+                      .below_cursor_cure = late.cure,
+                      .doubted_from = server.doubted_from};
+  if (copy) status.copy_swept = copy->swept;
+  if (!cursor) return status;
+  status.base = cursor->base;
+  status.cursor = cursor->spans.frontier.first_value();
+  status.top = cursor->watermarks.top;
+  status.future_rows = cursor->future_rows;
+  status.null_cursor_rows = cursor->null_rows;
+  if (!copy) status.swept_from = cursor->spans.oldest.first_value();
+  return status;
+}
 
 std::string Progress::encode() const {
   return to_json(*this).dump();
@@ -111,7 +198,9 @@ std::string Progress::encode() const {
 Progress Progress::decode(const std::string& text) {
   Progress progress;
   try {
-    from_json(Json::parse(text), progress);
+    const Json json = Json::parse(text);
+    from_json(json, progress);
+    if (json.find("evidence") == nullptr) read_moved_fields(json, progress);
   } catch (const std::exception& failure) {
     throw Damaged(failure.what());
   }

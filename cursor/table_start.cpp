@@ -2,21 +2,14 @@
 
 #include <fmt/core.h>
 
-#include "cursor/watermark/cursor_scan.hpp"
-
 namespace rowcall {
 
 Stopped stopped(const std::string& message) {
   return Stopped(message, "choose where to go on with `rowcall reset JOB --to now|beginning|VALUE`");
 }
 
-Stopped changed_key(const TableSpec& spec) {
-  return stopped(fmt::format("the key of {} has changed, so its new rows cannot be told from the old ones",
-                             spec.name.text()));
-}
-
-TableIdentity identity_of(const pg::Database& database, const TableShape& shape, const Observation& seen) {
-  TableIdentity current{database.name, shape.database, seen.server.system, shape.full_name};
+TableIdentity identity_of(const TableShape& shape, const Observation& seen) {
+  TableIdentity current{shape.database_setting, shape.database, seen.server.system, shape.full_name};
   current.key = names_of(shape.key);
   current.database_oid = shape.database_oid;
   current.table_oid = shape.oid;
@@ -28,7 +21,8 @@ TableIdentity identity_of(const pg::Database& database, const TableShape& shape,
   return current;
 }
 
-void require_same_table(const TableSpec& spec, const Progress& progress, const TableIdentity& current) {
+void require_same_table(const WatchedTable& table, const Progress& progress, const TableIdentity& current) {
+  const TableSpec& spec = table.spec;
   const TableIdentity& saved = progress.identity;
   const auto refuse_change = [](std::string_view what, const std::string& before, const std::string& after) {
     const auto shown = [](const std::string& name) { return name.empty() ? "none" : '"' + name + '"'; };
@@ -41,15 +35,22 @@ void require_same_table(const TableSpec& spec, const Progress& progress, const T
   refuse_change("table", saved.table, current.table);
   refuse_change("cursor", saved.cursor, current.cursor);
   refuse_change("cursor's type", saved.cursor_type, current.cursor_type);
-  if (progress.sweep.has_key_spans && saved.key != current.key) throw changed_key(spec);
+  const std::vector<std::string>& key_types = progress.sweep.key_types;
+  if (progress.sweep.keys != SpanSweepProgress::Keys::none &&
+      (saved.key != current.key || (!key_types.empty() && key_types != types_of(table.shape.key)))) {
+    throw stopped(fmt::format("the key of {} has changed, so its new rows cannot be told from the old ones",
+                              spec.name.text()));
+  }
   if (progress.copy && spec.keeps_copy && saved.key != current.key) {
     throw stopped(fmt::format("the key of {} has changed, so its rows cannot be matched with their copy",
                               spec.name.text()));
   }
 }
 
-void set_start(Progress& progress, const Start& start, pg::Connection& connection, const TableSpec& spec,
-               const TableShape& shape, const Observation& seen) {
+CursorEdit set_start(const WatchedTable& table, Progress& progress, const Start& start,
+                     const CursorValue& maximum) {
+  const TableSpec& spec = table.spec;
+  const TableShape& shape = table.shape;
   if (start.kind == Start::Kind::value && !shape.cursor) {
     throw Error(fmt::format("{} has no cursor, so it cannot start at \"{}\"", spec.name.text(), start.value),
                 "give \"now\" or \"beginning\"");
@@ -61,28 +62,30 @@ void set_start(Progress& progress, const Start& start, pg::Connection& connectio
         R"(name a column that rises, as in cursor = "id", or those that identify a row, as in key = ["id"])");
   }
   const bool from_now = start.kind == Start::Kind::now;
-  CursorValue base = from_now ? seen.maximum.value : std::nullopt;
-  if (start.kind == Start::Kind::value) base = cursor_value(connection, shape, start.value);
-  // With a copy, it is the first sweep that fires for older rows.
+  CursorValue base = from_now ? maximum : std::nullopt;
+  if (start.kind == Start::Kind::value) base = table.reader.cursor_value(start.value);
+  progress.is_starting = true;
+  CursorEdit edit{.forget_spans = true};
   if (shape.cursor) {
+    // With a copy, it is the first sweep that fires for older rows.
     progress.cursor = from_now || spec.keeps_copy
-                          ? CursorScan::starting_at(seen.maximum.value, !shape.cursor_is_unique)
-                          : CursorScan::starting_at(base, false);
+                          ? CursorProgress::starting_at(maximum, !shape.cursor_is_unique)
+                          : CursorProgress::starting_at(base, false);
+    if (!spec.keeps_copy && table.reader.rank(*shape.cursor, {base, maximum}).below(maximum, base))
+      progress.cursor->base_is = CursorProgress::Base::skips_ahead;
+    progress.sweep.swept = table.reader.now();
+  } else if (!spec.keeps_copy) {
+    edit = SpanSweep::begin_keys(table, progress.sweep, from_now);
   }
-  if (shape.cursor) progress.sweep.swept = now();
-  if (!spec.keeps_copy) {
-    if (shape.cursor) {
-      const CursorOrder order = rank_values(connection, *shape.cursor, {base, seen.maximum.value});
-      progress.cursor->base_skips_ahead = order.below(seen.maximum.value, base);
-    }
-    progress.sweep.has_key_spans = !shape.cursor;
-    progress.sweep.listing_keys = !shape.cursor && from_now;
-    return;
+  if (spec.keeps_copy) {
+    progress.copy = {.stage = CopyProgress::Stage::building};
+    if (start.kind != Start::Kind::beginning) progress.copy->start = CopyStart::now(table, maximum);
+    // A key above the first top can only be a row that came while the copy was being built.
+    if (!from_now || progress.identity.key == std::vector{progress.identity.cursor})
+      progress.copy->fires_above.emplace(base);
   }
-  progress.copy.emplace();
-  // A key above the first top can only be a row that came while the copy was being built.
-  const bool cursor_is_key = progress.identity.key == std::vector{progress.identity.cursor};
-  if (!from_now || cursor_is_key) progress.copy->fires_above.emplace(base);
+  edit.forget_copy = true;
+  return edit;
 }
 
 }  // namespace rowcall

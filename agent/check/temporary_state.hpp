@@ -3,7 +3,7 @@
 #include <memory>
 
 #include "agent/state/store.hpp"
-#include "cursor/batch.hpp"
+#include "cursor/source.hpp"
 
 namespace rowcall {
 

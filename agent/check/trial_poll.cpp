@@ -4,7 +4,7 @@
 
 #include "agent/check/catalog.hpp"
 #include "agent/check/temporary_state.hpp"
-#include "cursor/poller.hpp"
+#include "cursor/read/sql_range_reader.hpp"
 
 namespace rowcall {
 namespace {
@@ -18,19 +18,19 @@ constexpr std::int64_t trial_newest_rows = 5;
 // Polls twice, since only a later poll rereads and sweeps. Returns the highest cursor value that it saw.
 CursorValue poll_briefly(pg::Connection& connection, const TableSpec& spec, bool with_xmin) {
   TemporaryState state(spec);
-  ActivityProbe probe;
+  Sources sources;
   CursorValue top;
   for (int round = 0; round < 2; ++round) {
-    // A poller that has caught up would skip the second poll of an idle database.
-    Poller poller(spec, state.cursor_store());
-    PollBudget budget{trial_budget};
-    auto batches = poller.poll({connection, probe, Stopwatch::now(), budget, Duration(0), with_xmin});
+    // A source that has caught up would skip the second poll of an idle database.
+    const auto source = sources.open(spec, state.cursor_store());
+    std::optional<std::int64_t> budget = trial_budget;
+    auto batches = source->poll(connection, {Stopwatch::now(), budget, Duration(0), with_xmin});
     for (int count = 0; count < trial_batches; ++count) {
       const std::optional<Batch> batch = batches.next();
       if (!batch) break;
       state.save(*batch);
     }
-    if (const auto& cursor = poller.progress().cursor) top = cursor->watermarks.top;
+    top = source->status().top;
   }
   return top;
 }
@@ -38,14 +38,12 @@ CursorValue poll_briefly(pg::Connection& connection, const TableSpec& spec, bool
 // A first poll may ask for no JSON at all, but the server can refuse that statement even without a row.
 void read_first_page(pg::Connection& connection, const TableSpec& spec, const TableShape& shape,
                      bool with_xmin) {
-  RangeReader::Layout layout{
-      .is_unique = true, .by_content = !shape.cursor, .with_xmin = with_xmin && shape.has_xmin};
-  if (shape.cursor) layout.order.push_back(shape.cursor->name);
-  for (const Column& column : shape.key) {
-    if (!shape.cursor_is_unique && column.name != spec.cursor) layout.order.push_back(column.name);
-  }
+  Layout layout{.order = shape.cursor_is_unique ? std::vector{*shape.cursor} : cursor_then_key(shape),
+                .is_unique = true,
+                .by_content = !shape.cursor,
+                .with_xmin = with_xmin && shape.has_xmin};
   PageSize page_size;
-  RangeReader(connection, spec, shape, page_size, std::move(layout)).read({}, {}, {}, 1);
+  SqlRangeReader(connection, spec, shape, page_size, std::move(layout)).read({}, {}, {}, 1);
 }
 
 }  // namespace

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "agent/commands/command.hpp"
-#include "agent/polling/restart.hpp"
+#include "agent/polling/reset.hpp"
 #include "agent/service/progress_line.hpp"
 #include "cursor/catalog/present_tables.hpp"
 
@@ -11,8 +11,8 @@
 namespace rowcall {
 namespace {
 
-void restart(state::Store& store, const JobConfig& job, pg::Connection& connection,
-             std::span<const TableSpec> present, std::span<const TableSpec> chosen, const Start& start) {
+void start_anew(state::Store& store, const JobConfig& job, pg::Connection& connection,
+                std::span<const TableSpec> present, std::span<const TableSpec> chosen, const Start& start) {
   std::optional<ProgressLine> line;
   const auto show = [&](const PollProgress& progress) {
     if (!line) line.emplace();
@@ -24,7 +24,7 @@ void restart(state::Store& store, const JobConfig& job, pg::Connection& connecti
     if (base) from = fmt::format("after {} = {}", table.cursor->name(), log::printable(*base));
     fmt::print("job \"{}\" goes on with {} {}\n", job.name, log::printable(table.name.text()), from);
   };
-  restart_tables(store, job, connection, present, chosen, start, {show, done});
+  reset_tables(store, job, connection, present, chosen, start, {show, done});
   if (chosen.empty()) fmt::print("job \"{}\" has no table that matches\n", job.name);
 }
 
@@ -54,7 +54,7 @@ Exit resume_command(const Arguments& arguments) {
     if (!job->tables.empty()) {
       pg::Connection connection(*job->database);
       const std::vector<TableSpec> present = present_tables(connection, job->tables);
-      restart(*store, *job, connection, present, present, Start{});
+      start_anew(*store, *job, connection, present, present, Start{});
     }
     store->open_job(saved.id, state::Store::Role::guest)->append({.last_tick = now()});
   }
@@ -84,7 +84,7 @@ Exit reset_command(const Arguments& arguments) {
 
   const auto store = state::Store::open_configured(config);
   store->begin_reset(*job, true);
-  restart(*store, *job, connection, present, chosen, start);
+  start_anew(*store, *job, connection, present, chosen, start);
   return Exit::ok;
 }
 

@@ -10,8 +10,6 @@
 #include "agent/check/temporary_state.hpp"
 #include "agent/commands/command.hpp"
 #include "core/settings/units.hpp"
-#include "cursor/poller.hpp"
-#include "cursor/rewind/server_check.hpp"
 
 namespace rowcall {
 namespace {
@@ -77,15 +75,15 @@ Exit tail_command(const Arguments& arguments) {
   if (!table.cursor) choose_cursor(connection, table);
 
   TemporaryState state(table);
-  Poller poller(table, state.cursor_store());
+  Sources sources;
+  const auto source = sources.open(table, state.cursor_store());
   const Duration sweep_every = table.cursor ? std::chrono::minutes(5) : Duration(0);
-  ActivityProbe probe;
-  PollBudget unlimited;
+  std::optional<std::int64_t> unlimited;
   log::LastingError error;
   for (bool first = true;; first = false) {
     const auto began = Stopwatch::now();
     try {
-      for (auto batches = poller.poll({connection, probe, began, unlimited, sweep_every});
+      for (auto batches = source->poll(connection, {began, unlimited, sweep_every});
            const std::optional<Batch> batch = batches.next();) {
         print_rows(batch->changes);
         state.save(*batch);

@@ -145,6 +145,8 @@ TableSpec read_shared_keys(Section& section, const JobConfig& job) {
   spec.allow_row_security = section.flag("allow_row_security").value_or(false);
   spec.rechecks = job.recheck;
   spec.keeps_copy = job.events.contains(EventKind::update) || job.events.contains(EventKind::remove);
+  spec.fires_inserts = job.events.contains(EventKind::insert);
+  spec.fires_updates = job.events.contains(EventKind::update);
   spec.sweep_rows = read_sweep_rows(section, *spec.sweep_rows);
   if (spec.keeps_copy || is_off(section, "sweep")) spec.sweep_rows.reset();
   return spec;

@@ -1,5 +1,7 @@
 #include "agent/loops/guarded_tables.hpp"
 
+#include <fmt/core.h>
+
 #include <algorithm>
 
 #include "cursor/read/observation.hpp"
@@ -101,7 +103,8 @@ void GuardedTables::close_spare_connections() {
 std::string era_of(pg::Connection& connection, const TableSpec& spec, std::int64_t oid) {
   // Without a cursor, this reads nothing of the table itself.
   ServerReader reader;
-  return observe_table(connection, spec, {.oid = oid}, reader, {}).incarnation;
+  const Observation seen = observe_table(connection, spec, {.oid = oid}, reader, {});
+  return fmt::format("{} {} {}", seen.server.system, oid, seen.server.life.timeline);
 }
 
 }  // namespace rowcall::loops

@@ -74,7 +74,8 @@ std::optional<Event> merge(const JobConfig& job, Event first, Event second) {
 
   if (second.kind == EventKind::remove) {
     if (one_row && first.kind == EventKind::insert) return std::nullopt;
-    if (one_row && first.kind == EventKind::update) second.row = std::move(first.old_row);
+    if (one_row && first.kind == EventKind::update && !first.old_row.empty())
+      second.row = std::move(first.old_row);
     return second;
   }
   if (first.kind == EventKind::insert) {

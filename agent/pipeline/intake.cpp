@@ -72,7 +72,7 @@ Origin last_seen_origin(state::JobStore& store, const state::SavedJob& job, cons
   for (auto saved = job.tables.begin(); saved != job.tables.end() && origin.key.empty(); ++saved) {
     if (!find_table({table, 1}, saved->first)) continue;
     if (const auto progress = store.open_table(saved->second.id)->load().progress)
-      origin.key = progress->identity.key;
+      origin.key = SourceStatus::of(*progress).key;
   }
   return origin;
 }

@@ -10,7 +10,7 @@
 #include "agent/state/health.hpp"
 #include "core/error.hpp"
 #include "core/log.hpp"
-#include "cursor/batch.hpp"
+#include "cursor/source.hpp"
 
 namespace rowcall {
 
@@ -21,14 +21,11 @@ struct PollProgress {
   std::string cursor;
   std::string top;
 
-  // The batch has a checkpoint.
-  void add(const Batch& batch) {
-    const Progress& progress = batch.checkpoint->progress;
-    rows += std::max<std::int64_t>(
-        {std::ssize(batch.changes), std::ssize(batch.checkpoint->edit.put_rows), batch.rows_listed});
-    if (progress.copy || !progress.cursor || progress.cursor->frontier.values.empty()) return;
-    cursor = progress.cursor->frontier.values[0];
-    top = progress.cursor->watermarks.top.value_or("");
+  void add(const Batch& batch, const SourceStatus& status) {
+    rows += batch.rows_read;
+    if (status.copy_swept || !status.cursor) return;
+    cursor = *status.cursor;
+    top = status.top.value_or("");
   }
 };
 

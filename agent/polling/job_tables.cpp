@@ -19,18 +19,14 @@ JobTables::JobTables(const RunningJob& job)
     : job_(job), has_patterns_(rowcall::has_patterns(job.config->tables)) {
   if (has_patterns_) return;
   for (const TableSpec& spec : job.config->tables)
-    tables_.push_back(std::make_unique<Table>(spec, job.saved.id_of(spec), *job.store));
+    tables_.push_back(std::make_unique<Table>(spec, job.saved.id_of(spec), job));
 }
 
-void JobTables::refresh(pg::Connection& connection, const ActivityReading& activity,
-                        Stopwatch::time_point due) {
-  // A standby's snapshot may stay the same across a commit.
-  const bool is_at_rest = activity.sent >= due && !activity.standby &&
-                          activity.snapshot == listed_snapshot_ && activity.server.life == listed_life_;
-  if (is_at_rest && listed_ && since(*listed_) < listing_lifetime) return;
+void JobTables::refresh(pg::Connection& connection, const PollRequest& request) {
+  const std::optional<std::string> mark = job_.database->sources().commit_mark(connection, request);
+  if (mark && mark == listed_mark_ && listed_ && since(*listed_) < listing_lifetime) return;
   list(connection);
-  listed_snapshot_ = activity.snapshot;
-  listed_life_ = activity.server.life;
+  listed_mark_ = mark;
 }
 
 void JobTables::list(pg::Connection& connection) {
@@ -45,7 +41,7 @@ void JobTables::list(pg::Connection& connection) {
       const auto [id, came_later] = saved.tables[at];
       if (came_later) present[at].start = {Start::Kind::beginning};
       std::unique_ptr<Table>& kept = earlier[id];
-      tables_.push_back(kept ? std::move(kept) : std::make_unique<Table>(present[at], id, *job_.store));
+      tables_.push_back(kept ? std::move(kept) : std::make_unique<Table>(present[at], id, job_));
     }
     for (const std::string& name : saved.gone)
       log::write(log::Level::info, job_.subject(), fmt::format("{} is no longer among its tables", name));

@@ -6,22 +6,25 @@
 
 #include "agent/pipeline/arrivals.hpp"
 #include "agent/pipeline/running_job.hpp"
-#include "cursor/poller.hpp"
+#include "cursor/source.hpp"
 
 namespace rowcall {
 
-// The tables that a job polls, each with its poller. Those of its patterns follow the database's catalog.
+// The tables that a job polls, each with its source. Those of its patterns follow the database's catalog.
 // Invariant: the store has registered every table that is here.
 class JobTables {
  public:
   struct Table {
-    Table(TableSpec table, std::int64_t saved_id, state::JobStore& job_store)
-        : spec(std::move(table)), id(saved_id), store(job_store.open_table(id)) {}
+    Table(TableSpec table, std::int64_t saved_id, const RunningJob& job)
+        : spec(std::move(table)),
+          id(saved_id),
+          store(job.store->open_table(id)),
+          source(job.database->sources().open(spec, *store)) {}
 
     const TableSpec spec;
     const std::int64_t id;
     const std::unique_ptr<CursorStore> store;
-    Poller poller{spec, *store};
+    const std::unique_ptr<Source> source;
     std::optional<PollArrivals> arrivals;  // They outlast a poll that is put off.
     Time writes_dropped_until;
     bool was_index_missed = false;
@@ -30,9 +33,9 @@ class JobTables {
   // A job with a pattern has no tables until its first listing. The job outlives this.
   explicit JobTables(const RunningJob& job);
 
-  // Lists the tables again, unless `activity` shows that nothing was committed between the last listing and
-  // `due`. Both of these throw, and may end the life of any table.
-  void refresh(pg::Connection& connection, const ActivityReading& activity, Stopwatch::time_point due);
+  // Lists the tables again, unless nothing was committed between the last listing and the time at which the
+  // poll is due. Both of these throw, and may end the life of any table.
+  void refresh(pg::Connection& connection, const PollRequest& request);
   void list(pg::Connection& connection);
 
   bool has_patterns() const { return has_patterns_; }
@@ -48,8 +51,7 @@ class JobTables {
   const bool has_patterns_;
   std::vector<std::unique_ptr<Table>> tables_;
   std::optional<Stopwatch::time_point> listed_;
-  std::string listed_snapshot_;  // The database showed this before the last listing,
-  ServerLife listed_life_;       // and in this life.
+  std::optional<std::string> listed_mark_;  // The database had this commit mark before the last listing.
 };
 
 }  // namespace rowcall

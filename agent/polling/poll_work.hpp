@@ -6,10 +6,11 @@
 #include "agent/pipeline/arrivals.hpp"
 #include "agent/polling/job_tables.hpp"
 #include "agent/polling/scheduled_work.hpp"
+#include "agent/runtime/lock_budget.hpp"
 
 namespace rowcall {
 
-// The polls of a job with tables: takes batches from each table's poller, through the pipeline, to the store.
+// The polls of a job with tables: takes batches from each table's source, through the pipeline, to the store.
 class PollWork : public ScheduledWork {
  public:
   PollWork(std::shared_ptr<RunningJob> job, std::shared_ptr<JobRecord> record,
@@ -33,15 +34,13 @@ class PollWork : public ScheduledWork {
     if (ticket_) ticket_->end_run(Stopwatch::now());
   }
   std::vector<TableFailure> poll_tables(pg::Connection& connection, Due due, Polled& polled);
-  void check_tops_together(std::size_t first, std::size_t count, pg::Connection& connection, Due due);
+  void read_together(std::size_t first, std::size_t count, pg::Connection& connection, Due due);
   void throw_unless_gone(const std::vector<TableFailure>& failures, pg::Connection& connection);
   void warn_of_unknown_exclusions();
-  Duration activity_age(Due due) const;
-  std::shared_ptr<const ActivityReading> read_activity(pg::Connection& connection, Due due) const;
-  Poller::Request request_for(const Table& table, pg::Connection& connection, Due due);
+  PollRequest request_for(const TableSpec& table, Due due);
   void read_batches(Table& table, pg::Connection& connection, Generator<Batch> batches, bool may_wait,
                     const std::function<bool(Batch&)>& take);
-  Duration sweep_interval(const Table& table) const;
+  Duration sweep_interval(const TableSpec& table) const;
   void poll_table(Table& table, pg::Connection& connection, Due due, Polled& polled);
   void save(Table& table, Batch& batch, PollArrivals& arrivals);
   void warn_of_missing_index(Table& table);
@@ -53,9 +52,9 @@ class PollWork : public ScheduledWork {
   bool checks_exclusions_ = !job_->once;          // From cron, only a first poll does.
   std::optional<LockBudget::Ticket> ticket_;      // It is made at the first poll, once there is a waker.
   std::size_t first_table_;
-  Stopwatch::time_point next_sweep_step_;
+  Stopwatch::time_point next_sweep_slice_;
   bool sweep_has_failed_ = false;
-  PollBudget budget_;  // A poll that has to wait goes on with what is left of it.
+  std::optional<std::int64_t> budget_;  // A poll that has to wait goes on with what is left of it.
   Stopwatch::time_point budget_given_;
 };
 

@@ -4,8 +4,8 @@
 
 #include <algorithm>
 
+#include "agent/runtime/lock_budget.hpp"
 #include "core/settings/units.hpp"
-#include "cursor/rewind/server_check.hpp"
 
 namespace rowcall {
 namespace {

@@ -6,7 +6,7 @@
 
 #include "agent/runtime/locked_tables.hpp"
 #include "core/pg/connection.hpp"
-#include "cursor/read/activity.hpp"
+#include "cursor/source.hpp"
 
 namespace rowcall {
 
@@ -43,7 +43,7 @@ class DatabaseAccess {
   explicit DatabaseAccess(pg::Database database) : database_(std::move(database)) {}
 
   const pg::Database& database() const { return database_; }
-  ActivityProbe& probe() { return probe_; }
+  Sources& sources() { return sources_; }
   LockedTables& locked_tables() { return locked_tables_; }
 
   // Closes the connections that a busy moment left behind.
@@ -55,7 +55,7 @@ class DatabaseAccess {
   bool has_turn_for(const std::string& table) const;
 
   const pg::Database database_;
-  ActivityProbe probe_;
+  Sources sources_;
   LockedTables locked_tables_{database_.timeout};
   std::mutex mutex_;
   std::condition_variable turn_free_;

@@ -4,8 +4,8 @@
 
 #include "agent/state/own_writes.hpp"
 #include "agent/state/sink_store.hpp"
-#include "cursor/batch.hpp"
 #include "cursor/catalog/table_spec.hpp"
+#include "cursor/source.hpp"
 #include "cursor/stored/cursor_store.hpp"
 
 namespace rowcall::state {

@@ -12,21 +12,13 @@
 #include "agent/state/sink_store.hpp"
 #include "agent/state/standing.hpp"
 #include "core/event/json.hpp"
+#include "cursor/source.hpp"
 
 // What `status`, `runs`, the metrics and the console show. It is all read from the store.
 namespace rowcall::state {
 
-struct TableReport {
+struct TableReport : SourceStatus {
   std::string name;
-  std::optional<std::string> cursor;  // How far it has been read.
-  std::int64_t future_rows = 0;
-  std::int64_t late_rows = 0;
-  std::int64_t null_cursor_rows = 0;
-  std::int64_t rows_below_cursor = 0;
-  std::string below_cursor_cause;
-  std::string below_cursor_cure;
-  std::optional<std::string> doubted_from;  // If the server was restored, a reset to this loses no row.
-  std::optional<std::string> swept_from;    // No sweep looks below this cursor value.
 };
 
 struct SinkReport {

@@ -56,7 +56,7 @@ struct Event {
   std::shared_ptr<const Origin> origin;  // Never null.
   std::string entity;                    // entity_of(row); empty for an event that belongs to no group.
   std::string row;                 // $TriggerData, as one line of JSON. For a delete, the last row seen.
-  std::string old_row;             // Updates only.
+  std::string old_row;             // Updates only. It is empty if a first copy had not seen the row yet.
   bool by_filter = false;          // The row entered or left the job's `where`.
   bool unjudged = false;           // The job's `when` raised an error, so each try evaluates it again.
   bool may_be_stale = false;       // The sink may already have a newer version of the row.

@@ -21,6 +21,12 @@ std::vector<std::string> changed_columns_in_text(std::string_view old_row, std::
   const auto is_bare_object = [](std::string_view row) {
     return row.starts_with("{\"") && row.ends_with('}');
   };
+  if (old_row.empty()) {
+    const Json row = Json::parse(new_row);
+    std::vector<std::string> all;
+    for (const auto& [column, value] : row.members()) all.push_back(column);
+    return all;
+  }
   if (!is_bare_object(old_row) || !is_bare_object(new_row))
     return changed_columns(Json::parse(old_row), Json::parse(new_row));
   std::string_view old_rest = old_row.substr(1);

@@ -99,7 +99,7 @@ Json Scope::build_changed() {
     if (!before.is_null()) sides.emplace_back("oldVal", before);
     if (!sides.empty()) changed.emplace_back(column, std::move(sides));
   };
-  if (event_.kind == EventKind::update) {
+  if (event_.kind == EventKind::update && !event_.old_row.empty()) {
     const Json& old_row = json(Part::old_row);
     for (const auto& column : changed_columns(old_row, row))
       add(column, *row.find(column), *old_row.find(column));

@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <map>
-#include <stdexcept>
 
 #include "core/pg/name_hints.hpp"
 #include "core/text.hpp"
@@ -305,15 +304,12 @@ std::vector<std::string> names_of(const std::vector<Column>& columns) {
   return names;
 }
 
-std::vector<Column> columns_named(const TableShape& shape, const std::vector<Identifier>& names) {
-  std::vector<Column> columns;
-  columns.reserve(names.size());
-  for (const Identifier& name : names) {
-    const Column* column = find_column(shape.all_columns, name.name());
-    if (column == nullptr) throw std::logic_error("the table has no column " + name.quoted());
-    columns.push_back(*column);
-  }
-  return columns;
+std::vector<Column> cursor_then_key(const TableShape& shape) {
+  std::vector<Column> order = shape.key;
+  if (!shape.cursor) return order;
+  std::erase_if(order, [&](const Column& column) { return column.name == shape.cursor->name; });
+  order.insert(order.begin(), *shape.cursor);
+  return order;
 }
 
 std::vector<std::string> types_of(const std::vector<Column>& columns) {
@@ -369,6 +365,7 @@ TableShape describe_table(pg::Connection& connection, const TableSpec& spec) {
   shape.relkind = table.view(0, 1)[0];
   shape.has_unchecked_text = table.flag(0, 8);
   shape.full_name = table.text(0, 3);
+  shape.database_setting = connection.database().name;
   shape.database = table.text(0, 4);
   shape.database_oid = table.integer(0, 10);
   shape.catalog_version = table.text(0, 5);

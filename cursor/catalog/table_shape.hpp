@@ -3,7 +3,6 @@
 #include "core/event/event.hpp"
 #include "core/pg/connection.hpp"
 #include "cursor/catalog/table_spec.hpp"
-#include "cursor/lock_budget.hpp"
 
 namespace rowcall {
 
@@ -31,10 +30,24 @@ struct Column {
   }
 };
 
+// A statement locks every partition that the planner cannot rule out, and each of their indexes. All sessions
+// of a server keep their locks in one table of a fixed size, and whoever finds it full gets an error.
+struct LockCost {
+  std::int64_t tables = 1;       // The table, its partitions or children, and those behind a view.
+  std::int64_t locks = 1;        // This counts their indexes too.
+  std::int64_t per_session = 1;  // The server's max_locks_per_transaction.
+  std::int64_t capacity = 1;     // The server promises room for this many in all.
+
+  bool is_high() const { return locks > per_session; }
+  // All polls whose cost is high may hold this many together.
+  std::int64_t allowance() const { return capacity / 8; }
+};
+
 // A table as the catalog describes it now, fitted to what a job asks of it.
 struct TableShape {
   std::int64_t oid = 0;
   char relkind = 'r';
+  std::string database_setting;  // The database's name in the configuration.
   std::string database;
   std::int64_t database_oid = 0;
   std::string full_name;        // With its schema.
@@ -58,13 +71,14 @@ struct TableShape {
   bool is_table() const { return relkind == 'r' || relkind == 'p'; }
   // Views and remote rows may change without a local transaction.
   bool is_stored() const { return is_table() && !has_remote_rows; }
+  bool has_integer_key() const { return key.size() == 1 && key[0].kind == CursorKind::integer; }
 };
 
 // Returns null if no column has that name.
 const Column* find_column(const std::vector<Column>& columns, std::string_view name);
 std::vector<std::string> names_of(const std::vector<Column>& columns);
-// Gives the named columns of the table, in the order of the names.
-std::vector<Column> columns_named(const TableShape& shape, const std::vector<pg::Identifier>& names);
+// Gives the cursor, if there is one, and then the key's other columns.
+std::vector<Column> cursor_then_key(const TableShape& shape);
 // Gives a text for each column that changes when its values may sort, or appear in JSON, in another way.
 // State files hold these texts.
 std::vector<std::string> types_of(const std::vector<Column>& columns);

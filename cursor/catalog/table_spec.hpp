@@ -13,7 +13,7 @@
 
 namespace rowcall {
 
-// Where a table's history ends.
+// Where a job begins to fire. The rows before this are old rows.
 struct Start {
   enum class Kind { now, beginning, value };
 
@@ -43,6 +43,8 @@ struct TableSpec {
   std::optional<std::int64_t> sweep_rows = 1'000'000;
   bool keeps_copy = false;  // The job wants updates or deletes.
   std::vector<std::string> excluded_columns;
+  bool fires_inserts = true;
+  bool fires_updates = false;
 
   // With a pattern, this is no table and `name` must not be read from. See present_tables().
   std::optional<pg::TablePattern> pattern;

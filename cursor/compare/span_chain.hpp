@@ -1,48 +1,67 @@
 #pragma once
 
-#include "cursor/poll_context.hpp"
+#include "cursor/compare/walk.hpp"
 
 namespace rowcall {
 
+// Where a table's spans lie, and what they are made of. Without a cursor they cover every key, and all of
+// this keeps its default.
+struct SpanProgress {
+  std::vector<std::string> order;   // These columns make up a position.
+  std::vector<std::string> types;   // These are their types_of(); an older state file has none.
+  std::vector<std::string> hashed;  // With no key, these columns stand in for one.
+  bool by_content = false;          // The fingerprints cover every watched column.
+  Position oldest;                  // The spans cover the rows from here to the frontier.
+  Position frontier;                // No row past this has been read.
+
+  bool operator==(const SpanProgress&) const = default;
+};
+
 // The columns that a table's spans are ordered by.
-std::vector<Column> span_order(const PollContext& poll);
-// Reads a table by its spans, and edits those. Each function adds to the poll's batch, which the caller
-// commits. Invariant: a span lists every row that was in its range when it was last read, whether or not the
-// row passed `where`. So a row fires when it first appears in a span, and no edit of other columns fires it
+std::vector<Column> span_order(const TableShape& shape, bool has_copy);
+
+// Reads a table by its spans, and gives the edits that keep those in step.
+// Invariant: a span lists every row that was in its range when it was last read, whether or not the row
+// passed `where`. So a row fires when it first appears in a span, and no edit of other columns fires it
 // again.
 class SpanChain {
  public:
-  static constexpr int spans_per_page = 16;
-  // One statement counts the rows of a dense span.
-  static constexpr std::int64_t most_dense_rows = 20'000;
+  enum class Rows { fire, are_old };  // What becomes of those that are in no span yet.
+  // Told, before a page is saved, where it ends and whether its span goes on.
+  using Reached = std::function<void(const Position& end, bool is_split)>;
 
-  explicit SpanChain(PollContext& poll);
+  // With a copy, the rows are compared with that. An open transaction may have written from `expected_from`
+  // on.
+  SpanChain(const WatchedTable& table, const SpanProgress& spans, bool has_copy,
+            const CursorValue& expected_from = {});
 
-  RangeReader& reader() { return reader_; }
-  // This one asks for no row's JSON, unless the job keeps a copy.
-  RangeReader& silent_reader() { return silent_reader_; }
-
-  // Gives the next spans, and throws Damaged if there are none.
+  const Layout& layout() const { return layout_; }
+  // Both give a page of spans, and throw Damaged if there are none.
   std::vector<Span> spans_after(const Position& position) const;
   std::vector<Span> spans_upto(const Position& position) const;
 
-  // Takes the page's rows, apart from those that are known.
-  void take(const Page& page, const KnownRows& known);
-  // Makes a span of the page, from `after` to `upto`, or adds it to the span that ends at `after`, if any.
-  void append(const Page& page, const Position& after, const Position& upto);
-  // Reads the first page of a span again, and takes its unknown rows. Gives the rest of the span, if any.
-  std::optional<Span> reread_page(const Span& span, bool silently = false);
+  // Reads the start of a range that no span covers.
+  Page read(const Position& after, const Position& upto, Rows rows);
+  // Takes that page and makes a span of it. With `may_share`, it may join the span that ends at `after`.
+  Finds append(const Page& page, const Position& after, const Position& upto, Rows rows, bool may_share);
+  // Reads the spans again that differ from the table, and takes their unknown rows.
+  Generator<Finds> reread(std::vector<Span> spans, Rows rows = Rows::fire, Reached reached = {});
+  // A dense span may have this many rows, which one statement counts.
+  std::int64_t most_dense_rows() const { return 10 * table_.reader.rows_per_page(); }
 
  private:
-  RangeReader::Layout layout(bool silent) const;
+  RangeReader& reader(Rows rows = Rows::fire);
+  Finds take(const Page& page, const KnownRows& known);
   Span span_of(const Page& page, const Position& after, const Position& upto) const;
-  void add_witness(const Page& page, const KnownRows& known, bool silently);
-  bool has_only_edits(const Span& span, const KnownRows& known);
-  void sort_out_late_rows(const Page& page, const Span& span, const KnownRows& known);
+  Finds reread_page(Unread<Span>& unread, Rows rows);
+  void sort_out_late_rows(Finds& finds, const Page& page, const Unread<Span>& unread);
+  bool has_only_edits(const Unread<Span>& unread);
 
-  PollContext& poll_;
-  RangeReader reader_;
-  RangeReader silent_reader_;
+  const WatchedTable& table_;
+  Layout layout_;
+  std::unique_ptr<RangeReader>
+      reader_;  // Most polls need one of these at most, so each is made at its first use.
+  std::unique_ptr<RangeReader> silent_reader_;
 };
 
 }  // namespace rowcall

@@ -35,13 +35,7 @@ std::shared_ptr<ActivityReading> read_activity(pg::Connection& connection, Serve
   auto reading = std::make_shared<ActivityReading>();
   reading->sent = Stopwatch::now();
   reading->asked = now();
-  pg::Rows rows;
-  try {
-    rows = pg::read(connection, activity_sql(reader));
-  } catch (const pg::Failure& failure) {
-    if (!reader.learn_from(failure, connection)) throw;
-    rows = pg::read(connection, activity_sql(reader));
-  }
+  const pg::Rows rows = reader.read(connection, [&] { return activity_sql(reader); });
   constexpr int first = ServerReader::column_count;
   reading->server = ServerReader::parse(rows);
   reading->standby = reading->server.standby;

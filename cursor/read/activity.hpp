@@ -7,18 +7,8 @@
 #include "core/pg/connection.hpp"
 #include "cursor/read/server_state.hpp"
 #include "cursor/read/top_check.hpp"
-#include "cursor/watermark/watermarks.hpp"
 
 namespace rowcall {
-
-struct ActivityReading : Activity {
-  ServerState server;
-  std::string snapshot;
-  // This changes when another program's transaction begins, ends, or asks for a lock that keeps readers out.
-  std::string others;
-  Stopwatch::time_point sent;
-  Duration cost{0};  // The server took this long, which grows with the locks that are held on it.
-};
 
 // Lists the open transactions of one database. One reading serves all its jobs. It is thread-safe.
 class ActivityProbe {

@@ -2,27 +2,21 @@
 
 #include <fmt/core.h>
 
-#include "cursor/read/row_sql.hpp"
-
 namespace rowcall {
 namespace {
 
 // Rows go in the order in which the job finds them, unless the cursor may be NULL or move with an update.
-RangeReader::Layout layout_for_matches(const TableSpec& spec, const TableShape& shape,
-                                       const std::string& condition) {
+Layout layout_for_matches(const TableSpec& spec, const TableShape& shape, const std::string& condition) {
+  const bool by_cursor = shape.cursor && (shape.key.empty() || (!shape.cursor->nullable && !spec.keeps_copy));
   // The line break ends a trailing "-- comment".
-  RangeReader::Layout layout{.is_unique = shape.key_is_unique || shape.key.empty(),
-                             .filter = pg::Sql("(") << pg::Configured{condition} << "\n)"};
-  if (shape.cursor && (shape.key.empty() || (!shape.cursor->nullable && !spec.keeps_copy)))
-    layout.order.push_back(shape.cursor->name);
-  for (const Column& column : shape.key) {
-    if (std::ranges::count(layout.order, column.name) == 0) layout.order.push_back(column.name);
-  }
+  Layout layout{.order = by_cursor ? cursor_then_key(shape) : shape.key,
+                .is_unique = shape.key_is_unique || shape.key.empty(),
+                .filter = pg::Sql("(") << pg::Configured{condition} << "\n)"};
   if (layout.order.empty())
     throw Error(fmt::format("{} has neither a cursor nor a key to read it by", spec.name.text()));
   if (shape.key.empty()) {
     layout.filter << " AND " << shape.cursor->name << " IS NOT NULL";
-    if (!shape.cursor_is_unique) layout.hashed = identifiers_of(shape.columns);
+    if (!shape.cursor_is_unique) layout.hashed = shape.columns;
   }
   return layout;
 }

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "cursor/read/range_reader.hpp"
+#include "cursor/read/sql_range_reader.hpp"
 
 namespace rowcall {
 
@@ -19,7 +19,7 @@ class MatchingRows {
  private:
   const TableShape shape_;
   PageSize page_size_;
-  RangeReader reader_;
+  SqlRangeReader reader_;
   Position after_;
   bool has_more_ = true;
 };

@@ -2,7 +2,6 @@
 
 #include <fmt/core.h>
 
-#include "core/text.hpp"
 #include "cursor/read/row_sql.hpp"
 
 namespace rowcall {
@@ -67,27 +66,6 @@ Sql top_sql(const TableSpec& spec, const TableShape& shape, const CursorValue& l
   return sql << and_at_least(shape, least) << " ORDER BY " << cursor << " DESC LIMIT 1) s";
 }
 
-bool is_plain_date(const std::string& value) {
-  return value.size() >= 10 && value[4] == '-' && !value.ends_with("BC");
-}
-
-bool is_small_whole_number(const std::string& value) {
-  return !value.empty() && value.size() <= 18 && value.find_first_not_of("0123456789") == std::string::npos;
-}
-
-bool top_row_remains(pg::Connection& connection, const TableSpec& spec, const TableShape& shape,
-                     const CursorProgress& progress) {
-  return !pg::read(connection,
-                   Sql("SELECT FROM (SELECT ")
-                       << row_identity_sql(shape) << " FROM " << spec.name << " WHERE "
-                       << compare_sql(*shape.cursor, Sql() << shape.cursor->name, "=",
-                                      Sql() << Param{progress.watermarks.top})
-                       << ") s(version, hash) WHERE hash = " << Param{progress.evidence.top_hash}
-                       << " OR nullif(version, '') = " << Param{progress.evidence.top_xmin} << " LIMIT 1",
-                   access_for(spec))
-              .empty();
-}
-
 Sql observation_sql(const TableSpec& spec, const TableShape& shape, const ServerReader& reader,
                     const ObservationBounds& bounds) {
   const Param sequence{shape.sequence ? std::optional(std::to_string(*shape.sequence)) : std::nullopt};
@@ -119,41 +97,22 @@ Sql observation_sql(const TableSpec& spec, const TableShape& shape, const Server
 
 }  // namespace
 
-// An incarnation is the system, the table, the timeline and the sequence's file, between spaces.
-std::string without_timeline(std::string incarnation) {
-  const std::size_t start = incarnation.find(' ', incarnation.find(' ') + 1);
-  return start == std::string::npos ? incarnation
-                                    : incarnation.erase(start, incarnation.find(' ', start + 1) - start);
-}
-
-Sql row_identity_sql(const TableShape& shape) {
-  return (shape.has_xmin ? Sql("xmin::text, ") : Sql("'', ")) << hash_sql(shape.columns) << "::text";
-}
-
 Observation observe_table(pg::Connection& connection, const TableSpec& spec, const TableShape& shape,
                           ServerReader& reader, const ObservationBounds& bounds) try {
-  pg::Rows rows;
-  try {
-    rows = pg::read(connection, observation_sql(spec, shape, reader, bounds), access_for(spec));
-  } catch (const pg::Failure& failure) {
-    if (may_come_from_a_value(failure) || !reader.learn_from(failure, connection)) throw;
-    rows = pg::read(connection, observation_sql(spec, shape, reader, bounds), access_for(spec));
-  }
-
+  const pg::Rows rows = reader.read(
+      connection, [&] { return observation_sql(spec, shape, reader, bounds); }, access_for(spec));
   constexpr int first = ServerReader::column_count;
   Observation seen{.snapshot = rows.text(0, 0),
                    .catalog_version = rows.text(0, first),
                    .server = ServerReader::parse(rows)};
-  seen.incarnation = fmt::format("{} {} {}", seen.server.system, shape.oid, seen.server.life.timeline);
-  if (!rows.is_null(0, first + 1)) seen.incarnation += " " + rows.text(0, first + 1);
+  seen.storage = {seen.server.system, shape.oid, rows.is_null(0, first + 1) ? 0 : rows.integer(0, first + 1)};
   seen.maximum.clock = Time(Duration(rows.integer(0, first + 2)));
   seen.partitions = rows.integer(0, first + 3);
   if (!shape.cursor) return seen;
   seen.maximum.value = rows.maybe(0, first + 4);
   if (!seen.maximum.value && bounds.likely_least)
     return observe_table(connection, spec, shape, reader, {bounds.activity_clock});
-  seen.top_xmin = rows.text(0, first + 5);
-  seen.top_hash = rows.text(0, first + 6);
+  seen.top_row = {rows.text(0, first + 6), rows.text(0, first + 5)};
   seen.null_rows = rows.integer(0, first + 7);
   if (is_clock(*shape.cursor->kind)) {
     seen.maximum.clock_floor = rows.text(0, first + 8);
@@ -169,89 +128,6 @@ Observation observe_table(pg::Connection& connection, const TableSpec& spec, con
   TableShape narrow = shape;
   narrow.columns = {*shape.cursor};
   return observe_table(connection, spec, narrow, reader, bounds);
-}
-
-CursorOrder rank_values(pg::Connection& connection, const Column& cursor,
-                        const std::vector<CursorValue>& values) {
-  CursorOrder order;
-  const bool is_number = cursor.kind == CursorKind::integer || cursor.kind == CursorKind::numeric;
-  bool is_certain = true;
-  for (const CursorValue& value : values) {
-    if (!value) continue;
-    order.ranks[*value] = 0;
-    // A uuid, and an ISO date in UTC, sort as their bytes do, which is the order of the map.
-    is_certain &= cursor.kind == CursorKind::integer || cursor.has_type("uuid") ||
-                  (is_number && is_small_whole_number(*value)) ||
-                  (is_clock(*cursor.kind) && is_plain_date(*value));
-  }
-  if (is_certain || order.ranks.size() < 2) {
-    for (int place = 0; auto& [value, rank] : order.ranks)
-      rank = is_number && is_certain ? std::stoll(value) : place++;
-    return order;
-  }
-  Sql list;
-  for (const auto& [value, rank] : order.ranks) next_item(list) << Param{value} << "::" << cursor.type;
-  Sql sql("SELECT dense_rank() OVER (ORDER BY value");
-  if (cursor.collation) sql << " COLLATE " << *cursor.collation;
-  sql << ") FROM unnest(ARRAY[" << list << "]) WITH ORDINALITY s(value, place) ORDER BY place";
-  const auto rows = pg::read(connection, sql);
-  for (int row = 0; auto& [value, rank] : order.ranks) rank = rows.integer(row++, 0);
-  return order;
-}
-
-std::string cursor_value(pg::Connection& connection, const TableShape& shape, const std::string& typed) {
-  try {
-    pg::Transaction transaction(connection, pg::Access::read);
-    // A time typed without an offset is in the job's zone.
-    transaction.query(Sql("SELECT pg_catalog.set_config('TimeZone', ") << Param{shape.timezone} << ", true)");
-    Sql value = Sql() << Param{typed} << "::" << shape.cursor->type;
-    const bool zoned = shape.cursor->kind == CursorKind::timestamptz;
-    if (zoned) value << " AT TIME ZONE 'UTC'";
-    std::string text = transaction.query(Sql("SELECT ") << value).text(0, 0);
-    transaction.commit();
-    return zoned && is_plain_date(text) ? text + "+00" : text;
-  } catch (const pg::Failure& failure) {
-    if (!failure.sqlstate().starts_with("22")) throw;
-    throw Error(fmt::format("\"{}\" is no value for the cursor \"{}\": {}", typed, shape.cursor->name.name(),
-                            failure.what()),
-                "give \"now\", \"beginning\" or a value of that column");
-  }
-}
-
-bool was_set_back(pg::Connection& connection, const TableSpec& spec, const TableShape& shape,
-                  const Observation& seen, const CursorOrder& order, bool has_history,
-                  CursorProgress& progress) {
-  // A clock goes on whatever happens to the table.
-  if (is_clock(*shape.cursor->kind)) return false;
-  SetBackEvidence& evidence = progress.evidence;
-  const Watermarks& watermarks = progress.watermarks;
-  const CursorValue& maximum = seen.maximum.value;
-  const CursorValue lowest = watermarks.lowest(order);
-
-  if (!evidence.top_hash.empty()) {
-    // The server's history tells better what a failover has done.
-    const bool is_same = has_history
-                             ? without_timeline(evidence.incarnation) == without_timeline(seen.incarnation)
-                             : evidence.incarnation == seen.incarnation;
-    // Pointing the job at the right server again ends this, but new rows on the other one do not.
-    evidence.is_elsewhere =
-        !is_same && (evidence.is_elsewhere || !top_row_remains(connection, spec, shape, progress));
-    if (evidence.is_elsewhere) return true;
-    // A transaction that was open at the first poll may commit below the base.
-    const bool older_than_base = std::ranges::any_of(
-        watermarks.floors, [&](const Watermarks::Floor& floor) { return floor.value == progress.base; });
-    evidence.set_back = evidence.set_back ||
-                        (shape.sequence && !older_than_base && order.below(evidence.last_maximum, maximum) &&
-                         order.below(maximum, order.lower(lowest, evidence.last_lowest)));
-  }
-  evidence.incarnation = seen.incarnation;
-  evidence.last_maximum = maximum;
-  evidence.last_lowest = lowest;
-  if (maximum && !order.below(maximum, watermarks.top)) {
-    evidence.top_xmin = seen.top_xmin;
-    evidence.top_hash = seen.top_hash;
-  }
-  return evidence.set_back;
 }
 
 }  // namespace rowcall

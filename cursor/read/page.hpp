@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
-#include "core/pg/connection.hpp"
-#include "cursor/batch.hpp"
+#include "core/pg/rows.hpp"
 #include "cursor/read/raw_text.hpp"
+#include "cursor/stored/cursor_store.hpp"
 
 namespace rowcall {
 
@@ -12,7 +12,7 @@ namespace rowcall {
 class Page {
  public:
   // The result's columns are the position's, then these.
-  enum Extra { fingerprint_column, json_column, flagged_column, xmin_column };
+  enum Extra { fingerprint_column, json_column, tests_column, xmin_column };
 
   // With `is_raw`, the text is as the database stores it, and may not be UTF-8.
   Page(pg::Rows rows, int position_columns, int size, bool more, bool is_raw = false)
@@ -32,6 +32,8 @@ class Page {
     for (int column = 0; column < width_; ++column) position.values.push_back(position_value(row, column));
     return position;
   }
+  // Gives the position of the last row if the range goes on, and otherwise the range's end.
+  Position end(const Position& upto) const { return more_ ? position(size_ - 1) : upto; }
   Fingerprint fingerprint(int row) const { return rows_.integer(row, width_ + fingerprint_column); }
   Fingerprints fingerprints() const {
     Fingerprints all(size_);
@@ -50,7 +52,10 @@ class Page {
   const std::string& refusal() const { return refusal_; }
   void set_refusal(std::string reason) { refusal_ = std::move(reason); }
 
-  bool flagged(int row) const { return rows_.flag(row, width_ + flagged_column); }
+  // Whether the row passes the test at this place in the layout's `tests`.
+  bool passes(int row, int test) const {
+    return (rows_.integer(row, width_ + tests_column) >> test & 1) != 0;
+  }
   std::uint32_t xmin(int row) const { return rows_.integer(row, width_ + xmin_column); }
 
  private:
@@ -74,9 +79,12 @@ class KnownRows {
   explicit KnownRows(Fingerprints all) : sorted_(std::move(all)) { std::ranges::sort(sorted_); }
 
   bool contains(Fingerprint fingerprint) const { return std::ranges::binary_search(sorted_, fingerprint); }
-  void remove(const Page& page) {
+  // Forgets the first `count` of the page's rows.
+  void remove(const Page& page, int count) {
     if (sorted_.empty()) return;
-    const KnownRows met(page.fingerprints());
+    Fingerprints rows = page.fingerprints();
+    rows.resize(count);
+    const KnownRows met(std::move(rows));
     std::erase_if(sorted_, [&](Fingerprint fingerprint) { return met.contains(fingerprint); });
   }
   const Fingerprints& all() const { return sorted_; }

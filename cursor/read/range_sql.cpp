@@ -26,8 +26,8 @@ RangeSql::RangeSql(const TableSpec& spec, const TableShape& shape, Layout layout
     : spec_(spec),
       shape_(shape),
       layout_(std::move(layout)),
-      position_(layout_.order),
-      position_columns_(columns_named(shape, layout_.order)) {
+      position_(identifiers_of(layout_.order)),
+      position_columns_(layout_.order) {
   for (const Column& column : shape.key) {
     const auto place = static_cast<int>(std::ranges::find(position_, column.name) - position_.begin());
     if (place == std::ssize(position_)) continue;
@@ -71,12 +71,14 @@ Sql RangeSql::rows_sql(const Position& after, const Position& upto, std::size_t 
   }
   Sql sql = Sql("SELECT ") << column_list(identifiers_of(shape_.columns)) << ", "
                            << condition_sql(spec_.where);
-  if (!layout_.wanted.empty()) sql << " AND " << layout_.wanted;
-  sql << " AS \"rowcall wanted\", " << (layout_.flag.empty() ? Sql("false") : layout_.flag)
-      << " AS \"rowcall flag\"";
+  if (layout_.is_silent) sql << " AND false";
+  // The result of each test is one bit, and the first test's is the lowest.
+  Sql tests("0");
+  for (auto test = layout_.tests.rbegin(); test != layout_.tests.rend(); ++test)
+    tests = Sql("(") << tests << " * 2 + ((" << test_sql(*test) << ") IS TRUE)::int4)";
+  sql << " AS \"rowcall wanted\", " << tests << " AS \"rowcall tests\"";
   if (layout_.with_xmin) sql << ", xmin AS \"rowcall xmin\"";
-  if (!layout_.hashed.empty())
-    sql << ", " << hash_sql(columns_named(shape_, layout_.hashed)) << " AS \"rowcall hash\"";
+  if (!layout_.hashed.empty()) sql << ", " << hash_sql(layout_.hashed) << " AS \"rowcall hash\"";
   sql << " FROM " << spec_.name << " WHERE ";
   if (!layout_.filter.empty()) sql << layout_.filter << " AND ";
   if (!upto.values.empty())
@@ -118,10 +120,20 @@ Sql RangeSql::position_hash_sql(const std::vector<Identifier>& columns) const {
   return Sql("pg_catalog.hashint8extended(") << columns[0] << ", 0) # " << columns[0];
 }
 
-Sql RangeSql::is_not_among(const std::vector<std::string>& order, const Fingerprints& fingerprints) const {
-  std::vector<Identifier> columns;
-  std::ranges::transform(order, std::back_inserter(columns), Identifier::from_catalog);
-  return Sql("(") << position_hash_sql(columns) << ") <> ALL (" << array_of(fingerprints) << "::int8[])";
+Sql RangeSql::test_sql(const RowTest& test) const {
+  if (const auto* meets = std::get_if<row_test::Meets>(&test)) return condition_sql(meets->condition);
+  if (const auto* above = std::get_if<row_test::Above>(&test))
+    return between_sql(above->column, above->place, {});
+  if (const auto* others = std::get_if<row_test::NotAmong>(&test)) {
+    return Sql("(") << position_hash_sql(identifiers_of(others->order)) << ") <> ALL ("
+                    << array_of(others->fingerprints) << "::int8[])";
+  }
+  const auto* written = std::get_if<row_test::WrittenBy>(&test);
+  if (written == nullptr) return Sql("false");
+  // An xmin has only 32 bits, so ids are compared by their age. A frozen row's may seem to lie in the future.
+  return Sql("pg_catalog.age(xmin) BETWEEN 0 AND (SELECT pg_catalog.age(")
+         << number(written->transactions.xmax) << "::xid8::xid)) OR xmin = ANY ("
+         << array_of(written->transactions.open) << "::xid[])";
 }
 
 // The size of a bytea is known without reading it, so a row that is far too large costs the server nothing.
@@ -165,7 +177,7 @@ Sql RangeSql::page_sql(const Position& after, const Position& upto, const Finger
                            << ", \"rowcall fingerprint\", CASE WHEN octet_length(\"rowcall json\") <= "
                            << number(size.bytes_per_row)
                            << " THEN \"rowcall json\" ELSE octet_length(\"rowcall json\")::text END";
-  if (layout_.with_xmin || !layout_.flag.empty() || !layout_.is_unique) sql << ", \"rowcall flag\"";
+  if (layout_.with_xmin || !layout_.tests.empty() || !layout_.is_unique) sql << ", \"rowcall tests\"";
   if (layout_.with_xmin) sql << ", \"rowcall xmin\"";
   if (!layout_.is_unique) sql << ", \"rowcall rank\"";
   return sql << " FROM " << rendered << " ORDER BY " << column_list(position_);
@@ -221,9 +233,14 @@ std::vector<Sql> RangeSql::with_null_checks(const Position& after, Sql statement
   return statements;
 }
 
-Sql RangeSql::digest_sql(const Position& after, const Position& upto, std::size_t limit) const {
-  return Sql("SELECT count(*), sum(") << fingerprint_sql(Detail::fingerprint) << ") FROM "
-                                      << rows_sql(after, upto, limit) << upper_bound_sql(upto);
+Sql RangeSql::digest_sql(const RangeReader::Range& range) const {
+  if (range.is_dense) {
+    return Sql("SELECT count(*), 0 FROM ")
+           << spec_.name << " WHERE " << between_sql(layout_.order[0], range.after, range.upto);
+  }
+  return Sql("SELECT count(*), sum(")
+         << fingerprint_sql(Detail::fingerprint) << ") FROM "
+         << rows_sql(range.after, range.upto, range.digest.count + 1) << upper_bound_sql(range.upto);
 }
 
 Sql RangeSql::positions_sql(const Sql& condition) const {

@@ -1,25 +1,13 @@
 #pragma once
 
 #include "cursor/read/packed_row.hpp"
-#include "cursor/read/page.hpp"
+#include "cursor/read/table_reader.hpp"
 
 namespace rowcall {
 
 // Writes the statements that read ranges of one table in one order. It asks no server.
 class RangeSql {
  public:
-  struct Layout {
-    std::vector<pg::Identifier> order;
-    // With no key, a hash of these columns and an ordinal among equal rows complete the order.
-    std::vector<pg::Identifier> hashed;
-    bool is_unique = false;   // An index guarantees that no two rows have the same position.
-    bool by_content = false;  // Fingerprints change with any watched column, not just with the position.
-    bool with_xmin = false;
-    pg::Sql wanted;  // If not empty, this is a further condition for sending a row's JSON.
-    pg::Sql filter;  // If not empty, other rows are not even listed, so a statement may touch any number.
-    pg::Sql flag;    // If not empty, each row tells whether it meets this condition.
-  };
-
   // How much of each row a statement asks for. The server may be able to give less where it cannot give all.
   enum class Detail {
     json,
@@ -40,13 +28,12 @@ class RangeSql {
   // Gives the columns of a Page. Without `packing`, each row's content is its JSON.
   pg::Sql page_sql(const Position& after, const Position& upto, const Fingerprints& known,
                    PageSize::Request size, Detail detail, const PackedRow* packing) const;
-  // Gives the count and the sum of the fingerprints of up to `limit` rows.
-  pg::Sql digest_sql(const Position& after, const Position& upto, std::size_t limit) const;
+  // Gives the count and the sum of the fingerprints of the range's rows, or of enough to show that they
+  // differ.
+  pg::Sql digest_sql(const RangeReader::Range& range) const;
   pg::Sql positions_sql(const pg::Sql& condition) const;
   // Gives the condition that a row is at one of these encoded positions.
   pg::Sql at_positions_sql(std::span<const std::string> positions) const;
-  // Gives the condition that a row is not among these fingerprints of positions in the columns `order`.
-  pg::Sql is_not_among(const std::vector<std::string>& order, const Fingerprints& fingerprints) const;
   std::vector<int> hidden_null_places(const Position& after) const;
   std::vector<pg::Sql> with_null_checks(const Position& after, pg::Sql statement) const;
 
@@ -56,6 +43,7 @@ class RangeSql {
   pg::Sql rows_sql(const Position& after, const Position& upto, std::size_t limit) const;
   pg::Sql upper_bound_sql(const Position& upto) const;
   pg::Sql position_hash_sql(const std::vector<pg::Identifier>& columns) const;
+  pg::Sql test_sql(const RowTest& test) const;
   pg::Sql fingerprint_sql(Detail detail) const;
   pg::Sql content_sql(std::size_t most_bytes, const PackedRow* packing) const;
 

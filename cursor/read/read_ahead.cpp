@@ -17,14 +17,14 @@ constexpr int most_growth = 8;
 
 }  // namespace
 
-void StretchSize::note_statement(std::size_t rows, microseconds took) {
+void PrefetchSize::note_statement(std::size_t rows, microseconds took) {
   last_rows_ = rows;
   if (largest_ > 0) largest_before_ = std::exchange(largest_, 0);
   last_took_ = std::max(took, microseconds(1));
   quickest_ = std::min(quickest_, last_took_);
 }
 
-StretchSize::Request StretchSize::next(PageSize::Request page) const {
+PrefetchSize::Request PrefetchSize::next(PageSize::Request page) const {
   if (last_rows_ == 0) return {page};
   const microseconds allowed = std::min(timeout_ / 4, std::max(short_statement, quickest_ * most_growth));
   const std::size_t timely =
@@ -42,8 +42,8 @@ StretchSize::Request StretchSize::next(PageSize::Request page) const {
   return {{rows, std::min(page.bytes_per_row, bytes / rows)}, in_file};
 }
 
-Stretch::Stretch(pg::Connection& connection, Range range, std::vector<pg::Sql> statements,
-                 pg::ReadOptions options, StretchSize::Request size, std::size_t extra_rows)
+Prefetch::Prefetch(pg::Connection& connection, Range range, std::vector<pg::Sql> statements,
+                   pg::ReadOptions options, PrefetchSize::Request size, std::size_t extra_rows)
     : range_(std::move(range)), limit_(size.rows), extra_rows_(extra_rows) {
   coming_ = std::async(std::launch::async, [&connection, statements = std::move(statements),
                                             options = std::move(options), size]() mutable {
@@ -61,7 +61,7 @@ Stretch::Stretch(pg::Connection& connection, Range range, std::vector<pg::Sql> s
   });
 }
 
-bool Stretch::arrive(StretchSize& sizes) {
+bool Prefetch::arrive(PrefetchSize& sizes) {
   try {
     fetched_ = coming_.get();
   } catch (const Error&) {
@@ -71,12 +71,12 @@ bool Stretch::arrive(StretchSize& sizes) {
   return true;
 }
 
-void Stretch::pass(std::size_t rows, Position last) {
+void Prefetch::pass(std::size_t rows, Position last) {
   passed_ += rows;
   range_.after = std::move(last);
 }
 
-pg::Rows Stretch::slice(std::size_t first, std::size_t count) {
+pg::Rows Prefetch::slice(std::size_t first, std::size_t count) {
   count = std::min(count, size() - first);
   return fetched_.file ? fetched_.file->slice(first, count)
                        : fetched_.rows.slice(static_cast<int>(first), static_cast<int>(count));

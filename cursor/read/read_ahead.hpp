@@ -3,6 +3,7 @@
 #include <functional>
 #include <future>
 
+#include "core/pg/connection.hpp"
 #include "core/pg/row_file.hpp"
 #include "cursor/read/page.hpp"
 
@@ -11,14 +12,14 @@ namespace rowcall {
 // How many rows one statement should read ahead. It is pure.
 // Each statement has a fixed cost: the round trip, and without an index a scan of the table. Statements grow
 // until that is a small part of their time, so a drain takes few of them however large the cost is.
-class StretchSize {
+class PrefetchSize {
  public:
   struct Request : PageSize::Request {
     bool in_file = false;
   };
 
   // `file_room` gives the bytes that a temporary file may take now.
-  StretchSize(Duration timeout, std::function<std::size_t()> file_room)
+  PrefetchSize(Duration timeout, std::function<std::size_t()> file_room)
       : timeout_(timeout), file_room_(std::move(file_room)) {}
 
   void note_statement(std::size_t rows, std::chrono::microseconds took);
@@ -39,7 +40,7 @@ class StretchSize {
 // The rows of one statement, which a thread fetches while the pages before them are handled.
 // Invariant: `after` is the position of the last row that was passed, so the rest is the start of the range
 // from there to `upto`.
-class Stretch {
+class Prefetch {
  public:
   struct Range {
     Position after;
@@ -50,12 +51,12 @@ class Stretch {
   };
 
   // The last statement gives up to `size.rows` rows and `extra_rows` more. Any other must give none.
-  Stretch(pg::Connection& connection, Range range, std::vector<pg::Sql> statements, pg::ReadOptions options,
-          StretchSize::Request size, std::size_t extra_rows);
+  Prefetch(pg::Connection& connection, Range range, std::vector<pg::Sql> statements, pg::ReadOptions options,
+           PrefetchSize::Request size, std::size_t extra_rows);
 
   const Range& range() const { return range_; }
   // Waits for the rows. False if they cannot be had this way; reading a page will then tell why.
-  bool arrive(StretchSize& sizes);
+  bool arrive(PrefetchSize& sizes);
   // The rows that were asked for and have not been passed. Fewer may have come.
   std::size_t left() const { return limit_ - passed_; }
   // Gives the next rows, and the extra ones after them.

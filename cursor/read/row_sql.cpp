@@ -87,6 +87,10 @@ Sql hash_sql(const std::vector<Column>& columns) {
   return hash_of_texts(texts);
 }
 
+Sql row_identity_sql(const TableShape& shape) {
+  return (shape.has_xmin ? Sql("xmin::text, ") : Sql("'', ")) << hash_sql(shape.columns) << "::text";
+}
+
 // Left to itself, the server could not find the operators of a composite type or of a domain over an enum.
 Sql typed_sql(const Column& column, const Sql& value) {
   Sql typed = Sql("(") << value << ")";
@@ -108,6 +112,15 @@ Sql compare_sql(const Column& column, const Sql& left, pg::Literal operation, co
 
 Sql compare_sql(const Column& column, pg::Literal operation, const std::string& value) {
   return compare_sql(column, Sql() << column.name, operation, Sql() << pg::Param{value});
+}
+
+Sql between_sql(const Column& column, const Position& after, const Position& upto) {
+  using pg::Literal;
+  Sql sql = after.values.empty()
+                ? Sql() << column.name << " IS NOT NULL"
+                : compare_sql(column, after.before ? Literal(">=") : Literal(">"), after.values[0]);
+  if (upto.values.empty()) return sql;
+  return sql << " AND " << compare_sql(column, upto.before ? Literal("<") : Literal("<="), upto.values[0]);
 }
 
 std::vector<Sql> compare_row_sql(std::span<const Column> columns, pg::Literal operation,

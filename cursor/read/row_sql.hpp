@@ -3,6 +3,7 @@
 #include <span>
 
 #include "cursor/catalog/table_shape.hpp"
+#include "cursor/stored/position.hpp"
 
 // The pieces that all statements about a table's rows are made of.
 namespace rowcall {
@@ -18,12 +19,17 @@ pg::Sql hash_sql(std::span<const pg::Identifier> names);
 // Gives the same hash, but also takes a bytea that is too large to be made text.
 pg::Sql hash_sql(const std::vector<Column>& columns);
 
+// Gives two columns that tell one version of a row from another: its xmin, if readable, and a hash.
+pg::Sql row_identity_sql(const TableShape& shape);
+
 // Compares two values of the column's type as ORDER BY does, with "<", "<=", "=", ">=" or ">". Every
 // comparison of a cursor or key needs this: a bare operator is looked up in the search path, and may be
 // another type's.
 pg::Sql compare_sql(const Column& column, const pg::Sql& left, pg::Literal operation, const pg::Sql& right);
 // Compares the column itself with a value, which is the server's text.
 pg::Sql compare_sql(const Column& column, pg::Literal operation, const std::string& value);
+// Holds if the column has a value between the first values of the two positions.
+pg::Sql between_sql(const Column& column, const Position& after, const Position& upto);
 // Compares the first columns with as many values, as rows compare. The comparison holds if any of the results
 // does. They exclude each other, and each is one range of an index. Built-in types give just one.
 std::vector<pg::Sql> compare_row_sql(std::span<const Column> columns, pg::Literal operation,

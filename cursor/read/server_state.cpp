@@ -2,6 +2,8 @@
 
 #include <array>
 
+#include "cursor/read/row_sql.hpp"
+
 namespace rowcall {
 namespace {
 
@@ -91,18 +93,20 @@ bool ServerReader::learn_from(const pg::Failure& failure, pg::Connection& connec
   return refused != 0;
 }
 
+pg::Rows ServerReader::read(pg::Connection& connection, const std::function<pg::Sql()>& statement,
+                            pg::Access access) try {
+  return pg::read(connection, statement(), access);
+} catch (const pg::Failure& failure) {
+  if (may_come_from_a_value(failure) || !learn_from(failure, connection)) throw;
+  return pg::read(connection, statement(), access);
+}
+
 void ServerReader::read_details(pg::Connection& connection, ServerState& server) {
-  for (bool retried = false;; retried = true) {
-    try {
-      const auto rows = pg::read(connection, pg::Sql("SELECT ") << unless_refused(checkpoint) << ", "
-                                                                << unless_refused(stats_reset));
-      server.checkpoint = wal_position(rows, 0);
-      server.life.stats_reset = rows.text(0, 1);
-      return;
-    } catch (const pg::Failure& failure) {
-      if (retried || !learn_from(failure, connection)) throw;
-    }
-  }
+  const pg::Rows rows = read(connection, [&] {
+    return pg::Sql("SELECT ") << unless_refused(checkpoint) << ", " << unless_refused(stats_reset);
+  });
+  server.checkpoint = wal_position(rows, 0);
+  server.life.stats_reset = rows.text(0, 1);
 }
 
 }  // namespace rowcall

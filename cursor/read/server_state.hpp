@@ -1,9 +1,10 @@
 #pragma once
 
 #include <atomic>
+#include <functional>
 
 #include "core/pg/connection.hpp"
-#include "cursor/rewind/server_history.hpp"
+#include "cursor/read/readings.hpp"
 
 namespace rowcall {
 
@@ -19,13 +20,16 @@ class ServerReader {
   // Gives the time of the last commit that a standby has replayed, or NULL.
   pg::Sql replay_time() const;
 
-  // After a statement with those has failed: true if it is worth making and running again.
-  bool learn_from(const pg::Failure& failure, pg::Connection& connection);
+  // Runs a statement that has those. If the server refuses one of them, the statement is made anew without
+  // it.
+  pg::Rows read(pg::Connection& connection, const std::function<pg::Sql()>& statement,
+                pg::Access access = pg::Access::read);
 
   // Reading the statistics is costly before PostgreSQL 15, so polls do it only when the server has changed.
   void read_details(pg::Connection& connection, ServerState& server);
 
  private:
+  bool learn_from(const pg::Failure& failure, pg::Connection& connection);
   pg::Sql unless_refused(std::size_t expression) const;
 
   std::atomic<unsigned> refused_ = 0;  // It has a bit for each expression.

@@ -5,7 +5,7 @@
 #include <unordered_map>
 
 #include "cursor/catalog/table_shape.hpp"
-#include "cursor/stored/position.hpp"
+#include "cursor/read/readings.hpp"
 
 namespace rowcall {
 
@@ -23,29 +23,15 @@ struct TopCheck {
 // The results of a database's top checks, so that the jobs of one table share them. It is thread-safe.
 class TopDigests {
  public:
-  struct Digest {
-    std::size_t hash = 0;
-    bool is_complete = false;  // There were few enough rows to list them all.
-
-    bool operator==(const Digest&) const = default;
-  };
-
   // Gives a result that was asked for no earlier than `moment`, if there is one.
-  std::optional<Digest> find(const TopCheck& check, Stopwatch::time_point moment);
-  Digest read(const TopCheck& check, pg::Connection& connection);
-  // Makes the checks, which have the same access, in one round trip. find() then gives their results.
-  void read_together(std::span<const TopCheck* const> checks, pg::Connection& connection);
+  std::optional<TopDigest> find(const TopCheck& check, Stopwatch::time_point moment);
+  // Makes the checks, which have the same access, in one round trip. Gives the last one's result, and
+  // find() then gives all.
+  TopDigest read(std::span<const TopCheck* const> checks, pg::Connection& connection);
 
  private:
-  struct Result {
-    Stopwatch::time_point sent;
-    Digest digest;
-  };
-
-  Digest remember(const TopCheck& check, Stopwatch::time_point sent, const pg::Rows& rows);
-
   std::mutex mutex_;
-  std::unordered_map<std::string, Result> results_;
+  std::unordered_map<std::string, TopDigest> results_;
   Stopwatch::time_point emptied_;
 };
 

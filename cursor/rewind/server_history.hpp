@@ -3,43 +3,10 @@
 #include <cstdint>
 #include <limits>
 
-#include "core/time.hpp"
-#include "cursor/stored/position.hpp"
+#include "cursor/read/readings.hpp"
 
 // Tells whether a server still has all that a job has read from it. It is pure.
 namespace rowcall {
-
-// A place in the write-ahead log. Some servers do not tell it.
-using WalPosition = std::optional<std::int64_t>;
-
-// One life of a primary: from a start, a crash or a promotion to the next.
-struct ServerLife {
-  std::string started;
-  std::int64_t timeline = 0;  // This is zero if the server does not tell.
-  WalPosition recovered_to;   // There is none after a clean start.
-  std::string stats_reset;    // Recovery changes this, and a clean restart does not.
-
-  bool operator==(const ServerLife&) const = default;
-};
-
-// What a server shows of itself.
-struct ServerState {
-  std::string system;  // This is empty if the server does not tell.
-  bool standby = false;
-  std::int64_t xmin = 0;  // These two are of its snapshot.
-  std::int64_t xmax = 0;
-  WalPosition wal;  // It has written or replayed this far.
-  ServerLife life;
-  WalPosition checkpoint;
-};
-
-// One version of a row.
-struct RowSighting {
-  std::string hash;
-  std::string xmin;  // This is empty if the role cannot read it.
-
-  bool operator==(const RowSighting&) const = default;
-};
 
 // A row that the job has taken. If it has survived a loss of commits, no row before it can have been
 // replaced.
@@ -91,6 +58,11 @@ struct ServerHistory {
   // Whether compare() or adopt() would need the server's `stats_reset` and `checkpoint`.
   bool needs_details(const ServerState& server) const;
   Finding compare(const ServerState& server, bool with_details) const;
+  // This needs no details.
+  bool is_unchanged(const ServerState& server) const {
+    return is_of(server) && last_started == server.life.started &&
+           compare(server, false).kind == Finding::Kind::unchanged;
+  }
 
   // Takes the server as the one to go on with. With `went_back`, the job has forgotten what that one lacks.
   void adopt(const ServerState& server, bool went_back);

@@ -2,9 +2,18 @@
 
 #include <span>
 
-#include "cursor/progress.hpp"
+#include "core/error.hpp"
+#include "cursor/stored/position.hpp"
 
 namespace rowcall {
+
+// What was saved for a table does not hold together.
+class Damaged : public Error {
+ public:
+  explicit Damaged(const std::string& how)
+      : Error("the saved cursor is damaged: " + how,
+              "restore the state file from a backup, or move the cursor with `rowcall reset`") {}
+};
 
 // A hash, made by the server, by which a row is recognised.
 using Fingerprint = std::int64_t;
@@ -52,19 +61,46 @@ struct CopiedRow {
   bool never_read = false;  // The row has always been too large or too deep, so `json` only names it.
 };
 
+// Changes to what a CursorStore holds. They are applied in the order of these members.
+struct CursorEdit {
+  bool forget_spans = false;
+  bool forget_copy = false;
+  std::vector<Position> drop_spans;                      // Each is named by its `after`.
+  std::vector<std::pair<Span, Fingerprints>> put_spans;  // Each replaces those that share a bound with it.
+  std::vector<Bucket> put_buckets;                       // One whose id is known keeps its rows.
+  std::vector<std::pair<std::int64_t, std::int64_t>> merge_buckets;  // The second takes the first's rows.
+  std::vector<std::pair<std::string, std::int64_t>> move_rows;       // The key goes to the bucket.
+  std::vector<CopiedRow> put_rows;
+  std::vector<std::string> drop_rows;
+  // The bucket keeps only the rows with these keys, and its others go to `no_bucket`.
+  std::vector<std::pair<std::int64_t, std::vector<std::string>>> trim_buckets;
+
+  bool is_empty() const {
+    return !forget_spans && !forget_copy && drop_spans.empty() && put_spans.empty() && put_buckets.empty() &&
+           merge_buckets.empty() && move_rows.empty() && put_rows.empty() && drop_rows.empty() &&
+           trim_buckets.empty();
+  }
+};
+
+// What a source wants saved with a batch. Only the source that wrote `progress` knows what it means.
+struct Checkpoint {
+  std::string progress;
+  std::int64_t revision = 0;  // The stored revision that this follows. A store refuses it at any other.
+  CursorEdit edit;
+  bool is_durable = false;  // It must be synced even if its batch has no changes.
+};
+
 // Reads what is saved for one table of a job. Each call may cost a round trip, so each deals in pages.
 class CursorStore {
  public:
   struct Saved {
-    std::int64_t revision = 0;         // Each checkpoint raises it by one.
-    std::optional<Progress> progress;  // There is none before the first poll.
+    std::int64_t revision = 0;            // Each checkpoint raises it by one.
+    std::optional<std::string> progress;  // The last checkpoint's. There is none before the first poll.
   };
 
   virtual ~CursorStore() = default;
 
-  // Throws Damaged if the progress cannot be decoded; revision() works even then.
   virtual Saved load() = 0;
-  virtual std::int64_t revision() = 0;
 
   // Each gives up to `most` adjoining ranges, the nearest to `position` first.
   virtual std::vector<Span> spans_after(Position position, int most) = 0;

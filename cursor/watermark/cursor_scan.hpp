@@ -1,39 +1,78 @@
 #pragma once
 
-#include "cursor/compare/span_chain.hpp"
+#include "cursor/compare/span_sweep.hpp"
+#include "cursor/watermark/watermarks.hpp"
 
 namespace rowcall {
+
+struct CursorProgress {
+  enum class Base {
+    exclusive,     // The rows at `base` are old, and no other can join them.
+    listing_ties,  // Others may yet tie with them, so they are being listed as taken.
+    ties_listed,
+    skips_ahead,  // The operator chose a base above every row, so no row below it fires.
+  };
+
+  CursorValue base;  // The old rows, which fire nothing, end here.
+  Base base_is = Base::exclusive;
+  Watermarks watermarks;
+  SpanProgress spans;
+  // The table's count of writes when the many rows that are tied at a closed `top` were last read.
+  std::optional<std::int64_t> writes_at_last_reread;
+  std::int64_t future_rows = 0;
+  std::int64_t null_rows = 0;  // These have no cursor value, and so are not read.
+
+  // Gives the progress of a table that has not been polled yet.
+  static CursorProgress starting_at(const CursorValue& base, bool may_have_ties);
+  // The baseline ends here, and the polls begin.
+  Position start() const {
+    return Position::at(base, base_is == Base::listing_ties || base_is == Base::ties_listed);
+  }
+  // The rows after `position` are to be read again. The caller forgets all spans.
+  void read_again_after(const Position& position) { spans = {.oldest = position, .frontier = position}; }
+
+  bool operator==(const CursorProgress&) const = default;
+};
 
 // Step 4 of a poll: takes each row that the cursor reaches and that has not been taken before.
 // Invariant: the spans run without a gap from `oldest` to `frontier`, and list every row taken there. No row
 // past the frontier has been read, and no open transaction can have written one before `oldest`.
 class CursorScan {
  public:
-  // Gives the progress of a table that has not been polled yet.
-  static CursorProgress starting_at(const CursorValue& base, bool has_history_at_base);
-  // Forgets all spans, so that the rows after `position` are read again.
-  static void rewind(PollContext& poll, const Position& position);
-  // Forgets only what was taken after `position`. This also serves a table without a cursor.
-  static void go_back_to(PollContext& poll, const Position& position);
+  // `order` knows the values of the watermarks, and the frontier's.
+  CursorScan(const WatchedTable& table, CursorProgress& progress, SpanSweepProgress& sweep,
+             const CursorOrder& order, bool has_copy)
+      : table_(table),
+        progress_(progress),
+        spans_(progress.spans),
+        sweep_(sweep),
+        order_(order),
+        chain_(table, progress.spans, has_copy, progress.watermarks.lowest(order)) {}
 
-  explicit CursorScan(PollContext& poll) : poll_(poll), progress_(*poll.progress.cursor), chain_(poll) {}
-
-  // Brings the spans in step with the job and the table. This comes before catch_up() and any sweep.
-  Generator<Batch> prepare();
-  // Rereads the spans whose digest differs on the server, and then reads on to `top`.
-  Generator<Batch> catch_up();
+  // Brings the spans in step with the job and the table, and lists the old rows. This comes before all else.
+  Generator<Finds> prepare();
+  // Rereads the spans in which rows may have appeared, and then reads on to `top`.
+  Generator<Finds> catch_up();
+  // Drops the spans that no poll will reread and no sweep needs.
+  Generator<Finds> forget_settled_spans();
+  // Drops all, so that the rows which were not settled are read again.
+  CursorEdit forget_all_spans();
+  SpanSweep span_sweep() { return {table_, sweep_, chain_}; }
 
  private:
-  bool may_tie() const { return !poll_.shape.cursor_is_unique || is_clock(*poll_.shape.cursor->kind); }
-  void adopt_layout();
-  Generator<Batch> copy_unsettled_rows();
+  bool may_tie() const { return !table_.shape.cursor_is_unique || is_clock(*table_.shape.cursor->kind); }
+  CursorEdit adopt_layout();
+  CursorOrder rank_span_ends(const std::vector<Span>& spans, const CursorValue& value) const;
   std::optional<std::int64_t> writes_behind_closed_ties() const;
   Position first_to_reread() const;
-  Generator<Batch> read_new(RangeReader& reader, const Position& upto);
-  void forget_settled_spans();
+  Generator<Finds> reread_sparse(std::vector<Span> spans);
+  Generator<Finds> read_new(Position upto, SpanChain::Rows rows);
 
-  PollContext& poll_;
+  const WatchedTable& table_;
   CursorProgress& progress_;
+  SpanProgress& spans_;
+  SpanSweepProgress& sweep_;
+  const CursorOrder& order_;
   SpanChain chain_;
 };
 

@@ -39,6 +39,12 @@ bool Watermarks::has_floor_below_safe() const {
   return std::ranges::any_of(floors, [&](const Floor& floor) { return floor.value != safe; });
 }
 
+Time Watermarks::first_seen(const OpenTransaction& transaction) const {
+  const auto known = std::ranges::find_if(
+      floors, [&](const Floor& floor) { return transaction.continues(floor.transaction); });
+  return known == floors.end() ? transaction.since : known->transaction.since;
+}
+
 void Watermarks::advance(const ColumnMaximum& maximum, const Activity& activity, Duration lookback,
                          const CursorOrder& order) {
   if (order.below(top, maximum.value)) {

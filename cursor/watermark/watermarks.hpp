@@ -1,56 +1,8 @@
 #pragma once
 
-#include <cstdint>
-#include <map>
-
-#include "core/time.hpp"
-#include "cursor/stored/position.hpp"
+#include "cursor/read/readings.hpp"
 
 namespace rowcall {
-
-// The cursor column's order, for the values that were ranked beforehand by rank_values().
-struct CursorOrder {
-  std::map<std::string, std::int64_t> ranks;
-
-  bool below(const CursorValue& left, const CursorValue& right) const {
-    return right && left != right && (!left || ranks.at(*left) < ranks.at(*right));
-  }
-  CursorValue lower(const CursorValue& left, const CursorValue& right) const {
-    return below(right, left) ? right : left;
-  }
-};
-
-// What step 2 of a poll finds.
-struct ColumnMaximum {
-  CursorValue value;  // Rows dated in the future are left out.
-  Time clock;         // The server's clock was read after the value.
-  // For a timestamp or date, no transaction can draw less than this, unless step 1 found it open.
-  CursorValue clock_floor;
-};
-
-struct OpenTransaction {
-  std::string id;                   // Its virtual id.
-  std::optional<std::int64_t> pid;  // A prepared transaction has none.
-  Time since;                       // When it was first seen.
-  bool own = false;                 // It is one of this agent's.
-
-  // Preparing a transaction takes its pid away; the same id under another pid is another transaction.
-  bool continues(const OpenTransaction& earlier) const {
-    return id == earlier.id && (!pid || pid == earlier.pid);
-  }
-
-  bool operator==(const OpenTransaction&) const = default;
-};
-
-// What step 1 of a poll finds.
-struct Activity {
-  std::vector<OpenTransaction> open;  // A standby shows none.
-  bool standby = false;
-  std::int64_t xmin = 0;
-  std::int64_t xmax = 0;
-  Time clock = Time::max();  // The server's clock was read before the transactions were,
-  Time asked = Time::max();  // and so was the agent's.
-};
 
 // Tells how far back a poll must read. It is pure: it uses no database, clock or file.
 // Invariant: a row that has not been taken lies past the frontier, or at or above `reread_from`, or its
@@ -100,6 +52,8 @@ struct Watermarks {
   // Whether a transaction has ended that may have written below `safe`.
   bool has_ended_below_safe(const Activity& activity) const;
   bool has_floor_below_safe() const;
+  // A floor remembers its transaction from before this process began.
+  Time first_seen(const OpenTransaction& transaction) const;
   // This is step 3 of a poll. The activity may be older than the maximum, and so serve many tables: `safe`
   // rises only to a top that was seen before it. It must not be one that the watermarks are ahead of.
   void advance(const ColumnMaximum& maximum, const Activity& activity, Duration lookback,

@@ -39,7 +39,7 @@ class StoreFixture {
 };
 
 struct Contract : StoreFixture {
-  void apply(CursorEdit edit) { write({.revision = store().revision(), .edit = std::move(edit)}); }
+  void apply(CursorEdit edit) { write({.revision = store().load().revision, .edit = std::move(edit)}); }
 };
 
 using Keys = std::vector<std::string>;
@@ -65,32 +65,30 @@ std::vector<Position> ends_of(const std::vector<Range>& ranges) {
 TEST_CASE_FIXTURE(Contract, "a checkpoint saves the progress and raises the revision by one") {
   const CursorStore::Saved before = store().load();
   CHECK(!before.progress);
-  const Progress progress{.identity = {.table = "t"}, .copy = CopyProgress{.where_is_mixed = true}};
+  const std::string progress = "what only its source can read";
   write({progress, before.revision});
-  CHECK(store().load().progress->encode() == progress.encode());
+  CHECK(store().load().progress == progress);
   CHECK(store().load().revision == before.revision + 1);
-  CHECK(store().revision() == before.revision + 1);
 }
 
 TEST_CASE_FIXTURE(Contract, "a checkpoint that follows another revision is refused whole") {
-  const std::int64_t stale = store().revision();
+  const std::int64_t stale = store().load().revision;
   apply({});
   for (const std::int64_t revision : {stale, stale + 2}) {
     const Checkpoint checkpoint{.revision = revision, .edit = {.put_rows = {{"a"}}}};
     CHECK_THROWS_AS(write(checkpoint), state::Superseded);
   }
-  CHECK(store().revision() == stale + 1);
+  CHECK(store().load().revision == stale + 1);
   CHECK(store().keys_without_bucket("", 9).empty());
 }
 
 TEST_CASE_FIXTURE(Contract, "damaged progress can be replaced, and a forgotten table cannot") {
   damage_progress();
-  CHECK_THROWS_AS(store().load(), Damaged);
+  CHECK_THROWS_AS(SourceStatus::of(store().load().progress.value()), Damaged);
   apply({});
-  CHECK(store().load().progress);
+  CHECK(store().load().progress == "");
   forget_table();
   CHECK_THROWS_AS(store().load(), state::Superseded);
-  CHECK_THROWS_AS(store().revision(), state::Superseded);
   CHECK_THROWS_AS(write({}), state::Superseded);
 }
 

@@ -76,8 +76,7 @@ TEST_CASE_FIXTURE(Contract, "the log gives back what was appended, in order, und
 }
 
 TEST_CASE_FIXTURE(Contract, "events and their checkpoint are saved together or not at all") {
-  const Checkpoint checkpoint{.progress = {{.table = "public.t"}},
-                              .revision = job->open_table(table)->revision()};
+  const Checkpoint checkpoint{.progress = "of t", .revision = job->open_table(table)->load().revision};
   Append step = step_of("a");
   step.table = table;
   step.checkpoint = &checkpoint;
@@ -87,7 +86,7 @@ TEST_CASE_FIXTURE(Contract, "events and their checkpoint are saved together or n
   step.removed_timers.clear();
   CHECK(job->append(step));
   CHECK_THROWS_AS(job->append(step), Superseded);
-  CHECK(job->open_table(table)->load().progress->identity.table == "public.t");
+  CHECK(job->open_table(table)->load().progress == "of t");
   CHECK(rows_of(log()) == "a");
 }
 

@@ -362,7 +362,7 @@ def test_a_late_insert_fires_though_it_commits_before_the_delivered_rows_are_cop
     assert poll(rowcall, code=1) == []
     slow.execute("COMMIT")
     db.execute("UPDATE t SET m = 'fine'")
-    assert changes(rowcall) == [("insert", None, "late")]
+    assert changes(rowcall) == [("update", None, "old"), ("insert", None, "late"), ("update", None, "early")]
 
 
 @pytest.mark.parametrize("cursor", ["id", "ts"])
@@ -449,8 +449,10 @@ def test_an_interrupted_first_copy_goes_on(db, rowcall, cursor, start):
     db.execute("UPDATE t SET v = '2' WHERE id IN (1, 2900); DELETE FROM t WHERE id = 2")
     db.insert("3")
     events += poll(rowcall)
-    inserted = range(1, 3002) if start == "beginning" else [3001] * (cursor == "id")
-    assert brief(events, "id") == [("insert", None, n) for n in inserted] + [("update", 1, 1), ("delete", 2, None)]
+    first = [("update", None, 2900), ("insert", None, 3001)]
+    if start == "beginning":
+        first = [("insert", None, n) for n in range(1, 3002)]
+    assert brief(events, "id") == first + [("update", 1, 1), ("delete", 2, None)]
 
 
 def test_paced_polls_take_every_change_once(db, rowcall, cursor):

@@ -20,7 +20,9 @@ def problems(root, files):
 def test_includes_may_point_down_and_one_way_within_a_layer(tmp_path):
     files = {
         "agent/main.cpp": '"agent/commands/a.hpp" <vector>',
-        "agent/service/a.cpp": '"agent/service/a.hpp" "agent/state/a.hpp" "cursor/a.hpp" "generated.inc"',
+        "agent/service/a.cpp": '"agent/service/a.hpp" "agent/state/a.hpp" "cursor/source.hpp" "generated.inc"',
+        "cursor/a.cpp": '"cursor/a.hpp" "cursor/rewind/a.hpp" "cursor/catalog/a.hpp"',
+        "cursor/rewind/a.cpp": '"cursor/watermark/a.hpp" "cursor/read/a.hpp" "core/a.hpp"',
         "agent/runtime/a.hpp": '"agent/config/a.hpp" "agent/timing/a.hpp"',
         "agent/config/a.hpp": '"agent/timing/a.hpp" "sinks/a.hpp"',
         "agent/state/a.cpp": '"agent/state/sqlite/a.hpp"',
@@ -35,7 +37,14 @@ def test_includes_may_point_down_and_one_way_within_a_layer(tmp_path):
     "folder, name",
     [
         ("core", "cursor/a.hpp"),
-        ("cursor", "sinks/a.hpp"),
+        ("cursor/idle", "sinks/a.hpp"),
+        ("cursor/compare", "cursor/a.hpp"),
+        ("cursor/compare", "cursor/watermark/a.hpp"),
+        ("cursor/read", "cursor/compare/a.hpp"),
+        ("cursor/catalog", "cursor/read/a.hpp"),
+        ("agent/polling", "cursor/poller.hpp"),
+        ("agent/state", "cursor/compare/a.hpp"),
+        ("sinks", "cursor/catalog/a.hpp"),
         ("sinks", "cursor/a.hpp"),
         ("sinks", "agent/timing/a.hpp"),
         ("agent/service", "agent/commands/a.hpp"),
@@ -49,6 +58,10 @@ def test_includes_may_point_down_and_one_way_within_a_layer(tmp_path):
 def test_an_upward_include_is_named(tmp_path, folder, name):
     found = problems(tmp_path, {f"{folder}/inner/a.hpp": f'<map> "{name}"'})
     assert found == [f"{folder}/inner/a.hpp:2: {folder} may not include {name}"]
+
+
+def test_the_top_of_cursor_may_not_include_a_sink(tmp_path):
+    assert problems(tmp_path, {"cursor/a.hpp": '"sinks/a.hpp"'}) == ["cursor/a.hpp:1: cursor may not include sinks/a.hpp"]
 
 
 @pytest.mark.parametrize("spelling", ['"../cursor/a.hpp"', "<cursor/a.hpp>"])
@@ -65,7 +78,7 @@ def test_a_cycle_within_a_layer_is_shown_whole(tmp_path, folders):
         assert f"agent/{one}/a.cpp:1 includes agent/{other}/a.hpp" in found
 
 
-@pytest.mark.parametrize("path", ["agent/extras/a.hpp", "agent/loose.cpp"])
+@pytest.mark.parametrize("path", ["agent/extras/a.hpp", "agent/loose.cpp", "cursor/extras/a.hpp"])
 def test_a_file_in_no_layer_is_an_error(tmp_path, path):
     [found] = problems(tmp_path, {path: ""})
     assert found.startswith(path) and "is in no layer" in found

@@ -10,17 +10,12 @@ namespace rowcall::state {
 CursorStore::Saved SqlCursorStore::load() {
   auto row = state_.query("SELECT revision, progress FROM tables WHERE id = ?", table_);
   if (!row.next()) throw Superseded();
-  return {row.integer(0), row.is_null(1) ? std::nullopt : std::optional(Progress::decode(row.text(1)))};
-}
-
-std::int64_t SqlCursorStore::revision() {
-  if (const auto found = state_.integer("SELECT revision FROM tables WHERE id = ?", table_)) return *found;
-  throw Superseded();
+  return {row.integer(0), row.is_null(1) ? std::nullopt : std::optional(row.text(1))};
 }
 
 void SqlCursorStore::write(const Checkpoint& checkpoint) {
   if (state_.changes("UPDATE tables SET progress = ?, revision = revision + 1 WHERE id = ? AND revision = ?",
-                     checkpoint.progress.encode(), table_, checkpoint.revision) == 0) {
+                     checkpoint.progress, table_, checkpoint.revision) == 0) {
     throw Superseded();
   }
   constexpr const char* drop_span = "DELETE FROM spans WHERE source = ? AND hashed(after) = hashed(?)";

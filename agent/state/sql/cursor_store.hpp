@@ -1,7 +1,7 @@
 #pragma once
 
 #include "agent/state/sql/copied_rows.hpp"
-#include "cursor/batch.hpp"
+#include "cursor/stored/cursor_store.hpp"
 
 namespace rowcall::state {
 
@@ -14,9 +14,8 @@ class SqlCursorStore : public CursorStore {
   // revision.
   void write(const Checkpoint& checkpoint);
 
-  // Both throw Superseded if the table has been forgotten.
+  // Throws Superseded if the table has been forgotten.
   Saved load() override;
-  std::int64_t revision() override;
   std::vector<Span> spans_after(Position position, int most) override { return chain(position, most, true); }
   std::vector<Span> spans_upto(Position position, int most) override { return chain(position, most, false); }
   std::int64_t rows_in_spans() override;

@@ -142,7 +142,7 @@ std::optional<Appended> SqlJobStore::append(Append step) {
   if (is_of_poll) state_.require_room(last_growth_ = state_.size() - size_before);
   if (!tenure_) state_.announce_events();
   // Syncing new events here spares the sinks the wait.
-  const bool must_last = appended.has_logged || step.must_last || (is_of_poll && step.checkpoint->must_last);
+  const bool must_last = appended.has_logged || step.must_last || (is_of_poll && step.checkpoint->is_durable);
   transaction.commit(must_last);
   if (must_last) synced_end_ = log_end;
   return appended;

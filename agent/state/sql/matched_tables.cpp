@@ -31,8 +31,8 @@ void follow_new_spelling(Engine& state, std::span<const TableSpec> entries, cons
         find_table(entries, entry.first))
       return false;
     const auto progress = SqlCursorStore(state, entry.second.table.id).load().progress;
-    return progress &&
-           (!name.schema || progress->identity.table == name.schema->name() + '.' + name.name.name());
+    return progress && (!name.schema ||
+                        SourceStatus::of(*progress).table == name.schema->name() + '.' + name.name.name());
   });
   if (earlier == known.end()) return;
   state.execute("UPDATE tables SET name = ?, removed_at = NULL WHERE id = ?", name.text(),

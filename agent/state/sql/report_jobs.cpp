@@ -5,7 +5,7 @@
 #include "agent/state/sql/agent_settings.hpp"
 #include "agent/state/sql/backend.hpp"
 #include "agent/state/sql/steps.hpp"
-#include "cursor/progress.hpp"
+#include "cursor/source.hpp"
 
 namespace rowcall::state {
 namespace {
@@ -29,25 +29,14 @@ void add_table(const Query& row, JobDraft& draft) {
   // A pattern may add thousands of tables, which must not be searched for each other.
   const auto end = tables.begin() + draft.named_tables;
   const auto found = std::ranges::find(tables.begin(), end, row.view(0), &TableReport::name);
-  TableReport& table = found != end ? *found : tables.emplace_back(TableReport{row.text(0)});
-  const Progress progress = Progress::decode(row.text(1));
-  const std::optional<CursorProgress>& cursor = progress.cursor;
-  table.doubted_from = progress.server.doubted_from;
-  if (!cursor) return;
-  if (!cursor->frontier.values.empty()) table.cursor = cursor->frontier.values[0];
-  table.future_rows = cursor->future_rows;
-  table.late_rows = cursor->late_rows;
-  table.null_cursor_rows = cursor->null_rows;
-  table.rows_below_cursor = progress.sweep.rows_below_cursor;
-  table.below_cursor_cause = progress.sweep.cause;
-  table.below_cursor_cure = progress.sweep.cure;
-  if (!progress.copy) table.swept_from = cursor->oldest.first_value();
+  TableReport& table = found != end ? *found : tables.emplace_back(TableReport{.name = row.text(0)});
+  static_cast<SourceStatus&>(table) = SourceStatus::of(row.text(1));
 }
 
 void add_configured_tables(const SavedJob* job, const JobConfig& config, JobReport& report) {
   for (const TableSpec& entry : config.tables) {
     if (!entry.pattern) {
-      report.tables.push_back({entry.text()});
+      report.tables.push_back({.name = entry.text()});
       continue;
     }
     const auto is_match = [&](const auto& table) {

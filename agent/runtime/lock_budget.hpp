@@ -9,22 +9,9 @@
 #include <optional>
 #include <string>
 
-#include "core/time.hpp"
+#include "cursor/catalog/table_shape.hpp"
 
 namespace rowcall {
-
-// A statement locks every partition that the planner cannot rule out, and each of their indexes. All sessions
-// of a server keep their locks in one table of a fixed size, and whoever finds it full gets an error.
-struct LockCost {
-  std::int64_t tables = 1;       // The table, its partitions or children, and those behind a view.
-  std::int64_t locks = 1;        // This counts their indexes too.
-  std::int64_t per_session = 1;  // The server's max_locks_per_transaction.
-  std::int64_t capacity = 1;     // The server promises room for this many in all.
-
-  bool is_high() const { return locks > per_session; }
-  // All polls whose cost is high may hold this many together.
-  std::int64_t allowance() const { return capacity / 8; }
-};
 
 // A poll must wait for its turn. Nothing is wrong, and the ticket's owner is woken when it should ask again.
 struct TurnAwaited : std::exception {

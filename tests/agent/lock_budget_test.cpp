@@ -1,4 +1,4 @@
-#include "cursor/lock_budget.hpp"
+#include "agent/runtime/lock_budget.hpp"
 
 #include <doctest/doctest.h>
 

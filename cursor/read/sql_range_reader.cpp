@@ -1,4 +1,4 @@
-#include "cursor/read/range_reader.hpp"
+#include "cursor/read/sql_range_reader.hpp"
 
 #include <fmt/core.h>
 
@@ -42,8 +42,8 @@ bool is_data_exception(const pg::Failure& failure) {
 
 }  // namespace
 
-RangeReader::RangeReader(pg::Connection& connection, const TableSpec& spec, const TableShape& shape,
-                         PageSize& page_size, Layout layout)
+SqlRangeReader::SqlRangeReader(pg::Connection& connection, const TableSpec& spec, const TableShape& shape,
+                               PageSize& page_size, Layout layout)
     : connection_(connection),
       spec_(spec),
       shape_(shape),
@@ -51,15 +51,15 @@ RangeReader::RangeReader(pg::Connection& connection, const TableSpec& spec, cons
       sql_(spec, shape, std::move(layout)),
       packed_row_(shape.columns),
       may_pack_(packed_row_.saves_work() && !shape.has_unchecked_text),
-      stretch_size_(connection.database().timeout, pg::RowFile::room) {}
+      prefetch_size_(connection.database().timeout, pg::RowFile::room) {}
 
-Sql RangeReader::page_sql(const Position& after, const Position& upto, const Fingerprints& known,
-                          PageSize::Request size, Detail detail) const {
+Sql SqlRangeReader::page_sql(const Position& after, const Position& upto, const Fingerprints& known,
+                             PageSize::Request size, Detail detail) const {
   const bool packs = may_pack_ && wanted_rows_ >= rows_before_packing;
   return sql_.page_sql(after, upto, known, size, detail, packs ? &packed_row_ : nullptr);
 }
 
-pg::ReadOptions RangeReader::read_options(bool is_large) const {
+pg::ReadOptions SqlRangeReader::read_options(bool is_large) const {
   pg::ReadOptions options{.access = access_for(spec_), .is_large = is_large};
   // With stale statistics the planner would rather sort the whole backlog, once for every page.
   if (shape_.is_table() && layout().filter.empty())
@@ -71,11 +71,11 @@ pg::ReadOptions RangeReader::read_options(bool is_large) const {
   return options;
 }
 
-Page RangeReader::page_of(const pg::Rows& rows, int size, bool more) const {
+Page SqlRangeReader::page_of(const pg::Rows& rows, int size, bool more) const {
   return {rows, static_cast<int>(sql_.position_columns().size()), size, more, shape_.has_unchecked_text};
 }
 
-pg::Rows RangeReader::fetch(const Position& after, const Sql& statement) {
+pg::Rows SqlRangeReader::fetch(const Position& after, const Sql& statement) {
   try {
     const auto answers =
         pg::read_all(connection_, sql_.with_null_checks(after, statement), read_options(true));
@@ -90,7 +90,7 @@ pg::Rows RangeReader::fetch(const Position& after, const Sql& statement) {
   }
 }
 
-void RangeReader::fetch_ahead(Stretch::Range range, StretchSize::Request size) {
+void SqlRangeReader::fetch_ahead(Prefetch::Range range, PrefetchSize::Request size) {
   const std::size_t extra_rows = layout().is_unique ? 0 : 1;
   auto statements = sql_.with_null_checks(
       range.after, page_sql(range.after, range.upto, range.known,
@@ -98,23 +98,23 @@ void RangeReader::fetch_ahead(Stretch::Range range, StretchSize::Request size) {
   coming_.emplace(connection_, std::move(range), std::move(statements), read_options(true), size, extra_rows);
 }
 
-void RangeReader::expect(const Position& after, const Position& upto, const Fingerprints& known) {
+void SqlRangeReader::expect(const Position& after, const Position& upto, const Fingerprints& known) {
   if (may_read_ahead_ && !last_read_ && !page_size_.is_cautious())
     fetch_ahead({after, upto, known}, {page_size_.next(known.size())});
 }
 
 // Gives the rows of a page if they have been fetched ahead, and lowers its size to what was asked for then.
-std::optional<pg::Rows> RangeReader::take_fetched(const Stretch::Range& range, PageSize::Request& page) {
+std::optional<pg::Rows> SqlRangeReader::take_fetched(const Prefetch::Range& range, PageSize::Request& page) {
   if (!present_ || present_->left() == 0 || present_->range() != range) {
     present_ = std::exchange(coming_, std::nullopt);
-    if (present_ && present_->range() == range) may_read_ahead_ = present_->arrive(stretch_size_);
+    if (present_ && present_->range() == range) may_read_ahead_ = present_->arrive(prefetch_size_);
     if (!present_ || present_->range() != range || !may_read_ahead_) {
       present_.reset();
       return std::nullopt;
     }
     if (const pg::Rows last = present_->last_row(); !last.empty() && range.known.empty()) {
       Position end = page_of(last, 1, false).position(0);
-      if (end != range.upto) fetch_ahead({std::move(end), range.upto}, stretch_size_.next(page));
+      if (end != range.upto) fetch_ahead({std::move(end), range.upto}, prefetch_size_.next(page));
     }
   }
   page.rows = std::min(page.rows, present_->left());
@@ -123,7 +123,7 @@ std::optional<pg::Rows> RangeReader::take_fetched(const Stretch::Range& range, P
   return rows;
 }
 
-void RangeReader::go_on_after(const Page& page, const Stretch::Range& range, bool may_read_ahead) {
+void SqlRangeReader::go_on_after(const Page& page, const Prefetch::Range& range, bool may_read_ahead) {
   const bool follows_last = std::exchange(last_read_, std::nullopt) == range.after;
   if (page.more()) last_read_ = page.position(page.size() - 1);
   if (!last_read_ || !may_read_ahead || page_size_.is_cautious()) {
@@ -132,13 +132,13 @@ void RangeReader::go_on_after(const Page& page, const Stretch::Range& range, boo
   } else if (present_) {
     present_->pass(page.size(), *last_read_);
   } else if (follows_last && may_read_ahead_) {
-    fetch_ahead({*last_read_, range.upto}, stretch_size_.next(page_size_.next(0)));
+    fetch_ahead({*last_read_, range.upto}, prefetch_size_.next(page_size_.next(0)));
   }
 }
 
 // The server does not say which row has made a statement fail, so the pages are halved until it is alone.
-Page RangeReader::read(const Position& after, const Position& upto, const Fingerprints& known,
-                       std::optional<std::int64_t> most_wanted) {
+Page SqlRangeReader::read(const Position& after, const Position& upto, const Fingerprints& known,
+                          std::optional<std::int64_t> most_wanted) {
   while (true) {
     PageSize::Request size = page_size_.next(known.size());
     if (most_wanted && spec_.where.empty()) size.rows = std::min(size.rows, known.size() + *most_wanted);
@@ -165,10 +165,11 @@ Page RangeReader::read(const Position& after, const Position& upto, const Finger
 
 // Gives nothing if the first row is larger than its share of the page, which PageSize then knows, or if the
 // rows cannot be packed.
-std::optional<Page> RangeReader::read_many(const Position& after, const Position& upto,
-                                           const Fingerprints& known, std::optional<std::int64_t> most_wanted,
-                                           PageSize::Request size) {
-  const Stretch::Range range{after, upto, known};
+std::optional<Page> SqlRangeReader::read_many(const Position& after, const Position& upto,
+                                              const Fingerprints& known,
+                                              std::optional<std::int64_t> most_wanted,
+                                              PageSize::Request size) {
+  const Prefetch::Range range{after, upto, known};
   std::optional<pg::Rows> fetched = take_fetched(range, size);
   const int limit = static_cast<int>(size.rows);
   // One row more shows a repeated key even where the page ends.
@@ -176,7 +177,7 @@ std::optional<Page> RangeReader::read_many(const Position& after, const Position
   if (!fetched) {
     const auto started = Stopwatch::now();
     fetched = fetch(after, page_sql(after, upto, known, size, Detail::json));
-    stretch_size_.note_statement(
+    prefetch_size_.note_statement(
         limit, std::chrono::duration_cast<std::chrono::microseconds>(Stopwatch::now() - started));
   }
   const pg::Rows& rows = *fetched;
@@ -202,7 +203,7 @@ std::optional<Page> RangeReader::read_many(const Position& after, const Position
     ++wanted;
   }
   wanted_rows_ += wanted;
-  stretch_size_.note_row(largest);
+  prefetch_size_.note_row(largest);
   if (used < all.size() && wanted != most_wanted) {
     std::vector<std::size_t> sizes;
     for (int row = used; row < all.size(); ++row) sizes.push_back(sendable_size(row));
@@ -223,8 +224,8 @@ std::optional<Page> RangeReader::read_many(const Position& after, const Position
 
 // Reads the next row alone, with as much detail as the server can give. Gives nothing if the row has changed
 // meanwhile, since the failure may then have been another row's.
-std::optional<Page> RangeReader::read_suspect(const Position& after, const Position& upto,
-                                              const Fingerprints& known) {
+std::optional<Page> SqlRangeReader::read_suspect(const Position& after, const Position& upto,
+                                                 const Fingerprints& known) {
   const auto read_one = [&](Detail detail) {
     const pg::Rows rows = fetch(after, page_sql(after, upto, known, {1, largest_row}, detail));
     return page_of(rows, rows.size(), !rows.empty() && page_of(rows, 1, false).position(0) != upto);
@@ -252,37 +253,29 @@ std::optional<Page> RangeReader::read_suspect(const Position& after, const Posit
   }
 }
 
-template <typename Range>
-std::vector<Range> RangeReader::differing(std::vector<Range> ranges) {
+std::vector<bool> SqlRangeReader::differ(std::span<const Range> ranges) {
   std::vector<Sql> statements;
-  statements.reserve(ranges.size());
-  for (const Range& range : ranges)
-    statements.push_back(sql_.digest_sql(range.after, range.upto, range.digest.count + 1));
-  std::vector<Range> found;
+  for (const Range& range : ranges) statements.push_back(sql_.digest_sql(range));
+  std::vector<bool> differs(ranges.size(), true);
   try {
     const std::vector<pg::Rows> sums = pg::read_all(connection_, statements, read_options(false));
-    for (std::size_t place = 0; place < ranges.size(); ++place) {
-      if (ranges[place].digest != Digest{sums[place].integer(0, 0), wrapped_sum(sums[place].view(0, 1))})
-        found.push_back(std::move(ranges[place]));
-    }
+    for (std::size_t at = 0; at < ranges.size(); ++at)
+      differs[at] = ranges[at].digest != Digest{sums[at].integer(0, 0), wrapped_sum(sums[at].view(0, 1))};
   } catch (const pg::Failure& failure) {
     // A range holds a row that the server cannot hash, which read() can pass over.
     if (!may_come_from_a_value(failure)) throw;
-    if (ranges.size() == 1) return ranges;
-    std::ranges::copy_if(ranges, std::back_inserter(found),
-                         [&](const Range& range) { return !differing(std::vector{range}).empty(); });
+    for (std::size_t at = 0; at < ranges.size() && ranges.size() > 1; ++at)
+      differs[at] = differ(ranges.subspan(at, 1))[0];
   }
-  return found;
+  return differs;
 }
-template std::vector<Span> RangeReader::differing(std::vector<Span>);
-template std::vector<Bucket> RangeReader::differing(std::vector<Bucket>);
 
-pg::Rows RangeReader::select_positions(const Sql& condition, bool only_try) {
+pg::Rows SqlRangeReader::select_positions(const Sql& condition, bool only_try) {
   Sql sql = sql_.positions_sql(condition);
   return pg::read_all(connection_, {only_try ? sql << " LIMIT 0" : sql}, read_options(false))[0];
 }
 
-std::set<std::string> RangeReader::existing(const std::vector<std::string>& positions) {
+std::set<std::string> SqlRangeReader::existing(const std::vector<std::string>& positions) {
   pg::Rows rows;
   try {
     rows = select_positions(sql_.at_positions_sql(positions), false);
@@ -308,13 +301,13 @@ std::set<std::string> RangeReader::existing(const std::vector<std::string>& posi
   return found;
 }
 
-BadKey RangeReader::null_key(const Identifier& column) const {
+BadKey SqlRangeReader::null_key(const Identifier& column) const {
   return BadKey(
       fmt::format("a row of {} has NULL in its key column \"{}\"", spec_.name.text(), column.name()),
       "give that row a value, or choose a `key` that is never NULL");
 }
 
-void RangeReader::refuse_bad_keys(const pg::Rows& rows) const {
+void SqlRangeReader::refuse_bad_keys(const pg::Rows& rows) const {
   if (layout().is_unique && sql_.nullable_places().empty()) return;
   const int rank_column =
       static_cast<int>(sql_.position_columns().size()) + Page::xmin_column + (layout().with_xmin ? 1 : 0);
@@ -330,7 +323,7 @@ void RangeReader::refuse_bad_keys(const pg::Rows& rows) const {
   }
 }
 
-Change RangeReader::change_for(const Page& page, int row) const {
+Change SqlRangeReader::change_for(const Page& page, int row) const {
   const std::string_view content = page.content(row);
   Change change{
       .row = on_one_line(PackedRow::is_packed(content) ? packed_row_.json(content) : std::string(content)),
@@ -366,7 +359,7 @@ Change RangeReader::change_for(const Page& page, int row) const {
   return change;
 }
 
-std::string RangeReader::key_of(const Page& page, int row) const {
+std::string SqlRangeReader::key_of(const Page& page, int row) const {
   Position key;
   for (const int place : sql_.key_places()) key.values.push_back(page.position_value(row, place));
   return key.encode();

@@ -11,9 +11,9 @@
 namespace rowcall {
 
 // The cursor value after which a table that began with `start` fires, if there is one.
-std::optional<std::string> base_of(const Start& start, const Progress& progress);
+std::optional<std::string> base_of(const Start& start, const SourceStatus& status);
 
-struct RestartListener {
+struct ResetListener {
   std::function<void(const PollProgress&)> show;
   // The base is given if it is a cursor value.
   std::function<void(const TableSpec& table, const std::optional<std::string>& base)> done;
@@ -21,8 +21,8 @@ struct RestartListener {
 
 // Gives the chosen tables of a job a new base, at once, whether or not a service is running. Waiting runs
 // stay. They are among `present`, which is what present_tables() gives for the job.
-void restart_tables(state::Store& store, const JobConfig& job, pg::Connection& connection,
-                    std::span<const TableSpec> present, std::span<const TableSpec> chosen, const Start& start,
-                    const RestartListener& listener);
+void reset_tables(state::Store& store, const JobConfig& job, pg::Connection& connection,
+                  std::span<const TableSpec> present, std::span<const TableSpec> chosen, const Start& start,
+                  const ResetListener& listener);
 
 }  // namespace rowcall

@@ -1,30 +1,27 @@
-#include "agent/polling/restart.hpp"
-
-#include "cursor/poller.hpp"
+#include "agent/polling/reset.hpp"
 
 namespace rowcall {
 namespace {
 
-Progress restart_table(state::JobStore& store, pg::Connection& connection, const TableSpec& table,
-                       const Start& start, const RestartListener& listener) {
+SourceStatus reset_table(state::JobStore& store, pg::Connection& connection, const TableSpec& table,
+                         const Start& start, const ResetListener& listener) {
   // A service that polls meanwhile can win the race for the first save, but hardly this often.
   constexpr int most_attempts = 50;
   const std::int64_t id = store.table_id(table.name.text()).value();
   const auto cursor_store = store.open_table(id);
-  ActivityProbe probe;
-  PollBudget unlimited;
+  Sources sources;
+  std::optional<std::int64_t> unlimited;
   PollProgress shown{Stopwatch::now()};
-  std::optional<Progress> progress;
-  for (int attempt = 1; !progress; ++attempt) {
+  std::optional<SourceStatus> status;
+  for (int attempt = 1; !status; ++attempt) {
     try {
-      Poller poller(table, *cursor_store);
-      for (auto batches = poller.restart({connection, probe, Stopwatch::now(), unlimited}, start);
+      const auto source = sources.open(table, *cursor_store);
+      for (auto batches = source->reset(connection, {Stopwatch::now(), unlimited}, start);
            const std::optional<Batch> batch = batches.next();) {
         if (!batch->checkpoint) continue;
-        if (!batch->changes.empty()) throw std::logic_error("a restart has found changes");
         store.append({.table = id, .checkpoint = &*batch->checkpoint});
-        progress = batch->checkpoint->progress;
-        shown.add(*batch);
+        status = source->status();
+        shown.add(*batch, *status);
         listener.show(shown);
       }
     } catch (const state::Superseded&) {
@@ -32,26 +29,26 @@ Progress restart_table(state::JobStore& store, pg::Connection& connection, const
       if (attempt == most_attempts) throw;
     }
   }
-  return *progress;
+  return *status;
 }
 
 }  // namespace
 
-std::optional<std::string> base_of(const Start& start, const Progress& progress) {
+std::optional<std::string> base_of(const Start& start, const SourceStatus& status) {
   if (start.kind == Start::Kind::value) return start.value;
-  return start.kind == Start::Kind::now && progress.cursor ? progress.cursor->base : std::nullopt;
+  return start.kind == Start::Kind::now ? status.base : std::nullopt;
 }
 
-void restart_tables(state::Store& store, const JobConfig& job, pg::Connection& connection,
-                    std::span<const TableSpec> present, std::span<const TableSpec> chosen, const Start& start,
-                    const RestartListener& listener) {
+void reset_tables(state::Store& store, const JobConfig& job, pg::Connection& connection,
+                  std::span<const TableSpec> present, std::span<const TableSpec> chosen, const Start& start,
+                  const ResetListener& listener) {
   const state::SavedJob saved = store.begin_reset(job, false);
   const auto job_store = store.open_job(saved.id, state::Store::Role::guest);
   if (has_patterns(job.tables)) job_store->save_listing(job.tables, present);
   // A service restarts the job at the end of a reset, so there is one end for all tables.
   for (const TableSpec& table : chosen) {
     try {
-      listener.done(table, base_of(start, restart_table(*job_store, connection, table, start, listener)));
+      listener.done(table, base_of(start, reset_table(*job_store, connection, table, start, listener)));
     } catch (const Error&) {
       if (&table != chosen.data()) store.end_reset(saved.id);
       throw;

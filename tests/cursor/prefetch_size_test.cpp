@@ -12,13 +12,13 @@ constexpr PageSize::Request page{2000, 4096};
 struct Drain {
   int statements = 0;
   std::chrono::microseconds longest{};
-  StretchSize::Request last;
+  PrefetchSize::Request last;
 };
 
 // Each statement takes the fixed cost, and two microseconds for each row.
 Drain drain(std::size_t rows, std::chrono::microseconds fixed, std::size_t row_bytes = 200,
             Duration timeout = 30s) {
-  StretchSize sizes(timeout, [] { return SIZE_MAX; });
+  PrefetchSize sizes(timeout, [] { return SIZE_MAX; });
   sizes.note_row(row_bytes);
   Drain result;
   for (std::size_t read = 0; read < rows; read += result.last.rows) {
@@ -45,7 +45,7 @@ TEST_CASE("a scan for each statement does not make ten times the rows take ten t
 }
 
 TEST_CASE("one large row makes only the next statements small") {
-  StretchSize sizes(30s, [] { return SIZE_MAX; });
+  PrefetchSize sizes(30s, [] { return SIZE_MAX; });
   for (const std::size_t bytes : {500'000, 200}) {
     sizes.note_row(bytes);
     sizes.note_statement(page.rows, 300ms);
@@ -55,10 +55,10 @@ TEST_CASE("one large row makes only the next statements small") {
 
 TEST_CASE("a temporary file takes no more than there is room for") {
   for (const std::size_t room : {0, 20'000'000}) {
-    StretchSize sizes(30s, [room] { return room; });
+    PrefetchSize sizes(30s, [room] { return room; });
     sizes.note_row(200);
     sizes.note_statement(100'000, 300ms);
-    const StretchSize::Request next = sizes.next(page);
+    const PrefetchSize::Request next = sizes.next(page);
     CHECK(next.in_file == (room > 0));
     CHECK(next.rows * next.bytes_per_row <= std::max(room, PageSize::most_bytes));
   }

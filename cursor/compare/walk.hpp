@@ -1,0 +1,89 @@
+#pragma once
+
+#include <deque>
+
+#include "cursor/compare/finds.hpp"
+
+// The one way in which saved ranges of a table, spans or buckets, are compared with the table.
+namespace rowcall {
+
+constexpr int ranges_per_page = 16;
+
+template <typename Range>
+std::vector<Range> required(std::vector<Range> ranges) {
+  if (ranges.empty()) throw Damaged("a range of its rows is missing");
+  return ranges;
+}
+
+template <typename Range>
+struct Joined {
+  Range range;
+  std::span<const Range> parts;
+};
+
+// Deletes and paced polls leave small ranges, each of which would cost a statement in every sweep. So each is
+// joined to the one before it, if `fits` says that the two fit into one.
+template <typename Range, typename Fits>
+std::vector<Joined<Range>> join_small(const std::vector<Range>& ranges, const Fits& fits) {
+  std::vector<Joined<Range>> joined;
+  for (const Range& next : ranges) {
+    if (joined.empty() || !fits(joined.back().range, next)) {
+      joined.push_back({next, {&next, 1}});
+      continue;
+    }
+    auto& [range, parts] = joined.back();
+    range.upto = next.upto;
+    range.digest = {range.digest.count + next.digest.count, range.digest.sum + next.digest.sum};
+    if constexpr (std::same_as<Range, Bucket>) range.bytes += next.bytes;
+    parts = {parts.data(), parts.size() + 1};
+  }
+  return joined;
+}
+
+// What is left to read of a range, with the saved fingerprints that have not been met yet.
+template <typename Range>
+struct Unread {
+  Range range;
+  KnownRows known;
+  bool is_done = false;
+};
+
+enum class Expect {
+  few_changes,  // A range is read only if its digest differs.
+  changes,      // Every range is read, so that the server need not hash its rows twice.
+  other_rows,   // The saved fingerprints are not to be trusted either.
+};
+
+// Reads the ranges that may have changed, with JSON only for the rows whose fingerprints are not saved.
+// `read_page` takes the next page off the first of the unread ranges, and returns what it has found there.
+template <typename Range, typename ReadPage>
+Generator<Finds> walk(RangeReader& reader, CursorStore& store, std::vector<Range> ranges, Expect expect,
+                      ReadPage read_page) {
+  if (expect == Expect::few_changes) {
+    std::vector<RangeReader::Range> saved;
+    for (const Range& range : ranges) {
+      saved.push_back({range.after, range.upto, range.digest});
+      if constexpr (std::same_as<Range, Span>) saved.back().is_dense = range.dense;
+    }
+    std::vector<Range> changed;
+    for (std::size_t at = 0; const bool differs : reader.differ(saved)) {
+      if (differs) changed.push_back(ranges[at]);
+      ++at;
+    }
+    ranges = std::move(changed);
+  }
+  std::vector<Fingerprints> known(ranges.size());
+  if (expect != Expect::other_rows && !ranges.empty()) known = store.fingerprints_of(ranges);
+  std::deque<Unread<Range>> unread;
+  for (std::size_t at = 0; at < ranges.size(); ++at)
+    unread.push_back({ranges[at], KnownRows(std::move(known[at]))});
+
+  while (!unread.empty()) {
+    co_yield offer_stop();
+    Finds finds = read_page(unread);
+    if (unread.front().is_done) unread.pop_front();
+    co_yield finds;
+  }
+}
+
+}  // namespace rowcall

@@ -1,0 +1,143 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+
+#include "core/time.hpp"
+#include "cursor/stored/position.hpp"
+
+// What a TableReader tells of a table and its server, apart from rows.
+namespace rowcall {
+
+// A place in the write-ahead log. Some servers do not tell it.
+using WalPosition = std::optional<std::int64_t>;
+
+// One life of a primary: from a start, a crash or a promotion to the next.
+struct ServerLife {
+  std::string started;
+  std::int64_t timeline = 0;  // This is zero if the server does not tell.
+  WalPosition recovered_to;   // There is none after a clean start.
+  std::string stats_reset;    // Recovery changes this, and a clean restart does not.
+
+  bool operator==(const ServerLife&) const = default;
+};
+
+// What a server shows of itself.
+struct ServerState {
+  std::string system;  // This is empty if the server does not tell.
+  bool standby = false;
+  std::int64_t xmin = 0;  // These two are of its snapshot.
+  std::int64_t xmax = 0;
+  WalPosition wal;  // It has written or replayed this far.
+  ServerLife life;
+  WalPosition checkpoint;
+};
+
+// One version of a row.
+struct RowSighting {
+  std::string hash;
+  std::string xmin;  // This is empty if the role cannot read it.
+
+  bool operator==(const RowSighting&) const = default;
+};
+
+// The cursor column's order, for the values that were ranked beforehand by TableReader::rank().
+struct CursorOrder {
+  std::map<std::string, std::int64_t> ranks;
+
+  bool below(const CursorValue& left, const CursorValue& right) const {
+    return right && left != right && (!left || ranks.at(*left) < ranks.at(*right));
+  }
+  CursorValue lower(const CursorValue& left, const CursorValue& right) const {
+    return below(right, left) ? right : left;
+  }
+};
+
+// What step 2 of a poll finds.
+struct ColumnMaximum {
+  CursorValue value;  // Rows dated in the future are left out.
+  Time clock;         // The server's clock was read after the value.
+  // For a timestamp or date, no transaction can draw less than this, unless step 1 found it open.
+  CursorValue clock_floor;
+};
+
+struct OpenTransaction {
+  std::string id;                   // Its virtual id.
+  std::optional<std::int64_t> pid;  // A prepared transaction has none.
+  Time since;                       // When it was first seen.
+  bool own = false;                 // It is one of this agent's.
+
+  // Preparing a transaction takes its pid away; the same id under another pid is another transaction.
+  bool continues(const OpenTransaction& earlier) const {
+    return id == earlier.id && (!pid || pid == earlier.pid);
+  }
+
+  bool operator==(const OpenTransaction&) const = default;
+};
+
+// What step 1 of a poll finds.
+struct Activity {
+  std::vector<OpenTransaction> open;  // A standby shows none.
+  bool standby = false;
+  std::int64_t xmin = 0;
+  std::int64_t xmax = 0;
+  Time clock = Time::max();  // The server's clock was read before the transactions were,
+  Time asked = Time::max();  // and so was the agent's.
+};
+
+struct ActivityReading : Activity {
+  ServerState server;
+  std::string snapshot;
+  // This changes when another program's transaction begins, ends, or asks for a lock that keeps readers out.
+  std::string others;
+  Stopwatch::time_point sent;
+  Duration cost{0};  // The server took this long, which grows with the locks that are held on it.
+};
+
+// What holds a table's rows and gives out its ids. A restore or an altered sequence changes it.
+struct Storage {
+  std::string system;
+  std::int64_t table_oid = 0;
+  std::int64_t sequence_file = 0;  // This is zero without a sequence.
+
+  bool operator==(const Storage&) const = default;
+};
+
+// What one snapshot shows of a table and its server.
+struct Observation {
+  ColumnMaximum maximum;  // This has no value for a table with no cursor.
+  std::string snapshot;
+  std::string catalog_version;
+  ServerState server;
+  Storage storage;
+  RowSighting top_row;  // This is empty for a clock, which no restore sets back.
+  std::int64_t future_rows = 0;
+  std::int64_t null_rows = 0;
+  std::int64_t partitions = 0;  // These are the ones just below the table.
+};
+
+// What is known before the table is observed.
+struct ObservationBounds {
+  std::optional<Time> activity_clock;  // The open transactions were listed at this time of the server.
+  CursorValue likely_least;            // The maximum is looked for from here upward first.
+};
+
+// For each of some positions, the rows that are there now.
+using Sightings = std::vector<std::vector<RowSighting>>;
+
+// The transactions that had not committed at some moment.
+struct Uncommitted {
+  std::int64_t xmax = 0;           // They are those from this id on,
+  std::vector<std::int64_t> open;  // and these, of which only the low 32 bits are given, as in a row's xmin.
+
+  bool operator==(const Uncommitted&) const = default;
+};
+
+// Stands for the versions of a table's rows from its last known maximum upward.
+struct TopDigest {
+  std::size_t hash = 0;
+  bool is_complete = false;     // There were few enough rows to list them all.
+  Stopwatch::time_point asked;  // It shows what was committed before this.
+};
+
+}  // namespace rowcall

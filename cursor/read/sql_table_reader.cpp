@@ -1,0 +1,204 @@
+#include "cursor/read/sql_table_reader.hpp"
+
+#include <fmt/core.h>
+
+#include "cursor/read/observation.hpp"
+#include "cursor/read/row_sql.hpp"
+#include "cursor/read/sql_range_reader.hpp"
+
+namespace rowcall {
+namespace {
+
+using pg::Param;
+using pg::Sql;
+
+// A snapshot lists no subtransaction, and on a standby nothing, yet a row's xmin may be either's. So the
+// server is also asked about each recent id.
+constexpr pg::Literal uncommitted_sql = R"(
+SELECT xmax, id % 4294967296
+FROM pg_catalog.pg_current_snapshot() s, CAST(pg_catalog.pg_snapshot_xmax(s)::text AS int8) xmax
+LEFT JOIN LATERAL (
+  SELECT pg_catalog.pg_snapshot_xip(s)::text::int8 UNION
+  SELECT id FROM generate_series(greatest(pg_catalog.pg_snapshot_xmin(s)::text::int8, xmax - 500000), xmax - 1) id
+  WHERE pg_catalog.pg_xact_status(id::text::xid8) = 'in progress') open(id) ON true)";
+
+bool is_plain_date(const std::string& value) {
+  return value.size() >= 10 && value[4] == '-' && !value.ends_with("BC");
+}
+
+bool is_small_whole_number(const std::string& value) {
+  return !value.empty() && value.size() <= 18 && value.find_first_not_of("0123456789") == std::string::npos;
+}
+
+}  // namespace
+
+pg::Rows SqlTableReader::read(const Sql& sql) const {
+  return pg::read(*connection_, sql, access_for(spec_));
+}
+
+std::shared_ptr<const ActivityReading> SqlTableReader::activity(Stopwatch::time_point moment) {
+  auto reading = probe_.read_since(moment, *connection_);
+  server_started_ = reading->server.life.started;
+  return reading;
+}
+
+std::shared_ptr<const ActivityReading> SqlTableReader::activity_on(const ServerState& server) {
+  auto reading = probe_.read_since(Stopwatch::now(), *connection_);
+  // Another job may have shared its reading of another of the hosts.
+  if (reading->server.life.started == server.life.started) return reading;
+  return ActivityProbe().read_since({}, *connection_);
+}
+
+Uncommitted SqlTableReader::uncommitted() {
+  const pg::Rows rows = read(Sql(uncommitted_sql));
+  Uncommitted found{rows.integer(0, 0)};
+  for (int row = 0; row < rows.size() && !rows.is_null(row, 1); ++row)
+    found.open.push_back(rows.integer(row, 1));
+  return found;
+}
+
+const TableShape& SqlTableReader::describe() {
+  top_check_.reset();
+  return shape_ = describe_table(*connection_, spec_);
+}
+
+void SqlTableReader::take_turn() {
+  if (take_turn_) take_turn_(server_started_, shape_.lock_cost);
+}
+
+Observation SqlTableReader::observe(const ObservationBounds& bounds) {
+  take_turn();
+  return observe_table(*connection_, spec_, shape_, probe_.server_reader(), bounds);
+}
+
+const TopCheck& SqlTableReader::top_check(const CursorValue& maximum) {
+  if (!top_check_ || top_check_->first != maximum)
+    top_check_.emplace(maximum, TopCheck(spec_, shape_, maximum));
+  return top_check_->second;
+}
+
+std::optional<TopDigest> SqlTableReader::top_digest(const CursorValue& maximum,
+                                                    Stopwatch::time_point moment) try {
+  const TopCheck* check = &top_check(maximum);
+  if (const auto shared = probe_.top_digests().find(*check, moment)) return shared;
+  take_turn();
+  return probe_.top_digests().read({&check, 1}, *connection_);
+} catch (const pg::Failure& failure) {
+  if (failure.kind() != pg::Failure::Kind::refused || failure.sqlstate() == "55P03") throw;
+  return std::nullopt;
+}
+
+std::unique_ptr<RangeReader> SqlTableReader::ranges(Layout layout) {
+  return std::make_unique<SqlRangeReader>(*connection_, spec_, shape_, page_size_, std::move(layout));
+}
+
+Sightings SqlTableReader::sight(const std::vector<Column>& order, const std::vector<Position>& positions,
+                                ServerState& server) try {
+  Sql lookups("SELECT -1, '', ''");
+  for (int index = 0; const Position& position : positions) {
+    lookups << " UNION ALL (SELECT " << pg::number(index++) << "::int, " << row_identity_sql(shape_)
+            << " FROM " << spec_.name << " WHERE true";
+    for (std::size_t place = 0; place < std::min(order.size(), position.values.size()); ++place)
+      lookups << " AND " << compare_sql(order[place], "=", position.values[place]);
+    // A position that is only a cursor value may have any number of rows.
+    lookups << " LIMIT 8)";
+  }
+  const auto rows =
+      read(Sql("SELECT ") << probe_.server_reader().columns() << ", s.* FROM (" << lookups << ") s");
+  server = ServerReader::parse(rows);
+  Sightings found(positions.size());
+  constexpr int first = ServerReader::column_count;
+  for (int row = 0; row < rows.size(); ++row) {
+    if (const std::int64_t index = rows.integer(row, first); index >= 0)
+      found[index].push_back({rows.text(row, first + 2), rows.text(row, first + 1)});
+  }
+  return found;
+} catch (const pg::Failure& failure) {
+  if (positions.empty() || !may_come_from_a_value(failure)) throw;
+  // The server cannot hash one of the rows, so the caller has to go by the server's state alone.
+  sight(order, {}, server);
+  return Sightings(positions.size());
+}
+
+bool SqlTableReader::has_row_like(const CursorValue& value, const RowSighting& row) {
+  const Column& cursor = *shape_.cursor;
+  return !read(Sql("SELECT FROM (SELECT ")
+               << row_identity_sql(shape_) << " FROM " << spec_.name << " WHERE "
+               << compare_sql(cursor, Sql() << cursor.name, "=", Sql() << Param{value})
+               << ") s(version, hash) WHERE hash = " << Param{row.hash}
+               << " OR nullif(version, '') = " << Param{row.xmin} << " LIMIT 1")
+              .empty();
+}
+
+int SqlTableReader::count_rows(const Column& column, const Position& after, const Position& upto, int most) {
+  return read(Sql("SELECT FROM ") << spec_.name << " WHERE " << between_sql(column, after, upto) << " LIMIT "
+                                  << pg::number(most))
+      .size();
+}
+
+CursorValue SqlTableReader::highest(const Column& column, const Position& upto, std::int64_t skipped) {
+  const auto found = read(Sql("SELECT ") << column.name << " FROM " << spec_.name << " WHERE "
+                                         << between_sql(column, {}, upto)
+                                         << " ORDER BY 1 DESC LIMIT 1 OFFSET " << pg::number(skipped));
+  return found.empty() ? std::nullopt : found.maybe(0, 0);
+}
+
+std::int64_t SqlTableReader::count_writes() {
+  return read(
+             Sql("WITH RECURSIVE parts(oid) AS (SELECT ")
+             << pg::number(shape_.oid)
+             << "::oid UNION SELECT inhrelid FROM pg_catalog.pg_inherits, parts WHERE inhparent = parts.oid) "
+                "SELECT sum(pg_catalog.pg_stat_get_tuples_inserted(oid) + "
+                "pg_catalog.pg_stat_get_tuples_updated(oid)) FROM parts")
+      .integer(0, 0);
+}
+
+// The values are ranked here where that is certain, and otherwise by the server in one statement.
+CursorOrder SqlTableReader::rank(const Column& cursor, const std::vector<CursorValue>& values) {
+  CursorOrder order;
+  const bool is_number = cursor.kind == CursorKind::integer || cursor.kind == CursorKind::numeric;
+  bool is_certain = true;
+  for (const CursorValue& value : values) {
+    if (!value) continue;
+    order.ranks[*value] = 0;
+    // A uuid, and an ISO date in UTC, sort as their bytes do, which is the order of the map.
+    is_certain &= cursor.kind == CursorKind::integer || cursor.has_type("uuid") ||
+                  (is_number && is_small_whole_number(*value)) ||
+                  (is_clock(*cursor.kind) && is_plain_date(*value));
+  }
+  if (is_certain || order.ranks.size() < 2) {
+    for (int place = 0; auto& [value, rank] : order.ranks)
+      rank = is_number && is_certain ? std::stoll(value) : place++;
+    return order;
+  }
+  Sql list;
+  for (const auto& [value, rank] : order.ranks) next_item(list) << Param{value} << "::" << cursor.type;
+  Sql sql("SELECT dense_rank() OVER (ORDER BY value");
+  if (cursor.collation) sql << " COLLATE " << *cursor.collation;
+  sql << ") FROM unnest(ARRAY[" << list << "]) WITH ORDINALITY s(value, place) ORDER BY place";
+  const auto rows = pg::read(*connection_, sql);
+  for (int row = 0; auto& [value, rank] : order.ranks) rank = rows.integer(row++, 0);
+  return order;
+}
+
+std::string SqlTableReader::cursor_value(const std::string& typed) {
+  try {
+    pg::Transaction transaction(*connection_, pg::Access::read);
+    // A time typed without an offset is in the job's zone.
+    transaction.query(Sql("SELECT pg_catalog.set_config('TimeZone', ")
+                      << Param{shape_.timezone} << ", true)");
+    Sql value = Sql() << Param{typed} << "::" << shape_.cursor->type;
+    const bool zoned = shape_.cursor->kind == CursorKind::timestamptz;
+    if (zoned) value << " AT TIME ZONE 'UTC'";
+    std::string text = transaction.query(Sql("SELECT ") << value).text(0, 0);
+    transaction.commit();
+    return zoned && is_plain_date(text) ? text + "+00" : text;
+  } catch (const pg::Failure& failure) {
+    if (!failure.sqlstate().starts_with("22")) throw;
+    throw Error(fmt::format("\"{}\" is no value for the cursor \"{}\": {}", typed, shape_.cursor->name.name(),
+                            failure.what()),
+                "give \"now\", \"beginning\" or a value of that column");
+  }
+}
+
+}  // namespace rowcall

@@ -1,0 +1,129 @@
+#pragma once
+
+#include <memory>
+#include <set>
+#include <variant>
+
+#include "core/event/change.hpp"
+#include "cursor/catalog/table_shape.hpp"
+#include "cursor/read/page.hpp"
+#include "cursor/read/readings.hpp"
+
+// All that the poller asks of a table. SqlTableReader asks a server, and the simulation a table in memory.
+namespace rowcall {
+
+// A key is NULL, or equal in two rows.
+class BadKey : public Error {
+ public:
+  using Error::Error;
+};
+
+// What a page can tell of each row besides its content.
+namespace row_test {
+struct Never {};
+struct Meets {
+  std::string condition;  // Every row meets an empty one.
+};
+struct Above {
+  Column column;
+  Position place;
+};
+struct NotAmong {
+  std::vector<Column> order;
+  Fingerprints fingerprints;  // These are of positions in that order.
+};
+struct WrittenBy {
+  Uncommitted transactions;  // The table must have an xmin.
+};
+}  // namespace row_test
+using RowTest =
+    std::variant<row_test::Never, row_test::Meets, row_test::Above, row_test::NotAmong, row_test::WrittenBy>;
+
+// In which order a table's rows are read, and what of them.
+struct Layout {
+  std::vector<Column> order;
+  // With no key, a hash of these columns and an ordinal among equal rows complete the order.
+  std::vector<Column> hashed;
+  bool is_unique = false;   // An index guarantees that no two rows have the same position.
+  bool by_content = false;  // Fingerprints change with any watched column, not just with the position.
+  bool with_xmin = false;
+  bool is_silent = false;  // No row's JSON is wanted.
+  pg::Sql filter;  // If not empty, other rows are not even listed, so a statement may touch any number.
+  std::vector<RowTest> tests;
+};
+
+// Reads ranges of one table in one layout. Each call touches a bounded number of rows.
+class RangeReader {
+ public:
+  struct Range {
+    const Position& after;
+    const Position& upto;
+    Digest digest;
+    bool is_dense = false;  // Only the count is compared.
+  };
+
+  virtual ~RangeReader() = default;
+
+  // Reads the start of the range, with JSON for up to `most_wanted` rows that pass `where` and are not known.
+  // A row of which the server cannot give the JSON comes as a page of its own, and change_for() gives its
+  // fault. Throws BadKey.
+  virtual Page read(const Position& after, const Position& upto, const Fingerprints& known,
+                    std::optional<std::int64_t> most_wanted) = 0;
+  // Tells what read() will next be asked for, unless that is the rest of the present range.
+  virtual void expect(const Position& after, const Position& upto, const Fingerprints& known) = 0;
+  // Tells for each range whether its rows have another digest now.
+  virtual std::vector<bool> differ(std::span<const Range> ranges) = 0;
+  // Gives those of the encoded positions at which there is a row.
+  virtual std::set<std::string> existing(const std::vector<std::string>& positions) = 0;
+
+  // Gives the row as an insert. Its `row` is empty unless it was wanted.
+  virtual Change change_for(const Page& page, int row) const = 0;
+  // Gives the row's key as an encoded Position. The order must hold the key's columns.
+  virtual std::string key_of(const Page& page, int row) const = 0;
+};
+
+// Each call sees what was committed before it. All throw Error. Those after describe() go by the shape that
+// it gave last, which lives until the next describe().
+class TableReader {
+ public:
+  virtual ~TableReader() = default;
+
+  virtual Time now() const = 0;  // This is the agent's clock.
+  // A page has up to about this many rows. Spans and buckets are sized by it.
+  virtual std::int64_t rows_per_page() const = 0;
+
+  // Lists the open transactions, or gives a list that was asked for no earlier than `moment`.
+  virtual std::shared_ptr<const ActivityReading> activity(Stopwatch::time_point moment) = 0;
+  // Lists them now, on this very server.
+  virtual std::shared_ptr<const ActivityReading> activity_on(const ServerState& server) = 0;
+  virtual Uncommitted uncommitted() = 0;
+  // Adds the server's `stats_reset` and `checkpoint`, which are costly to read.
+  virtual void read_details(ServerState& server) = 0;
+  virtual CursorOrder rank(const Column& column, const std::vector<CursorValue>& values) = 0;
+
+  // Throws MissingTable.
+  virtual const TableShape& describe() = 0;
+  // A table with many partitions must have its turn at the server's locks. This throws if that has not come.
+  virtual void take_turn() = 0;
+  virtual Observation observe(const ObservationBounds& bounds) = 0;
+  // The result may be one that was asked for no earlier than `moment`. There is none if the table has changed
+  // so that it cannot be read this way.
+  virtual std::optional<TopDigest> top_digest(const CursorValue& maximum, Stopwatch::time_point moment) = 0;
+  virtual std::unique_ptr<RangeReader> ranges(Layout layout) = 0;
+
+  // Gives a few of the rows at each position, and the state of the server that has them.
+  virtual Sightings sight(const std::vector<Column>& order, const std::vector<Position>& positions,
+                          ServerState& server) = 0;
+  // Whether a row with this cursor value has that content or that xmin.
+  virtual bool has_row_like(const CursorValue& value, const RowSighting& row) = 0;
+  // Counts up to `most` rows whose value in the column is between the first values of the two positions.
+  virtual int count_rows(const Column& column, const Position& after, const Position& upto, int most) = 0;
+  // Gives the column's highest value up to the position, once that many rows have been skipped.
+  virtual CursorValue highest(const Column& column, const Position& upto, std::int64_t skipped) = 0;
+  // The server's statistics have counted this many inserts and updates. They are seconds late.
+  virtual std::int64_t count_writes() = 0;
+  // Gives a cursor value as the server writes it. Throws Error if it does not fit the column's type.
+  virtual std::string cursor_value(const std::string& typed) = 0;
+};
+
+}  // namespace rowcall

@@ -1,0 +1,42 @@
+#pragma once
+
+#include "cursor/compare/finds.hpp"
+#include "cursor/rewind/server_history.hpp"
+
+namespace rowcall {
+
+// Chooses a job's witnesses among the rows that it takes, and keeps up with their edits.
+class Witnesses {
+ public:
+  // Their positions are in this order.
+  Witnesses(const WatchedTable& table, ServerHistory& history, std::vector<Column> order)
+      : table_(table), history_(history), order_(std::move(order)) {}
+
+  // `frontier` is the cursor's, if there is one.
+  void note(const NewRows& rows, const std::optional<Position>& frontier);
+  // Some have not been read yet, or may have been edited since.
+  bool need_reading(const ServerState& server) const;
+  // This also tells the history how far the server has come, which pages do not show.
+  void read();
+
+  // Gives the rows that are now at each witness's position.
+  Sightings sight_all() const;
+  // Whether their latest hashes are of the columns that the table has now.
+  bool have_same_columns() const { return history_.hashed_columns == columns_hashed(); }
+  std::string lowest_of(const std::vector<std::string>& values) const;
+  const Column& first_column() const { return order_[0]; }
+  // No server draws a time a second time.
+  bool are_times() const {
+    return order_[0].kind == CursorKind::timestamp || order_[0].kind == CursorKind::timestamptz;
+  }
+
+ private:
+  bool are_stale() const;
+  std::string columns_hashed() const;
+
+  const WatchedTable& table_;
+  ServerHistory& history_;
+  std::vector<Column> order_;
+};
+
+}  // namespace rowcall

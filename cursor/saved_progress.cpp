@@ -1,0 +1,32 @@
+#include "cursor/saved_progress.hpp"
+
+namespace rowcall {
+
+std::optional<Progress> SavedProgress::load(CursorStore& store, bool is_reset) {
+  const CursorStore::Saved stored = store.load();
+  revision_ = stored.revision;
+  return saved_ =
+             stored.progress && !is_reset ? std::optional(Progress::decode(*stored.progress)) : std::nullopt;
+}
+
+// A job without a cursor sweeps at every poll, so it saves the time of a sweep that found nothing only now
+// and then. A state on the watched server would otherwise cause the next sweep with each of these writes.
+bool SavedProgress::is_worth_saving(const Progress& progress) const {
+  if (progress.cursor || !progress.copy || !saved_ || !saved_->copy ||
+      std::chrono::abs(progress.copy->swept - saved_->copy->swept) >= std::chrono::minutes(1))
+    return progress != saved_;
+  Progress renewed = *saved_;
+  renewed.copy->swept = progress.copy->swept;
+  return progress != renewed;
+}
+
+std::optional<Checkpoint> SavedProgress::checkpoint(Progress progress, CursorEdit edit, bool has_changes,
+                                                    bool is_durable) {
+  // Every poll rereads from `safe` anyway. To save that would make an idle poll write.
+  if (progress.cursor) progress.cursor->watermarks.drop_implied_reread();
+  if (!has_changes && edit.is_empty() && !is_durable && !is_worth_saving(progress)) return std::nullopt;
+  saved_ = std::move(progress);
+  return Checkpoint{saved_->encode(), revision_++, std::move(edit), is_durable};
+}
+
+}  // namespace rowcall

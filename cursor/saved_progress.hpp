@@ -1,0 +1,22 @@
+#pragma once
+
+#include "cursor/progress.hpp"
+
+namespace rowcall {
+
+// Knows what the store holds, provided that the caller has committed every checkpoint so far.
+class SavedProgress {
+ public:
+  // Gives nothing before the first poll. A reset does not decode the progress, since it cures a damaged one.
+  std::optional<Progress> load(CursorStore& store, bool is_reset);
+  // Gives nothing if there is nothing to save.
+  std::optional<Checkpoint> checkpoint(Progress progress, CursorEdit edit, bool has_changes, bool is_durable);
+
+ private:
+  bool is_worth_saving(const Progress& progress) const;
+
+  std::int64_t revision_ = 0;
+  std::optional<Progress> saved_;
+};
+
+}  // namespace rowcall

@@ -1,0 +1,123 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+
+#include "core/event/change.hpp"
+#include "core/generator.hpp"
+#include "cursor/catalog/table_shape.hpp"
+#include "cursor/stored/cursor_store.hpp"
+
+// All that the agent knows of how a table's changes are found.
+namespace rowcall {
+
+// The job goes on only after `rowcall reset`, or once an edit of it is undone.
+class Stopped : public Error {
+ public:
+  using Error::Error;
+};
+
+// The server is a standby that lacks what the job has already read. The next poll may find it further on.
+class ServerBehind : public Error {
+ public:
+  using Error::Error;
+};
+
+// The caller commits the changes and the checkpoint together, before it asks for the next batch.
+struct Batch {
+  std::vector<Change> changes;
+  std::optional<Checkpoint> checkpoint;  // This is absent only if there are no changes and nothing to save.
+  std::int64_t rows_read = 0;            // This counts those that fire nothing too.
+  bool starts_watching = false;          // Every change that is committed after this batch is found.
+  bool may_stop = false;                 // The caller may end the poll once it has committed this batch.
+};
+
+// What people are shown of one table's progress.
+struct SourceStatus {
+  std::string table;  // With its schema.
+  std::vector<std::string> key;
+  std::optional<std::string> base;    // Rows fire after this cursor value,
+  std::optional<std::string> cursor;  // have been read up to this one,
+  std::optional<std::string> top;     // and are known to go on to this.
+  std::optional<Time> copy_swept;     // With a copy, it was last compared with the whole table then.
+  std::int64_t future_rows = 0;
+  std::int64_t late_rows = 0;
+  std::int64_t null_cursor_rows = 0;
+  std::int64_t rows_below_cursor = 0;
+  std::string below_cursor_cause;
+  std::string below_cursor_cure;
+  std::optional<std::string> doubted_from;  // If the server was restored, a reset to this loses no row.
+  std::optional<std::string> swept_from;    // No sweep looks below this cursor value.
+
+  // Gives that of a checkpoint's progress. Throws Damaged.
+  static SourceStatus of(const std::string& progress);
+};
+
+struct PollRequest {
+  Stopwatch::time_point due;  // Whatever was committed before this is found.
+  // The poll finds no more changes than this, and takes off those that it finds. A job's tables share it.
+  std::optional<std::int64_t>& budget;
+  Duration sweep_every{0};
+  bool with_xmin = false;
+  bool sweeps_between_polls = false;  // The caller runs sweep_slice(), so a poll leaves that work out.
+  // The list of open transactions may be this much older than `due`. The caller heeds `poll_again_at`.
+  Duration activity_age{0};
+  // This is called before the table is locked, and throws to put the poll off. `server` tells one from
+  // another.
+  std::function<void(const std::string& server, const LockCost& cost)> take_turn;
+};
+
+struct PollResult {
+  bool caught_up = false;
+  std::optional<Time> oldest_since;  // These two are of the oldest transaction of another program.
+  std::optional<std::int64_t> oldest_pid;
+  // The list was older than `due`, so a long transaction may have committed rows that were not looked for.
+  std::optional<Stopwatch::time_point> poll_again_at;
+};
+
+// Turns one table of one job into batches of changes. It writes nothing, and serves one thread at a time.
+// Each generator throws Error, ServerBehind or Stopped, and may be dropped at any batch; the next goes on
+// from what was committed. It may be using the connection, to read ahead, for as long as it lives.
+class Source {
+ public:
+  virtual ~Source() = default;
+
+  virtual Generator<Batch> poll(pg::Connection& connection, PollRequest request) = 0;
+  // Forgets the table's past and makes `start` its base. No batch has changes.
+  virtual Generator<Batch> reset(pg::Connection& connection, PollRequest request, Start start) = 0;
+  // If a sweep has work to do that can wait for the time between polls, this gives when the last one ended.
+  virtual std::optional<Time> sweep_owed_since(Duration sweep_every) const = 0;
+  // Does a few milliseconds of that work.
+  virtual Generator<Batch> sweep_slice(pg::Connection& connection, PollRequest request) = 0;
+
+  // Its `start` is the beginning once the table has been made anew.
+  virtual const TableSpec& spec() const = 0;
+  virtual const PollResult& result() const = 0;
+  // There is a shape from a poll's first batch, or its end, until a poll throws. The status needs one.
+  virtual const TableShape* shape() const = 0;
+  virtual SourceStatus status() const = 0;
+};
+
+class ActivityProbe;
+
+// Makes the sources of one database, which share what they read of it, and outlives them. It is thread-safe.
+class Sources {
+ public:
+  Sources();
+  ~Sources();
+
+  // The store outlives the source.
+  std::unique_ptr<Source> open(TableSpec spec, CursorStore& store);
+  // Reads in one round trip what the polls of these idle sources would each begin with. Throws pg::Failure.
+  void read_together(std::span<Source* const> sources, pg::Connection& connection,
+                     const PollRequest& request);
+  // Gives a text that is the same as an earlier one only if nothing was committed between that and `due`.
+  std::optional<std::string> commit_mark(pg::Connection& connection, const PollRequest& request);
+  // Gives an `activity_age` for polls that can come back later. It is zero while the list is cheap to read.
+  Duration affordable_activity_age();
+
+ private:
+  const std::unique_ptr<ActivityProbe> probe_;
+};
+
+}  // namespace rowcall
