@@ -1,0 +1,58 @@
+#pragma once
+
+#include <functional>
+
+#include "cursor/read/table_reader.hpp"
+#include "tests/cursor/simulation/memory_server.hpp"
+
+namespace rowcall::simulation {
+
+// The number of the version that a change's JSON shows.
+int version_in(const std::string& json);
+
+// Answers as SqlTableReader would. `meanwhile` runs before each statement, so writers can come between any
+// two.
+class MemoryReader final : public TableReader {
+ public:
+  MemoryReader(MemoryServer& server, const TableSpec& spec, int rows_per_page,
+               std::function<void()> meanwhile)
+      : server_(server), spec_(spec), rows_per_page_(rows_per_page), meanwhile_(std::move(meanwhile)) {}
+
+  Stopwatch::time_point steady_now() const { return Stopwatch::time_point(server_.clock.time_since_epoch()); }
+
+  Time now() const override { return server_.clock; }
+  std::int64_t rows_per_page() const override { return rows_per_page_; }
+  std::shared_ptr<const ActivityReading> activity(Stopwatch::time_point moment) override;
+  std::shared_ptr<const ActivityReading> activity_on(const ServerState&) override { return activity({}); }
+  Uncommitted uncommitted() override;
+  void read_details(ServerState& server) override;
+  CursorOrder rank(const Column& column, const std::vector<CursorValue>& values) override;
+  const TableShape& describe() override;
+  void take_turn() override {}
+  Observation observe(const ObservationBounds& bounds) override;
+  std::optional<TopDigest> top_digest(const CursorValue& maximum, Stopwatch::time_point moment) override;
+  std::unique_ptr<RangeReader> ranges(Layout layout) override;
+  Sightings sight(const std::vector<Column>& order, const std::vector<Position>& positions,
+                  ServerState& server) override;
+  bool has_row_like(const CursorValue& value, const RowSighting& row) override;
+  int count_rows(const Column& column, const Position& after, const Position& upto, int most) override;
+  CursorValue highest(const Column& column, const Position& upto, std::int64_t skipped) override;
+  std::int64_t count_writes() override { return server_.disk.writes; }
+  std::string cursor_value(const std::string& typed) override { return typed; }
+
+ private:
+  class Ranges;
+
+  void begin_statement();
+  // One statement: the committed rows in a range, in order.
+  std::vector<const Row*> select(const std::vector<Column>& order, const Position& after,
+                                 const Position& upto);
+
+  MemoryServer& server_;
+  const TableSpec& spec_;
+  int rows_per_page_;
+  std::function<void()> meanwhile_;
+  TableShape shape_;
+};
+
+}  // namespace rowcall::simulation

@@ -1,0 +1,186 @@
+#include "tests/cursor/simulation/oracle.hpp"
+
+#include "tests/cursor/simulation/memory_reader.hpp"
+
+namespace rowcall::simulation {
+namespace {
+
+void require(bool holds, const Row& row, const char* problem) {
+  if (!holds)
+    throw Violation("row " + std::to_string(row.id) + " v" + std::to_string(row.version) + " " + problem);
+}
+
+int bound_of(const std::string& where) {
+  return where.empty() ? 9 : where[0] - '0';
+}
+
+}  // namespace
+
+Oracle::Oracle(const MemoryServer& server, const TableSpec& spec)
+    : server_(server), spec_(spec), lowest_where_(bound_of(spec.where)) {
+  for (const auto& [id, row] : server.disk.rows) {
+    const bool fires = fires_from_start(row);
+    versions_[row.version] = row;
+    births_[row.birth] = {.is_old = !fires, .is_owed = fires, .highest_w = row.w};
+    positions_.emplace(cursor_of(row), id);
+    if (!fires) old_versions_.insert(row.version);
+    first_top_ = std::max(first_top_, cursor_of(row));
+  }
+}
+
+std::int64_t Oracle::cursor_of(const Row& row) const {
+  return spec_.cursor && spec_.cursor->name() == "ts" ? row.ts : row.id;
+}
+
+bool Oracle::fires_from_start(const Row& row) const {
+  if (spec_.start.kind == Start::Kind::value) return cursor_of(row) > std::stoll(spec_.start.value);
+  return spec_.start.kind == Start::Kind::beginning;
+}
+
+// Limit: with a cursor and no copy, a sweep covers only the newest `sweep_rows` rows, deleted ones included.
+bool Oracle::is_swept(const Row& row) const {
+  if (!spec_.cursor || (spec_.keeps_copy && copy_ != Copy::none && !was_edited_)) return true;
+  return spec_.sweep_rows &&
+         std::distance(positions_.lower_bound({cursor_of(row), 0}), positions_.end()) <= *spec_.sweep_rows;
+}
+
+void Oracle::note_commit(const MemoryServer::Transaction& transaction, const std::set<int>& untimely) {
+  std::vector<Row> born;
+  for (const auto& [id, row] : transaction.writes) {
+    // Limit: a first copy cannot see that a row which it has not reached is deleted, or leaves `where`.
+    if (copy_ == Copy::building && (!row || !row->passes(spec_.where))) unsure_.insert(id);
+    if (!row) continue;
+    versions_[row->version] = *row;
+    births_[row->birth].highest_w = std::max(births_[row->birth].highest_w, row->w);
+    // Limit: without a copy, a row in the place of a deleted one looks like that one, unless a sweep came
+    // between.
+    const bool is_in_new_place = positions_.emplace(cursor_of(*row), id).second;
+    if (row->version == row->birth && is_in_new_place) born.push_back(*row);
+    if (!is_watching_) first_top_ = std::max(first_top_, cursor_of(*row));
+  }
+  for (const Row& row : born) {
+    Birth& birth = births_[row.birth];
+    // A transaction that was open at the start may commit below the base.
+    birth.is_untimely = untimely.contains(row.birth) || cursor_of(row) <= first_top_;
+    birth.is_owed = is_watching_ && (!birth.is_untimely || is_swept(row));
+    // Limit: a job that loses its copy lists the rows below its cursor anew, without firing them.
+    if (birth.is_untimely && spec_.cursor && !spec_.keeps_copy && (copy_ != Copy::none || has_lost_copy_))
+      birth.is_owed = false;
+  }
+}
+
+void Oracle::note_edit(const TableSpec& before) {
+  was_edited_ = true;
+  lowest_where_ = std::min(lowest_where_, bound_of(spec_.where));
+  where_was_edited_ |= spec_.where != before.where;
+  if (!before.keeps_copy || spec_.keeps_copy) return;
+  has_lost_copy_ = true;
+  for (auto& [number, birth] : births_) birth.is_owed &= !(birth.is_untimely && spec_.cursor);
+}
+
+void Oracle::note_rewind(const Rows& before) {
+  has_gone_back_ = true;
+  // The sequence gives out the lost ids again, and the job must not take those places for filled.
+  for (const auto& [id, row] : before) {
+    const auto now = server_.disk.rows.find(id);
+    if (now == server_.disk.rows.end() && id > server_.disk.sequence) positions_.erase({cursor_of(row), id});
+    if (now != server_.disk.rows.end() && now->second.version == row.version) continue;
+    if (copy_ == Copy::building) unsure_.insert(id);
+  }
+  // A row whose delete or update was lost comes back like a new one.
+  for (const auto& [id, row] : server_.disk.rows) {
+    if (before.contains(id) && before.at(id).version == row.version) continue;
+    old_versions_.erase(row.version);
+    births_[row.birth].is_old = false;
+    // Limit: nothing says that it must, if the job had not seen it before it went.
+    births_[row.birth].is_owed &= before.contains(id) && before.at(id).birth == row.birth;
+    if (copy_ == Copy::building) unsure_.insert(id);
+  }
+}
+
+void Oracle::note_batch(const Batch& batch, const SourceStatus& status) {
+  is_watching_ |= batch.starts_watching;
+  for (const Change& change : batch.changes) note_change(change);
+  if (!status.copy_swept) {
+    copy_ = Copy::none;
+  } else if (copy_ == Copy::none) {
+    copy_ = Copy::building;
+    mirror_.clear();
+    unsure_.clear();
+    for (const auto& [id, row] : server_.disk.rows) {
+      if (row.passes(spec_.where)) mirror_[id] = row.version;
+    }
+  } else if (*status.copy_swept != Time()) {
+    copy_ = Copy::built;
+  }
+}
+
+void Oracle::note_change(const Change& change) {
+  const auto found = versions_.find(version_in(change.row));
+  if (found == versions_.end()) throw Violation(change.row + " has fired, and was never committed");
+  const Row& row = found->second;
+  const bool is_delete = change.kind == EventKind::remove;
+  // The pipeline drops what the job does not ask for.
+  if (spec_.keeps_copy || change.kind == EventKind::insert) births_[row.birth].has_fired |= !is_delete;
+  if (copy_ == Copy::none) return note_insert_only(row);
+
+  const int event = is_delete ? -row.version : row.version;
+  const int earlier = std::exchange(last_event_[row.id], event);
+  require(earlier != event || has_lost_copy_ || where_was_edited_ || (has_gone_back_ && was_edited_), row,
+          "has fired twice");
+  if (is_delete) {
+    const auto now = server_.disk.rows.find(row.id);
+    require(now == server_.disk.rows.end() || now->second.version != row.version || has_gone_back_, row,
+            "was called deleted, and is still there");
+    mirror_.erase(row.id);
+    return;
+  }
+  require(!old_versions_.contains(row.version) || has_lost_copy_, row,
+          "has fired, and is as it was at the start");
+  if (!change.old_row.empty() && earlier > 0 && !was_edited_)
+    require(version_in(change.old_row) == earlier, row, "has an old version that is not the last event's");
+  // Where a first copy cannot tell an insert from an update, it must give the kind that the job fires.
+  if (earlier == 0 && !was_edited_ && !has_gone_back_ && !change.by_filter &&
+      spec_.start.kind == Start::Kind::now) {
+    const bool is_update = change.kind == EventKind::update;
+    require(spec_.fires_inserts || is_update || !births_[row.birth].is_old, row,
+            "was updated, and fired as an insert");
+    require(spec_.fires_updates || !is_update || !change.old_row.empty(), row,
+            "is new to the copy, and no insert");
+  }
+  mirror_[row.id] = row.version;
+}
+
+void Oracle::note_insert_only(const Row& row) {
+  // Limit: an update that moves a row's cursor fires it again, and so do a rewind and the loss of a copy.
+  const bool is_first = inserted_.emplace(row.birth, cursor_of(row)).second;
+  require(is_first || has_gone_back_ || has_lost_copy_, row, "has fired twice");
+  const bool has_moved = cursor_of(row) != cursor_of(versions_[row.birth]);
+  const bool was_newest = has_lost_copy_ && (cursor_of(row) >= first_top_ || has_gone_back_);
+  require(!births_[row.birth].is_old || has_moved || was_newest, row,
+          "has fired, and was there at the start");
+  last_event_[row.id] = row.version;
+}
+
+void Oracle::check_end() const {
+  // Limit: after an edit of `where`, a row that has moved in or out may or may not have changed by itself.
+  std::set<std::int64_t> unsure = unsure_;
+  for (const auto& [number, row] : versions_) {
+    if (where_was_edited_ && row.w >= lowest_where_) unsure.insert(row.id);
+  }
+  for (const auto& [id, row] : server_.disk.rows) {
+    const Birth& birth = births_.at(row.birth);
+    require(birth.has_fired || !birth.is_owed || birth.highest_w >= lowest_where_, row, "has never fired");
+    if (copy_ == Copy::none || unsure.contains(id) || !row.passes(spec_.where)) continue;
+    require(mirror_.contains(id) && mirror_.at(id) == row.version, row,
+            "was written, and has not fired since");
+  }
+  for (const auto& [id, version] : mirror_) {
+    const auto now = server_.disk.rows.find(id);
+    const bool is_there = now != server_.disk.rows.end() && now->second.passes(spec_.where);
+    require(is_there || copy_ == Copy::none || unsure.contains(id), versions_.at(version),
+            "has gone, and no delete fired");
+  }
+}
+
+}  // namespace rowcall::simulation
