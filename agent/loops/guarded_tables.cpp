@@ -4,12 +4,13 @@
 
 #include <algorithm>
 
+#include "core/rest.hpp"
 #include "cursor/read/observation.hpp"
 
 namespace rowcall::loops {
 namespace {
 
-constexpr Duration view_lifetime = std::chrono::seconds(5);
+constexpr Rest view_lifetime{.times_the_cost = 10, .shortest = std::chrono::seconds(5)};
 
 // Takes no lock on the table.
 GuardedTable::View describe(pg::Connection& connection, const TableSpec& spec) {
@@ -46,7 +47,7 @@ std::shared_ptr<const GuardedTable::View> GuardedTable::view() {
     view_.reset();
   }
   // A silent server must not hold up every write to a table of the same name elsewhere.
-  stale_at_ = Stopwatch::now() + std::max(view_lifetime, 10 * since(began));
+  stale_at_ = view_lifetime.after_turn_since(began);
   return view_;
 }
 

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "core/rest.hpp"
+
 namespace rowcall {
 namespace {
 
@@ -100,9 +102,9 @@ void ActivityProbe::adopt(const std::shared_ptr<ActivityReading>& reading) {
 // Costly readings take about a twentieth of the time, but a job that polls once a second always gets its own.
 Duration ActivityProbe::time_between_readings() {
   constexpr Duration cheap(10);
-  constexpr Duration longest(900);
+  constexpr Rest rest{.times_the_cost = 20, .longest = Duration(900)};
   const std::lock_guard lock(mutex_);
-  return usual_cost_ <= cheap ? Duration(0) : std::min(20 * usual_cost_, longest);
+  return usual_cost_ <= cheap ? Duration(0) : rest.after(usual_cost_);
 }
 
 }  // namespace rowcall

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "core/adaptive_size.hpp"
 #include "core/pg/rows.hpp"
 #include "cursor/read/raw_text.hpp"
 #include "cursor/stored/cursor_store.hpp"
@@ -110,10 +111,10 @@ class PageSize {
 
   // `known` rows of the range will come without their JSON.
   Request next(std::size_t known) const {
-    if (measured_ != 0) return {rows_, measured_};
+    if (measured_ != 0) return {rows_.get(), measured_};
     // A range that has outgrown a page by half is read in two, which splits it.
     const bool whole = !cautious_ && known <= most_rows * 3 / 2;
-    const std::size_t rows = whole ? std::max(rows_, known + first_rows) : rows_;
+    const std::size_t rows = std::max(rows_.get(), whole ? known + first_rows : 0);
     return {rows, rows == 1 ? largest_row : most_bytes / rows};
   }
 
@@ -121,35 +122,35 @@ class PageSize {
   bool is_cautious() const { return cautious_; }
 
   void after_whole_page(std::size_t largest) {
-    rows_ = std::clamp(most_bytes / (2 * largest + 1), std::size_t{1}, std::min(most_rows, rows_ * growth));
+    rows_.fit(most_bytes / (2 * largest + 1));
     measured_ = 0;
-    cautious_ = cautious_ && rows_ < most_rows;
+    cautious_ = cautious_ && rows_.get() < most_rows;
   }
 
   // `sizes` are those of the rows from the first one that was held back.
   void after_cut_page(std::span<const std::size_t> sizes) {
-    rows_ = 0;
+    std::size_t rows = 0;
     measured_ = 0;
     cautious_ = true;
     for (std::size_t total = 0; const std::size_t size : sizes) {
       total += size;
-      if (rows_ == most_rows || (rows_ > 0 && total > most_bytes)) break;
-      ++rows_;
+      if (rows == most_rows || (rows > 0 && total > most_bytes)) break;
+      ++rows;
       measured_ = std::max(measured_, size);
     }
+    rows_.set(rows);
   }
 
   void after_timeout() {
-    rows_ = std::max(rows_ / growth, std::size_t{1});
+    rows_.shrink();
     measured_ = 0;
     cautious_ = true;
   }
 
  private:
   static constexpr std::size_t first_rows = 64;
-  static constexpr std::size_t growth = 8;
 
-  std::size_t rows_ = first_rows;
+  AdaptiveSize rows_{first_rows, most_rows};
   std::size_t measured_ = 0;  // This is the largest of the next `rows_` rows, if the server has told.
   bool cautious_ = false;
 };

@@ -12,25 +12,24 @@ constexpr std::size_t most_rows_in_memory = 8000;
 constexpr std::size_t most_bytes_in_file = std::size_t{1} << 30;
 // Below this fixed cost, the rows that fit in memory are enough to hide it.
 constexpr microseconds cost_for_a_file(10'000);
-constexpr microseconds short_statement(50'000);
-constexpr int most_growth = 8;
+constexpr Stopwatch::duration short_statement = Duration(50);
+constexpr int times_the_fixed_cost = 8;
 
 }  // namespace
 
 void PrefetchSize::note_statement(std::size_t rows, microseconds took) {
-  last_rows_ = rows;
   if (largest_ > 0) largest_before_ = std::exchange(largest_, 0);
-  last_took_ = std::max(took, microseconds(1));
-  quickest_ = std::min(quickest_, last_took_);
+  timely_.set(rows);
+  timely_.fit_time(took, [&](Stopwatch::duration quickest) {
+    return std::min<Stopwatch::duration>(timeout_ / 4,
+                                         std::max(short_statement, quickest * times_the_fixed_cost));
+  });
 }
 
 PrefetchSize::Request PrefetchSize::next(PageSize::Request page) const {
-  if (last_rows_ == 0) return {page};
-  const microseconds allowed = std::min(timeout_ / 4, std::max(short_statement, quickest_ * most_growth));
-  const std::size_t timely =
-      std::min<std::size_t>(last_rows_ * most_growth, last_rows_ * allowed.count() / last_took_.count());
+  const std::size_t timely = timely_.get();
   const std::size_t largest = std::max(largest_, largest_before_);
-  const bool wants_file = quickest_ >= cost_for_a_file && timely > most_rows_in_memory;
+  const bool wants_file = timely_.quickest() >= cost_for_a_file && timely > most_rows_in_memory;
   const std::size_t file_bytes = wants_file ? std::min(file_room_(), most_bytes_in_file) : 0;
   const bool in_file = file_bytes > PageSize::most_bytes;
   const std::size_t bytes = in_file ? file_bytes : PageSize::most_bytes;

@@ -30,10 +30,8 @@ class PrefetchSize {
  private:
   std::chrono::microseconds timeout_;
   std::function<std::size_t()> file_room_;
-  std::chrono::microseconds quickest_ = std::chrono::microseconds::max();
-  std::chrono::microseconds last_took_{1};
-  std::size_t last_rows_ = 0;
-  std::size_t largest_ = 0;  // Of the rows since the last statement, and of those before it.
+  AdaptiveSize timely_{0, SIZE_MAX};  // As many as the time allows, or none before the first statement.
+  std::size_t largest_ = 0;           // Of the rows since the last statement, and of those before it.
   std::size_t largest_before_ = 0;
 };
 
