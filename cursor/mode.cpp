@@ -3,7 +3,7 @@
 namespace rowcall {
 namespace {
 
-using Keys = SpanSweepProgress::Keys;
+using Retirement = CopyProgress::Retirement;
 using Stage = CopyProgress::Stage;
 
 SpanProgress spans_of(const Progress& progress) {
@@ -71,44 +71,36 @@ Generator<Finds> gain_copy(const WatchedTable& table, Progress& progress, const 
   }
 }
 
+// The spans take in every row that is there, in silence. One whole sweep then fires those that the copy
+// lacks.
 Generator<Finds> lose_copy(const WatchedTable& table, Progress& progress, const CursorOrder& order) {
   std::optional<CursorProgress>& cursor = progress.cursor;
   CopyProgress& copy = *progress.copy;
-  Finds last;
-  if (progress.copy_follows_spans()) {
-    // They are all still there.
-  } else if (!cursor) {
-    // The keys are listed in silence, and then the copy has its last say.
-    if (progress.sweep.keys == Keys::none) {
-      Finds begun{.edit = SpanSweep::begin_keys(table, progress.sweep, true)};
-      co_yield begun;
-    }
+  if (copy.retirement <= Retirement::due) {
+    copy.retirement = Retirement::listing;
+    Finds begun{.edit = cursor ? CursorScan(table, *cursor, progress.sweep, order, false).forget_all_spans()
+                               : SpanSweep::begin_keys(table, progress.sweep, true)};
+    co_yield begun;
+  }
+  if (copy.retirement == Retirement::listing) {
     co_yield list_old_rows(table, progress, order);
-    co_yield sweep_copy(table, copy);
-  } else if (copy.stage != Stage::built && copy.fires_above) {
-    // The cursor takes over the inserts that an unfinished first sweep had yet to fire.
-    cursor->base = *copy.fires_above;
-    cursor->base_is = CursorProgress::Base::exclusive;
-    cursor->read_again_after(cursor->start());
-    last.edit = progress.sweep.forget_spans();
+    if (cursor) {
+      CursorScan scan(table, *cursor, progress.sweep, order, false);
+      co_yield scan.read_to_top(SpanChain::Rows::are_old);
+      progress.server.add_witness({cursor->spans.frontier});
+    }
+    copy.retirement = Retirement::last_sweep;
+    copy.resume.reset();
   }
-  progress.copy.reset();
-  last.edit.forget_copy = true;
-  co_yield last;
-}
-
-// The job had begun to lose its copy, or an older release to gain one. The keys have their last say.
-Generator<Finds> lose_keys(const WatchedTable& table, Progress& progress) {
-  const SpanProgress all;
-  if (progress.copy->stage != Stage::built) co_yield sweep_copy(table, *progress.copy);
-  if (progress.sweep.keys == Keys::listed) {
-    SpanChain chain(table, all, false);
-    SpanSweep sweep(table, progress.sweep, chain);
-    progress.sweep.resume.reset();
-    co_yield sweep.run_to_end(all, {});
+  for (auto sweep = sweep_copy(table, copy); std::optional<Finds> finds = sweep.next();) {
+    // The copy only has to know which rows it has seen, so an unfinished one need not grow to its full size.
+    // Those rows then seem to be outside `where`.
+    for (CopiedRow& row : finds->edit.put_rows) row.json.clear();
+    std::erase_if(finds->changes, [](const Change& change) { return change.by_filter; });
+    finds->edit.forget_copy = copy.retirement == Retirement::none;
+    if (finds->edit.forget_copy) progress.copy.reset();
+    co_yield *finds;
   }
-  Finds last{.edit = (progress.sweep = {}).forget_spans()};
-  co_yield last;
 }
 
 }  // namespace
@@ -120,7 +112,7 @@ Mode mode_for(const WatchedTable& table) {
 
 bool is_in_mode(const Progress& progress, Mode mode) {
   if (mode == Mode::keys || mode == Mode::cursor) return !progress.copy;
-  return progress.goes_by_copy() && progress.sweep.keys == Keys::none;
+  return progress.goes_by_copy() && progress.copy->retirement == Retirement::none;
 }
 
 Generator<Finds> list_old_rows(const WatchedTable& table, Progress& progress, const CursorOrder& order) {
@@ -135,8 +127,15 @@ Generator<Finds> list_old_rows(const WatchedTable& table, Progress& progress, co
 }
 
 Generator<Finds> change_mode(const WatchedTable& table, Progress& progress, const CursorOrder& order) {
-  if (!table.spec.keeps_copy) return lose_copy(table, progress, order);
-  return progress.goes_by_copy() ? lose_keys(table, progress) : gain_copy(table, progress, order);
+  if (progress.goes_by_copy()) co_yield lose_copy(table, progress, order);
+  if (table.spec.keeps_copy) {
+    co_yield gain_copy(table, progress, order);
+  } else if (progress.copy) {
+    // The job had only begun to gain it, and still has all its spans.
+    progress.copy.reset();
+    Finds dropped{.edit = {.forget_copy = true}};
+    co_yield dropped;
+  }
 }
 
 }  // namespace rowcall

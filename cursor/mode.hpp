@@ -19,7 +19,8 @@ bool is_in_mode(const Progress& progress, Mode mode);
 
 // Lists the old rows of a job that goes by its spans, so that they never fire.
 Generator<Finds> list_old_rows(const WatchedTable& table, Progress& progress, const CursorOrder& order);
-// Brings the progress into the table's mode. It may be stopped at any point, and the edit undone meanwhile.
+// Brings the progress into the table's mode. It may be stopped at any point. If the edit is undone meanwhile,
+// a copy that has begun to go does go, and a new one is built.
 // Invariant: the old mode's record of what has fired is dropped only once the new one's is complete.
 Generator<Finds> change_mode(const WatchedTable& table, Progress& progress, const CursorOrder& order);
 

@@ -4,6 +4,7 @@
 #include <sstream>
 
 #include "core/event/json.hpp"
+#include "core/event/json_text.hpp"
 
 namespace rowcall {
 namespace {
@@ -48,10 +49,12 @@ SAVED(CursorProgress, FIELD(writes_at_last_reread), FIELD(base), FIELD_AS("ledge
 SAVED(Uncommitted, FIELD(xmax), FIELD(open))
 SAVED(CopyStart, FIELD(writers), FIELD(highest_key), FIELD(top))
 SAVED(CopyProgress, FIELD(columns), FIELD(refreshing_columns), FIELD(where), FIELD(where_is_mixed),
-      FLAG("building", stage, building), FLAG("from_spans", stage, from_spans), FIELD(start),
-      FIELD(fires_above), FIELD_AS("unsettled_after", spans_from), FIELD(next_span), FIELD(resume),
-      FIELD(sweep_where), FLAG("settling", pass, deletes), FIELD(swept), FIELD(last_bucket),
-      FIELD(column_types), FIELD(key_types))
+      FLAG("building", stage, building), FLAG("from_spans", stage, from_spans),
+      FLAG("retiring", retirement, due), FLAG("listing_spans", retirement, listing),
+      FLAG("last_sweep", retirement, last_sweep), FIELD(start), FIELD(fires_above),
+      FIELD_AS("unsettled_after", spans_from), FIELD(next_span), FIELD(resume), FIELD(sweep_where),
+      FLAG("settling", pass, deletes), FIELD(swept), FIELD(last_bucket), FIELD(column_types),
+      FIELD(key_types))
 SAVED(SpanSweepProgress, FIELD(key_types), FIELD(baseline_from), FIELD(baseline_next),
       FLAG("has_key_spans", keys, listed), FLAG("listing_keys", keys, listing), FIELD(baseline_is_blocked),
       FIELD(old_keys_upto), FIELD(last_listed_key), FIELD(resume), FIELD(snapshot), FIELD(swept))
@@ -86,26 +89,37 @@ concept AnyFlag = requires(T flag) {
   flag.field == flag.value;
 };
 
-// An optional is a list of at most one, since optionals nest.
+// An optional is a list of at most one, since optionals nest. Every field's default is its type's.
 template <typename T>
-Json to_json(const T& value) {
+void append_json(std::string& out, const T& value) {
   if constexpr (std::same_as<T, Time>) {
-    return Json(static_cast<std::int64_t>(value.time_since_epoch().count()));
-  } else if constexpr (AnyFlag<T>) {
-    return Json(value.field == value.value);
-  } else if constexpr (List<T>) {
-    Json::Array items;
-    for (const auto& item : value) items.push_back(to_json(item));
-    return Json(std::move(items));
+    out += std::to_string(value.time_since_epoch().count());
+  } else if constexpr (std::same_as<T, bool> || AnyFlag<T>) {
+    out += "true";
+  } else if constexpr (std::integral<T>) {
+    out += std::to_string(value);
+  } else if constexpr (std::same_as<T, std::string>) {
+    append_json_escaped(out += '"', value);
+    out += '"';
   } else if constexpr (Maybe<T>) {
-    return Json(value ? Json::Array(1, to_json(*value)) : Json::Array());
-  } else if constexpr (std::integral<T> || std::same_as<T, std::string>) {
-    return Json(value);
+    out += '[';
+    if (value) append_json(out, *value);
+    out += ']';
+  } else if constexpr (List<T>) {
+    out += '[';
+    for (const auto& item : value) append_json(out.back() == '[' ? out : out += ',', item);
+    out += ']';
   } else {
-    Json::Object members;
-    each_field(value,
-               [&](const char* name, const auto& field) { members.emplace_back(name, to_json(field)); });
-    return Json(std::move(members));
+    out += '{';
+    each_field(value, [&]<typename Field>(const char* name, const Field& field) {
+      if constexpr (AnyFlag<Field>) {
+        if (field.field != field.value) return;
+      } else if (field == Field()) {
+        return;
+      }
+      append_json(out.append(out.back() == '{' ? "\"" : ",\"").append(name).append("\":"), field);
+    });
+    out += '}';
   }
 }
 
@@ -151,6 +165,12 @@ void read_moved_fields(const Json& json, Progress& progress) {
     from_json(*sweep, progress.late);
     read_storage(sweep->find("incarnation"), progress);
   }
+  // A job that had both keys and a copy was on its way from one to the other. The keys know all that has
+  // fired.
+  std::optional<CopyProgress>& copy = progress.copy;
+  if (copy && !copy->spans_from && progress.sweep.keys != SpanSweepProgress::Keys::none &&
+      copy->retirement == CopyProgress::Retirement::none)
+    copy->retirement = CopyProgress::Retirement::listing;
   if (!progress.cursor) return;
   const Json& cursor = json.find("cursor")->items()[0];
   from_json(cursor, progress.late);
@@ -158,8 +178,8 @@ void read_moved_fields(const Json& json, Progress& progress) {
     from_json(*evidence, progress.evidence);
     read_storage(evidence->find("identity"), progress);
   }
-  // The spans were dropped as their rows were copied.
-  if (!progress.copy_follows_spans()) return;
+  // A job that was gaining a copy noted no start, and dropped its spans as it copied their rows.
+  if (!progress.copy_follows_spans() || progress.copy->start) return;
   progress.copy->stage = CopyProgress::Stage::from_spans;
   progress.copy->next_span = progress.cursor->spans.oldest;
 }
@@ -167,7 +187,7 @@ void read_moved_fields(const Json& json, Progress& progress) {
 }  // namespace
 
 bool Progress::copy_follows_spans() const {
-  if (!copy || !copy->spans_from) return false;
+  if (!copy || !copy->spans_from || copy->retirement != CopyProgress::Retirement::none) return false;
   return cursor ? !cursor->spans.by_content && !cursor->spans.order.empty()
                 : sweep.keys != SpanSweepProgress::Keys::none;
 }
@@ -192,7 +212,9 @@ SourceStatus Progress::status() const {
 }
 
 std::string Progress::encode() const {
-  return to_json(*this).dump();
+  std::string text;
+  append_json(text, *this);
+  return text;
 }
 
 Progress Progress::decode(const std::string& text) {
@@ -200,7 +222,7 @@ Progress Progress::decode(const std::string& text) {
   try {
     const Json json = Json::parse(text);
     from_json(json, progress);
-    if (json.find("evidence") == nullptr) read_moved_fields(json, progress);
+    read_moved_fields(json, progress);
   } catch (const std::exception& failure) {
     throw Damaged(failure.what());
   }

@@ -41,7 +41,7 @@ void require_same_table(const WatchedTable& table, const Progress& progress, con
     throw stopped(fmt::format("the key of {} has changed, so its new rows cannot be told from the old ones",
                               spec.name.text()));
   }
-  if (progress.copy && spec.keeps_copy && saved.key != current.key) {
+  if (progress.copy && (spec.keeps_copy || !progress.cursor) && saved.key != current.key) {
     throw stopped(fmt::format("the key of {} has changed, so its rows cannot be matched with their copy",
                               spec.name.text()));
   }

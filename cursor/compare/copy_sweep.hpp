@@ -11,9 +11,12 @@ struct CopyProgress {
     from_spans,  // The job has fired inserts before, and the rows in its spans are being copied.
     building,    // The first sweep has not ended.
   };
+  // A job that no longer wants its copy lists its rows in spans, and then sweeps once more.
+  enum class Retirement { none, due, listing, last_sweep };
   enum class Pass { buckets, deletes };  // A sweep makes these two.
 
   Stage stage = Stage::built;
+  Retirement retirement = Retirement::none;  // The end of a sweep clears this.
   std::optional<CopyStart> start;  // A copy that is built has none, nor one that an older release began.
   std::optional<CursorValue> fires_above;  // While building, rows with a higher cursor fire as inserts.
   // This takes the place of `fires_above` if the job had spans: any row after it that is not in them is new.

@@ -53,6 +53,7 @@ class CursorScan {
   Generator<Finds> prepare();
   // Rereads the spans in which rows may have appeared, and then reads on to `top`.
   Generator<Finds> catch_up();
+  Generator<Finds> read_to_top(SpanChain::Rows rows);
   // Drops the spans that no poll will reread and no sweep needs.
   Generator<Finds> forget_settled_spans();
   // Drops all, so that the rows which were not settled are read again.

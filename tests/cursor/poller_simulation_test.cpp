@@ -59,14 +59,14 @@ class History {
     draw_events();
     spec_.where = chance(25) ? "1" : "";
     spec_.lookback = chance(50) ? 0s : 2s;
-    spec_.sweep_rows = 3 + below(14);
+    spec_.sweep_rows = 3 + below(8);
     if (chance(15)) spec_.sweep_rows = chance(50) ? std::optional<std::int64_t>(INT64_MAX) : std::nullopt;
     if (chance(30)) max_rows_ = 1 + below(5);
     rows_per_page_ = 2 + below(7);
     is_service_ = chance(50);
-    pools_ids_ = chance(40);
+    pools_ids_ = chance(50);
     reuses_keys_ = chance(20);
-    backdates_ = chance(40);
+    backdates_ = chance(50);
     edits_job_ = chance(30);
     restarts_server_ = chance(30);
     unrest_ = chance(30) ? 0 : 4 + below(12);
@@ -124,7 +124,7 @@ class History {
     if (server_.has_random_keys) {
       row.id = 1000 + below(9000);
     } else if (pools_ids_ && !spare_ids_.empty() && chance(25)) {
-      row.id = spare_ids_[below(spare_ids_.size())];
+      row.id = chance(60) ? spare_ids_.back() : spare_ids_[below(spare_ids_.size())];
       std::erase(spare_ids_, row.id);
       is_timely = false;
     } else {
@@ -136,10 +136,15 @@ class History {
       is_timely = false;
     }
     if (spec_.cursor && spec_.cursor->name() == "ts") is_timely = !backdates_ || chance(75);
-    if (spec_.cursor && spec_.cursor->name() == "ts" && !is_timely) row.ts -= 1 + below(8);
+    if (spec_.cursor && spec_.cursor->name() == "ts" && !is_timely) row.ts -= 1 + below(5);
     if (server_.disk.rows.contains(row.id) || server_.is_locked(row.id)) return id;
     if (!is_timely) untimely_.insert(row.birth);
     server_.write(transaction, row.id, row);
+    return id;
+  }
+
+  int insert_burst(int id) {
+    for (int rows = 4 + below(10); rows > 0; --rows) insert(id);
     return id;
   }
 
@@ -178,7 +183,7 @@ class History {
     const int id = begin();
     if (draw < 65) insert(id);
     if (draw >= 65 && draw < 92) change(id, draw >= 83);
-    for (int rows = draw >= 92 ? 4 + below(12) : 0; rows > 0; --rows) insert(id);
+    if (draw >= 92) insert_burst(id);
     if (server_.open.size() > 3 || chance(70)) return end(id, true);
     tell(fmt::format("{}T{} stays open", is_polling_ ? "    " : "", id));
   }
@@ -279,7 +284,10 @@ class History {
   void take_step() {
     server_.clock += Duration(chance(8) ? 70'000 : below(1500));
     const int draw = below(100);
-    if (draw < 48) {
+    if (draw < 8) {
+      for (int rows = 0; rows < 3; ++rows) end(insert(begin()), true);
+      end(insert_burst(begin()), true);
+    } else if (draw < 48) {
       write();
     } else if (draw < 80 || !oracle_->is_watching()) {
       poll(spec_.cursor ? 5min : chance(50) ? 0s : 5min);

@@ -130,3 +130,17 @@ def test_a_span_is_compared_before_it_is_dropped(db, rowcall, cursor, limit):
         rowcall.once()
     assert sorted(row["id"] for row in rowcall.rows()) == list(range(1, 3901))
     assert rowcall.job_status()["tables"][0]["swept_from"] is not None
+
+
+@pytest.mark.parametrize("cursor", [None, "ts"])
+def test_a_job_that_loses_its_copy_fires_each_insert_that_the_copy_had_not_found_once(db, rowcall, cursor):
+    db.insert("old")
+    watch(rowcall, cursor=cursor, max_rows_per_poll=2)
+    rowcall.once()
+    db.execute("INSERT INTO t (id, ts, v) SELECT n, '2000-01-01', n FROM generate_series(10, 15) n")
+    found = changes(rowcall)
+    db.execute("INSERT INTO t (id, ts, v) VALUES (5, '2000-01-01', '5'), (20, now(), '20')")
+    watch(rowcall, cursor=cursor, max_rows_per_poll=2, events="insert")
+    for _ in range(5):
+        found += changes(rowcall)
+    assert sorted(found) == sorted(("insert", None, str(n)) for n in [5, *range(10, 16), 20])

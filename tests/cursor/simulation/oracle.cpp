@@ -59,13 +59,9 @@ void Oracle::note_commit(const MemoryServer::Transaction& transaction, const std
     if (!is_watching_) first_top_ = std::max(first_top_, cursor_of(*row));
   }
   for (const Row& row : born) {
-    Birth& birth = births_[row.birth];
     // A transaction that was open at the start may commit below the base.
-    birth.is_untimely = untimely.contains(row.birth) || cursor_of(row) <= first_top_;
-    birth.is_owed = is_watching_ && (!birth.is_untimely || is_swept(row));
-    // Limit: a job that loses its copy lists the rows below its cursor anew, without firing them.
-    if (birth.is_untimely && spec_.cursor && !spec_.keeps_copy && (copy_ != Copy::none || has_lost_copy_))
-      birth.is_owed = false;
+    const bool is_timely = !untimely.contains(row.birth) && cursor_of(row) > first_top_;
+    births_[row.birth].is_owed = is_watching_ && (is_timely || is_swept(row));
   }
 }
 
@@ -73,9 +69,7 @@ void Oracle::note_edit(const TableSpec& before) {
   was_edited_ = true;
   lowest_where_ = std::min(lowest_where_, bound_of(spec_.where));
   where_was_edited_ |= spec_.where != before.where;
-  if (!before.keeps_copy || spec_.keeps_copy) return;
-  has_lost_copy_ = true;
-  for (auto& [number, birth] : births_) birth.is_owed &= !(birth.is_untimely && spec_.cursor);
+  has_lost_copy_ |= before.keeps_copy && !spec_.keeps_copy;
 }
 
 void Oracle::note_rewind(const Rows& before) {
@@ -120,8 +114,8 @@ void Oracle::note_change(const Change& change) {
   if (found == versions_.end()) throw Violation(change.row + " has fired, and was never committed");
   const Row& row = found->second;
   const bool is_delete = change.kind == EventKind::remove;
-  // The pipeline drops what the job does not ask for.
-  if (spec_.keeps_copy || change.kind == EventKind::insert) births_[row.birth].has_fired |= !is_delete;
+  // Limit: a copy takes a new row under the key of a lost or deleted one for an update.
+  births_[row.birth].has_fired |= !is_delete;
   if (copy_ == Copy::none) return note_insert_only(row);
 
   const int event = is_delete ? -row.version : row.version;
@@ -130,13 +124,13 @@ void Oracle::note_change(const Change& change) {
           "has fired twice");
   if (is_delete) {
     const auto now = server_.disk.rows.find(row.id);
-    require(now == server_.disk.rows.end() || now->second.version != row.version || has_gone_back_, row,
-            "was called deleted, and is still there");
+    require(now == server_.disk.rows.end() || now->second.version != row.version || has_gone_back_ ||
+                where_was_edited_,
+            row, "was called deleted, and is still there");
     mirror_.erase(row.id);
     return;
   }
-  require(!old_versions_.contains(row.version) || has_lost_copy_, row,
-          "has fired, and is as it was at the start");
+  require(!old_versions_.contains(row.version), row, "has fired, and is as it was at the start");
   if (!change.old_row.empty() && earlier > 0 && !was_edited_)
     require(version_in(change.old_row) == earlier, row, "has an old version that is not the last event's");
   // Where a first copy cannot tell an insert from an update, it must give the kind that the job fires.
@@ -156,9 +150,7 @@ void Oracle::note_insert_only(const Row& row) {
   const bool is_first = inserted_.emplace(row.birth, cursor_of(row)).second;
   require(is_first || has_gone_back_ || has_lost_copy_, row, "has fired twice");
   const bool has_moved = cursor_of(row) != cursor_of(versions_[row.birth]);
-  const bool was_newest = has_lost_copy_ && (cursor_of(row) >= first_top_ || has_gone_back_);
-  require(!births_[row.birth].is_old || has_moved || was_newest, row,
-          "has fired, and was there at the start");
+  require(!births_[row.birth].is_old || has_moved, row, "has fired, and was there at the start");
   last_event_[row.id] = row.version;
 }
 

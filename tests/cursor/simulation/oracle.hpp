@@ -35,7 +35,6 @@ class Oracle {
   struct Birth {
     bool is_old = false;
     bool is_owed = false;
-    bool is_untimely = false;
     bool has_fired = false;
     int highest_w = 0;
   };
