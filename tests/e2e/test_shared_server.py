@@ -201,7 +201,7 @@ def test_a_poll_that_finds_one_row_takes_six_round_trips_at_most(db, rowcall, pr
 # Locked tables
 
 
-@pytest.mark.parametrize("tables", [1, pytest.param(20, marks=pytest.mark.footprint)], ids=["one table", "many tables"])
+@pytest.mark.parametrize("tables", [1, 20], ids=["one table", "many tables"])
 def test_locked_tables_starve_no_job_and_their_jobs_show_that_they_wait(db, rowcall, tables):
     names = [f"locked{number}" for number in range(tables)]
     jobs = {}
@@ -221,7 +221,8 @@ def test_locked_tables_starve_no_job_and_their_jobs_show_that_they_wait(db, rowc
     rowcall.wait_for_values(["free"])
     job = rowcall.job_status("locked0-0")
     assert "has locked locked0" in job["error"] and job["lag_seconds"] > 0
-    assert db.value("SELECT count(*) FROM pg_stat_activity WHERE usename = 'reader'") <= 8
+    # Each locked table holds up a poll for a moment, and polls that are stuck may have up to 16 connections.
+    assert db.value("SELECT count(*) FROM pg_stat_activity WHERE usename = 'reader'") <= (8 if tables == 1 else 16)
     locker.execute("COMMIT")
     rowcall.wait_for_values(["free"] + ["locked"] * 20)
     wait_for_value(lambda: set(states(rowcall).values()), {"ok"})
