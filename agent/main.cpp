@@ -23,7 +23,8 @@ Exit report(const std::exception& failure) {
   const auto* system = dynamic_cast<const std::system_error*>(&failure);
   if (system != nullptr && system->code() == std::errc::broken_pipe) return Exit::ok;
 
-  const rowcall::Problem problem{.message = failure.what(), .hint = rowcall::hint_of(failure)};
+  const rowcall::Problem problem{.message = rowcall::reason_of(failure).reveal(),
+                                 .hint = rowcall::hint_of(failure)};
   std::fputs(("rowcall: " + problem.text() + "\n").c_str(), stderr);
   const auto* exit = dynamic_cast<const rowcall::ExitError*>(&failure);
   return exit != nullptr ? exit->code() : Exit::failed;

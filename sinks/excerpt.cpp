@@ -3,7 +3,6 @@
 #include <cwchar>
 #include <locale>
 
-#include "core/percent.hpp"
 #include "core/settings/secret.hpp"
 
 namespace rowcall {
@@ -23,9 +22,7 @@ std::string without_bad_utf8(std::u8string_view bytes) {
   return text;
 }
 
-}  // namespace
-
-std::string excerpt(std::string_view output, Keep keep) {
+std::string short_line(std::string_view output, Keep keep) {
   std::u8string line;
   for (const char8_t byte : redact(output)) {
     if (byte > ' ' && byte != 0x7f) {
@@ -40,21 +37,24 @@ std::string excerpt(std::string_view output, Keep keep) {
   return "..." + without_bad_utf8(line.substr(line.size() - longest_excerpt));
 }
 
+}  // namespace
+
+OutsideWords excerpt(std::string_view output, Keep keep) {
+  return OutsideWords(short_line(output, keep));
+}
+
+Reason with_excerpt(Reason reason, std::string_view output, Keep keep) {
+  const std::string words = short_line(output, keep);
+  if (!words.empty()) reason.in_full = OutsideWords(reason.reveal() + ": " + words);
+  return reason;
+}
+
 void mask(std::string& text, std::string_view secret) {
   if (secret.empty()) return;
-  std::string in_json;
-  for (const char c : secret) in_json.append(c == '/' ? 1 : 0, '\\').push_back(c);
-  std::string in_url;
-  append_percent_encoded(in_url, secret);
-  for (const std::string_view form : {secret, std::string_view(in_json), std::string_view(in_url)}) {
+  for (const std::string& form : spellings_of(secret)) {
     for (auto at = text.find(form); at != text.npos; at = text.find(form, at + secret_mask.size()))
       text.replace(at, form.size(), secret_mask);
   }
-}
-
-std::string with_detail(std::string reason, std::string_view detail) {
-  if (!detail.empty()) reason.append(": ").append(detail);
-  return reason;
 }
 
 }  // namespace rowcall

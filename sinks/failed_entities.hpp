@@ -13,7 +13,7 @@ class FailedEntities {
  public:
   bool contains(const Event& event) const { return failed_.contains({event.origin->table, event.entity}); }
   void note(const Event& event, const Outcome& outcome) {
-    if (outcome.kind == Outcome::Kind::failed && !outcome.for_good && !event.entity.empty())
+    if (outcome.kind == Outcome::Kind::failed && !event.entity.empty())
       failed_.emplace(event.origin->table, event.entity);
   }
 

@@ -23,7 +23,7 @@ struct Try {
 
 void name_any_shortage(std::vector<Outcome>& outcomes) {
   const auto had_no_contact = [](const Outcome& outcome) {
-    return outcome.kind == Outcome::Kind::unreachable && !outcome.was_answered;
+    return outcome.kind == Outcome::Kind::unreachable;
   };
   if (std::ranges::none_of(outcomes, had_no_contact)) return;
   if (const auto shortage = find_shortage())

@@ -49,7 +49,7 @@ std::optional<std::string> find_shortage() {
 
 Outcome outcome_of_exception(const std::exception& failure) {
   const auto shortage = find_shortage();
-  return shortage ? Outcome::unreachable(*shortage) : Outcome::failed(failure.what());
+  return shortage ? Outcome::unreachable(*shortage) : Outcome::failed(reason_of(failure));
 }
 
 }  // namespace rowcall

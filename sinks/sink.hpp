@@ -26,9 +26,17 @@ namespace rowcall {
 struct Outcome {
   enum class Kind {
     delivered,
-    skipped,      // Finished with nothing to do; `reason` says why.
-    unreachable,  // Spends no try: the sink backs off and resumes in order.
-    failed,       // Spends a try.
+    skipped,  // Finished with nothing to do; `reason` says why.
+    // These three spend no try: the sink backs off and resumes in order.
+    unreachable,
+    // The receiver did answer, as it does in an outage. One event can draw that too, as a huge value draws
+    // "out of memory".
+    suspected_outage,
+    rate_limited,  // The same, and it says that it gets too many requests.
+    // These three spend a try.
+    failed,
+    failed_for_good,  // It is not retried by itself, so its entity's later events go on.
+    rejected,         // The same for the try as a whole, so a batch is split to find the bad events.
     // The try ran out of time before this event's turn. The run goes back unchanged and spends no try. For
     // the first event of a try it counts as unreachable, so that a sink which gets nowhere backs off.
     not_attempted,
@@ -36,24 +44,23 @@ struct Outcome {
   };
 
   Kind kind = Kind::delivered;
-  std::string reason;
-  std::optional<Duration> retry_after;  // For unreachable: the pause that the receiver asked for.
-  bool for_good = false;  // For failed: not retried by itself, so its entity's later events go on.
-  // For unreachable: the receiver did answer, so this event, and not an outage, may be the cause.
-  bool was_answered = false;
-  // For failed for good: the receiver refused the try as a whole, so a batch is split to find the bad events.
-  bool was_rejected = false;
-  bool names_rate = false;  // For unreachable: the receiver says that it gets too many requests.
+  Reason reason;
+  std::optional<Duration> retry_after;  // The pause that the receiver asked for.
   std::string answer;  // For delivered, if the message wants it: a body, a command's output, or rows as JSON.
 
+  bool pauses_sink() const { return kind >= Kind::unreachable && kind <= Kind::rate_limited; }
+  bool has_failed() const { return kind == Kind::failed || has_failed_for_good(); }
+  bool has_failed_for_good() const { return kind == Kind::failed_for_good || kind == Kind::rejected; }
+
   static Outcome delivered() { return {}; }
-  static Outcome skipped(std::string why) { return {Kind::skipped, std::move(why)}; }
-  static Outcome failed(std::string why) { return {Kind::failed, std::move(why)}; }
-  static Outcome failed_for_good(std::string why) { return {Kind::failed, std::move(why), {}, true}; }
-  static Outcome rejected(std::string why) { return {Kind::failed, std::move(why), {}, true, false, true}; }
-  static Outcome not_attempted(std::string why) { return {Kind::not_attempted, std::move(why)}; }
+  static Outcome skipped(Reason why) { return {Kind::skipped, std::move(why)}; }
+  static Outcome failed(Reason why) { return {Kind::failed, std::move(why)}; }
+  static Outcome failed_for_good(Reason why) { return {Kind::failed_for_good, std::move(why)}; }
+  static Outcome rejected(Reason why) { return {Kind::rejected, std::move(why)}; }
+  static Outcome not_attempted(Reason why) { return {Kind::not_attempted, std::move(why)}; }
   static Outcome out_of_turn() { return {Kind::out_of_turn}; }
-  static Outcome unreachable(std::string why, std::optional<Duration> pause = std::nullopt) {
+  static Outcome suspected_outage(Reason why) { return {Kind::suspected_outage, std::move(why)}; }
+  static Outcome unreachable(Reason why, std::optional<Duration> pause = std::nullopt) {
     return {Kind::unreachable, std::move(why), pause};
   }
 };
@@ -183,7 +190,7 @@ struct SinkSettings {
 
 // What check() reports of a sink.
 inline Problem problem_of(const SinkSettings& settings, const Error& error) {
-  return {Problem::Severity::error, settings.place, "sink \"" + settings.name + "\": " + error.what(),
+  return {Problem::Severity::error, settings.place, "sink \"" + settings.name + "\": " + error.reveal(),
           error.hint()};
 }
 

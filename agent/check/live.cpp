@@ -40,7 +40,7 @@ void check_database(const pg::Database& database, const Config& config, Findings
   try {
     server = catalog::server(connection);
   } catch (const Error& failure) {
-    findings.problems.error(database.place, failure.what(), failure.hint());
+    findings.problems.error(database.place, failure.reveal(), failure.hint());
     return;
   }
   findings.notes.push_back(fmt::format("database \"{}\": PostgreSQL {}, database {}, role {}", database.name,
@@ -53,7 +53,7 @@ void check_database(const pg::Database& database, const Config& config, Findings
       check_related_queries(connection, *job, findings);
       check_timezone(connection, *job);
     } catch (const Error& failure) {
-      findings.error(*job, job->written.place, failure.what(), failure.hint());
+      findings.error(*job, job->written.place, failure.reveal(), failure.hint());
     }
   }
 }
@@ -63,7 +63,7 @@ void check_sink(const SinkConfig& sink, Findings& findings) {
   try {
     found = sink.sink->check();
   } catch (const Error& failure) {
-    found.push_back({.message = failure.what(), .hint = failure.hint()});
+    found.push_back({.message = failure.reveal(), .hint = failure.hint()});
   }
   const std::string subject = fmt::format("sink \"{}\": ", sink.name);
   for (auto& problem : found) {

@@ -37,11 +37,11 @@ void report_missing_query(const Config& config, const JobConfig& job, const Sink
 }
 
 std::string hint_for_plan(const pg::Failure& failure) {
-  if (failure.sqlstate() == "42P18") return "give the value a type, as in {{ name }}::text";
-  if (failure.sqlstate() == "0A000" || failure.sqlstate() == "25006") return "a related query can only read";
-  if (std::string_view(failure.what()).find("row-level security") != std::string_view::npos)
+  if (failure.is(pg::Cause::untyped_parameter)) return "give the value a type, as in {{ name }}::text";
+  if (failure.is(pg::Cause::unsupported, pg::Cause::read_only)) return "a related query can only read";
+  if (failure.reveal().find("row-level security") != std::string::npos)
     return "set allow_row_security = true to accept the rows that the policies show";
-  if (failure.sqlstate() == "42501") return "grant this role the right to use what is named";
+  if (failure.is(pg::Cause::no_right)) return "grant this role the right to use what is named";
   return failure.hint();
 }
 
@@ -78,7 +78,7 @@ void check_related_queries(pg::Connection& connection, const JobConfig& job, Fin
     try {
       check_result_columns(job, query, plan_related(connection, job, query), findings);
     } catch (const pg::Failure& failure) {
-      findings.error(job, query.place, fmt::format("related.{}: {}", query.name, failure.what()),
+      findings.error(job, query.place, fmt::format("related.{}: {}", query.name, failure.reveal()),
                      hint_for_plan(failure));
     }
   }

@@ -86,9 +86,9 @@ void check_state(const Config& config, Findings& findings) {
   } catch (const pg::Failure& failure) {
     // The check of its database reports one that cannot be reached.
     if (failure.kind() != pg::Failure::Kind::unreachable)
-      findings.problems.error(config.state_schema->place, failure.what(), failure.hint());
+      findings.problems.error(config.state_schema->place, failure.reveal(), failure.hint());
   } catch (const Error& failure) {
-    findings.problems.error(config.state_schema->place, failure.what(), failure.hint());
+    findings.problems.error(config.state_schema->place, failure.reveal(), failure.hint());
   }
 }
 

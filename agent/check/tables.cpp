@@ -17,7 +17,6 @@
 namespace rowcall {
 namespace {
 
-constexpr std::string_view insufficient_privilege = "42501";
 constexpr std::int64_t copy_overhead_per_row = 60;
 
 std::string with_other_fix(const Advice& advice) {
@@ -67,12 +66,12 @@ class TableCheck {
               const std::optional<TableShape>& shape, const std::string& role) {
     const auto* refusal = dynamic_cast<const pg::Failure*>(&failure);
     std::string hint = failure.hint();
-    if (relation && refusal != nullptr && refusal->sqlstate() == insufficient_privilege && hint.empty()) {
+    if (relation && refusal != nullptr && refusal->is(pg::Cause::no_right) && hint.empty()) {
       hint = grants_needed(*relation, shape, role);
     }
     // The server names a table without its schema.
     const std::string table = spec_.is_match && refusal != nullptr ? spec_.name.text() + ": " : "";
-    findings_.error(job_, place(key_named_in(failure.what())), table + failure.what(), hint);
+    findings_.error(job_, place(key_named_in(failure.reveal())), table + failure.reveal(), hint);
   }
 
   // A column that the job keeps out must not be granted.
@@ -112,7 +111,7 @@ class TableCheck {
     } catch (const pg::Failure& failure) {
       if (failure.kind() != pg::Failure::Kind::refused) throw;
       findings_.error(job_, place(key),
-                      fmt::format("{} does not fit {}: {}", key, spec_.name.text(), failure.what()),
+                      fmt::format("{} does not fit {}: {}", key, spec_.name.text(), failure.reveal()),
                       failure.hint().empty() ? hint : failure.hint());
       return false;
     }
@@ -125,9 +124,9 @@ class TableCheck {
     } catch (const Error& failure) {
       // The poller's own hint for a missing right is to run this command.
       const auto* refusal = dynamic_cast<const pg::Failure*>(&failure);
-      const bool lacks_right = refusal != nullptr && refusal->sqlstate() == insufficient_privilege;
+      const bool lacks_right = refusal != nullptr && refusal->is(pg::Cause::no_right);
       findings_.error(job_, place("name"),
-                      fmt::format("a poll of {} fails: {}", spec_.name.text(), failure.what()),
+                      fmt::format("a poll of {} fails: {}", spec_.name.text(), failure.reveal()),
                       lacks_right ? "grant this role the right to use what is named" : failure.hint());
       return false;
     }

@@ -156,7 +156,7 @@ SinkPreview preview_of(const JobConfig& job, const SinkConfig& sink, const TestR
       preview.body = sink.body.format() == BodyFormat::json ? Json::parse(message.body) : Json(message.body);
   } catch (const Error& failure) {
     preview.outcome = failed;
-    preview.reason = failure.what();
+    preview.reason = failure.reveal();
     preview.hint = failure.hint();
   }
   return preview;
@@ -207,7 +207,7 @@ Json TestReport::to_json() const {
                                        {"text", text_or_null(each.text)},
                                        {"notes", redacted_list(each.notes)}});
   }
-  const std::string error = related_error ? related_error->what() : verdict == Verdict::fails ? reason : "";
+  const std::string error = related_error ? related_error->reveal() : verdict == Verdict::fails ? reason : "";
   return Json::Object{{"fires", verdict == Verdict::fires},
                       {"reason", reason.empty() ? "no condition stands in its way" : redact(reason)},
                       {"error", text_or_null(error)},
@@ -239,7 +239,7 @@ TestReport report_on_trial(const JobConfig& job, const Trial& trial, const TestO
     plan = planned_time(job, trial.event, trial.timezone);
   } catch (const Error& failure) {
     report.verdict = TestReport::Verdict::fails;
-    report.reason = fmt::format("`due` fails: {}", failure.what());
+    report.reason = fmt::format("`due` fails: {}", failure.reveal());
     return report;
   }
   report.verdict = TestReport::Verdict::fires;

@@ -87,7 +87,7 @@ void ask_timezone(const pg::Database& database, Trial& trial) {
     pg::Connection connection(impatient(database));
     trial.timezone = server_timezone(connection);
   } catch (const Error& failure) {
-    trial.notes.push_back(fmt::format("going on without the server's time zone: {}", failure.what()));
+    trial.notes.push_back(fmt::format("going on without the server's time zone: {}", failure.reveal()));
   }
 }
 
@@ -126,7 +126,7 @@ void fill_from_table(const JobConfig& job, const pg::Database& database, const T
   } catch (const Error& failure) {
     if (!request.row) throw;
     trial.notes.push_back(
-        fmt::format("going on without the table's key, time zone and `where`: {}", failure.what()));
+        fmt::format("going on without the table's key, time zone and `where`: {}", failure.reveal()));
   }
 
   Json row = request.row.value_or(Json());

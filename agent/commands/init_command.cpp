@@ -4,6 +4,7 @@
 #include <cctype>
 
 #include "agent/check/advice.hpp"
+#include "agent/check/credential_names.hpp"
 #include "agent/check/likeliest_cursor.hpp"
 #include "agent/commands/command.hpp"
 #include "core/pg/name_hints.hpp"
@@ -127,13 +128,31 @@ void print_cursor(const Subject& subject) {
   }
 }
 
+// The key and the cursor have to be read, whatever their names.
+bool seems_secret(const Subject& subject, const pg::Identifier& column) {
+  return looks_like_credential(column.name()) && column != subject.spec.cursor &&
+         std::ranges::count(names_of(subject.shape.key), column.name()) == 0;
+}
+
 void print_columns(const Subject& subject) {
-  if (const auto& granted = subject.relation.granted_columns; !granted.empty()) {
-    fmt::print("columns = {}\n", pg::as_toml_list(granted));
-    return;
+  const auto& granted = subject.relation.granted_columns;
+  std::vector<pg::Identifier> sent;
+  std::vector<pg::Identifier> excluded;
+  for (const pg::Identifier& column : granted.empty() ? identifiers_of(subject.shape.all_columns) : granted)
+    (seems_secret(subject, column) ? excluded : sent).push_back(column);
+  if (granted.empty()) {
+    comment("To read only some columns:");
+    comment("columns = " + pg::as_toml_list(sent));
+  } else {
+    fmt::print("columns = {}\n", pg::as_toml_list(sent.empty() ? identifiers_of(subject.shape.key) : sent));
   }
-  comment("To read only some columns:");
-  comment("columns = " + pg::as_toml_list(identifiers_of(subject.shape.all_columns)));
+  if (excluded.empty()) return;
+  if (granted.empty()) {
+    comment("These look like credentials, so they are never read, stored or sent:");
+    fmt::print("exclude_columns = {}\n", pg::as_toml_list(excluded));
+  } else {
+    comment("These look like credentials, so they are left out: " + pg::as_toml_list(excluded));
+  }
 }
 
 void print_job(const Subject& subject, const std::optional<std::string>& channel) {

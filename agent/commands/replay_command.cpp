@@ -87,10 +87,10 @@ std::int64_t replay_tables(const JobConfig& job, const Arguments& arguments,
       }
     } catch (const Error& failure) {
       const bool has_queued = store != nullptr && progress.rows() > 0;
-      throw Error(
-          fmt::format("cannot replay {}{}: {}", table.name.text(),
-                      has_queued ? " after " + count_of(progress.rows(), "queued row") : "", failure.what()),
-          failure.hint());
+      throw Error(fmt::format("cannot replay {}{}: {}", table.name.text(),
+                              has_queued ? " after " + count_of(progress.rows(), "queued row") : "",
+                              reason_of(failure).reveal()),
+                  failure.hint());
     }
   }
   return progress.rows();

@@ -74,7 +74,7 @@ void print_attempts(const state::RunReport& run) {
   fmt::print("\nThe tries of {} for sink \"{}\":\n", run.id, run.sink);
   for (const state::Attempt& attempt : run.attempts) {
     fmt::print("  {}  {}{}{}\n", format_time(attempt.time), name_of(attempt.outcome),
-               attempt.detail.empty() ? "" : ": ", log::printable(attempt.detail));
+               attempt.detail.empty() ? "" : ": ", log::printable(attempt.detail.reveal()));
   }
 }
 
@@ -100,6 +100,7 @@ Exit runs_command(const Arguments& arguments) {
   const auto store = state::Store::inspect(config);
   if (filter.job) require_job(config, *store, *filter.job);
   if (filter.job && filter.sink) require_sink(config, *store, *filter.job, *filter.sink);
+  filter.with_outside_words = true;
   filter.agent_is_running = store->is_in_use();
 
   const std::vector<state::RunReport> runs = store->report_runs(filter);

@@ -116,6 +116,7 @@ std::vector<std::string> notes_on(const JobReport& job) {
     notes.push_back(health.error);
     if (!health.hint.empty()) notes.push_back("hint: " + health.hint);
   }
+  if (!health.error_in_full.empty()) notes.push_back("in full: " + health.error_in_full.reveal());
   for (const auto& sink : job.sinks) add_sink_notes(job, sink, notes);
   for (const auto& pattern : job.unmatched_patterns) notes.push_back("no table matches " + pattern);
   for (const auto& table : job.tables) add_table_notes(table, notes);

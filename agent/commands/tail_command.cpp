@@ -91,7 +91,7 @@ Exit tail_command(const Arguments& arguments) {
       error.ended({}, "polling works again");
     } catch (const pg::Failure& failure) {
       if (first) throw;
-      error.failed({}, failure.what(), failure.hint());
+      error.failed({}, failure.reveal(), failure.hint());
     } catch (const ServerBehind& behind) {
       error.failed({}, behind.what(), behind.hint());
     }

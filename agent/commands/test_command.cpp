@@ -117,7 +117,7 @@ void print_trial(const TestReport& report) {
   say("fires:", report.reason.empty() ? verdict : verdict + ", since " + report.reason);
   if (!report.timing.empty()) say("runs:", report.timing);
   if (const auto& error = report.related_error) {
-    say("fails:", error->what());
+    say("fails:", error->reveal());
     if (!error->hint().empty()) say("hint:", error->hint());
   }
   if (event.related.empty()) return;

@@ -21,13 +21,14 @@ void FailureLog::add(const state::Run& run, Time time) {
     failures_in_window_ = 0;
   }
   if (++failures_in_window_ > failures_logged_per_window) return;
+  const std::string error = run.error.pointing_to(state::runs_command(run.event.id.text()));
   if (run.failed) {
-    log::write(log::Level::error, subject_, fmt::format("{} failed: {}", run.event.id.text(), run.error),
+    log::write(log::Level::error, subject_, fmt::format("{} failed: {}", run.event.id.text(), error),
                fmt::format("fix the cause, then `rowcall retry {}`", subject_.job));
   } else {
     log::write(log::Level::warn, subject_,
                fmt::format("try {} of {} failed, and the next is in {}: {}", run.tries, run.event.id.text(),
-                           format_duration(*run.due - time), run.error));
+                           format_duration(*run.due - time), error));
   }
 }
 

@@ -4,7 +4,6 @@
 
 #include <algorithm>
 
-#include "agent/state/row_mask.hpp"
 #include "core/event/row_diff.hpp"
 #include "core/settings/units.hpp"
 
@@ -18,23 +17,20 @@ constexpr auto shape_lifetime = std::chrono::seconds(5);
 bool is_outage(const Error& error) {
   const auto* failure = dynamic_cast<const pg::Failure*>(&error);
   if (failure == nullptr) return false;
-  const std::string& code = failure->sqlstate();
-  return code == "42501" || !(code.starts_with("21") || code.starts_with("22") || code.starts_with("42") ||
-                              code.starts_with("P0"));
+  return failure->is(pg::Cause::no_right) || !(failure->blames_values() || failure->blames_statement());
 }
 
-// The event may have waited since before a column was excluded. What its tries have quoted of that column is
-// masked first, since nothing could recognise it afterwards.
+// The event may have waited since before a column was excluded. The receiver's words about its tries may
+// quote that column, so they go too.
 void drop_excluded(state::Run& run, const std::vector<std::string>& columns) {
   if (columns.empty()) return;
-  const std::optional<Event> whole = run.attempts.empty() ? std::nullopt : std::optional(run.event);
+
   const bool had_some = drop_columns_from_text(run.event.row, columns);
   drop_columns_from_text(run.event.old_row, columns);
   run.event_has_changed |= had_some;
-  if (!had_some || !whole) return;
-  run.error = state::mask_row_values(run.error, *whole);
-  for (state::Attempt& attempt : run.attempts)
-    attempt.detail = state::mask_row_values(attempt.detail, *whole);
+  if (!had_some) return;
+  run.error.in_full = {};
+  state::drop_outside_words(run.attempts);
 }
 
 }  // namespace
@@ -88,7 +84,7 @@ std::optional<Outcome> MessageBuilder::recheck(const TableSpec& table, const Eve
       if (event.kind == EventKind::remove) return std::nullopt;
       return Outcome::skipped(fmt::format("recheck: the table {} is gone", name));
     }
-    const std::string why = fmt::format("cannot recheck the row: {}", error.what());
+    const Reason why = "cannot recheck the row: " + error.reason();
     if (is_outage(error)) return Outcome::unreachable(why);
     // The table may have changed since it was described, which must not cost the run a try.
     return is_described ? recheck(table, event, current_row) : Outcome::failed(why);
@@ -118,7 +114,7 @@ std::optional<Outcome> MessageBuilder::check_conditions(Scope& scope, bool reche
     whose = "sink's";
     if (sink_.when && !sink_.when->holds(scope)) return Outcome::skipped("the sink's `when` is false");
   } catch (const Error& error) {
-    return Outcome::failed_for_good(fmt::format("the {} `when` failed: {}", whose, error.what()));
+    return Outcome::failed_for_good(fmt::format("the {} `when` failed: ", whose) + error.reason());
   }
   return std::nullopt;
 }
@@ -167,7 +163,7 @@ std::optional<Outcome> MessageBuilder::build(state::Run& run, Time time, Message
   try {
     sink_.sink->render(scope, message);
   } catch (const Error& error) {
-    return Outcome::failed(error.what());
+    return Outcome::failed(error.reason());
   }
   return std::nullopt;
 }

@@ -141,8 +141,8 @@ SinkWorker::Offered SinkWorker::offer(Try& next_try, RunQueue::List::iterator ru
 
   Message message;
   if (std::optional<Outcome> outcome = builder_.build(*run, time, message)) {
-    const bool must_wait = outcome->kind == Outcome::Kind::unreachable;
-    const bool was_tried = !outcome->for_good;
+    const bool must_wait = outcome->pauses_sink();
+    const bool was_tried = !outcome->has_failed_for_good();
     // A stop interrupts the recheck, which says nothing about the database.
     if (!must_wait || !stopping()) record(ready, run, std::move(*outcome), was_tried, job_->clock());
     if (must_wait) prober_->reset();

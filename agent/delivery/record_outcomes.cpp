@@ -1,7 +1,6 @@
 #include <algorithm>
 
 #include "agent/delivery/sink_worker.hpp"
-#include "agent/state/row_mask.hpp"
 #include "sinks/failed_entities.hpp"
 
 // The part of SinkWorker that acts on the outcomes of tries.
@@ -10,22 +9,6 @@ namespace {
 
 // With room for another try, this is how long a new event may wait to be noticed.
 constexpr Duration collect_patience{10};
-
-bool is_unreachable(const Outcome& outcome) {
-  return outcome.kind == Outcome::Kind::unreachable;
-}
-
-// A batch's runs share one reason. Later each is masked for its own row only, so the others' values go now.
-void mask_shared_reason(const std::list<state::Run>& runs, std::span<Outcome> outcomes) {
-  const auto first = std::ranges::find_if(outcomes, [](const Outcome& each) { return !each.reason.empty(); });
-  if (first == outcomes.end() || runs.size() < 2) return;
-  const std::string shared = first->reason;
-  std::string masked = redact(shared);
-  for (const state::Run& run : runs) masked = state::mask_row_values(masked, run.event);
-  for (Outcome& outcome : outcomes) {
-    if (outcome.reason == shared) outcome.reason = masked;
-  }
-}
 
 }  // namespace
 
@@ -44,13 +27,13 @@ void SinkWorker::record_outcomes(Try& ended, std::span<Outcome> outcomes) {
   if (!outcomes.empty() && outcomes.front().kind == out_of_turn) outcomes = {};
   // A try that did not even reach its first event has found the sink unreachable.
   if (!outcomes.empty() && outcomes.front().kind == not_attempted) outcomes.front().kind = unreachable;
-  if (std::ranges::any_of(outcomes, is_unreachable)) {
+  if (std::ranges::any_of(outcomes, &Outcome::pauses_sink)) {
     judge_refusals(ended, outcomes, now);
   } else if (!outcomes.empty()) {
     note_reachable(ended, outcomes, now);
   }
   split_rejected(ended, outcomes);
-  if (sink_.batch > 1) mask_shared_reason(ended.runs, outcomes);
+
   for (const state::Run& run : ended.runs) {
     queue_->order().leave_try(run);
     queue_->place().running.remove(run.position);
@@ -61,17 +44,13 @@ void SinkWorker::record_outcomes(Try& ended, std::span<Outcome> outcomes) {
   for (Outcome& outcome : outcomes) {
     const auto run = next++;
     // Behind a failed run of its entity, a run spends no try.
-    if (outcome.kind == not_attempted ||
-        (outcome.kind == failed && !outcome.for_good && failed_entities.contains(run->event)))
+    if (outcome.kind == not_attempted || (outcome.kind == failed && failed_entities.contains(run->event)))
       continue;
     failed_entities.note(run->event, outcome);
-    if (outcome.kind != unreachable)
+    if (!outcome.pauses_sink())
       run->duration = std::chrono::duration_cast<Duration>(now.steady - *ended.started);
-    if (outcome.kind == skipped) {
-      // These are a receiver's words, and will be kept in the history.
-      outcome.reason = state::mask_row_values(redact(outcome.reason), run->event);
+    if (outcome.kind == skipped)
       state::add_attempt(run->attempts, {now.wall, state::Attempt::Outcome::skipped, outcome.reason});
-    }
     record(ended.runs, run, std::move(outcome), true, now);
   }
   queue_->put_back(ended.runs);
@@ -83,12 +62,12 @@ void SinkWorker::judge_refusals(Try& ended, std::span<Outcome> outcomes, Moment 
   Prober::Refusal refusal{.kind = ended.kind, .was_in_pause = policy_->paused_until(now).has_value()};
   auto run = ended.runs.begin();
   for (Outcome& outcome : outcomes) {
-    if (is_unreachable(outcome)) {
+    if (outcome.pauses_sink()) {
       // A probe would overtake the event that blocks it.
-      if (!outcome.was_answered || sink_.block_on_failure) return prober_->reset();
+      if (outcome.kind == Outcome::Kind::unreachable || sink_.block_on_failure) return prober_->reset();
       refused.emplace_back(&*run, &outcome);
       refusal.asks_for_pause |= outcome.retry_after.has_value();
-      refusal.names_rate |= outcome.names_rate;
+      refusal.names_rate |= outcome.kind == Outcome::Kind::rate_limited;
     }
     ++run;
   }
@@ -125,18 +104,18 @@ void SinkWorker::note_reachable(const Try& ended, std::span<const Outcome> outco
 
 void SinkWorker::end_outage(Moment now) {
   if (!policy_->end_outage(now)) return;
-  queue_->place().outage.clear();
+  queue_->place().outage = {};
   queue_->place().not_before.reset();
   outage_.ended(subject_, "reachable again");
 }
 
 // Events that were rejected together go back, to be tried in halves.
 void SinkWorker::split_rejected(const Try& ended, std::span<Outcome> outcomes) {
-  if (std::ranges::count(outcomes, true, &Outcome::was_rejected) < 2) return;
+  if (std::ranges::count(outcomes, Outcome::Kind::rejected, &Outcome::kind) < 2) return;
   std::vector<std::int64_t> positions;
   auto run = ended.runs.begin();
   for (Outcome& outcome : outcomes) {
-    if (outcome.was_rejected) {
+    if (outcome.kind == Outcome::Kind::rejected) {
       positions.push_back(run->position);
       outcome = Outcome::not_attempted("");
     }
@@ -149,26 +128,29 @@ void SinkWorker::split_rejected(const Try& ended, std::span<Outcome> outcomes) {
 void SinkWorker::record(RunQueue::List& from, RunQueue::List::iterator run, Outcome outcome, bool was_tried,
                         Moment now) {
   using enum Outcome::Kind;
-  if (outcome.kind == unreachable) {
+  if (outcome.pauses_sink()) {
     if (policy_->back_off(outcome.retry_after, now))
-      outage_.failed(subject_, "unreachable: " + outcome.reason,
-                     "its runs wait, and go on in order once it is back");
-    queue_->place().outage = redact(outcome.reason);
-    state::add_attempt(run->attempts,
-                       {now.wall, state::Attempt::Outcome::unreachable, queue_->place().outage});
+      outage_.failed(
+          subject_,
+          "unreachable: " + outcome.reason.pointing_to(state::runs_command(subject_.job, subject_.sink)),
+          "its runs wait, and go on in order once it is back");
+    queue_->place().outage = outcome.reason;
+    state::add_attempt(run->attempts, {now.wall, state::Attempt::Outcome::unreachable, outcome.reason});
     queue_->place().not_before = policy_->not_before();
     return;
   }
   run->error = std::move(outcome.reason);
-  if (outcome.kind == failed) {
+  if (outcome.has_failed()) {
     state::add_attempt(run->attempts, {now.wall, state::Attempt::Outcome::failed, run->error});
-    policy_->count_failure(*run, outcome.for_good, was_tried, now.wall);
+    policy_->count_failure(*run, outcome.has_failed_for_good(), was_tried, now.wall);
     if (outcome.retry_after) RetryPolicy::put_off(*run, *outcome.retry_after, now.wall);
     if (run->failed) expect_overtaking(*run);
     failures_.add(*run, now.wall);
     return queue_->keep(from, run);
   }
   if (outcome.kind == delivered) ++run->tries;
+  // The words about a batch may quote its other rows, which the history could not recognise.
+  if (sink_.batch > 1) state::drop_outside_words(run->attempts);
   const bool has_answer = wants_answer_ && outcome.kind == delivered;
   queue_->finish(from, run, outcome.kind == skipped,
                  has_answer ? std::optional(std::move(outcome.answer)) : std::nullopt, now.wall);

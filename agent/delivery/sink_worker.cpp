@@ -90,7 +90,7 @@ Wake SinkWorker::deliver() {
   // With nothing to deliver, nothing would ever show that an outage is over.
   if (!stopping() && queue_->ready().empty()) {
     prober_->reset();
-    if (!queue_->order().any_waiting()) queue_->place().outage.clear();
+    if (!queue_->order().any_waiting()) queue_->place().outage = {};
   }
   save(now.wall, stopping() || !rate_until_ || rate_until_->wall > now.wall + short_wait);
 

@@ -36,20 +36,10 @@ Json job_json(const Context& context, const state::JobReport& job) {
   return members;
 }
 
-// The words of a receiver or the database may quote a row, and a rule's fault its script. The list of runs
-// has a receiver's with the row's values masked.
+// The read-only token sees no rules, and no words from outside.
 void withhold_details(state::JobReport& job) {
-  const std::string withheld = "see its runs";
-  if (job.health.state == state::JobState::failing) {
-    if (job.error == job.health.error) job.error = "`rowcall status` shows why";
-    job.health.error = "`rowcall status` shows why";
-    job.health.hint.clear();
-  }
+  job.health.error_in_full = {};
   for (state::SinkReport& sink : job.sinks) {
-    if (!sink.error.empty() && job.error == sink.error) job.error = withheld;
-    for (std::string* error : {&sink.error, &sink.failed_run_error, &sink.retrying_run_error}) {
-      if (!error->empty()) *error = withheld;
-    }
     if (!sink.broken_rules.empty()) sink.broken_rules = {"rule"};
   }
 }

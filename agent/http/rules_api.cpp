@@ -26,9 +26,9 @@ Response in_turn(const std::function<Json()>& work) {
   } catch (const Refusal&) {
     throw;
   } catch (const pg::Failure& failure) {
-    return error_response(502, failure);
+    return error_response(502, Error(failure.reveal(), failure.hint()));
   } catch (const Error& failure) {
-    return error_response(422, failure);
+    return error_response(422, Error(failure.reveal(), failure.hint()));
   }
 }
 
@@ -68,7 +68,7 @@ Json rule_json(const lua::Rule& rule, const std::vector<lua::RuleSource>& source
   try {
     rule.validate();
   } catch (const Error& failure) {
-    fault = failure.what();
+    fault = failure.reveal();
   }
   return Json::Object{{"name", rule.name},
                       {"source_table", rule.source_table},
@@ -141,7 +141,7 @@ Response get_rules(const Context& context, const Request& request) {
     try {
       rules = table.list(connection);
     } catch (const pg::Failure& failure) {
-      if (failure.sqlstate() != writing::undefined_table) throw;
+      if (!failure.is(pg::Cause::missing_table)) throw;
       throw Error(fmt::format("the rules table {} does not exist", table.name().text()), table.ddl());
     }
     const auto sources = rule_sources(*context.config, table, rules);

@@ -39,7 +39,7 @@ Response get_runs(const Context& context, const Request& request) {
       .text = request.parameter("search"),
       .only_jobs = context.only_jobs,
       .limit = request.number("limit", 1, most_runs).value_or(usual_runs),
-      .masks_row_values = context.access != Access::full,
+      .with_outside_words = context.access == Access::full,
       .agent_is_running = true};
   const state::RunPage page = context.searcher.list_runs(filter, position_in(request));
   Json::Array runs;

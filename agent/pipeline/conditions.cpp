@@ -43,7 +43,7 @@ Judgement judge(const JobConfig& job, const Event& event) {
     Scope scope(event, job.name);
     return {job.when->holds(scope) ? fires : when_is_false};
   } catch (const Error& error) {
-    return {when_failed, error.what()};
+    return {when_failed, error.reveal()};
   }
 }
 

@@ -14,9 +14,9 @@ std::optional<Outcome> LateRelated::complete(state::Run& run, const JobConfig& j
     try {
       rows = read_related(*DatabaseAccess::Lease(database, DatabaseAccess::Lease::For::sink), job, run.event);
     } catch (const Error& error) {
-      return Outcome::unreachable(error.what());
+      return Outcome::unreachable(error.reason());
     }
-    if (const Error* error = std::get_if<Error>(&rows)) return Outcome::failed_for_good(error->what());
+    if (const Error* error = std::get_if<Error>(&rows)) return Outcome::failed_for_good(error->reason());
     if (bytes_ > most_bytes_kept) {
       kept_.clear();
       bytes_ = 0;

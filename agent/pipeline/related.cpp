@@ -17,15 +17,14 @@ namespace {
 constexpr std::size_t related_bytes_per_read = std::size_t{16} << 20;
 
 Error about(const RelatedQuery& query, const Error& cause) {
-  return Error(fmt::format("related.{}: {}", query.name, cause.what()), cause.hint());
+  return Error(fmt::format("related.{}: ", query.name) + cause.reason(), cause.hint());
 }
 
 // Whether other values would have fared no better: the connection, the server's resources or a right.
 bool is_beyond_values(const pg::Failure& failure) {
-  const std::string& code = failure.sqlstate();
+  using enum pg::Cause;
   return failure.kind() == pg::Failure::Kind::unreachable || failure.kind() == pg::Failure::Kind::lost ||
-         code.empty() || code == "42501" || code.starts_with("08") || code.starts_with("40") ||
-         code.starts_with("53") || code.starts_with("57P") || code.starts_with("58");
+         failure.is_servers_trouble() || failure.is(none, no_right, conflict);
 }
 
 // The queries of some events, each distinct one once. A query's result is an error only if the query has
@@ -88,13 +87,13 @@ class RelatedBatch {
       return keep(queries, pg::read_all(connection_, {related_rows_sql(queries)},
                                         {.access = related_access(job_), .is_large = true})[0]);
     } catch (const pg::Failure& failure) {
-      if (failure.sqlstate() == "55P03") throw;
-      const bool timed_out = failure.sqlstate() == "57014";
+      if (failure.is(pg::Cause::locked)) throw;
+      const bool timed_out = failure.is(pg::Cause::timeout);
       if (timed_out || (failure.kind() == pg::Failure::Kind::refused && !is_planned_)) require_plans();
-      if (is_beyond_values(failure)) throw Error(fmt::format("related: {}", failure.what()), failure.hint());
+      if (is_beyond_values(failure)) throw Error("related: " + failure.reason(), failure.hint());
       // A lock that ended just before the plan was made may have caused a time-out.
       if (queries.size() == 1 && (!timed_out || is_second_try)) {
-        results_.at(*queries[0]) = Error(failure.what(), failure.hint());
+        results_.at(*queries[0]) = Error(failure.reason(), failure.hint());
         return;
       }
     }
@@ -109,7 +108,7 @@ class RelatedBatch {
       try {
         plan_related(connection_, job_, query);
       } catch (const pg::Failure& failure) {
-        throw Error(about(query, failure).what(),
+        throw Error(about(query, failure).reason(),
                     failure.hint().empty() ? "the job's events wait until this query works" : failure.hint());
       }
     }

@@ -44,8 +44,7 @@ std::vector<std::string> plan_related(pg::Connection& connection, const JobConfi
     const pg::Rows rows = pg::read(connection, sql, related_access(job));
     for (int row = 0; row < rows.size(); ++row) columns.push_back(rows.text(row, 0));
   } catch (const pg::Failure& failure) {
-    const std::string& code = failure.sqlstate();
-    if (!code.starts_with("22") && !code.starts_with("23") && !code.starts_with("P0")) throw;
+    if (!failure.blames_values()) throw;
   }
   return columns;
 }

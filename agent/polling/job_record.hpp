@@ -60,7 +60,7 @@ class JobRecord {
     health.excused_at = excused_at_;
     if (timer_error_ && health.state == state::JobState::ok) {
       health.state = state::JobState::failing;
-      health.error = timer_error_->what();
+      health.set_error(timer_error_->reason());
       health.hint = timer_error_->hint();
     }
     return health;

@@ -191,8 +191,7 @@ void PollWork::read_batches(Table& table, pg::Connection& connection, Generator<
   } catch (const pg::Failure& failure) {
     if (!table.spec.is_match || failure.kind() == pg::Failure::Kind::unreachable) throw;
     // The server names a table without its schema, if at all.
-    throw pg::Failure(failure.kind(), fmt::format("{}: {}", name, failure.what()), failure.sqlstate(),
-                      failure.hint());
+    throw failure.with_reason(name + ": " + failure.reason());
   }
 }
 

@@ -138,7 +138,8 @@ void ScheduledWork::poll_if_due(state::Health& health) {
       config_.schedule ? std::optional(next_tick(*row_->last_tick, row_->timezone)) : std::nullopt);
 
   health.state = JobState::ok;
-  health.error = health.hint = "";
+  health.set_error({});
+  health.hint.clear();
   health.last_poll = now();
   if (polled.caught_up) health.caught_up_at = health.last_poll;
   health.poll_time = since(began.steady);
@@ -196,7 +197,7 @@ void ScheduledWork::report(JobState state, const std::exception& failure, bool i
   if (health.state == JobState::stopped && state != JobState::stopped)
     return record_->error.failed(job_->subject(), failure.what(), hint_of(failure));
   health.state = state;
-  health.error = failure.what();
+  health.set_error(reason_of(failure));
   health.hint = hint_of(failure);
   if (!is_quiet) record_->error.failed(job_->subject(), health.error, health.hint);
   record_->set_health(std::move(health));

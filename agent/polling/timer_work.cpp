@@ -23,8 +23,8 @@ Wake TimerWork::run() {
     last_run_worked_ = false;
     // A stop interrupts the related queries, which says nothing about the database.
     if (stopping()) return {};
-    record_->set_timer_error(Error(failure.what(), hint_of(failure)));
-    error_.failed(job_->subject(), failure.what(), hint_of(failure));
+    record_->set_timer_error(Error(reason_of(failure), hint_of(failure)));
+    error_.failed(job_->subject(), reason_of(failure).pointing_to("rowcall status"), hint_of(failure));
     return Wake::in(std::chrono::seconds(1));
   }
 }

@@ -1,9 +1,9 @@
 #include "agent/state/attempt.hpp"
 
+#include <fmt/core.h>
 #include <array>
 
 #include "agent/state/varint.hpp"
-#include "core/settings/secret.hpp"
 
 namespace rowcall::state {
 namespace {
@@ -26,11 +26,23 @@ void add_attempt(Attempts& attempts, Attempt attempt) {
   attempts.push_back(std::move(attempt));
 }
 
+void drop_outside_words(Attempts& attempts) {
+  for (Attempt& attempt : attempts) attempt.detail.in_full = {};
+}
+
+std::string runs_command(std::string_view event_id) {
+  return fmt::format("rowcall runs --id {}", event_id);
+}
+
+std::string runs_command(std::string_view job, std::string_view sink) {
+  return fmt::format("rowcall runs --job {} --sink {}", job, sink);
+}
+
 std::string encode_attempts(const Attempts& attempts, std::string_view error) {
   std::string bytes;
   std::string before;
   for (const Attempt& attempt : attempts) {
-    std::string detail = redact(attempt.detail);
+    std::string detail = attempt.detail.saved();
     DetailIs form = detail == before ? DetailIs::the_one_before : DetailIs::written;
     if (detail == error) form = DetailIs::the_error;
     put(bytes, attempt.time.time_since_epoch().count());
@@ -50,7 +62,7 @@ Attempts decode_attempts(std::string_view bytes, std::string_view error) {
     const DetailIs form = take_enum(bytes, DetailIs::the_error);
     if (form == DetailIs::written) detail = take_view(bytes);
     if (form == DetailIs::the_error) detail = error;
-    attempts.push_back({time, outcome, std::string(detail)});
+    attempts.push_back({time, outcome, Reason::from_saved(detail)});
   }
   return attempts;
 }

@@ -5,6 +5,7 @@
 #include <string_view>
 #include <vector>
 
+#include "core/reason.hpp"
 #include "core/time.hpp"
 
 namespace rowcall::state {
@@ -16,7 +17,7 @@ struct Attempt {
 
   Time time;  // When it ended.
   Outcome outcome = Outcome::ok;
-  std::string detail;  // What the receiver said, unless it took the event.
+  Reason detail;  // Empty if the receiver took the event.
 
   bool operator==(const Attempt&) const = default;
 };
@@ -30,7 +31,14 @@ std::string_view name_of(Attempt::Outcome outcome);
 // very long list loses its middle.
 void add_attempt(Attempts& attempts, Attempt attempt);
 
-// Secrets are masked. A detail that repeats the one before it, or the run's error, takes no room.
+void drop_outside_words(Attempts& attempts);
+
+// The commands that show the tries of one run, and those of a sink.
+std::string runs_command(std::string_view event_id);
+std::string runs_command(std::string_view job, std::string_view sink);
+
+// `error` is the run's, as it is saved. A detail that repeats the one before it, or the run's error, takes no
+// room.
 std::string encode_attempts(const Attempts& attempts, std::string_view error);
 Attempts decode_attempts(std::string_view bytes, std::string_view error);
 

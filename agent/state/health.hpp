@@ -6,6 +6,7 @@
 #include <string>
 #include <string_view>
 
+#include "core/reason.hpp"
 #include "core/time.hpp"
 
 namespace rowcall::state {
@@ -35,6 +36,12 @@ struct Health {
   // No poll is overdue from before this: the job was started or resumed then, or a long poll was advancing.
   std::optional<Time> excused_at;
   std::optional<Time> state_since;  // The store keeps this by itself.
+  OutsideWords error_in_full;       // Only `status` and the full token show it.
+
+  void set_error(const Reason& reason) {
+    error = reason.pointing_to("rowcall status");
+    error_in_full = reason.in_full;
+  }
 };
 
 }  // namespace rowcall::state

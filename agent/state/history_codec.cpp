@@ -3,9 +3,7 @@
 #include <algorithm>
 #include <charconv>
 
-#include "agent/state/row_mask.hpp"
 #include "agent/state/varint.hpp"
-#include "core/settings/secret.hpp"
 
 namespace rowcall::state {
 namespace {
@@ -33,10 +31,33 @@ std::int64_t take_step(std::string_view& in) {
   return static_cast<std::int64_t>((number >> 1) ^ (0 - (number & 1)));
 }
 
+// Whether the words repeat a value, or a piece of a long one. Short values and the key would be found
+// anywhere.
+bool repeats_value(std::string_view words, const Json& value, std::string_view key) {
+  const auto repeats = [&](const Json& part) { return repeats_value(words, part, key); };
+  if (value.type() == Json::Type::array) return std::ranges::any_of(value.items(), repeats);
+  if (value.type() == Json::Type::object)
+    return std::ranges::any_of(value.members(), repeats, &Json::Member::second);
+  constexpr std::size_t shortest = 4;
+  constexpr std::size_t piece = 8;
+  const std::string text = value.is_null() || value.type() == Json::Type::boolean ? "" : value.text();
+  if (text.size() < shortest || key.find(text) != key.npos) return false;
+  for (std::size_t at = 0; at == 0 || at + piece <= text.size(); at += piece) {
+    if (words.find(std::string_view(text).substr(at, piece)) != words.npos) return true;
+  }
+  return false;
+}
+
 }  // namespace
 
 FinishedRun finished_run(const Event& event, Attempts attempts, Time time) {
-  for (Attempt& attempt : attempts) attempt.detail = mask_row_values(redact(attempt.detail), event);
+  // A finished run's row is to leave the state. Who may see the words does not depend on this search.
+  for (Attempt& attempt : attempts) {
+    for (const std::string* json : {&event.row, &event.old_row, &event.related}) {
+      OutsideWords& words = attempt.detail.in_full;
+      if (!words.empty() && repeats_value(words.reveal(), parse_key(*json), key_of(event))) words = {};
+    }
+  }
   return {.id = event.id,
           .time = time,
           .found = event.time,
@@ -107,9 +128,8 @@ void HistoryWriter::remember(const RunView& run) {
 
 void HistoryWriter::add(const FinishedRun& run) {
   // Runs in a row mostly have one reason, which is then searched for secrets only once.
-  const bool is_known = run.reason == last_error_;
-  const std::string redacted = is_known ? std::string() : redact(run.reason);
-  const std::string_view error = is_known ? run.reason : redacted;
+  if (run.reason != last_reason_.first) last_reason_ = {run.reason, run.reason.saved()};
+  const std::string& error = last_reason_.second;
   const std::string attempts = run.attempts.empty() ? std::string() : encode_attempts(run.attempts, error);
   add(RunView{.id = run.id,
               .status = run.skipped ? RunStatus::skipped : RunStatus::ok,

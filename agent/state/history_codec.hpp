@@ -12,7 +12,7 @@
 // it, and its key. So a run of a batch takes two bytes and its key. Two such texts joined are one again.
 namespace rowcall::state {
 
-// What remains of a run once it is finished: its key and its tries, and nothing else of its row.
+// What remains of a run once it is finished: its key and its tries, but not its row.
 FinishedRun finished_run(const Event& event, Attempts attempts, Time time);
 
 // Throws Failure on bytes that no writer made.
@@ -65,6 +65,7 @@ class HistoryWriter {
   RunView last_;  // Its strings are not used, since they do not last.
   std::string last_table_;
   std::string last_error_;
+  std::pair<Reason, std::string> last_reason_;  // And how it is saved.
 };
 
 }  // namespace rowcall::state

@@ -148,9 +148,8 @@ struct RunFilter {
   std::vector<std::string> only_jobs;  // Empty for all.
   std::size_t limit = 100;
   bool with_rows = false;
-  // The errors and details of unfinished runs may quote their rows. This masks those values before `text` is
-  // looked for, as is always done for finished runs.
-  bool masks_row_values = false;
+  // Otherwise errors and details are only their sentences, also where `text` is looked for.
+  bool with_outside_words = false;
   bool agent_is_running = false;  // Otherwise nothing is "running".
 };
 

@@ -44,7 +44,7 @@ Json sink_json(const SinkReport& sink) {
 Json attempt_json(const Attempt& attempt) {
   return Json::Object{{"time", format_time(attempt.time)},
                       {"outcome", std::string(name_of(attempt.outcome))},
-                      {"detail", or_null(attempt.detail)}};
+                      {"detail", or_null(attempt.detail.reveal())}};
 }
 
 }  // namespace
@@ -91,6 +91,7 @@ Json JobReport::to_json() const {
       {"timers", timers},
       {"backlog_bytes", backlog_bytes},
       {"error", or_null(error)},
+      {"error_in_full", or_null(health.error_in_full.reveal())},
       {"hint", or_null(health.hint)},
       {"oldest_transaction", oldest},
       {"tables", Json(std::move(table_list))},

@@ -65,13 +65,16 @@ bool RunMatcher::has_key(std::string_view key) const {
 }
 
 bool RunMatcher::has_text(const RunView& run) const {
-  if (holds_text(run.key) || holds_text(run.table) || holds_text(run.error)) return true;
+  if (holds_text(run.key) || holds_text(run.table) ||
+      holds_text(Reason::view_of_saved(run.error, filter_.with_outside_words)))
+    return true;
   if (run.key.find('\\') != run.key.npos && holds_text(parse_key(run.key).text())) return true;
   // Digits alone would be found in the ids of many other runs.
   if (text_.starts_with("evt_") && run.id.text().starts_with(text_)) return true;
   return !run.attempts.empty() &&
-         std::ranges::any_of(decode_attempts(run.attempts, {}),
-                             [&](const Attempt& attempt) { return holds_text(attempt.detail); });
+         std::ranges::any_of(decode_attempts(run.attempts, {}), [&](const Attempt& attempt) {
+           return holds_text(filter_.with_outside_words ? attempt.detail.reveal() : attempt.detail.sentence);
+         });
 }
 
 bool RunMatcher::holds_text(std::string_view whole) const {

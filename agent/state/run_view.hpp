@@ -16,7 +16,7 @@ struct RunView {
   EventId id;
   RunStatus status = RunStatus::ok;
   std::int64_t tries = 0;
-  std::string_view error;
+  std::string_view error;  // As Reason::saved() gives it.
   Duration duration{0};
   Time time;
   Time found;

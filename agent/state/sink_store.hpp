@@ -44,7 +44,7 @@ struct Run {
   bool saved = false;  // It is stored by itself, since it waits or has failed while later runs go on.
   bool failed = false;
   std::optional<Time> due;  // Nothing once it has failed, and while it waits behind another.
-  std::string error;
+  Reason error;
   Duration duration{0};
   bool is_blamed = false;  // It has drawn an outage's answer while other events got through.
   // If it is kept while this is pending, it holds up no other run, and becomes due when that step ends.
@@ -58,7 +58,7 @@ struct FinishedRun {
   EventId id;
   bool skipped = false;
   int tries = 0;
-  std::string reason;
+  Reason reason;
   Duration duration{0};
   Time time;
   Time found;
@@ -88,7 +88,7 @@ struct SinkPlace {
   std::int64_t position = 0;  // Every event before this is passed.
   LogPositions passed;        // So are these later ones.
   LogPositions running;
-  std::string outage;              // Why the sink is unreachable.
+  Reason outage;                   // Why the sink is unreachable.
   std::optional<Time> not_before;  // As the receiver has asked.
   // These saved runs are finished, and no longer count. Noting that is much cheaper than removing each. They
   // are removed by the first acknowledgement that has none here.

@@ -86,7 +86,7 @@ class JsonTemplate {
     try {
       Json::parse(sample);
     } catch (const Error& error) {
-      throw Error(std::string("the body is ") + error.what(),
+      throw Error("the body is " + error.reason(),
                   R"(write it as a table, such as { text = "Order {{ id }}" })");
     }
   }

@@ -23,7 +23,11 @@ struct Expression::Parsed {
     try {
       return finish(evaluator.run(*syntax.top), evaluator.budget());
     } catch (const Error& error) {
-      throw jsonata::error_at(*text, evaluator.position(), error.what(), error.hint());
+      // The message may quote a value, and $error() may say anything.
+      const auto at_place = [&](std::string_view cause) -> std::string {
+        return jsonata::error_at(*text, evaluator.position(), cause).what();
+      };
+      throw Error({at_place("the expression fails"), OutsideWords(at_place(error.what()))}, error.hint());
     }
   }
 };

@@ -189,10 +189,9 @@ struct Connection::Session {
         if (has_started(failure)) throw;
         drop();
         if (slot->interrupted) throw;
-        if (must_keep_link)
-          throw Failure(Failure::Kind::lost, failure.what(), failure.sqlstate(), failure.hint());
+        if (must_keep_link) throw failure.as(Failure::Kind::lost);
         if (reused && failure.kind() == Failure::Kind::lost) continue;
-        throw Failure(Failure::Kind::unreachable, failure.what(), failure.sqlstate(), failure.hint());
+        throw failure.as(Failure::Kind::unreachable);
       }
     }
   }

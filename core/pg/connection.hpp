@@ -10,33 +10,13 @@
 #include <utility>
 #include <vector>
 
-#include "core/error.hpp"
 #include "core/pg/binary_statement.hpp"
 #include "core/pg/database.hpp"
+#include "core/pg/failure.hpp"
 #include "core/pg/rows.hpp"
 #include "core/pg/sql.hpp"
 
 namespace rowcall::pg {
-
-class Failure : public Error {
- public:
-  enum class Kind {
-    unreachable,  // No connection could be made.
-    lost,         // The connection broke.
-    timeout,      // The statement ran past the database's `timeout`, or the network went silent.
-    refused,      // The server answered with an error.
-  };
-
-  Failure(Kind kind, const std::string& message, std::string sqlstate = {}, std::string hint = {})
-      : Error(message, std::move(hint)), kind_(kind), sqlstate_(std::move(sqlstate)) {}
-
-  Kind kind() const { return kind_; }
-  const std::string& sqlstate() const { return sqlstate_; }
-
- private:
-  Kind kind_;
-  std::string sqlstate_;
-};
 
 enum class Access {
   read,           // READ ONLY; a table whose policies filter this role is an error.

@@ -8,7 +8,6 @@
 #include <pqxx/connection>
 #include <pqxx/nontransaction>
 #include <pqxx/notification>
-#include <pqxx/prepared_statement>
 #include <pqxx/result>
 #include <pqxx/version>
 #if PQXX_VERSION_MAJOR >= 7
@@ -38,14 +37,11 @@ std::string full_conninfo(const Database& database, const std::string& overrides
 }
 
 #if PQXX_VERSION_MAJOR >= 7
-// Also gives libpq's handle, for pipelines.
+// Also gives libpq's handle, for pipeline.hpp.
 struct OpenConnection {
   explicit OpenConnection(const std::string& conninfo)
       : handle(pqxx::connection(conninfo).release_raw_connection()),
-        connection(pqxx::connection::seize_raw_connection(handle)) {
-    // Only the verbose form has the SQLSTATE of every error; libpqxx drops some.
-    connection.set_verbosity(pqxx::error_verbosity::verbose);
-  }
+        connection(pqxx::connection::seize_raw_connection(handle)) {}
 
   pg_conn* handle;
   pqxx::connection connection;
@@ -59,7 +55,6 @@ struct OpenConnection : private pqxx::connect_direct {
   };
 
   explicit OpenConnection(const std::string& conninfo) : connect_direct(conninfo), connection(*this) {
-    connection.set_verbosity(pqxx::connection::verbose);
     connection.inhibit_reactivation(true);
   }
   pg_conn* do_startconnect(pg_conn* earlier) override {
@@ -85,34 +80,11 @@ class Receiver : public pqxx::notification_receiver {
   std::vector<std::string>& heard_;
 };
 
-// Each row or field that libpqxx hands out costs atomic operations, but its iterators move for free.
-Rows rows_of(const pqxx::result& result) {
-  const std::size_t width = result.columns();
-  std::vector<std::string_view> cells;
-  cells.reserve(result.size() * width);
-  for (auto row = result.begin(), end = result.end(); row != end; ++row) {
-    auto field = row->begin();
-    for (std::size_t column = 0; column < width; ++column, ++field)
-      cells.push_back(field.is_null() ? std::string_view() : std::string_view(field.c_str(), field.size()));
-  }
-  std::vector<Rows::Column> columns;
-  columns.reserve(width);
-  for (int column = 0; column < static_cast<int>(width); ++column)
-    columns.push_back({result.column_name(column), result.column_type(column)});
-  return {std::make_shared<pqxx::result>(result), std::move(cells), static_cast<int>(result.size()),
-          static_cast<std::int64_t>(result.affected_rows()), std::move(columns)};
-}
-
 }  // namespace
 
 struct Link::Parts : OpenConnection {
   Parts(const Database& database, const std::string& overrides)
       : OpenConnection(full_conninfo(database, overrides)), socket(connection.sock()) {}
-
-  pqxx::nontransaction& statements() {
-    if (!work) work.emplace(connection);
-    return *work;
-  }
 
   template <typename Call>
   void within(Duration limit, const Call& call) {
@@ -124,7 +96,8 @@ struct Link::Parts : OpenConnection {
       if (socket.expired()) {
         throw Failure(Failure::Kind::timeout, "the database did not answer within " + format_duration(limit));
       }
-      throw statement_failure(failure.what(), connection.is_open());
+      if (dynamic_cast<const Failure*>(&failure) != nullptr) throw;
+      throw statement_failure({failure.what()}, connection.is_open());
     }
     socket.disarm();
   }
@@ -132,7 +105,6 @@ struct Link::Parts : OpenConnection {
   WatchedSocket socket;
   std::vector<std::string> heard;
   std::list<Receiver> receivers;
-  std::optional<pqxx::nontransaction> work;
 };
 
 Link::Link(const Database& database, const std::string& overrides) {
@@ -149,21 +121,12 @@ Link::~Link() {
 }
 
 void Link::run(const std::string& statements, Duration limit) {
-  parts_->within(limit, [&] { parts_->statements().exec(statements); });
+  parts_->within(limit, [&] { run_text(parts_->handle, statements); });
 }
 
 Rows Link::query(const Sql& sql, Duration limit) {
-  const std::vector<const char*> values = values_of(sql);
   Rows rows;
-  parts_->within(limit, [&] {
-#if PQXX_VERSION_MAJOR >= 7
-    pqxx::params params;
-    for (const char* value : values) value != nullptr ? params.append(pqxx::zview(value)) : params.append();
-#else
-    const auto params = pqxx::prepare::make_dynamic_params(values);
-#endif
-    rows = rows_of(parts_->statements().exec_params(sql.text(), params));
-  });
+  parts_->within(limit, [&] { rows = run_statement(parts_->handle, sql); });
   return rows;
 }
 

@@ -8,7 +8,5 @@
 namespace rowcall::pg {
 
 Failure connect_failure(std::string_view database, std::string_view message);
-// `message` is in libpq's verbose form.
-Failure statement_failure(std::string_view message, bool still_connected);
 
 }  // namespace rowcall::pg

@@ -35,8 +35,36 @@ PGresult* next_result(PGconn* connection, const Step& step) {
   return PQgetResult(connection);
 }
 
+ErrorFields fields_of(const PGresult* result) {
+  const auto field = [&](int code) {
+    const char* text = PQresultErrorField(result, code);
+    return std::string(text != nullptr ? text : "");
+  };
+  if (field(PG_DIAG_SQLSTATE).empty()) return {PQresultErrorMessage(result)};
+  return {.message = field(PG_DIAG_MESSAGE_PRIMARY),
+          .sqlstate = field(PG_DIAG_SQLSTATE),
+          .hint = field(PG_DIAG_MESSAGE_HINT),
+          .routine = field(PG_DIAG_SOURCE_FUNCTION),
+          .has_position = !field(PG_DIAG_STATEMENT_POSITION).empty(),
+          .has_context = !field(PG_DIAG_CONTEXT).empty()};
+}
+
+// Without a result that has failed, the error is libpq's own.
+[[noreturn]] void fail(PGconn* connection, const std::optional<ErrorFields>& failure = {}) {
+  throw statement_failure(failure.value_or(ErrorFields{PQerrorMessage(connection)}),
+                          PQstatus(connection) != CONNECTION_BAD);
+}
+
+std::vector<Rows::Column> columns_of(const PGresult* result) {
+  std::vector<Rows::Column> columns;
+  columns.reserve(PQnfields(result));
+  for (int column = 0; column < PQnfields(result); ++column)
+    columns.push_back({PQfname(result, column), PQftype(result, column)});
+  return columns;
+}
+
 // Reads all results of one step. Gives nothing if it has failed or was left out.
-std::optional<Rows> receive(PGconn* connection, const Step& step, std::string& failure) {
+std::optional<Rows> receive(PGconn* connection, const Step& step, std::optional<ErrorFields>& failure) {
   if (step.file != nullptr) PQsetSingleRowMode(connection);
   std::optional<Rows> rows;
   std::vector<std::string_view> cells;
@@ -46,16 +74,34 @@ std::optional<Rows> receive(PGconn* connection, const Step& step, std::string& f
     add_cells(result.get(), cells);
     if (status == PGRES_SINGLE_TUPLE) {
       step.file->append(cells);
-    } else if (status == PGRES_TUPLES_OK || status == PGRES_COMMAND_OK) {
+    } else if (status == PGRES_TUPLES_OK || status == PGRES_COMMAND_OK || status == PGRES_EMPTY_QUERY) {
       const int size = PQntuples(result.get());
       const std::int64_t affected = std::strtoll(PQcmdTuples(result.get()), nullptr, 10);
-      rows.emplace(std::move(result), std::exchange(cells, {}), size, affected);
+      auto columns = PQpipelineStatus(connection) == PQ_PIPELINE_OFF ? columns_of(result.get())
+                                                                     : std::vector<Rows::Column>();
+      rows.emplace(std::move(result), std::exchange(cells, {}), size, affected, std::move(columns));
+    } else if (status == PGRES_COPY_IN || status == PGRES_COPY_OUT) {
+      // libpq would give this result for ever. The connection is of no more use, as the next statement finds.
+      fail(connection, ErrorFields{"COPY cannot read from the agent or write to it"});
     } else {
-      if (failure.empty()) failure = PQresultErrorMessage(result.get());
+      if (!failure && status != PGRES_PIPELINE_ABORTED) failure = fields_of(result.get());
       if (PQstatus(connection) == CONNECTION_BAD) return std::nullopt;
     }
   }
   return rows;
+}
+
+Rows await_rows(PGconn* connection, bool is_sent) {
+  std::optional<ErrorFields> failure;
+  std::optional<Rows> rows = is_sent ? receive(connection, {}, failure) : std::nullopt;
+  if (failure || !rows) fail(connection, failure);
+  return std::move(*rows);
+}
+
+bool send_text(PGconn* connection, const Sql& statement) {
+  const std::vector<const char*> values = values_of(statement);
+  return PQsendQueryParams(connection, statement.text().c_str(), static_cast<int>(values.size()), nullptr,
+                           values.data(), nullptr, nullptr, 0) != 0;
 }
 
 // The unnamed statement lasts until the next one, so a repeat needs no parsing, also behind a pooler.
@@ -92,6 +138,14 @@ std::vector<const char*> values_of(const Sql& statement) {
   return values;
 }
 
+void run_text(PGconn* connection, const std::string& statements) {
+  await_rows(connection, PQsendQuery(connection, statements.c_str()) != 0);
+}
+
+Rows run_statement(PGconn* connection, const Sql& statement) {
+  return await_rows(connection, send_text(connection, statement));
+}
+
 void run_pipeline(PGconn* connection, std::span<const Step> steps,
                   const std::function<void(Rows)>& answered) {
   bool is_sent = PQenterPipelineMode(connection) != 0;
@@ -101,22 +155,18 @@ void run_pipeline(PGconn* connection, std::span<const Step> steps,
       is_sent = is_sent && send_binary(connection, *step.binary, before);
       continue;
     }
-    const std::vector<const char*> values = values_of(step.statement);
-    is_sent = is_sent &&
-              PQsendQueryParams(connection, step.statement.text().c_str(), static_cast<int>(values.size()),
-                                nullptr, values.data(), nullptr, nullptr, 0) != 0 &&
+    is_sent = is_sent && send_text(connection, step.statement) &&
               (!step.is_timed || PQsendFlushRequest(connection) != 0);
   }
-  if (!is_sent || PQpipelineSync(connection) == 0) throw std::runtime_error(PQerrorMessage(connection));
+  if (!is_sent || PQpipelineSync(connection) == 0) fail(connection);
 
-  std::string failure;
+  std::optional<ErrorFields> failure;
   for (const Step& step : steps) {
     if (std::optional<Rows> rows = receive(connection, step, failure)) answered(std::move(*rows));
-    if (PQstatus(connection) == CONNECTION_BAD) throw std::runtime_error(failure);
+    if (PQstatus(connection) == CONNECTION_BAD) fail(connection, failure);
   }
   const ResultHandle sync{PQgetResult(connection)};
-  if (PQexitPipelineMode(connection) == 0 && failure.empty()) failure = PQerrorMessage(connection);
-  if (!failure.empty()) throw std::runtime_error(failure);
+  if (PQexitPipelineMode(connection) == 0 || failure) fail(connection, failure);
 }
 
 }  // namespace rowcall::pg

@@ -8,7 +8,7 @@
 
 struct pg_conn;
 
-// Several statements with bound values in one round trip, which libpqxx cannot do.
+// What libpqxx cannot do: several statements with bound values in one round trip, and the fields of an error.
 namespace rowcall::pg {
 
 struct Step {
@@ -22,7 +22,11 @@ struct Step {
 // For libpq. Throws Failure if a value holds a NUL.
 std::vector<const char*> values_of(const Sql& statement);
 
-// Calls `answered` for each step that has succeeded. Throws std::runtime_error with libpq's text at the first
+// These throw Failure. The first takes any number of statements without values.
+void run_text(pg_conn* connection, const std::string& statements);
+Rows run_statement(pg_conn* connection, const Sql& statement);
+
+// Calls `answered` for each step that has succeeded. Throws Failure for the first
 // that has not. After any other exception the connection stays in pipeline mode, and is of no further use.
 void run_pipeline(pg_conn* connection, std::span<const Step> steps,
                   const std::function<void(Rows)>& answered);

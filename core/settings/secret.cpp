@@ -48,12 +48,21 @@ std::string Secret::shown() const {
   return hidden_ ? std::string(secret_mask) : value_;
 }
 
+std::vector<std::string> spellings_of(std::string_view value) {
+  std::string in_json;
+  for (const char c : value) in_json.append(c == '/' ? 1 : 0, '\\').push_back(c);
+  std::string in_url;
+  append_percent_encoded(in_url, value);
+  return {std::string(value), std::move(in_json), std::move(in_url)};
+}
+
 void hide(std::string_view value) {
   const auto password = password_in(value);
   const auto decoded = percent_decoded(password);
   const std::lock_guard lock(hidden_mutex);
   for (const auto each : {value, password, std::string_view(decoded)}) {
-    if (each.size() >= shortest_hidden) hidden_values.emplace(each);
+    if (each.size() < shortest_hidden) continue;
+    for (std::string& spelling : spellings_of(each)) hidden_values.insert(std::move(spelling));
   }
 }
 

@@ -2,6 +2,7 @@
 
 #include <string>
 #include <string_view>
+#include <vector>
 
 namespace rowcall {
 
@@ -27,6 +28,9 @@ class Secret {
   std::string value_;
   bool hidden_ = false;
 };
+
+// The value as it is, and as JSON and URLs may spell it.
+std::vector<std::string> spellings_of(std::string_view value);
 
 // Makes redact() remove this value from now on. For a password inside a URL, for example.
 void hide(std::string_view value);

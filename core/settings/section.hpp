@@ -113,7 +113,7 @@ class Section {
     try {
       return make();
     } catch (const Error& failure) {
-      error(value, value.key + ": " + failure.what(), failure.hint());
+      error(value, value.key + ": " + failure.reveal(), failure.hint());
       return std::nullopt;
     }
   }

@@ -262,7 +262,7 @@ class AmqpConnection final : public BrokerConnection {
       const std::string& exchange = field_of(*publication->message, amqp_exchange);
       if (!absences_.contains(exchange)) absences_.emplace(exchange, absence_of_exchange(exchange));
       if (const auto& absence = absences_[exchange]) {
-        publication->outcome = Outcome::failed(*absence);
+        publication->outcome = Outcome::failed({"its exchange does not exist", OutsideWords(*absence)});
       } else {
         rest.push_back(publication);
       }
@@ -357,8 +357,10 @@ class AmqpConnection final : public BrokerConnection {
       case AMQP_CHANNEL_CLOSE_METHOD:
         // The message that closes a channel is never confirmed.
         if (unconfirmed_.size() == 1) {
+          const auto& close = fields_of<amqp_channel_close_t>(method);
           outcomes_[unconfirmed_.begin()->second.id] =
-              Outcome::failed(text_of(fields_of<amqp_channel_close_t>(method).reply_text));
+              Outcome::failed({fmt::format("the broker refused the message with code {}", close.reply_code),
+                               OutsideWords(text_of(close.reply_text))});
         }
         absences_.clear();
         return replace_closed_channel();
@@ -379,9 +381,9 @@ class AmqpConnection final : public BrokerConnection {
 
   // RabbitMQ confirms a message that it could not route. Only the return that comes first reveals it.
   void fail_returned(const amqp_basic_return_t& returned) {
-    const std::string reason =
-        fmt::format("no queue takes routing key \"{}\" from exchange \"{}\": {}",
-                    text_of(returned.routing_key), text_of(returned.exchange), text_of(returned.reply_text));
+    const Reason reason = "no queue takes " + rendered_name("routing key", text_of(returned.routing_key)) +
+                          " from " + rendered_name("exchange", text_of(returned.exchange)) +
+                          Reason("", OutsideWords(": " + text_of(returned.reply_text)));
     amqp_frame_t header;
     demand(amqp_simple_wait_frame(state(), &header));
     if (header.frame_type != AMQP_FRAME_HEADER) throw Error("a returned message has no properties");

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <fmt/core.h>
 #include <memory>
 #include <optional>
 #include <span>
@@ -69,6 +70,11 @@ std::unique_ptr<Sink> broker_sink(const SinkSettings& settings, std::shared_ptr<
 inline std::optional<std::string> fixed_text(const Template& name) {
   if (!name.holes().empty()) return std::nullopt;
   return name.literals().front();
+}
+
+// A name that a template has made may hold a row's values. So this is `KIND "NAME"` only in full.
+inline Reason rendered_name(std::string_view kind, std::string_view name) {
+  return {fmt::format("its {}", kind), OutsideWords(fmt::format("{} \"{}\"", kind, name))};
 }
 
 // For fields that route() always fills in.

@@ -35,10 +35,10 @@ bool is_open(const Publication* publication) {
 // Whether the broker has shown an outage that no message can have caused.
 bool met_outage(const Publication* publication) {
   const auto& outcome = publication->outcome;
-  return outcome && outcome->kind == Outcome::Kind::unreachable && !outcome->was_answered;
+  return outcome && outcome->kind == Outcome::Kind::unreachable;
 }
 
-void fail_open(Window window, const std::string& reason) {
+void fail_open(Window window, const Reason& reason) {
   settle_open(window, Outcome::failed(reason));
 }
 
@@ -48,18 +48,18 @@ std::unique_ptr<BrokerConnection> connect_to(const std::shared_ptr<const Broker>
   std::packaged_task task([broker, deadline] { return broker->connect(deadline); });
   auto connection = task.get_future();
   std::thread connecting(std::move(task));
-  std::string reason = "no answer in time";
+  Reason reason = "no answer in time";
   if (connection.wait_until(deadline.end()) == std::future_status::ready) {
     connecting.join();
     try {
       return connection.get();
     } catch (const Error& error) {
-      if (!deadline.passed()) reason = error.what();
+      if (!deadline.passed()) reason = error.reason();
     }
   } else {
     connecting.detach();
   }
-  throw Error(fmt::format("cannot connect to {}: {}", broker->address(), reason));
+  throw Error(fmt::format("cannot connect to {}: ", broker->address()) + reason);
 }
 
 std::vector<Outcome> Publisher::send(std::span<const Message> messages) {
@@ -75,7 +75,7 @@ std::vector<Outcome> Publisher::send(std::span<const Message> messages) {
     drop_if_dead();
     publish_all(std::move(open), deadline);
   } catch (const std::exception& error) {
-    unsent = Outcome::unreachable(error.what());
+    unsent = Outcome::unreachable(reason_of(error));
   }
   last_used_ = Stopwatch::now();
 
@@ -115,7 +115,7 @@ void Publisher::publish_all(std::vector<Publication*> open, Deadline deadline) {
       } else if (fresh && window.size() == 1 && is_open(window.front())) {
         // The message is to blame only if the broker is still there.
         connection_ = connect_to(broker_, deadline);
-        fail_open(window, fmt::format("the connection broke on this message: {}", error.what()));
+        fail_open(window, Reason::quoting("the connection broke on this message", error.reveal()));
       } else if (fresh) {
         width = 1;
       }

@@ -10,7 +10,6 @@
 
 #include "core/error.hpp"
 #include "core/settings/units.hpp"
-#include "sinks/excerpt.hpp"
 #include "sinks/shortage.hpp"
 
 namespace rowcall::curl {
@@ -97,14 +96,23 @@ std::optional<Duration> Transfer::retry_after() const {
   return std::min(std::chrono::seconds(seconds), longest_retry_after);
 }
 
-std::string Transfer::describe(CURLcode code) const {
+// In TLS 1.3 a server rejects a client's certificate only after the handshake has seemed to succeed.
+bool Transfer::was_certificate_rejected() const {
+  const std::string_view words(error_.data());
+  return words.find(" alert ") != words.npos &&
+         (words.find("certificate") != words.npos || words.find("unknown ca") != words.npos);
+}
+
+Reason Transfer::describe(CURLcode code) const {
   if (code == CURLE_OPERATION_TIMEDOUT) {
     return fmt::format("{} after {}", connected_ ? "timed out" : "no connection",
                        format_duration(target_.timeout));
   }
   // libcurl's own words name the host, which in a secret URL may be the secret.
   if (target_.url.hidden() || error_[0] == '\0') return curl_easy_strerror(code);
-  return excerpt(error_.data(), Keep::start);
+  // Once an answer has begun, they may quote it.
+  if (!connected_ || code == CURLE_GOT_NOTHING || was_certificate_rejected()) return error_.data();
+  return {curl_easy_strerror(code), OutsideWords(error_.data())};
 }
 
 Outcome Transfer::outcome_of(CURLcode code) const {
@@ -112,18 +120,15 @@ Outcome Transfer::outcome_of(CURLcode code) const {
   const auto connect_errors = {CURLE_COULDNT_RESOLVE_HOST,     CURLE_COULDNT_RESOLVE_PROXY,
                                CURLE_COULDNT_CONNECT,          CURLE_SSL_CONNECT_ERROR,
                                CURLE_PEER_FAILED_VERIFICATION, CURLE_LOGIN_DENIED};
-  // In TLS 1.3 a server rejects a client's certificate only after the handshake has seemed to succeed.
-  const std::string_view words(error_.data());
-  const bool rejected = words.find(" alert ") != words.npos &&
-                        (words.find("certificate") != words.npos || words.find("unknown ca") != words.npos);
-  const bool unreachable = (!connected_ && code != CURLE_URL_MALFORMAT) || rejected ||
+  const bool unreachable = (!connected_ && code != CURLE_URL_MALFORMAT) || was_certificate_rejected() ||
                            std::ranges::find(connect_errors, code) != connect_errors.end();
   if (!unreachable) return Outcome::failed(describe(code));
-  const auto shortage = shortage_named_by(socket_error_);
-  return Outcome::unreachable(shortage ? *shortage : find_shortage().value_or(describe(code)));
+  auto shortage = shortage_named_by(socket_error_);
+  if (!shortage) shortage = find_shortage();
+  return Outcome::unreachable(shortage ? *shortage : describe(code));
 }
 
-std::optional<std::string> Transfer::probe() {
+std::optional<Reason> Transfer::probe() {
   begin();
   probing_ = true;
   const Duration patience = std::min(target_.timeout, longest_probe);

@@ -59,16 +59,17 @@ class Transfer {
   // The pause that an HTTP response asks for, in seconds or with a date.
   std::optional<Duration> retry_after() const;
   // An error in words, which hold no part of a secret URL.
-  std::string describe(CURLcode code) const;
+  Reason describe(CURLcode code) const;
   // The outcome of a request that ended with this error.
   Outcome outcome_of(CURLcode code) const;
   // Connects, with TLS and login, but sends no request. Gives the reason if that fails.
-  std::optional<std::string> probe();
+  std::optional<Reason> probe();
 
  private:
   static void require(CURLcode code);
   static curl_socket_t open_socket(void* self, curlsocktype, curl_sockaddr* address);
   static int on_connected(void* self, char*, char*, int, int);
+  bool was_certificate_rejected() const;
   void set_pem(const Pem& pem, CURLoption as_path, CURLoption as_text);
 
   const Target& target_;

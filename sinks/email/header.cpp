@@ -81,7 +81,8 @@ Mailbox Mailbox::parse(std::string_view text) {
     mailbox.address = trimmed(text.substr(opening + 1, text.size() - opening - 2));
   }
   if (!is_address(mailbox.address)) {
-    throw Error(fmt::format("\"{}\" is not an email address", excerpt(text, Keep::start)));
+    throw Error(Reason("a sender or a recipient", OutsideWords('"' + excerpt(text).reveal() + '"')) +
+                " is not an email address");
   }
   return mailbox;
 }

@@ -37,7 +37,7 @@ std::vector<Template> read_recipients(Section& section, std::string_view key, bo
         try {
           return Mailbox::parse_list(text->literals()[0]);
         } catch (const Error& error) {
-          throw Error(error.what(), "for the address in a column, write \"{{ column }}\"");
+          throw Error(error.reason(), "for the address in a column, write \"{{ column }}\"");
         }
       });
     }

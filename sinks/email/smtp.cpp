@@ -16,7 +16,6 @@
 #include "sinks/batch.hpp"
 #include "sinks/curl/url.hpp"
 #include "sinks/excerpt.hpp"
-#include "sinks/outage.hpp"
 
 namespace rowcall::email {
 namespace {
@@ -153,6 +152,15 @@ std::string with_own_name(const std::string& url) {
   return curl::part_of(parts.get(), CURLUPART_URL, 0).value_or(url);
 }
 
+// The sentence gets the reply's code alone, since its text often names a recipient.
+Reason with_refusal(const Reason& reason, std::string_view reply) {
+  Reason quoted = with_excerpt(reason, reply);
+  if (!reply.empty())
+    quoted.sentence +=
+        fmt::format(": {}", reply.substr(0, std::min<std::size_t>(reply.find_first_not_of("0123456789"), 3)));
+  return quoted;
+}
+
 std::vector<std::string> recipients_of(const Mail& mail) {
   std::vector<std::string> recipients;
   for (const auto* mailboxes : {&mail.to, &mail.cc, &mail.bcc}) {
@@ -261,16 +269,16 @@ Outcome Smtp::transact(const Mail& mail, std::span<const std::string> recipients
   if (outcome.kind == Outcome::Kind::failed) {
     if (!dialogue_.refusal().empty())
       outcome.reason = is_outage ? "the server takes no mail now" : "the server refused the mail";
-    if (is_outage) outcome = suspected_outage(std::move(outcome.reason));
+    if (is_outage) outcome.kind = Outcome::Kind::suspected_outage;
   }
-  outcome.reason = with_detail(std::move(outcome.reason), excerpt(dialogue_.refusal(), Keep::start));
+  outcome.reason = with_refusal(outcome.reason, dialogue_.refusal());
   return outcome;
 }
 
-std::optional<std::string> Smtp::probe() {
+std::optional<Reason> Smtp::probe() {
   const auto fault = transfer_.probe();
   if (!fault) return std::nullopt;
-  return with_detail(*fault, excerpt(dialogue_.refusal(), Keep::start));
+  return with_refusal(*fault, dialogue_.refusal());
 }
 
 }  // namespace rowcall::email

@@ -34,7 +34,7 @@ class Smtp final : public Sender {
   // Takes one message, whose content is a Mail.
   std::vector<Outcome> send(std::span<const Message> messages) override;
   // Connects and logs in. Gives the reason if that fails.
-  std::optional<std::string> probe();
+  std::optional<Reason> probe();
 
  private:
   static int on_traffic(CURL* handle, curl_infotype type, char* data, std::size_t size, void* self);

@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <array>
 #include <charconv>
 #include <utility>
 
@@ -45,7 +46,7 @@ std::string member_text(const Json& object, std::string_view name) {
   return member != nullptr ? member->text() : std::string();
 }
 
-Grant no_grant(const std::string& why, std::optional<Duration> pause = std::nullopt) {
+Grant no_grant(const Reason& why, std::optional<Duration> pause = std::nullopt) {
   return {.refusal = Outcome::unreachable("cannot get an OAuth token: " + why, pause)};
 }
 
@@ -84,7 +85,8 @@ std::optional<OAuthSettings> OAuthSettings::read(Section& section, const curl::T
 
   const std::string& secret = settings.client_secret.reveal();
   if (secret.empty()) return settings;
-  for (const std::string& form : {secret, form_encoded(secret), basic_credentials(settings)}) hide(form);
+  hide(secret);
+  hide(basic_credentials(settings));
   return settings;
 }
 
@@ -96,18 +98,26 @@ std::string OAuthSettings::description() const {
 Grant Grant::from(const Response& response, Time asked) {
   const Json answer = json_or_null(response.body);
   // No more of the body is shown than these two members, since it may hold a token or repeat the request.
-  const std::string error = excerpt(
-      with_detail(member_text(answer, "error"), member_text(answer, "error_description")), Keep::start);
+  const std::string code = member_text(answer, "error");
+  const std::string description = member_text(answer, "error_description");
+  const auto refusal = [&](const std::string& own) {
+    // Any code but the RFC's own is the server's word.
+    constexpr std::array<std::string_view, 6> known{"invalid_request",        "invalid_client",
+                                                    "invalid_grant",          "unauthorized_client",
+                                                    "unsupported_grant_type", "invalid_scope"};
+    return with_excerpt(std::ranges::count(known, code) > 0 ? own + ": " + code : with_excerpt(own, code),
+                        description);
+  };
   if (response.status < 200 || response.status >= 300)
-    return no_grant(with_detail(fmt::format("HTTP {}", response.status), error), response.retry_after);
+    return no_grant(refusal(fmt::format("HTTP {}", response.status)), response.retry_after);
 
   Grant grant{member_text(answer, "access_token")};
-  if (grant.token.empty()) return no_grant(with_detail("the answer is not JSON with an access_token", error));
+  if (grant.token.empty()) return no_grant(refusal("the answer is not JSON with an access_token"));
   if (!std::ranges::all_of(grant.token, [](char c) { return c >= ' ' && c <= '~'; }))
     return no_grant("the access_token has characters that cannot stand in a header");
   if (const std::string type = member_text(answer, "token_type");
       !type.empty() && curl_strequal(type.c_str(), "bearer") == 0) {
-    return no_grant(fmt::format("its type is \"{}\", not \"Bearer\"", excerpt(type, Keep::start)));
+    return no_grant(with_excerpt("its type is not \"Bearer\"", type));
   }
   // Some servers write the number as a string.
   const std::string expires_in = member_text(answer, "expires_in");

@@ -28,7 +28,7 @@ std::string shown_answer(const Response& response, const Secret& url) {
     if (word.size() >= shortest_secret_word) mask(text, word);
     rest.remove_prefix(std::min(word.size() + 1, rest.size()));
   }
-  return excerpt(text, Keep::start);
+  return text;
 }
 
 }  // namespace
@@ -90,7 +90,7 @@ bool ResponseRules::reads_answer(long status, bool wants_answer) const {
   return is_delivered(status) && (wants_answer || (expect_ && status / 100 == 2));
 }
 
-std::optional<std::string> ResponseRules::unmet_expectation(const Response& response) const {
+std::optional<Reason> ResponseRules::unmet_expectation(const Response& response) const {
   if (!expect_ || response.status / 100 != 2) return std::nullopt;
   Json answer;
   try {
@@ -102,33 +102,31 @@ std::optional<std::string> ResponseRules::unmet_expectation(const Response& resp
     if (expect_->holds(answer)) return std::nullopt;
     return "`expect` does not hold";
   } catch (const Error& error) {
-    return fmt::format("`expect` failed ({})", error.what());
+    return "`expect` failed (" + error.reason() + ")";
   }
 }
 
 Outcome ResponseRules::judge(Response response, bool wants_answer, const Secret& url) const {
   const long status = response.status;
   if (!is_delivered(status)) {
-    const std::string reason = fmt::format("HTTP {}", status);
+    const std::string code = fmt::format("HTTP {}", status);
     // Error pages like to repeat the path that was asked for.
-    const std::string detail = url.hidden() ? "" : shown_answer(response, url);
-    if (is_listed(status, reject_on_)) return Outcome::rejected(with_detail(reason, detail));
+    Reason reason = with_excerpt(code, url.hidden() ? "" : shown_answer(response, url));
+    if (is_listed(status, reject_on_)) return Outcome::rejected(std::move(reason));
     if (!is_listed(status, unreachable_on_))
-      return Outcome::failed(with_detail(reason, status / 100 == 3 ? "redirects are not followed" : detail));
-    Outcome outcome = Outcome::unreachable(with_detail(reason, detail), response.retry_after);
-    outcome.was_answered = true;
-    outcome.names_rate = status == 429;
-    return outcome;
+      return Outcome::failed(status / 100 == 3 ? code + ": redirects are not followed" : std::move(reason));
+    return {status == 429 ? Outcome::Kind::rate_limited : Outcome::Kind::suspected_outage, std::move(reason),
+            response.retry_after};
   }
   // Some servers put this before their JSON.
   if (constexpr std::string_view byte_order_mark = "\xEF\xBB\xBF"; response.body.starts_with(byte_order_mark))
     response.body.erase(0, byte_order_mark.size());
   if (!response.cut_short.empty() && reads_answer(status, wants_answer))
-    return Outcome::failed(
-        fmt::format("HTTP {}, but the answer was cut short: {}", status, response.cut_short));
+    return Outcome::failed(fmt::format("HTTP {}, but the answer was cut short: ", status) +
+                           response.cut_short);
   if (const auto unmet = unmet_expectation(response))
     return Outcome::failed(
-        with_detail(fmt::format("HTTP {}, but {}", status, *unmet), shown_answer(response, url)));
+        with_excerpt(fmt::format("HTTP {}, but ", status) + *unmet, shown_answer(response, url)));
   Outcome outcome = Outcome::delivered();
   if (wants_answer) outcome.answer = std::move(response.body);
   return outcome;

@@ -11,8 +11,8 @@ namespace rowcall::http_client {
 
 struct Response {
   long status = 0;
-  std::string body;       // As much of it as was kept.
-  std::string cut_short;  // Why the body is not whole; empty if it is.
+  std::string body;  // As much of it as was kept.
+  Reason cut_short;  // Why the body is not whole; empty if it is.
   std::optional<Duration> retry_after;
 };
 
@@ -35,7 +35,7 @@ class ResponseRules {
  private:
   std::optional<std::vector<long>> read_statuses(Section& section, const char* key, std::vector<long>& taken);
   bool is_delivered(long status) const;
-  std::optional<std::string> unmet_expectation(const Response& response) const;
+  std::optional<Reason> unmet_expectation(const Response& response) const;
 
   std::vector<long> delivered_on_;
   std::vector<long> reject_on_;

@@ -9,7 +9,6 @@
 #include "core/error.hpp"
 #include "core/handle.hpp"
 #include "core/log.hpp"
-#include "sinks/outage.hpp"
 
 namespace rowcall {
 namespace {
@@ -51,8 +50,8 @@ bool is_partition_outage(rd_kafka_resp_err_t error) {
 }
 
 Outcome refusal(const Message& message, rd_kafka_resp_err_t error) {
-  std::string reason = fmt::format("cannot produce to topic \"{}\": {}", field_of(message, kafka_topic),
-                                   rd_kafka_err2str(error));
+  Reason reason = "cannot produce to " + rendered_name("topic", field_of(message, kafka_topic)) + ": " +
+                  rd_kafka_err2str(error);
   return is_partition_outage(error) ? Outcome::unreachable(std::move(reason))
                                     : Outcome::failed(std::move(reason));
 }
@@ -193,10 +192,11 @@ class KafkaConnection final : public BrokerConnection {
                report.err == RD_KAFKA_RESP_ERR__PURGE_INFLIGHT) {
       if (lost_ || rd_kafka_message_status(&report) != RD_KAFKA_MSG_STATUS_NOT_PERSISTED) return;
       // Some brokers answer, but the partition's leader does not, or has refused each of the library's tries.
-      publication.outcome =
-          trouble_.empty() ? suspected_outage(fmt::format("topic \"{}\" lacks a leader or enough replicas",
-                                                          field_of(*publication.message, kafka_topic)))
-                           : Outcome::unreachable(trouble_);
+      publication.outcome = trouble_.empty()
+                                ? Outcome::suspected_outage(
+                                      rendered_name("topic", field_of(*publication.message, kafka_topic)) +
+                                      " lacks a leader or enough replicas")
+                                : Outcome::unreachable(trouble_);
     } else if (alone_ || !may_be_anothers_fault(report.err)) {
       publication.outcome = refusal(*publication.message, report.err);
     }

@@ -32,8 +32,8 @@ void check_topic(const std::string& topic) {
   constexpr std::string_view allowed = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789._-";
   if (topic.empty() || topic.size() > longest_topic || topic == "." || topic == ".." ||
       topic.find_first_not_of(allowed) != std::string::npos) {
-    throw Error(fmt::format("topic {} is not 1 to {} of the characters A-Z a-z 0-9 . _ -", Json(topic).dump(),
-                            longest_topic));
+    throw Error(Reason("its topic", OutsideWords("topic " + Json(topic).dump())) +
+                fmt::format(" is not 1 to {} of the characters A-Z a-z 0-9 . _ -", longest_topic));
   }
 }
 
@@ -164,7 +164,7 @@ std::unique_ptr<Sink> parse_kafka_sink(const SinkInput& input) {
     try {
       if (const auto name = fixed_text(*topic)) check_topic(*name);
     } catch (const Error& error) {
-      section.error("topic", error.what());
+      section.error("topic", error.reveal());
     }
     settings.topic = std::move(*topic);
   }

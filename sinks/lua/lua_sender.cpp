@@ -48,7 +48,7 @@ class LuaSender final : public Sender {
       refresh_rules();
     } catch (const pg::Failure& failure) {
       // No event is to blame, so none spends a try.
-      return {messages.size(), Outcome::unreachable(std::string("cannot read the rules: ") + failure.what())};
+      return {messages.size(), Outcome::unreachable("cannot read the rules: " + failure.reason())};
     }
     // The agent keeps an entity in one try at a time, but events without one share their memory.
     std::unique_lock lock(*ungrouped_, std::defer_lock);
@@ -63,7 +63,8 @@ class LuaSender final : public Sender {
   void refresh_rules() {
     for (const auto* rule : rule_set_.refresh(writer_.connection())) {
       if (rule->fault().empty()) continue;
-      log::write(log::Level::error, {host_.job(), destination_.sink}, rule->with_name(rule->fault()),
+      log::write(log::Level::error, {host_.job(), destination_.sink},
+                 rule->with_name(rule->fault()).pointing_to("rowcall check"),
                  "the rule does not run until it is fixed");
     }
   }
@@ -115,7 +116,7 @@ class LuaSender final : public Sender {
     try {
       row = row_of(event.row);
     } catch (const Error& error) {
-      return Outcome::failed(error.what());
+      return Outcome::failed(error.reason());
     }
     const PendingRules* pending = state.pending(event);
     const auto recency = entity.recency_of(event, row);
@@ -139,19 +140,18 @@ class LuaSender final : public Sender {
       if (pending == nullptr && set_aside) missed.push_back(name);
       if (pending != nullptr ? std::ranges::count(pending->rules, name) == 0 : set_aside) continue;
       any_ran = true;
-      const bool cut_off = outcome.kind == Outcome::Kind::unreachable;
-      const auto result = cut_off ? outcome : run_rule(rule, event, input, entity, apply);
+      const auto result = outcome.pauses_sink() ? outcome : run_rule(rule, event, input, entity, apply);
       if (result.kind == Outcome::Kind::delivered) continue;
       left.rules.push_back(name);
-      for_good = for_good && result.for_good;
-      if (result.kind == Outcome::Kind::unreachable) {
+      for_good = for_good && result.has_failed_for_good();
+      if (result.pauses_sink()) {
         outcome = result;
       } else {
         outcome = Outcome::failed(outcome.reason + (outcome.reason.empty() ? "" : "; ") +
                                   rule.with_name(result.reason));
       }
     }
-    outcome.for_good = for_good && outcome.kind == Outcome::Kind::failed;
+    if (for_good && outcome.has_failed()) outcome.kind = Outcome::Kind::failed_for_good;
     state.set_pending(at, left);
     if (any_ran || missed.empty()) return outcome;
     return not_run(missed, pending != nullptr ? "switched off, deleted or no longer for this row" : "broken");
@@ -167,7 +167,8 @@ class LuaSender final : public Sender {
         outcome =
             apply({&event, destination_.sink + (name.empty() ? "" : "/") + name, std::move(plan.statements)});
       }
-      outcome.for_good = outcome.kind == Outcome::Kind::failed && writer_.was_rejected();
+      if (outcome.has_failed() && writer_.was_rejected())
+        return Outcome::failed_for_good(rule.about_its_statement(outcome.reason));
       if (outcome.kind == Outcome::Kind::delivered) entity.set_state(name, std::move(plan.state));
       return outcome;
     } catch (const Error& error) {
@@ -187,7 +188,7 @@ std::string preview_rule(LoadedRule& rule, const FireInput& input, const Entity&
                          const std::string& table) {
   const auto plan = rule.plan(input, entity.state(rule.rule().name), table);
   std::string text;
-  for (const auto& operation : plan.operations) text += rule.with_name(operation.dump()) + '\n';
+  for (const auto& operation : plan.operations) text += rule.with_name(operation.dump()).reveal() + '\n';
   return text;
 }
 
@@ -218,7 +219,7 @@ std::string preview(const Settings& settings, const Message& message, SinkHost& 
       text += preview_rule(rule, input, entity, event.origin->table);
     } catch (const Error& error) {
       if (!settings.table) throw;
-      text += rule.with_name(error.what()) + '\n';
+      text += rule.with_name(error.reason()).reveal() + '\n';
     }
   }
   return text.empty() ? "no operations\n" : text;

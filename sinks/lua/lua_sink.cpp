@@ -33,10 +33,10 @@ class LuaSink final : public Sink {
       try {
         for (const auto* rule : rule_set.refresh(connection)) {
           if (rule->fault().empty()) continue;
-          problems.push_back(destination.problem(destination.place, rule->with_name(rule->fault())));
+          problems.push_back(destination.problem(destination.place, rule->with_name(rule->fault()).reveal()));
         }
       } catch (const pg::Failure& failure) {
-        if (failure.sqlstate() != writing::undefined_table) throw;
+        if (!failure.is(pg::Cause::missing_table)) throw;
         throw Error(fmt::format("the rules table {} does not exist", table()->name().text()), table()->ddl());
       }
     });
@@ -58,7 +58,7 @@ void read_script(Section& section, std::string_view key, lua::Settings& settings
     }
     const lua::Script loaded(settings.script_name, settings.script);
   } catch (const Error& error) {
-    section.error(key, error.what(), error.hint());
+    section.error(key, error.reveal(), error.hint());
   }
 }
 
@@ -95,8 +95,8 @@ lua::BrokenRuleFinder lua::broken_rule_finder(const SinkConfig& config) {
     std::vector<BrokenRule> broken;
     for (const LoadedRule& rule : rule_set->rules()) {
       if (rule.fault().empty()) continue;
-      broken.push_back({rule.rule().source_table,
-                        fmt::format("rule {}: {}", Json(rule.rule().name).dump(), rule.fault())});
+      broken.push_back({rule.rule().source_table, fmt::format("rule {}: {}", Json(rule.rule().name).dump(),
+                                                              rule.fault().pointing_to("rowcall check"))});
     }
     return broken;
   };

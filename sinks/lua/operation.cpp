@@ -125,14 +125,16 @@ std::vector<Sql> statements_for(const Json::Array& operations, std::string_view 
       auto statement = statement_for(operations[at], own_table);
       if (!statement.empty()) statements.push_back(std::move(statement));
     } catch (const Error& error) {
-      throw Error(fmt::format("operation {}: {}", at + 1, error.what()), error.hint());
+      // The script may have made any name in it from the row.
+      throw Error({fmt::format("operation {} is not valid", at + 1),
+                   OutsideWords(fmt::format("operation {}: {}", at + 1, with_hint(error).reveal()))});
     }
   }
   return statements;
 }
 
-std::string with_hint(const Error& error) {
-  return error.hint().empty() ? error.what() : fmt::format("{}; {}", error.what(), error.hint());
+Reason with_hint(const Error& error) {
+  return error.reason() + (error.hint().empty() ? "" : "; " + error.hint());
 }
 
 bool same_table(std::string_view left, std::string_view right) {

@@ -16,7 +16,7 @@ Json::Array operations_in(const Json& returned);
 std::vector<pg::Sql> statements_for(const Json::Array& operations, std::string_view own_table);
 
 // The message and the hint in one line, since a failed run has no place for a hint.
-std::string with_hint(const Error& error);
+Reason with_hint(const Error& error);
 
 // Needless quotes make no difference, and a name without a schema is taken to be in `public`.
 bool same_table(std::string_view left, std::string_view right);

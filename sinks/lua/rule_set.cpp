@@ -27,7 +27,7 @@ LoadedRule::LoadedRule(Rule rule, const Settings& settings) : rule_(std::move(ru
     for (const auto& column : rule_.trigger_cols) trigger_columns_.push_back(pg::parse_field_name(column));
     script_.emplace(settings.script_name, rule_.script, std::min(time_limit, settings.destination.timeout));
   } catch (const Error& error) {
-    fault_ = error.what();
+    fault_ = error.reason();
   }
 }
 
@@ -63,9 +63,19 @@ LoadedRule::Plan LoadedRule::plan(const FireInput& input, const Json& state, con
   }
 }
 
-std::string LoadedRule::with_name(std::string_view message) const {
-  return rule_.name.empty() ? std::string(message)
-                            : fmt::format("rule {}: {}", Json(rule_.name).dump(), message);
+Reason LoadedRule::with_name(const Reason& message) const {
+  return rule_.name.empty() ? message : fmt::format("rule {}: ", Json(rule_.name).dump()) + message;
+}
+
+Reason LoadedRule::about_its_statement(const Reason& reason) const {
+  std::string_view rest = reason.sentence;
+  for (std::size_t open = rest.find('"'); open != rest.npos; open = rest.find('"')) {
+    const std::string_view name = rest.substr(open + 1, rest.find('"', open + 1) - open - 1);
+    if (rule_.script.find(name) == std::string::npos)
+      return {"the database has refused its statement", OutsideWords(reason.reveal())};
+    rest.remove_prefix(std::min(open + name.size() + 2, rest.size()));
+  }
+  return reason;
 }
 
 std::vector<const LoadedRule*> RuleSet::refresh(pg::Connection& connection) {

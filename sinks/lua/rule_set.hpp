@@ -31,20 +31,24 @@ class LoadedRule {
 
   const Rule& rule() const { return rule_; }
   // Empty unless it cannot run.
-  const std::string& fault() const { return fault_; }
+  const Reason& fault() const { return fault_; }
   bool watches(const std::string& table) const;
   bool wants(const FireInput& input) const;
   // Throws Error.
   Plan plan(const FireInput& input, const Json& state, const std::string& table);
   // The message, after the rule's name.
-  std::string with_name(std::string_view message) const;
+  Reason with_name(const Reason& message) const;
+  // The server quotes the names in a statement, and a script may have made those from the row. So its
+  // message counts as outside words, unless each name that it quotes stands in the script.
+  Reason about_its_statement(const Reason& reason) const;
+
   void begin_try() { overruns_ = 0; }
 
  private:
   Rule rule_;
   std::vector<std::string> trigger_columns_;  // Without their quotes.
   std::optional<Script> script_;
-  std::string fault_;
+  Reason fault_;
   int overruns_ = 0;
 };
 

@@ -180,7 +180,7 @@ Json try_rule(const Rule& rule, const Sample& sample) {
     statements_for(operations, rule.source_table);
     return Json::Object{{"operations", std::move(operations)}};
   } catch (const Error& error) {
-    return Json::Object{{"error", with_hint(error)}};
+    return Json::Object{{"error", with_hint(error).reveal()}};
   }
 }
 

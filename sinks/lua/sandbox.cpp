@@ -79,7 +79,7 @@ void Sandbox::check_time(lua_State* lua, double steps) {
 
 void Sandbox::compile(const std::string& text) {
   if (luaL_loadbufferx(thread_, text.data(), text.size(), ("=" + name_).c_str(), "t") == LUA_OK) return;
-  const std::string message = describe_error(LUA_ERRSYNTAX);
+  const Reason message = describe_error(LUA_ERRSYNTAX);
   lua_settop(thread_, 0);
   throw Error(message);
 }
@@ -93,32 +93,33 @@ void Sandbox::call(int arguments, std::size_t allowance) {
   allowed_ = unlimited;
   if (status == LUA_OK && !late_) return lua_settop(thread_, 1);
 
-  const std::string message = describe_error(status);
+  const Reason message = describe_error(status);
   new_thread();
   throw Error(message);
 }
 
-std::string Sandbox::describe_error(int status) const {
-  std::string message;
-  if (late_ && status != LUA_ERRSYNTAX) {
-    message = "the script needs more than " + format_duration(time_limit_);
-  } else if (status == LUA_ERRMEM) {
-    message = fmt::format("the script needs more than {} MiB of memory", memory_limit >> 20);
-  } else if (lua_isstring(thread_, -1) != 0) {
-    message = std::string_view(lua_tostring(thread_, -1)).substr(0, longest_message);
-  } else {
-    message = fmt::format("error() was called with a {}", luaL_typename(thread_, -1));
+Reason Sandbox::describe_error(int status) const {
+  std::string place = name_;
+  lua_Debug frame;
+  for (int level = 0; place == name_ && lua_getstack(thread_, level, &frame) != 0; ++level) {
+    lua_getinfo(thread_, "l", &frame);
+    if (frame.currentline > 0) place += fmt::format(":{}", frame.currentline);
   }
+  if (late_ && status != LUA_ERRSYNTAX)
+    return fmt::format("{}: the script needs more than {}", place, format_duration(time_limit_));
+  if (status == LUA_ERRMEM)
+    return fmt::format("{}: the script needs more than {} MiB of memory", place, memory_limit >> 20);
+  if (lua_isstring(thread_, -1) == 0)
+    return fmt::format("{}: error() was called with a {}", place, luaL_typename(thread_, -1));
+
+  std::string message(std::string_view(lua_tostring(thread_, -1)).substr(0, longest_message));
   std::ranges::replace_if(
       message, [](unsigned char c) { return c < ' '; }, ' ');
-  if (message.starts_with(name_ + ':')) return message;
-
-  lua_Debug frame;
-  for (int level = 0; lua_getstack(thread_, level, &frame) != 0; ++level) {
-    lua_getinfo(thread_, "l", &frame);
-    if (frame.currentline > 0) return fmt::format("{}:{}: {}", name_, frame.currentline, message);
-  }
-  return fmt::format("{}: {}", name_, message);
+  // A script that does not compile has no frames, but the compiler's message begins with the line.
+  if (status == LUA_ERRSYNTAX && message.starts_with(name_ + ':'))
+    place = message.substr(0, message.find(':', name_.size() + 1));
+  return {place + (status == LUA_ERRSYNTAX ? ": a syntax error" : ": the script has raised an error"),
+          OutsideWords(message.starts_with(name_ + ':') ? message : place + ": " + message)};
 }
 
 }  // namespace rowcall::lua

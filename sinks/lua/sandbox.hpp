@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <string>
 
+#include "core/reason.hpp"
 #include "core/time.hpp"
 
 struct lua_State;
@@ -35,7 +36,7 @@ class Sandbox {
  private:
   static void* allocate(void* self, void* block, std::size_t old_size, std::size_t size);
   void new_thread();
-  std::string describe_error(int status) const;
+  Reason describe_error(int status) const;
 
   std::string name_;
   Duration time_limit_;

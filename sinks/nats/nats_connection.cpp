@@ -12,7 +12,6 @@
 
 #include "core/error.hpp"
 #include "core/handle.hpp"
-#include "sinks/outage.hpp"
 
 namespace rowcall {
 namespace {
@@ -50,8 +49,8 @@ Json json_of(const NatsMessage& reply) {
   }
 }
 
-std::string no_stream_for(const std::string& subject) {
-  return fmt::format("no JetStream stream takes subject \"{}\"", subject);
+Reason no_stream_for(const std::string& subject) {
+  return "no JetStream stream takes " + rendered_name("subject", subject);
 }
 
 std::int64_t number_in(const Json& object, std::string_view name) {
@@ -76,14 +75,17 @@ Outcome outcome_of(const NatsMessage& reply, const std::string& subject) {
   const Json answer = json_of(reply);
   if (const Json* error = answer.find("error")) {
     const Json* description = error->find("description");
-    std::string reason = "JetStream refused the message: " + (description ? description : error)->text();
-    return may_pass(*error) ? suspected_outage(std::move(reason)) : Outcome::failed(std::move(reason));
+    Reason reason{
+        fmt::format("JetStream refused the message with error {}", number_in(*error, "err_code")),
+        OutsideWords("JetStream refused the message: " + (description ? description : error)->text())};
+    return may_pass(*error) ? Outcome::suspected_outage(std::move(reason))
+                            : Outcome::failed(std::move(reason));
   }
   if (answer.find("stream") == nullptr)
-    return Outcome::failed(fmt::format("the reply on subject \"{}\" is not from JetStream", subject));
+    return Outcome::failed("the reply on " + rendered_name("subject", subject) + " is not from JetStream");
   // A cluster notes an id before it stores the message, and keeps the note even if it then refuses that.
   if (number_in(answer, "seq") == 0)
-    return suspected_outage("JetStream calls the message a duplicate, but has not stored it");
+    return Outcome::suspected_outage("JetStream calls the message a duplicate, but has not stored it");
   return Outcome::delivered();
 }
 
@@ -220,7 +222,7 @@ class NatsConnection final : public BrokerConnection {
       case StreamSearch::unavailable:
         return Problem{.message = "JetStream is not available"};
       case StreamSearch::not_found:
-        return Problem{.message = no_stream_for(*subject_),
+        return Problem{.message = no_stream_for(*subject_).reveal(),
                        .hint = "add the stream on the server; rowcall creates none"};
       default:
         return std::nullopt;  // A user who may publish need not be allowed to ask.
@@ -257,11 +259,11 @@ class NatsConnection final : public BrokerConnection {
         if (!without_stream.contains(subject)) search = look_for_stream(subject, deadline);
       } catch (const Error& error) {
         settle_open(window,
-                    Outcome::unreachable(fmt::format("JetStream is not available: {}", error.what())));
+                    Outcome::unreachable(Reason::quoting("JetStream is not available", error.what())));
         throw;
       }
       if (search == StreamSearch::denied) {
-        settle_open(window, suspected_outage(no_stream_for(subject) + ", or it has no leader"));
+        settle_open(window, Outcome::suspected_outage(no_stream_for(subject) + ", or it has no leader"));
         throw Error(last_error());  // A denial sticks to the connection.
       }
       if (search != StreamSearch::not_found) {
@@ -328,7 +330,8 @@ class NatsConnection final : public BrokerConnection {
     for (Publication* publication : window) {
       if (!publication->outcome &&
           denial.ends_with(fmt::format("\"{}\"", field_of(*publication->message, 0)))) {
-        publication->outcome = Outcome::failed(denial);
+        publication->outcome =
+            Outcome::failed({"the server denies the right to publish to its subject", OutsideWords(denial)});
       }
     }
     throw Error(denial);

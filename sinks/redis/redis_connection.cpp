@@ -6,7 +6,6 @@
 #include <array>
 
 #include "core/error.hpp"
-#include "sinks/outage.hpp"
 #include "sinks/redis/redis_client.hpp"
 
 namespace rowcall {
@@ -27,8 +26,16 @@ bool is_out_of_memory(const RedisReply& reply) {
   return reply.code() == "OOM";
 }
 
-std::string refusal_of_writes(const RedisReply& reply) {
-  return fmt::format("Redis takes no writes: {}", reply.text());
+// An error's text may quote the command's arguments, so a sentence gets only its code, if that is Redis's
+// own.
+Reason reason_in(const RedisReply& error) {
+  constexpr std::array<std::string_view, 6> codes{"ERR", "NOPERM", "OOM", "WRONGPASS", "WRONGTYPE", "MOVED"};
+  const bool is_known = is_unavailable(error) || std::ranges::count(codes, error.code()) > 0;
+  return {std::string(is_known ? error.code() : "an unknown error"), OutsideWords(std::string(error.text()))};
+}
+
+Reason refusal_of_writes(const RedisReply& reply) {
+  return "Redis takes no writes: " + reason_in(reply);
 }
 
 class RedisConnection final : public BrokerConnection {
@@ -57,7 +64,7 @@ class RedisConnection final : public BrokerConnection {
       if (!error) continue;
       must_reconnect = must_reconnect || is_unavailable(*error);
       // Redis hangs up after this, which the next message must not be blamed for.
-      if (error->text().starts_with("ERR Protocol error")) throw Error(std::string(error->text()));
+      if (error->text().starts_with("ERR Protocol error")) throw Error(reason_in(*error));
     }
     // After a failover, a new connection may find the new primary under the same name.
     if (must_reconnect) throw Error("the server takes no writes");
@@ -67,7 +74,7 @@ class RedisConnection final : public BrokerConnection {
   void ping(Deadline deadline) override {
     const SocketDeadline limit(client_.socket(), deadline);
     const RedisReply reply = client_.call({"PING"});
-    if (reply.is_error() && reply.code() != "NOPERM") throw Error(std::string(reply.text()));
+    if (reply.is_error() && reply.code() != "NOPERM") throw Error(reason_in(reply));
   }
 
   std::optional<Problem> inspect(Deadline deadline) override {
@@ -80,8 +87,7 @@ class RedisConnection final : public BrokerConnection {
   void log_in(Deadline deadline) {
     const SocketDeadline limit(client_.socket(), deadline);
     const auto demand = [&](const RedisCommand& command) {
-      if (const RedisReply reply = client_.call(command); reply.is_error())
-        throw Error(std::string(reply.text()));
+      if (const RedisReply reply = client_.call(command); reply.is_error()) throw Error(reason_in(reply));
     };
     const BrokerUrl& endpoint = settings_.endpoint;
     if (endpoint.password && endpoint.user) {
@@ -126,10 +132,10 @@ class RedisConnection final : public BrokerConnection {
 
   Outcome outcome_of(const RedisReply& error, const Message& message) const {
     if (is_unavailable(error)) return Outcome::unreachable(refusal_of_writes(error));
-    if (is_out_of_memory(error)) return suspected_outage(refusal_of_writes(error));
+    if (is_out_of_memory(error)) return Outcome::suspected_outage(refusal_of_writes(error));
     const std::string& key = field_of(message, message.fields[redis_written] ? redis_written : redis_removed);
-    return Outcome::failed(
-        fmt::format("Redis refused the write to {} \"{}\": {}", name_of(settings_.kind), key, error.text()));
+    return Outcome::failed("Redis refused the write to " + rendered_name(name_of(settings_.kind), key) +
+                           ": " + reason_in(error));
   }
 
   // SET replaces a value of any type.
@@ -155,7 +161,7 @@ class RedisConnection final : public BrokerConnection {
     client_.call({"DISCARD"});
     if (!error) return std::nullopt;
     if (is_unavailable(*error) || is_out_of_memory(*error)) {
-      return Problem{.message = refusal_of_writes(*error),
+      return Problem{.message = refusal_of_writes(*error).reveal(),
                      .hint = error->code() == "READONLY" ? "point url at the primary" : ""};
     }
     // The made-up key of a template may be the only one that the user cannot write.

@@ -212,7 +212,7 @@ class Child {
   }
 
   Outcome failed(std::string reason) const {
-    return Outcome::failed(with_detail(std::move(reason), excerpt(tail_, Keep::end)));
+    return Outcome::failed(with_excerpt(std::move(reason), tail_, Keep::end));
   }
 
   pid_t pid_ = 0;

@@ -4,8 +4,6 @@
 
 #include <algorithm>
 
-#include "sinks/outage.hpp"
-
 namespace rowcall::sql {
 
 MirrorSender::MirrorSender(const writing::Destination& destination, const pg::QualifiedName& table,
@@ -18,7 +16,8 @@ std::vector<Outcome> MirrorSender::send(std::span<const Message> messages) {
     // Asking for each try follows an ALTER TABLE at once, for a small part of a page's cost.
     target = MirrorTarget::describe(writer_.connection(), table_);
   } catch (const pg::Failure& failure) {
-    return {messages.size(), Outcome::unreachable(failure.what())};
+    // No row has been sent, so the message can quote none.
+    return {messages.size(), Outcome::unreachable(failure.reveal())};
   }
   const MirrorStatements statements(*target);
   std::vector<Item> items(messages.size());
@@ -30,7 +29,8 @@ std::vector<Outcome> MirrorSender::send(std::span<const Message> messages) {
     } catch (const Error& error) {
       const bool has_key = std::ranges::all_of(
           event.origin->key, [&](auto& name) { return statements.place_of(name).has_value(); });
-      items[at].outcome = has_key ? Outcome::failed_for_good(error.what()) : suspected_outage(error.what());
+      items[at].outcome =
+          has_key ? Outcome::failed_for_good(error.what()) : Outcome::suspected_outage(error.what());
     }
   }
 
@@ -98,9 +98,9 @@ Outcome MirrorSender::write_alone(std::vector<pg::Sql> statements, const Event& 
   // A statement that cannot even be planned lacks a right or an index, which is not the row's fault.
   try {
     if (!writing::planning_failure(writer_.connection(), write.statements.back())) return outcome;
-    return Outcome::unreachable(fmt::format("{}; see `rowcall check`", outcome.reason));
+    return Outcome::unreachable(outcome.reason + "; see `rowcall check`");
   } catch (const pg::Failure& failure) {
-    return Outcome::unreachable(failure.what());
+    return Outcome::unreachable(failure.reason());
   }
 }
 

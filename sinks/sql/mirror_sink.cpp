@@ -13,7 +13,6 @@ namespace rowcall::sql {
 namespace {
 
 constexpr std::size_t rows_per_page = 5000;
-constexpr std::string_view no_fitting_index = "42P10";
 
 std::vector<std::string> columns_left_out(const MirrorStatements& statements,
                                           std::vector<std::string> columns) {
@@ -84,10 +83,9 @@ class MirrorSink final : public Sink {
       try {
         MirrorTarget::describe(connection, table_);
       } catch (const pg::Failure& failure) {
-        problems.push_back(destination_.problem(place_, failure.what(),
-                                                failure.sqlstate() == writing::undefined_table
-                                                    ? "create it; rowcall creates no table"
-                                                    : failure.hint()));
+        problems.push_back(destination_.problem(
+            place_, failure.reveal(),
+            failure.is(pg::Cause::missing_table) ? "create it; rowcall creates no table" : failure.hint()));
       }
     });
   }
@@ -151,20 +149,20 @@ class MirrorSink final : public Sink {
       try {
         row = statements.fit(json, source.origin.key, is_delete);
       } catch (const Error& error) {
-        return problems.push_back(destination_.problem(place_, error.what(), error.hint()));
+        return problems.push_back(destination_.problem(place_, error.reveal(), error.hint()));
       }
       for (const pg::Sql& statement : statements.write(std::array{&std::as_const(row)})) {
         const auto failure = writing::planning_failure(connection, statement);
         if (!failure) continue;
         problems.push_back(explain(connection, *failure, source.origin.key));
-        if (failure->sqlstate() != no_fitting_index) return;
+        if (!failure->is(pg::Cause::bad_column_reference)) return;
       }
     }
   }
 
   Problem explain(pg::Connection& connection, const pg::Failure& failure,
                   const std::vector<std::string>& key) const {
-    if (failure.sqlstate() == no_fitting_index) {
+    if (failure.is(pg::Cause::bad_column_reference)) {
       std::string columns;
       for (const std::string& name : key)
         columns += (columns.empty() ? "" : ", ") + pg::Identifier::from_catalog(name).quoted();
@@ -173,10 +171,9 @@ class MirrorSink final : public Sink {
           fmt::format("{} has no unique index on the job's key, {}", table_.text(), quoted_list(key, "and")),
           fmt::format("CREATE UNIQUE INDEX ON {} ({});", table_.quoted(), columns));
     }
-    return destination_.problem(place_, failure.what(),
-                                failure.sqlstate() == writing::insufficient_privilege
-                                    ? writing::full_grant(connection, table_)
-                                    : failure.hint());
+    return destination_.problem(
+        place_, failure.reveal(),
+        failure.is(pg::Cause::no_right) ? writing::full_grant(connection, table_) : failure.hint());
   }
 
   writing::Destination destination_;

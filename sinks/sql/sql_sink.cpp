@@ -119,12 +119,12 @@ class SqlSink final : public Sink {
         const std::vector<std::optional<std::string>> nulls(entry.values.size());
         const auto failure = writing::planning_failure(connection, entry.statement.bind(nulls));
         if (!failure) continue;
-        const bool untyped = failure->sqlstate() == "42P18";
+        const bool untyped = failure->is(pg::Cause::untyped_parameter);
         std::string hint = untyped ? "give the value a type, as in {{ name }}::text" : failure->hint();
-        if (failure->sqlstate() == "42501")
+        if (failure->is(pg::Cause::no_right))
           hint = fmt::format("grant the role of database \"{}\" what this statement needs",
                              destination_.database.name);
-        problems.push_back(destination_.problem(entry.place, failure->what(), hint));
+        problems.push_back(destination_.problem(entry.place, failure->reveal(), hint));
       }
     });
   }

@@ -57,7 +57,7 @@ std::vector<Problem> Destination::check(
     }
     more(connection, problems);
   } catch (const Error& error) {
-    problems.push_back(problem(place, error.what(), error.hint()));
+    problems.push_back(problem(place, error.reveal(), error.hint()));
   }
   return problems;
 }
@@ -79,7 +79,7 @@ std::optional<pg::Failure> planning_failure(pg::Connection& connection, const pg
   } catch (const pg::Failure& failure) {
     if (failure.kind() != pg::Failure::Kind::refused) throw;
     // Any other class may be the doing of the made-up values.
-    if (failure.sqlstate().starts_with("42") || failure.sqlstate().starts_with("3F")) return failure;
+    if (failure.blames_statement()) return failure;
   }
   return std::nullopt;
 }

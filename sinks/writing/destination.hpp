@@ -35,7 +35,4 @@ std::optional<pg::Failure> planning_failure(pg::Connection& connection, const pg
 // The GRANT that lets the connection's role read and write the table.
 std::string full_grant(pg::Connection& connection, const pg::QualifiedName& table);
 
-inline constexpr std::string_view undefined_table = "42P01";
-inline constexpr std::string_view insufficient_privilege = "42501";
-
 }  // namespace rowcall::writing

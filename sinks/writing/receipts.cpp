@@ -68,18 +68,18 @@ std::optional<Error> check_receipts(pg::Connection& connection, const pg::Qualif
       "CREATE TABLE {0} (event_id text, action text, written_at timestamptz NOT NULL, answer text, "
       "PRIMARY KEY (event_id, action)); CREATE INDEX ON {0} (written_at); {1}",
       table.quoted(), grant);
-  if (failure->sqlstate() == undefined_table) {
+  if (failure->is(pg::Cause::missing_table)) {
     return Error(fmt::format("the receipts table {} does not exist", table.text()), ddl);
   }
-  return Error(fmt::format("the receipts table {} cannot be used: {}", table.text(), failure->what()),
-               failure->sqlstate() == insufficient_privilege ? grant : ddl);
+  return Error(fmt::format("the receipts table {} cannot be used: {}", table.text(), failure->reveal()),
+               failure->is(pg::Cause::no_right) ? grant : ddl);
 }
 
 std::optional<Error> check_saved_answers(pg::Connection& connection, const pg::QualifiedName& table) {
   const auto failure = planning_failure(connection, save_statement(table, "", "", "[]"));
-  if (!failure || failure->sqlstate() == undefined_table) return std::nullopt;
+  if (!failure || failure->is(pg::Cause::missing_table)) return std::nullopt;
   return Error(fmt::format("the receipts table {} cannot keep the answers that a later sink reads: {}",
-                           table.text(), failure->what()),
+                           table.text(), failure->reveal()),
                fmt::format("ALTER TABLE {} ADD IF NOT EXISTS answer text; {}", table.quoted(),
                            full_grant(connection, table)));
 }

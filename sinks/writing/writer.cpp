@@ -3,7 +3,6 @@
 #include <fmt/core.h>
 
 #include "core/settings/units.hpp"
-#include "sinks/outage.hpp"
 #include "sinks/writing/answer.hpp"
 #include "sinks/writing/receipts.hpp"
 
@@ -16,7 +15,6 @@ using namespace std::chrono_literals;
 constexpr Duration sharing_window = 50ms;
 constexpr Duration longest_shared_wait = 500ms;
 constexpr Duration pruning_interval = 1h;
-constexpr std::string_view read_only_transaction = "25006";
 
 }  // namespace
 
@@ -57,34 +55,33 @@ Outcome Writer::apply(const Write& write) {
     });
     return Outcome::delivered();
   } catch (const pg::Failure& failure) {
-    if (write.answer != nullptr && failure.sqlstate().starts_with("42")) {
+    if (write.answer != nullptr && failure.blames_statement()) {
       if (auto outcome = receipts_lack_answers()) return *outcome;
     }
     return outcome_of(failure, is_committing);
   } catch (const Error& error) {
-    return Outcome::failed(error.what());
+    return Outcome::failed(error.reason());
   }
 }
 
 Outcome Writer::outcome_of(const pg::Failure& failure, bool was_committing) {
   using enum pg::Failure::Kind;
-  const auto& code = failure.sqlstate();
-  if (failure.kind() == unreachable) return Outcome::unreachable(failure.what());
-  if (code == read_only_transaction) {
+
+  if (failure.kind() == unreachable) return Outcome::unreachable(failure.reason());
+  if (failure.is(pg::Cause::read_only)) {
     // After a failover, a new connection may find the primary under the same name.
     connection_ = std::make_unique<pg::Connection>(destination_.database);
-    return Outcome::unreachable(
-        fmt::format("database \"{}\" is read-only: {}", destination_.database.name, failure.what()));
+    return Outcome::unreachable(fmt::format("database \"{}\" is read-only: ", destination_.database.name) +
+                                failure.reason());
   }
   // The server's own time-out has a code. A COMMIT without an answer may have worked, and must not be
   // repeated without end.
-  const bool went_silent = failure.kind() == timeout && code.empty() && !was_committing;
-  // The classes of connections, of resources such as disk and memory, of shutdowns, and of I/O.
-  const bool is_servers_trouble =
-      code.starts_with("08") || code.starts_with("53") || code.starts_with("57P") || code.starts_with("58");
-  if (failure.kind() == lost || went_silent || is_servers_trouble) return suspected_outage(failure.what());
-  rejected_ = code.starts_with("22") || code.starts_with("23") || code.starts_with("42");
-  return Outcome::failed(failure.what());
+  const bool went_silent = failure.kind() == timeout && failure.is(pg::Cause::none) && !was_committing;
+
+  if (failure.kind() == lost || went_silent || failure.is_servers_trouble())
+    return Outcome::suspected_outage(failure.reason());
+  rejected_ = failure.blames_statement() || (failure.blames_values() && !failure.is(pg::Cause::raised));
+  return Outcome::failed(failure.reason());
 }
 
 std::optional<Outcome> Writer::receipts_lack_answers() {
@@ -94,7 +91,7 @@ std::optional<Outcome> Writer::receipts_lack_answers() {
     if (!error) return std::nullopt;
     return Outcome::unreachable(fmt::format("{}; run: {}", error->what(), error->hint()));
   } catch (const pg::Failure& failure) {
-    return Outcome::unreachable(failure.what());
+    return Outcome::unreachable(failure.reason());
   }
 }
 
@@ -129,7 +126,7 @@ std::size_t Writer::apply_together(std::span<const Write> writes) {
 void Writer::prune_receipts_if_due(std::span<const Outcome> outcomes) {
   if (!destination_.receipts || Stopwatch::now() < next_pruning_) return;
   for (const Outcome& outcome : outcomes) {
-    if (outcome.kind == Outcome::Kind::unreachable || outcome.kind == Outcome::Kind::not_attempted) return;
+    if (outcome.pauses_sink() || outcome.kind == Outcome::Kind::not_attempted) return;
   }
   const log::Subject subject{host_.job(), destination_.sink};
   next_pruning_ = Stopwatch::now() + pruning_interval;
@@ -155,8 +152,8 @@ std::optional<Outcome> HoldPolicy::holds(const Event& event) const {
 void HoldPolicy::note(const Event& event, const Outcome& outcome) {
   if (!start_) start_ = Stopwatch::now();
   // An event that was never sent must not share the suspicion.
-  if (outcome.kind == Outcome::Kind::unreachable)
-    for_all_ = outcome.was_answered ? Outcome::not_attempted(outcome.reason) : outcome;
+  if (outcome.pauses_sink())
+    for_all_ = outcome.kind == Outcome::Kind::unreachable ? outcome : Outcome::not_attempted(outcome.reason);
   failed_entities_.note(event, outcome);
 }
 

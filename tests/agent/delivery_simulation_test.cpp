@@ -178,11 +178,11 @@ class SimulatedChannel : public Channel {
         if (failed.contains(*message.event)) outcome = Outcome::failed("an earlier event failed");
         if (out_of_time) outcome = Outcome::not_attempted("no time left");
         failed.note(*message.event, outcome);
-        out_of_time = out_of_time || outcome.kind == Outcome::Kind::unreachable || world_.chance(5);
+        out_of_time = out_of_time || outcome.pauses_sink() || world_.chance(5);
       }
       if (outcome.kind == Outcome::Kind::delivered || works_in_vain) world_.accept(number);
       if (may_spend_a_try(outcome, world_.events[number].flaw) &&
-          (outcome.for_good || message.attempt > std::ssize(settings_.retry)))
+          (outcome.has_failed_for_good() || message.attempt > std::ssize(settings_.retry)))
         world_.events[number].gave_up = true;
       if (message.wants_answer) outcome.answer = "answer to " + message.body;
       started.finished.outcomes.push_back(outcome);
@@ -214,8 +214,8 @@ class SimulatedChannel : public Channel {
 
   // A good event is never charged for a bad one in its batch.
   bool may_spend_a_try(const Outcome& outcome, World::Flaw flaw) const {
-    if (outcome.was_rejected) return flaw == World::Flaw::is_rejected;
-    if (!outcome.was_answered) return outcome.kind == Outcome::Kind::failed;
+    if (outcome.kind == Outcome::Kind::rejected) return flaw == World::Flaw::is_rejected;
+    if (outcome.kind != Outcome::Kind::suspected_outage) return outcome.has_failed();
     return flaw == World::Flaw::draws_outage || world_.receiver == World::Receiver::overloaded;
   }
 
@@ -253,11 +253,11 @@ class SimulatedChannel : public Channel {
     Outcome away =
         Outcome::unreachable("away", world_.chance(20) ? std::optional<Duration>(3s) : std::nullopt);
     if (world_.receiver == World::Receiver::away) return away;
-    away.was_answered = true;
+    away.kind = Outcome::Kind::suspected_outage;
     if (world_.receiver == World::Receiver::overloaded || holds(World::Flaw::draws_outage)) return away;
     if (holds(World::Flaw::is_rejected)) return Outcome::rejected("rejected");
     if (world_.receiver != World::Receiver::flaky || world_.chance(50)) return Outcome::delivered();
-    return {.kind = Outcome::Kind::failed, .reason = "refused", .for_good = world_.chance(10)};
+    return world_.chance(10) ? Outcome::failed_for_good("refused") : Outcome::failed("refused");
   }
 
   World& world_;

@@ -6,7 +6,6 @@
 #include <utility>
 
 #include "agent/state/history_codec.hpp"
-#include "agent/state/row_mask.hpp"
 #include "agent/timing/due.hpp"
 #include "tests/agent/support.hpp"
 
@@ -113,18 +112,24 @@ TEST_CASE_FIXTURE(HistoryContract, "every finished run is kept, however many a c
   CHECK(store->report_history().since == dawn.wall + 1s);
 }
 
-TEST_CASE_FIXTURE(HistoryContract, "a finished run keeps its key, times and tries, and nothing of its row") {
-  FinishedRun run = delivered("4711", dawn.wall + 9s, {{dawn.wall, failed, "4711: who is Ada Lovelace?"}});
+TEST_CASE_FIXTURE(HistoryContract, "a finished run keeps its key, times and tries, but not its row") {
+  const Reason said = Reason::quoting("HTTP 422", "4711 is locked");
+  FinishedRun run = delivered(
+      "4711", dawn.wall + 9s,
+      {{dawn.wall, failed, said}, {dawn.wall, failed, Reason::quoting("HTTP 400", "who is Ada Lovelace?")}});
   run.duration = 25ms;
   sink->acknowledge({.place = sink->place()}, {&run, 1});
   // The same again, as after a commit whose answer was lost.
   sink->acknowledge({.place = sink->place()}, {&run, 1});
-  const RunReport found = only({.with_rows = true});
+  const RunReport found = only({.with_rows = true, .with_outside_words = true});
   CHECK(found.key == Json(4711));
   CHECK(found.table == "t");
   CHECK(found.found == dawn.wall + 8s);
   CHECK(found.duration == 25ms);
-  CHECK(found.attempts == Attempts{{dawn.wall, failed, "4711: who is [row data]?"}, {dawn.wall + 9s, ok}});
+  CHECK(found.attempts ==
+        Attempts{{dawn.wall, failed, said}, {dawn.wall, failed, "HTTP 400"}, {dawn.wall + 9s, ok}});
+  CHECK(only({}).attempts.front().detail == "HTTP 422");
+  CHECK(keys({.text = "locked"}).empty());
   CHECK_FALSE(found.row);
 }
 
@@ -174,20 +179,22 @@ TEST_CASE_FIXTURE(HistoryContract, "a saved run keeps its tries, through a retry
   const Attempts attempts{{dawn.wall, failed, "busy"},
                           {dawn.wall + 1s, failed, "busy"},
                           {dawn.wall + 2s, unreachable, "refused"},
-                          {dawn.wall + 3s, failed, "no Ada Lovelace here"}};
+                          {dawn.wall + 3s, failed, Reason::quoting("HTTP 422", "no Ada Lovelace here")}};
   append("1", dawn.wall);
   fail(attempts);
-  CHECK(only({.status = "failed"}).attempts == attempts);
-  CHECK(only({.status = "failed", .masks_row_values = true}).error == "no [row data] here");
-  CHECK(keys({.text = "lovelace"}) == Texts{"1"});
-  CHECK(keys({.text = "lovelace", .masks_row_values = true}).empty());
+  CHECK(only({.status = "failed", .with_outside_words = true}).attempts == attempts);
+  const RunReport without_words = only({.status = "failed"});
+  CHECK(without_words.error == "HTTP 422 (`rowcall runs --id " + without_words.id + "` shows the rest)");
+  CHECK(keys({.text = "lovelace", .with_outside_words = true}) == Texts{"1"});
+  CHECK(keys({.text = "lovelace"}).empty());
+  CHECK(keys({.text = "http 422"}) == Texts{"1"});
 
   store->retry_runs({"j"});
   CHECK(sink->due_runs({Time::max(), 1, false, {}}).runs.front().attempts == attempts);
   store->discard_runs({"j", "out", only({.sink = "other"}).id});
-  const RunReport discarded = only({.status = "skipped", .key = "1"});
+  const RunReport discarded = only({.status = "skipped", .key = "1", .with_outside_words = true});
   REQUIRE(discarded.attempts.size() == 4);
-  CHECK(discarded.attempts.back().detail == "no [row data] here");
+  CHECK(discarded.attempts.back().detail == "HTTP 422");
   store->forget(saved.at("j").id, saved.at("j").sinks.at("other").id);
   CHECK(store->report_jobs(config).at(0).backlog_bytes == 0);
 }
@@ -279,19 +286,6 @@ TEST_CASE("a list of tries stays short, and keeps its first and last") {
   CHECK(attempts.size() == 50);
   CHECK(attempts.front().outcome == unreachable);
   CHECK(attempts.back().time == dawn.wall + 999s);
-}
-
-TEST_CASE("a receiver's words lose the values that they quote") {
-  Event event = event_of("", R"({"id":4711,"city":"Oslo","qty":500,"card":4242424242,)"
-                             R"("note":"Leave it with the neighbour\nat number nine, please"})");
-  event.old_row = R"({"city":"Bergen"})";
-  const auto masked = [&](const char* words) { return mask_row_values(words, event); };
-  CHECK(masked("HTTP 500: order 4711 has a bad city") == "HTTP 500: order 4711 has a bad city");
-  CHECK(masked("(4711, Oslo, 4242424242), not Bergen or Oslofjord") ==
-        "(4711, [row data], [row data]), not [row data] or Oslofjord");
-  CHECK(masked(R"({"note":"Leave it with the neighbour\nat number nine...)") ==
-        R"({"note":"[row data]\n[row data]...)");
-  CHECK(masked("bad: Leave it with the neighbour at number nine, please") == "bad: [row data] [row data]");
 }
 
 TEST_CASE("a time in the past is a duration, a date, or a date and time") {

@@ -175,7 +175,7 @@ def test_the_read_token_changes_nothing_and_shows_no_rows_or_rules(db, rowcall, 
     (run,) = web.get("/api/runs?key=4711", token=READ_TOKEN).json
     assert (run["status"], run["key"], len(run["attempts"])) == ("failed", 4711, 1)
     for path in ["status", "jobs", "runs", "runs?search=private"]:
-        assert "private" in web.get(f"/api/{path}", token=TOKEN).text
+        assert ("private" in web.get(f"/api/{path}", token=TOKEN).text) == path.startswith("runs")
         answer = web.get(f"/api/{path}", token=READ_TOKEN)
         assert answer.status == 200 and "private" not in answer.text
     assert web.get("/api/runs?search=private", token=READ_TOKEN).json == []

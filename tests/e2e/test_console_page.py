@@ -258,6 +258,28 @@ def test_the_read_token_gives_the_page_without_buttons_or_rows(failed_runs, page
     page.expect("#rules-problem", "The read_token does not show rules.")
 
 
+@pytest.mark.parametrize("change", ["replaced", "made read-only", "signed out"])
+def test_nothing_that_a_token_has_fetched_outlasts_it(rowcall, web, receiver, failed_runs, page, change):
+    def holds_row():
+        return '"bad"' in page.browser.execute_script("return document.documentElement.textContent")
+
+    page.sign_in(address="#/runs?search=2")
+    page.click("Row")
+    wait_until(holds_row, "the row")
+    if change == "signed out":
+        page.click("Sign out")
+    else:
+        agent = web.agent(token="another", read_token=READ_TOKEN if change == "replaced" else TOKEN)
+        rowcall.configure_job(receiver.sink(retry=[]), agent, start="beginning", columns=["v"])
+        assert rowcall.reload()
+    if change == "made read-only":
+        page.expect("#read-only", "read only")
+    else:
+        page.find("#token")
+    assert not holds_row()
+    assert any(page.texts("#sign-in-problem")) == (change == "replaced")
+
+
 def test_behind_nginx_with_tls_below_a_path(rowcall, receiver, failed_runs, page, nginx):
     # The address lacks its last slash, which nginx adds.
     proxied = Page(page.browser, f"{nginx}/ops/rowcall")

@@ -136,7 +136,8 @@ def test_a_limit_on_the_mails_of_a_connection_costs_nothing(db, rowcall, server)
 def test_a_server_that_takes_no_mail_spends_no_try(db, rowcall, server, reply):
     db.insert("a", "b")
     server.mail_refusal = reply
-    assert f"the server takes no mail now: {reply}" in outage_of(rowcall, server.sink())
+    assert f"the server takes no mail now: {reply[:3]} (" in outage_of(rowcall, server.sink())
+    assert rowcall.runs()[0]["error"] == f"the server takes no mail now: {reply}"
     server.mail_refusal = None
     deliver(rowcall, server.sink(body="{{ v }}"))
     assert [mail.part() for mail in server.mails] == ["a", "b"]
@@ -145,7 +146,7 @@ def test_a_server_that_takes_no_mail_spends_no_try(db, rowcall, server, reply):
 def test_a_421_after_the_content_spends_no_try(db, rowcall, server):
     db.insert("a")
     server.script = ["421 shutting down"]
-    assert "421 shutting down" in outage_of(rowcall, server.sink())
+    assert "no mail now: 421" in outage_of(rowcall, server.sink())
 
 
 def test_more_recipients_than_the_server_takes_at_once_each_get_one_copy(db, rowcall, server):

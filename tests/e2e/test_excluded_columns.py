@@ -119,7 +119,7 @@ def test_a_name_that_is_no_column_is_reported(rowcall):
     assert '"credit_card" is no column of t' in output and '"hash" is in exclude_columns' in output
 
 
-def test_what_a_receiver_has_quoted_of_a_column_that_is_excluded_later_is_masked(db, rowcall, receiver):
+def test_what_a_receiver_has_quoted_of_a_column_that_is_excluded_later_is_dropped(db, rowcall, receiver):
     db.insert("a")
     receiver.respond = lambda request: Reply(422, body=b"cannot take " + request.body)
     rowcall.configure_job(receiver.sink(retry=[]), start="beginning")
@@ -129,4 +129,4 @@ def test_what_a_receiver_has_quoted_of_a_column_that_is_excluded_later_is_masked
     rowcall.run("retry", "j")
     rowcall.once()
     (run,) = rowcall.runs()
-    assert "cannot take" in json.dumps(run) and "hidden-" not in json.dumps(run)
+    assert run["attempts"][0]["detail"] == "HTTP 422" and "hidden-" not in json.dumps(run)

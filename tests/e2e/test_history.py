@@ -98,7 +98,7 @@ def test_a_finished_run_keeps_nothing_of_a_row_that_the_receiver_quotes(db, rowc
     receiver.respond = lambda request: 200
     rowcall.run(command, "j")
     rowcall.once()
-    assert re.search(r'cannot take .*"v":"\[row data\]"', rowcall.runs()[0]["attempts"][0]["detail"])
+    assert rowcall.runs()[0]["attempts"][0]["detail"] == "HTTP 400"
     rowcall.start()
     wait_until(lambda: b"private" not in state_bytes(rowcall), "the row to leave the state file")
 
@@ -168,4 +168,4 @@ def test_the_error_of_a_batch_keeps_no_other_rows_values(db, rowcall, receiver):
     rowcall.run("retry", "j")
     rowcall.once()
     details = [run["attempts"][0]["detail"] for run in rowcall.runs()]
-    assert len(details) == 2 and all("cannot take" in each and "secret" not in each for each in details)
+    assert details == ["HTTP 500"] * 2

@@ -166,3 +166,18 @@ def test_a_table_with_nothing_to_go_by_is_refused(db, rowcall):
     done = rowcall.run("init", "u", env=db.environment(), code=1)
     assert done.stdout == ""
     assert done.stderr.startswith("rowcall: public.u has neither a column that seems to rise nor a primary key\n")
+
+
+@pytest.mark.parametrize("granted", ["", "(token, name, pass_crypt)"])
+def test_columns_that_look_like_credentials_are_left_out_unless_they_are_the_key(db, rowcall, granted):
+    db.execute(f"""
+        CREATE TABLE users (token serial PRIMARY KEY, name text, pass_crypt text, "passSalt" text);
+        REVOKE ALL ON users FROM reader;
+        GRANT SELECT {granted} ON users TO reader
+    """)
+    job = tomllib.loads(init(db, rowcall, "users"))["jobs"]["users"]
+    assert len(job.get("exclude_columns", [])) == (0 if granted else 2)
+    rowcall.run("check")
+    rowcall.once()
+    db.execute("INSERT INTO users VALUES (DEFAULT, 'Ada', 'hash', 'salt')")
+    assert json.loads(rowcall.once().stdout) == {"token": 1, "name": "Ada"}

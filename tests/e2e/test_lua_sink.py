@@ -194,7 +194,7 @@ def test_a_rule_that_cannot_be_loaded_is_named_and_set_aside(db, rowcall, add_ru
     done = rowcall.run("check", code=1)
     assert message in done.stdout + done.stderr
     db.insert("a", "b")
-    assert message in rowcall.once().stderr
+    assert 'rule "broken": script:1: a syntax error (`rowcall check` shows the rest)' in rowcall.once().stderr
     assert lines(db) == ["a", "b"]
 
 

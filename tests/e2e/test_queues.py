@@ -527,7 +527,7 @@ def test_a_full_stream_spends_no_try(nats, deliver):
     sink = NATS | {"url": nats.url, "subject": f"{stream}.s"}
     deliver(sink, "a")
     assert deliver(sink, "b", "c", code=1) == []
-    assert "unreachable: JetStream refused the message: maximum messages exceeded" in deliver.log
+    assert "unreachable: JetStream refused the message with error 10077" in deliver.log
     nats.update_stream(stream, max_msgs=3)
     deliver(sink)
     assert values(nats.records(stream)) == ["a", "b", "c"]

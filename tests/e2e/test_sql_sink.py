@@ -147,7 +147,7 @@ def test_a_server_that_goes_away_during_a_write_spends_no_try(db, rowcall, confi
 def test_a_full_disk_spends_no_try(db, rowcall, configure):
     db.insert("a", "b")
     configure("DO $$ BEGIN RAISE disk_full; END $$", retry=[])
-    assert "unreachable: disk_full" in rowcall.once(code=1).stderr
+    assert "unreachable: SQLSTATE 53100, the server's disk is full" in rowcall.once(code=1).stderr
     assert failures(rowcall) == []
 
 

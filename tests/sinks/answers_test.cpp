@@ -89,7 +89,7 @@ TEST_CASE("an HTTP body is the answer of each event that wants it") {
 TEST_CASE("an HTTP answer that is wanted must be whole and within the limit") {
   const std::string longest(most_answer_bytes, 'x');
   CHECK(answered_with(response(200, longest), "").at(0).answer.size() == most_answer_bytes);
-  CHECK(answered_with(response(200, longest + "x"), "").at(0).reason ==
+  CHECK(answered_with(response(200, longest + "x"), "").at(0).reason.reveal() ==
         "HTTP 200, but the answer was cut short: it is longer than 1 MiB");
   CHECK(answered_with(response(200, longest + "x"), "", {false}).at(0).kind == delivered);
   CHECK(answered_with("HTTP/1.1 200 OK\r\nContent-Length: 9\r\n\r\n123", "").at(0).kind == failed);
@@ -97,20 +97,19 @@ TEST_CASE("an HTTP answer that is wanted must be whole and within the limit") {
 
 TEST_CASE("a status tells the worker whether to probe or to split") {
   const Outcome busy = answered_with(response(503, "", "Retry-After: 120\r\n"), "").at(0);
-  CHECK(busy.kind == unreachable);
-  CHECK(busy.was_answered);
+  CHECK(busy.kind == suspected_outage);
   CHECK(busy.retry_after == 120s);
   const Outcome refused = answered_with(response(422, "no"), "reject_on = [422]").at(0);
-  CHECK(refused.was_rejected);
-  CHECK(refused.for_good);
-  CHECK(refused.reason == "HTTP 422: no");
+  CHECK(refused.kind == rejected);
+  CHECK(refused.reason.sentence == "HTTP 422");
+  CHECK(refused.reason.reveal() == "HTTP 422: no");
 }
 
 TEST_CASE("a command's output is its answer, up to the limit") {
   CHECK(output_of("printf 'a\\n\\nb\\n'; echo noise >&2").answer == "a\n\nb");
   CHECK(output_of("echo unwanted", false).answer.empty());
   CHECK(output_of("head -c 1048576 /dev/zero").answer.size() == most_answer_bytes);
-  CHECK(output_of("head -c 3000000 /dev/zero").reason ==
+  CHECK(output_of("head -c 3000000 /dev/zero").reason.reveal() ==
         "the command's output, which a later sink reads, is longer than 1 MiB");
   CHECK(output_of("head -c 3000000 /dev/zero", false).kind == delivered);
   CHECK(output_of("echo half; exit 3").answer.empty());
@@ -138,8 +137,8 @@ TEST_CASE("an answer without a usable token spends no try, and is not shown") {
     const auto grant = http_client::Grant::from({200, body}, Time());
     CHECK(grant.token.empty());
     CHECK(grant.refusal.kind == unreachable);
-    CHECK(!grant.refusal.was_answered);
-    CHECK(grant.refusal.reason.find("canary") == std::string::npos);
+
+    CHECK(grant.refusal.reason.reveal().find("canary") == std::string::npos);
   }
 }
 

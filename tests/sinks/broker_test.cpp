@@ -5,7 +5,6 @@
 #include "core/error.hpp"
 #include "sinks/broker/broker_url.hpp"
 #include "sinks/broker/publisher.hpp"
-#include "sinks/outage.hpp"
 
 namespace rowcall {
 namespace {
@@ -30,7 +29,7 @@ struct ScriptedBroker final : Broker {
         if (body == "hang up" || body == "die") throw Error("closed");
         publication->outcome = body == "refuse" ? Outcome::failed("refused") : Outcome::delivered();
         if (body.starts_with("busy")) publication->outcome = Outcome::unreachable("busy");
-        if (body.starts_with("full")) publication->outcome = suspected_outage("full");
+        if (body.starts_with("full")) publication->outcome = Outcome::suspected_outage("full");
       }
     }
     void ping(Deadline /*deadline*/) override {}
@@ -55,8 +54,8 @@ struct ScriptedBroker final : Broker {
     for (const std::string& body : bodies) messages.push_back({.body = body});
     std::string summary;
     for (const Outcome& outcome : Publisher(broker, std::chrono::seconds(60)).send(messages)) {
-      summary += "dsuf"[static_cast<int>(outcome.kind)];
-      if (!outcome.reason.empty()) summary += "(" + outcome.reason + ")";
+      summary += "dsuuuf"[static_cast<int>(outcome.kind)];
+      if (!outcome.reason.empty()) summary += "(" + outcome.reason.reveal() + ")";
     }
     return summary;
   }

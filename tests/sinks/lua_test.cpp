@@ -18,7 +18,7 @@ std::string run(const std::string& source, std::string_view row = "{}", Duration
   try {
     return Script("script", source, limit).fire({Json::parse(row), {}, "insert"}, {}).returned.dump();
   } catch (const Error& error) {
-    return error.what();
+    return error.reveal();
   }
 }
 
@@ -29,7 +29,7 @@ std::string sql_for(const std::string& operation) {
     for (const auto& statement : statements_for(operations_in(returned), "t")) text += statement.text() + ";";
     return text;
   } catch (const Error& error) {
-    return error.what();
+    return error.reveal();
   }
 }
 
@@ -157,10 +157,12 @@ TEST_CASE("operations become statements with quoted names and bound values") {
 }
 
 TEST_CASE("a doubtful operation is refused") {
-  CHECK(sql_for("{op='delete', table='u', where={a=nil}}") == "operation 1: where may not be empty");
+  CHECK(sql_for("{op='delete', table='u', where={a=nil}}") ==
+        "operation 1: where may not be empty; a nil value is left out; `null` stands for NULL");
   CHECK(sql_for("{op='insert', table='public.t', row={}}") ==
         "operation 1: public.t is the event's own table");
-  CHECK(sql_for("{op='insert', table='u', row={['a\"']=1}}") == R"(operation 1: "a"" is not a valid name)");
+  CHECK(sql_for("{op='insert', table='u', row={['a\"']=1}}") ==
+        R"(operation 1: "a"" is not a valid name; quote it as in SQL: '"a"""')");
   CHECK(sql_for("{op='insert', table='u', values={}}") == R"(operation 1: insert takes no "values")");
   CHECK(sql_for("{op='merge', table='u'}") == R"(operation 1: op must be "insert", "update" or "delete")");
   CHECK(sql_for("7") == "the script returned a number, not nil, an operation or a list");

@@ -62,8 +62,9 @@ TEST_CASE("tries run side by side up to the concurrency") {
 }
 
 TEST_CASE("an excerpt is one short line of UTF-8 without secrets") {
-  CHECK(excerpt("\n a\r\n\tb\xff \xc3\xa9\x1b\xc3", Keep::start) == "a b \xc3\xa9 ");
-  CHECK(excerpt("\xc3\xa9" + std::string(399, 'x'), Keep::end) == "..." + std::string(399, 'x'));
+  CHECK(excerpt("\n a\r\n\tb\xff \xc3\xa9\x1b\xc3", Keep::start).reveal() == "a b \xc3\xa9 ");
+  CHECK(excerpt("\xc3\xa9" + std::string(399, 'x'), Keep::end).reveal() == "..." + std::string(399, 'x'));
   hide("excerpt-canary");
-  CHECK(excerpt(std::string(395, 'x') + "excerpt-canary", Keep::start) == std::string(395, 'x') + "[reda...");
+  CHECK(excerpt(std::string(395, 'x') + "excerpt-canary", Keep::start).reveal() ==
+        std::string(395, 'x') + "[reda...");
 }

@@ -9,6 +9,7 @@ import { jobsView } from "./jobs.js";
 import { keepFresh, refreshAtOnce } from "./refresh.js";
 import { rulesView } from "./rules.js";
 import { runsView } from "./runs.js";
+import { recall, remember } from "./storage.js";
 
 const views = new Map([
   ["jobs", jobsView],
@@ -22,6 +23,15 @@ const signInProblem = byId("sign-in-problem", HTMLElement);
 const tokenField = byId("token", HTMLInputElement);
 const signOut = byId("sign-out", HTMLElement);
 const offline = byId("offline", HTMLElement);
+
+/** @type {?boolean} Whether what has been drawn was for the read_token; null until something has. */
+let drawnReadOnly = null;
+
+// Only a new page is sure to keep nothing that the last token has fetched, in the views or in their modules.
+function startAfresh() {
+  main.hidden = true;
+  location.reload();
+}
 
 function currentView() {
   return views.get(currentAddress().view) ?? jobsView;
@@ -57,6 +67,10 @@ function showSummary({ names, unwell, version, read_only }) {
 function showFailure(failure) {
   if (failure instanceof WrongToken) {
     token.set(null);
+    if (drawnReadOnly !== null) {
+      remember("sign-in-problem", failure.message);
+      return startAfresh();
+    }
     signInProblem.textContent = failure.message;
     showConsole(false);
   } else {
@@ -71,6 +85,9 @@ async function fetchView() {
   const [view, { query }] = [currentView(), currentAddress()];
   const [overview, draw] = await Promise.all([get("jobs", view.jobsWanted(query)), view.load(query)]);
   return () => {
+    // The agent may have been told to take this token as its read_token.
+    if (drawnReadOnly === false && overview.read_only) return startAfresh();
+    drawnReadOnly = overview.read_only;
     showSummary(overview);
     draw(overview);
     showConsole(true);
@@ -98,7 +115,7 @@ signIn.addEventListener("submit", (event) => {
 });
 signOut.addEventListener("click", () => {
   token.set(null);
-  location.reload();
+  startAfresh();
 });
 document.addEventListener("keydown", (event) => {
   const search = currentView().section.querySelector("input[type=search]");
@@ -115,6 +132,9 @@ window.addEventListener("hashchange", () => {
   focusTitle();
   scrollTo(0, 0);
 });
+signInProblem.textContent = recall("sign-in-problem");
+remember("sign-in-problem", null);
+
 keepFresh(async () => {
   const draw = await fetchView().catch((failure) => () => showFailure(failure));
   return () => {

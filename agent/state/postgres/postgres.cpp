@@ -59,16 +59,17 @@ std::int64_t integer_in(std::string_view bytes) {
 }
 
 [[noreturn]] void throw_as_failure(const pg::Failure& failure, const std::string& location) {
-  const std::string message = fmt::format("cannot use the state in {}: {}", location, failure.what());
-  const std::string& code = failure.sqlstate();
+  // Events are bound as bytes that the server does not read, so its message quotes none.
+  const std::string message = fmt::format("cannot use the state in {}: {}", location, failure.reveal());
+  using enum pg::Cause;
   // A standby refuses writes, and tables that are not logged.
-  const bool is_standby = code == "25006" || code == "0A000";
-  if (is_standby)
+  if (failure.is(read_only, unsupported))
     throw Unavailable(message, "the state needs the primary; name all hosts in the connection string");
   if (failure.kind() != pg::Failure::Kind::refused) throw Unavailable(message, "nothing is lost meanwhile");
-  if (code == "42501") throw Failure(message, "`rowcall check` prints the GRANT that this role needs");
-  if (code == "53100") throw Failure(message, "make room on the server's disk; nothing is lost meanwhile");
-  if (code == "42P01")
+  if (failure.is(no_right)) throw Failure(message, "`rowcall check` prints the GRANT that this role needs");
+  if (failure.is(disk_full))
+    throw Failure(message, "make room on the server's disk; nothing is lost meanwhile");
+  if (failure.is(missing_table))
     throw Failure(message, "if the schema was dropped, restore it, or restart the agent to begin anew");
   throw Failure(message, failure.hint());
 }

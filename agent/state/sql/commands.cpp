@@ -89,6 +89,8 @@ void remove_done(Engine& state, std::int64_t sink) {
 using Discarded = std::map<std::int64_t, FinishedRun>;
 
 FinishedRun discarded_run(const Event& event, Attempts attempts = {}) {
+  // To discard a run is the way to be rid of its row, which those words may quote.
+  drop_outside_words(attempts);
   FinishedRun run = finished_run(event, std::move(attempts), now());
   run.skipped = true;
   run.reason = "discarded";

@@ -11,16 +11,24 @@ namespace {
 Health health_in(const Engine& state, const Query& row) {
   const auto* name = std::ranges::find(job_state_names, row.view(1));
   if (name == job_state_names.end()) throw state.damaged("the health of a job cannot be read");
-  return {static_cast<JobState>(name - job_state_names.begin()),
-          row.text(2),
-          row.text(3),
-          row.maybe_time(4),
-          row.maybe_time(5),
-          Duration(row.integer(6)),
-          row.maybe_time(7),
-          row.maybe_integer(8),
-          row.maybe_time(9),
-          row.maybe_time(10)};
+  Health health{static_cast<JobState>(name - job_state_names.begin()),
+                row.text(2),
+                row.text(3),
+                row.maybe_time(4),
+                row.maybe_time(5),
+                Duration(row.integer(6)),
+                row.maybe_time(7),
+                row.maybe_integer(8),
+                row.maybe_time(9),
+                row.maybe_time(10)};
+  // Only the error of a failing poll can quote the server.
+  if (health.state != JobState::failing) return health;
+  const Reason reason = Reason::from_saved(row.view(2));
+  health.error = reason.sentence;
+  health.error_in_full = reason.in_full;
+  // An earlier release has saved the server's hint too.
+  if (reason.in_full.reveal() == row.view(2)) health.hint.clear();
+  return health;
 }
 
 }  // namespace
@@ -115,8 +123,11 @@ void SqlStore::save_health(const std::map<std::int64_t, Health>& by_job) {
         "last_poll = ?4, caught_up_at = ?5, poll_time = ?6, oldest_pid = ?7, oldest_since = ?8, excused_at = "
         "?9, "
         "state_since = coalesce(CASE health.state WHEN ?1 THEN health.state_since END, ?10)",
-        name_of(health.state), redact(health.error), health.hint, health.last_poll, health.caught_up_at,
-        health.poll_time, health.oldest_pid, health.oldest_since, health.excused_at, now(), job, token);
+        name_of(health.state),
+        health.state == JobState::failing ? Reason(health.error, health.error_in_full).saved()
+                                          : redact(health.error),
+        health.hint, health.last_poll, health.caught_up_at, health.poll_time, health.oldest_pid,
+        health.oldest_since, health.excused_at, now(), job, token);
   }
   transaction.commit();
 }

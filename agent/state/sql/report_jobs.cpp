@@ -50,21 +50,24 @@ void add_configured_tables(const SavedJob* job, const JobConfig& config, JobRepo
 
 // Gives the error of the last saved run that has one.
 std::string add_run_errors(Engine& state, std::int64_t id, const SinkPlace& place, SinkReport& sink) {
+  const auto error_in = [](const Query& run) {
+    return Reason::from_saved(run.view(0)).pointing_to(runs_command(run.view(1)));
+  };
   const auto first_error = [&](std::string_view sql) {
     for (auto rows = state.scan(sql, id); rows.next();) {
-      if (!place.done.contains(rows.integer(1))) return rows.text(0);
+      if (!place.done.contains(rows.integer(2))) return error_in(rows);
     }
     return std::string();
   };
-  std::string last =
-      first_error("SELECT error, position FROM runs WHERE sink = ? AND error <> '' ORDER BY position DESC");
+  std::string last = first_error(
+      "SELECT error, event_id, position FROM runs WHERE sink = ? AND error <> '' ORDER BY position DESC");
   if (last.empty()) return last;
-  if (auto failed =
-          state.query("SELECT error FROM runs WHERE sink = ? AND failed = 1 ORDER BY since DESC LIMIT 1", id);
+  if (auto failed = state.query(
+          "SELECT error, event_id FROM runs WHERE sink = ? AND failed = 1 ORDER BY since DESC LIMIT 1", id);
       failed.next())
-    sink.failed_run_error = failed.text(0);
+    sink.failed_run_error = error_in(failed);
   sink.retrying_run_error = first_error(
-      "SELECT error, position FROM runs {INDEXED BY runs_due|} "
+      "SELECT error, event_id, position FROM runs {INDEXED BY runs_due|} "
       "WHERE sink = ? AND due IS NOT NULL AND tries > 0 AND error <> '' ORDER BY due DESC");
   return last;
 }
@@ -106,7 +109,8 @@ void add_sink(Engine& state, const Query& row, JobDraft& draft) {
 
   const bool has_runs = count(run_waits) + count(run_has_failed) + count(run_awaits_first_step) > 0;
   const std::string run_error = has_runs ? add_run_errors(state, row.integer(id), place, sink) : "";
-  sink.error = place.outage.empty() ? run_error : place.outage;
+  sink.error =
+      place.outage.empty() ? run_error : place.outage.pointing_to(runs_command(draft.report.name, sink.name));
   sink.outage_since = row.maybe_time(outage_since);
   const HealthSettings& job = draft.report.standing.settings;
   const HealthSettings::Sink* settings = job.find_sink(sink.name);

@@ -3,7 +3,6 @@
 
 #include "agent/state/event_codec.hpp"
 #include "agent/state/history_codec.hpp"
-#include "agent/state/row_mask.hpp"
 #include "agent/state/run_matcher.hpp"
 #include "agent/state/run_selection.hpp"
 #include "agent/state/sql/backend.hpp"
@@ -45,10 +44,8 @@ class SinkRuns {
         matcher_(filter, job_name_, sink_name_),
         place_(place_in(sink)),
         first_steps_(sink.is_null(first_sink_name) ? std::nullopt : std::optional(FirstSteps(state, sink_))),
-        waits_for_first_("waits for sink \"" + sink.text(first_sink_name) + '"'),
-        // An outage's words may quote any row.
-        outage_(filter.masks_row_values && !place_.outage.empty() ? "the sink is unreachable"
-                                                                  : place_.outage),
+        waits_for_first_(Reason("waits for sink \"" + sink.text(first_sink_name) + '"').saved()),
+        outage_(place_.outage.saved()),
         since_(filter.since.value_or(Time::min())) {}
 
   void offer_finished(RunSelection& selection) const {
@@ -165,16 +162,10 @@ class SinkRuns {
       if (place_.done.contains(position) || !selection.admits(position_of(run))) continue;
       const Event event = EventReader(rows.view(8)).next();
       const bool waits = run.status == RunStatus::queued && awaits_first_step(position);
-      std::string error = waits ? waits_for_first_ : rows.text(3);
       std::string attempts;
-      if (waits || filter_.masks_row_values) {
-        Attempts list = decode_attempts(run.attempts, run.error);
-        if (filter_.masks_row_values) {
-          if (!waits) error = mask_row_values(error, event);
-          for (Attempt& attempt : list) attempt.detail = mask_row_values(attempt.detail, event);
-        }
-        attempts = encode_attempts(list, error);
-        run.error = error;
+      if (waits) {
+        attempts = encode_attempts(decode_attempts(run.attempts, run.error), waits_for_first_);
+        run.error = waits_for_first_;
         run.attempts = attempts;
       }
       offer_unfinished(selection, run, event, rows.maybe_time(7));
@@ -207,18 +198,21 @@ class SinkRuns {
   }
 
   RunReport report_of(const RunView& run) const {
-    RunReport report{.id = run.id.text(),
-                     .job = job_name_,
-                     .sink = sink_name_,
-                     .status = std::string(name_of(run.status)),
-                     .tries = run.tries,
-                     .error = std::string(run.error),
-                     .duration = run.tries > 0 ? std::optional(run.duration) : std::nullopt,
-                     .time = run.time,
-                     .found = run.found,
-                     .table = std::string(run.table),
-                     .key = parse_key(run.key),
-                     .attempts = decode_attempts(run.attempts, run.error)};
+    const Reason error = Reason::from_saved(run.error);
+    RunReport report{
+        .id = run.id.text(),
+        .job = job_name_,
+        .sink = sink_name_,
+        .status = std::string(name_of(run.status)),
+        .tries = run.tries,
+        .error = filter_.with_outside_words ? error.reveal() : error.pointing_to(runs_command(run.id.text())),
+        .duration = run.tries > 0 ? std::optional(run.duration) : std::nullopt,
+        .time = run.time,
+        .found = run.found,
+        .table = std::string(run.table),
+        .key = parse_key(run.key),
+        .attempts = decode_attempts(run.attempts, run.error)};
+    if (!filter_.with_outside_words) drop_outside_words(report.attempts);
     if (run.status == RunStatus::ok) report.attempts.push_back({run.time});
     return report;
   }

@@ -180,7 +180,7 @@ class SqlSinkStore : public SinkStore {
                         .since = rows.time(2),
                         .tries = static_cast<int>(rows.integer(3)),
                         .saved = true,
-                        .error = rows.text(4),
+                        .error = Reason::from_saved(rows.view(4)),
                         .duration = Duration(rows.integer(5)),
                         .is_blamed = rows.integer(6) != 0,
                         .first_step = steps.of(rows.integer(0)),
@@ -248,7 +248,7 @@ class SqlSinkStore : public SinkStore {
       run_state = still_waits ? run_awaits_first_step : run_waits;
       due = still_waits ? std::nullopt : std::optional(time);
     }
-    const std::string error = redact(run.error);
+    const std::string error = run.error.saved();
     const std::string attempts = encode_attempts(run.attempts, error);
     if (run.saved) {
       // Even an update that changes nothing would write the pages of the indexes.
@@ -296,7 +296,7 @@ SinkPlace place_in(const Query& row) {
                numbers[4],
                numbers[5],
                numbers[6]};
-  return {row.integer(0),    positions(1), positions(2), row.text(3),
+  return {row.integer(0),    positions(1), positions(2), Reason::from_saved(row.view(3)),
           row.maybe_time(4), positions(5), probing,      row.maybe_time(7)};
 }
 
@@ -314,9 +314,9 @@ void write_place(Engine& state, std::int64_t sink, const SinkPlace& place) {
       "UPDATE sinks SET position = ?, passed = ?, running = ?, outage = ?4, not_before = ?, done = ?, "
       "probing = ?, last_sent = ?, "
       "outage_since = CASE WHEN ?4 <> '' THEN coalesce(outage_since, ?) END WHERE id = ?",
-      place.position, Blob{encode(place.passed.bounds())}, Blob{encode(place.running.bounds())}, place.outage,
-      place.not_before, Blob{encode(place.done.bounds())}, Blob{encode(probing)}, place.last_sent, now(),
-      sink);
+      place.position, Blob{encode(place.passed.bounds())}, Blob{encode(place.running.bounds())},
+      place.outage.saved(), place.not_before, Blob{encode(place.done.bounds())}, Blob{encode(probing)},
+      place.last_sent, now(), sink);
 }
 
 void move_place(Engine& state, std::int64_t job, std::int64_t sink, std::int64_t from,

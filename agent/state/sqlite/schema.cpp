@@ -482,8 +482,8 @@ void pack_finished_runs(Sqlite& state) {
                                  sink);
          rows.next();) {
       runs.push_back({EventId::parse(rows.view(0)).value_or(EventId()), rows.integer(1) != 0,
-                      static_cast<int>(rows.integer(2)), rows.text(3), Duration(rows.integer(4)),
-                      rows.time(5), rows.time(5)});
+                      static_cast<int>(rows.integer(2)), Reason::from_saved(rows.view(3)),
+                      Duration(rows.integer(4)), rows.time(5), rows.time(5)});
     }
     write_history(state, sink, runs);
   }

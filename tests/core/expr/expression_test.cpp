@@ -17,7 +17,7 @@ std::string outcome(const std::string& source) {
     const auto result = Expression::parse(source).evaluate(order);
     return result ? result->dump() : "";
   } catch (const Error& error) {
-    return error.what();
+    return error.reveal();
   }
 }
 

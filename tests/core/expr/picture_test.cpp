@@ -13,7 +13,7 @@ std::string result_of(const std::string& source) {
   try {
     return Expression::parse(source).evaluate(std::nullopt).value_or(Json("nothing")).text();
   } catch (const Error& error) {
-    const std::string message = error.what();
+    const std::string message = error.reveal();
     return message.substr(message.find("`: ") + 3);
   }
 }

@@ -117,16 +117,39 @@ TEST_CASE("parameters are numbered across the parts of a statement") {
   CHECK(whole.params() == std::vector<std::optional<std::string>>{"1", std::nullopt});
 }
 
-TEST_CASE("a server's error becomes one line without the statement") {
-  const auto failure = statement_failure(
-      "ERROR:  42703: column \"x\" does not exist\nLINE 1: SELECT x\n  ^\nHINT:  Try y.\nLOCATION:  f, "
-      "a.c:1\n",
-      true);
+TEST_CASE("a server's error becomes one line, with a cause") {
+  const auto failure = statement_failure({.message = "column \"x\" does not exist\nmore",
+                                          .sqlstate = "42703",
+                                          .hint = "Try y.",
+                                          .has_position = true},
+                                         true);
   CHECK(std::string(failure.what()) == "column \"x\" does not exist");
-  CHECK(failure.sqlstate() == "42703");
+  CHECK(failure.cause() == Cause::missing_column);
+  CHECK(failure.blames_statement());
   CHECK(failure.hint() == "Try y.");
-  CHECK(statement_failure("ERROR:  57014: canceling statement", true).kind() == Failure::Kind::timeout);
-  CHECK(statement_failure("FATAL:  57P01: terminating", false).kind() == Failure::Kind::lost);
+  CHECK(statement_failure({"canceling statement", "57014"}, true).kind() == Failure::Kind::timeout);
+  CHECK(statement_failure({"terminating", "57P01"}, false).kind() == Failure::Kind::lost);
+  CHECK(statement_failure({"terminating", "57P01"}, false).is_servers_trouble());
+  CHECK(statement_failure({"invalid memory alloc request size 7", "XX000"}, true).is(Cause::too_large));
+}
+
+TEST_CASE("a server's message counts as outside words unless it can hold names alone") {
+  const auto is_withheld = [](ErrorFields fields) {
+    fields.message = "said";
+    fields.hint = "hinted";
+    const Failure failure = statement_failure(fields, true);
+    CHECK(failure.reveal().starts_with("said"));
+    CHECK((failure.what() == std::string("said")) == (failure.hint() == "hinted"));
+    return failure.hint().empty();
+  };
+  for (const char* code : {"22P02", "22003", "P0001", "42P01", "42601", "XX000", "0A000", "AB123"})
+    CHECK(is_withheld({.sqlstate = code}));
+  for (const char* code : {"42501", "23505", "57014", "55P03", "40001", "53100", "25006"}) {
+    CHECK_FALSE(is_withheld({.sqlstate = code}));
+    CHECK(is_withheld({.sqlstate = code, .routine = "exec_stmt_raise", .has_context = true}));
+  }
+  CHECK_FALSE(is_withheld({.sqlstate = "42P01", .has_position = true}));
+  CHECK_FALSE(is_withheld({.sqlstate = "57014", .routine = "ProcessInterrupts", .has_context = true}));
 }
 
 }  // namespace
