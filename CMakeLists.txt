@@ -47,15 +47,28 @@ endfunction()
 file(CONFIGURE OUTPUT generated/empty.cpp CONTENT "")
 add_precompiled_headers(common_headers ${PROJECT_BINARY_DIR}/generated/empty.cpp)
 
+# Each sinks/NAME/NAME_sink.cpp is a type of sink, and is built unless its ROWCALL_WITH_NAME is off.
+file(GLOB sink_files CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR}/sinks sinks/*/*_sink.cpp)
+foreach(file ${sink_files})
+  cmake_path(GET file PARENT_PATH type)
+  string(TOUPPER ROWCALL_WITH_${type} option)
+  if(NOT file STREQUAL "${type}/${type}_sink.cpp")
+    continue()
+  elseif(DEFINED ${option} AND NOT ${option})
+    list(APPEND absent_sink_types ${type})
+    string(APPEND sink_types "ABSENT_SINK_TYPE(${type})\n")
+  else()
+    string(APPEND sink_types "BUILT_SINK_TYPE(${type})\n")
+  endif()
+endforeach()
+file(CONFIGURE OUTPUT generated/sink_types.inc CONTENT "${sink_types}")
+
 # One static library for each code folder, made of every source file below it, with a unit for each subfolder.
 function(add_folder folder)
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${folder}/*.cpp)
   list(FILTER sources EXCLUDE REGEX "/agent/main\\.cpp$")
-  foreach(broker REDIS AMQP KAFKA NATS)
-    if(NOT ROWCALL_WITH_${broker})
-      string(TOLOWER ${broker} name)
-      list(FILTER sources EXCLUDE REGEX "/sinks/${name}/[^/]*$")
-    endif()
+  foreach(type ${absent_sink_types})
+    list(FILTER sources EXCLUDE REGEX "/sinks/${type}/[^/]*$")
   endforeach()
   foreach(source ${sources})
     cmake_path(GET source PARENT_PATH parent)
@@ -78,10 +91,7 @@ add_folder(agent PUBLIC rowcall_cursor rowcall_sinks
   PRIVATE SQLite::SQLite3 PkgConfig::systemd PkgConfig::microhttpd PkgConfig::zlib PkgConfig::brotli
           PkgConfig::zstd prometheus-cpp::core date::date-tz OpenSSL::Crypto)
 
-foreach(broker REDIS AMQP KAFKA NATS)
-  set_property(SOURCE sinks/registry.cpp APPEND
-    PROPERTY COMPILE_DEFINITIONS ROWCALL_WITH_${broker}=$<BOOL:${ROWCALL_WITH_${broker}}>)
-endforeach()
+target_include_directories(rowcall_sinks PRIVATE ${PROJECT_BINARY_DIR}/generated)
 set_property(SOURCE core/version.cpp PROPERTY COMPILE_DEFINITIONS ROWCALL_VERSION="${PROJECT_VERSION}")
 include(cmake/console.cmake)
 

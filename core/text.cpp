@@ -35,6 +35,23 @@ std::string_view trimmed(std::string_view text) {
   return text.substr(0, text.find_last_not_of(space) + 1);
 }
 
+std::optional<std::string> take_quoted(std::string_view& text) {
+  std::string inside;
+  for (std::size_t at = 1; at < text.size(); ++at) {
+    if (text[at] == text[0] && (++at == text.size() || text[at] != text[0])) {
+      text.remove_prefix(at);
+      return inside;
+    }
+    inside += text[at];
+  }
+  return std::nullopt;
+}
+
+std::string_view without_byte_order_mark(std::string_view text) {
+  constexpr std::string_view mark = "\xEF\xBB\xBF";
+  return text.substr(text.starts_with(mark) ? mark.size() : 0);
+}
+
 std::string count_of(std::int64_t number, std::string_view noun) {
   return fmt::format("{} {}{}", number, noun, number == 1 ? "" : "s");
 }

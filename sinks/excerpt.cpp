@@ -1,8 +1,9 @@
 #include "sinks/excerpt.hpp"
 
+#include <algorithm>
 #include <cwchar>
-#include <locale>
 
+#include "core/event/json_text.hpp"
 #include "core/settings/secret.hpp"
 
 namespace rowcall {
@@ -10,22 +11,20 @@ namespace {
 
 constexpr std::size_t longest_excerpt = 400;
 
-std::string without_bad_utf8(std::u8string_view bytes) {
-  const auto& utf8 = std::use_facet<std::codecvt<char32_t, char8_t, std::mbstate_t>>(std::locale::classic());
+std::string without_bad_utf8(std::string_view bytes) {
   std::string text;
   while (!bytes.empty()) {
-    std::mbstate_t state{};
-    const int good = utf8.length(state, bytes.begin(), bytes.end(), bytes.size());
-    text.append(bytes.begin(), bytes.begin() + good);
-    bytes.remove_prefix(good > 0 ? good : 1);
+    const std::size_t length = utf8_length(bytes);
+    text += bytes.substr(0, length);
+    bytes.remove_prefix(std::max<std::size_t>(length, 1));
   }
   return text;
 }
 
 std::string short_line(std::string_view output, Keep keep) {
-  std::u8string line;
-  for (const char8_t byte : redact(output)) {
-    if (byte > ' ' && byte != 0x7f) {
+  std::string line;
+  for (const char byte : redact(output)) {
+    if (static_cast<unsigned char>(byte) > ' ' && byte != 0x7f) {
       line += byte;
     } else if (!line.empty() && line.back() != ' ') {
       line += ' ';

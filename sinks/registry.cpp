@@ -3,49 +3,68 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <array>
+#include <charconv>
 #include <chrono>
 #include <optional>
 #include <string_view>
 
 #include "core/error.hpp"
+#include "core/text.hpp"
 #include "sinks/batch.hpp"
-#include "sinks/keys.hpp"
 
 namespace rowcall {
+
+// The build writes this file, with a line for each folder.
+#define BUILT_SINK_TYPE(name) SinkType name##_sink_type();
+#define ABSENT_SINK_TYPE(name)
+#include "sink_types.inc"
+#undef BUILT_SINK_TYPE
+#undef ABSENT_SINK_TYPE
+
 namespace {
 
 using namespace std::chrono_literals;
 
 constexpr Duration longest_timeout = 24h;
 
-struct SinkType {
-  std::string_view name;
-  std::unique_ptr<Sink> (*parse)(const SinkInput&);  // Null if it was left out of this build.
-  std::optional<BodyFormat> format;                  // The default; nothing if it takes no body.
-  bool takes_batch = false;
-  std::string_view replaces_body;  // A key of its own that makes `body` needless.
-};
+// Tables are easier to read with a key to a line.
+// clang-format off
+const SettingKeys& common_sink_keys() {
+  using namespace forms;
+  static const SettingKeys keys{
+      {"when", text(), "A further JSONata condition, for this sink alone."},
+      {"retry", list_of(quantity()), "The waits between tries.",
+       by_default(Json::Array{"30s", "2m", "10m", "1h"})},
+      {"give_up_after", quantity(), "A run this long overdue fails without a try."},
+      {"timeout", quantity(), "The limit for one try.", by_default("60s")},
+      {"concurrency", integer(1, 256), "Tries in flight for each job.", by_default(1)},
+      {"on_failure", choice({"continue", "block"}), "\"block\" holds later events until a failed run is resolved."},
+      {"rate", text(), "The most tries in a time, such as \"5/s\" or \"100/m\"."},
+      {"batch_wait", quantity(), "How long a batch may wait to fill."},
+      {"after", text(), "Another sink of the job, which delivers first. Its answer is $Answer."}};
+  return keys;
+}
 
-constexpr std::array sink_types{
-    SinkType{"shell", parse_shell_sink, BodyFormat::json, true},
-    SinkType{"http", parse_http_sink, BodyFormat::json, true},
-    SinkType{"file", parse_file_sink, BodyFormat::json},
-    SinkType{"redis", ROWCALL_WITH_REDIS ? parse_redis_sink : nullptr, BodyFormat::json, false, "key"},
-    SinkType{"amqp", ROWCALL_WITH_AMQP ? parse_amqp_sink : nullptr, BodyFormat::json},
-    SinkType{"kafka", ROWCALL_WITH_KAFKA ? parse_kafka_sink : nullptr, BodyFormat::json},
-    SinkType{"nats", ROWCALL_WITH_NATS ? parse_nats_sink : nullptr, BodyFormat::json},
-    SinkType{"sql", parse_sql_sink, std::nullopt},
-    SinkType{"lua", parse_lua_sink, std::nullopt},
-    SinkType{"email", parse_email_sink, BodyFormat::text, true, "html"},
-};
+const SettingKeys& body_keys() {
+  using namespace forms;
+  static const SettingKeys keys{
+      {"body", anything(), "A template, or a table or list of them. Default: the row."},
+      {"format", choice({"json", "ndjson", "form", "text"}), "Decides the body's escaping and content type."}};
+  return keys;
+}
+
+const SettingKeys& batch_keys() {
+  using namespace forms;
+  static const SettingKeys keys{
+      {"batch", integer(1, 10'000), "The most events in one try.", by_default(1)},
+      {"batch_body", anything(), "A template for the whole batch, which reads $Events."}};
+  return keys;
+}
+// clang-format on
 
 const SettingKeys& type_key() {
-  static const SettingKeys keys = [] {
-    std::vector<std::string> names(sink_types.size());
-    std::ranges::transform(sink_types, names.begin(), &SinkType::name);
-    return SettingKeys{{"type", forms::choice(names), "The kind of receiver.", SettingKey::required}};
-  }();
+  static const SettingKeys keys{
+      {"type", forms::choice(names_in(sink_types())), "The kind of receiver.", forms::required}};
   return keys;
 }
 
@@ -53,7 +72,7 @@ const SinkType* read_type(Section& section) {
   if (!section.require("type", "for example, type = \"http\"")) return nullptr;
   const auto name = section.choice("type");
   if (!name) return nullptr;
-  const SinkType* type = &*std::ranges::find(sink_types, *name, &SinkType::name);
+  const SinkType* type = &sink_type_named(*name);
   if (type->parse != nullptr) return type;
   section.error("type", fmt::format("this rowcall was built without the {} sink", *name),
                 "install the packaged rowcall, or build with every ROWCALL_WITH_ option on");
@@ -96,7 +115,7 @@ void read_body(Section& section, const SinkType& type, SinkSettings& settings) {
 void read_batch(Section& section, const SinkType& type, SinkSettings& settings) {
   if (!type.takes_batch) {
     for (const char* key : {"batch", "batch_body"})
-      refuse_key(section, key, type, "only shell, http and email sinks take it");
+      refuse_key(section, key, type, "only " + sink_types_with(&SinkType::takes_batch) + " sinks take it");
     return;
   }
   settings.batch = static_cast<std::size_t>(section.integer("batch").value_or(1));
@@ -113,8 +132,7 @@ void read_batch(Section& section, const SinkType& type, SinkSettings& settings) 
 }
 
 std::vector<Duration> read_retry(Section& section) {
-  const Setting* retry = section.get("retry");
-  if (retry == nullptr) return {30s, 2min, 10min, 1h};
+  const Setting* retry = section.get_or_default("retry");
   std::vector<Duration> waits;
   // A bare number could be a count of tries as well as seconds.
   if (retry->type != Setting::Type::array) {
@@ -128,12 +146,49 @@ std::vector<Duration> read_retry(Section& section) {
   return waits;
 }
 
+Stopwatch::duration parse_rate(const std::string& text) {
+  double count = 0;
+  const std::string_view unit(
+      std::from_chars(text.data(), text.data() + text.size(), count, std::chars_format::fixed).ptr,
+      text.data() + text.size());
+  if (unit.size() == text.size() || (unit != "/s" && unit != "/m" && unit != "/h"))
+    throw Error(fmt::format("\"{}\" is not a rate", text), R"(write "5/s", "100/m" or "1000/h")");
+  if (!(count >= 0.001 && count <= 1'000'000)) throw Error("the number must be from 0.001 to 1000000");
+  const std::chrono::duration<double> period = unit == "/s" ? 1s : unit == "/m" ? 60s : 3600s;
+  return std::chrono::ceil<Stopwatch::duration>(period / count);
+}
+
+void read_batch_wait(Section& section, SinkSettings& sink) {
+  sink.batch_wait = section.duration("batch_wait", Duration(1));
+  if (!sink.batch_wait || sink.type.empty()) return;
+  if (sink.batch == 1) {
+    section.error("batch_wait", "batch_wait has no effect without a batch", "add batch = 100, for example");
+  } else if (sink.give_up_after && *sink.give_up_after <= *sink.batch_wait) {
+    section.error("batch_wait", "batch_wait must be shorter than give_up_after",
+                  "otherwise a run fails while it waits for its batch");
+  }
+}
+
+void read_after(Section& section, SinkSettings& sink) {
+  const std::optional<std::string> after = section.text("after");
+  if (after && after->empty()) section.error("after", "after is empty", "name a sink of the same job");
+  sink.after = after.value_or("");
+  // JSONata has no other way to spell a variable, and an answer that nobody reads is not worth saving.
+  const bool names_answer = section.table().to_json().dump().find("$Answer") != std::string::npos;
+  sink.reads_answer = names_answer && !sink.after.empty();
+  if (names_answer && !section.has("after"))
+    section.warn("after", "$Answer has no value without after",
+                 R"(name the sink that answers, as in after = "erp")");
+}
+
 void read_delivery(Section& section, SinkSettings& settings) {
+  if (const Setting* rate = section.get("rate"))
+    settings.gap = section.attempt(*rate, [&] { return parse_rate(rate->to_json().text()); });
   settings.when = section.expression("when");
   if (settings.when) refuse_all_events(section, *section.get("when"), {*settings.when});
   settings.retry = read_retry(section);
   settings.give_up_after = section.duration("give_up_after", 1ms);
-  settings.timeout = section.duration("timeout", 1ms).value_or(settings.timeout);
+  settings.timeout = section.duration("timeout", 1ms).value_or(longest_timeout);
   if (settings.timeout > longest_timeout) section.error("timeout", "timeout must be at most 24h");
   settings.concurrency = static_cast<std::size_t>(section.integer("concurrency").value_or(1));
   settings.block_on_failure = section.choice("on_failure") == "block";
@@ -141,10 +196,39 @@ void read_delivery(Section& section, SinkSettings& settings) {
 
 }  // namespace
 
-SinkConfig parse_sink(const std::string& name, Section& section, const std::vector<pg::Database>& databases,
-                      std::optional<Stopwatch::duration> gap) {
+const std::vector<SinkType>& sink_types() {
+  static const std::vector<SinkType> types = [] {
+    std::vector<SinkType> all;
+#define BUILT_SINK_TYPE(type) all.emplace_back(type##_sink_type()).name = #type;
+#define ABSENT_SINK_TYPE(type) all.push_back({#type});
+#include "sink_types.inc"
+    return all;
+  }();
+  return types;
+}
+
+const SinkType& sink_type_named(std::string_view name) {
+  return *std::ranges::find(sink_types(), name, &SinkType::name);
+}
+
+std::string sink_types_with(bool SinkType::*trait) {
+  std::vector<std::string> names;
+  for (const SinkType& type : sink_types()) {
+    if (type.*trait) names.push_back(type.name);
+  }
+  std::string list = quoted_list(names, "and");
+  std::erase(list, '"');
+  return list;
+}
+
+const pg::Database* database_for(Section& section, const std::vector<pg::Database>& databases) {
+  const auto name = section.text("database");
+  const auto place = name ? section.refer("database", "database", *name, names_in(databases)) : std::nullopt;
+  return place ? &databases[*place] : nullptr;
+}
+
+SinkConfig parse_sink(const std::string& name, Section& section, const std::vector<pg::Database>& databases) {
   SinkConfig config;
-  config.gap = gap;
   config.name = name;
   config.place = section.table().place;
   for (const SettingKeys* keys : {&type_key(), &common_sink_keys(), &body_keys(), &batch_keys()})
@@ -153,23 +237,25 @@ SinkConfig parse_sink(const std::string& name, Section& section, const std::vect
   read_delivery(section, config);
   if (type != nullptr) {
     config.type = type->name;
-    section.define(keys_of_sink_type(type->name));
+    section.define(type->keys);
     read_body(section, *type, config);
     read_batch(section, *type, config);
     config.sink = type->parse({section, config, databases});
-    section.refuse_unknown_keys();
   } else {
     config.body_is_default = false;  // Spares the jobs that use it a second, misleading error.
   }
+  read_batch_wait(section, config);
+  read_after(section, config);
+  if (type != nullptr) section.refuse_unknown_keys();
   return config;
 }
 
 Json sink_schema() {
   Json::Array by_type;
-  for (const SinkType& type : sink_types) {
+  for (const SinkType& type : sink_types()) {
     SettingKeys keys = type_key();
     const auto add = [&](const SettingKeys& more) { keys.insert(keys.end(), more.begin(), more.end()); };
-    add(keys_of_sink_type(type.name));
+    add(type.keys);
     add(common_sink_keys());
     if (type.format) add(body_keys());
     if (type.takes_batch) add(batch_keys());

@@ -146,6 +146,7 @@ class Sink {
     bool drops_repeats = false;  // A stream takes only the first message with an event's id.
     // The receiver may write to the job's table, and such a write cannot be told from anyone else's.
     bool may_write_back = false;
+    bool has_rules_table = false;
   };
 
   virtual ~Sink() = default;
@@ -176,7 +177,7 @@ struct SinkSettings {
   std::optional<Expression> when;
   std::vector<Duration> retry;
   std::optional<Duration> give_up_after;
-  Duration timeout = std::chrono::seconds(60);
+  Duration timeout{};
   std::size_t concurrency = 1;
   bool block_on_failure = false;
   std::size_t batch = 1;
@@ -196,6 +197,8 @@ inline Problem problem_of(const SinkSettings& settings, const Error& error) {
 
 struct SinkConfig : SinkSettings {
   std::shared_ptr<const Sink> sink;
+
+  bool has_rules_table() const { return sink && sink->traits().has_rules_table; }
 };
 
 // What a type of sink parses its own keys from. Problems go to the section.

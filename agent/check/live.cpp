@@ -5,7 +5,7 @@
 #include "agent/check/advice.hpp"
 #include "agent/check/catalog.hpp"
 #include "agent/check/checks.hpp"
-#include "agent/check/rule_sources.hpp"
+#include "agent/rules/rule_sources.hpp"
 #include "core/zones/zone.hpp"
 
 namespace rowcall {
@@ -74,27 +74,6 @@ void check_sink(const SinkConfig& sink, Findings& findings) {
   }
 }
 
-void check_rules(const SinkConfig& sink, const Config& config, Findings& findings) {
-  const lua::RulesTable* table = lua::rules_table_of(sink);
-  if (table == nullptr) return;
-  std::vector<lua::Rule> rules;
-  try {
-    pg::Connection connection(table->database());
-    rules = table->list(connection);
-  } catch (const Error&) {
-    return;  // The sink's own check has reported it.
-  }
-  const auto sources = rule_sources(config, *table, rules);
-  for (const lua::Rule& rule : rules) {
-    for (const Error& misfit : lua::misfits_of(rule, sources)) {
-      findings.problems.warn(
-          sink.place,
-          fmt::format("sink \"{}\": rule {}: {}", sink.name, Json(rule.name).dump(), misfit.what()),
-          misfit.hint());
-    }
-  }
-}
-
 }  // namespace
 
 void check_live(const Config& config, Findings& findings) {
@@ -103,7 +82,7 @@ void check_live(const Config& config, Findings& findings) {
   for (const auto& database : config.databases) check_database(database, config, findings);
   for (const auto& sink : config.sinks) {
     check_sink(*sink, findings);
-    check_rules(*sink, config, findings);
+    check_rules(*sink, config, findings.problems);
   }
   check_alert_sinks(config, findings);
 }

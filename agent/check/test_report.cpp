@@ -6,7 +6,7 @@
 #include <array>
 #include <sstream>
 
-#include "agent/config/delivery.hpp"
+#include "agent/config/steps.hpp"
 #include "agent/delivery/message_builder.hpp"
 #include "agent/health/alert.hpp"
 #include "agent/pipeline/conditions.hpp"

@@ -8,7 +8,10 @@
 #include "agent/check/likeliest_cursor.hpp"
 #include "agent/commands/command.hpp"
 #include "core/pg/name_hints.hpp"
+#include "core/settings/units.hpp"
+#include "core/text.hpp"
 #include "cursor/read/row_sql.hpp"
+#include "sinks/registry.hpp"
 
 namespace rowcall {
 namespace {
@@ -107,10 +110,11 @@ void print_database(const Subject& subject, const std::string& written, bool has
 void print_cursor(const Subject& subject) {
   const bool watches_changes = subject.spec.keeps_copy;
   if (subject.spec.cursor) {
-    comment(
-        watches_changes
-            ? "Each poll finds the rows whose value here has risen. A sweep finds deletes, every 5 minutes."
-            : "Its value must rise with each new row.");
+    comment(watches_changes
+                ? fmt::format(
+                      "Each poll finds the rows whose value here has risen. A sweep finds deletes, every {}.",
+                      format_duration(JobConfig().sweep_every(subject.spec)))
+                : "Its value must rise with each new row.");
     fmt::print("cursor = {}\n", pg::as_toml_string(subject.spec.cursor->text()));
   } else {
     comment(watches_changes
@@ -174,7 +178,7 @@ void print_job(const Subject& subject, const std::optional<std::string>& channel
 
 void print_sink(const Subject& subject) {
   fmt::print("\n[sinks.{}-out]\n", subject.job);
-  comment("Prints each event. Other types: shell, http, redis, amqp, kafka, nats, sql, lua, email.");
+  comment("Prints each event. The types are " + quoted_list(names_in(sink_types()), "and") + '.');
   fmt::print("type = \"file\"\npath = \"-\"\n");
   if (!subject.spec.keeps_copy) return;
   comment("The kind of event, with the row's old and new values.");

@@ -3,7 +3,7 @@
 #include <thread>
 
 #include "agent/commands/command.hpp"
-#include "agent/config/delivery.hpp"
+#include "agent/config/steps.hpp"
 #include "agent/pipeline/replay.hpp"
 #include "agent/service/progress_line.hpp"
 #include "agent/state/store.hpp"

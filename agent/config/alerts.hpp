@@ -9,7 +9,7 @@
 namespace rowcall {
 
 // Fills in `config.alert_jobs`. The sinks have been read.
-void read_alerts(Section& agent, Config& config, bool all_read);
+void read_alerts(Section& agent, Config& config);
 
 // Such a name is "alerts:SINK", which no configured job can have.
 bool is_alert_job(std::string_view name);

@@ -7,12 +7,13 @@
 #include <iterator>
 
 #include "agent/config/alerts.hpp"
-#include "agent/config/delivery.hpp"
 #include "agent/config/files.hpp"
 #include "agent/config/job.hpp"
 #include "agent/config/keys.hpp"
 #include "agent/config/state.hpp"
+#include "agent/config/steps.hpp"
 #include "agent/config/vars.hpp"
+#include "sinks/registry.hpp"
 
 namespace rowcall {
 namespace {
@@ -90,7 +91,7 @@ pg::Database read_database(const Setting& table, Reading& reading) {
 
 std::shared_ptr<const SinkConfig> read_sink(const Setting& table, const Config& config, Reading& reading) {
   Section section(table, fmt::format("sink \"{}\"", table.key), reading);
-  auto sink = std::make_shared<SinkConfig>(read_sink_keys(section, config.databases));
+  auto sink = std::make_shared<SinkConfig>(parse_sink(table.key, section, config.databases));
   std::move(reading.names.begin(), reading.names.end(), std::back_inserter(sink->names));
   reading.names.clear();
   return sink;
@@ -110,6 +111,14 @@ std::shared_ptr<const JobConfig> Config::find_job(std::string_view name) const {
   return found != jobs.end() ? *found : nullptr;
 }
 
+std::shared_ptr<const SinkConfig> Config::sink_for(Section& section, std::string_view key,
+                                                   const std::string& name) const {
+  std::vector<std::string> names(sinks.size());
+  std::ranges::transform(sinks, names.begin(), &SinkConfig::name);
+  const auto place = section.refer(key, "sink", name, names);
+  return place ? sinks[*place] : nullptr;
+}
+
 Config load_config(const fs::path& file, Problems& problems, Secrets secrets) {
   Config config;
   config.file = fs::absolute(file);
@@ -124,11 +133,11 @@ Config load_config(const fs::path& file, Problems& problems, Secrets secrets) {
 
   Definitions definitions;
   definitions.add(*root, true, problems);
-  bool all_read = true;
+
   for (const auto& included : included_files(agent, file)) {
     const auto more = read_toml(included, problems);
     if (more) definitions.add(*more, false, problems);
-    all_read = all_read && more.has_value();
+    reading.has_read_all_files &= more.has_value();
   }
   config.vars = reading.vars = read_vars(definitions.vars, reading);
   reading.secrets_folder = agent.path("secrets").value_or(config.file.parent_path() / "secrets");
@@ -141,16 +150,16 @@ Config load_config(const fs::path& file, Problems& problems, Secrets secrets) {
   }
   // No command may go to another state than the agent's.
   reading.secrets = secrets == Secrets::unused ? Secrets::required : secrets;
-  read_state(agent, config, all_read);
+  read_state(agent, config);
   reading.secrets = secrets;
   for (const auto& table : definitions.sinks) config.sinks.push_back(read_sink(table, config, reading));
-  const Surroundings surroundings{config, all_read, agent.has("listen")};
+
   for (const auto& table : definitions.jobs) {
-    config.jobs.push_back(std::make_shared<JobConfig>(read_job(table, surroundings, reading)));
+    config.jobs.push_back(std::make_shared<JobConfig>(read_job(table, config, agent.has("listen"), reading)));
   }
-  read_alerts(agent, config, all_read);
+  read_alerts(agent, config);
   refuse_jobs_on_state(config, problems);
-  check_steps(config, definitions.sinks, all_read, reading);
+  check_steps(config, definitions.sinks, reading);
   return config;
 }
 

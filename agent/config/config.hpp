@@ -9,6 +9,7 @@
 #include <string_view>
 #include <vector>
 
+#include "agent/config/keys.hpp"
 #include "agent/config/related_query.hpp"
 #include "agent/timing/cron.hpp"
 #include "agent/timing/due.hpp"
@@ -32,13 +33,13 @@ struct JobConfig {
   std::vector<std::shared_ptr<const SinkConfig>> sinks;
   bool enabled = true;
 
-  Duration interval = std::chrono::seconds(60);
+  Duration interval = default_duration(job_keys(), "interval");
   std::optional<Cron> schedule;
   std::string timezone;  // Empty: the database server's, or without a database the host's.
   std::optional<pg::Identifier> wake_on;
   std::optional<std::int64_t> max_rows_per_poll;
-  std::int64_t max_backlog = 1'000'000'000;
-  std::optional<Duration> sweep;  // Nothing: 5 minutes for a table with a cursor, else every poll.
+  std::int64_t max_backlog = default_size(job_keys(), "max_backlog");
+  std::optional<Duration> sweep;  // As it is written; see sweep_every().
 
   std::set<EventKind> events{EventKind::insert};
   std::vector<std::string> changed;                // Empty: any column.
@@ -47,7 +48,7 @@ struct JobConfig {
   std::vector<std::string> entity;  // Empty: the key.
 
   std::optional<Duration> debounce;
-  Duration debounce_max = std::chrono::seconds(10);
+  Duration debounce_max = default_duration(job_keys(), "debounce_max");
   std::optional<Duration> delay;
   std::optional<DueRule> due;
   bool replace_pending = false;
@@ -61,6 +62,10 @@ struct JobConfig {
 
   // Null if the job has none of that name.
   const SinkConfig* find_sink(std::string_view sink) const;
+  // By default, a table without a cursor is swept at every poll.
+  Duration sweep_every(const TableSpec& table) const {
+    return sweep.value_or(table.cursor ? default_duration(job_keys(), "sweep") : Duration(0));
+  }
 };
 
 struct ListenAddress {
@@ -89,8 +94,9 @@ struct Config {
   std::optional<StateSchema> state_schema;
   bool require_state = false;
   Vars vars;
-  Duration retention = std::chrono::days(7);
-  std::int64_t history = 256'000'000;  // The most that finished runs take, in bytes.
+  Duration retention = default_duration(agent_keys(), "retention");
+  std::int64_t history =
+      default_size(agent_keys(), "history");  // The most that finished runs take, in bytes.
   log::Level log_level = log::Level::info;
   log::Format log_format = log::Format::text;
   std::optional<ListenAddress> listen;
@@ -104,6 +110,9 @@ struct Config {
 
   // Null if there is none of that name.
   std::shared_ptr<const JobConfig> find_job(std::string_view name) const;
+  // The same, and a name that the key of this section gives wrongly is reported.
+  std::shared_ptr<const SinkConfig> sink_for(Section& section, std::string_view key,
+                                             const std::string& name) const;
 };
 
 // Unless secrets are withheld, that of the state's database is always required.

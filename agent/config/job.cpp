@@ -11,57 +11,35 @@
 #include "core/settings/units.hpp"
 #include "core/text.hpp"
 #include "core/zones/zone.hpp"
+#include "sinks/registry.hpp"
 
 namespace rowcall {
 namespace {
 
-std::string hint_among(const std::string& name, const std::vector<std::string>& known,
-                       std::string_view group) {
-  const std::string nearest = did_you_mean(name, known);
-  return nearest.empty() ? fmt::format("define it as [{}.{}]", group, name) : nearest;
-}
-
-void read_database(Section& section, const Surroundings& surroundings, JobConfig& job) {
-  const auto& databases = surroundings.config.databases;
-  const auto wanted = section.text("database");
-  std::vector<std::string> known;
-  for (const auto& database : databases) {
-    known.push_back(database.name);
-    if (wanted ? database.name == *wanted : &database == pg::default_database(databases))
-      job.database = database;
-  }
-  if (job.database || !surroundings.all_read) return;
-  if (wanted) {
-    section.error("database", fmt::format("there is no database \"{}\"", *wanted),
-                  hint_among(*wanted, known, "databases"));
-  } else if (section.has("table") && databases.empty()) {
+void read_database(Section& section, const Config& config, JobConfig& job) {
+  const pg::Database* database = section.has("database") ? database_for(section, config.databases)
+                                                         : pg::default_database(config.databases);
+  if (database != nullptr) job.database = *database;
+  if (job.database || section.has("database") || !section.has("table") || !section.has_read_all_files())
+    return;
+  if (config.databases.empty()) {
     section.error("database", "no database is defined", "add [databases.NAME] with a connection");
-  } else if (section.has("table")) {
-    section.require("database", "there are several, so name " + quoted_list(known));
+  } else {
+    section.require("database", "there are several, so name " + quoted_list(names_in(config.databases)));
   }
 }
 
-void read_sinks(Section& section, const Surroundings& surroundings, JobConfig& job) {
+void read_sinks(Section& section, const Config& config, JobConfig& job) {
   section.require("sinks", R"(say where its events go, as in sinks = ["NAME"])");
-  const auto& sinks = surroundings.config.sinks;
   for (const auto& name : read_names(section, "sinks").value_or(std::vector<std::string>())) {
-    const auto found =
-        std::find_if(sinks.begin(), sinks.end(), [&](const auto& sink) { return sink->name == name; });
-    if (found != sinks.end()) {
-      job.sinks.push_back(*found);
-    } else if (surroundings.all_read) {
-      std::vector<std::string> known;
-      known.reserve(sinks.size());
-      for (const auto& sink : sinks) known.push_back(sink->name);
-      section.error("sinks", fmt::format("there is no sink \"{}\"", name), hint_among(name, known, "sinks"));
-    }
+    if (auto sink = config.sink_for(section, "sinks", name)) job.sinks.push_back(std::move(sink));
   }
 }
 
 // False if the list is wrong, so that nothing more is concluded from it.
 bool read_events(Section& section, JobConfig& job) {
   const auto names = read_names(section, "events");
-  if (!names) return !section.has("events");
+  if (!names) return false;
   bool understood = true;
   job.events.clear();
   for (const auto& name : *names) {
@@ -90,8 +68,7 @@ std::string read_timezone(Section& section) {
 }
 
 std::optional<DueRule> read_due(Section& job) {
-  const Setting* written = job.get("due");
-  auto section = written != nullptr ? job.nested(*written) : std::nullopt;
+  auto section = job.nested("due");
   if (!section) return std::nullopt;
   DueRule rule;
   section->require("column", R"(write due = { column = "starts_at", offset = "-1d" })");
@@ -122,7 +99,7 @@ void read_polling(Section& section, JobConfig& job) {
   job.max_rows_per_poll = section.integer("max_rows_per_poll");
   job.max_backlog = section.size("max_backlog").value_or(job.max_backlog);
   if (job.max_backlog == 0) section.error("max_backlog", "max_backlog must be above 0");
-  if (!is_off(section, "sweep")) job.sweep = section.duration("sweep");
+  if (section.has("sweep") && !is_off(section, "sweep")) job.sweep = section.duration("sweep");
   job.import_threshold = section.integer("import_threshold");
   job.webhook_token = read_token(section, "webhook_token");
 }
@@ -169,16 +146,16 @@ void check_tableless(Section& section, const JobConfig& job) {
   if (job.due && job.due->existing) section.error("due", "due.existing has no effect without a table");
 }
 
-void read_related(Section& section, const Surroundings& surroundings, JobConfig& job) {
+void read_related(Section& section, const Config& config, JobConfig& job) {
   job.related = read_related_queries(section);
   job.allow_row_security = job.tables.empty() ? section.flag("allow_row_security").value_or(false)
                                               : job.tables.front().allow_row_security;
   // A job with a table has been told so already.
-  if (section.has("related") && !job.database && surroundings.all_read && !section.has("table") &&
+  if (section.has("related") && !job.database && section.has_read_all_files() && !section.has("table") &&
       !section.has("database")) {
     section.error("related", "related needs a database",
-                  surroundings.config.databases.empty() ? "add [databases.NAME] with a connection"
-                                                        : "there are several, so name one in database");
+                  config.databases.empty() ? "add [databases.NAME] with a connection"
+                                           : "there are several, so name one in database");
   }
 }
 
@@ -267,16 +244,16 @@ std::optional<Secret> read_token(Section& section, std::string_view key) {
   return std::nullopt;
 }
 
-JobConfig read_job(const Setting& table, const Surroundings& surroundings, Reading& reading) {
+JobConfig read_job(const Setting& table, const Config& config, bool agent_listens, Reading& reading) {
   Section section(table, fmt::format("job \"{}\"", table.key), reading, &job_keys());
   JobConfig job{.name = table.key, .written = table};
-  read_database(section, surroundings, job);
-  read_sinks(section, surroundings, job);
+  read_database(section, config, job);
+  read_sinks(section, config, job);
   const bool events_understood = read_events(section, job);
   read_polling(section, job);
   read_firing(section, job);
   job.tables = read_tables(section, job);
-  read_related(section, surroundings, job);
+  read_related(section, config, job);
   job.names = std::exchange(reading.names, {});
   refuse_own_use_of_related(job, reading.problems);
   section.refuse_unknown_keys();
@@ -290,7 +267,7 @@ JobConfig read_job(const Setting& table, const Surroundings& surroundings, Readi
   check_is_read(section, "changed", job.changed, job);
   check_is_read(section, "entity", job.entity, job);
   if (job.due) check_is_read(section, "due", job.due->columns(), job);
-  if (!surroundings.listens) {
+  if (!agent_listens) {
     refuse_without(section, "webhook_token", "listen in [agent]", R"(add listen = "127.0.0.1:9464" there)");
   }
   return job;

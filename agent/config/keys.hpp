@@ -2,7 +2,7 @@
 
 #include "core/settings/form.hpp"
 
-// The keys of the configuration's tables. Those of sinks are in sinks/keys.hpp.
+// The keys of the configuration's tables. Those of sinks are in sinks/registry.cpp and each type's folder.
 namespace rowcall {
 
 const SettingKeys& agent_keys();

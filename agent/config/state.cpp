@@ -6,7 +6,7 @@
 #include <cstdlib>
 
 #include "core/settings/connection_like.hpp"
-#include "core/text.hpp"
+#include "sinks/registry.hpp"
 
 namespace rowcall {
 namespace {
@@ -24,23 +24,15 @@ pg::Identifier parse_state_schema(const std::string& text) {
   return schema;
 }
 
-void read_state_schema(Section state, Config& config, bool all_read) {
+void read_state_schema(Section state, Config& config) {
   state.require("database", "name a [databases.NAME] whose role may write");
-  const auto name = state.text("database");
+  const pg::Database* found = database_for(state, config.databases);
   const auto schema = state.parsed("schema", parse_state_schema);
   state.refuse_unknown_keys();
-  if (!name) return;
-  std::vector<std::string> known;
-  for (pg::Database& database : config.databases) {
-    known.push_back(database.name);
-    if (database.name != *name) continue;
-    database.holds_state = true;
-    config.state_schema = {database, schema.value_or(pg::Identifier::parse("rowcall")), state.table().place};
-  }
-  if (config.state_schema || !all_read) return;
-  const std::string nearest = did_you_mean(*name, known);
-  state.error("database", fmt::format("state: there is no database \"{}\"", *name),
-              nearest.empty() ? "add [databases.NAME] with a connection" : nearest);
+  if (found == nullptr) return;
+  pg::Database& database = config.databases[found - config.databases.data()];
+  database.holds_state = true;
+  if (schema) config.state_schema = {database, *schema, state.table().place};
 }
 
 }  // namespace
@@ -59,10 +51,10 @@ std::optional<std::string> name_of_state_database(Section& agent) {
   return name != nullptr && name->is_string() ? std::optional(name->scalar.as_string()) : std::nullopt;
 }
 
-void read_state(Section& agent, Config& config, bool all_read) {
+void read_state(Section& agent, Config& config) {
   const Setting* value = agent.get("state");
   if (value != nullptr && value->type == Setting::Type::table) {
-    read_state_schema(agent.nested(*value).value(), config, all_read);
+    read_state_schema(agent.nested(*value).value(), config);
   } else if (value != nullptr && value->is_string() && is_connection_like(value->scalar.as_string())) {
     agent.error("state", "state must be a path or name a database, not a URL or a connection string",
                 state_forms);

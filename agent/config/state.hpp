@@ -10,7 +10,7 @@ std::filesystem::path default_state(const std::filesystem::path& config_file);
 // Nothing if the state is a file. This reports no problem.
 std::optional<std::string> name_of_state_database(Section& agent);
 // The databases have been read. `all_read` is false if a file that might define more could not be.
-void read_state(Section& agent, Config& config, bool all_read);
+void read_state(Section& agent, Config& config);
 // Each event of such a job would cause the next.
 void refuse_jobs_on_state(const Config& config, Problems& problems);
 

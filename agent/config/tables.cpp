@@ -23,9 +23,9 @@ void require_one_name(const std::string& text) {
   }
 }
 
-// Reads a list of at least one column. The same column may not be there twice, however it is quoted.
+// Reads a list of at least one name. The same name may not be there twice, however it is quoted.
 template <typename Parse>
-auto read_column_list(Section& section, std::string_view key, Parse parse)
+auto read_name_list(Section& section, std::string_view key, Parse parse)
     -> std::optional<std::vector<decltype(parse(key))>> {
   const auto texts = section.list(key);
   if (!texts) return std::nullopt;
@@ -35,7 +35,7 @@ auto read_column_list(Section& section, std::string_view key, Parse parse)
   }
   std::vector<decltype(parse(key))> columns;
   for (const std::string& text : *texts) {
-    auto column = section.attempt(*section.get(key), [&] {
+    auto column = section.attempt(*section.get_or_default(key), [&] {
       require_one_name(text);
       return parse(text);
     });
@@ -50,7 +50,7 @@ auto read_column_list(Section& section, std::string_view key, Parse parse)
 }
 
 std::optional<std::vector<pg::Identifier>> read_columns(Section& section, std::string_view key) {
-  return read_column_list(section, key, pg::Identifier::parse);
+  return read_name_list(section, key, pg::Identifier::parse);
 }
 
 TableSpec with_name_or_pattern(TableSpec spec, const std::string& text) {
@@ -105,9 +105,9 @@ Start read_start(Section& section) {
   return {};
 }
 
-std::int64_t read_sweep_rows(Section& section, std::int64_t usual) {
+std::int64_t read_sweep_rows(Section& section) {
   const Setting* value = section.get("sweep_rows");
-  if (value == nullptr || !value->is_string()) return section.integer("sweep_rows").value_or(usual);
+  if (value == nullptr || !value->is_string()) return section.integer("sweep_rows").value_or(1);
   if (value->scalar.text() != "all") section.error("sweep_rows", R"(sweep_rows must be a number or "all")");
   return INT64_MAX;
 }
@@ -147,7 +147,7 @@ TableSpec read_shared_keys(Section& section, const JobConfig& job) {
   spec.keeps_copy = job.events.contains(EventKind::update) || job.events.contains(EventKind::remove);
   spec.fires_inserts = job.events.contains(EventKind::insert);
   spec.fires_updates = job.events.contains(EventKind::update);
-  spec.sweep_rows = read_sweep_rows(section, *spec.sweep_rows);
+  spec.sweep_rows = read_sweep_rows(section);
   if (spec.keeps_copy || is_off(section, "sweep")) spec.sweep_rows.reset();
   return spec;
 }
@@ -177,28 +177,11 @@ bool is_off(Section& section, std::string_view key) {
 }
 
 std::optional<std::vector<std::string>> read_names(Section& section, std::string_view key) {
-  auto names = section.list(key);
-  if (!names) return names;
-  if (names->empty()) {
-    section.error(key, fmt::format("{} is an empty list", key), "give at least one name");
-    return std::nullopt;
-  }
-  for (auto name = names->begin(); name != names->end(); ++name) {
-    if (name->find(',') != std::string::npos) {
-      section.error(key, fmt::format("{}: \"{}\" is not one name", key, *name),
-                    R"(write a list as ["a", "b"])");
-      return std::nullopt;
-    }
-    if (std::find(names->begin(), name, *name) != name) {
-      section.error(key, fmt::format("{} lists \"{}\" twice", key, *name));
-      return std::nullopt;
-    }
-  }
-  return names;
+  return read_name_list(section, key, [](std::string_view name) { return std::string(name); });
 }
 
 std::optional<std::vector<std::string>> read_field_names(Section& section, std::string_view key) {
-  return read_column_list(section, key, pg::parse_field_name);
+  return read_name_list(section, key, pg::parse_field_name);
 }
 
 std::vector<TableSpec> read_tables(Section& section, const JobConfig& job) {

@@ -13,11 +13,7 @@ namespace {
 Json typed_like(const std::string& text, const Json& example, const std::string& variable) {
   using enum Json::Type;
   if (example.is_null() || example.type() == string) return text;
-  try {
-    if (Json value = Json::parse(text); value.type() == example.type()) return value;
-  } catch (const Error&) {
-    // The error below says more than the parser's.
-  }
+  if (auto value = Json::try_parse(text); value && value->type() == example.type()) return *value;
   throw Error(fmt::format("the environment variable {} must be written like the default, as in {}", variable,
                           example.dump()));
 }

@@ -36,12 +36,9 @@ void drop_excluded(state::Run& run, const std::vector<std::string>& columns) {
 }  // namespace
 
 Json answer_value(std::string_view answer) {
-  try {
-    return Json::parse(answer);
-  } catch (const Error&) {
-    if (answer.ends_with('\n')) answer.remove_suffix(answer.ends_with("\r\n") ? 2 : 1);
-    return {std::string(answer)};
-  }
+  if (auto json = Json::try_parse(answer)) return *json;
+  if (answer.ends_with('\n')) answer.remove_suffix(answer.ends_with("\r\n") ? 2 : 1);
+  return {std::string(answer)};
 }
 
 bool MessageBuilder::asks_the_database() const {

@@ -46,7 +46,7 @@ Endpoint get_status, get_jobs;
 Endpoint get_runs, get_row;
 // steering_api.cpp
 Endpoint post_retry, post_discard, post_pause, post_resume;
-// rules_api.cpp
+// agent/rules/rules_api.cpp
 Endpoint get_rules, get_sample_row, post_save_rule, post_delete_rule, post_try_rule;
 
 // The NAME of /jobs/NAME/fire; nothing for any other path.

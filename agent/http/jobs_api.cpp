@@ -7,7 +7,6 @@
 #include "agent/http/context.hpp"
 #include "core/settings/units.hpp"
 #include "core/version.hpp"
-#include "sinks/lua/rules.hpp"
 
 namespace rowcall::http {
 namespace {
@@ -29,8 +28,7 @@ Json job_json(const Context& context, const state::JobReport& job) {
   if (!config) return members;
   Json::Array rule_sinks;
   for (const auto& sink : config->sinks) {
-    if (context.access == Access::full && lua::rules_table_of(*sink) != nullptr)
-      rule_sinks.emplace_back(sink->name);
+    if (context.access == Access::full && sink->has_rules_table()) rule_sinks.emplace_back(sink->name);
   }
   members.emplace_back("rule_sinks", std::move(rule_sinks));
   return members;

@@ -41,11 +41,8 @@ class RelatedBatch {
     for (const RelatedQuery& query : job_.related) {
       queries.push_back({&query});
       try {
-        for (const Expression& expression : query.values) {
-          const auto value = expression.evaluate(scope);
-          queries.back().values.push_back(value && !value->is_null() ? std::optional(value->text())
-                                                                     : std::nullopt);
-        }
+        for (const Expression& expression : query.values)
+          queries.back().values.push_back(expression.text(scope));
       } catch (const Error& error) {
         events_.emplace_back(about(query, error));
         return;

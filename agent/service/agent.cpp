@@ -3,12 +3,11 @@
 #include <algorithm>
 
 #include "agent/config/alerts.hpp"
-#include "agent/delivery/rule_watch.hpp"
 #include "agent/delivery/sink_worker.hpp"
 #include "agent/polling/poll_work.hpp"
 #include "agent/polling/tick_work.hpp"
 #include "agent/polling/timer_work.hpp"
-#include "sinks/lua/rules.hpp"
+#include "agent/rules/rule_watch.hpp"
 
 namespace rowcall {
 namespace {
@@ -97,7 +96,7 @@ void Agent::watch_rules(const state::SavedJobs& saved) {
   stop_watching_rules();
   std::int64_t count = 0;
   for (const auto& sink : config_->sinks) {
-    if (lua::rules_table_of(*sink) == nullptr) continue;
+    if (!sink->has_rules_table()) continue;
     std::vector<RuleWatch::User> users;
     bool is_in_use = false;
     for (const auto& job : config_->jobs) {

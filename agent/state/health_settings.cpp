@@ -2,8 +2,6 @@
 
 #include <algorithm>
 
-#include "sinks/lua/rules.hpp"
-
 namespace rowcall::state {
 
 HealthSettings HealthSettings::of(const JobConfig& job) {
@@ -14,7 +12,7 @@ HealthSettings HealthSettings::of(const JobConfig& job) {
                           job.database ? job.database->timeout : Duration(0),
                           job.max_backlog};
   for (const auto& sink : job.sinks)
-    settings.sinks.push_back({sink->name, sink->block_on_failure, lua::rules_table_of(*sink) != nullptr});
+    settings.sinks.push_back({sink->name, sink->block_on_failure, sink->has_rules_table()});
   return settings;
 }
 

@@ -2,7 +2,6 @@
 
 #include <array>
 
-#include "core/error.hpp"
 #include "core/event/key_text.hpp"
 
 namespace rowcall::state {
@@ -19,12 +18,8 @@ std::string key_of(const Event& event) {
 }
 
 Json parse_key(std::string_view key) {
-  try {
-    return key.empty() ? Json() : Json::parse(key);
-  } catch (const Error&) {
-    // A key that nests too deeply must not keep the other runs from being listed.
-    return {std::string(key)};
-  }
+  // A key that nests too deeply must not keep the other runs from being listed.
+  return key.empty() ? Json() : Json::try_parse(key).value_or(std::string(key));
 }
 
 }  // namespace rowcall::state

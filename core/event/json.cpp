@@ -25,12 +25,6 @@ std::optional<std::int64_t> plain_integer(std::string_view digits) {
   return value;
 }
 
-void dump_string(std::string& out, std::string_view text) {
-  out += '"';
-  append_json_escaped(out, text);
-  out += '"';
-}
-
 bool same_members(const Json::Object& left, const Json::Object& right) {
   if (left.size() != right.size()) return false;
   std::size_t at = 0;
@@ -156,7 +150,7 @@ void Json::dump_to(std::string& out) const {
       }
       return;
     case Type::string:
-      dump_string(out, as_string());
+      append_json_string(out, as_string());
       return;
     case Type::array:
       out += '[';
@@ -170,7 +164,7 @@ void Json::dump_to(std::string& out) const {
       out += '{';
       for (const Member& member : members()) {
         if (&member != members().data()) out += ',';
-        dump_string(out, member.first);
+        append_json_string(out, member.first);
         out += ':';
         member.second.dump_to(out);
       }

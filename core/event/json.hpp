@@ -36,6 +36,8 @@ class Json {
   static Json number(std::string_view digits);
   // Throws Error if the text is not one JSON value.
   static Json parse(std::string_view text);
+  // Gives nothing instead.
+  static std::optional<Json> try_parse(std::string_view text);
   // One member of the object in `text`, without reading the others. For text known to be valid.
   static std::optional<Json> parse_member(std::string_view text, std::string_view name);
 

@@ -2,8 +2,11 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <charconv>
 #include <optional>
+
+#include "core/event/json.hpp"
 
 namespace rowcall {
 namespace {
@@ -27,26 +30,10 @@ std::optional<char32_t> code_unit(std::string_view text) {
 }  // namespace
 
 std::size_t utf8_length(std::string_view text) {
-  const auto byte = [&](std::size_t at) {
-    return at < text.size() ? static_cast<unsigned char>(text[at]) : 0;
-  };
-  const int lead = byte(0);
-  if (lead < 0x80) return text.empty() ? 0 : 1;
-  if (lead < 0xC2 || lead > 0xF4) return 0;
-  // The second byte's range rules out overlong forms, surrogates and anything past U+10FFFF.
-  const int lowest = lead == 0xE0 ? 0xA0 : lead == 0xF0 ? 0x90 : 0x80;
-  const int highest = lead == 0xED ? 0x9F : lead == 0xF4 ? 0x8F : 0xBF;
-  if (byte(1) < lowest || byte(1) > highest) return 0;
-  const std::size_t length = lead < 0xE0 ? 2 : lead < 0xF0 ? 3 : 4;
-  for (std::size_t at = 2; at < length; ++at) {
-    if ((byte(at) & 0xC0) != 0x80) return 0;
-  }
-  return length;
-}
-
-bool is_utf8(std::string_view text) {
-  while (const std::size_t length = utf8_length(text)) text.remove_prefix(length);
-  return text.empty();
+  if (text.empty()) return 0;
+  const auto length = static_cast<std::size_t>(std::countl_one(static_cast<unsigned char>(text[0])));
+  if (length == 0) return 1;
+  return length <= text.size() && is_utf8(text.substr(0, length)) ? length : 0;
 }
 
 void append_utf8(std::string& out, char32_t character) {
@@ -58,10 +45,12 @@ void append_utf8(std::string& out, char32_t character) {
 
 void append_json_escaped(std::string& out, std::string_view text) {
   std::size_t written = 0;
+  std::optional<bool> is_valid;  // Found out at the first byte that is not ASCII.
   for (std::size_t at = 0; at < text.size();) {
     const auto byte = static_cast<unsigned char>(text[at]);
-    const std::size_t plain =
-        byte >= 0x80 ? utf8_length(text.substr(at)) : byte >= ' ' && byte != '"' && byte != '\\';
+    if (byte >= 0x80 && !is_valid) is_valid = is_utf8(text);
+    const std::size_t plain = byte >= 0x80 ? (is_valid == true ? 1 : utf8_length(text.substr(at)))
+                                           : byte >= ' ' && byte != '"' && byte != '\\';
     if (plain > 0) {
       at += plain;
       continue;
@@ -77,6 +66,12 @@ void append_json_escaped(std::string& out, std::string_view text) {
     written = ++at;
   }
   out.append(text, written);
+}
+
+void append_json_string(std::string& out, std::string_view text) {
+  out += '"';
+  append_json_escaped(out, text);
+  out += '"';
 }
 
 bool take_json_escape(std::string_view& rest, std::string& out) {
@@ -116,19 +111,29 @@ std::size_t json_number_length(std::string_view text) {
   return end;
 }
 
-std::size_t first_member_length(std::string_view members) {
-  int depth = 0;
-  for (std::size_t at = 0; at < members.size(); ++at) {
-    const char c = members[at];
+std::string_view take_json_part(std::string_view& rest) {
+  std::size_t at = 0;
+  for (int depth = 0; at < rest.size(); ++at) {
+    const char c = rest[at];
     if (c == '"') {
-      for (++at; at < members.size() && members[at] != '"'; ++at) at += members[at] == '\\' ? 1 : 0;
+      for (++at; at < rest.size() && rest[at] != '"'; ++at) at += rest[at] == '\\' ? 1 : 0;
     } else if (c == '{' || c == '[') {
       ++depth;
-    } else if ((c == ',' && depth == 0) || ((c == '}' || c == ']') && depth-- == 0)) {
-      return at + 1;
+    } else if (c == '}' || c == ']' ? depth-- == 0 : depth == 0 && (c == ',' || c == ':')) {
+      break;
     }
   }
-  return members.size();
+  std::string_view part = rest.substr(0, at);
+  rest.remove_prefix(std::min(at + 1, rest.size()));
+  const auto is_space = [](char c) { return static_cast<unsigned char>(c) <= ' '; };
+  while (!part.empty() && is_space(part.front())) part.remove_prefix(1);
+  while (!part.empty() && is_space(part.back())) part.remove_suffix(1);
+  return part;
+}
+
+std::string_view json_string_text(std::string_view quoted, std::string& buffer) {
+  if (quoted.find('\\') == quoted.npos) return quoted.substr(1, quoted.size() - 2);
+  return buffer = Json::parse(quoted).as_string();
 }
 
 Decimal Decimal::parse(std::string_view number) {

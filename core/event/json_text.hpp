@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <string_view>
 
@@ -14,6 +15,8 @@ void append_utf8(std::string& out, char32_t character);
 
 // `text` as it stands between JSON's quotes. Bytes that are not UTF-8 become U+FFFD.
 void append_json_escaped(std::string& out, std::string_view text);
+// With the quotes.
+void append_json_string(std::string& out, std::string_view text);
 // Decodes the escape that follows a backslash and drops it from `rest`; false if there is no such escape.
 // Half a surrogate pair, which a json column may hold, becomes U+FFFD.
 bool take_json_escape(std::string_view& rest, std::string& out);
@@ -21,8 +24,16 @@ bool take_json_escape(std::string_view& rest, std::string& out);
 // The length of the JSON number at the front of `text`, or 0.
 std::size_t json_number_length(std::string_view text);
 
-// Gives the length of the first of an object's `members`, with the comma or brace that ends it.
-std::size_t first_member_length(std::string_view members);
+// The scanner of JSON text, for what need not be parsed. `rest` is what follows the opening bracket of a
+// valid object or array. This takes the next name, value or item from it, with the colon, comma or bracket
+// after that, and gives it as it is written, without the space around it. After the last, it gives nothing.
+std::string_view take_json_part(std::string_view& rest);
+
+// The text of a string, given with its quotes. It lives as long as `quoted` and `buffer`.
+std::string_view json_string_text(std::string_view quoted, std::string& buffer);
+
+// Without white space between its tokens. Nothing if a string does not end.
+std::optional<std::string> compact_json(std::string_view text);
 
 // A number as 0.DIGITS times ten to the power of `point`. No digits for zero, and no zeros at either end.
 struct Decimal {

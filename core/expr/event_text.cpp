@@ -8,12 +8,6 @@ namespace {
 
 using Members = std::vector<CompactRow::Member>;
 
-void append_quoted_text(std::string& out, std::string_view text) {
-  out += '"';
-  append_json_escaped(out, text);
-  out += '"';
-}
-
 void append_changed_column(std::string& out, std::string_view name, std::string_view after,
                            std::string_view before) {
   const bool has_after = after != "null";
@@ -61,16 +55,16 @@ void Scope::append_event(std::string& out) {
   constexpr std::size_t usual_rest = 300;
   out.reserve(out.size() + after.text().size() + before.text().size() + usual_rest);
   out.append(R"({"id":")").append(event_.id.text()).append(R"(","job":)");
-  append_quoted_text(out, job_);
+  append_json_string(out, job_);
   out.append(R"(,"event":")").append(name_of(event_.kind));
   out.append(R"(","time":")").append(format_time(event_.time));
   if (event_.by_filter) out.append(R"(","reason":"filter)");
   out.append(R"(","config":{"tableName":)");
-  append_quoted_text(out, event_.origin->table);
+  append_json_string(out, event_.origin->table);
   out.append(R"(,"primaryKeys":[)");
   for (const std::string& column : event_.origin->key) {
     if (out.back() != '[') out += ',';
-    append_quoted_text(out, column);
+    append_json_string(out, column);
   }
   out.append(R"(]},"data":{"newData":)").append(after.text());
   out.append(R"(,"oldData":)").append(before.text()).append(R"(,"changed":{)");

@@ -62,6 +62,11 @@ std::optional<Json> Expression::evaluate(Scope& scope) const {
   return parsed_->run({scope, Scope::Part::root}, &scope, jsonata::to_json);
 }
 
+std::optional<std::string> Expression::text(Scope& scope) const {
+  const auto value = evaluate(scope);
+  return value && !value->is_null() ? std::optional(value->text()) : std::nullopt;
+}
+
 bool Expression::holds(Scope& scope) const {
   if (scope.columns_part() != scope.trigger_data_part()) {
     Scope rechecked = scope.rechecked();

@@ -24,6 +24,8 @@ class Expression {
   // Nothing stands for JSONata's "no result", and as the input for "no input".
   std::optional<Json> evaluate(const std::optional<Json>& input) const;
   std::optional<Json> evaluate(Scope& scope) const;
+  // As it reads in text. Nothing for NULL and for a missing value.
+  std::optional<std::string> text(Scope& scope) const;
   // The result as a condition. Under `recheck` it is judged on Scope::rechecked().
   bool holds(Scope& scope) const;
   bool holds(const Json& input) const;

@@ -13,8 +13,7 @@ std::optional<std::string> text_of(const Expression& hole, Scope& scope) {
   if (hole.is_trigger_data() && scope.is_object(scope.trigger_data_part())) {
     return std::string(scope.trigger_data_text());
   }
-  const auto value = hole.evaluate(scope);
-  return value && !value->is_null() ? std::optional(value->text()) : std::nullopt;
+  return hole.text(scope);
 }
 
 void append_html(std::string& out, std::string_view text) {

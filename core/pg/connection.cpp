@@ -69,27 +69,27 @@ Sql settings_sql(const ReadOptions& options, Duration timeout, Duration lock_tim
   return Sql("SELECT ") << Configured{calls} << options.settings;
 }
 
-constexpr std::size_t opening_steps = 2;
+constexpr std::size_t opening_requests = 2;
 
-// Gives the steps of one read, and the place of the one with the last statement's rows.
-std::pair<std::vector<Step>, std::size_t> steps_for(const std::vector<Sql>& statements,
-                                                    const ReadOptions& options, Duration timeout,
-                                                    Duration lock_timeout,
-                                                    std::optional<bool> has_send_timeout) {
-  const Step begin{Sql("BEGIN ISOLATION LEVEL READ COMMITTED READ ONLY")};
-  const Step settings{settings_sql(options, timeout, lock_timeout, has_send_timeout != false)};
-  const Step commit{Sql("COMMIT")};
-  std::vector<Step> steps{begin, settings};
+// Gives the requests of one read, and the place of the one with the last statement's rows.
+std::pair<std::vector<Request>, std::size_t> requests_for(const std::vector<Sql>& statements,
+                                                          const ReadOptions& options, Duration timeout,
+                                                          Duration lock_timeout,
+                                                          std::optional<bool> has_send_timeout) {
+  const Request begin{Sql("BEGIN ISOLATION LEVEL READ COMMITTED READ ONLY")};
+  const Request settings{settings_sql(options, timeout, lock_timeout, has_send_timeout != false)};
+  const Request commit{Sql("COMMIT")};
+  std::vector<Request> requests{begin, settings};
   for (std::size_t place = 0; place + 1 < statements.size(); ++place)
-    steps.push_back({statements[place], true});
+    requests.push_back({statements[place], true});
   if (!options.is_large || has_send_timeout == true) {
-    steps.insert(steps.end(), {{statements.back(), false, options.file, options.is_unhurried}, commit});
-    return {steps, steps.size() - 2};
+    requests.insert(requests.end(), {{statements.back(), false, options.file, options.is_unhurried}, commit});
+    return {requests, requests.size() - 2};
   }
   // The server sets the rows aside and commits before it sends them. No time-out covers a COMMIT, so MOVE
   // does the work first.
-  steps.insert(
-      steps.end(),
+  requests.insert(
+      requests.end(),
       {{Sql("DECLARE rowcall_rows SCROLL CURSOR WITH HOLD FOR WITH \"rowcall rows\" AS MATERIALIZED (")
         << statements.back() << ") TABLE \"rowcall rows\""},
        {Sql("MOVE ALL IN rowcall_rows")},
@@ -100,7 +100,7 @@ std::pair<std::vector<Step>, std::size_t> steps_for(const std::vector<Sql>& stat
        {Sql("FETCH ALL FROM rowcall_rows"), false, options.file, options.is_unhurried},
        {Sql("CLOSE rowcall_rows")},
        commit});
-  return {steps, steps.size() - 3};
+  return {requests, requests.size() - 3};
 }
 
 // What a connection shares with interrupt() and with the thread that connects.
@@ -211,11 +211,11 @@ struct Connection::Session {
     std::vector<Rows> answers;
     std::size_t last = 0;
     const auto exchange = [&](Link& link) {
-      const auto [steps, place] =
-          steps_for(statements, options, database.timeout, lock_timeout, link.has_send_timeout);
+      const auto [requests, place] =
+          requests_for(statements, options, database.timeout, lock_timeout, link.has_send_timeout);
       last = place;
       try {
-        link.pipeline(steps, database.timeout, answers);
+        link.pipeline(requests, database.timeout, answers);
       } catch (const Failure&) {
         if (link.is_open() && !answers.empty())
           link.run(options.is_large ? "ROLLBACK;CLOSE ALL" : "ROLLBACK", database.timeout);
@@ -229,13 +229,13 @@ struct Connection::Session {
           use(exchange);
         },
         [&](const Failure& failure) {
-          return answers.size() >= opening_steps ||
+          return answers.size() >= opening_requests ||
                  (answers.empty() && failure.kind() == Failure::Kind::refused);
         });
     must_keep_link = pins > 0;
-    answers[opening_steps + statements.size() - 1] = answers[last];
-    answers.resize(opening_steps + statements.size());
-    answers.erase(answers.begin(), answers.begin() + opening_steps);
+    answers[opening_requests + statements.size() - 1] = answers[last];
+    answers.resize(opening_requests + statements.size());
+    answers.erase(answers.begin(), answers.begin() + opening_requests);
     return answers;
   }
 
@@ -349,13 +349,13 @@ std::vector<Rows> Conversation::send(std::span<const BinaryStatement> statements
   if (std::exchange(has_failed_, true))
     throw Failure(Failure::Kind::refused, "the transaction has failed", "25P02");
   auto& session = *connection_.session_;
-  std::vector<Step> steps;
-  for (const BinaryStatement& statement : statements) steps.push_back({.binary = &statement});
+  std::vector<Request> requests;
+  for (const BinaryStatement& statement : statements) requests.push_back({.binary = &statement});
   std::vector<Rows> answers;
   const auto exchange = [&] {
     if (session.slot->is_fallback) throw no_primary_failure(session.database);
     answers.clear();
-    session.use([&](Link& link) { link.pipeline(steps, session.database.timeout, answers); });
+    session.use([&](Link& link) { link.pipeline(requests, session.database.timeout, answers); });
   };
   if (std::exchange(has_begun_, true)) {
     exchange();

@@ -83,15 +83,9 @@ Options with_defaults(const std::string& conninfo) {
 
 std::vector<std::string> items_of(std::string_view list) {
   std::vector<std::string> items;
-  if (list.empty()) return items;
-  items.emplace_back();
-  for (const char c : list) {
-    if (c == ',') {
-      items.emplace_back();
-    } else {
-      items.back() += c;
-    }
-  }
+  const bool ends_with_empty = list.ends_with(',');
+  while (!list.empty()) items.emplace_back(take_until(list, ","));
+  if (ends_with_empty) items.emplace_back();
   return items;
 }
 

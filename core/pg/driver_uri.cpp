@@ -43,8 +43,7 @@ const std::map<std::string_view, std::string_view> server_types{
 Parameters parameters_of(std::string_view query, bool is_jdbc) {
   Parameters parameters;
   while (!query.empty()) {
-    const std::string_view pair = query.substr(0, query.find('&'));
-    query.remove_prefix(std::min(pair.size() + 1, query.size()));
+    const std::string_view pair = take_until(query, "&");
     if (pair.empty()) continue;
     const std::size_t equals = pair.find('=');
     std::string value(equals != pair.npos ? pair.substr(equals + 1) : "true");

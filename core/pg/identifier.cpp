@@ -21,29 +21,15 @@ bool is_bare_letter(char c) {
   return (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z') || (c >= '0' && c <= '9') || c == '_';
 }
 
-// The longest start of `text` that is well-formed UTF-8 and has at most `most` bytes.
+// The longest start of `text` that has at most `most` bytes and cuts no character in two.
 std::string_view whole_characters(std::string_view text, std::size_t most) {
   text = text.substr(0, most);
-  std::size_t end = 0;
-  while (const std::size_t length = utf8_length(text.substr(end))) end += length;
-  return text.substr(0, end);
+  while (!is_utf8(text)) text.remove_suffix(1);
+  return text;
 }
 
 bool is_valid_name(std::string_view name) {
-  return !name.empty() && name.find('\0') == name.npos && whole_characters(name, longest_name) == name;
-}
-
-// Takes the quoted name at the front of `rest`. Gives nothing if its quote is not closed.
-std::optional<std::string> take_quoted(std::string_view& rest) {
-  std::string name;
-  for (std::size_t at = 1; at < rest.size(); ++at) {
-    if (rest[at] == '"' && (++at == rest.size() || rest[at] != '"')) {
-      rest.remove_prefix(at);
-      return name;
-    }
-    name += rest[at];
-  }
-  return std::nullopt;
+  return !name.empty() && name.find('\0') == name.npos && name.size() <= longest_name && is_utf8(name);
 }
 
 std::string take_prefix(std::string_view& rest, std::size_t end) {
@@ -94,7 +80,7 @@ std::optional<std::string> take_intended_name(std::string_view& rest, bool ends_
 // Says how to write the name, or the table's name, that `text` was probably meant to be.
 std::string hint_for(std::string_view text, bool is_table) {
   if (text.find('\0') != text.npos) return "a name cannot hold a NUL character";
-  if (whole_characters(text, text.size()) != text) return "a name is written in UTF-8";
+  if (!is_utf8(text)) return "a name is written in UTF-8";
   std::vector<std::string> names;
   for (std::string_view rest = trimmed(text);; rest = trimmed(rest.substr(1))) {
     auto name = take_intended_name(rest, is_table);

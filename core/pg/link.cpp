@@ -130,11 +130,11 @@ Rows Link::query(const Sql& sql, Duration limit) {
   return rows;
 }
 
-void Link::pipeline(std::span<const Step> steps, Duration limit, std::vector<Rows>& answers) {
-  // A value that cannot be sent must be refused before any step is.
-  for (const Step& step : steps) values_of(step.statement);
+void Link::pipeline(std::span<const Request> requests, Duration limit, std::vector<Rows>& answers) {
+  // A value that cannot be sent must be refused before any request is.
+  for (const Request& request : requests) values_of(request.statement);
   parts_->within(limit, [&] {
-    run_pipeline(parts_->handle, steps, [&](Rows rows) {
+    run_pipeline(parts_->handle, requests, [&](Rows rows) {
       answers.push_back(std::move(rows));
       parts_->socket.arm(Stopwatch::now() + limit + grace);
     });

@@ -19,8 +19,8 @@ class Link {
   // Fixed statements, separated by semicolons, in one round trip.
   void run(const std::string& statements, Duration limit);
   Rows query(const Sql& sql, Duration limit);
-  // Adds the result of each step to `answers`, up to the one that fails.
-  void pipeline(std::span<const Step> steps, Duration limit, std::vector<Rows>& answers);
+  // Adds the result of each request to `answers`, up to the one that fails.
+  void pipeline(std::span<const Request> requests, Duration limit, std::vector<Rows>& answers);
 
   // Only before the first run() or query().
   void listen(const Identifier& channel, Duration limit);

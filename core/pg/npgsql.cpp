@@ -110,40 +110,24 @@ std::string folded(std::string_view text) {
   return result;
 }
 
-const Key* find_key(std::string_view name) {
+const Key* npgsql_key(std::string_view name) {
   const auto wanted = folded(name);
   const auto* key =
       std::ranges::find_if(keys, [&](const Key& known) { return folded(known.name) == wanted; });
   return key == std::end(keys) ? nullptr : key;
 }
 
-// Removes the text up to and with the next `separator`, and returns what stood before it.
-std::string_view take_until(std::string_view& text, char separator) {
-  const auto taken = text.substr(0, text.find(separator));
-  text.remove_prefix(std::min(taken.size() + 1, text.size()));
-  return trimmed(taken);
-}
-
 std::string take_value(std::string_view& text, const Key& key) {
   text = trimmed(text);
-  if (!text.starts_with('\'') && !text.starts_with('"')) return std::string(take_until(text, ';'));
-  const char quote = text.front();
-  std::string value;
-  for (std::size_t at = 1; at < text.size(); ++at) {
-    if (text[at] == quote && (++at == text.size() || text[at] != quote)) {
-      text.remove_prefix(at);
-      if (take_until(text, ';').empty()) return value;
-      break;
-    }
-    value += text[at];
-  }
+  if (!text.starts_with('\'') && !text.starts_with('"')) return std::string(trimmed(take_until(text, ";")));
+  if (const auto value = take_quoted(text); value && is_blank(take_until(text, ";"))) return *value;
   throw Error(fmt::format("the quotes around {} in the connection string do not match", key.name),
               "write a quote twice to have it inside a quoted value");
 }
 
 std::string chosen(const Key& key, std::string_view value) {
   for (auto choices = key.choices; !choices.empty();) {
-    const auto choice = take_until(choices, ' ');
+    const auto choice = trimmed(take_until(choices, " "));
     if (folded(choice) == folded(value)) return std::string(choice);
   }
   throw Error(fmt::format("{} in the connection string has an unknown value", key.name),
@@ -162,7 +146,7 @@ void split_hosts(Options& options) {
   std::string ports;
   bool any_port = false;
   for (std::string_view list = options["host"]; !list.empty();) {
-    auto host = take_until(list, ',');
+    auto host = trimmed(take_until(list, ","));
     std::string_view port = usual_port;
     const auto colon = host.rfind(':');
     if (colon != std::string_view::npos && colon > 0 && (host.find(':') == colon || host[colon - 1] == ']')) {
@@ -200,7 +184,7 @@ void add_search_path(Options& options, std::string_view path) {
 }
 
 bool is_npgsql_key(std::string_view key) {
-  return find_key(trimmed(key)) != nullptr;
+  return npgsql_key(trimmed(key)) != nullptr;
 }
 
 Options parse_npgsql(std::string_view text) {
@@ -213,8 +197,8 @@ Options parse_npgsql(std::string_view text) {
       continue;
     }
     const bool has_value = text.find('=') != std::string_view::npos;
-    const auto name = take_until(text, '=');
-    const Key* key = has_value ? find_key(name) : nullptr;
+    const auto name = trimmed(take_until(text, "="));
+    const Key* key = has_value ? npgsql_key(name) : nullptr;
     if (key == nullptr) throw unknown_key(name, number);
     ++number;
     const auto value = take_value(text, *key);

@@ -26,8 +26,8 @@ void add_cells(const PGresult* result, std::vector<std::string_view>& cells) {
   }
 }
 
-PGresult* next_result(PGconn* connection, const Step& step) {
-  while (step.is_unhurried && PQisBusy(connection) != 0) {
+PGresult* next_result(PGconn* connection, const Request& request) {
+  while (request.is_unhurried && PQisBusy(connection) != 0) {
     pollfd socket{PQsocket(connection), POLLIN, 0};
     if (::poll(&socket, 1, 0) == 0) std::this_thread::sleep_for(std::chrono::milliseconds(1));
     if (PQconsumeInput(connection) == 0) break;
@@ -63,17 +63,17 @@ std::vector<Rows::Column> columns_of(const PGresult* result) {
   return columns;
 }
 
-// Reads all results of one step. Gives nothing if it has failed or was left out.
-std::optional<Rows> receive(PGconn* connection, const Step& step, std::optional<ErrorFields>& failure) {
-  if (step.file != nullptr) PQsetSingleRowMode(connection);
+// Reads all results of one request. Gives nothing if it has failed or was left out.
+std::optional<Rows> receive(PGconn* connection, const Request& request, std::optional<ErrorFields>& failure) {
+  if (request.file != nullptr) PQsetSingleRowMode(connection);
   std::optional<Rows> rows;
   std::vector<std::string_view> cells;
-  while (ResultHandle result{next_result(connection, step)}) {
+  while (ResultHandle result{next_result(connection, request)}) {
     const ExecStatusType status = PQresultStatus(result.get());
     cells.clear();
     add_cells(result.get(), cells);
     if (status == PGRES_SINGLE_TUPLE) {
-      step.file->append(cells);
+      request.file->append(cells);
     } else if (status == PGRES_TUPLES_OK || status == PGRES_COMMAND_OK || status == PGRES_EMPTY_QUERY) {
       const int size = PQntuples(result.get());
       const std::int64_t affected = std::strtoll(PQcmdTuples(result.get()), nullptr, 10);
@@ -146,23 +146,23 @@ Rows run_statement(PGconn* connection, const Sql& statement) {
   return await_rows(connection, send_text(connection, statement));
 }
 
-void run_pipeline(PGconn* connection, std::span<const Step> steps,
+void run_pipeline(PGconn* connection, std::span<const Request> requests,
                   const std::function<void(Rows)>& answered) {
   bool is_sent = PQenterPipelineMode(connection) != 0;
-  for (const BinaryStatement* previous = nullptr; const Step& step : steps) {
-    const BinaryStatement* before = std::exchange(previous, step.binary);
-    if (step.binary != nullptr) {
-      is_sent = is_sent && send_binary(connection, *step.binary, before);
+  for (const BinaryStatement* previous = nullptr; const Request& request : requests) {
+    const BinaryStatement* before = std::exchange(previous, request.binary);
+    if (request.binary != nullptr) {
+      is_sent = is_sent && send_binary(connection, *request.binary, before);
       continue;
     }
-    is_sent = is_sent && send_text(connection, step.statement) &&
-              (!step.is_timed || PQsendFlushRequest(connection) != 0);
+    is_sent = is_sent && send_text(connection, request.statement) &&
+              (!request.is_timed || PQsendFlushRequest(connection) != 0);
   }
   if (!is_sent || PQpipelineSync(connection) == 0) fail(connection);
 
   std::optional<ErrorFields> failure;
-  for (const Step& step : steps) {
-    if (std::optional<Rows> rows = receive(connection, step, failure)) answered(std::move(*rows));
+  for (const Request& request : requests) {
+    if (std::optional<Rows> rows = receive(connection, request, failure)) answered(std::move(*rows));
     if (PQstatus(connection) == CONNECTION_BAD) fail(connection, failure);
   }
   const ResultHandle sync{PQgetResult(connection)};

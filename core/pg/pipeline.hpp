@@ -11,7 +11,7 @@ struct pg_conn;
 // What libpqxx cannot do: several statements with bound values in one round trip, and the fields of an error.
 namespace rowcall::pg {
 
-struct Step {
+struct Request {
   Sql statement;
   bool is_timed = false;      // Its answer is sent as soon as it has ended, and the next has its own time.
   RowFile* file = nullptr;    // If set, its rows go here.
@@ -26,9 +26,9 @@ std::vector<const char*> values_of(const Sql& statement);
 void run_text(pg_conn* connection, const std::string& statements);
 Rows run_statement(pg_conn* connection, const Sql& statement);
 
-// Calls `answered` for each step that has succeeded. Throws Failure for the first
+// Calls `answered` for each request that has succeeded. Throws Failure for the first
 // that has not. After any other exception the connection stays in pipeline mode, and is of no further use.
-void run_pipeline(pg_conn* connection, std::span<const Step> steps,
+void run_pipeline(pg_conn* connection, std::span<const Request> requests,
                   const std::function<void(Rows)>& answered);
 
 }  // namespace rowcall::pg

@@ -25,7 +25,7 @@ class Rows {
   int size() const { return size_; }
   bool empty() const { return size_ == 0; }
   std::int64_t affected() const { return affected_; }
-  // Empty for a statement of a kind that returns no rows, and for a step of a pipeline.
+  // Empty for a statement of a kind that returns no rows, and for a request of a pipeline.
   const std::vector<Column>& columns() const { return columns_; }
   Rows slice(int first, int count) const;
   // Of all its cells.

@@ -3,6 +3,9 @@
 #include <algorithm>
 #include <utility>
 
+#include "core/settings/units.hpp"
+#include "core/text.hpp"
+
 namespace rowcall {
 namespace {
 
@@ -11,9 +14,14 @@ Json table_schema(const SettingKeys& keys) {
   Json::Array required;
   for (const SettingKey& key : keys) {
     Json::Object schema = key.form.json_schema().members();
-    schema.emplace(schema.begin(), "description", key.description);
+    std::string description = key.description;
+    if (const auto& value = key.absence.default_value) {
+      schema.emplace_back("default", value->to_json());
+      description += " Default: " + value->to_json().dump() + '.';
+    }
+    schema.emplace(schema.begin(), "description", std::string(trimmed(description)));
     properties.emplace_back(key.name, std::move(schema));
-    if (key.need == SettingKey::required) required.emplace_back(key.name);
+    if (key.absence.is_refused) required.emplace_back(key.name);
   }
   return Json::Object{{"type", "object"},
                       {"properties", Json(std::move(properties))},
@@ -22,6 +30,19 @@ Json table_schema(const SettingKeys& keys) {
 }
 
 }  // namespace
+
+const SettingKey* find_key(const SettingKeys& keys, std::string_view name) {
+  const auto found = std::ranges::find(keys, name, &SettingKey::name);
+  return found != keys.end() ? &*found : nullptr;
+}
+
+Duration default_duration(const SettingKeys& keys, std::string_view name) {
+  return parse_duration(find_key(keys, name)->absence.default_value.value().scalar.text());
+}
+
+std::int64_t default_size(const SettingKeys& keys, std::string_view name) {
+  return parse_size(find_key(keys, name)->absence.default_value.value().scalar.text());
+}
 
 const SettingForm* SettingForm::find(Kind wanted) const {
   if (kind == wanted) return this;
@@ -61,6 +82,13 @@ Json SettingForm::json_schema() const {
 }
 
 namespace forms {
+
+SettingKey::Absence by_default(const Json& value) {
+  if (value.type() != Json::Type::array) return {false, Setting{.scalar = value}};
+  Setting list{.type = Setting::Type::array};
+  for (const Json& item : value.items()) list.children.push_back({.scalar = item});
+  return {false, list};
+}
 
 SettingForm anything() {
   return {};

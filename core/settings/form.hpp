@@ -1,10 +1,14 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "core/event/json.hpp"
+#include "core/settings/setting.hpp"
+#include "core/time.hpp"
 
 // The definitions of the configuration's keys. A Section reads by them, and `rowcall schema` prints them.
 namespace rowcall {
@@ -29,17 +33,29 @@ struct SettingForm {
 };
 
 struct SettingKey {
-  enum Need { optional, required };
+  // What it means if the key is left out.
+  struct Absence {
+    bool is_refused;
+    std::optional<Setting> default_value;
+  };
 
   std::string name;
   SettingForm form;
   std::string description;
-  Need need = optional;
+  Absence absence{};
 };
+
+// Null if there is no such key.
+const SettingKey* find_key(const SettingKeys& keys, std::string_view name);
+// The defaults of keys, for the members that hold their values.
+Duration default_duration(const SettingKeys& keys, std::string_view name);
+std::int64_t default_size(const SettingKeys& keys, std::string_view name);
 
 namespace forms {
 
-constexpr SettingKey::Need required = SettingKey::required;
+inline const SettingKey::Absence required{true};
+// A Section gives this value if the key is left out. It is a scalar, or a list of them.
+SettingKey::Absence by_default(const Json& value);
 
 SettingForm anything();
 SettingForm text();

@@ -65,8 +65,7 @@ void Section::define(const SettingKeys& keys) {
 
 const SettingKey* Section::definition(std::string_view key) const {
   for (const SettingKeys* keys : definitions_) {
-    if (const auto found = std::ranges::find(*keys, key, &SettingKey::name); found != keys->end())
-      return &*found;
+    if (const SettingKey* found = find_key(*keys, key)) return found;
   }
   return nullptr;
 }
@@ -85,6 +84,12 @@ const Setting* Section::get(std::string_view key) {
   return table_->find(key);
 }
 
+const Setting* Section::get_or_default(std::string_view key) {
+  if (const Setting* written = get(key)) return written;
+  const SettingKey* defined = definition(key);
+  return defined != nullptr && defined->absence.default_value ? &*defined->absence.default_value : nullptr;
+}
+
 bool Section::require(std::string_view key, std::string hint) {
   if (has(key)) return true;
   error(key, fmt::format("{} is missing", key), std::move(hint));
@@ -92,7 +97,7 @@ bool Section::require(std::string_view key, std::string hint) {
 }
 
 std::optional<std::string> Section::text(std::string_view key) {
-  const Setting* value = get(key);
+  const Setting* value = get_or_default(key);
   return value != nullptr ? text(*value) : std::nullopt;
 }
 
@@ -119,7 +124,7 @@ std::optional<std::string> Section::choice(std::string_view key) {
 }
 
 std::optional<bool> Section::flag(std::string_view key) {
-  const Setting* value = get(key);
+  const Setting* value = get_or_default(key);
   if (value == nullptr) return std::nullopt;
   if (holds(*value, Json::Type::boolean)) return value->scalar.as_bool();
   error(key, fmt::format("{} must be true or false", key),
@@ -131,7 +136,7 @@ std::optional<std::int64_t> Section::integer(std::string_view key) {
   const SettingForm& form = form_of(key, SettingForm::Kind::integer);
   const std::int64_t least = form.least;
   const std::int64_t most = form.most;
-  const Setting* value = get(key);
+  const Setting* value = get_or_default(key);
   if (value == nullptr) return std::nullopt;
   const auto number = holds(*value, Json::Type::number) ? value->scalar.as_int() : std::nullopt;
   if (number && *number >= least && *number <= most) return number;
@@ -144,7 +149,7 @@ std::optional<std::int64_t> Section::integer(std::string_view key) {
 }
 
 std::optional<Duration> Section::duration(std::string_view key, Duration least) {
-  const Setting* value = get(key);
+  const Setting* value = get_or_default(key);
   return value != nullptr ? duration(*value, least) : std::nullopt;
 }
 
@@ -156,13 +161,13 @@ std::optional<Duration> Section::duration(const Setting& value, Duration least) 
 }
 
 std::optional<std::int64_t> Section::size(std::string_view key) {
-  const Setting* value = get(key);
+  const Setting* value = get_or_default(key);
   if (value == nullptr) return std::nullopt;
   return attempt(*value, [&] { return parse_size(quantity_text(*value, "64MB")); });
 }
 
 std::optional<std::vector<std::string>> Section::list(std::string_view key) {
-  const Setting* value = get(key);
+  const Setting* value = get_or_default(key);
   if (value == nullptr) return std::nullopt;
   std::vector<std::string> texts;
   for (const Setting& item : value->items()) {
@@ -210,7 +215,7 @@ bool Section::lacks_a_var(const Setting& value) {
 }
 
 std::optional<Secret> Section::secret(std::string_view key) {
-  const Setting* value = get(key);
+  const Setting* value = get_or_default(key);
   return value != nullptr ? secret(*value) : std::nullopt;
 }
 
@@ -258,7 +263,7 @@ std::optional<Expression> Section::expression(std::string_view key) {
 }
 
 std::optional<Template> Section::text_template(std::string_view key) {
-  const Setting* value = get(key);
+  const Setting* value = get_or_default(key);
   return value != nullptr ? text_template(*value) : std::nullopt;
 }
 
@@ -275,6 +280,11 @@ std::optional<Template> Section::code_template(const Setting& value) {
 std::optional<Template> Section::noted(const Setting& value, std::optional<Template> text) {
   if (text) note_names(text->bare_names(), value.place);
   return text;
+}
+
+std::optional<Section> Section::nested(std::string_view key) {
+  const Setting* value = get(key);
+  return value != nullptr ? nested(*value) : std::nullopt;
 }
 
 std::optional<Section> Section::nested(const Setting& value) {
@@ -301,6 +311,17 @@ void Section::error(const Setting& value, const std::string& message, std::strin
 
 void Section::note_names(const std::vector<std::string>& bare_names, const Place& place) {
   for (const auto& name : bare_names) reading_->names.push_back({name, place});
+}
+
+std::optional<std::size_t> Section::refer(std::string_view key, std::string_view group,
+                                          const std::string& name, const std::vector<std::string>& defined) {
+  if (const auto found = std::ranges::find(defined, name); found != defined.end())
+    return found - defined.begin();
+  if (!has_read_all_files()) return std::nullopt;
+  const std::string nearest = did_you_mean(name, defined);
+  error(key, fmt::format("there is no {} \"{}\"", group, name),
+        nearest.empty() ? fmt::format("define it as [{}s.{}]", group, name) : nearest);
+  return std::nullopt;
 }
 
 void Section::refuse_unknown_keys() {

@@ -40,10 +40,11 @@ struct Reading {
   std::vector<NameUse> names;  // Grows as expressions are read; the owner of a job or sink takes them.
   Secrets secrets = Secrets::required;
   Vars vars;
+  bool has_read_all_files = true;
 };
 
-// Reads one TOML table with types. A getter gives nothing if the key is absent or its value is wrong; a wrong
-// value is reported, and reading goes on.
+// Reads one TOML table with types. A getter gives nothing if the key has no value or its value is wrong; a
+// wrong value is reported, and reading goes on.
 class Section {
  public:
   // `subject` starts each message, and reads like `sink "erp"`. A table without `keys` has the operator's
@@ -58,6 +59,8 @@ class Section {
 
   // Marks the key as known.
   const Setting* get(std::string_view key);
+  // What is written, or else the default of the key's definition. The getters below read this.
+  const Setting* get_or_default(std::string_view key);
   bool has(std::string_view key) { return get(key) != nullptr; }
   // Reports the key if it is absent.
   bool require(std::string_view key, std::string hint = {});
@@ -88,6 +91,7 @@ class Section {
   std::optional<std::string> text(const Setting& value);
   // A nested table, with the same subject; nothing, and an error, if the value is not a table.
   std::optional<Section> nested(const Setting& value);
+  std::optional<Section> nested(std::string_view key);
 
   // At the key's line, or at the table's if it is absent.
   void error(std::string_view key, const std::string& message, std::string hint = {});
@@ -98,7 +102,7 @@ class Section {
   // What `parse` makes of the key's string. An Error that it throws is reported with the key's name.
   template <typename Parse>
   auto parsed(std::string_view key, Parse parse) -> std::optional<decltype(parse(std::string()))> {
-    const Setting* value = get(key);
+    const Setting* value = get_or_default(key);
     return value != nullptr ? parsed(*value, parse) : std::nullopt;
   }
   template <typename Parse>
@@ -118,6 +122,11 @@ class Section {
     }
   }
 
+  // The place of a name, which the key gives, among those of the `[GROUPs.NAME]` that are defined. An unknown
+  // one is reported, unless it may stand in a file that could not be read.
+  std::optional<std::size_t> refer(std::string_view key, std::string_view group, const std::string& name,
+                                   const std::vector<std::string>& defined);
+
   // Reports each key that no getter asked for, with the nearest that one did.
   void refuse_unknown_keys();
 
@@ -126,6 +135,7 @@ class Section {
   // Whether a var in the value is unset. Its name then stands in for it, so the value cannot be checked or
   // used.
   bool lacks_a_var(const Setting& value);
+  bool has_read_all_files() const { return reading_->has_read_all_files; }
   bool needs_secrets() const { return reading_->secrets == Secrets::required; }
 
  private:

@@ -10,6 +10,7 @@
 #include "core/error.hpp"
 #include "core/handle.hpp"
 #include "core/settings/units.hpp"
+#include "core/text.hpp"
 
 namespace rowcall {
 
@@ -34,9 +35,7 @@ std::string read_text_file(const std::filesystem::path& file, std::size_t most_b
   if (text.find('\0') != std::string::npos) {
     throw Error(fmt::format("{} is not UTF-8 text", file.string()), "save it as UTF-8");
   }
-  constexpr std::string_view byte_order_mark = "\xEF\xBB\xBF";
-  if (text.starts_with(byte_order_mark)) text.erase(0, byte_order_mark.size());
-  return text;
+  return std::string(without_byte_order_mark(text));
 }
 
 }  // namespace rowcall

@@ -54,8 +54,6 @@ Template read_name(Section& section, std::string_view key) {
   return name;
 }
 
-}  // namespace
-
 std::unique_ptr<Sink> parse_amqp_sink(const SinkInput& input) {
   Section& section = input.section;
   const auto endpoint = read_broker_url(section, amqp_scheme);
@@ -70,6 +68,21 @@ std::unique_ptr<Sink> parse_amqp_sink(const SinkInput& input) {
                   "routing_key alone is the name of a queue");
   }
   return broker_sink(input.settings, std::make_shared<Amqp>(std::move(settings)));
+}
+
+// clang-format off
+SettingKeys amqp_keys() {
+  using namespace forms;
+  return broker_keys("amqp://[USER:PASSWORD@]HOST[:PORT][/VHOST], or amqps:// for TLS.", {
+      {"exchange", text(), "A template. Default: the default exchange."},
+      {"routing_key", text(), "A template. Without exchange, the name of a queue."}});
+}
+// clang-format on
+
+}  // namespace
+
+SinkType amqp_sink_type() {
+  return {.parse = parse_amqp_sink, .keys = amqp_keys()};
 }
 
 }  // namespace rowcall

@@ -55,6 +55,19 @@ BrokerUrl parse_broker_url(const std::string& url, const UrlScheme& scheme) {
   return endpoint;
 }
 
+// clang-format off
+SettingKeys broker_keys(const char* url, const SettingKeys& own) {
+  using namespace forms;
+  SettingKeys keys{
+      {"url", secret(), url, required},
+      {"ca_file", text(), "A PEM file of the authorities to trust."},
+      {"client_cert", text(), "A PEM file with a certificate to show to the server."},
+      {"client_key", text(), "A PEM file with its private key. Default: client_cert."}};
+  keys.insert(keys.end(), own.begin(), own.end());
+  return keys;
+}
+// clang-format on
+
 std::optional<BrokerUrl> read_broker_url(Section& section, const UrlScheme& scheme) {
   if (!section.require("url", fmt::format("for example, url = \"{}://localhost\"", scheme.plain))) {
     return std::nullopt;

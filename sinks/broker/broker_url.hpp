@@ -29,6 +29,9 @@ struct BrokerUrl {
 // Hides the password, and never repeats the URL in the Error that it throws.
 BrokerUrl parse_broker_url(const std::string& url, const UrlScheme& scheme);
 
+// The keys that are read here, and a type's own. `url` describes that key.
+SettingKeys broker_keys(const char* url, const SettingKeys& own);
+
 // Reads the required key `url`.
 std::optional<BrokerUrl> read_broker_url(Section& section, const UrlScheme& scheme);
 

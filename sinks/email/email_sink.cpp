@@ -85,10 +85,36 @@ class EmailSink final : public Sink {
   email::MailTemplate mail_;
 };
 
+// clang-format off
+SettingKeys email_keys() {
+  using namespace forms;
+  const SettingForm recipients = one_or_more(text());
+  const SettingForm attachment = table({
+      {"column", text(), "A bytea column.", required},
+      {"filename", text(), "A template.", required}});
+  return {
+      {"url", secret(), "smtp://HOST:PORT or smtps://HOST:PORT.", required},
+      {"username", secret(), "The login's name."},
+      {"password", secret(), "The login's password."},
+      {"ca_file", text(), "A PEM file of the only authorities to trust."},
+      {"from", text(), "\"address\" or \"Name <address>\". A template.", required},
+      {"to", recipients, "Recipients, as templates."},
+      {"cc", recipients, "Recipients of a copy, as templates."},
+      {"bcc", recipients, "Recipients of a blind copy, as templates."},
+      {"subject", text(), "A template. Default: the job and the kind of event."},
+      {"html", text(), "An HTML body, as a template whose values are escaped."},
+      {"attachments", one_or_more(attachment), "Columns to attach as files."}};
+}
+// clang-format on
+
 }  // namespace
 
-std::unique_ptr<Sink> parse_email_sink(const SinkInput& input) {
-  return std::make_unique<EmailSink>(input);
+SinkType email_sink_type() {
+  return {.parse = make_sink<EmailSink>,
+          .keys = email_keys(),
+          .format = BodyFormat::text,
+          .takes_batch = true,
+          .replaces_body = "html"};
 }
 
 }  // namespace rowcall

@@ -11,13 +11,13 @@ void SmtpDialogue::note_command(std::string_view line) {
     *this = {};
     has_greeted_ = true;
   } else if (line.starts_with("MAIL ")) {
-    step_ = Step::sender;
+    stage_ = Stage::sender;
     refusal_.clear();
   } else if (line.starts_with("RCPT ")) {
-    step_ = Step::recipient;
+    stage_ = Stage::recipient;
     ++recipients_named_;
   } else if (line.starts_with("DATA\r")) {
-    step_ = Step::content;
+    stage_ = Stage::content;
   }
 }
 
@@ -33,7 +33,7 @@ std::string_view SmtpDialogue::detail() const {
 }
 
 std::optional<std::size_t> SmtpDialogue::recipient_limit() const {
-  if (step_ != Step::recipient || recipients_named_ < 2) return std::nullopt;
+  if (stage_ != Stage::recipient || recipients_named_ < 2) return std::nullopt;
   // Older servers say 552 for this. Both codes also stand for a full mailbox, whose details start with 2.
   const bool is_limit =
       detail() == "5.3" || ((has_code("452") || has_code("552")) && !detail().starts_with("2."));
@@ -42,21 +42,21 @@ std::optional<std::size_t> SmtpDialogue::recipient_limit() const {
 
 // Later than that, the server may have taken the mail.
 bool SmtpDialogue::broke_before_content() const {
-  return refusal_.empty() && (step_ == Step::sender || step_ == Step::recipient);
+  return refusal_.empty() && (stage_ == Stage::sender || stage_ == Stage::recipient);
 }
 
 bool SmtpDialogue::shows_outage() const {
   // The service is closing, or wants a login.
   if (has_code("421") || has_code("530") || broke_before_content()) return true;
   if (!has_code("4")) return false;
-  if (step_ == Step::sender) return true;
+  if (stage_ == Stage::sender) return true;
   if (detail().starts_with("2.")) return false;
   // No storage, no login for now, trouble in the mail system, or congestion.
   return has_code("452") || has_code("454") || detail().starts_with("3.") || detail() == "4.5";
 }
 
 bool SmtpDialogue::has_lost_kept_connection() const {
-  return !has_greeted_ && step_ != Step::greeting && (has_code("421") || broke_before_content());
+  return !has_greeted_ && stage_ != Stage::greeting && (has_code("421") || broke_before_content());
 }
 
 }  // namespace rowcall::email

@@ -24,14 +24,14 @@ class SmtpDialogue {
   bool has_lost_kept_connection() const;
 
  private:
-  enum class Step { greeting, sender, recipient, content };
+  enum class Stage { greeting, sender, recipient, content };
 
   bool has_code(std::string_view code) const { return refusal_.starts_with(code); }
   // The enhanced code without its class, such as "5.3"; empty if there is none.
   std::string_view detail() const;
   bool broke_before_content() const;
 
-  Step step_ = Step::greeting;
+  Stage stage_ = Stage::greeting;
   bool has_greeted_ = false;
   bool has_quit_ = false;
   std::size_t recipients_named_ = 0;

@@ -26,17 +26,7 @@ constexpr off_t longest_fragment = off_t{64} << 20;
 bool is_torn(const std::string& fragment, std::string_view lines) {
   if (lines.starts_with(fragment) || lines.find('\n' + fragment) != lines.npos) return true;
   if ((fragment[0] != '{' && fragment[0] != '[') || fragment[0] != lines[0]) return false;
-  try {
-    Json::parse(lines.substr(0, lines.find('\n')));
-  } catch (const Error&) {
-    return false;
-  }
-  try {
-    Json::parse(fragment);
-    return false;
-  } catch (const Error&) {
-    return true;
-  }
+  return Json::try_parse(lines.substr(0, lines.find('\n'))) && !Json::try_parse(fragment);
 }
 
 // Appends under an exclusive lock, and deals with a torn last line first, so new lines always start a line.

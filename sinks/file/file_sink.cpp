@@ -133,8 +133,9 @@ class FileSink final : public Sink {
 
 }  // namespace
 
-std::unique_ptr<Sink> parse_file_sink(const SinkInput& input) {
-  return std::make_unique<FileSink>(input);
+SinkType file_sink_type() {
+  return {.parse = make_sink<FileSink>,
+          .keys = {{"path", forms::text(), "A file, a named pipe, or \"-\" for stdout.", forms::required}}};
 }
 
 }  // namespace rowcall

@@ -131,7 +131,7 @@ HttpSettings::HttpSettings(const SinkInput& input)
   Section& section = input.section;
   const curl::Url parts = read_url(input, *this);
   target.timeout = common.timeout;
-  method = section.choice("method").value_or("POST");
+  method = section.choice("method").value_or("");
   sends_body = method != "GET" || !common.body_is_default || common.batch > 1;
   headers = read_headers(input, sends_body);
   signing_keys = read_signing_keys(section);

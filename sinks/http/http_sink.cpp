@@ -49,10 +49,36 @@ class HttpSink final : public Sink {
   std::unique_ptr<http_client::TokenSource> tokens_;
 };
 
+// clang-format off
+SettingKeys http_keys() {
+  using namespace forms;
+  const SettingForm statuses = one_or_more(integer(200, 599));
+  const SettingForm oauth2 = table({
+      {"token_url", secret(), "Where to ask for a token.", required},
+      {"client_id", secret(), "The client's id.", required},
+      {"client_secret", secret(), "The client's secret.", required},
+      {"scope", one_or_more(text()), "The scopes to ask for."}});
+  return {
+      {"url", secret(), "An http:// or https:// URL. Templates work in its path and query.", required},
+      {"method", choice({"POST", "PUT", "PATCH", "DELETE", "GET"}), "", by_default("POST")},
+      {"headers", map_of(secret()), "Request headers: templates or secrets."},
+      {"delivered_on", statuses, "Statuses that count as delivered, beside 2xx."},
+      {"reject_on", statuses, "Statuses that make a failed run at once."},
+      {"unreachable_on", statuses, "Statuses that pause the sink and spend no try.",
+       by_default(Json::Array{429, 502, 503, 504})},
+      {"expect", text(), "A JSONata condition on the JSON of a 2xx response."},
+      {"oauth2", oauth2, "Gets a bearer token with OAuth's client credentials grant."},
+      {"signing_secret", one_or_more(secret()), "whsec_ and a key in base64, to sign each request."},
+      {"ca_file", text(), "A PEM file of the only authorities to trust."},
+      {"client_cert", secret(), "A client certificate in PEM: a path or a secret."},
+      {"client_key", secret(), "Its private key in PEM: a path or a secret."}};
+}
+// clang-format on
+
 }  // namespace
 
-std::unique_ptr<Sink> parse_http_sink(const SinkInput& input) {
-  return std::make_unique<HttpSink>(input);
+SinkType http_sink_type() {
+  return {.parse = make_sink<HttpSink>, .keys = http_keys(), .takes_batch = true, .gives_answer = true};
 }
 
 }  // namespace rowcall

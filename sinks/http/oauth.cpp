@@ -33,14 +33,6 @@ std::string basic_credentials(const OAuthSettings& settings) {
                 form_encoded(settings.client_secret.reveal()));
 }
 
-Json json_or_null(const std::string& text) {
-  try {
-    return Json::parse(text);
-  } catch (const Error&) {
-    return {};
-  }
-}
-
 std::string member_text(const Json& object, std::string_view name) {
   const Json* member = object.find(name);
   return member != nullptr ? member->text() : std::string();
@@ -57,8 +49,7 @@ std::size_t keep_token_response(char* data, std::size_t /*one*/, std::size_t siz
 }  // namespace
 
 std::optional<OAuthSettings> OAuthSettings::read(Section& section, const curl::Target& sink) {
-  const Setting* written = section.get("oauth2");
-  auto keys = written != nullptr ? section.nested(*written) : std::nullopt;
+  auto keys = section.nested("oauth2");
   if (!keys) return std::nullopt;
   const auto required = [&](const char* key) {
     return keys->require(key, "oauth2 needs token_url, client_id and client_secret") ? keys->secret(key)
@@ -96,7 +87,7 @@ std::string OAuthSettings::description() const {
 }
 
 Grant Grant::from(const Response& response, Time asked) {
-  const Json answer = json_or_null(response.body);
+  const Json answer = Json::try_parse(response.body).value_or(Json());
   // No more of the body is shown than these two members, since it may hold a token or repeat the request.
   const std::string code = member_text(answer, "error");
   const std::string description = member_text(answer, "error_description");
@@ -187,7 +178,7 @@ Grant TokenSource::ask(bool credentials_in_body, Duration timeout, bool& client_
 
   response.status = transfer.status();
   response.retry_after = transfer.retry_after();
-  const std::string error = member_text(json_or_null(response.body), "error");
+  const std::string error = member_text(Json::try_parse(response.body).value_or(Json()), "error");
   client_is_unknown = response.status == 401 ||
                       (response.status == 400 && (error == "invalid_client" || error == "invalid_request"));
   return Grant::from(response, asked);

@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "core/error.hpp"
+#include "core/text.hpp"
 #include "sinks/excerpt.hpp"
 
 namespace rowcall::http_client {
@@ -24,9 +25,8 @@ std::string shown_answer(const Response& response, const Secret& url) {
   constexpr std::size_t shortest_secret_word = 4;
   std::string text = response.body.substr(0, excerpt_source_bytes);
   for (std::string_view rest = url.reveal(); url.hidden() && !rest.empty();) {
-    const std::string_view word = rest.substr(0, rest.find_first_of(":/?&=@#"));
+    const std::string_view word = take_until(rest, ":/?&=@#");
     if (word.size() >= shortest_secret_word) mask(text, word);
-    rest.remove_prefix(std::min(word.size() + 1, rest.size()));
   }
   return text;
 }
@@ -35,9 +35,9 @@ std::string shown_answer(const Response& response, const Secret& url) {
 
 ResponseRules::ResponseRules(Section& section) {
   std::vector<long> taken;
-  delivered_on_ = read_statuses(section, "delivered_on", taken).value_or(delivered_on_);
-  reject_on_ = read_statuses(section, "reject_on", taken).value_or(reject_on_);
-  unreachable_on_ = read_statuses(section, "unreachable_on", taken).value_or(unreachable_on_);
+  delivered_on_ = read_statuses(section, "delivered_on", taken);
+  reject_on_ = read_statuses(section, "reject_on", taken);
+  unreachable_on_ = read_statuses(section, "unreachable_on", taken);
   // Its names are the answer's, so they are not noted as columns.
   expect_ = section.parsed("expect",
                            [&](const std::string& text) { return Expression::parse(text, section.vars()); });
@@ -51,10 +51,9 @@ ResponseRules::ResponseRules(Section& section) {
 }
 
 // `taken` are the statuses that the keys before this one have listed.
-std::optional<std::vector<long>> ResponseRules::read_statuses(Section& section, const char* key,
-                                                              std::vector<long>& taken) {
-  const Setting* written = section.get(key);
-  if (written == nullptr) return std::nullopt;
+std::vector<long> ResponseRules::read_statuses(Section& section, const char* key, std::vector<long>& taken) {
+  const Setting* written = section.get_or_default(key);
+  if (written == nullptr) return {};
   const SettingForm& form = section.form_of(key, SettingForm::Kind::integer);
   std::vector<long> statuses;
   for (const Setting& item : written->items()) {
@@ -64,7 +63,7 @@ std::optional<std::vector<long>> ResponseRules::read_statuses(Section& section, 
           item,
           fmt::format("{} must be a list of HTTP statuses, each from {} to {}", key, form.least, form.most),
           item.is_string() ? "write each as a number, without quotes" : "");
-    } else if (is_listed(status, taken)) {
+    } else if (is_listed(status, taken) && section.has(key)) {
       section.error(item, fmt::format("{}: {} is also in another list of statuses", key, status),
                     "a status is delivered, rejected or unreachable; remove it from one");
     } else {
@@ -72,7 +71,7 @@ std::optional<std::vector<long>> ResponseRules::read_statuses(Section& section, 
     }
   }
   taken.insert(taken.end(), statuses.begin(), statuses.end());
-  description_ += fmt::format("\n{}: {}", key, written->to_json().dump());
+  if (section.has(key)) description_ += fmt::format("\n{}: {}", key, written->to_json().dump());
   return statuses;
 }
 
@@ -92,14 +91,11 @@ bool ResponseRules::reads_answer(long status, bool wants_answer) const {
 
 std::optional<Reason> ResponseRules::unmet_expectation(const Response& response) const {
   if (!expect_ || response.status / 100 != 2) return std::nullopt;
-  Json answer;
-  try {
-    answer = Json::parse(response.body);
-  } catch (const Error&) {
+  const std::optional<Json> answer = Json::try_parse(response.body);
+  if (!answer)
     return response.body.empty() ? "the answer is empty, and `expect` needs JSON" : "the answer is not JSON";
-  }
   try {
-    if (expect_->holds(answer)) return std::nullopt;
+    if (expect_->holds(*answer)) return std::nullopt;
     return "`expect` does not hold";
   } catch (const Error& error) {
     return "`expect` failed (" + error.reason() + ")";
@@ -118,9 +114,7 @@ Outcome ResponseRules::judge(Response response, bool wants_answer, const Secret&
     return {status == 429 ? Outcome::Kind::rate_limited : Outcome::Kind::suspected_outage, std::move(reason),
             response.retry_after};
   }
-  // Some servers put this before their JSON.
-  if (constexpr std::string_view byte_order_mark = "\xEF\xBB\xBF"; response.body.starts_with(byte_order_mark))
-    response.body.erase(0, byte_order_mark.size());
+  response.body.erase(0, response.body.size() - without_byte_order_mark(response.body).size());
   if (!response.cut_short.empty() && reads_answer(status, wants_answer))
     return Outcome::failed(fmt::format("HTTP {}, but the answer was cut short: ", status) +
                            response.cut_short);

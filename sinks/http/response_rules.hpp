@@ -19,7 +19,6 @@ struct Response {
 // What a response means: `delivered_on`, `reject_on`, `unreachable_on` and `expect`.
 class ResponseRules {
  public:
-  ResponseRules() = default;
   // Problems go to the section.
   explicit ResponseRules(Section& section);
 
@@ -33,13 +32,13 @@ class ResponseRules {
   const std::string& description() const { return description_; }
 
  private:
-  std::optional<std::vector<long>> read_statuses(Section& section, const char* key, std::vector<long>& taken);
+  std::vector<long> read_statuses(Section& section, const char* key, std::vector<long>& taken);
   bool is_delivered(long status) const;
   std::optional<Reason> unmet_expectation(const Response& response) const;
 
   std::vector<long> delivered_on_;
   std::vector<long> reject_on_;
-  std::vector<long> unreachable_on_{429, 502, 503, 504};
+  std::vector<long> unreachable_on_;
   std::optional<Expression> expect_;
   std::string description_;
 };

@@ -15,22 +15,13 @@ Secret signing_key(std::string_view secret) {
   constexpr std::string_view prefix = "whsec_";
   if (secret.starts_with(prefix)) secret.remove_prefix(prefix.size());
   hide(secret);
-  std::string text(secret.substr(0, secret.find_last_not_of('=') + 1));
-  const std::size_t key_size = text.size() * 3 / 4;
-  const bool well_formed =
-      key_size > 0 && text.size() % 4 != 1 && text.find_first_of("= \t\r\n") == text.npos;
-  text.resize((text.size() + 3) / 4 * 4, '=');
-
-  std::string key(text.size(), '\0');
-  const int decoded =
-      EVP_DecodeBlock(reinterpret_cast<unsigned char*>(key.data()),
-                      reinterpret_cast<const unsigned char*>(text.data()), static_cast<int>(text.size()));
-  if (!well_formed || decoded < static_cast<int>(key_size)) {
+  const std::string text(secret.substr(0, secret.find_last_not_of('=') + 1));
+  const auto key = base64_decoded(text);
+  if (!key || key->empty() || text.size() % 4 == 1 || text.find_first_of("= \t\r\n") != text.npos) {
     throw Error("it must be \"whsec_\" and a key in base64",
                 "make one with: echo whsec_$(openssl rand -base64 32)");
   }
-  key.resize(key_size);
-  return {key, true};
+  return {*key, true};
 }
 
 std::string signature(const Secret& key, std::string_view id, std::string_view timestamp,

@@ -94,7 +94,7 @@ void check_header(const NamedValue& header) {
 
 bool is_secret_reference(const Setting& table) {
   return std::ranges::all_of(table.children, [](const Setting& member) {
-    return std::ranges::count(forms::secret_source(), member.key, &SettingKey::name) > 0;
+    return find_key(forms::secret_source(), member.key) != nullptr;
   });
 }
 
@@ -154,8 +154,6 @@ void add_default_properties(std::map<std::string, std::string>& properties, Dura
   });
 }
 
-}  // namespace
-
 std::unique_ptr<Sink> parse_kafka_sink(const SinkInput& input) {
   Section& section = input.section;
   KafkaSettings settings{.brokers = read_brokers(section)};
@@ -174,6 +172,24 @@ std::unique_ptr<Sink> parse_kafka_sink(const SinkInput& input) {
     read_properties(section, *table, "", settings.properties);
   add_default_properties(settings.properties, input.settings.timeout);
   return broker_sink(input.settings, std::make_shared<Kafka>(std::move(settings)));
+}
+
+// clang-format off
+SettingKeys kafka_keys() {
+  using namespace forms;
+  return {
+      {"brokers", either({secret(), list_of(text())}), "\"HOST:PORT\", a list of them, or a secret.", required},
+      {"topic", text(), "A template.", required},
+      {"key", text(), "The message's key, as a template. Default: the entity."},
+      {"headers", map_of(secret()), "Message headers: templates or secrets."},
+      {"properties", map_of(anything()), "librdkafka's producer properties. A value may be a secret."}};
+}
+// clang-format on
+
+}  // namespace
+
+SinkType kafka_sink_type() {
+  return {.parse = parse_kafka_sink, .keys = kafka_keys()};
 }
 
 }  // namespace rowcall

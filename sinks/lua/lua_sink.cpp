@@ -14,7 +14,9 @@ class LuaSink final : public Sink {
  public:
   explicit LuaSink(lua::Settings settings) : settings_(std::move(settings)) {}
 
-  Traits traits() const override { return {events_per_try}; }
+  Traits traits() const override {
+    return {.events_per_try = events_per_try, .has_rules_table = table() != nullptr};
+  }
   const pg::Database* writes_to() const override { return &settings_.destination.database; }
   const lua::RulesTable* table() const { return settings_.table ? &*settings_.table : nullptr; }
   const lua::Settings& settings() const { return settings_; }
@@ -62,8 +64,6 @@ void read_script(Section& section, std::string_view key, lua::Settings& settings
   }
 }
 
-}  // namespace
-
 std::unique_ptr<Sink> parse_lua_sink(const SinkInput& input) {
   auto& section = input.section;
   lua::Settings settings{writing::Destination::parse(input)};
@@ -76,10 +76,26 @@ std::unique_ptr<Sink> parse_lua_sink(const SinkInput& input) {
                   "give exactly one of script, file and rules_table");
   } else if (given[0] != "rules_table") {
     read_script(section, given[0], settings);
-  } else if (auto table = writing::read_table_name(section, "rules_table")) {
+  } else if (auto table = section.parsed("rules_table", pg::QualifiedName::parse)) {
     settings.table.emplace(settings.destination.database, std::move(*table));
   }
   return std::make_unique<LuaSink>(std::move(settings));
+}
+
+// clang-format off
+SettingKeys lua_keys() {
+  using namespace forms;
+  return writing::writing_keys({
+      {"script", text(), "Lua that defines fire(row, prev, event), or only its body."},
+      {"file", text(), "Or a file that holds the script."},
+      {"rules_table", text(), "Or a table that holds rules."}});
+}
+// clang-format on
+
+}  // namespace
+
+SinkType lua_sink_type() {
+  return {.parse = parse_lua_sink, .keys = lua_keys(), .format = std::nullopt};
 }
 
 const lua::RulesTable* lua::rules_table_of(const SinkConfig& config) {

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "core/pg/table_pattern.hpp"
+#include "core/text.hpp"
 #include "sinks/lua/operation.hpp"
 
 namespace rowcall::lua {
@@ -68,12 +69,10 @@ Reason LoadedRule::with_name(const Reason& message) const {
 }
 
 Reason LoadedRule::about_its_statement(const Reason& reason) const {
-  std::string_view rest = reason.sentence;
-  for (std::size_t open = rest.find('"'); open != rest.npos; open = rest.find('"')) {
-    const std::string_view name = rest.substr(open + 1, rest.find('"', open + 1) - open - 1);
-    if (rule_.script.find(name) == std::string::npos)
+  for (std::string_view rest = reason.sentence; !rest.empty();) {
+    take_until(rest, "\"");
+    if (rule_.script.find(take_until(rest, "\"")) == std::string::npos)
       return {"the database has refused its statement", OutsideWords(reason.reveal())};
-    rest.remove_prefix(std::min(open + name.size() + 2, rest.size()));
   }
   return reason;
 }

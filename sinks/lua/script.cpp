@@ -5,13 +5,13 @@
 #include <cctype>
 
 #include "core/error.hpp"
+#include "core/text.hpp"
 #include "sinks/lua/lua_api.hpp"
 #include "sinks/lua/values.hpp"
 
 namespace rowcall::lua {
 namespace {
 
-constexpr std::string_view byte_order_mark = "\xEF\xBB\xBF";
 constexpr std::size_t longest_source = 1 << 20;
 constexpr std::size_t longest_name = 50;  // Lua would cut a longer one in its messages.
 constexpr std::size_t kept_after_error = 4 << 20;
@@ -38,7 +38,7 @@ bool is_empty_table(lua_State* lua, int index) {
 Script::Script(std::string name, std::string_view source, Duration time_limit)
     : name_(std::move(name)), time_limit_(time_limit) {
   if (name_.size() > longest_name) name_ = "script";
-  if (source.starts_with(byte_order_mark)) source.remove_prefix(byte_order_mark.size());
+  source = without_byte_order_mark(source);
   if (source.size() > longest_source) throw Error(name_ + ": a script may have at most 1 MiB");
   if (source.starts_with(LUA_SIGNATURE)) throw Error(name_ + ": a script must be text, not bytecode");
   source_ = source;

@@ -41,12 +41,8 @@ std::string_view data_of(const NatsMessage& message) {
 
 // Null for what is no JSON object: any subscriber of the subject can reply.
 Json json_of(const NatsMessage& reply) {
-  try {
-    Json json = Json::parse(data_of(reply));
-    return json.type() == Json::Type::object ? json : Json();
-  } catch (const Error&) {
-    return {};
-  }
+  const Json json = Json::try_parse(data_of(reply)).value_or(Json());
+  return json.type() == Json::Type::object ? json : Json();
 }
 
 Reason no_stream_for(const std::string& subject) {

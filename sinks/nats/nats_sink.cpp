@@ -74,8 +74,6 @@ bool is_valid_subject(const Template& subject) {
          std::ranges::none_of(sample, is_space_or_wildcard);
 }
 
-}  // namespace
-
 std::unique_ptr<Sink> parse_nats_sink(const SinkInput& input) {
   Section& section = input.section;
   const auto endpoint = read_broker_url(section, nats_scheme);
@@ -97,6 +95,19 @@ std::unique_ptr<Sink> parse_nats_sink(const SinkInput& input) {
     settings.subject = std::move(*subject);
   }
   return broker_sink(input.settings, std::make_shared<Nats>(std::move(settings)));
+}
+
+// clang-format off
+SettingKeys nats_keys() {
+  return broker_keys("nats://[USER:PASSWORD@]HOST[:PORT], or tls:// for TLS.", {
+      {"subject", forms::text(), "A template. A JetStream stream must take it.", forms::required}});
+}
+// clang-format on
+
+}  // namespace
+
+SinkType nats_sink_type() {
+  return {.parse = parse_nats_sink, .keys = nats_keys()};
 }
 
 }  // namespace rowcall

@@ -115,8 +115,6 @@ void read_redis_destination(Section& section, RedisSettings& settings) {
   }
 }
 
-}  // namespace
-
 std::unique_ptr<Sink> parse_redis_sink(const SinkInput& input) {
   Section& section = input.section;
   const auto endpoint = read_redis_url(section);
@@ -124,6 +122,24 @@ std::unique_ptr<Sink> parse_redis_sink(const SinkInput& input) {
                          .tls = read_tls_files(section, endpoint, redis_scheme)};
   read_redis_destination(section, settings);
   return broker_sink(input.settings, std::make_shared<Redis>(std::move(settings)));
+}
+
+// clang-format off
+SettingKeys redis_keys() {
+  using namespace forms;
+  return broker_keys("redis://[[USER]:PASSWORD@]HOST[:PORT][/DATABASE], or rediss:// for TLS.", {
+      {"stream", text(), "XADD each event to this stream. A template."},
+      {"list", text(), "Or RPUSH each body to this list. A template."},
+      {"key", text(), "Or SET this key to the body, and remove it at a delete. A template."},
+      {"max_length", integer(1), "Keep only this many of the newest entries of the stream or list."},
+      {"ttl", quantity(), "A key expires this long after it was last set."}});
+}
+// clang-format on
+
+}  // namespace
+
+SinkType redis_sink_type() {
+  return {.parse = parse_redis_sink, .keys = redis_keys(), .replaces_body = "key"};
 }
 
 }  // namespace rowcall

@@ -23,6 +23,7 @@
 #include "core/error.hpp"
 #include "core/handle.hpp"
 #include "core/settings/units.hpp"
+#include "core/text.hpp"
 #include "sinks/excerpt.hpp"
 #include "sinks/shortage.hpp"
 
@@ -236,9 +237,7 @@ std::filesystem::path find_program(const std::string& name, std::string_view sea
     return name;
   }
   for (std::string_view rest = search_path; !rest.empty();) {
-    const std::string_view folder = rest.substr(0, rest.find(':'));
-    rest.remove_prefix(std::min(folder.size() + 1, rest.size()));
-    auto file = std::filesystem::path(folder) / name;
+    auto file = std::filesystem::path(take_until(rest, ":")) / name;
     if (file.is_absolute() && can_run(file)) return file;
   }
   throw Error(fmt::format("there is no program \"{}\" in PATH", name),

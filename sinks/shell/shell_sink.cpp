@@ -191,10 +191,20 @@ class ShellSink final : public Sink {
   std::string search_path_;
 };
 
+// clang-format off
+SettingKeys shell_keys() {
+  using namespace forms;
+  return {
+      {"command", one_or_more(text()), "A list of arguments, or a string for /bin/sh.", required},
+      {"env", map_of(secret()), "More variables for the command: templates or secrets."},
+      {"directory", text(), "Where the command runs. Default: the folder of this file."}};
+}
+// clang-format on
+
 }  // namespace
 
-std::unique_ptr<Sink> parse_shell_sink(const SinkInput& input) {
-  return std::make_unique<ShellSink>(input);
+SinkType shell_sink_type() {
+  return {.parse = make_sink<ShellSink>, .keys = shell_keys(), .takes_batch = true, .gives_answer = true};
 }
 
 }  // namespace rowcall

@@ -6,7 +6,6 @@
 
 #include "core/event/json.hpp"
 #include "core/event/json_text.hpp"
-#include "sinks/sql/raw_json.hpp"
 
 namespace rowcall::sql {
 namespace {
@@ -55,7 +54,7 @@ void append_element(std::string& out, std::string_view raw, const TargetColumn& 
 void append_value(std::string& out, std::string_view raw, const TargetColumn& column) {
   if (column.is_array && column.base != Base::other && raw.starts_with('[')) {
     out += '[';
-    for (const std::string_view item : raw_parts(raw)) {
+    for (std::string_view items = raw.substr(1), item; !(item = take_json_part(items)).empty();) {
       if (out.back() != '[') out += ',';
       holds_json(column) ? append_element(out, item, column) : append_value(out, item, column);
     }
@@ -108,22 +107,21 @@ MirrorRow MirrorStatements::fit(std::string_view json, const std::vector<std::st
   }
 
   std::vector<std::string_view> key_values(key.size(), "null");
-  const std::vector<std::string_view> parts = raw_parts(json);
+  std::string buffer;
   row.record.reserve(is_delete ? 0 : json.size() + json.size() / 8);
-  for (std::size_t at = 0; at + 1 < parts.size(); at += 2) {
-    const std::string_view name = parts[at];
-    const auto place = name.find('\\') == std::string_view::npos ? place_of(name.substr(1, name.size() - 2))
-                                                                 : place_of(Json::parse(name).as_string());
+  for (std::string_view members = json.substr(1), name; !(name = take_json_part(members)).empty();) {
+    const std::string_view value = take_json_part(members);
+    const auto place = place_of(json_string_text(name, buffer));
     if (!place) continue;
     const TargetColumn& column = target_.columns[*place];
     if (const auto part = std::ranges::find(row.key_columns, *place); part != row.key_columns.end()) {
-      key_values[part - row.key_columns.begin()] = parts[at + 1];
+      key_values[part - row.key_columns.begin()] = value;
     } else if (is_delete || column.is_generated) {
       continue;
     }
     row.has_column[*place] = true;
     row.record.append(row.record.empty() ? "{" : ",").append(name).push_back(':');
-    append_value(row.record, parts[at + 1], column);
+    append_value(row.record, value, column);
   }
   row.record += '}';
   for (std::size_t at = 0; at < key.size(); ++at) {

@@ -86,10 +86,7 @@ class SqlSink final : public Sink {
       auto& runs = message.fields.emplace_back();
       if (entry.when && !entry.when->holds(scope)) continue;
       runs.emplace();
-      for (const auto& expression : entry.values) {
-        const auto value = expression.evaluate(scope);
-        message.fields.push_back(value && !value->is_null() ? std::optional(value->text()) : std::nullopt);
-      }
+      for (const auto& expression : entry.values) message.fields.push_back(expression.text(scope));
     }
   }
 
@@ -164,8 +161,6 @@ void read_entry(Section& section, const Setting& setting, std::vector<Entry>& en
   }
 }
 
-}  // namespace
-
 std::unique_ptr<Sink> parse_sql_sink(const SinkInput& input) {
   auto& section = input.section;
   auto destination = Destination::parse(input);
@@ -175,7 +170,7 @@ std::unique_ptr<Sink> parse_sql_sink(const SinkInput& input) {
     if (section.has("receipts")) {
       section.error("receipts", "receipts has no effect with mirror", "writing a row twice changes nothing");
     }
-    if (auto table = writing::read_table_name(section, "mirror"))
+    if (auto table = section.parsed("mirror", pg::QualifiedName::parse))
       return sql::mirror_sink(std::move(destination), std::move(*table), mirror->place);
   } else if (section.require("statements",
                              R"hint(for example, statements = ["INSERT INTO log VALUES ({{ id }})"]; )hint"
@@ -185,6 +180,24 @@ std::unique_ptr<Sink> parse_sql_sink(const SinkInput& input) {
     for (const auto& setting : list.items()) read_entry(section, setting, entries);
   }
   return std::make_unique<SqlSink>(std::move(destination), std::move(entries));
+}
+
+// clang-format off
+SettingKeys sql_keys() {
+  using namespace forms;
+  const SettingForm statement = either({text(), table({
+      {"sql", text(), "The statement.", required},
+      {"when", text(), "A JSONata condition for this statement alone."}})});
+  return writing::writing_keys({
+      {"statements", one_or_more(statement), "SQL to run in one transaction. Each {{ }} is a bound value."},
+      {"mirror", text(), "In place of statements: a table to keep in step with the job's."}});
+}
+// clang-format on
+
+}  // namespace
+
+SinkType sql_sink_type() {
+  return {.parse = parse_sql_sink, .keys = sql_keys(), .format = std::nullopt, .gives_answer = true};
 }
 
 }  // namespace rowcall

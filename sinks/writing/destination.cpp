@@ -5,7 +5,7 @@
 #include <algorithm>
 
 #include "core/pg/read_only.hpp"
-#include "core/text.hpp"
+#include "sinks/registry.hpp"
 #include "sinks/writing/receipts.hpp"
 
 namespace rowcall::writing {
@@ -15,25 +15,29 @@ pg::Database read_database(Section& section, const std::vector<pg::Database>& da
   const pg::Database* only = pg::default_database(databases);
   if (!section.has("database") && only != nullptr) return *only;
   if (!section.require("database", "name a [databases.NAME] whose role may write")) return {};
-  const auto name = section.text("database");
-  if (!name) return {};
-  std::vector<std::string> known;
-  for (const auto& database : databases) {
-    if (database.name == *name) return database;
-    known.push_back(database.name);
-  }
-  section.error("database", fmt::format("there is no database \"{}\"", *name), did_you_mean(*name, known));
-  return {};
+  const pg::Database* named = database_for(section, databases);
+  return named != nullptr ? *named : pg::Database();
 }
 
 }  // namespace
+
+// clang-format off
+SettingKeys writing_keys(const SettingKeys& own) {
+  using namespace forms;
+  SettingKeys keys{
+      {"database", text(), "The name in [databases] to write to. Default: the only one."},
+      {"receipts", text(), "A table that makes each event's write happen only once."}};
+  keys.insert(keys.end(), own.begin(), own.end());
+  return keys;
+}
+// clang-format on
 
 Destination Destination::parse(const SinkInput& input) {
   const auto& settings = input.settings;
   auto database = read_database(input.section, input.databases);
   database.timeout = std::min(database.timeout, settings.timeout);
   return {settings.name,       settings.place,
-          std::move(database), read_table_name(input.section, "receipts"),
+          std::move(database), input.section.parsed("receipts", pg::QualifiedName::parse),
           settings.timeout,    settings.concurrency};
 }
 
@@ -60,17 +64,6 @@ std::vector<Problem> Destination::check(
     problems.push_back(problem(place, error.reveal(), error.hint()));
   }
   return problems;
-}
-
-std::optional<pg::QualifiedName> read_table_name(Section& section, std::string_view key) {
-  const auto text = section.text(key);
-  if (!text) return std::nullopt;
-  try {
-    return pg::QualifiedName::parse(*text);
-  } catch (const Error& error) {
-    section.error(key, fmt::format("{}: {}", key, error.what()), error.hint());
-    return std::nullopt;
-  }
 }
 
 std::optional<pg::Failure> planning_failure(pg::Connection& connection, const pg::Sql& statement) {

@@ -27,7 +27,8 @@ struct Destination {
   std::vector<Problem> check(const std::function<void(pg::Connection&, std::vector<Problem>&)>& more) const;
 };
 
-std::optional<pg::QualifiedName> read_table_name(Section& section, std::string_view key);
+// The keys that a Destination reads, and a type's own.
+SettingKeys writing_keys(const SettingKeys& own);
 
 // What the server has against a statement's names, types or rights. It is planned, not run.
 std::optional<pg::Failure> planning_failure(pg::Connection& connection, const pg::Sql& statement);

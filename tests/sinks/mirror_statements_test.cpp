@@ -2,7 +2,7 @@
 
 #include <doctest/doctest.h>
 
-#include "sinks/sql/raw_json.hpp"
+#include "core/event/json_text.hpp"
 
 namespace rowcall::sql {
 namespace {
@@ -34,6 +34,12 @@ Texts written(const Texts& events) {
 
 TEST_CASE("JSON is split at its own commas and colons only") {
   using Parts = std::vector<std::string_view>;
+  const auto raw_parts = [](std::string_view text) {
+    Parts parts;
+    for (std::string_view rest = text.substr(1), part; !(part = take_json_part(rest)).empty();)
+      parts.push_back(part);
+    return parts;
+  };
   CHECK(raw_parts(R"({"a\\" : [1, {"b": 2}], "c":"\",]:"})") ==
         Parts{R"("a\\")", R"([1, {"b": 2}])", R"("c")", R"("\",]:")"});
   CHECK(raw_parts("[[],null]") == Parts{"[]", "null"});

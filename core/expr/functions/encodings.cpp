@@ -18,26 +18,17 @@ Value decoded_text(std::string bytes, Budget& budget) {
   return make_string(std::move(bytes), budget);
 }
 
-unsigned char* bytes_of(std::string& text) {
-  return reinterpret_cast<unsigned char*>(text.data());
-}
-
 Value base64_encode(Evaluator& evaluator, const Arguments& arguments) {
   return make_string(base64(arguments[0].string()), evaluator.budget());
 }
 
 Value base64_decode(Evaluator& evaluator, const Arguments& arguments) {
   std::string encoded = arguments[0].string();
-  // PostgreSQL's encode() breaks lines, and OpenSSL counts the padding as data.
+  // PostgreSQL's encode() breaks lines.
   std::erase_if(encoded, [](char c) { return c == '\n' || c == '\r' || c == ' ' || c == '='; });
-  const std::size_t size = encoded.size() * 3 / 4;
-  encoded.resize((encoded.size() + 3) / 4 * 4, '=');
-  std::string bytes(encoded.size(), '\0');
-  if (EVP_DecodeBlock(bytes_of(bytes), bytes_of(encoded), static_cast<int>(encoded.size())) < 0) {
-    throw Error("the string is not base64");
-  }
-  bytes.resize(size);
-  return decoded_text(std::move(bytes), evaluator.budget());
+  auto bytes = base64_decoded(std::move(encoded));
+  if (!bytes) throw Error("the string is not base64");
+  return decoded_text(std::move(*bytes), evaluator.budget());
 }
 
 template <bool whole_url>

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <semaphore>
 
-#include "agent/check/rule_sources.hpp"
 #include "agent/http/context.hpp"
+#include "agent/rules/rule_sources.hpp"
 #include "core/text.hpp"
 #include "cursor/read/lookup.hpp"
 #include "sinks/lua/rules.hpp"

@@ -12,4 +12,7 @@ namespace rowcall {
 std::vector<lua::RuleSource> rule_sources(const Config& config, const lua::RulesTable& table,
                                           const std::vector<lua::Rule>& rules);
 
+// Warns of each rule in the sink's rules table that fits none of these.
+void check_rules(const SinkConfig& sink, const Config& config, Problems& problems);
+
 }  // namespace rowcall

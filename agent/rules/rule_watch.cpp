@@ -1,4 +1,4 @@
-#include "agent/delivery/rule_watch.hpp"
+#include "agent/rules/rule_watch.hpp"
 
 #include <algorithm>
 #include <utility>

@@ -1,5 +1,6 @@
-#include "agent/check/rule_sources.hpp"
+#include "agent/rules/rule_sources.hpp"
 
+#include <fmt/core.h>
 #include <algorithm>
 #include <map>
 #include <memory>
@@ -66,6 +67,26 @@ std::vector<lua::RuleSource> rule_sources(const Config& config, const lua::Rules
     }
   }
   return sources;
+}
+
+void check_rules(const SinkConfig& sink, const Config& config, Problems& problems) {
+  const lua::RulesTable* table = lua::rules_table_of(sink);
+  if (table == nullptr) return;
+  std::vector<lua::Rule> rules;
+  try {
+    pg::Connection connection(table->database());
+    rules = table->list(connection);
+  } catch (const Error&) {
+    return;  // The sink's own check has reported it.
+  }
+  const auto sources = rule_sources(config, *table, rules);
+  for (const lua::Rule& rule : rules) {
+    for (const Error& misfit : lua::misfits_of(rule, sources)) {
+      problems.warn(sink.place,
+                    fmt::format("sink \"{}\": rule {}: {}", sink.name, Json(rule.name).dump(), misfit.what()),
+                    misfit.hint());
+    }
+  }
 }
 
 }  // namespace rowcall
