@@ -9,9 +9,9 @@ namespace rowcall {
 namespace {
 
 std::string hint_for(const pg::Failure& failure) {
-  if (failure.sqlstate() == "53200" && failure.hint().find("max_locks") != std::string::npos)
+  if (failure.is(pg::Cause::out_of_locks))
     return "the server has no room for more locks; raise its max_locks_per_transaction";
-  if (failure.sqlstate() == "42501" && failure.hint().empty())
+  if (failure.is(pg::Cause::no_right) && failure.hint().empty())
     return "`rowcall check` prints the GRANT that this role needs";
   return failure.hint();
 }
@@ -58,12 +58,12 @@ class PollingSource final : public Source {
         co_return;
       } catch (const pg::Failure& failure) {
         // A lock that was not granted says nothing against the description.
-        const std::string& code = failure.sqlstate();
-        if (code == "55P03") throw;
+        using enum pg::Cause;
+        if (failure.is(locked)) throw;
         poller_.forget_shape();
         // Since the table was described, it may have been dropped, lost a column, or come to refuse xmin.
-        if (is_retry || (code != "42703" && code != "42P01" && code != "42P10"))
-          throw pg::Failure(failure.kind(), failure.what(), code, hint_for(failure));
+        if (is_retry || !failure.is(missing_column, missing_table, bad_column_reference))
+          throw failure.with_hint(hint_for(failure));
       } catch (const Error&) {
         poller_.forget_shape();
         throw;

@@ -153,7 +153,7 @@ class TableCheck {
                                      spec_.name.text(), format_size(bytes), volume.watched_rows,
                                      count_of(volume.rows, "row")));
     const bool timed = job_.sweep ? job_.sweep->count() > 0 : shape.cursor.has_value();
-    const Duration pause = job_.sweep.value_or(std::chrono::minutes(5));
+    const Duration pause = job_.sweep_every(spec_);
     findings_.note(job_, fmt::format("{}, a sweep has the server hash the {} of {}{}",
                                      timed ? "every " + format_duration(pause) : "at every poll",
                                      count_of(volume.rows, "row"), spec_.name.text(),

@@ -77,7 +77,7 @@ Exit tail_command(const Arguments& arguments) {
   TemporaryState state(table);
   Sources sources;
   const auto source = sources.open(table, state.cursor_store());
-  const Duration sweep_every = table.cursor ? std::chrono::minutes(5) : Duration(0);
+  const Duration sweep_every = JobConfig().sweep_every(table);
   std::optional<std::int64_t> unlimited;
   log::LastingError error;
   for (bool first = true;; first = false) {

@@ -151,7 +151,7 @@ void PollWork::throw_unless_gone(const std::vector<TableFailure>& failures, pg::
 Duration PollWork::sweep_interval(const TableSpec& table) const {
   // From cron, an update must not wait for a later run.
   if (job_->once && table.keeps_copy) return Duration(0);
-  return config_.sweep.value_or(table.cursor ? std::chrono::minutes(5) : Duration(0));
+  return config_.sweep_every(table);
 }
 
 PollRequest PollWork::request_for(const TableSpec& table, Due due) {

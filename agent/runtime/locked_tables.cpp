@@ -39,8 +39,8 @@ void LockedTables::attempt(const std::string& table, const std::string& key, pg:
     });
     attempt.found_free();
   } catch (const pg::Failure& failure) {
-    const bool has_waited_in_vain = attempt.approach() == Approach::wait && failure.sqlstate() == "57014";
-    if (failure.sqlstate() != "55P03" && !has_waited_in_vain) throw;
+    const bool has_waited_in_vain = attempt.approach() == Approach::wait && failure.is(pg::Cause::timeout);
+    if (!failure.is(pg::Cause::locked) && !has_waited_in_vain) throw;
     attempt.found_locked(Stopwatch::now());
     throw locked();
   }

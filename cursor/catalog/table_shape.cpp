@@ -117,8 +117,8 @@ bool refuses_xmin(pg::Connection& connection, const TableSpec& spec) {
     return false;
   } catch (const pg::Failure& failure) {
     if (failure.kind() != pg::Failure::Kind::refused) throw;
-    const std::string& code = failure.sqlstate();
-    return code == "0A000" || code == "42P10" || code == "42703" || code == "XX000";
+    using enum pg::Cause;
+    return failure.is(unsupported, bad_column_reference, missing_column, internal);
   }
 }
 
@@ -130,7 +130,7 @@ std::string resolve_timezone(pg::Connection& connection, const std::string& sett
         .text(0, 0);
   } catch (const pg::Failure& failure) {
     // A zone that the server no longer knows must not stop the jobs that need none.
-    if (failure.sqlstate() != "22023") throw;
+    if (!failure.is(pg::Cause::bad_value)) throw;
     return setting;
   }
 }

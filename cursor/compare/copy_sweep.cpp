@@ -1,7 +1,5 @@
 #include "cursor/compare/copy_sweep.hpp"
 
-#include <array>
-
 #include "core/event/row_diff.hpp"
 
 namespace rowcall {
@@ -11,8 +9,7 @@ constexpr int keys_per_lookup = 250;
 
 // Other failures come from the connection or the server.
 bool may_come_from_a_condition(const pg::Failure& failure) {
-  constexpr std::array classes{"21", "22", "2F", "38", "39", "3F", "42", "P0"};
-  return std::ranges::any_of(classes, [&](const char* code) { return failure.sqlstate().starts_with(code); });
+  return failure.blames_values() || failure.blames_statement();
 }
 
 CopyRules rules_of(const WatchedTable& table, const CopyProgress& copy) {

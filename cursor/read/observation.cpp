@@ -121,7 +121,7 @@ Observation observe_table(pg::Connection& connection, const TableSpec& spec, con
   return seen;
 } catch (const pg::Failure& failure) {
   // The cursor may have a new type, of which the bound is no value.
-  if (bounds.likely_least && failure.sqlstate().starts_with("22"))
+  if (bounds.likely_least && failure.blames_values())
     return observe_table(connection, spec, shape, reader, {bounds.activity_clock});
   if (!may_come_from_a_value(failure) || !shape.cursor || shape.columns.size() == 1) throw;
   // The server cannot hash the top row, so only its cursor and its xmin identify it.

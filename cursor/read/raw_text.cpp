@@ -25,15 +25,6 @@ std::string with_bytes_in_hex(std::string_view raw, std::string_view prefix) {
 
 }  // namespace
 
-bool is_valid_utf8(std::string_view text) {
-  while (!text.empty()) {
-    const std::size_t length = static_cast<unsigned char>(text[0]) < 0x80 ? 1 : utf8_length(text);
-    if (length == 0) return false;
-    text.remove_prefix(length);
-  }
-  return true;
-}
-
 std::string escape_bytes(std::string_view raw) {
   return with_bytes_in_hex(raw, byte_marker);
 }

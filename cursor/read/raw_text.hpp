@@ -6,8 +6,6 @@
 // The text of a SQL_ASCII database, which may hold any bytes.
 namespace rowcall {
 
-bool is_valid_utf8(std::string_view text);
-
 // Gives UTF-8 from which unescape_bytes() restores the text, so that a position can be saved as JSON.
 // UTF-8 stays as it is, apart from the noncharacter U+FDD0, which marks each escaped byte.
 std::string escape_bytes(std::string_view raw);

@@ -168,11 +168,7 @@ Sql row_join_sql(const std::vector<Column>& columns) {
 }
 
 bool may_come_from_a_value(const pg::Failure& failure) {
-  const std::string& code = failure.sqlstate();
-  // The server gives this error no code of its own, and never translates it.
-  if (code == "XX000")
-    return std::string_view(failure.what()).starts_with("invalid memory alloc request size");
-  return code == "22021" || code == "22P05" || code == "54000" || code == "54001";
+  return failure.is(pg::Cause::bad_encoding, pg::Cause::too_large);
 }
 
 pg::Access access_for(const TableSpec& spec) {

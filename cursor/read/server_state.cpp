@@ -42,9 +42,9 @@ WalPosition wal_position(const pg::Rows& rows, int column) {
 // These classes are of connections, conflicts, shortages and the operator's interventions; the code is of a
 // lock.
 bool is_refusal(const pg::Failure& failure) {
-  const std::string kind = failure.sqlstate().substr(0, 2);
-  return failure.kind() == pg::Failure::Kind::refused && kind != "08" && kind != "40" && kind != "53" &&
-         kind != "57" && failure.sqlstate() != "55P03";
+  using enum pg::Cause;
+  return failure.kind() == pg::Failure::Kind::refused && !failure.is_servers_trouble() &&
+         !failure.is(conflict, locked);
 }
 
 }  // namespace

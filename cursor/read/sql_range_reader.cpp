@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include "core/event/json_text.hpp"
 #include "core/settings/units.hpp"
 #include "cursor/read/row_sql.hpp"
 
@@ -34,10 +35,6 @@ bool is_too_deep(std::string_view json) {
     if (!quoted) depth += int(c == '[' || c == '{') - int(c == ']' || c == '}');
   }
   return depth > Json::max_depth;
-}
-
-bool is_data_exception(const pg::Failure& failure) {
-  return failure.sqlstate().starts_with("22");
 }
 
 }  // namespace
@@ -280,7 +277,7 @@ std::set<std::string> SqlRangeReader::existing(const std::vector<std::string>& p
   try {
     rows = select_positions(sql_.at_positions_sql(positions), false);
   } catch (const pg::Failure& failure) {
-    if (!is_data_exception(failure)) throw;
+    if (!failure.is(pg::Cause::bad_value, pg::Cause::bad_encoding)) throw;
     // A key from before its column changed type may be no value of the new type, and then no row has it.
     // The first statement fails if the fault is the table's own.
     select_positions(Sql("true"), true);
@@ -290,7 +287,7 @@ std::set<std::string> SqlRangeReader::existing(const std::vector<std::string>& p
         select_positions(sql_.at_positions_sql({&position, 1}), true);
         valid.push_back(position);
       } catch (const pg::Failure& refusal) {
-        if (!is_data_exception(refusal)) throw;
+        if (!refusal.is(pg::Cause::bad_value, pg::Cause::bad_encoding)) throw;
       }
     }
     rows = select_positions(sql_.at_positions_sql(valid), false);
@@ -341,7 +338,7 @@ Change SqlRangeReader::change_for(const Page& page, int row) const {
         format_size(static_cast<std::int64_t>(page.content_size(row))) + " of JSON, and the limit is 64 MiB";
   } else if (is_too_deep(change.row)) {
     problem = fmt::format("JSON that is nested more than {} deep", Json::max_depth);
-  } else if (shape_.has_unchecked_text && !is_valid_utf8(change.row)) {
+  } else if (shape_.has_unchecked_text && !is_utf8(change.row)) {
     problem = "text that is not UTF-8";
   } else {
     return change;

@@ -84,7 +84,7 @@ std::optional<TopDigest> SqlTableReader::top_digest(const CursorValue& maximum,
   take_turn();
   return probe_.top_digests().read({&check, 1}, *connection_);
 } catch (const pg::Failure& failure) {
-  if (failure.kind() != pg::Failure::Kind::refused || failure.sqlstate() == "55P03") throw;
+  if (failure.kind() != pg::Failure::Kind::refused || failure.is(pg::Cause::locked)) throw;
   return std::nullopt;
 }
 
@@ -194,9 +194,10 @@ std::string SqlTableReader::cursor_value(const std::string& typed) {
     transaction.commit();
     return zoned && is_plain_date(text) ? text + "+00" : text;
   } catch (const pg::Failure& failure) {
-    if (!failure.sqlstate().starts_with("22")) throw;
+    if (!failure.is(pg::Cause::bad_value, pg::Cause::bad_encoding)) throw;
+    // The server has seen only what was typed, and so quotes no row.
     throw Error(fmt::format("\"{}\" is no value for the cursor \"{}\": {}", typed, shape_.cursor->name.name(),
-                            failure.what()),
+                            failure.reveal()),
                 "give \"now\", \"beginning\" or a value of that column");
   }
 }

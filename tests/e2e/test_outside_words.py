@@ -150,7 +150,7 @@ def test_no_echo_of_a_marker_reaches_the_log_an_alert_a_metric_or_the_read_token
         cases[f"raise-{code}"] = ({}, sql(f"SELECT refuse({{{{ v }}}}, '{code}')"))
     failing_polls = {
         "where-value": {"where": "v::int > 0"},
-        "where-raise": {"where": "refuse(v, '23505')"},
+        "where-raise": {"where": "refuse(v, '42501')"},
         "related-raise": {"related": {"n": "SELECT refuse({{ v }}, '53100')"}},
     }
 

@@ -135,7 +135,7 @@ class Postgres::Session {
     } catch (const pg::Failure& failure) {
       const std::lock_guard lock(engine_.mutex_);
       // A missing right says nothing against the server.
-      slot_->is_spoilt |= failure.sqlstate() != "42501";
+      slot_->is_spoilt |= !failure.is(pg::Cause::no_right);
       throw_if_suspended();
       throw_as_failure(failure, engine_.location());
     }
