@@ -51,7 +51,7 @@ Generator<Finds> gain_copy(const WatchedTable& table, Progress& progress, const 
     const Position oldest = spans_of(progress).oldest;
     progress.copy = {.stage = Stage::from_spans,
                      .start = CopyStart::now(table, cursor ? cursor->watermarks.top : std::nullopt),
-                     .spans_from = Position::at(oldest.first_value(), oldest.before),
+                     .spans_from = oldest,
                      .next_span = oldest};
     Finds begun{.is_durable = true};
     co_yield begun;
@@ -93,10 +93,6 @@ Generator<Finds> lose_copy(const WatchedTable& table, Progress& progress, const 
     copy.resume.reset();
   }
   for (auto sweep = sweep_copy(table, copy); std::optional<Finds> finds = sweep.next();) {
-    // The copy only has to know which rows it has seen, so an unfinished one need not grow to its full size.
-    // Those rows then seem to be outside `where`.
-    for (CopiedRow& row : finds->edit.put_rows) row.json.clear();
-    std::erase_if(finds->changes, [](const Change& change) { return change.by_filter; });
     finds->edit.forget_copy = copy.retirement == Retirement::none;
     if (finds->edit.forget_copy) progress.copy.reset();
     co_yield *finds;

@@ -134,8 +134,7 @@ Generator<Finds> Poll::follow(const Rewind& rewind) {
   if (progress_.copy_follows_spans()) {
     // The spans have other rows now, so they are gone through again.
     copy->stage = CopyProgress::Stage::from_spans;
-    copy->next_span = cursor ? cursor->spans.oldest : Position();
-    copy->spans_from = Position::at(copy->next_span.first_value(), copy->next_span.before);
+    copy->spans_from = copy->next_span = cursor ? cursor->spans.oldest : Position();
   } else if (copy && cursor) {
     // The cursor starts afresh, and a sweep makes up for it.
     cursor = CursorProgress::starting_at(seen_.maximum.value, !table_.shape.cursor_is_unique);

@@ -24,13 +24,14 @@ CopyRules CopyRules::first_copy(const WatchedTable& table, RowTest is_insert,
   CopyRules rules(Kind::first_copy, {std::move(is_insert), Never(), Never(), Never()});
   if (!start || getenv("NO_K1")) return rules;
   const TableShape& shape = table.shape;
-  const RowTest above_top = shape.cursor ? RowTest(Above{*shape.cursor, Position::at(start->top)}) : Never();
+  const RowTest above_top =
+      shape.cursor ? RowTest(Above{{*shape.cursor}, Position::at(start->top)}) : Never();
   // Without an xmin, only the cursor shows that a row was written.
   rules.tests_[was_written] =
       shape.has_xmin && start->writers.xmax != 0 ? WrittenBy{start->writers} : above_top;
   // Integer keys mostly rise, so a row with a lower one is hardly new. Other keys say nothing.
   if (shape.has_integer_key()) {
-    rules.tests_[has_higher_key] = Above{shape.key[0], Position::at(start->highest_key)};
+    rules.tests_[has_higher_key] = Above{shape.key, Position::at(start->highest_key)};
   } else {
     rules.tests_[seems_inserted] = shape.cursor ? above_top : Meets();
   }

@@ -21,9 +21,9 @@ CopyRules rules_of(const WatchedTable& table, const CopyProgress& copy) {
   if (copy.spans_from || copy.fires_above) is_insert = row_test::Meets();
   // A row without a cursor value is in no span, so it may be an old one.
   if (copy.spans_from && table.shape.cursor) {
-    is_insert = row_test::Above{*table.shape.cursor, *copy.spans_from};
+    is_insert = row_test::Above{cursor_then_key(table.shape), *copy.spans_from};
   } else if (copy.fires_above && *copy.fires_above) {
-    is_insert = row_test::Above{*table.shape.cursor, Position::at(*copy.fires_above)};
+    is_insert = row_test::Above{{*table.shape.cursor}, Position::at(*copy.fires_above)};
   }
   return CopyRules::first_copy(table, is_insert, copy.start);
 }

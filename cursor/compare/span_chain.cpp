@@ -24,7 +24,7 @@ SpanChain::SpanChain(const WatchedTable& table, const SpanProgress& spans, bool 
     if (layout_.hashed.empty()) layout_.hashed = shape.columns;
   }
   if (expected_from && !layout_.by_content)
-    layout_.tests = {row_test::Above{*shape.cursor, Position::at(expected_from, true)}};
+    layout_.tests = {row_test::Above{{*shape.cursor}, Position::at(expected_from, true)}};
 }
 
 RangeReader& SpanChain::reader(Rows rows) {

@@ -122,8 +122,11 @@ Sql RangeSql::position_hash_sql(const std::vector<Identifier>& columns) const {
 
 Sql RangeSql::test_sql(const RowTest& test) const {
   if (const auto* meets = std::get_if<row_test::Meets>(&test)) return condition_sql(meets->condition);
-  if (const auto* above = std::get_if<row_test::Above>(&test))
-    return between_sql(above->column, above->place, {});
+  if (const auto* above = std::get_if<row_test::Above>(&test)) {
+    return above->place.values.size() < 2
+               ? between_sql(above->order[0], above->place, {})
+               : any_of_sql(compare_row_sql(above->order, ">", raw_values(above->place.values)));
+  }
   if (const auto* others = std::get_if<row_test::NotAmong>(&test)) {
     return Sql("(") << position_hash_sql(identifiers_of(others->order)) << ") <> ALL ("
                     << array_of(others->fingerprints) << "::int8[])";

@@ -59,12 +59,6 @@ std::vector<pg::Identifier> identifiers_of(const std::vector<Column>& columns) {
   return names;
 }
 
-std::vector<std::string> names_of(const std::vector<pg::Identifier>& identifiers) {
-  std::vector<std::string> names(identifiers.size());
-  std::ranges::transform(identifiers, names.begin(), &pg::Identifier::name);
-  return names;
-}
-
 Sql hash_sql(std::span<const pg::Identifier> names) {
   std::vector<Sql> texts;
   texts.reserve(names.size());

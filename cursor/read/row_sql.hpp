@@ -12,7 +12,6 @@ namespace rowcall {
 pg::Sql& next_item(pg::Sql& list);
 pg::Sql column_list(std::span<const pg::Identifier> names);
 std::vector<pg::Identifier> identifiers_of(const std::vector<Column>& columns);
-std::vector<std::string> names_of(const std::vector<pg::Identifier>& identifiers);
 
 // Gives a 64-bit hash of these columns' text.
 pg::Sql hash_sql(std::span<const pg::Identifier> names);

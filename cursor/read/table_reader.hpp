@@ -25,7 +25,7 @@ struct Meets {
   std::string condition;  // Every row meets an empty one.
 };
 struct Above {
-  Column column;
+  std::vector<Column> order;
   Position place;
 };
 struct NotAmong {

@@ -144,3 +144,15 @@ def test_a_job_that_loses_its_copy_fires_each_insert_that_the_copy_had_not_found
     for _ in range(5):
         found += changes(rowcall)
     assert sorted(found) == sorted(("insert", None, str(n)) for n in [5, *range(10, 16), 20])
+
+
+def test_a_job_that_gains_a_copy_in_the_middle_of_tied_rows_fires_each_of_them_once(db, rowcall):
+    keys = {"cursor": "ts", "sweep": False, "lookback": 0, "max_rows_per_poll": 3}
+    watch(rowcall, events="insert", **keys)
+    rowcall.once()
+    db.execute("INSERT INTO t (ts, v) SELECT '2000-01-01', n FROM generate_series(1, 8) n; INSERT INTO t (v) VALUES (9)")
+    found = changes(rowcall) + changes(rowcall)
+    watch(rowcall, **keys | {"sweep": None})
+    for _ in range(3):
+        found += changes(rowcall)
+    assert found == [("insert", None, str(n)) for n in range(1, 10)]

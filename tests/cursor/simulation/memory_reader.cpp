@@ -136,7 +136,7 @@ class MemoryReader::Ranges final : public RangeReader {
   static bool passes(const Row& row, const RowTest& test) {
     if (const auto* meets = std::get_if<row_test::Meets>(&test)) return row.passes(meets->condition);
     if (const auto* above = std::get_if<row_test::Above>(&test))
-      return Bound({above->column}, above->place).is_below(row);
+      return Bound(above->order, above->place).is_below(row);
     if (const auto* others = std::get_if<row_test::NotAmong>(&test))
       return std::ranges::count(others->fingerprints, position_hash(row, others->order)) == 0;
     const auto* written = std::get_if<row_test::WrittenBy>(&test);

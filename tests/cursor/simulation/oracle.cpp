@@ -59,9 +59,13 @@ void Oracle::note_commit(const MemoryServer::Transaction& transaction, const std
     if (!is_watching_) first_top_ = std::max(first_top_, cursor_of(*row));
   }
   for (const Row& row : born) {
-    // A transaction that was open at the start may commit below the base.
-    const bool is_timely = !untimely.contains(row.birth) && cursor_of(row) > first_top_;
-    births_[row.birth].is_owed = is_watching_ && (is_timely || is_swept(row));
+    // A transaction that was open at the start may commit below the base, and after a rewind a job with a
+    // copy takes a new base.
+    const bool is_timely =
+        !untimely.contains(row.birth) && cursor_of(row) > first_top_ && !(has_gone_back_ && was_edited_);
+    // Limit: after a start above every row, none below it fires.
+    const bool is_skipped = skips_ahead_ && !fires_from_start(row);
+    births_[row.birth].is_owed = is_watching_ && !is_skipped && (is_timely || is_swept(row));
   }
 }
 
@@ -93,6 +97,8 @@ void Oracle::note_rewind(const Rows& before) {
 }
 
 void Oracle::note_batch(const Batch& batch, const SourceStatus& status) {
+  if (batch.starts_watching && spec_.start.kind == Start::Kind::value && !status.copy_swept)
+    skips_ahead_ = status.swept_from == spec_.start.value;
   is_watching_ |= batch.starts_watching;
   for (const Change& change : batch.changes) note_change(change);
   if (!status.copy_swept) {

@@ -57,6 +57,7 @@ class Oracle {
   std::int64_t first_top_ = 0;
   int lowest_where_ = 9;  // Every `where` so far has passed a w below this.
   bool is_watching_ = false;
+  bool skips_ahead_ = false;
   bool has_gone_back_ = false;
   bool has_lost_copy_ = false;
   bool was_edited_ = false;
