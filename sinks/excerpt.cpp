@@ -1,6 +1,5 @@
 #include "sinks/excerpt.hpp"
 
-#include <algorithm>
 #include <cwchar>
 
 #include "core/event/json_text.hpp"
@@ -10,16 +9,6 @@ namespace rowcall {
 namespace {
 
 constexpr std::size_t longest_excerpt = 400;
-
-std::string without_bad_utf8(std::string_view bytes) {
-  std::string text;
-  while (!bytes.empty()) {
-    const std::size_t length = utf8_length(bytes);
-    text += bytes.substr(0, length);
-    bytes.remove_prefix(std::max<std::size_t>(length, 1));
-  }
-  return text;
-}
 
 std::string short_line(std::string_view output, Keep keep) {
   std::string line;
@@ -31,9 +20,9 @@ std::string short_line(std::string_view output, Keep keep) {
     }
   }
   if (line.ends_with(' ')) line.pop_back();
-  if (line.size() <= longest_excerpt) return without_bad_utf8(line);
-  if (keep == Keep::start) return without_bad_utf8(line.substr(0, longest_excerpt)) + "...";
-  return "..." + without_bad_utf8(line.substr(line.size() - longest_excerpt));
+  if (line.size() <= longest_excerpt) return as_utf8(line, "");
+  if (keep == Keep::start) return as_utf8(line.substr(0, longest_excerpt), "") + "...";
+  return "..." + as_utf8(line.substr(line.size() - longest_excerpt), "");
 }
 
 }  // namespace

@@ -24,9 +24,16 @@ class CompactRow {
   const std::vector<Member>& members() const { return members_; }
 
  private:
-  bool is_exact_value(std::string_view value, int depth);
+  bool copy_value(int depth);
+  bool copy_string();
+  bool copy_items(int depth);
+  bool copy_members(int depth);
+  char peek();
+  bool copy_if(char wanted);
 
+  std::string_view rest_;
   std::string text_;
+  char* end_;                    // So much of `text_` is written.
   std::vector<Member> members_;  // While reading, those of all objects that are open.
   bool is_exact_;
 };

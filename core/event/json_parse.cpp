@@ -143,18 +143,9 @@ std::optional<Json> Json::try_parse(std::string_view text) try { return parse(te
   return std::nullopt;
 }
 
-// These two are here since only this file includes simdjson.
+// It is here since only this file includes simdjson.
 bool is_utf8(std::string_view text) {
   return simdjson::validate_utf8(text);
-}
-
-std::optional<std::string> compact_json(std::string_view text) {
-  std::string compact(text.size() + simdjson::SIMDJSON_PADDING, '\0');
-  std::size_t size = 0;
-  if (simdjson::minify(text.data(), text.size(), compact.data(), size) != simdjson::SUCCESS)
-    return std::nullopt;
-  compact.resize(size);
-  return compact;
 }
 
 std::optional<Json> Json::parse_member(std::string_view text, std::string_view name) {

@@ -19,6 +19,19 @@ bool is_digit(char c) {
   return c >= '0' && c <= '9';
 }
 
+// Gives the place of the quote that ends the string which starts there.
+std::size_t end_of_string(std::string_view text, std::size_t at) {
+  for (++at; at < text.size() && text[at] != '"'; ++at) at += text[at] == '\\' ? 1 : 0;
+  return at;
+}
+
+std::string_view without_space(std::string_view text) {
+  const auto is_space = [](char c) { return static_cast<unsigned char>(c) <= ' '; };
+  while (!text.empty() && is_space(text.front())) text.remove_prefix(1);
+  while (!text.empty() && is_space(text.back())) text.remove_suffix(1);
+  return text;
+}
+
 // The code unit of the "uXXXX" at the front of `text`.
 std::optional<char32_t> code_unit(std::string_view text) {
   unsigned unit = 0;
@@ -43,29 +56,35 @@ void append_utf8(std::string& out, char32_t character) {
   while (following-- > 0) out += static_cast<char>(0x80 | ((character >> (6 * following)) & 0x3F));
 }
 
+std::string as_utf8(std::string_view bytes, std::string_view replacement) {
+  std::string text;
+  while (!bytes.empty()) {
+    const std::size_t length = utf8_length(bytes);
+    text += length > 0 ? bytes.substr(0, length) : replacement;
+    bytes.remove_prefix(std::max<std::size_t>(length, 1));
+  }
+  return text;
+}
+
 void append_json_escaped(std::string& out, std::string_view text) {
+  const std::size_t size_before = out.size();
   std::size_t written = 0;
-  std::optional<bool> is_valid;  // Found out at the first byte that is not ASCII.
-  for (std::size_t at = 0; at < text.size();) {
+  unsigned all_bits = 0;
+  for (std::size_t at = 0; at < text.size(); ++at) {
     const auto byte = static_cast<unsigned char>(text[at]);
-    if (byte >= 0x80 && !is_valid) is_valid = is_utf8(text);
-    const std::size_t plain = byte >= 0x80 ? (is_valid == true ? 1 : utf8_length(text.substr(at)))
-                                           : byte >= ' ' && byte != '"' && byte != '\\';
-    if (plain > 0) {
-      at += plain;
-      continue;
-    }
+    all_bits |= byte;
+    if (byte >= ' ' && byte != '"' && byte != '\\') continue;
     out.append(text, written, at - written);
-    if (byte >= 0x80) {
-      append_utf8(out, replacement_character);
-    } else if (const auto known = escaped_characters.find(text[at]); known != std::string_view::npos) {
+    if (const auto known = escaped_characters.find(text[at]); known != std::string_view::npos) {
       out += {'\\', escape_letters[known]};
     } else {
       out += {'\\', 'u', '0', '0', "01"[byte >> 4], "0123456789abcdef"[byte & 15]};
     }
-    written = ++at;
+    written = at + 1;
   }
   out.append(text, written);
+  if (all_bits < 0x80 || is_utf8(text)) return;
+  out.replace(size_before, out.npos, as_utf8(out.substr(size_before), "\uFFFD"));
 }
 
 void append_json_string(std::string& out, std::string_view text) {
@@ -111,29 +130,40 @@ std::size_t json_number_length(std::string_view text) {
   return end;
 }
 
-std::string_view take_json_part(std::string_view& rest) {
-  std::size_t at = 0;
-  for (int depth = 0; at < rest.size(); ++at) {
+std::size_t first_member_length(std::string_view rest) {
+  int depth = 0;
+  for (std::size_t at = 0; at < rest.size(); ++at) {
     const char c = rest[at];
     if (c == '"') {
-      for (++at; at < rest.size() && rest[at] != '"'; ++at) at += rest[at] == '\\' ? 1 : 0;
+      at = end_of_string(rest, at);
     } else if (c == '{' || c == '[') {
       ++depth;
-    } else if (c == '}' || c == ']' ? depth-- == 0 : depth == 0 && (c == ',' || c == ':')) {
-      break;
+    } else if ((c == ',' && depth == 0) || ((c == '}' || c == ']') && depth-- == 0)) {
+      return at + 1;
     }
   }
-  std::string_view part = rest.substr(0, at);
-  rest.remove_prefix(std::min(at + 1, rest.size()));
-  const auto is_space = [](char c) { return static_cast<unsigned char>(c) <= ' '; };
-  while (!part.empty() && is_space(part.front())) part.remove_prefix(1);
-  while (!part.empty() && is_space(part.back())) part.remove_suffix(1);
-  return part;
+  return rest.size();
 }
 
-std::string_view json_string_text(std::string_view quoted, std::string& buffer) {
-  if (quoted.find('\\') == quoted.npos) return quoted.substr(1, quoted.size() - 2);
-  return buffer = Json::parse(quoted).as_string();
+std::string_view take_json_item(std::string_view& rest) {
+  if (rest.empty()) return {};
+  const std::string_view item = rest.substr(0, first_member_length(rest) - 1);
+  rest.remove_prefix(item.size() + 1);
+  return without_space(item);
+}
+
+JsonMember take_json_member(std::string_view& rest) {
+  rest = without_space(rest);
+  if (!rest.starts_with('"')) return {};
+  const std::string_view name = rest.substr(0, end_of_string(rest, 0) + 1);
+  rest.remove_prefix(name.size());
+  const std::string_view from_colon = take_json_item(rest);
+  return {name, without_space(from_colon.substr(from_colon.empty() ? 0 : 1))};
+}
+
+std::string_view JsonMember::name_text(std::string& buffer) const {
+  if (std::ranges::count(name, '\\') == 0) return name.substr(1, name.size() - 2);
+  return buffer = Json::parse(name).as_string();
 }
 
 Decimal Decimal::parse(std::string_view number) {

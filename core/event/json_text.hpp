@@ -11,6 +11,8 @@ namespace rowcall {
 // The length of the well-formed UTF-8 character at the front of `text`, or 0.
 std::size_t utf8_length(std::string_view text);
 bool is_utf8(std::string_view text);
+// Each byte that is no part of a character becomes the replacement.
+std::string as_utf8(std::string_view bytes, std::string_view replacement);
 void append_utf8(std::string& out, char32_t character);
 
 // `text` as it stands between JSON's quotes. Bytes that are not UTF-8 become U+FFFD.
@@ -24,16 +26,22 @@ bool take_json_escape(std::string_view& rest, std::string& out);
 // The length of the JSON number at the front of `text`, or 0.
 std::size_t json_number_length(std::string_view text);
 
-// The scanner of JSON text, for what need not be parsed. `rest` is what follows the opening bracket of a
-// valid object or array. This takes the next name, value or item from it, with the colon, comma or bracket
-// after that, and gives it as it is written, without the space around it. After the last, it gives nothing.
-std::string_view take_json_part(std::string_view& rest);
+// The scanner of JSON text, for what need not be parsed. `rest` is a valid object or array from behind its
+// opening bracket or a comma. This gives the length of its first member or item, with the comma or bracket
+// after that.
+std::size_t first_member_length(std::string_view rest);
 
-// The text of a string, given with its quotes. It lives as long as `quoted` and `buffer`.
-std::string_view json_string_text(std::string_view quoted, std::string& buffer);
+// Each takes that from `rest`, and gives it as it is written, without the space around it. After the last,
+// they give empty texts.
+std::string_view take_json_item(std::string_view& rest);
+struct JsonMember {
+  std::string_view name;  // With its quotes.
+  std::string_view value;
 
-// Without white space between its tokens. Nothing if a string does not end.
-std::optional<std::string> compact_json(std::string_view text);
+  // The result lives as long as the member and the buffer.
+  std::string_view name_text(std::string& buffer) const;
+};
+JsonMember take_json_member(std::string_view& rest);
 
 // A number as 0.DIGITS times ten to the power of `point`. No digits for zero, and no zeros at either end.
 struct Decimal {

@@ -10,9 +10,8 @@ namespace {
 // Empty if there is no such member.
 std::string_view value_in_members(std::string_view members, std::string_view column) {
   std::string buffer;
-  for (std::string_view name; !(name = take_json_part(members)).empty();) {
-    const std::string_view value = take_json_part(members);
-    if (json_string_text(name, buffer) == column) return value;
+  for (JsonMember member; !(member = take_json_member(members)).name.empty();) {
+    if (member.name_text(buffer) == column) return member.value;
   }
   return {};
 }
@@ -20,7 +19,7 @@ std::string_view value_in_members(std::string_view members, std::string_view col
 }  // namespace
 
 std::string key_in_text(std::string_view row, const std::vector<std::string>& columns) {
-  row = trimmed(row);
+  if (!row.starts_with('{')) row = trimmed(row);
   if (!row.starts_with('{')) return {};
   row.remove_prefix(1);
   if (columns.size() == 1) return std::string(value_in_members(row, columns[0]));

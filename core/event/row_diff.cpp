@@ -8,14 +8,6 @@
 namespace rowcall {
 namespace {
 
-// With the comma or brace that ends it.
-std::size_t first_member_length(const std::string_view members) {
-  std::string_view rest = members;
-  take_json_part(rest);
-  take_json_part(rest);
-  return members.size() - rest.size();
-}
-
 // Moves the first member to an object that is still open.
 void set_member_apart(std::string_view& members, std::size_t length, std::string& object) {
   if (length == 0) return;

@@ -54,7 +54,7 @@ void append_element(std::string& out, std::string_view raw, const TargetColumn& 
 void append_value(std::string& out, std::string_view raw, const TargetColumn& column) {
   if (column.is_array && column.base != Base::other && raw.starts_with('[')) {
     out += '[';
-    for (std::string_view items = raw.substr(1), item; !(item = take_json_part(items)).empty();) {
+    for (std::string_view items = raw.substr(1), item; !(item = take_json_item(items)).empty();) {
       if (out.back() != '[') out += ',';
       holds_json(column) ? append_element(out, item, column) : append_value(out, item, column);
     }
@@ -109,9 +109,11 @@ MirrorRow MirrorStatements::fit(std::string_view json, const std::vector<std::st
   std::vector<std::string_view> key_values(key.size(), "null");
   std::string buffer;
   row.record.reserve(is_delete ? 0 : json.size() + json.size() / 8);
-  for (std::string_view members = json.substr(1), name; !(name = take_json_part(members)).empty();) {
-    const std::string_view value = take_json_part(members);
-    const auto place = place_of(json_string_text(name, buffer));
+  for (std::string_view members = json.substr(1); !members.empty();) {
+    const JsonMember member = take_json_member(members);
+    const auto& [name, value] = member;
+    if (name.empty()) break;
+    const auto place = place_of(member.name_text(buffer));
     if (!place) continue;
     const TargetColumn& column = target_.columns[*place];
     if (const auto part = std::ranges::find(row.key_columns, *place); part != row.key_columns.end()) {

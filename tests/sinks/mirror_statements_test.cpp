@@ -36,8 +36,12 @@ TEST_CASE("JSON is split at its own commas and colons only") {
   using Parts = std::vector<std::string_view>;
   const auto raw_parts = [](std::string_view text) {
     Parts parts;
-    for (std::string_view rest = text.substr(1), part; !(part = take_json_part(rest)).empty();)
-      parts.push_back(part);
+    for (std::string_view rest = text.substr(1); !rest.empty();) {
+      const auto [name, value] =
+          text[0] == '{' ? take_json_member(rest) : JsonMember{{}, take_json_item(rest)};
+      parts.insert(parts.end(), {name, value});
+    }
+    std::erase(parts, "");
     return parts;
   };
   CHECK(raw_parts(R"({"a\\" : [1, {"b": 2}], "c":"\",]:"})") ==
