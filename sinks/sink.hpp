@@ -111,14 +111,14 @@ class SinkHost {
   virtual void remember(const std::vector<Entry>& values) = 0;
 
   // Runs `write` and commits, keeping what the agent needs to know the written rows as `cause`'s doing.
-  virtual void commit_write(pg::Transaction& transaction, const pg::Database& database, const Event& cause,
+  virtual void commit_write(pg::Transaction& transaction, const Event& cause,
                             const std::function<void()>& write) = 0;
   // The same for the writes of several events. False, with nothing committed, if they must be told apart.
   virtual bool commit_shared(pg::Transaction& /*transaction*/, const std::function<void()>& /*write*/) {
     return false;
   }
   // False while no job seems to watch what this sink writes, so that commit_shared() is worth trying.
-  virtual bool tracks_writes(const pg::Database& /*database*/) const { return true; }
+  virtual bool tracks_writes() const { return true; }
 };
 
 // What one job sends to a sink, as `rowcall check` has found it.

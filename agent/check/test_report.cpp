@@ -28,8 +28,8 @@ class PreviewHost : public SinkHost {
     return std::vector<std::optional<std::string>>(keys.size());
   }
   void remember(const std::vector<Entry>& /*values*/) override { throw Error("a test saves nothing"); }
-  void commit_write(pg::Transaction& /*transaction*/, const pg::Database& /*database*/,
-                    const Event& /*cause*/, const std::function<void()>& /*write*/) override {
+  void commit_write(pg::Transaction& /*transaction*/, const Event& /*cause*/,
+                    const std::function<void()>& /*write*/) override {
     throw Error("a test writes nothing");
   }
 

@@ -2,22 +2,14 @@
 
 #include <fmt/core.h>
 
-#include <algorithm>
-#include <cctype>
-
 namespace rowcall {
 namespace {
 
 constexpr std::size_t most_related_queries = 20;
 constexpr std::size_t most_values_per_query = 100;
 
-bool can_follow_a_dot(const std::string& name) {
-  return !name.empty() && std::isdigit(static_cast<unsigned char>(name[0])) == 0 &&
-         std::ranges::all_of(name, [](unsigned char c) { return std::isalnum(c) != 0 || c == '_'; });
-}
-
 RelatedQuery query_of(const Setting& setting, const Template& text) {
-  if (!can_follow_a_dot(setting.key))
+  if (!is_var_name(setting.key))
     throw Error("this cannot name a query", "use letters, digits and _, and start with a letter");
   if (text.holes().size() > most_values_per_query)
     throw Error(fmt::format("a query may have {} values at most", most_values_per_query));

@@ -21,16 +21,14 @@ class AgentHost : public SinkHost {
     return store_.recall(keys);
   }
   void remember(const std::vector<Entry>& values) override { store_.remember(values); }
-  void commit_write(pg::Transaction& transaction, const pg::Database& /*database*/, const Event& cause,
+  void commit_write(pg::Transaction& transaction, const Event& cause,
                     const std::function<void()>& write) override {
     recorder_.commit(transaction, cause, [&] { write_while_owner(write); });
   }
   bool commit_shared(pg::Transaction& transaction, const std::function<void()>& write) override {
     return recorder_.commit_together(transaction, [&] { write_while_owner(write); });
   }
-  bool tracks_writes(const pg::Database& /*database*/) const override {
-    return !recorder_.expects_nothing_to_record();
-  }
+  bool tracks_writes() const override { return !recorder_.expects_nothing_to_record(); }
 
  private:
   // One try is many transactions, and a stale one would undo what the next owner has written. The rows are

@@ -6,6 +6,7 @@
 #include <array>
 
 #include "core/settings/secret.hpp"
+#include "core/text.hpp"
 
 namespace rowcall::pg {
 namespace {
@@ -99,6 +100,18 @@ Failure::Failure(Kind kind, Reason reason, std::string sqlstate, std::string hin
       kind_(kind),
       sqlstate_(std::move(sqlstate)),
       cause_(cause_of(sqlstate_, *this)) {}
+
+Failure connect_failure(std::string_view database, std::string_view message) {
+  // There is a line for each address that was tried, and indented advice after it.
+  std::string causes;
+  while (!message.empty()) {
+    const std::string line(take_until(message, "\n"));
+    if (line.empty() || line.front() == '\t' || causes.find(line) != std::string::npos) continue;
+    causes += (causes.empty() ? "" : "; ") + line;
+  }
+  const auto target = database.empty() ? "the database" : fmt::format("database \"{}\"", database);
+  return {Failure::Kind::unreachable, fmt::format("cannot connect to {}: {}", target, redact(causes))};
+}
 
 Failure statement_failure(const ErrorFields& fields, bool still_connected) {
   const Code& code = code_of(fields.sqlstate);

@@ -86,6 +86,9 @@ struct ErrorFields {
   bool has_context = false;   // It comes from inside a function, a trigger, a parameter or another server.
 };
 
+// From libpq's message, on one line and without secrets.
+Failure connect_failure(std::string_view database, std::string_view message);
+
 // One line, without SQL text or secrets. If the message might quote a value, it counts as outside words.
 Failure statement_failure(const ErrorFields& fields, bool still_connected);
 

@@ -13,7 +13,7 @@
 #include <vector>
 
 #include "core/log.hpp"
-#include "core/pg/messages.hpp"
+#include "core/pg/failure.hpp"
 
 namespace rowcall::pg {
 namespace {

@@ -14,7 +14,7 @@
 #include <pqxx/pqxx>
 #endif
 
-#include "core/pg/messages.hpp"
+#include "core/pg/failure.hpp"
 #include "core/pg/watchdog.hpp"
 #include "core/settings/units.hpp"
 

@@ -6,6 +6,7 @@
 
 #include "core/pg/database.hpp"
 #include "core/pg/identifier.hpp"
+#include "core/pg/link.hpp"
 #include "core/time.hpp"
 
 namespace rowcall::pg {
@@ -14,15 +15,15 @@ namespace rowcall::pg {
 class Listener {
  public:
   Listener(const Database& database, const std::vector<Identifier>& channels);
-  ~Listener();
 
   // The channels that were notified, as soon as there is one; none after `patience`.
   // Notices a connection that went silent.
   std::vector<std::string> wait(Duration patience);
 
  private:
-  struct Session;
-  std::unique_ptr<Session> session_;
+  std::unique_ptr<Link> link_;
+  Duration timeout_;
+  Stopwatch::time_point last_heard_ = Stopwatch::now();
 };
 
 }  // namespace rowcall::pg

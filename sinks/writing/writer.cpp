@@ -49,7 +49,7 @@ Outcome Writer::apply(const Write& write) {
   bool is_committing = false;
   try {
     pg::Transaction transaction(*connection_, pg::Access::write, Stopwatch::now() + destination_.timeout);
-    host_.commit_write(transaction, destination_.database, *write.cause, [&] {
+    host_.commit_write(transaction, *write.cause, [&] {
       run(transaction, write);
       is_committing = true;
     });

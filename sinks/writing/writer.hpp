@@ -33,7 +33,7 @@ class Writer {
   // The fast way: lets writes share short transactions, if nobody needs to tell them apart. Returns how many
   // of the first ones were committed. It stops at any trouble, which apply() then pins on the right write.
   std::size_t apply_together(std::span<const Write> writes);
-  bool can_share() const { return !host_.tracks_writes(destination_.database); }
+  bool can_share() const { return !host_.tracks_writes(); }
   // Prunes receipts now and then. Call it after a try, whose events may be repeats that need old receipts.
   void prune_receipts_if_due(std::span<const Outcome> outcomes);
 

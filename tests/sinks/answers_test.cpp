@@ -21,8 +21,7 @@ struct IdleHost final : SinkHost {
   const std::string& job() const override { return name; }
   std::vector<std::optional<std::string>> recall(const std::vector<std::string>&) override { return {}; }
   void remember(const std::vector<Entry>&) override {}
-  void commit_write(pg::Transaction&, const pg::Database&, const Event&,
-                    const std::function<void()>&) override {}
+  void commit_write(pg::Transaction&, const Event&, const std::function<void()>&) override {}
 
   std::string name = "j";
 };

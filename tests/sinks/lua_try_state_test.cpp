@@ -20,8 +20,7 @@ struct MapHost final : SinkHost {
       if (value) saved[key] = *value;
     }
   }
-  void commit_write(pg::Transaction&, const pg::Database&, const Event&,
-                    const std::function<void()>&) override {}
+  void commit_write(pg::Transaction&, const Event&, const std::function<void()>&) override {}
 
   std::string name = "rules";
   std::map<std::string, std::string> saved;

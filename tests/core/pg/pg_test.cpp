@@ -1,7 +1,7 @@
 #include <doctest/doctest.h>
 
 #include "core/pg/database.hpp"
-#include "core/pg/messages.hpp"
+#include "core/pg/failure.hpp"
 #include "core/pg/sql.hpp"
 
 namespace rowcall::pg {
