@@ -219,6 +219,42 @@ def test_a_replacement_stops_the_agent_and_is_left_alone(db, rowcall, state, bac
     assert rowcall.values() == [*delivered, "a", "b"]
 
 
+def copy_by_sqlite(rowcall, state, copy):
+    with contextlib.closing(sqlite3.connect(state)) as outsider:
+        outsider.execute("VACUUM INTO ?", [str(copy)])
+
+
+def copy_before_a_checkpoint(rowcall, state, copy):
+    shutil.copy(state, copy)
+
+    def has_moved_on():
+        with contextlib.closing(sqlite3.connect(state)) as outsider:
+            outsider.execute("PRAGMA wal_checkpoint")
+        rowcall.wait_for_poll()
+        return state.read_bytes()[:100] != copy.read_bytes()[:100]
+
+    wait_until(has_moved_on, "a checkpoint")
+    rowcall.wait_for_poll()
+
+
+COPIES = {
+    "rowcall backup": lambda rowcall, state, copy: rowcall.run("backup", copy),
+    "VACUUM INTO": copy_by_sqlite,
+    "cp": copy_before_a_checkpoint,
+}
+
+
+@pytest.mark.concurrent
+@pytest.mark.parametrize("make", COPIES.values(), ids=COPIES.keys())
+def test_an_overwrite_with_a_copy_from_the_same_run_is_noticed(rowcall, state, backup, make):
+    copy = rowcall.folder / "copy.db"
+    make(rowcall, state, copy)
+    shutil.copyfile(copy, state)
+    assert_refused_until_someone_acts(rowcall, state)
+    assert state.read_bytes() == copy.read_bytes()
+    assert not beside(state, "-wal").exists()
+
+
 def test_the_state_that_was_replaced_can_be_taken_back(db, rowcall, state, backup):
     rename_over(backup, state)
     assert_refused_until_someone_acts(rowcall, state)
@@ -247,6 +283,7 @@ def test_backups_checkpoints_and_new_permissions_are_no_replacement(db, rowcall,
         db.insert(mode)
         wait_until(lambda: len(rowcall.values()) == number + 2, "the row")
         with contextlib.closing(sqlite3.connect(state)) as outsider:
+            outsider.executescript("ANALYZE; VACUUM" if mode == "RESTART" else "")
             outsider.execute(f"PRAGMA wal_checkpoint({mode})")
             outsider.execute("VACUUM INTO ?", [str(rowcall.folder / mode)])
         rowcall.wait_for_poll()

@@ -28,10 +28,10 @@ void in_steps(Engine& state, std::int64_t job, std::int64_t sink, const auto& ac
   constexpr std::int64_t index_bytes = 4096;
   const std::int64_t end = state.integer("SELECT max(position) FROM runs WHERE sink = ?", sink).value_or(0);
   for (RunRange range{sink}; end > 0; range.first = range.last + 1) {
-    state.make_room_for_a_step();
+    state.disk().make_room_for_a_step();
     Transaction transaction(state, Scope::of_job(job));
     range.last = end;
-    std::int64_t left = state.bytes_per_step();
+    std::int64_t left = state.disk().bytes_per_step();
     for (auto rows =
              state.scan("SELECT position, bytes FROM runs WHERE sink = ? AND position >= ? ORDER BY position",
                         sink, range.first);
@@ -218,7 +218,7 @@ std::int64_t SqlStore::retry_runs(const RunChoice& choice) {
   change_runs(state_, choice, [&](std::int64_t /*job*/, const RunRange& range) {
     state_.execute("UPDATE sinks SET not_before = NULL WHERE id = ?", range.sink);
     // A run that is due takes more room in the indexes than one that has failed.
-    if (count > 0 && range.first > 0 && !state_.has_room_for_a_step()) {
+    if (count > 0 && range.first > 0 && !state_.disk().has_room_for_a_step()) {
       lacks_room = true;
       return false;
     }

@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "agent/state/errors.hpp"
+#include "agent/state/sql/disk.hpp"
 #include "core/time.hpp"
 
 // What the store needs of SQLite or PostgreSQL. Statements are written as dialect.hpp describes.
@@ -166,18 +167,7 @@ class Engine {
   virtual void announce_events() {}
   // Makes what commit() has saved survive a power cut, where that can be done afterwards.
   virtual void sync() {}
-
-  // The rest is about the room on the disk, which only a file can know. See sqlite/file.hpp.
-  virtual std::int64_t size() { return 0; }
-  virtual bool disk_is_nearly_full(std::int64_t /*growth*/) { return false; }
-  virtual void require_room(std::int64_t /*growth*/) {}
-  virtual std::int64_t room_for_history(std::int64_t /*taken*/) { return INT64_MAX; }
-  // A large change is made in transactions that write about this much.
-  virtual std::int64_t bytes_per_step() const { return std::int64_t{8} << 20; }
-  // Each run may change a page of an index that no other run of the step does.
-  std::int64_t runs_per_step() const { return bytes_per_step() / 4096; }
-  virtual void make_room_for_a_step() {}
-  virtual bool has_room_for_a_step() { return true; }
+  virtual Disk& disk() { return unseen_disk_; }
 
  private:
   friend class Transaction;
@@ -192,6 +182,8 @@ class Engine {
   virtual void commit(bool must_last) = 0;
   // Rolls back what is not committed.
   virtual void end() noexcept = 0;
+
+  Disk unseen_disk_;
 };
 
 // Rolls back unless committed. Transactions do not nest.

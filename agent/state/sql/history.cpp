@@ -70,7 +70,7 @@ std::int64_t bytes_over_the_limit(Engine& state) {
                           most_recent_bytes);
   if (!room.next()) return 0;
   const std::int64_t taken = room.integer(0);
-  return taken - std::max<std::int64_t>(std::min(room.integer(1), state.room_for_history(taken)), 0);
+  return taken - std::max<std::int64_t>(std::min(room.integer(1), state.disk().room_for_history(taken)), 0);
 }
 
 // Drops whole chunks, of up to about `most` bytes. False if none had to go.
@@ -90,7 +90,7 @@ bool drop_oldest_chunks(Engine& state, std::int64_t most) {
 
 // False if there was nothing to do.
 bool expire_some_chunks(Engine& state, Time limit) {
-  std::int64_t left = state.bytes_per_step();
+  std::int64_t left = state.disk().bytes_per_step();
   while (left > 0) {
     std::int64_t sink = 0;
     HistoryWriter kept;
@@ -106,7 +106,7 @@ bool expire_some_chunks(Engine& state, Time limit) {
     if (sink == 0) break;
     if (!kept.bytes().empty()) insert_chunk(state, sink, kept.bytes(), kept.summary());
   }
-  return left < state.bytes_per_step();
+  return left < state.disk().bytes_per_step();
 }
 
 void expire_recent(Engine& state, Time limit) {
@@ -130,7 +130,7 @@ void while_there_is_more(Engine& state, const auto& step) {
       transaction.commit();
       if (!has_more) return;
     }
-    state.make_room_for_a_step();
+    state.disk().make_room_for_a_step();
   }
 }
 
@@ -162,7 +162,7 @@ std::int64_t write_history(Engine& state, std::int64_t sink, std::span<const Fin
 
 void add_to_history(Engine& state, std::int64_t sink, std::span<const FinishedRun> runs) {
   if (const std::int64_t written = write_history(state, sink, runs); written > 0)
-    drop_oldest_chunks(state, written + state.bytes_per_step());
+    drop_oldest_chunks(state, written + state.disk().bytes_per_step());
 }
 
 void set_history_limit(Engine& state, std::int64_t bytes) {
@@ -179,7 +179,7 @@ HistoryReport read_history_report(Engine& state) {
 }
 
 void expire_history(Engine& state, Time limit) {
-  while_there_is_more(state, [&] { return drop_oldest_chunks(state, state.bytes_per_step()); });
+  while_there_is_more(state, [&] { return drop_oldest_chunks(state, state.disk().bytes_per_step()); });
   while_there_is_more(state, [&] {
     // What is older than a chunk that had to go, goes too, so that one time holds for all sinks.
     if (auto room = state.query("SELECT most_bytes, cut_at FROM history_room"); room.next())
@@ -195,7 +195,7 @@ void expire_history(Engine& state, Time limit) {
 void drop_history_of(Engine& state, std::int64_t sink) {
   while_there_is_more(state, [&] {
     return state.changes("DELETE FROM history WHERE id IN (SELECT id FROM history WHERE sink = ? LIMIT ?)",
-                         sink, state.runs_per_step()) > 0;
+                         sink, state.disk().runs_per_step()) > 0;
   });
 }
 

@@ -99,7 +99,7 @@ std::optional<EventId> SqlJobStore::find_idempotency_key(const std::optional<std
 
 Room SqlJobStore::room(std::int64_t max_backlog, const std::optional<std::string>& idempotency_key) {
   if (find_idempotency_key(idempotency_key)) return Room::enough;
-  if (state_.disk_is_nearly_full(last_growth_)) return Room::disk_nearly_full;
+  if (state_.disk().is_nearly_full(last_growth_)) return Room::disk_nearly_full;
   const auto backlog = state_.integer("SELECT " BACKLOG_BYTES " FROM jobs WHERE id = ?", job_);
   return backlog < max_backlog ? Room::enough : Room::backlog_full;
 }
@@ -109,7 +109,7 @@ std::optional<Appended> SqlJobStore::append(Append step) {
   const EventId next_id = require_ownership();
   // Any other step has asked for room just before, or only moves events on, which must stay possible.
   const bool is_of_poll = step.checkpoint != nullptr;
-  const std::int64_t size_before = is_of_poll ? state_.size() : 0;
+  const std::int64_t size_before = is_of_poll ? state_.disk().size_of_state() : 0;
   Appended appended;
   if (const auto earlier = find_idempotency_key(step.idempotency_key)) {
     appended.first_id = *earlier;
@@ -139,7 +139,7 @@ std::optional<Appended> SqlJobStore::append(Append step) {
   // A server shows no commit that must last before it does.
   const std::int64_t log_end =
       state_.is_remote() ? 0 : *state_.integer("SELECT log_end FROM jobs WHERE id = ?", job_);
-  if (is_of_poll) state_.require_room(last_growth_ = state_.size() - size_before);
+  if (is_of_poll) state_.disk().require_room(last_growth_ = state_.disk().size_of_state() - size_before);
   if (!tenure_) state_.announce_events();
   // Syncing new events here spares the sinks the wait.
   const bool must_last = appended.has_logged || step.must_last || (is_of_poll && step.checkpoint->is_durable);

@@ -95,7 +95,7 @@ class SqlSinkStore : public SinkStore {
     // The history makes its own room, so it comes before the growth is measured.
     count_runs(state_, sink_, progress.tally, finished);
     const bool may_grow = !progress.kept.empty() || !progress.steps.empty();
-    const std::int64_t size_before = may_grow ? state_.size() : 0;
+    const std::int64_t size_before = may_grow ? state_.disk().size_of_state() : 0;
     const SinkPlace before = place();
     SinkPlace after = progress.place;
     after.passed.add_range(after.position, before.position);
@@ -108,7 +108,7 @@ class SqlSinkStore : public SinkStore {
       after.done.remove(run.position);
     }
     // On a small disk, a large batch's runs do not fit into one transaction.
-    const bool removes_in_steps = removed.size() > state_.runs_per_step();
+    const bool removes_in_steps = removed.size() > state_.disk().runs_per_step();
     if (removes_in_steps) after.done.add_all(std::exchange(removed, {}), 0);
 
     std::set<std::string> groups = remove_runs(state_, sink_, removed);
@@ -124,7 +124,7 @@ class SqlSinkStore : public SinkStore {
     for (const auto& group : groups) promote_first_waiting(state_, sink_, group, progress.time);
     move_place(state_, job_.job_, sink_, before.position, after);
     hand_on(state_, sink_, progress.steps, progress.time);
-    if (may_grow) state_.require_room(state_.size() - size_before);
+    if (may_grow) state_.disk().require_room(state_.disk().size_of_state() - size_before);
     transaction.commit();
     while (removes_in_steps && remove_some_done(progress.time)) {
     }
@@ -216,7 +216,7 @@ class SqlSinkStore : public SinkStore {
     job_.require_ownership();
     SinkPlace own = place();
     LogPositions some;
-    for (std::int64_t left = state_.runs_per_step(); left > 0 && !own.done.empty(); --left) {
+    for (std::int64_t left = state_.disk().runs_per_step(); left > 0 && !own.done.empty(); --left) {
       const std::int64_t position = own.done.ranges().begin()->first;
       own.done.remove(position);
       some.add(position);

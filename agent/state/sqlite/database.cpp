@@ -7,7 +7,6 @@
 
 #include "agent/runtime/heartbeat.hpp"
 #include "agent/state/sql/dialect.hpp"
-#include "agent/state/sqlite/overwrite_watch.hpp"
 #include "agent/state/sqlite/schema.hpp"
 #include "core/handle.hpp"
 
@@ -32,29 +31,33 @@ struct TextHash : std::hash<std::string_view> {
   using is_transparent = void;
 };
 
-bool is_overwritten(OverwriteWatch* watch) {
-  return watch != nullptr && watch->look() != OverwriteWatch::Overwritten::nothing;
-}
-
 }  // namespace
 
 struct Sqlite::Handles {
-  std::shared_ptr<OverwriteWatch> watch;  // First, since it must outlive the connection.
-  std::optional<Failure> refusal;
-  int checkpoint_pages = 0;
+  bool is_abandoned = false;
+  bool syncs_commits = false;
   Handle<sqlite3, sqlite3_close> connection;
   std::unordered_map<std::string, Handle<sqlite3_stmt, sqlite3_finalize>, TextHash, std::equal_to<>>
       statements;
 };
 
-Sqlite::Sqlite(const std::filesystem::path& file) : file_(file), handles_(std::make_unique<Handles>()) {
-  sqlite3* connection = nullptr;
+Sqlite::Sqlite(const std::filesystem::path& file) : file_(file) {
+  connect(file);
+}
+
+void Sqlite::connect(const std::filesystem::path& file) {
+  handles_ = std::make_unique<Handles>();
+  sqlite3* opened = nullptr;
   const int code =
-      sqlite3_open_v2(file.c_str(), &connection, SQLITE_OPEN_READWRITE | SQLITE_OPEN_NOMUTEX, nullptr);
-  handles_->connection.reset(connection);
+      sqlite3_open_v2(file.c_str(), &opened, SQLITE_OPEN_READWRITE | SQLITE_OPEN_NOMUTEX, nullptr);
+  handles_->connection.reset(opened);
   check(code);
-  sqlite3_busy_handler(connection, wait_while_busy, nullptr);
-  define_migration_functions(connection);
+  sqlite3_busy_handler(opened, wait_while_busy, nullptr);
+  define_migration_functions(opened);
+}
+
+sqlite3* Sqlite::connection() const {
+  return handles_->connection.get();
 }
 
 Sqlite::~Sqlite() = default;
@@ -67,7 +70,7 @@ Failure Sqlite::damaged(std::string_view how) const {
 
 void Sqlite::check(int code) const {
   if (code == SQLITE_OK || code == SQLITE_ROW || code == SQLITE_DONE) return;
-  const char* message = sqlite3_errmsg(handles_->connection.get());
+  const char* message = sqlite3_errmsg(connection());
   if (code == SQLITE_CORRUPT || code == SQLITE_NOTADB) throw damaged(message);
   const char* hint = "";
   if (code == SQLITE_FULL || code == SQLITE_IOERR) hint = "make room on its disk; nothing is lost meanwhile";
@@ -76,7 +79,7 @@ void Sqlite::check(int code) const {
 }
 
 void Sqlite::refuse_if_abandoned() const {
-  if (const auto& refusal = handles_->refusal) throw Failure(*refusal);
+  if (handles_->is_abandoned) throw Failure("the state file has been replaced");
 }
 
 sqlite3_stmt* Sqlite::prepared(std::string_view sql) {
@@ -84,7 +87,7 @@ sqlite3_stmt* Sqlite::prepared(std::string_view sql) {
   if (const auto known = handles_->statements.find(sql); known != handles_->statements.end())
     return known->second.get();
   sqlite3_stmt* made = nullptr;
-  check(sqlite3_prepare_v3(handles_->connection.get(), in_dialect(sql, Dialect::sqlite).c_str(), -1,
+  check(sqlite3_prepare_v3(connection(), in_dialect(sql, Dialect::sqlite).c_str(), -1,
                            SQLITE_PREPARE_PERSISTENT, &made, nullptr));
   handles_->statements[std::string(sql)].reset(made);
   return made;
@@ -93,20 +96,18 @@ sqlite3_stmt* Sqlite::prepared(std::string_view sql) {
 void Sqlite::run_script(const std::string& sql) {
   const std::lock_guard lock(mutex_);
   refuse_if_abandoned();
-  check(sqlite3_exec(handles_->connection.get(), sql.c_str(), nullptr, nullptr, nullptr));
+  check(sqlite3_exec(connection(), sql.c_str(), nullptr, nullptr, nullptr));
 }
 
 void Sqlite::empty_write_ahead_log() {
   const std::lock_guard lock(mutex_);
   refuse_if_abandoned();
-  if (is_overwritten(handles_->watch.get())) return;
+  if (!may_checkpoint_()) return;
   const Unstoppable writer;
-  sqlite3* connection = handles_->connection.get();
-  sqlite3_busy_handler(connection, nullptr, nullptr);
+  sqlite3_busy_handler(connection(), nullptr, nullptr);
   const int code =
-      sqlite3_wal_checkpoint_v2(connection, nullptr, SQLITE_CHECKPOINT_TRUNCATE, nullptr, nullptr);
-  sqlite3_busy_handler(connection, wait_while_busy, nullptr);
-  if (handles_->watch) handles_->watch->look();
+      sqlite3_wal_checkpoint_v2(connection(), nullptr, SQLITE_CHECKPOINT_TRUNCATE, nullptr, nullptr);
+  sqlite3_busy_handler(connection(), wait_while_busy, nullptr);
   if (code != SQLITE_BUSY) check(code);
 }
 
@@ -114,43 +115,33 @@ void Sqlite::copy_to(const std::filesystem::path& empty_file) {
   const std::lock_guard lock(mutex_);
   const Heartbeat::BoundedWait copying;
   const Sqlite copy(empty_file);
-  sqlite3* target = copy.handles_->connection.get();
-  sqlite3_backup* backup = sqlite3_backup_init(target, "main", handles_->connection.get(), "main");
+  sqlite3* target = copy.connection();
+  sqlite3_backup* backup = sqlite3_backup_init(target, "main", connection(), "main");
   const int code = backup != nullptr ? sqlite3_backup_step(backup, -1) : sqlite3_errcode(target);
   sqlite3_backup_finish(backup);
   if (code != SQLITE_DONE) throw Failure(fmt::format("cannot copy the state: {}", sqlite3_errstr(code)));
 }
 
 void Sqlite::checkpoint_at(int pages) {
-  handles_->checkpoint_pages = pages;
-  sqlite3_wal_autocheckpoint(handles_->connection.get(), pages);
-}
-
-void Sqlite::checkpoint_under(std::shared_ptr<OverwriteWatch> watch) {
-  // This takes the place of SQLite's own hook, which does the same without looking.
-  const auto after_commit = [](void* context, sqlite3* connection, const char* name, int pages) {
-    const auto* handles = static_cast<Handles*>(context);
-    OverwriteWatch* looking = handles->watch.get();
-    if (!is_overwritten(looking) && pages >= handles->checkpoint_pages) {
-      sqlite3_wal_checkpoint(connection, name);
-      looking->look();
-    }
+  // This takes the place of SQLite's own hook, which does the same without asking.
+  const auto after_commit = [](void* context, sqlite3* committer, const char* name, int logged) {
+    const auto* self = static_cast<Sqlite*>(context);
+    if (logged >= self->checkpoint_pages_ && self->may_checkpoint_()) sqlite3_wal_checkpoint(committer, name);
     return SQLITE_OK;
   };
-  const std::lock_guard lock(mutex_);
-  handles_->watch = std::move(watch);
-  sqlite3_wal_hook(handles_->connection.get(), after_commit, handles_.get());
+  checkpoint_pages_ = pages;
+  sqlite3_wal_hook(connection(), after_commit, this);
 }
 
-void Sqlite::abandon(const Failure& refusal) {
+void Sqlite::checkpoint_only_if(std::function<bool()> is_safe) {
   const std::lock_guard lock(mutex_);
-  handles_->refusal = refusal;
-  sqlite3_db_config(handles_->connection.get(), SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, 1, nullptr);
+  may_checkpoint_ = std::move(is_safe);
 }
 
-void Sqlite::swap_connections(Sqlite& other) {
-  std::swap(handles_, other.handles_);
-  std::swap(syncs_commits_, other.syncs_commits_);
+void Sqlite::abandon() {
+  const std::lock_guard lock(mutex_);
+  handles_->is_abandoned = true;
+  sqlite3_db_config(connection(), SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, 1, nullptr);
 }
 
 class Sqlite::Statement final : public Query::Source {
@@ -175,7 +166,7 @@ class Sqlite::Statement final : public Query::Source {
     const auto* bytes = static_cast<const char*>(sqlite3_column_blob(statement_, column));
     return {bytes, static_cast<std::size_t>(sqlite3_column_bytes(statement_, column))};
   }
-  std::int64_t changes() const override { return sqlite3_changes(database_.handles_->connection.get()); }
+  std::int64_t changes() const override { return sqlite3_changes(database_.connection()); }
 
  private:
   int bind(int number, const Bound& value) {
@@ -203,9 +194,9 @@ void Sqlite::run(std::string_view sql, std::span<const Bound> values) {
 
 void Sqlite::begin(Mode mode, Scope /*scope*/) {
   mutex_.lock();
-  if (const bool syncs = mode == Mode::command; syncs != syncs_commits_) {
+  if (const bool syncs = mode == Mode::command; syncs != handles_->syncs_commits) {
     run_script(syncs ? "PRAGMA synchronous = FULL" : "PRAGMA synchronous = NORMAL");
-    syncs_commits_ = syncs;
+    handles_->syncs_commits = syncs;
   }
   if (mode != Mode::read) writer_.emplace();
   execute(mode == Mode::read ? "BEGIN" : "BEGIN IMMEDIATE");
@@ -216,9 +207,8 @@ void Sqlite::commit(bool /*must_last*/) {
 }
 
 void Sqlite::end() noexcept {
-  sqlite3* connection = handles_->connection.get();
-  if (sqlite3_get_autocommit(connection) == 0)
-    sqlite3_exec(connection, "ROLLBACK", nullptr, nullptr, nullptr);
+  if (sqlite3_get_autocommit(connection()) == 0)
+    sqlite3_exec(connection(), "ROLLBACK", nullptr, nullptr, nullptr);
   writer_.reset();
   mutex_.unlock();
 }

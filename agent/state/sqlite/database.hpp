@@ -1,6 +1,7 @@
 #pragma once
 
 #include <filesystem>
+#include <functional>
 #include <memory>
 #include <mutex>
 
@@ -11,8 +12,6 @@ struct sqlite3;
 struct sqlite3_stmt;
 
 namespace rowcall::state {
-
-class OverwriteWatch;
 
 // One connection, shared by all threads. A query or transaction has it to itself while it lives.
 class Sqlite : public Engine {
@@ -28,26 +27,27 @@ class Sqlite : public Engine {
   std::string location() const override { return file_.string(); }
   Failure damaged(std::string_view how) const override;
 
+  const std::filesystem::path& file() const { return file_; }
+  // Keeps all other threads off the connection.
+  std::unique_lock<std::recursive_mutex> hold() { return std::unique_lock(mutex_); }
+  // The caller holds it.
+  sqlite3* connection() const;
+
   void run_script(const std::string& sql);
   // Does nothing while another connection is reading it.
   void empty_write_ahead_log();
-  const std::filesystem::path& file() const { return file_; }
-
   // Writes the whole database to an empty file, and syncs that.
   void copy_to(const std::filesystem::path& empty_file);
-  // From now on, no checkpoint writes to a file that has been overwritten.
-  void checkpoint_under(std::shared_ptr<OverwriteWatch> watch);
-  // Makes every later statement throw `refusal`, and the closing of the connection leave all files alone.
-  void abandon(const Failure& refusal);
+  // From now on, each checkpoint asks this first.
+  void checkpoint_only_if(std::function<bool()> is_safe);
+  // Makes every later statement throw, and the closing of the connection leave all files alone.
+  void abandon();
 
  protected:
+  // Opens a connection in place of the present one.
+  void connect(const std::filesystem::path& file);
   // A commit that leaves this many pages in the WAL is followed by a checkpoint.
   void checkpoint_at(int pages);
-
-  // Keeps all other threads off the connection.
-  std::unique_lock<std::recursive_mutex> hold() { return std::unique_lock(mutex_); }
-  // The caller holds both.
-  void swap_connections(Sqlite& other);
 
  private:
   class Statement;
@@ -60,10 +60,11 @@ class Sqlite : public Engine {
   void check(int code) const;
 
   struct Handles;
-  std::filesystem::path file_;
+  const std::filesystem::path file_;
   std::recursive_mutex mutex_;
+  std::function<bool()> may_checkpoint_ = [] { return true; };
+  int checkpoint_pages_ = 0;
   std::unique_ptr<Handles> handles_;
-  bool syncs_commits_ = false;
   std::optional<Unstoppable> writer_;  // During a transaction that writes.
 };
 

@@ -8,17 +8,17 @@ namespace rowcall::state {
 // The store in an SQLite file, which one agent at a time uses.
 class FileStore : public SqlStore {
  public:
-  explicit FileStore(std::unique_ptr<File> file)
-      : SqlStore(std::move(file), std::make_shared<Tenure>()), file_(static_cast<File&>(state_)) {}
+  explicit FileStore(const std::shared_ptr<File>& file)
+      : SqlStore(file, std::make_shared<Tenure>()), file_(*file), connections_{file} {}
 
   std::unique_ptr<Store> open_another() override {
-    return std::make_unique<FileStore>(File::open(file_.file()));
+    return std::make_unique<FileStore>(connections_.emplace_back(File::open(file_.file())));
   }
   bool is_in_use() override { return file_.file().is_absolute() && AgentLock::is_held(file_.file()); }
   SavedJobs take_jobs(const Config& config, const std::vector<std::string>& only) override;
   std::int64_t outside_version() override { return file_.outside_version(); }
   void verify() override { file_.verify(); }
-  void give_space_back() override { file_.give_space_back(); }
+  void give_space_back() override { file_.disk().give_space_back(); }
 
   // guard.cpp
   std::unique_ptr<Guard> guard(AgentLock* lock, const std::filesystem::path& configured) override;
@@ -27,6 +27,7 @@ class FileStore : public SqlStore {
   Query jobs_of_live_agents() override;
 
   File& file_;
+  std::vector<std::shared_ptr<File>> connections_;              // Its own, then those of open_another().
   std::vector<std::shared_ptr<const JobConfig>> taken_config_;  // What take_jobs() was last given.
 };
 

@@ -1,6 +1,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <iterator>
 #include <system_error>
 #include <utility>
 
@@ -29,29 +30,35 @@ void unlink_if_same(const fs::path& path, const std::optional<FileId>& id) {
 }
 
 // An open connection can still read a deleted file and its WAL, so it holds the whole state. To save that,
-// the guard holds up all connections of this process, copies the state to a new file, and moves them over.
+// the guard holds up all connections of this process, copies the state to a new file, and reopens them.
 class SqliteGuard : public Guard {
  public:
-  SqliteGuard(File& file, AgentLock& lock, fs::path configured)
-      : file_(file), lock_(lock), configured_(std::move(configured)), state_(file.file()) {
+  SqliteGuard(std::vector<std::shared_ptr<File>> connections, AgentLock& lock, fs::path configured)
+      : connections_(std::move(connections)), lock_(lock), configured_(std::move(configured)) {
     note_open_files(lock_.file(), file_.ids());
-    if (present_files() == file_.ids()) watch(File::Siblings(file_));
+    if (present_files() != file_.ids()) return;
+    watch();
+    watch_->renew_mark(file_);
   }
 
   std::optional<std::string> check(Urgency urgency) override {
-    const Overwritten overwritten = watch_ ? watch_->look() : Overwritten::nothing;
     const StateFileIds present = present_files();
+    const std::optional<FileId> present_lock = FileId::at(lock_path(state_));
     const bool has_files = present == file_.ids();
-    const bool has_lock = FileId::at(lock_path(state_)) == FileId::of(lock_.file());
+    const bool has_lock = present_lock == FileId::of(lock_.file());
+    // An agent that has made a lock of its own has written marks of its own too.
+    const Overwritten overwritten =
+        watch_ && (has_lock || !present_lock) ? watch_->look() : Overwritten::nothing;
     if (overwritten == Overwritten::nothing && has_files && has_lock) {
       note_open_files(lock_.file(), present);
-      if (!std::exchange(has_checkpointed_, true)) checkpoint();
+      if (watch_) watch_->renew_mark(file_);
       return std::nullopt;
     }
 
     state_ = link_target(configured_);
-    if (overwritten != Overwritten::nothing) give_way(overwritten);
-    if (present.main_file && present.main_file != file_.ids().main_file) give_way(Overwritten::nothing);
+    if (overwritten != Overwritten::nothing ||
+        (present.main_file && present.main_file != file_.ids().main_file))
+      give_way(overwritten);
 
     std::string what = fmt::format("the state file {}", state_.string());
     if (present.main_file) {
@@ -72,19 +79,22 @@ class SqliteGuard : public Guard {
     return {FileId::at(configured_), FileId::at(log_path(state_)), FileId::at(index_path(state_))};
   }
 
-  // The agent has taken its jobs by now, so this makes the main file differ from every earlier backup. It
-  // also ends the unfinished checkpoint that the index shows after a crash, which would hide an overwrite.
-  void checkpoint() {
-    try {
-      file_.empty_write_ahead_log();
-    } catch (const Failure& failure) {
-      log::write(log::Level::debug, {}, failure.what());
-    }
+  void watch() {
+    if (watch_) watch_->abandon();
+    watch_ = std::make_shared<OverwriteWatch>(state_);
+    for (const auto& connection : connections_)
+      connection->checkpoint_only_if([watch = watch_] { return watch->look() == Overwritten::nothing; });
   }
 
-  void watch(const File::Siblings& siblings) {
-    watch_ = std::make_shared<OverwriteWatch>(state_);
-    for (File* sibling : siblings.all()) sibling->checkpoint_under(watch_);
+  std::vector<std::unique_lock<std::recursive_mutex>> hold_all() {
+    std::vector<std::unique_lock<std::recursive_mutex>> locks;
+    std::ranges::transform(connections_, std::back_inserter(locks), &File::hold);
+    return locks;
+  }
+
+  void abandon_all() {
+    for (const auto& connection : connections_) connection->abandon();
+    if (watch_) watch_->abandon();
   }
 
   // False if another agent has the lock by now.
@@ -104,6 +114,9 @@ class SqliteGuard : public Guard {
     try {
       has_lock = regain_lock();
       if (!has_files) write_back();
+      watch();
+    } catch (const Displaced&) {
+      throw;
     } catch (const std::exception& failure) {
       // Each attempt holds up all jobs, and one with a large state takes long.
       next_repair_ = Stopwatch::now() + std::max<Duration>(std::chrono::seconds(1), 10 * since(start));
@@ -120,7 +133,7 @@ class SqliteGuard : public Guard {
   }
 
   void write_back() {
-    const File::Siblings siblings(file_);
+    const auto locks = hold_all();
     {
       const Draft draft(state_);
       file_.copy_to(draft.path());
@@ -128,16 +141,20 @@ class SqliteGuard : public Guard {
         throw Failure("it has been overwritten meanwhile");
       if (!draft.publish(file_.ids().main_file)) throw Failure("another file has taken its place");
     }
-    siblings.move_to(state_);
-    watch_.reset();
+    try {
+      for (const auto& connection : connections_) connection->reopen(state_);
+    } catch (const Failure& failure) {
+      abandon_all();
+      throw Displaced(fmt::format("the state is back in its place, but {}", failure.what()),
+                      "start the agent again");
+    }
     note_open_files(lock_.file(), file_.ids());
-    watch(siblings);
   }
 
   // Someone has put another file there on purpose, so it is left as it is. Nobody can tell whether its
   // cursors would skip rows, so no agent may use it until an operator has chosen.
   [[noreturn]] void give_way(Overwritten overwritten) {
-    const File::Siblings siblings(file_);
+    const auto locks = hold_all();
     try {
       const bool is_first = static_cast<bool>(create_private(replaced_path(state_)));
       if (!is_first && errno != EEXIST) throw system_failure("make", replaced_path(state_));
@@ -150,7 +167,7 @@ class SqliteGuard : public Guard {
       log::write(log::Level::error, {},
                  fmt::format("cannot set the agent's state aside: {}", failure.what()));
     }
-    for (File* sibling : siblings.all()) sibling->abandon(Failure("the state file has been replaced"));
+    abandon_all();
     // The next connection would apply this agent's WAL to the replacement.
     if (overwritten != Overwritten::write_ahead_log) {
       unlink_if_same(log_path(state_), file_.ids().log);
@@ -161,12 +178,12 @@ class SqliteGuard : public Guard {
     throw Displaced(failure.what(), failure.hint());
   }
 
-  File& file_;
+  const std::vector<std::shared_ptr<File>> connections_;
+  File& file_ = *connections_.front();
   AgentLock& lock_;
   const fs::path configured_;
-  fs::path state_;                         // Where `configured_` leads.
+  fs::path state_ = file_.file();          // Where `configured_` leads.
   std::shared_ptr<OverwriteWatch> watch_;  // Null if the files went away before it could open them.
-  bool has_checkpointed_ = false;
   std::optional<Failure> repair_failure_;
   Stopwatch::time_point next_repair_;
 };
@@ -174,7 +191,7 @@ class SqliteGuard : public Guard {
 }  // namespace
 
 std::unique_ptr<Guard> FileStore::guard(AgentLock* lock, const fs::path& configured) {
-  return std::make_unique<SqliteGuard>(file_, *lock, configured);
+  return std::make_unique<SqliteGuard>(connections_, *lock, configured);
 }
 
 }  // namespace rowcall::state
