@@ -5,7 +5,7 @@
 #include <array>
 
 #include "agent/config/alerts.hpp"
-#include "agent/state/postgres/schema.hpp"
+#include "agent/state/postgres/migrate.hpp"
 #include "agent/state/sql/backend.hpp"
 #include "agent/state/sqlite/file.hpp"
 

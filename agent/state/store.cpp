@@ -6,10 +6,10 @@
 #include <array>
 #include <climits>
 
-#include "agent/state/postgres/schema.hpp"
+#include "agent/state/postgres/migrate.hpp"
 #include "agent/state/postgres/shared_store.hpp"
 #include "agent/state/sqlite/file_store.hpp"
-#include "agent/state/sqlite/schema.hpp"
+#include "agent/state/sqlite/migrate.hpp"
 
 // Choosing the back end.
 namespace rowcall::state {
@@ -42,10 +42,11 @@ bool Store::exists(const Config& config) {
 bool Store::opens_unchanged(const Config& config) {
   if (config.state_schema) {
     Postgres server(*config.state_schema);
-    return require_known_format(server) == postgres_format;
+    return require_known_format(server) == present_format;
   }
-  return exists(config) &&
-         Sqlite(resolved(config.state)).integer("PRAGMA user_version") >= std::ssize(migrations());
+  if (!exists(config)) return false;
+  Sqlite file(resolved(config.state));
+  return require_known_format(file) == present_format;
 }
 
 void Store::require_if_configured(const Config& config) {

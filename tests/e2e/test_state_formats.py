@@ -8,6 +8,7 @@ import contextlib
 import fcntl
 import json
 import os
+import re
 import resource
 import shutil
 import signal
@@ -130,6 +131,50 @@ def test_a_released_format_in_postgres_opens_whole(shop, offline, receiver, stat
     set_clock_after(offline, path.read_text())
     use_postgres(offline, state_db)
     assert_state_is_whole(shop, offline, receiver)
+
+
+def schema_of_file(file):
+    """What each table, index and trigger is, however it was spelt."""
+    schema = {}
+    with contextlib.closing(sqlite3.connect(file)) as state:
+        for kind, name, text in state.execute("SELECT type, name, coalesce(sql, '') FROM sqlite_schema").fetchall():
+            words = " ".join(re.sub("--.*", "", text).split())
+            if kind == "table":
+                pragmas = [state.execute(f"PRAGMA {each}({name})").fetchall() for each in ("table_xinfo", "foreign_key_list", "table_list")]
+                indexes = sorted(row[1:] for row in state.execute(f"PRAGMA index_list({name})"))
+                schema[name] = (pragmas, indexes, re.findall(r"AUTOINCREMENT|CHECK|COLLATE|AS \(.*?\+ 150\)", words))
+            elif kind == "index":
+                schema[name] = (state.execute(f"PRAGMA index_xinfo({name})").fetchall(), words.partition("WHERE")[2])
+            else:
+                schema[name] = words
+    return schema
+
+
+@each_dump(FORMATS)
+def test_the_migrations_reach_the_schema_of_a_new_file(rowcall, path):
+    rowcall.configure_job()
+    rowcall.run("pause", "j")
+    new = schema_of_file(rowcall.state_file)
+    rowcall.state_file.unlink()
+    restore(rowcall, path)
+    rowcall.status()
+    assert len(new) > 50 and schema_of_file(rowcall.state_file) == new
+
+
+@each_dump(FORMATS / "postgres")
+def test_the_migrations_reach_the_schema_of_a_new_state_in_postgres(rowcall, state_db, path):
+    def schema():
+        rowcall.run("pause", "j")
+        command = [pg_program("pg_dump"), "--schema=rowcall", "--schema-only", "--no-privileges"]
+        dump = subprocess.check_output(command, env=state_db.environment("admin"), text=True)
+        return [line for line in dump.splitlines() if not line.startswith("\\")]
+
+    rowcall.keep_state_in(state_db.dsn("writer"))
+    rowcall.configure_job()
+    new = schema()
+    state_db.execute("DROP SCHEMA rowcall CASCADE")
+    state_db.session("writer").execute(path.read_text())
+    assert len(new) > 500 and schema() == new
 
 
 def assert_state_is_whole(shop, offline, receiver):

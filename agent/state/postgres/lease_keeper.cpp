@@ -3,7 +3,7 @@
 #include <fmt/core.h>
 
 #include "agent/runtime/heartbeat.hpp"
-#include "agent/state/postgres/schema.hpp"
+#include "agent/state/postgres/migrate.hpp"
 #include "agent/state/postgres/stalled_transactions.hpp"
 #include "agent/state/store.hpp"
 #include "core/version.hpp"
@@ -86,7 +86,7 @@ void LeaseKeeper::join() {
       "VALUES (?, ?, ?, ?, ?, clock_timestamp(), clock_timestamp() + ? * interval '1 ms', "
       "(SELECT number FROM state_format WHERE number = ?)) ON CONFLICT DO NOTHING",
       tenure->token(), agent_name(), version(), Postgres::transaction_name(tenure->token()), runs_once_,
-      lease_time, postgres_format);
+      lease_time, present_format);
   engine_.resume(tenure);
   const std::lock_guard lock(mutex_);
   tenure_ = std::move(tenure);

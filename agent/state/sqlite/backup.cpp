@@ -9,7 +9,7 @@
 
 #include "agent/state/sqlite/database.hpp"
 #include "agent/state/sqlite/folder.hpp"
-#include "agent/state/sqlite/schema.hpp"
+#include "agent/state/sqlite/migrate.hpp"
 
 namespace rowcall::state {
 namespace {

@@ -7,7 +7,6 @@
 
 #include "agent/runtime/heartbeat.hpp"
 #include "agent/state/sql/dialect.hpp"
-#include "agent/state/sqlite/schema.hpp"
 #include "core/handle.hpp"
 
 namespace rowcall::state {
@@ -53,7 +52,6 @@ void Sqlite::connect(const std::filesystem::path& file) {
   handles_->connection.reset(opened);
   check(code);
   sqlite3_busy_handler(opened, wait_while_busy, nullptr);
-  define_migration_functions(opened);
 }
 
 sqlite3* Sqlite::connection() const {

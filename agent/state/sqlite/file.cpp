@@ -4,9 +4,7 @@
 
 #include <system_error>
 
-#include "agent/runtime/heartbeat.hpp"
-#include "agent/state/sqlite/schema.hpp"
-#include "agent/state/store.hpp"
+#include "agent/state/sqlite/migrate.hpp"
 #include "core/log.hpp"
 
 namespace rowcall::state {
@@ -25,7 +23,7 @@ std::unique_ptr<File> File::made_anew(const fs::path& path) {
   std::unique_ptr<File> file(new File(path));
   file->run_script(
       fmt::format("PRAGMA auto_vacuum = INCREMENTAL; PRAGMA application_id = {};", application_id));
-  file->migrate();
+  migrate(*file);
   return file;
 }
 
@@ -46,7 +44,7 @@ void File::set_up(const fs::path& real_path) {
   if (integer("PRAGMA application_id") != application_id) throw damaged("it is no state file");
   ids_ = StateFileIds::at(real_path);
   run_script(connection_settings);
-  migrate();
+  migrate(*this);
 
   disk_.open_log_of(real_path);
   checkpoint_at(static_cast<int>(disk_.most_log_bytes() / FileDisk::page_bytes));
@@ -76,32 +74,6 @@ std::int64_t File::outside_version() {
   const auto lock = hold();
   // SQLite's count begins again with each connection.
   return (reopenings_ << 32) + integer("PRAGMA data_version").value_or(0);
-}
-
-void File::migrate() {
-  const auto scripts = migrations();
-  const auto format = [&] { return static_cast<std::size_t>(integer("PRAGMA user_version").value_or(0)); };
-  if (format() > scripts.size()) {
-    throw Failure(
-        fmt::format("the state file {} has format {}, from a newer rowcall; this one knows up to {}",
-                    file().string(), format(), scripts.size()),
-        "install the newer release again");
-  }
-  if (format() > 0 && format() < scripts.size() && !AgentLock::was_taken_here() &&
-      AgentLock::is_held(file())) {
-    throw Failure(fmt::format("an older rowcall is still running on the state file {}", file().string()),
-                  "restart the service, which brings the file to this release's format");
-  }
-  if (format() == scripts.size()) return;
-  const Heartbeat::BoundedWait migration;
-  // One transaction for all steps leaves a file that the older release can still use if any of them fails.
-  Transaction transaction(*this, all_jobs);
-  // Another process may have been first.
-  for (std::size_t from = format(); from < scripts.size(); ++from) {
-    run_script(fmt::format("{}; PRAGMA user_version = {}", scripts[from].script, from + 1));
-    if (scripts[from].finish != nullptr) scripts[from].finish(*this);
-  }
-  transaction.commit();
 }
 
 void File::verify() {

@@ -30,7 +30,6 @@ class File : public Sqlite {
   explicit File(const std::filesystem::path& path) : Sqlite(path) {}
   static void create(const std::filesystem::path& path);
   void set_up(const std::filesystem::path& real_path);
-  void migrate();
 
   FileDisk disk_{*this};
   StateFileIds ids_;

@@ -1,11 +1,9 @@
 #pragma once
 
 #include "agent/state/postgres/postgres.hpp"
+#include "agent/state/sql/schema.hpp"
 
 namespace rowcall::state {
-
-// The format of this release.
-constexpr std::int64_t postgres_format = 6;
 
 bool has_state(Postgres& server);
 // Gives the format, or zero if there is no state. Throws Failure if it is of a newer release.

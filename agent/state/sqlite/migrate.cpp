@@ -1,215 +1,21 @@
-#include "agent/state/sqlite/schema.hpp"
+#include "agent/state/sqlite/migrate.hpp"
 
 #include <sqlite3.h>
 
-#include <array>
+#include <numeric>
 
+#include "agent/runtime/heartbeat.hpp"
 #include "agent/state/event_codec.hpp"
 #include "agent/state/sql/copied_rows.hpp"
 #include "agent/state/sql/history.hpp"
-#include "agent/state/sqlite/database.hpp"
+#include "agent/state/sql/schema.hpp"
+#include "agent/state/store.hpp"
 
 namespace rowcall::state {
 namespace {
 
-// Times are milliseconds since 1970. Events are encoded as in event_codec.hpp.
-constexpr const char* first_format = R"(
-CREATE TABLE jobs (
-  id            INTEGER PRIMARY KEY AUTOINCREMENT,
-  name          TEXT NOT NULL UNIQUE,
-  epoch         INTEGER NOT NULL DEFAULT (random()),
-  next_number   INTEGER NOT NULL DEFAULT 1,  -- of event ids
-  log_end       INTEGER NOT NULL DEFAULT 1,  -- the position of the next event in the log
-  backlog_bytes INTEGER NOT NULL DEFAULT 0,
-  paused        INTEGER NOT NULL DEFAULT 0,
-  catching_up   INTEGER NOT NULL DEFAULT 1,
-  steering      INTEGER NOT NULL DEFAULT 0,  -- raised by commands, for the service to notice
-  last_tick     INTEGER,
-  timezone      TEXT NOT NULL DEFAULT '',
-  removed_at    INTEGER
-);
-
-CREATE TABLE health (
-  job          INTEGER PRIMARY KEY REFERENCES jobs ON DELETE CASCADE,
-  state        TEXT NOT NULL,
-  error        TEXT NOT NULL,
-  hint         TEXT NOT NULL,
-  last_poll    INTEGER,
-  caught_up_at INTEGER,
-  poll_time    INTEGER NOT NULL,
-  oldest_pid   INTEGER,
-  oldest_since INTEGER
-);
-
-CREATE TABLE tables (
-  id         INTEGER PRIMARY KEY AUTOINCREMENT,
-  job        INTEGER NOT NULL REFERENCES jobs ON DELETE CASCADE,
-  name       TEXT NOT NULL,
-  progress   TEXT,
-  revision   INTEGER NOT NULL DEFAULT 0,
-  removed_at INTEGER,
-  UNIQUE (job, name)
-);
-
-CREATE TABLE spans (
-  source INTEGER NOT NULL REFERENCES tables ON DELETE CASCADE,
-  after  BLOB NOT NULL,
-  upto   BLOB NOT NULL,
-  dense  INTEGER NOT NULL,
-  taken  BLOB NOT NULL,
-  UNIQUE (source, after),
-  UNIQUE (source, upto)
-);
-
-CREATE TABLE buckets (
-  source INTEGER NOT NULL REFERENCES tables ON DELETE CASCADE,
-  after  BLOB NOT NULL,
-  upto   BLOB NOT NULL,
-  number INTEGER NOT NULL,
-  PRIMARY KEY (source, after)
-) WITHOUT ROWID;
-
-CREATE TABLE copies (
-  source      INTEGER NOT NULL REFERENCES tables ON DELETE CASCADE,
-  key         BLOB NOT NULL,
-  bucket      INTEGER NOT NULL,
-  fingerprint INTEGER NOT NULL,
-  json        BLOB NOT NULL,
-  UNIQUE (source, key)
-);
-CREATE INDEX copies_by_bucket ON copies (source, bucket, key, fingerprint);
-
-CREATE TABLE log (
-  job    INTEGER NOT NULL REFERENCES jobs ON DELETE CASCADE,
-  first  INTEGER NOT NULL,
-  last   INTEGER NOT NULL,
-  time   INTEGER NOT NULL,
-  bytes  INTEGER NOT NULL,
-  events BLOB NOT NULL,
-  UNIQUE (job, last)
-);
-CREATE TRIGGER log_grows AFTER INSERT ON log BEGIN
-  UPDATE jobs SET backlog_bytes = backlog_bytes + new.bytes, log_end = new.last + 1 WHERE id = new.job;
-END;
-CREATE TRIGGER log_shrinks AFTER DELETE ON log BEGIN
-  UPDATE jobs SET backlog_bytes = backlog_bytes - old.bytes WHERE id = old.job;
-END;
-
-CREATE TABLE sinks (
-  id         INTEGER PRIMARY KEY AUTOINCREMENT,
-  job        INTEGER NOT NULL REFERENCES jobs ON DELETE CASCADE,
-  name       TEXT NOT NULL,
-  position   INTEGER NOT NULL,           -- every event before it is finished, or has a row in runs
-  passed     BLOB NOT NULL DEFAULT x'',  -- later positions of which that is true
-  running    BLOB NOT NULL DEFAULT x'',
-  delivered  INTEGER NOT NULL DEFAULT 0,
-  failed     INTEGER NOT NULL DEFAULT 0,
-  skipped    INTEGER NOT NULL DEFAULT 0,
-  outage     TEXT NOT NULL DEFAULT '',   -- why it is unreachable
-  not_before INTEGER,                    -- as the receiver asked
-  removed_at INTEGER,
-  UNIQUE (job, name)
-);
-
-CREATE TABLE runs (
-  sink     INTEGER NOT NULL REFERENCES sinks ON DELETE CASCADE,
-  position INTEGER NOT NULL,
-  event_id TEXT NOT NULL,
-  entity   BLOB,
-  failed   INTEGER NOT NULL,
-  tries    INTEGER NOT NULL,
-  due      INTEGER,  -- NULL once it has failed, and while it waits behind another
-  since    INTEGER NOT NULL,
-  error    TEXT NOT NULL,
-  duration INTEGER NOT NULL,
-  bytes    INTEGER NOT NULL,
-  event    BLOB NOT NULL,
-  UNIQUE (sink, position)
-);
-CREATE INDEX runs_due ON runs (sink, due, position) WHERE due IS NOT NULL;
-CREATE INDEX runs_of_entity ON runs (sink, entity, position) WHERE NOT failed;
-CREATE INDEX runs_by_state ON runs (sink, failed, since);
-CREATE TRIGGER runs_grow AFTER INSERT ON runs BEGIN
-  UPDATE jobs SET backlog_bytes = backlog_bytes + new.bytes WHERE id = (SELECT job FROM sinks WHERE id = new.sink);
-END;
-CREATE TRIGGER runs_shrink AFTER DELETE ON runs BEGIN
-  UPDATE jobs SET backlog_bytes = backlog_bytes - old.bytes WHERE id = (SELECT job FROM sinks WHERE id = old.sink);
-END;
-
-CREATE TABLE finished (
-  sink     INTEGER NOT NULL REFERENCES sinks ON DELETE CASCADE,
-  number   INTEGER NOT NULL,
-  event_id TEXT NOT NULL,
-  skipped  INTEGER NOT NULL,
-  tries    INTEGER NOT NULL,
-  reason   TEXT NOT NULL,
-  duration INTEGER NOT NULL,
-  time     INTEGER NOT NULL,
-  PRIMARY KEY (sink, number)
-) WITHOUT ROWID;
-
-CREATE TABLE timers (
-  id     INTEGER PRIMARY KEY,
-  job    INTEGER NOT NULL REFERENCES jobs ON DELETE CASCADE,
-  kind   INTEGER NOT NULL,
-  entity BLOB,
-  due    INTEGER NOT NULL,
-  event  BLOB NOT NULL
-);
-CREATE INDEX timers_due ON timers (job, kind, due);
-CREATE INDEX timers_of_entity ON timers (job, kind, entity) WHERE entity IS NOT NULL;
-
-CREATE TABLE memories (
-  sink  INTEGER NOT NULL REFERENCES sinks ON DELETE CASCADE,
-  key   BLOB NOT NULL,
-  value BLOB NOT NULL,
-  PRIMARY KEY (sink, key)
-) WITHOUT ROWID;
-
-CREATE TABLE writes (
-  source   INTEGER NOT NULL REFERENCES tables ON DELETE CASCADE,
-  xmin     INTEGER NOT NULL,
-  xid      INTEGER NOT NULL,
-  era      TEXT NOT NULL,
-  chain    TEXT NOT NULL,  -- a JSON list of job names
-  complete INTEGER NOT NULL,
-  time     INTEGER NOT NULL,
-  PRIMARY KEY (source, xmin)
-) WITHOUT ROWID;
-CREATE INDEX writes_by_age ON writes (source, time);
-
-CREATE TABLE written_rows (
-  source       INTEGER NOT NULL,
-  xmin         INTEGER NOT NULL,
-  key          TEXT NOT NULL,
-  earlier      TEXT NOT NULL,
-  earlier_xmin INTEGER NOT NULL,
-  deleted      INTEGER NOT NULL,
-  PRIMARY KEY (source, xmin, key),
-  FOREIGN KEY (source, xmin) REFERENCES writes ON DELETE CASCADE
-) WITHOUT ROWID;
-CREATE INDEX deleted_rows ON written_rows (source, key) WHERE deleted;
-
-CREATE TABLE cause_rows (
-  source   INTEGER NOT NULL REFERENCES tables ON DELETE CASCADE,
-  key      TEXT NOT NULL,
-  key_json TEXT NOT NULL,
-  digest   TEXT NOT NULL,
-  epoch    INTEGER NOT NULL,
-  time     INTEGER NOT NULL,
-  PRIMARY KEY (source, key)
-) WITHOUT ROWID;
-CREATE INDEX cause_rows_by_age ON cause_rows (source, time);
-
-CREATE TABLE idempotency_keys (
-  job      INTEGER NOT NULL REFERENCES jobs ON DELETE CASCADE,
-  key      BLOB NOT NULL,
-  event_id TEXT NOT NULL,
-  time     INTEGER NOT NULL,
-  PRIMARY KEY (job, key)
-) WITHOUT ROWID;
-CREATE INDEX idempotency_keys_by_age ON idempotency_keys (time);
-)";
+// Each script makes a format from the one before it, and is never edited. Later ones are in
+// sql/migrations.cpp.
 
 // Spans and buckets get their digests, and named fields take the place of special values.
 constexpr const char* second_format = R"(
@@ -445,34 +251,6 @@ CREATE TABLE listed_patterns (
 ALTER TABLE tables ADD COLUMN came_later INTEGER NOT NULL DEFAULT 0;
 )";
 
-constexpr const char* sixth_format = R"(
--- What the agent that last took a job was told about it, so that every host judges its health alike.
-CREATE TABLE job_settings (
-  job       INTEGER PRIMARY KEY REFERENCES jobs ON DELETE CASCADE,
-  home      TEXT NOT NULL,     -- that agent's host and configuration file
-  listing   INTEGER NOT NULL,  -- a Listing: how that file has the job now
-  runs_once INTEGER NOT NULL,
-  encoded   TEXT NOT NULL      -- see agent/state/health_settings.hpp
-);
-
--- One row for each agent that has taken jobs, by its token.
-CREATE TABLE agent_settings (
-  agent        INTEGER PRIMARY KEY,
-  home         TEXT NOT NULL,
-  listen       TEXT,     -- empty if it does not listen, and NULL for `run --once`
-  refused_at   INTEGER,  -- these three are set while its last reload stands refused
-  refusal      TEXT,
-  refusal_hint TEXT
-);
-
--- A name that `rename` has taken from a job.
-CREATE TABLE former_names (
-  name TEXT PRIMARY KEY,
-  job  INTEGER REFERENCES jobs ON DELETE CASCADE,
-  time INTEGER NOT NULL
-) WITHOUT ROWID;
-)";
-
 // Their keys were not kept, nor when their events were found.
 void pack_finished_runs(Sqlite& state) {
   for (const std::int64_t sink : state.integers("SELECT DISTINCT sink FROM finished")) {
@@ -512,47 +290,75 @@ void pack_copies(Sqlite& state) {
   state.run_script("DROP TABLE copies");
 }
 
-void varints_to_fixed(sqlite3_context* context, int /*count*/, sqlite3_value** arguments) try {
-  const auto* bytes = static_cast<const char*>(sqlite3_value_blob(arguments[0]));
-  const std::string fixed =
-      encode_fixed(decode_numbers({bytes, static_cast<std::size_t>(sqlite3_value_bytes(arguments[0]))}));
-  sqlite3_result_blob64(context, fixed.data(), fixed.size(), SQLITE_TRANSIENT);
-} catch (const std::exception& failure) {
-  sqlite3_result_error(context, failure.what(), -1);
+// The scripts call these with a list of numbers that decode_numbers() reads.
+void give_fixed(sqlite3_context* call, const std::vector<std::int64_t>& numbers) {
+  const std::string fixed = encode_fixed(numbers);
+  sqlite3_result_blob64(call, fixed.data(), fixed.size(), SQLITE_TRANSIENT);
 }
 
-// Counts or sums a list of numbers that are written seven bits to a byte, the lowest first.
-template <bool gives_sum>
-void fold_varints(sqlite3_context* context, int /*count*/, sqlite3_value** arguments) {
-  const auto* bytes = static_cast<const unsigned char*>(sqlite3_value_blob(arguments[0]));
-  std::uint64_t result = 0;
-  for (unsigned shift = 0; const unsigned byte : std::span(bytes, sqlite3_value_bytes(arguments[0]))) {
-    const bool is_last = byte < 128;
-    result += gives_sum ? std::uint64_t{byte & 127U} << (shift % 64) : std::uint64_t{is_last};
-    shift = is_last ? 0 : shift + 7;
+void give_count(sqlite3_context* call, const std::vector<std::int64_t>& numbers) {
+  sqlite3_result_int64(call, std::ssize(numbers));
+}
+
+void give_sum(sqlite3_context* call, const std::vector<std::int64_t>& numbers) {
+  sqlite3_result_int64(
+      call, static_cast<std::int64_t>(std::accumulate(numbers.begin(), numbers.end(), std::uint64_t{0})));
+}
+
+template <auto give>
+void define_function(Sqlite& state, const char* name) {
+  const auto function = [](sqlite3_context* call, int /*count*/, sqlite3_value** arguments) {
+    try {
+      const auto* bytes = static_cast<const char*>(sqlite3_value_blob(arguments[0]));
+      give(call, decode_numbers({bytes, static_cast<std::size_t>(sqlite3_value_bytes(arguments[0]))}));
+    } catch (const std::exception& failure) {
+      sqlite3_result_error(call, failure.what(), -1);
+    }
+  };
+  sqlite3_create_function(state.connection(), name, 1, SQLITE_UTF8, nullptr, function, nullptr, nullptr);
+}
+
+void migrate_from(std::int64_t format, Sqlite& state) {
+  define_function<give_fixed>(state, "varints_to_fixed");
+  define_function<give_count>(state, "varint_count");
+  define_function<give_sum>(state, "varint_sum");
+  if (format < 2) state.run_script(second_format);
+  if (format < 3) state.run_script(third_format);
+  if (format < 4) {
+    state.run_script(fourth_format);
+    pack_copies(state);
   }
-  sqlite3_result_int64(context, static_cast<std::int64_t>(result));
+  if (format < 5) {
+    state.run_script(fifth_format);
+    pack_finished_runs(state);
+  }
+  state.run_script(migrations_from(std::max(format, first_shared_format), Dialect::sqlite));
 }
 
 }  // namespace
 
-void define_migration_functions(sqlite3* connection) {
-  sqlite3_create_function(connection, "varints_to_fixed", 1, SQLITE_UTF8, nullptr, varints_to_fixed, nullptr,
-                          nullptr);
-  sqlite3_create_function(connection, "varint_count", 1, SQLITE_UTF8, nullptr, fold_varints<false>, nullptr,
-                          nullptr);
-  sqlite3_create_function(connection, "varint_sum", 1, SQLITE_UTF8, nullptr, fold_varints<true>, nullptr,
-                          nullptr);
+std::int64_t require_known_format(Sqlite& state) {
+  return known_format(state.integer("PRAGMA user_version").value_or(0), "the state file " + state.location());
 }
 
-std::span<const Migration> migrations() {
-  static constexpr std::array all{Migration{first_format},
-                                  Migration{second_format},
-                                  Migration{third_format},
-                                  Migration{fourth_format, pack_copies},
-                                  Migration{fifth_format, pack_finished_runs},
-                                  Migration{sixth_format}};
-  return all;
+void migrate(Sqlite& state) {
+  const std::int64_t seen = require_known_format(state);
+  if (seen == present_format) return;
+  if (seen > 0 && !AgentLock::was_taken_here() && AgentLock::is_held(state.file())) {
+    throw Failure("an older rowcall is still running on the state file " + state.location(),
+                  "restart the service, which brings the file to this release's format");
+  }
+  const Heartbeat::BoundedWait migration;
+  // One transaction for all steps leaves a file that the older release can still use if any of them fails.
+  Transaction transaction(state, all_jobs);
+  // Another process may have been first.
+  if (const std::int64_t format = require_known_format(state); format == 0) {
+    state.run_script(present_schema(Dialect::sqlite));
+  } else {
+    migrate_from(format, state);
+  }
+  state.run_script("PRAGMA user_version = " + std::to_string(present_format));
+  transaction.commit();
 }
 
 }  // namespace rowcall::state
