@@ -12,13 +12,13 @@ void check_health(const Config& config, Findings& findings) try {
   // Opening an older state would migrate it, and `check` is what one runs before an upgrade.
   if (!state::Store::opens_unchanged(config)) return;
   const auto store = state::Store::open(config);
-  store->require_present_names(config);
-  if (store->would_refuse_listen(config)) {
+  store->reports().require_present_names(config);
+  if (store->reports().would_refuse_listen(config)) {
     findings.problems.warn({config.file.string()},
                            "the running agent would refuse a reload, since `listen` has changed",
                            "restart it instead");
   }
-  for (const state::JobReport& job : health::diagnosed(store->report_jobs(config), now())) {
+  for (const state::JobReport& job : health::diagnosed(store->reports().jobs(config), now())) {
     const auto configured = config.find_job(job.name);
     for (const state::JobProblem& problem : job.problems) {
       // A job that was just written is no surprise.

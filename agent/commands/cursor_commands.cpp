@@ -34,7 +34,7 @@ Exit pause_command(const Arguments& arguments) {
   const Config config = arguments.config(Secrets::unused);
   const auto job = job_named(config, arguments.operands[0]);
   const auto store = state::Store::open_configured(config);
-  const bool changed = store->set_paused(store->known_job(*job).id, true);
+  const bool changed = store->commands().set_paused(store->known_job(*job).id, true);
   fmt::print("job \"{}\" is paused{}\n", job->name, changed ? "" : " already");
   return Exit::ok;
 }
@@ -47,7 +47,7 @@ Exit resume_command(const Arguments& arguments) {
 
   const state::SavedJob saved = store->known_job(*job);
   // With `enabled = false` here, another host may still run the job.
-  const auto reports = store->report_jobs(config);
+  const auto reports = store->reports().jobs(config);
   const bool is_disabled = std::ranges::find(reports, job->name, &state::JobReport::name)->standing.listing !=
                            state::Listing::enabled;
   if (skip && (saved.paused || is_disabled)) {
@@ -58,7 +58,7 @@ Exit resume_command(const Arguments& arguments) {
     }
     store->open_job(saved.id, state::Store::Role::guest)->append({.last_tick = now()});
   }
-  const bool changed = store->set_paused(saved.id, false);
+  const bool changed = store->commands().set_paused(saved.id, false);
   if (is_disabled) {
     throw Error(fmt::format("job \"{}\" stays paused, since it has enabled = false", job->name),
                 "take that out of the configuration, and reload");
@@ -83,7 +83,7 @@ Exit reset_command(const Arguments& arguments) {
   }
 
   const auto store = state::Store::open_configured(config);
-  store->begin_reset(*job, true);
+  store->commands().begin_reset(*job, true);
   start_anew(*store, *job, connection, present, chosen, start);
   return Exit::ok;
 }

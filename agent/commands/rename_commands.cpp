@@ -26,7 +26,7 @@ Exit rename_command(const Arguments& arguments) {
 
   const state::SavedJob job = saved_job(*store, old_name);
   if (old_name == new_name) throw ExitError(Exit::usage, "the new name is the old one");
-  if (!store->rename_job(job.id, new_name)) {
+  if (!store->commands().rename_job(job.id, new_name)) {
     throw Error(fmt::format("job \"{}\" has had events of its own", new_name),
                 fmt::format("to replace its state, take it out of the configuration and `rowcall forget {}`",
                             new_name));
@@ -45,7 +45,7 @@ Exit forget_command(const Arguments& arguments) {
   const std::string what =
       sink ? fmt::format("sink \"{}\" of job \"{}\"", *sink, name) : fmt::format("job \"{}\"", name);
 
-  if (!sink && config.find_job(name) && !store->find_job(name) && store->free_name(name)) {
+  if (!sink && config.find_job(name) && !store->find_job(name) && store->commands().free_name(name)) {
     fmt::print("the name \"{}\" is free, so that job will begin at its `start`\n", name);
     return Exit::ok;
   }
@@ -55,7 +55,7 @@ Exit forget_command(const Arguments& arguments) {
   }
   const state::SavedJob job = saved_job(*store, name);
   if (sink) require_sink(config, *store, name, *sink);
-  const auto reports = store->report_jobs(config);
+  const auto reports = store->reports().jobs(config);
   const auto report = std::ranges::find(reports, name, &state::JobReport::name);
   // The jobs of alerts have no report here.
   const bool is_in_use =
@@ -65,8 +65,8 @@ Exit forget_command(const Arguments& arguments) {
   if (is_in_use) {
     throw Error("the running agent still has " + what, "reload it first");
   }
-  store->forget(job.id, sink ? std::optional(job.sinks.at(*sink).id) : std::nullopt);
-  store->give_space_back();
+  store->commands().forget(job.id, sink ? std::optional(job.sinks.at(*sink).id) : std::nullopt);
+  store->upkeep().give_space_back();
   fmt::print("the state of {} is deleted\n", what);
   return Exit::ok;
 }

@@ -84,7 +84,7 @@ void print_for_people(const std::vector<state::RunReport>& runs, const state::Ru
   if (runs.empty()) {
     fmt::print("No runs.\n");
     // The run may have been, and is forgotten.
-    if (const auto since = store.report_history().since; since && is_search)
+    if (const auto since = store.reports().history().since; since && is_search)
       fmt::print("The history reaches back to {} ({}).\n", format_time(*since), relative_time(*since));
     return;
   }
@@ -103,7 +103,7 @@ Exit runs_command(const Arguments& arguments) {
   filter.with_outside_words = true;
   filter.agent_is_running = store->is_in_use();
 
-  const std::vector<state::RunReport> runs = store->report_runs(filter);
+  const std::vector<state::RunReport> runs = store->reports().runs(filter);
   if (arguments.has("json")) {
     fmt::print("{}\n", state::runs_json(runs).dump());
   } else {

@@ -189,25 +189,25 @@ Exit status_command(const Arguments& arguments) {
   // A lost state file must not pass for jobs that are new.
   if (arguments.has("check")) state::Store::require_if_configured(config);
   const auto store = state::Store::inspect(config);
-  std::vector<JobReport> jobs = health::diagnosed(store->report_jobs(config), now());
+  std::vector<JobReport> jobs = health::diagnosed(store->reports().jobs(config), now());
   if (const auto name = arguments.value("job")) {
     std::erase_if(jobs, [&](const JobReport& job) { return job.name != *name; });
     if (jobs.empty()) job_named(config, *name);
   }
-  const std::vector<JobReport> alerts = health::diagnosed(store->report_alerts(config), now());
+  const std::vector<JobReport> alerts = health::diagnosed(store->reports().alerts(config), now());
   const bool running = store->is_in_use();
   const std::vector<state::AgentReport> agents = store->agents();
   if (arguments.has("json")) {
     fmt::print(
         "{}\n",
-        with_alerts(state::status_json(jobs, store->report_history(), running, agents), alerts).dump());
+        with_alerts(state::status_json(jobs, store->reports().history(), running, agents), alerts).dump());
   } else if (arguments.has("prometheus")) {
     fmt::print("{}", http::metrics_text(jobs, alerts));
   } else if (arguments.has("check")) {
     print_problem_lines(stdout, jobs);
     print_problem_lines(stderr, alerts);
   } else {
-    print_for_people(jobs, alerts, store->report_history(), config, running, agents);
+    print_for_people(jobs, alerts, store->reports().history(), config, running, agents);
   }
   return arguments.has("check") && !std::ranges::all_of(jobs, &JobReport::is_healthy) ? Exit::failed
                                                                                       : Exit::ok;

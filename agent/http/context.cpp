@@ -14,7 +14,7 @@ bool Context::covers(const std::string& job) const {
 }
 
 std::vector<state::JobReport> Context::reports() const {
-  std::vector<state::JobReport> jobs = reader.report_jobs(*config);
+  std::vector<state::JobReport> jobs = reader.reports().jobs(*config);
   std::erase_if(jobs, [&](const state::JobReport& job) { return !covers(job.name); });
   return health::diagnosed(std::move(jobs), now());
 }

@@ -99,7 +99,7 @@ Response get_jobs(const Context& context, const Request& request) {
   answer.emplace_back("matched", static_cast<std::int64_t>(jobs.size()));
   answer.emplace_back("unwell", unwell);
   answer.emplace_back("names", std::move(names));
-  const std::optional<Time> since = context.reader.report_history().since;
+  const std::optional<Time> since = context.reader.reports().history().since;
   answer.emplace_back("history_since", since ? Json(format_time(*since)) : Json());
   answer.emplace_back("read_only", context.access != Access::full);
   return json_response(std::move(answer));

@@ -21,7 +21,7 @@ void keep_own_jobs(std::vector<state::JobReport>& jobs, std::vector<state::Agent
 
 Response get_metrics(const Context& context, const Request& /*request*/) {
   std::vector<state::JobReport> jobs = context.reports();
-  std::vector<state::JobReport> alerts = context.reader.report_alerts(*context.config);
+  std::vector<state::JobReport> alerts = context.reader.reports().alerts(*context.config);
   if (context.config->state_schema) {
     const std::vector<state::AgentReport> agents = context.reader.agents();
     keep_own_jobs(jobs, agents);

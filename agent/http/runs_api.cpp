@@ -41,7 +41,7 @@ Response get_runs(const Context& context, const Request& request) {
       .limit = request.number("limit", 1, most_runs).value_or(usual_runs),
       .with_outside_words = context.access == Access::full,
       .agent_is_running = true};
-  const state::RunPage page = context.searcher.list_runs(filter, position_in(request));
+  const state::RunPage page = context.searcher.reports().list_runs(filter, position_in(request));
   Json::Array runs;
   for (const state::RunReport& run : page.runs) runs.push_back(run_json(run));
   Response response = json_response(std::move(runs));
@@ -53,7 +53,7 @@ Response get_runs(const Context& context, const Request& request) {
 Response get_row(const Context& context, const Request& request) {
   const auto id = checked_id(request.parameter("id"));
   if (!id) throw Refusal(400, "\"id\" is missing");
-  const auto runs = context.searcher
+  const auto runs = context.searcher.reports()
                         .list_runs({.job = request.parameter("job"),
                                     .status = "failed",
                                     .id = id,

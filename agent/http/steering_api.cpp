@@ -8,7 +8,8 @@ namespace rowcall::http {
 namespace {
 
 Response change_runs(const Context& context, const Request& request,
-                     std::int64_t (state::Store::*action)(const state::RunChoice&), std::string_view done) {
+                     std::int64_t (state::Commands::*action)(const state::RunChoice&),
+                     std::string_view done) {
   const Json body = request.read_object();
   const state::RunChoice choice{required_text(body, "job"), optional_text(body, "sink"),
                                 checked_id(optional_text(body, "id"))};
@@ -17,7 +18,7 @@ Response change_runs(const Context& context, const Request& request,
   if (!job || !context.covers(choice.job)) context.job(choice.job);
   if (job && choice.sink && !job->sinks.contains(*choice.sink))
     throw Refusal(404, fmt::format("job \"{}\" has no sink \"{}\"", choice.job, *choice.sink));
-  const std::int64_t count = (context.writer.*action)(choice);
+  const std::int64_t count = (context.writer.commands().*action)(choice);
   context.wake_service();
   if (count == 0 && choice.id) {
     throw Refusal(404, fmt::format("job \"{}\" has no failed or retrying run of {}", choice.job, *choice.id));
@@ -28,7 +29,7 @@ Response change_runs(const Context& context, const Request& request,
 }
 
 Response set_paused(const Context& context, const JobConfig& job, bool paused) {
-  const bool did = context.writer.set_paused(context.writer.known_job(job).id, paused);
+  const bool did = context.writer.commands().set_paused(context.writer.known_job(job).id, paused);
   context.wake_service();
   if (did)
     log::write(log::Level::info, {job.name},
@@ -39,11 +40,11 @@ Response set_paused(const Context& context, const JobConfig& job, bool paused) {
 }  // namespace
 
 Response post_retry(const Context& context, const Request& request) {
-  return change_runs(context, request, &state::Store::retry_runs, "queued again");
+  return change_runs(context, request, &state::Commands::retry_runs, "queued again");
 }
 
 Response post_discard(const Context& context, const Request& request) {
-  return change_runs(context, request, &state::Store::discard_runs, "discarded");
+  return change_runs(context, request, &state::Commands::discard_runs, "discarded");
 }
 
 Response post_pause(const Context& context, const Request& request) {

@@ -78,10 +78,10 @@ class Record {
   void save(const GuardedTables& guarded_tables) {
     const auto source = cause_row_ ? guarded_tables.id_of(job_, cause_.origin->table, store_) : std::nullopt;
     if (cause_row_ && source) record_.causes.emplace_back(*source, *cause_row_);
-    store_.record_write(record_);
+    store_.own_writes().save(record_);
   }
 
-  void take_back() { store_.withdraw_write(record_); }
+  void take_back() { store_.own_writes().withdraw(record_); }
 
  private:
   bool is_source_of_cause(const GuardedTable& guarded) const {
@@ -91,7 +91,7 @@ class Record {
   // A row that is going round in a loop has lately been the cause of a write.
   Json::Array latest_causes(const GuardedTable& guarded) const {
     Json::Array keys;
-    for (const auto& key : store_.latest_causes(guarded.id(), most_further_leads))
+    for (const auto& key : store_.own_writes().latest_causes(guarded.id(), most_further_leads))
       keys.push_back(Json::parse(key));
     return keys;
   }

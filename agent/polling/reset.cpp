@@ -42,7 +42,7 @@ std::optional<std::string> base_of(const Start& start, const SourceStatus& statu
 void reset_tables(state::Store& store, const JobConfig& job, pg::Connection& connection,
                   std::span<const TableSpec> present, std::span<const TableSpec> chosen, const Start& start,
                   const ResetListener& listener) {
-  const state::SavedJob saved = store.begin_reset(job, false);
+  const state::SavedJob saved = store.commands().begin_reset(job, false);
   const auto job_store = store.open_job(saved.id, state::Store::Role::guest);
   if (has_patterns(job.tables)) job_store->save_listing(job.tables, present);
   // A service restarts the job at the end of a reset, so there is one end for all tables.
@@ -50,11 +50,11 @@ void reset_tables(state::Store& store, const JobConfig& job, pg::Connection& con
     try {
       listener.done(table, base_of(start, reset_table(*job_store, connection, table, start, listener)));
     } catch (const Error&) {
-      if (&table != chosen.data()) store.end_reset(saved.id);
+      if (&table != chosen.data()) store.commands().end_reset(saved.id);
       throw;
     }
   }
-  store.end_reset(saved.id);
+  store.commands().end_reset(saved.id);
 }
 
 }  // namespace rowcall

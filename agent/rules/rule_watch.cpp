@@ -22,7 +22,7 @@ Wake RuleWatch::run() {
   if (stopping()) return {};
   try {
     std::vector<lua::BrokenRule> rules = find_();
-    if (rules != saved_) store_.save_broken_rules(by_sink_id(rules));
+    if (rules != saved_) store_.ownership().save_broken_rules(by_sink_id(rules));
     saved_ = std::move(rules);
   } catch (const std::exception& failure) {
     // What was last found stands. The sink's own tries report a rules table that cannot be read.

@@ -26,7 +26,7 @@ const std::shared_ptr<Strand>& Agent::strand(Role role, std::int64_t id) {
 void Agent::apply(std::shared_ptr<const Config> config) {
   const std::int64_t version = store_.outside_version();
   // This is the one step that can fail.
-  const state::SavedJobs saved = store_.take_jobs(*config, options_.only_jobs);
+  const state::SavedJobs saved = store_.ownership().take_jobs(*config, options_.only_jobs);
   outside_version_ = version;
   has_lost_jobs_ = false;
   config_ = std::move(config);
@@ -240,7 +240,7 @@ void Agent::notice_commands() {
 void Agent::notice_clock() {
   const Moment now = Moment::now();
   if (const Duration step = now.set_back_since(clock_seen_); step > std::chrono::seconds(1)) {
-    store_.shorten_waits(step);
+    store_.ownership().shorten_waits(step);
     // The workers hold the old times in memory.
     for (auto& [id, job] : jobs_) {
       halt(job);
@@ -278,7 +278,7 @@ void Agent::save_health(bool all) {
     }
   }
   try {
-    if (!unsaved.empty()) store_.save_health(unsaved);
+    if (!unsaved.empty()) store_.ownership().save_health(unsaved);
   } catch (const state::Failure&) {
     for (JobRecord* record : records) record->note_not_saved();
     throw;

@@ -23,8 +23,8 @@ class Agent {
 
   // The store and the alarm outlive it. It may be destroyed only once it has stopped.
   Agent(state::Store& store, const Alarm& alarm, Options options)
-      : store_(store), sharing_(store.sharing()), alarm_(alarm), options_(std::move(options)) {
-    if (options_.once) store_.take_only_once();
+      : store_(store), sharing_(store.ownership().sharing()), alarm_(alarm), options_(std::move(options)) {
+    if (options_.once) store_.ownership().take_only_once();
   }
 
   // Starts, replaces and freezes jobs. If it throws, nothing has changed.

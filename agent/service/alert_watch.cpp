@@ -47,7 +47,7 @@ bool AlertWatch::look(const Config& config) {
 
 bool AlertWatch::queue_alerts(const Config& config) {
   const Time time = now();
-  const std::vector<state::JobReport> reports = health::diagnosed(store_.report_jobs(config), time);
+  const std::vector<state::JobReport> reports = health::diagnosed(store_.reports().jobs(config), time);
   const std::vector<std::string>& only = options_.only_jobs;
   std::vector<health::Episodes::Job> jobs;
   for (const state::JobReport& report : reports) {
@@ -58,7 +58,7 @@ bool AlertWatch::queue_alerts(const Config& config) {
   }
 
   bool has_queued = false;
-  for (const state::JobReport& alerts : store_.report_alerts(config)) {
+  for (const state::JobReport& alerts : store_.reports().alerts(config)) {
     if (!agent_.has_job(alerts.id)) continue;
     const auto queue = store_.open_job(alerts.id, state::Store::Role::owner);
     health::Episodes episodes(alerts.sinks.front().name, queue->episodes());

@@ -45,7 +45,7 @@ class OutageAlerts::Courier {
     if (runs_once_) wait_until([this] { return agent_.is_finished(); });
     agent_.stop();
     wait_until([this] { return agent_.has_stopped(); });
-    return std::ranges::any_of(store_->report_alerts(*config_),
+    return std::ranges::any_of(store_->reports().alerts(*config_),
                                [](const auto& queue) { return queue.pending + queue.failed == 0; });
   }
 

@@ -35,14 +35,14 @@ Service::Service(std::shared_ptr<const Config> config, Agent::Options options, s
       outage_alerts_(outage_alerts),
       store_(state::Store::open(*config_)),
       agent_(*store_, alarm_, options_) {
-  store_->verify();
+  store_->upkeep().verify();
   if (const std::optional<ListenAddress>& listen = config_->listen; listen && !options_.once) {
     server_ = std::make_unique<http::Server>(*listen, config_, *store_, options_.only_jobs, [this] {
       server_has_written_ = true;
       alarm_.ring();
     });
   }
-  guard_ = store_->guard(lock, config_->state);
+  guard_ = store_->ownership().guard(lock, config_->state);
 }
 
 bool Service::run() {
@@ -99,12 +99,12 @@ void Service::keep_house() {
     agent_.notice_commands();
     agent_.notice_clock();
     agent_.save_health();
-    store_->keep_refused_reload(refused_reload_);
+    store_->ownership().keep_refused_reload(refused_reload_);
     if (server_) server_->keep_watch();
     if (std::chrono::abs(now() - expired_dropped_) >= retention_check) drop_expired();
     if (since(space_checked_) >= 2s && !agent_.is_delivering()) {
       space_checked_ = Stopwatch::now();
-      store_->give_space_back();
+      store_->upkeep().give_space_back();
     }
     if (!options_.once && alert_watch_.is_due()) queue_alerts();
     upkeep_error_.ended({}, config_->state_schema ? "the state works again" : "the state file works again");
@@ -175,7 +175,7 @@ bool Service::guard_state(state::Guard::Urgency urgency) {
 
 void Service::drop_expired() {
   expired_dropped_ = now();
-  for (const auto& what : store_->drop_older_than(now() - config_->retention)) {
+  for (const auto& what : store_->upkeep().drop_older_than(now() - config_->retention)) {
     log::write(log::Level::info, {}, fmt::format("dropped the state of the removed {}", what));
   }
 }
@@ -247,14 +247,14 @@ bool Service::shut_down(bool well) {
     if (guard_) {
       release_jobs();
       agent_.save_health(true);
-      store_->give_space_back();
-      store_->flush();
+      store_->upkeep().give_space_back();
+      store_->upkeep().flush();
     }
   } catch (const std::exception& failure) {
     log::write(log::Level::error, {}, failure.what(), hint_of(failure));
     well = well && !options_.once;
   }
-  if (state::Sharing* sharing = store_->sharing()) sharing->leave();
+  if (state::Sharing* sharing = store_->ownership().sharing()) sharing->leave();
   well = guard_state(state::Guard::Urgency::last_chance) && well;
   if (!options_.once) log::write(log::Level::info, {}, "stopped");
   // Threads that are still at work cannot be joined.

@@ -1,9 +1,11 @@
 #pragma once
 
+#include <atomic>
 #include <memory>
 
 #include "agent/state/own_writes.hpp"
 #include "agent/state/sink_store.hpp"
+#include "agent/state/tenure.hpp"
 #include "cursor/catalog/table_spec.hpp"
 #include "cursor/source.hpp"
 #include "cursor/stored/cursor_store.hpp"
@@ -96,46 +98,59 @@ enum class Room { enough, disk_nearly_full, backlog_full };
 // The state of one job. See store.hpp for what holds for every operation.
 class JobStore {
  public:
-  virtual ~JobStore() = default;
+  JobStore(Engine& state, std::int64_t job, std::shared_ptr<const Tenure> tenure);
 
   // These two do no work, and must not outlive the job's store.
-  virtual std::unique_ptr<CursorStore> open_table(std::int64_t table) = 0;
-  virtual std::unique_ptr<SinkStore> open_sink(std::int64_t sink) = 0;
+  std::unique_ptr<CursorStore> open_table(std::int64_t table);
+  std::unique_ptr<SinkStore> open_sink(std::int64_t sink);
 
   // Saves what present_tables() has given for the job's entries: registers or thaws those tables, and freezes
   // the others that a pattern matches. It survives a power cut.
-  virtual SavedListing save_listing(std::span<const TableSpec> entries,
-                                    std::span<const TableSpec> present) = 0;
+  SavedListing save_listing(std::span<const TableSpec> entries, std::span<const TableSpec> present);
   // The patterns of the last listing.
-  virtual std::vector<pg::TablePattern> listed_patterns() = 0;
+  std::vector<pg::TablePattern> listed_patterns();
   // The name is a table's text(). A frozen table has an id too.
-  virtual std::optional<std::int64_t> table_id(const std::string& name) = 0;
+  std::optional<std::int64_t> table_id(const std::string& name);
 
   // False, for good, once the lease of its owner may have run out. This asks no server.
-  virtual bool is_held() const = 0;
-  virtual JobRow row() = 0;
+  bool is_held() const { return !tenure_ || tenure_->holds(); }
+  JobRow row();
   // As last appended; empty before that.
-  virtual std::string episodes() = 0;
+  std::string episodes();
   // There is always room to repeat an idempotency key.
-  virtual Room room(std::int64_t max_backlog, const std::optional<std::string>& idempotency_key = {}) = 0;
+  Room room(std::int64_t max_backlog, const std::optional<std::string>& idempotency_key = {});
   // Nothing is saved or returned if a removed timer is gone, a group of `based_on` has a new one, or
   // `ids_given` is out of date. Throws Superseded if the checkpoint does not follow the saved one.
-  virtual std::optional<Appended> append(Append step) = 0;
+  std::optional<Appended> append(Append step);
 
-  virtual GroupTimers timers_of(std::set<std::string> groups, const std::vector<Destination>& kinds) = 0;
+  GroupTimers timers_of(std::set<std::string> groups, const std::vector<Destination>& kinds);
   // The earliest, up to a bounded number and size.
-  virtual std::vector<Timer> timers_due(Destination kind, Time time) = 0;
+  std::vector<Timer> timers_due(Destination kind, Time time);
   // When the next timer is due that is not held.
-  virtual std::optional<Time> next_timer() = 0;
+  std::optional<Time> next_timer();
 
-  virtual bool has_own_writes(std::int64_t table) = 0;
+  bool has_own_writes(std::int64_t table);
   // The xmin of the agent's latest transaction that deleted the row, for those keys that have one.
-  virtual std::map<std::string, std::uint32_t> deleters_of(std::int64_t table,
-                                                           const std::vector<std::string>& keys) = 0;
+  std::map<std::string, std::uint32_t> deleters_of(std::int64_t table, const std::vector<std::string>& keys);
   // One result for each version.
-  virtual std::vector<std::optional<FoundWrite>> writers_of(std::int64_t table,
-                                                            const std::vector<RowVersion>& rows) = 0;
-  virtual void drop_writes_before(std::int64_t table, Time limit) = 0;
+  std::vector<std::optional<FoundWrite>> writers_of(std::int64_t table, const std::vector<RowVersion>& rows);
+  void drop_writes_before(std::int64_t table, Time limit);
+
+ private:
+  friend class SqlSinkStore;
+
+  // Every write calls this first in its transaction. It gives the job's next id.
+  EventId require_ownership();
+  std::optional<EventId> find_idempotency_key(const std::optional<std::string>& key);
+  bool remove_timers(const Append& step);
+  Appended add_entries(std::vector<Append::Entry>& entries, EventId next);
+
+  Engine& state_;
+  const std::int64_t job_;
+  const std::shared_ptr<const Tenure> tenure_;  // Null for a guest.
+  const std::uint64_t id_salt_;
+  std::atomic<std::int64_t> synced_end_ = 0;   // The log before this position is known to be on disk.
+  std::atomic<std::int64_t> last_growth_ = 0;  // Of the file by a page of a poll, as a guess at the next.
 };
 
 }  // namespace rowcall::state

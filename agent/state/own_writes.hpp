@@ -56,4 +56,21 @@ struct FoundWrite {
   bool earlier_was_cause = false;  // The version that it replaced has led to a write since the last reset.
 };
 
+class Engine;
+
+// What a sink saves before it commits. A job reads it through its JobStore.
+class OwnWrites {
+ public:
+  explicit OwnWrites(Engine& state) : state_(state) {}
+
+  // A power cut may lose a record, which only makes the write count as anyone's.
+  void save(const WriteRecord& record);
+  void withdraw(const WriteRecord& record);
+  // The `key_json` of each, the latest first.
+  std::vector<std::string> latest_causes(std::int64_t table, int most);
+
+ private:
+  Engine& state_;
+};
+
 }  // namespace rowcall::state

@@ -29,6 +29,10 @@ std::string agent_name() {
   return fmt::format("{}:{}", host_name(), ::getpid());
 }
 
+std::string Store::location() const {
+  return engine_->location();
+}
+
 bool Store::exists(const Config& config) {
   if (config.state_schema) {
     Postgres server(*config.state_schema);

@@ -342,7 +342,7 @@ class Simulation {
                      std::make_shared<SecondStep>(world_)}));
     }
     config_.jobs = {job};
-    const state::SavedJob saved = store_->take_jobs(config_, {}).at("j");
+    const state::SavedJob saved = store_->ownership().take_jobs(config_, {}).at("j");
     job_.reset(new RunningJob{job, saved, *store_, store_->open_job(saved.id, state::Store::Role::owner)});
     job_->clock = [this] { return world_.now; };
     world_.source = job_->store.get();
@@ -367,7 +367,7 @@ class Simulation {
     for (int steps = 1; steps < 10'000; ++steps) {
       // A worker that waits for room keeps waking up.
       if (step() && steps % 50 > 0) continue;
-      if (store_->report_jobs(config_).at(0).failed > 0) {
+      if (store_->reports().jobs(config_).at(0).failed > 0) {
         retry_failed_runs();
       } else if (!step()) {
         break;
@@ -378,7 +378,7 @@ class Simulation {
       if (!event.accepted || (steps() == 2 && !event.has_second_step))
         world_.violations.push_back(fmt::format("{} is lost", number));
     }
-    const state::JobReport report = store_->report_jobs(config_).at(0);
+    const state::JobReport report = store_->reports().jobs(config_).at(0);
     if (report.pending != 0 || report.backlog_bytes != 0) world_.violations.emplace_back("a backlog remains");
     return world_.violations;
   }
@@ -443,7 +443,7 @@ class Simulation {
 
   // The service stops the workers once it has seen the command, and starts others.
   void retry_failed_runs() {
-    store_->retry_runs({"j"});
+    store_->commands().retry_runs({"j"});
     const bool was_calm = std::exchange(world_.calm, true);
     for (int index = 0; index < steps(); ++index) workers_[index].work->stop();
     world_.woken = {true, true};

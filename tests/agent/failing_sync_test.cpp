@@ -30,15 +30,15 @@ namespace {
 struct BadDisk {
   StatePlace place;
   std::unique_ptr<state::Store> store = place.open();
-  state::SavedJob saved = store->take_jobs({.jobs = {job_named("j")}}, {}).at("j");
+  state::SavedJob saved = store->ownership().take_jobs({.jobs = {job_named("j")}}, {}).at("j");
 
   BadDisk() { syncs_fail = true; }
   ~BadDisk() { syncs_fail = false; }
 };
 
 TEST_CASE_FIXTURE(BadDisk, "a new configuration or a command that cannot be synced changes nothing") {
-  CHECK_THROWS_AS(store->take_jobs({.jobs = {job_named("k")}}, {}), state::Failure);
-  CHECK_THROWS_AS(store->set_paused(saved.id, true), state::Failure);
+  CHECK_THROWS_AS(store->ownership().take_jobs({.jobs = {job_named("k")}}, {}), state::Failure);
+  CHECK_THROWS_AS(store->commands().set_paused(saved.id, true), state::Failure);
   syncs_fail = false;
   const auto jobs = place.open()->jobs();
   REQUIRE(jobs.size() == 1);

@@ -21,7 +21,7 @@ struct HistoryContract {
   StatePlace place;
   Config config{.jobs = {job_named("j", {"out", "other"}), job_named("k")}};
   std::unique_ptr<Store> store = place.open();
-  SavedJobs saved = store->take_jobs(config, {});
+  SavedJobs saved = store->ownership().take_jobs(config, {});
   std::unique_ptr<JobStore> job = store->open_job(saved.at("j").id, Store::Role::owner);
   std::unique_ptr<JobStore> second_job = store->open_job(saved.at("k").id, Store::Role::owner);
   std::unique_ptr<SinkStore> sink = job->open_sink(saved.at("j").sinks.at("out").id);
@@ -74,7 +74,7 @@ struct HistoryContract {
   Texts keys(const RunFilter& filter) const {
     Texts found;
     for (std::optional<RunPosition> after;;) {
-      const RunPage page = store->list_runs(filter, after);
+      const RunPage page = store->reports().list_runs(filter, after);
       REQUIRE(page.runs.size() <= filter.limit);
       REQUIRE((!after || !page.runs.empty()));
       for (const RunReport& run : page.runs) found.push_back(run.key.text());
@@ -85,7 +85,7 @@ struct HistoryContract {
   }
 
   RunReport only(const RunFilter& filter) const {
-    const RunPage page = store->list_runs(filter, std::nullopt);
+    const RunPage page = store->reports().list_runs(filter, std::nullopt);
     REQUIRE(page.runs.size() == 1);
     return page.runs[0];
   }
@@ -106,10 +106,10 @@ TEST_CASE_FIXTURE(HistoryContract, "every finished run is kept, however many a c
   CHECK(keys({.id = EventId{77, 1'001'234}.text()}) == Texts{"1234"});
   CHECK(keys({.id = EventId{78, 1'001'234}.text()}).empty());
   CHECK(keys({.since = dawn.wall + 13'500s}) == counting_down(14'000, 13'500));
-  const auto last_two = store->report_runs({.limit = 2});
+  const auto last_two = store->reports().runs({.limit = 2});
   REQUIRE(last_two.size() == 2);
   CHECK(last_two[0].key.text() == "13999");
-  CHECK(store->report_history().since == dawn.wall + 1s);
+  CHECK(store->reports().history().since == dawn.wall + 1s);
 }
 
 TEST_CASE_FIXTURE(HistoryContract, "a finished run keeps its key, times and tries, but not its row") {
@@ -153,9 +153,9 @@ TEST_CASE_FIXTURE(HistoryContract, "pages list the runs of all kinds and sinks, 
   // Its event is older, but its try is not.
   CHECK(keys({.since = dawn.wall + 20s}) == Texts{"2"});
 
-  const RunPage first = store->list_runs({.limit = 2}, std::nullopt);
+  const RunPage first = store->reports().list_runs({.limit = 2}, std::nullopt);
   append("8", dawn.wall + 8s);
-  CHECK(store->list_runs({.limit = 1}, first.next).runs.at(0).key.text() == "6");
+  CHECK(store->reports().list_runs({.limit = 1}, first.next).runs.at(0).key.text() == "6");
 }
 
 TEST_CASE_FIXTURE(HistoryContract, "a key is found whole, however it is written") {
@@ -189,55 +189,55 @@ TEST_CASE_FIXTURE(HistoryContract, "a saved run keeps its tries, through a retry
   CHECK(keys({.text = "lovelace"}).empty());
   CHECK(keys({.text = "http 422"}) == Texts{"1"});
 
-  store->retry_runs({"j"});
+  store->commands().retry_runs({"j"});
   CHECK(sink->due_runs({Time::max(), 1, false, {}}).runs.front().attempts == attempts);
-  store->discard_runs({"j", "out", only({.sink = "other"}).id});
+  store->commands().discard_runs({"j", "out", only({.sink = "other"}).id});
   const RunReport discarded = only({.status = "skipped", .key = "1", .with_outside_words = true});
   REQUIRE(discarded.attempts.size() == 4);
   CHECK(discarded.attempts.back().detail == "HTTP 422");
-  store->forget(saved.at("j").id, saved.at("j").sinks.at("other").id);
-  CHECK(store->report_jobs(config).at(0).backlog_bytes == 0);
+  store->commands().forget(saved.at("j").id, saved.at("j").sinks.at("other").id);
+  CHECK(store->reports().jobs(config).at(0).backlog_bytes == 0);
 }
 
 TEST_CASE_FIXTURE(HistoryContract, "exactly the runs that are older than the retention go") {
   deliver(*sink, 1, 5000, 1000);
   deliver(*sink, 5001, 5010, 1);
   for (const int first_kept : {2500, 5005}) {
-    store->drop_older_than(dawn.wall + first_kept * 1s);
+    store->upkeep().drop_older_than(dawn.wall + first_kept * 1s);
     CHECK(keys({.limit = 5000}) == counting_down(5010, first_kept));
-    CHECK(store->report_history().since == dawn.wall + first_kept * 1s);
+    CHECK(store->reports().history().since == dawn.wall + first_kept * 1s);
   }
-  store->drop_older_than(dawn.wall + 2h);
-  CHECK_FALSE(store->report_history().since);
-  CHECK(store->report_history().bytes == 0);
+  store->upkeep().drop_older_than(dawn.wall + 2h);
+  CHECK_FALSE(store->reports().history().since);
+  CHECK(store->reports().history().bytes == 0);
 }
 
 TEST_CASE_FIXTURE(HistoryContract, "the history stays within its size, and the oldest of any job go first") {
   config.history = 10'000;
-  store->take_jobs(config, {});
+  store->ownership().take_jobs(config, {});
   deliver(*second_sink, 1, 3, 1);
   for (int first = 4; first < 20'000; first += 1000) {
     deliver(*sink, first, first + 999, 1000);
-    REQUIRE(store->report_history().bytes <= config.history);
+    REQUIRE(store->reports().history().bytes <= config.history);
   }
-  const Time since = *store->report_history().since;
+  const Time since = *store->reports().history().since;
   CHECK(since > dawn.wall + 3s);
-  store->drop_older_than(dawn.wall);
+  store->upkeep().drop_older_than(dawn.wall);
   const Texts kept = keys({.limit = 20'000});
   CHECK(kept.size() >= 2000);
   CHECK(kept == counting_down(20'003, static_cast<int>((since - dawn.wall) / 1s) + 1));
 
   SUBCASE("a size of 0 keeps none") {
     config.history = 0;
-    store->take_jobs(config, {});
-    store->drop_older_than(dawn.wall);
+    store->ownership().take_jobs(config, {});
+    store->upkeep().drop_older_than(dawn.wall);
     deliver(*sink, 1, 3, 1);
   }
   SUBCASE("a forgotten job takes its runs along") {
-    store->forget(saved.at("j").id, std::nullopt);
+    store->commands().forget(saved.at("j").id, std::nullopt);
   }
   CHECK(keys({}).empty());
-  CHECK(store->report_history().bytes == 0);
+  CHECK(store->reports().history().bytes == 0);
 }
 
 TEST_CASE("only a position's own text is one") {

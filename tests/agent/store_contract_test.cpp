@@ -16,7 +16,7 @@ struct Contract {
   StatePlace place;
   Config config{.jobs = {job_named("j", {"out", "other"}), job_named("k")}};
   std::unique_ptr<Store> store = place.open();
-  SavedJob saved = store->take_jobs(config, {}).at("j");
+  SavedJob saved = store->ownership().take_jobs(config, {}).at("j");
   std::int64_t table = saved.tables.at("t").id;
   std::unique_ptr<JobStore> job = store->open_job(saved.id, Store::Role::owner);
   std::unique_ptr<SinkStore> sink = job->open_sink(saved.sinks.at("out").id);
@@ -51,7 +51,7 @@ struct Contract {
     return sink->due_runs({time, 100, by_position, except});
   }
 
-  JobReport report() { return store->report_jobs(config).at(0); }
+  JobReport report() { return store->reports().jobs(config).at(0); }
 };
 
 std::string rows_of(const auto& runs) {
@@ -72,7 +72,7 @@ TEST_CASE_FIXTURE(Contract, "the log gives back what was appended, in order, und
     REQUIRE(runs[index].event.id.number == first.first_id.number + index);
   }
   CHECK(rows_of(log(2)).starts_with("bc"));
-  CHECK(place.open()->report_jobs(config).at(0).events == 2502);
+  CHECK(place.open()->reports().jobs(config).at(0).events == 2502);
 }
 
 TEST_CASE_FIXTURE(Contract, "events and their checkpoint are saved together or not at all") {
@@ -94,13 +94,13 @@ TEST_CASE_FIXTURE(Contract, "every write of an owner is refused once another sto
   job->append(step_of("a"));
   place.free_job("j");
   const auto successor = place.open();
-  successor->take_jobs(config, {"j"});
+  successor->ownership().take_jobs(config, {"j"});
   CHECK_THROWS_AS(job->append(step_of("b")), Superseded);
   CHECK_THROWS_AS(sink->acknowledge({.place = {2}}, {}), Superseded);
   CHECK_THROWS_AS(sink->remember({{"key", "value"}}), Superseded);
   CHECK_THROWS_AS(job->drop_writes_before(table, dawn.wall), Superseded);
   const std::int64_t k = store->find_job("k")->id;
-  store->save_health({{saved.id, {JobState::failing}}, {k, {JobState::ok}}});
+  store->ownership().save_health({{saved.id, {JobState::failing}}, {k, {JobState::ok}}});
   CHECK(store->find_job("j")->health.state == JobState::never_polled);
   CHECK(store->find_job("k")->health.state == JobState::ok);
 
@@ -110,7 +110,7 @@ TEST_CASE_FIXTURE(Contract, "every write of an owner is refused once another sto
 }
 
 TEST_CASE_FIXTURE(Contract, "a reload leaves the owner's earlier work able to save") {
-  store->take_jobs(config, {});
+  store->ownership().take_jobs(config, {});
   CHECK(job->append(step_of("a")));
 }
 
@@ -122,7 +122,7 @@ TEST_CASE_FIXTURE(Contract, "a repeated idempotency key gives the first id, and 
   CHECK(rows_of(log()) == "a");
   CHECK(job->room(1) == Room::backlog_full);
   CHECK(job->room(1, "key") == Room::enough);
-  store->drop_older_than(now() + 1s);
+  store->upkeep().drop_older_than(now() + 1s);
   CHECK(job->append(step)->first_id != id);
 }
 
@@ -169,7 +169,7 @@ TEST_CASE_FIXTURE(Contract, "a skipped event shows for every sink, with the id o
   step.entries[0].destination = Destination::skipped;
   step.entries[0].replaced_by = 1;
   job->append(step);
-  const auto skipped = store->report_runs({.job = "j", .status = "skipped"});
+  const auto skipped = store->reports().runs({.job = "j", .status = "skipped"});
   REQUIRE(skipped.size() == 2);
   CHECK(skipped[0].error == "replaced by " + log().at(0).event.id.text());
 }
@@ -227,7 +227,7 @@ TEST_CASE_FIXTURE(Contract, "a saved run that is done no longer counts, and goes
     sink->acknowledge(progress, {});
   }
   SUBCASE("by a command") {
-    CHECK(store->discard_runs({"j", "out", runs[0].event.id.text()}) == 0);
+    CHECK(store->commands().discard_runs({"j", "out", runs[0].event.id.text()}) == 0);
   }
   CHECK(sink->place().done.empty());
   CHECK(due(Time::max()).runs.front().position == 2);
@@ -242,7 +242,7 @@ TEST_CASE_FIXTURE(Contract, "a saved run counts toward the backlog with its erro
   keep({saved_runs.runs.front()}, [](Run& run) { run.failed = true, run.error = std::string(3000, 'e'); });
   CHECK(report().backlog_bytes == logged + saved_runs.held_bytes + 2000);
   CHECK(job->open_sink(saved.sinks.at("other").id)->due_runs({dawn.wall, 1, false, {}}).held_bytes == 0);
-  store->discard_runs({"j"});
+  store->commands().discard_runs({"j"});
   CHECK(report().backlog_bytes == logged);
 }
 
@@ -250,10 +250,10 @@ TEST_CASE_FIXTURE(Contract, "retry and discard reach every run, however many ste
   job->append(step_of(std::string(5000, 'a')));
   keep(log(), [](Run& run) { run.failed = true; });
   SUBCASE("retry") {
-    CHECK(store->retry_runs({"j"}) == 5000);
+    CHECK(store->commands().retry_runs({"j"}) == 5000);
   }
   SUBCASE("discard") {
-    CHECK(store->discard_runs({"j"}) == 5000);
+    CHECK(store->commands().discard_runs({"j"}) == 5000);
   }
   CHECK(report().failed == 0);
 }
@@ -269,12 +269,12 @@ TEST_CASE_FIXTURE(Contract, "retry and discard take failed runs, and tell the se
   job->append(step_of("abc"));
   const std::vector<Run> runs = log();
   keep(runs, [](Run& run) { run.failed = true, run.tries = 5; });
-  CHECK(store->discard_runs({"j", "out", runs[0].event.id.text()}) == 1);
-  CHECK(store->retry_runs({"j", "other"}) == 0);
-  CHECK(store->retry_runs({"j"}) == 2);
+  CHECK(store->commands().discard_runs({"j", "out", runs[0].event.id.text()}) == 1);
+  CHECK(store->commands().retry_runs({"j", "other"}) == 0);
+  CHECK(store->commands().retry_runs({"j"}) == 2);
   CHECK(rows_of(due(now()).runs) == "bc");
   CHECK(due(now()).runs.front().tries == 0);
-  CHECK(store->discard_runs({"j"}) == 0);
+  CHECK(store->commands().discard_runs({"j"}) == 0);
   CHECK(job->row().command_revision == saved.command_revision + 4);
 }
 
@@ -283,8 +283,8 @@ TEST_CASE_FIXTURE(Contract,
   job->append(step_of("abc"));
   const std::vector<Run> runs = log();
   Acknowledgement late{.place = sink->place(), .kept = {runs[1]}};
-  CHECK(store->discard_runs({"j", "out", runs[1].event.id.text()}) == 1);
-  CHECK(store->discard_runs({"j", "out", runs[1].event.id.text()}) == 0);
+  CHECK(store->commands().discard_runs({"j", "out", runs[1].event.id.text()}) == 1);
+  CHECK(store->commands().discard_runs({"j", "out", runs[1].event.id.text()}) == 0);
   SUBCASE("it had failed") {
     late.place.pass(2);
   }
@@ -308,7 +308,7 @@ struct StepsContract : Contract {
     linked->sinks.push_back(
         std::make_shared<SinkConfig>(SinkConfig{{.name = "other", .after = first, .reads_answer = true}}));
     config.jobs[0] = linked;
-    store->take_jobs(config, {});
+    store->ownership().take_jobs(config, {});
   }
 
   void finish(const FinishedStep& step, const std::list<Run>& removed = {}) {
@@ -346,7 +346,7 @@ TEST_CASE_FIXTURE(StepsContract,
   CHECK(first_step(6).state == State::not_reached);
   CHECK(store->find_job("j")->sinks.at("other").first_sink == saved.sinks.at("out").id);
 
-  store->discard_runs({"j"});
+  store->commands().discard_runs({"j"});
   CHECK(first_step(3).state == State::discarded);
   second->acknowledge({.place = {7}}, {});
   finish({4, false, "too late"});
@@ -364,22 +364,22 @@ TEST_CASE_FIXTURE(StepsContract,
   CHECK(second->first_waiting({x}, {}).empty());
   CHECK(report().sinks.at(1).pending == 1);
   CHECK(report().failed == 1);
-  CHECK(store->report_runs({.job = "j", .status = "queued"}).at(0).error == "waits for sink \"out\"");
+  CHECK(store->reports().runs({.job = "j", .status = "queued"}).at(0).error == "waits for sink \"out\"");
 
   SUBCASE("retry") {
-    CHECK(store->retry_runs({"j"}) == 1);
+    CHECK(store->commands().retry_runs({"j"}) == 1);
     CHECK(second_due().empty());
     finish({1, false, "answer"}, due(Time::max()).runs);
     CHECK(second_due().front().first_step.answer == "answer");
     second->acknowledge({.place = second->place(), .removed = second_due()}, {});
   }
   SUBCASE("discard") {
-    CHECK(store->discard_runs({"j"}) == 1);
+    CHECK(store->commands().discard_runs({"j"}) == 1);
     CHECK(report().sinks.at(1).total.skipped == 1);
   }
   SUBCASE("`after` is taken out") {
     link("");
-    store->discard_runs({"j"});
+    store->commands().discard_runs({"j"});
     REQUIRE(rows_of(second_due()) == "x");
     CHECK_FALSE(second_due().front().first_step.is_pending());
     second->acknowledge({.place = second->place(), .removed = second_due()}, {});
@@ -419,28 +419,28 @@ TEST_CASE_FIXTURE(Contract,
                   "what leaves the configuration is frozen, comes back whole, or goes with retention") {
   job->append(step_of("a"));
   const Config smaller{.jobs = {job_named("j", {"other", "new"})}};
-  const SavedJobs frozen = store->take_jobs(smaller, {});
+  const SavedJobs frozen = store->ownership().take_jobs(smaller, {});
   CHECK(frozen.at("k").removed);
   CHECK(frozen.at("j").sinks.at("out").removed);
   CHECK(job->open_sink(frozen.at("j").sinks.at("new").id)->place().position == 2);
-  CHECK_FALSE(store->take_jobs(config, {}).at("k").removed);
+  CHECK_FALSE(store->ownership().take_jobs(config, {}).at("k").removed);
   CHECK(rows_of(log()) == "a");
 
-  store->take_jobs(smaller, {});
-  CHECK(store->drop_older_than(now() + 1s) == Rows{"job \"k\""});
+  store->ownership().take_jobs(smaller, {});
+  CHECK(store->upkeep().drop_older_than(now() + 1s) == Rows{"job \"k\""});
   CHECK(rows_of(log()) == "a");
-  CHECK(store->discard_runs({"j", "out", log().front().event.id.text()}) == 1);
-  CHECK(store->drop_older_than(now() + 1s) == Rows{"sink \"out\" of job \"j\""});
+  CHECK(store->commands().discard_runs({"j", "out", log().front().event.id.text()}) == 1);
+  CHECK(store->upkeep().drop_older_than(now() + 1s) == Rows{"sink \"out\" of job \"j\""});
   CHECK_THROWS_AS(sink->place(), Superseded);
 }
 
 TEST_CASE_FIXTURE(Contract, "a rename replaces a job only if that has had no events") {
   job->append(step_of("a"));
-  CHECK_FALSE(store->rename_job(store->find_job("k")->id, "j"));
+  CHECK_FALSE(store->commands().rename_job(store->find_job("k")->id, "j"));
   CHECK(store->jobs().size() == 2);
-  CHECK(store->rename_job(saved.id, "k"));
+  CHECK(store->commands().rename_job(saved.id, "k"));
   CHECK(store->find_job("k")->id == saved.id);
-  store->forget(saved.id, std::nullopt);
+  store->commands().forget(saved.id, std::nullopt);
   CHECK(store->jobs().empty());
   CHECK_THROWS_AS(job->row(), Superseded);
 }
@@ -450,13 +450,13 @@ TEST_CASE_FIXTURE(Contract, "a pause and a reset make the job catch up, and a re
   CHECK(job->row().timezone == "UTC");
   CHECK(job->row().last_tick == dawn.wall);
   CHECK_FALSE(job->row().catching_up);
-  CHECK(store->set_paused(saved.id, true));
-  CHECK_FALSE(store->set_paused(saved.id, true));
+  CHECK(store->commands().set_paused(saved.id, true));
+  CHECK_FALSE(store->commands().set_paused(saved.id, true));
   CHECK(job->row().catching_up);
 
   const EventId before = job->append(step_of("a"))->first_id;
-  store->save_health({{saved.id, {JobState::stopped, "set back"}}});
-  store->end_reset(store->begin_reset(*config.jobs[0], true).id);
+  store->ownership().save_health({{saved.id, {JobState::stopped, "set back"}}});
+  store->commands().end_reset(store->commands().begin_reset(*config.jobs[0], true).id);
   CHECK(report().health.state == JobState::ok);
   CHECK(job->append(step_of("a"))->first_id.was_reset_since(before.epoch));
 }
@@ -478,7 +478,7 @@ TEST_CASE_FIXTURE(Contract, "retries and debounces are shortened, and dates are 
   keep(log(), [](Run& run) { run.due = dawn.wall; });
   job->append(step_of("x", Destination::debouncing));
   job->append(step_of("y", Destination::planned));
-  store->shorten_waits(1h);
+  store->ownership().shorten_waits(1h);
   CHECK(rows_of(due(dawn.wall - 1h).runs) == "a");
   CHECK(job->timers_due(Destination::debouncing, dawn.wall).at(0).event.due == dawn.wall - 1h);
   CHECK(job->timers_due(Destination::planned, dawn.wall - 1s).empty());
@@ -510,7 +510,7 @@ TEST_CASE_FIXTURE(Contract, "a table came later if an earlier listing would have
   CHECK(back.came_later);
 
   // The configured job has no pattern.
-  store->take_jobs(config, {});
+  store->ownership().take_jobs(config, {});
   CHECK(job->listed_patterns().empty());
 }
 
@@ -519,18 +519,18 @@ TEST_CASE_FIXTURE(Contract, "the agent's own writes are found for a page of rows
   const std::uint64_t epoch = job->append(step_of("a"))->first_id.epoch;
   const WriteRecord record{{{table, {7, "era", {"j"}, true}, {{"1", "old", 5}, {"2", "gone", 6, true}}}},
                            {{table, {"1", R"({"id":1})", "old", epoch}}}};
-  store->record_write(record);
+  store->own_writes().save(record);
   const auto found = job->writers_of(table, {{"1", 7}, {"3", 7}, {"1", 8}});
   CHECK(found.at(0)->row->earlier_xmin == 5);
   CHECK(found.at(0)->earlier_was_cause);
   CHECK(found.at(1)->write.chain == Rows{"j"});
   CHECK_FALSE(found.at(1)->row);
   CHECK_FALSE(found.at(2));
-  CHECK(store->latest_causes(table, 10) == Rows{R"({"id":1})"});
+  CHECK(store->own_writes().latest_causes(table, 10) == Rows{R"({"id":1})"});
   CHECK(job->deleters_of(table, {"1", "2"}) == std::map<std::string, std::uint32_t>{{"2", 7}});
   job->append({.table = table, .settled_deletions = {"2"}});
   CHECK(job->deleters_of(table, {"2"}).empty());
-  store->withdraw_write(record);
+  store->own_writes().withdraw(record);
   CHECK_FALSE(job->has_own_writes(table));
 }
 

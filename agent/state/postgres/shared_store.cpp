@@ -16,15 +16,7 @@ constexpr Duration roster_lifetime = 10s;
 // After a failover the other agents get this long to come back, before their jobs count as removed.
 constexpr Duration time_to_gather = 30s;
 
-class NoGuard : public Guard {
-  std::optional<std::string> check(Urgency /*urgency*/) override { return std::nullopt; }
-};
-
 }  // namespace
-
-std::unique_ptr<Guard> SharedStore::guard(AgentLock* /*lock*/, const std::filesystem::path& /*configured*/) {
-  return std::make_unique<NoGuard>();
-}
 
 std::int64_t SharedStore::outside_version() {
   return state_.integer("SELECT commands + events FROM changes").value_or(0);
@@ -129,7 +121,7 @@ SavedJobs SharedStore::settle(Enrolment enrolment, Occasion occasion) {
   const std::int64_t token = tenure->token();
   if (!tenure->holds() || !state_.integer("SELECT 1 FROM agents WHERE token = ?", token))
     throw Unavailable("this agent's lease in " + location() + " has run out", "it takes a new one by itself");
-  if (enrolment.config.jobs != enrolment_.config.jobs) require_present_names(enrolment.config);
+  if (enrolment.config.jobs != enrolment_.config.jobs) refuse_former_names(state_, enrolment.config);
   if (occasion != Occasion::others_changed) enrol(enrolment, token);
   const Roster roster = Roster::read(state_);
   Share share = share_of(enrolment, roster, token, occasion);

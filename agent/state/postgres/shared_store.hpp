@@ -9,11 +9,13 @@ namespace rowcall::state {
 
 // The store in PostgreSQL, whose jobs several agents share. A job changes hands only in a transaction for all
 // jobs, and only while it has no live owner: no agent takes one away, so each hands over its own surplus.
-class SharedStore : public SqlStore, private Sharing {
+class SharedStore : public Store, private Ownership, private Sharing {
  public:
   // The schema is in the current format.
   explicit SharedStore(const std::shared_ptr<Postgres>& server)
-      : SqlStore(server, std::make_shared<Tenure>(Stopwatch::time_point::min())), server_(server) {}
+      : Store(server),
+        Ownership(*server, std::make_shared<Tenure>(Stopwatch::time_point::min())),
+        server_(server) {}
 
   std::unique_ptr<Store> open_another() override { return std::make_unique<SharedStore>(server_); }
   Sharing* sharing() override { return this; }
@@ -21,11 +23,7 @@ class SharedStore : public SqlStore, private Sharing {
   std::vector<AgentReport> agents() override;
   SavedJobs take_jobs(const Config& config, const std::vector<std::string>& only) override;
   std::int64_t outside_version() override;
-
-  // The server sees to all this itself.
-  std::unique_ptr<Guard> guard(AgentLock* lock, const std::filesystem::path& configured) override;
-  void verify() override {}
-  void give_space_back() override {}
+  Ownership& ownership() override { return *this; }
 
  private:
   // What an agent brings to the state.

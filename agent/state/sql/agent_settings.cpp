@@ -3,7 +3,6 @@
 #include <fmt/core.h>
 
 #include "agent/state/sql/backend.hpp"
-#include "core/settings/secret.hpp"
 
 namespace rowcall::state {
 namespace {
@@ -67,22 +66,9 @@ std::map<std::int64_t, RefusedReload> read_refused_reloads(Engine& state) {
   return all;
 }
 
-// A shared state forgets the refusal along with a lease that runs out, so it is saved under each token.
-void SqlStore::keep_refused_reload(const std::optional<RefusedReload>& refused) {
-  const std::int64_t token = tenure()->token();
-  const auto saving = refused ? std::optional(std::pair(token, *refused)) : std::nullopt;
-  if (saving == saved_refusal_) return;
-  Transaction transaction(state_, no_job);
-  const RefusedReload words = refused.value_or(RefusedReload());
-  state_.execute("UPDATE agent_settings SET refused_at = ?, refusal = ?, refusal_hint = ? WHERE agent = ?",
-                 refused ? std::optional(words.time) : std::nullopt, redact(words.cause), words.hint, token);
-  transaction.commit();
-  saved_refusal_ = saving;
-}
-
-bool SqlStore::would_refuse_listen(const Config& config) {
-  return is_in_use() && state_.integer("SELECT 1 FROM agent_settings WHERE home = ? AND listen <> ?",
-                                       home_of(config), listen_text(config));
+bool Reports::would_refuse_listen(const Config& config) {
+  return store_.is_in_use() && state_.integer("SELECT 1 FROM agent_settings WHERE home = ? AND listen <> ?",
+                                              home_of(config), listen_text(config));
 }
 
 }  // namespace rowcall::state

@@ -2,14 +2,13 @@
 
 #include <utility>
 
-#include "agent/config/alerts.hpp"
 #include "agent/state/event_codec.hpp"
 #include "agent/state/history_codec.hpp"
 #include "agent/state/sql/backend.hpp"
 #include "agent/state/sql/history.hpp"
+#include "agent/state/sql/registration.hpp"
 #include "agent/state/sql/steps.hpp"
 
-// What the commands, the console and the service's upkeep do to the state.
 namespace rowcall::state {
 namespace {
 
@@ -142,6 +141,8 @@ void keep_former_name(Engine& state, std::int64_t job) {
       job, now());
 }
 
+}  // namespace
+
 void forget_sink(Engine& state, std::int64_t sink) {
   // The backlog's trigger finds the job through the sink, so the runs and answers go first.
   state.execute("DELETE FROM runs WHERE sink = ?", sink);
@@ -150,69 +151,7 @@ void forget_sink(Engine& state, std::int64_t sink) {
     trim_log(state, *job);
 }
 
-// What has been frozen since before a limit, and may go.
-struct Expired {
-  std::map<std::int64_t, std::string> jobs;   // By id, each as messages name it.
-  std::map<std::int64_t, std::string> sinks;  // Of the other jobs.
-  bool has_tables = false;
-};
-
-// Only `forget` drops undelivered events, and only its home can give a job up: the others may just lack it.
-Expired find_expired(Engine& state, Time limit) {
-  const std::string has_runs = "(s.position < j.log_end OR EXISTS (SELECT 1 FROM runs WHERE sink = s.id))";
-  Expired expired;
-  for (auto job =
-           state.query("SELECT id, name, (SELECT 1{|::int8} FROM timers WHERE job = j.id LIMIT 1), "
-                       "(SELECT count(*) FROM sinks s WHERE job = j.id AND " +
-                           has_runs +
-                           ") FROM jobs j WHERE removed_at < ? "
-                           "AND NOT EXISTS (SELECT 1 FROM job_settings WHERE job = j.id AND listing = ?)",
-                       limit, Listing::enabled);
-       job.next();) {
-    // Nothing reports the alerts of a sink that is no longer to get any.
-    if (job.integer(2) + job.integer(3) == 0 || is_alert_job(job.view(1)))
-      expired.jobs[job.integer(0)] = fmt::format("job \"{}\"", job.view(1));
-  }
-  for (auto sink = state.query("SELECT s.id, s.name, j.id, j.name FROM sinks s JOIN jobs j ON j.id = s.job "
-                               "WHERE s.removed_at < ? AND NOT " +
-                                   has_runs,
-                               limit);
-       sink.next();) {
-    if (!expired.jobs.contains(sink.integer(2)))
-      expired.sinks[sink.integer(0)] = fmt::format(R"(sink "{}" of job "{}")", sink.view(1), sink.view(3));
-  }
-  expired.has_tables = state.integer("SELECT 1 FROM tables WHERE removed_at < ? LIMIT 1", limit).has_value();
-  return expired;
-}
-
-std::vector<std::string> drop_expired(Engine& state, Time limit) {
-  // Dropping holds up all agents, so it is done only when there is something to drop.
-  const Expired seen = find_expired(state, limit);
-  if (seen.jobs.empty() && seen.sinks.empty() && !seen.has_tables) return {};
-  for (const auto& [sink, name] : seen.sinks) drop_history_of(state, sink);
-  for (const auto& [job, name] : seen.jobs) {
-    for (const std::int64_t sink : state.integers("SELECT id FROM sinks WHERE job = ?", job))
-      drop_history_of(state, sink);
-  }
-  Transaction transaction(state, all_jobs);
-  const Expired expired = find_expired(state, limit);
-  std::vector<std::string> dropped;
-  for (const auto& [job, name] : expired.jobs) {
-    state.execute("DELETE FROM jobs WHERE id = ?", job);
-    dropped.push_back(name);
-  }
-  for (const auto& [sink, name] : expired.sinks) {
-    forget_sink(state, sink);
-    dropped.push_back(name);
-  }
-  state.execute("DELETE FROM tables WHERE removed_at < ?", limit);
-  transaction.commit();
-  return dropped;
-}
-
-}  // namespace
-
-std::int64_t SqlStore::retry_runs(const RunChoice& choice) {
+std::int64_t Commands::retry_runs(const RunChoice& choice) {
   std::int64_t count = 0;
   bool lacks_room = false;
   change_runs(state_, choice, [&](std::int64_t /*job*/, const RunRange& range) {
@@ -232,12 +171,12 @@ std::int64_t SqlStore::retry_runs(const RunChoice& choice) {
     return true;
   });
   if (!lacks_room) return count;
-  throw Failure(
-      fmt::format("only {} runs are queued again, since the disk of {} is nearly full", count, location()),
-      "repeat the command once those are delivered");
+  throw Failure(fmt::format("only {} runs are queued again, since the disk of {} is nearly full", count,
+                            state_.location()),
+                "repeat the command once those are delivered");
 }
 
-std::int64_t SqlStore::discard_runs(const RunChoice& choice) {
+std::int64_t Commands::discard_runs(const RunChoice& choice) {
   std::int64_t count = 0;
   const std::optional<EventId> id = EventId::parse(choice.id.value_or(""));
   change_runs(state_, choice, [&](std::int64_t job, const RunRange& range) {
@@ -253,7 +192,7 @@ std::int64_t SqlStore::discard_runs(const RunChoice& choice) {
       run.tries = static_cast<int>(rows.integer(2));
       run.duration = Duration(rows.integer(3));
     }
-    if (runs.empty() && id) runs = find_in_log(state_, job, range.sink, *id, is_in_use());
+    if (runs.empty() && id) runs = find_in_log(state_, job, range.sink, *id, store_.is_in_use());
     count += std::ssize(runs);
     discard(state_, job, range.sink, std::move(runs));
     return true;
@@ -261,7 +200,7 @@ std::int64_t SqlStore::discard_runs(const RunChoice& choice) {
   return count;
 }
 
-bool SqlStore::set_paused(std::int64_t job, bool paused) {
+bool Commands::set_paused(std::int64_t job, bool paused) {
   Transaction transaction(state_, command, Scope::of_job(job));
   const std::int64_t changed = state_.changes(
       "UPDATE jobs SET paused = ?1, catching_up = 1, command_revision = command_revision + 1 "
@@ -272,7 +211,18 @@ bool SqlStore::set_paused(std::int64_t job, bool paused) {
   return changed > 0;
 }
 
-void SqlStore::end_reset(std::int64_t job) {
+SavedJob Commands::begin_reset(const JobConfig& job, bool new_ids) {
+  Transaction transaction(state_, Transaction::Mode::command);
+  const std::int64_t id = add_job(state_, job);
+  register_job(state_, read_job(state_, job.name).value(), job, false);
+  state_.execute("UPDATE jobs SET catching_up = 1, epoch = coalesce(?, epoch) WHERE id = ?",
+                 new_ids ? std::optional(new_epoch()) : std::nullopt, id);
+  SavedJob saved = read_job(state_, job.name).value();
+  transaction.commit();
+  return saved;
+}
+
+void Commands::end_reset(std::int64_t job) {
   Transaction transaction(state_, command, Scope::of_job(job));
   state_.execute(
       "UPDATE health SET state = 'ok', error = '', hint = '', caught_up_at = NULL, poll_time = 0, "
@@ -285,7 +235,7 @@ void SqlStore::end_reset(std::int64_t job) {
   transaction.commit();
 }
 
-bool SqlStore::rename_job(std::int64_t job, const std::string& name) {
+bool Commands::rename_job(std::int64_t job, const std::string& name) {
   Transaction transaction(state_, command);
   // A reload before the rename has given the new name a cursor, which is worth nothing until it has fired.
   if (state_.integer("DELETE FROM jobs WHERE name = ? RETURNING next_number", name) > 1) return false;
@@ -296,7 +246,7 @@ bool SqlStore::rename_job(std::int64_t job, const std::string& name) {
   return true;
 }
 
-void SqlStore::forget(std::int64_t job, std::optional<std::int64_t> only_sink) {
+void Commands::forget(std::int64_t job, std::optional<std::int64_t> only_sink) {
   delete_runs(state_,
               state_.integers("SELECT id FROM sinks WHERE coalesce(id = ?2, job = ?1)", job, only_sink));
   Transaction transaction(state_, command);
@@ -310,40 +260,11 @@ void SqlStore::forget(std::int64_t job, std::optional<std::int64_t> only_sink) {
   transaction.commit();
 }
 
-bool SqlStore::free_name(const std::string& name) {
+bool Commands::free_name(const std::string& name) {
   Transaction transaction(state_, command);
   const bool was_kept = state_.changes("DELETE FROM former_names WHERE name = ?", name) > 0;
   transaction.commit();
   return was_kept;
-}
-
-std::vector<std::string> SqlStore::drop_older_than(Time limit) {
-  std::vector<std::string> dropped = drop_expired(state_, limit);
-  expire_history(state_, limit);
-  Transaction transaction(state_, no_job);
-  state_.execute("DELETE FROM former_names WHERE job IS NULL AND time < ?", limit);
-  state_.execute("DELETE FROM idempotency_keys WHERE time < ?", limit);
-  state_.execute("DELETE FROM writes WHERE time < ?", limit);
-  state_.execute("DELETE FROM cause_rows WHERE time < ?", limit);
-  transaction.commit();
-  return dropped;
-}
-
-// Other agents go by the clocks of their own hosts.
-void SqlStore::shorten_waits(Duration step) {
-  Transaction transaction(state_, all_jobs);
-  for (const std::int64_t job :
-       state_.integers("SELECT id FROM jobs{| WHERE owner = ?}", tenure()->token())) {
-    state_.execute(
-        "UPDATE runs SET due = due - ? WHERE due IS NOT NULL AND sink IN (SELECT id FROM sinks WHERE job = "
-        "?)",
-        step, job);
-    state_.execute("UPDATE sinks SET not_before = not_before - ?1, last_sent = last_sent - ?1 WHERE job = ?2",
-                   step, job);
-    state_.execute("UPDATE timers SET due = due - ? WHERE job = ? AND kind = ?", step, job,
-                   Destination::debouncing);
-  }
-  transaction.commit();
 }
 
 }  // namespace rowcall::state

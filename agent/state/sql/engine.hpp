@@ -163,6 +163,8 @@ class Engine {
   virtual bool is_remote() const = 0;
   virtual std::string location() const = 0;
   virtual Failure damaged(std::string_view how) const = 0;
+  // Looks for damage, as far as that is quick.
+  virtual void verify() {}
   // Within a transaction: tells running agents that it has added events.
   virtual void announce_events() {}
   // Makes what commit() has saved survive a power cut, where that can be done afterwards.

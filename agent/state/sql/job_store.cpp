@@ -62,10 +62,10 @@ void trim_log(Engine& state, std::int64_t job) {
                 job);
 }
 
-SqlJobStore::SqlJobStore(Engine& state, std::int64_t job, std::shared_ptr<const Tenure> tenure)
+JobStore::JobStore(Engine& state, std::int64_t job, std::shared_ptr<const Tenure> tenure)
     : state_(state), job_(job), tenure_(std::move(tenure)), id_salt_(id_salt_for(state)) {}
 
-EventId SqlJobStore::require_ownership() {
+EventId JobStore::require_ownership() {
   if (!is_held()) throw Superseded();
   auto row = state_.query(
       "SELECT epoch, next_number FROM jobs WHERE id = ?1 AND (?2 IS NULL OR owner = ?2"
@@ -75,37 +75,37 @@ EventId SqlJobStore::require_ownership() {
   return {row.integer(0) ^ id_salt_, row.integer(1)};
 }
 
-std::unique_ptr<CursorStore> SqlJobStore::open_table(std::int64_t table) {
+std::unique_ptr<CursorStore> JobStore::open_table(std::int64_t table) {
   return std::make_unique<SqlCursorStore>(state_, table);
 }
 
-JobRow SqlJobStore::row() {
+JobRow JobStore::row() {
   auto found = read_jobs(state_, job_, job_);
   if (found.empty()) throw Superseded();
   return std::move(found.begin()->second);
 }
 
-std::string SqlJobStore::episodes() {
+std::string JobStore::episodes() {
   auto row = state_.query("SELECT encoded FROM episodes WHERE job = ?", job_);
   return row.next() ? row.text(0) : std::string();
 }
 
-std::optional<EventId> SqlJobStore::find_idempotency_key(const std::optional<std::string>& key) {
+std::optional<EventId> JobStore::find_idempotency_key(const std::optional<std::string>& key) {
   if (!key) return std::nullopt;
   auto row =
       state_.query("SELECT event_id FROM idempotency_keys WHERE job = ? AND key = ?", job_, Blob{*key});
   return row.next() ? EventId::parse(row.view(0)) : std::nullopt;
 }
 
-Room SqlJobStore::room(std::int64_t max_backlog, const std::optional<std::string>& idempotency_key) {
+Room JobStore::room(std::int64_t max_backlog, const std::optional<std::string>& idempotency_key) {
   if (find_idempotency_key(idempotency_key)) return Room::enough;
   if (state_.disk().is_nearly_full(last_growth_)) return Room::disk_nearly_full;
   const auto backlog = state_.integer("SELECT " BACKLOG_BYTES " FROM jobs WHERE id = ?", job_);
   return backlog < max_backlog ? Room::enough : Room::backlog_full;
 }
 
-std::optional<Appended> SqlJobStore::append(Append step) {
-  Transaction transaction(state_, scope());
+std::optional<Appended> JobStore::append(Append step) {
+  Transaction transaction(state_, Scope::of_job(job_));
   const EventId next_id = require_ownership();
   // Any other step has asked for room just before, or only moves events on, which must stay possible.
   const bool is_of_poll = step.checkpoint != nullptr;
@@ -149,7 +149,7 @@ std::optional<Appended> SqlJobStore::append(Append step) {
 }
 
 // False if the step was decided on timers that have changed since.
-bool SqlJobStore::remove_timers(const Append& step) {
+bool JobStore::remove_timers(const Append& step) {
   if (const GroupTimers& seen = step.based_on; !seen.groups.empty()) {
     for (auto rows = state_.query("SELECT entity FROM timers {NOT INDEXED|} WHERE id > ? AND job = ?",
                                   seen.last_id, job_);
@@ -169,7 +169,7 @@ bool SqlJobStore::remove_timers(const Append& step) {
   return true;
 }
 
-Appended SqlJobStore::add_entries(std::vector<Append::Entry>& entries, EventId next) {
+Appended JobStore::add_entries(std::vector<Append::Entry>& entries, EventId next) {
   Appended appended{next};
   for (Append::Entry& entry : entries) {
     // A held event may yet be dropped for an import.
@@ -208,7 +208,7 @@ Appended SqlJobStore::add_entries(std::vector<Append::Entry>& entries, EventId n
   return appended;
 }
 
-GroupTimers SqlJobStore::timers_of(std::set<std::string> groups, const std::vector<Destination>& kinds) {
+GroupTimers JobStore::timers_of(std::set<std::string> groups, const std::vector<Destination>& kinds) {
   const Transaction snapshot(state_, Transaction::Mode::read);
   // In PostgreSQL, only the ids of one job are committed in their order.
   GroupTimers found{
@@ -229,7 +229,7 @@ GroupTimers SqlJobStore::timers_of(std::set<std::string> groups, const std::vect
   return found;
 }
 
-std::vector<Timer> SqlJobStore::timers_due(Destination kind, Time time) {
+std::vector<Timer> JobStore::timers_due(Destination kind, Time time) {
   constexpr std::size_t most_bytes = std::size_t{4} << 20;
   const Transaction snapshot(state_, Transaction::Mode::read);
   auto rows = state_.scan(
@@ -241,7 +241,7 @@ std::vector<Timer> SqlJobStore::timers_due(Destination kind, Time time) {
   return timers;
 }
 
-std::optional<Time> SqlJobStore::next_timer() {
+std::optional<Time> JobStore::next_timer() {
   auto row = state_.query(
       "SELECT min((SELECT min(due) FROM timers WHERE job = ? AND kind = column1)) FROM (VALUES (?), (?)) "
       "kinds",

@@ -2,7 +2,6 @@
 
 #include "agent/state/sql/backend.hpp"
 #include "agent/state/sql/registration.hpp"
-#include "core/settings/secret.hpp"
 
 // Which jobs, tables and sinks the state knows, and their health.
 namespace rowcall::state {
@@ -80,70 +79,26 @@ std::optional<SavedJob> read_job(Engine& state, const std::string& name) {
   return read_saved_jobs(state, *id, *id).at(name);
 }
 
-SavedJob SqlStore::known_job(const JobConfig& job) {
+SavedJob Store::known_job(const JobConfig& job) {
   if (std::optional<SavedJob> known = find_job(job.name); known && !known->removed) return *known;
-  return begin_reset(job, false);
+  return commands().begin_reset(job, false);
 }
 
-SavedJob SqlStore::begin_reset(const JobConfig& job, bool new_ids) {
-  Transaction transaction(state_, Transaction::Mode::command);
-  const std::int64_t id = add_job(state_, job.name);
-  register_job(state_, read_job(state_, job.name).value(), job, false);
-  state_.execute("UPDATE jobs SET catching_up = 1, epoch = coalesce(?, epoch) WHERE id = ?",
-                 new_ids ? std::optional(new_epoch()) : std::nullopt, id);
-  SavedJob saved = read_job(state_, job.name).value();
-  transaction.commit();
-  return saved;
+void Reports::require_present_names(const Config& config) {
+  refuse_former_names(state_, config);
 }
 
-void SqlStore::require_present_names(const Config& config) {
-  refuse_former_names(state_, [&](const std::string& name) { return config.find_job(name) != nullptr; });
+std::optional<SavedJob> Store::find_job(const std::string& name) {
+  const Transaction snapshot(*engine_, Transaction::Mode::read);
+  return read_job(*engine_, name);
 }
 
-std::optional<SavedJob> SqlStore::find_job(const std::string& name) {
-  const Transaction snapshot(state_, Transaction::Mode::read);
-  return read_job(state_, name);
+std::map<std::int64_t, JobRow> Store::jobs() {
+  return read_jobs(*engine_);
 }
 
-std::map<std::int64_t, JobRow> SqlStore::jobs() {
-  return read_jobs(state_);
-}
-
-std::unique_ptr<JobStore> SqlStore::open_job(std::int64_t job, Role role) {
-  return std::make_unique<SqlJobStore>(state_, job, role == Role::owner ? tenure() : nullptr);
-}
-
-void SqlStore::save_health(const std::map<std::int64_t, Health>& by_job) {
-  const std::int64_t token = tenure()->token();
-  Transaction transaction(state_, no_job);
-  for (const auto& [job, health] : by_job) {
-    state_.execute(
-        "INSERT INTO health SELECT id, ?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10 FROM jobs "
-        "WHERE id = ?11 AND owner = ?12 ON CONFLICT (job) DO UPDATE SET state = ?1, error = ?2, hint = ?3, "
-        "last_poll = ?4, caught_up_at = ?5, poll_time = ?6, oldest_pid = ?7, oldest_since = ?8, excused_at = "
-        "?9, "
-        "state_since = coalesce(CASE health.state WHEN ?1 THEN health.state_since END, ?10)",
-        name_of(health.state),
-        health.state == JobState::failing ? Reason(health.error, health.error_in_full).saved()
-                                          : redact(health.error),
-        health.hint, health.last_poll, health.caught_up_at, health.poll_time, health.oldest_pid,
-        health.oldest_since, health.excused_at, now(), job, token);
-  }
-  transaction.commit();
-}
-
-void SqlStore::save_broken_rules(const std::map<std::int64_t, std::vector<std::string>>& by_sink) {
-  const std::int64_t token = tenure()->token();
-  Transaction transaction(state_, no_job);
-  for (const auto& [sink, faults] : by_sink) {
-    Json::Array list;
-    for (const std::string& fault : faults) list.emplace_back(redact(fault));
-    state_.execute(
-        "UPDATE sinks SET broken_rules = nullif(?, '[]') "
-        "WHERE id = ? AND (SELECT owner FROM jobs WHERE id = sinks.job) = ?",
-        Json(std::move(list)).dump(), sink, token);
-  }
-  transaction.commit();
+std::unique_ptr<JobStore> Store::open_job(std::int64_t job, Role role) {
+  return std::make_unique<JobStore>(*engine_, job, role == Role::owner ? ownership().tenure() : nullptr);
 }
 
 }  // namespace rowcall::state

@@ -53,17 +53,16 @@ std::vector<pg::TablePattern> read_listed_patterns(Engine& state, std::int64_t j
   return patterns;
 }
 
-std::vector<pg::TablePattern> SqlJobStore::listed_patterns() {
+std::vector<pg::TablePattern> JobStore::listed_patterns() {
   return read_listed_patterns(state_, job_);
 }
 
-std::optional<std::int64_t> SqlJobStore::table_id(const std::string& name) {
+std::optional<std::int64_t> JobStore::table_id(const std::string& name) {
   return state_.integer("SELECT id FROM tables WHERE job = ? AND name = ?", job_, name);
 }
 
-SavedListing SqlJobStore::save_listing(std::span<const TableSpec> entries,
-                                       std::span<const TableSpec> present) {
-  Transaction transaction(state_, scope());
+SavedListing JobStore::save_listing(std::span<const TableSpec> entries, std::span<const TableSpec> present) {
+  Transaction transaction(state_, Scope::of_job(job_));
   require_ownership();
   const std::vector<pg::TablePattern> earlier = read_listed_patterns(state_, job_);
   std::map<std::string, KnownTable> known = read_known_tables(state_, job_);

@@ -11,7 +11,7 @@ void remove_write(Engine& state, const WriteRecord::OfTable& entry) {
 
 }  // namespace
 
-void SqlStore::record_write(const WriteRecord& record) {
+void OwnWrites::save(const WriteRecord& record) {
   Transaction transaction(state_, no_job);
   for (const auto& entry : record.tables) {
     const OwnWrite& write = entry.write;
@@ -37,13 +37,13 @@ void SqlStore::record_write(const WriteRecord& record) {
   transaction.commit();
 }
 
-void SqlStore::withdraw_write(const WriteRecord& record) {
+void OwnWrites::withdraw(const WriteRecord& record) {
   Transaction transaction(state_, no_job);
   for (const auto& entry : record.tables) remove_write(state_, entry);
   transaction.commit();
 }
 
-std::vector<std::string> SqlStore::latest_causes(std::int64_t table, int most) {
+std::vector<std::string> OwnWrites::latest_causes(std::int64_t table, int most) {
   std::vector<std::string> keys;
   for (auto rows = state_.query("SELECT key_json FROM cause_rows WHERE source = ? ORDER BY time DESC LIMIT ?",
                                 table, most);
@@ -53,12 +53,12 @@ std::vector<std::string> SqlStore::latest_causes(std::int64_t table, int most) {
   return keys;
 }
 
-bool SqlJobStore::has_own_writes(std::int64_t table) {
+bool JobStore::has_own_writes(std::int64_t table) {
   return state_.integer("SELECT 1 FROM writes WHERE source = ? LIMIT 1", table).has_value();
 }
 
-std::map<std::string, std::uint32_t> SqlJobStore::deleters_of(std::int64_t table,
-                                                              const std::vector<std::string>& keys) {
+std::map<std::string, std::uint32_t> JobStore::deleters_of(std::int64_t table,
+                                                           const std::vector<std::string>& keys) {
   const Transaction snapshot(state_, Transaction::Mode::read);
   std::map<std::string, std::uint32_t> deleters;
   if (!state_.integer(
@@ -78,8 +78,8 @@ std::map<std::string, std::uint32_t> SqlJobStore::deleters_of(std::int64_t table
   return deleters;
 }
 
-std::vector<std::optional<FoundWrite>> SqlJobStore::writers_of(std::int64_t table,
-                                                               const std::vector<RowVersion>& rows) {
+std::vector<std::optional<FoundWrite>> JobStore::writers_of(std::int64_t table,
+                                                            const std::vector<RowVersion>& rows) {
   const Transaction snapshot(state_, Transaction::Mode::read);
   std::vector<std::optional<FoundWrite>> writers;
   // After a reset, which changes the high half of the epoch, the job is meant to see its rows again.
@@ -106,10 +106,10 @@ std::vector<std::optional<FoundWrite>> SqlJobStore::writers_of(std::int64_t tabl
   return writers;
 }
 
-void SqlJobStore::drop_writes_before(std::int64_t table, Time limit) {
+void JobStore::drop_writes_before(std::int64_t table, Time limit) {
   // A cause must outlast the round of a loop, in which every job waits for its next poll.
   constexpr int causes_always_kept = 10'000;
-  Transaction transaction(state_, scope());
+  Transaction transaction(state_, Scope::of_job(job_));
   require_ownership();
   state_.execute("DELETE FROM writes WHERE source = ? AND time < ?", table, limit);
   state_.execute(

@@ -69,12 +69,12 @@ std::vector<std::shared_ptr<const JobConfig>> jobs_to_run(const Config& config,
   return jobs;
 }
 
-void refuse_former_names(Engine& state, const std::function<bool(const std::string&)>& is_wanted) {
+void refuse_former_names(Engine& state, const Config& config) {
   for (auto row = state.query("SELECT f.name, j.name FROM former_names f LEFT JOIN jobs j ON j.id = f.job "
                               "WHERE f.name NOT IN (SELECT name FROM jobs)");
        row.next();) {
     const std::string name = row.text(0);
-    if (!is_wanted(name)) continue;
+    if (!config.find_job(name)) continue;
     const std::string anew = fmt::format("for a new job of that name, run `rowcall forget {}` first", name);
     if (row.is_null(1)) {
       throw Failure(fmt::format("job \"{}\" has been forgotten, and this configuration still has it", name),
@@ -119,11 +119,10 @@ SavedJobs read_as_configured(Engine& state, const JobsById& jobs) {
   return saved;
 }
 
-std::int64_t add_job(Engine& state, const std::string& name) {
-  refuse_former_names(state, [&](const std::string& former) { return former == name; });
-  const auto find = [&] { return state.integer("SELECT id FROM jobs WHERE name = ?", name); };
-  if (!find()) insert_job(state, name);
-  return find().value();
+std::int64_t add_job(Engine& state, const JobConfig& job) {
+  const Config alone{.jobs = {std::make_shared<JobConfig>(job)}};
+  refuse_former_names(state, alone);
+  return add_jobs(state, alone.jobs).begin()->first;
 }
 
 void register_job(Engine& state, const SavedJob& saved, const JobConfig& job, bool freezes) {

@@ -15,14 +15,14 @@ std::vector<std::shared_ptr<const JobConfig>> jobs_to_run(const Config& config,
                                                           const std::vector<std::string>& only);
 // Under a name that `rename` or `forget` has taken away, a job would begin anew and could send every row
 // again. So a configuration that is loaded with such a name is refused, with a Failure.
-void refuse_former_names(Engine& state, const std::function<bool(const std::string&)>& is_wanted);
+void refuse_former_names(Engine& state, const Config& config);
 // Gives a row to each that has none. For a configuration that was loaded before a `rename` or `forget`, it
 // follows the first, and leaves out the job of the second.
 JobsById add_jobs(Engine& state, std::span<const std::shared_ptr<const JobConfig>> jobs);
 // Every saved job; these are under the names that the configuration has for them.
 SavedJobs read_as_configured(Engine& state, const JobsById& jobs);
 // Refuses a former name.
-std::int64_t add_job(Engine& state, const std::string& name);
+std::int64_t add_job(Engine& state, const JobConfig& job);
 
 // Adds what is new and thaws what was removed. With `freezes`, what the job no longer has is frozen.
 void register_job(Engine& state, const SavedJob& saved, const JobConfig& job, bool freezes);

@@ -205,7 +205,7 @@ std::vector<JobReport> finish(Engine& state, std::vector<JobDraft> drafts,
 
 }  // namespace
 
-std::vector<JobReport> SqlStore::report_jobs(const Config& config) {
+std::vector<JobReport> Reports::jobs(const Config& config) {
   const Transaction snapshot(state_, Transaction::Mode::read);
   const SavedJobs saved = read_saved_jobs(state_);
   std::map<std::int64_t, const SavedJob*> others;
@@ -213,7 +213,7 @@ std::vector<JobReport> SqlStore::report_jobs(const Config& config) {
     if (!is_alert_job(name)) others[job.id] = &job;
   }
   const std::string home = home_of(config);
-  const bool any_agent_is_live = is_in_use();
+  const bool any_agent_is_live = store_.is_in_use();
   const auto refusals = read_refused_reloads(state_);
   std::map<std::int64_t, StandingFacts> facts;
   std::map<std::int64_t, RefusedReload> refused_for;
@@ -221,7 +221,7 @@ std::vector<JobReport> SqlStore::report_jobs(const Config& config) {
     facts[id].is_asked_at_home = !config.state_schema || taken.home == home;
     facts[id].taken = std::move(taken);
   }
-  for (Query row = jobs_of_live_agents(); row.next();) {
+  for (Query row = store_.jobs_of_live_agents(); row.next();) {
     facts[row.integer(0)].a_live_agent_knows_it = true;
     facts[row.integer(0)].a_live_agent_runs_it |= row.integer(2) != 0;
     if (const auto refusal = refusals.find(row.integer(1)); refusal != refusals.end())
@@ -245,10 +245,10 @@ std::vector<JobReport> SqlStore::report_jobs(const Config& config) {
     others.erase(drafts.back().report.id);
   }
   for (const auto& [id, job] : others) add_draft(job, nullptr);
-  return finish(state_, std::move(drafts), agents());
+  return finish(state_, std::move(drafts), store_.agents());
 }
 
-std::vector<JobReport> SqlStore::report_alerts(const Config& config) {
+std::vector<JobReport> Reports::alerts(const Config& config) {
   if (config.alert_jobs.empty()) return {};
   const Transaction snapshot(state_, Transaction::Mode::read);
   std::vector<JobReport> reports;
@@ -256,7 +256,7 @@ std::vector<JobReport> SqlStore::report_alerts(const Config& config) {
     const std::optional<SavedJob> saved = read_job(state_, job->name);
     const Standing standing{Listing::enabled, Runner::present, HealthSettings::of(*job)};
     reports.push_back(std::move(
-        finish(state_, {draft_of(saved ? &*saved : nullptr, job.get(), standing)}, agents()).front()));
+        finish(state_, {draft_of(saved ? &*saved : nullptr, job.get(), standing)}, store_.agents()).front()));
   }
   return reports;
 }

@@ -252,7 +252,7 @@ void for_each_sink(Engine& state, const RunFilter& filter, const auto& action) {
 
 }  // namespace
 
-std::vector<RunReport> SqlStore::report_runs(const RunFilter& filter) {
+std::vector<RunReport> Reports::runs(const RunFilter& filter) {
   std::vector<RunReport> runs;
   for_each_sink(state_, filter, [&](const SinkRuns& sink) {
     RunSelection newest = RunSelection::newest(filter.limit, std::nullopt);
@@ -269,7 +269,7 @@ std::vector<RunReport> SqlStore::report_runs(const RunFilter& filter) {
   return runs;
 }
 
-RunPage SqlStore::list_runs(const RunFilter& filter, const std::optional<RunPosition>& after) {
+RunPage Reports::list_runs(const RunFilter& filter, const std::optional<RunPosition>& after) {
   RunSelection selection = RunSelection::newest(filter.limit, after);
   for_each_sink(state_, filter, [&](const SinkRuns& sink) {
     sink.offer_logged(selection);
@@ -280,7 +280,7 @@ RunPage SqlStore::list_runs(const RunFilter& filter, const std::optional<RunPosi
   return std::move(selection).page();
 }
 
-HistoryReport SqlStore::report_history() {
+HistoryReport Reports::history() {
   return read_history_report(state_);
 }
 

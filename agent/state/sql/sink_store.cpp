@@ -17,7 +17,7 @@ namespace rowcall::state {
 
 class SqlSinkStore : public SinkStore {
  public:
-  SqlSinkStore(SqlJobStore& job, std::int64_t sink) : job_(job), state_(job.state_), sink_(sink) {}
+  SqlSinkStore(JobStore& job, std::int64_t sink) : job_(job), state_(job.state_), sink_(sink) {}
 
   SinkPlace place() override { return read_place(state_, sink_); }
 
@@ -90,7 +90,7 @@ class SqlSinkStore : public SinkStore {
   }
 
   void acknowledge(const Acknowledgement& progress, std::span<const FinishedRun> finished) override {
-    Transaction transaction(state_, job_.scope());
+    Transaction transaction(state_, Scope::of_job(job_.job_));
     job_.require_ownership();
     // The history makes its own room, so it comes before the growth is measured.
     count_runs(state_, sink_, progress.tally, finished);
@@ -144,7 +144,7 @@ class SqlSinkStore : public SinkStore {
   }
 
   void remember(const std::vector<std::pair<std::string, std::optional<std::string>>>& values) override {
-    Transaction transaction(state_, job_.scope());
+    Transaction transaction(state_, Scope::of_job(job_.job_));
     job_.require_ownership();
     for (const auto& [key, value] : values) {
       if (value) {
@@ -212,7 +212,7 @@ class SqlSinkStore : public SinkStore {
 
   // True if more are left.
   bool remove_some_done(Time time) {
-    Transaction transaction(state_, job_.scope());
+    Transaction transaction(state_, Scope::of_job(job_.job_));
     job_.require_ownership();
     SinkPlace own = place();
     LogPositions some;
@@ -270,12 +270,12 @@ class SqlSinkStore : public SinkStore {
                    Blob{attempts});
   }
 
-  SqlJobStore& job_;
+  JobStore& job_;
   Engine& state_;
   const std::int64_t sink_;
 };
 
-std::unique_ptr<SinkStore> SqlJobStore::open_sink(std::int64_t sink) {
+std::unique_ptr<SinkStore> JobStore::open_sink(std::int64_t sink) {
   return std::make_unique<SqlSinkStore>(*this, sink);
 }
 

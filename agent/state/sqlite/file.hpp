@@ -24,7 +24,7 @@ class File : public Sqlite {
   void reopen(const std::filesystem::path& real_path);
   // Reads the whole file, so that damage shows before any work is done. In a large file, which would slow
   // every start, damage shows when its page is needed.
-  void verify();
+  void verify() override;
 
  private:
   explicit File(const std::filesystem::path& path) : Sqlite(path) {}

@@ -8,7 +8,7 @@ namespace rowcall::state {
 
 SavedJobs FileStore::take_jobs(const Config& config, const std::vector<std::string>& only) {
   Transaction transaction(state_, Transaction::Mode::command);
-  if (config.jobs != taken_config_) require_present_names(config);
+  if (config.jobs != taken_config_) refuse_former_names(state_, config);
   const JobsById taken = add_jobs(state_, jobs_to_run(config, only));
   register_as_owner(state_, taken, tenure()->token(), only.empty());
   save_agent_settings(state_, tenure()->token(), config, runs_once_);

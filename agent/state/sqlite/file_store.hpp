@@ -6,10 +6,10 @@
 namespace rowcall::state {
 
 // The store in an SQLite file, which one agent at a time uses.
-class FileStore : public SqlStore {
+class FileStore : public Store, private Ownership {
  public:
   explicit FileStore(const std::shared_ptr<File>& file)
-      : SqlStore(file, std::make_shared<Tenure>()), file_(*file), connections_{file} {}
+      : Store(file), Ownership(*file, std::make_shared<Tenure>()), file_(*file), connections_{file} {}
 
   std::unique_ptr<Store> open_another() override {
     return std::make_unique<FileStore>(connections_.emplace_back(File::open(file_.file())));
@@ -17,8 +17,7 @@ class FileStore : public SqlStore {
   bool is_in_use() override { return file_.file().is_absolute() && AgentLock::is_held(file_.file()); }
   SavedJobs take_jobs(const Config& config, const std::vector<std::string>& only) override;
   std::int64_t outside_version() override { return file_.outside_version(); }
-  void verify() override { file_.verify(); }
-  void give_space_back() override { file_.disk().give_space_back(); }
+  Ownership& ownership() override { return *this; }
 
   // guard.cpp
   std::unique_ptr<Guard> guard(AgentLock* lock, const std::filesystem::path& configured) override;
