@@ -3,9 +3,9 @@
 #include <systemd/sd-daemon.h>
 
 #include <atomic>
-#include <condition_variable>
 #include <csignal>
-#include <mutex>
+
+#include "agent/runtime/sleep.hpp"
 
 namespace rowcall {
 namespace {
@@ -17,10 +17,7 @@ void beat(const std::stop_token& stop) {
   sigset_t all;
   sigfillset(&all);
   pthread_sigmask(SIG_BLOCK, &all, nullptr);
-  std::mutex mutex;
-  std::condition_variable_any stop_asked;
-  std::unique_lock lock(mutex);
-  while (!stop_asked.wait_for(lock, stop, std::chrono::seconds(1), [&] { return stop.stop_requested(); })) {
+  while (sleep_until(Stopwatch::now() + std::chrono::seconds(1), stop)) {
     if (waits_of_main_thread > 0) sd_notify(0, "WATCHDOG=1\nEXTEND_TIMEOUT_USEC=60000000");
   }
 }

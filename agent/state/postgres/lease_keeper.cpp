@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include "agent/runtime/heartbeat.hpp"
+#include "agent/runtime/sleep.hpp"
 #include "agent/state/postgres/migrate.hpp"
 #include "agent/state/postgres/stalled_transactions.hpp"
 #include "agent/state/store.hpp"
@@ -28,15 +29,11 @@ StateSchema with_short_timeout(StateSchema schema) {
 LeaseKeeper::LeaseKeeper(Postgres& engine, bool runs_once)
     : engine_(engine), own_(with_short_timeout(engine.schema())), runs_once_(runs_once) {
   join();
-  thread_ = std::thread([this] { keep(); });
+  thread_ = std::jthread([this](const std::stop_token& stop) { keep(stop); });
 }
 
 LeaseKeeper::~LeaseKeeper() {
-  {
-    const std::lock_guard lock(mutex_);
-    is_stopping_ = true;
-  }
-  stop_asked_.notify_one();
+  thread_.request_stop();
   const Heartbeat::BoundedWait for_a_renewal;
   thread_.join();
   if (!tenure_->holds()) return;
@@ -54,12 +51,10 @@ std::shared_ptr<const Tenure> LeaseKeeper::tenure() {
   return tenure_;
 }
 
-void LeaseKeeper::keep() {
+void LeaseKeeper::keep(const std::stop_token& stop) {
   const Unavailable lapsed(fmt::format("this agent's lease in {} has run out", engine_.location()),
                            "it takes a new one by itself");
-  for (auto next = Stopwatch::now() + renewal_interval;;) {
-    if (std::unique_lock lock(mutex_); stop_asked_.wait_until(lock, next, [this] { return is_stopping_; }))
-      return;
+  for (auto next = Stopwatch::now() + renewal_interval; sleep_until(next, stop);) {
     next = Stopwatch::now() + renewal_interval;
     try {
       if (tenure_->holds()) renew();

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <condition_variable>
 #include <thread>
 
 #include "agent/state/postgres/postgres.hpp"
@@ -24,7 +23,7 @@ class LeaseKeeper {
   std::shared_ptr<const Tenure> tenure();
 
  private:
-  void keep();
+  void keep(const std::stop_token& stop);
   void join();
   void renew();
   // The token is zero unless this agent has lost its tenure.
@@ -35,11 +34,9 @@ class LeaseKeeper {
   Postgres own_;
   const bool runs_once_;
   std::mutex mutex_;
-  std::condition_variable stop_asked_;
-  bool is_stopping_ = false;
   std::shared_ptr<Tenure> tenure_;  // Only the keeper's thread replaces it.
   log::LastingError stall_error_;
-  std::thread thread_;
+  std::jthread thread_;
 };
 
 }  // namespace rowcall::state
