@@ -34,7 +34,7 @@ Duration grace_for(const JobReport& job) {
 std::optional<Time> poll_owed_since(const JobReport& job) {
   const HealthSettings& settings = job.standing.settings;
   if (job.state == JobState::paused || (!settings.has_tables && !settings.schedule)) return std::nullopt;
-  return std::max(next_poll_due(job), job.health.excused_at);
+  return std::max(next_poll_due(job), job.health.grace_began);
 }
 
 std::string hint_or(const state::Health& health, const std::string& otherwise) {
@@ -49,7 +49,7 @@ JobProblem stale_polls(const JobReport& job, Time time) {
     return {.kind = Kind::polls_stale,
             .cause = fmt::format("{}: {}", overdue, health.error),
             .cure = hint_or(health, "polling goes on by itself once that is over"),
-            .since = std::max(health.state_since, health.excused_at)};
+            .since = std::max(health.state_since, health.grace_began)};
   }
   return {
       .kind = Kind::polls_stale,
@@ -64,7 +64,7 @@ std::optional<JobProblem> lack_of_agent(const JobReport& job, Time time) {
                       .cause = "no agent has started the job",
                       .cure = "start `rowcall run`, or reload the agent that is running"};
   }
-  const std::optional<Time> last_sign = std::max(job.health.last_poll, job.health.excused_at);
+  const std::optional<Time> last_sign = std::max(job.health.last_poll, job.health.grace_began);
   if (last_sign && time <= *last_sign + grace_for_agent) return std::nullopt;
   return JobProblem{
       .kind = Kind::no_agent,

@@ -22,8 +22,8 @@ std::optional<Time> next_poll_due(const state::JobReport& job);
 // Whether that poll is overdue by more than the job's grace, for whatever reason.
 bool is_stale(const state::JobReport& job, Time time);
 
-// Whether a problem that the job does not have may only be hidden: the job is paused, it has only been
-// excused from polling, or runs that have failed before are queued again. The report has its problems.
+// Whether a problem that the job does not have may only be hidden: the job is paused, it has only just
+// begun its grace period, or runs that have failed before are queued again. The report has its problems.
 bool is_unproven(const state::JobReport& job, Time time);
 
 }  // namespace rowcall::health

@@ -130,7 +130,7 @@ void Episodes::note_unwell(const Job& job, std::vector<state::JobProblem> proble
     // What is older than the job's start may have ended unseen.
     if (problem.since)
       kind.began =
-          std::min(kind.began, std::max(*problem.since, job.report->health.excused_at.value_or(Time())));
+          std::min(kind.began, std::max(*problem.since, job.report->health.grace_began.value_or(Time())));
     if (!episode.was_told) episode.began = std::min(episode.began, kind.began);
     // Until the first alert, problems that follow each other add up.
     const Time began = episode.was_told ? kind.began : episode.began;

@@ -20,7 +20,7 @@ std::string rhythm_of(const state::HealthSettings& job) {
 
 Json job_json(const Context& context, const state::JobReport& job) {
   Json::Object members = job.to_json().members();
-  members.emplace_back("history", context.monitor.history(job.name));
+  members.emplace_back("history", context.monitor.samples_of(job.name));
   if (job.state == state::JobState::removed) return members;
   members.emplace_back("rhythm", rhythm_of(job.standing.settings));
   members.emplace_back("stale", job.state != state::JobState::stopped && health::is_stale(job, now()));

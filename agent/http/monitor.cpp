@@ -21,7 +21,7 @@ void Monitor::sample(const std::vector<state::JobReport>& jobs) {
   }
 }
 
-Json Monitor::history(const std::string& job) {
+Json Monitor::samples_of(const std::string& job) {
   const std::lock_guard lock(mutex_);
   const std::deque<Json>& samples = samples_[job];
   return Json::Array(samples.begin(), samples.end());

@@ -18,7 +18,7 @@ class Monitor {
   // The jobs are all that the service runs.
   void sample(const std::vector<state::JobReport>& jobs);
   // [[milliseconds since 1970, events so far, seconds of lag], ...], oldest first.
-  Json history(const std::string& job);
+  Json samples_of(const std::string& job);
 
  private:
   std::mutex mutex_;

@@ -61,7 +61,7 @@ EventId submit(state::JobStore& store, const JobConfig& job, const Submission& s
                   submission.source == EventSource::manual ? Arrival::Step::log : Arrival::Step::conditions};
   if (!job.tables.empty()) drop_columns_from_text(arrival.event.row, job.tables.front().excluded_columns);
   return take_in(store, job, time, {arrival},
-                 {.idempotency_key = submission.idempotency_key, .must_last = true})
+                 {.idempotency_key = submission.idempotency_key, .durable = true})
       ->first_id;
 }
 

@@ -32,7 +32,7 @@ struct PollProgress {
 // What a job's polls tell the main loop, which saves it for all jobs at once. It outlasts reloads.
 class JobRecord {
  public:
-  explicit JobRecord(state::Health health) : health_(std::move(health)), excused_at_(health_.excused_at) {}
+  explicit JobRecord(state::Health health) : health_(std::move(health)), grace_began_(health_.grace_began) {}
 
   state::Health health() const {
     const std::lock_guard lock(mutex_);
@@ -51,13 +51,13 @@ class JobRecord {
   std::optional<state::Health> take_unsaved(Duration patience) {
     const std::lock_guard lock(mutex_);
     // A shorter poll ends soon enough to speak for itself.
-    if (progress_ && since(std::max(progress_->began, excuse_renewed_)) >= std::chrono::seconds(1))
-      renew_excuse();
+    if (progress_ && since(std::max(progress_->began, grace_noted_)) >= std::chrono::seconds(1))
+      note_grace_period();
     if (!unsaved_ && !(has_new_times_ && since(saved_) >= patience)) return std::nullopt;
     unsaved_ = has_new_times_ = false;
     saved_ = Stopwatch::now();
     state::Health health = health_;
-    health.excused_at = excused_at_;
+    health.grace_began = grace_began_;
     if (timer_error_ && health.state == state::JobState::ok) {
       health.state = state::JobState::failing;
       health.set_error(timer_error_->reason());
@@ -71,9 +71,9 @@ class JobRecord {
     unsaved_ = true;
   }
   // The time for the next poll starts anew.
-  void excuse() {
+  void restart_grace_period() {
     const std::lock_guard lock(mutex_);
-    renew_excuse();
+    note_grace_period();
   }
   // A job whose due timers cannot move on is failing, however well its polls go.
   void set_timer_error(std::optional<Error> failure) {
@@ -89,7 +89,7 @@ class JobRecord {
   void set_progress(std::optional<PollProgress> progress) {
     const std::lock_guard lock(mutex_);
     // A backfill that outruns its sinks keeps waiting for room, and finishes no poll until its end.
-    if (progress && progress->rows > 0 && health_.state == state::JobState::waiting) renew_excuse();
+    if (progress && progress->rows > 0 && health_.state == state::JobState::waiting) note_grace_period();
     progress_ = std::move(progress);
   }
 
@@ -98,16 +98,16 @@ class JobRecord {
   bool has_caught_up = false;  // What the schedule knew, for the one after a reload.
 
  private:
-  void renew_excuse() {
-    excused_at_ = now();
-    excuse_renewed_ = Stopwatch::now();
+  void note_grace_period() {
+    grace_began_ = now();
+    grace_noted_ = Stopwatch::now();
     unsaved_ = true;
   }
 
   mutable std::mutex mutex_;
   state::Health health_;
-  std::optional<Time> excused_at_;  // It is kept apart, since a poll replaces the whole of `health_`.
-  Stopwatch::time_point excuse_renewed_;
+  std::optional<Time> grace_began_;  // It is kept apart, since a poll replaces the whole of `health_`.
+  Stopwatch::time_point grace_noted_;
   bool unsaved_ = false;
   bool has_new_times_ = false;
   Stopwatch::time_point saved_;

@@ -62,9 +62,9 @@ void Agent::run_taken_jobs(const state::SavedJobs& saved, bool restarts_all) {
       const state::SavedJob& row = *taken.at(job.get());
       const Job before = earlier.contains(row.id) ? earlier[row.id] : Job();
       const auto record = before.record ? before.record : std::make_shared<JobRecord>(row.health);
-      // A reload excuses no job that was running, and each `run --once` goes on from the one before.
+      // A reload gives no grace period to a job that was running, and each `run --once` goes on from the one before.
       const bool was_running = before.record && before.config->enabled && before.saved.paused == row.paused;
-      if (options_.once ? !row.health.excused_at : !was_running) record->excuse();
+      if (options_.once ? !row.health.grace_began : !was_running) record->restart_grace_period();
       if (sharing_ != nullptr && !before.record) note_last_sends(row, first_poll);
       launch(jobs_[row.id] = {job, row, record}, first_poll.steady);
     }
@@ -215,7 +215,7 @@ void Agent::notice_commands() {
         rows.at(id).command_revision == job.saved.command_revision)
       continue;
     if (const auto saved = store_.find_job(rows.at(id).name)) job.record->set_health(saved->health);
-    job.record->excuse();
+    job.record->restart_grace_period();
   }
 
   bool relaunched = false;
@@ -227,7 +227,7 @@ void Agent::notice_commands() {
       continue;
     }
     relaunched = true;
-    if (before.paused) job.record->excuse();
+    if (before.paused) job.record->restart_grace_period();
     halt(job);
     launch(job, Stopwatch::now());
     if (job.config->enabled && job.saved.paused != before.paused)

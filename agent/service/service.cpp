@@ -47,7 +47,7 @@ Service::Service(std::shared_ptr<const Config> config, Agent::Options options, s
 
 bool Service::run() {
   agent_.apply(config_);
-  // The first probe must already find the jobs excused.
+  // The first probe must already find the jobs in their grace period.
   if (server_) keep_house();
   if (const std::optional<ListenAddress>& listen = config_->listen; listen && server_) {
     server_->start();

@@ -34,7 +34,7 @@ struct Health {
   std::optional<Time> oldest_since;        // Of the oldest open transaction.
   std::optional<std::int64_t> oldest_pid;  // Nothing if that transaction is prepared.
   // No poll is overdue from before this: the job was started or resumed then, or a long poll was advancing.
-  std::optional<Time> excused_at;
+  std::optional<Time> grace_began;
   std::optional<Time> state_since;  // The store keeps this by itself.
   OutsideWords error_in_full;       // Only `status` and the full token show it.
 

@@ -5,7 +5,7 @@
 
 #include "agent/state/own_writes.hpp"
 #include "agent/state/sink_store.hpp"
-#include "agent/state/tenure.hpp"
+#include "agent/state/lease.hpp"
 #include "cursor/catalog/table_spec.hpp"
 #include "cursor/source.hpp"
 #include "cursor/stored/cursor_store.hpp"
@@ -74,7 +74,7 @@ struct Append {
   std::optional<std::string> episodes;  // Of a job of alerts. The store does not look into it.
   // With a key that an earlier append had, nothing is saved and `first_id` is that one's.
   std::optional<std::string> idempotency_key;
-  bool must_last = false;  // It has to survive a power cut as soon as append() returns.
+  bool durable = false;  // It has to survive a power cut as soon as append() returns.
 };
 
 struct Appended {
@@ -85,7 +85,7 @@ struct Appended {
 
 struct MatchedTable {
   std::int64_t id = 0;
-  bool came_later = false;  // A pattern had been listed without it, so none of its rows is history.
+  bool came_later = false;  // A pattern had been listed without it, so it is read from its first row.
 };
 
 struct SavedListing {
@@ -98,7 +98,7 @@ enum class Room { enough, disk_nearly_full, backlog_full };
 // The state of one job. See store.hpp for what holds for every operation.
 class JobStore {
  public:
-  JobStore(Engine& state, std::int64_t job, std::shared_ptr<const Tenure> tenure);
+  JobStore(Engine& state, std::int64_t job, std::shared_ptr<const Lease> lease);
 
   // These two do no work, and must not outlive the job's store.
   std::unique_ptr<CursorStore> open_table(std::int64_t table);
@@ -113,7 +113,7 @@ class JobStore {
   std::optional<std::int64_t> table_id(const std::string& name);
 
   // False, for good, once the lease of its owner may have run out. This asks no server.
-  bool is_held() const { return !tenure_ || tenure_->holds(); }
+  bool is_held() const { return !lease_ || lease_->holds(); }
   JobRow row();
   // As last appended; empty before that.
   std::string episodes();
@@ -147,7 +147,7 @@ class JobStore {
 
   Engine& state_;
   const std::int64_t job_;
-  const std::shared_ptr<const Tenure> tenure_;  // Null for a guest.
+  const std::shared_ptr<const Lease> lease_;  // Null for a guest.
   const std::uint64_t id_salt_;
   std::atomic<std::int64_t> synced_end_ = 0;   // The log before this position is known to be on disk.
   std::atomic<std::int64_t> last_growth_ = 0;  // Of the file by a page of a poll, as a guess at the next.

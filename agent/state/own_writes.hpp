@@ -11,7 +11,7 @@ namespace rowcall::state {
 // A transaction of the agent's own, as it concerns one table of one job.
 struct OwnWrite {
   std::int64_t xid = 0;  // With its epoch; a row's xmin is the low 32 bits.
-  std::string era;       // The history of the server in which that id means this transaction.
+  std::string era;       // The stretch of the server's life in which that id means this transaction.
   std::vector<std::string> chain;
   bool complete = false;  // Each row that it wrote and that has no WrittenRow is a new one.
 };

@@ -111,7 +111,7 @@ class Ownership {
     return std::make_unique<Guard>();
   }
   // The one under which it has last taken jobs.
-  std::shared_ptr<const Tenure> tenure();
+  std::shared_ptr<const Lease> lease();
 
   void save_health(const std::map<std::int64_t, Health>& by_job);
   void save_broken_rules(const std::map<std::int64_t, std::vector<std::string>>& by_sink);
@@ -122,17 +122,17 @@ class Ownership {
   void shorten_waits(Duration step);
 
  protected:
-  Ownership(Engine& state, std::shared_ptr<const Tenure> tenure)
-      : state_(state), tenure_(std::move(tenure)) {}
-  void set_tenure(std::shared_ptr<const Tenure> tenure);
+  Ownership(Engine& state, std::shared_ptr<const Lease> lease)
+      : state_(state), lease_(std::move(lease)) {}
+  void set_lease(std::shared_ptr<const Lease> lease);
 
   Engine& state_;
   bool runs_once_ = false;
 
  private:
   std::optional<std::pair<std::int64_t, RefusedReload>> saved_refusal_;  // With the token.
-  std::mutex tenure_mutex_;
-  std::shared_ptr<const Tenure> tenure_;
+  std::mutex lease_mutex_;
+  std::shared_ptr<const Lease> lease_;
 };
 
 }  // namespace rowcall::state

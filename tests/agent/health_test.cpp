@@ -38,10 +38,10 @@ struct Diagnosed {
   }
 };
 
-TEST_CASE_FIXTURE(Diagnosed, "a poll is stale three intervals after it was due, unless it is excused") {
+TEST_CASE_FIXTURE(Diagnosed, "a poll is stale three intervals after it was due, unless its grace period began later") {
   CHECK(kinds(4min).empty());
   CHECK(kinds(4min + 1ms) == Texts{"polls_stale"});
-  job.health.excused_at = dawn.wall + 1h;
+  job.health.grace_began = dawn.wall + 1h;
   CHECK(kinds(1h + 3min).empty());
   CHECK(health::is_unproven(job, dawn.wall + 1h));
   CHECK(kinds(1h + 4min) == Texts{"polls_stale"});
@@ -55,7 +55,7 @@ TEST_CASE_FIXTURE(Diagnosed, "a job owes its first poll once an agent has starte
   job.standing.runner = state::Runner::none_yet;
   CHECK(kinds(24h) == Texts{"never_started"});
   job.standing.runner = state::Runner::present;
-  job.health.excused_at = dawn.wall;
+  job.health.grace_began = dawn.wall;
   CHECK(kinds(24h) == Texts{"polls_stale"});
 }
 
@@ -267,7 +267,7 @@ TEST_CASE_FIXTURE(Alerted, "blips do not add up, unless the job is never well fo
 TEST_CASE_FIXTURE(Alerted, "a problem counts from when it began, but not from before the job's start") {
   add(Kind::polls_failing).problems[0].since = time - 1h;
   add(Kind::polls_failing).problems[0].since = time - 1h;
-  jobs[1].health.excused_at = time - 1s;
+  jobs[1].health.grace_began = time - 1s;
   CHECK(look() == Texts{"j1 unwell"});
 }
 

@@ -5,7 +5,7 @@
 
 #include "agent/state/shares.hpp"
 #include "agent/state/sql/dialect.hpp"
-#include "agent/state/tenure.hpp"
+#include "agent/state/lease.hpp"
 
 namespace rowcall::state {
 namespace {
@@ -62,13 +62,13 @@ TEST_CASE("agents that each follow the plan, in any order, come to rest with eve
   }
 }
 
-TEST_CASE("a tenure that has lapsed never holds again") {
+TEST_CASE("a lease that has lapsed never holds again") {
   const auto later = Stopwatch::now() + std::chrono::hours(1);
-  Tenure tenure(later);
-  CHECK(tenure.holds());
-  tenure.end();
-  tenure.extend(later);
-  CHECK_FALSE(tenure.holds());
+  Lease lease(later);
+  CHECK(lease.holds());
+  lease.end();
+  lease.extend(later);
+  CHECK_FALSE(lease.holds());
 }
 
 TEST_CASE("one statement gives each engine's spelling, with the same numbers for its values") {

@@ -16,7 +16,7 @@ using namespace std::chrono_literals;
 
 constexpr Duration renewal_interval = 1s;
 constexpr Duration lease_time = 6s;
-constexpr Duration tenure_time = lease_time - 1s;
+constexpr Duration lease_time_for_agent = lease_time - 1s;
 
 // A server that has gone silent must leave time to find another.
 StateSchema with_short_timeout(StateSchema schema) {
@@ -36,19 +36,19 @@ LeaseKeeper::~LeaseKeeper() {
   thread_.request_stop();
   const Heartbeat::BoundedWait for_a_renewal;
   thread_.join();
-  if (!tenure_->holds()) return;
-  tenure_->end();
+  if (!lease_->holds()) return;
+  lease_->end();
   try {
-    own_.execute("DELETE FROM agents WHERE token = ?", tenure_->token());
+    own_.execute("DELETE FROM agents WHERE token = ?", lease_->token());
   } catch (const Failure& failure) {
     // The lease runs out by itself.
     log::write(log::Level::debug, {}, failure.what());
   }
 }
 
-std::shared_ptr<const Tenure> LeaseKeeper::tenure() {
+std::shared_ptr<const Lease> LeaseKeeper::lease() {
   const std::lock_guard lock(mutex_);
-  return tenure_;
+  return lease_;
 }
 
 void LeaseKeeper::keep(const std::stop_token& stop) {
@@ -57,34 +57,34 @@ void LeaseKeeper::keep(const std::stop_token& stop) {
   for (auto next = Stopwatch::now() + renewal_interval; sleep_until(next, stop);) {
     next = Stopwatch::now() + renewal_interval;
     try {
-      if (tenure_->holds()) renew();
-      if (tenure_->holds()) continue;
+      if (lease_->holds()) renew();
+      if (lease_->holds()) continue;
       // Its connections may hang, or lead to a server that has been replaced.
       if (!engine_.is_suspended()) engine_.suspend(lapsed);
       join();
     } catch (const std::exception& failure) {
-      if (!tenure_->holds()) engine_.suspend(Unavailable(failure.what(), hint_of(failure)));
+      if (!lease_->holds()) engine_.suspend(Unavailable(failure.what(), hint_of(failure)));
     }
   }
 }
 
 void LeaseKeeper::join() {
-  const std::int64_t lapsed_token = tenure_ ? tenure_->token() : 0;
+  const std::int64_t lapsed_token = lease_ ? lease_->token() : 0;
   // Another release may have migrated the schema while this agent had no lease.
   require_known_format(own_);
   end_stalls(lapsed_token);
   drop_dead_agents(lapsed_token);
-  auto tenure = std::make_shared<Tenure>(Stopwatch::now() + tenure_time);
-  own_.resume(tenure);
+  auto lease = std::make_shared<Lease>(Stopwatch::now() + lease_time_for_agent);
+  own_.resume(lease);
   own_.execute(
       "INSERT INTO agents (token, name, version, session_name, once, since, expires, format) "
       "VALUES (?, ?, ?, ?, ?, clock_timestamp(), clock_timestamp() + ? * interval '1 ms', "
       "(SELECT number FROM state_format WHERE number = ?)) ON CONFLICT DO NOTHING",
-      tenure->token(), agent_name(), version(), Postgres::transaction_name(tenure->token()), runs_once_,
+      lease->token(), agent_name(), version(), Postgres::transaction_name(lease->token()), runs_once_,
       lease_time, present_format);
-  engine_.resume(tenure);
+  engine_.resume(lease);
   const std::lock_guard lock(mutex_);
-  tenure_ = std::move(tenure);
+  lease_ = std::move(lease);
 }
 
 void LeaseKeeper::renew() {
@@ -93,9 +93,9 @@ void LeaseKeeper::renew() {
       "UPDATE agents SET expires = clock_timestamp() + ? * interval '1 ms' WHERE token = ? AND expires > "
       "clock_timestamp() "
       "RETURNING EXISTS (SELECT FROM agents WHERE expires <= clock_timestamp())",
-      lease_time, tenure_->token());
-  if (!sees_dead) return tenure_->end();
-  tenure_->extend(asked + tenure_time);
+      lease_time, lease_->token());
+  if (!sees_dead) return lease_->end();
+  lease_->extend(asked + lease_time_for_agent);
   end_stalls(0);
   if (*sees_dead != 0) drop_dead_agents(0);
 }

@@ -98,7 +98,7 @@ class Postgres::Session {
          std::vector<unsigned>(4, BinaryStatement::text_type),
          {schema.schema.quoted() + ", pg_temp", std::to_string(schema.database.timeout.count()),
           std::to_string((mode == Mode::read ? patience_with_readers : patience_with_writers).count()),
-          transaction_name(tenure ? tenure->token() : 0)}});
+          transaction_name(lease ? lease->token() : 0)}});
   }
   Session(const Session&) = delete;
   ~Session() {
@@ -143,7 +143,7 @@ class Postgres::Session {
 
   const Mode mode;
   int cursors = 0;
-  std::shared_ptr<Tenure> tenure;  // The agent's, when the transaction began.
+  std::shared_ptr<Lease> lease;  // The agent's, when the transaction began.
 
  private:
   // A plain copy would share its text between threads, by a count that ThreadSanitizer cannot see.
@@ -160,7 +160,7 @@ class Postgres::Session {
           fmt::format("cannot use the state in {}: all connections to it are waiting", engine_.location()),
           "nothing is lost meanwhile");
     }
-    tenure = engine_.tenure_;
+    lease = engine_.lease_;
     throw_if_suspended();
     if (engine_.idle_.empty()) engine_.idle_.emplace_front(engine_.schema_.database);
     slot_ = engine_.idle_.begin();
@@ -306,11 +306,11 @@ void Postgres::begin(Mode mode, Scope scope) {
   if (scope.kind != one_job || mode == Mode::command) session->send();
 }
 
-void Postgres::commit(bool must_last) {
+void Postgres::commit(bool durable) {
   const auto session = own_session();
   if (session->mode == Mode::command) execute("UPDATE changes SET commands = commands + 1");
   // Every setting below `on` answers before a synchronous standby has the commit on its disk.
-  execute(must_last || session->mode == Mode::command
+  execute(durable || session->mode == Mode::command
               ? "SELECT set_config('synchronous_commit', 'on', true) "
                 "WHERE current_setting('synchronous_commit') <> 'remote_apply'"
               : "SET LOCAL synchronous_commit = off");
@@ -320,7 +320,7 @@ void Postgres::commit(bool must_last) {
   } catch (const Unavailable&) {
     // The commit may have worked, or may yet. So the agent forgets all that it has in memory. It takes its
     // jobs again under a lock that waits for this transaction.
-    if (session->tenure) session->tenure->end();
+    if (session->lease) session->lease->end();
     throw;
   }
 }
@@ -349,9 +349,9 @@ bool Postgres::is_suspended() {
   return suspension_.has_value();
 }
 
-void Postgres::resume(std::shared_ptr<Tenure> tenure) {
+void Postgres::resume(std::shared_ptr<Lease> lease) {
   const std::lock_guard lock(mutex_);
-  tenure_ = std::move(tenure);
+  lease_ = std::move(lease);
   suspension_.reset();
 }
 

@@ -8,7 +8,7 @@
 
 #include "agent/config/config.hpp"
 #include "agent/state/sql/engine.hpp"
-#include "agent/state/tenure.hpp"
+#include "agent/state/lease.hpp"
 
 namespace rowcall::state {
 
@@ -38,8 +38,8 @@ class Postgres : public Engine {
 
   // Until resume(), every statement throws this at once, also those that are under way.
   void suspend(const Unavailable& reason);
-  // From now on, transactions are named after this tenure, and a commit whose outcome is unknown ends it.
-  void resume(std::shared_ptr<Tenure> tenure);
+  // From now on, transactions are named after this lease, and a commit whose outcome is unknown ends it.
+  void resume(std::shared_ptr<Lease> lease);
   bool is_suspended();
 
  private:
@@ -49,7 +49,7 @@ class Postgres : public Engine {
   class Cursor;
 
   void begin(Mode mode, Scope scope) override;
-  void commit(bool must_last) override;
+  void commit(bool durable) override;
   void end() noexcept override;
   // Null if this thread has no transaction.
   std::shared_ptr<Session> own_session();
@@ -60,7 +60,7 @@ class Postgres : public Engine {
   std::list<Slot> idle_;  // The most recently used first.
   std::list<Slot> lent_;
   std::optional<Unavailable> suspension_;
-  std::shared_ptr<Tenure> tenure_;
+  std::shared_ptr<Lease> lease_;
   std::map<std::thread::id, std::shared_ptr<Session>> sessions_;
 };
 

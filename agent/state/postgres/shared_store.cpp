@@ -62,7 +62,7 @@ std::optional<SavedJobs> SharedStore::share_jobs() {
                           [&](const auto& job) { return !roster.jobs.contains(job.first); })) {
     // `rename` or `forget` has taken a job's state away.
     saved = settle(enrolment_, Occasion::new_lease);
-  } else if (share_of(enrolment_, roster, tenure()->token(), Occasion::others_changed) != share_) {
+  } else if (share_of(enrolment_, roster, lease()->token(), Occasion::others_changed) != share_) {
     saved = settle(enrolment_, Occasion::others_changed);
   } else {
     note_owners(roster, Occasion::others_changed);
@@ -117,9 +117,9 @@ SharedStore::Share SharedStore::share_of(const Enrolment& enrolment, const Roste
 
 SavedJobs SharedStore::settle(Enrolment enrolment, Occasion occasion) {
   Transaction transaction(state_, Transaction::Mode::command);
-  const auto tenure = occasion == Occasion::others_changed ? this->tenure() : keeper_.value().tenure();
-  const std::int64_t token = tenure->token();
-  if (!tenure->holds() || !state_.integer("SELECT 1 FROM agents WHERE token = ?", token))
+  const auto lease = occasion == Occasion::others_changed ? this->lease() : keeper_.value().lease();
+  const std::int64_t token = lease->token();
+  if (!lease->holds() || !state_.integer("SELECT 1 FROM agents WHERE token = ?", token))
     throw Unavailable("this agent's lease in " + location() + " has run out", "it takes a new one by itself");
   if (enrolment.config.jobs != enrolment_.config.jobs) refuse_former_names(state_, enrolment.config);
   if (occasion != Occasion::others_changed) enrol(enrolment, token);
@@ -151,8 +151,8 @@ SavedJobs SharedStore::settle(Enrolment enrolment, Occasion occasion) {
   }
   transaction.commit();
 
-  if (tenure != this->tenure()) enrolled_ = Stopwatch::now();
-  set_tenure(tenure);
+  if (lease != this->lease()) enrolled_ = Stopwatch::now();
+  set_lease(lease);
   enrolment_ = std::move(enrolment);
   share_ = std::move(share);
   note_owners(roster, occasion);
@@ -178,7 +178,7 @@ void SharedStore::note_owners(const Roster& roster, Occasion occasion) {
 }
 
 void SharedStore::release(const std::vector<std::int64_t>& jobs, bool is_stopping) {
-  const std::int64_t token = tenure()->token();
+  const std::int64_t token = lease()->token();
   Transaction transaction(state_, Transaction::Mode::command);
   if (is_stopping)
     state_.execute("UPDATE offers SET kind = ?1 WHERE agent = ?2 AND kind <> ?1", Offer::none, token);

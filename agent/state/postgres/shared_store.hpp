@@ -14,7 +14,7 @@ class SharedStore : public Store, private Ownership, private Sharing {
   // The schema is in the current format.
   explicit SharedStore(const std::shared_ptr<Postgres>& server)
       : Store(server),
-        Ownership(*server, std::make_shared<Tenure>(Stopwatch::time_point::min())),
+        Ownership(*server, std::make_shared<Lease>(Stopwatch::time_point::min())),
         server_(server) {}
 
   std::unique_ptr<Store> open_another() override { return std::make_unique<SharedStore>(server_); }
@@ -45,7 +45,7 @@ class SharedStore : public Store, private Ownership, private Sharing {
 
   enum class Occasion { new_config, new_lease, others_changed };
 
-  bool holds_lease() override { return tenure()->holds(); }
+  bool holds_lease() override { return lease()->holds(); }
   std::optional<SavedJobs> share_jobs() override;
   bool awaits_an_owner() const override { return !unproven_owners_.empty(); }
   void release(const std::vector<std::int64_t>& jobs, bool is_stopping) override;

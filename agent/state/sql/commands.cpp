@@ -206,7 +206,7 @@ bool Commands::set_paused(std::int64_t job, bool paused) {
       "UPDATE jobs SET paused = ?1, catching_up = 1, command_revision = command_revision + 1 "
       "WHERE id = ?2 AND paused <> ?1",
       paused, job);
-  if (changed > 0) state_.execute("UPDATE health SET excused_at = ? WHERE job = ?", now(), job);
+  if (changed > 0) state_.execute("UPDATE health SET grace_began = ? WHERE job = ?", now(), job);
   transaction.commit();
   return changed > 0;
 }
@@ -226,7 +226,7 @@ void Commands::end_reset(std::int64_t job) {
   Transaction transaction(state_, command, Scope::of_job(job));
   state_.execute(
       "UPDATE health SET state = 'ok', error = '', hint = '', caught_up_at = NULL, poll_time = 0, "
-      "oldest_pid = NULL, oldest_since = NULL, excused_at = ?1, state_since = ?1 "
+      "oldest_pid = NULL, oldest_since = NULL, grace_began = ?1, state_since = ?1 "
       "WHERE job = ?2 AND state = 'stopped'",
       now(), job);
   // A poll that was under way may have caught up with the old cursor.

@@ -181,7 +181,7 @@ class Engine {
 
   // If either of the first two throws, or once the transaction is no longer wanted, end() is called.
   virtual void begin(Mode mode, Scope scope) = 0;
-  virtual void commit(bool must_last) = 0;
+  virtual void commit(bool durable) = 0;
   // Rolls back what is not committed.
   virtual void end() noexcept = 0;
 
@@ -207,13 +207,13 @@ class Transaction {
     if (is_open_) engine_.end();
   }
 
-  // With `must_last`, the transaction survives a power cut once this returns.
-  void commit(bool must_last = false) {
-    engine_.commit(must_last);
+  // With `durable`, the transaction survives a power cut once this returns.
+  void commit(bool durable = false) {
+    engine_.commit(durable);
     is_open_ = false;
     engine_.end();
     // Unlike a command, this lets other jobs go on during a file's sync.
-    if (must_last) engine_.sync();
+    if (durable) engine_.sync();
   }
 
  private:

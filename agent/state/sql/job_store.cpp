@@ -62,15 +62,15 @@ void trim_log(Engine& state, std::int64_t job) {
                 job);
 }
 
-JobStore::JobStore(Engine& state, std::int64_t job, std::shared_ptr<const Tenure> tenure)
-    : state_(state), job_(job), tenure_(std::move(tenure)), id_salt_(id_salt_for(state)) {}
+JobStore::JobStore(Engine& state, std::int64_t job, std::shared_ptr<const Lease> lease)
+    : state_(state), job_(job), lease_(std::move(lease)), id_salt_(id_salt_for(state)) {}
 
 EventId JobStore::require_ownership() {
   if (!is_held()) throw Superseded();
   auto row = state_.query(
       "SELECT epoch, next_number FROM jobs WHERE id = ?1 AND (?2 IS NULL OR owner = ?2"
       "{| AND EXISTS (SELECT FROM agents WHERE token = ?2 AND expires > clock_timestamp())})",
-      job_, tenure_ ? std::optional(tenure_->token()) : std::nullopt);
+      job_, lease_ ? std::optional(lease_->token()) : std::nullopt);
   if (!row.next()) throw Superseded();
   return {row.integer(0) ^ id_salt_, row.integer(1)};
 }
@@ -140,11 +140,11 @@ std::optional<Appended> JobStore::append(Append step) {
   const std::int64_t log_end =
       state_.is_remote() ? 0 : *state_.integer("SELECT log_end FROM jobs WHERE id = ?", job_);
   if (is_of_poll) state_.disk().require_room(last_growth_ = state_.disk().size_of_state() - size_before);
-  if (!tenure_) state_.announce_events();
+  if (!lease_) state_.announce_events();
   // Syncing new events here spares the sinks the wait.
-  const bool must_last = appended.has_logged || step.must_last || (is_of_poll && step.checkpoint->is_durable);
-  transaction.commit(must_last);
-  if (must_last) synced_end_ = log_end;
+  const bool durable = appended.has_logged || step.durable || (is_of_poll && step.checkpoint->is_durable);
+  transaction.commit(durable);
+  if (durable) synced_end_ = log_end;
   return appended;
 }
 

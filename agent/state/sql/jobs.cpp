@@ -54,7 +54,7 @@ SavedJobs read_saved_jobs(Engine& state, std::int64_t first, std::int64_t last) 
       first, last);
   auto health = state.query(
       "SELECT job, state, error, hint, last_poll, caught_up_at, poll_time, oldest_since, oldest_pid, "
-      "excused_at, state_since FROM health WHERE job BETWEEN ? AND ?",
+      "grace_began, state_since FROM health WHERE job BETWEEN ? AND ?",
       first, last);
   SavedJobs saved;
   std::map<std::int64_t, SavedJob*> by_id;
@@ -98,7 +98,7 @@ std::map<std::int64_t, JobRow> Store::jobs() {
 }
 
 std::unique_ptr<JobStore> Store::open_job(std::int64_t job, Role role) {
-  return std::make_unique<JobStore>(*engine_, job, role == Role::owner ? ownership().tenure() : nullptr);
+  return std::make_unique<JobStore>(*engine_, job, role == Role::owner ? ownership().lease() : nullptr);
 }
 
 }  // namespace rowcall::state

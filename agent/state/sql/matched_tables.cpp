@@ -103,7 +103,7 @@ SavedListing JobStore::save_listing(std::span<const TableSpec> entries, std::spa
                                     entry.text()) > 0;
     }
   }
-  // If a power cut took the first listing, the tables that come after it would count as history.
+  // If a power cut took the first listing, the tables that come after it would have their rows skipped.
   transaction.commit(has_changed);
   return listing;
 }

@@ -27,6 +27,7 @@ CREATE {|UNLOGGED }TABLE agent_settings (
   refused_at   INTEGER,
   refusal      TEXT,
   refusal_hint TEXT);
+ALTER TABLE health RENAME COLUMN excused_at TO grace_began;
 {|ALTER TABLE agents ADD format bigint NOT NULL;}
 )";
 

@@ -3,37 +3,37 @@
 
 namespace rowcall::state {
 
-std::shared_ptr<const Tenure> Ownership::tenure() {
-  const std::lock_guard lock(tenure_mutex_);
-  return tenure_;
+std::shared_ptr<const Lease> Ownership::lease() {
+  const std::lock_guard lock(lease_mutex_);
+  return lease_;
 }
 
-void Ownership::set_tenure(std::shared_ptr<const Tenure> tenure) {
-  const std::lock_guard lock(tenure_mutex_);
-  tenure_ = std::move(tenure);
+void Ownership::set_lease(std::shared_ptr<const Lease> lease) {
+  const std::lock_guard lock(lease_mutex_);
+  lease_ = std::move(lease);
 }
 
 void Ownership::save_health(const std::map<std::int64_t, Health>& by_job) {
-  const std::int64_t token = tenure()->token();
+  const std::int64_t token = lease()->token();
   Transaction transaction(state_, no_job);
   for (const auto& [job, health] : by_job) {
     state_.execute(
         "INSERT INTO health SELECT id, ?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10 FROM jobs "
         "WHERE id = ?11 AND owner = ?12 ON CONFLICT (job) DO UPDATE SET state = ?1, error = ?2, hint = ?3, "
-        "last_poll = ?4, caught_up_at = ?5, poll_time = ?6, oldest_pid = ?7, oldest_since = ?8, excused_at = "
+        "last_poll = ?4, caught_up_at = ?5, poll_time = ?6, oldest_pid = ?7, oldest_since = ?8, grace_began = "
         "?9, "
         "state_since = coalesce(CASE health.state WHEN ?1 THEN health.state_since END, ?10)",
         name_of(health.state),
         health.state == JobState::failing ? Reason(health.error, health.error_in_full).saved()
                                           : redact(health.error),
         health.hint, health.last_poll, health.caught_up_at, health.poll_time, health.oldest_pid,
-        health.oldest_since, health.excused_at, now(), job, token);
+        health.oldest_since, health.grace_began, now(), job, token);
   }
   transaction.commit();
 }
 
 void Ownership::save_broken_rules(const std::map<std::int64_t, std::vector<std::string>>& by_sink) {
-  const std::int64_t token = tenure()->token();
+  const std::int64_t token = lease()->token();
   Transaction transaction(state_, no_job);
   for (const auto& [sink, faults] : by_sink) {
     Json::Array list;
@@ -48,7 +48,7 @@ void Ownership::save_broken_rules(const std::map<std::int64_t, std::vector<std::
 
 // A shared state forgets the refusal along with a lease that runs out, so it is saved under each token.
 void Ownership::keep_refused_reload(const std::optional<RefusedReload>& refused) {
-  const std::int64_t token = tenure()->token();
+  const std::int64_t token = lease()->token();
   const auto saving = refused ? std::optional(std::pair(token, *refused)) : std::nullopt;
   if (saving == saved_refusal_) return;
   Transaction transaction(state_, no_job);
@@ -63,7 +63,7 @@ void Ownership::keep_refused_reload(const std::optional<RefusedReload>& refused)
 void Ownership::shorten_waits(Duration step) {
   Transaction transaction(state_, all_jobs);
   for (const std::int64_t job :
-       state_.integers("SELECT id FROM jobs{| WHERE owner = ?}", tenure()->token())) {
+       state_.integers("SELECT id FROM jobs{| WHERE owner = ?}", lease()->token())) {
     state_.execute(
         "UPDATE runs SET due = due - ? WHERE due IS NOT NULL AND sink IN (SELECT id FROM sinks WHERE job = "
         "?)",

@@ -38,7 +38,7 @@ CREATE TABLE health (
   poll_time    INTEGER NOT NULL,
   oldest_pid   INTEGER,
   oldest_since INTEGER,
-  excused_at   INTEGER,  -- when its grace period last began
+  grace_began  INTEGER,
   state_since  INTEGER){| WITH (fillfactor = 40)};
 
 -- What the agent that last took a job was told about it.

@@ -200,7 +200,7 @@ void Sqlite::begin(Mode mode, Scope /*scope*/) {
   execute(mode == Mode::read ? "BEGIN" : "BEGIN IMMEDIATE");
 }
 
-void Sqlite::commit(bool /*must_last*/) {
+void Sqlite::commit(bool /*durable*/) {
   execute("COMMIT");
 }
 

@@ -53,7 +53,7 @@ class Sqlite : public Engine {
   class Statement;
 
   void begin(Mode mode, Scope scope) override;
-  void commit(bool must_last) override;
+  void commit(bool durable) override;
   void end() noexcept override;
   void refuse_if_abandoned() const;
   sqlite3_stmt* prepared(std::string_view sql);

@@ -10,8 +10,8 @@ SavedJobs FileStore::take_jobs(const Config& config, const std::vector<std::stri
   Transaction transaction(state_, Transaction::Mode::command);
   if (config.jobs != taken_config_) refuse_former_names(state_, config);
   const JobsById taken = add_jobs(state_, jobs_to_run(config, only));
-  register_as_owner(state_, taken, tenure()->token(), only.empty());
-  save_agent_settings(state_, tenure()->token(), config, runs_once_);
+  register_as_owner(state_, taken, lease()->token(), only.empty());
+  save_agent_settings(state_, lease()->token(), config, runs_once_);
   save_job_settings(state_, taken, config, runs_once_);
   set_history_limit(state_, config.history);
   for (const auto& [id, job] : read_jobs(state_)) {

@@ -9,7 +9,7 @@ namespace rowcall::state {
 class FileStore : public Store, private Ownership {
  public:
   explicit FileStore(const std::shared_ptr<File>& file)
-      : Store(file), Ownership(*file, std::make_shared<Tenure>()), file_(*file), connections_{file} {}
+      : Store(file), Ownership(*file, std::make_shared<Lease>()), file_(*file), connections_{file} {}
 
   std::unique_ptr<Store> open_another() override {
     return std::make_unique<FileStore>(connections_.emplace_back(File::open(file_.file())));

@@ -10,9 +10,9 @@ namespace rowcall::state {
 
 // One unbroken time in which an agent may own jobs. Their rows hold its token. Once it has lapsed it never
 // holds again, so work that has seen it lapse can safely give up. It is thread-safe.
-class Tenure {
+class Lease {
  public:
-  explicit Tenure(Stopwatch::time_point until = Stopwatch::time_point::max()) : until_(until) {}
+  explicit Lease(Stopwatch::time_point until = Stopwatch::time_point::max()) : until_(until) {}
 
   std::int64_t token() const { return token_; }
   bool holds() const {
