@@ -1,6 +1,6 @@
 #include "agent/delivery/entity_order.hpp"
 
-#include "agent/state/event_codec.hpp"
+#include "agent/state/codecs/event_codec.hpp"
 
 namespace rowcall {
 namespace {

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "agent/state/event_codec.hpp"
+#include "agent/state/codecs/event_codec.hpp"
 
 namespace rowcall {
 namespace {

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <utility>
 
-#include "agent/state/event_codec.hpp"
-#include "agent/state/history_codec.hpp"
+#include "agent/state/codecs/event_codec.hpp"
+#include "agent/state/codecs/history_codec.hpp"
 
 namespace rowcall {
 namespace {

@@ -6,7 +6,7 @@
 #include <string_view>
 #include <vector>
 
-#include "agent/state/report.hpp"
+#include "agent/state/reports/report.hpp"
 #include "core/event/event.hpp"
 
 // What an alert says.

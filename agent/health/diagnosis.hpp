@@ -3,7 +3,7 @@
 #include <optional>
 #include <vector>
 
-#include "agent/state/report.hpp"
+#include "agent/state/reports/report.hpp"
 
 // What "well" means, for `status`, `check`, the console, the metrics and the alerts. It is pure: all that it
 // knows is in the job's report, so every process on every host comes to the same result.

@@ -11,7 +11,7 @@
 #include <vector>
 
 #include "agent/health/alert.hpp"
-#include "agent/state/report.hpp"
+#include "agent/state/reports/report.hpp"
 
 namespace rowcall::health {
 

@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "agent/state/report.hpp"
+#include "agent/state/reports/report.hpp"
 
 namespace rowcall::http {
 

@@ -5,7 +5,7 @@
 
 #include "agent/loops/attribution.hpp"
 #include "agent/pipeline/conditions.hpp"
-#include "agent/state/event_codec.hpp"
+#include "agent/state/codecs/event_codec.hpp"
 
 namespace rowcall {
 namespace {

@@ -1,7 +1,7 @@
 #include "agent/pipeline/intake.hpp"
 
 #include "agent/pipeline/conditions.hpp"
-#include "agent/state/event_codec.hpp"
+#include "agent/state/codecs/event_codec.hpp"
 #include "core/event/row_diff.hpp"
 
 namespace rowcall {

@@ -62,7 +62,8 @@ void Agent::run_taken_jobs(const state::SavedJobs& saved, bool restarts_all) {
       const state::SavedJob& row = *taken.at(job.get());
       const Job before = earlier.contains(row.id) ? earlier[row.id] : Job();
       const auto record = before.record ? before.record : std::make_shared<JobRecord>(row.health);
-      // A reload gives no grace period to a job that was running, and each `run --once` goes on from the one before.
+      // A reload gives no grace period to a job that was running, and each `run --once` goes on from the one
+      // before.
       const bool was_running = before.record && before.config->enabled && before.saved.paused == row.paused;
       if (options_.once ? !row.health.grace_began : !was_running) record->restart_grace_period();
       if (sharing_ != nullptr && !before.record) note_last_sends(row, first_poll);

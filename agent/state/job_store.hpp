@@ -3,9 +3,9 @@
 #include <atomic>
 #include <memory>
 
+#include "agent/state/lease.hpp"
 #include "agent/state/own_writes.hpp"
 #include "agent/state/sink_store.hpp"
-#include "agent/state/lease.hpp"
 #include "cursor/catalog/table_spec.hpp"
 #include "cursor/source.hpp"
 #include "cursor/stored/cursor_store.hpp"

@@ -6,7 +6,7 @@
 
 #include "agent/config/config.hpp"
 #include "agent/state/job_store.hpp"
-#include "agent/state/report.hpp"
+#include "agent/state/reports/report.hpp"
 #include "core/handle.hpp"
 
 namespace rowcall::state {
@@ -122,8 +122,7 @@ class Ownership {
   void shorten_waits(Duration step);
 
  protected:
-  Ownership(Engine& state, std::shared_ptr<const Lease> lease)
-      : state_(state), lease_(std::move(lease)) {}
+  Ownership(Engine& state, std::shared_ptr<const Lease> lease) : state_(state), lease_(std::move(lease)) {}
   void set_lease(std::shared_ptr<const Lease> lease);
 
   Engine& state_;

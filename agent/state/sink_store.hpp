@@ -10,7 +10,7 @@
 #include <string>
 #include <vector>
 
-#include "agent/state/attempt.hpp"
+#include "agent/state/codecs/attempt.hpp"
 #include "agent/state/log_positions.hpp"
 #include "core/event/event.hpp"
 

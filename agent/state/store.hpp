@@ -2,7 +2,7 @@
 
 #include "agent/state/commands.hpp"
 #include "agent/state/errors.hpp"
-#include "agent/state/reports.hpp"
+#include "agent/state/reports/reports.hpp"
 #include "agent/state/upkeep.hpp"
 
 // The store is all that the rest of the agent knows of its state. Each operation of it and its parts is

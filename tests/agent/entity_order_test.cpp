@@ -2,7 +2,7 @@
 
 #include <doctest/doctest.h>
 
-#include "agent/state/event_codec.hpp"
+#include "agent/state/codecs/event_codec.hpp"
 #include "tests/agent/support.hpp"
 
 namespace rowcall::testing {

@@ -38,7 +38,8 @@ struct Diagnosed {
   }
 };
 
-TEST_CASE_FIXTURE(Diagnosed, "a poll is stale three intervals after it was due, unless its grace period began later") {
+TEST_CASE_FIXTURE(Diagnosed,
+                  "a poll is stale three intervals after it was due, unless its grace period began later") {
   CHECK(kinds(4min).empty());
   CHECK(kinds(4min + 1ms) == Texts{"polls_stale"});
   job.health.grace_began = dawn.wall + 1h;

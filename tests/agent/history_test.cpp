@@ -5,7 +5,7 @@
 #include <tuple>
 #include <utility>
 
-#include "agent/state/history_codec.hpp"
+#include "agent/state/codecs/history_codec.hpp"
 #include "agent/timing/due.hpp"
 #include "tests/agent/support.hpp"
 

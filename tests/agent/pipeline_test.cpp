@@ -2,7 +2,7 @@
 
 #include "agent/pipeline/arrivals.hpp"
 #include "agent/pipeline/intake.hpp"
-#include "agent/state/event_codec.hpp"
+#include "agent/state/codecs/event_codec.hpp"
 #include "tests/agent/support.hpp"
 
 namespace rowcall::testing {

@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <random>
 
-#include "agent/state/shares.hpp"
-#include "agent/state/sql/dialect.hpp"
 #include "agent/state/lease.hpp"
+#include "agent/state/postgres/shares.hpp"
+#include "agent/state/sql/dialect.hpp"
 
 namespace rowcall::state {
 namespace {

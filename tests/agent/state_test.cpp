@@ -3,8 +3,8 @@
 #include <random>
 #include <set>
 
+#include "agent/state/codecs/event_codec.hpp"
 #include "agent/state/errors.hpp"
-#include "agent/state/event_codec.hpp"
 #include "agent/state/log_positions.hpp"
 
 namespace rowcall::state {

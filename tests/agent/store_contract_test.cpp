@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "agent/state/event_codec.hpp"
+#include "agent/state/codecs/event_codec.hpp"
 #include "tests/agent/support.hpp"
 
 // What every back end of the store must do. Nothing here knows more than its interface.

@@ -2,8 +2,8 @@
 
 #include <thread>
 
-#include "agent/state/postgres/postgres.hpp"
 #include "agent/state/lease.hpp"
+#include "agent/state/postgres/postgres.hpp"
 #include "core/log.hpp"
 
 namespace rowcall::state {

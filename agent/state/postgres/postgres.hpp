@@ -7,8 +7,8 @@
 #include <thread>
 
 #include "agent/config/config.hpp"
-#include "agent/state/sql/engine.hpp"
 #include "agent/state/lease.hpp"
+#include "agent/state/sql/engine.hpp"
 
 namespace rowcall::state {
 

@@ -2,7 +2,7 @@
 
 #include <optional>
 
-#include "agent/state/shares.hpp"
+#include "agent/state/postgres/shares.hpp"
 #include "agent/state/sql/engine.hpp"
 
 namespace rowcall::state {

@@ -2,9 +2,9 @@
 
 #include <map>
 
-#include "agent/state/report.hpp"
+#include "agent/state/reports/report.hpp"
+#include "agent/state/reports/standing.hpp"
 #include "agent/state/sql/registration.hpp"
-#include "agent/state/standing.hpp"
 
 // What agents save of their configurations, so that every host judges the jobs alike. The caller holds a
 // transaction.

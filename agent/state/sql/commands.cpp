@@ -2,8 +2,8 @@
 
 #include <utility>
 
-#include "agent/state/event_codec.hpp"
-#include "agent/state/history_codec.hpp"
+#include "agent/state/codecs/event_codec.hpp"
+#include "agent/state/codecs/history_codec.hpp"
 #include "agent/state/sql/backend.hpp"
 #include "agent/state/sql/history.hpp"
 #include "agent/state/sql/registration.hpp"

@@ -2,7 +2,7 @@
 
 #include <map>
 
-#include "agent/state/row_block.hpp"
+#include "agent/state/codecs/row_block.hpp"
 #include "agent/state/sql/engine.hpp"
 
 namespace rowcall::state {

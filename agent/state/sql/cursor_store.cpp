@@ -3,7 +3,7 @@
 #include <limits>
 #include <unordered_set>
 
-#include "agent/state/event_codec.hpp"
+#include "agent/state/codecs/event_codec.hpp"
 
 namespace rowcall::state {
 

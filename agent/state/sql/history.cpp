@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "agent/state/compression.hpp"
-#include "agent/state/history_codec.hpp"
+#include "agent/state/codecs/compression.hpp"
+#include "agent/state/codecs/history_codec.hpp"
 #include "agent/state/sql/backend.hpp"
 
 namespace rowcall::state {

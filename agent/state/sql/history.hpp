@@ -4,7 +4,7 @@
 #include <span>
 #include <string_view>
 
-#include "agent/state/report.hpp"
+#include "agent/state/reports/report.hpp"
 #include "agent/state/sql/engine.hpp"
 
 // The finished runs in the state, encoded as in history_codec.hpp. A sink's latest few are in its own

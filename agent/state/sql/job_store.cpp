@@ -1,8 +1,8 @@
 #include <algorithm>
 #include <random>
 
-#include "agent/state/event_codec.hpp"
-#include "agent/state/history_codec.hpp"
+#include "agent/state/codecs/event_codec.hpp"
+#include "agent/state/codecs/history_codec.hpp"
 #include "agent/state/sql/backend.hpp"
 #include "agent/state/sql/cursor_store.hpp"
 

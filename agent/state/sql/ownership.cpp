@@ -20,7 +20,8 @@ void Ownership::save_health(const std::map<std::int64_t, Health>& by_job) {
     state_.execute(
         "INSERT INTO health SELECT id, ?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10 FROM jobs "
         "WHERE id = ?11 AND owner = ?12 ON CONFLICT (job) DO UPDATE SET state = ?1, error = ?2, hint = ?3, "
-        "last_poll = ?4, caught_up_at = ?5, poll_time = ?6, oldest_pid = ?7, oldest_since = ?8, grace_began = "
+        "last_poll = ?4, caught_up_at = ?5, poll_time = ?6, oldest_pid = ?7, oldest_since = ?8, grace_began "
+        "= "
         "?9, "
         "state_since = coalesce(CASE health.state WHEN ?1 THEN health.state_since END, ?10)",
         name_of(health.state),
@@ -62,8 +63,7 @@ void Ownership::keep_refused_reload(const std::optional<RefusedReload>& refused)
 // Other agents go by the clocks of their own hosts.
 void Ownership::shorten_waits(Duration step) {
   Transaction transaction(state_, all_jobs);
-  for (const std::int64_t job :
-       state_.integers("SELECT id FROM jobs{| WHERE owner = ?}", lease()->token())) {
+  for (const std::int64_t job : state_.integers("SELECT id FROM jobs{| WHERE owner = ?}", lease()->token())) {
     state_.execute(
         "UPDATE runs SET due = due - ? WHERE due IS NOT NULL AND sink IN (SELECT id FROM sinks WHERE job = "
         "?)",

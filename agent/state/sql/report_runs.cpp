@@ -1,10 +1,10 @@
 #include <algorithm>
 #include <iterator>
 
-#include "agent/state/event_codec.hpp"
-#include "agent/state/history_codec.hpp"
-#include "agent/state/run_matcher.hpp"
-#include "agent/state/run_selection.hpp"
+#include "agent/state/codecs/event_codec.hpp"
+#include "agent/state/codecs/history_codec.hpp"
+#include "agent/state/reports/run_matcher.hpp"
+#include "agent/state/reports/run_selection.hpp"
 #include "agent/state/sql/backend.hpp"
 #include "agent/state/sql/history.hpp"
 #include "agent/state/sql/steps.hpp"

@@ -1,7 +1,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "agent/state/event_codec.hpp"
+#include "agent/state/codecs/event_codec.hpp"
 #include "agent/state/sql/backend.hpp"
 #include "agent/state/sql/history.hpp"
 #include "agent/state/sql/steps.hpp"

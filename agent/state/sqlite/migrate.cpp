@@ -5,7 +5,7 @@
 #include <numeric>
 
 #include "agent/runtime/heartbeat.hpp"
-#include "agent/state/event_codec.hpp"
+#include "agent/state/codecs/event_codec.hpp"
 #include "agent/state/sql/copied_rows.hpp"
 #include "agent/state/sql/history.hpp"
 #include "agent/state/sql/schema.hpp"

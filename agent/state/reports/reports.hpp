@@ -1,7 +1,7 @@
 #pragma once
 
 #include "agent/config/config.hpp"
-#include "agent/state/report.hpp"
+#include "agent/state/reports/report.hpp"
 
 namespace rowcall::state {
 

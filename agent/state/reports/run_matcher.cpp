@@ -1,4 +1,4 @@
-#include "agent/state/run_matcher.hpp"
+#include "agent/state/reports/run_matcher.hpp"
 
 #include <algorithm>
 

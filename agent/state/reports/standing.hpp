@@ -4,7 +4,7 @@
 #include <optional>
 #include <string>
 
-#include "agent/state/health_settings.hpp"
+#include "agent/state/codecs/health_settings.hpp"
 
 // Whether a job is meant to run, by which settings, and whether anyone runs it. Hosts that share a state may
 // be configured differently, and a running agent may not have reloaded its files, so the answer comes from

@@ -4,7 +4,7 @@
 #include <optional>
 #include <vector>
 
-#include "agent/state/report.hpp"
+#include "agent/state/reports/report.hpp"
 
 namespace rowcall::state {
 

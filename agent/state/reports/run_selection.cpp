@@ -1,4 +1,4 @@
-#include "agent/state/run_selection.hpp"
+#include "agent/state/reports/run_selection.hpp"
 
 #include <fmt/core.h>
 

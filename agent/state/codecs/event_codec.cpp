@@ -1,10 +1,10 @@
-#include "agent/state/event_codec.hpp"
+#include "agent/state/codecs/event_codec.hpp"
 
 #include <endian.h>
 
 #include <cstring>
 
-#include "agent/state/varint.hpp"
+#include "agent/state/codecs/varint.hpp"
 
 namespace rowcall::state {
 namespace {

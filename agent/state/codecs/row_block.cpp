@@ -1,9 +1,9 @@
-#include "agent/state/row_block.hpp"
+#include "agent/state/codecs/row_block.hpp"
 
 #include <algorithm>
 
+#include "agent/state/codecs/event_codec.hpp"
 #include "agent/state/errors.hpp"
-#include "agent/state/event_codec.hpp"
 
 namespace rowcall::state {
 namespace {

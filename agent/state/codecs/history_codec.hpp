@@ -5,7 +5,7 @@
 #include <string>
 #include <string_view>
 
-#include "agent/state/run_view.hpp"
+#include "agent/state/codecs/run_view.hpp"
 #include "agent/state/sink_store.hpp"
 
 // How finished runs are saved: many in one text, each as flags, the fields that differ from the run before

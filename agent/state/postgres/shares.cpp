@@ -1,4 +1,4 @@
-#include "agent/state/shares.hpp"
+#include "agent/state/postgres/shares.hpp"
 
 #include <algorithm>
 #include <vector>

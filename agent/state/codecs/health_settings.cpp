@@ -1,4 +1,4 @@
-#include "agent/state/health_settings.hpp"
+#include "agent/state/codecs/health_settings.hpp"
 
 #include <algorithm>
 

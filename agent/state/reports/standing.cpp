@@ -1,4 +1,4 @@
-#include "agent/state/standing.hpp"
+#include "agent/state/reports/standing.hpp"
 
 #include "agent/state/store.hpp"
 

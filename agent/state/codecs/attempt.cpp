@@ -1,9 +1,9 @@
-#include "agent/state/attempt.hpp"
+#include "agent/state/codecs/attempt.hpp"
 
 #include <fmt/core.h>
 #include <array>
 
-#include "agent/state/varint.hpp"
+#include "agent/state/codecs/varint.hpp"
 
 namespace rowcall::state {
 namespace {

@@ -7,7 +7,7 @@
 #include <string_view>
 #include <vector>
 
-#include "agent/state/compression.hpp"
+#include "agent/state/codecs/compression.hpp"
 #include "cursor/stored/cursor_store.hpp"
 
 // How the rows of a copy are saved: a few neighbours together, compressed. These bytes, and the order of

@@ -1,4 +1,4 @@
-#include "agent/state/report.hpp"
+#include "agent/state/reports/report.hpp"
 
 #include <algorithm>
 #include <array>

@@ -1,4 +1,4 @@
-#include "agent/state/compression.hpp"
+#include "agent/state/codecs/compression.hpp"
 
 #include <zstd.h>
 

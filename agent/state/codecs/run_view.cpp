@@ -1,4 +1,4 @@
-#include "agent/state/run_view.hpp"
+#include "agent/state/codecs/run_view.hpp"
 
 #include <array>
 

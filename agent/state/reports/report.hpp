@@ -7,10 +7,10 @@
 #include <string_view>
 #include <vector>
 
-#include "agent/state/attempt.hpp"
+#include "agent/state/codecs/attempt.hpp"
 #include "agent/state/health.hpp"
+#include "agent/state/reports/standing.hpp"
 #include "agent/state/sink_store.hpp"
-#include "agent/state/standing.hpp"
 #include "core/event/json.hpp"
 #include "cursor/source.hpp"
 

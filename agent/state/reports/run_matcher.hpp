@@ -4,8 +4,8 @@
 #include <string>
 #include <string_view>
 
-#include "agent/state/report.hpp"
-#include "agent/state/run_view.hpp"
+#include "agent/state/codecs/run_view.hpp"
+#include "agent/state/reports/report.hpp"
 
 namespace rowcall::state {
 

@@ -1,9 +1,9 @@
-#include "agent/state/history_codec.hpp"
+#include "agent/state/codecs/history_codec.hpp"
 
 #include <algorithm>
 #include <charconv>
 
-#include "agent/state/varint.hpp"
+#include "agent/state/codecs/varint.hpp"
 
 namespace rowcall::state {
 namespace {
