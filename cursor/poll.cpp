@@ -72,7 +72,7 @@ Generator<Finds> Poll::begin(const Activity& activity, std::optional<Start> star
     Finds dropped{.edit = {.forget_copy = true}};
     co_yield dropped;
   }
-  Finds first;
+  Finds first{.is_first = true};
   if (start) {
     first.edit = set_start(table_, progress_, *start, seen_.maximum.value);
     progress_.sweep.snapshot = snapshot_;

@@ -158,6 +158,7 @@ Generator<Batch> Poller::batches_of(Generator<Finds>& work, const PollRequest& r
     batch.rows_read =
         std::max({std::ssize(batch.changes), std::ssize(finds->edit.put_rows), finds->rows_listed});
     batch.starts_watching = finds->starts_watching;
+    batch.is_first = finds->is_first;
     if (request.budget)
       request.budget = std::max<std::int64_t>(0, *request.budget - std::ssize(batch.changes));
     if (finds->then != Finds::Then::may_stop_unsaved) {

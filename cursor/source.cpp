@@ -64,6 +64,8 @@ class PollingSource final : public Source {
         // Since the table was described, it may have been dropped, lost a column, or come to refuse xmin.
         if (is_retry || !failure.is(missing_column, missing_table, bad_column_reference))
           throw failure.with_hint(hint_for(failure));
+      } catch (const PutOff&) {
+        throw;
       } catch (const Error&) {
         poller_.forget_shape();
         throw;

@@ -23,12 +23,23 @@ class ServerBehind : public Error {
   using Error::Error;
 };
 
+// A read must wait, and is made again after `pause` at the latest. Nothing is lost meanwhile.
+class PutOff : public Error {
+ public:
+  PutOff(Error why, Duration longest, std::optional<Duration> time_locked = std::nullopt)
+      : Error(std::move(why)), pause(longest), locked_for(time_locked) {}
+
+  Duration pause;
+  std::optional<Duration> locked_for;  // Without this, nothing is wrong: it only waits for its turn.
+};
+
 // The caller commits the changes and the checkpoint together, before it asks for the next batch.
 struct Batch {
   std::vector<Change> changes;
   std::optional<Checkpoint> checkpoint;  // This is absent only if there are no changes and nothing to save.
   std::int64_t rows_read = 0;            // This counts those that fire nothing too.
   bool starts_watching = false;          // Every change that is committed after this batch is found.
+  bool is_first = false;                 // It saves where the table starts.
   bool may_stop = false;                 // The caller may end the poll once it has committed this batch.
 };
 
@@ -62,7 +73,7 @@ struct PollRequest {
   bool sweeps_between_polls = false;  // The caller runs sweep_slice(), so a poll leaves that work out.
   // The list of open transactions may be this much older than `due`. The caller heeds `poll_again_at`.
   Duration activity_age{0};
-  // This is called before the table is locked, and throws to put the poll off. `server` tells one from
+  // This is called before the table is locked, and may throw PutOff. `server` tells one from
   // another.
   std::function<void(const std::string& server, const LockCost& cost)> take_turn;
 };

@@ -63,7 +63,7 @@ std::optional<Outcome> MessageBuilder::recheck(const TableSpec& table, const Eve
   const bool is_described = shapes_.contains(name) && since(shapes_[name].when) <= shape_lifetime;
   std::optional<FoundRow> found;
   try {
-    const DatabaseAccess::Lease connection(*job_.database, DatabaseAccess::Lease::For::sink, name);
+    const DatabaseAccess::Loan connection(*job_.database, name);
     if (!is_described) shapes_[name] = {describe_table(*connection, table), Stopwatch::now()};
     const TableShape& shape = shapes_[name].shape;
     const Json row = Json::parse(event.row);

@@ -70,7 +70,7 @@ void drop_unconfirmed(Traces& traces, const PolledTable& table) {
   std::string ids;
   for (const std::int64_t id : unsure) ids += fmt::format("{}{}", ids.empty() ? '{' : ',', id);
 
-  const DatabaseAccess::Lease connection(table.database, DatabaseAccess::Lease::For::poll);
+  const DatabaseAccess::Loan connection(table.database);
   const std::string era = era_of(*connection, table.spec, table.shape.oid);
   const auto committed =
       pg::read(*connection, pg::Sql("SELECT id FROM unnest(") << pg::Param{ids + '}'} << committed_sql);

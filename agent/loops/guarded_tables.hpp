@@ -37,7 +37,7 @@ class GuardedTable {
   const TableSpec& spec() const { return spec_; }
   std::int64_t id() const { return id_; }  // In the store.
   // Never waits for a turn, since the caller holds locks.
-  DatabaseAccess::Lease connection() const { return {access_, DatabaseAccess::Lease::For::poll}; }
+  DatabaseAccess::Loan connection() const { return DatabaseAccess::Loan(access_); }
   // Null while it cannot be described.
   std::shared_ptr<const View> view();
 

@@ -12,7 +12,7 @@ std::optional<Outcome> LateRelated::complete(state::Run& run, const JobConfig& j
   if (kept == kept_.end()) {
     RelatedRows rows;
     try {
-      rows = read_related(*DatabaseAccess::Lease(database, DatabaseAccess::Lease::For::sink), job, run.event);
+      rows = read_related(*DatabaseAccess::Loan(database, ""), job, run.event);
     } catch (const Error& error) {
       return Outcome::unreachable(error.reason());
     }

@@ -12,11 +12,11 @@ std::size_t fill_in_related(const RunningJob& job, std::span<Event* const> event
   for (const RelatedQuery& query : job.config->related)
     queries += query.statement.bind(std::vector<std::optional<std::string>>(query.values.size())).text();
   // A slow statement, as on many partitions, is not joined by more of its kind.
-  const DatabaseAccess::Lease connection(*job.database, DatabaseAccess::Lease::For::sink, queries);
+  const DatabaseAccess::Loan connection(*job.database, queries);
   std::vector<RelatedRows> results;
-  job.database->locked_tables().attempt(
-      "a table of `related`", queries, *connection, false,
-      [&](const auto&) { results = read_related(*connection, *job.config, events); });
+  job.database->admission().attempt("a table of `related`", queries, *connection, false, [&](const auto&) {
+    results = read_related(*connection, *job.config, events);
+  });
   for (std::size_t index = 0; index < results.size(); ++index) {
     if (auto* json = std::get_if<std::string>(&results[index])) events[index]->related = std::move(*json);
   }

@@ -8,6 +8,7 @@
 #include "agent/config/reset_hint.hpp"
 #include "agent/polling/reset.hpp"
 #include "core/pg/name_hints.hpp"
+#include "core/rest.hpp"
 
 namespace rowcall {
 namespace {
@@ -46,7 +47,7 @@ PollWork::Polled PollWork::poll(const state::JobRow& row, Due due, state::Health
       (schedule().state() != PollSchedule::State::resting || schedule().is_catching_up()))
     job_->release_timers(Destination::held, Time::max(), *this);
 
-  const DatabaseAccess::Lease connection(*job_->database, DatabaseAccess::Lease::For::poll);
+  const DatabaseAccess::Loan connection(*job_->database);
   if (tables_.has_patterns()) tables_.refresh(*connection, request_for(config_.tables[0], due));
   const std::vector<TableFailure> failures = poll_tables(*connection, due, polled);
   if (job_->once && !polled.lack_of_room) job_->release_timers(Destination::debouncing, Time::max(), *this);
@@ -94,17 +95,15 @@ std::vector<PollWork::TableFailure> PollWork::poll_tables(pg::Connection& connec
       if (tables_.has_patterns() && count % tables_read_together == 0)
         read_together(first + count, std::min(tables_read_together, tables.size() - count), connection, due);
       poll_table(table, connection, due, polled);
-    } catch (const TurnAwaited&) {
+    } catch (const PutOff& wait) {
       // The job must come back when its turn has come, or it would hold up those behind it.
-      failures.push_back({turn_awaited, table.spec.name, std::current_exception()});
-      goes_on_later = true;
+      failures.push_back(
+          {wait.locked_for ? locked : turn_awaited, table.spec.name, std::current_exception()});
+      goes_on_later = wait.locked_for < config_.database->timeout;
     } catch (const Stopped& stop) {
       const std::string hint =
           tables_.only() != nullptr ? stop.hint() : hint_for_one_table(stop.hint(), table.spec.name.text());
       failures.push_back({stopped, table.spec.name, std::make_exception_ptr(Stopped(stop.what(), hint))});
-    } catch (const TableLocked& lock) {
-      failures.push_back({locked, table.spec.name, std::current_exception()});
-      goes_on_later = lock.locked_for < config_.database->timeout;
     } catch (const std::exception& exception) {
       failures.push_back({failed, table.spec.name, std::current_exception()});
       // Each further table would wait for the same connection.
@@ -135,7 +134,7 @@ void PollWork::read_together(std::size_t first, std::size_t count, pg::Connectio
 void PollWork::throw_unless_gone(const std::vector<TableFailure>& failures, pg::Connection& connection) {
   try {
     std::rethrow_exception(failures.front().exception);
-  } catch (const TableLocked&) {
+  } catch (const PutOff&) {
     throw;
   } catch (const pg::Failure& failure) {
     if (!tables_.has_patterns() || failure.kind() == pg::Failure::Kind::unreachable) throw;
@@ -171,7 +170,7 @@ PollRequest PollWork::request_for(const TableSpec& table, Due due) {
   return request;
 }
 
-// Hands each batch to `take`, until that returns false. Throws TableLocked.
+// Hands each batch to `take`, until that returns false. Throws PutOff.
 void PollWork::read_batches(Table& table, pg::Connection& connection, Generator<Batch> batches, bool may_wait,
                             const std::function<bool(Batch&)>& take) {
   const std::string name = table.spec.name.text();
@@ -187,7 +186,7 @@ void PollWork::read_batches(Table& table, pg::Connection& connection, Generator<
   };
   try {
     // A `where` may need other tables.
-    job_->database->locked_tables().attempt(name, name + '\n' + table.spec.where, connection, may_wait, read);
+    job_->database->admission().attempt(name, name + '\n' + table.spec.where, connection, may_wait, read);
   } catch (const pg::Failure& failure) {
     if (!table.spec.is_match || failure.kind() == pg::Failure::Kind::unreachable) throw;
     // The server names a table without its schema, if at all.
@@ -197,7 +196,7 @@ void PollWork::read_batches(Table& table, pg::Connection& connection, Generator<
 
 // After each slice the safety sweep rests so long that it takes less than a twentieth of the time.
 std::optional<Stopwatch::time_point> PollWork::between_polls() {
-  constexpr int rest_per_slice = 24;
+  constexpr Rest rest{.times_the_cost = 24};
   sweep_has_failed_ = false;
   // The tables take turns by how long ago each was swept.
   Table* table = nullptr;
@@ -211,7 +210,7 @@ std::optional<Stopwatch::time_point> PollWork::between_polls() {
   if (began < next_sweep_slice_) return next_sweep_slice_;
 
   sweep_has_failed_ = true;
-  const DatabaseAccess::Lease connection(*job_->database, DatabaseAccess::Lease::For::poll);
+  const DatabaseAccess::Loan connection(*job_->database);
   PollArrivals arrivals(config_, table->spec, false);
   std::optional<Duration> pause;
   try {
@@ -221,18 +220,16 @@ std::optional<Stopwatch::time_point> PollWork::between_polls() {
                    if (batch.checkpoint) save(*table, batch, arrivals);
                    return !batch.may_stop || (!stopping() && !lack_of_room());
                  });
-  } catch (const TurnAwaited& turn) {
-    pause = turn.pause;
-  } catch (const TableLocked&) {
-    // The next poll reports the lock.
-    pause = std::chrono::seconds(1);
+  } catch (const PutOff& wait) {
+    // The next poll reports a lock.
+    pause = wait.locked_for ? std::chrono::seconds(1) : wait.pause;
   } catch (const Error&) {
     throw_unless_gone({{TableFailure::Kind::failed, table->spec.name, std::current_exception()}},
                       *connection);
   }
   sweep_has_failed_ = false;
   if (pause) return Stopwatch::now() + *pause;
-  return next_sweep_slice_ = Stopwatch::now() + rest_per_slice * (Stopwatch::now() - began);
+  return next_sweep_slice_ = rest.after_turn_since(began);
 }
 
 void PollWork::poll_table(Table& table, pg::Connection& connection, Due due, Polled& polled) {
@@ -246,22 +243,33 @@ void PollWork::poll_table(Table& table, pg::Connection& connection, Due due, Pol
   const bool may_wait =
       job_->once || (tables_.only() != nullptr && (shape == nullptr || !shape->lock_cost.is_high()) &&
                      record_->health().state == state::JobState::waiting);
-  read_batches(table, connection, table.source->poll(connection, request_for(table.spec, due)), may_wait,
-               [&](Batch& batch) {
-                 if (batch.checkpoint) {
-                   progress.add(batch, table.source->status());
-                   record_->set_progress(progress);
-                   // From cron, a warning at every run would be a mail at every run.
-                   if (!job_->once || batch.starts_watching || progress.rows >= rows_of_a_drain)
-                     warn_of_missing_index(table);
-                   save(table, batch, *table.arrivals);
-                 }
-                 if (!batch.may_stop) return true;
-                 // The lack is kept for the whole poll: otherwise a later table would report the job as
-                 // caught up.
-                 if (!polled.lack_of_room && !stopping()) polled.lack_of_room = lack_of_room();
-                 return !polled.lack_of_room && !stopping();
-               });
+  std::optional<SourceStatus> unannounced;
+  const auto take = [&](Batch& batch) {
+    if (batch.checkpoint) {
+      progress.add(batch, table.source->status());
+      record_->set_progress(progress);
+      // From cron, a warning at every run would be a mail at every run.
+      if (!job_->once || batch.is_first || progress.rows >= rows_of_a_drain) warn_of_missing_index(table);
+      save(table, batch, *table.arrivals);
+      if (batch.is_first) unannounced = table.source->status();
+      if (batch.starts_watching) unannounced.reset();
+    }
+    if (!batch.may_stop) return true;
+    // The lack is kept for the whole poll: otherwise a later table would report the job as caught up.
+    if (!polled.lack_of_room && !stopping()) polled.lack_of_room = lack_of_room();
+    return !polled.lack_of_room && !stopping();
+  };
+  try {
+    read_batches(table, connection, table.source->poll(connection, request_for(table.spec, due)), may_wait,
+                 take);
+  } catch (const pg::Failure&) {
+    // The base stays, however long the failure does, so the operator should learn of it now.
+    if (unannounced && unannounced->base) {
+      log::write(log::Level::info, job_->subject(), first_poll_message(table.source->spec(), *unannounced),
+                 "a row that comes below that is found only once a poll has listed the old rows");
+    }
+    throw;
+  }
   if (!job_->once && table.source->result().caught_up) warn_of_missing_index(table);
   if (!table.source->result().caught_up) {
     polled.caught_up = false;

@@ -4,7 +4,6 @@
 
 #include <algorithm>
 
-#include "agent/runtime/lock_budget.hpp"
 #include "core/settings/units.hpp"
 
 namespace rowcall {
@@ -45,10 +44,8 @@ Wake ScheduledWork::run() {
   } catch (const state::Superseded&) {
     // A command has moved the cursor; the next poll starts from there.
     schedule_.poll_was_cut_short(job_->clock());
-  } catch (const TurnAwaited& turn) {
-    schedule_.put_off(job_->clock(), turn.pause);
-  } catch (const TableLocked& locked) {
-    wait_for_lock(locked);
+  } catch (const PutOff& reason) {
+    put_off(reason);
   } catch (const ServerBehind& behind) {
     schedule_.poll_failed(job_->clock());
     report(JobState::waiting, behind);
@@ -179,16 +176,17 @@ void ScheduledWork::wait_for_room(const Error& lack) {
   report(JobState::waiting, lack, !schedule_.has_waited_long() || job_->once);
 }
 
-void ScheduledWork::wait_for_lock(const TableLocked& locked) {
+void ScheduledWork::put_off(const PutOff& reason) {
+  if (!reason.locked_for) return schedule_.put_off(job_->clock(), reason.pause);
   const Duration timeout = config_.database->timeout;
-  if (locked.locked_for < timeout) {
-    schedule_.put_off(job_->clock(), std::min(locked.pause, config_.interval));
-    return report(JobState::waiting, locked, locked.locked_for < 1s);
+  if (reason.locked_for < timeout) {
+    schedule_.put_off(job_->clock(), std::min(reason.pause, config_.interval));
+    return report(JobState::waiting, reason, reason.locked_for < 1s);
   }
   schedule_.poll_failed(job_->clock());
   report(JobState::failing,
-         Error(fmt::format("{}, for longer than the timeout of {}", locked.what(), format_duration(timeout)),
-               locked.hint()));
+         Error(fmt::format("{}, for longer than the timeout of {}", reason.what(), format_duration(timeout)),
+               reason.hint()));
 }
 
 void ScheduledWork::report(JobState state, const std::exception& failure, bool is_quiet) {

@@ -46,7 +46,7 @@ class ScheduledWork : public Work {
     std::optional<Stopwatch::time_point> follow_up_at;  // It has left some late rows to a poll at this time.
   };
 
-  // The poll may fill in the health's oldest transaction. It may throw TableLocked or TurnAwaited.
+  // The poll may fill in the health's oldest transaction. It may throw PutOff.
   virtual Polled poll(const state::JobRow& row, Due due, state::Health& health) = 0;
 
   // Does a little of what can wait for the time between two polls. Gives when it wants to go on, if it does.
@@ -70,7 +70,7 @@ class ScheduledWork : public Work {
   void poll_if_due(state::Health& health);
   void save_notes(const Polled& polled);
   void wait_for_room(const Error& lack);
-  void wait_for_lock(const TableLocked& locked);
+  void put_off(const PutOff& reason);
   void report(state::JobState state, const std::exception& failure, bool is_quiet = false);
 
   PollSchedule schedule_;

@@ -25,7 +25,7 @@ TickWork::Polled TickWork::poll(const state::JobRow& row, Due /*due*/, state::He
 std::string TickWork::server_zone(const std::string& last_seen) const {
   if (!job_->database || !config_.timezone.empty() || (!config_.schedule && !config_.due)) return {};
   try {
-    return server_timezone(*DatabaseAccess::Lease(*job_->database, DatabaseAccess::Lease::For::poll));
+    return server_timezone(*DatabaseAccess::Loan(*job_->database));
   } catch (const Error&) {
     // The job needs nothing else of the database, so the zone last seen will do.
     if (last_seen.empty()) throw;

@@ -9,6 +9,10 @@ namespace {
 constexpr Duration long_turn{2000};
 constexpr Duration turn_check{1000};
 
+PutOff awaited_turn(Duration pause) {
+  return {Error("the poll waits for its turn"), pause};
+}
+
 }  // namespace
 
 LockBudget& LockBudget::of_process() {
@@ -48,7 +52,8 @@ void LockBudget::Ticket::take_turn(const std::string& server, const LockCost& co
   const bool is_resting = rest != budget_.resting_until_.end();
   was_refused_ = !is_first || is_resting || (held > 0 && held + own.locks > cost.allowance());
   if (was_refused_)
-    throw TurnAwaited(is_first && is_resting ? std::chrono::ceil<Duration>(rest->second - time) : turn_check);
+    throw awaited_turn(is_first && is_resting ? std::chrono::ceil<Duration>(rest->second - time)
+                                              : turn_check);
   own.turn_began = time;
   // There may be room for the next one too.
   const auto wake_next = own.exceeds_allowance ? nullptr : budget_.first_waiting(server);
@@ -67,7 +72,7 @@ void LockBudget::Ticket::give_way(Stopwatch::time_point time) {
   was_refused_ = true;
   lock.unlock();
   wake_next();
-  throw TurnAwaited(turn_check);
+  throw awaited_turn(turn_check);
 }
 
 void LockBudget::Ticket::end_run(Stopwatch::time_point time) {

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <cstdint>
-#include <exception>
 #include <functional>
 #include <list>
 #include <map>
@@ -9,21 +8,14 @@
 #include <optional>
 #include <string>
 
-#include "cursor/catalog/table_shape.hpp"
+#include "cursor/source.hpp"
 
 namespace rowcall {
 
-// A poll must wait for its turn. Nothing is wrong, and the ticket's owner is woken when it should ask again.
-struct TurnAwaited : std::exception {
-  explicit TurnAwaited(Duration longest) : pause(longest) {}
-  const char* what() const noexcept override { return "the poll waits for its turn"; }
-
-  Duration pause;  // The owner asks again after this long in any case.
-};
-
-// Lets the polls of tables with many locks take turns, in the order of asking. It never blocks, is told the
-// time, and is thread-safe.
-// Invariant: on each server, the tickets that have a turn fit into the allowance together, or there is one.
+// Lets the polls of tables with many locks take turns, in the order of asking. A ticket's owner is woken when
+// it should ask again. This is the part of admission that all databases of a server share. It never blocks,
+// is told the time, and is thread-safe. Invariant: on each server, the tickets that have a turn fit into the
+// allowance together, or there is one.
 class LockBudget {
   struct Entry {
     std::string server;
@@ -43,9 +35,9 @@ class LockBudget {
     Ticket(const Ticket&) = delete;
     ~Ticket() { leave({}); }
 
-    // Throws TurnAwaited, and keeps a place in the queue.
+    // Throws PutOff, and keeps a place in the queue.
     void take_turn(const std::string& server, const LockCost& cost, Stopwatch::time_point time);
-    // Goes to the end of the queue and throws TurnAwaited, if the turn has been long and others are waiting.
+    // Goes to the end of the queue and throws PutOff, if the turn has been long and others are waiting.
     void give_way(Stopwatch::time_point time);
     // Ends the turn. A place in the queue is kept only if a turn was refused since the last call.
     void end_run(Stopwatch::time_point time);

@@ -38,6 +38,7 @@ struct Finds {
   std::optional<NewRows> new_rows;
   std::int64_t rows_listed = 0;  // This many were read, and fire nothing.
   bool is_durable = false;
+  bool is_first = false;  // These two mean what they do in a Batch.
   bool starts_watching = false;
   Then then = Then::go_on;
 };

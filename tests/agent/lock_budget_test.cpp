@@ -24,7 +24,7 @@ struct Queue {
   bool asks(int job, std::int64_t locks, const std::string& server = "a") try {
     tickets[job].take_turn(server, {.locks = locks, .per_session = 64, .capacity = 6400}, time);
     return true;
-  } catch (const TurnAwaited&) {
+  } catch (const PutOff&) {
     tickets[job].end_run(time);
     return false;
   }
@@ -73,7 +73,7 @@ TEST_CASE_FIXTURE(Queue, "a long turn gives way, but only if someone waits") {
   CHECK_NOTHROW(tickets[0].give_way(time + 1h));
   CHECK_FALSE(asks(1, 4000));
   CHECK_NOTHROW(tickets[0].give_way(time + 1s));
-  CHECK_THROWS_AS(tickets[0].give_way(time + 3s), TurnAwaited);
+  CHECK_THROWS_AS(tickets[0].give_way(time + 3s), PutOff);
   CHECK_FALSE(asks(0, 4000));
   CHECK(asks(1, 4000));
 }

@@ -108,7 +108,8 @@ def test_a_job_without_a_copy_says_watching_only_once_its_old_rows_are_listed(db
         AS $$ SELECT CASE WHEN id = 1500 AND current_query() LIKE '%rowcall wanted%' THEN 1 / open ELSE 1 END = 1 FROM gate $$;
         CREATE VIEW w AS SELECT * FROM u WHERE passes(id)""")
     rowcall.configure_job(table="w", key="id", cursor=cursor)
-    assert "watching" not in rowcall.once(code=1).stderr
+    failed = rowcall.once(code=1).stderr
+    assert "only once a poll has listed the old rows" in failed if cursor else "watching" not in failed
     db.execute("INSERT INTO u VALUES (3001, now(), 'new'); UPDATE gate SET open = 1")
     assert "watching w" in rowcall.once().stderr
     assert rowcall.values() == ["new"]

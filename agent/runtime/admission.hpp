@@ -1,31 +1,38 @@
 #pragma once
 
+#include <condition_variable>
 #include <functional>
+#include <list>
 #include <map>
 #include <mutex>
 #include <optional>
 #include <string>
 
-#include "core/pg/connection.hpp"
-#include "core/time.hpp"
+#include "cursor/source.hpp"
 
 namespace rowcall {
 
-// A poll has found its table locked, and is made again after `pause`.
-class TableLocked : public Error {
- public:
-  TableLocked(const std::string& table, Duration time_locked, Duration time_to_pause);
-
-  Duration locked_for;
-  Duration pause;
-};
-
-// Knows which tables of one database are locked, and tells each poll how to go about its table. It is told
-// the time, and is thread-safe.
+// Decides which reads of one database may go on now, so that locked tables and slow statements hold up only
+// their own. It is thread-safe.
 // Invariant: one poll at most waits in the server's queue for a table, and two in all. Any other gives up on
 // a lock after a moment, or does not try, so locked tables never use up the threads and connections.
-class LockedTables {
+class Admission {
+  using Turns = std::list<std::pair<std::string, Stopwatch::time_point>>;  // Each subject, and since when.
+
  public:
+  // Waits until only a few others have a turn. One that is stuck, as on a locked table, holds up only those
+  // with its subject, unless that is empty. Without a subject, this does nothing.
+  class Turn {
+   public:
+    Turn(Admission& admission, const std::optional<std::string>& subject);
+    Turn(const Turn&) = delete;
+    ~Turn();
+
+   private:
+    Admission& admission_;
+    std::optional<Turns::iterator> turn_;
+  };
+
   enum class Approach {
     try_briefly,  // With `lock_timeout`.
     wait,         // For as long as a statement may take.
@@ -35,7 +42,7 @@ class LockedTables {
   // One poll's attempt. A place in the server's queue is given up when this goes.
   class Attempt {
    public:
-    Attempt(LockedTables& tables, std::string table, bool may_wait, Stopwatch::time_point time);
+    Attempt(Admission& admission, std::string table, bool may_wait, Stopwatch::time_point time);
     Attempt(const Attempt&) = delete;
     ~Attempt();
 
@@ -52,7 +59,7 @@ class LockedTables {
    private:
     void stop_waiting();
 
-    LockedTables& tables_;
+    Admission& admission_;
     const std::string table_;
     Approach approach_ = Approach::try_briefly;
     Duration lock_timeout_;
@@ -60,15 +67,12 @@ class LockedTables {
   };
 
   // Nobody waits for a table that has been locked for longer than `timeout`.
-  explicit LockedTables(Duration timeout) : timeout_(timeout) {}
+  explicit Admission(Duration timeout) : timeout_(timeout) {}
 
   // Runs `read` as an attempt on `key`, with the connection's lock time-out set for it. `read` is given a
-  // function to call once it has got past the lock. Throws TableLocked, which names `table`.
+  // function to call once it has got past the lock. Throws PutOff, which names `table`.
   void attempt(const std::string& table, const std::string& key, pg::Connection& connection, bool may_wait,
                const std::function<void(const std::function<void()>&)>& read);
-
-  // The longer a lock has lasted, the longer it is likely to last.
-  static Duration pause_after(Duration locked_for);
 
  private:
   struct Lock {
@@ -77,10 +81,14 @@ class LockedTables {
     bool is_awaited = false;
   };
 
+  bool has_turn_for(const std::string& subject) const;
+
   const Duration timeout_;
   std::mutex mutex_;
   std::map<std::string, Lock> locks_;
   int waiting_ = 0;
+  Turns turns_;
+  std::condition_variable turn_ended_;
 };
 
 }  // namespace rowcall

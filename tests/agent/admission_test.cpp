@@ -1,4 +1,4 @@
-#include "agent/runtime/locked_tables.hpp"
+#include "agent/runtime/admission.hpp"
 
 #include <doctest/doctest.h>
 
@@ -6,13 +6,13 @@ namespace rowcall {
 namespace {
 
 using namespace std::chrono_literals;
-using Approach = LockedTables::Approach;
+using Approach = Admission::Approach;
 
 struct Locks {
-  LockedTables tables{30s};
+  Admission tables{30s};
   Stopwatch::time_point time{1000h};
 
-  LockedTables::Attempt attempt(const std::string& table, bool may_wait = true) {
+  Admission::Attempt attempt(const std::string& table, bool may_wait = true) {
     return {tables, table, may_wait, time};
   }
 };
