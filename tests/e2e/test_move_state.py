@@ -71,7 +71,8 @@ def test_no_table_of_the_file_is_left_behind(with_backlog, state_db):
     move(with_backlog)
     with contextlib.closing(sqlite3.connect(with_backlog.state_file)) as file:
         tables = [name for (name,) in file.execute("SELECT name FROM sqlite_schema WHERE type = 'table'")]
-        for table in set(tables) - {"sqlite_sequence"}:
+        # The settings of an agent end with its lease, which is not moved.
+        for table in set(tables) - {"sqlite_sequence", "agent_settings"}:
             count = f"SELECT count(*) FROM {table}"
             assert file.execute(count).fetchone()[0] == state_db.value(f"SET search_path = rowcall; {count}"), table
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <functional>
 
 namespace rowcall::state {
 namespace {
@@ -12,6 +13,12 @@ Json or_null(const std::string& text) {
 
 Json or_null(const std::optional<Time>& time) {
   return time ? Json(format_time(*time)) : Json();
+}
+
+Json list_of(const auto& items, const auto& to_json) {
+  Json::Array list;
+  for (const auto& item : items) list.push_back(std::invoke(to_json, item));
+  return {std::move(list)};
 }
 
 Json milliseconds(Duration duration) {
@@ -71,18 +78,12 @@ Json JobReport::to_json() const {
     oldest = Json::Object{{"pid", health.oldest_pid ? Json(*health.oldest_pid) : Json()},
                           {"since", or_null(health.oldest_since)}};
   }
-  Json::Array table_list;
-  for (const TableReport& table : tables) table_list.push_back(table_json(table));
-  Json::Array sink_list;
-  for (const SinkReport& sink : sinks) sink_list.push_back(sink_json(sink));
-  Json::Array problem_list;
-  for (const JobProblem& problem : problems) problem_list.push_back(problem.to_json());
   return Json::Object{
       {"name", name},
       {"state", name_of(state)},
       {"owner", or_null(owner.value_or(""))},
       {"healthy", is_healthy()},
-      {"problems", Json(std::move(problem_list))},
+      {"problems", list_of(problems, &JobProblem::to_json)},
       {"last_poll", or_null(health.last_poll)},
       {"lag_seconds", static_cast<double>(lag.count()) / 1000},
       {"events", events},
@@ -94,14 +95,12 @@ Json JobReport::to_json() const {
       {"error_in_full", or_null(health.error_in_full.reveal())},
       {"hint", or_null(health.hint)},
       {"oldest_transaction", oldest},
-      {"tables", Json(std::move(table_list))},
+      {"tables", list_of(tables, table_json)},
       {"unmatched_patterns", Json::Array(unmatched_patterns.begin(), unmatched_patterns.end())},
-      {"sinks", Json(std::move(sink_list))}};
+      {"sinks", list_of(sinks, sink_json)}};
 }
 
 Json RunReport::to_json() const {
-  Json::Array attempt_list;
-  for (const Attempt& attempt : attempts) attempt_list.push_back(attempt_json(attempt));
   Json::Object members{{"id", id},
                        {"job", job},
                        {"sink", sink},
@@ -114,7 +113,7 @@ Json RunReport::to_json() const {
                        {"found", format_time(found)},
                        {"table", or_null(table)},
                        {"key", key},
-                       {"attempts", Json(std::move(attempt_list))}};
+                       {"attempts", list_of(attempts, attempt_json)}};
   if (row) members.emplace_back("row", Json::parse(*row));
   return {std::move(members)};
 }
@@ -134,19 +133,15 @@ Json agents_json(const std::vector<AgentReport>& agents, const std::vector<JobRe
 
 Json status_json(const std::vector<JobReport>& jobs, const HistoryReport& history, bool agent_is_running,
                  const std::vector<AgentReport>& agents) {
-  Json::Array list;
-  for (const JobReport& job : jobs) list.push_back(job.to_json());
   return Json::Object{
       {"agent", Json(Json::Object{{"running", agent_is_running}})},
       {"agents", agents_json(agents, jobs)},
       {"history", Json(Json::Object{{"since", or_null(history.since)}, {"bytes", history.bytes}})},
-      {"jobs", Json(std::move(list))}};
+      {"jobs", list_of(jobs, &JobReport::to_json)}};
 }
 
 Json runs_json(const std::vector<RunReport>& runs) {
-  Json::Array list;
-  for (const RunReport& run : runs) list.push_back(run.to_json());
-  return {std::move(list)};
+  return list_of(runs, &RunReport::to_json);
 }
 
 }  // namespace rowcall::state
