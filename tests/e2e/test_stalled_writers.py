@@ -96,8 +96,8 @@ def test_a_command_that_is_stopped_while_it_writes_to_the_file_holds_up_no_job(d
     rowcall.configure(jobs={"j": rowcall.job(), "k": rowcall.job(when="false")}, sinks={"out": rowcall.file_sink()})
     rowcall.once()
     with contextlib.closing(sqlite3.connect(rowcall.state_file, isolation_level=None, timeout=0)) as state:
-        # This keeps `pause` in its transaction for a moment.
-        state.executescript("""CREATE TABLE digits AS WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n LIMIT 250) SELECT i FROM n;
+        # This keeps `pause` in its transaction for a second or two.
+        state.executescript("""CREATE TABLE digits AS WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n LIMIT 330) SELECT i FROM n;
             CREATE TRIGGER slow AFTER UPDATE OF paused ON jobs BEGIN SELECT sum(a.i) FROM digits a, digits b, digits c; END""")
         command = rowcall.spawn("pause", "k", preexec_fn=os.setpgrp)
 

@@ -1,8 +1,13 @@
 #include "agent/state/sqlite/unstoppable.hpp"
 
-#include "agent/state/store.hpp"
+#include "agent/state/ownership.hpp"
 
 namespace rowcall::state {
+namespace {
+
+std::atomic<bool> has_put_off_a_stop = false;
+
+}  // namespace
 
 Unstoppable::Unstoppable() {
   if (AgentLock::was_taken_here()) return;
@@ -13,16 +18,15 @@ Unstoppable::Unstoppable() {
   if (!has_timer_) return;
   const itimerspec each_second{{1, 0}, {1, 0}};
   ::timer_settime(timer_, 0, &each_second, nullptr);
-  sigset_t ctrl_z;
-  sigemptyset(&ctrl_z);
-  sigaddset(&ctrl_z, SIGTSTP);
-  ::pthread_sigmask(SIG_BLOCK, &ctrl_z, &blocked_before_);
+  // Blocking the signal would not do, since a SIGCONT discards a stop that is pending.
+  handler_before_ = std::signal(SIGTSTP, [](int) { has_put_off_a_stop = true; });
 }
 
 Unstoppable::~Unstoppable() {
   if (!has_timer_) return;
   ::timer_delete(timer_);
-  ::pthread_sigmask(SIG_SETMASK, &blocked_before_, nullptr);
+  std::signal(SIGTSTP, handler_before_);
+  if (has_put_off_a_stop.exchange(false)) std::raise(SIGTSTP);
 }
 
 }  // namespace rowcall::state
