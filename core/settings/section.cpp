@@ -319,7 +319,11 @@ std::optional<std::size_t> Section::refer(std::string_view key, std::string_view
     return found - defined.begin();
   if (!has_read_all_files()) return std::nullopt;
   const std::string nearest = did_you_mean(name, defined);
-  error(key, fmt::format("there is no {} \"{}\"", group, name),
+  // A job or a sink plainly refers to others, whereas for [agent] the message has to say which of its keys
+  // does.
+  const std::string whose =
+      subject_ != "agent" ? "" : fmt::format("{}: ", table_->key == "agent" ? key : table_->key);
+  error(key, fmt::format("{}there is no {} \"{}\"", whose, group, name),
         nearest.empty() ? fmt::format("define it as [{}s.{}]", group, name) : nearest);
   return std::nullopt;
 }
