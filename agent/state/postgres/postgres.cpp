@@ -9,6 +9,7 @@
 
 #include "agent/runtime/heartbeat.hpp"
 #include "agent/state/sql/dialect.hpp"
+#include "core/adaptive_size.hpp"
 #include "core/pg/connection.hpp"
 
 namespace rowcall::state {
@@ -19,7 +20,6 @@ using pg::BinaryStatement;
 constexpr std::size_t most_connections = 8;
 constexpr Duration longest_wait_for_a_connection = std::chrono::seconds(15);
 constexpr Duration patience_with_readers = std::chrono::seconds(30);
-constexpr Duration spare_after = std::chrono::seconds(10);
 constexpr std::size_t most_unsent_bytes = std::size_t{1} << 20;
 
 // The statements are written for their indexes, and the tables change too fast for their statistics to be of
@@ -76,14 +76,6 @@ std::int64_t integer_in(std::string_view bytes) {
 
 }  // namespace
 
-struct Postgres::Slot {
-  explicit Slot(const pg::Database& database) : connection(database) {}
-
-  pg::Connection connection;
-  Stopwatch::time_point returned;
-  bool is_spoilt = false;  // It may lead to a server that is no longer the primary.
-};
-
 // One transaction, on a borrowed connection.
 class Postgres::Session {
  public:
@@ -91,7 +83,7 @@ class Postgres::Session {
 
   Session(Postgres& engine, Mode its_mode, const char* begin) : mode(its_mode), engine_(engine) {
     borrow();
-    conversation_.emplace(slot_->connection);
+    conversation_.emplace(**loan_);
     const StateSchema& schema = engine.schema_;
     add({begin});
     add({settings_sql,
@@ -104,15 +96,10 @@ class Postgres::Session {
   ~Session() {
     const Heartbeat::BoundedWait rollback;
     conversation_.reset();
-    std::list<Slot> closing;
+    loan_.reset();
+    engine_.pool_.close_spare_connections();
     const std::lock_guard lock(engine_.mutex_);
-    slot_->returned = Stopwatch::now();
-    std::list<Slot>& idle = engine_.idle_;
-    std::list<Slot>& home = slot_->is_spoilt ? closing : idle;
-    home.splice(home.begin(), engine_.lent_, slot_);
-    while (!idle.empty() && since(idle.back().returned) > spare_after)
-      closing.splice(closing.end(), idle, std::prev(idle.end()));
-    engine_.slot_returned_.notify_one();
+    engine_.connection_returned_.notify_one();
   }
 
   Promise add(BinaryStatement statement) {
@@ -134,8 +121,9 @@ class Postgres::Session {
         *promises[index] = std::move(answers[index]);
     } catch (const pg::Failure& failure) {
       const std::lock_guard lock(engine_.mutex_);
-      // A missing right says nothing against the server.
-      slot_->is_spoilt |= !failure.is(pg::Cause::no_right);
+      // The connection may lead to a server that is no longer the primary. A missing right is no sign of
+      // that.
+      if (!failure.is(pg::Cause::no_right)) loan_->spoil();
       throw_if_suspended();
       throw_as_failure(failure, engine_.location());
     }
@@ -154,21 +142,19 @@ class Postgres::Session {
   void borrow() {
     const Heartbeat::BoundedWait for_a_connection;
     std::unique_lock lock(engine_.mutex_);
-    const auto can_go_on = [&] { return engine_.suspension_ || engine_.lent_.size() < most_connections; };
-    if (!engine_.slot_returned_.wait_for(lock, longest_wait_for_a_connection, can_go_on)) {
+    const auto can_go_on = [&] { return engine_.suspension_ || engine_.pool_.loans() < most_connections; };
+    if (!engine_.connection_returned_.wait_for(lock, longest_wait_for_a_connection, can_go_on)) {
       throw Unavailable(
           fmt::format("cannot use the state in {}: all connections to it are waiting", engine_.location()),
           "nothing is lost meanwhile");
     }
     lease = engine_.lease_;
     throw_if_suspended();
-    if (engine_.idle_.empty()) engine_.idle_.emplace_front(engine_.schema_.database);
-    slot_ = engine_.idle_.begin();
-    engine_.lent_.splice(engine_.lent_.begin(), engine_.idle_, slot_);
+    loan_.emplace(engine_.pool_);
   }
 
   Postgres& engine_;
-  std::list<Slot>::iterator slot_;
+  std::optional<pg::Pool::Loan> loan_;
   std::optional<pg::Conversation> conversation_;
   std::vector<BinaryStatement> unsent_;
   std::vector<Promise> promises_;
@@ -219,22 +205,20 @@ class Postgres::Cursor final : public Answer {
 
   bool next() override {
     if (Answer::next()) return true;
-    if (rows_.size() < count_) return false;
-    const auto fitting =
-        static_cast<int>(count_ * most_unsent_bytes / std::max<std::size_t>(rows_.bytes(), count_));
-    count_ = std::clamp(fitting, 1, std::min(4 * count_, 4096));
-    promise_ = session()->add(fetch(name_, count_));
+    if (std::cmp_less(rows_.size(), count_.get())) return false;
+    count_.fit(count_.get() * most_unsent_bytes / std::max(rows_.bytes(), count_.get()));
+    promise_ = session()->add(fetch(name_, count_.get()));
     return Answer::next();
   }
 
  private:
-  static constexpr int first_count = 8;
-  static BinaryStatement fetch(const std::string& name, int count) {
+  static constexpr std::size_t first_count = 8;
+  static BinaryStatement fetch(const std::string& name, std::size_t count) {
     return {fmt::format("FETCH {} FROM {}", count, name)};
   }
 
   const std::string name_;
-  int count_ = first_count;
+  AdaptiveSize count_{first_count, 4096, 4};
 };
 
 Postgres::Postgres(StateSchema schema) : schema_(std::move(schema)) {}
@@ -333,15 +317,10 @@ void Postgres::end() noexcept {
 }
 
 void Postgres::suspend(const Unavailable& reason) {
-  std::list<Slot> closing;
   const std::lock_guard lock(mutex_);
   suspension_.emplace(reason);
-  closing.swap(idle_);
-  for (Slot& slot : lent_) {
-    slot.is_spoilt = true;
-    slot.connection.interrupt();
-  }
-  slot_returned_.notify_all();
+  pool_.cut_off();
+  connection_returned_.notify_all();
 }
 
 bool Postgres::is_suspended() {

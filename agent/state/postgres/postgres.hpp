@@ -1,7 +1,6 @@
 #pragma once
 
 #include <condition_variable>
-#include <list>
 #include <map>
 #include <mutex>
 #include <thread>
@@ -9,6 +8,7 @@
 #include "agent/config/config.hpp"
 #include "agent/state/lease.hpp"
 #include "agent/state/sql/engine.hpp"
+#include "core/pg/pool.hpp"
 
 namespace rowcall::state {
 
@@ -43,7 +43,6 @@ class Postgres : public Engine {
   bool is_suspended();
 
  private:
-  struct Slot;
   class Session;
   class Answer;
   class Cursor;
@@ -56,9 +55,8 @@ class Postgres : public Engine {
 
   const StateSchema schema_;
   std::mutex mutex_;
-  std::condition_variable slot_returned_;
-  std::list<Slot> idle_;  // The most recently used first.
-  std::list<Slot> lent_;
+  std::condition_variable connection_returned_;
+  pg::Pool pool_{schema_.database};
   std::optional<Unavailable> suspension_;
   std::shared_ptr<Lease> lease_;
   std::map<std::thread::id, std::shared_ptr<Session>> sessions_;

@@ -8,6 +8,7 @@
 #include "agent/state/sqlite/file_store.hpp"
 #include "agent/state/sqlite/overwrite_watch.hpp"
 #include "core/log.hpp"
+#include "core/rest.hpp"
 
 // What a running agent does when its files are deleted, replaced or overwritten.
 namespace rowcall::state {
@@ -119,7 +120,7 @@ class SqliteGuard : public Guard {
       throw;
     } catch (const std::exception& failure) {
       // Each attempt holds up all jobs, and one with a large state takes long.
-      next_repair_ = Stopwatch::now() + std::max<Duration>(std::chrono::seconds(1), 10 * since(start));
+      next_repair_ = Rest{.times_the_cost = 10, .shortest = std::chrono::seconds(1)}.after_turn_since(start);
       repair_failure_.emplace(
           fmt::format("{}, and cannot be put back: {}", what, failure.what()),
           "fix that before the agent stops: it holds the only copy of its state, and keeps trying");
