@@ -13,6 +13,7 @@ foreach(folder core cursor sinks agent)
   target_link_libraries(${folder}_tests PRIVATE rowcall_${folder} doctest_main doctest::doctest)
   target_precompile_headers(${folder}_tests REUSE_FROM doctest_main)
   add_test(NAME ${folder} COMMAND ${folder}_tests)
+  set_tests_properties(${folder} PROPERTIES LABELS unit)
 endforeach()
 
 # The store's suites once more, on its other back end.
