@@ -5,7 +5,9 @@
 namespace rowcall {
 
 Stopped stopped(const std::string& message) {
-  return Stopped(message, "choose where to go on with `rowcall reset JOB --to now|beginning|VALUE`");
+  return Stopped(message,
+                 "if an edit is the cause, undo it; or `rowcall reset JOB --to beginning` sends every row "
+                 "again, while `--to VALUE` or `--to now` skips those before");
 }
 
 TableIdentity identity_of(const TableShape& shape, const Observation& seen) {

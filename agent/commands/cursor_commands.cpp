@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "agent/commands/command.hpp"
+#include "agent/commands/state_options.hpp"
 #include "agent/polling/reset.hpp"
 #include "agent/service/progress_line.hpp"
 #include "cursor/catalog/present_tables.hpp"
@@ -46,11 +46,8 @@ Exit resume_command(const Arguments& arguments) {
   const auto store = state::Store::open_configured(config);
 
   const state::SavedJob saved = store->known_job(*job);
-  // With `enabled = false` here, another host may still run the job.
-  const auto reports = store->reports().jobs(config);
-  const bool is_disabled = std::ranges::find(reports, job->name, &state::JobReport::name)->standing.listing !=
-                           state::Listing::enabled;
-  if (skip && (saved.paused || is_disabled)) {
+  const bool stays_paused = is_disabled(config, *store, job->name);
+  if (skip && (saved.paused || stays_paused)) {
     if (!job->tables.empty()) {
       pg::Connection connection(*job->database);
       const std::vector<TableSpec> present = present_tables(connection, job->tables);
@@ -59,7 +56,7 @@ Exit resume_command(const Arguments& arguments) {
     store->open_job(saved.id, state::Store::Role::guest)->append({.last_tick = now()});
   }
   const bool changed = store->commands().set_paused(saved.id, false);
-  if (is_disabled) {
+  if (stays_paused) {
     throw Error(fmt::format("job \"{}\" stays paused, since it has enabled = false", job->name),
                 "take that out of the configuration, and reload");
   }

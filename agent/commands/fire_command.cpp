@@ -1,6 +1,6 @@
 #include <fmt/core.h>
 
-#include "agent/commands/command.hpp"
+#include "agent/commands/state_options.hpp"
 #include "agent/pipeline/intake.hpp"
 #include "cursor/catalog/present_tables.hpp"
 #include "cursor/read/lookup.hpp"
@@ -75,12 +75,8 @@ Exit fire_command(const Arguments& arguments) {
                        .row = row->dump()}
           : for_key(*job, *table, *arguments.value("key"));
   fmt::print("{}\n", submit(*job_store, *job, submission).text());
-  if (!job->enabled || saved.paused) {
-    log::write(log::Level::info, {job->name},
-               "the run is queued, and waits until the job is no longer paused");
-  } else if (!store->is_in_use()) {
-    log::write(log::Level::info, {job->name}, "the run is queued, and waits for the next `rowcall run`");
-  }
+  if (const auto awaited = what_runs_await(config, *store, *job, saved))
+    log::write(log::Level::info, {job->name}, "the run is queued, and waits " + *awaited);
   return Exit::ok;
 }
 

@@ -2,7 +2,7 @@
 
 #include <thread>
 
-#include "agent/commands/command.hpp"
+#include "agent/commands/state_options.hpp"
 #include "agent/config/steps.hpp"
 #include "agent/pipeline/replay.hpp"
 #include "agent/service/progress_line.hpp"
@@ -116,11 +116,8 @@ Exit replay_command(const Arguments& arguments) {
   const auto job_store = store->open_job(saved.id, state::Store::Role::guest);
   const std::int64_t rows = replay_tables(*job, arguments, sinks, job_store.get());
   fmt::print("{} queued\n", count_of(rows, "row"));
-  if (rows > 0 && (!job->enabled || saved.paused)) {
-    log::write(log::Level::info, {job->name}, "the runs wait until the job is no longer paused");
-  } else if (rows > 0 && !store->is_in_use()) {
-    log::write(log::Level::info, {job->name}, "the runs wait for the next `rowcall run`");
-  }
+  if (const auto awaited = what_runs_await(config, *store, *job, saved); awaited && rows > 0)
+    log::write(log::Level::info, {job->name}, "the runs wait " + *awaited);
   return Exit::ok;
 }
 

@@ -16,7 +16,7 @@ Exit run_agent(const std::shared_ptr<const Config>& config, const Agent::Options
                 "leave out --create-state; in a lasting command line it would defeat require_state");
   };
   // This comes before the lock, whose file and folder would litter the place of a missing volume.
-  if (!config->state_schema || options.once) {
+  if (!config->state_schema || !options.policies.waits_out_outages) {
     check_presence();
   } else if (!await_state(outage_alerts, [&] {
                check_presence();
@@ -37,10 +37,11 @@ Exit run_agent(const std::shared_ptr<const Config>& config, const Agent::Options
 
 Exit run_command(const Arguments& arguments) {
   const auto config = std::make_shared<const Config>(arguments.config());
-  const Agent::Options options{arguments.has("once"), arguments.values("job")};
+  const Agent::Options options{arguments.has("once") ? Policies::of_one_run() : Policies(),
+                               arguments.values("job")};
   for (const auto& name : options.only_jobs) job_named(*config, name);
 
-  OutageAlerts outage_alerts(config, options.once);
+  OutageAlerts outage_alerts(config, options.policies);
   try {
     return run_agent(config, options, arguments.has("create-state"), outage_alerts);
   } catch (const state::Failure& failure) {

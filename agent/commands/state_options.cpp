@@ -2,6 +2,8 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
+
 #include "core/text.hpp"
 
 namespace rowcall {
@@ -28,6 +30,19 @@ void require_sink(const Config& config, state::Store& store, const std::string& 
   }
   throw ExitError(Exit::usage, fmt::format("job \"{}\" has no sink \"{}\"", job, sink),
                   known.empty() ? "" : "it has " + quoted_list(known, "and"));
+}
+
+bool is_disabled(const Config& config, state::Store& store, const std::string& job) {
+  const auto reports = store.reports().jobs(config);
+  return std::ranges::find(reports, job, &state::JobReport::name)->standing.listing !=
+         state::Listing::enabled;
+}
+
+std::optional<std::string> what_runs_await(const Config& config, state::Store& store, const JobConfig& job,
+                                           const state::SavedJob& saved) {
+  if (saved.paused || (!job.enabled && is_disabled(config, store, job.name)))
+    return "until the job is no longer paused";
+  return store.is_in_use() ? std::nullopt : std::optional<std::string>("for the next `rowcall run`");
 }
 
 }  // namespace rowcall

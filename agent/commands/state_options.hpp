@@ -6,12 +6,18 @@
 #include "agent/commands/command.hpp"
 #include "agent/state/store.hpp"
 
-// Checks of the arguments that name something in the state file. Each throws ExitError.
+// What commands ask the state about their arguments. The checks throw ExitError.
 namespace rowcall {
 
 std::optional<std::string> event_id_option(const Arguments& arguments);
 // The job is in the configuration, or has been and still has its state.
 void require_job(const Config& config, state::Store& store, const std::string& job);
 void require_sink(const Config& config, state::Store& store, const std::string& job, const std::string& sink);
+
+// `enabled = false` in these files is not enough to tell, since another host may run the job.
+bool is_disabled(const Config& config, state::Store& store, const std::string& job);
+// Completes "the runs wait ...". Nothing if an agent will send them.
+std::optional<std::string> what_runs_await(const Config& config, state::Store& store, const JobConfig& job,
+                                           const state::SavedJob& saved);
 
 }  // namespace rowcall

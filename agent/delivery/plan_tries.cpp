@@ -45,7 +45,7 @@ bool SinkWorker::may_start(Moment now) const {
   const bool is_paused = policy_->paused_until(now).has_value();
   if (prober_->next() != Prober::Try::in_order)
     return tries_.empty() && !(is_paused && policy_->not_before());
-  if (is_paused || (job_->once && policy_->in_outage())) return false;
+  if (is_paused || (!job_->policies.waits_out_outages && policy_->in_outage())) return false;
   return tries_.size() < (policy_->in_outage() || prober_->is_in_doubt() ? 1 : sink_.concurrency);
 }
 
@@ -160,7 +160,8 @@ SinkWorker::Offered SinkWorker::offer(Try& next_try, RunQueue::List::iterator ru
 
 // Until when a batch that is not full waits for more. Nothing if it goes now.
 std::optional<Time> SinkWorker::batch_wait_end(const state::Run& oldest, Time time) const {
-  if (!sink_.batch_wait || job_->once || oldest.tries > 0 || splitter_.is_splitting()) return std::nullopt;
+  if (!sink_.batch_wait || !job_->policies.defers_work || oldest.tries > 0 || splitter_.is_splitting())
+    return std::nullopt;
   // A time that lies ahead shows a clock that was set back.
   const bool is_young =
       oldest.since <= time + std::chrono::seconds(1) && time < oldest.since + *sink_.batch_wait;

@@ -52,7 +52,7 @@ Wake SinkWorker::run() {
                      traits_.keeps_latest && !job_->config->entity.empty() && watches_changes());
       policy_.emplace(sink_, queue_->place().not_before, job_->clock(),
                       job_->clock().wall.time_since_epoch().count());
-      prober_.emplace(queue_->place().probing, job_->once);
+      prober_.emplace(queue_->place().probing, !job_->policies.waits_out_outages);
       if (sink_.block_on_failure) prober_->reset();
     }
     const Wake wake = deliver();
@@ -109,7 +109,7 @@ bool SinkWorker::save(Time time, bool everything) {
 
 // `run --once` has nothing that would wake the worker later. False if there is no need to sleep.
 bool SinkWorker::sleep_for_rate() {
-  if (!job_->once || !rate_until_ || stopping()) return false;
+  if (!job_->policies.ends_when_idle || !rate_until_ || stopping()) return false;
   std::this_thread::sleep_until(std::min(rate_until_->steady, Stopwatch::now() + short_wait));
   return true;
 }

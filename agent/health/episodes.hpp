@@ -24,8 +24,6 @@ class Episodes {
   // A problem that may pass by itself must last this long. That outlasts the back-off after a minute's
   // outage.
   static constexpr Duration longest_blip = std::chrono::seconds(90);
-  // In a service, trouble is over once it has been away this long.
-  static constexpr Duration usual_calm = std::chrono::seconds(5);
   // For each state, a sink gets this many alerts at once, and earns another in each `refill`.
   static constexpr std::int64_t burst = 6;
   static constexpr Duration refill = std::chrono::minutes(1);

@@ -8,6 +8,7 @@
 #include "agent/pipeline/intake.hpp"
 #include "agent/pipeline/late_related.hpp"
 #include "agent/runtime/database_access.hpp"
+#include "agent/runtime/policies.hpp"
 #include "agent/runtime/strand.hpp"
 
 namespace rowcall {
@@ -19,7 +20,7 @@ struct RunningJob {
   state::Store& agent_store;
   std::unique_ptr<state::JobStore> store;
   std::shared_ptr<DatabaseAccess> database;  // Null for a job with none.
-  bool once = false;
+  Policies policies;
   std::shared_ptr<loops::GuardedTables> guarded_tables;  // Null if no job can meet a write of the agent's.
   std::function<Moment()> clock = Moment::now;
 

@@ -57,8 +57,7 @@ void JobTables::warn_of_empty_patterns(const std::vector<TableSpec>& present) co
   const std::vector<pg::TablePattern> listed = job_.store->listed_patterns();
   for (const TableSpec& entry : job_.config->tables) {
     if (!entry.pattern || std::ranges::count(present, entry.entry, &TableSpec::entry) > 0) continue;
-    // From cron, a warning at every run would be a mail at every run.
-    if (job_.once && std::ranges::count(listed, *entry.pattern) > 0) continue;
+    if (!job_.policies.repeats_warnings && std::ranges::count(listed, *entry.pattern) > 0) continue;
     log::write(log::Level::warn, job_.subject(), fmt::format("no table matches {} yet", entry.text()),
                "one that appears will be read from its beginning");
   }

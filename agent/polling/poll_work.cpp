@@ -34,9 +34,10 @@ PollWork::PollWork(std::shared_ptr<RunningJob> job, std::shared_ptr<JobRecord> r
 PollWork::Polled PollWork::poll(const state::JobRow& row, Due due, state::Health& health) {
   using state::Destination;
   Polled polled{.last_tick = config_.schedule ? std::optional(now()) : std::nullopt};
-  if (!ticket_) ticket_.emplace(LockBudget::of_process(), !job_->once, waker());
+  if (!ticket_) ticket_.emplace(LockBudget::of_process(), !job_->policies.ends_when_idle, waker());
   const bool is_put_off = schedule().state() == PollSchedule::State::put_off;
-  if (!is_waiting_for_room() && !(is_put_off && (job_->once || since(budget_given_) < config_.interval))) {
+  if (!is_waiting_for_room() &&
+      !(is_put_off && (job_->policies.ends_when_idle || since(budget_given_) < config_.interval))) {
     budget_ = config_.max_rows_per_poll;
     budget_given_ = Stopwatch::now();
   }
@@ -50,7 +51,8 @@ PollWork::Polled PollWork::poll(const state::JobRow& row, Due due, state::Health
   const DatabaseAccess::Loan connection(*job_->database);
   if (tables_.has_patterns()) tables_.refresh(*connection, request_for(config_.tables[0], due));
   const std::vector<TableFailure> failures = poll_tables(*connection, due, polled);
-  if (job_->once && !polled.lack_of_room) job_->release_timers(Destination::debouncing, Time::max(), *this);
+  if (!job_->policies.defers_work && !polled.lack_of_room)
+    job_->release_timers(Destination::debouncing, Time::max(), *this);
   if (!failures.empty()) throw_unless_gone(failures, *connection);
 
   const PollResult none;
@@ -149,17 +151,15 @@ void PollWork::throw_unless_gone(const std::vector<TableFailure>& failures, pg::
 
 Duration PollWork::sweep_interval(const TableSpec& table) const {
   // From cron, an update must not wait for a later run.
-  if (job_->once && table.keeps_copy) return Duration(0);
+  if (!job_->policies.defers_work && table.keeps_copy) return Duration(0);
   return config_.sweep_every(table);
 }
 
 PollRequest PollWork::request_for(const TableSpec& table, Due due) {
   PollRequest request{due.time, budget_, sweep_interval(table), job_->guarded_tables != nullptr};
-  // A job with ticks delivers at no other time, so it leaves nothing for later.
-  const bool comes_back_soon = !job_->once && !config_.schedule;
   // A sweep that has failed is made part of the poll, which then fails too.
-  request.sweeps_between_polls = comes_back_soon && !sweep_has_failed_;
-  if (comes_back_soon && due.cause != Due::Cause::follow_up)
+  request.sweeps_between_polls = comes_back_soon() && !sweep_has_failed_;
+  if (comes_back_soon() && due.cause != Due::Cause::follow_up)
     request.activity_age = job_->database->sources().affordable_activity_age();
   // Notifications may come at any rate, and each is waited for.
   if (due.cause == Due::Cause::notification)
@@ -205,7 +205,7 @@ std::optional<Stopwatch::time_point> PollWork::between_polls() {
     const std::optional<Time> swept = each->source->sweep_owed_since(sweep_interval(each->spec));
     if (swept && *swept < oldest) std::tie(oldest, table) = std::pair(*swept, each.get());
   }
-  if (table == nullptr || job_->once || config_.schedule || budget_ == 0) return std::nullopt;
+  if (table == nullptr || !comes_back_soon() || budget_ == 0) return std::nullopt;
   const auto began = Stopwatch::now();
   if (began < next_sweep_slice_) return next_sweep_slice_;
 
@@ -240,16 +240,17 @@ void PollWork::poll_table(Table& table, pg::Connection& connection, Due due, Pol
   // A service does not let the wait hold up the job's other tables, or the turns of other jobs. Nor does it
   // wait before `status` says so.
   const TableShape* shape = table.source->shape();
-  const bool may_wait =
-      job_->once || (tables_.only() != nullptr && (shape == nullptr || !shape->lock_cost.is_high()) &&
-                     record_->health().state == state::JobState::waiting);
+  const bool may_wait = job_->policies.ends_when_idle ||
+                        (tables_.only() != nullptr && (shape == nullptr || !shape->lock_cost.is_high()) &&
+                         record_->health().state == state::JobState::waiting);
   std::optional<SourceStatus> unannounced;
   const auto take = [&](Batch& batch) {
     if (batch.checkpoint) {
       progress.add(batch, table.source->status());
       record_->set_progress(progress);
       // From cron, a warning at every run would be a mail at every run.
-      if (!job_->once || batch.is_first || progress.rows >= rows_of_a_drain) warn_of_missing_index(table);
+      if (job_->policies.repeats_warnings || batch.is_first || progress.rows >= rows_of_a_drain)
+        warn_of_missing_index(table);
       save(table, batch, *table.arrivals);
       if (batch.is_first) unannounced = table.source->status();
       if (batch.starts_watching) unannounced.reset();
@@ -270,7 +271,7 @@ void PollWork::poll_table(Table& table, pg::Connection& connection, Due due, Pol
     }
     throw;
   }
-  if (!job_->once && table.source->result().caught_up) warn_of_missing_index(table);
+  if (job_->policies.repeats_warnings && table.source->result().caught_up) warn_of_missing_index(table);
   if (!table.source->result().caught_up) {
     polled.caught_up = false;
   } else if (job_->guarded_tables) {
@@ -293,7 +294,7 @@ void PollWork::save(Table& table, Batch& batch, PollArrivals& arrivals) {
   job_->wake(*take_in(*job_->store, config_, time, std::move(page), std::move(append), shape.timezone,
                       job_->related_adder(*this)));
   if (!batch.starts_watching) return;
-  checks_exclusions_ = checks_exclusions_ || job_->once;
+  checks_exclusions_ = checks_exclusions_ || !job_->policies.repeats_warnings;
   log::write(log::Level::info, job_->subject(),
              first_poll_message(table.source->spec(), table.source->status()));
 }

@@ -45,12 +45,14 @@ class PollWork : public ScheduledWork {
   void save(Table& table, Batch& batch, PollArrivals& arrivals);
   void warn_of_missing_index(Table& table);
   void drop_old_writes(Table& table, Time poll_began);
+  // A job with ticks delivers at no other time, so it leaves nothing for later.
+  bool comes_back_soon() const { return job_->policies.defers_work && !config_.schedule; }
   bool may_import() const { return config_.import_threshold && !schedule().is_catching_up(); }
 
   JobTables tables_{*job_};
   std::set<std::size_t> patterns_without_index_;  // By entry. One warning serves all their tables.
-  bool checks_exclusions_ = !job_->once;          // From cron, only a first poll does.
-  std::optional<LockBudget::Ticket> ticket_;      // It is made at the first poll, once there is a waker.
+  bool checks_exclusions_ = job_->policies.repeats_warnings;  // Otherwise only a first poll does.
+  std::optional<LockBudget::Ticket> ticket_;  // It is made at the first poll, once there is a waker.
   std::size_t first_table_;
   Stopwatch::time_point next_sweep_slice_;
   bool sweep_has_failed_ = false;

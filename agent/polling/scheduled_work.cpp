@@ -72,14 +72,15 @@ void ScheduledWork::take_over(const state::Health& health) {
   if (!config_.debounce) job_->release_timers(state::Destination::debouncing, Time::max(), *this);
   row_ = job_->store->row();
   if (schedule_.state() != PollSchedule::State::starting || row_->catching_up) return;
-  if (job_->once ? !has_missed_a_poll(health) : record_->has_caught_up) schedule_.assume_caught_up();
+  if (job_->policies.continues_last_run ? !has_missed_a_poll(health) : record_->has_caught_up)
+    schedule_.assume_caught_up();
 
   // A scheduled job that has its cursors and is well reads nothing before its tick.
   const auto has_cursor = [&](const TableSpec& table) {
     if (table.pattern) return std::ranges::count(job_->store->listed_patterns(), *table.pattern) > 0;
     return job_->store->open_table(job_->saved.id_of(table))->load().progress.has_value();
   };
-  if (config_.schedule && !job_->once && health.state == JobState::ok && row_->last_tick &&
+  if (config_.schedule && job_->policies.defers_work && health.state == JobState::ok && row_->last_tick &&
       *row_->last_tick <= now() + clock_correction && std::ranges::all_of(config_.tables, has_cursor)) {
     schedule_.rest_until(next_tick(*row_->last_tick, row_->timezone));
   }
@@ -173,7 +174,7 @@ std::optional<Error> ScheduledWork::lack_of_room() const {
 
 void ScheduledWork::wait_for_room(const Error& lack) {
   schedule_.ran_out_of_room(job_->clock());
-  report(JobState::waiting, lack, !schedule_.has_waited_long() || job_->once);
+  report(JobState::waiting, lack, !schedule_.has_waited_long() || job_->policies.ends_when_idle);
 }
 
 void ScheduledWork::put_off(const PutOff& reason) {

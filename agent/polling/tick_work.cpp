@@ -18,7 +18,7 @@ TickWork::Polled TickWork::poll(const state::JobRow& row, Due /*due*/, state::He
     job_->wake(*take_in(*job_->store, config_, time, {{event}}, {.last_tick = tick}, zone,
                         job_->related_adder(*this)));
   }
-  if (job_->once) job_->release_timers(state::Destination::debouncing, Time::max(), *this);
+  if (!job_->policies.defers_work) job_->release_timers(state::Destination::debouncing, Time::max(), *this);
   return {.timezone = zone, .last_tick = config_.schedule ? std::optional(tick) : std::nullopt};
 }
 

@@ -25,8 +25,9 @@ void Strand::assign(std::shared_ptr<Work> work, WorkerPool& pool) {
   const std::lock_guard lock(mutex_);
   retire();
   work_ = std::move(work);
-  // With `once`, the main loop tells from the order of the strands that all are done, so only it wakes polls.
-  if (work_ && !once_) {
+  // An agent that ends when idle tells from the order of the strands that all are done, so only its main loop
+  // wakes polls.
+  if (work_ && !ends_when_idle_) {
     work_->set_waker([weak = weak_from_this()] {
       if (const auto strand = weak.lock()) strand->wake();
     });
@@ -88,10 +89,10 @@ void Strand::run() {
   // Through the pool again, so that work which is woken all the time takes turns with the rest.
   if (again_) {
     wake_locked();
-  } else if (!once_) {
+  } else if (!ends_when_idle_) {
     wake_ = next;
   }
-  if (once_ || !work_ || time_until(wake_, Moment::now()) < longest_sleep) alarm_.ring();
+  if (ends_when_idle_ || !work_ || time_until(wake_, Moment::now()) < longest_sleep) alarm_.ring();
 }
 
 }  // namespace rowcall

@@ -17,9 +17,9 @@ constexpr Duration longest_sleep{250};
 // has finished, so the two never deliver the same event. Thread-safe.
 class Strand : public std::enable_shared_from_this<Strand> {
  public:
-  // The alarm rings whenever the main loop should not sleep on. With `once`, that is each time work ends, and
-  // work runs only when it is woken, never because its time has come.
-  Strand(const Alarm& alarm, bool once) : alarm_(alarm), once_(once) {}
+  // The alarm rings whenever the main loop should not sleep on. With `ends_when_idle`, that is each time work
+  // ends, and work runs only when it is woken, never because its time has come.
+  Strand(const Alarm& alarm, bool ends_when_idle) : alarm_(alarm), ends_when_idle_(ends_when_idle) {}
 
   // Stops the present work. The new one, which may be null, runs at the next wake(). The pool outlives both.
   void assign(std::shared_ptr<Work> work, WorkerPool& pool);
@@ -37,7 +37,7 @@ class Strand : public std::enable_shared_from_this<Strand> {
   void run();
 
   const Alarm& alarm_;
-  const bool once_;
+  const bool ends_when_idle_;
   std::mutex mutex_;
   WorkerPool* pool_ = nullptr;
   std::shared_ptr<Work> work_;

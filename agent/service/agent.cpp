@@ -19,7 +19,7 @@ constexpr Duration pool_check{20};
 
 const std::shared_ptr<Strand>& Agent::strand(Role role, std::int64_t id) {
   auto& found = strands_[{role, id}];
-  if (!found) found = std::make_shared<Strand>(alarm_, options_.once);
+  if (!found) found = std::make_shared<Strand>(alarm_, options_.policies.ends_when_idle);
   return found;
 }
 
@@ -65,7 +65,8 @@ void Agent::run_taken_jobs(const state::SavedJobs& saved, bool restarts_all) {
       // A reload gives no grace period to a job that was running, and each `run --once` goes on from the one
       // before.
       const bool was_running = before.record && before.config->enabled && before.saved.paused == row.paused;
-      if (options_.once ? !row.health.grace_began : !was_running) record->restart_grace_period();
+      if (options_.policies.continues_last_run ? !row.health.grace_began : !was_running)
+        record->restart_grace_period();
       if (sharing_ != nullptr && !before.record) note_last_sends(row, first_poll);
       launch(jobs_[row.id] = {job, row, record}, first_poll.steady);
     }
@@ -143,7 +144,7 @@ std::function<void()> Agent::step_waker(const Job& job, const SinkConfig& sink) 
   std::vector<std::weak_ptr<Strand>> strands;
   for (const auto& other : job.config->sinks) {
     // A first step may be waiting for room. In the service it looks again by itself.
-    if (other->after == sink.name || (options_.once && sink.after == other->name))
+    if (other->after == sink.name || (options_.policies.ends_when_idle && sink.after == other->name))
       strands.push_back(strand(Role::sink, job.saved.sinks.at(other->name).id));
   }
   if (strands.empty()) return {};
@@ -169,7 +170,7 @@ void Agent::launch(Job& job, Stopwatch::time_point first_poll) {
   const auto& database = job.config->database;
   job.running.reset(new RunningJob{job.config, job.saved, store_,
                                    store_.open_job(id, state::Store::Role::owner),
-                                   database ? databases_.access_to(*database) : nullptr, options_.once,
+                                   database ? databases_.access_to(*database) : nullptr, options_.policies,
                                    // What a sink writes for an alert was caused by no row.
                                    is_alert_job(job.config->name) ? nullptr : guarded_tables_});
   job.running->timer_strand = strand(Role::timers, id);
@@ -196,7 +197,7 @@ void Agent::launch(Job& job, Stopwatch::time_point first_poll) {
 void Agent::subscribe_to_wake_on() {
   std::vector<Databases::Subscriber> subscribers;
   for (const auto& [id, job] : jobs_) {
-    if (!job.polls || !job.config->wake_on || options_.once) continue;
+    if (!job.polls || !job.config->wake_on || !options_.policies.serves) continue;
     subscribers.push_back({job.config, job.polls, strand(Role::polls, id)});
   }
   databases_.subscribe(std::move(subscribers));

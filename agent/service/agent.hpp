@@ -17,14 +17,14 @@ namespace rowcall {
 class Agent {
  public:
   struct Options {
-    bool once = false;
+    Policies policies;
     std::vector<std::string> only_jobs;  // Empty: all.
   };
 
   // The store and the alarm outlive it. It may be destroyed only once it has stopped.
   Agent(state::Store& store, const Alarm& alarm, Options options)
       : store_(store), sharing_(store.ownership().sharing()), alarm_(alarm), options_(std::move(options)) {
-    if (options_.once) store_.ownership().take_only_once();
+    if (options_.policies.ends_when_idle) store_.ownership().take_only_once();
   }
 
   // Starts, replaces and freezes jobs. If it throws, nothing has changed.

@@ -17,7 +17,7 @@ void Agent::share_jobs() {
   if (sharing_ == nullptr) return;
   if (!sharing_->holds_lease()) drop_lost_jobs();
   // What is left undone is for the next `run --once`.
-  if (options_.once && has_lost_jobs_) return;
+  if (options_.policies.ends_when_idle && has_lost_jobs_) return;
   release_jobs();
   if (since(shared_) < sharing_interval) return;
   shared_ = Stopwatch::now();

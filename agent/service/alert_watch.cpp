@@ -67,7 +67,7 @@ bool AlertWatch::queue_alerts(const Config& config) {
     for (const Json& alert : episodes.advance({.jobs = jobs,
                              .sees_all = only.empty(),
                              .time = time,
-                             .calm = options_.once ? 0s : health::Episodes::usual_calm,
+                             .calm = calm_under(options_.policies),
                              .pending_alerts = alerts.pending})) {
       step.entries.push_back({health::alert_event(alert, time)});
     }

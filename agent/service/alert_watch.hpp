@@ -4,6 +4,11 @@
 
 namespace rowcall {
 
+// How long trouble must have been away to be over. A process that looks only once cannot wait for that.
+inline Duration calm_under(const Policies& policies) {
+  return std::chrono::seconds(policies.ends_when_idle ? 0 : 5);
+}
+
 // Looks at the health of the agent's jobs, and queues the alerts that are due. All that it knows between two
 // looks is in the store. For the main thread only.
 class AlertWatch {

@@ -6,6 +6,7 @@
 #include <fstream>
 
 #include "agent/config/state.hpp"
+#include "agent/service/alert_watch.hpp"
 #include "agent/service/signals.hpp"
 #include "core/settings/text_file.hpp"
 
@@ -21,7 +22,7 @@ std::filesystem::path outage_note(const Config& config) {
 // An agent that has only the jobs of alerts.
 class OutageAlerts::Courier {
  public:
-  explicit Courier(bool runs_once) : runs_once_(runs_once), agent_(*store_, alarm_, {runs_once}) {}
+  explicit Courier(Policies policies) : policies_(policies), agent_(*store_, alarm_, {policies}) {}
 
   void apply(const Config& config) {
     config_ = std::make_shared<Config>(config);
@@ -42,7 +43,7 @@ class OutageAlerts::Courier {
 
   // True if a sink has taken all of its alerts.
   bool end() {
-    if (runs_once_) wait_until([this] { return agent_.is_finished(); });
+    if (policies_.ends_when_idle) wait_until([this] { return agent_.is_finished(); });
     agent_.stop();
     wait_until([this] { return agent_.has_stopped(); });
     return std::ranges::any_of(store_->reports().alerts(*config_),
@@ -57,15 +58,15 @@ class OutageAlerts::Courier {
     }
   }
 
-  const bool runs_once_;
+  const Policies policies_;
   std::shared_ptr<Config> config_;
   const std::unique_ptr<state::Store> store_ = state::Store::temporary();
   Alarm alarm_;
   Agent agent_;
 };
 
-OutageAlerts::OutageAlerts(std::shared_ptr<const Config> config, bool runs_once)
-    : config_(std::move(config)), runs_once_(runs_once) {
+OutageAlerts::OutageAlerts(std::shared_ptr<const Config> config, Policies policies)
+    : config_(std::move(config)), policies_(policies) {
   if (config_->alert_jobs.empty()) return;
   try {
     note_ = read_text_file(outage_note(*config_), 1 << 16);
@@ -79,7 +80,7 @@ OutageAlerts::OutageAlerts(std::shared_ptr<const Config> config, bool runs_once)
 OutageAlerts::~OutageAlerts() {
   try {
     // `run --once` has left its work undone.
-    if (runs_once_ && failure_) note_last_failure(Error(*failure_));
+    if (policies_.ends_when_idle && failure_) note_last_failure(Error(*failure_));
     // What nobody has heard is left for the next process to tell.
     if (courier_ && !courier_->end()) save_note(earlier_note_);
   } catch (const std::exception& failure) {
@@ -94,13 +95,13 @@ void OutageAlerts::reconfigure(std::shared_ptr<const Config> config) {
 
 void OutageAlerts::note_failure(const Error& failure) {
   failure_ = failure;
-  send(due_alerts(), runs_once_);
+  send(due_alerts(), policies_);
 }
 
 void OutageAlerts::note_success() {
   failure_.reset();
   last_success_ = now();
-  send(due_alerts(), runs_once_);
+  send(due_alerts(), policies_);
 }
 
 void OutageAlerts::note_last_failure(const Error& failure) {
@@ -108,7 +109,7 @@ void OutageAlerts::note_last_failure(const Error& failure) {
   failure_ = failure;
   last_success_ = now() - health::Episodes::longest_blip;
   // A service is started again within seconds, and without a note it would tell the same each time.
-  if (runs_once_ || save_note(episodes_.encode())) send(due_alerts(), true);
+  if (policies_.ends_when_idle || save_note(episodes_.encode())) send(due_alerts(), Policies::of_one_run());
 }
 
 std::vector<Json> OutageAlerts::due_alerts() {
@@ -122,8 +123,7 @@ std::vector<Json> OutageAlerts::due_alerts() {
          .since = last_success_});
   }
   const std::array jobs{health::Episodes::Job{&all_jobs}};
-  std::vector<Json> alerts = episodes_.advance(
-      {.jobs = jobs, .time = now(), .calm = runs_once_ ? Duration(0) : health::Episodes::usual_calm});
+  std::vector<Json> alerts = episodes_.advance({.jobs = jobs, .time = now(), .calm = calm_under(policies_)});
   Json::Array names;
   for (const auto& job : config_->jobs) names.emplace_back(job->name);
   for (Json& alert : alerts) {
@@ -134,11 +134,11 @@ std::vector<Json> OutageAlerts::due_alerts() {
   return alerts;
 }
 
-void OutageAlerts::send(const std::vector<Json>& alerts, bool runs_once) {
+void OutageAlerts::send(const std::vector<Json>& alerts, Policies policies) {
   for (const Json& alert : alerts) {
     earlier_note_ = note_;
     save_note(episodes_.is_empty() ? "" : episodes_.encode());
-    if (!courier_) (courier_ = std::make_unique<Courier>(runs_once))->apply(*config_);
+    if (!courier_) (courier_ = std::make_unique<Courier>(policies))->apply(*config_);
     courier_->send(alert);
   }
   if (courier_) courier_->tend();

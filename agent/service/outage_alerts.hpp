@@ -14,7 +14,7 @@ namespace rowcall {
 // remembers what has been told, for the next process. For the main thread only.
 class OutageAlerts {
  public:
-  OutageAlerts(std::shared_ptr<const Config> config, bool runs_once);
+  OutageAlerts(std::shared_ptr<const Config> config, Policies policies);
   OutageAlerts(const OutageAlerts&) = delete;
   // Waits for the tries in flight.
   ~OutageAlerts();
@@ -30,11 +30,11 @@ class OutageAlerts {
   class Courier;
 
   std::vector<Json> due_alerts();
-  void send(const std::vector<Json>& alerts, bool runs_once);
+  void send(const std::vector<Json>& alerts, Policies policies);
   bool save_note(const std::string& text);
 
   std::shared_ptr<const Config> config_;
-  const bool runs_once_;
+  const Policies policies_;
   std::string note_;          // What the file holds.
   std::string earlier_note_;  // What it held before the last alert.
   health::Episodes episodes_{{}, {}};

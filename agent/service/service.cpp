@@ -22,10 +22,6 @@ constexpr const char* repair_hint =
 // A poll or the rules editor can be stuck in making a connection, and abandoning it loses nothing.
 constexpr Duration patience_with_polls = 1s;
 
-void tell_systemd(const std::string& message) {
-  sd_notify(0, message.c_str());
-}
-
 }  // namespace
 
 Service::Service(std::shared_ptr<const Config> config, Agent::Options options, state::AgentLock* lock,
@@ -36,7 +32,7 @@ Service::Service(std::shared_ptr<const Config> config, Agent::Options options, s
       store_(state::Store::open(*config_)),
       agent_(*store_, alarm_, options_) {
   store_->upkeep().verify();
-  if (const std::optional<ListenAddress>& listen = config_->listen; listen && !options_.once) {
+  if (const std::optional<ListenAddress>& listen = config_->listen; listen && policies_.serves) {
     server_ = std::make_unique<http::Server>(*listen, config_, *store_, options_.only_jobs, [this] {
       server_has_written_ = true;
       alarm_.ring();
@@ -54,10 +50,8 @@ bool Service::run() {
     log::write(log::Level::info, {}, fmt::format("listening on port {} of {}", listen->port, listen->host));
   }
   const std::string jobs = job_count();
-  if (!options_.once) {
-    log::write(log::Level::info, {}, fmt::format("rowcall {} is ready, with {}", version(), jobs));
-    tell_systemd("READY=1\nSTATUS=Running " + jobs);
-  }
+  announce(fmt::format("rowcall {} is ready, with {}", version(), jobs));
+  tell_systemd("READY=1", "Running " + jobs);
   bool well = false;
   try {
     well = serve();
@@ -65,6 +59,15 @@ bool Service::run() {
     log::write(log::Level::error, {}, failure.what(), hint_of(failure));
   }
   return shut_down(well);
+}
+
+void Service::announce(const std::string& news) const {
+  if (policies_.serves) log::write(log::Level::info, {}, news);
+}
+
+void Service::tell_systemd(std::string fields, const std::string& status) const {
+  if (!status.empty()) fields += (fields.empty() ? "STATUS=" : "\nSTATUS=") + log::printable(redact(status));
+  if (policies_.serves) sd_notify(0, fields.c_str());
 }
 
 std::string Service::job_count() const {
@@ -77,20 +80,20 @@ bool Service::serve() {
     if (server_has_written_.exchange(false) || since(house_kept_) >= house_keeping_interval) keep_house();
     if (!guard_) return false;
     const Duration sleep = agent_.tend();
-    if (options_.once && agent_.is_finished()) {
+    if (policies_.ends_when_idle && agent_.is_finished()) {
       // `run --once` judges its jobs when they are done, and then stays to deliver the alerts.
       if (std::exchange(has_looked, true) || !queue_alerts()) return agent_.went_well();
       continue;
     }
     const Signals::Request request = signals_.wait(sleep, alarm_);
-    if (request == Signals::Request::stop) return !options_.once;
-    if (request == Signals::Request::reload && !options_.once) reload();
+    if (request == Signals::Request::stop) return !policies_.ends_when_idle;
+    if (request == Signals::Request::reload && policies_.serves) reload();
   }
 }
 
 void Service::keep_house() {
   house_kept_ = Stopwatch::now();
-  if (!options_.once) tell_systemd("WATCHDOG=1");
+  tell_systemd("WATCHDOG=1");
   if (progress_line_.is_wanted()) progress_line_.show(agent_.progress());
   guard_state(state::Guard::Urgency::routine);
   if (!guard_) return;
@@ -106,16 +109,16 @@ void Service::keep_house() {
       space_checked_ = Stopwatch::now();
       store_->upkeep().give_space_back();
     }
-    if (!options_.once && alert_watch_.is_due()) queue_alerts();
+    if (!policies_.ends_when_idle && alert_watch_.is_due()) queue_alerts();
     upkeep_error_.ended({}, config_->state_schema ? "the state works again" : "the state file works again");
-    if (std::exchange(is_waiting_for_state_, false)) tell_systemd("STATUS=Running " + job_count());
+    if (std::exchange(is_waiting_for_state_, false)) tell_systemd({}, "Running " + job_count());
     outage_alerts_.note_success();
   } catch (const state::Unavailable& failure) {
     outage_alerts_.note_failure(failure);
     const std::string message = std::string("waiting: ") + failure.what();
     upkeep_error_.failed({}, message, failure.hint());
-    is_waiting_for_state_ = !options_.once;
-    if (!options_.once) tell_systemd("STATUS=" + log::printable(redact(message)));
+    is_waiting_for_state_ = true;
+    tell_systemd({}, message);
   } catch (const state::Failure& failure) {
     outage_alerts_.note_failure(failure);
     upkeep_error_.failed({}, failure.what(), failure.hint());
@@ -127,7 +130,7 @@ void Service::keep_house() {
 // False if none was due.
 bool Service::queue_alerts() {
   if (!agent_.has_alerts()) return false;
-  agent_.save_health(options_.once);
+  agent_.save_health(policies_.ends_when_idle);
   try {
     if (!alert_watch_.look(*config_)) return false;
   } catch (const std::exception&) {
@@ -142,15 +145,12 @@ bool Service::queue_alerts() {
 // False if the next start would not find this agent's state.
 bool Service::guard_state(state::Guard::Urgency urgency) {
   if (!guard_) return false;
-  const auto tell = [this](const std::string& status) {
-    if (!options_.once) tell_systemd("STATUS=" + log::printable(redact(status)));
-  };
   try {
     if (std::optional<std::string> repair = guard_->check(urgency)) {
       repair_ = std::move(*repair);
       repair_reported_ = now();
       log::write(log::Level::error, {}, repair_, repair_hint);
-      tell(repair_);
+      tell_systemd({}, repair_);
     } else if (!repair_.empty() && std::chrono::abs(now() - repair_reported_) >= repair_reminder) {
       repair_reported_ = now();
       log::write(log::Level::warn, {}, "earlier, " + repair_, repair_hint);
@@ -160,7 +160,7 @@ bool Service::guard_state(state::Guard::Urgency urgency) {
   } catch (const state::Displaced& failure) {
     guard_.reset();
     log::write(log::Level::error, {}, failure.what(), failure.hint());
-    tell(failure.what());
+    tell_systemd({}, failure.what());
   } catch (const std::exception& failure) {
     if (urgency == state::Guard::Urgency::last_chance) {
       log::write(log::Level::error, {}, failure.what(),
@@ -168,7 +168,7 @@ bool Service::guard_state(state::Guard::Urgency urgency) {
     } else {
       guard_error_.failed({}, failure.what(), hint_of(failure));
     }
-    tell(failure.what());
+    tell_systemd({}, failure.what());
   }
   return false;
 }
@@ -212,7 +212,7 @@ void Service::reload() {
                                              : "configuration reloaded, with " + job_count();
   log::write(refused_reload_ ? log::Level::error : log::Level::info, {}, status,
              refused_reload_ ? refused_reload_->hint : "");
-  tell_systemd("READY=1\nSTATUS=" + log::printable(redact(status)));
+  tell_systemd("READY=1", status);
 }
 
 // One slow try then delays only its own job's next owner.
@@ -225,8 +225,8 @@ void Service::release_jobs() {
 }
 
 bool Service::shut_down(bool well) {
-  if (!options_.once) tell_systemd("STOPPING=1");
-  if (!options_.once) log::write(log::Level::info, {}, "stopping, once the tries in flight have ended");
+  tell_systemd("STOPPING=1");
+  announce("stopping, once the tries in flight have ended");
   if (server_) server_->stop();
   agent_.stop();
   progress_line_.show({});
@@ -252,11 +252,11 @@ bool Service::shut_down(bool well) {
     }
   } catch (const std::exception& failure) {
     log::write(log::Level::error, {}, failure.what(), hint_of(failure));
-    well = well && !options_.once;
+    well = well && !policies_.ends_when_idle;
   }
   if (state::Sharing* sharing = store_->ownership().sharing()) sharing->leave();
   well = guard_state(state::Guard::Urgency::last_chance) && well;
-  if (!options_.once) log::write(log::Level::info, {}, "stopped");
+  announce("stopped");
   // Threads that are still at work cannot be joined.
   if (abandon) std::_Exit(well ? EXIT_SUCCESS : EXIT_FAILURE);
   return well;

@@ -20,8 +20,8 @@ class Service {
   Service(std::shared_ptr<const Config> config, Agent::Options options, state::AgentLock* lock,
           OutageAlerts& outage_alerts);
 
-  // Returns after a stop signal or, with `once`, when all is done. False if `once` left something undone,
-  // or if the state file was replaced.
+  // Returns after a stop signal or, if it ends when idle, when all is done. False if it then left something
+  // undone, or if the state file was replaced.
   bool run();
 
  private:
@@ -33,19 +33,22 @@ class Service {
   void drop_expired();
   bool shut_down(bool well);
   void release_jobs();
+  void announce(const std::string& news) const;
+  void tell_systemd(std::string fields, const std::string& status = {}) const;
   std::string job_count() const;
 
   Signals signals_;
   Alarm alarm_;
   std::shared_ptr<const Config> config_;
   const Agent::Options options_;
+  const Policies& policies_ = options_.policies;
   OutageAlerts& outage_alerts_;
   std::unique_ptr<state::Store> store_;
   Agent agent_;
   AlertWatch alert_watch_{*store_, agent_, options_};
   ProgressLine progress_line_;
   std::atomic<bool> server_has_written_ = false;
-  std::unique_ptr<http::Server> server_;  // Null without `listen`, and with `once`.
+  std::unique_ptr<http::Server> server_;  // Null without `listen`, or if it does not serve.
   std::unique_ptr<state::Guard> guard_;   // Null once the agent has been displaced.
 
   Stopwatch::time_point house_kept_;
