@@ -28,8 +28,8 @@ Event event_for(const JobConfig& job, Change change, const std::shared_ptr<const
 
 std::vector<Arrival> PollArrivals::of_page(const TableShape& shape, std::vector<Change> changes,
                                            const loops::Attribution& attribution, Time time,
-                                           state::Append& step) {
-  using enum Arrival::Step;
+                                           state::Append& to_save) {
+  using enum Arrival::Stage;
   const auto origin = std::make_shared<const Origin>(origin_of(table_, shape));
   std::vector<Arrival> arrivals;
   arrivals.reserve(changes.size());
@@ -39,22 +39,22 @@ std::vector<Arrival> PollArrivals::of_page(const TableShape& shape, std::vector<
     const auto found = attribution.authors.find(index);
     const loops::Authorship author = found == attribution.authors.end() ? loops::Authorship() : found->second;
     if (author.is_echo && change.kind != EventKind::remove) continue;
-    Arrival::Step first_step = may_import_ ? hold : debounce;
-    if (author.chain.size() >= loops::most_levels) first_step = chain_limit;
-    if (author.is_echo) first_step = own_delete;
-    if (first_step == hold) ++count_;
-    if (first_step == hold && !change.cursor.empty()) {
+    Arrival::Stage first_stage = may_import_ ? hold : debounce;
+    if (author.chain.size() >= loops::most_levels) first_stage = chain_limit;
+    if (author.is_echo) first_stage = own_delete;
+    if (first_stage == hold) ++count_;
+    if (first_stage == hold && !change.cursor.empty()) {
       last_cursor_ = cursor_as_json(shape, change.cursor);
       if (first_cursor_.is_null()) first_cursor_ = last_cursor_;
     }
-    arrivals.push_back({event_for(job_, std::move(change), origin, time), first_step});
+    arrivals.push_back({event_for(job_, std::move(change), origin, time), first_stage});
     arrivals.back().event.chain = author.chain;
-    if (first_step == hold && would_make_a_run(job_, arrivals.back().event)) ++matched_;
+    if (first_stage == hold && would_make_a_run(job_, arrivals.back().event)) ++matched_;
   }
   if (count_ == count_before || count_ <= *job_.import_threshold) return arrivals;
 
-  std::erase_if(arrivals, [](const Arrival& arrival) { return arrival.first_step == hold; });
-  step.drops_held = true;
+  std::erase_if(arrivals, [](const Arrival& arrival) { return arrival.first_stage == hold; });
+  to_save.drops_held = true;
   Json::Object summary{{"count", count_}, {"first_cursor", first_cursor_}, {"last_cursor", last_cursor_}};
   if (job_.when || !job_.changed.empty() || job_.ignore || matched_ != count_)
     summary.emplace_back("matched", matched_);

@@ -16,7 +16,7 @@ class PollArrivals {
       : job_(job), table_(table), may_import_(may_import) {}
 
   std::vector<Arrival> of_page(const TableShape& shape, std::vector<Change> changes,
-                               const loops::Attribution& attribution, Time time, state::Append& step);
+                               const loops::Attribution& attribution, Time time, state::Append& to_save);
 
  private:
   const JobConfig& job_;

@@ -15,23 +15,23 @@ using state::Destination;
 // Every timer that an arrival could meet is an entry, whether it was stored or is new.
 class Decision {
  public:
-  Decision(const JobConfig& job, Time time, const std::string& zone, state::Append& step)
-      : job_(job), time_(time), zone_(zone), entries_(step.entries) {}
+  Decision(const JobConfig& job, Time time, const std::string& zone, state::Append& to_save)
+      : job_(job), time_(time), zone_(zone), entries_(to_save.entries) {}
 
   void take(Arrival arrival) {
     Event& event = arrival.event;
-    switch (arrival.first_step) {
-      case Arrival::Step::hold:
+    switch (arrival.first_stage) {
+      case Arrival::Stage::hold:
         return send(std::move(event), Destination::held);
-      case Arrival::Step::debounce:
+      case Arrival::Stage::debounce:
         return debounce(std::move(event));
-      case Arrival::Step::conditions:
+      case Arrival::Stage::conditions:
         return apply_conditions(std::move(event));
-      case Arrival::Step::log:
+      case Arrival::Stage::log:
         return send(std::move(event), Destination::log);
-      case Arrival::Step::own_delete:
+      case Arrival::Stage::own_delete:
         return cancel_for_deletion(event);
-      case Arrival::Step::chain_limit:
+      case Arrival::Stage::chain_limit:
         if (judge(job_, event).kind != Judgement::Kind::fires) return;
         const std::string why = loops::why_chain_stops(event.chain);
         return send(std::move(event), Destination::skipped, why);
@@ -125,7 +125,7 @@ class Decision {
     if (!job_.replace_pending) return;
     for (const std::size_t index : timers_of(event, Destination::planned)) {
       state::Append::Entry& entry = entries_[index];
-      // A timer that was due from the start waits only for $Related, and may be newer than this step.
+      // A timer that was due from the start waits only for $Related, and may be newer than this commit.
       if (entry.event.due > time_ && entry.event.due > entry.event.time)
         entry = {std::move(entry.event), Destination::skipped, std::string(why), replacement};
     }
@@ -148,19 +148,19 @@ std::vector<Destination> timers_needed(const JobConfig& job) {
 }
 
 void decide(const JobConfig& job, Time time, const std::string& zone, std::vector<Arrival> arrivals,
-            state::Append& step) {
-  std::vector<state::Timer> stored = std::move(step.based_on.timers);
-  const std::set<std::int64_t> released(step.removed_timers.begin(), step.removed_timers.end());
+            state::Append& to_save) {
+  std::vector<state::Timer> stored = std::move(to_save.based_on.timers);
+  const std::set<std::int64_t> released(to_save.removed_timers.begin(), to_save.removed_timers.end());
   std::erase_if(stored, [&](const state::Timer& timer) { return released.contains(timer.id); });
-  step.entries.reserve(stored.size() + arrivals.size());
+  to_save.entries.reserve(stored.size() + arrivals.size());
 
-  Decision decision(job, time, zone, step);
+  Decision decision(job, time, zone, to_save);
   for (state::Timer& timer : stored) decision.send(std::move(timer.event), timer.kind);
   for (Arrival& arrival : arrivals) decision.take(std::move(arrival));
   for (std::size_t index = 0; index < stored.size(); ++index) {
-    Destination& destination = step.entries[index].destination;
+    Destination& destination = to_save.entries[index].destination;
     if (destination != stored[index].kind) {
-      step.removed_timers.push_back(stored[index].id);
+      to_save.removed_timers.push_back(stored[index].id);
     } else {
       destination = Destination::nowhere;
     }

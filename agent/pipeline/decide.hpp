@@ -10,7 +10,7 @@ namespace rowcall {
 
 // An event that enters a job's pipeline, which is: debounce, the conditions, then `delay` or `due`.
 struct Arrival {
-  enum class Step {
+  enum class Stage {
     hold,  // It waits ahead of the pipeline, until its poll has shown whether it is part of an import.
     debounce,
     conditions,
@@ -20,16 +20,16 @@ struct Arrival {
   };
 
   Event event;
-  Step first_step = Step::debounce;
+  Stage first_stage = Stage::debounce;
 };
 
 // The kinds of timer that decide() must be given for the arrivals' groups.
 std::vector<state::Destination> timers_needed(const JobConfig& job);
 
-// Decides where each event goes, and adds that to the step. It is pure: it reads no clock and no store, and
+// Decides where each event goes, and adds that to the commit. It is pure: it reads no clock and no store, and
 // so holds no lock however long a condition takes. The events of one entity enter the log in their order,
 // unless `due` gives them another.
 void decide(const JobConfig& job, Time time, const std::string& zone, std::vector<Arrival> arrivals,
-            state::Append& step);
+            state::Append& to_save);
 
 }  // namespace rowcall

@@ -7,13 +7,13 @@
 namespace rowcall {
 namespace {
 
-void add_related_or_wait(state::Append& step, const AddRelated& add_related) {
+void add_related_or_wait(state::Append& to_save, const AddRelated& add_related) {
   std::vector<Event*> events;
-  for (state::Append::Entry& entry : step.entries) {
+  for (state::Append::Entry& entry : to_save.entries) {
     if (entry.destination == state::Destination::log) events.push_back(&entry.event);
   }
   const std::size_t ready = add_related && !events.empty() ? add_related(events) : 0;
-  for (std::size_t count = 0; state::Append::Entry & entry : step.entries) {
+  for (std::size_t count = 0; state::Append::Entry & entry : to_save.entries) {
     if (entry.destination == state::Destination::log && ++count > ready)
       entry.destination = state::Destination::planned;
   }
@@ -22,43 +22,44 @@ void add_related_or_wait(state::Append& step, const AddRelated& add_related) {
 }  // namespace
 
 std::optional<state::Appended> take_in(state::JobStore& store, const JobConfig& job, Time time,
-                                       std::vector<Arrival> arrivals, state::Append step,
+                                       std::vector<Arrival> arrivals, state::Append to_save,
                                        const std::string& server_zone, const AddRelated& add_related) {
   std::string timezone = job.timezone.empty() ? server_zone : job.timezone;
   if (job.due && timezone.empty()) timezone = store.row().timezone;
   // A debounce may end before the job's first poll has, and then needs the zone.
-  if (job.due && job.debounce && !server_zone.empty()) step.timezone = server_zone;
+  if (job.due && job.debounce && !server_zone.empty()) to_save.timezone = server_zone;
 
   const std::vector<state::Destination> kinds = timers_needed(job);
   std::set<std::string> groups;
-  for (const auto& [event, first_step] : arrivals) {
-    const bool meets_timers = first_step != Arrival::Step::hold && first_step != Arrival::Step::log;
+  for (const auto& [event, first_stage] : arrivals) {
+    const bool meets_timers = first_stage != Arrival::Stage::hold && first_stage != Arrival::Stage::log;
     if (!kinds.empty() && meets_timers && !event.entity.empty()) groups.insert(state::group_of(event));
   }
   if (groups.empty()) {
-    decide(job, time, timezone, std::move(arrivals), step);
-    if (!job.related.empty()) add_related_or_wait(step, add_related);
-    return store.append(std::move(step));
+    decide(job, time, timezone, std::move(arrivals), to_save);
+    if (!job.related.empty()) add_related_or_wait(to_save, add_related);
+    return store.append(std::move(to_save));
   }
   while (true) {
-    state::Append attempt = step;
+    state::Append attempt = to_save;
     attempt.based_on = store.timers_of(groups, kinds);
     decide(job, time, timezone, arrivals, attempt);
     if (!job.related.empty()) add_related_or_wait(attempt, add_related);
     const std::optional<state::Appended> appended = store.append(std::move(attempt));
-    if (appended || !step.removed_timers.empty()) return appended;
+    if (appended || !to_save.removed_timers.empty()) return appended;
   }
 }
 
 EventId submit(state::JobStore& store, const JobConfig& job, const Submission& submission) {
   const Time time = now();
-  Arrival arrival{{.source = submission.source,
-                   .time = time,
-                   .due = time,
-                   .origin = std::make_shared<Origin>(submission.origin),
-                   .entity = entity_for(job, submission.origin, submission.row),
-                   .row = submission.row},
-                  submission.source == EventSource::manual ? Arrival::Step::log : Arrival::Step::conditions};
+  Arrival arrival{
+      {.source = submission.source,
+       .time = time,
+       .due = time,
+       .origin = std::make_shared<Origin>(submission.origin),
+       .entity = entity_for(job, submission.origin, submission.row),
+       .row = submission.row},
+      submission.source == EventSource::manual ? Arrival::Stage::log : Arrival::Stage::conditions};
   if (!job.tables.empty()) drop_columns_from_text(arrival.event.row, job.tables.front().excluded_columns);
   return take_in(store, job, time, {arrival},
                  {.idempotency_key = submission.idempotency_key, .durable = true})

@@ -12,12 +12,13 @@ namespace rowcall {
 // earlier event may be left waiting in a timer that is due.
 using AddRelated = std::function<std::size_t(std::span<Event* const> events)>;
 
-// Reads the timers that the arrivals may meet, decides, and saves the result along with the rest of the step.
-// It decides again if someone has changed those timers meanwhile, or gives nothing if the step releases
-// timers, since those have to be read again. `server_zone` is the database's, if the caller has just seen it.
-// In a job with `related`, the events that `add_related` does not get to wait in timers that are due at once.
+// Reads the timers that the arrivals may meet, decides, and saves the result along with the rest of the
+// commit. It decides again if someone has changed those timers meanwhile, or gives nothing if the commit
+// releases timers, since those have to be read again. `server_zone` is the database's, if the caller has just
+// seen it. In a job with `related`, the events that `add_related` does not get to wait in timers that are due
+// at once.
 std::optional<state::Appended> take_in(state::JobStore& store, const JobConfig& job, Time time,
-                                       std::vector<Arrival> arrivals, state::Append step = {},
+                                       std::vector<Arrival> arrivals, state::Append to_save = {},
                                        const std::string& server_zone = {},
                                        const AddRelated& add_related = {});
 

@@ -42,17 +42,17 @@ void Replay::add_related(std::vector<Event>& events) {
 }
 
 std::int64_t Replay::queue_page(state::JobStore& store) {
-  state::Append step;
+  state::Append to_save;
   // Only a job with a copy has several events for one row.
-  if (table_.keeps_copy) step.ids_given = store.row().ids_given;
+  if (table_.keeps_copy) to_save.ids_given = store.row().ids_given;
   std::vector<Event> events = next_events();
   if (events.empty()) return 0;
   add_related(events);
-  for (Event& event : events) step.entries.push_back({std::move(event)});
-  if (!store.append(step)) {
-    step.ids_given.reset();
-    for (state::Append::Entry& entry : step.entries) entry.event.may_be_stale = true;
-    store.append(std::move(step));
+  for (Event& event : events) to_save.entries.push_back({std::move(event)});
+  if (!store.append(to_save)) {
+    to_save.ids_given.reset();
+    for (state::Append::Entry& entry : to_save.entries) entry.event.may_be_stale = true;
+    store.append(std::move(to_save));
   }
   return std::ssize(events);
 }

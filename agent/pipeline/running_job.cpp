@@ -32,12 +32,12 @@ bool release_planned(const RunningJob& job, Time due_by, const Work& work) {
     std::ranges::transform(timers, events.begin(), [](state::Timer& timer) { return &timer.event; });
     // The others stay as they are, and so keep their order.
     timers.resize(fill_in_related(job, events));
-    state::Append step;
+    state::Append to_save;
     for (state::Timer& timer : timers) {
-      step.entries.push_back({std::move(timer.event), state::Destination::log});
-      step.removed_timers.push_back(timer.id);
+      to_save.entries.push_back({std::move(timer.event), state::Destination::log});
+      to_save.removed_timers.push_back(timer.id);
     }
-    if (const auto appended = job.store->append(std::move(step))) job.wake(*appended);
+    if (const auto appended = job.store->append(std::move(to_save))) job.wake(*appended);
   }
   return false;
 }
@@ -57,19 +57,19 @@ void RunningJob::release_timers(state::Destination kind, Time due_by, const Work
     return;
   }
   const auto next_step =
-      kind == state::Destination::held ? Arrival::Step::debounce : Arrival::Step::conditions;
+      kind == state::Destination::held ? Arrival::Stage::debounce : Arrival::Stage::conditions;
   while (!work.stopping()) {
     const Time time = clock().wall;
     std::vector<Arrival> arrivals;
-    state::Append step;
+    state::Append to_save;
     for (state::Timer& timer : store->timers_due(kind, due_by)) {
       timer.event.due = std::min(timer.event.due, time);
       arrivals.push_back({std::move(timer.event), next_step});
-      step.removed_timers.push_back(timer.id);
+      to_save.removed_timers.push_back(timer.id);
     }
     if (arrivals.empty()) return;
     if (const auto appended =
-            take_in(*store, *config, time, std::move(arrivals), std::move(step), {}, related_adder(work)))
+            take_in(*store, *config, time, std::move(arrivals), std::move(to_save), {}, related_adder(work)))
       wake(*appended);
   }
 }

@@ -63,18 +63,18 @@ bool AlertWatch::queue_alerts(const Config& config) {
     const auto queue = store_.open_job(alerts.id, state::Store::Role::owner);
     health::Episodes episodes(alerts.sinks.front().name, queue->episodes());
     const std::string before = episodes.encode();
-    state::Append step;
+    state::Append to_save;
     for (const Json& alert : episodes.advance({.jobs = jobs,
                              .sees_all = only.empty(),
                              .time = time,
                              .calm = calm_under(options_.policies),
                              .pending_alerts = alerts.pending})) {
-      step.entries.push_back({health::alert_event(alert, time)});
+      to_save.entries.push_back({health::alert_event(alert, time)});
     }
-    step.episodes = episodes.encode();
-    if (step.episodes == before) continue;
-    has_queued |= !step.entries.empty();
-    queue->append(std::move(step));
+    to_save.episodes = episodes.encode();
+    if (to_save.episodes == before) continue;
+    has_queued |= !to_save.entries.empty();
+    queue->append(std::move(to_save));
   }
   return has_queued;
 }

@@ -49,7 +49,7 @@ struct GroupTimers {
   std::int64_t last_id = 0;  // Of any timer by then.
 };
 
-// One step of a job: its new events, and whatever must be saved along with them.
+// One commit of a job: its new events, and whatever must be saved along with them.
 struct Append {
   struct Entry {
     Event event;  // The store gives it an id if it has none.
@@ -121,7 +121,7 @@ class JobStore {
   Room room(std::int64_t max_backlog, const std::optional<std::string>& idempotency_key = {});
   // Nothing is saved or returned if a removed timer is gone, a group of `based_on` has a new one, or
   // `ids_given` is out of date. Throws Superseded if the checkpoint does not follow the saved one.
-  std::optional<Appended> append(Append step);
+  std::optional<Appended> append(Append to_save);
 
   GroupTimers timers_of(std::set<std::string> groups, const std::vector<Destination>& kinds);
   // The earliest, up to a bounded number and size.
@@ -142,7 +142,7 @@ class JobStore {
   // Every write calls this first in its transaction. It gives the job's next id.
   EventId require_ownership();
   std::optional<EventId> find_idempotency_key(const std::optional<std::string>& key);
-  bool remove_timers(const Append& step);
+  bool remove_timers(const Append& to_save);
   Appended add_entries(std::vector<Append::Entry>& entries, EventId next);
 
   Engine& state_;

@@ -25,11 +25,11 @@ struct Pipeline {
   std::int64_t last_id = 0;
 
   void arrive(Duration after, const std::vector<Event>& events,
-              Arrival::Step first_step = Arrival::Step::debounce) {
+              Arrival::Stage first_stage = Arrival::Stage::debounce) {
     std::vector<Arrival> arrivals;
     for (Event event : events) {
       event.time = event.due = dawn.wall + after;
-      arrivals.push_back({event, first_step});
+      arrivals.push_back({event, first_stage});
     }
     step = {.based_on = {.timers = timers}};
     decide(job, dawn.wall + after, "UTC", arrivals, step);
@@ -76,7 +76,7 @@ TEST_CASE_FIXTURE(Pipeline,
   webhook.source = EventSource::webhook;
   arrive(0s, {webhook});
   CHECK(step.entries.at(0).reason == "the job's `when` is false");
-  arrive(0s, {event_of("1", "{}")}, Arrival::Step::log);
+  arrive(0s, {event_of("1", "{}")}, Arrival::Stage::log);
   CHECK(rows_for(Destination::log) == Rows{"{}"});
 }
 
@@ -143,7 +143,7 @@ TEST_CASE_FIXTURE(Pipeline, "the agent's own delete fires nothing, but cancels w
   job.delay = 10s;
   job.replace_pending = true;
   arrive(0s, {event_of("1", "1")});
-  arrive(1s, {event_of("1", "1", EventKind::remove)}, Arrival::Step::own_delete);
+  arrive(1s, {event_of("1", "1", EventKind::remove)}, Arrival::Stage::own_delete);
   CHECK(step.entries.size() == 1);
   CHECK(step.entries[0].reason == "cancelled: the row was deleted");
   CHECK(timers.empty());
@@ -212,7 +212,7 @@ TEST_CASE_FIXTURE(Poll, "a poll's events are held, and past the threshold one im
   job.import_threshold = 3;
   PollArrivals arrivals(job, table, true);
   const auto held = arrivals.of_page(shape, inserts(1, 3), {}, dawn.wall, step);
-  CHECK(std::ranges::count(held, Arrival::Step::hold, &Arrival::first_step) == 3);
+  CHECK(std::ranges::count(held, Arrival::Stage::hold, &Arrival::first_stage) == 3);
   CHECK_FALSE(step.drops_held);
   const auto import = arrivals.of_page(shape, inserts(4, 5), {}, dawn.wall, step);
   CHECK(step.drops_held);

@@ -104,35 +104,36 @@ Room JobStore::room(std::int64_t max_backlog, const std::optional<std::string>& 
   return backlog < max_backlog ? Room::enough : Room::backlog_full;
 }
 
-std::optional<Appended> JobStore::append(Append step) {
+std::optional<Appended> JobStore::append(Append to_save) {
   Transaction transaction(state_, Scope::of_job(job_));
   const EventId next_id = require_ownership();
-  // Any other step has asked for room just before, or only moves events on, which must stay possible.
-  const bool is_of_poll = step.checkpoint != nullptr;
+  // Any other commit has asked for room just before, or only moves events on, which must stay possible.
+  const bool is_of_poll = to_save.checkpoint != nullptr;
   const std::int64_t size_before = is_of_poll ? state_.disk().size_of_state() : 0;
   Appended appended;
-  if (const auto earlier = find_idempotency_key(step.idempotency_key)) {
+  if (const auto earlier = find_idempotency_key(to_save.idempotency_key)) {
     appended.first_id = *earlier;
   } else {
-    if (step.checkpoint != nullptr) SqlCursorStore(state_, step.table).write(*step.checkpoint);
-    if (step.ids_given && step.ids_given != next_id.number - 1) return std::nullopt;
-    if (!remove_timers(step)) return std::nullopt;
-    if (!step.entries.empty()) appended = add_entries(step.entries, next_id);
-    for (const std::string& key : step.settled_deletions) {
+    if (to_save.checkpoint != nullptr) SqlCursorStore(state_, to_save.table).write(*to_save.checkpoint);
+    if (to_save.ids_given && to_save.ids_given != next_id.number - 1) return std::nullopt;
+    if (!remove_timers(to_save)) return std::nullopt;
+    if (!to_save.entries.empty()) appended = add_entries(to_save.entries, next_id);
+    for (const std::string& key : to_save.settled_deletions) {
       state_.execute(
           "DELETE FROM written_rows {INDEXED BY deleted_rows|} "
           "WHERE source = ? AND hashed(key) = hashed(?) AND deleted{| = 1}",
-          step.table, key);
+          to_save.table, key);
     }
-    if (step.timezone) state_.execute("UPDATE jobs SET timezone = ? WHERE id = ?", step.timezone, job_);
-    if (step.last_tick) state_.execute("UPDATE jobs SET last_tick = ? WHERE id = ?", step.last_tick, job_);
-    if (step.caught_up) state_.execute("UPDATE jobs SET catching_up = 0 WHERE id = ?", job_);
-    if (step.episodes) {
+    if (to_save.timezone) state_.execute("UPDATE jobs SET timezone = ? WHERE id = ?", to_save.timezone, job_);
+    if (to_save.last_tick)
+      state_.execute("UPDATE jobs SET last_tick = ? WHERE id = ?", to_save.last_tick, job_);
+    if (to_save.caught_up) state_.execute("UPDATE jobs SET catching_up = 0 WHERE id = ?", job_);
+    if (to_save.episodes) {
       state_.execute("INSERT INTO episodes VALUES (?1, ?2) ON CONFLICT (job) DO UPDATE SET encoded = ?2",
-                     job_, step.episodes);
+                     job_, to_save.episodes);
     }
-    if (step.idempotency_key) {
-      state_.execute("INSERT INTO idempotency_keys VALUES (?, ?, ?, ?)", job_, Blob{*step.idempotency_key},
+    if (to_save.idempotency_key) {
+      state_.execute("INSERT INTO idempotency_keys VALUES (?, ?, ?, ?)", job_, Blob{*to_save.idempotency_key},
                      appended.first_id.text(), now());
     }
   }
@@ -142,15 +143,16 @@ std::optional<Appended> JobStore::append(Append step) {
   if (is_of_poll) state_.disk().require_room(last_growth_ = state_.disk().size_of_state() - size_before);
   if (!lease_) state_.announce_events();
   // Syncing new events here spares the sinks the wait.
-  const bool durable = appended.has_logged || step.durable || (is_of_poll && step.checkpoint->is_durable);
+  const bool durable =
+      appended.has_logged || to_save.durable || (is_of_poll && to_save.checkpoint->is_durable);
   transaction.commit(durable);
   if (durable) synced_end_ = log_end;
   return appended;
 }
 
-// False if the step was decided on timers that have changed since.
-bool JobStore::remove_timers(const Append& step) {
-  if (const GroupTimers& seen = step.based_on; !seen.groups.empty()) {
+// False if the commit was decided on timers that have changed since.
+bool JobStore::remove_timers(const Append& to_save) {
+  if (const GroupTimers& seen = to_save.based_on; !seen.groups.empty()) {
     for (auto rows = state_.query("SELECT entity FROM timers {NOT INDEXED|} WHERE id > ? AND job = ?",
                                   seen.last_id, job_);
          rows.next();) {
@@ -159,11 +161,11 @@ bool JobStore::remove_timers(const Append& step) {
   }
   bool has_all = true;
   state_.query_each(
-      step.removed_timers,
+      to_save.removed_timers,
       [&](std::int64_t id) { return state_.query("DELETE FROM timers WHERE id = ?", id); },
       [&](std::int64_t, Query& deletion) { has_all &= deletion.finish() > 0; });
   if (!has_all) return false;
-  if (step.drops_held) {
+  if (to_save.drops_held) {
     state_.execute("DELETE FROM timers WHERE job = ? AND kind = ?", job_, Destination::held);
   }
   return true;
