@@ -2,7 +2,7 @@
 
 #include <sqlite3.h>
 
-#include <numeric>
+#include <algorithm>
 
 #include "agent/runtime/heartbeat.hpp"
 #include "agent/state/codecs/event_codec.hpp"
@@ -301,8 +301,9 @@ void give_count(sqlite3_context* call, const std::vector<std::int64_t>& numbers)
 }
 
 void give_sum(sqlite3_context* call, const std::vector<std::int64_t>& numbers) {
-  sqlite3_result_int64(
-      call, static_cast<std::int64_t>(std::accumulate(numbers.begin(), numbers.end(), std::uint64_t{0})));
+  std::uint64_t sum = 0;  // It wraps around.
+  for (const std::int64_t number : numbers) sum += static_cast<std::uint64_t>(number);
+  sqlite3_result_int64(call, static_cast<std::int64_t>(sum));
 }
 
 template <auto give>
