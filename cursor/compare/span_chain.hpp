@@ -1,5 +1,7 @@
 #pragma once
 
+#include <functional>
+
 #include "cursor/compare/walk.hpp"
 
 namespace rowcall {

@@ -2,6 +2,7 @@
 
 #include <memory>
 #include <set>
+#include <utility>
 #include <variant>
 
 #include "core/event/change.hpp"

@@ -66,14 +66,14 @@ class MemoryReader::Ranges final : public RangeReader {
   Page read(const Position& after, const Position& upto, const Fingerprints& known,
             std::optional<std::int64_t> most_wanted) override {
     const std::vector<const Row*> rows = table_.select(layout_.order, after, upto);
-    const int page = table_.rows_per_page_;
-    const int limit = std::ssize(known) <= page * 3 / 2 ? std::max<int>(page, std::ssize(known) + 1) : page;
+    const std::ptrdiff_t page = table_.rows_per_page_;
+    const std::ptrdiff_t limit =
+        std::ssize(known) <= page * 3 / 2 ? std::max(page, std::ssize(known) + 1) : page;
     const auto texts = std::make_shared<std::deque<std::string>>();
     std::vector<std::string_view> cells;
     const auto add = [&](std::string text) { cells.push_back(texts->emplace_back(std::move(text))); };
     int size = 0;
-    for (std::int64_t wanted = 0; size < std::min<int>(limit, std::ssize(rows)) && wanted != most_wanted;
-         ++size) {
+    for (std::int64_t wanted = 0; size < std::min(limit, std::ssize(rows)) && wanted != most_wanted; ++size) {
       const Row& row = *rows[size];
       for (const Column& column : layout_.order) add(std::to_string(value_of(row, column)));
       add(std::to_string(fingerprint(row)));

@@ -34,7 +34,7 @@ class MemoryReader final : public TableReader {
   std::unique_ptr<RangeReader> ranges(Layout layout) override;
   Sightings sight(const std::vector<Column>& order, const std::vector<Position>& positions,
                   ServerState& server) override;
-  bool has_row_like(const CursorValue& value, const RowSighting& row) override;
+  bool has_row_like(const CursorValue& value, const RowSighting& like) override;
   int count_rows(const Column& column, const Position& after, const Position& upto, int most) override;
   CursorValue highest(const Column& column, const Position& upto, std::int64_t skipped) override;
   std::int64_t count_writes() override { return server_.disk.writes; }
