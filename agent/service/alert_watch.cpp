@@ -8,6 +8,7 @@
 
 #include "agent/health/diagnosis.hpp"
 #include "agent/health/episodes.hpp"
+#include "core/rest.hpp"
 
 namespace rowcall {
 namespace {
@@ -16,10 +17,8 @@ using namespace std::chrono_literals;
 
 // After a start, the store holds what an earlier agent found until the first polls and tries have ended.
 constexpr Duration pause_before_first_look = 3s;
-constexpr Duration shortest_rest = 1s;
-constexpr Duration longest_rest = 30s;
 // A look reads every job, so the rest after it grows with its cost. Looks then take 0.5 % of a core.
-constexpr int rest_per_look = 200;
+constexpr Rest rest{.times_the_cost = 200, .shortest = 1s, .longest = 30s};
 
 std::chrono::nanoseconds thread_cpu_time() {
   timespec time{};
@@ -37,11 +36,10 @@ AlertWatch::AlertWatch(state::Store& store, const Agent& agent, const Agent::Opt
 
 bool AlertWatch::look(const Config& config) {
   // This stands if the look fails.
-  next_look_ = Stopwatch::now() + shortest_rest;
+  next_look_ = Stopwatch::now() + rest.shortest;
   const auto before = thread_cpu_time();
   const bool has_queued = queue_alerts(config);
-  const auto rest = std::chrono::ceil<Duration>(rest_per_look * (thread_cpu_time() - before));
-  next_look_ = Stopwatch::now() + std::clamp(rest, shortest_rest, longest_rest);
+  next_look_ = Stopwatch::now() + rest.after(thread_cpu_time() - before);
   return has_queued;
 }
 
