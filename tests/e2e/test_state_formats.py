@@ -12,6 +12,7 @@ import re
 import resource
 import shutil
 import signal
+import socket
 import sqlite3
 import subprocess
 import time
@@ -69,10 +70,16 @@ def make_state(offline, receiver):
     return FORMATS / f"{number}.sql", "\n".join([f"-- made at {int(time.time())}", *lines, ""])
 
 
+def with_a_neutral_home(offline, dump):
+    """A job's home names the host and folder of whoever made the dump. PostgreSQL writes it in hex."""
+    home, neutral = f"{socket.gethostname()}:{offline.config_file}", "host:/etc/rowcall/rowcall.toml"
+    return dump.replace(home, neutral).replace(home.encode().hex(), neutral.encode().hex())
+
+
 def test_the_current_format_has_its_file(shop, offline, receiver):
     path, dump = make_state(offline, receiver)
     if os.environ.get("ROWCALL_WRITE_STATE_FORMAT") and not path.exists():
-        path.write_text(dump)
+        path.write_text(with_a_neutral_home(offline, dump))
     assert path.exists()
 
 
@@ -120,7 +127,7 @@ def test_the_current_format_in_postgres_has_its_file(shop, offline, receiver, st
     if os.environ.get("ROWCALL_WRITE_STATE_FORMAT") and not path.exists():
         command = [pg_program("pg_dump"), "--schema=rowcall", "--no-owner", "--no-privileges", "--inserts"]
         dump = subprocess.check_output(command, env=state_db.environment("admin"), text=True)
-        lines = [line for line in dump.splitlines() if line and not line.startswith(("--", "\\"))]
+        lines = [line for line in with_a_neutral_home(offline, dump).splitlines() if line and not line.startswith(("--", "\\"))]
         path.write_text("\n".join([f"-- made at {int(time.time())}", *lines, ""]))
     assert path.exists()
 

@@ -37,6 +37,10 @@ def test_status_works_before_the_first_run_and_makes_no_file(rowcall):
     assert rowcall.run("status").stdout == (
         "JOB  STATE  CURSOR  LAST GOOD POLL  LAG  PENDING  FAILED  TIMERS\n"
         "j    new    -       -               0s   0        0       0\n"
+        "\nj:\n"
+        "  unwell: no agent has started the job\n"
+        "  hint: start `rowcall run`, or reload the agent that is running\n"
+        "\n1 job is unwell."
         "\nThe agent is not running.\n"
     )
     assert rowcall.run("runs").stdout == "No runs.\n"
