@@ -96,8 +96,7 @@ Generator<Finds> Poll::begin(const Activity& activity, std::optional<Start> star
   }
   if (!start) co_return;
   // A first copy tells old rows from new ones by itself, so it need not be waited for.
-  if (progress_.copy || getenv("NO_LIST"))
-    first.is_durable = first.starts_watching = std::exchange(progress_.is_starting, false);
+  if (progress_.copy) first.is_durable = first.starts_watching = std::exchange(progress_.is_starting, false);
   co_yield first;
 }
 

@@ -22,7 +22,7 @@ CopyRules CopyRules::first_copy(const WatchedTable& table, RowTest is_insert,
                                 const std::optional<CopyStart>& start, bool others_are_old) {
   using namespace row_test;
   CopyRules rules(Kind::first_copy, {std::move(is_insert), Never(), Never(), Never()});
-  if (!start || getenv("NO_K1")) return rules;
+  if (!start) return rules;
   const TableShape& shape = table.shape;
   const RowTest above_top =
       shape.cursor ? RowTest(Above{{*shape.cursor}, Position::at(start->top)}) : Never();

@@ -163,7 +163,7 @@ Generator<Finds> CursorScan::forget_settled_spans() {
     spans.erase(first_kept, spans.end());
     if (spans.empty()) co_return;
     // A row may have come into a span since the last sweep, and no later one will look there.
-    if (kept && !getenv("NO_K3")) co_yield reread_sparse(spans);
+    if (kept) co_yield reread_sparse(spans);
 
     // That may have split them.
     Finds dropped{.then = more ? Finds::Then::may_stop : Finds::Then::go_on};
