@@ -36,3 +36,9 @@ add_end_to_end_test(e2e file)
 # Between them, these use every table of the state.
 add_end_to_end_test(e2e-postgres postgres
   test_changes.py test_delivery.py test_history.py test_loops.py test_steering.py test_steps.py test_timing.py)
+# Only scripts/test --quick runs this, since e2e has all of it.
+add_end_to_end_test(e2e-quick file
+  test_cli.py test_file_sink.py test_first_reads.py test_health.py test_http_responses.py test_polling.py test_reload.py
+  test_shell_sink.py test_sql_sink.py test_state_formats.py test_steering.py test_steps.py test_table_patterns.py
+  test_timing.py test_webhooks.py CONFIGURATIONS quick)
+set_tests_properties(e2e-quick PROPERTIES LABELS quick)

@@ -94,11 +94,6 @@ build() {
   cmake --build "$folder" --target "$target" --parallel "${CMAKE_BUILD_PARALLEL_LEVEL:-$(nproc)}" >&2
 }
 
-# unit_tests FOLDER: the programs of that build folder which need no server, with the simulations.
-unit_tests() {
-  ctest --test-dir "$1" --output-on-failure --no-tests=error --label-regex unit --parallel "$(nproc)"
-}
-
 # end_to_end FOLDER [PYTEST_OPTION...]: the tests of tests/e2e, on the binary of that build folder.
 end_to_end() {
   ROWCALL_BINARY=$PWD/$1/rowcall /usr/bin/python3 -m pytest tests/e2e -q -n 3 --dist loadfile "${@:2}"
