@@ -19,7 +19,7 @@ void print_rows(const std::vector<Change>& changes) {
     if (change.fault.empty()) {
       fmt::print("{}\n", change.row);
     } else {
-      log::write(log::Level::error, {}, change.fault);
+      log::write(log::Level::error, {}, change.fault.reveal());
     }
   }
   if (std::fflush(stdout) != 0)

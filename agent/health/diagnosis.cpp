@@ -57,19 +57,34 @@ JobProblem stale_polls(const JobReport& job, Time time) {
       .cure = "see that `rowcall run` is running with this job; from cron, set `interval` to cron's period"};
 }
 
+// Cron leaves no trace between its runs. A job that owes polls is stale without it, but one that only takes
+// events shows its absence by those that wait.
+bool has_missed_cron(const JobReport& job, Time time) {
+  if (job.is_known_to_an_agent || poll_owed_since(job)) return false;
+  return std::ranges::any_of(job.sinks, [&](const state::SinkReport& sink) {
+    return sink.oldest_pending && time > *std::max(sink.oldest_pending, job.health.last_poll) +
+                                             job.standing.settings.interval + grace_for(job);
+  });
+}
+
 std::optional<JobProblem> lack_of_agent(const JobReport& job, Time time) {
-  if (job.state == JobState::paused || job.standing.runner == state::Runner::present) return std::nullopt;
+  if (job.state == JobState::paused ||
+      (job.standing.runner == state::Runner::present && !has_missed_cron(job, time)))
+    return std::nullopt;
   if (job.standing.runner == state::Runner::none_yet) {
     return JobProblem{.kind = Kind::never_started,
                       .cause = "no agent has started the job",
-                      .cure = "start `rowcall run`, or reload the agent that is running"};
+                      .cure =
+                          "start `rowcall run`, or reload the agent that is running; `rowcall check` tells "
+                          "whether that would be refused"};
   }
   const std::optional<Time> last_sign = std::max(job.health.last_poll, job.health.grace_began);
   if (last_sign && time <= *last_sign + grace_for_agent) return std::nullopt;
   return JobProblem{
       .kind = Kind::no_agent,
       .cause = fmt::format("no agent runs the job; the last one was that of {}", job.standing.home),
-      .cure = fmt::format("start an agent that has it enabled; if it is not to run, `rowcall pause {0}`, or "
+      .cure = fmt::format("start an agent that has it enabled, or see the log of one that is running; if it "
+                          "is not to run, `rowcall pause {0}`, or "
                           "take it out everywhere and `rowcall forget {0}`",
                           job.name)};
 }

@@ -18,6 +18,11 @@ bool is_urgent(const state::JobProblem& problem) {
          problem.kind == reload_refused || problem.kind == job_removed || problem.kind == sink_removed;
 }
 
+// A second sink that fails in the same way is news too.
+std::string kind_and_sink(const state::JobProblem& problem) {
+  return name_of(problem.kind) + ' ' + problem.sink;
+}
+
 Json saved_time(Time time) {
   return {std::int64_t{time.time_since_epoch().count()}};
 }
@@ -89,7 +94,7 @@ void Episodes::renumber_jobs(const std::map<std::int64_t, std::int64_t>& ids) {
 }
 
 std::vector<Json> Episodes::advance(const Look& look) {
-  if (look.sees_all) drop_unseen(look);
+  drop_unseen(look);
   DueNews unwell;
   DueNews recovered;
   for (const Job& job : look.jobs) {
@@ -123,8 +128,8 @@ void Episodes::note_unwell(const Job& job, std::vector<state::JobProblem> proble
   bool is_due = false;
   std::set<std::string> present;
   for (const state::JobProblem& problem : problems) {
-    Spell& kind = episode.kinds.try_emplace(name_of(problem.kind), Spell{look.time}).first->second;
-    present.insert(name_of(problem.kind));
+    Spell& kind = episode.kinds.try_emplace(kind_and_sink(problem), Spell{look.time}).first->second;
+    present.insert(kind_and_sink(problem));
     kind.go_on(look);
     if (kind.was_told) continue;
     // What is older than the job's start may have ended unseen.
@@ -189,7 +194,7 @@ void Episodes::tell(AlertState state, const DueNews& due, const Look& look, std:
       Episode& episode = episodes_.at(job);
       episode.was_told = true;
       for (const state::JobProblem& problem : each.problems)
-        episode.kinds.at(name_of(problem.kind)).was_told = true;
+        episode.kinds.at(kind_and_sink(problem)).was_told = true;
     } else {
       episodes_.erase(job);
     }

@@ -36,8 +36,7 @@ class Episodes {
   };
 
   struct Look {
-    std::span<const Job> jobs;
-    bool sees_all = true;  // If so, the episode of a job that is not among them ends without a word.
+    std::span<const Job> jobs;  // The episode of any other ends without a word.
     Time time;
     Duration calm{0};                 // How long a job must be well for its episode to end.
     std::int64_t pending_alerts = 0;  // Those that the sink has yet to take.
@@ -69,7 +68,7 @@ class Episodes {
   };
   // The job is unwell for some reason; for each kind of problem there is a spell within that.
   struct Episode : Spell {
-    std::map<std::string, Spell> kinds;  // By name.
+    std::map<std::string, Spell> kinds;  // By name, and by sink if the problem is one sink's.
 
     void drop_kinds_that_are_over(const std::set<std::string>& present, const Job& job, const Look& look);
   };

@@ -99,7 +99,7 @@ class Decision {
     try {
       plan = planned_time(job_, event, zone_);
     } catch (const Error& error) {
-      event.fault = error.what();
+      event.fault = error.reason();
     }
     switch (plan.kind) {
       case Plan::Kind::at_once:

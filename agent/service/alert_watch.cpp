@@ -28,10 +28,10 @@ std::chrono::nanoseconds thread_cpu_time() {
 
 }  // namespace
 
-AlertWatch::AlertWatch(state::Store& store, const Agent& agent, const Agent::Options& options)
+AlertWatch::AlertWatch(state::Store& store, const Agent& agent, const Policies& policies)
     : store_(store),
       agent_(agent),
-      options_(options),
+      policies_(policies),
       next_look_(Stopwatch::now() + pause_before_first_look) {}
 
 bool AlertWatch::look(const Config& config) {
@@ -46,13 +46,11 @@ bool AlertWatch::look(const Config& config) {
 bool AlertWatch::queue_alerts(const Config& config) {
   const Time time = now();
   const std::vector<state::JobReport> reports = health::diagnosed(store_.reports().jobs(config), time);
-  const std::vector<std::string>& only = options_.only_jobs;
   std::vector<health::Episodes::Job> jobs;
   for (const state::JobReport& report : reports) {
     // The state has no place for the episode of a job that it does not know.
     if (report.id == 0 || (report.state == state::JobState::removed && report.is_healthy())) continue;
-    if (only.empty() || std::ranges::count(only, report.name) > 0 || report.owner)
-      jobs.push_back({&report, health::is_unproven(report, time)});
+    jobs.push_back({&report, health::is_unproven(report, time)});
   }
 
   bool has_queued = false;
@@ -63,9 +61,9 @@ bool AlertWatch::queue_alerts(const Config& config) {
     const std::string before = episodes.encode();
     state::Append to_save;
     for (const Json& alert : episodes.advance({.jobs = jobs,
-                             .sees_all = only.empty(),
+
                              .time = time,
-                             .calm = calm_under(options_.policies),
+                             .calm = calm_under(policies_),
                              .pending_alerts = alerts.pending})) {
       to_save.entries.push_back({health::alert_event(alert, time)});
     }

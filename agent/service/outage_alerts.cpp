@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <cstdlib>
 #include <fstream>
 
 #include "agent/config/state.hpp"
@@ -13,8 +14,10 @@
 namespace rowcall {
 namespace {
 
+// Files of one name in several folders may be those of different agents.
 std::filesystem::path outage_note(const Config& config) {
-  return default_state(config.file).replace_extension(".outage");
+  const std::size_t hash = std::hash<std::string>()(config.file.lexically_normal().string());
+  return default_state(config.file).replace_extension(fmt::format("{:08x}.outage", hash & UINT32_MAX));
 }
 
 }  // namespace
@@ -52,12 +55,13 @@ class OutageAlerts::Courier {
 
  private:
   void wait_until(const auto& is_done) {
-    for (Signals signals; agent_.tend(), !is_done();) {
+    for (agent_.tend(); !is_done(); agent_.tend()) {
       // Threads that are still at work cannot be joined.
-      if (signals.wait(Duration(20), alarm_) == Signals::Request::stop) std::_Exit(EXIT_FAILURE);
+      if (signals_.wait(Duration(20), alarm_) == Signals::Request::stop) std::_Exit(EXIT_FAILURE);
     }
   }
 
+  Signals signals_;  // It comes before any thread, which would otherwise take a signal and end the process.
   const Policies policies_;
   std::shared_ptr<Config> config_;
   const std::unique_ptr<state::Store> store_ = state::Store::temporary();
@@ -108,8 +112,11 @@ void OutageAlerts::note_last_failure(const Error& failure) {
   if (config_->alert_jobs.empty()) return;
   failure_ = failure;
   last_success_ = now() - health::Episodes::longest_blip;
-  // A service is started again within seconds, and without a note it would tell the same each time.
-  if (policies_.ends_when_idle || save_note(episodes_.encode())) send(due_alerts(), Policies::of_one_run());
+  send(due_alerts(), Policies::of_one_run());
+  // systemd starts a service again within seconds, and without a note each start would tell the same.
+  if (!policies_.serves || std::getenv("NOTIFY_SOCKET") == nullptr || save_note(note_)) return;
+  log::write(log::Level::error, {}, failure.what(), failure.hint());
+  Signals().wait(health::Episodes::refill, Alarm());
 }
 
 std::vector<Json> OutageAlerts::due_alerts() {

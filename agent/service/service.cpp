@@ -203,6 +203,8 @@ void Service::reload() {
     log::configure(config_->log_level, config_->log_format);
     outage_alerts_.reconfigure(config_);
     refused_reload_.reset();
+  } catch (const state::Unavailable& failure) {
+    refused_reload_ = {now(), failure.what(), "reload again once the state is back"};
   } catch (const std::exception& failure) {
     refused_reload_ = {now(), failure.what(), hint_of(failure)};
   }

@@ -45,7 +45,7 @@ class Service {
   OutageAlerts& outage_alerts_;
   std::unique_ptr<state::Store> store_;
   Agent agent_;
-  AlertWatch alert_watch_{*store_, agent_, options_};
+  AlertWatch alert_watch_{*store_, agent_, policies_};
   ProgressLine progress_line_;
   std::atomic<bool> server_has_written_ = false;
   std::unique_ptr<http::Server> server_;  // Null without `listen`, or if it does not serve.

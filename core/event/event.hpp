@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "core/event/json.hpp"
+#include "core/reason.hpp"
 #include "core/time.hpp"
 
 namespace rowcall {
@@ -60,7 +61,7 @@ struct Event {
   bool by_filter = false;          // The row entered or left the job's `where`.
   bool unjudged = false;           // The job's `when` raised an error, so each try evaluates it again.
   bool may_be_stale = false;       // The sink may already have a newer version of the row.
-  std::string fault;               // Why it can never be delivered, such as a row past the size limit.
+  Reason fault;                    // Why it can never be delivered, such as a row past the size limit.
   std::vector<std::string> chain;  // The jobs whose writes led here, first one first.
   std::string related;             // $Related as JSON, read once for all sinks and tries; empty without it.
   std::vector<std::string> only_sinks;  // The job's other sinks skip it. Empty for all.

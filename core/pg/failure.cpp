@@ -51,7 +51,7 @@ const Code& code_of(std::string_view sqlstate) {
       {"42", bad_statement, values, "the statement is not valid"},
       {"53100", disk_full, names, "the server's disk is full"},
       {"53", server_trouble, names, "the server is short of resources"},
-      {"54000", too_large, names, "a limit of the server is exceeded"},
+      {"54000", too_large, values, "a limit of the server is exceeded"},
       {"54001", too_large, names, "a limit of the server is exceeded"},
       {"55P03", locked, names, "a lock was not granted"},
       {"55", other, names, "an object is not ready for that"},
@@ -77,6 +77,17 @@ Cause cause_of(std::string_view sqlstate, const Error& error) {
   return code_of(sqlstate).cause;
 }
 
+// The server gives no position for a name in a statement such as TRUNCATE, nor for a value that is cast to a
+// name.
+bool names_what_the_statement_does(const ErrorFields& fields) {
+  const std::size_t first = fields.message.find('"');
+  const std::size_t last = fields.message.rfind('"');
+  const Cause cause = code_of(fields.sqlstate).cause;
+  return (cause == Cause::missing_table || cause == Cause::missing_column || cause == Cause::bad_statement) &&
+         first + 1 < last && first != last &&
+         fields.statement.find(fields.message.substr(first + 1, last - first - 1)) != std::string::npos;
+}
+
 bool may_quote_values(const ErrorFields& fields) {
   if (fields.sqlstate.empty()) return false;
   // A function can raise any code with any message, so there only the routine tells whose words they are.
@@ -85,7 +96,7 @@ bool may_quote_values(const ErrorFields& fields) {
   if (fields.has_context) return std::ranges::count(trusted, fields.routine) == 0;
   // Values are bound, so the statement's text has none.
   return !fields.has_position && code_of(fields.sqlstate).quotes == Quotes::values &&
-         !is_failed_allocation(fields.message);
+         !is_failed_allocation(fields.message) && !names_what_the_statement_does(fields);
 }
 
 std::string first_line(std::string_view text) {

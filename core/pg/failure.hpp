@@ -81,9 +81,10 @@ struct ErrorFields {
   std::string message;
   std::string sqlstate;
   std::string hint;
-  std::string routine;        // The server's function that has raised it.
-  bool has_position = false;  // It is about a place in the statement's text.
-  bool has_context = false;   // It comes from inside a function, a trigger, a parameter or another server.
+  std::string routine;         // The server's function that has raised it.
+  bool has_position = false;   // It is about a place in the statement's text.
+  bool has_context = false;    // It comes from inside a function, a trigger, a parameter or another server.
+  std::string_view statement;  // Its text, if that is known.
 };
 
 // From libpq's message, on one line and without secrets.

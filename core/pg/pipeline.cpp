@@ -91,9 +91,10 @@ std::optional<Rows> receive(PGconn* connection, const Request& request, std::opt
   return rows;
 }
 
-Rows await_rows(PGconn* connection, bool is_sent) {
+Rows await_rows(PGconn* connection, bool is_sent, std::string_view statement) {
   std::optional<ErrorFields> failure;
   std::optional<Rows> rows = is_sent ? receive(connection, {}, failure) : std::nullopt;
+  if (failure) failure->statement = statement;
   if (failure || !rows) fail(connection, failure);
   return std::move(*rows);
 }
@@ -139,11 +140,11 @@ std::vector<const char*> values_of(const Sql& statement) {
 }
 
 void run_text(PGconn* connection, const std::string& statements) {
-  await_rows(connection, PQsendQuery(connection, statements.c_str()) != 0);
+  await_rows(connection, PQsendQuery(connection, statements.c_str()) != 0, statements);
 }
 
 Rows run_statement(PGconn* connection, const Sql& statement) {
-  return await_rows(connection, send_text(connection, statement));
+  return await_rows(connection, send_text(connection, statement), statement.text());
 }
 
 void run_pipeline(PGconn* connection, std::span<const Request> requests,

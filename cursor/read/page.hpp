@@ -50,8 +50,8 @@ class Page {
   }
 
   // The server's reason, if this page is one row of which it cannot give the JSON.
-  const std::string& refusal() const { return refusal_; }
-  void set_refusal(std::string reason) { refusal_ = std::move(reason); }
+  const Reason& refusal() const { return refusal_; }
+  void set_refusal(Reason reason) { refusal_ = std::move(reason); }
 
   // Whether the row passes the test at this place in the layout's `tests`.
   bool passes(int row, int test) const {
@@ -70,7 +70,7 @@ class Page {
   int size_;
   bool more_;
   bool is_raw_;
-  std::string refusal_;
+  Reason refusal_;
 };
 
 // The fingerprints of a range that a reading of it has not met yet.

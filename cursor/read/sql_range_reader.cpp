@@ -245,7 +245,7 @@ std::optional<Page> SqlRangeReader::read_suspect(const Position& after, const Po
     if (!may_come_from_a_value(failure)) throw;
     Page page = read_without_json();
     if (page.fingerprints() != before.fingerprints()) return std::nullopt;
-    page.set_refusal(failure.what());
+    page.set_refusal(failure.reason());
     return page;
   }
 }
@@ -330,7 +330,7 @@ Change SqlRangeReader::change_for(const Page& page, int row) const {
       (shape_.key[0].kind == CursorKind::integer || shape_.key[0].kind == CursorKind::text)) {
     change.plain_key = page.value(row, sql_.key_places()[0]);
   }
-  std::string problem;
+  Reason problem;
   if (!page.refusal().empty()) {
     problem = "a value that the server cannot send: " + page.refusal();
   } else if (change.row.empty()) {
@@ -352,7 +352,7 @@ Change SqlRangeReader::change_for(const Page& page, int row) const {
   }
   change.row = Json(std::move(name)).dump();
   change.plain_key = show_bytes(change.plain_key);
-  change.fault = fmt::format("the row {} of {} has {}", change.row, spec_.name.text(), problem);
+  change.fault = fmt::format("the row {} of {} has ", change.row, spec_.name.text()) + problem;
   return change;
 }
 

@@ -95,7 +95,10 @@ class RedisConnection final : public BrokerConnection {
     } else if (endpoint.password) {
       demand({"AUTH", *endpoint.password});
     }
-    if (!endpoint.path.empty()) demand({"SELECT", endpoint.path});
+    if (endpoint.path.empty()) return;
+    // This command has neither a row nor a secret for the answer to quote.
+    if (const RedisReply reply = client_.call({"SELECT", endpoint.path}); reply.is_error())
+      throw Error(std::string(reply.text()));
   }
 
   std::vector<RedisCommand> commands_of(const Message& message, std::string_view id) const {

@@ -100,6 +100,17 @@ TEST_CASE_FIXTURE(Diagnosed,
   CHECK(kinds(11s).empty());
 }
 
+TEST_CASE_FIXTURE(Diagnosed, "a job that owes no poll misses its cron once runs wait for too long") {
+  settings.has_tables = false;
+  CHECK(kinds(24h).empty());
+  job.pending = 1;
+  sink.oldest_pending = dawn.wall + 24h;
+  CHECK(kinds(24h + 4min).empty());
+  CHECK(kinds(24h + 5min) == Texts{"no_agent"});
+  job.is_known_to_an_agent = true;
+  CHECK(kinds(24h + 5min).empty());
+}
+
 TEST_CASE_FIXTURE(Diagnosed, "a removed job is unwell while it has anything undelivered") {
   job.state = JobState::removed;
   CHECK(kinds(24h).empty());
@@ -130,6 +141,11 @@ TEST_CASE(
     for (const JobConfig* configured : {enabled.get(), disabled.get()}) {
       facts.configured = configured;
       const state::Standing with = standing_of(facts);
+      // Only this host knows that the job is wanted again.
+      if (configured->enabled && without.listing == state::Listing::disabled) {
+        CHECK((with.listing == state::Listing::enabled && with.runner == state::Runner::none_yet));
+        continue;
+      }
       CHECK(std::pair(with.listing, with.runner) == std::pair(without.listing, without.runner));
       CHECK(with.settings.encode() == facts.taken->settings.encode());
     }
@@ -150,7 +166,6 @@ struct Alerted {
   std::string saved;
   Time time = dawn.wall;
   bool are_unproven = false;
-  bool sees_all = true;
   std::int64_t pending = 0;
   std::vector<Json> last;
 
@@ -165,7 +180,7 @@ struct Alerted {
     seen.reserve(jobs.size());
     for (const auto& job : jobs) seen.push_back({&job, are_unproven});
     Episodes episodes("chat", saved);
-    last = episodes.advance({seen, sees_all, time += later, 5s, pending});
+    last = episodes.advance({seen, time += later, 5s, pending});
     saved = episodes.encode();
     Texts told;
     for (const Json& alert : last)
@@ -327,16 +342,21 @@ TEST_CASE_FIXTURE(Alerted, "a sink does not hear that it is down, and gets no mo
   CHECK(look() == Texts{"j3 unwell"});
 }
 
-TEST_CASE_FIXTURE(Alerted, "an episode outlasts a run without its job, but not the job's removal") {
+TEST_CASE_FIXTURE(Alerted, "an episode does not outlast the job's removal") {
   const state::JobReport job = add(Kind::job_stopped);
   CHECK(look().size() == 1);
-  for (const bool is_removed : {false, true}) {
-    jobs.clear();
-    sees_all = is_removed;
-    CHECK(look().empty());
-    jobs.push_back(job);
-    CHECK(look().size() == (is_removed ? 1 : 0));
-  }
+  jobs.clear();
+  CHECK(look().empty());
+  jobs.push_back(job);
+  CHECK(look().size() == 1);
+}
+
+TEST_CASE_FIXTURE(Alerted, "a second sink with the same kind of problem is told of") {
+  auto& job = add(Kind::runs_failed, "a");
+  CHECK(look().size() == 1);
+  job.problems.push_back({Kind::runs_failed, "b"});
+  CHECK(look().size() == 1);
+  CHECK(look(1h).empty());
 }
 
 TEST_CASE_FIXTURE(Alerted, "a clock that is set back does not silence the alerts") {

@@ -246,8 +246,22 @@ def test_a_failure_without_a_row_in_it_is_told_whole(db, rowcall):
         "sql": {"type": "sql", "statements": ["INSERT INTO gone VALUES ({{ v }})"], "retry": []},
         "lua": {"type": "lua", "script": 'return { op = "insert", table = "lost", row = { v = row.v } }', "retry": []},
         "mirror": {"type": "sql", "mirror": "absent"},
+        "truncate": {"type": "sql", "statements": ["TRUNCATE void"], "retry": []},
     }
     rowcall.configure(jobs={"j": rowcall.job(start="beginning", sinks=list(sinks))}, sinks=sinks)
     log = rowcall.once(code=1).stderr
-    assert all(f'relation "{name}" does not exist' in log for name in ["gone", "lost", "absent"])
+    assert all(f'relation "{name}" does not exist' in log for name in ["gone", "lost", "absent", "void"])
     assert "shows the rest" not in log
+
+
+def test_a_value_in_the_message_about_a_limit_stays_with_its_run(db, rowcall):
+    db.execute("""
+        CREATE TYPE mood AS ENUM ('bad');
+        CREATE FUNCTION as_json(mood) RETURNS json LANGUAGE plpgsql AS $$BEGIN RETURN to_json(chr(98765431)); END$$;
+        CREATE CAST (mood AS json) WITH FUNCTION as_json(mood);
+        ALTER TABLE t ADD m mood;
+        INSERT INTO t (v, m) VALUES ('98765432', NULL), ('a', 'bad')""")
+    rowcall.secret("shop-db", db.dsn("writer"))
+    rowcall.configure_job({"type": "sql", "statements": ["SELECT chr({{ v }}::text::int)"], "retry": []}, start="beginning")
+    assert "9876543" not in rowcall.once(code=1).stderr
+    assert sorted(run["error"][-8:] for run in rowcall.runs("--status", "failed")) == ["98765431", "98765432"]

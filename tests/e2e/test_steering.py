@@ -39,7 +39,8 @@ def test_status_works_before_the_first_run_and_makes_no_file(rowcall):
         "j    new    -       -               0s   0        0       0\n"
         "\nj:\n"
         "  unwell: no agent has started the job\n"
-        "  hint: start `rowcall run`, or reload the agent that is running\n"
+        "  hint: start `rowcall run`, or reload the agent that is running; "
+        "`rowcall check` tells whether that would be refused\n"
         "\n1 job is unwell."
         "\nThe agent is not running.\n"
     )

@@ -77,6 +77,17 @@ def test_the_other_host_tells_that_the_job_has_stopped(db, fleet, web):
     assert "not paused" in other.run("resume", "j").stdout
 
 
+def test_an_agent_that_is_given_one_job_alerts_about_the_others(db, fleet):
+    hosts = [fleet.add_host(), fleet.add_host()]
+    for host, job in zip(hosts, "jk"):
+        configure(host, j=host.job(interval="1h"), k=host.job(interval="1h"))
+        host.start("--job", job)
+        host.wait_for_state("ok", job)
+    hosts[1].stop()
+    wait_until(lambda: fleet.advance_clock(30) or told(hosts[0]), "the alert")
+    assert told(hosts[0]) == [("k", "unwell")]
+
+
 def test_only_its_home_switches_a_job_off(db, fleet):
     home, other = fleet.add_host(), fleet.add_host()
     configure(home, j=home.job())
@@ -89,6 +100,11 @@ def test_only_its_home_switches_a_job_off(db, fleet):
     fleet.advance_clock(3600)
     for host in (home, other):
         wait_for_value(lambda: verdict(host), ("paused", []))
+
+    configure(other, j=other.job())
+    assert kinds(other) == ["never_started"]
+    assert other.reload()
+    wait_for_value(lambda: verdict(home), ("ok", []))
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -135,6 +151,17 @@ def test_a_job_that_the_service_was_not_given_has_never_started(db, rowcall):
     rowcall.run("fire", "k", "--row", "{}")
     rowcall.start("--job", "j")
     assert [kinds(rowcall, job) for job in ("j", "k", "off")] == [[], ["never_started"], []]
+
+
+def test_events_that_no_run_from_cron_comes_for_are_a_problem(db, rowcall, web):
+    rowcall.configure_job(agent=web.agent(), table=None, cursor=None, interval=None, webhook_token="t" * 24)
+    rowcall.once()
+    rowcall.run("fire", "j", "--row", "{}")
+    assert kinds(rowcall) == []
+    rowcall.advance_clock(3600)
+    assert kinds(rowcall) == ["no_agent"]
+    rowcall.once()
+    assert kinds(rowcall) == []
 
 
 def test_an_edit_counts_only_once_the_agent_has_it(db, rowcall):
@@ -331,3 +358,30 @@ def test_a_damaged_state_file_is_told_once_however_often_the_service_restarts(db
     rowcall.state_file.unlink()
     rowcall.once()
     assert receiver.values("state") == ["unwell", "recovered"]
+
+
+@pytest.mark.state_file
+@pytest.mark.parametrize("is_under_systemd", [False, True])
+def test_a_missing_volume_is_told_although_no_note_can_be_left(db, rowcall, request, is_under_systemd):
+    configure(rowcall, {"require_state": True}, j=rowcall.job())
+    rowcall.environment["STATE_DIRECTORY"] = str(rowcall.folder / "not mounted")
+    if is_under_systemd:
+        request.getfixturevalue("manager")
+    service = rowcall.spawn("run")
+    service.wait_for_log("require_state")
+    wait_for_value(lambda: told(rowcall), [("*", "unwell")])
+    if is_under_systemd:
+        assert service.running()
+        service.process.terminate()
+    assert service.wait() == 1
+
+
+@pytest.mark.state_file
+def test_agents_whose_files_have_one_name_keep_their_outages_apart(db, rowcall):
+    for name in "ab":
+        configure(rowcall, {"state": f"{name}.db", "secrets": str(rowcall.folder / "secrets")}, j=rowcall.job())
+        rowcall.write(f"{name}/rowcall.toml", rowcall.config_file.read_text())
+    rowcall.write("a/a.db", "no database" * 1000)
+    for name in "abab":
+        rowcall.once("-c", f"{name}/rowcall.toml", code=int(name == "a"))
+    assert (told(rowcall, "a/alerts"), told(rowcall, "b/alerts")) == ([("*", "unwell")], [])

@@ -64,7 +64,7 @@ void EventWriter::add(const Event& event) {
   put(bytes_, event.entity);
   put(bytes_, event.row);
   put(bytes_, event.old_row);
-  put(bytes_, event.fault);
+  put(bytes_, event.fault.saved());
   put_list(bytes_, event.chain);
   if (!event.related.empty()) put(bytes_, event.related);
   if (!event.only_sinks.empty()) put_list(bytes_, event.only_sinks);
@@ -96,7 +96,7 @@ Event EventReader::next() {
   event.entity = take_text(rest_);
   event.row = take_text(rest_);
   event.old_row = take_text(rest_);
-  event.fault = take_text(rest_);
+  event.fault = Reason::from_saved(take_text(rest_));
   event.chain = take_list(rest_);
   if ((flags & has_related) != 0) event.related = take_text(rest_);
   if ((flags & has_sinks) != 0) event.only_sinks = take_list(rest_);

@@ -65,6 +65,10 @@ std::int64_t integer_in(std::string_view bytes) {
   // A standby refuses writes, and tables that are not logged.
   if (failure.is(read_only, unsupported))
     throw Unavailable(message, "the state needs the primary; name all hosts in the connection string");
+  if (failure.kind() == pg::Failure::Kind::timeout)
+    throw Unavailable(
+        message,
+        "nothing is lost meanwhile; if the server is up, see whether its synchronous standby is away");
   if (failure.kind() != pg::Failure::Kind::refused) throw Unavailable(message, "nothing is lost meanwhile");
   if (failure.is(no_right)) throw Failure(message, "`rowcall check` prints the GRANT that this role needs");
   if (failure.is(disk_full))

@@ -27,13 +27,14 @@ Standing standing_of(const StandingFacts& facts) {
   if (facts.taken) standing = {in_state, Runner::gone, facts.taken->settings, facts.taken->home};
   if (facts.a_live_agent_runs_it || (facts.taken ? facts.taken->runs_once : facts.has_run))
     standing.runner = Runner::present;
-  // A job that was taken out and has been put back is as new to the agents as one that they never had.
-  if (facts.taken && in_state == Listing::absent) standing.runner = Runner::none_yet;
+  // A job that was taken out or switched off, and has been put back, is as new to the agents as one that they
+  // never had.
+  const bool is_put_back = facts.taken && listing_of(facts.configured) < in_state;
+  if (is_put_back) standing.runner = Runner::none_yet;
 
   // With no agent running, the files at a job's home say what the next one will do.
   const bool is_next_to_run = facts.is_asked_at_home && !facts.any_agent_is_live;
-  const bool state_is_silent = !facts.taken || in_state == Listing::absent;
-  if (is_next_to_run || (state_is_silent && facts.configured != nullptr)) {
+  if (is_next_to_run || is_put_back || (!facts.taken && facts.configured != nullptr)) {
     if (!facts.a_live_agent_runs_it) standing.listing = listing_of(facts.configured);
     if (facts.configured != nullptr) standing.settings = HealthSettings::of(*facts.configured);
   }

@@ -11,7 +11,7 @@
 // the state. The configuration of whoever asks only fills in what no agent has said.
 namespace rowcall::state {
 
-// How a configuration has a job. The values are saved.
+// How a configuration has a job, from the most to the least. The values are saved.
 enum class Listing { enabled, disabled, absent };
 
 Listing listing_of(const JobConfig* job);

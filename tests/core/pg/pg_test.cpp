@@ -150,6 +150,15 @@ TEST_CASE("a server's message counts as outside words unless it can hold names a
   }
   CHECK_FALSE(is_withheld({.sqlstate = "42P01", .has_position = true}));
   CHECK_FALSE(is_withheld({.sqlstate = "57014", .routine = "ProcessInterrupts", .has_context = true}));
+
+  const auto told = [](const char* message) -> std::string {
+    return statement_failure({.message = message, .sqlstate = "42P01", .statement = "TRUNCATE a.gone"}, true)
+        .what();
+  };
+  CHECK(told(R"(relation "a.gone" does not exist)") == R"(relation "a.gone" does not exist)");
+  for (const char* message :
+       {R"(relation "value")", R"(relation "a"value"gone")", "value", R"(value ")", R"(value "")"})
+    CHECK(told(message).find("value") == std::string::npos);
 }
 
 }  // namespace
