@@ -9,7 +9,8 @@
 namespace rowcall {
 namespace {
 
-static_assert(!fmt::is_formattable<OutsideWords>::value && !fmt::is_formattable<Reason>::value);
+static_assert(!fmt::is_formattable<OutsideWords>::value);
+static_assert(!fmt::is_formattable<Reason>::value);
 static_assert(!std::is_convertible_v<OutsideWords, std::string> &&
               !std::is_convertible_v<Reason, std::string>);
 

@@ -21,8 +21,9 @@ struct Idle {
   void poll_ends(bool trusts_statistics = false, std::optional<CursorValue> maximum = "7") {
     policy.wake();
     policy.note_read(activity.snapshot);
-    policy.note_idle({activity.server, activity.snapshot, activity.others, wall, maximum, trusts_statistics},
-                     steady);
+    policy.note_idle(
+        {activity.server, activity.snapshot, activity.others, wall, std::move(maximum), trusts_statistics},
+        steady);
   }
   IdlePolicy::Due due() const { return {std::make_shared<ActivityReading>(activity), steady, wall}; }
   IdlePolicy::Verdict verdict() const { return policy.judge(due()); }

@@ -9,7 +9,7 @@ TEST_CASE("a progress is decoded as it was encoded, also where an optional holds
   Progress progress{.identity = {.table = "a\"[\n", .key = {"", "["}}, .is_starting = true};
   progress.cursor = CursorProgress::starting_at("7", true);
   progress.cursor->watermarks.reread_from.emplace();
-  progress.cursor->watermarks.top_writers.emplace();
+  progress.cursor->watermarks.top_writers = Watermarks::TopWriters();
   progress.copy = {.stage = CopyProgress::Stage::from_spans, .start = CopyStart(), .spans_from = Position()};
   progress.sweep.keys = SpanSweepProgress::Keys::listing;
   progress.evidence = {Storage{"s", 1, 2}, {"hash", "9"}, {}, {}, SequenceEvidence::Verdict::elsewhere};
