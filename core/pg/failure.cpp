@@ -12,7 +12,7 @@ namespace rowcall::pg {
 namespace {
 
 // Whether the server's own message for a code holds names alone. It puts a row's values into DETAIL, which
-// is never read. At worst, a message about an encoding shows the few bytes that are no character.
+// is never read.
 enum class Quotes { names, values };
 
 struct Code {
@@ -32,8 +32,8 @@ const Code& code_of(std::string_view sqlstate) {
       {"21", raised, names, "there are too many rows"},
       {"22001", bad_value, names, "a value is too long"},
       {"22012", bad_value, names, "a division by zero"},
-      {"22021", bad_encoding, names, "a text does not fit its encoding"},
-      {"22P05", bad_encoding, names, "a text does not fit its encoding"},
+      {"22021", bad_encoding, values, "a text does not fit its encoding"},
+      {"22P05", bad_encoding, values, "a text does not fit its encoding"},
       {"22", bad_value, values, "a value is not valid"},
       {"23", constraint, names, "a constraint is violated"},
       {"25006", read_only, names, "the transaction is read-only"},

@@ -337,7 +337,9 @@ def test_a_where_that_fails_for_a_row_still_fails_the_poll(db, rowcall):
     rowcall.configure_job(where="convert_from(decode(v, 'hex'), 'UTF8') <> ''")
     rowcall.once()
     db.insert("61", "e9")
-    assert "invalid byte sequence" in rowcall.once(code=1).stderr
+    log = rowcall.once(code=1).stderr
+    assert "SQLSTATE 22021" in log and "0xe9" not in log
+    assert 'invalid byte sequence for encoding "UTF8": 0xe9' in rowcall.job_status()["error_in_full"]
     assert (rowcall.values(), failures(rowcall)) == ([], [])
 
 

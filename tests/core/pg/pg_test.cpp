@@ -142,7 +142,8 @@ TEST_CASE("a server's message counts as outside words unless it can hold names a
     CHECK((failure.what() == std::string("said")) == (failure.hint() == "hinted"));
     return failure.hint().empty();
   };
-  for (const char* code : {"22P02", "22003", "P0001", "42P01", "42601", "XX000", "0A000", "AB123"})
+  for (const char* code :
+       {"22P02", "22003", "22021", "22P05", "54000", "P0001", "42P01", "42601", "XX000", "0A000", "AB123"})
     CHECK(is_withheld({.sqlstate = code}));
   for (const char* code : {"42501", "23505", "57014", "55P03", "40001", "53100", "25006"}) {
     CHECK_FALSE(is_withheld({.sqlstate = code}));
