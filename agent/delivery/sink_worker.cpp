@@ -11,6 +11,8 @@ constexpr Duration room_check = std::chrono::seconds(1);
 constexpr Duration channel_lifetime = std::chrono::minutes(1);
 // A worker that goes on this soon does not count as idle.
 constexpr Duration short_wait{200};
+// With room for another try, this is how long a new event may wait to be noticed.
+constexpr Duration collect_patience{10};
 
 // Removed sinks count, so that they can come back whole.
 bool has_later_step(const state::SavedJob& job, const std::string& sink, bool that_reads_answer) {
@@ -35,26 +37,13 @@ SinkWorker::SinkWorker(std::shared_ptr<RunningJob> job, const SinkConfig& sink,
       store_(std::move(store)),
       peers_(std::move(peers)),
       wants_answer_(has_later_step(job_->saved, sink.name, true)),
-      traits_(sink.sink->traits()),
       host_(*job_, *store_),
-      builder_(*job_, sink, wants_answer_) {
-  // Within one try, such a sink would go on past an event that fails.
-  if (sink.block_on_failure && (traits_.fails_singly || sink.sink->writes_to() != nullptr))
-    traits_.events_per_try = 1;
-}
+      builder_(*job_, sink, wants_answer_) {}
 
 Wake SinkWorker::run() {
   if (!queue_ && stopping()) return {};
   try {
-    if (!queue_) {
-      queue_.emplace(*store_, EntityOrder(sink_.concurrency, traits_.fails_singly),
-                     RunQueue::Steps{!sink_.after.empty(), has_later_step(job_->saved, sink_.name, false)},
-                     traits_.keeps_latest && !job_->config->entity.empty() && watches_changes());
-      policy_.emplace(sink_, queue_->place().not_before, job_->clock(),
-                      job_->clock().wall.time_since_epoch().count());
-      prober_.emplace(queue_->place().probing, !job_->policies.waits_out_outages);
-      if (sink_.block_on_failure) prober_->reset();
-    }
+    if (!queue_) load();
     const Wake wake = deliver();
     last_run_worked_ = true;
     store_error_.ended(subject_, "delivery goes on");
@@ -70,12 +59,23 @@ Wake SinkWorker::run() {
   }
 }
 
+void SinkWorker::load() {
+  const Sink::Traits traits = sink_.sink->traits();
+  const bool rereads_rows =
+      traits.keeps_latest && std::ranges::any_of(job_->config->tables, &TableSpec::keeps_copy);
+  queue_.emplace(*store_, EntityOrder(sink_.concurrency, traits.fails_singly),
+                 RunQueue::Steps{!sink_.after.empty(), has_later_step(job_->saved, sink_.name, false)},
+                 rereads_rows && !job_->config->entity.empty());
+  recorder_.emplace(*job_, sink_, *queue_, wants_answer_, rereads_rows);
+  planner_.emplace(*this, *job_, sink_, peers_.pacer.get(), builder_, *queue_, *recorder_);
+}
+
 Wake SinkWorker::deliver() {
   Moment now;
   for (bool moved = true; moved || !tries_.empty() || sleep_for_rate();) {
     now = job_->clock();
     if (queue_->has_unsaved_runs() || builder_.asks_the_database()) save(now.wall, false);
-    moved = plan_tries(now);
+    moved = planner_->plan(tries_, now);
     // One commit holds both the last outcomes and what is about to run.
     moved |= save(now.wall, false);
     start_tries();
@@ -84,18 +84,19 @@ Wake SinkWorker::deliver() {
     moved = true;
   }
   queue_->drop_scouted();
-  while (policy_->paused_until(now) && !stopping() && queue_->ready().empty() &&
+  while (recorder_->policy().paused_until(now) && !stopping() && queue_->ready().empty() &&
          queue_->load_logged(now.wall)) {
   }
   // With nothing to deliver, nothing would ever show that an outage is over.
   if (!stopping() && queue_->ready().empty()) {
-    prober_->reset();
+    recorder_->prober().reset();
     if (!queue_->order().any_waiting()) queue_->place().outage = {};
   }
-  save(now.wall, stopping() || !rate_until_ || rate_until_->wall > now.wall + short_wait);
+  const std::optional<Moment> rate_until = planner_->waits().rate_until;
+  save(now.wall, stopping() || !rate_until || rate_until->wall > now.wall + short_wait);
 
-  if (!rate_until_) leave_line();
-  if (stopping()) failures_.summarise();
+  if (!rate_until) leave_line();
+  if (stopping()) recorder_->failures().summarise();
   if (stopping() || now.steady >= channel_used_ + channel_lifetime) channel_.reset();
   return next_wake(now);
 }
@@ -109,16 +110,18 @@ bool SinkWorker::save(Time time, bool everything) {
 
 // `run --once` has nothing that would wake the worker later. False if there is no need to sleep.
 bool SinkWorker::sleep_for_rate() {
-  if (!job_->policies.ends_when_idle || !rate_until_ || stopping()) return false;
-  std::this_thread::sleep_until(std::min(rate_until_->steady, Stopwatch::now() + short_wait));
+  const std::optional<Moment> rate_until = planner_->waits().rate_until;
+  if (!job_->policies.ends_when_idle || !rate_until || stopping()) return false;
+  std::this_thread::sleep_until(std::min(rate_until->steady, Stopwatch::now() + short_wait));
   return true;
 }
 
 Wake SinkWorker::next_wake(Moment now) const {
-  const std::optional<Moment> pause = rate_until_ ? rate_until_ : policy_->paused_until(now);
+  const auto [rate_until, batch_until, lacks_room] = planner_->waits();
+  const std::optional<Moment> pause = rate_until ? rate_until : recorder_->policy().paused_until(now);
   Wake wake = pause ? Wake{pause->steady, pause->wall} : Wake{.at = queue_->next_due(now.wall)};
-  if (batch_until_) bring_forward(wake.at, *batch_until_);
-  if (lacks_room_) bring_forward<Stopwatch::time_point>(wake.after, now.steady + room_check);
+  if (batch_until) bring_forward(wake.at, *batch_until);
+  if (lacks_room) bring_forward<Stopwatch::time_point>(wake.after, now.steady + room_check);
   if (channel_) bring_forward<Stopwatch::time_point>(wake.after, channel_used_ + channel_lifetime);
   return wake;
 }
@@ -134,24 +137,25 @@ void SinkWorker::start_tries() {
   }
 }
 
+void SinkWorker::collect() {
+  Duration patience = collect_patience;
+  if (const std::optional<Moment> rate_until = planner_->waits().rate_until)
+    patience = std::clamp(rate_until->wall - job_->clock().wall, Duration(1), patience);
+  for (Channel::Finished& finished : channel_->collect(patience)) {
+    const Moment now = job_->clock();
+    channel_used_ = now.steady;
+    recorder_->record_try(tries_.extract(finished.ticket).mapped(), finished.outcomes, now);
+  }
+}
+
 // Takes back the tries that have not started, and waits for the others. This leaves the store alone.
 void SinkWorker::abandon_tries() {
   for (auto each = tries_.begin(); each != tries_.end();) {
-    if (!each->second.started) withdraw(each->second);
+    if (!each->second.started) planner_->withdraw(each->second);
     each = each->second.started ? std::next(each) : tries_.erase(each);
   }
   while (!tries_.empty()) collect();
   leave_line();
-}
-
-bool SinkWorker::watches_changes() const {
-  return std::ranges::any_of(job_->config->tables, &TableSpec::keeps_copy);
-}
-
-// Later events of its row will pass this run, so the row is read again if it is ever tried.
-void SinkWorker::expect_overtaking(state::Run& run) const {
-  if (traits_.keeps_latest && watches_changes() && !std::exchange(run.event.may_be_stale, true))
-    run.event_has_changed = true;
 }
 
 void SinkWorker::leave_line() const {
@@ -159,12 +163,15 @@ void SinkWorker::leave_line() const {
 }
 
 bool SinkWorker::went_well() {
-  failures_.summarise();
-  if (!last_run_worked_ || failures_.has_failed_runs()) return false;
-  if ((failures_.has_failed_tries() || has_held_runs_back_) && queue_->order().any_waiting()) return false;
+  if (!planner_) return false;
+  FailureLog& failures = recorder_->failures();
+  failures.summarise();
+  if (!last_run_worked_ || failures.has_failed_runs()) return false;
+  if ((failures.has_failed_tries() || planner_->has_held_runs_back()) && queue_->order().any_waiting())
+    return false;
   if (queue_->ready().empty()) return true;
-  if (policy_->in_outage()) return false;
-  const std::optional<Moment> pause = policy_->paused_until(job_->clock());
+  if (recorder_->policy().in_outage()) return false;
+  const std::optional<Moment> pause = recorder_->policy().paused_until(job_->clock());
   log::write(log::Level::error, subject_,
              pause ? "the receiver has asked for a pause until " + format_time(pause->wall)
                    : "a run that did not succeed is blocking the later ones",

@@ -1,16 +1,9 @@
 #pragma once
 
-#include <map>
 #include <memory>
 
 #include "agent/delivery/agent_host.hpp"
-#include "agent/delivery/failure_log.hpp"
-#include "agent/delivery/message_builder.hpp"
-#include "agent/delivery/pacer.hpp"
-#include "agent/delivery/prober.hpp"
-#include "agent/delivery/retry_policy.hpp"
-#include "agent/delivery/run_queue.hpp"
-#include "agent/delivery/splitter.hpp"
+#include "agent/delivery/try_planner.hpp"
 
 namespace rowcall {
 
@@ -20,7 +13,7 @@ struct SinkPeers {
   std::function<void()> wake_steps;  // Wakes the sinks that may be waiting for this one. May be empty.
 };
 
-// Delivers one job's events to one sink: picks the runs that may go next, and keeps tries in flight.
+// Delivers one job's events to one sink: keeps tries in flight, and saves what becomes of them.
 // No try starts until the outcomes of all tries that have ended are saved, so a crash repeats only those in
 // flight. If the store fails, the outcomes stay in memory until it works again.
 class SinkWorker : public Work {
@@ -34,52 +27,15 @@ class SinkWorker : public Work {
   bool went_well() override;
 
  private:
-  struct Try {
-    RunQueue::List runs;
-    std::vector<Message> messages;
-    std::size_t bytes = 0;
-    Prober::Try kind = Prober::Try::in_order;
-    std::optional<Stopwatch::time_point> started;
-  };
-  // What becomes of a run that is offered to a try.
-  enum class Offered {
-    joined,
-    joined_as_last,
-    moved_on,  // It is finished or kept, without a try.
-    passed_over,
-    ends_try,  // It has to wait, and so have all later ones.
-  };
-
-  // sink_worker.cpp
+  void load();
   Wake deliver();
   bool save(Time time, bool everything);
   bool sleep_for_rate();
   Wake next_wake(Moment now) const;
   void start_tries();
+  void collect();
   void abandon_tries();
   void leave_line() const;
-  bool watches_changes() const;
-  void expect_overtaking(state::Run& run) const;
-
-  // plan_tries.cpp
-  bool plan_tries(Moment now);
-  bool may_start(Moment now) const;
-  bool fill(Try& next_try, Time time);
-  bool fill_probe(Try& next_try, Time time);
-  Offered offer(Try& next_try, RunQueue::List::iterator run, Time time);
-  std::optional<Time> batch_wait_end(const state::Run& oldest, Time time) const;
-  bool is_admitted();
-  void withdraw(Try& planned);
-
-  // record_outcomes.cpp
-  void collect();
-  void record_outcomes(Try& ended, std::span<Outcome> outcomes);
-  void judge_refusals(Try& ended, std::span<Outcome> outcomes, Moment now);
-  void note_reachable(const Try& ended, std::span<const Outcome> outcomes, Moment now);
-  void end_outage(Moment now);
-  void split_rejected(const Try& ended, std::span<Outcome> outcomes);
-  void record(RunQueue::List& from, RunQueue::List::iterator run, Outcome outcome, bool was_tried,
-              Moment now);
 
   const std::shared_ptr<RunningJob> job_;
   const SinkConfig& sink_;
@@ -87,29 +43,17 @@ class SinkWorker : public Work {
   const std::unique_ptr<state::SinkStore> store_;
   const SinkPeers peers_;
   const bool wants_answer_;
-  Sink::Traits traits_;
   AgentHost host_;
   MessageBuilder builder_;
-  Splitter splitter_;
   // These are made at the first run, when the worker that went before has saved its last.
   std::optional<RunQueue> queue_;
-  std::optional<RetryPolicy> policy_;
-  std::optional<Prober> prober_;
+  std::optional<OutcomeRecorder> recorder_;
+  std::optional<TryPlanner> planner_;
 
   std::unique_ptr<Channel> channel_;
   Stopwatch::time_point channel_used_;
-  std::map<std::uint64_t, Try> tries_;  // By ticket.
-  std::uint64_t last_ticket_ = 0;
-
-  // What keeps the next try back, as last found.
-  std::optional<Moment> rate_until_;
-  std::optional<Time> batch_until_;
-  bool lacks_room_ = false;
-
-  FailureLog failures_{subject_};
-  log::LastingError outage_;
+  TryPlanner::Tries tries_;
   log::LastingError store_error_;
-  bool has_held_runs_back_ = false;
   bool last_run_worked_ = false;
 };
 

@@ -1,29 +1,26 @@
-#include <algorithm>
+#include "agent/delivery/outcome_recorder.hpp"
 
-#include "agent/delivery/sink_worker.hpp"
+#include <algorithm>
+#include <utility>
+
 #include "sinks/failed_entities.hpp"
 
-// The part of SinkWorker that acts on the outcomes of tries.
 namespace rowcall {
-namespace {
 
-// With room for another try, this is how long a new event may wait to be noticed.
-constexpr Duration collect_patience{10};
-
-}  // namespace
-
-void SinkWorker::collect() {
-  Duration patience = collect_patience;
-  if (rate_until_) patience = std::clamp(rate_until_->wall - job_->clock().wall, Duration(1), patience);
-  for (Channel::Finished& finished : channel_->collect(patience))
-    record_outcomes(tries_.extract(finished.ticket).mapped(), finished.outcomes);
+OutcomeRecorder::OutcomeRecorder(const RunningJob& job, const SinkConfig& sink, RunQueue& queue,
+                                 bool wants_answer, bool rereads_rows)
+    : sink_(sink),
+      subject_{job.config->name, sink.name},
+      queue_(queue),
+      wants_answer_(wants_answer),
+      rereads_rows_(rereads_rows),
+      policy_(sink, queue.place().not_before, job.clock(), job.clock().wall.time_since_epoch().count()),
+      prober_(queue.place().probing, !job.policies.waits_out_outages) {
+  if (sink.block_on_failure) prober_.reset();
 }
 
-// The runs that get no outcome of their own go back to the queue.
-void SinkWorker::record_outcomes(Try& ended, std::span<Outcome> outcomes) {
+void OutcomeRecorder::record_try(Try& ended, std::span<Outcome> outcomes, Moment now) {
   using enum Outcome::Kind;
-  const Moment now = job_->clock();
-  channel_used_ = now.steady;
   if (!outcomes.empty() && outcomes.front().kind == out_of_turn) outcomes = {};
   // A try that did not even reach its first event has found the sink unreachable.
   if (!outcomes.empty() && outcomes.front().kind == not_attempted) outcomes.front().kind = unreachable;
@@ -35,8 +32,8 @@ void SinkWorker::record_outcomes(Try& ended, std::span<Outcome> outcomes) {
   split_rejected(ended, outcomes);
 
   for (const state::Run& run : ended.runs) {
-    queue_->order().leave_try(run);
-    queue_->place().running.remove(run.position);
+    queue_.order().leave_try(run);
+    queue_.place().running.remove(run.position);
   }
 
   FailedEntities failed_entities;
@@ -53,18 +50,18 @@ void SinkWorker::record_outcomes(Try& ended, std::span<Outcome> outcomes) {
       state::add_attempt(run->attempts, {now.wall, state::Attempt::Outcome::skipped, outcome.reason});
     record(ended.runs, run, std::move(outcome), true, now);
   }
-  queue_->put_back(ended.runs);
+  queue_.put_back(ended.runs);
 }
 
 // Where the events are to blame and not an outage, this rewrites their outcomes.
-void SinkWorker::judge_refusals(Try& ended, std::span<Outcome> outcomes, Moment now) {
+void OutcomeRecorder::judge_refusals(Try& ended, std::span<Outcome> outcomes, Moment now) {
   std::vector<std::pair<state::Run*, Outcome*>> refused;
-  Prober::Refusal refusal{.kind = ended.kind, .was_in_pause = policy_->paused_until(now).has_value()};
+  Prober::Refusal refusal{.kind = ended.kind, .was_in_pause = policy_.paused_until(now).has_value()};
   auto run = ended.runs.begin();
   for (Outcome& outcome : outcomes) {
     if (outcome.pauses_sink()) {
       // A probe would overtake the event that blocks it.
-      if (outcome.kind == Outcome::Kind::unreachable || sink_.block_on_failure) return prober_->reset();
+      if (outcome.kind == Outcome::Kind::unreachable || sink_.block_on_failure) return prober_.reset();
       refused.emplace_back(&*run, &outcome);
       refusal.asks_for_pause |= outcome.retry_after.has_value();
       refusal.names_rate |= outcome.kind == Outcome::Kind::rate_limited;
@@ -75,8 +72,8 @@ void SinkWorker::judge_refusals(Try& ended, std::span<Outcome> outcomes, Moment 
   refusal.last = refused.back().first->position;
 
   const bool is_known =
-      refused.front().first->is_blamed && ended.kind == Prober::Try::in_order && !policy_->in_outage();
-  const Prober::Verdict verdict = is_known ? Prober::Verdict::blame : prober_->refused(refusal);
+      refused.front().first->is_blamed && ended.kind == Prober::Try::in_order && !policy_.in_outage();
+  const Prober::Verdict verdict = is_known ? Prober::Verdict::blame : prober_.refused(refusal);
   if (verdict == Prober::Verdict::outage) return;
   for (const auto& [each, outcome] : refused) {
     each->is_blamed = verdict == Prober::Verdict::blame;
@@ -89,28 +86,28 @@ void SinkWorker::judge_refusals(Try& ended, std::span<Outcome> outcomes, Moment 
   end_outage(now);
 }
 
-void SinkWorker::note_reachable(const Try& ended, std::span<const Outcome> outcomes, Moment now) {
-  if (ended.kind != Prober::Try::in_order) policy_->end_pause();
+void OutcomeRecorder::note_reachable(const Try& ended, std::span<const Outcome> outcomes, Moment now) {
+  if (ended.kind != Prober::Try::in_order) policy_.end_pause();
   // An answer to a try from before the outage proves nothing.
-  if (policy_->paused_until(now)) return;
+  if (policy_.paused_until(now)) return;
   end_outage(now);
-  queue_->forget_scouting();
+  queue_.forget_scouting();
   if (ended.kind >= Prober::Try::near_probe && outcomes.front().kind == Outcome::Kind::delivered) {
-    prober_->probe_got_through(ended.runs.front().position);
-  } else if (!splitter_.is_splitting() || prober_->next() != Prober::Try::in_order) {
-    prober_->reset();
+    prober_.probe_got_through(ended.runs.front().position);
+  } else if (!splitter_.is_splitting() || prober_.next() != Prober::Try::in_order) {
+    prober_.reset();
   }
 }
 
-void SinkWorker::end_outage(Moment now) {
-  if (!policy_->end_outage(now)) return;
-  queue_->place().outage = {};
-  queue_->place().not_before.reset();
+void OutcomeRecorder::end_outage(Moment now) {
+  if (!policy_.end_outage(now)) return;
+  queue_.place().outage = {};
+  queue_.place().not_before.reset();
   outage_.ended(subject_, "reachable again");
 }
 
 // Events that were rejected together go back, to be tried in halves.
-void SinkWorker::split_rejected(const Try& ended, std::span<Outcome> outcomes) {
+void OutcomeRecorder::split_rejected(const Try& ended, std::span<Outcome> outcomes) {
   if (std::ranges::count(outcomes, Outcome::Kind::rejected, &Outcome::kind) < 2) return;
   std::vector<std::int64_t> positions;
   auto run = ended.runs.begin();
@@ -124,36 +121,39 @@ void SinkWorker::split_rejected(const Try& ended, std::span<Outcome> outcomes) {
   splitter_.split(positions);
 }
 
-// Takes the run out of its list, unless the sink was unreachable.
-void SinkWorker::record(RunQueue::List& from, RunQueue::List::iterator run, Outcome outcome, bool was_tried,
-                        Moment now) {
+void OutcomeRecorder::expect_overtaking(state::Run& run) const {
+  if (rereads_rows_ && !std::exchange(run.event.may_be_stale, true)) run.event_has_changed = true;
+}
+
+void OutcomeRecorder::record(RunQueue::List& from, RunQueue::List::iterator run, Outcome outcome,
+                             bool was_tried, Moment now) {
   using enum Outcome::Kind;
   if (outcome.pauses_sink()) {
-    if (policy_->back_off(outcome.retry_after, now))
+    if (policy_.back_off(outcome.retry_after, now))
       outage_.failed(
           subject_,
           "unreachable: " + outcome.reason.pointing_to(state::runs_command(subject_.job, subject_.sink)),
           "its runs wait, and go on in order once it is back");
-    queue_->place().outage = outcome.reason;
+    queue_.place().outage = outcome.reason;
     state::add_attempt(run->attempts, {now.wall, state::Attempt::Outcome::unreachable, outcome.reason});
-    queue_->place().not_before = policy_->not_before();
+    queue_.place().not_before = policy_.not_before();
     return;
   }
   run->error = std::move(outcome.reason);
   if (outcome.has_failed()) {
     state::add_attempt(run->attempts, {now.wall, state::Attempt::Outcome::failed, run->error});
-    policy_->count_failure(*run, outcome.has_failed_for_good(), was_tried, now.wall);
+    policy_.count_failure(*run, outcome.has_failed_for_good(), was_tried, now.wall);
     if (outcome.retry_after) RetryPolicy::put_off(*run, *outcome.retry_after, now.wall);
     if (run->failed) expect_overtaking(*run);
     failures_.add(*run, now.wall);
-    return queue_->keep(from, run);
+    return queue_.keep(from, run);
   }
   if (outcome.kind == delivered) ++run->tries;
   // The words about a batch may quote its other rows, which the history could not recognise.
   if (sink_.batch > 1) state::drop_outside_words(run->attempts);
   const bool has_answer = wants_answer_ && outcome.kind == delivered;
-  queue_->finish(from, run, outcome.kind == skipped,
-                 has_answer ? std::optional(std::move(outcome.answer)) : std::nullopt, now.wall);
+  queue_.finish(from, run, outcome.kind == skipped,
+                has_answer ? std::optional(std::move(outcome.answer)) : std::nullopt, now.wall);
 }
 
 }  // namespace rowcall
