@@ -115,6 +115,12 @@ class Database(Session):
         self.close()
         super().__init__(self.dsn("admin"))
 
+    def restore_own_dump(self, *options):
+        """`pg_dump --clean` into this very database. Each table is dropped, made again and filled."""
+        dump = self.cluster.folder / "dump"
+        self.cluster.run("pg_dump", "--clean", "--if-exists", "--no-sync", *options, "-f", dump, self.dsn("admin"))
+        self.cluster.run("psql", "-Xq1", "-v", "ON_ERROR_STOP=1", "-f", dump, self.dsn("admin"))
+
     def close(self):
         for session in self.sessions:
             session.close()
@@ -141,21 +147,27 @@ class Cluster:
         self.process = None
         self._numbers = itertools.count(1)
         if primary:
-            self._run("pg_basebackup", "-D", self.data, "-d", primary.dsn(), "-RN", "--checkpoint=fast")
+            self.run("pg_basebackup", "-D", self.data, "-d", primary.dsn(), "-RN", "--checkpoint=fast")
         else:
-            password = self.add_file("password", PASSWORDS["admin"])
-            options = "--no-sync --username=admin --auth=scram-sha-256 --encoding=UTF8 --locale=C"
-            self._run("initdb", "-D", self.data, "--pwfile", password, *options.split())
+            self.initialize(self.data)
         self.configure(**SETTINGS | {"port": self.port, "unix_socket_directories": self.folder} | settings)
         self.start()
         if not primary:
             for role in ("reader", "writer"):
                 self.execute(f"CREATE ROLE {role} LOGIN PASSWORD '{PASSWORDS[role]}'")
 
-    def _run(self, program, *arguments):
+    def run(self, program, *arguments):
+        """One of the server's programs, as its user, with the admin's password at hand."""
         command = [pg_program(program), *arguments]
-        done = subprocess.run(command, cwd=self.folder, capture_output=True, text=True, **server_user())
-        assert done.returncode == 0, done.stderr
+        options = {"cwd": self.folder, "env": os.environ | {"PGPASSWORD": PASSWORDS["admin"]}} | server_user()
+        done = subprocess.run(command, capture_output=True, text=True, **options)
+        assert done.returncode == 0, done.stdout + done.stderr
+
+    def initialize(self, data):
+        """Makes the data folder of a new server."""
+        password = self.add_file("password", PASSWORDS["admin"])
+        options = "--no-sync --username=admin --auth=scram-sha-256 --encoding=UTF8 --locale=C"
+        self.run("initdb", "-D", data, "--pwfile", password, *options.split())
 
     def add_file(self, name, text):
         """Writes a file that only the server can read, such as a TLS key, and returns its path."""
@@ -172,8 +184,8 @@ class Cluster:
     def dsn(self, role="admin", database="postgres", port=None):
         return f"host={HOST} port={port or self.port} dbname={database} user={role} password={PASSWORDS[role]}"
 
-    def execute(self, sql):
-        with contextlib.closing(Session(self.dsn())) as session:
+    def execute(self, sql, role="admin"):
+        with contextlib.closing(Session(self.dsn(role))) as session:
             return session.execute(sql)
 
     def create_database(self):
@@ -186,10 +198,10 @@ class Cluster:
     def log(self):
         return (self.folder / "log").read_text(errors="replace")
 
-    def _accepts_connections(self):
+    def _accepts_connections(self, role="admin"):
         assert self.process.poll() is None, self.log()
         with contextlib.suppress(psycopg2.OperationalError):
-            return self.execute("SELECT 1")
+            return self.execute("SELECT 1", role)
 
     def start(self):
         with open(self.folder / "log", "a") as log:
@@ -208,7 +220,7 @@ class Cluster:
     def set_next_transaction(self, xid):
         """Restarts with this 64-bit id as the next one. Its low half must be near the present one."""
         self.stop()
-        self._run("pg_resetwal", f"--epoch={xid >> 32}", f"--next-transaction-id={xid % 2**32}", self.data)
+        self.run("pg_resetwal", f"--epoch={xid >> 32}", f"--next-transaction-id={xid % 2**32}", self.data)
         self.start()
 
     def promote(self):
@@ -231,7 +243,7 @@ class Cluster:
     def base_backup(self):
         """Returns a copy of the running server, for restore()."""
         copy = self.folder / f"copy{next(self._numbers)}"
-        self._run("pg_basebackup", "-D", copy, "-d", self.dsn(), "-N", "--checkpoint=fast", "--no-manifest")
+        self.run("pg_basebackup", "-D", copy, "-d", self.dsn(), "-N", "--checkpoint=fast", "--no-manifest")
         return copy
 
     def cold_copy(self):
@@ -250,6 +262,49 @@ class Cluster:
         if standby:
             self.add_file("data/standby.signal", "")
         self.start()
+
+    def _start_in(self, data):
+        """Another data folder takes the place, the settings and the address of the stopped server's."""
+        shutil.copyfile(self.data / "postgresql.conf", data / "postgresql.conf")
+        shutil.rmtree(self.data)
+        data.rename(self.data)
+        self.start()
+
+    def upgrade(self):
+        """pg_upgrade into a new cluster of the same version, which does all that it does between two versions."""
+        new = self.folder / "new"
+        self.initialize(new)
+        self.stop()
+        programs = pg_program("postgres").parent
+        places = ["-b", programs, "-B", programs, "-d", self.data, "-D", new, "-p", self.port, "-P", self.port]
+        self.run("pg_upgrade", *map(str, places), "--username=admin", "--link", "-O", "-c fsync=off")
+        self._start_in(new)
+
+    def move_by_dump(self):
+        """A new server takes this address, and is loaded from pg_dumpall while it lets only the admin in."""
+        new, dump = self.folder / "new", self.folder / "dump"
+        self.initialize(new)
+        self.run("pg_dumpall", "--no-sync", "-f", dump, "-d", self.dsn())
+        dump.write_text(dump.read_text().replace("CREATE ROLE admin;", ""))
+        self.stop()
+        rules = (new / "pg_hba.conf").read_text()
+        (new / "pg_hba.conf").write_text(f"host all reader,writer {HOST}/32 reject\n{rules}")
+        self._start_in(new)
+        self.run("psql", "-Xq", "-v", "ON_ERROR_STOP=1", "-f", dump, self.dsn())
+        (self.data / "pg_hba.conf").write_text(rules)
+        self.execute("SELECT pg_reload_conf()")
+        wait_until(lambda: self._accepts_connections("reader"), "the new rules")
+
+    def switch_over(self):
+        """Stops cleanly. A streaming standby that has everything takes this address, and is promoted."""
+        standby = Cluster(primary=self)
+        wait_until(lambda: self.execute("SELECT 1 FROM pg_stat_replication WHERE state = 'streaming'"), "the standby")
+        self.stop()
+        standby.stop()
+        (standby.data / "postgresql.auto.conf").write_text("")  # It names the old primary.
+        self._start_in(standby.data)
+        shutil.rmtree(standby.folder)
+        self.promote()
 
     def _wal_writer(self):
         """The id of its process, if that is idle and so holds no lock."""

@@ -1,0 +1,277 @@
+"""Columns are added, filled, renamed and dropped between two polls."""
+
+import subprocess
+
+import pytest
+
+from support.actions import DATABASES
+from support.events import brief, changes, take, watch
+from support.modes import deliver_some_rows, inserted, problems
+from support.unprivileged import give_to_server
+
+# New columns
+
+
+@pytest.mark.parametrize(
+    "migration, expected",
+    [
+        ("ADD n int; UPDATE t SET n = id", [(None, n) for n in range(1, 41)]),
+        ("ADD n int; UPDATE t SET n = id WHERE id IN (3, 30)", [(None, 3), (None, 30)]),
+        ("ADD n int DEFAULT 7; UPDATE t SET n = id WHERE id IN (3, 7, 30)", [(7, 3), (7, 30)]),
+        ("ADD n int DEFAULT 7; UPDATE t SET n = NULL WHERE id = 3", [(7, None)]),
+        ("ADD n int; UPDATE t SET n = 7 WHERE id = 3; ALTER TABLE t ALTER n SET DEFAULT 7", [(None, 7)]),
+        ("ADD n int; UPDATE t SET v = v", []),
+        ("ADD n int", []),
+        ("ADD n int NOT NULL DEFAULT 7", []),
+        ("ADD n int DEFAULT random() * 1000", []),
+        ("ADD n int8 GENERATED ALWAYS AS (id * 2) STORED", []),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_new_column_fires_for_the_rows_in_which_it_was_filled(db, rowcall, migration, expected):
+    jobs = deliver_some_rows(db, rowcall)
+    for statement in f"ALTER TABLE t {migration}".split(";"):
+        db.execute(statement)
+    jobs.expect(*(("update", old, new) for old, new in expected), column="n")
+    db.insert("later")
+    jobs.expect(*inserted("later"))
+
+
+def test_a_column_that_is_dropped_and_added_again_is_a_new_one(db, rowcall):
+    jobs = deliver_some_rows(db, rowcall)
+    db.execute("ALTER TABLE t DROP v; ALTER TABLE t ADD v text")
+    db.execute("UPDATE t SET v = 'filled' WHERE id = 3")
+    jobs.expect(("update", None, "filled"))
+
+
+def test_a_dropped_column_that_nothing_names_fires_nothing(db, rowcall):
+    db.execute("ALTER TABLE t ADD n int DEFAULT 7")
+    jobs = deliver_some_rows(db, rowcall)
+    db.execute("ALTER TABLE t DROP n; UPDATE t SET v = 'edited' WHERE v = 'old 3'")
+    jobs.expect(("update", "old 3", "edited"))
+
+
+# Renamed columns
+
+
+@pytest.mark.parametrize(
+    "rename",
+    [
+        "RENAME v TO w",
+        "RENAME v TO x; ALTER TABLE t RENAME x TO w",
+        "RENAME v TO w; ALTER TABLE t ADD v text",
+        "RENAME v TO x; ALTER TABLE t RENAME other TO v; ALTER TABLE t RENAME x TO w",
+    ],
+)
+def test_a_renamed_column_is_followed(db, rowcall, rename):
+    db.execute("ALTER TABLE t ADD other text DEFAULT 'other'")
+    jobs = deliver_some_rows(db, rowcall)
+    db.execute("UPDATE t SET v = 'edited before' WHERE v = 'old 3'")
+    db.execute(f"ALTER TABLE t {rename}")
+    db.execute("UPDATE t SET w = 'edited after' WHERE w = 'sent 3'; DELETE FROM t WHERE w = 'old 4'")
+    db.execute("INSERT INTO t (w) VALUES ('new')")
+    updates = [("update", "old 3", "edited before"), ("update", "sent 3", "edited after")]
+    jobs.expect(*updates, ("delete", "old 4", None), *inserted("new"), column="w")
+
+
+@pytest.mark.parametrize("cursor", [None, "ts"])
+@pytest.mark.parametrize("events", ["insert", "*"])
+def test_a_renamed_key_that_the_job_does_not_name_is_followed(db, rowcall, cursor, events):
+    db.insert("old")
+    watch(rowcall, cursor=cursor, events=events)
+    rowcall.once()
+    db.insert("sent")
+    assert changes(rowcall) == inserted("sent")
+    db.execute("ALTER TABLE t RENAME id TO number; INSERT INTO t (v) VALUES ('new')")
+    rowcall.advance_clock(301)
+    assert changes(rowcall) == inserted("new")
+
+
+@pytest.mark.parametrize("held_by", ["an outage", "a delay"])
+def test_waiting_events_find_their_values_under_the_new_name(db, rowcall, receiver, held_by):
+    def configure(column):
+        delay = "1h" if held_by == "a delay" else None
+        rowcall.configure_job(receiver.sink(body={"value": f"{{{{ {column} }}}}"}), delay=delay)
+
+    configure("v")
+    rowcall.once()
+    db.insert("waiting")
+    receiver.respond = lambda request: 503
+    rowcall.once(code=None)
+    db.execute("ALTER TABLE t RENAME v TO w; INSERT INTO t (w) VALUES ('new')")
+    configure("w")
+    receiver.respond = lambda request: 200
+    for _ in range(2):
+        rowcall.advance_clock(3601)
+        rowcall.once()
+    assert receiver.values("value") == ["waiting", "new"]
+
+
+def test_changes_from_before_and_after_a_rename_merge(db, rowcall):
+    db.insert("a")
+    watch(rowcall, debounce="1h", debounce_max="1h")
+    rowcall.once()
+    rowcall.start()
+    db.execute("UPDATE t SET v = 'b'")
+    rowcall.wait_for_poll()
+    db.execute("ALTER TABLE t RENAME v TO w; UPDATE t SET w = 'c'")
+    rowcall.wait_for_poll()
+    rowcall.stop()
+    rowcall.once()
+    (event,) = take(rowcall)
+    assert event["data"]["changed"] == {"w": {"oldVal": "a", "newVal": "c"}}
+
+
+@pytest.mark.parametrize(
+    "rename",
+    [
+        "RENAME password_hash TO digest",
+        "RENAME password_hash TO digest; ALTER TABLE t ADD password_hash text DEFAULT 'hash-canary'",
+        "RENAME password_hash TO x; ALTER TABLE t RENAME other TO password_hash; ALTER TABLE t RENAME x TO other",
+    ],
+    ids=["renamed", "replaced", "exchanged"],
+)
+def test_an_excluded_column_stays_out_under_a_new_name(db, rowcall, rename):
+    db.execute("ALTER TABLE t ADD password_hash text DEFAULT 'hash-canary', ADD other text")
+    jobs = deliver_some_rows(db, rowcall, exclude_columns=["password_hash"])
+
+    def leaks():
+        return [job for job in jobs.jobs if "hash-canary" in str(rowcall.rows(job))]
+
+    db.execute(f"ALTER TABLE t {rename}")
+    db.insert("new")
+    jobs.poll()
+    assert leaks() == []
+    jobs.expect(*inserted("new"))
+
+    # Nor does a command read it, or a job that is reset, or one whose table is then swapped.
+    shown = rowcall.run("test", "inserts-by-id").stdout
+    rowcall.run("fire", "changes", "--key", "1")
+    rowcall.run("replay", "changes-pattern", "--where", "true")
+    rowcall.run("reset", "inserts", "--to", "beginning")
+    jobs.poll()
+    db.restore_own_dump()
+    db.insert("after a restore")
+    jobs.sweep()
+    assert leaks() == [] and "hash-canary" not in shown
+
+
+# Columns that are gone, and still named
+
+WHOLE = {"body": "{{ $Event }}"}
+
+# For each place: the job's keys and the sink's, given the column's name.
+PLACES = {
+    "changed": lambda name: ({"changed": [name]}, WHOLE),
+    "when": lambda name: ({"when": f"{name} > 0"}, WHOLE),
+    "when, in changed": lambda name: ({"when": f"$Event.data.changed.{name}.newVal > 0"}, WHOLE),
+    "entity": lambda name: ({"entity": [name]}, WHOLE),
+    "columns": lambda name: ({"columns": ["v", name]}, WHOLE),
+    "where": lambda name: ({"where": f"{name} >= 0"}, WHOLE),
+    "related": lambda name: ({"related": {"twice": f"SELECT {{{{ {name} }}}}::int * 2"}}, WHOLE),
+    "when, of the sink": lambda name: ({}, WHOLE | {"when": f"{name} > 0"}),
+    "body": lambda name: ({}, {"body": {"amount": f"{{{{ {name} }}}}"}}),
+    "body, in newData": lambda name: ({}, {"body": {"amount": f"{{{{ $Event.data.newData.{name} }}}}"}}),
+}
+
+
+@pytest.mark.parametrize("table", ["t", "pub*.t"])
+@pytest.mark.parametrize("place", PLACES)
+def test_rows_wait_while_the_job_names_a_column_that_is_gone(db, rowcall, place, table):
+    def configure(name):
+        job, sink = PLACES[place](name)
+        rowcall.configure_job(rowcall.file_sink(**sink), table=table, cursor=None, events="*", **job)
+
+    db.execute("ALTER TABLE t ADD quantity int DEFAULT 0")
+    db.insert("a")
+    configure("quantity")
+    rowcall.once()
+    db.execute("ALTER TABLE t RENAME quantity TO pieces; UPDATE t SET pieces = 5")
+    for _ in range(2):
+        rowcall.once(code=None)
+        said = problems(rowcall)
+        assert "quantity" in said and place.split(",")[0] in said
+        assert rowcall.rows() == []
+
+    configure("pieces")
+    rowcall.once()
+    if place.startswith("body"):
+        assert rowcall.rows() == [{"amount": 5}]
+    else:
+        assert brief(rowcall.rows(), "pieces") == [("update", 0, 5)]
+    assert problems(rowcall) == ""
+
+
+@pytest.mark.parametrize("gone", ["RENAME quantity TO pieces", "DROP quantity"])
+@pytest.mark.parametrize("place", ["when", "url", "statements"])
+def test_an_insert_is_not_judged_or_sent_on_a_missing_value(db, rowcall, receiver, place, gone):
+    def configure(name):
+        value = f"{{{{ {name} }}}}"
+        sink = {"type": "sql", "database": "out", "statements": [f"INSERT INTO got VALUES ({value})"]}
+        sink = sink if place == "statements" else receiver.sink("/" + value * (place == "url"))
+        when = f"{name} > 0" if place == "when" else None
+        rowcall.configure_job(sink, databases=DATABASES, database="shop", when=when)
+
+    def sent():
+        return len(receiver.requests) + db.value("SELECT count(*) FROM got")
+
+    db.execute("ALTER TABLE t ADD quantity int DEFAULT 5; CREATE TABLE got (n int)")
+    configure("quantity")
+    rowcall.once()
+    db.execute(f"ALTER TABLE t {gone}")
+    db.insert("a")
+    rowcall.once(code=None)
+    said = problems(rowcall)
+    assert "quantity" in said and place.rstrip("s") in said
+    assert sent() == 0
+
+    configure("id")
+    rowcall.once()
+    assert sent() == 1 and problems(rowcall) == ""
+
+
+def test_a_name_that_was_never_a_column_does_not_hold_a_job_up(db, rowcall):
+    rowcall.configure_job(when="$not($exists(archived))")
+    rowcall.once()
+    db.execute("ALTER TABLE t DROP ts")
+    db.insert("a")
+    rowcall.once()
+    assert rowcall.values() == ["a"] and problems(rowcall) == ""
+
+
+# Settings that change how a value is written
+
+
+@pytest.mark.parametrize(
+    "kind, value, setting",
+    [
+        ("interval", "1 day 2 hours", "IntervalStyle = iso_8601"),
+        ("bytea", "abc", "bytea_output = escape"),
+        ("float8", "0.12345678901234567", "extra_float_digits = -3"),
+        ("tstzrange", "[2020-01-02,2020-02-03)", "DateStyle = German"),
+        ("tstzrange", "[2020-01-02,2020-02-03)", "TimeZone = 'Asia/Tokyo'"),
+    ],
+)
+def test_a_setting_of_the_server_changes_no_row(db, rowcall, kind, value, setting):
+    db.execute(f"ALTER TABLE t ADD x {kind} DEFAULT '{value}'")
+    jobs = deliver_some_rows(db, rowcall)
+    db.execute(f"ALTER DATABASE {db.name} SET {setting}")
+    db.execute("UPDATE t SET v = 'edited' WHERE v = 'old 3'")
+    jobs.expect(("update", "old 3", "edited"))
+
+
+def test_another_lc_monetary_changes_no_row(private_db, offline, monkeypatch):
+    db = private_db
+    locales = db.cluster.folder / "locales"
+    locales.mkdir()
+    subprocess.run(["localedef", "-i", "de_CH", "-f", "ISO-8859-1", locales / "de_CH"], check=True)
+    monkeypatch.setenv("LOCPATH", str(give_to_server(locales)))
+    db.cluster.restart()
+    db.reconnect()
+
+    db.execute("ALTER TABLE t ADD price money DEFAULT 1234.5, ADD prices money[] DEFAULT '{1.5}'")
+    jobs = deliver_some_rows(db, offline)
+    db.execute(f"ALTER DATABASE {db.name} SET lc_monetary = 'de_CH'")
+    assert db.session().value("SELECT price::text FROM t") != db.value("SELECT price::text FROM t")
+    db.execute("UPDATE t SET v = 'edited' WHERE v = 'old 3'")
+    jobs.expect(("update", "old 3", "edited"))
