@@ -41,6 +41,7 @@ const SettingKeys& common_sink_keys() {
       {"on_failure", choice({"continue", "block"}), "\"block\" holds later events until a failed run is resolved."},
       {"rate", text(), "The most tries in a time, such as \"5/s\" or \"100/m\"."},
       {"batch_wait", quantity(), "How long a batch may wait to fill."},
+      {"latest", flag(), "The receiver holds each row's newest version, as a search index or a cache does."},
       {"after", text(), "Another sink of the job, which delivers first. Its answer is $Answer."}};
   return keys;
 }
@@ -181,6 +182,18 @@ void read_after(Section& section, SinkSettings& sink) {
                  R"(name the sink that answers, as in after = "erp")");
 }
 
+void read_latest(Section& section, SinkConfig& sink) {
+  const bool is_implied = sink.sink && sink.sink->traits().keeps_latest;
+  const std::optional<bool> written = section.flag("latest");
+  sink.latest = is_implied || written.value_or(false);
+  if (is_implied && written == false)
+    section.error("latest", "this sink always holds each row's newest version", "take out latest");
+  if (written == true && !is_implied && sink.reads_answer) {
+    section.error("latest", "latest cannot go with $Answer, since a row that is read again has no answer",
+                  "take out one of them");
+  }
+}
+
 void read_delivery(Section& section, SinkSettings& settings) {
   if (const Setting* rate = section.get("rate"))
     settings.gap = section.attempt(*rate, [&] { return parse_rate(rate->to_json().text()); });
@@ -246,6 +259,7 @@ SinkConfig parse_sink(const std::string& name, Section& section, const std::vect
   }
   read_batch_wait(section, config);
   read_after(section, config);
+  read_latest(section, config);
   if (type != nullptr) section.refuse_unknown_keys();
   return config;
 }

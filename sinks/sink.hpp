@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <functional>
+#include <map>
 #include <memory>
 #include <optional>
 #include <span>
@@ -135,14 +136,17 @@ struct SinkUse {
   bool wants_answer = false;
 };
 
+// The columns that a destination has, by name, for the rows of each table of a job. With each goes a text
+// that changes if the column is made anew.
+using HeldColumns = std::map<std::string, std::map<std::string, std::string>>;
+
 // The settings of one type of sink. Immutable, and shared by all its jobs and threads.
 class Sink {
  public:
   struct Traits {
     std::size_t events_per_try = 1;
-    bool fails_singly = false;  // A try may fail for some events and deliver later ones.
-    // The destination holds each row's latest version, so an older one must never follow a newer one.
-    bool keeps_latest = false;
+    bool fails_singly = false;   // A try may fail for some events and deliver later ones.
+    bool keeps_latest = false;   // It has `latest` without saying so.
     bool drops_repeats = false;  // A stream takes only the first message with an event's id.
     // The receiver may write to the job's table, and such a write cannot be told from anyone else's.
     bool may_write_back = false;
@@ -163,6 +167,11 @@ class Sink {
   // The same for what depends on the job. It leaves out what check() reports.
   virtual std::vector<Problem> check_use(const SinkUse& /*use*/) const { return {}; }
 
+  // For a destination that drops the columns which it lacks, so that one which it gains has to be filled. It
+  // is asked every few seconds, and leaves out a table that has no place there. Throws Error.
+  virtual std::optional<HeldColumns> held_columns(const std::vector<std::string>& /*tables*/) const {
+    return std::nullopt;
+  }
   // The database that it writes to, if any.
   virtual const pg::Database* writes_to() const { return nullptr; }
 };
@@ -187,6 +196,11 @@ struct SinkSettings {
   std::optional<Duration> batch_wait;
   std::string after;  // The sink that has to deliver an event first; empty without one.
   bool reads_answer = false;
+  // The destination holds each row's newest version, so it must never be left with an older one.
+  bool latest = false;
+
+  // A row that no event brings has had no first step, and so no answer.
+  bool takes_refills() const { return latest && !reads_answer; }
 };
 
 // What check() reports of a sink.

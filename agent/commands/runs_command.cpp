@@ -57,8 +57,9 @@ void print_runs(const std::vector<state::RunReport>& runs, bool with_tables) {
   constexpr std::ptrdiff_t table_column = 5;
   for (const auto& run : runs) {
     rows.push_back(
-        {run.id, run.job, run.sink, run.status, std::to_string(run.tries), run.table, run.key.text(),
-         relative_time(run.time), run.duration ? format_duration(*run.duration) : "",
+        {run.id, run.job, run.sink, run.overtaken ? "failed, overtaken" : run.status,
+         std::to_string(run.tries), run.table, run.key.text(), relative_time(run.time),
+         run.duration ? format_duration(*run.duration) : "",
          run.next_try ? fmt::format("{} ({})", format_time(*run.next_try), relative_time(*run.next_try)) : "",
          run.error});
   }

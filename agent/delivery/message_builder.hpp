@@ -1,11 +1,9 @@
 #pragma once
 
-#include <map>
 #include <optional>
 #include <string>
 
-#include "agent/pipeline/running_job.hpp"
-#include "cursor/read/lookup.hpp"
+#include "agent/delivery/rereader.hpp"
 
 namespace rowcall {
 
@@ -23,11 +21,6 @@ class MessageBuilder {
   bool asks_the_database() const;
 
  private:
-  struct Described {
-    TableShape shape;
-    Stopwatch::time_point when;
-  };
-
   std::optional<TableSpec> table_to_recheck(const Event& event) const;
   std::optional<Outcome> recheck(const TableSpec& table, const Event& event, std::string& current_row);
   std::optional<Outcome> check_conditions(Scope& scope, bool rechecked) const;
@@ -35,7 +28,8 @@ class MessageBuilder {
   RunningJob& job_;
   const SinkConfig& sink_;
   const bool wants_answer_;
-  std::map<std::string, Described> shapes_;  // By the table's name.
+  RowFinder finder_{job_.database.get()};
+  Rereader rereader_{job_, sink_, finder_};
 };
 
 }  // namespace rowcall

@@ -8,12 +8,11 @@
 namespace rowcall {
 
 OutcomeRecorder::OutcomeRecorder(const RunningJob& job, const SinkConfig& sink, RunQueue& queue,
-                                 bool wants_answer, bool rereads_rows)
+                                 bool wants_answer)
     : sink_(sink),
       subject_{job.config->name, sink.name},
       queue_(queue),
       wants_answer_(wants_answer),
-      rereads_rows_(rereads_rows),
       policy_(sink, queue.place().not_before, job.clock(), job.clock().wall.time_since_epoch().count()),
       prober_(queue.place().probing, !job.policies.waits_out_outages) {
   if (sink.block_on_failure) prober_.reset();
@@ -121,10 +120,6 @@ void OutcomeRecorder::split_rejected(const Try& ended, std::span<Outcome> outcom
   splitter_.split(positions);
 }
 
-void OutcomeRecorder::expect_overtaking(state::Run& run) const {
-  if (rereads_rows_ && !std::exchange(run.event.may_be_stale, true)) run.event_has_changed = true;
-}
-
 void OutcomeRecorder::record(RunQueue::List& from, RunQueue::List::iterator run, Outcome outcome,
                              bool was_tried, Moment now) {
   using enum Outcome::Kind;
@@ -144,7 +139,6 @@ void OutcomeRecorder::record(RunQueue::List& from, RunQueue::List::iterator run,
     state::add_attempt(run->attempts, {now.wall, state::Attempt::Outcome::failed, run->error});
     policy_.count_failure(*run, outcome.has_failed_for_good(), was_tried, now.wall);
     if (outcome.retry_after) RetryPolicy::put_off(*run, *outcome.retry_after, now.wall);
-    if (run->failed) expect_overtaking(*run);
     failures_.add(*run, now.wall);
     return queue_.keep(from, run);
   }

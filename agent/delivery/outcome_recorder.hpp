@@ -22,18 +22,14 @@ struct Try {
 // receiver. It leaves the store alone.
 class OutcomeRecorder {
  public:
-  // All three outlive it. With `rereads_rows`, a run that later ones pass reads its row again when it is
-  // tried.
-  OutcomeRecorder(const RunningJob& job, const SinkConfig& sink, RunQueue& queue, bool wants_answer,
-                  bool rereads_rows);
+  // All three outlive it.
+  OutcomeRecorder(const RunningJob& job, const SinkConfig& sink, RunQueue& queue, bool wants_answer);
 
   // The runs that get no outcome of their own go back to the queue.
   void record_try(Try& ended, std::span<Outcome> outcomes, Moment now);
   // Takes the run out of its list, unless the sink was unreachable.
   void record(RunQueue::List& from, RunQueue::List::iterator run, Outcome outcome, bool was_tried,
               Moment now);
-  // Later events of its row will pass this run.
-  void expect_overtaking(state::Run& run) const;
 
   const RetryPolicy& policy() const { return policy_; }
   Prober& prober() { return prober_; }
@@ -50,7 +46,6 @@ class OutcomeRecorder {
   const log::Subject subject_;
   RunQueue& queue_;
   const bool wants_answer_;
-  const bool rereads_rows_;
   RetryPolicy policy_;
   Prober prober_;
   Splitter splitter_;

@@ -30,8 +30,10 @@ bool is_earlier(const state::Run& left, const state::Run& right) {
 
 }  // namespace
 
-RunQueue::RunQueue(state::SinkStore& store, EntityOrder order, Steps steps, bool orders_by_key)
+RunQueue::RunQueue(state::SinkStore& store, std::string sink, EntityOrder order, Steps steps,
+                   bool orders_by_key)
     : store_(store),
+      sink_(std::move(sink)),
       order_(std::move(order)),
       steps_(steps),
       orders_by_key_(orders_by_key),
@@ -92,10 +94,11 @@ bool RunQueue::is_full() const {
 
 RunQueue::List RunQueue::fetch(std::int64_t position) {
   List runs = store_.read_log(position);
-  if (!orders_by_key_) return runs;
+  if (!runs.empty()) place().pass_range(position, runs.front().position);
   for (state::Run& run : runs) {
     Event& event = run.event;
-    if (!event.entity.empty() && !event.origin->key.empty())
+    if (event.is_hidden_from(sink_)) place().pass(run.position);
+    if (orders_by_key_ && !event.entity.empty() && !event.origin->key.empty())
       event.entity = entity_of(Json::parse(event.row), event.origin->key);
   }
   return runs;
@@ -129,7 +132,7 @@ RunQueue::List RunQueue::release(Time time, bool at_any_cost) {
   for (state::FirstStep& step : steps) {
     const std::int64_t position = unreleased_.front().position;
     if (step.state == not_reached && !at_any_cost) break;
-    if (step.state == overtaken && !at_any_cost) {
+    if (step.state == straggling && !at_any_cost) {
       const Time since = straggler && straggler->first == position ? straggler->second : time;
       if (std::chrono::abs(time - since) < straggler_patience) {
         straggler_ = {position, since};
@@ -223,6 +226,16 @@ void RunQueue::leave(const state::Run& run) {
   if (!run.saved) place().pass(run.position);
 }
 
+// The store marks the saved runs, but some may have been loaded while this one was in flight.
+void RunQueue::overtake_ready(const state::FinishedRun& delivered) {
+  const std::int64_t end = loaded_.empty() ? 0 : std::min(delivered.position, *loaded_.rbegin() + 1);
+  for (auto run = ready_.begin(); run != ready_.end() && run->position < end; ++run) {
+    if (run->yields == state::Run::Yields::if_overtaken &&
+        run->event.origin->table == delivered.origin->table && state::key_of(run->event) == delivered.key)
+      run->yields = state::Run::Yields::now;
+  }
+}
+
 void RunQueue::finish(List& from, List::iterator run, bool skipped, std::optional<std::string> answer,
                       Time time) {
   leave(*run);
@@ -230,10 +243,18 @@ void RunQueue::finish(List& from, List::iterator run, bool skipped, std::optiona
   ++(skipped ? unsaved_.tally.skipped : unsaved_.tally.delivered);
   state::FinishedRun& finished =
       finished_.emplace_back(state::finished_run(run->event, std::move(run->attempts), time));
+  finished.position = run->position;
   finished.skipped = skipped;
   finished.tries = run->tries;
   finished.reason = std::move(run->error);
   finished.duration = run->duration;
+  if (!skipped) overtake_ready(finished);
+  if (run->reread && run->reread->to_compare) {
+    std::vector<state::Refill>& refills = unsaved_.refills;
+    if (refills.empty() || refills.back().table != finished.origin->table)
+      refills.push_back({finished.origin->table});
+    refills.back().rows.push_back(*run->reread->to_compare);
+  }
   if (!run->saved) {
     from.erase(run);
     return;
@@ -273,6 +294,7 @@ bool RunQueue::save(Time time, bool everything) {
   // Answers count toward what is held.
   if (!unsaved_.steps.empty()) look_again();
   unsaved_.steps.clear();
+  unsaved_.refills.clear();
   saved_place_ = place();
   unsaved_.tally = {};
   finished_.clear();

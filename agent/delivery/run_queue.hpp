@@ -22,7 +22,8 @@ class RunQueue {
 
   // The store outlives it.
   // With `orders_by_key`, each row is an entity of its own here, whatever the job's `entity` is.
-  RunQueue(state::SinkStore& store, EntityOrder order, Steps steps, bool orders_by_key = false);
+  RunQueue(state::SinkStore& store, std::string sink, EntityOrder order, Steps steps,
+           bool orders_by_key = false);
 
   // By position. Runs are taken by splicing them out.
   List& ready() { return ready_; }
@@ -79,8 +80,10 @@ class RunQueue {
   bool read_log(Time time, bool at_any_cost);
   List release(Time time, bool at_any_cost);
   void leave(const state::Run& run);
+  void overtake_ready(const state::FinishedRun& delivered);
 
   state::SinkStore& store_;
+  const std::string sink_;
   EntityOrder order_;
   const Steps steps_;
   const bool orders_by_key_;
@@ -92,8 +95,7 @@ class RunQueue {
   List ready_;
   List unreleased_;       // The log's next events, for which the first step is still to be asked about.
   std::int64_t fetched_;  // The log has been read up to here.
-  std::optional<std::pair<std::int64_t, Time>>
-      straggler_;  // A first step that was overtaken, and since when.
+  std::optional<std::pair<std::int64_t, Time>> straggler_;  // A first step that straggles, and since when.
   Scouting scouting_;
   std::optional<std::int64_t> scouted_;  // The position of the event that scout() has added.
   bool has_progressed_ = true;

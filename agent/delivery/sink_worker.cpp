@@ -61,18 +61,21 @@ Wake SinkWorker::run() {
 
 void SinkWorker::load() {
   const Sink::Traits traits = sink_.sink->traits();
-  const bool rereads_rows =
-      traits.keeps_latest && std::ranges::any_of(job_->config->tables, &TableSpec::keeps_copy);
-  queue_.emplace(*store_, EntityOrder(sink_.concurrency, traits.fails_singly),
+  queue_.emplace(*store_, sink_.name, EntityOrder(sink_.concurrency, traits.fails_singly),
                  RunQueue::Steps{!sink_.after.empty(), has_later_step(job_->saved, sink_.name, false)},
-                 rereads_rows && !job_->config->entity.empty());
-  recorder_.emplace(*job_, sink_, *queue_, wants_answer_, rereads_rows);
+                 follows_changes(*job_->config, sink_) && !job_->config->entity.empty());
+  recorder_.emplace(*job_, sink_, *queue_, wants_answer_);
   planner_.emplace(*this, *job_, sink_, peers_.pacer.get(), builder_, *queue_, *recorder_);
+  if (!sink_.takes_refills() || job_->config->tables.empty()) return;
+  refiller_.emplace(*this, *job_, sink_, *store_);
+  column_watch_.emplace(*job_, sink_, *store_);
 }
 
 Wake SinkWorker::deliver() {
   Moment now;
-  for (bool moved = true; moved || !tries_.empty() || sleep_for_rate();) {
+  for (bool moved = true; moved || !tries_.empty() || refill(now) || sleep_for_rate();) {
+    // Before the first try, so that it knows which columns the rows have gone into.
+    if (column_watch_ && tries_.empty() && !stopping()) column_watch_->look();
     now = job_->clock();
     if (queue_->has_unsaved_runs() || builder_.asks_the_database()) save(now.wall, false);
     moved = planner_->plan(tries_, now);
@@ -108,6 +111,15 @@ bool SinkWorker::save(Time time, bool everything) {
   return has_changed_runs;
 }
 
+// Adds a page of a refill to the log, unless the sink has other things to do. False if nothing has changed.
+bool SinkWorker::refill(Moment now) {
+  if (!refiller_ || stopping()) return false;
+  const TryPlanner::Waits& waits = planner_->waits();
+  const bool is_busy = recorder_->policy().paused_until(now) || waits.rate_until || waits.lacks_room ||
+                       (!queue_->ready().empty() && !waits.batch_until);
+  return !is_busy && refiller_->add_page();
+}
+
 // `run --once` has nothing that would wake the worker later. False if there is no need to sleep.
 bool SinkWorker::sleep_for_rate() {
   const std::optional<Moment> rate_until = planner_->waits().rate_until;
@@ -122,6 +134,13 @@ Wake SinkWorker::next_wake(Moment now) const {
   Wake wake = pause ? Wake{pause->steady, pause->wall} : Wake{.at = queue_->next_due(now.wall)};
   if (batch_until) bring_forward(wake.at, *batch_until);
   if (lacks_room) bring_forward<Stopwatch::time_point>(wake.after, now.steady + room_check);
+  if (refiller_ && !stopping()) {
+    // A refill that is due, but waits for other runs, goes on when they have ended.
+    const Wake refill = refiller_->wake();
+    if (refill.at > now.wall) bring_forward(wake.at, *refill.at);
+    if (refill.after > now.steady) bring_forward(wake.after, *refill.after);
+    if (const auto look = column_watch_->next_look()) bring_forward(wake.after, *look);
+  }
   if (channel_) bring_forward<Stopwatch::time_point>(wake.after, channel_used_ + channel_lifetime);
   return wake;
 }
@@ -166,7 +185,7 @@ bool SinkWorker::went_well() {
   if (!planner_) return false;
   FailureLog& failures = recorder_->failures();
   failures.summarise();
-  if (!last_run_worked_ || failures.has_failed_runs()) return false;
+  if (!last_run_worked_ || failures.has_failed_runs() || (refiller_ && !refiller_->went_well())) return false;
   if ((failures.has_failed_tries() || planner_->has_held_runs_back()) && queue_->order().any_waiting())
     return false;
   if (queue_->ready().empty()) return true;

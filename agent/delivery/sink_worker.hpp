@@ -3,6 +3,8 @@
 #include <memory>
 
 #include "agent/delivery/agent_host.hpp"
+#include "agent/delivery/column_watch.hpp"
+#include "agent/delivery/refiller.hpp"
 #include "agent/delivery/try_planner.hpp"
 
 namespace rowcall {
@@ -30,6 +32,7 @@ class SinkWorker : public Work {
   void load();
   Wake deliver();
   bool save(Time time, bool everything);
+  bool refill(Moment now);
   bool sleep_for_rate();
   Wake next_wake(Moment now) const;
   void start_tries();
@@ -49,6 +52,9 @@ class SinkWorker : public Work {
   std::optional<RunQueue> queue_;
   std::optional<OutcomeRecorder> recorder_;
   std::optional<TryPlanner> planner_;
+  // Only a sink that takes refills has these two.
+  std::optional<Refiller> refiller_;
+  std::optional<ColumnWatch> column_watch_;
 
   std::unique_ptr<Channel> channel_;
   Stopwatch::time_point channel_used_;

@@ -134,7 +134,6 @@ TryPlanner::Offered TryPlanner::offer(Try& next_try, RunQueue::List::iterator ru
     return Offered::ends_try;
   }
   if (run->first_step.is_pending()) {
-    recorder_.expect_overtaking(*run);
     queue_.keep(ready, run);
     return Offered::moved_on;
   }

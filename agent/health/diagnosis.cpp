@@ -115,13 +115,20 @@ void add_poll_problems(const JobReport& job, Time time, std::vector<JobProblem>&
 }
 
 JobProblem failed_runs(const JobReport& job, const state::SinkReport& sink) {
+  std::string cure = fmt::format(
+      "see `rowcall runs --job {0} --status failed`, then `rowcall retry {0}` or `rowcall discard {0}`",
+      job.name);
+  if (sink.overtaken > 0) {
+    cure += fmt::format(
+        "; `retry` leaves the {} that later events of the same rows have overtaken, and "
+        "`rowcall discard {} --overtaken` drops only those",
+        sink.overtaken, job.name);
+  }
   return {.kind = Kind::runs_failed,
           .sink = sink.name,
           .cause = fmt::format("{} {} failed, since sink \"{}\" has had an error: {}", sink.failed,
                                sink.failed == 1 ? "run has" : "runs have", sink.name, sink.failed_run_error),
-          .cure = fmt::format("see `rowcall runs --job {0} --status failed`, then `rowcall retry {0}` or "
-                              "`rowcall discard {0}`",
-                              job.name)};
+          .cure = std::move(cure)};
 }
 
 JobProblem removed_sink(const JobReport& job, const state::SinkReport& sink) {

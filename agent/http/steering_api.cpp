@@ -7,25 +7,31 @@
 namespace rowcall::http {
 namespace {
 
-Response change_runs(const Context& context, const Request& request,
-                     std::int64_t (state::Commands::*action)(const state::RunChoice&),
-                     std::string_view done) {
+state::RunChoice choice_of(const Context& context, const Request& request) {
   const Json body = request.read_object();
-  const state::RunChoice choice{required_text(body, "job"), optional_text(body, "sink"),
-                                checked_id(optional_text(body, "id"))};
+  const Json* overtaken = body.find("overtaken");
+  if (overtaken != nullptr && overtaken->type() != Json::Type::boolean)
+    throw Refusal(400, "\"overtaken\" must be true or false");
+  state::RunChoice choice{required_text(body, "job"), optional_text(body, "sink"),
+                          checked_id(optional_text(body, "id")),
+                          overtaken != nullptr && overtaken->as_bool()};
   // A removed job's runs can be retried and discarded too.
   const auto job = context.writer.find_job(choice.job);
   if (!job || !context.covers(choice.job)) context.job(choice.job);
   if (job && choice.sink && !job->sinks.contains(*choice.sink))
     throw Refusal(404, fmt::format("job \"{}\" has no sink \"{}\"", choice.job, *choice.sink));
-  const std::int64_t count = (context.writer.commands().*action)(choice);
+  return choice;
+}
+
+// `left` more runs were chosen, but are as they were.
+void note_changed_runs(const Context& context, const state::RunChoice& choice, std::int64_t count,
+                       std::int64_t left, std::string_view done) {
   context.wake_service();
-  if (count == 0 && choice.id) {
+  if (count + left == 0 && choice.id) {
     throw Refusal(404, fmt::format("job \"{}\" has no failed or retrying run of {}", choice.job, *choice.id));
   }
   log::write(log::Level::info, {choice.job},
              fmt::format("{} {} from the console", count_of(count, "run"), done));
-  return json_response(Json::Object{{"runs", count}});
 }
 
 Response set_paused(const Context& context, const JobConfig& job, bool paused) {
@@ -40,11 +46,20 @@ Response set_paused(const Context& context, const JobConfig& job, bool paused) {
 }  // namespace
 
 Response post_retry(const Context& context, const Request& request) {
-  return change_runs(context, request, &state::Commands::retry_runs, "queued again");
+  const state::RunChoice choice = choice_of(context, request);
+  const state::Retried retried = context.writer.commands().retry_runs(choice);
+  note_changed_runs(context, choice, retried.runs, retried.overtaken, "queued again");
+  Json::Object answer{{"runs", retried.runs}};
+  if (retried.overtaken > 0)
+    answer.insert(answer.end(), {{"overtaken", retried.overtaken}, {"note", retried.why_left()}});
+  return json_response(std::move(answer));
 }
 
 Response post_discard(const Context& context, const Request& request) {
-  return change_runs(context, request, &state::Commands::discard_runs, "discarded");
+  const state::RunChoice choice = choice_of(context, request);
+  const std::int64_t count = context.writer.commands().discard_runs(choice);
+  note_changed_runs(context, choice, count, 0, "discarded");
+  return json_response(Json::Object{{"runs", count}});
 }
 
 Response post_pause(const Context& context, const Request& request) {

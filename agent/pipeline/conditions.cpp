@@ -35,7 +35,8 @@ Judgement judge(const JobConfig& job, const Event& event) {
   if (event.source == EventSource::records && !job.events.contains(event.kind)) return {not_in_events};
   // Only its key is known, and the failed run is there to say so.
   if (!event.fault.empty()) return {fires};
-  if (event.kind == EventKind::update && !changes_watched_column(job, event))
+  if (event.kind == EventKind::update && event.source != EventSource::refill &&
+      !changes_watched_column(job, event))
     return {no_watched_column_changed};
   // A condition on rows would drop the one sign of a bulk load.
   if (!job.when || event.kind == EventKind::import) return {fires};

@@ -87,10 +87,24 @@ class Decision {
       send(std::move(event), Destination::log);
     } else if (judged == Judgement::Kind::fires) {
       plan(std::move(event));
+    } else if (judged == Judgement::Kind::no_watched_column_changed) {
+      refill(std::move(event));
     } else if (event.source == EventSource::webhook) {
       // The sender of a webhook is given an id to ask about.
       send(std::move(event), Destination::skipped, "the job's `when` is false");
     }
+  }
+
+  // An update of the cursor alone fires nothing by default, but a sink with `latest` holds that column too.
+  // It must not pass an earlier version in a timer, nor cancel one.
+  void refill(Event event) {
+    if (job_.ignore || !job_.changed.empty() || job_.delay || job_.due) return;
+    for (const auto& sink : job_.sinks) {
+      if (sink->takes_refills()) event.only_sinks.push_back(sink->name);
+    }
+    if (event.only_sinks.empty() || event.row == event.old_row) return;
+    event.source = EventSource::refill;
+    if (judge(job_, event).kind == Judgement::Kind::fires) send(std::move(event), Destination::log);
   }
 
   void plan(Event event) {

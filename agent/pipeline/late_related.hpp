@@ -12,6 +12,9 @@
 
 namespace rowcall {
 
+// Sets the event's `related`, or gives the outcome of a run that cannot have it.
+std::optional<Outcome> read_related_of(Event& event, const JobConfig& job, DatabaseAccess& database);
+
 // Reads $Related for a run whose event went to the log without it: a query failed for its values, or the job
 // had no `related` then. So `retry` works once the cause is cured. What one sink has read is kept for the
 // job's other sinks, within a bounded size. Thread-safe.

@@ -46,7 +46,8 @@ bool release_planned(const RunningJob& job, Time due_by, const Work& work) {
 
 void RunningJob::wake(const state::Appended& appended) const {
   for (const auto& sink : sink_strands) {
-    if (const auto strand = sink.lock(); strand && appended.has_logged) strand->wake();
+    if (const auto strand = sink.lock(); strand && (appended.has_logged || appended.has_refills))
+      strand->wake();
   }
   if (const auto strand = timer_strand.lock(); strand && appended.has_timers) strand->wake();
 }

@@ -10,6 +10,14 @@ struct RunChoice {
   std::string job;
   std::optional<std::string> sink;
   std::optional<std::string> id;
+  bool overtaken = false;  // A retry takes overtaken runs too, and a discard takes only those.
+};
+
+struct Retried {
+  std::int64_t runs = 0;
+  std::int64_t overtaken = 0;  // These are left as they are.
+
+  std::string why_left() const;
 };
 
 // What the commands and the console do. It survives a power cut, and a running service acts on it within a
@@ -18,11 +26,16 @@ class Commands {
  public:
   Commands(Store& store, Engine& state) : store_(store), state_(state) {}
 
-  // The first two give the number of runs. With no id, `discard_runs` takes only failed ones. They and
+  // With no id, `discard_runs` takes only failed runs. It gives their number. The first two and
   // `forget` go through many runs in steps, so as to need little room; one that is cut short can be repeated.
   // The later steps of a discarded run go with it.
-  std::int64_t retry_runs(const RunChoice& choice);
+  Retried retry_runs(const RunChoice& choice);
   std::int64_t discard_runs(const RunChoice& choice);
+  // Has a sink with `latest` get these rows of a table as they are then, or their deletes. Each key is a JSON
+  // object, and the table's name its text(). Throws Error if the state does not know the three.
+  void refill(const std::string& job, const std::string& sink, const std::string& table,
+              const std::vector<std::string>& keys);
+
   // False if the job was so already.
   bool set_paused(std::int64_t job, bool paused);
   // These two surround the moving of a cursor. With `new_ids`, rows that are read again are new events.

@@ -49,6 +49,12 @@ struct GroupTimers {
   std::int64_t last_id = 0;  // Of any timer by then.
 };
 
+struct RefillEdit {
+  std::int64_t sink = 0;
+  std::vector<std::int64_t> removed;
+  std::vector<Refill> added;
+};
+
 // One commit of a job: its new events, and whatever must be saved along with them.
 struct Append {
   struct Entry {
@@ -68,6 +74,9 @@ struct Append {
   const Checkpoint* checkpoint = nullptr;      // Of that table.
   std::vector<std::string> settled_deletions;  // Keys in that table whose deleters are to be forgotten.
 
+  std::vector<RefillRow> quiet;          // Rows of that table that have changed with no event.
+  std::optional<std::int64_t> revision;  // Of that table. If this is set, no checkpoint may have come since.
+  RefillEdit refills;
   std::optional<std::string> timezone;
   std::optional<Time> last_tick;
   bool caught_up = false;
@@ -81,6 +90,7 @@ struct Appended {
   EventId first_id;  // The first that the store has given.
   bool has_logged = false;
   bool has_timers = false;
+  bool has_refills = false;
 };
 
 struct MatchedTable {
@@ -120,7 +130,8 @@ class JobStore {
   // There is always room to repeat an idempotency key.
   Room room(std::int64_t max_backlog, const std::optional<std::string>& idempotency_key = {});
   // Nothing is saved or returned if a removed timer is gone, a group of `based_on` has a new one, or
-  // `ids_given` is out of date. Throws Superseded if the checkpoint does not follow the saved one.
+  // `ids_given` is out of date. Throws Superseded if `revision` is, or the checkpoint does not follow the
+  // saved one.
   std::optional<Appended> append(Append to_save);
 
   GroupTimers timers_of(std::set<std::string> groups, const std::vector<Destination>& kinds);

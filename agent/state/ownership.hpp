@@ -20,6 +20,7 @@ struct SavedJob : JobRow {
     std::optional<std::int64_t> first_sink;  // The id of the one that its `after` names.
     bool reads_answer = false;
     std::optional<Time> last_sent;
+    SinkHolds holds = SinkHolds::events;
   };
 
   std::map<std::string, Part> tables;

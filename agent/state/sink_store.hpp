@@ -12,6 +12,7 @@
 
 #include "agent/state/codecs/attempt.hpp"
 #include "agent/state/log_positions.hpp"
+#include "agent/state/refill.hpp"
 #include "core/event/event.hpp"
 
 namespace rowcall::state {
@@ -24,8 +25,8 @@ struct FirstStep {
     discarded,  // And the later step's run with it.
     missed,     // That sink was added after the event.
     // The rest are pending.
-    saved,      // It is retrying, waiting or failed.
-    overtaken,  // It is still in the log, though later events are through.
+    saved,       // It is retrying, waiting or failed.
+    straggling,  // It is still in the log, though later events are through.
     not_reached,
   };
 
@@ -35,8 +36,25 @@ struct FirstStep {
   bool is_pending() const { return state >= State::saved; }
 };
 
+// What a sink's receiver is taken to hold. The values are saved.
+enum class SinkHolds : std::uint8_t {
+  events,   // Its job watches only inserts, so none undoes another.
+  changes,  // A later event of a row overtakes a failed one.
+  latest,
+};
+
+// A run's row as it was read again for a try.
+struct Reread {
+  std::optional<Event> event;  // It takes the place of the run's own. There is none if the run is skipped.
+  // No poll may ever see that version, so the row is compared with the job's copy once the run is finished.
+  std::optional<RefillRow> to_compare;
+};
+
 // One event for one sink.
 struct Run {
+  // Whether it gives way to a later event of its row. One that `retry` has queued does.
+  enum class Yields : std::uint8_t { never, if_overtaken, now };
+
   std::int64_t position = 0;
   Event event;
   Time since;  // From when it counts as overdue.
@@ -51,6 +69,8 @@ struct Run {
   FirstStep first_step;
   bool event_has_changed = false;  // It differs from the saved one, as by its $Related.
   Attempts attempts;
+  Yields yields = Yields::never;
+  std::shared_ptr<const Reread> reread;  // It is never saved.
 };
 
 // See finished_run() in history_codec.hpp.
@@ -65,6 +85,7 @@ struct FinishedRun {
   std::shared_ptr<const Origin> origin;  // Null if it is not known.
   std::string key;                       // As JSON; empty if it has none.
   Attempts attempts;                     // Without the one that delivered it.
+  std::int64_t position = 0;             // The history does not keep this.
 };
 
 // How far a sink is in finding out whether an outage is one event's doing. See agent/delivery/prober.hpp.
@@ -104,6 +125,10 @@ struct SinkPlace {
     if (event == position) position = passed.skip_from(event + 1);
     if (event > position) passed.add(event);
   }
+  void pass_range(std::int64_t first, std::int64_t end) {
+    passed.add_range(std::max(first, position), end);
+    position = passed.skip_from(position);
+  }
   bool operator==(const SinkPlace&) const = default;
 };
 
@@ -128,6 +153,7 @@ struct Acknowledgement {
   std::list<Run> removed;  // These were saved, and are finished.
   Time time;
   std::vector<FinishedStep> steps;
+  std::vector<Refill> refills;  // These are added.
 };
 
 struct DueQuery {
@@ -149,14 +175,20 @@ struct DueRuns {
   std::int64_t held_bytes = 0;
 };
 
+struct DueRefills {
+  std::vector<Refill> refills;   // Of one table. One of a whole table comes alone.
+  std::optional<Time> next_due;  // Only for when there are none.
+};
+
 // The state of one sink of one job. See store.hpp for what holds for every operation.
 class SinkStore {
  public:
   virtual ~SinkStore() = default;
 
   virtual SinkPlace place() = 0;
-  // The log's next events from this position, without gaps; none at its end. They would survive a power cut,
-  // so a receiver never sees an event that could come again under another id.
+  // The log's next events from this position, without gaps; none at its end. They begin later if the sink has
+  // been moved past some that are gone. They would survive a power cut, so a receiver never sees an event
+  // that could come again under another id.
   virtual std::list<Run> read_log(std::int64_t position) = 0;
   // For events of the log, one result each. It stops early at a bounded size.
   virtual std::vector<FirstStep> first_steps(const std::vector<std::int64_t>& positions) = 0;
@@ -171,6 +203,9 @@ class SinkStore {
   // more room than there is throws Failure. The finished runs join the history, which drops its oldest to
   // stay within the `history` that `take_jobs` was last given.
   virtual void acknowledge(const Acknowledgement& progress, std::span<const FinishedRun> finished) = 0;
+
+  // The earliest, with at least this many rows if there are so many. An Append removes them.
+  virtual DueRefills due_refills(Time time, std::size_t rows) = 0;
 
   // The values that the sink itself keeps, as SinkHost describes them.
   virtual std::vector<std::optional<std::string>> recall(const std::vector<std::string>& keys) = 0;

@@ -39,7 +39,7 @@ std::optional<EventKind> event_named(std::string_view name) {
 }
 
 std::string_view name_of(EventSource source) {
-  constexpr std::array names{"records", "manual", "schedule", "webhook", "replay", "alert"};
+  constexpr std::array names{"records", "manual", "schedule", "webhook", "replay", "alert", "refill"};
   return names.at(static_cast<std::size_t>(source));
 }
 
@@ -59,6 +59,10 @@ std::optional<EventId> EventId::parse(std::string_view text) {
   std::from_chars(number_start, text.end(), id.number, 16);
   if (id.text() != text) return std::nullopt;
   return id;
+}
+
+bool Event::is_hidden_from(std::string_view sink) const {
+  return source == EventSource::refill && std::ranges::count(only_sinks, sink) == 0;
 }
 
 Json key_value(const Json& row, const std::vector<std::string>& columns) {

@@ -15,7 +15,7 @@ namespace rowcall {
 
 // The values of both enums are saved in state files.
 enum class EventKind : std::uint8_t { insert, update, remove, import, schedule };
-enum class EventSource : std::uint8_t { records, manual, schedule, webhook, replay, alert };
+enum class EventSource : std::uint8_t { records, manual, schedule, webhook, replay, alert, refill };
 
 // "insert", "update", "delete", "import", "schedule"
 std::string_view name_of(EventKind kind);
@@ -65,6 +65,9 @@ struct Event {
   std::vector<std::string> chain;  // The jobs whose writes led here, first one first.
   std::string related;             // $Related as JSON, read once for all sinks and tries; empty without it.
   std::vector<std::string> only_sinks;  // The job's other sinks skip it. Empty for all.
+
+  // A refill is no change of the table, so it does not exist for the other sinks.
+  bool is_hidden_from(std::string_view sink) const;
 };
 
 // One column's own value, or an array of several. A missing column is null.

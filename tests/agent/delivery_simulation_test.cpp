@@ -139,6 +139,9 @@ class FaultyStore : public state::SinkStore {
     reach().acknowledge(progress, finished);
     world_.maybe_fail();  // The commit has happened, but its answer is lost.
   }
+  state::DueRefills due_refills(Time time, std::size_t rows) override {
+    return reach().due_refills(time, rows);
+  }
   std::vector<std::optional<std::string>> recall(const std::vector<std::string>& keys) override {
     return reach().recall(keys);
   }

@@ -250,7 +250,7 @@ TEST_CASE_FIXTURE(Contract, "retry and discard reach every run, however many ste
   job->append(step_of(std::string(5000, 'a')));
   keep(log(), [](Run& run) { run.failed = true; });
   SUBCASE("retry") {
-    CHECK(store->commands().retry_runs({"j"}) == 5000);
+    CHECK(store->commands().retry_runs({"j"}).runs == 5000);
   }
   SUBCASE("discard") {
     CHECK(store->commands().discard_runs({"j"}) == 5000);
@@ -270,8 +270,8 @@ TEST_CASE_FIXTURE(Contract, "retry and discard take failed runs, and tell the se
   const std::vector<Run> runs = log();
   keep(runs, [](Run& run) { run.failed = true, run.tries = 5; });
   CHECK(store->commands().discard_runs({"j", "out", runs[0].event.id.text()}) == 1);
-  CHECK(store->commands().retry_runs({"j", "other"}) == 0);
-  CHECK(store->commands().retry_runs({"j"}) == 2);
+  CHECK(store->commands().retry_runs({"j", "other"}).runs == 0);
+  CHECK(store->commands().retry_runs({"j"}).runs == 2);
   CHECK(rows_of(due(now()).runs) == "bc");
   CHECK(due(now()).runs.front().tries == 0);
   CHECK(store->commands().discard_runs({"j"}) == 0);
@@ -341,7 +341,7 @@ TEST_CASE_FIXTURE(StepsContract,
   CHECK(first_step(1).answer == std::string("\0one", 4));
   CHECK(first_step(2).state == State::skipped);
   CHECK(first_step(3).state == State::saved);
-  CHECK(first_step(4).state == State::overtaken);
+  CHECK(first_step(4).state == State::straggling);
   CHECK(first_step(5).answer == "");
   CHECK(first_step(6).state == State::not_reached);
   CHECK(store->find_job("j")->sinks.at("other").first_sink == saved.sinks.at("out").id);
@@ -367,7 +367,7 @@ TEST_CASE_FIXTURE(StepsContract,
   CHECK(store->reports().runs({.job = "j", .status = "queued"}).at(0).error == "waits for sink \"out\"");
 
   SUBCASE("retry") {
-    CHECK(store->commands().retry_runs({"j"}) == 1);
+    CHECK(store->commands().retry_runs({"j"}).runs == 1);
     CHECK(second_due().empty());
     finish({1, false, "answer"}, due(Time::max()).runs);
     CHECK(second_due().front().first_step.answer == "answer");

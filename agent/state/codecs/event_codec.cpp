@@ -90,7 +90,7 @@ Event EventReader::next() {
   event.may_be_stale = (flags & may_be_stale) != 0;
   event.id = {take_number(rest_), static_cast<std::int64_t>(take_number(rest_))};
   event.kind = take_enum(rest_, EventKind::schedule);
-  event.source = take_enum(rest_, EventSource::alert);
+  event.source = take_enum(rest_, EventSource::refill);
   event.time = Time(Duration(take_number(rest_)));
   event.due = event.time + Duration(take_number(rest_));
   event.entity = take_text(rest_);

@@ -33,6 +33,8 @@ struct SinkReport {
   std::string failed_run_error;    // Of the latest failed run.
   std::string retrying_run_error;  // Of a run that waits for its next try.
   std::vector<std::string> broken_rules;
+  std::int64_t overtaken = 0;  // Of the failed ones.
+  std::int64_t refills = 0;    // Of the pending ones. A whole table counts as one.
 };
 
 // One reason why a job is unwell.
@@ -130,6 +132,7 @@ struct RunReport {
   // and keeps the digits that a browser would round.
   Json key;
   Attempts attempts;
+  bool overtaken = false;  // It has failed, and a later event of its row has been delivered.
 
   Json to_json() const;
 };

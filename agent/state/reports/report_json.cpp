@@ -43,6 +43,8 @@ Json sink_json(const SinkReport& sink) {
                       {"state", sink.state},
                       {"pending", sink.pending},
                       {"failed", sink.failed},
+                      {"overtaken", sink.overtaken},
+                      {"refills", sink.refills},
                       {"delivered", sink.total.delivered},
                       {"skipped", sink.total.skipped},
                       {"error", or_null(sink.error)}};
@@ -105,6 +107,7 @@ Json RunReport::to_json() const {
                        {"job", job},
                        {"sink", sink},
                        {"status", status},
+                       {"overtaken", overtaken},
                        {"tries", tries},
                        {"error", or_null(error)},
                        {"duration_ms", duration ? milliseconds(*duration) : Json()},

@@ -6,8 +6,10 @@
 #include "agent/state/codecs/history_codec.hpp"
 #include "agent/state/sql/backend.hpp"
 #include "agent/state/sql/history.hpp"
+#include "agent/state/sql/refills.hpp"
 #include "agent/state/sql/registration.hpp"
 #include "agent/state/sql/steps.hpp"
+#include "core/text.hpp"
 
 namespace rowcall::state {
 namespace {
@@ -151,8 +153,15 @@ void forget_sink(Engine& state, std::int64_t sink) {
     trim_log(state, *job);
 }
 
-std::int64_t Commands::retry_runs(const RunChoice& choice) {
-  std::int64_t count = 0;
+std::string Retried::why_left() const {
+  return fmt::format(
+      "{} left failed, since {} would undo a later event of the same row that has been delivered",
+      count_of(overtaken, "overtaken run"), overtaken == 1 ? "it" : "each");
+}
+
+Retried Commands::retry_runs(const RunChoice& choice) {
+  Retried retried;
+  std::int64_t& count = retried.runs;
   bool lacks_room = false;
   change_runs(state_, choice, [&](std::int64_t /*job*/, const RunRange& range) {
     state_.execute("UPDATE sinks SET not_before = NULL WHERE id = ?", range.sink);
@@ -162,15 +171,23 @@ std::int64_t Commands::retry_runs(const RunChoice& choice) {
       return false;
     }
     remove_done(state_, range.sink);
+    if (!choice.overtaken) {
+      retried.overtaken += *state_.integer(
+          "SELECT count(*) FROM runs WHERE sink = ? AND +failed = 1 AND overtaken = 1 "
+          "AND event_id = coalesce(?, event_id) AND position BETWEEN ? AND ?",
+          range.sink, choice.id, range.first, range.last);
+    }
+    // A later event may be in flight at this moment, so the run goes on yielding while it waits for its try.
     count += state_.changes(
         "UPDATE runs SET due = ?2, since = ?2, tries = CASE failed WHEN 0 THEN tries ELSE 0 END, "
-        "blamed = CASE failed WHEN 0 THEN blamed ELSE 0 END, failed = 0 "
-        "WHERE sink = ?1 AND (+failed = 1 OR +due > ?2) AND event_id = coalesce(?3, event_id) "
-        "AND position BETWEEN ?4 AND ?5",
-        range.sink, now(), choice.id, range.first, range.last);
+        "blamed = CASE failed WHEN 0 THEN blamed ELSE 0 END, "
+        "yields = ?6 * CASE failed WHEN 0 THEN yields ELSE 1 END, failed = 0 "
+        "WHERE sink = ?1 AND (+failed = 1 AND ?6 * overtaken = 0 OR +due > ?2) "
+        "AND event_id = coalesce(?3, event_id) AND position BETWEEN ?4 AND ?5",
+        range.sink, now(), choice.id, range.first, range.last, !choice.overtaken);
     return true;
   });
-  if (!lacks_room) return count;
+  if (!lacks_room) return retried;
   throw Failure(fmt::format("only {} runs are queued again, since the disk of {} is nearly full", count,
                             state_.location()),
                 "repeat the command once those are delivered");
@@ -184,20 +201,38 @@ std::int64_t Commands::discard_runs(const RunChoice& choice) {
     Discarded runs;
     for (auto rows = state_.query(
              "SELECT position, event, tries, duration, attempts, error FROM runs WHERE sink = ?1 AND "
-             "coalesce(event_id = ?2, failed = 1) AND position BETWEEN ?3 AND ?4",
-             range.sink, choice.id, range.first, range.last);
+             "coalesce(event_id = ?2, failed = 1) AND position BETWEEN ?3 AND ?4 "
+             "AND (?5 = 0 OR +failed = 1 AND overtaken = 1)",
+             range.sink, choice.id, range.first, range.last, choice.overtaken);
          rows.next();) {
       FinishedRun& run = runs[rows.integer(0)] =
           discarded_run(EventReader(rows.view(1)).next(), decode_attempts(rows.view(4), rows.view(5)));
       run.tries = static_cast<int>(rows.integer(2));
       run.duration = Duration(rows.integer(3));
     }
-    if (runs.empty() && id) runs = find_in_log(state_, job, range.sink, *id, store_.is_in_use());
+    if (runs.empty() && id && !choice.overtaken)
+      runs = find_in_log(state_, job, range.sink, *id, store_.is_in_use());
     count += std::ssize(runs);
     discard(state_, job, range.sink, std::move(runs));
     return true;
   });
   return count;
+}
+
+void Commands::refill(const std::string& job, const std::string& sink, const std::string& table,
+                      const std::vector<std::string>& keys) {
+  if (keys.empty()) return;
+  const std::optional<SavedJob> saved = store_.find_job(job);
+  if (!saved || !saved->sinks.contains(sink) || !saved->tables.contains(table)) {
+    throw Error(fmt::format(R"(job "{}" has not yet run with sink "{}" and table {})", job, sink, table),
+                "start `rowcall run`, or reload it, first");
+  }
+  Refill refill{table};
+  for (const std::string& key : keys) refill.rows.push_back({.row = key});
+  Transaction transaction(state_, command, Scope::of_job(saved->id));
+  add_refill(state_, saved->sinks.at(sink).id, refill);
+  state_.execute("UPDATE jobs SET command_revision = command_revision + 1 WHERE id = ?", saved->id);
+  transaction.commit();
 }
 
 bool Commands::set_paused(std::int64_t job, bool paused) {

@@ -5,6 +5,7 @@
 #include "agent/state/codecs/history_codec.hpp"
 #include "agent/state/sql/backend.hpp"
 #include "agent/state/sql/cursor_store.hpp"
+#include "agent/state/sql/refills.hpp"
 
 // A job's log and timers. The log holds the events that are due, in chunks, until every sink has passed them.
 namespace rowcall::state {
@@ -114,10 +115,17 @@ std::optional<Appended> JobStore::append(Append to_save) {
   if (const auto earlier = find_idempotency_key(to_save.idempotency_key)) {
     appended.first_id = *earlier;
   } else {
+    if (to_save.revision &&
+        to_save.revision != state_.integer("SELECT revision FROM tables WHERE id = ?", to_save.table))
+      throw Superseded();
     if (to_save.checkpoint != nullptr) SqlCursorStore(state_, to_save.table).write(*to_save.checkpoint);
     if (to_save.ids_given && to_save.ids_given != next_id.number - 1) return std::nullopt;
     if (!remove_timers(to_save)) return std::nullopt;
     if (!to_save.entries.empty()) appended = add_entries(to_save.entries, next_id);
+    for (const std::int64_t id : to_save.refills.removed)
+      state_.execute("DELETE FROM refills WHERE id = ?", id);
+    for (const Refill& refill : to_save.refills.added) add_refill(state_, to_save.refills.sink, refill);
+    appended.has_refills = !to_save.quiet.empty() && add_quiet_rows(state_, to_save.table, to_save.quiet);
     for (const std::string& key : to_save.settled_deletions) {
       state_.execute(
           "DELETE FROM written_rows {INDEXED BY deleted_rows|} "
@@ -184,12 +192,15 @@ Appended JobStore::add_entries(std::vector<Append::Entry>& entries, EventId next
   Time oldest;
   Time newest;
   std::vector<FinishedRun> skipped;
+  std::vector<const Event*> from_first_refill;
   for (const auto& [event, destination, reason, replaced_by] : entries) {
     if (destination == Destination::log) {
       appended.has_logged = true;
       if (chunk.count() == 0) oldest = event.due;
       newest = chunk.count() == 0 ? event.time : std::max(newest, event.time);
       chunk.add(event);
+      if (event.source == EventSource::refill || !from_first_refill.empty())
+        from_first_refill.push_back(&event);
       if (chunk.count() == events_per_chunk || chunk.bytes().size() >= bytes_per_chunk)
         write_chunk(state_, job_, chunk, oldest, newest);
     } else if (destination == Destination::skipped) {
@@ -204,6 +215,7 @@ Appended JobStore::add_entries(std::vector<Append::Entry>& entries, EventId next
     }
   }
   if (chunk.count() > 0) write_chunk(state_, job_, chunk, oldest, newest);
+  if (!from_first_refill.empty()) pass_hidden_events(state_, job_, from_first_refill);
   if (skipped.empty()) return appended;
   for (const std::int64_t sink : state_.integers("SELECT id FROM sinks WHERE job = ?", job_))
     count_runs(state_, sink, {.skipped = std::ssize(skipped)}, skipped);

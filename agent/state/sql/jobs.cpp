@@ -49,8 +49,8 @@ SavedJobs read_saved_jobs(Engine& state, std::int64_t first, std::int64_t last) 
   auto tables =
       state.query("SELECT job, name, id, removed_at FROM tables WHERE job BETWEEN ? AND ?", first, last);
   auto sinks = state.query(
-      "SELECT job, name, id, removed_at, first_sink, reads_answer, last_sent FROM sinks WHERE job BETWEEN ? "
-      "AND ?",
+      "SELECT job, name, id, removed_at, first_sink, reads_answer, last_sent, holds FROM sinks "
+      "WHERE job BETWEEN ? AND ?",
       first, last);
   auto health = state.query(
       "SELECT job, state, error, hint, last_poll, caught_up_at, poll_time, oldest_since, oldest_pid, "
@@ -66,8 +66,9 @@ SavedJobs read_saved_jobs(Engine& state, std::int64_t first, std::int64_t last) 
   };
   while (tables.next()) job_in(tables).tables[tables.text(1)] = {tables.integer(2), !tables.is_null(3)};
   while (sinks.next()) {
-    job_in(sinks).sinks[sinks.text(1)] = {sinks.integer(2), !sinks.is_null(3), sinks.maybe_integer(4),
-                                          sinks.integer(5) != 0, sinks.maybe_time(6)};
+    job_in(sinks).sinks[sinks.text(1)] = {sinks.integer(2),       !sinks.is_null(3),
+                                          sinks.maybe_integer(4), sinks.integer(5) != 0,
+                                          sinks.maybe_time(6),    static_cast<SinkHolds>(sinks.integer(7))};
   }
   while (health.next()) job_in(health).health = health_in(state, health);
   return saved;

@@ -6,6 +6,7 @@
 #include <random>
 
 #include "agent/state/sql/backend.hpp"
+#include "agent/state/sql/overtaking.hpp"
 #include "agent/state/sql/steps.hpp"
 
 namespace rowcall::state {
@@ -19,6 +20,11 @@ void register_steps(Engine& state, const SavedJob& saved, const JobConfig& job) 
     if (part.reads_answer != sink->reads_answer)
       state.execute("UPDATE sinks SET reads_answer = ? WHERE id = ?", sink->reads_answer, part.id);
   }
+}
+
+SinkHolds what_it_holds(const JobConfig& job, const SinkConfig& sink) {
+  if (sink.latest) return SinkHolds::latest;
+  return std::ranges::any_of(job.tables, &TableSpec::keeps_copy) ? SinkHolds::changes : SinkHolds::events;
 }
 
 void insert_job(Engine& state, const std::string& name) {
@@ -131,14 +137,17 @@ void register_job(Engine& state, const SavedJob& saved, const JobConfig& job, bo
   register_tables(state, saved, job, freezes);
   for (const auto& sink : job.sinks) {
     const auto known = saved.sinks.find(sink->name);
+    const SinkHolds holds = what_it_holds(job, *sink);
     if (known == saved.sinks.end()) {
       state.execute(
-          "INSERT INTO sinks (job, name, position, first_position) "
-          "SELECT id, ?, log_end, log_end FROM jobs WHERE id = ?",
-          sink->name, saved.id);
-    } else if (known->second.removed) {
-      state.execute("UPDATE sinks SET removed_at = NULL WHERE id = ?", known->second.id);
+          "INSERT INTO sinks (job, name, position, first_position, holds) "
+          "SELECT id, ?, log_end, log_end, ? FROM jobs WHERE id = ?",
+          sink->name, holds, saved.id);
+      continue;
     }
+    if (known->second.removed)
+      state.execute("UPDATE sinks SET removed_at = NULL WHERE id = ?", known->second.id);
+    if (known->second.holds != holds) set_sink_holds(state, known->second.id, holds);
   }
   for (const auto& [name, sink] : saved.sinks) {
     if (freezes && !sink.removed && job.find_sink(name) == nullptr)

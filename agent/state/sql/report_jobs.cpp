@@ -79,7 +79,10 @@ constexpr const char* sinks_sql =
     "(SELECT count(*) FROM runs WHERE sink = s.id AND failed = 1), "
     "(SELECT count(*) FROM runs WHERE sink = s.id AND failed = 2), "
     "(SELECT min(since) FROM runs WHERE sink = s.id AND failed = 0), "
-    "(SELECT time FROM log WHERE job = s.job AND last >= s.position ORDER BY last LIMIT 1) "
+    "(SELECT time FROM log WHERE job = s.job AND last >= s.position ORDER BY last LIMIT 1), "
+    "(SELECT count(*) FROM runs WHERE sink = s.id AND failed = 1 AND overtaken = 1), "
+    "(SELECT CAST(sum({max|greatest}(count, 1)) AS int8) FROM refills JOIN tables t ON t.id = source "
+    "WHERE sink = s.id AND t.removed_at IS NULL) "
     "FROM sinks s WHERE job BETWEEN ? AND ? ORDER BY job, name";
 
 void add_sink(Engine& state, const Query& row, JobDraft& draft) {
@@ -93,7 +96,9 @@ void add_sink(Engine& state, const Query& row, JobDraft& draft) {
     broken_rules,
     runs,
     oldest_run = runs + 3,
-    oldest_logged
+    oldest_logged,
+    overtaken,
+    refills
   };
   SinkReport& sink = named(draft.report.sinks, row.text(name));
   sink.total = {row.integer(delivered), row.integer(failed), row.integer(skipped)};
@@ -101,8 +106,10 @@ void add_sink(Engine& state, const Query& row, JobDraft& draft) {
   const auto count = [&](RunState run_state) { return row.integer(int{runs} + run_state); };
   const std::int64_t logged = draft.report.events + 1 - place.position - place.passed.size();
   sink.failed = count(run_has_failed);
-  sink.pending =
-      std::max<std::int64_t>(count(run_waits) - place.done.size(), 0) + count(run_awaits_first_step) + logged;
+  sink.overtaken = row.integer(overtaken);
+  sink.refills = row.integer(refills);
+  sink.pending = std::max<std::int64_t>(count(run_waits) - place.done.size(), 0) +
+                 count(run_awaits_first_step) + logged + sink.refills;
   for (const auto& time : {row.maybe_time(oldest_run), row.maybe_time(oldest_logged)}) {
     if (time) sink.oldest_pending = std::min(*time, sink.oldest_pending.value_or(*time));
   }

@@ -12,8 +12,9 @@
 namespace rowcall::state {
 namespace {
 
-#define SAVED_RUN \
-  "SELECT event_id, failed, tries, error, duration, since, position, due, event, attempts FROM runs "
+#define SAVED_RUN                                                                                           \
+  "SELECT event_id, failed, tries, error, duration, since, position, due, event, attempts, overtaken FROM " \
+  "runs "
 
 // What for_each_sink() reads after a sink's place. The last four spare the questions that would find nothing.
 enum SinkColumn : std::uint8_t {
@@ -168,7 +169,8 @@ class SinkRuns {
         run.error = waits_for_first_;
         run.attempts = attempts;
       }
-      offer_unfinished(selection, run, event, rows.maybe_time(7));
+      offer_unfinished(selection, run, event, rows.maybe_time(7),
+                       run.status == RunStatus::failed && rows.integer(10) != 0);
     }
   }
 
@@ -179,13 +181,13 @@ class SinkRuns {
                 .status = position ? pending_status(*position) : RunStatus::queued,
                 .error = outage_,
                 .time = event.time};
-    if (!selection.admits(position_of(run))) return;
+    if (event.is_hidden_from(sink_name_) || !selection.admits(position_of(run))) return;
     if (position && awaits_first_step(*position)) run.error = waits_for_first_;
     offer_unfinished(selection, run, event, next_try);
   }
 
   void offer_unfinished(RunSelection& selection, RunView run, const Event& event,
-                        std::optional<Time> next_try) const {
+                        std::optional<Time> next_try, bool is_overtaken = false) const {
     const std::string key = key_of(event);
     run.found = event.time;
     run.table = event.origin->table;
@@ -193,6 +195,7 @@ class SinkRuns {
     if (!matcher_.matches(run)) return;
     RunReport report = report_of(run);
     report.next_try = next_try;
+    report.overtaken = is_overtaken;
     if (filter_.with_rows) report.row = event.row;
     selection.add(position_of(run), std::move(report));
   }

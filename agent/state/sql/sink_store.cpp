@@ -4,12 +4,16 @@
 #include "agent/state/codecs/event_codec.hpp"
 #include "agent/state/sql/backend.hpp"
 #include "agent/state/sql/history.hpp"
+#include "agent/state/sql/overtaking.hpp"
+#include "agent/state/sql/refills.hpp"
 #include "agent/state/sql/steps.hpp"
 #include "core/settings/secret.hpp"
 
 namespace rowcall::state {
 
-#define RUN_ROW "SELECT position, event, since, tries, error, duration, blamed, attempts"
+#define RUN_ROW                                                               \
+  "SELECT position, event, since, tries, error, duration, blamed, attempts, " \
+  "CASE WHEN yields = 1 AND row_hash IS NOT NULL THEN 1 + overtaken ELSE 0 END"
 // The saved runs of sink ?1 and group ?2 that have not failed.
 #define WAITING_IN_GROUP                                                                             \
   "FROM runs {INDEXED BY runs_of_entity|} WHERE sink = ?1 AND hashed(entity) = hashed(?2) AND {NOT " \
@@ -26,8 +30,8 @@ class SqlSinkStore : public SinkStore {
     if (end <= position) return {};
     std::list<Run> runs = read_chunk(state_, job_.job_, position);
     if (runs.empty() || runs.front().position != position) {
-      // `discard` may have moved the sink on, which lets the log be trimmed.
-      if (place().has_passed(position)) throw Superseded();
+      // `discard` or another sink's refill may have moved this one on, which lets the log be trimmed.
+      if (const std::int64_t moved_to = place().position; moved_to > position) return read_log(moved_to);
       throw state_.damaged("a part of the log is missing");
     }
     if (runs.back().position >= job_.synced_end_) {
@@ -121,6 +125,8 @@ class SqlSinkStore : public SinkStore {
       keep(run, run.first_step.is_pending() && first_steps && first_steps->of(run.position).is_pending(),
            progress.time);
     }
+    overtaking_.mark(finished);
+    for (const Refill& refill : progress.refills) add_refill(state_, sink_, refill);
     for (const auto& group : groups) promote_first_waiting(state_, sink_, group, progress.time);
     move_place(state_, job_.job_, sink_, before.position, after);
     hand_on(state_, sink_, progress.steps, progress.time);
@@ -128,6 +134,11 @@ class SqlSinkStore : public SinkStore {
     transaction.commit();
     while (removes_in_steps && remove_some_done(progress.time)) {
     }
+  }
+
+  DueRefills due_refills(Time time, std::size_t rows) override {
+    const Transaction snapshot(state_, Transaction::Mode::read);
+    return read_due_refills(state_, sink_, time, rows);
   }
 
   std::vector<std::optional<std::string>> recall(const std::vector<std::string>& keys) override {
@@ -172,7 +183,7 @@ class SqlSinkStore : public SinkStore {
     void add(Query& rows, std::size_t most) {
       while (runs.size() < most && bytes < most_bytes && rows.next()) {
         if (leaves_out(rows.integer(0))) continue;
-        if (rows.integer(8) != 0) break;
+        if (rows.integer(9) != 0) break;
         bytes += rows.view(1).size();
         given.insert(rows.integer(0));
         runs.push_back({.position = rows.integer(0),
@@ -184,7 +195,8 @@ class SqlSinkStore : public SinkStore {
                         .duration = Duration(rows.integer(5)),
                         .is_blamed = rows.integer(6) != 0,
                         .first_step = steps.of(rows.integer(0)),
-                        .attempts = decode_attempts(rows.view(7), rows.view(4))});
+                        .attempts = decode_attempts(rows.view(7), rows.view(4)),
+                        .yields = static_cast<Run::Yields>(rows.integer(8))});
         bytes += runs.back().first_step.answer.value_or("").size();
       }
     }
@@ -264,15 +276,20 @@ class SqlSinkStore : public SinkStore {
       return;
     }
     const std::string event = encode(run.event);
-    state_.execute("INSERT INTO runs VALUES (?, ?, ?, nullif(?, {x|}''), ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
-                   sink_, run.position, run.event.id.text(), Blob{group_of(run.event)}, run_state, run.tries,
-                   due, run.since, error, run.duration, std::ssize(event), Blob{event}, run.is_blamed,
-                   Blob{attempts});
+    state_.execute(
+        "INSERT INTO runs (sink, position, event_id, entity, failed, tries, due, since, error, duration, "
+        "bytes, "
+        "event, blamed, attempts, row_hash) VALUES (?, ?, ?, nullif(?, {x|}''), ?, ?, ?, ?, ?, ?, ?, ?, ?, "
+        "?, ?)",
+        sink_, run.position, run.event.id.text(), Blob{group_of(run.event)}, run_state, run.tries, due,
+        run.since, error, run.duration, std::ssize(event), Blob{event}, run.is_blamed, Blob{attempts},
+        overtaking_.note_saved(run.event));
   }
 
   JobStore& job_;
   Engine& state_;
   const std::int64_t sink_;
+  Overtaking overtaking_{state_, sink_};
 };
 
 std::unique_ptr<SinkStore> JobStore::open_sink(std::int64_t sink) {

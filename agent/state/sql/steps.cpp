@@ -24,7 +24,7 @@ std::vector<FirstStep> FirstSteps::of(std::span<const std::int64_t> positions) c
     if (position < first_position_) {
       steps[index] = {missed};
     } else if (!first_place_.has_passed(position)) {
-      steps[index] = {position < first_place_.end() ? overtaken : not_reached};
+      steps[index] = {position < first_place_.end() ? straggling : not_reached};
     } else {
       passed.push_back(index);
     }

@@ -1,0 +1,93 @@
+#include "agent/delivery/column_watch.hpp"
+
+#include <algorithm>
+
+#include "core/rest.hpp"
+
+namespace rowcall {
+namespace {
+
+std::string memory_key(const std::string& table) {
+  return "rowcall: columns of " + table;
+}
+
+}  // namespace
+
+std::vector<std::string> ColumnWatch::present_tables() const {
+  const JobConfig& job = *job_.config;
+  // Only a poll knows a pattern's tables.
+  const auto saved = has_patterns(job.tables) ? job_.agent_store.find_job(job.name) : job_.saved;
+  std::vector<std::string> names;
+  if (!saved) return names;
+  for (const auto& [name, table] : saved->tables) {
+    if (!table.removed && find_table(job.tables, name)) names.push_back(name);
+  }
+  return names;
+}
+
+void ColumnWatch::look() {
+  using namespace std::chrono_literals;
+  const auto began = Stopwatch::now();
+  if (!next_look_ || began < *next_look_) return;
+  const JobConfig& job = *job_.config;
+  const std::vector<std::string> tables = present_tables();
+  std::optional<HeldColumns> held;
+  try {
+    held = sink_.sink->held_columns(tables);
+    if (!held && job.tables.front().keeps_copy) return next_look_.reset();
+    for (const std::string& name : tables)
+      compare(*find_table(job.tables, name), held.value_or(HeldColumns()));
+  } catch (const state::Superseded&) {
+    throw;
+  } catch (const Error& error) {
+    // The polls and the tries tell of a database that is away.
+    log::write(log::Level::debug, {job.name, sink_.name},
+               std::string("cannot look for new columns: ") + error.what());
+  }
+  next_look_ = Rest{50, std::clamp<Duration>(job.interval, 2s, 1min), 5min}.after_turn_since(began);
+}
+
+void ColumnWatch::compare(const TableSpec& table, const HeldColumns& held) {
+  const std::string name = table.name.text();
+  if (!seen_.contains(name)) seen_[name] = Json::parse(store_.recall({memory_key(name)})[0].value_or("{}"));
+  const Json& before = seen_[name];
+  const Json* held_before = before.find("held");
+  Json::Object present;
+  std::vector<std::string> gained;
+  if (const auto columns = held.find(name); columns != held.end()) {
+    present.emplace_back("held", Json::Object(columns->second.begin(), columns->second.end()));
+    for (const auto& [column, identity] : columns->second) {
+      const Json* earlier = held_before != nullptr ? held_before->find(column) : nullptr;
+      if (held_before != nullptr && (earlier == nullptr || earlier->text() != identity))
+        gained.push_back(column);
+    }
+  } else if (held_before != nullptr) {
+    present.emplace_back("held", *held_before);
+  }
+
+  bool needs_refill = false;
+  if (!gained.empty() || !table.keeps_copy) {
+    const TableShape shape = describe_table(*DatabaseAccess::Loan(*job_.database, name), table);
+    const std::vector<std::string> read = names_of(shape.columns);
+    needs_refill = std::ranges::find_first_of(gained, read) != gained.end();
+    if (!table.keeps_copy) {
+      present.emplace_back("read", Json::Array{table.where, Json::Array(read.begin(), read.end())});
+      const Json* read_before = before.find("read");
+      needs_refill |= read_before != nullptr && *read_before != present.back().second;
+    }
+    needs_refill &= !shape.key.empty();
+  }
+  const Json saved(std::move(present));
+  if (saved == before) return;
+  // A crash between these two only repeats the refill.
+  if (needs_refill) {
+    job_.store->append({.refills = {.sink = job_.saved.sinks.at(sink_.name).id, .added = {{name}}}});
+    log::write(log::Level::info, {job_.config->name, sink_.name},
+               "it gets the rows of " + name + " again, since " +
+                   (gained.empty() ? "the job reads other columns or rows of it" : "it has a new column"));
+  }
+  store_.remember({{memory_key(name), saved.dump()}});
+  seen_[name] = saved;
+}
+
+}  // namespace rowcall

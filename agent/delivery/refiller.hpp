@@ -1,0 +1,46 @@
+#pragma once
+
+#include "agent/pipeline/chosen_rows.hpp"
+#include "agent/pipeline/running_job.hpp"
+#include "core/adaptive_size.hpp"
+
+namespace rowcall {
+
+// What a sink that holds this of a row has to get, given the row as it is now. There is none if it is gone.
+std::optional<Change> change_to_refill(state::RefillRow held, std::optional<Change> current,
+                                       const JobConfig& job);
+
+// Turns one sink's refills into events of the job's log, which only that sink sees. Its worker asks for a
+// page only when it has nothing else to deliver, and a page is what the sink takes in a moment. So a change
+// waits for one page at most, and since both are in one log, each row's versions stay in order.
+class Refiller {
+ public:
+  // All outlive it.
+  Refiller(const Work& worker, const RunningJob& job, const SinkConfig& sink, state::SinkStore& store);
+
+  // False if there is nothing to do for now. A failure of the database is logged, and tried again later.
+  bool add_page();
+  // When to ask again. There is no need to unless the worker is woken.
+  Wake wake() const { return wake_; }
+  bool went_well() const { return failures_ == 0; }
+
+ private:
+  void take_page(std::vector<state::Refill> refills);
+  ChosenRowsReader* reader_for(const std::string& table);
+  RowChoice choose_whole_table(const state::Refill& refill, const TableShape& shape) const;
+  void put_off_behind_timers(std::vector<Event>& events, state::RefillEdit& edit) const;
+
+  const Work& worker_;
+  const RunningJob& job_;
+  const SinkConfig& sink_;
+  state::SinkStore& store_;
+  const std::int64_t sink_id_;
+  AdaptiveSize batches_per_page_;
+  std::optional<Stopwatch::time_point> page_began_;  // Of the last page, if it was a full one.
+  std::optional<ChosenRowsReader> reader_;
+  Wake wake_;
+  int failures_ = 0;
+  log::LastingError error_;
+};
+
+}  // namespace rowcall

@@ -1,0 +1,97 @@
+#include "agent/delivery/rereader.hpp"
+
+#include <algorithm>
+
+#include "agent/state/codecs/run_view.hpp"
+
+namespace rowcall {
+namespace {
+
+// An event's time is that of its commit, which comes a little after its row was read.
+constexpr Duration commit_delay = std::chrono::seconds(2);
+
+std::size_t hash_of_row(const Event& event) {
+  return std::hash<std::string>()(event.origin->table + state::key_of(event));
+}
+
+Event with_row(const Event& event, EventKind kind, std::string row, std::string old_row = {}) {
+  Event changed = event;
+  changed.kind = kind;
+  changed.row = std::move(row);
+  changed.old_row = std::move(old_row);
+  changed.by_filter = event.by_filter && kind == event.kind;
+  return changed;
+}
+
+}  // namespace
+
+bool follows_changes(const JobConfig& job, const SinkConfig& sink) {
+  return sink.latest && std::ranges::any_of(job.tables, &TableSpec::keeps_copy);
+}
+
+std::optional<TableSpec> Rereader::table_to_read(const state::Run& run) {
+  const Event& event = run.event;
+  if (event.kind == EventKind::import || event.kind == EventKind::schedule) return std::nullopt;
+  bool may_be_stale = event.may_be_stale || (follows_changes_ && run.saved);
+  if (!may_be_stale && !read_at_.empty()) {
+    const auto read = read_at_.find(hash_of_row(event));
+    may_be_stale = read != read_at_.end() && event.time <= read->second + commit_delay;
+    // The log has come to events that are younger than all that was read.
+    if (event.time > last_read_at_ + commit_delay) read_at_.clear();
+  }
+  return may_be_stale ? find_table(job_.config->tables, event.origin->table) : std::nullopt;
+}
+
+std::optional<Outcome> Rereader::read(const TableSpec& table, state::Run& run) {
+  using Held = state::RefillRow::Held;
+  RowFinder::Found found = finder_.find(table, run.event);
+  if (found.failure) return found.failure;
+  if (follows_changes_ && (run.saved || run.event.may_be_stale))
+    read_at_[hash_of_row(run.event)] = last_read_at_ = job_.clock().wall;
+
+  state::Reread reread;
+  if (follows_changes_ && sink_.takes_refills() && found.has_table) {
+    reread.to_compare = found.is_wanted() ? state::RefillRow{Held::exactly, found.row->row}
+                                          : state::RefillRow{Held::nothing, run.event.row};
+  }
+  reread.event = as_it_is_now(run.event, found);
+  if (reread.event && !job_.config->related.empty()) {
+    if (auto outcome = read_related_of(*reread.event, *job_.config, *job_.database)) return outcome;
+  }
+  run.reread = std::make_shared<const state::Reread>(std::move(reread));
+  if (run.reread->event) return std::nullopt;
+  return found.is_wanted() ? Outcome::skipped("recheck: the row is there again") : found.skip(run.event);
+}
+
+// Gives nothing if a later event does all that is left to do. That one knows only the version before it, so
+// it cannot clear a place that the sink has made of this event's values, such as a cache key with an address
+// in it.
+std::optional<Event> Rereader::as_it_is_now(const Event& event, RowFinder::Found& found) const {
+  if (event.kind == EventKind::remove) {
+    if (!found.is_wanted()) return event;
+    if (is_kept_in_one_place(event, event.row, found.row->row)) return std::nullopt;
+    return with_row(event, EventKind::update, std::move(found.row->row), event.row);
+  }
+  if (found.is_wanted()) return with_row(event, event.kind, std::move(found.row->row), event.old_row);
+  if (event.old_row.empty() || !found.has_table || !job_.config->events.contains(EventKind::remove) ||
+      is_kept_in_one_place(event, event.old_row, event.row))
+    return std::nullopt;
+  return with_row(event, EventKind::remove, event.old_row);
+}
+
+// Whether the deletes of two versions of a row would go to the same address.
+bool Rereader::is_kept_in_one_place(const Event& event, const std::string& row,
+                                    const std::string& other_row) const try {
+  const auto address_of = [&](const std::string& version) {
+    const Event deletion = with_row(event, EventKind::remove, version);
+    Scope scope(deletion, job_.config->name);
+    Message message{&deletion};
+    sink_.sink->render(scope, message);
+    return message.fields;
+  };
+  return address_of(row) == address_of(other_row);
+} catch (const Error&) {
+  return true;  // Values that make no address have left nothing behind.
+}
+
+}  // namespace rowcall

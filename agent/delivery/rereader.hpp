@@ -1,0 +1,41 @@
+#pragma once
+
+#include <unordered_map>
+
+#include "agent/delivery/row_finder.hpp"
+#include "agent/pipeline/running_job.hpp"
+
+namespace rowcall {
+
+// Whether the sink's receiver follows a table's updates or deletes, and must end with each row's newest
+// version.
+bool follows_changes(const JobConfig& job, const SinkConfig& sink);
+
+// Gives a run its row and its `related` rows as they are now, if the sink may have had newer ones than its
+// event's. For a sink with `latest` that is every saved run, since later events may have passed it.
+// Invariant: once a row has been read here, so is every event of it that was found before then. Such an event
+// may still be in the log, and would undo what has been sent.
+class Rereader {
+ public:
+  // All outlive it.
+  Rereader(const RunningJob& job, const SinkConfig& sink, RowFinder& finder)
+      : job_(job), sink_(sink), finder_(finder), follows_changes_(follows_changes(*job.config, sink)) {}
+
+  // Nothing if the run goes with its own event.
+  std::optional<TableSpec> table_to_read(const state::Run& run);
+  // Sets the run's `reread`. Gives the outcome of one that gets no try.
+  std::optional<Outcome> read(const TableSpec& table, state::Run& run);
+
+ private:
+  std::optional<Event> as_it_is_now(const Event& event, RowFinder::Found& found) const;
+  bool is_kept_in_one_place(const Event& event, const std::string& row, const std::string& other_row) const;
+
+  const RunningJob& job_;
+  const SinkConfig& sink_;
+  RowFinder& finder_;
+  const bool follows_changes_;
+  std::unordered_map<std::size_t, Time> read_at_;  // By a hash of the row; an equal one only costs a read.
+  Time last_read_at_;
+};
+
+}  // namespace rowcall

@@ -1,0 +1,39 @@
+#pragma once
+
+#include <map>
+
+#include "agent/runtime/database_access.hpp"
+#include "cursor/read/lookup.hpp"
+#include "sinks/sink.hpp"
+
+namespace rowcall {
+
+// Looks up the row of an event, just before its try.
+class RowFinder {
+ public:
+  struct Found {
+    std::optional<FoundRow> row;
+    bool has_table = true;           // A pattern's table may be gone.
+    std::optional<Outcome> failure;  // What becomes of the run if the database gives no answer.
+
+    bool is_wanted() const { return row && row->passes_where; }
+    // For a row that is not wanted.
+    Outcome skip(const Event& event) const;
+  };
+
+  // The database may be null if no row is ever looked up.
+  explicit RowFinder(DatabaseAccess* database) : database_(database) {}
+
+  Found find(const TableSpec& table, const Event& event);
+
+ private:
+  struct Described {
+    TableShape shape;
+    Stopwatch::time_point when;
+  };
+
+  DatabaseAccess* const database_;
+  std::map<std::string, Described> shapes_;  // By the table's name.
+};
+
+}  // namespace rowcall

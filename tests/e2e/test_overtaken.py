@@ -1,0 +1,235 @@
+"""An old event never undoes a newer one: overtaken runs, and the retries of a sink with `latest`."""
+
+import pytest
+from support.events import brief
+from support.waiting import wait_for_value, wait_until
+
+
+def sent(receiver):
+    """What was delivered since the last call, as (kind, id, value)."""
+    events = [request.json for request in receiver.accepted()]
+    receiver.requests.clear()
+    rows = [event["data"]["newData"] or event["data"]["oldData"] for event in events]
+    return [(event["event"], row["id"], row["v"]) for event, row in zip(events, rows)]
+
+
+def failed(rowcall):
+    return [(run["key"], run["overtaken"]) for run in rowcall.runs("--status", "failed")]
+
+
+@pytest.fixture
+def three_failed(db, rowcall, receiver):
+    """The updates of three rows have failed. Then row 1 was updated and row 2 deleted, and both arrived."""
+
+    def set_up(job=None, **keys):
+        db.insert("a", "a", "a")
+        sink = receiver.sink(**{"body": "{{ $Event }}", "retry": []} | keys)
+        rowcall.configure_job(sink, **{"cursor": None, "events": "*"} | (job or {}))
+        rowcall.once()
+        receiver.script = [500] * 3
+        db.execute("UPDATE t SET v = 'old'")
+        rowcall.once(code=1)
+        db.execute("UPDATE t SET v = 'new' WHERE id = 1; DELETE FROM t WHERE id = 2")
+        rowcall.once()
+        assert sorted(sent(receiver)) == [("delete", 2, "old"), ("update", 1, "new")]
+
+    return set_up
+
+
+@pytest.mark.parametrize("job", [{}, {"entity": "v"}], ids=["by key", "by another entity"])
+def test_retry_leaves_overtaken_runs_and_says_so(rowcall, receiver, three_failed, job):
+    three_failed(job)
+    assert failed(rowcall) == [(1, True), (2, True), (3, False)]
+    assert rowcall.run("runs").stdout.count("failed, overtaken") == 2
+    said = rowcall.run("retry", "j").stdout
+    assert "1 run queued again\n2 overtaken runs left failed, since" in said and "`rowcall retry j --overtaken`" in said
+    rowcall.once()
+    assert sent(receiver) == [("update", 3, "old")]
+    assert failed(rowcall) == [(1, True), (2, True)]
+    assert rowcall.sink_status()["overtaken"] == 2
+    assert "rowcall discard j --overtaken" in rowcall.run("status", "--check", code=1).stdout
+
+    first = rowcall.runs("--status", "failed")[0]["id"]
+    assert "0 runs queued again\n1 overtaken run left" in rowcall.run("retry", "j", "--id", first).stdout
+    assert rowcall.run("retry", "j", "--overtaken").stdout == "2 runs queued again\n"
+    rowcall.once()
+    assert sent(receiver) == [("update", 1, "old"), ("update", 2, "old")]
+
+
+def test_discard_overtaken_drops_only_those(rowcall, three_failed):
+    three_failed()
+    last = rowcall.runs("--status", "failed")[-1]["id"]
+    assert "has no overtaken run" in rowcall.run("discard", "j", "--overtaken", "--id", last, code=1).stderr
+    assert rowcall.run("discard", "j", "--overtaken").stdout == "2 runs discarded\n"
+    assert failed(rowcall) == [(3, False)]
+
+
+def test_only_a_delivery_to_that_sink_overtakes(db, rowcall, receiver):
+    db.insert("a", "a")
+    hook = receiver.sink(body="{{ $Event }}", retry=[], when="v != 'skipped'")
+    sinks = {"hook": hook, "out": rowcall.file_sink(body="{{ $Event }}")}
+    rowcall.configure(jobs={"j": rowcall.job(cursor=None, events="*", sinks=list(sinks))}, sinks=sinks)
+    rowcall.once()
+    receiver.script = [500] * 3
+    for change in ("v = 'b'", "v = CASE id WHEN 1 THEN 'c' ELSE 'skipped' END"):
+        db.execute(f"UPDATE t SET {change}")
+        rowcall.once(code=1)
+    assert failed(rowcall) == [(1, False), (2, False), (1, False)]
+
+    rowcall.run("retry", "j", "--id", rowcall.runs("--status", "failed")[-1]["id"])
+    rowcall.once()
+    assert failed(rowcall) == [(1, True), (2, False)]
+
+
+def test_a_replay_overtakes_but_not_in_a_job_of_inserts(db, rowcall, receiver):
+    db.insert("a")
+    sinks = {"out": receiver.sink(body="{{ v }}", retry=[])}
+    jobs = {"inserts": rowcall.job(start="beginning"), "changes": rowcall.job(start="beginning", events="*")}
+    rowcall.configure(jobs=jobs, sinks=sinks)
+    receiver.script = [500] * 2
+    rowcall.once(code=1)
+    for job in jobs:
+        rowcall.run("replay", job, "--where", "true")
+    rowcall.once()
+    assert {run["job"]: run["overtaken"] for run in rowcall.runs("--status", "failed")} == {
+        "inserts": False,
+        "changes": True,
+    }
+
+
+def test_a_retry_while_the_later_event_is_in_flight_undoes_nothing(db, rowcall, receiver):
+    db.insert("a")
+    rowcall.configure_job(receiver.sink(body="{{ $Event }}", retry=[], concurrency=2), cursor=None, events="*")
+    rowcall.once()
+    receiver.script = [500]
+    db.execute("UPDATE t SET v = 'old'")
+    rowcall.once(code=1)
+    receiver.respond = lambda request: receiver.hold()
+    rowcall.start()
+    db.execute("UPDATE t SET v = 'new'")
+    receiver.wait_for(2)
+    assert rowcall.run("retry", "j").stdout == "1 run queued again\n"
+    receiver.release()
+    wait_for_value(lambda: failed(rowcall), [(1, True)])
+    assert sent(receiver) == [("update", 1, "new")]
+
+
+def test_runs_that_could_not_be_overtaken_before_are_found_in_the_history(db, rowcall, receiver, three_failed):
+    """This is also what happens to the failed runs of an earlier release."""
+    three_failed(latest=True)
+    assert failed(rowcall) == [(1, False), (2, False), (3, False)]
+    rowcall.run("retry", "j")
+    rowcall.configure_job(receiver.sink(body="{{ $Event }}", retry=[]), cursor=None, events="*")
+    rowcall.once(code=1)
+    assert (sent(receiver), failed(rowcall)) == ([("update", 3, "old")], [(1, True), (2, True)])
+
+
+def test_a_retry_with_latest_sends_the_row_as_it_is(rowcall, receiver, three_failed):
+    three_failed(latest=True)
+    assert rowcall.run("retry", "j").stdout == "3 runs queued again\n"
+    rowcall.once()
+    assert sent(receiver) == [("update", 1, "new"), ("update", 3, "old")]
+    assert (failed(rowcall), rowcall.sink_status()["pending"]) == ([], 0)
+
+
+def test_overtaken_runs_are_sent_as_they_are_now_once_the_sink_has_latest(rowcall, receiver, three_failed):
+    three_failed()
+    rowcall.configure_job(receiver.sink(body="{{ $Event }}", latest=True), cursor=None, events="*")
+    rowcall.once()
+    assert rowcall.run("retry", "j").stdout == "3 runs queued again\n"
+    rowcall.once()
+    assert sent(receiver) == [("update", 1, "new"), ("update", 3, "old")]
+
+
+def test_a_retry_with_latest_reads_the_related_rows_again(db, rowcall, receiver):
+    db.execute("CREATE TABLE tags (t int, tag text); INSERT INTO tags VALUES (1, 'old')")
+    db.insert("a")
+    sink = receiver.sink(body={"v": "{{ v }}", "tag": "{{ $Related.tags[0].tag }}"}, retry=["1h"], latest=True)
+    related = {"tags": "SELECT tag FROM tags WHERE t = {{ id }}"}
+    rowcall.configure_job(sink, cursor=None, events="*", start="beginning", related=related)
+    receiver.script = [500]
+    rowcall.once(code=1)
+    db.execute("UPDATE tags SET tag = 'new'")
+    rowcall.advance_clock(7200)
+    rowcall.once()
+    assert [request.json for request in receiver.accepted()] == [{"v": "a", "tag": "new"}]
+
+
+def test_an_event_in_the_log_does_not_undo_what_a_retry_has_read(db, rowcall, receiver):
+    db.insert("a")
+    rowcall.configure_job(receiver.sink(body="{{ $Event }}", retry=[], latest=True), cursor=None, events="*")
+    rowcall.once()
+    receiver.script = [500]
+    db.execute("UPDATE t SET v = '1'")
+    rowcall.once(code=1)
+    receiver.stop()
+    for value in "23":
+        db.execute(f"UPDATE t SET v = '{value}'")
+        rowcall.once(code=1)
+    receiver.start()
+    rowcall.run("retry", "j")
+    rowcall.once()
+    assert {value for _, _, value in sent(receiver)} == {"3"}
+
+
+def test_a_version_that_only_a_retry_has_seen_is_replaced(db, rowcall, receiver):
+    """No poll sees the row change and change back."""
+    db.insert("a")
+    sink = receiver.sink(body="{{ $Event }}", retry=["1h"], latest=True)
+    rowcall.configure_job(sink, cursor=None, events="*", start="beginning", interval="24h")
+    receiver.script = [500]
+    receiver.respond = lambda request: receiver.hold()
+    rowcall.start()
+    wait_until(lambda: [run["tries"] for run in rowcall.runs()] == [1])
+    db.execute("UPDATE t SET v = 'for a moment'")
+    rowcall.advance_clock(7200)
+    receiver.wait_for(2)
+    db.execute("UPDATE t SET v = 'a'")
+    receiver.release()
+    expected = [("insert", None, "for a moment"), ("update", "for a moment", "a")]
+    wait_for_value(lambda: brief(request.json for request in receiver.accepted()), expected)
+
+
+@pytest.mark.parametrize(
+    "failing, later",
+    [
+        ("UPDATE t SET v = 'b'", "DELETE FROM t"),
+        ("UPDATE t SET v = 'b'", "UPDATE t SET v = 'c'"),
+        ("DELETE FROM t", "INSERT INTO t (id, v) VALUES (1, 'c')"),
+    ],
+)
+def test_a_retry_with_latest_clears_the_place_that_old_values_have_made(db, rowcall, receiver, failing, later):
+    places = set()
+
+    def keep(request):
+        places.discard("/" + request.json["data"]["oldData"].get("v", ""))
+        if request.json["event"] != "delete":
+            places.add(request.path)
+        return 200
+
+    receiver.respond = keep
+    db.insert("a")
+    sink = receiver.sink("/{{ v }}", body="{{ $Event }}", retry=[], latest=True)
+    rowcall.configure_job(sink, cursor=None, events="*", start="beginning")
+    rowcall.once()
+    receiver.script = [500]
+    db.execute(failing)
+    rowcall.once(code=1)
+    db.execute(later)
+    rowcall.once()
+    rowcall.run("retry", "j")
+    rowcall.once()
+    assert places == set(db.column("SELECT '/' || v FROM t"))
+
+
+@pytest.mark.parametrize(
+    "keys, complaint",
+    [
+        ({"type": "sql", "mirror": "copy", "latest": False}, "always holds each row's newest version"),
+        ({"type": "file", "path": "x", "after": "a", "body": "{{ $Answer }}", "latest": True}, "cannot go with $Answer"),
+    ],
+)
+def test_latest_is_refused_where_it_cannot_hold(rowcall, keys, complaint):
+    rowcall.configure(sinks={"out": keys})
+    done = rowcall.run("check", "--offline", code=None)
+    assert done.returncode != 0 and complaint in done.stdout + done.stderr
