@@ -19,30 +19,36 @@ def start_search():
     return OpenSearch(Path(prefix)) if prefix else StandIn()
 
 
+def apply_bulk(request, index, documents, refuses):
+    """Does to `documents` what the request asks, unless `refuses(id, document)`. A delete has None as its document."""
+    form = (request.path, request.headers["Content-Type"], request.body[-1:])
+    if form != (f"/{index}/_bulk", "application/x-ndjson", b"\n"):
+        return 400
+    items = []
+    lines = map(json.loads, request.body.splitlines())
+    for line in lines:
+        ((action, target),) = line.items()
+        items.append({action: (result := dict(target))})
+        document = None if action == "delete" else next(lines)
+        if refuses(target["_id"], document):
+            result["error"] = {"type": "mapper_parsing_exception"}
+        elif document:
+            documents[target["_id"]] = document
+        else:
+            documents.pop(target["_id"], None)
+    errors = any("error" in result for item in items for result in item.values())
+    return Reply(body=json.dumps({"errors": errors, "items": items}).encode())
+
+
 class StandIn:
     def __init__(self):
         self._documents = {}
         self._receiver = Receiver()
-        self._receiver.respond = self._bulk
+        self._receiver.respond = lambda request: apply_bulk(request, "products", self._documents, self._refuses)
         self.url = self._receiver.url
 
-    def _bulk(self, request):
-        form = (request.path, request.headers["Content-Type"], request.body[-1:])
-        if form != ("/products/_bulk", "application/x-ndjson", b"\n"):
-            return 400
-        items = []
-        lines = map(json.loads, request.body.splitlines())
-        for line in lines:
-            ((action, target),) = line.items()
-            items.append({action: (result := dict(target))})
-            if action == "delete":
-                self._documents.pop(target["_id"], None)
-            elif isinstance((document := next(lines))["attributes"]["weight"], str):
-                result["error"] = {"type": "mapper_parsing_exception"}
-            else:
-                self._documents[target["_id"]] = document
-        errors = any("error" in result for item in items for result in item.values())
-        return Reply(body=json.dumps({"errors": errors, "items": items}).encode())
+    def _refuses(self, _, document):
+        return document and isinstance(document.get("attributes", {}).get("weight"), str)
 
     def documents(self):
         return self._documents
