@@ -79,6 +79,7 @@ def parse_arguments() -> argparse.Namespace:
     part = parser.add_mutually_exclusive_group()
     part.add_argument("--minutes", type=float, default=15, help="how long the writers write (default: 15)")
     part.add_argument("--yardstick", type=int, metavar="N", help="instead, run N seeds of the yardstick")
+    parser.add_argument("--trial", choices=yardstick.TRIAL_NAMES, help="only this one of each seed's two trials")
     parser.add_argument("--shared", action="store_true", help="with three agents, and their state in PostgreSQL")
     parser.add_argument("--seed", type=int, help="the seed of --shared, or the first of --yardstick (default: 1)")
     arguments = parser.parse_args()
@@ -86,6 +87,8 @@ def parse_arguments() -> argparse.Namespace:
         parser.error("--minutes must be 1 or more")
     if arguments.yardstick is None and not arguments.shared and arguments.seed is not None:
         parser.error("--seed has no effect without --yardstick or --shared")
+    if arguments.yardstick is None and arguments.trial:
+        parser.error("--trial has no effect without --yardstick")
     if arguments.yardstick is not None and arguments.shared:
         parser.error("choose --yardstick or --shared")
     if arguments.yardstick is not None and arguments.yardstick < 1:
@@ -98,7 +101,8 @@ def main() -> int:
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that the servers are stopped.
     seed = 1 if arguments.seed is None else arguments.seed
     if arguments.yardstick:
-        return 0 if yardstick.run(range(seed, seed + arguments.yardstick)) else 1
+        trials = [arguments.trial] if arguments.trial else yardstick.TRIAL_NAMES
+        return 0 if yardstick.run(range(seed, seed + arguments.yardstick), trials) else 1
     if arguments.shared:
         return 0 if agents.run(arguments.minutes, seed) else 1
 

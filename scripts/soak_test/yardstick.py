@@ -2,43 +2,57 @@
 
 import collections
 import contextlib
+import functools
 import io
+import os
 import shutil
 import tempfile
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
+from typing import Any
 
-from support.yardstick.trial import run_trial
+from support.yardstick.seeds import TRIALS, run_trial
+from support.yardstick.servers import BlankServers
+
+Counts = collections.Counter[str]
+
+TRIAL_NAMES: list[str] = list(TRIALS)
 
 
-def run(seeds: range) -> bool:
-    """Prints a line for each seed and then the sums. Returns whether all passed."""
-    passed = []
-    failed = []
-    for seed in seeds:
-        folder = Path(tempfile.mkdtemp(prefix=f"rowcall-yardstick-{seed}-"))
-        try:
-            with contextlib.redirect_stdout(io.StringIO()):  # The harness prints the agent's logs.
-                covered = run_trial(seed, folder)
-        except AssertionError as error:
-            print(f"FAILED {error}\nThe agent's logs, state and output are in {folder}.\n", flush=True)
-            failed.append(seed)
-            continue
-        shutil.rmtree(folder)
-        passed.append(covered)
-        ending = f"stopped: {covered.stopped}" if covered.stopped else f"{covered.checked:,} rows arrived"
-        print(f"ok     seed {seed}: {covered.table}; {covered.faults.total()} faults; {ending}", flush=True)
+def run_one(blanks: Any, task: tuple[int, str]) -> tuple[Counts, Counts] | str:
+    """Returns what the trial counted and its operations, or why it failed."""
+    seed, trial = task
+    folder = Path(tempfile.mkdtemp(prefix=f"rowcall-yardstick-{trial}-{seed}-"))
+    try:
+        with contextlib.redirect_stdout(io.StringIO()):  # The harness prints the agent's logs.
+            counted: tuple[Counts, Counts] = run_trial(trial, seed, blanks, folder)
+    except AssertionError as error:
+        return f"{error}\nThe agent's logs, state and output are in {folder}.\n"
+    shutil.rmtree(folder)
+    return counted
 
-    faults = sum((each.faults for each in passed), collections.Counter[str]())
-    stopped = sum(bool(each.stopped) for each in passed)
-    resets = sum(each.resets for each in passed)
-    print(f"\n{len(passed)} of {len(seeds)} seeds passed.")
-    print(f"Stops: {resets} were reset on the way, and {stopped} stood at the end.")
-    print(
-        f"Rows: {sum(each.written for each in passed):,} written;",
-        f"{sum(each.checked for each in passed):,} had to arrive and did;",
-        f"{sum(each.below_cursor for each in passed):,} were found below the cursor.",
-    )
-    print(f"Faults: {faults.total()};", ", ".join(f"{count} × {name}" for name, count in faults.most_common()))
-    if failed:
-        print("Failed seeds:", *failed)
-    return not failed
+
+def run(seeds: range, trials: list[str]) -> bool:
+    """Prints a line for each trial of each seed, and then the sums. Returns whether all passed."""
+    tasks = [(seed, trial) for seed in seeds for trial in trials]
+    failed: dict[str, list[int]] = {trial: [] for trial in trials}
+    counts = {trial: Counts() for trial in trials}
+    operations = {trial: Counts() for trial in trials}
+    workers = min(len(tasks), len(os.sched_getaffinity(0)) + 1)  # A trial spends some of its time waiting.
+    with contextlib.closing(BlankServers()) as blanks, ProcessPoolExecutor(workers) as pool:
+        for (seed, trial), result in zip(tasks, pool.map(functools.partial(run_one, blanks), tasks)):
+            if isinstance(result, str):
+                print(f"FAILED {result}", flush=True)
+                failed[trial].append(seed)
+                continue
+            counts[trial] += result[0]
+            operations[trial] += result[1]
+            print(f"ok     {trial}, seed {seed}: {', '.join(sorted(result[1].keys() - {'write'}))}", flush=True)
+
+    for trial in trials:
+        print(f"\n{trial}: {len(seeds) - len(failed[trial])} of {len(seeds)} seeds passed.")
+        print("  In those:", ", ".join(f"{count:,} {name}" for name, count in counts[trial].most_common()))
+        print("  Operations:", ", ".join(f"{count:,} × {name}" for name, count in operations[trial].most_common()))
+        if failed[trial]:
+            print("  Failed seeds:", *failed[trial])
+    return not any(failed.values())

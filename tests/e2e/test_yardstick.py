@@ -1,13 +1,22 @@
-"""Any table, any writers, any faults: every row arrives, or the job is stopped and says why."""
+"""Any table, writers, migrations and faults: each change fires, nothing else does, and receivers end up equal."""
+
+import contextlib
 
 import pytest
 
-from support.yardstick.trial import run_trial
+from support.yardstick.seeds import TRIALS, run_trial
+from support.yardstick.servers import BlankServers
 
-# Between them: a service and `run --once`, no cursor, partitions, a kill, a restore and a failover.
-SEEDS = [7, 11, 14, 20]
+SEEDS = [1, 2, 3, 4]
+
+
+@pytest.fixture(scope="module")
+def blanks():
+    with contextlib.closing(BlankServers()) as servers:
+        yield servers
 
 
 @pytest.mark.parametrize("seed", SEEDS)
-def test_the_sink_gets_what_the_table_holds(seed, tmp_path):
-    run_trial(seed, tmp_path)
+@pytest.mark.parametrize("trial", TRIALS)
+def test_the_promise_holds(trial, seed, blanks, tmp_path):
+    run_trial(trial, seed, blanks, tmp_path)

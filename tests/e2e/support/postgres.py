@@ -46,6 +46,20 @@ def pg_program(name):
     return max(servers, key=lambda path: float(path.parts[-3])).with_name(name)
 
 
+def run_program(folder, program, *arguments):
+    """One of the server's programs, as its user, with the admin's password at hand."""
+    options = {"cwd": folder, "env": os.environ | {"PGPASSWORD": PASSWORDS["admin"]}} | server_user()
+    done = subprocess.run([pg_program(program), *arguments], capture_output=True, text=True, **options)
+    assert done.returncode == 0, done.stdout + done.stderr
+
+
+def initdb(folder, data, *further):
+    (folder / "password").write_text(PASSWORDS["admin"])
+    give_to_server(folder / "password")
+    options = "--no-sync --username=admin --auth=scram-sha-256 --encoding=UTF8 --locale=C"
+    run_program(folder, "initdb", "-D", data, "--pwfile=password", *options.split(), *further)
+
+
 class Session:
     """One connection in autocommit mode: say BEGIN to hold a transaction open."""
 
@@ -157,17 +171,11 @@ class Cluster:
                 self.execute(f"CREATE ROLE {role} LOGIN PASSWORD '{PASSWORDS[role]}'")
 
     def run(self, program, *arguments):
-        """One of the server's programs, as its user, with the admin's password at hand."""
-        command = [pg_program(program), *arguments]
-        options = {"cwd": self.folder, "env": os.environ | {"PGPASSWORD": PASSWORDS["admin"]}} | server_user()
-        done = subprocess.run(command, capture_output=True, text=True, **options)
-        assert done.returncode == 0, done.stdout + done.stderr
+        run_program(self.folder, program, *arguments)
 
     def initialize(self, data):
         """Makes the data folder of a new server."""
-        password = self.add_file("password", PASSWORDS["admin"])
-        options = "--no-sync --username=admin --auth=scram-sha-256 --encoding=UTF8 --locale=C"
-        self.run("initdb", "-D", data, "--pwfile", password, *options.split())
+        initdb(self.folder, data)
 
     def add_file(self, name, text):
         """Writes a file that only the server can read, such as a TLS key, and returns its path."""

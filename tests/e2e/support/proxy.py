@@ -28,6 +28,7 @@ class Proxy:
         self.connections = 0
         self.bytes_to_client = 0
         self.bytes_to_server = 0
+        self.before_request = lambda: None  # Runs in the connection's thread, and so can hold up what a client sends.
         self._sockets = []
         self._flowing = threading.Event()
         self._listener = None
@@ -100,6 +101,7 @@ class Proxy:
                 if to_client:
                     self.bytes_to_client += len(data)
                 else:
+                    self.before_request()
                     self.bytes_to_server += len(data)
                 target.sendall(data)
         self._flowing.wait()

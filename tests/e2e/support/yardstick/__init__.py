@@ -1,1 +1,5 @@
-"""A table, writers and faults drawn from one seed, and judged by the table itself. See docs/testing.md."""
+"""Tables, writers, migrations and faults drawn from one seed, and judged by the tables themselves.
+
+Each seed has two trials: event_trial.py judges every event of one job, and receiver_trial.py judges what receivers
+hold in the end. See docs/testing.md.
+"""

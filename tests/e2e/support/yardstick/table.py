@@ -1,17 +1,29 @@
 """Drawing the table `y`, and the SQL for its values.
 
-Beside its key and the cursor `c`, a row has a `tag` that no other row ever had, and a `note` that edits change.
+Beside its key and the cursor `c`, a row has a `tag` that no other row ever had, a `note` that edits change, a `level`
+by which `where` picks it, and a `secret` that no job may send.
 A cursor value is made from a *rank*: a number that is FIRST when the table is made.
 """
 
 from datetime import datetime, timezone
+
+from support.yardstick.migrations import Columns
 
 FIRST = 1_000_000
 OLDEST = 500_000  # Ranks from here to FIRST are for backdated rows, and lower ones for attached partitions.
 STRAY = 900_000_000
 
 COUNTED = ["integer", "bigint", "numeric", "text"]
-TIMES = ["timestamptz", "timestamp", "date"]
+TIMES = ["timestamptz", "timestamptz(3)", "timestamp", "date"]
+
+# In each of these, a value keeps its JSON and its order.
+WIDER = {
+    "integer": ["bigint", "bigint", "numeric"],
+    "serial": ["bigint"],
+    "bigint": ["numeric"],
+    "timestamptz(3)": ["timestamptz"],
+    "varchar(32) {collate}": ["text {collate}"],
+}
 
 MIXED_CASE = "translate(md5({tag}::text), 'ace', 'ACE')"
 
@@ -19,10 +31,11 @@ MIXED_CASE = "translate(md5({tag}::text), 'ace', 'ACE')"
 KEYS = {
     "the cursor": [],
     "bigserial": [("k", "bigserial", None)],
+    "serial": [("k", "serial", None)],
     "uuid": [("k", "uuid", "md5({tag}::text)::uuid")],
     "text": [("k", "text {collate}", MIXED_CASE)],
     "citext": [("k", "extensions.citext {collate}", MIXED_CASE)],
-    "two columns": [("tenant", "integer", "{tag} % 3"), ("k", "text {collate}", MIXED_CASE)],
+    "two columns": [("tenant", "integer", "{tag} % 3"), ("k", "varchar(32) {collate}", MIXED_CASE)],
 }
 
 
@@ -38,6 +51,14 @@ class Table:
         self.partitions = random.choice([None, None, "hash", "list", "range" if self.cursor else "list"])
         self.indexed = random.random() < 0.8
         self._made = datetime.now(timezone.utc).isoformat()
+        self._collate = f'COLLATE "{self.collation}"'
+        self.columns = Columns(random, "y", "note", "level", "secret")
+        self.possible_cursors = ["c"] * bool(self.cursor) + ["k"] * self.key.endswith("serial")
+
+        key = [name for name, _, _ in KEYS[self.key]] or ["c"]
+        self._split_by = {None: None, "hash": key[-1], "list": "shard", "range": "c"}[self.partitions]
+        self.key_columns = key + ([self._split_by] if self._split_by not in (None, *key) else [])
+        self._types = {name: kind for name, kind, _ in KEYS[self.key]} | {"c": self.cursor}
 
     def __str__(self):
         cursor = f"cursor {self.cursor} from {self.filler}" if self.cursor else "no cursor"
@@ -56,18 +77,15 @@ class Table:
         return f"'{self._made}'::{self.cursor} + (({rank}) - {FIRST}) * interval '1 second'"
 
     def create(self):
-        collate = f'COLLATE "{self.collation}"'
+        collate, key = self._collate, self.key_columns
         columns = [f"{name} {kind.format(collate=collate)}" for name, kind, _ in KEYS[self.key]]
-        key = [name for name, _, _ in KEYS[self.key]] or ["c"]
         if self.cursor:
             default = self.at("nextval('ranks')") if self.counted else self.filler
             default = "" if self.filler == "the application" else f"DEFAULT ({default})"
             columns.append(f"c {self.cursor} {collate * (self.cursor == 'text')} NOT NULL {default}")
-        columns += ["shard integer NOT NULL", "tag integer NOT NULL", "note text"]
+        columns += ["shard integer NOT NULL", "tag integer NOT NULL", "note text", "level integer", "secret text"]
 
-        split_by = {None: None, "hash": key[-1], "list": "shard", "range": "c"}[self.partitions]
-        key += [split_by] if split_by not in (None, *key) else []
-        split = f"PARTITION BY {self.partitions} ({split_by})" if split_by else ""
+        split = f"PARTITION BY {self.partitions} ({self._split_by})" if self.partitions else ""
         statements = [
             "CREATE SCHEMA extensions",
             *["CREATE EXTENSION citext SCHEMA extensions"] * (self.key == "citext"),
@@ -81,6 +99,15 @@ class Table:
         if self.cursor and self.indexed and key[0] != "c":
             statements.append(f"CREATE INDEX ON y ({', '.join(dict.fromkeys(['c', *key]))})")
         return ";\n".join(statements)
+
+    def widen(self, random):
+        """Gives the key or the cursor a wider type. If neither has one, or it splits the table, `tag` gets it."""
+        narrow = [name for name, kind in self._types.items() if kind in WIDER and name != self._split_by]
+        if not narrow:
+            return "ALTER TABLE y ALTER tag TYPE bigint"
+        name = random.choice(narrow)
+        self._types[name] = random.choice(WIDER[self._types[name]])
+        return f"ALTER TABLE y ALTER {name} TYPE {self._types[name].format(collate=self._collate)}"
 
     def _first_bounds(self):
         if self.partitions == "hash":
@@ -98,6 +125,7 @@ class Table:
         """A row for each of a range of tags. The SQL `cursor` may use `n`, which counts them from 0."""
         values = {name: value.format(tag="tag") for name, _, value in KEYS[self.key] if value}
         values |= {"c": cursor} if cursor else {}
-        values |= {"shard": shard, "tag": "tag", "note": "'as written'"}
+        others = {"note": "'new'", "level": "tag % 4", "secret": "'hidden'"}
+        values |= {"shard": shard, "tag": "tag"} | {self.columns.names[name]: value for name, value in others.items()}
         rows = f"(SELECT n, {tags.start} + n AS tag FROM generate_series(0, {len(tags) - 1}) n) numbers"
         return f"INSERT INTO {into} ({', '.join(values)}) SELECT {', '.join(values.values())} FROM {rows}"

@@ -1,281 +1,186 @@
-"""Running one seed: writes, polls and faults in a drawn order, and then the verdict."""
+"""What both trials of a seed share: the order of steps, the polls, and what befalls the agent and the server."""
 
 import collections
 import contextlib
-import random
+import itertools
+import signal
+import threading
 import time
-from typing import NamedTuple
 
-from support.agent import Rowcall
-from support.postgres import UNHURRIED, Cluster
+from support.proxy import Proxy
 from support.waiting import wait_until
-from support.yardstick.oracle import Oracle
-from support.yardstick.table import Table
-from support.yardstick.writers import Writers
-
-STEPS = 60
-LAST_POLLS = 3  # One may be needed to notice that the server went back.
-
-
-class Coverage(NamedTuple):
-    table: str
-    written: int
-    checked: int  # The rows that had to arrive at the end, and did. None had to if the job was stopped.
-    below_cursor: int
-    faults: collections.Counter
-    resets: int
-    stopped: str | None  # The reason of a job that was stopped at the end.
 
 
 class Trial:
-    """Each fault is a method, which notes its own line of the history before it can fail."""
+    """An *operation* is a method without arguments. It notes its line of the history before it can fail.
 
-    def __init__(self, seed, cluster, agent, history):
-        self.random = random.Random(seed)
-        self.cluster, self.agent, self.note = cluster, agent, history.append
-        self.db = cluster.create_database()
-        self.db.execute(f"ALTER DATABASE {self.db.name} SET lock_timeout = '20s'")
-        self.db.reconnect()
-        icu = self.db.execute("SELECT 1 FROM pg_collation WHERE collname = 'sv-x-icu'")
-        self.table = Table(self.random, bool(icu))
-        self.writers = Writers(self.random, self.db, self.table)
-        self.as_service = self.random.random() < 0.5
-        self.faults = collections.Counter()
-        self.copy = None
-        self.oracle = None
-        self.was_stopped = False
-        self.resets = 0
+    A subclass has `db`, and gives set_up(), write(), reconnect(), before_migration(), observe() and finish().
+    """
+
+    STEPS = 0
+    REQUESTS = 0  # About as many as one `run --once` sends to the server.
+
+    def __init__(self, random, cluster, agent, history):
+        self.random, self.cluster, self.agent, self.history = random, cluster, agent, history
+        self.as_service = random.random() < 0.3
+        self.counts = collections.Counter()
+        self.operations = collections.Counter()
+        self.interrupted = False  # Whether the last poll may have been cut short.
+        self.kills = 0
+
+    def note(self, line):
+        self.history.append(line)
+
+    def did(self, line):
+        """After each commit, so that the judge knows every version of a row that a poll can have seen."""
+        self.note(line)
+        self.observe()
+
+    def draw_operations(self, anytime, between_polls):
+        """Each argument is a list of families of operations. Leaving some out lets the others meet more often."""
+        self._anytime = [each for family in anytime for each in family] + [self.write]
+        families = [family for family in anytime + between_polls if family]
+        chosen = self.random.sample(families, self.random.randint(2, 4))
+        drawn = [self.random.choice(self.random.choice(chosen)) for _ in range(self.random.randint(3, 7))]
+        if self.random.random() < 0.2:  # These are costly.
+            drawn.append(self.random.choice([self.pg_upgrade, self.move_by_dump]))
+        self.random.shuffle(drawn)
+        return drawn
 
     def run(self):
-        self.set_up()
-        harmless = [self.kill_agent, self.kill_agent, self.restart, self.crash, self.promotion]
-        lossy = [self.lossy_crash, self.restore, self.lossy_failover]
-        faults = harmless + lossy * 2 * (self.random.random() < 0.6)
-        moments = self.random.sample(range(5, STEPS), self.random.randint(2, 5))
-        for step in range(STEPS):
+        operations = self.set_up()
+        moments = self.random.sample(range(2, self.STEPS), len(operations))
+        for step in range(self.STEPS):
             if step in moments:
-                fault = self.random.choice(faults)
-                fault()
-                self.faults[fault.__name__.replace("_", " ")] += 1
+                self.perform(operations.pop())
             elif self.random.random() < 0.25:
-                stopped_before = self.was_stopped
                 self.poll()
-                if stopped_before:
-                    self.reset()
             else:
-                self.write()
-        return self.finish()
+                self.perform(self.write)
+        self.finish()
 
-    def set_up(self):
-        self.note(f"table: {self.table}")
-        self.db.execute(self.table.create())
-        if self.random.random() < 0.8:
-            self.note(self.writers.insert(self.random.choice([1, 30, 30, 2500])))
-        if self.random.random() < 0.1:
-            self.take_copy()
-            self.note(self.writers.insert())
-        if self.table.counted and self.random.random() < 0.2:
-            self.note(self.writers.stray())
-        if self.random.random() < 0.3:
-            self.note(self.writers.begin())
-            self.note(self.writers.insert())
+    def count(self, operation):
+        self.operations[operation.__name__.replace("_", " ")] += 1
 
-        job = {"table": "y", "cursor": None}
-        if self.table.cursor:
-            sweep = "100ms" if self.as_service else self.random.choice([0, None])
-            job |= {"cursor": "c", "sweep": sweep, "lookback": self.random.choice([0, 0, None])}
-        self.note(f"start the job, {'as a service' if self.as_service else 'with run --once'}: {job}")
-        self.agent.secret("shop-db", self.db.dsn())
-        self.agent.configure_job(self.agent.file_sink(body=["{{ $Event.id }}", "{{ $TriggerData }}"]), **job)
-        self.start_job()
-
-    def start_job(self):
-        self.agent.once()
-        self.oracle = Oracle(self.db, self.agent.output_file)
-        if self.as_service:
-            self.agent.start()
-
-    def reset(self):
-        """Judges the stopped job and starts it anew, so that the remaining steps test something."""
-        self.note("reset the stopped job to now")
-        if self.as_service:
-            self.agent.stop()
-        self.agent.once(code=1)  # Sends what still waits.
-        self.judge()
-        self.agent.output_file.unlink(missing_ok=True)
-        self.agent.run("reset", "j", "--to", "now")
-        self.resets += 1
-        self.was_stopped = False
-        self.copy = None  # It may hold rows that were deleted since, which would be neither old nor new.
-        self.start_job()
-
-    def write(self):
-        self.note(self.random.choice(self.writers.mix)())
-
-    def status(self):
-        status = self.agent.job_status()
-        if self.was_stopped and status["state"] != "stopped":
-            raise AssertionError(f"a stopped job became {status['state']} without a reset: {status['error']}")
-        self.was_stopped = status["state"] == "stopped"
-        return status
-
-    def poll(self, sweep=None):
-        """Lets the agent see the table as it is now. A service also polls at moments that no seed decides."""
-        sweep = self.random.random() < 0.3 if sweep is None else sweep
-        self.note("poll" + ", five minutes later" * sweep)
-        if sweep:
-            self.agent.advance_clock(301)
-        if self.as_service:
-            polls = set()
-
-            def has_polled():
-                assert self.agent.service.running(), self.agent.log()
-                status = self.status()
-                polls.add(status["last_poll"])
-                return len(polls) > 2 or status["state"] in ("stopped", "waiting")
-
-            wait_until(has_polled, "a poll")
+    def perform(self, operation):
+        """A service polls all the time. A `run --once` is sometimes started, and held up, for the operation."""
+        self.count(operation)
+        chance = 0.06 if operation == self.write else 0.3
+        if operation in self._anytime and not self.as_service and self.random.random() < chance:
+            with self.in_mid_poll(self.random.randint(3, self.REQUESTS)):
+                operation()
         else:
-            done = self.agent.once(code=None)
-            assert done.returncode == 0 or self.status()["state"] in ("stopped", "waiting"), done.stderr
-            if self.was_stopped:
-                assert self.status() and done.returncode == 1, "run --once succeeded with a stopped job"
+            operation()
 
-    # Faults that lose nothing
+    @contextlib.contextmanager
+    def in_mid_poll(self, request, after_log=""):
+        """The block runs while a `run --once` waits to send its nth request since it logged that text, or has ended."""
+        reached, released, numbers = threading.Event(), threading.Event(), itertools.count(1)
+        started = []
+
+        def hold():
+            if started and after_log in started[0].log() and next(numbers) == request:
+                reached.set()
+                released.wait()
+
+        with contextlib.closing(Proxy(self.cluster.port)) as proxy:
+            proxy.before_request = hold
+            self.agent.secret("shop-db", self.db.dsn(port=proxy.port))
+            started.append(process := self.agent.spawn("run", "--once"))
+            wait_until(lambda: reached.is_set() or not process.running(), "the poll")
+            self.agent.secret("shop-db", self.db.dsn())
+            self.note(f"begin a poll, and hold it at request {request}" if reached.is_set() else "poll")
+            self.counts["steps in mid-poll"] += reached.is_set()
+            timer = threading.Timer(0.3, released.set)  # The block may wait for a lock that the poll holds.
+            timer.start()
+            try:
+                yield process
+            finally:
+                timer.cancel()
+                released.set()
+            code = process.wait()
+        assert code in (0, 1, -signal.SIGKILL), f"the poll has exited with {code}:\n{process.log()}"
+        if reached.is_set():
+            self.note("let it end")
+            self.interrupted = True
+
+    def once(self):
+        """Returns whether all went well."""
+        done = self.agent.once(code=None)
+        assert done.returncode in (0, 1), f"the poll has exited with {done.returncode}:\n{done.stderr}"
+        return done.returncode == 0
+
+    def check_service(self):
+        service = self.agent.service
+        assert service.running(), f"the service has exited with {service.process.returncode}:\n{service.log()}"
+
+    def let_service_poll(self):
+        polls = collections.defaultdict(set)
+
+        def has_polled(job):
+            polls[job["name"]].add(job["last_poll"])
+            return len(polls[job["name"]]) > 1 or job["state"] != "ok"
+
+        def all_have_polled():
+            self.check_service()
+            return all([has_polled(job) for job in self.agent.status()["jobs"]])
+
+        wait_until(all_have_polled, "a poll")
+
+    def load_config(self):
+        if self.as_service:
+            assert self.agent.reload(), self.agent.log()
+
+    # The agent
 
     def kill_agent(self):
         self.write()
-        pause = self.random.uniform(0, 0.1)
-        self.note(f"kill the agent after {pause * 1000:.0f} ms")
-        process = self.agent.service if self.as_service else self.agent.spawn("run", "--once")
-        time.sleep(pause)  # Not to wait for anything, but to meet the agent at any point of its work.
-        process.kill()
-        self.oracle.kills += 1
+        self.kills += 1
+        self.interrupted = True
         if self.as_service:
+            self.note("kill the agent")
+            time.sleep(self.random.uniform(0, 0.1))  # Not to wait for anything, but to meet it at any point.
+            self.agent.kill()
             self.write()
             self.note("start the agent")
             self.agent.start()
+        else:
+            with self.in_mid_poll(self.random.randint(3, self.REQUESTS)) as process:
+                self.note("kill the agent")
+                process.kill()
+
+    # The server, losing nothing
+
+    def _with_server(self, line, action):
+        self.note(line)
+        action()
+        self.reconnect()
 
     def restart(self):
-        self.note("restart the server")
-        self.cluster.restart()
-        self.writers.reconnect()
+        self._with_server("restart the server", self.cluster.restart)
 
     def crash(self):
-        self.note("crash the server, losing nothing")
-        self.cluster.restart(crash=True)
-        self.writers.reconnect()
+        self._with_server("crash the server, losing nothing", lambda: self.cluster.restart(crash=True))
 
-    def promotion(self):
-        self.note("the server comes back as a standby that has everything")
-        self.cluster.stop()
-        self.cluster.add_file("data/standby.signal", "")
-        self.cluster.start()
-        self.promote()
+    def switchover(self):
+        self._with_server("switch over to a standby that has everything", self.cluster.switch_over)
 
-    def promote(self):
-        if self.random.random() < 0.5:
-            self.poll()
-        self.note("promote it")
-        self.cluster.promote()
-        self.writers.reconnect()
+    def reset_statistics(self):
+        self.note("reset the server's statistics")
+        self.db.execute("SELECT pg_stat_reset(), pg_stat_reset_shared('archiver'), pg_stat_reset_shared('bgwriter')")
 
-    # Faults that lose commits
+    def pg_upgrade(self):
+        self.before_migration()
+        self._with_server("pg_upgrade", self.cluster.upgrade)
 
-    def take_copy(self):
-        if self.random.random() < 0.3:
-            self.note("restart the server, and copy its folder meanwhile")
-            self.copy = self.cluster.cold_copy()
-            self.writers.reconnect()
-        else:
-            self.note("take a base backup")
-            self.copy = self.cluster.base_backup()
+    def move_by_dump(self):
+        self.before_migration()
+        self._with_server("load a dump into a new server, which takes the address", self.cluster.move_by_dump)
 
-    def get_ahead_of_a_copy(self):
-        if not self.copy or self.random.random() < 0.6:
-            self.take_copy()
-        for _ in range(self.random.randint(1, 5)):
-            self.write()
-        self.poll()
+    def dump_and_restore(self):
+        self.before_migration()
+        self.note("pg_dump --clean into the same database")
+        self.db.restore_own_dump()
 
-    def went_back(self):
-        self.oracle.rewinds.append(self.writers.next_tag)
-
-    def restore(self):
-        self.get_ahead_of_a_copy()
-        self.note("restore the last copy")
-        with self.oracle.watching_for_revivals():
-            self.cluster.restore(self.copy)
-            self.went_back()
-            self.writers.reconnect()
-
-    def lossy_failover(self):
-        self.get_ahead_of_a_copy()
-        self.note("crash the server; a standby that has only the last copy takes its address")
-        with self.oracle.watching_for_revivals():
-            self.cluster.restore(self.copy, standby=True)
-            self.went_back()
-            self.promote()
-
-    def lossy_crash(self):
-        self.note("hold up the WAL writer, with synchronous_commit = off")
-        with self.cluster.losing_commits():
-            self.db.execute("SET synchronous_commit = off")
-            for _ in range(self.random.randint(1, 4)):
-                self.note(self.writers.insert(self.random.choice([1, 40, 100])))
-            self.poll()
-            self.note("kill the WAL writer")
-        self.went_back()
-        self.writers.reconnect()
-
-    # The verdict
-
-    def judge(self):
-        """Returns the job's status, if the oracle has no complaint."""
-        status = self.status()
-        if complaints := list(self.oracle.complaints(status, self.writers.rolled_back)):
-            raise AssertionError("\n".join(complaints))
-        return status
-
-    def finish(self):
-        for line in self.writers.finish():
-            self.note(line)
-
-        def is_done():
-            return self.status()["state"] == "stopped" or not self.oracle.missing()
-
-        if self.as_service:
-            self.note("wait for the service to catch up, and stop it")
-            with contextlib.suppress(AssertionError):  # The oracle says more.
-                wait_until(is_done)
-            left_undone = not is_done()
-            self.agent.stop()
-            self.as_service = False
-        else:
-            left_undone = not any(self.poll(sweep=True) or is_done() for _ in range(LAST_POLLS))
-        self.poll(sweep=True)  # It must add nothing.
-
-        status = self.judge()
-        assert not left_undone, "rows were still missing before the very last poll"
-        checked = 0 if self.was_stopped else len(self.oracle.due())
-        below_cursor = sum(table["rows_below_cursor"] for table in status["tables"])
-        reason = status["error"] if self.was_stopped else None
-        written = self.writers.next_tag - 1
-        return Coverage(str(self.table), written, checked, below_cursor, self.faults, self.resets, reason)
-
-
-def run_trial(seed, folder):
-    """Returns the Coverage, or fails with the seed and its history. The agent's files stay in `folder`."""
-    history = []
-    with contextlib.ExitStack() as cleanup:
-        cluster = Cluster(**UNHURRIED)
-        cleanup.callback(cluster.destroy)
-        agent = cleanup.enter_context(contextlib.closing(Rowcall(folder)))
-        try:
-            trial = Trial(seed, cluster, agent, history)
-            cleanup.callback(trial.db.close)
-            return trial.run()
-        except Exception as error:
-            steps = "\n".join(f"{number:4} {line}" for number, line in enumerate(history, 1))
-            heading = f"Its history, which `scripts/soak --yardstick 1 --seed {seed}` repeats"
-            raise AssertionError(f"seed {seed}: {error}\n\n{heading}:\n{steps}") from error
+    def server_operations(self):
+        return [self.restart, self.crash, self.switchover, self.reset_statistics]

@@ -10,7 +10,6 @@ class Writers:
     def __init__(self, random, db, table):
         self.random, self.db, self.table = random, db, table
         self.next_tag = 1
-        self.rolled_back = set()
         self._open = []  # Sessions in a transaction, each with its tags.
         self._pools = {}
         self._next_rank = FIRST  # Of an application that counts for itself.
@@ -23,7 +22,7 @@ class Writers:
         """Kinds of writes, each as often as its weight. Leaving some out lets the others go further."""
         table = self.table
         kinds = [[self.begin, self.begin, self.commit], [self.prepare, self.commit_prepared], [self.roll_back]]
-        kinds += [[self.edit], [self.delete], [self.bulk]]
+        kinds += [[self.edit] * 3, [self.delete], [self.bulk] * (self.random.random() < 0.3)]
         kinds += [[self.backdate]] * bool(table.cursor)
         kinds += [[self.use_pool] * 2, [self.stray]] * table.counted
         kinds += [[self.attach]] * (table.partitions in ("list", "range"))
@@ -56,7 +55,7 @@ class Writers:
         return first
 
     def _few(self):
-        return self.random.choice([1, 1, 2, 5, 40])
+        return self.random.choice([1, 1, 2, 5, 20])
 
     def insert(self, count=None):
         return f"insert {named(self._write(self.db, count or self._few()))}"
@@ -68,7 +67,8 @@ class Writers:
     def begin(self):
         session = self.db.begin()
         self._open.append((session, self._write(session, self._few())))
-        return f"begin, and insert {named(self._open[-1][1])}"
+        edit = f", and {self.edit(session)}" if self.random.random() < 0.3 else ""
+        return f"begin, insert {named(self._open[-1][1])}{edit}"
 
     def commit(self):
         if not self._open:
@@ -84,7 +84,6 @@ class Writers:
         session, tags = self._open.pop(self.random.randrange(len(self._open)))
         session.execute("ROLLBACK")
         session.close()
-        self.rolled_back.update(tags)
         return f"roll back {named(tags)}"
 
     def _prepared(self):
@@ -138,26 +137,34 @@ class Writers:
         self.db.execute(f"ALTER TABLE y ATTACH PARTITION {name} FOR VALUES {bound}")
         return f"attach a partition with {named(tags)}, from rank {low}"
 
-    def _some_rows(self):
+    def some_rows(self):
         order = "c DESC, tag DESC" if self.table.cursor else "tag DESC"
         newest = f"tag IN (SELECT tag FROM y ORDER BY {order} LIMIT {self._few()})"
         oldest = f"tag IN (SELECT tag FROM y ORDER BY tag LIMIT {self._few()})"
         scattered = f"tag % 7 = {self.random.randrange(7)}"
         return self.random.choices([newest, oldest, scattered, "true"], [4, 2, 3, 1])[0]
 
-    def edit(self):
-        rows = self._some_rows()
-        count = len(self.db.execute(f"UPDATE y SET note = note || '+' WHERE {rows} RETURNING 1"))
-        return f"edit {count} rows where {rows}"
+    def _change(self, session, statement):
+        """Leaves out the rows that an open transaction has edited, since it would wait for them for ever."""
+        rows = self.some_rows()
+        free = f"SELECT tag FROM y WHERE {rows} FOR UPDATE SKIP LOCKED"
+        return f"{len(session.execute(f'{statement} WHERE tag IN ({free}) RETURNING 1'))} rows where {rows}"
+
+    def edit(self, session=None):
+        table = self.table
+        note, level = table.columns.names["note"], table.columns.names["level"]
+        changes = [f"{note} = {note} || '+'"]
+        changes += [f"{level} = ({level} + 1) % 4"] * (self.random.random() < 0.4)
+        if table.filler not in (None, "the application") and "c" not in table.key_columns:
+            changes += ["c = DEFAULT"] * (self.random.random() < 0.4)
+        columns = " and ".join(change.split()[0] for change in changes)
+        return f"edit {columns} in {self._change(session or self.db, 'UPDATE y SET ' + ', '.join(changes))}"
 
     def delete(self):
-        rows = self._some_rows()
-        count = len(self.db.execute(f"DELETE FROM y WHERE {rows} RETURNING 1"))
-        return f"delete {count} rows where {rows}"
+        return f"delete {self._change(self.db, 'DELETE FROM y')}"
 
     def reconnect(self):
         """After the server was away. The application starts anew, so its pools are gone too."""
-        self.rolled_back.update(tag for _, tags in self._open for tag in tags)
         self._open.clear()
         self._pools.clear()
         self.db.reconnect()
