@@ -34,7 +34,7 @@ PollWork::PollWork(std::shared_ptr<RunningJob> job, std::shared_ptr<JobRecord> r
 PollWork::Polled PollWork::poll(const state::JobRow& row, Due due, state::Health& health) {
   using state::Destination;
   Polled polled{.last_tick = config_.schedule ? std::optional(now()) : std::nullopt};
-  if (!ticket_) ticket_.emplace(LockBudget::of_process(), !job_->policies.ends_when_idle, waker());
+  if (!ticket_) ticket_.emplace(!job_->policies.ends_when_idle, waker());
   const bool is_put_off = schedule().state() == PollSchedule::State::put_off;
   if (!is_waiting_for_room() &&
       !(is_put_off && (job_->policies.ends_when_idle || since(budget_given_) < config_.interval))) {

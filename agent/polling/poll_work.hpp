@@ -6,7 +6,7 @@
 #include "agent/pipeline/arrivals.hpp"
 #include "agent/polling/job_tables.hpp"
 #include "agent/polling/scheduled_work.hpp"
-#include "agent/runtime/lock_budget.hpp"
+#include "agent/runtime/admission.hpp"
 
 namespace rowcall {
 
@@ -52,7 +52,7 @@ class PollWork : public ScheduledWork {
   JobTables tables_{*job_};
   std::set<std::size_t> patterns_without_index_;  // By entry. One warning serves all their tables.
   bool checks_exclusions_ = job_->policies.repeats_warnings;  // Otherwise only a first poll does.
-  std::optional<LockBudget::Ticket> ticket_;  // It is made at the first poll, once there is a waker.
+  std::optional<Admission::Ticket> ticket_;  // It is made at the first poll, once there is a waker.
   std::size_t first_table_;
   Stopwatch::time_point next_sweep_slice_;
   bool sweep_has_failed_ = false;

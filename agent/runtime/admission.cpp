@@ -17,6 +17,12 @@ constexpr Duration lock_memory = std::chrono::minutes(2);
 constexpr int usual_turns = 4;
 constexpr int most_turns = 16;
 constexpr Duration stuck_after{500};
+constexpr Duration long_turn{2000};
+constexpr Duration turn_check{1000};
+
+PutOff awaited_turn(Duration pause) {
+  return {Error("the poll waits for its turn"), pause};
+}
 
 // The longer a lock has lasted, the longer it is likely to last.
 Duration pause_after(Duration locked_for) {
@@ -48,6 +54,74 @@ Admission::Turn::~Turn() {
   const std::lock_guard lock(admission_.mutex_);
   admission_.turns_.erase(*turn_);
   admission_.turn_ended_.notify_all();
+}
+
+const Admission::Ticket* Admission::Ticket::first_waiting(const std::string& server) {
+  const auto first = std::ranges::find_if(
+      queue_, [&](const Ticket* each) { return each->server_ == server && !each->turn_began_; });
+  return first != queue_.end() ? *first : nullptr;
+}
+
+void Admission::Ticket::wake_first_waiting(const std::string& server, std::unique_lock<std::mutex>& lock) {
+  const Ticket* const first = first_waiting(server);
+  // A copy, since that ticket may go once the lock is free.
+  const std::function<void()> wake = first != nullptr ? first->wake_ : nullptr;
+  lock.unlock();
+  if (wake) wake();
+}
+
+void Admission::Ticket::take_turn(const std::string& server, const LockCost& cost,
+                                  Stopwatch::time_point time) {
+  if (!cost.is_high()) return;
+  std::unique_lock lock(queue_mutex_);
+  if (turn_began_ && server_ == server && locks_ >= cost.locks) return;
+  if (locks_ == 0) queue_.push_back(this);
+  server_ = server;
+  // A job's turn is for the largest of its tables, or it might never get past the others.
+  locks_ = std::max(locks_, cost.locks);
+  exceeds_allowance_ |= cost.locks > cost.allowance();
+  turn_began_.reset();
+
+  std::int64_t held = 0;
+  for (const Ticket* each : queue_) held += each->server_ == server && each->turn_began_ ? each->locks_ : 0;
+  const bool is_first = first_waiting(server) == this;
+  std::erase_if(resting_until_, [&](const auto& rest) { return rest.second <= time; });
+  const auto rest = resting_until_.find(server);
+  const bool is_resting = rest != resting_until_.end();
+  was_refused_ = !is_first || is_resting || (held > 0 && held + locks_ > cost.allowance());
+  if (was_refused_)
+    throw awaited_turn(is_first && is_resting ? std::chrono::ceil<Duration>(rest->second - time)
+                                              : turn_check);
+  turn_began_ = time;
+  // There may be room for the next one too.
+  if (!exceeds_allowance_) wake_first_waiting(server, lock);
+}
+
+void Admission::Ticket::give_way(Stopwatch::time_point time) {
+  if (!turn_began_ || time - *turn_began_ < long_turn) return;
+  std::unique_lock lock(queue_mutex_);
+  if (first_waiting(server_) == nullptr) return;
+  turn_began_.reset();
+  queue_.splice(queue_.end(), queue_, std::ranges::find(queue_, this));
+  was_refused_ = true;
+  wake_first_waiting(server_, lock);
+  throw awaited_turn(turn_check);
+}
+
+void Admission::Ticket::end_run(Stopwatch::time_point time) {
+  if (!std::exchange(was_refused_, false)) leave(time);
+}
+
+void Admission::Ticket::leave(Stopwatch::time_point time) {
+  if (locks_ == 0) return;
+  std::unique_lock lock(queue_mutex_);
+  queue_.remove(this);
+  if (rests_ && exceeds_allowance_ && turn_began_)
+    resting_until_[server_] = time + std::min<Stopwatch::duration>(time - *turn_began_, long_turn);
+  locks_ = 0;
+  exceeds_allowance_ = false;
+  turn_began_.reset();
+  wake_first_waiting(server_, lock);
 }
 
 void Admission::attempt(const std::string& table, const std::string& key, pg::Connection& connection,

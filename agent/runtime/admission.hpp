@@ -13,7 +13,7 @@
 namespace rowcall {
 
 // Decides which reads of one database may go on now, so that locked tables and slow statements hold up only
-// their own. It is thread-safe.
+// their own, and tables with many partitions do not fill the server's table of locks. It is thread-safe.
 // Invariant: one poll at most waits in the server's queue for a table, and two in all. Any other gives up on
 // a lock after a moment, or does not try, so locked tables never use up the threads and connections.
 class Admission {
@@ -31,6 +31,45 @@ class Admission {
    private:
     Admission& admission_;
     std::optional<Turns::iterator> turn_;
+  };
+
+  // Lets one job's polls of tables with many locks take turns with others, in the order of asking. Several
+  // configured databases may be on one server, so the whole process has one queue. A ticket never blocks, is
+  // told the time, and serves one thread at a time.
+  // Invariant: on each server, the tickets that have a turn fit into the allowance together, or there is one.
+  class Ticket {
+   public:
+    // After a turn that exceeds the allowance, a ticket with `rests` keeps the server free for as long again.
+    // `wake` is called when its owner should ask again.
+    Ticket(bool rests, std::function<void()> wake) : rests_(rests), wake_(std::move(wake)) {}
+    Ticket(const Ticket&) = delete;
+    ~Ticket() { leave({}); }
+
+    // Throws PutOff, and keeps a place in the queue.
+    void take_turn(const std::string& server, const LockCost& cost, Stopwatch::time_point time);
+    // Goes to the end of the queue and throws PutOff, if the turn has been long and others are waiting.
+    void give_way(Stopwatch::time_point time);
+    // Ends the turn. A place in the queue is kept only if a turn was refused since the last call.
+    void end_run(Stopwatch::time_point time);
+
+   private:
+    void leave(Stopwatch::time_point time);
+    static const Ticket* first_waiting(const std::string& server);
+    // Lets go of the lock.
+    static void wake_first_waiting(const std::string& server, std::unique_lock<std::mutex>& lock);
+
+    static inline std::mutex queue_mutex_;
+    static inline std::list<Ticket*> queue_;
+    static inline std::map<std::string, Stopwatch::time_point> resting_until_;  // By server.
+
+    const bool rests_;
+    const std::function<void()> wake_;
+    bool was_refused_ = false;
+    // Others read these while it is in the queue.
+    std::string server_;
+    std::int64_t locks_ = 0;  // Zero outside the queue.
+    bool exceeds_allowance_ = false;
+    std::optional<Stopwatch::time_point> turn_began_;
   };
 
   enum class Approach {
