@@ -1,5 +1,7 @@
 #include "agent/service/agent.hpp"
 
+#include <fmt/core.h>
+
 #include <algorithm>
 
 #include "agent/config/alerts.hpp"
@@ -14,6 +16,7 @@ namespace {
 
 // While work is waiting for a thread, the pools are asked this often whether theirs are stuck.
 constexpr Duration pool_check{20};
+constexpr Duration sharing_interval{350};
 
 }  // namespace
 
@@ -31,7 +34,7 @@ void Agent::apply(std::shared_ptr<const Config> config) {
   has_lost_jobs_ = false;
   config_ = std::move(config);
   guarded_tables_ = loops::GuardedTables::of(*config_, saved);
-  renew_pacers(saved);
+  pacers_.renew(*config_, saved);
 
   run_taken_jobs(saved, true);
 }
@@ -67,7 +70,7 @@ void Agent::run_taken_jobs(const state::SavedJobs& saved, bool restarts_all) {
       const bool was_running = before.record && before.config->enabled && before.saved.paused == row.paused;
       if (options_.policies.continues_last_run ? !row.health.grace_began : !was_running)
         record->restart_grace_period();
-      if (sharing_ != nullptr && !before.record) note_last_sends(row, first_poll);
+      if (sharing_ != nullptr && !before.record) pacers_.note_last_sends(row, first_poll);
       launch(jobs_[row.id] = {job, row, record}, first_poll.steady);
     }
   }
@@ -75,12 +78,54 @@ void Agent::run_taken_jobs(const state::SavedJobs& saved, bool restarts_all) {
   watch_rules(saved);
 }
 
-// The job's last owner may have used its sinks a moment ago.
-void Agent::note_last_sends(const state::SavedJob& job, Moment now) {
-  for (const auto& [name, sink] : job.sinks) {
-    if (const auto pacer = pacers_.find(name); pacer != pacers_.end() && sink.last_sent)
-      pacer->second->note_sent(*sink.last_sent, now);
+void Agent::share_jobs() {
+  if (sharing_ == nullptr) return;
+  if (!sharing_->holds_lease()) drop_lost_jobs();
+  // What is left undone is for the next `run --once`.
+  if (options_.policies.ends_when_idle && has_lost_jobs_) return;
+  release_jobs();
+  if (since(shared_) < sharing_interval) return;
+  shared_ = Stopwatch::now();
+  const std::optional<state::SavedJobs> saved = sharing_->share_jobs();
+  if (!saved) return;
+
+  const auto count = [this] {
+    return std::ranges::count_if(jobs_,
+                                 [](const auto& job) { return !is_alert_job(job.second.config->name); });
+  };
+  const auto before = count();
+  // A server that has lost commits may have given the jobs other ids.
+  if (std::exchange(has_lost_jobs_, false)) guarded_tables_ = loops::GuardedTables::of(*config_, *saved);
+  run_taken_jobs(*saved, false);
+  if (count() != before)
+    log::write(log::Level::info, {}, fmt::format("this agent now has {} of {} jobs", count(), job_count()));
+}
+
+void Agent::drop_lost_jobs() {
+  if (std::exchange(has_lost_jobs_, true)) return;
+  log::write(log::Level::warn, {}, "this agent's lease has run out, so it has stopped its jobs",
+             "it takes its share again once it reaches the state; runs that were in flight are repeated");
+  run_taken_jobs({}, true);
+}
+
+bool Agent::is_idle(const Job& job) const {
+  std::vector<StrandKey> keys{{Role::polls, job.saved.id}, {Role::timers, job.saved.id}};
+  for (const auto& [name, sink] : job.saved.sinks) keys.emplace_back(Role::sink, sink.id);
+  return std::ranges::all_of(keys, [&](const StrandKey& key) {
+    const auto found = strands_.find(key);
+    return found == strands_.end() || found->second->is_idle();
+  });
+}
+
+void Agent::release_jobs() {
+  std::vector<std::int64_t> ended;
+  for (const auto& [id, job] : surplus_) {
+    if (is_idle(job)) ended.push_back(id);
   }
+  if (ended.empty() || !sharing_->holds_lease()) return;
+  save_health();
+  sharing_->release(ended, is_stopping_);
+  for (const std::int64_t id : ended) surplus_.erase(id);
 }
 
 std::size_t Agent::job_count() const {
@@ -122,24 +167,6 @@ void Agent::stop_watching_rules() {
   }
 }
 
-void Agent::renew_pacers(const state::SavedJobs& saved) {
-  auto earlier = std::exchange(pacers_, {});
-  for (const auto& sink : config_->sinks) {
-    if (!sink->gap) continue;
-    if (auto kept = earlier.extract(sink->name)) {
-      kept.mapped()->set_gap(*sink->gap);
-      pacers_.insert(std::move(kept));
-      continue;
-    }
-    std::optional<Time> last_sent;
-    for (const auto& [name, job] : saved) {
-      if (const auto part = job.sinks.find(sink->name); part != job.sinks.end())
-        last_sent = std::max(last_sent, part->second.last_sent);
-    }
-    pacers_[sink->name] = std::make_shared<Pacer>(*sink->gap, last_sent, Moment::now());
-  }
-}
-
 std::function<void()> Agent::step_waker(const Job& job, const SinkConfig& sink) {
   std::vector<std::weak_ptr<Strand>> strands;
   for (const auto& other : job.config->sinks) {
@@ -177,7 +204,7 @@ void Agent::launch(Job& job, Stopwatch::time_point first_poll) {
   for (const auto& sink : job.config->sinks) {
     const std::int64_t sink_id = job.saved.sinks.at(sink->name).id;
     job.running->sink_strands.push_back(strand(Role::sink, sink_id));
-    SinkPeers peers{sink->gap ? pacers_.at(sink->name) : nullptr, step_waker(job, *sink)};
+    SinkPeers peers{pacers_.of(sink->name), step_waker(job, *sink)};
     strand(Role::sink, sink_id)
         ->assign(std::make_shared<SinkWorker>(job.running, *sink, job.running->store->open_sink(sink_id),
                                               std::move(peers)),

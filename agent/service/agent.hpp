@@ -7,9 +7,9 @@
 #include <string>
 #include <vector>
 
-#include "agent/delivery/pacer.hpp"
 #include "agent/pipeline/running_job.hpp"
 #include "agent/service/databases.hpp"
+#include "agent/service/pacers.hpp"
 
 namespace rowcall {
 
@@ -77,8 +77,6 @@ class Agent {
   bool is_idle(const Job& job) const;
   void launch(Job& job, Stopwatch::time_point first_poll);
   void halt(Job& job);
-  void renew_pacers(const state::SavedJobs& saved);
-  void note_last_sends(const state::SavedJob& job, Moment now);
   std::function<void()> step_waker(const Job& job, const SinkConfig& sink);
   void subscribe_to_wake_on();
   void watch_rules(const state::SavedJobs& saved);
@@ -95,8 +93,8 @@ class Agent {
   Stopwatch::time_point shared_;
   bool has_lost_jobs_ = false;
   bool is_stopping_ = false;
-  std::map<std::string, std::shared_ptr<Pacer>> pacers_;  // By sink, for those with a `rate`.
-  std::atomic<std::uint64_t> steps_woken_ = 0;            // How often one sink has woken others.
+  Pacers pacers_;
+  std::atomic<std::uint64_t> steps_woken_ = 0;  // How often one sink has woken others.
 
   WorkerPool delivery_pool_{{.few = 4, .most = 256, .patience = Duration(20)}};
   Databases databases_;
