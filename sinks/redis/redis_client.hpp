@@ -26,7 +26,7 @@ struct RedisReply {
   std::string_view code() const { return is_error() ? text().substr(0, text().find(' ')) : ""; }
 };
 
-// Pipelined commands over TCP or TLS. hiredis has no TLS before 1.0, so there it only connects, formats and
+// Pipelined commands over TCP or TLS. hiredis has no TLS before 1.0, so there it only connects and
 // parses. Only a SocketDeadline ends a wait. Every call throws Error.
 class RedisClient {
  public:
@@ -43,7 +43,7 @@ class RedisClient {
 
   Handle<redisContext, redisFree> context_;
   std::optional<TlsStream> tls_;
-  std::string unsent_;  // Only with TLS.
+  std::string unsent_;
 };
 
 }  // namespace rowcall
