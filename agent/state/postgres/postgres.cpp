@@ -11,6 +11,7 @@
 #include "agent/state/sql/dialect.hpp"
 #include "core/adaptive_size.hpp"
 #include "core/pg/connection.hpp"
+#include "core/text.hpp"
 
 namespace rowcall::state {
 namespace {
@@ -32,7 +33,9 @@ SELECT pg_catalog.set_config('search_path', $1, true), pg_catalog.set_config('st
   pg_catalog.set_config('application_name', $4, true), pg_catalog.set_config('jit', 'off', true),
   pg_catalog.set_config('enable_seqscan', 'off', true), pg_catalog.set_config('enable_bitmapscan', 'off', true),
   pg_catalog.set_config('enable_hashjoin', 'off', true), pg_catalog.set_config('enable_mergejoin', 'off', true),
-  pg_catalog.set_config('enable_sort', 'off', true),
+  pg_catalog.set_config('enable_sort', 'off', true))";
+// These cost six system calls, which a lone SELECT is spared: it holds no lock that another agent could want.
+constexpr const char* tcp_settings_sql = R"(,
   CASE WHEN pg_catalog.current_setting('tcp_keepalives_count') <> '0' THEN ARRAY[
     pg_catalog.set_config('tcp_user_timeout', $3, true), pg_catalog.set_config('tcp_keepalives_idle', '2', true),
     pg_catalog.set_config('tcp_keepalives_interval', '1', true)] END)";
@@ -85,12 +88,13 @@ class Postgres::Session {
  public:
   using Promise = std::shared_ptr<std::optional<pg::Rows>>;
 
-  Session(Postgres& engine, Mode its_mode, const char* begin) : mode(its_mode), engine_(engine) {
+  Session(Postgres& engine, Mode its_mode, const char* begin, bool is_lone_select = false)
+      : mode(its_mode), engine_(engine) {
     borrow();
     conversation_.emplace(**loan_);
     const StateSchema& schema = engine.schema_;
     add({begin});
-    add({settings_sql,
+    add({std::string(settings_sql) + (is_lone_select ? "" : tcp_settings_sql),
          std::vector<unsigned>(4, BinaryStatement::text_type),
          {schema.schema.quoted() + ", pg_temp", std::to_string(schema.database.timeout.count()),
           std::to_string((mode == Mode::read ? patience_with_readers : patience_with_writers).count()),
@@ -255,7 +259,10 @@ Query Postgres::start(std::string_view sql, std::span<const Bound> values, Fetch
     return Query(std::make_unique<Cursor>(session, name));
   }
   // The server commits without waiting to hear from the agent again.
-  const auto session = std::make_shared<Session>(*this, Mode::write, "BEGIN ISOLATION LEVEL READ COMMITTED");
+  const std::string_view text = trimmed(sql);
+  const auto session =
+      std::make_shared<Session>(*this, Mode::write, "BEGIN ISOLATION LEVEL READ COMMITTED",
+                                text.starts_with("SELECT") || text.starts_with("WITH RECURSIVE"));
   Query rows(std::make_unique<Answer>(session, std::move(statement)));
   session->add({"COMMIT"});
   session->send();
