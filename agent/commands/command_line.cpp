@@ -2,7 +2,7 @@
 
 #include <fmt/core.h>
 
-// std::regex would cost compile time, and overflows the stack on a long argument.
+// cxxopts only lays out the help, so std::regex would cost compile time for nothing.
 #define CXXOPTS_NO_REGEX
 #include <algorithm>
 #include <cstdlib>
@@ -63,30 +63,30 @@ const CommandEntry& command_named(const std::string& name) {
                   nearest.empty() ? "`rowcall --help` lists the commands" : nearest);
 }
 
+std::string help_of(const CommandEntry& command) {
+  cxxopts::Options options("rowcall " + command.name, command.summary + ".\n");
+  std::string usage;
+  for (const auto& operand : command.operands) usage += operand + " ";
+  options.custom_help(usage + "[OPTION...]").set_width(100);
+  auto add = options.add_options();
+  for (const auto& option : command.options) {
+    if (option.value.empty()) {
+      add(option.name, option.help);
+    } else {
+      add(option.name, option.help, cxxopts::value<std::string>(), option.value);
+    }
+  }
+  add("c,config", "The configuration file", cxxopts::value<std::string>(), "FILE");
+  add("h,help", "Show this help");
+  return options.help();
+}
+
 class Parser {
  public:
-  explicit Parser(const CommandEntry& command)
-      : command_(command), options_("rowcall " + command.name, command.summary + ".\n") {
-    std::string usage;
-    for (const auto& operand : command.operands) usage += operand + " ";
-    options_.custom_help(usage + "[OPTION...]").set_width(100).allow_unrecognised_options();
-    auto add = options_.add_options();
-    for (const auto& option : command.options) {
-      if (option.value.empty()) {
-        add(option.name, option.help);
-      } else {
-        add(option.name, option.help, cxxopts::value<std::string>(), option.value);
-      }
-    }
-    add("c,config", "The configuration file", cxxopts::value<std::string>(), "FILE");
-    add("h,help", "Show this help");
-  }
+  explicit Parser(const CommandEntry& command) : command_(command) {}
 
-  std::string help() const { return options_.help(); }
-
-  Arguments parse(const Words& words) {
+  Arguments parse(const Words& words) const {
     Arguments arguments;
-    std::vector<const char*> option_words{"rowcall"};
     for (std::size_t i = 0; i < words.size(); ++i) {
       const std::string& word = words[i];
       if (word == "--") {
@@ -101,21 +101,20 @@ class Parser {
         arguments.operands.push_back(word);
         continue;
       }
-      const bool has_value = word.find('=') != std::string::npos;
-      if (has_value && option->value.empty()) refuse(fmt::format("--{} takes no value", option->name));
-      option_words.push_back(word.c_str());
-      if (has_value || option->value.empty()) continue;
-      if (++i == words.size()) refuse(fmt::format("--{} needs a value", option->name));
-      option_words.push_back(words[i].c_str());
+      const std::size_t equals = word.find('=');
+      std::string value;
+      if (equals != std::string::npos) {
+        if (option->value.empty()) refuse(fmt::format("--{} takes no value", option->name));
+        value = word.substr(equals + 1);
+      } else if (!option->value.empty()) {
+        if (++i == words.size()) refuse(fmt::format("--{} needs a value", option->name));
+        value = words[i];
+      }
+      if (arguments.has(option->name) && !option->repeats)
+        refuse(fmt::format("--{} is given twice", option->name));
+      arguments.options.emplace(option->name, std::move(value));
     }
 
-    const auto parsed = options_.parse(static_cast<int>(option_words.size()), option_words.data());
-    for (const auto& given : parsed.arguments()) {
-      const OptionEntry& option = *option_in("--" + given.key());
-      if (arguments.has(option.name) && !option.repeats)
-        refuse(fmt::format("--{} is given twice", option.name));
-      arguments.options.emplace(option.name, option.value.empty() ? "" : given.value());
-    }
     const char* variable = std::getenv("ROWCALL_CONFIG");
     arguments.config_file = arguments.value("config").value_or(
         variable != nullptr && *variable != '\0' ? variable : default_config);
@@ -169,7 +168,6 @@ class Parser {
   }
 
   const CommandEntry& command_;
-  cxxopts::Options options_;
 };
 
 }  // namespace
@@ -190,10 +188,9 @@ Exit run_command_line(std::vector<std::string> words) {
     return asked ? Exit::ok : Exit::usage;
   }
   const CommandEntry& command = command_named(*name);
-  Parser parser(command);
-  const Arguments arguments = parser.parse(words);
+  const Arguments arguments = Parser(command).parse(words);
   if (!arguments.has("help")) return command.run(arguments);
-  fmt::print("{}", parser.help());
+  fmt::print("{}", help_of(command));
   return Exit::ok;
 }
 
