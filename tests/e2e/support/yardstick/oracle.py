@@ -71,8 +71,8 @@ class Oracle:
         self._events = {}  # By id, in their order.
         self._read = self._accepted = self.repeats = 0
         self.observe(step)
-        self._old_tags = {row["tag"] for row in self._moments[0][0].values()}
-        self._known_tags = set(self._old_tags)
+        self._old_rows = {row["tag"]: row for row in self._moments[0][0].values()}
+        self._known_tags = set(self._old_rows)
 
     def _key(self, row):
         return tuple(row.get(column) for column in self.table.key_columns)
@@ -108,7 +108,8 @@ class Oracle:
             is_back = new["tag"] in self._known_tags  # The server lost its delete.
             return {"insert", None} if is_back else {"insert"}
         has_moved = old.get(job.cursor) != new.get(job.cursor)
-        is_reread = seen.rewinds < now.rewinds and new["tag"] not in self._old_tags
+        at_start = self._old_rows.get(new["tag"])
+        is_reread = seen.rewinds < now.rewinds and (not at_start or at_start.get(job.cursor) != new.get(job.cursor))
         return {"insert", None} if has_moved or is_reread else {None}
 
     def _kinds_with_copy(self, job, seen, now, was_in, is_in):
