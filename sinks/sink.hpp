@@ -34,8 +34,9 @@ struct Outcome {
     // "out of memory".
     suspected_outage,
     rate_limited,  // The same, and it says that it gets too many requests.
-    // These three spend a try.
+    // These four spend a try.
     failed,
+    failed_together,  // One event may have spoilt the try, so a batch is first split to find it.
     failed_for_good,  // It is not retried by itself, so its entity's later events go on.
     rejected,         // The same for the try as a whole, so a batch is split to find the bad events.
     // The try ran out of time before this event's turn. The run goes back unchanged and spends no try. For
@@ -50,12 +51,14 @@ struct Outcome {
   std::string answer;  // For delivered, if the message wants it: a body, a command's output, or rows as JSON.
 
   bool pauses_sink() const { return kind >= Kind::unreachable && kind <= Kind::rate_limited; }
-  bool has_failed() const { return kind == Kind::failed || has_failed_for_good(); }
+  bool has_failed() const { return kind >= Kind::failed && kind <= Kind::rejected; }
   bool has_failed_for_good() const { return kind == Kind::failed_for_good || kind == Kind::rejected; }
 
   static Outcome delivered() { return {}; }
   static Outcome skipped(Reason why) { return {Kind::skipped, std::move(why)}; }
+  static Outcome no_lines() { return skipped("the body has no lines"); }
   static Outcome failed(Reason why) { return {Kind::failed, std::move(why)}; }
+  static Outcome failed_together(Reason why) { return {Kind::failed_together, std::move(why)}; }
   static Outcome failed_for_good(Reason why) { return {Kind::failed_for_good, std::move(why)}; }
   static Outcome rejected(Reason why) { return {Kind::rejected, std::move(why)}; }
   static Outcome not_attempted(Reason why) { return {Kind::not_attempted, std::move(why)}; }
@@ -77,6 +80,13 @@ struct Message {
   std::string body;
   std::vector<std::optional<std::string>> fields;  // The sink's own: a URL, a topic, parameters.
   std::any content;                                // The sink's own, for what is no list of texts: a mail.
+  bool has_no_lines = false;                       // Its body is NDJSON of an empty array, so it is skipped.
+
+  // Throws Error.
+  void render_body(const Body& of_sink, Scope& scope) {
+    body = of_sink.render(scope);
+    has_no_lines = body.empty() && of_sink.format() == BodyFormat::ndjson;
+  }
 };
 
 // Makes tries for one job and sink, up to `concurrency` at once. Used by one thread at a time, and destroyed
@@ -95,6 +105,8 @@ class Channel {
   // there is no room for another try anyway.
   virtual std::vector<Finished> collect(Duration patience) = 0;
 };
+
+class MirrorSources;
 
 // What the agent offers the sink of one job. Thread-safe; outlives the channel. Throws Error.
 class SinkHost {
@@ -120,6 +132,8 @@ class SinkHost {
   }
   // False while no job seems to watch what this sink writes, so that commit_shared() is worth trying.
   virtual bool tracks_writes() const { return true; }
+  // For a mirror: the tables behind all mirrors in the sink's database. Null if they are not to be had.
+  virtual MirrorSources* mirror_sources() { return nullptr; }
 };
 
 // What one job sends to a sink, as `rowcall check` has found it.
@@ -134,6 +148,7 @@ struct SinkUse {
   bool has_deletes = false;
   bool has_imports = false;
   bool wants_answer = false;
+  const pg::Database* database = nullptr;  // The job's.
 };
 
 // The columns that a destination has, by name, for the rows of each table of a job. With each goes a text
@@ -151,6 +166,7 @@ class Sink {
     // The receiver may write to the job's table, and such a write cannot be told from anyone else's.
     bool may_write_back = false;
     bool has_rules_table = false;
+    bool is_mirror = false;
   };
 
   virtual ~Sink() = default;
@@ -174,6 +190,10 @@ class Sink {
   }
   // The database that it writes to, if any.
   virtual const pg::Database* writes_to() const { return nullptr; }
+  // For a mirror: the table there that gets the rows of this one.
+  virtual std::optional<pg::QualifiedName> mirror_of(const pg::QualifiedName& /*table*/) const {
+    return std::nullopt;
+  }
 };
 
 // The keys that every [sinks.NAME] has.
@@ -212,6 +232,7 @@ inline Problem problem_of(const SinkSettings& settings, const Error& error) {
 struct SinkConfig : SinkSettings {
   std::shared_ptr<const Sink> sink;
 
+  bool is_mirror() const { return sink && sink->traits().is_mirror; }
   bool has_rules_table() const { return sink && sink->traits().has_rules_table; }
 };
 

@@ -195,9 +195,9 @@ std::optional<std::string> layout_of(pg::Connection& connection, const TableSpec
 
 // A pattern may match thousands of tables. Each is read from, but a whole check is for the first of each
 // layout, and for the first few that cannot be read.
-std::vector<TableSpec> tables_to_check(pg::Connection& connection, const JobConfig& job, Findings& findings) {
+std::vector<TableSpec> tables_to_check(pg::Connection& connection, const JobConfig& job,
+                                       const std::vector<TableSpec>& present, Findings& findings) {
   constexpr int most_unreadable = 10;
-  const std::vector<TableSpec> present = present_tables(connection, job.tables);
   std::vector<TableSpec> tables;
   std::set<std::string> layouts;
   int unreadable = 0;
@@ -226,13 +226,34 @@ std::vector<TableSpec> tables_to_check(pg::Connection& connection, const JobConf
   return tables;
 }
 
-void check_use_of_sinks(const JobConfig& job, const std::vector<TableSpec>& tables,
-                        const std::vector<TableShape>& shapes, Findings& findings) {
-  SinkUse use{.has_deletes = job.events.contains(EventKind::remove),
-              .has_imports = job.import_threshold.has_value()};
-  for (std::size_t at = 0; at < shapes.size(); ++at)
-    use.tables.push_back(
-        {origin_of(tables[at], shapes[at]), names_of(shapes[at].columns), tables[at].is_match});
+// A misspelt name would leave its table in the job.
+void check_excluded_tables(pg::Connection& connection, const JobConfig& job, std::size_t kept,
+                           Findings& findings) {
+  if (job.tables.empty() || job.tables.front().excluded_tables.empty()) return;
+  const auto count_without = [&](const std::vector<pg::TablePattern>& exclusions) {
+    std::vector<TableSpec> entries = job.tables;
+    for (TableSpec& entry : entries) entry.excluded_tables = exclusions;
+    return present_tables(connection, entries).size();
+  };
+  const std::size_t all = count_without({});
+  findings.note(job, "exclude_tables leaves out " + count_of(static_cast<std::int64_t>(all - kept), "table"));
+  for (const pg::TablePattern& exclusion : job.tables.front().excluded_tables) {
+    if (count_without({exclusion}) < all) continue;
+    findings.warn(job, job.written.place_of("exclude_tables"),
+                  fmt::format("exclude_tables: {} leaves out no table", exclusion.text()),
+                  "case counts, and a partition is read through its parent");
+  }
+}
+
+SinkUse::Table use_of(const TableSpec& table, const TableShape& shape) {
+  return {origin_of(table, shape), names_of(shape.columns), table.is_match};
+}
+
+void check_use_of_sinks(const JobConfig& job, std::vector<SinkUse::Table> tables, Findings& findings) {
+  SinkUse use{.tables = std::move(tables),
+              .has_deletes = job.events.contains(EventKind::remove),
+              .has_imports = job.import_threshold.has_value(),
+              .database = job.database ? &*job.database : nullptr};
   for (const auto& sink : job.sinks) {
     use.wants_answer = std::ranges::any_of(
         job.sinks, [&](const auto& other) { return other->after == sink->name && other->reads_answer; });
@@ -248,7 +269,9 @@ void check_tables(pg::Connection& connection, const Config& config, const JobCon
   const bool with_xmin =
       std::ranges::any_of(config.sinks, [](const auto& sink) { return sink->sink->writes_to() != nullptr; });
   std::vector<TableShape> shapes;
-  const std::vector<TableSpec> tables = tables_to_check(connection, job, findings);
+  const std::vector<TableSpec> present = present_tables(connection, job.tables);
+  const std::vector<TableSpec> tables = tables_to_check(connection, job, present, findings);
+  check_excluded_tables(connection, job, present.size(), findings);
   for (const auto& spec : tables) {
     auto shape = TableCheck(connection, job, spec, findings).run(role, with_xmin);
     if (!shape) continue;
@@ -261,7 +284,14 @@ void check_tables(pg::Connection& connection, const Config& config, const JobCon
   }
   if (shapes.size() != tables.size() || (tables.empty() && !job.tables.empty())) return;
   if (!shapes.empty()) check_column_names(job, tables, shapes, findings);
-  check_use_of_sinks(job, tables, shapes, findings);
+  std::vector<SinkUse::Table> used;
+  if (std::ranges::any_of(job.sinks, [](const auto& sink) { return sink->is_mirror(); })) {
+    // Tables that are built alike may each have a mirror of their own.
+    for (const TableSpec& table : present) used.push_back(use_of(table, describe_table(connection, table)));
+  } else {
+    std::ranges::transform(tables, shapes, std::back_inserter(used), use_of);
+  }
+  check_use_of_sinks(job, std::move(used), findings);
 }
 
 }  // namespace rowcall

@@ -52,7 +52,7 @@ Submission for_key(const JobConfig& job, const TableSpec& chosen, const std::str
   const TableShape shape = describe_table(connection, table);
   std::optional<FoundRow> found = find_row(connection, table, shape, key_from(key, shape));
   if (!found) throw Error(fmt::format("{} has no row with the key {}", table.name.text(), key));
-  return {.origin = origin_of(table, shape), .row = std::move(found->row)};
+  return {.origin = origin_of(table, shape), .row = std::move(found->row), .exact = std::move(found->exact)};
 }
 
 }  // namespace

@@ -137,9 +137,9 @@ void check_tableless(Section& section, const JobConfig& job) {
     section.require("table", "only a job with a schedule or a webhook_token can do without one");
     return;
   }
-  for (const auto* key : {"cursor", "key", "columns", "exclude_columns", "where", "start", "lookback",
-                          "interval", "max_rows_per_poll", "wake_on", "events", "changed", "ignore", "sweep",
-                          "sweep_rows", "recheck", "import_threshold"}) {
+  for (const auto* key : {"cursor", "key", "columns", "exclude_columns", "exclude_tables", "where", "start",
+                          "lookback", "interval", "max_rows_per_poll", "wake_on", "events", "changed",
+                          "ignore", "sweep", "sweep_rows", "recheck", "import_threshold"}) {
     refuse_without(section, key, "a table");
   }
   if (!section.has("related")) refuse_without(section, "allow_row_security", "a table or related");

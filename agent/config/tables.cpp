@@ -137,6 +137,10 @@ TableSpec read_shared_keys(Section& section, const JobConfig& job) {
   read_own_keys(section, spec);
   if (auto columns = read_columns(section, "columns")) spec.columns = std::move(*columns);
   read_excluded_columns(section, spec);
+  if (auto tables = read_name_list(section, "exclude_tables", parse_exclusion))
+    spec.excluded_tables = std::move(*tables);
+  spec.reads_exact_values =
+      std::ranges::any_of(job.sinks, [](const auto& sink) { return sink->is_mirror(); });
   spec.start = read_start(section);
   if (job.due && job.due->existing && spec.start.kind == Start::Kind::now)
     spec.start = {Start::Kind::beginning};
@@ -202,6 +206,10 @@ std::vector<TableSpec> read_tables(Section& section, const JobConfig& job) {
     const std::string name = spec->text();
     if (std::any_of(tables.begin(), tables.end(), [&](const auto& other) { return other.text() == name; })) {
       section.error(entry, fmt::format("table {} is listed twice", name));
+    } else if (!spec->pattern &&
+               std::ranges::count(spec->excluded_tables, pg::TablePattern::only(spec->name)) > 0) {
+      section.error(entry, fmt::format("{} is both in table and in exclude_tables", name),
+                    "take it out of one of them");
     } else if (!has_cursor && spec->start.kind == Start::Kind::value) {
       section.error("start", fmt::format("start is a cursor value, but table {} has no cursor", name),
                     R"(without one, start is "now" or "beginning")");
@@ -209,6 +217,8 @@ std::vector<TableSpec> read_tables(Section& section, const JobConfig& job) {
     tables.push_back(std::move(*spec));
   }
   check_sweep(section, shared, any_cursor);
+  if (section.has("exclude_tables") && tables.size() == listed->items().size() && !has_patterns(tables))
+    section.error("exclude_tables", "exclude_tables has no effect without a pattern in table");
   if (!any_cursor && section.has("lookback")) {
     section.error("lookback", "lookback has no effect without a cursor");
   }

@@ -17,6 +17,7 @@ void drop_excluded(state::Run& run, const std::vector<std::string>& columns) {
 
   const bool had_some = drop_columns_from_text(run.event.row, columns);
   drop_columns_from_text(run.event.old_row, columns);
+  drop_columns_from_text(run.event.exact, columns);
   run.event_has_changed |= had_some;
   if (!had_some) return;
   run.error.in_full = {};
@@ -45,7 +46,7 @@ std::optional<TableSpec> MessageBuilder::table_to_recheck(const Event& event) co
   return find_table(job.tables, event.origin->table);
 }
 
-std::optional<Outcome> MessageBuilder::recheck(const TableSpec& table, const Event& event,
+std::optional<Outcome> MessageBuilder::recheck(const TableSpec& table, Event& event,
                                                std::string& current_row) {
   RowFinder::Found found = finder_.find(table, event);
   if (found.failure) return found.failure;
@@ -53,6 +54,7 @@ std::optional<Outcome> MessageBuilder::recheck(const TableSpec& table, const Eve
     return found.row ? std::nullopt : std::optional(Outcome::skipped("cancelled: the row was deleted"));
   if (!found.is_wanted()) return found.skip(event);
   current_row = std::move(found.row->row);
+  event.exact = std::move(found.row->exact);
   return std::nullopt;
 }
 
@@ -107,7 +109,7 @@ std::optional<Outcome> MessageBuilder::build(state::Run& run, Time time, Message
     if (auto outcome = rereader_.read(*table, run)) return outcome;
   } else {
     const auto rechecked_table = table_to_recheck(event);
-    if (auto outcome = rechecked_table ? recheck(*rechecked_table, event, current_row) : std::nullopt)
+    if (auto outcome = rechecked_table ? recheck(*rechecked_table, run.event, current_row) : std::nullopt)
       return outcome;
     if (auto outcome = job_.complete_related(run)) return outcome;
   }
@@ -122,6 +124,7 @@ std::optional<Outcome> MessageBuilder::build(state::Run& run, Time time, Message
   if (auto outcome = check_conditions(scope, rechecked)) return outcome;
   try {
     sink_.sink->render(scope, message);
+    if (message.has_no_lines) return Outcome::no_lines();
   } catch (const Error& error) {
     return Outcome::failed(error.reason());
   }

@@ -22,7 +22,7 @@ class MessageBuilder {
 
  private:
   std::optional<TableSpec> table_to_recheck(const Event& event) const;
-  std::optional<Outcome> recheck(const TableSpec& table, const Event& event, std::string& current_row);
+  std::optional<Outcome> recheck(const TableSpec& table, Event& event, std::string& current_row);
   std::optional<Outcome> check_conditions(Scope& scope, bool rechecked) const;
 
   RunningJob& job_;

@@ -55,6 +55,7 @@ std::optional<Outcome> Rereader::read(const TableSpec& table, state::Run& run) {
                                           : state::RefillRow{Held::nothing, run.event.row};
   }
   reread.event = as_it_is_now(run.event, found);
+  if (reread.event && found.is_wanted()) reread.event->exact = std::move(found.row->exact);
   if (reread.event && !job_.config->related.empty()) {
     if (auto outcome = read_related_of(*reread.event, *job_.config, *job_.database)) return outcome;
   }

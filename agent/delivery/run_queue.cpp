@@ -20,7 +20,7 @@ constexpr Duration straggler_patience{1000};
 constexpr int pages_per_scouting = 200;
 
 std::size_t size_of(const state::Run& run) {
-  return run.event.row.size() + run.event.old_row.size() + run.event.related.size() +
+  return run.event.row.size() + run.event.old_row.size() + run.event.related.size() + run.event.exact.size() +
          (run.first_step.answer ? run.first_step.answer->size() : 0);
 }
 

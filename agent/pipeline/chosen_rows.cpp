@@ -32,7 +32,8 @@ ChosenRows ChosenRowsReader::read(pg::Connection& connection, const RowChoice& c
   ChosenRows chosen;
   for (const std::string& key : choice.keys) {
     auto found = find_row(connection, table_, shape_, Json::parse(key));
-    if (found && found->passes_where) chosen.rows.push_back({.row = std::move(found->row)});
+    if (found && found->passes_where)
+      chosen.rows.push_back({.row = std::move(found->row), .exact = std::move(found->exact)});
   }
   if (!choice.keys.empty()) return chosen;
   PageSize size;

@@ -58,7 +58,8 @@ EventId submit(state::JobStore& store, const JobConfig& job, const Submission& s
        .due = time,
        .origin = std::make_shared<Origin>(submission.origin),
        .entity = entity_for(job, submission.origin, submission.row),
-       .row = submission.row},
+       .row = submission.row,
+       .exact = submission.exact},
       submission.source == EventSource::manual ? Arrival::Stage::log : Arrival::Stage::conditions};
   if (!job.tables.empty()) drop_columns_from_text(arrival.event.row, job.tables.front().excluded_columns);
   return take_in(store, job, time, {arrival},

@@ -29,6 +29,7 @@ struct Submission {
   Origin origin;
   std::string row;  // One line of JSON.
   std::optional<std::string> idempotency_key;
+  std::string exact;  // As in Event.
 };
 
 // Gives the event's id once it is on disk; for a repeated key, that of the first event.

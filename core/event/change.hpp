@@ -14,6 +14,7 @@ struct Change {
   bool by_filter = false;
   Reason fault;
   std::uint32_t xmin = 0;  // This is zero unless the request asked for it.
+  std::string exact;       // As in Event.
 };
 
 }  // namespace rowcall

@@ -65,6 +65,9 @@ struct Event {
   std::vector<std::string> chain;  // The jobs whose writes led here, first one first.
   std::string related;             // $Related as JSON, read once for all sinks and tries; empty without it.
   std::vector<std::string> only_sinks;  // The job's other sinks skip it. Empty for all.
+  // For a mirror: a JSON object with the server's text of those values that `row` does not have exactly, or
+  // empty. No other sink sees it.
+  std::string exact;
 
   // A refill is no change of the table, so it does not exist for the other sinks.
   bool is_hidden_from(std::string_view sink) const;

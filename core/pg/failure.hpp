@@ -31,6 +31,7 @@ enum class Cause {
   bad_value,
   bad_encoding,
   constraint,
+  clash,   // With another row, by a foreign key, a unique index or an exclusion constraint.
   raised,  // By a function, or by a subquery that has several rows.
 
   too_large,  // A value is past a limit of the server.

@@ -86,8 +86,10 @@ std::vector<TableSpec> present_tables(pg::Connection& connection, std::span<cons
     if (!spec.pattern) tables.push_back(spec);
     for (; next != found.end() && next->entry == entry; ++next) {
       if (!taken.insert(next->oid).second) continue;
-      pg::QualifiedName name{std::nullopt, pg::Identifier::from_catalog(next->name)};
-      if (spec.name.schema) name.schema = pg::Identifier::from_catalog(next->schema);
+      pg::QualifiedName name{pg::Identifier::from_catalog(next->schema),
+                             pg::Identifier::from_catalog(next->name)};
+      if (is_excluded_by(spec.excluded_tables, name)) continue;
+      if (!spec.name.schema) name.schema.reset();
       tables.push_back(spec.for_match(std::move(name)));
     }
   }

@@ -51,11 +51,19 @@ struct TableSpec {
   bool is_match = false;  // A pattern has found this table.
   std::size_t entry = 0;  // The place of its name or pattern in the job's `table`.
 
+  std::vector<pg::TablePattern> excluded_tables;  // The pattern does not stand for these.
+  bool reads_exact_values = false;                // The job has a mirror. See Change::exact.
+
   std::string text() const { return pattern ? pattern->text() : name.text(); }
   // Gives what a pattern asks of one of its tables.
   TableSpec for_match(pg::QualifiedName table) const;
   bool excludes(std::string_view column) const;
 };
+
+// Reads an entry of `exclude_tables`, which is a name or a pattern. Throws Error.
+pg::TablePattern parse_exclusion(std::string_view text);
+// One without a schema holds in every schema.
+bool is_excluded_by(std::span<const pg::TablePattern> exclusions, const pg::QualifiedName& table);
 
 bool has_patterns(std::span<const TableSpec> entries);
 

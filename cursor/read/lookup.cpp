@@ -1,7 +1,8 @@
 #include "cursor/read/lookup.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
+#include "cursor/read/exact_values.hpp"
 #include "cursor/read/row_sql.hpp"
 
 namespace rowcall {
@@ -9,21 +10,32 @@ namespace {
 
 using pg::Sql;
 
-std::optional<FoundRow> first_row(pg::Connection& connection, const TableSpec& spec, const TableShape& shape,
-                                  const Sql& choice) try {
-  const auto rows =
-      pg::read_all(connection,
-                   {Sql("SELECT pg_catalog.row_to_json(r.*), s.\"rowcall wanted\" FROM (SELECT ")
-                    << column_list(identifiers_of(shape.columns)) << ", " << condition_sql(spec.where)
-                    << " AS \"rowcall wanted\" FROM " << spec.name << choice << " LIMIT 1) s"
-                    << row_join_sql(shape.columns)},
-                   {.access = access_for(spec), .is_large = true})[0];
-  if (rows.empty()) return std::nullopt;
-  return FoundRow{on_one_line(rows.text(0, 0)), rows.flag(0, 1)};
+// `choice` follows the table's name, and `among` the subquery `s` that has the row.
+std::vector<FoundRow> chosen_rows(pg::Connection& connection, const TableSpec& spec, const TableShape& shape,
+                                  const Sql& choice, const Sql& among = {}) try {
+  const auto rows = pg::read_all(
+      connection,
+      {Sql("SELECT ") << with_exact_values_sql(spec, shape, Sql("pg_catalog.row_to_json(r.*)::text"))
+                      << ", s.\"rowcall wanted\" FROM (SELECT " << column_list(identifiers_of(shape.columns))
+                      << ", " << condition_sql(spec.where) << " AS \"rowcall wanted\" FROM " << spec.name
+                      << choice << ") s" << row_join_sql(shape.columns) << among},
+      {.access = access_for(spec), .is_large = true})[0];
+  std::vector<FoundRow> found;
+  for (int row = 0; row < rows.size(); ++row) {
+    const auto [json, exact] = split_exact_values(spec, rows.view(row, 0));
+    found.push_back({on_one_line(std::string(json)), rows.flag(row, 1), std::string(exact)});
+  }
+  return found;
 } catch (const pg::Failure& failure) {
   if (!may_come_from_a_value(failure)) throw;
   // A caller would take some of these for an outage, and wait for its end.
   throw Error(fmt::format("the server cannot send the row of {}: {}", spec.name.text(), failure.what()));
+}
+
+std::optional<FoundRow> first_row(pg::Connection& connection, const TableSpec& spec, const TableShape& shape,
+                                  Sql choice) {
+  std::vector<FoundRow> rows = chosen_rows(connection, spec, shape, choice << " LIMIT 1");
+  return rows.empty() ? std::nullopt : std::optional(std::move(rows.front()));
 }
 
 }  // namespace
@@ -49,6 +61,24 @@ std::optional<FoundRow> find_row(pg::Connection& connection, const TableSpec& sp
     }
   }
   return first_row(connection, spec, shape, choice);
+}
+
+std::vector<FoundRow> find_rows(pg::Connection& connection, const TableSpec& spec, const TableShape& shape,
+                                const std::vector<Column>& columns, std::span<const std::string> objects) {
+  Sql types;
+  Sql match("s.\"rowcall wanted\"");
+  for (const Column& column : columns) {
+    next_item(types) << column.name << " " << (column.operator_schema ? Sql() << column.type : Sql("text"));
+    const Sql ours = Sql("s.") << column.name;
+    const Sql theirs = Sql("k.") << column.name;
+    match << " AND "
+          << (column.operator_schema ? compare_sql(column, ours, "=", theirs)
+                                     : Sql(ours) << "::text = " << theirs);
+  }
+  return chosen_rows(connection, spec, shape, {},
+                     Sql(" WHERE EXISTS (SELECT FROM pg_catalog.json_to_recordset(")
+                         << pg::Param{fmt::format("[{}]", fmt::join(objects, ","))} << ") k(" << types
+                         << ") WHERE " << match << ")");
 }
 
 std::optional<std::string> newest_row(pg::Connection& connection, const TableSpec& spec,

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <span>
+
 #include "cursor/catalog/table_shape.hpp"
 
 namespace rowcall {
@@ -7,11 +9,16 @@ namespace rowcall {
 struct FoundRow {
   std::string row;  // As one line of JSON.
   bool passes_where = true;
+  std::string exact;  // As in Event.
 };
 
 // Finds the row whose key columns have the values of these members of a JSON object.
 std::optional<FoundRow> find_row(pg::Connection& connection, const TableSpec& spec, const TableShape& shape,
                                  const Json& key);
+
+// Finds the rows that pass `where`, and whose `columns` have the values of any of these JSON objects.
+std::vector<FoundRow> find_rows(pg::Connection& connection, const TableSpec& spec, const TableShape& shape,
+                                const std::vector<Column>& columns, std::span<const std::string> objects);
 
 // Finds the last row, by cursor or else by key, that passes `where`.
 std::optional<std::string> newest_row(pg::Connection& connection, const TableSpec& spec,

@@ -1,5 +1,6 @@
 #include "cursor/read/range_sql.hpp"
 
+#include "cursor/read/exact_values.hpp"
 #include "cursor/read/row_sql.hpp"
 
 namespace rowcall {
@@ -151,6 +152,7 @@ Sql RangeSql::content_sql(std::size_t most_bytes, const PackedRow* packing) cons
                                      << " = " << Param{shape_.catalog_version} << ") THEN " << packing->sql()
                                      << " ELSE " << json << " END";
   }
+  json = with_exact_values_sql(spec_, shape_, json);
   Sql bytes;
   for (const Column& column : shape_.columns) {
     if (column.has_type("bytea")) bytes << " + coalesce(octet_length(s." << column.name << "), 0)";

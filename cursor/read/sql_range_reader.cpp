@@ -4,6 +4,7 @@
 
 #include "core/event/json_text.hpp"
 #include "core/settings/units.hpp"
+#include "cursor/read/exact_values.hpp"
 #include "cursor/read/row_sql.hpp"
 
 namespace rowcall {
@@ -321,10 +322,11 @@ void SqlRangeReader::refuse_bad_keys(const pg::Rows& rows) const {
 }
 
 Change SqlRangeReader::change_for(const Page& page, int row) const {
-  const std::string_view content = page.content(row);
+  const auto [content, exact] = split_exact_values(spec_, page.content(row));
   Change change{
       .row = on_one_line(PackedRow::is_packed(content) ? packed_row_.json(content) : std::string(content)),
-      .xmin = layout().with_xmin ? page.xmin(row) : 0};
+      .xmin = layout().with_xmin ? page.xmin(row) : 0,
+      .exact = std::string(exact)};
   if (!page.wanted(row)) return change;
   if (sql_.key_places().size() == 1 &&
       (shape_.key[0].kind == CursorKind::integer || shape_.key[0].kind == CursorKind::text)) {
@@ -351,6 +353,7 @@ Change SqlRangeReader::change_for(const Page& page, int row) const {
                       column.kind == CursorKind::integer ? Json::number(value) : Json(show_bytes(value)));
   }
   change.row = Json(std::move(name)).dump();
+  change.exact.clear();
   change.plain_key = show_bytes(change.plain_key);
   change.fault = fmt::format("the row {} of {} has ", change.row, spec_.name.text()) + problem;
   return change;

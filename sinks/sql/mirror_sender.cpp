@@ -5,36 +5,73 @@
 #include <algorithm>
 
 namespace rowcall::sql {
+namespace {
 
-MirrorSender::MirrorSender(const writing::Destination& destination, const pg::QualifiedName& table,
-                           SinkHost& host)
-    : destination_(destination), table_(table), host_(host), writer_(destination, host) {}
+// A joint write reads the source in several steps, between which its writers go on, so it may clash by bad
+// luck.
+constexpr int most_clashes_of_a_row = 5;
+constexpr int most_clashes_of_a_page = 2;
+
+}  // namespace
+
+MirrorSender::MirrorSender(const writing::Destination& destination, const MirrorName& name, SinkHost& host)
+    : destination_(destination), name_(name), host_(host), writer_(destination, host) {}
+
+// Asking for each try follows an ALTER TABLE at once, for a small part of a page's cost.
+MirrorSender::Item MirrorSender::item_for(const Message& message, Targets& targets) {
+  const Event& event = *message.event;
+  const std::string& source = event.origin->table;
+  if (const auto missing = targets.missing.find(source); missing != targets.missing.end())
+    return {.event = &event, .outcome = missing->second};
+  const Target*& target = targets.by_source[source];
+  if (target == nullptr) {
+    if (!name_.is_one_table() && !pg::QualifiedName::try_parse(source)) {
+      return {
+          .event = &event,
+          .outcome = Outcome::failed_for_good("the event does not say which of the job's tables it is from")};
+    }
+    const pg::QualifiedName name = name_.target_of(source);
+    auto known = targets.by_name.find(name.text());
+    try {
+      if (known == targets.by_name.end())
+        known =
+            targets.by_name.emplace(name.text(), MirrorTarget::describe(writer_.connection(), name)).first;
+    } catch (const pg::Failure& failure) {
+      if (!failure.blames_statement()) throw;
+      targets.missing[source] = Outcome::unreachable(failure.reveal() + "; see `rowcall check`");
+      return item_for(message, targets);
+    }
+    target = &known->second;
+  }
+  try {
+    return {&event, target,
+            target->statements.fit(message.body, event.origin->key, event.kind == EventKind::remove,
+                                   event.exact)};
+  } catch (const Error& error) {
+    const bool has_key = std::ranges::all_of(
+        event.origin->key, [&](auto& name) { return target->statements.place_of(name).has_value(); });
+    return {.event = &event,
+            .outcome =
+                has_key ? Outcome::failed_for_good(error.what()) : Outcome::suspected_outage(error.what())};
+  }
+}
 
 std::vector<Outcome> MirrorSender::send(std::span<const Message> messages) {
-  std::optional<MirrorTarget> target;
+  Targets targets;
+  std::vector<Item> items;
+  items.reserve(messages.size());
+  bool as_replica = false;
   try {
-    // Asking for each try follows an ALTER TABLE at once, for a small part of a page's cost.
-    target = MirrorTarget::describe(writer_.connection(), table_);
+    for (const Message& message : messages) items.push_back(item_for(message, targets));
+    as_replica = std::ranges::any_of(targets.by_name,
+                                     [](const auto& each) { return each.second.table.has_triggers; }) &&
+                 may_write_as_replica(writer_.connection());
   } catch (const pg::Failure& failure) {
     // No row has been sent, so the message can quote none.
     return {messages.size(), Outcome::unreachable(failure.reveal())};
   }
-  const MirrorStatements statements(*target);
-  std::vector<Item> items(messages.size());
-  for (std::size_t at = 0; at < items.size(); ++at) {
-    const Event& event = *messages[at].event;
-    items[at].event = &event;
-    try {
-      items[at].row = statements.fit(messages[at].body, event.origin->key, event.kind == EventKind::remove);
-    } catch (const Error& error) {
-      const bool has_key = std::ranges::all_of(
-          event.origin->key, [&](auto& name) { return statements.place_of(name).has_value(); });
-      items[at].outcome =
-          has_key ? Outcome::failed_for_good(error.what()) : Outcome::suspected_outage(error.what());
-    }
-  }
 
-  write_all(statements, items);
+  write_all(items, as_replica);
 
   std::vector<Outcome> outcomes;
   outcomes.reserve(items.size());
@@ -46,26 +83,27 @@ std::vector<Outcome> MirrorSender::send(std::span<const Message> messages) {
 }
 
 // The items that are written with others are left without an outcome.
-void MirrorSender::write_all(const MirrorStatements& statements, std::span<Item> items) {
+void MirrorSender::write_all(std::span<Item> items, bool as_replica) {
   writing::HoldPolicy policy(destination_);
   std::size_t width = items.size();
   while (!items.empty()) {
-    std::vector<const MirrorRow*> page;
+    MirrorPage page(as_replica);
     Item* last = nullptr;
     std::size_t passed = 0;
     for (; passed < items.size() && page.size() < (is_watched_ ? 1 : width); ++passed) {
       Item& item = items[passed];
       if (!item.outcome) item.outcome = policy.holds(*item.event);
       if (item.outcome) continue;
-      page.push_back(&item.row);
+      page.add(item.target->statements, item.row);
       last = &item;
     }
     if (last == nullptr) return;
 
     Outcome outcome;
+    clashes_ = 0;
     if (page.size() == 1) {
-      last->outcome = outcome = write_alone(statements.write(page), *last->event);
-    } else if (const auto fewer = write_page(statements.write(page), page.size())) {
+      last->outcome = outcome = write_alone(page, *last->event);
+    } else if (const auto fewer = write_page(page)) {
       width = *fewer;
       continue;
     }
@@ -75,29 +113,49 @@ void MirrorSender::write_all(const MirrorStatements& statements, std::span<Item>
   }
 }
 
-std::optional<std::size_t> MirrorSender::write_page(const std::vector<pg::Sql>& statements,
-                                                    std::size_t rows) {
-  try {
-    pg::Transaction transaction(writer_.connection(), pg::Access::write,
-                                Stopwatch::now() + destination_.timeout / 2);
-    is_watched_ = !host_.commit_shared(transaction, [&] {
-      for (const pg::Sql& statement : statements) transaction.query(statement);
-    });
-    if (!is_watched_) return std::nullopt;
-  } catch (const pg::Failure& failure) {
-    // After a time-out or a lost connection, each half could take as long again.
-    if (failure.kind() == pg::Failure::Kind::refused) return rows / 2;
+// Counts a failure that a joint write may get round. Plain writes to tied tables can also deadlock each
+// other.
+void MirrorSender::write(const MirrorPage& page, pg::Transaction& transaction) try {
+  if (page.has_ties() && (clashes_ > 0 || expects_clash_ || page.may_cascade())) {
+    expects_clash_ = false;
+    expects_clash_ = page.write_jointly(transaction, host_.mirror_sources(), clashes_ > 0);
+  } else {
+    page.write_plainly(transaction);
   }
-  return 1;
+} catch (const pg::Failure& failure) {
+  if (page.has_ties() && failure.is(pg::Cause::clash, pg::Cause::conflict)) ++clashes_;
+  throw;
 }
 
-Outcome MirrorSender::write_alone(std::vector<pg::Sql> statements, const Event& event) {
-  const writing::Write write{&event, destination_.sink, std::move(statements)};
-  Outcome outcome = writer_.apply(write);
+std::optional<std::size_t> MirrorSender::write_page(const MirrorPage& page) {
+  while (true) {
+    const int clashes_before = clashes_;
+    try {
+      pg::Transaction transaction(writer_.connection(), pg::Access::write,
+                                  Stopwatch::now() + destination_.timeout / 2);
+      is_watched_ = !host_.commit_shared(transaction, [&] { write(page, transaction); });
+      return is_watched_ ? std::optional<std::size_t>(1) : std::nullopt;
+    } catch (const pg::Failure& failure) {
+      // After a time-out or a lost connection, each half could take as long again.
+      if (failure.kind() != pg::Failure::Kind::refused) return 1;
+    } catch (const Error&) {
+      return page.size() / 2;
+    }
+    if (clashes_ == clashes_before || clashes_ == most_clashes_of_a_page) return page.size() / 2;
+  }
+}
+
+Outcome MirrorSender::write_alone(const MirrorPage& page, const Event& event) {
+  const writing::Write alone{.cause = &event,
+                             .action = destination_.sink,
+                             .work = [&](pg::Transaction& transaction) { write(page, transaction); }};
+  Outcome outcome;
+  for (int tries = 0; tries == clashes_ && tries < most_clashes_of_a_row; ++tries)
+    outcome = writer_.apply(alone);
   if (!writer_.was_rejected()) return outcome;
   // A statement that cannot even be planned lacks a right or an index, which is not the row's fault.
   try {
-    if (!writing::planning_failure(writer_.connection(), write.statements.back())) return outcome;
+    if (!writing::planning_failure(writer_.connection(), page.statements().back())) return outcome;
     return Outcome::unreachable(outcome.reason + "; see `rowcall check`");
   } catch (const pg::Failure& failure) {
     return Outcome::unreachable(failure.reason());

@@ -1,40 +1,64 @@
 #pragma once
 
+#include <map>
 #include <optional>
 #include <span>
 #include <vector>
 
 #include "sinks/sender.hpp"
-#include "sinks/sql/mirror_statements.hpp"
+#include "sinks/sql/mirror_name.hpp"
+#include "sinks/sql/mirror_page.hpp"
 #include "sinks/writing/writer.hpp"
 
 namespace rowcall::sql {
 
-// Writes a try as one page. A page that fails is rolled back and halved, until a bad row fails alone; the
-// pages after it grow again. Pages commit in the order of their events. A message's body is its row.
+// Writes a try as one page. A page that clashes with other rows is written jointly with those. One that fails
+// for any other reason is halved, until a bad row fails alone; the pages after it grow again. Pages commit in
+// the order of their events. A message's body is its row.
 class MirrorSender final : public Sender {
  public:
-  MirrorSender(const writing::Destination& destination, const pg::QualifiedName& table, SinkHost& host);
+  MirrorSender(const writing::Destination& destination, const MirrorName& name, SinkHost& host);
 
   std::vector<Outcome> send(std::span<const Message> messages) override;
 
  private:
+  struct Target {
+    explicit Target(MirrorTarget described) : table(std::move(described)) {}
+    Target(const Target&) = delete;
+
+    const MirrorTarget table;
+    const MirrorStatements statements{table};
+  };
+
+  // What is known of the targets during one try. Each is described when its first row comes.
+  struct Targets {
+    std::map<std::string, Target> by_name;
+    std::map<std::string, const Target*> by_source;
+    std::map<std::string, Outcome> missing;  // By source.
+  };
+
   struct Item {
     const Event* event = nullptr;
+    const Target* target = nullptr;
     MirrorRow row;
     std::optional<Outcome> outcome;
   };
 
-  void write_all(const MirrorStatements& statements, std::span<Item> items);
+  Item item_for(const Message& message, Targets& targets);
+  void write_all(std::span<Item> items, bool as_replica);
   // Nothing if it was committed, and otherwise how many rows to try next.
-  std::optional<std::size_t> write_page(const std::vector<pg::Sql>& statements, std::size_t rows);
-  Outcome write_alone(std::vector<pg::Sql> statements, const Event& event);
+  std::optional<std::size_t> write_page(const MirrorPage& page);
+  Outcome write_alone(const MirrorPage& page, const Event& event);
+  void write(const MirrorPage& page, pg::Transaction& transaction);
 
   const writing::Destination& destination_;
-  const pg::QualifiedName& table_;
+  const MirrorName& name_;
   SinkHost& host_;
   writing::Writer writer_;
   bool is_watched_ = false;  // A job watches the target, so the loop guard must know each row's cause.
+  int clashes_ = 0;          // Of the page at hand.
+  bool expects_clash_ =
+      false;  // The last page needed other rows, as each does while a child table is copied first.
 };
 
 }  // namespace rowcall::sql

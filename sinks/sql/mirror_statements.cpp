@@ -67,21 +67,35 @@ void append_value(std::string& out, std::string_view raw, const TargetColumn& co
   }
 }
 
-// The column's value in the recordset `r`.
-Sql value_sql(const TargetColumn& column) {
-  Sql value("r.");
-  value << column.name;
-  if (!holds_json(column)) return value;
-  column.base == Base::json ? value << "::pg_catalog.json" : value << "::pg_catalog.jsonb";
-  return column.is_array ? value << "[]" : value;
+// The member of `exact` with this name, as a JSON string, or nothing. A column of JSON takes it only from a
+// source that has JSON too, which the row shows with no more than other white space.
+std::string_view exact_value(std::string_view exact, std::string_view name, std::string_view raw,
+                             const TargetColumn& column) {
+  std::string buffer;
+  for (std::string_view members = exact.substr(1); !members.empty();) {
+    const JsonMember member = take_json_member(members);
+    if (member.name_text(buffer) != name) continue;
+    if (!holds_json(column) || column.is_array) return member.value;
+    const auto without_space = [](std::string text) {
+      std::erase_if(text, [](char c) { return c == ' ' || c == '\t' || c == '\n' || c == '\r'; });
+      return text;
+    };
+    if (without_space(Json::parse(member.value).text()) == without_space(std::string(raw)))
+      return member.value;
+  }
+  return {};
 }
+
+bool is_in_key(const MirrorRow& row, std::size_t place) {
+  return std::ranges::count(row.key_columns, place) > 0;
+}
+
+}  // namespace
 
 void add_to_list(Sql& list, pg::Literal separator, const Sql& item) {
   if (!list.empty()) list << separator;
   list << item;
 }
-
-}  // namespace
 
 MirrorStatements::MirrorStatements(const MirrorTarget& target) : target_(target) {
   for (std::size_t at = 0; at < target.columns.size(); ++at) places_[target.columns[at].name.name()] = at;
@@ -92,8 +106,8 @@ std::optional<std::size_t> MirrorStatements::place_of(std::string_view column) c
   return found == places_.end() ? std::nullopt : std::optional(found->second);
 }
 
-MirrorRow MirrorStatements::fit(std::string_view json, const std::vector<std::string>& key,
-                                bool is_delete) const {
+MirrorRow MirrorStatements::fit(std::string_view json, const std::vector<std::string>& key, bool is_delete,
+                                std::string_view exact) const {
   if (key.empty()) throw Error("a mirror needs a key, and the job has none", "give the job a table and key");
   if (!json.starts_with('{')) throw Error("the row is not a JSON object");
   MirrorRow row{.is_delete = is_delete, .has_column = std::vector<bool>(target_.columns.size())};
@@ -118,12 +132,14 @@ MirrorRow MirrorStatements::fit(std::string_view json, const std::vector<std::st
     const TargetColumn& column = target_.columns[*place];
     if (const auto part = std::ranges::find(row.key_columns, *place); part != row.key_columns.end()) {
       key_values[part - row.key_columns.begin()] = value;
-    } else if (is_delete || column.is_generated) {
+    } else if (is_delete || column.is_generated()) {
       continue;
     }
     row.has_column[*place] = true;
     row.record.append(row.record.empty() ? "{" : ",").append(name).push_back(':');
-    append_value(row.record, value, column);
+    const std::string_view text =
+        exact.empty() ? exact : exact_value(exact, column.name.name(), value, column);
+    text.empty() ? append_value(row.record, value, column) : void(row.record += text);
   }
   row.record += '}';
   for (std::size_t at = 0; at < key.size(); ++at) {
@@ -134,7 +150,7 @@ MirrorRow MirrorStatements::fit(std::string_view json, const std::vector<std::st
   return row;
 }
 
-std::vector<Sql> MirrorStatements::write(std::span<const MirrorRow* const> page) const {
+std::vector<Sql> MirrorStatements::write(MirrorRows page) const {
   std::vector<Sql> statements;
   while (!page.empty()) {
     const MirrorRow* upsert = nullptr;
@@ -150,87 +166,162 @@ std::vector<Sql> MirrorStatements::write(std::span<const MirrorRow* const> page)
   return statements;
 }
 
-// Only the last version of each row is written, since one statement cannot change a row twice. Deletes go
-// first, to free the unique values that a changed key takes along.
-void MirrorStatements::write_alike(std::span<const MirrorRow* const> rows,
-                                   std::vector<Sql>& statements) const {
-  std::unordered_map<std::string_view, const MirrorRow*> last_versions(rows.size());
-  for (const MirrorRow* row : rows) last_versions[row->key] = row;
-  for (const bool deletes : {true, false}) {
-    const MirrorRow* sample = nullptr;
-    std::string records;
-    for (const MirrorRow* row : rows) {
-      if (row->is_delete != deletes || last_versions[row->key] != row) continue;
-      records.append(sample == nullptr ? "[" : ",").append(row->record);
-      sample = row;
-    }
-    if (sample == nullptr) continue;
-    records += ']';
-    if (deletes) {
-      statements.push_back(delete_statement(*sample, std::move(records)));
-      continue;
-    }
-    if (const Sql differs = has_other_identity(*sample); !differs.empty())
-      statements.push_back(delete_statement(*sample, records) << " AND (" << differs << ")");
-    statements.push_back(upsert_statement(*sample, std::move(records)));
+bool MirrorStatements::may_cascade(MirrorRows page) const {
+  std::vector<std::size_t> risky;
+  for (std::size_t at = 0; at < target_.columns.size(); ++at) {
+    const TargetColumn& column = target_.columns[at];
+    if (column.cascades_updates || (column.is_always_identity && target_.cascades_deletes))
+      risky.push_back(at);
   }
+  return std::ranges::any_of(page, [&](const MirrorRow* row) {
+    if (row->is_delete) return target_.cascades_deletes;
+    return std::ranges::any_of(risky, [&](std::size_t at) {
+      return (row->has_column[at] || target_.columns[at].is_generated()) && !is_in_key(*row, at);
+    });
+  });
 }
 
-// Each value goes through its type's input function, as with COPY: one that does not fit is refused, where
-// a cast would cut it short.
-Sql MirrorStatements::recordset(const MirrorRow& sample, std::string records) const {
-  Sql columns;
+// Only the last version of each row is written, since one statement cannot change a row twice. Deletes go
+// first, to free the unique values that a changed key takes along.
+void MirrorStatements::write_alike(MirrorRows rows, std::vector<Sql>& statements) const {
+  std::unordered_map<std::string_view, const MirrorRow*> last_versions(rows.size());
+  for (const MirrorRow* row : rows) last_versions[row->key] = row;
+  std::vector<const MirrorRow*> deletes, upserts;
+  for (const MirrorRow* row : rows) {
+    if (last_versions[row->key] == row) (row->is_delete ? deletes : upserts).push_back(row);
+  }
+  if (!deletes.empty()) statements.push_back(delete_statement(deletes));
+  if (upserts.empty()) return;
+  const MirrorRow& sample = *upserts.front();
+  if (const Sql differs = has_other_identity(sample); !differs.empty()) {
+    statements.push_back(Sql("DELETE FROM ")
+                         << target_.name << " AS t USING " << recordset(upserts, sample.has_column)
+                         << " WHERE " << same_key_sql(sample) << " AND (" << differs << ")");
+  }
+  std::ranges::move(upsert_statements(upserts), std::back_inserter(statements));
+}
+
+// Gives the rows as `r`. Each value goes through its type's input function, as with COPY: one that does not
+// fit is refused, where a cast would cut it short.
+Sql MirrorStatements::recordset(MirrorRows rows, const std::vector<bool>& has_column) const {
+  std::string records;
+  for (const MirrorRow* row : rows) records.append(records.empty() ? "[" : ",").append(row->record);
+  records += ']';
+  Sql values, types;
   for (std::size_t at = 0; at < target_.columns.size(); ++at) {
-    if (!sample.has_column[at]) continue;
+    if (!has_column[at]) continue;
     const TargetColumn& column = target_.columns[at];
     const std::string_view text = column.is_array ? "text[]" : "text";
-    add_to_list(columns, ", ",
+    add_to_list(types, ", ",
                 Sql() << column.name << " " << pg::Configured{holds_json(column) ? text : column.type});
+    add_to_list(values, ", ", Sql() << column.name);
+    if (!holds_json(column)) continue;
+    column.base == Base::json ? values << "::pg_catalog.json" : values << "::pg_catalog.jsonb";
+    if (column.is_array) values << "[]";
   }
-  return Sql("pg_catalog.json_to_recordset(") << pg::Param{std::move(records)} << ") AS r(" << columns << ")";
+  return Sql("(SELECT ") << values << " FROM pg_catalog.json_to_recordset(" << pg::Param{std::move(records)}
+                         << ") AS r(" << types << ")) r";
+}
+
+Sql MirrorStatements::keys_sql(MirrorRows rows) const {
+  std::vector<bool> has_column(target_.columns.size());
+  for (const std::size_t at : rows.front()->key_columns) has_column[at] = true;
+  return recordset(rows, has_column);
+}
+
+Sql MirrorStatements::present_sql(MirrorRows rows) const {
+  return keys_sql(rows) << " JOIN " << target_.name << " AS t ON " << same_spelling_sql(*rows.front());
+}
+
+Sql MirrorStatements::written_sql(MirrorRows rows) const {
+  const MirrorRow& sample = *rows.front();
+  Sql given, generated;
+  for (std::size_t at = 0; at < target_.columns.size(); ++at) {
+    const TargetColumn& column = target_.columns[at];
+    if (sample.has_column[at] || !column.is_generated()) {
+      add_to_list(given, ", ", (sample.has_column[at] ? Sql("r.") : Sql("t.")) << column.name);
+    } else {
+      generated << ", (" << pg::Configured{column.generation} << ")::" << pg::Configured{column.type}
+                << " AS " << column.name;
+    }
+  }
+  return Sql("(SELECT *") << generated << " FROM (SELECT " << given << " FROM "
+                          << recordset(rows, sample.has_column) << " LEFT JOIN " << target_.name
+                          << " AS t ON " << same_key_sql(sample) << ") given)";
+}
+
+Sql MirrorStatements::same_key_sql(const MirrorRow& sample) const {
+  Sql match;
+  for (const std::size_t at : sample.key_columns)
+    add_to_list(match, " AND ", Sql("t.") << target_.columns[at].name << " = r." << target_.columns[at].name);
+  return match;
 }
 
 // A key that changes only its spelling, as from 1 to 1.0, arrives as an insert and then a delete. Comparing
 // the texts too keeps that delete from taking the new row.
-Sql MirrorStatements::delete_statement(const MirrorRow& sample, std::string records) const {
-  Sql match;
+Sql MirrorStatements::same_spelling_sql(const MirrorRow& sample) const {
+  Sql match = same_key_sql(sample);
   for (const std::size_t at : sample.key_columns) {
-    const TargetColumn& column = target_.columns[at];
-    add_to_list(match, " AND ",
-                Sql("t.") << column.name << " = " << value_sql(column) << " AND t." << column.name
-                          << "::text = " << value_sql(column) << "::text COLLATE pg_catalog.\"C\"");
+    const pg::Identifier& name = target_.columns[at].name;
+    match << " AND t." << name << "::text = r." << name << "::text COLLATE pg_catalog.\"C\"";
   }
-  return Sql("DELETE FROM ") << target_.name << " AS t USING " << recordset(sample, std::move(records))
-                             << " WHERE " << match;
+  return match;
 }
 
-// A row whose identity differs has to be replaced, since no UPDATE can set that column.
+Sql MirrorStatements::delete_statement(MirrorRows rows) const {
+  return Sql("DELETE FROM ") << target_.name << " AS t USING " << keys_sql(rows) << " WHERE "
+                             << same_spelling_sql(*rows.front());
+}
+
 Sql MirrorStatements::has_other_identity(const MirrorRow& sample) const {
   Sql differs;
   for (std::size_t at = 0; at < target_.columns.size(); ++at) {
     const TargetColumn& column = target_.columns[at];
-    if (sample.has_column[at] && column.is_always_identity && std::ranges::count(sample.key_columns, at) == 0)
+    if (sample.has_column[at] && column.is_always_identity && !is_in_key(sample, at))
       add_to_list(differs, " OR ", Sql("t.") << column.name << " <> r." << column.name);
   }
   return differs;
 }
 
-Sql MirrorStatements::upsert_statement(const MirrorRow& sample, std::string records) const {
-  Sql names, values, changes, key;
+Sql MirrorStatements::insert_statement(MirrorRows rows) const {
+  const MirrorRow& sample = *rows.front();
+  Sql names;
+  for (std::size_t at = 0; at < target_.columns.size(); ++at) {
+    if (sample.has_column[at] && !target_.columns[at].is_generated())
+      add_to_list(names, ", ", Sql() << target_.columns[at].name);
+  }
+  return Sql("INSERT INTO ") << target_.name << " AS t (" << names << ") OVERRIDING SYSTEM VALUE SELECT "
+                             << names << " FROM " << recordset(rows, sample.has_column);
+}
+
+std::vector<Sql> MirrorStatements::upsert_statements(MirrorRows rows) const {
+  const MirrorRow& sample = *rows.front();
+  const bool is_deferrable = std::ranges::all_of(
+      sample.key_columns, [&](std::size_t at) { return target_.columns[at].is_deferrably_unique; });
+  Sql changes, key;
   for (std::size_t at = 0; at < target_.columns.size(); ++at) {
     const TargetColumn& column = target_.columns[at];
-    if (!sample.has_column[at] || column.is_generated) continue;
-    add_to_list(names, ", ", Sql() << column.name);
-    add_to_list(values, ", ", value_sql(column));
-    if (!column.is_always_identity)
-      add_to_list(changes, ", ", Sql() << column.name << " = excluded." << column.name);
+    if (!sample.has_column[at] || column.is_generated() || column.is_always_identity) continue;
+    add_to_list(changes, ", ",
+                Sql() << column.name << (is_deferrable ? Sql(" = r.") : Sql(" = excluded.")) << column.name);
   }
-  for (const std::size_t at : sample.key_columns) add_to_list(key, ", ", Sql() << target_.columns[at].name);
-  Sql statement("INSERT INTO ");
-  statement << target_.name << " AS t (" << names << ") OVERRIDING SYSTEM VALUE SELECT " << values << " FROM "
-            << recordset(sample, std::move(records)) << " ON CONFLICT (" << key << ") DO ";
-  changes.empty() ? statement << "NOTHING" : statement << "UPDATE SET " << changes;
-  return statement;
+  std::vector<Sql> statements;
+  Sql insert = insert_statement(rows);
+  if (is_deferrable) {
+    if (!changes.empty()) {
+      statements.push_back(Sql("UPDATE ")
+                           << target_.name << " AS t SET " << changes << " FROM "
+                           << recordset(rows, sample.has_column) << " WHERE " << same_key_sql(sample));
+    }
+    insert << " WHERE NOT EXISTS (SELECT FROM " << target_.name << " AS t WHERE " << same_key_sql(sample)
+           << ")";
+  } else {
+    for (const std::size_t at : sample.key_columns) add_to_list(key, ", ", Sql() << target_.columns[at].name);
+    insert << " ON CONFLICT (" << key << ") DO ";
+    changes.empty() ? insert << "NOTHING" : insert << "UPDATE SET " << changes;
+  }
+  statements.push_back(std::move(insert));
+  return statements;
 }
 
 }  // namespace rowcall::sql

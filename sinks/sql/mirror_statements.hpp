@@ -21,6 +21,11 @@ struct MirrorRow {
   std::string record;            // A JSON object, for json_to_recordset().
 };
 
+using MirrorRows = std::span<const MirrorRow* const>;
+
+// Appends an item, after the separator unless it is the first.
+void add_to_list(pg::Sql& list, pg::Literal separator, const pg::Sql& item);
+
 // Turns rows into statements for one target. It is pure. The statements of a page leave the target as its
 // rows would, applied one by one, apart from columns that the rows do not have.
 class MirrorStatements {
@@ -29,17 +34,39 @@ class MirrorStatements {
   explicit MirrorStatements(const MirrorTarget& target);
 
   std::optional<std::size_t> place_of(std::string_view column) const;
-  // Throws Error if `json` is no object, or if it or the target lacks a part of the key.
-  MirrorRow fit(std::string_view json, const std::vector<std::string>& key, bool is_delete) const;
+  const MirrorTarget& target() const { return target_; }
+  // `exact` is as in Event. Throws Error if `json` is no object, or if it or the target lacks a part of the
+  // key.
+  MirrorRow fit(std::string_view json, const std::vector<std::string>& key, bool is_delete,
+                std::string_view exact = {}) const;
   // One DELETE and one INSERT, if there are such rows; more only where the rows differ in their columns.
-  std::vector<pg::Sql> write(std::span<const MirrorRow* const> page) const;
+  std::vector<pg::Sql> write(MirrorRows page) const;
+  // Whether write() may set off a foreign key's action, which changes rows that are not in the page.
+  bool may_cascade(MirrorRows page) const;
+
+  // The parts of write(). Each takes some rows with the same key columns, no two of which have the same key.
+  // All but the first need rows that have the same columns.
+  pg::Sql delete_statement(MirrorRows rows) const;
+  std::vector<pg::Sql> upsert_statements(MirrorRows rows) const;
+  pg::Sql insert_statement(MirrorRows rows) const;
+
+  // For FROM: the rows' keys alone, as `r`, in their order and with the target's types.
+  pg::Sql keys_sql(MirrorRows rows) const;
+  // For FROM: the target's rows that have these very keys, as `t`.
+  pg::Sql present_sql(MirrorRows rows) const;
+  // For FROM: the rows as they will be once they are written, with all the target's columns. It needs an
+  // alias.
+  pg::Sql written_sql(MirrorRows rows) const;
+  // Holds for rows `t` and `r` that have the same key.
+  pg::Sql same_key_sql(const MirrorRow& sample) const;
+  // Holds if `t` has another value than `r` in a column that no UPDATE can set. Empty if there is no such
+  // column.
+  pg::Sql has_other_identity(const MirrorRow& sample) const;
 
  private:
-  void write_alike(std::span<const MirrorRow* const> rows, std::vector<pg::Sql>& statements) const;
-  pg::Sql recordset(const MirrorRow& sample, std::string records) const;
-  pg::Sql delete_statement(const MirrorRow& sample, std::string records) const;
-  pg::Sql upsert_statement(const MirrorRow& sample, std::string records) const;
-  pg::Sql has_other_identity(const MirrorRow& sample) const;
+  void write_alike(MirrorRows rows, std::vector<pg::Sql>& statements) const;
+  pg::Sql recordset(MirrorRows rows, const std::vector<bool>& has_column) const;
+  pg::Sql same_spelling_sql(const MirrorRow& sample) const;
 
   const MirrorTarget& target_;
   std::unordered_map<std::string_view, std::size_t> places_;

@@ -170,8 +170,8 @@ std::unique_ptr<Sink> parse_sql_sink(const SinkInput& input) {
     if (section.has("receipts")) {
       section.error("receipts", "receipts has no effect with mirror", "writing a row twice changes nothing");
     }
-    if (auto table = section.parsed("mirror", pg::QualifiedName::parse))
-      return sql::mirror_sink(std::move(destination), std::move(*table), mirror->place);
+    if (auto name = section.parsed("mirror", sql::MirrorName::parse))
+      return sql::mirror_sink(std::move(destination), std::move(*name), mirror->place);
   } else if (section.require("statements",
                              R"hint(for example, statements = ["INSERT INTO log VALUES ({{ id }})"]; )hint"
                              R"(or mirror = "schema.table" to keep a copy)")) {
@@ -190,7 +190,7 @@ SettingKeys sql_keys() {
       {"when", text(), "A JSONata condition for this statement alone."}})});
   return writing::writing_keys({
       {"statements", one_or_more(statement), "SQL to run in one transaction. Each {{ }} is a bound value."},
-      {"mirror", text(), "In place of statements: a table to keep in step with the job's."}});
+      {"mirror", text(), "In place of statements: a table to keep in step with the job's, or schema.* for a table of the same name for each."}});
 }
 // clang-format on
 

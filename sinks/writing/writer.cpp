@@ -33,6 +33,7 @@ void Writer::run(pg::Transaction& transaction, const Write& write) const {
     *write.answer = std::move(*answer);
     return;
   }
+  if (write.work) write.work(transaction);
   pg::Rows returned;
   for (const auto& statement : write.statements) {
     if (pg::Rows rows = transaction.query(statement); write.answer != nullptr && returns_rows(rows))
@@ -45,7 +46,7 @@ void Writer::run(pg::Transaction& transaction, const Write& write) const {
 
 Outcome Writer::apply(const Write& write) {
   rejected_ = false;
-  if (write.statements.empty()) return Outcome::delivered();
+  if (write.empty()) return Outcome::delivered();
   bool is_committing = false;
   try {
     pg::Transaction transaction(*connection_, pg::Access::write, Stopwatch::now() + destination_.timeout);
@@ -101,7 +102,7 @@ std::size_t Writer::apply_together(std::span<const Write> writes) {
   std::size_t committed = 0;
   try {
     while (committed < writes.size() && since(start) < destination_.timeout) {
-      if (writes[committed].statements.empty()) {
+      if (writes[committed].empty()) {
         ++committed;
         continue;
       }
@@ -110,7 +111,7 @@ std::size_t Writer::apply_together(std::span<const Write> writes) {
       std::size_t next = committed;
       const bool shared = host_.commit_shared(transaction, [&] {
         for (; next < writes.size() && (next == committed || since(began) < sharing_window); ++next) {
-          if (!writes[next].statements.empty()) run(transaction, writes[next]);
+          if (!writes[next].empty()) run(transaction, writes[next]);
         }
       });
       if (!shared) break;

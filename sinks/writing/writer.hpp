@@ -18,6 +18,9 @@ struct Write {
   std::string action;  // Names the receipt, beside the event's id.
   std::vector<pg::Sql> statements;
   std::string* answer = nullptr;  // If set, gets the rows of the last statement that returns any, as JSON.
+  std::function<void(pg::Transaction&)> work;  // Runs first, for statements that depend on what they find.
+
+  bool empty() const { return statements.empty() && !work; }
 };
 
 // One connection to the destination. A write commits whole, together with its receipt, or not at all; writes

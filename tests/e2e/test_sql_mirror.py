@@ -4,7 +4,8 @@ import random
 import re
 
 import pytest
-from support.actions import configure_action, failures, kill_between_commit_and_record, sql_in_comments
+from support.actions import DATABASES, configure_action, failures, kill_between_commit_and_record, sql_in_comments
+from support.mirrors import rows, said
 from support.waiting import wait_for_value
 
 
@@ -27,15 +28,6 @@ COUNT_STATEMENTS = """
     CREATE FUNCTION note() RETURNS trigger LANGUAGE plpgsql
         AS 'BEGIN INSERT INTO statements VALUES (TG_OP); RETURN NULL; END';
     CREATE TRIGGER note BEFORE INSERT OR DELETE ON copy EXECUTE FUNCTION note();"""
-
-
-def rows(db, table):
-    return db.column(f"SELECT r::text FROM {table} r ORDER BY 1")
-
-
-def said(rowcall, *command, code=0):
-    done = rowcall.run(*command, code=code)
-    return done.stdout + done.stderr
 
 
 def deliver_as_one_page(db, rowcall):
@@ -64,22 +56,27 @@ def test_the_example(db, rowcall, cluster, request):
 
 
 VALUES = {
-    "jsonb": ['{"a": [1.10, null, {"b": "\\"é\\n"}]}', '"text"', '"null"', "[]", "1e-30", "true"],
+    "jsonb": ['{"a": [1.10, null, {"b": "\\"é\\n"}]}', '"text"', '"null"', "[]", "1e-30", "true", "null"],
     "jsonb NOT NULL": ["null", "{}"],
-    "json": ['{"b":  1, "b": "\\u0000 \\ud83d"}', '"\\u00e9"', "[1,  2]"],
-    "jsonb[]": ['{"[1, 2]","[3]",NULL,"\\"s\\"","{}"}', "{}"],
+    "json": ['{"b":  1, "b": "\\u0000 \\ud83d"}', '"\\u00e9"', "[1,  2]", "null", " null", '{\r\n"a":\n1}\t'],
+    "jsonb[]": ['{"[1, 2]","[3]",NULL,"\\"s\\"","{}"}', "{}", '{{1,"null"},{NULL,"[2]"}}'],
+    "json[]": ['[0:1]={" 1","null"}'],
+    "int[]": ["[0:1]={1,2}", "[1:1][-2:-1]={{1,2}}", "[10:10]={1}", "{1}"],
+    "int2vector": ["1 2"],
+    "rounded": ["(0.1234567890123456,5)"],
+    "rounded[]": ['{"(0.1234567890123456,5)"}'],
     "document": ["null", "[[1], 2]"],
     "bytea": ["\\x00ff5c22", ""],
     "numeric": ["1.500", "123456789012345678901234567890.123456789", "NaN", "-0.000000000000000000001"],
     "float8": ["0.1", "-0", "1e308", "5e-324", "-Infinity"],
     "bigint": ["9223372036854775807"],
-    "text": ["", "null", "'); DROP TABLE copy; -- $1 \\ \"\r\n\t🙂", '{"a":1}'],
+    "text": ["", "null", "'); DROP TABLE copy; -- $1 \\ \"\r\n\t🙂", '{"a":1}', "\2{}"],
     "char(3)": ["a"],
     "text[]": ['{"a,b",NULL,"NULL","","\\"\\\\"}', "{{a,b},{c,d}}", "{}"],
     "bytea[]": ['{"\\\\x00"}'],
     "mood": ["so so"],
     "mood[]": ['{"so so",fine}'],
-    "pair": ['(1,"{""a"": [1]}")', "(,)"],
+    "pair": ['(1,"{""a"": [1]}")', "(,)", "(1,null)"],
     "pair[]": ['{"(1,2)",NULL}'],
     "hstore": ['"a \\" b"=>"\\\\", n=>NULL', ""],
     "hstore[]": ['{"a=>1",NULL}'],
@@ -99,10 +96,22 @@ VALUES = {
 }
 
 
-def test_every_value_arrives_unchanged(db, rowcall, mirror):
+# A base type whose cast to json loses digits, as that of PostGIS does.
+ROUNDED = """
+    CREATE TYPE rounded;
+    CREATE FUNCTION rounded_in(cstring) RETURNS rounded LANGUAGE internal STRICT IMMUTABLE AS 'point_in';
+    CREATE FUNCTION rounded_out(rounded) RETURNS cstring LANGUAGE internal STRICT IMMUTABLE AS 'point_out';
+    CREATE TYPE rounded (INPUT = rounded_in, OUTPUT = rounded_out, LIKE = point);
+    CREATE FUNCTION rough(rounded) RETURNS json LANGUAGE sql STRICT
+        AS $$SELECT json_build_object('x', round(($1::text::point)[0]::numeric, 2))$$;
+    CREATE CAST (rounded AS json) WITH FUNCTION rough;"""
+
+
+@pytest.mark.parametrize("count", [7, 200], ids=["as JSON", "packed"])
+def test_every_value_arrives_unchanged(db, rowcall, mirror, count):
     columns = ", ".join(f"c{n} {kind}" for n, kind in enumerate(VALUES))
     mirror(f"""
-        CREATE EXTENSION hstore;
+        CREATE EXTENSION hstore; {ROUNDED}
         CREATE TYPE mood AS ENUM ('fine', 'so so');
         CREATE TYPE pair AS (n int, j jsonb);
         CREATE DOMAIN document AS jsonb NOT NULL;
@@ -110,12 +119,45 @@ def test_every_value_arrives_unchanged(db, rowcall, mirror):
         CREATE TABLE copy (LIKE source INCLUDING ALL)""")
     for shift in (0, 1):  # The second round gives each row other values.
         db.execute("DELETE FROM source")
-        for key in range(7):
+        for key in range(count):
             pools = [each if kind in ("jsonb NOT NULL", "document") else [*each, None] for kind, each in VALUES.items()]
             row = [pool[(key + shift) % len(pool)] for pool in pools]
             db.execute(f"INSERT INTO source VALUES (%s{', %s' * len(row)})", key, *row)
         rowcall.once()
         assert rows(db, "copy") == rows(db, "source")
+
+
+ODD = ROUNDED + """
+    CREATE TABLE source (id int PRIMARY KEY, j jsonb, a int[], r rounded); CREATE TABLE copy (LIKE source INCLUDING ALL);
+    INSERT INTO source VALUES (1, 'null', '[0:0]={7}', '(0.125,5)');"""
+
+
+def test_other_sinks_get_the_rows_json_and_no_more(db, rowcall):
+    db.execute(ODD)
+    job = rowcall.job(database="shop", table="source", start="beginning", sinks=["copy", "file"])
+    sinks = {"copy": {"type": "sql", "database": "out", "mirror": "copy"}, "file": rowcall.file_sink()}
+    rowcall.configure(databases=DATABASES, jobs={"j": job}, sinks=sinks)
+    rowcall.once()
+    assert rows(db, "copy") == rows(db, "source")
+    assert rowcall.output_file.read_text() == db.value("SELECT row_to_json(s)::text FROM source s") + "\n"
+
+
+@pytest.mark.parametrize("again", [("replay", "j", "--where", "true"), ("fire", "j", "--key", "1"), ("retry", "j")])
+def test_a_row_that_is_sent_again_has_its_exact_values(db, rowcall, mirror, again):
+    mirror(ODD + "ALTER TABLE copy ADD CONSTRAINT never CHECK (false)", {"recheck": True})
+    rowcall.once(code=1)
+    db.execute("ALTER TABLE copy DROP CONSTRAINT never")
+    if again[0] != "retry":
+        rowcall.run("discard", "j")
+    rowcall.run(*again)
+    rowcall.once()
+    assert rows(db, "copy") == rows(db, "source")
+
+
+def test_a_column_of_json_gets_the_json_of_another_type(db, rowcall, mirror):
+    mirror(ODD + "ALTER TABLE copy ALTER a TYPE jsonb USING NULL, ALTER r TYPE jsonb USING NULL")
+    rowcall.once()
+    assert db.execute("SELECT j::text, a::text, r::text FROM copy") == [("null", "[7]", '{"x": 0.13}')]
 
 
 def test_a_value_that_does_not_fit_is_refused_and_not_cut_short(db, rowcall, mirror):

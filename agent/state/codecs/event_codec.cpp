@@ -15,7 +15,8 @@ enum Flag : std::uint64_t {
   unjudged = 4,
   has_related = 8,
   may_be_stale = 16,
-  has_sinks = 32
+  has_sinks = 32,
+  has_exact = 64
 };
 
 void put_list(std::string& out, const std::vector<std::string>& list) {
@@ -40,7 +41,7 @@ void EventWriter::add(const Event& event) {
   // Otherwise the fields after a large row would double the string.
   constexpr std::size_t small_fields = 1024;
   bytes_.reserve(bytes_.size() + event.row.size() + event.old_row.size() + event.related.size() +
-                 small_fields);
+                 event.exact.size() + small_fields);
   std::uint64_t flags = 0;
   if (new_origin) flags |= has_origin;
   if (event.by_filter) flags |= by_filter;
@@ -48,6 +49,7 @@ void EventWriter::add(const Event& event) {
   if (!event.related.empty()) flags |= has_related;
   if (event.may_be_stale) flags |= may_be_stale;
   if (!event.only_sinks.empty()) flags |= has_sinks;
+  if (!event.exact.empty()) flags |= has_exact;
   put(bytes_, flags);
   if (new_origin) {
     origin_ = event.origin;
@@ -68,6 +70,7 @@ void EventWriter::add(const Event& event) {
   put_list(bytes_, event.chain);
   if (!event.related.empty()) put(bytes_, event.related);
   if (!event.only_sinks.empty()) put_list(bytes_, event.only_sinks);
+  if (!event.exact.empty()) put(bytes_, event.exact);
   ++count_;
 }
 
@@ -100,6 +103,7 @@ Event EventReader::next() {
   event.chain = take_list(rest_);
   if ((flags & has_related) != 0) event.related = take_text(rest_);
   if ((flags & has_sinks) != 0) event.only_sinks = take_list(rest_);
+  if ((flags & has_exact) != 0) event.exact = take_text(rest_);
   return event;
 }
 

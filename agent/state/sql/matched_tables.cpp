@@ -1,5 +1,7 @@
 #include <algorithm>
 
+#include <set>
+
 #include "agent/state/sql/backend.hpp"
 #include "agent/state/sql/cursor_store.hpp"
 
@@ -41,11 +43,23 @@ void follow_new_spelling(Engine& state, std::span<const TableSpec> entries, cons
   known.erase(earlier);
 }
 
+// Beside its patterns, a listing keeps what it has excluded, each behind a minus. No pattern begins with one.
+std::set<std::string> texts_of_listing(std::span<const TableSpec> entries) {
+  std::set<std::string> texts;
+  for (const TableSpec& entry : entries) {
+    if (!entry.pattern) continue;
+    texts.insert(entry.text());
+    for (const pg::TablePattern& exclusion : entry.excluded_tables) texts.insert('-' + exclusion.text());
+  }
+  return texts;
+}
+
 }  // namespace
 
 std::vector<pg::TablePattern> read_listed_patterns(Engine& state, std::int64_t job) {
   std::vector<pg::TablePattern> patterns;
   for (auto rows = state.query("SELECT pattern FROM listed_patterns WHERE job = ?", job); rows.next();) {
+    if (rows.view(0).starts_with('-')) continue;
     auto pattern = pg::TablePattern::try_parse(rows.view(0));
     if (!pattern) throw state.damaged("a pattern of tables cannot be read");
     patterns.push_back(std::move(*pattern));
@@ -65,6 +79,12 @@ SavedListing JobStore::save_listing(std::span<const TableSpec> entries, std::spa
   Transaction transaction(state_, Scope::of_job(job_));
   require_ownership();
   const std::vector<pg::TablePattern> earlier = read_listed_patterns(state_, job_);
+  std::set<std::string> earlier_texts;
+  std::vector<pg::TablePattern> earlier_exclusions;
+  for (auto rows = state_.query("SELECT pattern FROM listed_patterns WHERE job = ?", job_); rows.next();) {
+    earlier_texts.insert(rows.text(0));
+    if (rows.view(0).starts_with('-')) earlier_exclusions.push_back(parse_exclusion(rows.view(0).substr(1)));
+  }
   std::map<std::string, KnownTable> known = read_known_tables(state_, job_);
   SavedListing listing;
   bool has_changed = false;
@@ -76,8 +96,10 @@ SavedListing JobStore::save_listing(std::span<const TableSpec> entries, std::spa
       listing.tables.push_back(saved.mapped().table);
       continue;
     }
-    const bool came_later = std::ranges::any_of(
-        earlier, [&](const pg::TablePattern& pattern) { return pattern.matches(table.name); });
+    const bool came_later = !is_excluded_by(earlier_exclusions, table.name) &&
+                            std::ranges::any_of(earlier, [&](const pg::TablePattern& pattern) {
+                              return pattern.matches(table.name);
+                            });
     has_changed = true;
     const auto id = state_.integer(
         "INSERT INTO tables (job, name, came_later) VALUES (?1, ?2, ?3) "
@@ -92,16 +114,11 @@ SavedListing JobStore::save_listing(std::span<const TableSpec> entries, std::spa
     listing.gone.push_back(name);
   }
 
-  for (const pg::TablePattern& pattern : earlier) {
-    if (std::ranges::count(entries, pattern, &TableSpec::pattern) > 0) continue;
+  if (const std::set<std::string> texts = texts_of_listing(entries); texts != earlier_texts) {
     has_changed = true;
-    state_.execute("DELETE FROM listed_patterns WHERE job = ? AND pattern = ?", job_, pattern.text());
-  }
-  for (const TableSpec& entry : entries) {
-    if (entry.pattern) {
-      has_changed |= state_.changes("INSERT INTO listed_patterns VALUES (?, ?) ON CONFLICT DO NOTHING", job_,
-                                    entry.text()) > 0;
-    }
+    state_.execute("DELETE FROM listed_patterns WHERE job = ?", job_);
+    for (const std::string& text : texts)
+      state_.execute("INSERT INTO listed_patterns VALUES (?, ?)", job_, text);
   }
   // If a power cut took the first listing, the tables that come after it would have their rows skipped.
   transaction.commit(has_changed);

@@ -1,0 +1,22 @@
+#pragma once
+
+#include <string_view>
+
+#include "cursor/catalog/table_shape.hpp"
+
+// A row's JSON loses some values: JSON's own null looks like NULL, an array forgets where it starts, and a
+// type's cast to json may round or leave out what it likes. For a job that `reads_exact_values`, the server's
+// text of each such value follows the row's content. See Event::exact.
+namespace rowcall {
+
+// `content` gives a text for the row `s`.
+pg::Sql with_exact_values_sql(const TableSpec& spec, const TableShape& shape, const pg::Sql& content);
+
+struct ContentParts {
+  std::string_view content;
+  std::string_view exact;
+};
+
+ContentParts split_exact_values(const TableSpec& spec, std::string_view both);
+
+}  // namespace rowcall
