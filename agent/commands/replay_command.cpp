@@ -73,20 +73,21 @@ class ReplayProgress {
   bool has_waited_ = false;
 };
 
-// With no store, this only counts.
 std::int64_t replay_tables(const JobConfig& job, const Arguments& arguments,
-                           const std::vector<std::string>& sinks, state::JobStore* store) {
-  pg::Connection connection(*job.database);
+                           const std::vector<std::string>& sinks, state::JobStore& store) {
+  const bool queues = !arguments.has("dry-run");
+  DatabaseAccess database(*job.database);
+  const std::vector<TableSpec> present = present_tables(*DatabaseAccess::Loan(database), job.tables);
   ReplayProgress progress(job.name);
-  for (const TableSpec& table :
-       chosen_tables(job, present_tables(connection, job.tables), arguments.value("table"))) {
+  for (const TableSpec& table : chosen_tables(job, present, arguments.value("table"))) {
+    if (!store.table_id(table.name.text())) store.save_listing(job.tables, present);
     try {
-      for (Replay replay(connection, job, table, *arguments.value("where"), sinks); replay.has_more();) {
-        if (store != nullptr) progress.wait_for_room(*store, job.max_backlog);
-        progress.add(store != nullptr ? replay.queue_page(*store) : replay.count_page());
+      for (Replay replay(job, store, database, table, *arguments.value("where"), sinks); replay.has_more();) {
+        if (queues) progress.wait_for_room(store, job.max_backlog);
+        progress.add(queues ? replay.queue_page() : replay.count_page());
       }
     } catch (const Error& failure) {
-      const bool has_queued = store != nullptr && progress.rows() > 0;
+      const bool has_queued = queues && progress.rows() > 0;
       throw Error(fmt::format("cannot replay {}{}: {}", table.name.text(),
                               has_queued ? " after " + count_of(progress.rows(), "queued row") : "",
                               reason_of(failure).reveal()),
@@ -106,16 +107,13 @@ Exit replay_command(const Arguments& arguments) {
   if (job->tables.empty())
     throw ExitError(Exit::usage, fmt::format("job \"{}\" has no table to replay", job->name));
   const std::vector<std::string> sinks = sinks_to_replay(*job, arguments.value("sink"));
-  if (arguments.has("dry-run")) {
-    fmt::print("{} would be sent\n", count_of(replay_tables(*job, arguments, sinks, nullptr), "row"));
-    return Exit::ok;
-  }
-
-  const auto store = state::Store::open_configured(config);
+  const bool is_dry = arguments.has("dry-run");
+  const auto store = is_dry ? state::Store::temporary() : state::Store::open_configured(config);
   const state::SavedJob saved = store->known_job(*job);
   const auto job_store = store->open_job(saved.id, state::Store::Role::guest);
-  const std::int64_t rows = replay_tables(*job, arguments, sinks, job_store.get());
-  fmt::print("{} queued\n", count_of(rows, "row"));
+  const std::int64_t rows = replay_tables(*job, arguments, sinks, *job_store);
+  fmt::print("{} {}\n", count_of(rows, "row"), is_dry ? "would be sent" : "queued");
+  if (is_dry) return Exit::ok;
   if (const auto awaited = what_runs_await(config, *store, *job, saved); awaited && rows > 0)
     log::write(log::Level::info, {job->name}, "the runs wait " + *awaited);
   return Exit::ok;

@@ -93,7 +93,7 @@ std::optional<Outcome> MessageBuilder::build(state::Run& run, Time time, Message
   }
   if (run.yields == state::Run::Yields::now)
     return Outcome::failed_for_good("a later event of its row was delivered while it waited for its retry");
-  if (!event.fault.empty()) return Outcome::failed_for_good(event.fault);
+  if (!event.fault.empty()) return rereader_.outcome_of_fault(run);
   if (sink_.give_up_after && time - run.since > *sink_.give_up_after) {
     return Outcome::failed_for_good(fmt::format("it is {} overdue, and give_up_after is {}",
                                                 format_duration(time - run.since),

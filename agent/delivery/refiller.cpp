@@ -14,7 +14,6 @@ namespace {
 
 using Held = state::RefillRow::Held;
 
-constexpr std::size_t most_rows_per_page = 2000;
 constexpr Duration time_for_a_page{250};
 constexpr Duration wait_for_room = std::chrono::seconds(1);
 
@@ -75,7 +74,7 @@ Refiller::Refiller(const Work& worker, const RunningJob& job, const SinkConfig& 
       store_(store),
       sink_id_(job.saved.sinks.at(sink.name).id),
       batches_per_page_(sink.gap ? 1 : sink.concurrency,
-                        std::max<std::size_t>(most_rows_per_page / sink.batch, 1)) {}
+                        std::max<std::size_t>(ChosenRowsReader::most_rows / sink.batch, 1)) {}
 
 bool Refiller::add_page() {
   const Moment now = job_.clock();

@@ -64,6 +64,14 @@ std::optional<Outcome> Rereader::read(const TableSpec& table, state::Run& run) {
   return found.is_wanted() ? Outcome::skipped("recheck: the row is there again") : found.skip(run.event);
 }
 
+// The row may be small enough by now, or gone. A refill finds out, since it reads no more than a poll would.
+Outcome Rereader::outcome_of_fault(state::Run& run) const {
+  if (!follows_changes_ || !sink_.takes_refills() || !run.saved || run.error.empty())
+    return Outcome::failed_for_good(run.event.fault);
+  run.reread = std::make_shared<const state::Reread>(state::Reread{.to_compare = {{.row = run.event.row}}});
+  return Outcome::skipped("its row is sent as it is now, by another event");
+}
+
 // Gives nothing if a later event does all that is left to do. That one knows only the version before it, so
 // it cannot clear a place that the sink has made of this event's values, such as a cache key with an address
 // in it.

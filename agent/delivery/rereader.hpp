@@ -25,6 +25,8 @@ class Rereader {
   std::optional<TableSpec> table_to_read(const state::Run& run);
   // Sets the run's `reread`. Gives the outcome of one that gets no try.
   std::optional<Outcome> read(const TableSpec& table, state::Run& run);
+  // For a run whose event has a fault.
+  Outcome outcome_of_fault(state::Run& run) const;
 
  private:
   std::optional<Event> as_it_is_now(const Event& event, RowFinder::Found& found) const;

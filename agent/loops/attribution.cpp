@@ -86,7 +86,10 @@ void drop_unconfirmed(Traces& traces, const PolledTable& table) {
 Authorship author_of(const Trace& trace, const std::string& job) {
   Authorship author{.is_echo = true};
   for (const state::OwnWrite& write : trace) {
-    if (std::ranges::count(write.chain, job) > 0) continue;
+    if (std::ranges::count(write.chain, job) > 0) {
+      author.has_come_back |= author.is_echo && write.chain.back() != job;
+      continue;
+    }
     if (author.is_echo || write.chain.size() < author.chain.size()) author = {false, write.chain};
   }
   return author;

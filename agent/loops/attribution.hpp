@@ -17,6 +17,7 @@ constexpr std::size_t most_levels = 3;
 struct Authorship {
   bool is_echo = false;            // It comes from this job's own writes, or from what they led to.
   std::vector<std::string> chain;  // Empty if anyone else may have had a part in it.
+  bool has_come_back = false;      // An echo that another job has written.
 };
 
 struct Attribution {

@@ -11,7 +11,29 @@ bool would_make_a_run(const JobConfig& job, const Event& event) {
   return judged == Judgement::Kind::fires || judged == Judgement::Kind::when_failed;
 }
 
+state::RefillRow refill_row(Change change) {
+  using Held = state::RefillRow::Held;
+  if (!change.old_row.empty()) return {Held::earlier, std::move(change.old_row)};
+  return {change.kind == EventKind::remove ? Held::earlier : Held::unknown, std::move(change.row)};
+}
+
+// A sink with `latest` has to hold what the job's other sinks write to its table. If it may be the writer
+// itself, or the write has come back through another job, a refill would close the loop.
+bool is_refilled(const JobConfig& job, const loops::Authorship& echo) {
+  const auto may_write_there = [](const auto& sink) {
+    return sink->latest && sink->sink->writes_to() != nullptr && !sink->sink->traits().keeps_latest;
+  };
+  return !echo.has_come_back && std::ranges::none_of(job.sinks, may_write_there);
+}
+
 }  // namespace
+
+std::vector<state::RefillRow> refill_rows(std::vector<Change> quiet) {
+  std::vector<state::RefillRow> rows;
+  rows.reserve(quiet.size());
+  for (Change& change : quiet) rows.push_back(refill_row(std::move(change)));
+  return rows;
+}
 
 Event event_for(const JobConfig& job, Change change, const std::shared_ptr<const Origin>& origin, Time time) {
   const bool entity_is_known = job.entity.empty() && !change.plain_key.empty();
@@ -35,15 +57,19 @@ std::vector<Arrival> PollArrivals::of_page(const TableShape& shape, std::vector<
   std::vector<Arrival> arrivals;
   arrivals.reserve(changes.size());
   const std::int64_t count_before = count_;
+  const bool has_refills = std::ranges::any_of(job_.sinks, &SinkConfig::takes_refills);
   for (std::size_t index = 0; index < changes.size(); ++index) {
     Change& change = changes[index];
     const auto found = attribution.authors.find(index);
     const loops::Authorship author = found == attribution.authors.end() ? loops::Authorship() : found->second;
+    if (has_refills && author.is_echo && is_refilled(job_, author))
+      to_save.quiet.push_back(refill_row(change));
     if (author.is_echo && change.kind != EventKind::remove) continue;
     Arrival::Stage first_stage = may_import_ ? hold : debounce;
     if (author.chain.size() >= loops::most_levels) first_stage = chain_limit;
     if (author.is_echo) first_stage = own_delete;
     if (first_stage == hold) ++count_;
+    if (first_stage == hold && has_refills) held_rows_.push_back(refill_row(change));
     if (first_stage == hold && !change.cursor.empty()) {
       last_cursor_ = cursor_as_json(shape, change.cursor);
       if (first_cursor_.is_null()) first_cursor_ = last_cursor_;
@@ -56,6 +82,8 @@ std::vector<Arrival> PollArrivals::of_page(const TableShape& shape, std::vector<
 
   std::erase_if(arrivals, [](const Arrival& arrival) { return arrival.first_stage == hold; });
   to_save.drops_held = true;
+  std::ranges::move(held_rows_, std::back_inserter(to_save.quiet));
+  held_rows_.clear();
   Json::Object summary{{"count", count_}, {"first_cursor", first_cursor_}, {"last_cursor", last_cursor_}};
   if (job_.when || !job_.changed.empty() || job_.ignore || matched_ != count_)
     summary.emplace_back("matched", matched_);

@@ -7,6 +7,9 @@ namespace rowcall {
 
 Event event_for(const JobConfig& job, Change change, const std::shared_ptr<const Origin>& origin, Time time);
 
+// For Append::quiet.
+std::vector<state::RefillRow> refill_rows(std::vector<Change> quiet);
+
 // Makes events of the changes that one poll finds in one table. It is pure.
 // While an import is possible, the job's held timers are either all of the poll's events so far or, once
 // those are more than `import_threshold`, the one import event that stands for them.
@@ -23,7 +26,8 @@ class PollArrivals {
   const TableSpec& table_;
   const bool may_import_;
   std::int64_t count_ = 0;
-  std::int64_t matched_ = 0;  // Those of them that pass the job's conditions.
+  std::int64_t matched_ = 0;                 // Those of them that pass the job's conditions.
+  std::vector<state::RefillRow> held_rows_;  // A sink with `latest` needs them if they become an import.
   Json first_cursor_;
   Json last_cursor_;
 };

@@ -1,6 +1,5 @@
 #include "agent/pipeline/chosen_rows.hpp"
 
-#include "agent/pipeline/arrivals.hpp"
 #include "agent/pipeline/conditions.hpp"
 #include "cursor/read/lookup.hpp"
 #include "cursor/read/sql_range_reader.hpp"
@@ -10,6 +9,20 @@ namespace {
 
 // Polls may follow each other with no gap at all. The rows are then read once more just before their tries.
 constexpr int most_conflicts = 6;
+
+// Rows go in the order in which the job finds them, unless the cursor may be NULL or move with an update.
+Layout layout_for(const TableSpec& spec, const TableShape& shape, const pg::Sql& condition) {
+  const bool by_cursor = shape.cursor && (shape.key.empty() || (!shape.cursor->nullable && !spec.keeps_copy));
+  Layout layout{.order = by_cursor ? cursor_then_key(shape) : shape.key,
+                .is_unique = shape.key_is_unique || shape.key.empty(),
+                .filter = condition};
+  if (layout.order.empty()) throw Error(spec.name.text() + " has neither a cursor nor a key to read it by");
+  if (shape.key.empty()) {
+    (condition.empty() ? layout.filter : layout.filter << " AND ") << shape.cursor->name << " IS NOT NULL";
+    if (!shape.cursor_is_unique) layout.hashed = shape.columns;
+  }
+  return layout;
+}
 
 }  // namespace
 
@@ -36,9 +49,7 @@ ChosenRows ChosenRowsReader::read(pg::Connection& connection, const RowChoice& c
       chosen.rows.push_back({.row = std::move(found->row), .exact = std::move(found->exact)});
   }
   if (!choice.keys.empty()) return chosen;
-  PageSize size;
-  SqlRangeReader reader(connection, table_, shape_, size,
-                        {.order = shape_.key, .is_unique = shape_.key_is_unique, .filter = choice.condition});
+  SqlRangeReader reader(connection, table_, shape_, page_size_, layout_for(table_, shape_, choice.condition));
   const Page page = reader.read(Position::decode(choice.after), {}, {}, choice.most);
   if (page.more()) chosen.next = page.position(page.size() - 1).encode();
   for (int row = 0; row < page.size(); ++row) {
@@ -89,21 +100,6 @@ std::optional<state::Appended> ChosenRowsReader::commit(Batch batch, std::vector
     ++conflicts_;
     return std::nullopt;
   }
-}
-
-std::vector<state::RefillRow> refill_rows(std::vector<Change> quiet) {
-  using Held = state::RefillRow::Held;
-  std::vector<state::RefillRow> rows;
-  rows.reserve(quiet.size());
-  for (Change& change : quiet) {
-    if (!change.old_row.empty()) {
-      rows.push_back({Held::earlier, std::move(change.old_row)});
-    } else {
-      rows.push_back(
-          {change.kind == EventKind::remove ? Held::earlier : Held::unknown, std::move(change.row)});
-    }
-  }
-  return rows;
 }
 
 }  // namespace rowcall

@@ -1,7 +1,9 @@
 #pragma once
 
+#include "agent/pipeline/arrivals.hpp"
 #include "agent/pipeline/intake.hpp"
 #include "agent/runtime/database_access.hpp"
+#include "cursor/read/page.hpp"
 
 namespace rowcall {
 
@@ -23,6 +25,8 @@ struct ChosenRows {
 // and the commit. So whatever happens to the row afterwards is found, and comes later in the log.
 class ChosenRowsReader {
  public:
+  static constexpr std::size_t most_rows = 2000;  // Of a page.
+
   // The first three outlive it.
   ChosenRowsReader(const JobConfig& job, state::JobStore& store, DatabaseAccess& database, TableSpec table,
                    std::int64_t table_id);
@@ -47,12 +51,10 @@ class ChosenRowsReader {
   const std::int64_t table_id_;
   const std::unique_ptr<CursorStore> cursor_store_;
   TableShape shape_;
+  PageSize page_size_;
   std::shared_ptr<const Origin> origin_;
   std::int64_t revision_ = 0;  // The table's, before the last read.
   int conflicts_ = 0;
 };
-
-// For Append::quiet.
-std::vector<state::RefillRow> refill_rows(std::vector<Change> quiet);
 
 }  // namespace rowcall

@@ -1,60 +1,66 @@
 #include "agent/pipeline/replay.hpp"
 
-#include "agent/pipeline/arrivals.hpp"
-#include "agent/pipeline/conditions.hpp"
 #include "agent/pipeline/related.hpp"
 
 namespace rowcall {
 
-Replay::Replay(pg::Connection& connection, const JobConfig& job, const TableSpec& table,
+Replay::Replay(const JobConfig& job, state::JobStore& store, DatabaseAccess& database, const TableSpec& table,
                const std::string& condition, std::vector<std::string> sinks)
-    : connection_(connection),
-      job_(job),
-      table_(table),
+    : job_(job),
+      store_(store),
+      connection_(database),
       sinks_(std::move(sinks)),
-      rows_(connection, table, condition) {}
+      reader_(job, store, database, table, store.table_id(table.name.text()).value()),
+      // The line break ends a trailing "-- comment".
+      choice_{.condition = pg::Sql("(") << pg::Configured{condition} << "\n)"} {
+  reader_.describe(*connection_);
+}
 
-std::vector<Event> Replay::next_events() {
-  const auto origin = std::make_shared<const Origin>(origin_of(table_, rows_.shape()));
-  const Time time = now();
+ChosenRows Replay::read_page() {
+  choice_.most = reader_.fit(ChosenRowsReader::most_rows);
+  return reader_.read(*connection_, choice_);
+}
+
+std::vector<Event> Replay::events_of(std::vector<Change> rows) const {
   std::vector<Event> events;
-  for (Change& change : rows_.next_page()) {
-    Event event = event_for(job_, std::move(change), origin, time);
-    event.source = EventSource::replay;
-    const Judgement::Kind judged = judge(job_, event).kind;
-    event.unjudged = judged == Judgement::Kind::when_failed;
-    if (judged != Judgement::Kind::fires && !event.unjudged) continue;
-    event.only_sinks = sinks_;
-    events.push_back(std::move(event));
+  for (Change& row : rows) {
+    if (auto event = reader_.event_of(std::move(row), EventSource::replay, sinks_))
+      events.push_back(std::move(*event));
   }
   return events;
 }
 
-// An event that is left without $Related, for want of memory or since its query fails, gets it at its try.
-void Replay::add_related(std::vector<Event>& events) {
-  if (job_.related.empty()) return;
-  std::vector<const Event*> all(events.size());
-  std::ranges::transform(events, all.begin(), [](const Event& event) { return &event; });
-  for (std::size_t index = 0; RelatedRows & rows : read_related(connection_, job_, all)) {
-    if (auto* json = std::get_if<std::string>(&rows)) events[index].related = std::move(*json);
-    ++index;
-  }
+void Replay::go_on_after(const ChosenRows& page) {
+  has_more_ = page.next.has_value();
+  choice_.after = page.next.value_or("");
 }
 
-std::int64_t Replay::queue_page(state::JobStore& store) {
-  state::Append to_save;
-  // Only a job with a copy has several events for one row.
-  if (table_.keeps_copy) to_save.ids_given = store.row().ids_given;
-  std::vector<Event> events = next_events();
-  if (events.empty()) return 0;
-  add_related(events);
-  for (Event& event : events) to_save.entries.push_back({std::move(event)});
-  if (!store.append(to_save)) {
-    to_save.ids_given.reset();
-    for (state::Append::Entry& entry : to_save.entries) entry.event.may_be_stale = true;
-    store.append(std::move(to_save));
+// An event that is left without $Related, for want of memory or since its query fails, gets it at its try.
+std::size_t Replay::add_related(std::span<Event* const> events) {
+  // An event that waits in a timer for its related rows is older, and has to stay ahead.
+  if (!store_.timers_due(state::Destination::planned, now()).empty()) return 0;
+  for (std::size_t index = 0; RelatedRows & rows : read_related(*connection_, job_, events)) {
+    if (auto* json = std::get_if<std::string>(&rows)) events[index]->related = std::move(*json);
+    ++index;
   }
-  return std::ssize(events);
+  return events.size();
+}
+
+std::int64_t Replay::count_page() {
+  ChosenRows page = read_page();
+  go_on_after(page);
+  return std::ssize(events_of(std::move(page.rows)));
+}
+
+std::int64_t Replay::queue_page() {
+  ChosenRows page = read_page();
+  std::vector<Event> events = events_of(std::move(page.rows));
+  const std::int64_t count = std::ssize(events);
+  if ((count > 0 || page.batch.checkpoint) && !reader_.commit(std::move(page.batch), std::move(events), {},
+                                                              std::bind_front(&Replay::add_related, this)))
+    return 0;
+  go_on_after(page);
+  return count;
 }
 
 }  // namespace rowcall

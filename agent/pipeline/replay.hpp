@@ -1,34 +1,34 @@
 #pragma once
 
-#include "agent/config/config.hpp"
-#include "agent/state/job_store.hpp"
-#include "cursor/read/matching_rows.hpp"
+#include "agent/pipeline/chosen_rows.hpp"
 
 namespace rowcall {
 
 // Sends the rows of one table again, as they are now.
-// Invariant: a sink never gets an older version of a row from a replay after a newer one from a poll. If the
-// job has found any event while a page was read, that page's rows are read once more before their tries.
 class Replay {
  public:
-  // The first three arguments outlive it. With no `sinks`, the events are for all of the job's.
-  Replay(pg::Connection& connection, const JobConfig& job, const TableSpec& table,
+  // The first three outlive it, and the store knows the table. With no `sinks`, the events are for all.
+  Replay(const JobConfig& job, state::JobStore& store, DatabaseAccess& database, const TableSpec& table,
          const std::string& condition, std::vector<std::string> sinks);
 
-  bool has_more() const { return rows_.has_more(); }
+  bool has_more() const { return has_more_; }
   // Each goes through the next page, and gives the number of its rows that fire. They throw Error.
-  std::int64_t count_page() { return std::ssize(next_events()); }
-  std::int64_t queue_page(state::JobStore& store);
+  std::int64_t count_page();
+  std::int64_t queue_page();
 
  private:
-  std::vector<Event> next_events();
-  void add_related(std::vector<Event>& events);
+  ChosenRows read_page();
+  std::vector<Event> events_of(std::vector<Change> rows) const;
+  void go_on_after(const ChosenRows& page);
+  std::size_t add_related(std::span<Event* const> events);
 
-  pg::Connection& connection_;
   const JobConfig& job_;
-  const TableSpec& table_;
+  state::JobStore& store_;
+  const DatabaseAccess::Loan connection_;
   const std::vector<std::string> sinks_;
-  MatchingRows rows_;
+  ChosenRowsReader reader_;
+  RowChoice choice_;
+  bool has_more_ = true;
 };
 
 }  // namespace rowcall

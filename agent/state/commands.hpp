@@ -35,6 +35,10 @@ class Commands {
   // object, and the table's name its text(). Throws Error if the state does not know the three.
   void refill(const std::string& job, const std::string& sink, const std::string& table,
               const std::vector<std::string>& keys);
+  // The same for a running agent's own use. It restarts no job, so the sink may take a minute to begin, and
+  // it gives false in place of that Error.
+  bool refill_later(const std::string& job, const std::string& sink, const std::string& table,
+                    const std::vector<std::string>& keys);
 
   // False if the job was so already.
   bool set_paused(std::int64_t job, bool paused);

@@ -67,8 +67,7 @@ struct Append {
   std::vector<Entry> entries;
   std::vector<std::int64_t> removed_timers;
   GroupTimers based_on;
-  std::optional<std::int64_t> ids_given;  // As in JobRow. If this is set, the job must have given none since.
-  bool drops_held = false;                // The held timers go before the entries are added.
+  bool drops_held = false;  // The held timers go before the entries are added.
 
   std::int64_t table = 0;
   const Checkpoint* checkpoint = nullptr;      // Of that table.
@@ -129,9 +128,8 @@ class JobStore {
   std::string episodes();
   // There is always room to repeat an idempotency key.
   Room room(std::int64_t max_backlog, const std::optional<std::string>& idempotency_key = {});
-  // Nothing is saved or returned if a removed timer is gone, a group of `based_on` has a new one, or
-  // `ids_given` is out of date. Throws Superseded if `revision` is, or the checkpoint does not follow the
-  // saved one.
+  // Nothing is saved or returned if a removed timer is gone, or a group of `based_on` has a new one. Throws
+  // Superseded if `revision` is out of date, or the checkpoint does not follow the saved one.
   std::optional<Appended> append(Append to_save);
 
   GroupTimers timers_of(std::set<std::string> groups, const std::vector<Destination>& kinds);

@@ -79,6 +79,31 @@ def test_signing_in_pausing_and_losing_the_agent(db, rowcall, web, page):
     assert page.find("#offline").text.startswith("What is shown is out of date.")
 
 
+def test_overtaken_runs_are_marked_and_sent_only_on_request(db, rowcall, web, receiver, page):
+    db.insert("old", "old", "old")
+    receiver.script = [500] * 3
+    sink = receiver.sink(retry=[], body="{{ $TriggerData }}")
+    rowcall.configure_job(sink, web.agent(token=TOKEN), start="beginning", cursor=None, events="*")
+    rowcall.start()
+    wait_for_value(lambda: rowcall.job_status()["failed"], 3)
+    db.execute("UPDATE t SET v = 'new' WHERE id < 3")
+    wait_for_value(lambda: rowcall.sink_status()["overtaken"], 2)
+    page.sign_in()
+    page.click("Retry failed")
+    page.expect_part("#toast", "1 run queued again; 2 overtaken runs left failed, since")
+    wait_for_value(receiver.values, ["new", "new", "old"])
+
+    page.find("dd a.failed").click()
+    page.expect("#runs .error .quiet", *["overtaken: a later event of this row has been delivered"] * 2)
+    page.click("Send anyway")
+    assert page.confirm().endswith("all the same? It may undo a later event of that row.")
+    wait_for_value(receiver.values, ["new", "new", "old", "old"])
+    page.expect(KEYS, "1")
+    page.click("Discard overtaken")
+    assert page.confirm() == "Discard 1 overtaken run of j? This cannot be undone."
+    page.expect("#toast", "1 run discarded")
+
+
 def test_a_failed_row_shows_as_exact_text_and_can_be_retried_or_discarded(receiver, failed_runs, page):
     page.sign_in()
     page.expect("#summary", "1 job, 1 needs attention")

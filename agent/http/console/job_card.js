@@ -6,7 +6,7 @@ import { button } from "./buttons.js";
 import { element, link } from "./dom.js";
 import { count, countOf, relative } from "./format.js";
 import { plots } from "./plots.js";
-import { discardFailedRuns, retryRuns, setPaused } from "./steering.js";
+import { discardFailedRuns, discardOvertakenRuns, retryRuns, setPaused } from "./steering.js";
 
 /** @typedef {import("./types.js").Job} Job */
 
@@ -32,7 +32,8 @@ function numbers(job) {
 }
 
 /** @param {Job} job @returns {import("./dom.js").Child[]} */
-function controls({ name, state, failed, rule_sinks = [] }) {
+function controls({ name, state, failed, sinks, rule_sinks = [] }) {
+  const overtaken = sinks.reduce((sum, sink) => sum + sink.overtaken, 0);
   const paused = state === "paused";
   const toggle = { name: paused ? "button.primary" : "button", key: "pause" };
   return [
@@ -41,6 +42,7 @@ function controls({ name, state, failed, rule_sinks = [] }) {
     ),
     failed > 0 && button("Retry failed", () => retryRuns({ job: name })),
     failed > 0 && button("Discard failed", () => discardFailedRuns(name), { name: "button.danger" }),
+    overtaken > 0 && button("Discard overtaken", () => discardOvertakenRuns(name, overtaken), { name: "button.danger" }),
     state !== "removed" && button(paused ? "Resume" : "Pause", () => setPaused(name, !paused), toggle),
   ];
 }

@@ -6,7 +6,7 @@ import { get } from "./api.js";
 import { button } from "./buttons.js";
 import { element, link } from "./dom.js";
 import { countOf, duration, indented, localTime, relative } from "./format.js";
-import { discardRuns, retryRuns } from "./steering.js";
+import { discardRuns, retryRuns, sendOvertakenRun } from "./steering.js";
 
 /**
  * @typedef {import("./types.js").Run} Run
@@ -62,7 +62,7 @@ function steeringOf(run) {
   const choice = { job: run.job, sink: run.sink, id: run.id };
   const what = `the run of ${run.key_text || run.id} for ${run.sink}`;
   return [
-    button("Retry", () => retryRuns(choice)),
+    run.overtaken ? button("Send anyway", () => sendOvertakenRun(choice, what)) : button("Retry", () => retryRuns(choice)),
     button("Discard", () => discardRuns(choice, what), { name: "button.danger" }),
   ];
 }
@@ -95,6 +95,7 @@ export function runLines(run, { now, readOnly, triesAreOpen, redraw }) {
       "td.error",
       {},
       run.error && element("div", {}, run.error),
+      run.overtaken && element("p.quiet", {}, "overtaken: a later event of this row has been delivered"),
       run.next_try && element("p.quiet", { title: localTime(run.next_try) }, `next try ${relative(run.next_try, now)}`)
     ),
     element(

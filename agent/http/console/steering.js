@@ -6,7 +6,7 @@ import { toast } from "./dom.js";
 import { countOf } from "./format.js";
 import { holdStill, refresh } from "./refresh.js";
 
-/** @typedef {{job: string, sink?: string, id?: string}} Choice */
+/** @typedef {{job: string, sink?: string, id?: string, overtaken?: boolean}} Choice */
 
 /**
  * Settles once the page shows the result.
@@ -27,7 +27,14 @@ export async function setPaused(job, paused) {
 
 /** @param {Choice} choice */
 export async function retryRuns(choice) {
-  toast(`${countOf((await steer("retry", choice)).runs, "run")} queued again`);
+  const { runs, note } = await steer("retry", choice);
+  toast(`${countOf(runs, "run")} queued again${note ? `; ${note}` : ""}`);
+}
+
+/** @param {Choice} choice @param {string} what */
+export async function sendOvertakenRun(choice, what) {
+  if (!confirm(`Send ${what} all the same? It may undo a later event of that row.`)) return;
+  await retryRuns({ ...choice, overtaken: true });
 }
 
 /** @param {Choice} choice @param {string} what */
@@ -42,4 +49,9 @@ export async function discardFailedRuns(job) {
   /** @type {import("./types.js").Overview} */
   const { jobs } = await get("jobs", { job });
   await discardRuns({ job }, `${countOf(jobs[0]?.failed ?? 0, "failed run")} of ${job}`);
+}
+
+/** @param {string} job @param {number} count */
+export function discardOvertakenRuns(job, count) {
+  return discardRuns({ job, overtaken: true }, `${countOf(count, "overtaken run")} of ${job}`);
 }

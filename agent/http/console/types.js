@@ -2,8 +2,8 @@
 // What the agent's API gives, and what a view must offer. Only the type checker reads this file.
 
 /**
- * @typedef {{name: string, state: string, pending: number, failed: number, delivered: number,
- *            error: ?string}} Sink
+ * @typedef {{name: string, state: string, pending: number, failed: number, overtaken: number,
+ *            delivered: number, error: ?string}} Sink
  * @typedef {{name: string, cursor: ?string, future_rows: number, late_rows: number,
  *            null_cursor_rows: number}} Table
  * @typedef {[time: number, events: number, lag: number]} Sample
@@ -19,7 +19,7 @@
  * @typedef {{time: string, outcome: string, detail: ?string}} Attempt
  * @typedef {{id: string, job: string, sink: string, table: ?string, key_text: ?string, status: string,
  *            tries: number, attempts: Attempt[], error: ?string, duration_ms: ?number, next_try: ?string,
- *            found: string, time: string}} Run
+ *            found: string, time: string, overtaken: boolean}} Run
  * @typedef {{message: string, hint: ?string}} Warning
  * @typedef {{name: string, source_table: string, script: string, enabled: boolean, trigger_cols: string[],
  *            on_events: string[]}} RuleContent

@@ -221,18 +221,26 @@ std::int64_t Commands::discard_runs(const RunChoice& choice) {
 
 void Commands::refill(const std::string& job, const std::string& sink, const std::string& table,
                       const std::vector<std::string>& keys) {
-  if (keys.empty()) return;
-  const std::optional<SavedJob> saved = store_.find_job(job);
-  if (!saved || !saved->sinks.contains(sink) || !saved->tables.contains(table)) {
+  if (!refill_later(job, sink, table, keys)) {
     throw Error(fmt::format(R"(job "{}" has not yet run with sink "{}" and table {})", job, sink, table),
                 "start `rowcall run`, or reload it, first");
   }
-  Refill refill{table};
-  for (const std::string& key : keys) refill.rows.push_back({.row = key});
-  Transaction transaction(state_, command, Scope::of_job(saved->id));
-  add_refill(state_, saved->sinks.at(sink).id, refill);
-  state_.execute("UPDATE jobs SET command_revision = command_revision + 1 WHERE id = ?", saved->id);
+  Transaction transaction(state_, command);
+  state_.execute("UPDATE jobs SET command_revision = command_revision + 1 WHERE name = ?", job);
   transaction.commit();
+}
+
+bool Commands::refill_later(const std::string& job, const std::string& sink, const std::string& table,
+                            const std::vector<std::string>& keys) {
+  if (keys.empty()) return true;
+  const std::optional<SavedJob> saved = store_.find_job(job);
+  if (!saved || !saved->sinks.contains(sink) || !saved->tables.contains(table)) return false;
+  Refill refill{table};
+  for (const std::string& key : std::set(keys.begin(), keys.end())) refill.rows.push_back({.row = key});
+  Transaction transaction(state_, Scope::of_job(saved->id));
+  add_refill(state_, saved->sinks.at(sink).id, refill);
+  transaction.commit();
+  return true;
 }
 
 bool Commands::set_paused(std::int64_t job, bool paused) {

@@ -119,7 +119,6 @@ std::optional<Appended> JobStore::append(Append to_save) {
         to_save.revision != state_.integer("SELECT revision FROM tables WHERE id = ?", to_save.table))
       throw Superseded();
     if (to_save.checkpoint != nullptr) SqlCursorStore(state_, to_save.table).write(*to_save.checkpoint);
-    if (to_save.ids_given && to_save.ids_given != next_id.number - 1) return std::nullopt;
     if (!remove_timers(to_save)) return std::nullopt;
     if (!to_save.entries.empty()) appended = add_entries(to_save.entries, next_id);
     for (const std::int64_t id : to_save.refills.removed)

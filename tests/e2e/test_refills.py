@@ -1,0 +1,160 @@
+"""A sink with `latest` gets the rows that have changed for it with no event, and no other sink hears of them."""
+
+import time
+
+import pytest
+from support.events import brief, take
+from support.waiting import wait_for_value, wait_until
+
+
+class Cache:
+    """A receiver that holds each row under its id. Job `j` also has the sink `out`, which writes every event."""
+
+    def __init__(self, db, rowcall, receiver):
+        self.db, self.rowcall, self.receiver = db, rowcall, receiver
+        self.rows = {}
+        self.pause = 0
+        receiver.respond = self._take
+
+    def _take(self, request):
+        time.sleep(self.pause)
+        for event in request.json if isinstance(request.json, list) else [request.json]:
+            if event["event"] == "delete":
+                self.rows.pop(event["data"]["oldData"]["id"], None)
+            else:
+                self.rows[event["data"]["newData"]["id"]] = event["data"]["newData"]
+        return 200
+
+    def configure(self, sink=None, others=None, **keys):
+        sinks = {"cache": self.receiver.sink(body="{{ $Event }}", latest=True, **(sink or {}))}
+        sinks |= others or {"out": self.rowcall.file_sink(body="{{ $Event }}")}
+        job = {"cursor": None, "events": "*", "start": "beginning", "sinks": list(sinks)} | keys
+        self.rowcall.configure(jobs={"j": self.rowcall.job(**job)}, sinks=sinks)
+
+    def table(self, columns="*", where="true"):
+        rows = self.db.column(f"SELECT row_to_json(r) FROM (SELECT {columns} FROM t WHERE {where}) r")
+        return {row["id"]: row for row in rows}
+
+    def fill(self, count=3, **keys):
+        self.db.execute(f"INSERT INTO t (v) SELECT 'v' || n FROM generate_series(1, {count}) n")
+        self.configure(**keys)
+        self.rowcall.once()
+        take(self.rowcall)
+        self.receiver.requests.clear()
+
+
+@pytest.fixture
+def cache(db, rowcall, receiver):
+    return Cache(db, rowcall, receiver)
+
+
+def assert_out_has_heard_nothing(rowcall, runs=3):
+    assert take(rowcall) == []
+    status = rowcall.sink_status("out")
+    assert (status["pending"], status["skipped"], status["delivered"]) == (0, 0, runs)
+    assert len(rowcall.runs("--sink", "out")) == runs
+
+
+def test_a_job_of_inserts_refills_the_rows_from_its_start_on(db, rowcall, cache):
+    db.insert("before the start")
+    cache.configure(cursor="id", events=None, start="now")
+    rowcall.once()
+    cache.fill(cursor="id", events=None, start="now")
+    db.execute("ALTER TABLE t ADD w int DEFAULT 7")
+    rowcall.once()
+    assert cache.rows == cache.table(where="id > 1")
+    assert_out_has_heard_nothing(rowcall)
+
+
+def test_an_update_of_the_cursor_alone_reaches_only_the_copy(db, rowcall, cache):
+    cache.fill(cursor="ts")
+    db.execute("UPDATE t SET ts = now()")
+    rowcall.once()
+    assert cache.rows == cache.table()
+    assert_out_has_heard_nothing(rowcall)
+
+    cache.configure(cursor="ts", ignore=["ts"])
+    db.execute("UPDATE t SET ts = now()")
+    rowcall.once()
+    assert len(cache.receiver.requests) == 3
+
+
+def test_what_another_sink_writes_back_is_refilled(db, rowcall, cache):
+    rowcall.secret("shop-db", db.dsn("writer"))
+    stamp = {"type": "sql", "statements": ["UPDATE t SET v = v || '!' WHERE id = {{ id }}"], "database": "shop"}
+    cache.fill(others={"stamp": stamp})
+    for _ in range(2):
+        rowcall.once()
+    assert [row["v"] for row in cache.rows.values()] == ["v1!", "v2!", "v3!"]
+    assert cache.rows == cache.table()
+
+
+def test_the_rows_of_an_import_are_refilled(db, rowcall, cache):
+    keys = {"events": ["insert", "update", "delete", "import"], "import_threshold": 2}
+    cache.fill(sink={"when": "$Event.event != 'import'"}, **keys)
+    db.execute("UPDATE t SET v = 'bulk'; DELETE FROM t WHERE id = 1")
+    rowcall.once()
+    assert cache.rows == cache.table()
+    assert [event["event"] for event in take(rowcall)] == ["import"]
+
+
+def test_a_change_does_not_wait_behind_a_refill_which_survives_a_crash(db, rowcall, cache):
+    keys = {"cursor": "id", "events": None}
+    cache.fill(400, sink={"batch": 400}, **keys)
+    cache.configure(**keys)
+    cache.pause = 0.05
+    db.execute("ALTER TABLE t ADD w int DEFAULT 7")
+    rowcall.start()
+    cache.receiver.wait_for(20)
+    db.insert("live")
+    wait_until(lambda: 401 in cache.rows)
+    assert len(cache.receiver.requests) < 200
+    assert rowcall.sink_status("cache")["refills"] == 1
+    rowcall.kill()
+    cache.pause = 0
+    rowcall.once()
+    assert cache.rows == cache.table()
+    assert len(cache.receiver.requests) < 410
+    assert rowcall.sink_status("cache")["pending"] == 0
+
+
+def test_a_sink_that_is_away_has_no_pending_runs_of_a_refill(db, rowcall, cache, new_receiver):
+    away = new_receiver()
+    keys = {"cursor": "id", "events": None, "others": {"out": away.sink()}}
+    cache.fill(**keys)
+    away.stop()
+    db.insert("a")
+    rowcall.once(code=1)
+    db.execute("ALTER TABLE t ADD w int DEFAULT 7")
+    rowcall.once(code=1)
+    db.insert("b")
+    rowcall.once(code=1)
+    assert cache.rows == cache.table()
+    assert rowcall.sink_status("out")["pending"] == len(rowcall.runs("--status", "queued")) == 2
+    away.start()
+    rowcall.once()
+    assert away.values() == ["v1", "v2", "v3", "a", "b"]
+
+
+def test_an_idle_sink_and_a_later_step_go_on_after_a_refill(db, rowcall, cache):
+    others = {"out": rowcall.file_sink(), "step": rowcall.file_sink(path="step", after="cache")}
+    cache.fill(cursor="id", events=None, others=others)
+    rowcall.start()
+    rowcall.wait_for_poll()
+    db.execute("ALTER TABLE t ADD w int DEFAULT 7")
+    wait_for_value(lambda: cache.rows, cache.table())
+    wait_for_value(lambda: rowcall.job_status()["backlog_bytes"], 0)
+    db.insert("live")
+    rowcall.wait_for_values(["live"])
+    rowcall.wait_for_values(["v1", "v2", "v3", "live"], path="step")
+
+
+def test_a_refill_waits_for_an_older_version_in_a_timer(db, rowcall, cache):
+    cache.fill(1, cursor="id", events=None, delay="1h")
+    db.execute("ALTER TABLE t ADD w int DEFAULT 7")
+    rowcall.once()
+    assert cache.rows == {}
+    rowcall.advance_clock(7200)
+    for _ in range(2):
+        rowcall.once()
+    assert cache.rows == cache.table()
