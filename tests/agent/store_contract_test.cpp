@@ -1,8 +1,10 @@
 #include <doctest/doctest.h>
 
 #include <algorithm>
+#include <random>
 
 #include "agent/state/codecs/event_codec.hpp"
+#include "agent/state/codecs/history_codec.hpp"
 #include "tests/agent/support.hpp"
 
 // What every back end of the store must do. Nothing here knows more than its interface.
@@ -263,6 +265,128 @@ TEST_CASE_FIXTURE(Contract, "an acknowledgement can be repeated") {
   sink->acknowledge(keep(log(), [](Run& run) { run.failed = true; }), {});
   CHECK(report().failed == 1);
   CHECK_FALSE(due(dawn.wall).any_waiting);
+}
+
+// The job watches changes, and its sink "other" has `latest`.
+struct Changes : Contract {
+  Changes() {
+    const auto changes = job_named("j");
+    changes->tables[0].keeps_copy = true;
+    changes->sinks.push_back(std::make_shared<SinkConfig>(SinkConfig{{.name = "other", .latest = true}}));
+    config.jobs[0] = changes;
+    store->ownership().take_jobs(config, {});
+  }
+
+  static std::string row(std::size_t id) { return "{\"id\":" + std::to_string(id) + "}"; }
+  SinkReport report_of(const std::string& name) {
+    const JobReport whole = report();
+    return *std::ranges::find(whole.sinks, name, &SinkReport::name);
+  }
+
+  std::int64_t latest_id = saved.sinks.at("other").id;
+  std::unique_ptr<SinkStore> latest = job->open_sink(latest_id);
+};
+
+TEST_CASE_FIXTURE(Changes, "a failed run is overtaken just if a later event of its row has been delivered") {
+  std::mt19937 random(1);
+  Append step;
+  for (int count = 0; count < 300; ++count) step.entries.push_back({event_of("x", row(random() % 60))});
+  job->append(step);
+
+  std::map<std::string, std::set<std::string>> failed_by_row;
+  std::set<std::string> overtaken;
+  Acknowledgement progress{.time = dawn.wall};
+  std::vector<FinishedRun> finished;
+  for (Run& run : log()) {
+    progress.place.position = run.position + 1;
+    if (const auto fate = random() % 3; fate == 0) {
+      run.failed = true;
+      failed_by_row[run.event.row].insert(run.event.id.text());
+      progress.kept.push_back(run);
+    } else {
+      finished.push_back(finished_run(run.event, {}, dawn.wall));
+      finished.back().position = run.position;
+      finished.back().skipped = fate == 1;
+      if (fate == 2) overtaken.merge(failed_by_row[run.event.row]);
+    }
+    if (random() % 10 != 0 && run.position < 300) continue;
+    if (random() % 2 == 0) sink = job->open_sink(saved.sinks.at("out").id);
+    sink->acknowledge(progress, std::exchange(finished, {}));
+    progress.kept.clear();
+  }
+
+  std::set<std::string> marked;
+  for (const RunReport& run : store->reports().runs({.status = "failed", .limit = 300})) {
+    if (run.overtaken) marked.insert(run.id);
+  }
+  CHECK(marked == overtaken);
+  const std::int64_t others = report().failed - std::ssize(overtaken);
+  REQUIRE(std::min(others, std::ssize(overtaken)) > 10);
+  const Retried retried = store->commands().retry_runs({"j"});
+  CHECK(retried.runs == others);
+  CHECK(retried.overtaken == std::ssize(overtaken));
+  CHECK(store->commands().discard_runs({.job = "j", .overtaken = true}) == std::ssize(overtaken));
+}
+
+TEST_CASE_FIXTURE(Changes, "quiet rows wait for the sinks with latest, until an append takes them") {
+  Append step{.table = table};
+  for (std::size_t id = 0; id < 2500; ++id) step.quiet.push_back({RefillRow::Held::earlier, row(id)});
+  CHECK(job->append(step)->has_refills);
+  CHECK(sink->due_refills(dawn.wall, 1).refills.empty());
+  CHECK(report_of("other").pending == 2500);
+
+  std::vector<RefillRow> taken;
+  for (DueRefills due; !(due = latest->due_refills(dawn.wall, 1500)).refills.empty();) {
+    Append page{.refills = {latest_id}};
+    for (const Refill& refill : due.refills) {
+      taken.insert(taken.end(), refill.rows.begin(), refill.rows.end());
+      page.refills.removed.push_back(refill.id);
+    }
+    job->append(page);
+  }
+  CHECK(taken == step.quiet);
+  CHECK(report_of("other").pending == 0);
+}
+
+TEST_CASE_FIXTURE(Changes, "a refill of a whole table replaces an unfinished one, and a later one waits") {
+  const Refill later{.table = "t", .rows = {{.row = row(1)}}, .due = dawn.wall + 1h};
+  job->append(
+      {.refills = {.sink = latest_id, .added = {later, {.table = "t", .after = "5"}, {"t"}, {"unknown"}}}});
+  const DueRefills due = latest->due_refills(dawn.wall, 100);
+  REQUIRE(due.refills.size() == 1);
+  CHECK((due.refills[0].is_of_whole_table() && due.refills[0].after.empty()));
+  job->append({.refills = {.sink = latest_id, .removed = {due.refills[0].id}}});
+  CHECK(latest->due_refills(dawn.wall, 100).next_due == later.due);
+  CHECK(latest->due_refills(later.due, 100).refills.at(0).rows == later.rows);
+}
+
+TEST_CASE_FIXTURE(Changes, "the other sinks are moved past a refill, whose events may then be gone") {
+  Append refill = step_of("rr");
+  for (Append::Entry& entry : refill.entries) {
+    entry.event.source = EventSource::refill;
+    entry.event.only_sinks = {"other"};
+  }
+  job->append(refill);
+  job->append(step_of("a"));
+  job->append(refill);
+  CHECK(report_of("out").pending == 1);
+  CHECK(report_of("other").pending == 5);
+  latest->acknowledge({.place = {6}}, {});
+  CHECK(rows_of(sink->read_log(1)) == "a");
+  sink->acknowledge({.place = {4}}, {});
+  CHECK(sink->read_log(4).empty());
+  CHECK(report().backlog_bytes == 0);
+}
+
+TEST_CASE_FIXTURE(Changes, "an append that names a revision is refused once a checkpoint has come") {
+  Append step = step_of("a");
+  step.table = table;
+  step.revision = job->open_table(table)->load().revision;
+  job->append(step);
+  const Checkpoint checkpoint{.progress = "of t", .revision = *step.revision};
+  job->append({.table = table, .checkpoint = &checkpoint});
+  CHECK_THROWS_AS(job->append(step), Superseded);
+  CHECK(rows_of(log()) == "a");
 }
 
 TEST_CASE_FIXTURE(Contract, "retry and discard take failed runs, and tell the service") {
