@@ -19,6 +19,8 @@ class MessageBuilder {
   // Fills in the message, or gives the outcome of a run that gets no try.
   std::optional<Outcome> build(state::Run& run, Time time, Message& message);
   bool asks_the_database() const;
+  // Call this before build(), with the list that the runs come from.
+  void look_ahead_in(const std::list<state::Run>& ready) { rereader_.look_ahead_in(ready); }
 
  private:
   std::optional<TableSpec> table_to_recheck(const Event& event) const;

@@ -17,11 +17,6 @@ using Held = state::RefillRow::Held;
 constexpr Duration time_for_a_page{250};
 constexpr Duration wait_for_room = std::chrono::seconds(1);
 
-bool has_columns(const std::string& row, const std::vector<std::string>& columns) {
-  return std::ranges::all_of(columns,
-                             [&](const auto& name) { return Json::parse_member(row, name).has_value(); });
-}
-
 // Takes the first rows out of the refills, and leaves the others to be added again.
 std::vector<state::RefillRow> take_rows(std::vector<state::Refill>& refills, std::size_t most,
                                         state::RefillEdit& edit) {
@@ -39,14 +34,23 @@ std::vector<Change> changes_for(std::vector<state::RefillRow> rows, const std::v
                                 const std::vector<std::string>& key, const JobConfig& job) {
   std::unordered_map<std::string, const Change*> by_key;
   for (const Change& change : found) by_key[key_in_text(change.row, key)] = &change;
-  std::vector<Change> changes;
+  std::set<const Change*> matched;
   std::set<std::string> seen;
+  std::vector<Change> changes;
   for (state::RefillRow& row : rows) {
     if (!seen.insert(static_cast<char>(row.held) + row.row).second) continue;
-    const auto current = by_key.find(key_in_text(row.row, key));
-    if (auto change = change_to_refill(
-            std::move(row), current == by_key.end() ? std::nullopt : std::optional(*current->second), job))
+    std::optional<Change> current;
+    if (const auto match = by_key.find(key_in_text(row.row, key)); match != by_key.end()) {
+      current = *match->second;
+      matched.insert(match->second);
+    }
+    if (auto change = change_to_refill(std::move(row), std::move(current), job))
       changes.push_back(std::move(*change));
+  }
+  // The key of such a row has another spelling now, as after a change of its type. The old one was deleted
+  // above.
+  for (const Change& change : found) {
+    if (!matched.contains(&change)) changes.push_back(change);
   }
   return changes;
 }
@@ -148,10 +152,10 @@ void Refiller::take_page(std::vector<state::Refill> refills) {
     } else {
       std::vector<state::RefillRow> rows = take_rows(refills, most, to_save.refills);
       // The job's key has changed since, so these rows can be reached only by reading all.
-      if (std::erase_if(rows, [&](const auto& row) { return !has_columns(row.row, key); }) > 0)
+      if (std::erase_if(rows, [&](const auto& row) { return !key_object(row.row, key); }) > 0)
         to_save.refills.added.push_back({table});
       RowChoice choice{.most = most};
-      for (const state::RefillRow& row : rows) choice.keys.push_back(row.row);
+      for (const state::RefillRow& row : rows) choice.keys.push_back(*key_object(row.row, key));
       if (!rows.empty()) chosen = reader->read(*connection, choice);
       changes = changes_for(std::move(rows), chosen.rows, key, *job_.config);
     }

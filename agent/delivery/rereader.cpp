@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "agent/pipeline/related.hpp"
 #include "agent/state/codecs/run_view.hpp"
 
 namespace rowcall {
@@ -9,6 +10,10 @@ namespace {
 
 // An event's time is that of its commit, which comes a little after its row was read.
 constexpr Duration commit_delay = std::chrono::seconds(2);
+
+// Rows are read ahead for one try, and a run that is left out of that may wait for long.
+constexpr Duration ahead_lifetime = std::chrono::seconds(1);
+constexpr std::size_t most_bytes_ahead = std::size_t{4} << 20;
 
 std::size_t hash_of_row(const Event& event) {
   return std::hash<std::string>()(event.origin->table + state::key_of(event));
@@ -44,7 +49,8 @@ std::optional<TableSpec> Rereader::table_to_read(const state::Run& run) {
 
 std::optional<Outcome> Rereader::read(const TableSpec& table, state::Run& run) {
   using Held = state::RefillRow::Held;
-  RowFinder::Found found = finder_.find(table, run.event);
+  std::optional<Ahead> ahead = take_ahead(table, run);
+  RowFinder::Found found = ahead ? std::move(ahead->found) : finder_.find(table, run.event);
   if (found.failure) return found.failure;
   if (follows_changes_ && (run.saved || run.event.may_be_stale))
     read_at_[hash_of_row(run.event)] = last_read_at_ = job_.clock().wall;
@@ -56,12 +62,64 @@ std::optional<Outcome> Rereader::read(const TableSpec& table, state::Run& run) {
   }
   reread.event = as_it_is_now(run.event, found);
   if (reread.event && found.is_wanted()) reread.event->exact = std::move(found.row->exact);
-  if (reread.event && !job_.config->related.empty()) {
+  if (reread.event && ahead && !ahead->related.empty()) {
+    reread.event->related = std::move(ahead->related);
+  } else if (reread.event && !job_.config->related.empty()) {
     if (auto outcome = read_related_of(*reread.event, *job_.config, *job_.database)) return outcome;
   }
   run.reread = std::make_shared<const state::Reread>(std::move(reread));
   if (run.reread->event) return std::nullopt;
   return found.is_wanted() ? Outcome::skipped("recheck: the row is there again") : found.skip(run.event);
+}
+
+std::optional<Rereader::Ahead> Rereader::take_ahead(const TableSpec& table, const state::Run& run) {
+  if (!ahead_.contains(run.position) || since(read_ahead_at_) > ahead_lifetime) {
+    ahead_.clear();
+    const std::size_t most = sink_.sink->traits().events_per_try;
+    std::vector<const state::Run*> runs;
+    std::size_t bytes = 0;
+    for (const state::Run& next : *ready_) {
+      if (runs.size() == most || bytes > most_bytes_ahead || !follows_changes_) break;
+      if (next.position < run.position) continue;
+      if (!next.saved || !next.event.fault.empty() || *next.event.origin != *run.event.origin) break;
+      runs.push_back(&next);
+      bytes += next.event.row.size();
+    }
+    if (runs.size() > 1) read_ahead(table, runs);
+  }
+  auto taken = ahead_.extract(run.position);
+  return taken ? std::move(taken.mapped()) : std::nullopt;
+}
+
+void Rereader::read_ahead(const TableSpec& table, std::span<const state::Run* const> runs) {
+  std::vector<const Event*> events;
+  for (const state::Run* run : runs) {
+    ahead_[run->position].reset();
+    events.push_back(&run->event);
+  }
+  try {
+    std::map<std::int64_t, Event> current;
+    for (auto run = runs.begin(); std::optional<FoundRow> & row : finder_.find_wanted(table, events)) {
+      const auto& [position, event] = std::tie((*run)->position, (*run)->event);
+      ++run;
+      if (row && !job_.config->related.empty() && event.kind != EventKind::remove)
+        current.emplace(position, with_row(event, event.kind, row->row, event.old_row));
+      // A run that is skipped says whether its row is gone or has left `where`, which takes a lookup.
+      if (row || event.kind == EventKind::remove) ahead_[position] = Ahead{{std::move(row)}};
+    }
+    events.clear();
+    for (const auto& [position, event] : current) events.push_back(&event);
+    std::vector<RelatedRows> related;
+    if (!events.empty())
+      related = read_related(*DatabaseAccess::Loan(*job_.database, ""), *job_.config, events);
+    for (auto each = current.begin(); RelatedRows & rows : related) {
+      if (auto* json = std::get_if<std::string>(&rows)) ahead_[each->first]->related = std::move(*json);
+      ++each;
+    }
+  } catch (const Error&) {
+    // Each run now reads by itself what it lacks, and so finds out whether the fault is its own.
+  }
+  read_ahead_at_ = Stopwatch::now();
 }
 
 // The row may be small enough by now, or gone. A refill finds out, since it reads no more than a poll would.

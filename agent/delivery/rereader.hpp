@@ -21,6 +21,9 @@ class Rereader {
   Rereader(const RunningJob& job, const SinkConfig& sink, RowFinder& finder)
       : job_(job), sink_(sink), finder_(finder), follows_changes_(follows_changes(*job.config, sink)) {}
 
+  // The runs that come next, by position. A sink that takes many in a try has their rows read together.
+  void look_ahead_in(const std::list<state::Run>& ready) { ready_ = &ready; }
+
   // Nothing if the run goes with its own event.
   std::optional<TableSpec> table_to_read(const state::Run& run);
   // Sets the run's `reread`. Gives the outcome of one that gets no try.
@@ -29,6 +32,13 @@ class Rereader {
   Outcome outcome_of_fault(state::Run& run) const;
 
  private:
+  struct Ahead {
+    RowFinder::Found found;
+    std::string related;  // Empty if it has not been read.
+  };
+
+  std::optional<Ahead> take_ahead(const TableSpec& table, const state::Run& run);
+  void read_ahead(const TableSpec& table, std::span<const state::Run* const> runs);
   std::optional<Event> as_it_is_now(const Event& event, RowFinder::Found& found) const;
   bool is_kept_in_one_place(const Event& event, const std::string& row, const std::string& other_row) const;
 
@@ -38,6 +48,10 @@ class Rereader {
   const bool follows_changes_;
   std::unordered_map<std::size_t, Time> read_at_;  // By a hash of the row; an equal one only costs a read.
   Time last_read_at_;
+  const std::list<state::Run>* ready_ = nullptr;
+  // By position. It has nothing for a run that is to be read by itself.
+  std::map<std::int64_t, std::optional<Ahead>> ahead_;
+  Stopwatch::time_point read_ahead_at_;
 };
 
 }  // namespace rowcall

@@ -2,6 +2,8 @@
 
 #include <fmt/format.h>
 
+#include "core/event/key_text.hpp"
+
 namespace rowcall {
 namespace {
 
@@ -46,6 +48,29 @@ RowFinder::Found RowFinder::find(const TableSpec& table, const Event& event) {
     // The table may have changed since it was described, which must not cost the run a try.
     return is_described ? find(table, event) : Found{.failure = Outcome::failed(why)};
   }
+}
+
+std::vector<std::optional<FoundRow>> RowFinder::find_wanted(const TableSpec& table,
+                                                            std::span<const Event* const> events) {
+  const std::string& name = events.front()->origin->table;
+  const DatabaseAccess::Loan connection(*database_, name);
+  const TableShape& shape = (shapes_[name] = {describe_table(*connection, table), Stopwatch::now()}).shape;
+  const std::vector<std::string> columns = names_of(shape.key);
+  std::vector<std::string> keys;
+  std::multimap<std::string, std::size_t> by_key;
+  for (const Event* event : events) {
+    std::optional<std::string> key = key_object(event->row, columns);
+    if (!key) throw Error("an event lacks a column of the key");
+    by_key.emplace(key_in_text(*key, columns), keys.size());
+    keys.push_back(std::move(*key));
+  }
+  std::vector<std::optional<FoundRow>> found(events.size());
+  for (const FoundRow& row : find_rows(*connection, table, shape, shape.key, keys)) {
+    const auto [first, end] = by_key.equal_range(key_in_text(row.row, columns));
+    if (first == end) throw Error("a key is spelled in another way than it was");
+    for (auto each = first; each != end; ++each) found[each->second] = row;
+  }
+  return found;
 }
 
 }  // namespace rowcall

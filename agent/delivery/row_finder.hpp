@@ -25,6 +25,9 @@ class RowFinder {
   explicit RowFinder(DatabaseAccess* database) : database_(database) {}
 
   Found find(const TableSpec& table, const Event& event);
+  // Gives the wanted rows of some events of one table, with one statement: one result for each. Throws Error.
+  std::vector<std::optional<FoundRow>> find_wanted(const TableSpec& table,
+                                                   std::span<const Event* const> events);
 
  private:
   struct Described {

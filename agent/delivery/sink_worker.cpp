@@ -64,6 +64,7 @@ void SinkWorker::load() {
   queue_.emplace(*store_, sink_.name, EntityOrder(sink_.concurrency, traits.fails_singly),
                  RunQueue::Steps{!sink_.after.empty(), has_later_step(job_->saved, sink_.name, false)},
                  follows_changes(*job_->config, sink_) && !job_->config->entity.empty());
+  builder_.look_ahead_in(queue_->ready());
   recorder_.emplace(*job_, sink_, *queue_, wants_answer_);
   planner_.emplace(*this, *job_, sink_, peers_.pacer.get(), builder_, *queue_, *recorder_);
   if (!sink_.takes_refills() || job_->config->tables.empty()) return;

@@ -35,4 +35,14 @@ std::string key_in_text(std::string_view row, const std::vector<std::string>& co
   return list;
 }
 
+std::optional<std::string> key_object(std::string_view row, const std::vector<std::string>& columns) {
+  std::string object;
+  for (const std::string& column : columns) {
+    const std::string value = key_in_text(row, {column});
+    if (value.empty()) return std::nullopt;
+    object += (object.empty() ? '{' : ',') + Json(column).dump() + ':' + value;
+  }
+  return object.empty() ? std::nullopt : std::optional(object + '}');
+}
+
 }  // namespace rowcall

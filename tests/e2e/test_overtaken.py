@@ -155,6 +155,24 @@ def test_a_retry_with_latest_reads_the_related_rows_again(db, rowcall, receiver)
     assert [request.json for request in receiver.accepted()] == [{"v": "a", "tag": "new"}]
 
 
+def test_the_rows_of_a_batch_are_read_again_together(db, rowcall, receiver):
+    db.execute("CREATE TABLE tags AS SELECT n AS t, 'old' AS tag FROM generate_series(1, 100) n")
+    db.insert(*["old"] * 100)
+    body = {"id": "{{ id }}", "v": "{{ v }}", "tag": "{{ $Related.tags[0].tag }}"}
+    related = {"tags": "SELECT tag, statement_timestamp()::text AS at FROM tags WHERE t = {{ id }}"}
+    sink = receiver.sink(body=body | {"at": "{{ $Related.tags[0].at }}"}, retry=["1h", "1h"], latest=True, batch=100)
+    rowcall.configure_job(sink, cursor=None, events=["delete", "insert"], start="beginning", related=related)
+    receiver.respond = lambda request: 500
+    rowcall.once(code=1)
+    receiver.respond = lambda request: 200
+    db.execute("UPDATE tags SET tag = 'new' || t; UPDATE t SET v = 'new' || id")
+    rowcall.advance_clock(7200)
+    rowcall.once()
+    rows = [row for request in receiver.accepted() for row in request.json]
+    assert sorted((row["id"], row["v"], row["tag"]) for row in rows) == [(n, f"new{n}", f"new{n}") for n in range(1, 101)]
+    assert len({row["at"] for row in rows}) < 10
+
+
 def test_an_event_in_the_log_does_not_undo_what_a_retry_has_read(db, rowcall, receiver):
     db.insert("a")
     rowcall.configure_job(receiver.sink(body="{{ $Event }}", retry=[], latest=True), cursor=None, events="*")
