@@ -78,6 +78,7 @@ Exit rename_command(const Arguments& arguments);
 Exit forget_command(const Arguments& arguments);
 Exit fire_command(const Arguments& arguments);
 Exit replay_command(const Arguments& arguments);
+Exit verify_command(const Arguments& arguments);
 Exit backup_command(const Arguments& arguments);
 Exit move_state_command(const Arguments& arguments);
 

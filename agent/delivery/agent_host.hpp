@@ -10,11 +10,12 @@ namespace rowcall {
 // Gives one job's sink its share of the store, and the loop guard.
 class AgentHost : public SinkHost {
  public:
-  AgentHost(const RunningJob& job, state::SinkStore& store)
+  AgentHost(const RunningJob& job, state::SinkStore& store, MirrorSources* mirror_sources)
       : job_(job.config->name),
         job_store_(*job.store),
         store_(store),
-        recorder_(job.agent_store, job.guarded_tables, job_) {}
+        recorder_(job.agent_store, job.guarded_tables, job_),
+        mirror_sources_(mirror_sources) {}
 
   const std::string& job() const override { return job_; }
   std::vector<std::optional<std::string>> recall(const std::vector<std::string>& keys) override {
@@ -29,6 +30,7 @@ class AgentHost : public SinkHost {
     return recorder_.commit_together(transaction, [&] { write_while_owner(write); });
   }
   bool tracks_writes() const override { return !recorder_.expects_nothing_to_record(); }
+  MirrorSources* mirror_sources() override { return mirror_sources_; }
 
  private:
   // One try is many transactions, and a stale one would undo what the next owner has written. The rows are
@@ -43,6 +45,7 @@ class AgentHost : public SinkHost {
   const state::JobStore& job_store_;
   state::SinkStore& store_;
   loops::Recorder recorder_;
+  MirrorSources* mirror_sources_;
 };
 
 }  // namespace rowcall

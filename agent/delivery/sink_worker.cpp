@@ -37,7 +37,7 @@ SinkWorker::SinkWorker(std::shared_ptr<RunningJob> job, const SinkConfig& sink,
       store_(std::move(store)),
       peers_(std::move(peers)),
       wants_answer_(has_later_step(job_->saved, sink.name, true)),
-      host_(*job_, *store_),
+      host_(*job_, *store_, peers_.mirror_sources.get()),
       builder_(*job_, sink, wants_answer_) {}
 
 Wake SinkWorker::run() {

@@ -13,6 +13,7 @@ namespace rowcall {
 struct SinkPeers {
   std::shared_ptr<Pacer> pacer;      // Null without a `rate`.
   std::function<void()> wake_steps;  // Wakes the sinks that may be waiting for this one. May be empty.
+  std::shared_ptr<MirrorSources> mirror_sources;  // Null unless the sink is a mirror.
 };
 
 // Delivers one job's events to one sink: keeps tries in flight, and saves what becomes of them.

@@ -6,6 +6,7 @@
 
 #include "agent/config/alerts.hpp"
 #include "agent/delivery/sink_worker.hpp"
+#include "agent/mirrors/configured_sources.hpp"
 #include "agent/polling/poll_work.hpp"
 #include "agent/polling/tick_work.hpp"
 #include "agent/polling/timer_work.hpp"
@@ -34,6 +35,8 @@ void Agent::apply(std::shared_ptr<const Config> config) {
   has_lost_jobs_ = false;
   config_ = std::move(config);
   guarded_tables_ = loops::GuardedTables::of(*config_, saved);
+  mirror_jobs_ = std::make_shared<MirrorJobs>(
+      *config_, [this](const pg::Database& each) { return databases_.access_to(each); });
   pacers_.renew(*config_, saved);
 
   run_taken_jobs(saved, true);
@@ -174,6 +177,11 @@ std::function<void()> Agent::step_waker(const Job& job, const SinkConfig& sink) 
     if (other->after == sink.name || (options_.policies.ends_when_idle && sink.after == other->name))
       strands.push_back(strand(Role::sink, job.saved.sinks.at(other->name).id));
   }
+  return waker_of(std::move(strands));
+}
+
+// For one sink to wake others.
+std::function<void()> Agent::waker_of(std::vector<std::weak_ptr<Strand>> strands) {
   if (strands.empty()) return {};
   return [this, strands = std::move(strands)] {
     for (const auto& each : strands) {
@@ -205,6 +213,11 @@ void Agent::launch(Job& job, Stopwatch::time_point first_poll) {
     const std::int64_t sink_id = job.saved.sinks.at(sink->name).id;
     job.running->sink_strands.push_back(strand(Role::sink, sink_id));
     SinkPeers peers{pacers_.of(sink->name), step_waker(job, *sink)};
+    if (sink->is_mirror()) {
+      peers.mirror_sources =
+          std::make_shared<ConfiguredSources>(mirror_jobs_, *sink->sink->writes_to(), store_);
+      mirror_jobs_->set_waker(sink_id, waker_of({strand(Role::sink, sink_id)}));
+    }
     strand(Role::sink, sink_id)
         ->assign(std::make_shared<SinkWorker>(job.running, *sink, job.running->store->open_sink(sink_id),
                                               std::move(peers)),

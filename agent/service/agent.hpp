@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "agent/mirrors/mirror_jobs.hpp"
 #include "agent/pipeline/running_job.hpp"
 #include "agent/service/databases.hpp"
 #include "agent/service/pacers.hpp"
@@ -77,6 +78,7 @@ class Agent {
   bool is_idle(const Job& job) const;
   void launch(Job& job, Stopwatch::time_point first_poll);
   void halt(Job& job);
+  std::function<void()> waker_of(std::vector<std::weak_ptr<Strand>> strands);
   std::function<void()> step_waker(const Job& job, const SinkConfig& sink);
   void subscribe_to_wake_on();
   void watch_rules(const state::SavedJobs& saved);
@@ -88,6 +90,7 @@ class Agent {
   const Options options_;
   std::shared_ptr<const Config> config_;
   std::shared_ptr<loops::GuardedTables> guarded_tables_;
+  std::shared_ptr<MirrorJobs> mirror_jobs_;
   std::int64_t outside_version_ = 0;
   Moment clock_seen_ = Moment::now();
   Stopwatch::time_point shared_;

@@ -32,7 +32,7 @@ class Commands {
   Retried retry_runs(const RunChoice& choice);
   std::int64_t discard_runs(const RunChoice& choice);
   // Has a sink with `latest` get these rows of a table as they are then, or their deletes. Each key is a JSON
-  // object, and the table's name its text(). Throws Error if the state does not know the three.
+  // object, and the table's name its text(). Throws Error if the state does not know the sink.
   void refill(const std::string& job, const std::string& sink, const std::string& table,
               const std::vector<std::string>& keys);
   // The same for a running agent's own use. It restarts no job, so the sink may take a minute to begin, and

@@ -11,7 +11,8 @@ namespace {
 // Holds for the rows `alias` that are at these places.
 pg::Sql at_places_sql(pg::Literal alias, const TiedTable::Names& places) {
   const pg::Sql listed = pg::Sql(" FROM pg_catalog.json_array_elements_text(")
-                         << pg::Param{Json(Json::Array(places.begin(), places.end())).dump()} << ") place)";
+                         << pg::Param{Json(Json::Array(places.begin(), places.end())).dump()}
+                         << ") listed(place))";
   return pg::Sql("(") << alias << ".tableoid, " << alias
                       << ".ctid) IN (SELECT pg_catalog.split_part(place, ' ', 1)::oid, "
                          "pg_catalog.split_part(place, ' ', 2)::tid"

@@ -106,19 +106,24 @@ std::optional<std::size_t> MirrorStatements::place_of(std::string_view column) c
   return found == places_.end() ? std::nullopt : std::optional(found->second);
 }
 
-MirrorRow MirrorStatements::fit(std::string_view json, const std::vector<std::string>& key, bool is_delete,
-                                std::string_view exact) const {
+std::vector<std::size_t> MirrorStatements::places_of_key(const std::vector<std::string>& key) const {
   if (key.empty()) throw Error("a mirror needs a key, and the job has none", "give the job a table and key");
-  if (!json.starts_with('{')) throw Error("the row is not a JSON object");
-  MirrorRow row{.is_delete = is_delete, .has_column = std::vector<bool>(target_.columns.size())};
+  std::vector<std::size_t> places;
   for (const std::string& name : key) {
     const auto place = place_of(name);
     if (!place) {
       throw Error(fmt::format("{} lacks the key column \"{}\"", target_.name.text(), name),
                   "add that column, or give the job another key");
     }
-    row.key_columns.push_back(*place);
+    places.push_back(*place);
   }
+  return places;
+}
+
+MirrorRow MirrorStatements::fit(std::string_view json, const std::vector<std::string>& key, bool is_delete,
+                                std::string_view exact) const {
+  MirrorRow row{is_delete, places_of_key(key), std::vector<bool>(target_.columns.size())};
+  if (!json.starts_with('{')) throw Error("the row is not a JSON object");
 
   std::vector<std::string_view> key_values(key.size(), "null");
   std::string buffer;
@@ -201,7 +206,7 @@ void MirrorStatements::write_alike(MirrorRows rows, std::vector<Sql>& statements
   std::ranges::move(upsert_statements(upserts), std::back_inserter(statements));
 }
 
-// Gives the rows as `r`. Each value goes through its type's input function, as with COPY: one that does not
+// Each value goes through its type's input function, as with COPY: one that does not
 // fit is refused, where a cast would cut it short.
 Sql MirrorStatements::recordset(MirrorRows rows, const std::vector<bool>& has_column) const {
   std::string records;

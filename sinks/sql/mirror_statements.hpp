@@ -35,6 +35,8 @@ class MirrorStatements {
 
   std::optional<std::size_t> place_of(std::string_view column) const;
   const MirrorTarget& target() const { return target_; }
+  // Throws Error if the key is empty, or the target lacks a part of it.
+  std::vector<std::size_t> places_of_key(const std::vector<std::string>& key) const;
   // `exact` is as in Event. Throws Error if `json` is no object, or if it or the target lacks a part of the
   // key.
   MirrorRow fit(std::string_view json, const std::vector<std::string>& key, bool is_delete,
@@ -50,7 +52,9 @@ class MirrorStatements {
   std::vector<pg::Sql> upsert_statements(MirrorRows rows) const;
   pg::Sql insert_statement(MirrorRows rows) const;
 
-  // For FROM: the rows' keys alone, as `r`, in their order and with the target's types.
+  // For FROM: these columns of the rows, as `r`, in their order and with the target's types.
+  pg::Sql recordset(MirrorRows rows, const std::vector<bool>& has_column) const;
+  // For FROM: the rows' keys alone, likewise.
   pg::Sql keys_sql(MirrorRows rows) const;
   // For FROM: the target's rows that have these very keys, as `t`.
   pg::Sql present_sql(MirrorRows rows) const;
@@ -65,7 +69,6 @@ class MirrorStatements {
 
  private:
   void write_alike(MirrorRows rows, std::vector<pg::Sql>& statements) const;
-  pg::Sql recordset(MirrorRows rows, const std::vector<bool>& has_column) const;
   pg::Sql same_spelling_sql(const MirrorRow& sample) const;
 
   const MirrorTarget& target_;

@@ -49,11 +49,9 @@ TargetColumn::Base base_named(std::string_view name) {
   return name == "hstore" ? hstore : other;
 }
 
-pg::Sql description_sql(const pg::QualifiedName& name) {
-  return pg::Sql(
-             "WITH named AS (SELECT oid, relkind, relhastriggers "
-             "FROM pg_catalog.pg_class WHERE oid = ")
-         << pg::Param{name.quoted()} << "::regclass)" << whole_table_sql << target_columns_sql;
+pg::Sql description_sql(pg::Param name_or_oid) {
+  return pg::Sql("WITH named AS (SELECT oid, relkind, relhastriggers FROM pg_catalog.pg_class WHERE oid = ")
+         << std::move(name_or_oid) << "::regclass)" << whole_table_sql << target_columns_sql;
 }
 
 MirrorTarget described(const pg::QualifiedName& name, const pg::Rows& rows) {
@@ -75,11 +73,12 @@ MirrorTarget described(const pg::QualifiedName& name, const pg::Rows& rows) {
 }  // namespace
 
 MirrorTarget MirrorTarget::describe(pg::Connection& connection, const pg::QualifiedName& name) {
-  return described(name, pg::read(connection, description_sql(name)));
+  return described(name, pg::read(connection, description_sql({name.quoted()})));
 }
 
-MirrorTarget MirrorTarget::describe(pg::Transaction& transaction, const pg::QualifiedName& name) {
-  return described(name, transaction.query(description_sql(name)));
+MirrorTarget MirrorTarget::describe(pg::Transaction& transaction, const pg::QualifiedName& name,
+                                    std::int64_t oid) {
+  return described(name, transaction.query(description_sql(pg::number(oid))));
 }
 
 // Only trying tells, since a hosted server gives the right in ways of its own. The block keeps a refusal out

@@ -36,9 +36,9 @@ struct MirrorTarget {
   bool has_ties = false;
   bool cascades_deletes = false;  // A foreign key deletes or changes other rows when one of these is deleted.
 
-  // Both throw pg::Failure.
+  // Both throw pg::Failure. The second needs no right to the schema.
   static MirrorTarget describe(pg::Connection& connection, const pg::QualifiedName& name);
-  static MirrorTarget describe(pg::Transaction& transaction, const pg::QualifiedName& name);
+  static MirrorTarget describe(pg::Transaction& transaction, const pg::QualifiedName& name, std::int64_t oid);
 };
 
 // Whether the role may do as PostgreSQL's own replication does, and write with no foreign key or ordinary

@@ -54,7 +54,8 @@ TargetTies TargetTies::read(pg::Transaction& transaction, std::int64_t oid, bool
   const pg::Rows table = transaction.query(pg::Sql(tied_table_sql) << pg::number(oid));
   if (table.empty())
     throw pg::Failure(pg::Failure::Kind::unreachable, "a table was dropped during the write");
-  TargetTies ties{{Identifier::from_catalog(table.view(0, 0)), Identifier::from_catalog(table.view(0, 1))},
+  TargetTies ties{oid,
+                  {Identifier::from_catalog(table.view(0, 0)), Identifier::from_catalog(table.view(0, 1))},
                   table.flag(0, 2)};
   const pg::Rows keys = with_foreign_keys
                             ? transaction.query(pg::Sql(foreign_keys_sql) << pg::number(oid) << "::oid]")

@@ -28,6 +28,7 @@ struct UniqueRule {
 };
 
 struct TargetTies {
+  std::int64_t oid = 0;
   pg::QualifiedName name;   // With its schema.
   bool is_visible = false;  // The search path has it.
   std::vector<ForeignKey> to_parents;

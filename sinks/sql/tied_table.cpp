@@ -40,7 +40,7 @@ Sql refers_sql(const ForeignKey& link, pg::Literal child, pg::Literal parent) {
 TiedTable::TiedTable(pg::Transaction& transaction, TargetTies read_ties,
                      std::optional<MirrorSources::Source> its_source)
     : ties(std::move(read_ties)),
-      target(MirrorTarget::describe(transaction, ties.name)),
+      target(MirrorTarget::describe(transaction, ties.name, ties.oid)),
       source(std::move(its_source)),
       transaction_(transaction) {
   if (is_followed()) key = source->key;

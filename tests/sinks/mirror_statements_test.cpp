@@ -3,6 +3,7 @@
 #include <doctest/doctest.h>
 
 #include "core/event/json_text.hpp"
+#include "sinks/sql/mirror_name.hpp"
 
 namespace rowcall::sql {
 namespace {
@@ -64,6 +65,43 @@ TEST_CASE("rows with other columns get a statement of their own, in order") {
 TEST_CASE("a json column's text travels as it is written") {
   CHECK(written({R"({"id":1,"j":{"a" : "\u0000"}})"}) ==
         Texts{R"(INSERT [{"id":1,"j":"{\"a\" : \"\\u0000\"}"}])"});
+}
+
+TEST_CASE("the server's text takes the place of a value, but in a column of JSON only that of JSON") {
+  const MirrorTarget target = small_target();
+  const auto record = [&](std::string_view row, std::string_view exact) {
+    return MirrorStatements(target).fit(row, {"id"}, false, exact).record;
+  };
+  CHECK(record(R"({"id":1,"v":[7],"j":null})", R"({"v":"[0:0]={7}","j":"null\n"})") ==
+        R"({"id":1,"v":"[0:0]={7}","j":"null\n"})");
+  CHECK(record(R"({"id":1,"j":[]})", R"({"v":"x","j":"{}"})") == R"({"id":1,"j":"[]"})");
+}
+
+TEST_CASE("a page may cascade by its deletes, and by a referenced column outside its key") {
+  MirrorTarget target = small_target();
+  const auto may_cascade = [&](std::string_view json, bool is_delete) {
+    const MirrorStatements statements(target);
+    const MirrorRow row = statements.fit(json, {"id"}, is_delete);
+    return statements.may_cascade(std::array{&row});
+  };
+  target.columns[0].cascades_updates = target.columns[1].cascades_updates = true;
+  CHECK(may_cascade(R"({"id":1,"v":"a"})", false));
+  CHECK_FALSE(may_cascade(R"({"id":1,"j":1})", false));
+  CHECK_FALSE(may_cascade(R"({"id":1,"v":"a"})", true));
+  target.cascades_deletes = true;
+  CHECK(may_cascade(R"({"id":1})", true));
+}
+
+TEST_CASE("a star in a mirror's name stands for that part of the source's name") {
+  const auto target = [](std::string_view mirror, std::string_view source) {
+    return MirrorName::parse(mirror).target_of(source).text();
+  };
+  CHECK(target("copy.*", R"(shop."A b")") == R"(copy."A b")");
+  CHECK(target("*", "shop.a") == "a");
+  CHECK(target("*.*", "a") == "a");
+  CHECK(target("*.old", "shop.a") == "shop.old");
+  CHECK(target(R"(copy."*")", "") == R"(copy."*")");
+  CHECK_THROWS(MirrorName::parse("copy_*.*"));
 }
 
 TEST_CASE("a row without its key is refused") {

@@ -222,7 +222,7 @@ std::int64_t Commands::discard_runs(const RunChoice& choice) {
 void Commands::refill(const std::string& job, const std::string& sink, const std::string& table,
                       const std::vector<std::string>& keys) {
   if (!refill_later(job, sink, table, keys)) {
-    throw Error(fmt::format(R"(job "{}" has not yet run with sink "{}" and table {})", job, sink, table),
+    throw Error(fmt::format(R"(job "{}" has not yet run with sink "{}")", job, sink),
                 "start `rowcall run`, or reload it, first");
   }
   Transaction transaction(state_, command);
@@ -234,10 +234,16 @@ bool Commands::refill_later(const std::string& job, const std::string& sink, con
                             const std::vector<std::string>& keys) {
   if (keys.empty()) return true;
   const std::optional<SavedJob> saved = store_.find_job(job);
-  if (!saved || !saved->sinks.contains(sink) || !saved->tables.contains(table)) return false;
+  if (!saved || !saved->sinks.contains(sink)) return false;
   Refill refill{table};
   for (const std::string& key : std::set(keys.begin(), keys.end())) refill.rows.push_back({.row = key});
   Transaction transaction(state_, Scope::of_job(saved->id));
+  // A table that no poll has listed yet is frozen, so its rows wait for that listing, which decides where it
+  // starts.
+  if (!saved->tables.contains(table)) {
+    state_.execute("INSERT INTO tables (job, name, removed_at) VALUES (?, ?, ?) ON CONFLICT DO NOTHING",
+                   saved->id, table, now());
+  }
   add_refill(state_, saved->sinks.at(sink).id, refill);
   transaction.commit();
   return true;
