@@ -43,12 +43,11 @@ ChosenRows ChosenRowsReader::read(pg::Connection& connection, const RowChoice& c
   revision_ = cursor_store_->load().revision;
   origin_ = std::make_shared<const Origin>(origin_of(table_, shape_));
   ChosenRows chosen;
-  for (const std::string& key : choice.keys) {
-    auto found = find_row(connection, table_, shape_, Json::parse(key));
-    if (found && found->passes_where)
-      chosen.rows.push_back({.row = std::move(found->row), .exact = std::move(found->exact)});
+  if (!choice.keys.empty()) {
+    for (FoundRow& found : find_rows(connection, table_, shape_, shape_.key, choice.keys))
+      chosen.rows.push_back({.row = std::move(found.row), .exact = std::move(found.exact)});
+    return chosen;
   }
-  if (!choice.keys.empty()) return chosen;
   SqlRangeReader reader(connection, table_, shape_, page_size_, layout_for(table_, shape_, choice.condition));
   const Page page = reader.read(Position::decode(choice.after), {}, {}, choice.most);
   if (page.more()) chosen.next = page.position(page.size() - 1).encode();
