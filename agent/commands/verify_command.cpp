@@ -92,7 +92,7 @@ class Verifier {
     return lasting == 0;
   }
 
-  // A difference was found while no agent ran the job.
+  // A difference was found while the job was not being polled.
   bool has_idle_job() const { return has_idle_job_; }
 
  private:
@@ -156,10 +156,14 @@ Exit verify_command(const Arguments& arguments) {
     }
     is_idle |= verifier.has_idle_job();
   }
+  const std::optional<state::SavedJob> saved = store->find_job(job->name);
   if (is_idle) {
     log::write(log::Level::info, {job->name},
-               "the job is not running, so changes that it has yet to deliver count too",
+               "the job is not being polled, so changes that it has yet to deliver count too",
                repairs ? "the queued rows go when it runs again" : "");
+  } else if (!is_equal && saved && saved->catching_up) {
+    log::write(log::Level::info, {job->name},
+               "the job is still catching up, so rows that it has yet to read may count too");
   }
   return is_equal ? Exit::ok : Exit::failed;
 }

@@ -1,6 +1,7 @@
 #include "agent/mirrors/changes_under_way.hpp"
 
 #include <algorithm>
+#include <functional>
 #include <map>
 #include <set>
 #include <thread>

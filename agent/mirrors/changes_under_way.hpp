@@ -19,7 +19,7 @@ class ChangesUnderWay {
   ChangesUnderWay(const Config& config, state::Store& store, const MirroredTable& mirrored,
                   TableComparison& comparison);
 
-  // False if nothing can be on its way, since no agent runs the job.
+  // False if nothing can be on its way, since no agent polls the job.
   bool are_possible() const;
   // Takes out those that do not last. Throws Error.
   void drop_from(std::vector<RowDifference>& differences);

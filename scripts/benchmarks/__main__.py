@@ -27,6 +27,8 @@ BENCHMARKS: dict[str, Callable[[Rig], Iterator[report.Line]]] = {
     "lua": sinks.to_lua,
     "sql": sinks.to_sql,
     "mirror": mirror.to_table,
+    "mirror-children-first": mirror.children_first,
+    "verify": mirror.verify,
     "latency": latency.commit_to_sink,
     "idle-jobs": idle.many_jobs,
     "idle-beside-commits": idle.beside_commits,

@@ -17,6 +17,8 @@ class MirrorPage {
   // Both arguments outlive it.
   void add(const MirrorStatements& target, const MirrorRow& row);
   std::size_t size() const { return size_; }
+  // Each target adds statements, and all of a page must fit in one time-out.
+  bool has_room() const { return targets_.size() < 32; }
   bool has_ties() const;
   // If so, write_plainly() may delete or change rows that the source still has.
   bool may_cascade() const;

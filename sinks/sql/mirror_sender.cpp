@@ -90,7 +90,7 @@ void MirrorSender::write_all(std::span<Item> items, bool as_replica) {
     MirrorPage page(as_replica);
     Item* last = nullptr;
     std::size_t passed = 0;
-    for (; passed < items.size() && page.size() < (is_watched_ ? 1 : width); ++passed) {
+    for (; passed < items.size() && page.has_room() && page.size() < (is_watched_ ? 1 : width); ++passed) {
       Item& item = items[passed];
       if (!item.outcome) item.outcome = policy.holds(*item.event);
       if (item.outcome) continue;

@@ -53,6 +53,17 @@ def test_each_table_goes_to_the_table_of_its_name(db, rowcall, reports, mirror, 
     assert [table["name"] for table in rowcall.job_status()["tables"]] == ["shop.customers", "shop.suppliers"]
 
 
+def test_the_example(db, rowcall, reports):
+    db.execute("CREATE TABLE schema_migrations (version text)")
+    db.insert("a")
+    rowcall.secret("reports-db", reports.dsn("writer"))
+    rowcall.use_example("sql-mirror-schema.toml")
+    create_targets(reports, rowcall)
+    rowcall.once()
+    assert rows(reports, "reporting.t") == rows(db, "t") != []
+    rowcall.run("verify", "shop")
+
+
 def test_a_new_table_waits_for_its_target_and_spends_no_try(db, rowcall, reports):
     db.execute(SHOP)
     mirror_shop(rowcall)

@@ -254,6 +254,16 @@ def test_generated_identity_and_further_columns_of_the_target(db, rowcall, mirro
     ]
 
 
+@pytest.mark.parametrize("first, second", [("source", "copy")])
+def test_a_new_column_is_filled_whichever_side_gets_it_first(db, rowcall, mirror, first, second):
+    mirror(PAIR + "INSERT INTO source VALUES (1, 'a'), (2, 'b')")
+    rowcall.once()
+    for table in (first, second):
+        db.execute(f"ALTER TABLE {table} ADD w int DEFAULT {7 if table == 'source' else 'NULL'}")
+        rowcall.once()
+    assert rows(db, "copy") == ["(1,a,7)", "(2,b,7)"]
+
+
 def test_quoted_names_a_key_of_two_columns_and_partitions(db, rowcall, mirror):
     target = '"My Copies"."a.""b"'
     ddl = f"""

@@ -102,7 +102,7 @@ def test_without_an_agent_every_difference_counts(db, rowcall):
     mirror_items(db, rowcall, 5)
     db.execute("DELETE FROM shop.items WHERE id = 2")
     assert differences(rowcall) == {"2": "extra"}
-    assert "the job is not running" in said(rowcall, "verify", "j", code=1)
+    assert "the job is not being polled" in said(rowcall, "verify", "j", code=1)
 
 
 def test_only_what_the_job_sends_is_compared(db, rowcall):
