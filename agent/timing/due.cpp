@@ -6,6 +6,7 @@
 #include <string_view>
 
 #include "core/error.hpp"
+#include "core/scanner.hpp"
 #include "core/settings/units.hpp"
 #include "core/zones/zone.hpp"
 
@@ -14,56 +15,6 @@ namespace {
 
 using namespace std::chrono;
 
-// Reads ISO 8601 text from the left. A step that does not fit spoils the whole.
-class Reader {
- public:
-  explicit Reader(std::string_view text) : rest_(text) {}
-
-  bool take(std::string_view text) {
-    const bool found = rest_.starts_with(text);
-    if (found) rest_.remove_prefix(text.size());
-    return found;
-  }
-  void expect(std::string_view text) { fits_ = take(text) && fits_; }
-  bool at_digit() const { return !rest_.empty() && std::isdigit(static_cast<unsigned char>(rest_[0])) != 0; }
-
-  int number(int least_digits, int most_digits, int most) {
-    int value = 0;
-    int digits = 0;
-    for (; digits < most_digits && at_digit(); ++digits, rest_.remove_prefix(1)) {
-      value = value * 10 + (rest_[0] - '0');
-    }
-    if (digits < least_digits || value > most) fits_ = false;
-    return value;
-  }
-
-  Duration time_of_day() {
-    Duration time = hours(number(1, 2, 23));
-    expect(":");
-    time += minutes(number(2, 2, 59));
-    if (!take(":")) return time;
-    time += seconds(number(2, 2, 59));
-    if (!take(".")) return time;
-    for (int place = 100; at_digit(); place /= 10) time += Duration(number(1, 1, 9) * place);
-    return time;
-  }
-
-  std::optional<Duration> utc_offset() {
-    if (take("Z")) return Duration(0);
-    const int sign = take("+") ? 1 : take("-") ? -1 : 0;
-    if (sign == 0) return std::nullopt;
-    Duration offset = hours(number(2, 2, 23));
-    if (take(":") || at_digit()) offset += minutes(number(2, 2, 59));
-    return sign * offset;
-  }
-
-  bool read_whole() const { return fits_ && rest_.empty(); }
-
- private:
-  std::string_view rest_;
-  bool fits_ = true;
-};
-
 struct Stamp {
   LocalTime clock;
   bool is_date = false;
@@ -71,7 +22,7 @@ struct Stamp {
 };
 
 std::optional<Stamp> parse_stamp(std::string_view text) {
-  Reader reader(text);
+  Scanner reader(text);
   int year_number = reader.number(4, 5, int(year::max()));
   reader.expect("-");
   const month month_number(static_cast<unsigned>(reader.number(2, 2, 12)));
@@ -88,7 +39,7 @@ std::optional<Stamp> parse_stamp(std::string_view text) {
   }
   if (reader.take(" BC")) year_number = 1 - year_number;
   const year_month_day calendar(year(year_number), month_number, day_number);
-  if (!reader.read_whole() || !calendar.ok()) return std::nullopt;
+  if (!reader.has_read_all() || !calendar.ok()) return std::nullopt;
   stamp.clock = local_days(calendar) + time;
   return stamp;
 }
@@ -122,20 +73,20 @@ std::optional<TimeOfDay> time_of_day_in(const Json& row, const std::string& colu
     return TimeOfDay{clock - floor<days>(clock)};
   }
   // A char(n) is padded with spaces.
-  Reader reader(std::string_view(text).substr(0, text.find_last_not_of(' ') + 1));
+  Scanner reader(std::string_view(text).substr(0, text.find_last_not_of(' ') + 1));
   // PostgreSQL's time may be the end of the day.
   const TimeOfDay time{reader.take("24:00:00") ? Duration(hours(24)) : reader.time_of_day(),
                        reader.utc_offset()};
-  if (reader.read_whole()) return time;
+  if (reader.has_read_all()) return time;
   throw Error(fmt::format("column \"{}\" holds no time of day for due", column));
 }
 
 }  // namespace
 
 Duration parse_time_of_day(const std::string& text) {
-  Reader reader(text);
+  Scanner reader(text);
   const Duration time = reader.time_of_day();
-  if (reader.read_whole()) return time;
+  if (reader.has_read_all()) return time;
   throw Error(fmt::format("\"{}\" is not a time of day", text), R"(use the 24-hour clock, as in "14:30")");
 }
 

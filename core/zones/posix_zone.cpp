@@ -1,71 +1,57 @@
 #include "core/zones/posix_zone.hpp"
 
-#include <algorithm>
 #include <charconv>
+
+#include "core/scanner.hpp"
 
 namespace rowcall {
 
-// Reads a rule from the left. A step that does not fit spoils the whole.
-class PosixZone::Parser {
+class PosixZone::Parser : public Scanner {
  public:
-  explicit Parser(std::string_view text) : rest_(text) {}
+  using Scanner::Scanner;
 
-  bool at_end() const { return rest_.empty(); }
-  bool at_dates() const { return rest_.starts_with(',') || rest_.starts_with(';'); }
-  bool has_read_all() const { return fits_ && at_end(); }
+  bool at_dates() const { return at_one_of(",;"); }
 
   // A name may be empty.
   void skip_name() {
-    const bool is_quoted = take('<');
-    rest_.remove_prefix(std::min(rest_.find_first_of(is_quoted ? ">" : "0123456789,+-"), rest_.size()));
-    if (is_quoted) expect('>');
+    const bool is_quoted = take("<");
+    skip_until(is_quoted ? ">" : "0123456789,+-");
+    if (is_quoted) expect(">");
   }
 
   std::chrono::seconds signed_time() {
-    const bool is_negative = take('-');
-    if (!is_negative) take('+');
+    const bool is_negative = take("-");
+    if (!is_negative) take("+");
     std::chrono::seconds time = std::chrono::hours(number(0, 167));
-    if (take(':')) time += std::chrono::minutes(number(0, 59));
-    if (take(':')) time += std::chrono::seconds(number(0, 60));
+    if (take(":")) time += std::chrono::minutes(number(0, 59));
+    if (take(":")) time += std::chrono::seconds(number(0, 60));
     return is_negative ? -time : time;
   }
 
   ClockChange clock_change() {
-    if (!take(';')) expect(',');
+    if (!take(";")) expect(",");
     ClockChange change;
-    if (take('M')) {
+    if (take("M")) {
       change.month = number(1, 12);
-      expect('.');
+      expect(".");
       change.week = number(1, 5);
-      expect('.');
+      expect(".");
       change.day = number(0, 6);
-    } else if (take('J')) {
+    } else if (take("J")) {
       change = {.form = ClockChange::Form::without_leap_day, .day = number(1, 365)};
     } else {
       change = {.form = ClockChange::Form::with_leap_day, .day = number(0, 365)};
     }
-    if (take('/')) change.time = signed_time();
+    if (take("/")) change.time = signed_time();
     return change;
   }
 
  private:
-  bool take(char wanted) {
-    const bool found = rest_.starts_with(wanted);
-    if (found) rest_.remove_prefix(1);
-    return found;
-  }
-  void expect(char wanted) { fits_ = take(wanted) && fits_; }
-
-  unsigned number(unsigned least, unsigned most) {
-    unsigned value = 0;
-    const auto [end, error] = std::from_chars(rest_.data(), rest_.data() + rest_.size(), value);
-    rest_.remove_prefix(end - rest_.data());
-    fits_ = fits_ && error == std::errc() && value >= least && value <= most;
+  unsigned number(int least, int most) {
+    const int value = Scanner::number(1, 9, most);
+    require(value >= least);
     return value;
   }
-
-  std::string_view rest_;
-  bool fits_ = true;
 };
 
 std::optional<PosixZone> PosixZone::parse(std::string_view text) {

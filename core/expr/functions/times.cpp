@@ -4,6 +4,7 @@
 
 #include "core/expr/functions/library.hpp"
 #include "core/expr/pictures/time_picture.hpp"
+#include "core/scanner.hpp"
 #include "core/zones/zone.hpp"
 
 namespace rowcall::jsonata {
@@ -11,68 +12,14 @@ namespace {
 
 namespace chrono = std::chrono;
 
-// Takes the fields of a time from the front of a text. Throws if one is not there.
-class TimeReader {
- public:
-  TimeReader(std::string_view text, const char* complaint) : rest_(text), complaint_(complaint) {}
-
-  bool at_digit() const { return !rest_.empty() && rest_[0] >= '0' && rest_[0] <= '9'; }
-
-  bool accept(char wanted) {
-    if (!rest_.starts_with(wanted)) return false;
-    rest_.remove_prefix(1);
-    return true;
-  }
-
-  int field(int digits, int highest) {
-    int value = 0;
-    for (; digits > 0; --digits) {
-      require(at_digit());
-      value = value * 10 + (rest_[0] - '0');
-      rest_.remove_prefix(1);
-    }
-    require(value <= highest);
-    return value;
-  }
-
-  Duration time_of_day() {
-    Duration time = chrono::hours(field(2, 24));
-    require(accept(':'));
-    time += chrono::minutes(field(2, 59));
-    if (accept(':')) time += chrono::seconds(field(2, 59));
-    if (accept('.')) {
-      require(at_digit());
-      for (int worth = 100; at_digit(); worth /= 10) time += Duration(worth * field(1, 9));
-    }
-    return time;
-  }
-
-  // Z, +01, +0100, +01:00, or the end of the text.
-  chrono::minutes offset_at_end() {
-    chrono::minutes offset{0};
-    if (!rest_.empty() && !accept('Z')) {
-      const bool west = !accept('+') && accept('-');
-      offset = chrono::hours(field(2, 23));
-      if (accept(':') || at_digit()) offset += chrono::minutes(field(2, 59));
-      if (west) offset = -offset;
-    }
-    require(rest_.empty());
-    return offset;
-  }
-
-  void require(bool condition) const {
-    if (!condition) throw Error(complaint_);
-  }
-
- private:
-  std::string_view rest_;
-  const char* complaint_;
-};
-
 // A zone is an offset, as in JSONata, or a name, whose offset depends on the time.
 chrono::minutes offset_in(const std::string& zone, Time time) {
-  if (zone.size() < 2 || std::isalpha(static_cast<unsigned char>(zone[0])) == 0)
-    return TimeReader(zone, "a time zone is written like +0100 or Europe/Oslo").offset_at_end();
+  if (zone.size() < 2 || std::isalpha(static_cast<unsigned char>(zone[0])) == 0) {
+    Scanner reader(zone);
+    const auto offset = reader.at_digit() ? reader.unsigned_offset() : reader.utc_offset();
+    if (!reader.has_read_all()) throw Error("a time zone is written like +0100 or Europe/Oslo");
+    return offset.value_or(chrono::minutes(0));
+  }
   Zone::require_name(zone);
   return chrono::round<chrono::minutes>(Zone(zone).local(time).time_since_epoch() - time.time_since_epoch());
 }
@@ -112,16 +59,16 @@ Value from_millis(Evaluator& evaluator, const Arguments& arguments) {
 
 Value to_millis(Evaluator&, const Arguments& arguments) {
   if (arguments[1].exists()) throw Error("a picture string is not supported", "times are in ISO 8601");
-  TimeReader reader(arguments[0].string(), "$toMillis got a string that is not an ISO 8601 time");
-  const int year = reader.field(4, 9999);
-  const int month = reader.accept('-') ? reader.field(2, 12) : 1;
-  const int day = reader.accept('-') ? reader.field(2, 31) : 1;
+  Scanner reader(arguments[0].string());
+  const int year = reader.number(4, 4, 9999);
+  const int month = reader.take("-") ? reader.number(2, 2, 12) : 1;
+  const int day = reader.take("-") ? reader.number(2, 2, 31) : 1;
   const auto date = chrono::year(year) / month / day;
-  reader.require(date.ok());
   Time time = chrono::sys_days(date);
-  if (reader.accept('T')) time += reader.time_of_day();
-  reader.require(!reader.at_digit());
-  time -= reader.offset_at_end();
+  if (reader.take("T")) time += reader.time_of_day(2, 24);
+  time -= reader.utc_offset().value_or(chrono::minutes(0));
+  if (!date.ok() || !reader.has_read_all())
+    throw Error("$toMillis got a string that is not an ISO 8601 time");
   return Json(std::int64_t{time.time_since_epoch().count()});
 }
 
