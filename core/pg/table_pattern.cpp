@@ -1,5 +1,7 @@
 #include "core/pg/table_pattern.hpp"
 
+#include <fnmatch.h>
+
 #include <algorithm>
 
 #include "core/error.hpp"
@@ -30,21 +32,8 @@ std::optional<TablePattern::Part> parse_pattern_part(std::string_view text) {
 }  // namespace
 
 bool TablePattern::Part::matches(const Identifier& other) const {
-  if (!has_wildcard) return name == other;
-  std::string_view pattern = name.name();
-  std::string_view rest = other.name();
-  // The piece before the first star must begin the name, and the one after the last must end it.
-  std::size_t star = pattern.find('*');
-  if (!rest.starts_with(pattern.substr(0, star))) return false;
-  rest.remove_prefix(star);
-  while (true) {
-    pattern.remove_prefix(star + 1);
-    star = pattern.find('*');
-    if (star == pattern.npos) return rest.ends_with(pattern);
-    const std::size_t found = rest.find(pattern.substr(0, star));
-    if (found == rest.npos) return false;
-    rest.remove_prefix(found + star);
-  }
+  // Beside its stars, such a part has only letters, digits and _, so nothing else in it is special.
+  return has_wildcard ? ::fnmatch(name.name().c_str(), other.name().c_str(), 0) == 0 : name == other;
 }
 
 std::string TablePattern::Part::like() const {
