@@ -28,7 +28,7 @@ void OutcomeRecorder::record_try(Try& ended, std::span<Outcome> outcomes, Moment
   } else if (!outcomes.empty()) {
     note_reachable(ended, outcomes, now);
   }
-  split_rejected(ended, outcomes);
+  split_batch(ended, outcomes);
 
   for (const state::Run& run : ended.runs) {
     queue_.order().leave_try(run);
@@ -105,13 +105,17 @@ void OutcomeRecorder::end_outage(Moment now) {
   outage_.ended(subject_, "reachable again");
 }
 
-// Events that were rejected together go back, to be tried in halves.
-void OutcomeRecorder::split_rejected(const Try& ended, std::span<Outcome> outcomes) {
-  if (std::ranges::count(outcomes, Outcome::Kind::rejected, &Outcome::kind) < 2) return;
+// Events that have failed together go back, to be tried in halves.
+void OutcomeRecorder::split_batch(const Try& ended, std::span<Outcome> outcomes) {
+  using enum Outcome::Kind;
+  const auto is_shared = [](const Outcome& each) {
+    return each.kind == rejected || each.kind == failed_together;
+  };
+  if (std::ranges::count_if(outcomes, is_shared) < 2) return;
   std::vector<std::int64_t> positions;
   auto run = ended.runs.begin();
   for (Outcome& outcome : outcomes) {
-    if (outcome.kind == Outcome::Kind::rejected) {
+    if (is_shared(outcome)) {
       positions.push_back(run->position);
       outcome = Outcome::not_attempted("");
     }

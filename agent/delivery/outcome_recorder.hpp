@@ -40,7 +40,7 @@ class OutcomeRecorder {
   void judge_refusals(Try& ended, std::span<Outcome> outcomes, Moment now);
   void note_reachable(const Try& ended, std::span<const Outcome> outcomes, Moment now);
   void end_outage(Moment now);
-  void split_rejected(const Try& ended, std::span<Outcome> outcomes);
+  void split_batch(const Try& ended, std::span<Outcome> outcomes);
 
   const SinkConfig& sink_;
   const log::Subject subject_;

@@ -9,6 +9,8 @@ namespace rowcall {
 // An event is blamed only if another entity's event, the probe, has got through, and it is then refused for
 // longer than the probe had to wait. The first event in order is always tried ahead of a probe, so a receiver
 // that has merely come back nearly always gets its events in order.
+// Other events do not wait for that proof: each refusal of the suspect is followed by another probe, and an
+// event that comes during a pause is probed at once. `run --once` does neither, so that part is not saved.
 class Prober {
  public:
   using Try = state::Probing::Try;
@@ -38,17 +40,38 @@ class Prober {
   }
   // The runs that could be the next probe, the best first. None has an earlier run of its entity.
   std::vector<Runs::iterator> candidates(Runs& ready) const;
+  // Whether a newcomer would end this pause early, by a repeat and then probes. That happens once in a pause.
+  bool awaits_newcomer() const {
+    return next() == Try::in_order && (round_ == Round::search || round_ == Round::turn);
+  }
+  // Whether a candidate is newer than all that has been refused.
+  bool has_newcomer(Runs& ready) const;
   // No candidate could be tried. Near probes begin at the front again, or else the back-off is waited out.
   void start_over();
 
   Verdict refused(const Refusal& refusal);
   void probe_got_through(std::int64_t position);
   // An event got through in its order, or the receiver cannot be reached at all.
-  void reset() { state_ = {}; }
+  void reset() {
+    state_ = {};
+    round_ = Round::none;
+  }
 
  private:
+  // The probes that follow the last refusal of the suspect.
+  enum class Round {
+    none,
+    search,    // A near and a far one, since none has got through yet.
+    turn,      // Just one, since more might use up a rate that the suspect needs.
+    newcomer,  // A near and a far one, ahead of their time.
+  };
+
   state::Probing& state_;
   const bool impatient_;
+  Round round_ = Round::none;
+  Try probe_of_turn_ = Try::near_probe;  // The kind that got through last, or else that was not refused last.
+  std::int64_t newest_refused_ = 0;
+  int probes_through_ = 0;  // While the suspect has been refused.
 };
 
 }  // namespace rowcall

@@ -38,10 +38,10 @@ bool TryPlanner::plan(Tries& tries, Moment now) {
     splitter_.forget_before(queue_.ready().empty() ? INT64_MAX : queue_.ready().front().position);
 
   bool moved = false;
-  while (may_start(tries, now)) {
+  while (const std::optional<Prober::Try> kind = next_kind(tries, now)) {
     const auto entry = tries.try_emplace(++last_ticket_).first;
     Try& planned = entry->second;
-    planned.kind = prober_.next();
+    planned.kind = *kind;
     moved |= planned.kind == Prober::Try::in_order ? fill(planned, now.wall) : fill_probe(planned, now.wall);
     queue_.order().close_try();
     // A batch is one request or command, whereas other messages were admitted one by one.
@@ -53,12 +53,29 @@ bool TryPlanner::plan(Tries& tries, Moment now) {
   return moved;
 }
 
-bool TryPlanner::may_start(const Tries& tries, Moment now) const {
-  if (worker_.stopping() || waits_.rate_until) return false;
+// Nothing if no try may start now.
+std::optional<Prober::Try> TryPlanner::next_kind(const Tries& tries, Moment now) {
+  using enum Prober::Try;
+  const auto kind_if = [](bool may_start, Prober::Try kind) {
+    return may_start ? std::optional(kind) : std::nullopt;
+  };
+  if (worker_.stopping() || waits_.rate_until) return std::nullopt;
   const bool is_paused = policy_.paused_until(now).has_value();
-  if (prober_.next() != Prober::Try::in_order) return tries.empty() && !(is_paused && policy_.not_before());
-  if (is_paused || (!job_.policies.waits_out_outages && policy_.in_outage())) return false;
-  return tries.size() < (policy_.in_outage() || prober_.is_in_doubt() ? 1 : sink_.concurrency);
+  const bool may_probe = tries.empty() && !(is_paused && policy_.not_before());
+  if (prober_.next() != in_order) return kind_if(may_probe, prober_.next());
+  if (is_paused) {
+    if (!may_probe || !prober_.awaits_newcomer()) return std::nullopt;
+    load_all(now.wall);
+    return kind_if(prober_.has_newcomer(queue_.ready()), repeat);
+  }
+  if (!job_.policies.waits_out_outages && policy_.in_outage()) return std::nullopt;
+  return kind_if(tries.size() < (policy_.in_outage() || prober_.is_in_doubt() ? 1 : sink_.concurrency),
+                 in_order);
+}
+
+void TryPlanner::load_all(Time time) {
+  while (queue_.load_logged(time)) {
+  }
 }
 
 // True if any run has moved on without a try.
@@ -101,8 +118,7 @@ bool TryPlanner::fill(Try& next_try, Time time) {
 
 // True if anything has changed without a try.
 bool TryPlanner::fill_probe(Try& next_try, Time time) {
-  while (queue_.load_logged(time)) {
-  }
+  load_all(time);
   RunQueue::List& ready = queue_.ready();
   std::vector<RunQueue::List::iterator> candidates = prober_.candidates(ready);
   if (candidates.empty() && next_try.kind != Prober::Try::far_probe && queue_.scout())
@@ -121,6 +137,8 @@ bool TryPlanner::fill_probe(Try& next_try, Time time) {
     if (offered != Offered::moved_on && offered != Offered::passed_over) break;
   }
   if (moved || !next_try.runs.empty() || waits_.rate_until) return moved;
+  // A repeat for a newcomer is no step of the prober's, so it would only be asked for again.
+  if (next_try.kind != prober_.next()) return false;
   prober_.start_over();
   return true;
 }

@@ -41,7 +41,8 @@ class TryPlanner {
     ends_try,  // It has to wait, and so have all later ones.
   };
 
-  bool may_start(const Tries& tries, Moment now) const;
+  std::optional<Prober::Try> next_kind(const Tries& tries, Moment now);
+  void load_all(Time time);
   bool fill(Try& next_try, Time time);
   bool fill_probe(Try& next_try, Time time);
   Offered offer(Try& next_try, RunQueue::List::iterator run, Time time);

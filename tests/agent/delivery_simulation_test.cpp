@@ -11,8 +11,8 @@
 
 // A real SinkWorker and a real store, in a world of seeded mishaps: a receiver that fails, hangs, goes away
 // and comes back; a store that throws before or after any call; crashes; and an operator who retries.
-// Some events are always rejected or always draw an outage's answer. Some worlds have a rate, a wait for
-// batches, or a second step, whose worker runs in between the first one's calls.
+// Some events are always rejected, always spoil their batch, or always draw an outage's answer. Some worlds
+// have a rate, a wait for batches, or a second step, whose worker runs in between the first one's calls.
 namespace rowcall::testing {
 namespace {
 
@@ -20,7 +20,7 @@ constexpr int events_per_world = 120;
 constexpr Duration timeout = 5s;
 
 struct World {
-  enum class Flaw { none, draws_outage, is_rejected };
+  enum class Flaw { none, draws_outage, is_rejected, spoils_batch };
   // What the receivers know of an event.
   struct Seen {
     std::string entity;
@@ -46,12 +46,15 @@ struct World {
     if (calm) return;
     if (chance(15)) receiver = static_cast<Receiver>(chance(40) ? 0 : below(5));
     if (std::ssize(events) == events_per_world || !chance(30)) return;
+    for (int left = 1 + below(6); left > 0 && std::ssize(events) < events_per_world; --left)
+      add(chance(10) ? "" : std::to_string(below(5)),
+          chance(flawed_percent) ? static_cast<Flaw>(1 + below(3)) : Flaw::none);
+  }
+
+  void add(const std::string& entity, Flaw flaw) {
     state::Append step;
-    for (int left = 1 + below(6); left > 0 && std::ssize(events) < events_per_world; --left) {
-      const std::string entity = chance(10) ? "" : std::to_string(below(5));
-      step.entries.push_back({event_of(entity, std::to_string(events.size()))});
-      events.push_back({entity, chance(flawed_percent) ? static_cast<Flaw>(1 + below(2)) : Flaw::none});
-    }
+    step.entries.push_back({event_of(entity, std::to_string(events.size()))});
+    events.push_back({entity, flaw});
     source->append(std::move(step));
     woken = {true, true};
   }
@@ -95,7 +98,8 @@ struct World {
     std::set<std::string> blocked;
     for (int number = 0; number < std::ssize(events); ++number) {
       const Seen& event = events[number];
-      if (event.flaw == Flaw::draws_outage && !event.entity.empty()) blocked.insert(event.entity);
+      const bool is_retried = event.flaw == Flaw::draws_outage || event.flaw == Flaw::spoils_batch;
+      if (is_retried && !event.entity.empty()) blocked.insert(event.entity);
       if (event.flaw == Flaw::none && !event.accepted && !event.gave_up && !blocked.contains(event.entity))
         return number;
     }
@@ -110,6 +114,10 @@ struct World {
   bool calm = false;
   bool crashed = false;
   int flawed_percent = chance(50) ? 0 : chance(70) ? 4 : 40;
+  int asks_for_pause_percent = 20;
+  Duration least_gap{0};  // The receiver refuses what comes sooner after the last try that it took.
+  Time last_taken;
+  int spent_tries = 0;
   std::array<bool, 2> woken{true, true};     // For each step's worker.
   std::function<void(int step)> interleave;  // May run that step's worker.
   std::optional<Stopwatch::time_point> last_start;
@@ -218,6 +226,7 @@ class SimulatedChannel : public Channel {
   // A good event is never charged for a bad one in its batch.
   bool may_spend_a_try(const Outcome& outcome, World::Flaw flaw) const {
     if (outcome.kind == Outcome::Kind::rejected) return flaw == World::Flaw::is_rejected;
+    if (outcome.kind == Outcome::Kind::failed_together) return flaw == World::Flaw::spoils_batch;
     if (outcome.kind != Outcome::Kind::suspected_outage) return outcome.has_failed();
     return flaw == World::Flaw::draws_outage || world_.receiver == World::Receiver::overloaded;
   }
@@ -244,6 +253,7 @@ class SimulatedChannel : public Channel {
       }
     }
     event.id = message.event->id;
+    world_.spent_tries += message.attempt - 1;
     event.tries.insert(world_.tries);
     return number;
   }
@@ -253,12 +263,18 @@ class SimulatedChannel : public Channel {
       return std::ranges::any_of(
           messages, [&](const Message& each) { return world_.events.at(std::stoi(each.body)).flaw == flaw; });
     };
-    Outcome away =
-        Outcome::unreachable("away", world_.chance(20) ? std::optional<Duration>(3s) : std::nullopt);
+    Outcome away = Outcome::unreachable(
+        "away", world_.chance(world_.asks_for_pause_percent) ? std::optional<Duration>(3s) : std::nullopt);
     if (world_.receiver == World::Receiver::away) return away;
     away.kind = Outcome::Kind::suspected_outage;
     if (world_.receiver == World::Receiver::overloaded || holds(World::Flaw::draws_outage)) return away;
+    if (world_.now.wall < world_.last_taken + world_.least_gap) return away;
+    world_.last_taken = world_.now.wall;
     if (holds(World::Flaw::is_rejected)) return Outcome::rejected("rejected");
+    // Only a sink whose try has one outcome says that.
+    if (holds(World::Flaw::spoils_batch))
+      return world_.failing == World::Failing::whole_try ? Outcome::failed_together("spoilt")
+                                                         : Outcome::failed("spoilt");
     if (world_.receiver != World::Receiver::flaky || world_.chance(50)) return Outcome::delivered();
     return world_.chance(10) ? Outcome::failed_for_good("refused") : Outcome::failed("refused");
   }
@@ -362,7 +378,7 @@ class Simulation {
     world_.calm = true;
     world_.receiver = World::Receiver::well;
     // From here on only the workers' own wishes wake them, so a forgotten wake-up shows as a loss.
-    for (int steps = 0; !may_hold_up_ && steps < 3000 && world_.first_held_up() && step();) ++steps;
+    if (!may_hold_up_) run_until_none_is_held_up();
     if (const auto number = world_.first_held_up(); number && !may_hold_up_)
       world_.violations.push_back(fmt::format("{} is held up by a bad event", *number));
 
@@ -384,6 +400,44 @@ class Simulation {
     const state::JobReport report = store_->reports().jobs(config_).at(0);
     if (report.pending != 0 || report.backlog_bytes != 0) world_.violations.emplace_back("a backlog remains");
     return world_.violations;
+  }
+
+  // A receiver that is well has refused a few bad events for minutes. Gives how long good ones then wait.
+  Duration delay_behind_bad_events() {
+    if (may_hold_up_) return 0s;
+    world_.calm = true;
+    world_.asks_for_pause_percent = 0;
+    const World::Flaw flaw = world_.chance(70) ? World::Flaw::draws_outage : World::Flaw::spoils_batch;
+    for (int left = 1 + world_.below(3); left > 0; --left) world_.add(fmt::format("bad {}", left), flaw);
+    Duration longest = 0s;
+    for (int round = 0; round < 3; ++round) {
+      run_for(Duration(25'000 + world_.below(round == 0 ? 200'000 : 5'000)));
+      const Time arrival = world_.now.wall;
+      for (int left = 1 + world_.below(30); left > 0; --left)
+        world_.add(std::to_string(left), World::Flaw::none);
+      run_until_none_is_held_up();
+      REQUIRE(!world_.first_held_up());
+      longest = std::max(longest, world_.now.wall - arrival);
+    }
+    return longest - job_->config->sinks[0]->batch_wait.value_or(0s);
+  }
+
+  // Events come while the receiver refuses all for an hour, and then it may limit its rate.
+  void check_bad_hour() {
+    world_.calm = true;
+    world_.asks_for_pause_percent = 0;
+    world_.receiver = World::Receiver::overloaded;
+    for (int minute = 0; minute < 60; ++minute) {
+      world_.add(std::to_string(world_.below(40)), World::Flaw::none);
+      run_for(1min);
+    }
+    CHECK(world_.tries < 6 * 70);
+    world_.receiver = World::Receiver::well;
+    if (world_.failing == World::Failing::whole_try) world_.least_gap = Duration(world_.below(3000));
+    run_until_none_is_held_up();
+    CHECK(!world_.first_held_up());
+    CHECK(world_.spent_tries == 0);
+    CHECK(store_->reports().jobs(config_).at(0).failed == 0);
   }
 
   int crashes() const { return crashes_; }
@@ -444,6 +498,16 @@ class Simulation {
     return true;
   }
 
+  void run_until_none_is_held_up() {
+    for (int steps = 0; steps < 3000 && world_.first_held_up() && step();) ++steps;
+  }
+
+  void run_for(Duration length) {
+    const Time end = world_.now.wall + length;
+    while (std::min(time_until_wake(0), time_until_wake(1)) < end - world_.now.wall) step();
+    world_.pass(std::max(end - world_.now.wall, Duration(0)));
+  }
+
   // The service stops the workers once it has seen the command, and starts others.
   void retry_failed_runs() {
     store_->commands().retry_runs({"j"});
@@ -489,6 +553,22 @@ TEST_CASE("under any mishap nothing is lost, an entity's order holds, and a repe
     REQUIRE_MESSAGE(violations.empty(), (violations.empty() ? "" : violations.front()));
   }
   CHECK(crashes > seeds);
+}
+
+TEST_CASE("a bad hour, and a limit on the rate after it, cost no event a try") {
+  const SilentLog silence;
+  for (int seed = 1; seed <= (state_is_in_postgres() ? 2 : 100); ++seed) {
+    INFO("seed ", seed);
+    Simulation(seed).check_bad_hour();
+  }
+}
+
+TEST_CASE("good events do not wait behind bad ones, however long those have been refused") {
+  const SilentLog silence;
+  for (int seed = 1; seed <= (state_is_in_postgres() ? 5 : 100); ++seed) {
+    INFO("seed ", seed);
+    CHECK(Simulation(seed).delay_behind_bad_events().count() < 6000);
+  }
 }
 
 }  // namespace

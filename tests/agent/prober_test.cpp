@@ -70,10 +70,41 @@ TEST_CASE_FIXTURE(Probed, "a suspect goes first after more pauses than the probe
   for (int pause = 0; pause < 2; ++pause) refuse(1);
   prober.probe_got_through(2);
   for (int pause = 0; pause < 3; ++pause) {
-    CHECK(refuse(1) == Verdict::outage);
+    CHECK(refuse(1, true) == Verdict::outage);
     CHECK(prober.next() == Try::in_order);
   }
   CHECK(refuse(1) == Verdict::blame);
+}
+
+TEST_CASE_FIXTURE(
+    Probed, "one probe follows each of the suspect's turns, and the twelfth that gets through ends them") {
+  for (int pause = 0; pause < 2; ++pause) refuse(1);
+  prober.probe_got_through(2);
+  refuse(1);
+  CHECK(prober.next() == Try::near_probe);
+  refuse(3);
+  CHECK(prober.next() == Try::in_order);
+  for (std::int64_t position = 20; position > 9; --position) {
+    CHECK(refuse(1) == Verdict::outage);
+    CHECK(prober.next() == Try::far_probe);
+    prober.probe_got_through(position);
+  }
+  CHECK(refuse(1) == Verdict::blame);
+}
+
+TEST_CASE_FIXTURE(Probed, "a newcomer is probed ahead of time, but only once in a pause") {
+  for (int pause = 0; pause < 2; ++pause) refuse(1);
+  prober.start_over();
+  CHECK(prober.awaits_newcomer());
+  prober.refused({.kind = Try::repeat, .first = 1, .last = 1, .was_in_pause = true});
+  CHECK(prober.next() == Try::near_probe);
+  refuse(2);
+  prober.start_over();
+  CHECK_FALSE(prober.awaits_newcomer());
+  refuse(1);
+  refuse(2);
+  prober.start_over();
+  CHECK(prober.awaits_newcomer());
 }
 
 TEST_CASE_FIXTURE(Probed, "from cron, a suspect gets another run only if the receiver speaks of its rate") {
