@@ -61,12 +61,21 @@ Value decode_url(Evaluator& evaluator, const Arguments& arguments) {
   return decoded_text(std::move(bytes), evaluator.budget());
 }
 
+// Slack decodes these three entities and no others, so HTML's escaping would not do.
+Value escape_slack(Evaluator& evaluator, const Arguments& arguments) {
+  std::string escaped;
+  for (const char& c : arguments[0].string())
+    escaped += c == '&' ? "&amp;" : c == '<' ? "&lt;" : c == '>' ? "&gt;" : std::string_view(&c, 1);
+  return make_string(std::move(escaped), evaluator.budget());
+}
+
 }  // namespace
 
 constexpr Family encoding_functions{
     {"base64encode", "s-~", base64_encode}, {"base64decode", "s-~", base64_decode},
     {"encodeUrl", "s-~", encode_url<true>}, {"encodeUrlComponent", "s-~", encode_url<false>},
     {"decodeUrl", "s-~", decode_url<true>}, {"decodeUrlComponent", "s-~", decode_url<false>},
+    {"escapeSlack", "s-~", escape_slack},
 };
 
 }  // namespace rowcall::jsonata
