@@ -22,7 +22,7 @@ TryBody::TryBody(const SinkInput& input, Joining joining, bool needs_events)
 }
 
 void TryBody::render(Scope& scope, Message& message) const {
-  if (!batch_body_) message.body = body_.render(scope);
+  if (!batch_body_) message.render_body(body_, scope);
   if (!needs_events_) return;
   Json::Object event = scope.json(Scope::Part::event).members();
   if (has_own_body_) event.emplace_back("body", body_.value(scope));
@@ -47,6 +47,16 @@ std::string TryBody::of(std::span<const Message> messages) const {
     }
   }
   return text;
+}
+
+std::optional<Outcome> TryBody::fill(std::span<const Message> messages, std::string& text) const {
+  try {
+    text = of(messages);
+  } catch (const Error& error) {
+    return Outcome::failed_together(error.reason());
+  }
+  if (text.empty() && body_.format() == BodyFormat::ndjson) return Outcome::no_lines();
+  return std::nullopt;
 }
 
 Scope TryBody::scope_of(std::span<const Message> messages) {

@@ -24,6 +24,8 @@ class TryBody {
   // Throws Error.
   std::string of(std::span<const Message> messages) const;
 
+  // The same into `text`, or else the outcome of a try that cannot or need not be made.
+  std::optional<Outcome> fill(std::span<const Message> messages, std::string& text) const;
   // A scope with $Events alone, for messages that were rendered with it.
   static Scope scope_of(std::span<const Message> messages);
 

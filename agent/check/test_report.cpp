@@ -150,6 +150,8 @@ SinkPreview preview_of(const JobConfig& job, const SinkConfig& sink, const TestR
     note_delivery(sink, preview.notes);
     Message message{.event = &report.event};
     sink.sink->render(scope, message);
+    if (message.has_no_lines)
+      return {.sink = &sink, .outcome = skipped, .reason = Outcome::no_lines().reason.sentence};
     PreviewHost host(job.name, options.is_offline);
     preview.text = sink.sink->preview(message, host);
     if (!message.body.empty())

@@ -358,9 +358,11 @@ class AmqpConnection final : public BrokerConnection {
         // The message that closes a channel is never confirmed.
         if (unconfirmed_.size() == 1) {
           const auto& close = fields_of<amqp_channel_close_t>(method);
+          const Reason reason{fmt::format("the broker refused the message with code {}", close.reply_code),
+                              OutsideWords(text_of(close.reply_text))};
+          const bool is_fixed = fixed_text(settings_.exchange) && fixed_text(settings_.routing_key);
           outcomes_[unconfirmed_.begin()->second.id] =
-              Outcome::failed({fmt::format("the broker refused the message with code {}", close.reply_code),
-                               OutsideWords(text_of(close.reply_text))});
+              close.reply_code == AMQP_ACCESS_REFUSED ? denial(is_fixed, reason) : Outcome::failed(reason);
         }
         absences_.clear();
         return replace_closed_channel();

@@ -27,7 +27,7 @@ class BrokerSink final : public Sink {
 
   void render(Scope& scope, Message& message) const override {
     broker_->route(scope, message);
-    if (broker_->has_body(message)) message.body = settings_.body.render(scope);
+    if (broker_->has_body(message)) message.render_body(settings_.body, scope);
   }
 
   std::unique_ptr<Channel> open(SinkHost& /*host*/) const override {

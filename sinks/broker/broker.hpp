@@ -72,6 +72,11 @@ inline std::optional<std::string> fixed_text(const Template& name) {
   return name.literals().front();
 }
 
+// The broker denies a right. Unless a row has picked the name, it denies that for every event.
+inline Outcome denial(bool name_is_fixed, Reason why) {
+  return name_is_fixed ? Outcome::unreachable(std::move(why)) : Outcome::failed(std::move(why));
+}
+
 // A name that a template has made may hold a row's values. So this is `KIND "NAME"` only in full.
 inline Reason rendered_name(std::string_view kind, std::string_view name) {
   return {fmt::format("its {}", kind), OutsideWords(fmt::format("{} \"{}\"", kind, name))};

@@ -21,26 +21,28 @@ std::string people_line(std::string_view label, const std::vector<email::Mailbox
   return line.empty() ? line : line + '\n';
 }
 
-// Sends a batch as if it were one event with one mail.
-class DigestSender final : public Sender {
+// A try is one mail: an event's, or the digest of a batch.
+class MailSender final : public Sender {
  public:
-  DigestSender(const email::MailTemplate& mail, std::unique_ptr<Sender> smtp)
-      : mail_(mail), smtp_(std::move(smtp)) {}
+  MailSender(const email::MailTemplate& mail, const email::SmtpSettings& server, std::string_view sink,
+             SinkHost& host)
+      : mail_(mail), smtp_(server, sink, &host) {}
 
   std::vector<Outcome> send(std::span<const Message> messages) override {
-    // Mailboxes drop a repeated Message-ID, so a batch that is tried again with other events needs another.
-    const std::string id = id_of(messages);
-    const Event whole{.id = EventId::parse("evt" + id.substr(id.find('_'))).value_or(EventId()),
-                      .origin = messages[0].event->origin};
-    const Message digest{.event = &whole,
-                         .attempt = std::ranges::max_element(messages, {}, &Message::attempt)->attempt,
-                         .content = mail_.digest_of(messages)};
-    return std::vector(messages.size(), smtp_->send({&digest, 1}).at(0));
+    if (!mail_.is_digest())
+      return {smtp_.send(std::any_cast<const email::Mail&>(messages[0].content), messages)};
+    email::Mail digest;
+    try {
+      digest = mail_.digest_of(messages);
+    } catch (const Error& error) {
+      return outcome_for_each(messages, Outcome::failed_together(error.reason()));
+    }
+    return outcome_for_each(messages, smtp_.send(digest, messages));
   }
 
  private:
   const email::MailTemplate& mail_;
-  std::unique_ptr<Sender> smtp_;
+  email::Smtp smtp_;
 };
 
 class EmailSink final : public Sink {
@@ -52,10 +54,8 @@ class EmailSink final : public Sink {
   void render(Scope& scope, Message& message) const override { mail_.render(scope, message); }
 
   std::unique_ptr<Channel> open(SinkHost& host) const override {
-    return channel_of(settings_.concurrency, [this, &host]() -> std::unique_ptr<Sender> {
-      auto smtp = std::make_unique<email::Smtp>(server_, settings_.name, &host);
-      if (!mail_.is_digest()) return smtp;
-      return std::make_unique<DigestSender>(mail_, std::move(smtp));
+    return channel_of(settings_.concurrency, [this, &host] {
+      return std::make_unique<MailSender>(mail_, server_, settings_.name, host);
     });
   }
 

@@ -1,6 +1,6 @@
 #include "sinks/email/smtp.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <netdb.h>
 #include <sys/socket.h>
 #include <unistd.h>
@@ -21,6 +21,13 @@ namespace rowcall::email {
 namespace {
 
 using Mime = Handle<curl_mime, curl_mime_free>;
+
+// Each refusal ends the transaction, and those before it are named again. RFC 5321 has every server take so
+// many.
+constexpr std::size_t most_named_again = 100;
+// Past this, replies that tell of the server's trouble are not put down to single recipients.
+constexpr int most_troubled_recipients = 3;
+constexpr std::size_t most_refusals_shown = 20;
 
 bool is_loopback(const std::string& host) {
   return host == "localhost" || host == "[::1]" ||
@@ -152,6 +159,10 @@ std::string with_own_name(const std::string& url) {
   return curl::part_of(parts.get(), CURLUPART_URL, 0).value_or(url);
 }
 
+const char* refusal_sentence(bool is_outage) {
+  return is_outage ? "the server takes no mail now" : "the server refused the mail";
+}
+
 // The sentence gets the reply's code alone, since its text often names a recipient.
 Reason with_refusal(const Reason& reason, std::string_view reply) {
   Reason quoted = with_excerpt(reason, reply);
@@ -167,6 +178,14 @@ std::vector<std::string> recipients_of(const Mail& mail) {
     for (const Mailbox& mailbox : *mailboxes) recipients.push_back("<" + mailbox.address + ">");
   }
   return recipients;
+}
+
+// Each item is a reply with its recipient.
+OutsideWords naming_refusals(const std::string& own, std::span<const std::string> refusals) {
+  const std::size_t shown = std::min(refusals.size(), most_refusals_shown);
+  return OutsideWords(
+      fmt::format("{}: {}{}", own, fmt::join(refusals.first(shown), "; "),
+                  shown < refusals.size() ? fmt::format("; and {} more", refusals.size() - shown) : ""));
 }
 
 }  // namespace
@@ -219,35 +238,70 @@ int Smtp::on_traffic(CURL* /*handle*/, curl_infotype type, char* data, std::size
   return 0;
 }
 
-std::vector<Outcome> Smtp::send(std::span<const Message> messages) {
-  const Deadline deadline(timeout_);
-  const auto& mail = std::any_cast<const Mail&>(messages[0].content);
-  // Mailboxes drop a repeated Message-ID, so two sinks must not share one.
-  const curl::List headers = headers_of(mail, messages[0].event->id.text() + "@" + sink_);
+Outcome Smtp::send(const Mail& mail, std::span<const Message> messages) {
+  std::vector<std::string> keys;
+  for (const Message& message : messages) keys.push_back("served/" + message.event->id.text());
+  const std::vector<std::optional<std::string>> recalled = host_->recall(keys);
+  if (std::ranges::count(recalled, recalled[0]) < std::ssize(recalled))
+    return Outcome::failed_together("some recipients already have a part of this batch");
+  std::optional<std::string> served = recalled[0];
+  const auto remember = [&] {
+    std::vector<SinkHost::Entry> entries;
+    for (const std::string& key : keys) entries.emplace_back(key, served);
+    host_->remember(entries);
+  };
+
+  // Mailboxes drop a repeated Message-ID, so two sinks must not share one, nor two batches of other events.
+  const std::string id = id_of(messages);
+  const curl::List headers = headers_of(mail, fmt::format("evt{}@{}", id.substr(id.find('_')), sink_));
   transfer_.set(CURLOPT_HTTPHEADER, headers.get());
+  std::vector<std::string> left = recipients_of(mail);
+  std::erase_if(left,
+                [&](const std::string& each) { return served && served->find(each) != std::string::npos; });
+  Outcome outcome = send_to(mail, std::move(left), [&](std::span<const std::string> group) {
+    served = fmt::format("{}{}", served.value_or(""), fmt::join(group, ""));
+    remember();
+  });
+  if (outcome.kind == Outcome::Kind::delivered && std::exchange(served, std::nullopt)) remember();
+  return outcome;
+}
 
-  std::vector<std::string> recipients = recipients_of(mail);
-  const std::string memory = "served/" + id_of(messages);
-  std::string served = host_->recall({memory})[0].value_or("");
-  std::erase_if(recipients, [&](const std::string& each) { return served.find(each) != std::string::npos; });
-
-  std::size_t most = recipients.size();
-  for (std::span<const std::string> left = recipients; !left.empty();) {
-    const auto group = left.first(std::min(most, left.size()));
+// `note_served` gets those who have the mail while others do not.
+Outcome Smtp::send_to(const Mail& mail, std::vector<std::string> left,
+                      const std::function<void(std::span<const std::string>)>& note_served) {
+  const Deadline deadline(timeout_);
+  Outcome result;
+  std::vector<std::string> refusals;
+  int troubled = 0;
+  bool has_served = false;
+  for (std::size_t most = left.size(); !left.empty();) {
+    const auto group = std::span(left).first(std::min(most, left.size()));
     Outcome outcome = transact(mail, group, deadline);
+    const std::optional<std::size_t> refused = dialogue_.refused_recipient();
     if (outcome.kind == Outcome::Kind::delivered) {
-      left = left.subspan(group.size());
-      if (left.empty()) break;
-      for (const std::string& recipient : group) served += recipient;
-      host_->remember({{memory, served}});
+      if (group.size() < left.size() || !refusals.empty()) note_served(group);
+      left.erase(left.begin(), left.begin() + std::ssize(group));
+      has_served = true;
     } else if (const auto limit = dialogue_.recipient_limit()) {
       most = *limit;
+    } else if (refused && (!outcome.pauses_sink() || ++troubled <= most_troubled_recipients)) {
+      refusals.push_back(
+          fmt::format("{} (for {})", excerpt(dialogue_.refusal()).reveal(), left.at(*refused)));
+      left.erase(left.begin() + static_cast<std::ptrdiff_t>(*refused));
+      most = std::min(most, most_named_again);
+      result = std::move(outcome);
     } else if (!dialogue_.has_lost_kept_connection() || deadline.passed()) {
-      return {std::move(outcome)};
+      return outcome;
     }
   }
-  if (!served.empty()) host_->remember({{memory, std::nullopt}});
-  return {Outcome::delivered()};
+  if (refusals.empty()) return result;
+  // A server that has just taken the mail has no outage.
+  if (has_served) result.kind = Outcome::Kind::failed;
+  const std::string own =
+      has_served ? fmt::format("the server refused the mail for {} of its recipients", refusals.size())
+                 : refusal_sentence(result.pauses_sink());
+  result.reason = {with_refusal(own, refusals.back()).sentence, naming_refusals(own, refusals)};
+  return result;
 }
 
 Outcome Smtp::transact(const Mail& mail, std::span<const std::string> recipients, Deadline deadline) {
@@ -267,9 +321,9 @@ Outcome Smtp::transact(const Mail& mail, std::span<const std::string> recipients
   if (code == CURLE_OPERATION_TIMEDOUT || is_outage) hang_up(transfer_.handle());
   Outcome outcome = transfer_.outcome_of(code);
   if (outcome.kind == Outcome::Kind::failed) {
-    if (!dialogue_.refusal().empty())
-      outcome.reason = is_outage ? "the server takes no mail now" : "the server refused the mail";
+    if (!dialogue_.refusal().empty()) outcome.reason = refusal_sentence(is_outage);
     if (is_outage) outcome.kind = Outcome::Kind::suspected_outage;
+    if (dialogue_.finds_too_large()) outcome.kind = Outcome::Kind::failed_together;
   }
   outcome.reason = with_refusal(outcome.reason, dialogue_.refusal());
   return outcome;

@@ -40,14 +40,18 @@ std::optional<std::size_t> SmtpDialogue::recipient_limit() const {
   return is_limit ? std::optional(recipients_named_ - 1) : std::nullopt;
 }
 
+std::optional<std::size_t> SmtpDialogue::refused_recipient() const {
+  if (stage_ != Stage::recipient || refusal_.empty() || ends_session()) return std::nullopt;
+  return recipients_named_ - 1;
+}
+
 // Later than that, the server may have taken the mail.
 bool SmtpDialogue::broke_before_content() const {
   return refusal_.empty() && (stage_ == Stage::sender || stage_ == Stage::recipient);
 }
 
 bool SmtpDialogue::shows_outage() const {
-  // The service is closing, or wants a login.
-  if (has_code("421") || has_code("530") || broke_before_content()) return true;
+  if (ends_session() || broke_before_content()) return true;
   if (!has_code("4")) return false;
   if (stage_ == Stage::sender) return true;
   if (detail().starts_with("2.")) return false;

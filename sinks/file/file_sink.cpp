@@ -97,7 +97,7 @@ class FileSink final : public Sink {
   Traits traits() const override { return {lines_per_try}; }
 
   void render(Scope& scope, Message& message) const override {
-    message.body = settings_.body.render(scope);
+    message.render_body(settings_.body, scope);
     const BodyFormat format = settings_.body.format();
     if (format == BodyFormat::text || format == BodyFormat::form) message.body = on_one_line(message.body);
   }

@@ -78,7 +78,8 @@ void HttpChannel::send(Try next) {
     if (!borrowed_) borrowed_ = pool_->take(borrower_);
     if (idle_.empty()) idle_.push_back(std::make_unique<OutgoingRequest>(settings_));
     OutgoingRequest& request = *idle_.back();
-    request.prepare(next.messages, next.grant.valid() ? next.grant.get().token : std::string_view());
+    const std::string_view token = next.grant.valid() ? next.grant.get().token : std::string_view();
+    if (auto outcome = request.prepare(next.messages, token)) return finish(next, std::move(*outcome));
     if (next.grant.valid()) {
       const Duration left = std::max(settings_.common.timeout - since(next.began), Duration(1));
       request.transfer().set(CURLOPT_TIMEOUT_MS, static_cast<long>(left.count()));

@@ -57,7 +57,8 @@ SettingKeys http_keys() {
       {"token_url", secret(), "Where to ask for a token.", required},
       {"client_id", secret(), "The client's id.", required},
       {"client_secret", secret(), "The client's secret.", required},
-      {"scope", one_or_more(text()), "The scopes to ask for."}});
+      {"scope", one_or_more(text()), "The scopes to ask for."},
+      {"form", map_of(secret()), "Further fields of the token request, such as audience: texts or secrets."}});
   return {
       {"url", secret(), "An http:// or https:// URL. Templates work in its path and query.", required},
       {"method", choice({"POST", "PUT", "PATCH", "DELETE", "GET"}), "", by_default("POST")},
@@ -65,7 +66,7 @@ SettingKeys http_keys() {
       {"delivered_on", statuses, "Statuses that count as delivered, beside 2xx."},
       {"reject_on", statuses, "Statuses that make a failed run at once."},
       {"unreachable_on", statuses, "Statuses that pause the sink and spend no try.",
-       by_default(Json::Array{429, 502, 503, 504})},
+       by_default(Json::Array{401, 403, 408, 429, 502, 503, 504, 521, 522, 523, 524})},
       {"expect", text(), "A JSONata condition on the JSON of a 2xx response."},
       {"oauth2", oauth2, "Gets a bearer token with OAuth's client credentials grant."},
       {"signing_secret", one_or_more(secret()), "whsec_ and a key in base64, to sign each request."},

@@ -46,6 +46,31 @@ std::size_t keep_token_response(char* data, std::size_t /*one*/, std::size_t siz
   return static_cast<std::string*>(body)->append(data, size).size() <= longest_token_response ? size : 0;
 }
 
+// Servers spell "Bearer" in many ways, so only the registered types that are something else are refused.
+bool is_no_bearer_token(const std::string& type) {
+  return std::ranges::any_of(std::array{"mac", "DPoP", "PoP", "N_A"},
+                             [&](const char* other) { return curl_strequal(type.c_str(), other) != 0; });
+}
+
+std::vector<std::pair<std::string, Secret>> read_form(Section& keys) {
+  std::vector<std::pair<std::string, Secret>> form;
+  const Setting* table = keys.get("form");
+  if (table == nullptr || !keys.nested(*table)) return form;
+  for (const Setting& field : table->children) {
+    const Secret value = keys.secret(field).value_or(Secret::withheld());
+    if (field.key == "grant_type" || field.key == "client_id" || field.key == "client_secret" ||
+        field.key == "scope") {
+      keys.error(field, fmt::format("form: rowcall sets {} itself", field.key),
+                 field.key == "grant_type" ? "it is always client_credentials" : "write it beside token_url");
+    } else if (!value.hidden() && value.reveal().find("{{") != std::string::npos) {
+      keys.error(field,
+                 fmt::format("form: {} cannot be a template, since all events share one token", field.key));
+    }
+    form.emplace_back(field.key, value);
+  }
+  return form;
+}
+
 }  // namespace
 
 std::optional<OAuthSettings> OAuthSettings::read(Section& section, const curl::Target& sink) {
@@ -72,6 +97,7 @@ std::optional<OAuthSettings> OAuthSettings::read(Section& section, const curl::T
   settings.client_secret = required("client_secret").value_or(Secret());
   for (const std::string& scope : keys->list("scope").value_or(std::vector<std::string>()))
     settings.scope.append(settings.scope.empty() ? "" : " ").append(scope);
+  settings.form = read_form(*keys);
   keys->refuse_unknown_keys();
 
   const std::string& secret = settings.client_secret.reveal();
@@ -82,8 +108,10 @@ std::optional<OAuthSettings> OAuthSettings::read(Section& section, const curl::T
 }
 
 std::string OAuthSettings::description() const {
-  return fmt::format("\noauth2: a token from {} for the client {}{}", target.url.shown(), client_id.shown(),
-                     scope.empty() ? "" : ", with the scope " + scope);
+  std::string text = fmt::format("\noauth2: a token from {} for the client {}{}", target.url.shown(),
+                                 client_id.shown(), scope.empty() ? "" : ", with the scope " + scope);
+  for (const auto& [name, value] : form) text += fmt::format("\noauth2.form.{}: {}", name, value.shown());
+  return text;
 }
 
 Grant Grant::from(const Response& response, Time asked) {
@@ -106,10 +134,8 @@ Grant Grant::from(const Response& response, Time asked) {
   if (grant.token.empty()) return no_grant(refusal("the answer is not JSON with an access_token"));
   if (!std::ranges::all_of(grant.token, [](char c) { return c >= ' ' && c <= '~'; }))
     return no_grant("the access_token has characters that cannot stand in a header");
-  if (const std::string type = member_text(answer, "token_type");
-      !type.empty() && curl_strequal(type.c_str(), "bearer") == 0) {
+  if (const std::string type = member_text(answer, "token_type"); is_no_bearer_token(type))
     return no_grant(with_excerpt("its type is not \"Bearer\"", type));
-  }
   // Some servers write the number as a string.
   const std::string expires_in = member_text(answer, "expires_in");
   int seconds = 0;
@@ -138,24 +164,26 @@ Grant TokenSource::fetch() {
   try {
     const auto began = Stopwatch::now();
     const bool in_body = credentials_in_body_;
-    bool client_is_unknown = false;
-    Grant first = ask(in_body, settings_.target.timeout, client_is_unknown);
+    const Answer first = ask(in_body, settings_.target.timeout);
     const Duration left = settings_.target.timeout - since(began);
-    if (!client_is_unknown || left <= Duration(0)) return first;
-    Grant second = ask(!in_body, left, client_is_unknown);
-    if (!second.token.empty()) credentials_in_body_ = !in_body;
-    return client_is_unknown ? std::move(first) : std::move(second);
+    if (!first.may_want_other_login || left <= Duration(0)) return first.grant;
+    const Answer second = ask(!in_body, left);
+    if (!second.grant.token.empty()) credentials_in_body_ = !in_body;
+    const bool tells_more = !second.may_want_other_login || (second.names_error && !first.names_error);
+    return tells_more ? second.grant : first.grant;
   } catch (const std::exception& failure) {
     return no_grant(outcome_of_exception(failure).reason);
   }
 }
 
-Grant TokenSource::ask(bool credentials_in_body, Duration timeout, bool& client_is_unknown) const {
+TokenSource::Answer TokenSource::ask(bool credentials_in_body, Duration timeout) const {
   curl::List headers;
   headers.add("Accept: application/json");
   headers.add(fmt::format("User-Agent: rowcall/{}", version()));
   std::string form = "grant_type=client_credentials";
   if (!settings_.scope.empty()) form += "&scope=" + form_encoded(settings_.scope);
+  for (const auto& [name, value] : settings_.form)
+    form += fmt::format("&{}={}", form_encoded(name), form_encoded(value.reveal()));
   if (credentials_in_body) {
     form += fmt::format("&client_id={}&client_secret={}", form_encoded(settings_.client_id.reveal()),
                         form_encoded(settings_.client_secret.reveal()));
@@ -172,16 +200,18 @@ Grant TokenSource::ask(bool credentials_in_body, Duration timeout, bool& client_
   transfer.set(CURLOPT_WRITEDATA, &response.body);
   const Time asked = now();
   const CURLcode code = curl_easy_perform(transfer.handle());
-  client_is_unknown = false;
-  if (response.body.size() > longest_token_response) return no_grant("the answer is longer than 100 kB");
-  if (code != CURLE_OK) return no_grant(transfer.outcome_of(code).reason);
+  if (response.body.size() > longest_token_response) return {no_grant("the answer is longer than 100 kB")};
+  if (code != CURLE_OK) return {no_grant(transfer.outcome_of(code).reason)};
 
   response.status = transfer.status();
   response.retry_after = transfer.retry_after();
   const std::string error = member_text(Json::try_parse(response.body).value_or(Json()), "error");
-  client_is_unknown = response.status == 401 ||
-                      (response.status == 400 && (error == "invalid_client" || error == "invalid_request"));
-  return Grant::from(response, asked);
+  // Such servers refuse a Basic login with any 4xx, with or without a code, or with 200 and an error.
+  const bool is_refusal = response.status / 100 == 4 ? response.status != 408 && response.status != 429
+                                                     : response.status == 200 && !error.empty();
+  Grant grant = Grant::from(response, asked);
+  const bool may_want_other_login = grant.token.empty() && is_refusal && error != "invalid_scope";
+  return {std::move(grant), may_want_other_login, !error.empty()};
 }
 
 }  // namespace rowcall::http_client

@@ -24,6 +24,7 @@ struct OAuthSettings {
   Secret client_id;
   Secret client_secret;
   std::string scope;
+  std::vector<std::pair<std::string, Secret>> form;  // Further fields.
 };
 
 // What came of asking for a token.
@@ -47,8 +48,14 @@ class TokenSource {
   std::shared_future<Grant> grant(const Grant* refused = nullptr);
 
  private:
+  struct Answer {
+    Grant grant;
+    bool may_want_other_login = false;
+    bool names_error = false;
+  };
+
   Grant fetch();
-  Grant ask(bool credentials_in_body, Duration timeout, bool& client_is_unknown) const;
+  Answer ask(bool credentials_in_body, Duration timeout) const;
 
   const OAuthSettings& settings_;
   std::atomic<bool> credentials_in_body_ = false;

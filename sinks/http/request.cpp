@@ -88,7 +88,10 @@ OutgoingRequest::OutgoingRequest(const HttpSettings& settings)
   }
 }
 
-void OutgoingRequest::prepare(std::span<const Message> messages, std::string_view token) {
+std::optional<Outcome> OutgoingRequest::prepare(std::span<const Message> messages, std::string_view token) {
+  if (settings_.body.is_batch()) {
+    if (auto outcome = settings_.body.fill(messages, batch_)) return outcome;
+  }
   transfer_.begin();
   token_ = token;
   wants_answer_ = any_wants_answer(messages);
@@ -99,7 +102,6 @@ void OutgoingRequest::prepare(std::span<const Message> messages, std::string_vie
 
   const Message& first = messages[0];
   if (settings_.url) transfer_.set(CURLOPT_URL, first.fields[0].value_or("").c_str());
-  if (settings_.body.is_batch()) batch_ = settings_.body.of(messages);
   const std::string& body = settings_.body.is_batch() ? batch_ : first.body;
   body_size_ = body.size();
   if (settings_.sends_body) {
@@ -107,6 +109,7 @@ void OutgoingRequest::prepare(std::span<const Message> messages, std::string_vie
     transfer_.set(CURLOPT_POSTFIELDS, body.data());
   }
   set_headers(messages, body);
+  return std::nullopt;
 }
 
 void OutgoingRequest::set_headers(std::span<const Message> messages, const std::string& body) {

@@ -27,8 +27,9 @@ class OutgoingRequest {
 
   curl::Transfer& transfer() { return transfer_; }
 
-  // The messages and the OAuth token, if there is one, must stay valid until finish(). Throws Error.
-  void prepare(std::span<const Message> messages, std::string_view token);
+  // The messages and the OAuth token, if there is one, must stay valid until finish(). Gives an outcome if
+  // there is no request to make. Throws Error.
+  std::optional<Outcome> prepare(std::span<const Message> messages, std::string_view token);
   // Whether the status is in, and the rest is no longer worth waiting for. To be asked now and then.
   bool has_stalled();
   Outcome finish(CURLcode code);

@@ -8,6 +8,7 @@
 
 #include "core/error.hpp"
 #include "core/text.hpp"
+#include "sinks/codes.hpp"
 #include "sinks/excerpt.hpp"
 
 namespace rowcall::http_client {
@@ -15,6 +16,7 @@ namespace {
 
 // A bulk API answers for each row: OpenSearch needs 1.7 MB for 10,000, and more if it refuses them.
 constexpr std::size_t longest_expected_answer = std::size_t{16} << 20;
+constexpr long content_too_large = 413;
 
 bool is_listed(long status, const std::vector<long>& statuses) {
   return std::ranges::find(statuses, status) != statuses.end();
@@ -52,26 +54,16 @@ ResponseRules::ResponseRules(Section& section) {
 
 // `taken` are the statuses that the keys before this one have listed.
 std::vector<long> ResponseRules::read_statuses(Section& section, const char* key, std::vector<long>& taken) {
-  const Setting* written = section.get_or_default(key);
-  if (written == nullptr) return {};
-  const SettingForm& form = section.form_of(key, SettingForm::Kind::integer);
-  std::vector<long> statuses;
-  for (const Setting& item : written->items()) {
-    const long status = item.scalar.as_int().value_or(0);
-    if (status < form.least || status > form.most) {
-      section.error(
-          item,
-          fmt::format("{} must be a list of HTTP statuses, each from {} to {}", key, form.least, form.most),
-          item.is_string() ? "write each as a number, without quotes" : "");
-    } else if (is_listed(status, taken) && section.has(key)) {
-      section.error(item, fmt::format("{}: {} is also in another list of statuses", key, status),
-                    "a status is delivered, rejected or unreachable; remove it from one");
-    } else {
-      statuses.push_back(status);
-    }
+  std::vector<long> statuses = read_codes(section, key, "HTTP statuses");
+  // A default needs no such care, since judge() asks the lists in this same order.
+  if (!section.has(key)) return statuses;
+  for (const long status : statuses) {
+    if (!is_listed(status, taken)) continue;
+    section.error(key, fmt::format("{}: {} is also in another list of statuses", key, status),
+                  "a status is delivered, rejected or unreachable; remove it from one");
   }
   taken.insert(taken.end(), statuses.begin(), statuses.end());
-  if (section.has(key)) description_ += fmt::format("\n{}: {}", key, written->to_json().dump());
+  description_ += fmt::format("\n{}: {}", key, section.get(key)->to_json().dump());
   return statuses;
 }
 
@@ -109,6 +101,8 @@ Outcome ResponseRules::judge(Response response, bool wants_answer, const Secret&
     // Error pages like to repeat the path that was asked for.
     Reason reason = with_excerpt(code, url.hidden() ? "" : shown_answer(response, url));
     if (is_listed(status, reject_on_)) return Outcome::rejected(std::move(reason));
+    if (status == content_too_large && !is_listed(status, unreachable_on_))
+      return Outcome::failed_together(std::move(reason));
     if (!is_listed(status, unreachable_on_))
       return Outcome::failed(status / 100 == 3 ? code + ": redirects are not followed" : std::move(reason));
     return {status == 429 ? Outcome::Kind::rate_limited : Outcome::Kind::suspected_outage, std::move(reason),
@@ -119,7 +113,7 @@ Outcome ResponseRules::judge(Response response, bool wants_answer, const Secret&
     return Outcome::failed(fmt::format("HTTP {}, but the answer was cut short: ", status) +
                            response.cut_short);
   if (const auto unmet = unmet_expectation(response))
-    return Outcome::failed(
+    return Outcome::failed_together(
         with_excerpt(fmt::format("HTTP {}, but ", status) + *unmet, shown_answer(response, url)));
   Outcome outcome = Outcome::delivered();
   if (wants_answer) outcome.answer = std::move(response.body);

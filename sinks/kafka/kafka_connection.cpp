@@ -49,9 +49,11 @@ bool is_partition_outage(rd_kafka_resp_err_t error) {
   return std::ranges::find(errors, error) != errors.end();
 }
 
-Outcome refusal(const Message& message, rd_kafka_resp_err_t error) {
+Outcome refusal(const KafkaSettings& settings, const Message& message, rd_kafka_resp_err_t error) {
   Reason reason = "cannot produce to " + rendered_name("topic", field_of(message, kafka_topic)) + ": " +
                   rd_kafka_err2str(error);
+  if (error == RD_KAFKA_RESP_ERR_TOPIC_AUTHORIZATION_FAILED)
+    return denial(fixed_text(settings.topic).has_value(), std::move(reason));
   return is_partition_outage(error) ? Outcome::unreachable(std::move(reason))
                                     : Outcome::failed(std::move(reason));
 }
@@ -171,7 +173,7 @@ class KafkaConnection final : public BrokerConnection {
     } else if (const auto code = rd_kafka_error_code(error.get()); code == RD_KAFKA_RESP_ERR__FATAL) {
       note_error(code, rd_kafka_error_string(error.get()));
     } else if (code != RD_KAFKA_RESP_ERR__QUEUE_FULL || alone_) {
-      publication.outcome = refusal(message, code);
+      publication.outcome = refusal(settings_, message, code);
     }
   }
 
@@ -181,6 +183,8 @@ class KafkaConnection final : public BrokerConnection {
     // The error before "all down" tells why. Its timings would make each failure look like a new one.
     const std::string_view text = reason;
     if (!all_down || trouble_.empty()) trouble_ = text.substr(0, text.find(" (after "));
+    if (error != RD_KAFKA_RESP_ERR__AUTHENTICATION) return;
+    if (const auto flaw = kafka_login_flaw(settings_)) trouble_ += "; if the password is right: " + *flaw;
   }
 
   void note_report(const rd_kafka_message_t& report) {
@@ -198,7 +202,7 @@ class KafkaConnection final : public BrokerConnection {
                                       " lacks a leader or enough replicas")
                                 : Outcome::unreachable(trouble_);
     } else if (alone_ || !may_be_anothers_fault(report.err)) {
-      publication.outcome = refusal(*publication.message, report.err);
+      publication.outcome = refusal(settings_, *publication.message, report.err);
     }
   }
 
@@ -214,6 +218,18 @@ class KafkaConnection final : public BrokerConnection {
 
 void check_kafka_property(const std::string& name, const std::string& value) {
   set(Configuration(rd_kafka_conf_new()), name, value);
+}
+
+// Before 2.6.1 the library repeats its own nonce in its last message, which Kafka tolerated up to 3.9.
+std::optional<std::string> kafka_login_flaw(const KafkaSettings& settings) {
+  constexpr int mended_in = 0x02060100;
+  const auto is_scram = [](const auto& property) {
+    return property.first.starts_with("sasl.mechanism") && property.second.starts_with("SCRAM");
+  };
+  if (rd_kafka_version() >= mended_in || std::ranges::none_of(settings.properties, is_scram))
+    return std::nullopt;
+  return fmt::format("Kafka 4 refuses every SCRAM login of librdkafka before 2.6.1, and this is {}",
+                     rd_kafka_version_str());
 }
 
 std::unique_ptr<BrokerConnection> connect_kafka(const KafkaSettings& settings, Deadline deadline) {

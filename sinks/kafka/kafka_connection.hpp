@@ -29,6 +29,9 @@ constexpr const char* kafka_may_create_topics = "allow.auto.create.topics";
 // Throws Error if librdkafka does not know the property, or refuses the value.
 void check_kafka_property(const std::string& name, const std::string& value);
 
+// Why the installed library's login may be refused with a right password, if that is known.
+std::optional<std::string> kafka_login_flaw(const KafkaSettings& settings);
+
 std::unique_ptr<BrokerConnection> connect_kafka(const KafkaSettings& settings, Deadline deadline);
 
 }  // namespace rowcall

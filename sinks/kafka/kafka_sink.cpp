@@ -171,6 +171,11 @@ std::unique_ptr<Sink> parse_kafka_sink(const SinkInput& input) {
   if (const Setting* table = section.get("properties"))
     read_properties(section, *table, "", settings.properties);
   add_default_properties(settings.properties, input.settings.timeout);
+  if (const auto flaw = kafka_login_flaw(settings)) {
+    section.warn("properties", *flaw,
+                 "for such brokers, install a newer librdkafka, as Debian 13 has, or log in with PLAIN over "
+                 "TLS or with a certificate");
+  }
   return broker_sink(input.settings, std::make_shared<Kafka>(std::move(settings)));
 }
 

@@ -327,7 +327,8 @@ class NatsConnection final : public BrokerConnection {
       if (!publication->outcome &&
           denial.ends_with(fmt::format("\"{}\"", field_of(*publication->message, 0)))) {
         publication->outcome =
-            Outcome::failed({"the server denies the right to publish to its subject", OutsideWords(denial)});
+            rowcall::denial(subject_.has_value(),
+                            {"the server denies the right to publish to its subject", OutsideWords(denial)});
       }
     }
     throw Error(denial);

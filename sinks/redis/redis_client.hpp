@@ -22,6 +22,7 @@ struct RedisReply {
 
   bool is_error() const { return raw->type == REDIS_REPLY_ERROR; }
   std::string_view text() const { return {raw->str, raw->len}; }
+  bool mentions(std::string_view word) const { return text().find(word) != std::string_view::npos; }
   // The first word of an error, such as "OOM"; empty for any other reply.
   std::string_view code() const { return is_error() ? text().substr(0, text().find(' ')) : ""; }
 };

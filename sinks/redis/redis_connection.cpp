@@ -29,10 +29,14 @@ bool is_out_of_memory(const RedisReply& reply) {
 // An error's text may quote the command's arguments, so a sentence gets only its code, if that is Redis's
 // own.
 Reason reason_in(const RedisReply& error) {
-  constexpr std::array<std::string_view, 6> codes{"ERR", "NOPERM", "OOM", "WRONGPASS", "WRONGTYPE", "MOVED"};
+  constexpr std::array<std::string_view, 7> codes{"ERR",       "NOPERM", "OOM", "WRONGPASS",
+                                                  "WRONGTYPE", "MOVED",  "ASK"};
   const bool is_known = is_unavailable(error) || std::ranges::count(codes, error.code()) > 0;
   return {std::string(is_known ? error.code() : "an unknown error"), OutsideWords(std::string(error.text()))};
 }
+
+constexpr const char* is_cluster =
+    "the server is a node of a Redis Cluster, and rowcall does not follow its redirections to other nodes";
 
 Reason refusal_of_writes(const RedisReply& reply) {
   return "Redis takes no writes: " + reason_in(reply);
@@ -79,6 +83,13 @@ class RedisConnection final : public BrokerConnection {
 
   std::optional<Problem> inspect(Deadline deadline) override {
     const SocketDeadline limit(client_.socket(), deadline);
+    const std::string mode = said_in_hello("mode");
+    if (mode == "cluster")
+      return Problem{.message = is_cluster,
+                     .hint = "point url at a server without cluster mode, or at a proxy for the cluster"};
+    if (mode == "sentinel")
+      return Problem{.message = "the server is a Sentinel, which holds no data",
+                     .hint = "point url at the primary"};
     if (auto problem = wrong_type()) return problem;
     return refusal_of_a_write();
   }
@@ -136,6 +147,14 @@ class RedisConnection final : public BrokerConnection {
   Outcome outcome_of(const RedisReply& error, const Message& message) const {
     if (is_unavailable(error)) return Outcome::unreachable(refusal_of_writes(error));
     if (is_out_of_memory(error)) return Outcome::suspected_outage(refusal_of_writes(error));
+    if (error.code() == "MOVED" || error.code() == "ASK")
+      return Outcome::failed(std::string(is_cluster) + ": " + reason_in(error));
+    // A right to a command, or to a key that no row has picked, is lacking for other events too. But before a
+    // refused trim the push has gone through, and must not be repeated without end.
+    const bool is_denied_to_all =
+        error.code() == "NOPERM" && (fixed_text(settings_.name) || error.mentions("command"));
+    if (is_denied_to_all && !error.mentions("ltrim"))
+      return Outcome::suspected_outage(refusal_of_writes(error));
     const std::string& key = field_of(message, message.fields[redis_written] ? redis_written : redis_removed);
     return Outcome::failed("Redis refused the write to " + rendered_name(name_of(settings_.kind), key) +
                            ": " + reason_in(error));
@@ -168,18 +187,25 @@ class RedisConnection final : public BrokerConnection {
                      .hint = error->code() == "READONLY" ? "point url at the primary" : ""};
     }
     // The made-up key of a template may be the only one that the user cannot write.
-    if (fixed_text(settings_.name) || error->text().find("command") != std::string_view::npos)
+    if (fixed_text(settings_.name) || error->mentions("command"))
       return Problem{.message = fmt::format("Redis would refuse a write: {}", error->text())};
     return replica_problem();
   }
 
-  // Every user may say HELLO, whose reply is a list of names and values.
-  std::optional<Problem> replica_problem() {
+  // Every user may say HELLO, whose reply is a list of names and values. A server before Redis 6 says
+  // nothing.
+  std::string said_in_hello(std::string_view name) {
     const RedisReply hello = client_.call({"HELLO", "2"});
-    const bool is_replica = std::ranges::any_of(
-        std::span(hello.raw->element, hello.raw->elements),
-        [](const redisReply* word) { return std::string_view(word->str, word->len) == "replica"; });
-    if (!is_replica) return std::nullopt;
+    const std::span words(hello.raw->element, hello.raw->elements);
+    for (std::size_t at = 0; at + 1 < words.size(); at += 2) {
+      if (std::string_view(words[at]->str, words[at]->len) == name)
+        return {words[at + 1]->str, words[at + 1]->len};
+    }
+    return {};
+  }
+
+  std::optional<Problem> replica_problem() {
+    if (said_in_hello("role") != "replica") return std::nullopt;
     return Problem{.message = "the server is a replica", .hint = "point url at the primary"};
   }
 

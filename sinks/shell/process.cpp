@@ -143,7 +143,7 @@ class Child {
     output_ = std::move(output.reading_end);
   }
 
-  Outcome wait(Duration timeout) {
+  Outcome wait(Duration timeout, std::span<const long> unreachable_on) {
     // The end of stderr would not do as a sign of exit: a process left in the background may hold it open.
     exit_ = Descriptor(static_cast<int>(::syscall(SYS_pidfd_open, pid_, 0)));
     if (!exit_) {
@@ -161,7 +161,11 @@ class Child {
       return failed(name != nullptr ? fmt::format("killed by SIG{}", name)
                                     : fmt::format("killed by signal {}", WTERMSIG(status)));
     }
-    if (WEXITSTATUS(status) != 0) return failed(fmt::format("exit code {}", WEXITSTATUS(status)));
+    if (const int code = WEXITSTATUS(status); code != 0) {
+      Outcome outcome = failed(fmt::format("exit code {}", code));
+      if (std::ranges::count(unreachable_on, code) > 0) outcome.kind = Outcome::Kind::suspected_outage;
+      return outcome;
+    }
     if (answer_.size() > most_answer_bytes)
       return Outcome::failed("the command's output, which a later sink reads, is longer than 1 MiB");
     Outcome outcome = Outcome::delivered();
@@ -248,7 +252,7 @@ Outcome run(Invocation invocation, Duration timeout) {
   invocation.arguments.push_back(nullptr);
   invocation.environment.push_back(nullptr);
   try {
-    return Child(invocation).wait(timeout);
+    return Child(invocation).wait(timeout, invocation.unreachable_on);
   } catch (const Shortage& shortage) {
     return Outcome::unreachable(shortage.what());
   }

@@ -16,7 +16,8 @@ struct Invocation {
   std::vector<const char*> environment;  // NAME=VALUE
   std::filesystem::path directory;
   std::string input;
-  bool keeps_output = false;  // Its stdout becomes Outcome::answer.
+  bool keeps_output = false;             // Its stdout becomes Outcome::answer.
+  std::span<const long> unreachable_on;  // The exit codes that tell of an outage.
 };
 
 // The file that a command's first word names, looked for in `search_path` unless it holds a slash.

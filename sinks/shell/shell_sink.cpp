@@ -1,4 +1,4 @@
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -7,6 +7,7 @@
 
 #include "core/error.hpp"
 #include "sinks/batch.hpp"
+#include "sinks/codes.hpp"
 #include "sinks/named_values.hpp"
 #include "sinks/registry.hpp"
 #include "sinks/sender.hpp"
@@ -78,7 +79,8 @@ class ShellSink final : public Sink {
         command_(input),
         env_(read_named_values(input, "env", validate_variable)),
         directory_(input.section.path("directory")
-                       .value_or(std::filesystem::absolute(settings_.place.file).parent_path())) {
+                       .value_or(std::filesystem::absolute(settings_.place.file).parent_path())),
+        unreachable_on_(read_codes(input.section, "unreachable_on", "exit codes")) {
     if (directory_.native().find("{{") != std::string::npos) {
       input.section.error("directory", "a template cannot pick the directory");
     }
@@ -128,6 +130,8 @@ class ShellSink final : public Sink {
       if (!variable.templated)
         variables += fmt::format("env: {}={}\n", variable.name, variable.constant.shown());
     }
+    if (!unreachable_on_.empty())
+      variables += fmt::format("unreachable_on: [{}]\n", fmt::join(unreachable_on_, ","));
     return fmt::format("run: {}\n{}stdin: {}", Json(std::move(words)).dump(), variables,
                        body_.of({&message, 1}));
   }
@@ -177,7 +181,8 @@ class ShellSink final : public Sink {
     for (const auto* variables : {&constant_variables_, &about_event}) {
       for (const std::string& variable : *variables) invocation.environment.push_back(variable.c_str());
     }
-    invocation.input = body_.of(messages);
+    if (auto outcome = body_.fill(messages, invocation.input)) return *outcome;
+    invocation.unreachable_on = unreachable_on_;
     invocation.keeps_output = any_wants_answer(messages);
     return shell::run(std::move(invocation), settings_.timeout);
   }
@@ -187,6 +192,7 @@ class ShellSink final : public Sink {
   shell::Command command_;
   std::vector<NamedValue> env_;
   std::filesystem::path directory_;
+  std::vector<long> unreachable_on_;
   std::vector<std::string> constant_variables_;
   std::string search_path_;
 };
@@ -197,7 +203,8 @@ SettingKeys shell_keys() {
   return {
       {"command", one_or_more(text()), "A list of arguments, or a string for /bin/sh.", required},
       {"env", map_of(secret()), "More variables for the command: templates or secrets."},
-      {"directory", text(), "Where the command runs. Default: the folder of this file."}};
+      {"directory", text(), "Where the command runs. Default: the folder of this file."},
+      {"unreachable_on", one_or_more(integer(1, 255)), "Exit codes that pause the sink and spend no try, such as 75."}};
 }
 // clang-format on
 

@@ -22,6 +22,7 @@ pytest.register_assert_rewrite("support")
 from support.agent import Rowcall
 from support.browser import Page, start_chromium
 from support.fleet import Fleet, create_state_database
+from support.mail_server import MailServer
 from support.manager import Manager
 from support.pooler import start_pgbouncer
 from support.postgres import Cluster
@@ -133,6 +134,13 @@ def new_receiver():
 @pytest.fixture
 def receiver(new_receiver):
     return new_receiver()
+
+
+@pytest.fixture
+def mail_server():
+    server = MailServer()
+    yield server
+    server.stop()
 
 
 @pytest.fixture

@@ -7,17 +7,9 @@ from urllib.parse import parse_qsl
 import pytest
 
 from support.delivering import HOSTILE, complaints, deliver, failure_of
-from support.mail_server import MailServer
 
 SAVE = {"type": "shell", "command": "cat >> got"}
 TWO_LINES = [{"index": "{{ id }}"}, {"v": "{{ v }}", "list": [1, 2]}]
-
-
-@pytest.fixture
-def mail_server():
-    server = MailServer()
-    yield server
-    server.stop()
 
 
 def saved(rowcall):

@@ -99,7 +99,7 @@ def test_attachments_come_from_bytea(db, rowcall, server):
         (None, {"to": "{{ v }}"}, "there is no recipient: to, cc and bcc are all empty for this row"),
         ("a@x.org\r\nRSET", {"to": "{{ v }}"}, '"a@x.org RSET" is not an email address'),
         ("a@x.org, b", {"to": "{{ v }}@x.org"}, '"a@x.org, b@x.org" is not an email address'),
-        ("gone@x.org", {"cc": "{{ v }}"}, "the server refused the mail: 550 no such user"),
+        ("gone@x.org", {"to": "{{ v }}"}, "the server refused the mail: 550 no such user (for <gone@x.org>)"),
         (
             "a",
             {"attachments": [{"column": "v", "filename": "a"}]},
@@ -154,11 +154,18 @@ def test_more_recipients_than_the_server_takes_at_once_each_get_one_copy(db, row
     db.insert(", ".join(people))
     server.most_recipients = 100
     server.unknown.add(people[220])
-    assert failure_of(rowcall, server.sink(to="{{ v }}")) == "the server refused the mail: 550 no such user"
+    assert failure_of(rowcall, server.sink(to="{{ v }}")) == (
+        "the server refused the mail for 1 of its recipients: 550 no such user (for <p220@x.org>)"
+    )
     server.unknown.clear()
     rowcall.run("retry", "j")
     rowcall.once()
-    assert [mail.recipients for mail in server.mails] == [people[:100], people[100:200], people[200:]]
+    assert [mail.recipients for mail in server.mails] == [
+        people[:100],
+        people[100:200],
+        people[200:220] + people[221:],
+        [people[220]],
+    ]
     assert len({mail.message["Message-ID"] for mail in server.mails}) == 1
 
 

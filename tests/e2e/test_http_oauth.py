@@ -81,11 +81,11 @@ def test_a_token_is_renewed_before_it_expires(db, rowcall, receiver, tokens):
         assert (tokens.granted, len(receiver.requests)) == (granted, count)
 
 
-def test_a_second_401_fails_the_try_and_no_token_is_shown(db, rowcall, receiver, tokens):
+def test_a_second_401_is_an_outage_and_no_token_is_shown(db, rowcall, receiver, tokens):
     db.insert("a")
     receiver.respond = lambda request: Reply(401, body=f"bad {request.headers['Authorization']}".encode())
     done = deliver(rowcall, tokens.sink(), code=1)
-    assert failures(rowcall) == ["HTTP 401: bad Bearer [redacted]"]
+    assert [(run["tries"], run["error"]) for run in rowcall.runs()] == [(0, "HTTP 401: bad Bearer [redacted]")]
     first, second = receiver.requests
     assert (first.id, first.body, tokens.granted) == (second.id, second.body, 2)
     assert_nowhere(rowcall, "canary", done)
@@ -191,5 +191,5 @@ def test_tries_that_wait_for_a_token_still_keep_to_the_rate(db, rowcall, receive
 def test_a_token_is_masked_where_the_receiver_escapes_it(db, rowcall, receiver, tokens):
     db.insert("a")
     tokens.server.respond = lambda request: Reply(body=b'{"access_token": "canary/token+=="}')
-    receiver.respond = lambda request: Reply(403, body=rb"canary\/token+== or canary%2Ftoken%2B%3D%3D")
-    assert failure_of(rowcall, tokens.sink()) == "HTTP 403: [redacted] or [redacted]"
+    receiver.respond = lambda request: Reply(400, body=rb"canary\/token+== or canary%2Ftoken%2B%3D%3D")
+    assert failure_of(rowcall, tokens.sink()) == "HTTP 400: [redacted] or [redacted]"

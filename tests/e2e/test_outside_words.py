@@ -14,7 +14,6 @@ from urllib.parse import quote
 import pytest
 
 from support.browser import READ_TOKEN, TOKEN
-from support.mail_server import MailServer
 from support.receiver import Reply
 from support.targets import TARGETS
 from support.waiting import wait_for_value, wait_until
@@ -68,13 +67,6 @@ def wait_for_alerts(rowcall, jobs):
 def configure(rowcall, web, jobs, sinks):
     agent = web.agent(token=TOKEN, read_token=READ_TOKEN, alerts=["chat"])
     rowcall.configure(agent=agent, jobs=jobs, sinks=sinks | {"chat": rowcall.file_sink()})
-
-
-@pytest.fixture
-def mail_server():
-    server = MailServer()
-    yield server
-    server.stop()
 
 
 def test_no_echo_of_a_marker_reaches_the_log_an_alert_a_metric_or_the_read_token(

@@ -1,6 +1,7 @@
 """What is particular to each queue sink. What they share is in test_sink_contract.py."""
 
 import contextlib
+import ctypes
 import json
 import os
 
@@ -8,7 +9,7 @@ import pytest
 
 from support.agent import Rowcall
 from support.brokers import PASSWORD, broker_url, shared, unique_name
-from support.brokers.kafka import NOT_ENOUGH_REPLICAS, Gate, Kafka
+from support.brokers.kafka import NOT_ENOUGH_REPLICAS, TOPIC_AUTHORIZATION_FAILED, Gate, Kafka
 from support.brokers.nats import Nats
 from support.brokers.rabbitmq import RabbitMq
 from support.brokers.redis import Redis
@@ -601,3 +602,56 @@ def test_no_connection_to_a_broker_would_pass_to_a_child(db, rowcall, redis, rab
                 flags.append(int(info.readlines()[1].split()[1], 8))
     assert len(flags) >= len(sinks)
     assert all(each & os.O_CLOEXEC for each in flags)
+
+
+def test_check_says_that_a_redis_cluster_will_not_work(closing, check):
+    server = closing(Redis(settings=f"cluster-enabled yes\ncluster-port {free_port()}"))
+    server.call("CLUSTER", "ADDSLOTSRANGE", "0", "16383")
+    for keys in ({"stream": "orders"}, {"key": "order:{{ id }}"}):
+        (problem,) = check({"type": "redis", "url": server.url} | keys)
+        assert "Redis Cluster" in problem
+
+
+def test_a_redis_command_that_is_denied_spends_no_try(redis, deliver):
+    user = unique_name()
+    redis.call("ACL", "SETUSER", user, "on", f">{PASSWORD}", "~*")
+    sink = {"type": "redis", "url": broker_url("redis", redis.port, user=user), "list": user + "{{ v }}"}
+    assert deliver(sink, "a", "b", code=1) == []
+    assert "Redis takes no writes: NOPERM" in deliver.log
+    redis.call("ACL", "SETUSER", user, "+rpush")
+    deliver(sink)
+    assert len(redis.list(user + "a")) == 1
+
+
+def test_a_fixed_exchange_that_is_forbidden_spends_no_try(rabbit, deliver):
+    internal = unique_name()
+    with rabbit.channel() as channel:
+        channel.exchange_declare(internal, internal=True)
+    assert deliver(AMQP | {"url": rabbit.url, "exchange": internal}, "a", "b", code=1) == []
+    assert "unreachable: the broker refused the message with code 403" in deliver.log
+
+
+def test_a_fixed_subject_that_is_forbidden_spends_no_try(nats, deliver):
+    sink = NATS | {"url": broker_url("nats", nats.port, user="limited"), "subject": nats.add_stream() + ".x"}
+    assert deliver(sink, "a", "b", code=1) == []
+    assert "unreachable: the server denies the right" in deliver.log
+
+
+def test_a_fixed_topic_that_is_forbidden_spends_no_try(kafka, deliver):
+    sink = KAFKA | {"brokers": kafka.address, "topic": kafka.add_topic()}
+    kafka.fail_next_produce(TOPIC_AUTHORIZATION_FAILED)
+    assert deliver(sink, "a", code=1) == []
+    deliver(sink)
+    assert values(kafka.records(sink["topic"])) == ["a"]
+
+
+@pytest.mark.parametrize("mechanism", ["PLAIN", "SCRAM-SHA-512"])
+def test_a_scram_login_that_the_library_may_have_spoilt_says_so(kafka, closing, deliver, check, mechanism):
+    is_flawed = mechanism != "PLAIN" and ctypes.CDLL("librdkafka.so.1").rd_kafka_version() < 0x02060100
+    gate = closing(Gate(kafka))
+    properties = gate.properties("wrong") | {"sasl.mechanism": mechanism}
+    sink = KAFKA | {"brokers": f"{HOST}:{gate.port}", "properties": properties}
+    assert deliver(sink, "a", code=1) == []
+    (outage,) = [line for line in deliver.log.splitlines() if "unreachable" in line]
+    assert "Invalid password" in outage and ("before 2.6.1" in outage) == is_flawed
+    assert any("before 2.6.1" in problem for problem in check(sink, "--offline")) == is_flawed

@@ -44,6 +44,14 @@ TEST_CASE("the limit on recipients is the number that the server took") {
   CHECK_FALSE(refused({"MAIL ", "RCPT ", "RCPT ", "DATA\r\n"}, "552 too large").recipient_limit());
 }
 
+TEST_CASE("a refusal is one recipient's unless it ends the session") {
+  for (const char* reply : {"550 no such user", "450 4.7.1 greylisted", "451 4.3.0 lookup failed"})
+    CHECK(refused({"MAIL ", "RCPT ", "RCPT "}, reply).refused_recipient() == 1);
+  for (const char* reply : {"421 closing", "530 log in", ""})
+    CHECK_FALSE(refused({"MAIL ", "RCPT ", "RCPT "}, reply).refused_recipient());
+  CHECK_FALSE(refused({"MAIL ", "RCPT ", "DATA\r\n"}, "550 spam").refused_recipient());
+}
+
 TEST_CASE("only a kept connection is replaced at once") {
   CHECK(refused({"MAIL "}, "421 enough").has_lost_kept_connection());
   CHECK_FALSE(refused({"EHLO me", "MAIL "}, "421 enough").has_lost_kept_connection());

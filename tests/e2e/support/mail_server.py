@@ -31,7 +31,7 @@ class Mail:
 class MailServer:
     """`tls` and `starttls` are a server's ssl.SSLContext; `login` is the one (user, password) it takes.
 
-    It refuses the addresses in `unknown`, and answers the first mails with the entries of `script`.
+    It refuses the addresses in `unknown` with `unknown_reply`, and answers the first mails with the entries of `script`.
     An entry of None never answers. `mail_refusal` answers every MAIL; `most_recipients` limits a transaction,
     and `most_mails` a connection.
     """
@@ -42,6 +42,8 @@ class MailServer:
         self.mails = []
         self.logins = []
         self.unknown = set()
+        self.unknown_reply = "550 no such user"
+        self.recipients_named = 0
         self.script = []
         self.mail_refusal = self.most_recipients = self.most_mails = None
         self._login = login
@@ -80,10 +82,11 @@ class MailServer:
         return "250 OK"
 
     async def handle_RCPT(self, server, session, envelope, address, options):
+        self.recipients_named += 1
         if len(envelope.rcpt_tos) == self.most_recipients:
             return "452 too many recipients"
         if address in self.unknown:
-            return "550 no such user"
+            return self.unknown_reply
         envelope.rcpt_tos.append(address)
         return "250 OK"
 

@@ -122,7 +122,7 @@ class Shell(Target):
 
 
 class Http(Target):
-    has_login = False  # A 401 is a status like any other.
+    has_login = False  # `check` sends no request, so it cannot find a wrong one.
 
     def prepare(self):
         self.receiver = self.fixture("receiver")

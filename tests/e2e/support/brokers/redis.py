@@ -9,11 +9,12 @@ from support.ports import HOST, free_port
 
 
 class Redis(Server):
-    """With `certificate`, `tls_port` shows that and demands one of the client."""
+    """With `certificate`, `tls_port` shows that and demands one of the client. `settings` are further lines."""
 
-    def __init__(self, ca=None, certificate=None):
+    def __init__(self, ca=None, certificate=None, settings=""):
         super().__init__()
         self.tls_port = free_port()
+        self._settings = settings
         self._tls = ""
         if certificate:
             self._tls = f"""
@@ -36,6 +37,7 @@ class Redis(Server):
             requirepass {PASSWORD}
             user {USER} on >{PASSWORD} ~* +@all
             {self._tls}
+            {self._settings}
         """
         self.launch(["redis-server", self.write("redis.conf", config)], lambda: "PONG" in self._cli("PING"))
 
