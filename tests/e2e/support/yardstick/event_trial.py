@@ -27,7 +27,7 @@ class EventTrial(Trial):
         self.columns = self.table.columns
         self.writers = Writers(self.random, self.db, self.table)
         self.oracle = self.copy = None
-        self.went_back = False
+        self.went_back = False  # The server, or a sequence.
         # Since the last verdict. A column that was renamed in a table that was then replaced has no identity left.
         self.renamed = self.replaced = False
 
@@ -37,17 +37,9 @@ class EventTrial(Trial):
     def set_up(self):
         random = self.random
         self.note(f"table: {self.table}")
-        self.db.execute(self.table.create())
-        if random.random() < 0.85:
-            self.note(self.writers.insert(random.choice([1, 30, 30, 30, 30, 100, 2500])))
-        if random.random() < 0.1:
-            self.take_copy()
-            self.note(self.writers.insert())
-        if self.table.counted and random.random() < 0.2:
-            self.note(self.writers.stray())
-        if random.random() < 0.3:
-            self.note(self.writers.begin())
-            self.note(self.writers.insert())
+        is_missing = random.random() < 0.07
+        if not is_missing:
+            self.fill_table()
 
         self.name = random.choice(["y", "y", "pub*.y"])
         self.lookback = random.choice([0, 0, None])
@@ -56,7 +48,13 @@ class EventTrial(Trial):
         self.job = Job(cursor, random.choice(EVENTS), random.choice(LEVELS), random.choice([None, self.some_columns()]))
         self.agent.secret("shop-db", self.db.dsn())
         self.configure(f"start, {'as a service' if self.as_service else 'with run --once'}")
-        self.start_job()
+        if is_missing:
+            self.count(self.start_without_table)
+            self.start_without_table()
+        else:
+            self.start_job()
+        if self.as_service:
+            self.agent.start()
 
         anytime = [
             [self.add_column, self.add_column, self.fill_column],
@@ -68,8 +66,25 @@ class EventTrial(Trial):
             [self.edit_cursor, self.edit_events, self.edit_where, self.edit_columns],
             [self.kill_agent, self.kill_agent, self.promotion],
             [self.lossy_crash, self.restore, self.lossy_failover],
+            [self.restart_identity]
+            + [self.crash_while_unlogged] * (not self.table.partitions)
+            + [self.reuse_key] * 2 * (self.table.key_columns == ["c"]),
         ]
         return self.draw_operations(anytime, between_polls)
+
+    def fill_table(self):
+        random = self.random
+        self.db.execute(self.table.create())
+        if random.random() < 0.85:
+            self.note(self.writers.insert(random.choice([1, 30, 30, 30, 30, 100, 2500])))
+        if random.random() < 0.1:
+            self.take_copy()
+            self.note(self.writers.insert())
+        if self.table.counted and random.random() < 0.2:
+            self.note(self.writers.stray())
+        if random.random() < 0.3:
+            self.note(self.writers.begin())
+            self.note(self.writers.insert())
 
     def configure(self, line):
         """Writes the job, with the names that its columns have now."""
@@ -96,8 +111,13 @@ class EventTrial(Trial):
             self.write_during_first_read()
         else:
             self.agent.once()
-        if self.as_service:
-            self.agent.start()
+
+    def start_without_table(self):
+        self.note("poll, and only then make the table")
+        self.once()
+        self.db.execute(self.table.create())
+        self.new_oracle()
+        self.write()
 
     def write_during_first_read(self):
         self.oracle.begins_by_copying()
@@ -210,6 +230,33 @@ class EventTrial(Trial):
         self.replaced = True
         super().move_by_dump()
 
+    # Keys that come again
+
+    def restart_identity(self):
+        self.went_back = True
+        self.migrate("TRUNCATE y RESTART IDENTITY")
+        self.writers.reconnect()
+
+    def crash_while_unlogged(self):
+        self.migrate("ALTER TABLE y SET UNLOGGED")
+        self.write()
+        self.glance()
+        self.with_server("crash the server, which empties the table", lambda: self.cluster.restart(crash=True))
+        self.did(self.writers.insert())
+        self.glance()
+        self.migrate("ALTER TABLE y SET LOGGED")
+
+    def reuse_key(self):
+        """As `max(id) + 1` does. Only a poll in between makes it more than an update."""
+        self.did(self.writers.insert(1))
+        self.before_migration()
+        self.catch_up()
+        value = self.db.value("DELETE FROM y WHERE c = (SELECT max(c) FROM y) RETURNING quote_literal(c)")
+        self.did(f"delete the row with c = {value}")
+        for _ in range(1 + self.as_service):  # A service's poll may have begun before the delete.
+            self.glance()
+        self.did(self.writers.insert(1, f"{value}::{self.table.cursor}") + " in its place")
+
     # Edits of the job
 
     def edit(self, **changes):
@@ -250,7 +297,7 @@ class EventTrial(Trial):
         self.reconnect()
         if self.random.random() < 0.5:
             self.glance()
-        self._with_server("promote it", self.cluster.promote)
+        self.with_server("promote it", self.cluster.promote)
 
     def take_copy(self):
         if self.random.random() < 0.3:
@@ -275,7 +322,7 @@ class EventTrial(Trial):
     def restore(self):
         self.get_ahead_of_a_copy()
         self.go_back()
-        self._with_server("restore the last copy", lambda: self.cluster.restore(self.copy))
+        self.with_server("restore the last copy", lambda: self.cluster.restore(self.copy))
 
     def lossy_failover(self):
         self.get_ahead_of_a_copy()

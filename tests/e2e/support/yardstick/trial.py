@@ -151,19 +151,19 @@ class Trial:
 
     # The server, losing nothing
 
-    def _with_server(self, line, action):
+    def with_server(self, line, action):
         self.note(line)
         action()
         self.reconnect()
 
     def restart(self):
-        self._with_server("restart the server", self.cluster.restart)
+        self.with_server("restart the server", self.cluster.restart)
 
     def crash(self):
-        self._with_server("crash the server, losing nothing", lambda: self.cluster.restart(crash=True))
+        self.with_server("crash the server, losing nothing", lambda: self.cluster.restart(crash=True))
 
     def switchover(self):
-        self._with_server("switch over to a standby that has everything", self.cluster.switch_over)
+        self.with_server("switch over to a standby that has everything", self.cluster.switch_over)
 
     def reset_statistics(self):
         self.note("reset the server's statistics")
@@ -171,11 +171,11 @@ class Trial:
 
     def pg_upgrade(self):
         self.before_migration()
-        self._with_server("pg_upgrade", self.cluster.upgrade)
+        self.with_server("pg_upgrade", self.cluster.upgrade)
 
     def move_by_dump(self):
         self.before_migration()
-        self._with_server("load a dump into a new server, which takes the address", self.cluster.move_by_dump)
+        self.with_server("load a dump into a new server, which takes the address", self.cluster.move_by_dump)
 
     def dump_and_restore(self):
         self.before_migration()

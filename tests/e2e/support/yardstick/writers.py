@@ -57,8 +57,8 @@ class Writers:
     def _few(self):
         return self.random.choice([1, 1, 2, 5, 20])
 
-    def insert(self, count=None):
-        return f"insert {named(self._write(self.db, count or self._few()))}"
+    def insert(self, count=None, cursor=None):
+        return f"insert {named(self._write(self.db, count or self._few(), cursor))}"
 
     def bulk(self):
         """May be more than a page, with one value of now()."""
