@@ -55,7 +55,7 @@ bool TryPlanner::plan(Tries& tries, Moment now) {
 
 // Nothing if no try may start now.
 std::optional<Prober::Try> TryPlanner::next_kind(const Tries& tries, Moment now) {
-  using enum Prober::Try;
+  using enum state::Probing::Try;
   const auto kind_if = [](bool may_start, Prober::Try kind) {
     return may_start ? std::optional(kind) : std::nullopt;
   };

@@ -240,6 +240,7 @@ int Smtp::on_traffic(CURL* /*handle*/, curl_infotype type, char* data, std::size
 
 Outcome Smtp::send(const Mail& mail, std::span<const Message> messages) {
   std::vector<std::string> keys;
+  keys.reserve(messages.size());
   for (const Message& message : messages) keys.push_back("served/" + message.event->id.text());
   const std::vector<std::optional<std::string>> recalled = host_->recall(keys);
   if (std::ranges::count(recalled, recalled[0]) < std::ssize(recalled))
@@ -247,6 +248,7 @@ Outcome Smtp::send(const Mail& mail, std::span<const Message> messages) {
   std::optional<std::string> served = recalled[0];
   const auto remember = [&] {
     std::vector<SinkHost::Entry> entries;
+    entries.reserve(keys.size());
     for (const std::string& key : keys) entries.emplace_back(key, served);
     host_->remember(entries);
   };

@@ -18,7 +18,7 @@ RedisClient::RedisClient(const BrokerUrl& endpoint, const TlsFiles& files, Deadl
   tls_.emplace(socket(), endpoint.host, files);
 }
 
-// hiredis writes each length with sprintf, which takes an eighth of the agent's time in a drain.
+// hiredis writes each length with sprintf, which is a sixth of the agent's instructions in a drain.
 void RedisClient::queue(const RedisCommand& command) {
   unsent_.append("*").append(std::to_string(command.size())).append("\r\n");
   for (const std::string_view word : command)

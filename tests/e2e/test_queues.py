@@ -8,13 +8,13 @@ import os
 import pytest
 
 from support.agent import Rowcall
-from support.brokers import PASSWORD, broker_url, shared, unique_name
+from support.brokers import PASSWORD, Server, broker_url, shared, unique_name
 from support.brokers.kafka import NOT_ENOUGH_REPLICAS, TOPIC_AUTHORIZATION_FAILED, Gate, Kafka
 from support.brokers.nats import Nats
 from support.brokers.rabbitmq import RabbitMq
 from support.brokers.redis import Redis
 from support.delivering import complaints
-from support.ports import HOST, free_port
+from support.ports import HOST, free_port, wait_for_port
 from support.waiting import wait_for_value, wait_until
 
 
@@ -655,3 +655,12 @@ def test_a_scram_login_that_the_library_may_have_spoilt_says_so(kafka, closing, 
     (outage,) = [line for line in deliver.log.splitlines() if "unreachable" in line]
     assert "Invalid password" in outage and ("before 2.6.1" in outage) == is_flawed
     assert any("before 2.6.1" in problem for problem in check(sink, "--offline")) == is_flawed
+
+
+def test_check_says_that_a_sentinel_holds_no_data(closing, check):
+    server = closing(Server())
+    config = server.write("sentinel.conf", f"bind {HOST}\nport {server.port}\n")
+    server.launch(["redis-server", config, "--sentinel"], lambda: "Sentinel ID" in (server.folder / "output").read_text())
+    wait_for_port(server.port)
+    sink = {"type": "redis", "url": f"redis://{HOST}:{server.port}", "stream": "orders"}
+    assert check(sink) == ["the server is a Sentinel, which holds no data"]
