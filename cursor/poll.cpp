@@ -2,6 +2,8 @@
 
 #include <fmt/core.h>
 
+#include "cursor/adaptation.hpp"
+#include "cursor/compare/unfired_rows.hpp"
 #include "cursor/rewind/go_back.hpp"
 #include "cursor/table_start.hpp"
 
@@ -17,7 +19,9 @@ Poll::Poll(const WatchedTable& table, Progress& progress, const Observation& see
 Generator<Finds> Poll::run(const Activity& activity, const std::optional<Start>& start,
                            const PollRequest& request) {
   co_yield noted(begin(activity, start));
+  if (is_put_off_) co_return;
   const Mode mode = mode_for(table_);
+  if (!progress_.old_rows.is_empty()) co_yield noted(pass_old_rows());
   if (progress_.is_starting) co_yield noted(start_watching());
   if (!is_in_mode(progress_, mode)) co_yield noted(change_mode(table_, progress_, order_));
   switch (mode) {
@@ -34,12 +38,33 @@ Generator<Finds> Poll::run(const Activity& activity, const std::optional<Start>&
   co_yield end();
 }
 
+// The copy stays if it can, since it tells which changes are dropped, and what a sink may still have of them.
 Generator<Finds> Poll::reset(const Activity& activity, const Start& start) {
+  Finds counted;
+  const bool keeps_record =
+      adapts_unchanged(table_, progress_, seen_) && is_in_mode(progress_, mode_for(table_));
+  if (keeps_record && !progress_.copy && start.kind == Start::Kind::now) {
+    const UnfiredRows unfired = count_unfired_rows(
+        table_, progress_.cursor ? progress_.cursor->spans : SpanProgress(), seen_.maximum.value);
+    counted.skipped = unfired.count;
+    has_counted_skipped_ = unfired.is_all;
+  }
+  const bool keeps_copy =
+      keeps_record && progress_.copy && progress_.copy->stage == CopyProgress::Stage::built;
+  progress_ = {.copy = keeps_copy ? std::move(progress_.copy) : std::nullopt};
   const std::optional<Start> new_start = start;
   co_yield noted(begin(activity, new_start));
+  co_yield counted;
   if (progress_.is_starting) co_yield noted(start_watching());
-  if (progress_.copy && start.kind == Start::Kind::now) co_yield noted(sweep_copy(table_, *progress_.copy));
+  if (progress_.copy && start.kind == Start::Kind::now) {
+    co_yield noted(sweep_copy(table_, *progress_.copy));
+    has_counted_skipped_ = keeps_copy;
+  }
   co_yield end();
+}
+
+Generator<Finds> Poll::foresee(const Activity& activity, const std::optional<Start>& start) {
+  return begin(activity, start);
 }
 
 Generator<Finds> Poll::sweep_slice() {
@@ -55,100 +80,168 @@ Generator<Finds> Poll::sweep_slice() {
 void Poll::rank_known_values() {
   if (!progress_.cursor) return;
   std::vector<CursorValue> values = progress_.cursor->watermarks.values();
-  values.insert(values.end(), {seen_.maximum.value, seen_.maximum.clock_floor,
-                               progress_.cursor->spans.frontier.first_value(),
-                               progress_.evidence.last_maximum, progress_.evidence.last_lowest});
+  const std::optional<Witness>& first_row = progress_.server.first_row;
+  values.insert(values.end(),
+                {seen_.maximum.value, seen_.maximum.clock_floor, progress_.cursor->base,
+                 progress_.cursor->spans.frontier.first_value(), progress_.evidence.reused_after,
+                 first_row ? first_row->position.first_value() : std::nullopt});
   order_ = table_.reader.rank(*table_.shape.cursor, values);
 }
 
 // Makes sure of the table and the server, and does step 3.
 Generator<Finds> Poll::begin(const Activity& activity, std::optional<Start> start) {
-  TableIdentity identity = identity_of(table_.shape, seen_);
-  if (!start) require_same_table(table_, progress_, identity);
-  const bool has_other_key = std::exchange(progress_.identity, identity).key != identity.key;
-  // The job no longer wants its copy, which cannot have a last sweep under another key.
-  if (has_other_key && progress_.copy) {
-    progress_.copy.reset();
-    Finds dropped{.edit = {.forget_copy = true}};
-    co_yield dropped;
-  }
-  Finds first{.is_first = true};
+  Finds first;
+  if (!start) co_yield go_on(first, start);
+  if (is_put_off_) co_return;
   if (start) {
-    first.edit = set_start(table_, progress_, *start, seen_.maximum.value);
+    const std::optional<AwaitedTable> awaited = std::exchange(progress_.awaited, std::nullopt);
+    if (awaited && !awaited->writers) start = {Start::Kind::beginning};
+    progress_.identity = identity_of(table_.shape, seen_);
+    progress_.columns = *table_.shape.history;
+    first.edit =
+        set_start(table_, progress_, *start, seen_.maximum.value, awaited ? awaited->writers : std::nullopt);
+    first.start = start;
     progress_.sweep.snapshot = snapshot_;
+    // A first copy tells old rows from new ones by itself, so it need not be waited for.
+    if (progress_.copy || !progress_.old_rows.is_empty())
+      first.is_durable = first.starts_watching = std::exchange(progress_.is_starting, false);
+    detector(span_order(table_.shape, progress_.goes_by_copy())).check(seen_, true);
+    rank_known_values();
   }
-  std::optional<CursorProgress>& cursor = progress_.cursor;
-  rank_known_values();
-  RewindDetector detector(table_, progress_.server, progress_.evidence, cursor, progress_.sweep,
-                          progress_.goes_by_copy());
-  const Rewind rewind =
-      detector.check(seen_, order_, progress_.late.below_cursor > 0 && table_.spec.sweep_rows);
-  if (rewind.kind != Rewind::Kind::none) co_yield follow(rewind);
-  detector.remember(seen_, order_);
   // The witnesses are read now, and not only at the end: a job whose polls are all cut short by
   // max_rows_per_poll would otherwise never have any.
   if (witnesses().need_reading(seen_.server)) witnesses().read();
 
-  if (cursor) {
+  if (std::optional<CursorProgress>& cursor = progress_.cursor) {
     cursor->future_rows = seen_.future_rows;
     cursor->null_rows = seen_.null_rows;
     cursor->watermarks.advance(seen_.maximum, activity, table_.spec.lookback, order_);
   }
-  if (!start) co_return;
-  // A first copy tells old rows from new ones by itself, so it need not be waited for.
-  if (progress_.copy) first.is_durable = first.starts_watching = std::exchange(progress_.is_starting, false);
-  co_yield first;
+  if (start || !first.edit.is_empty()) co_yield first;
 }
 
-Generator<Finds> Poll::follow(const Rewind& rewind) {
+// Follows what has happened to the job, the table and the server since the last poll. It sets `start` if the
+// table has been made anew, and yields only before it throws.
+Generator<Finds> Poll::go_on(Finds& first, std::optional<Start>& start) {
   using enum Rewind::Kind;
-  const std::string table = table_.spec.name.text();
-  std::optional<CursorProgress>& cursor = progress_.cursor;
-  std::optional<CopyProgress>& copy = progress_.copy;
-  Finds finds;
-  if (rewind.kind == behind) {
+  if ((is_put_off_ = is_being_restored(table_, progress_.identity))) co_return;
+  Progress before = progress_;
+  Adaptation adaptation(table_, progress_, seen_);
+  const bool had_rows = !progress_.server.samples().empty();
+  Rewind rewind = detector(adaptation.saved_order()).check(seen_, adaptation.keeps_layout());
+  if (adaptation.is_elsewhere() && rewind.kind != behind &&
+      !(progress_.goes_by_copy() ? has_copied_rows(table_)
+        : had_rows               ? rewind.has_known_row
+                   : table_.reader.count_rows(cursor_then_key(table_.shape)[0], {}, {}, 1) == 0))
+    throw adaptation.refusal_of_database();
+  // A pattern's table was dropped, and another has its name.
+  if (rewind.kind == set_back && table_.spec.is_match && table_.shape.is_table() &&
+      before.identity.table_oid != table_.shape.oid &&
+      before.identity.database_oid == table_.shape.database_oid &&
+      before.identity.system == seen_.server.system) {
+    progress_ = {};
+    start = {Start::Kind::beginning};
+    co_return;
+  }
+  // The spans that would have to be cut are about to be shelved, or have been.
+  if (rewind.reread_after && (!adaptation.keeps_layout() || !progress_.old_rows.is_empty()) &&
+      !progress_.goes_by_copy()) {
+    rewind.kind = untold;
+    progress_.server.reset_to = "beginning";
+  }
+  if (!rewind.lets_job_go_on()) {
+    before.server.reset_to = progress_.server.reset_to;
+    before.evidence.verdict = progress_.evidence.verdict;
+    progress_ = std::move(before);
+    is_put_off_ = rewind.kind == unproven;
+    if (!is_put_off_) co_yield refuse(rewind.kind);
+    co_return;
+  }
+
+  first.edit = adaptation.apply();
+  if (rewind.kind != none) follow(rewind, first.edit);
+  rank_known_values();
+  if (!progress_.old_rows.is_empty() || (progress_.copy && !is_in_mode(progress_, mode_for(table_))) ||
+      !first.edit.is_empty())
+    co_return;
+  detector(adaptation.saved_order()).check_maximum(seen_.maximum.value, order_, rewind);
+  if (rewind.kind == set_back) co_yield refuse(rewind.kind);
+  if (rewind.fallen_to) follow_fall(*rewind.fallen_to, first.edit);
+}
+
+Generator<Finds> Poll::refuse(Rewind::Kind kind) {
+  if (kind == Rewind::Kind::behind) {
     throw ServerBehind(
         "polling waits, since the server is a standby that is behind what the job has already read",
         "it goes on when the standby has caught up or is promoted, or a primary is back; nothing is lost "
         "meanwhile");
   }
-  if (rewind.kind == past_start || (rewind.kind == set_back && !progress_.goes_by_copy())) {
-    // The verdict is saved, since new rows may soon hide what it was based on.
-    co_yield finds;
-    if (rewind.kind == set_back) {
-      throw stopped(fmt::format("the cursor \"{}\" of {} was set back below {}, so new rows would be missed",
-                                table_.shape.cursor->name.name(), table,
-                                cursor->watermarks.top.value_or("")));
-    }
-    throw Stopped(
-        fmt::format("the server or the table has gone back, and the new rows of {} cannot be told from those "
-                    "that were there at the job's start",
-                    table),
-        fmt::format("`rowcall reset JOB --to {}` loses no row, but sends old ones too",
-                    *progress_.server.reset_to));
+  // The verdict is saved, since new rows may soon hide what it was based on.
+  Finds verdict;
+  co_yield verdict;
+  const std::string table = table_.spec.name.text();
+  if (kind == Rewind::Kind::set_back) {
+    throw stopped(
+        fmt::format("the cursor \"{}\" of {} was set back, or the table has other rows under the same "
+                    "values, so new rows would be missed",
+                    progress_.identity.cursor, table));
   }
+  throw Stopped(fmt::format("the server or the table may have gone back, and the new rows of {} cannot be "
+                            "told from the old ones",
+                            table),
+                fmt::format("`rowcall reset JOB --to {}` loses no row, but sends old ones too",
+                            *progress_.server.reset_to));
+}
 
-  if (rewind.reread_after) finds.edit = go_back_to(table_, cursor, progress_.sweep, *rewind.reread_after);
+void Poll::follow(const Rewind& rewind, CursorEdit& edit) {
+  std::optional<CursorProgress>& cursor = progress_.cursor;
+  std::optional<CopyProgress>& copy = progress_.copy;
+  if (rewind.reread_after) edit = go_back_to(table_, cursor, progress_.sweep, *rewind.reread_after);
   progress_.sweep.start_over();
+  if (!copy) return;
+  copy->start_over();
+  if (rewind.kind != Rewind::Kind::lost_commits) return;
   if (progress_.copy_follows_spans()) {
     // The spans have other rows now, so they are gone through again.
     copy->stage = CopyProgress::Stage::from_spans;
     copy->spans_from = copy->next_span = cursor ? cursor->spans.oldest : Position();
-  } else if (copy && cursor) {
-    // The cursor starts afresh, and a sweep makes up for it.
-    cursor = CursorProgress::starting_at(seen_.maximum.value, !table_.shape.cursor_is_unique);
-    finds.edit.forget_spans = true;
+    copy->resume.reset();
+  } else if (cursor || copy->retirement != CopyProgress::Retirement::none) {
+    edit = restart_cursor_of_copy(table_, progress_, seen_.maximum.value);
   }
-  if (copy) {
-    copy->swept = {};
-    // What a job has listed for the time after its copy may have been lost too.
-    copy->retirement = std::min(copy->retirement, CopyProgress::Retirement::due);
-    if (copy->stage != CopyProgress::Stage::building) copy->resume.reset();
-    // The server will give out the lost transactions' ids again.
-    if (copy->start) copy->start->writers.xmax = std::min(copy->start->writers.xmax, seen_.server.xmax);
+  // The server will give out the lost transactions' ids again.
+  if (copy->start) copy->start->writers.xmax = std::min(copy->start->writers.xmax, seen_.server.xmax);
+  copy->unswept.xmax = std::min(copy->unswept.xmax, seen_.server.xmax);
+}
+
+void Poll::follow_fall(const CursorValue& value, CursorEdit& edit) {
+  CursorProgress& cursor = *progress_.cursor;
+  if (!progress_.copy) {
+    edit = go_back_to(table_, progress_.cursor, progress_.sweep, Position::at(value));
+  } else {
+    cursor.watermarks.go_back_to(value, order_);
+    if (order_.below(value, cursor.base))
+      std::tie(cursor.base, cursor.base_is) = std::pair(value, CursorProgress::Base::exclusive);
+    edit = scan().forget_all_spans();
   }
   rank_known_values();
-  co_yield finds;
+}
+
+// Reads the table into the new spans, up to where the cursor is now. Only then can any other part use them.
+Generator<Finds> Poll::pass_old_rows() {
+  const OldRows old_rows(table_, progress_.old_rows);
+  WatchedTable table = table_;
+  table.old_rows = &old_rows;
+  if (progress_.cursor) {
+    CursorScan reading(table, *progress_.cursor, progress_.sweep, order_, false);
+    co_yield reading.read_to_top(SpanChain::Rows::fire);
+  } else {
+    SpanChain chain(table, {}, false);
+    SpanSweep sweep(table, progress_.sweep, chain);
+    co_yield sweep.list_keys();
+  }
+  Finds passed{.edit = OldRows::forget(table_, progress_.old_rows)};
+  co_yield passed;
 }
 
 // Nothing tells a row that comes below the cursor while the old rows are listed from one of them. So a job
@@ -206,7 +299,7 @@ Generator<Finds> Poll::noted(Generator<Finds> work) {
   while (std::optional<Finds> finds = work.next()) {
     if (!finds->changes.empty() || !finds->edit.is_empty()) {
       has_saved_rows_ = true;
-      progress_.server.note_read(seen_.server);
+      progress_.server.note_read(table_.reader.server_now());
     }
     // The new spans may be in another order.
     if (cursor && finds->edit.forget_spans) progress_.server.shorten_witnesses();

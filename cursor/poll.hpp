@@ -14,18 +14,28 @@ class Poll {
   // With a `start`, the progress is new.
   Generator<Finds> run(const Activity& activity, const std::optional<Start>& start,
                        const PollRequest& request);
-  // Fills in a new progress, and lists or copies the old rows.
+  // Makes the progress a new one, and lists or copies the old rows.
   Generator<Finds> reset(const Activity& activity, const Start& start);
   Generator<Finds> sweep_slice();
+  // Only makes sure of the table and the server. What it yields is not to be saved.
+  Generator<Finds> foresee(const Activity& activity, const std::optional<Start>& start);
 
   // It began at this one. It is empty if an equal snapshot would not show that the table is unchanged.
   const std::string& snapshot() const { return snapshot_; }
   // It has compared the whole table with the copy.
   bool has_swept_copy() const { return has_swept_copy_; }
+  // It has left the progress as it was, since the table does not show yet whether it is the same.
+  bool is_put_off() const { return is_put_off_; }
+  // A reset has compared the table with what the job had taken.
+  bool has_counted_skipped() const { return has_counted_skipped_; }
 
  private:
   Generator<Finds> begin(const Activity& activity, std::optional<Start> start);
-  Generator<Finds> follow(const Rewind& rewind);
+  Generator<Finds> go_on(Finds& first, std::optional<Start>& start);
+  Generator<Finds> refuse(Rewind::Kind kind);
+  void follow(const Rewind& rewind, CursorEdit& edit);
+  void follow_fall(const CursorValue& value, CursorEdit& edit);
+  Generator<Finds> pass_old_rows();
   Generator<Finds> start_watching();
   Generator<Finds> compare_keys();
   Generator<Finds> read_by_cursor(const PollRequest& request);
@@ -34,6 +44,10 @@ class Poll {
   Generator<Finds> end();
   void rank_known_values();
   CursorScan scan() { return {table_, *progress_.cursor, progress_.sweep, order_, progress_.goes_by_copy()}; }
+  RewindDetector detector(std::vector<Column> order) {
+    return {table_,          progress_.server, progress_.evidence,      progress_.cursor,
+            progress_.sweep, std::move(order), progress_.goes_by_copy()};
+  }
   Witnesses witnesses() {
     return {table_, progress_.server, span_order(table_.shape, progress_.goes_by_copy())};
   }
@@ -45,6 +59,8 @@ class Poll {
   CursorOrder order_;  // It knows the values that the poll began with.
   bool has_saved_rows_ = false;
   bool has_swept_copy_ = false;
+  bool is_put_off_ = false;
+  bool has_counted_skipped_ = false;
 };
 
 }  // namespace rowcall

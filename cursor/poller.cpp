@@ -15,9 +15,31 @@ Generator<Batch> Poller::poll(PollRequest request) {
 Generator<Batch> Poller::reset(PollRequest request, Start start) {
   begin(true);
   const std::optional<Start> reset_to = std::move(start);
-  for (auto batches = whole_poll(request, reset_to); std::optional<Batch> batch = batches.next();) {
-    if (!batch->changes.empty()) co_return;
-    co_yield *batch;
+  for (bool is_retry = false;; is_retry = true) {
+    try {
+      for (auto batches = whole_poll(request, reset_to); std::optional<Batch> batch = batches.next();) {
+        if (!batch->changes.empty()) co_return;
+        co_yield *batch;
+      }
+      co_return;
+    } catch (const Damaged&) {
+      // A reset also cures spans or a copy that are damaged, and then does without them.
+      if (is_retry) throw;
+      progress_ = Progress{.columns = progress_->columns};
+    }
+  }
+}
+
+Generator<Batch> Poller::foresee(PollRequest request) {
+  begin(false);
+  if (!progress_) co_return;
+  std::shared_ptr<const ActivityReading> activity;
+  Observation seen;
+  for (auto unsaved = look(request, false, activity, seen); unsaved.next();) {
+  }
+  const std::optional<Start> start = has_started() ? std::nullopt : std::optional(spec_.start);
+  Poll poll(watched(request, seen), *progress_, seen);
+  for (auto unsaved = poll.foresee(*activity, start); unsaved.next();) {
   }
 }
 
@@ -26,9 +48,9 @@ Generator<Batch> Poller::sweep_slice(PollRequest request) {
   begin(false);
   const std::string described_version = shape_ != nullptr ? shape_->catalog_version : "";
   const Observation seen = observe(request, std::nullopt);
-  if (seen.catalog_version == described_version && sweep_owed_since(request.sweep_every) &&
-      progress_->server.is_unchanged(seen.server)) {
-    Poll poll(watched(request), *progress_, seen);
+  if (seen.catalog_version == described_version && seen.storage == progress_->evidence.storage &&
+      sweep_owed_since(request.sweep_every) && progress_->server.is_unchanged(seen.server)) {
+    Poll poll(watched(request, seen), *progress_, seen);
     idle_.note_read(poll.snapshot());
     Generator<Finds> work = poll.sweep_slice();
     co_yield batches_of(work, request);
@@ -41,7 +63,7 @@ Generator<Batch> Poller::sweep_slice(PollRequest request) {
 
 std::optional<Time> Poller::sweep_owed_since(Duration sweep_every) const {
   if (needs_poll_ || shape_ == nullptr || !progress_ || !progress_->cursor || progress_->copy ||
-      !spec_.sweep_rows)
+      !progress_->old_rows.is_empty() || !spec_.sweep_rows)
     return std::nullopt;
   const SpanSweepProgress& sweep = progress_->sweep;
   return sweep.is_due(sweep_every, reader_.now(), idle_.last_snapshot()) ? std::optional(sweep.swept)
@@ -96,50 +118,85 @@ Observation Poller::observe(const PollRequest& request, std::optional<Time> acti
       return seen;
   }
   try {
-    shape_ = &reader_.describe();
+    shape_ = nullptr;
+    shape_ = &reader_.describe(progress_ ? progress_->columns : ColumnHistory());
   } catch (const MissingTable& failure) {
     // A table that has been polled was not misspelt.
-    if (!progress_ || spec_.is_match) throw;
+    if (!has_started() || spec_.is_match) throw;
     throw MissingTable(failure.what(), "it was dropped or renamed; put it back, or take it out of the job");
   }
   described_ = request.due;
   last_maximum_.reset();
   Observation seen = reader_.observe({activity_clock});
+  if (seen.catalog_version != shape_->catalog_version)
+    throw TableChanged(spec_.name.text() + " was altered while it was described");
   last_maximum_ = seen.maximum.value;
   return seen;
 }
 
-WatchedTable Poller::watched(const PollRequest& request) const {
-  return {reader_, store_, spec_, *shape_, request.budget, request.with_xmin && shape_->has_xmin};
+WatchedTable Poller::watched(const PollRequest& request, const Observation& seen) const {
+  return {
+      reader_, store_, spec_, *shape_, seen.writers, request.budget, request.with_xmin && shape_->has_xmin};
+}
+
+// Does steps 1 and 2. A job is often started before the migration that makes its table, or before its grant.
+// Then this yields the batch that notes the moment, and throws.
+Generator<Batch> Poller::look(const PollRequest& request, bool is_reset,
+                              std::shared_ptr<const ActivityReading>& activity, Observation& seen) {
+  activity = reader_.activity(request.due - request.activity_age);
+  const bool starts_now = !is_reset && !has_started() && spec_.start.kind == Start::Kind::now;
+  const auto awaited_here = [&] {
+    return AwaitedTable{spec_.name.text(), reader_.database(), activity->server.system};
+  };
+  if (progress_ && progress_->awaited) {
+    AwaitedTable here = awaited_here();
+    here.writers = progress_->awaited->writers;
+    if (!starts_now || here != progress_->awaited) progress_.reset();
+  }
+  std::exception_ptr failure;
+  bool is_missing = false;
+  try {
+    seen = observe(request, activity->clock);
+    if (starts_now) reader_.require_access();
+    co_return;
+  } catch (const MissingTable& missing) {
+    if (!starts_now || progress_ || spec_.is_match) throw;
+    failure = std::current_exception();
+    is_missing = !missing.may_be_hidden;
+  } catch (const pg::Failure& refusal) {
+    if (!starts_now || progress_ || !refusal.is(pg::Cause::no_right)) throw;
+    failure = std::current_exception();
+  }
+  shape_ = nullptr;
+  progress_ = Progress{.awaited = awaited_here()};
+  if (!is_missing) progress_->awaited->writers = reader_.uncommitted();
+  Batch noted{.checkpoint = saved_.checkpoint(*progress_, {}, false, true)};
+  co_yield noted;
+  std::rethrow_exception(failure);
 }
 
 Generator<Batch> Poller::whole_poll(const PollRequest& request, const std::optional<Start>& reset_to) {
   idle_.wake();
-  auto activity = reader_.activity(request.due - request.activity_age);
-  const Observation seen = observe(request, activity->clock);
-  // A pattern's table was dropped, and another has its name. That is not so if a view is defined again, or a
-  // dump is loaded into another database: those are judged by their rows, as a named table is.
-  if (spec_.is_match && progress_ && shape_->is_table() && progress_->identity.table_oid != shape_->oid &&
-      progress_->identity.database_oid == shape_->database_oid &&
-      progress_->identity.system == seen.server.system) {
-    progress_.reset();
-    spec_.start = {Start::Kind::beginning};
-  }
-  const std::optional<Start> start = progress_ ? std::nullopt : std::optional(spec_.start);
-  if (start) progress_.emplace();
+  std::shared_ptr<const ActivityReading> activity;
+  Observation seen;
+  co_yield look(request, reset_to.has_value(), activity, seen);
+  const std::optional<Start> start = has_started() ? std::nullopt : std::optional(spec_.start);
+  if (!progress_) progress_.emplace();
   const std::optional<CursorProgress>& cursor = progress_->cursor;
   // A standby goes by transaction ids, which must be read after the maximum. That reading lists no locks.
   if (seen.server.standby || activity->server.life != seen.server.life ||
       (cursor && cursor->watermarks.is_ahead_of(*activity)))
     activity = reader_.activity_on(seen.server);
 
-  Poll poll(watched(request), *progress_, seen);
+  Poll poll(watched(request, seen), *progress_, seen);
   idle_.note_read(poll.snapshot());
   needs_poll_ = false;
   Generator<Finds> work = reset_to ? poll.reset(*activity, *reset_to) : poll.run(*activity, start, request);
   co_yield batches_of(work, request);
   report(request, *activity);
-  if (!result_.caught_up || reset_to) co_return;
+  result_.has_counted_skipped = poll.has_counted_skipped();
+  needs_poll_ = poll.is_put_off();
+  if (!result_.caught_up || reset_to || needs_poll_) co_return;
 
   if (poll.has_swept_copy()) idle_.note_copy_swept(seen.snapshot);
   const bool is_settled =
@@ -154,11 +211,15 @@ Generator<Batch> Poller::whole_poll(const PollRequest& request, const std::optio
 
 Generator<Batch> Poller::batches_of(Generator<Finds>& work, const PollRequest& request) {
   while (std::optional<Finds> finds = work.next()) {
-    Batch batch{.changes = std::move(finds->changes), .may_stop = finds->then != Finds::Then::go_on};
+    Batch batch{.changes = std::move(finds->changes),
+                .quiet = std::move(finds->quiet),
+                .skipped = finds->skipped,
+                .may_stop = finds->then != Finds::Then::go_on};
     batch.rows_read =
         std::max({std::ssize(batch.changes), std::ssize(finds->edit.put_rows), finds->rows_listed});
     batch.starts_watching = finds->starts_watching;
-    batch.is_first = finds->is_first;
+    batch.is_first = finds->start.has_value();
+    if (finds->start) spec_.start = *finds->start;
     if (request.budget)
       request.budget = std::max<std::int64_t>(0, *request.budget - std::ssize(batch.changes));
     if (finds->then != Finds::Then::may_stop_unsaved) {
@@ -166,7 +227,7 @@ Generator<Batch> Poller::batches_of(Generator<Finds>& work, const PollRequest& r
           saved_.checkpoint(*progress_, std::move(finds->edit), !batch.changes.empty(), finds->is_durable);
     }
     const bool is_spent = batch.may_stop && request.budget == 0;
-    if (batch.checkpoint || batch.may_stop) co_yield batch;
+    if (batch.checkpoint || batch.may_stop || batch.skipped > 0) co_yield batch;
     if (is_spent) co_return;
   }
   result_.caught_up = true;

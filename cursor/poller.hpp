@@ -17,6 +17,8 @@ class Poller {
 
   Generator<Batch> poll(PollRequest request);
   Generator<Batch> reset(PollRequest request, Start start);
+  // It yields nothing.
+  Generator<Batch> foresee(PollRequest request);
   std::optional<Time> sweep_owed_since(Duration sweep_every) const;
   Generator<Batch> sweep_slice(PollRequest request);
   // If a poll would now check the table's top in place of itself, this gives the value from which.
@@ -38,7 +40,10 @@ class Poller {
   IdlePolicy::Due due(const PollRequest& request, std::shared_ptr<const ActivityReading> activity) const;
   void begin(bool is_reset);
   Observation observe(const PollRequest& request, std::optional<Time> activity_clock);
-  WatchedTable watched(const PollRequest& request) const;
+  WatchedTable watched(const PollRequest& request, const Observation& seen) const;
+  bool has_started() const { return progress_ && !progress_->awaited; }
+  Generator<Batch> look(const PollRequest& request, bool is_reset,
+                        std::shared_ptr<const ActivityReading>& activity, Observation& seen);
   Generator<Batch> whole_poll(const PollRequest& request, const std::optional<Start>& reset_to);
   Generator<Batch> batches_of(Generator<Finds>& work, const PollRequest& request);
   void report(const PollRequest& request, const ActivityReading& activity);

@@ -39,7 +39,11 @@ SAVED(Watermarks::TopWriters, FIELD(ids), FIELD(xmax))
 SAVED(Watermarks, FIELD(top), FIELD(top_writers), FIELD(safe), FIELD(floors),
       FIELD_AS("holds", standby_floors), FIELD(past_tops), FIELD_AS("owed", reread_from))
 SAVED(TableIdentity, FIELD(database_setting), FIELD(database), FIELD(system), FIELD(table), FIELD(cursor),
-      FIELD(cursor_type), FIELD(key), FIELD(database_oid), FIELD(table_oid))
+      FIELD(cursor_type), FIELD(key), FIELD(database_oid), FIELD(table_oid), FIELD(files),
+      FIELD(has_unique_index))
+SAVED(Naming, FIELD(then), FIELD(now))
+SAVED(NumberedColumns, FIELD(table), FIELD(numbering), FIELD(numbers), FIELD(names))
+SAVED(ColumnHistory, FIELD(last_seen), FIELD(former), FIELD(namings))
 SAVED(CursorProgress, FIELD(writes_at_last_reread), FIELD(base), FIELD_AS("ledger", watermarks),
       FIELD_AS("order", spans.order), FIELD_AS("types", spans.types), FIELD_AS("hashed", spans.hashed),
       FIELD_AS("by_content", spans.by_content), FIELD_AS("oldest", spans.oldest),
@@ -48,31 +52,39 @@ SAVED(CursorProgress, FIELD(writes_at_last_reread), FIELD(base), FIELD_AS("ledge
       FIELD(future_rows), FIELD(null_rows))
 SAVED(Uncommitted, FIELD(xmax), FIELD(open))
 SAVED(CopyStart, FIELD(writers), FIELD(highest_key), FIELD(top))
-SAVED(CopyProgress, FIELD(columns), FIELD(refreshing_columns), FIELD(where), FIELD(where_is_mixed),
-      FLAG("building", stage, building), FLAG("from_spans", stage, from_spans),
-      FLAG("retiring", retirement, due), FLAG("listing_spans", retirement, listing),
-      FLAG("last_sweep", retirement, last_sweep), FIELD(start), FIELD(fires_above),
-      FIELD_AS("unsettled_after", spans_from), FIELD(next_span), FIELD(resume), FIELD(sweep_where),
-      FLAG("settling", pass, deletes), FIELD(swept), FIELD(last_bucket), FIELD(column_types),
-      FIELD(key_types))
+SAVED(AwaitedTable, FIELD(name), FIELD(database), FIELD(system), FIELD(writers))
+SAVED(FormerSpans, FIELD(order), FIELD(types), FIELD(hashed), FIELD(oldest))
+SAVED(OldRowsProgress, FIELD(former), FIELD(writers))
+SAVED(FirstValue, FIELD(json), FIELD(is_guess))
+SAVED(RowMigration::Added, FIELD(name), FIELD(first_value))
+SAVED(RowMigration::Retyped, FIELD(name), FIELD(former_type))
+SAVED(RowMigration, FIELD(namings), FIELD(moved), FIELD(added), FIELD(retyped), FIELD(respells_money),
+      FIELD(later_writers), FIELD(rewriters))
+SAVED(CopyProgress, FIELD(is_renewal), FIELD(rows_copied), FIELD(rows_expected), FIELD(lc_monetary),
+      FIELD(migration), FIELD(former_key), FIELD(former_key_types), FIELD(unswept), FIELD(columns),
+      FIELD(refreshing_columns), FIELD(where), FIELD(where_is_mixed), FLAG("building", stage, building),
+      FLAG("from_spans", stage, from_spans), FLAG("retiring", retirement, due),
+      FLAG("listing_spans", retirement, listing), FLAG("last_sweep", retirement, last_sweep), FIELD(start),
+      FIELD(fires_above), FIELD_AS("unsettled_after", spans_from), FIELD(next_span), FIELD(resume),
+      FIELD(sweep_where), FLAG("settling", pass, deletes), FIELD(swept), FIELD(last_bucket),
+      FIELD(column_types), FIELD(key_types))
 SAVED(SpanSweepProgress, FIELD(key_types), FIELD(baseline_from), FIELD(baseline_next),
       FLAG("has_key_spans", keys, listed), FLAG("listing_keys", keys, listing), FIELD(baseline_is_blocked),
       FIELD(old_keys_upto), FIELD(last_listed_key), FIELD(resume), FIELD(snapshot), FIELD(swept))
 SAVED(LateRows, FIELD_AS("late_rows", late), FIELD_AS("rows_below_cursor", below_cursor), FIELD(cause),
       FIELD(cure), FIELD(explained))
 SAVED(Storage, FIELD(system), FIELD(table_oid), FIELD(sequence_file))
-SAVED(SequenceEvidence, FIELD(storage), FIELD_AS("top_xmin", top_row.xmin),
-      FIELD_AS("top_hash", top_row.hash), FIELD(last_maximum), FIELD(last_lowest),
+SAVED(SequenceEvidence, FIELD(storage), FIELD(reused_after), FIELD(reused_upto),
       FLAG("is_elsewhere", verdict, elsewhere), FLAG("set_back", verdict, set_back))
 SAVED(ServerLife, FIELD(started), FIELD(timeline), FIELD(recovered_to), FIELD(stats_reset))
-SAVED(RowSighting, FIELD(hash), FIELD(xmin))
+SAVED(RowSighting, FIELD(hash), FIELD(xmin), FIELD(birthmarks))
 SAVED(Witness, FIELD(position), FIELD(rows), FIELD(lowest), FIELD(frontier), FIELD(wal), FIELD(was_read),
       FIELD(first_hash), FIELD(latest), FIELD(horizon))
 SAVED(ServerHistory, FIELD(is_known), FIELD(system), FIELD(xmax), FIELD(wal), FIELD(timeline),
-      FIELD(last_started), FIELD(primary), FIELD(witnesses), FIELD(hashed_columns), FIELD(witnesses_read),
-      FIELD(reset_to), FIELD(doubted_from))
+      FIELD(last_started), FIELD(primary), FIELD(witnesses), FIELD(first_row), FIELD(hashed),
+      FIELD(hashed_types), FIELD(hashed_columns), FIELD(witnesses_read), FIELD(reset_to), FIELD(doubted_from))
 SAVED(Progress, FIELD_AS("source", identity), FIELD(is_starting), FIELD(cursor), FIELD(copy), FIELD(sweep),
-      FIELD(late), FIELD(server), FIELD(evidence))
+      FIELD(late), FIELD(server), FIELD(evidence), FIELD(awaited), FIELD(columns), FIELD(old_rows))
 
 #undef SAVED
 #undef FIELD
@@ -201,6 +213,8 @@ SourceStatus Progress::status() const {
                       .below_cursor_cure = late.cure,
                       .doubted_from = server.doubted_from};
   if (copy) status.copy_swept = copy->swept;
+  if (copy && copy->stage != CopyProgress::Stage::built)
+    status.copying = {copy->rows_copied, std::max(copy->rows_copied, copy->rows_expected)};
   if (!cursor) return status;
   status.base = cursor->base;
   status.cursor = cursor->spans.frontier.first_value();

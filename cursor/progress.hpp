@@ -1,6 +1,7 @@
 #pragma once
 
 #include "cursor/compare/copy_sweep.hpp"
+#include "cursor/compare/old_rows.hpp"
 #include "cursor/rewind/detector.hpp"
 #include "cursor/source.hpp"
 #include "cursor/watermark/late_rows.hpp"
@@ -18,18 +19,33 @@ struct TableIdentity {
   std::vector<std::string> key;
   std::int64_t database_oid = 0;  // These two are zero in an older state file.
   std::int64_t table_oid = 0;
+  std::int64_t files = 0;
+  bool has_unique_index = false;  // On its key or its cursor.
 
   bool operator==(const TableIdentity&) const = default;
+};
+
+// A first poll could not read the table. What is written from then on must fire all the same.
+struct AwaitedTable {
+  std::string name;  // If one of these three was wrong and is corrected, the job starts as any other does.
+  std::string database;
+  std::string system;
+  std::optional<Uncommitted> writers;  // There are none if the table was missing.
+
+  bool operator==(const AwaitedTable&) const = default;
 };
 
 // What the poller saves for one table of a job, apart from its spans, buckets and copied rows. Each part of a
 // poll is given only its own member.
 struct Progress {
+  std::optional<AwaitedTable> awaited;  // With this, there is nothing else yet.
   TableIdentity identity;
+  ColumnHistory columns;
   bool is_starting = false;  // No batch has had `starts_watching` yet.
   std::optional<CursorProgress> cursor;
   std::optional<CopyProgress> copy;
   SpanSweepProgress sweep;
+  OldRowsProgress old_rows;
   LateRows late;
   ServerHistory server;
   SequenceEvidence evidence;

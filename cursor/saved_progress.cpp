@@ -5,8 +5,13 @@ namespace rowcall {
 std::optional<Progress> SavedProgress::load(CursorStore& store, bool is_reset) {
   const CursorStore::Saved stored = store.load();
   revision_ = stored.revision;
-  return saved_ =
-             stored.progress && !is_reset ? std::optional(Progress::decode(*stored.progress)) : std::nullopt;
+  saved_.reset();
+  try {
+    if (stored.progress) saved_ = Progress::decode(*stored.progress);
+  } catch (const Damaged&) {
+    if (!is_reset) throw;
+  }
+  return saved_;
 }
 
 // A job without a cursor sweeps at every poll, so it saves the time of a sweep that found nothing only now
@@ -17,6 +22,7 @@ bool SavedProgress::is_worth_saving(const Progress& progress) const {
     return progress != saved_;
   Progress renewed = *saved_;
   renewed.copy->swept = progress.copy->swept;
+  renewed.copy->unswept = progress.copy->unswept;
   return progress != renewed;
 }
 

@@ -7,7 +7,7 @@ namespace rowcall {
 // Knows what the store holds, provided that the caller has committed every checkpoint so far.
 class SavedProgress {
  public:
-  // Gives nothing before the first poll. A reset does not decode the progress, since it cures a damaged one.
+  // Gives nothing before the first poll. For a reset, which cures it, a damaged progress counts as none.
   std::optional<Progress> load(CursorStore& store, bool is_reset);
   // Gives nothing if there is nothing to save.
   std::optional<Checkpoint> checkpoint(Progress progress, CursorEdit edit, bool has_changes, bool is_durable);

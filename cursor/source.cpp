@@ -8,7 +8,12 @@
 namespace rowcall {
 namespace {
 
-std::string hint_for(const pg::Failure& failure) {
+constexpr int most_tries_of_a_poll = 4;
+
+std::string hint_for(const pg::Failure& failure, const TableSpec& spec) {
+  // The table has just been described, so only the job's own SQL can name a column that it lacks.
+  if (failure.is(pg::Cause::missing_column) && !spec.where.empty())
+    return "the job's `where` names it, so edit that and reload; the rows wait meanwhile, and none is lost";
   if (failure.is(pg::Cause::out_of_locks))
     return "the server has no room for more locks; raise its max_locks_per_transaction";
   if (failure.is(pg::Cause::no_right) && failure.hint().empty())
@@ -27,6 +32,11 @@ class PollingSource final : public Source {
   }
   Generator<Batch> reset(pg::Connection& connection, PollRequest request, Start start) override {
     return run(connection, request, [this, request, start] { return poller_.reset(request, start); });
+  }
+  void foresee(pg::Connection& connection, PollRequest request) override {
+    for (auto none = run(connection, request, [this, request] { return poller_.foresee(request); });
+         none.next();) {
+    }
   }
   Generator<Batch> sweep_slice(pg::Connection& connection, PollRequest request) override {
     return run(connection, request, [this, request] { return poller_.sweep_slice(request); });
@@ -51,8 +61,9 @@ class PollingSource final : public Source {
                        std::function<Generator<Batch>()> begin) {
     // All reads of a poll must come from the server that it has checked.
     const pg::Connection::Pin pin(connection);
-    reader_.use(connection, request.take_turn);
-    for (bool is_retry = false;; is_retry = true) {
+    for (int tries = 1;; ++tries) {
+      const bool is_last = tries == most_tries_of_a_poll;
+      reader_.use(connection, request.take_turn);
       try {
         co_yield begin();
         co_return;
@@ -62,10 +73,21 @@ class PollingSource final : public Source {
         if (failure.is(locked)) throw;
         poller_.forget_shape();
         // Since the table was described, it may have been dropped, lost a column, or come to refuse xmin.
-        if (is_retry || !failure.is(missing_column, missing_table, bad_column_reference))
-          throw failure.with_hint(hint_for(failure));
+        if (tries > 1 || !failure.is(missing_column, missing_table, bad_column_reference))
+          throw failure.with_hint(hint_for(failure, spec_));
       } catch (const PutOff&) {
         throw;
+      } catch (const TableChanged&) {
+        poller_.forget_shape();
+        if (is_last) throw;
+      } catch (const OtherServer& other) {
+        if (is_last)
+          throw ServerBehind(
+              fmt::format("polling waits, since {}", other.what()),
+              "it is tried again; a pooler in session mode would keep each poll on one server");
+      } catch (const ServerBehind&) {
+        // A pooler may have a server that is further on.
+        if (is_last) throw;
       } catch (const Error&) {
         poller_.forget_shape();
         throw;
@@ -82,6 +104,10 @@ class PollingSource final : public Source {
 
 SourceStatus SourceStatus::of(const std::string& progress) {
   return Progress::decode(progress).status();
+}
+
+ColumnHistory column_history_in(const std::string& progress) {
+  return Progress::decode(progress).columns;
 }
 
 Sources::Sources() : probe_(std::make_unique<ActivityProbe>()) {}

@@ -36,6 +36,11 @@ class PutOff : public Error {
 // The caller commits the changes and the checkpoint together, before it asks for the next batch.
 struct Batch {
   std::vector<Change> changes;
+  // If the spec asks for them: the rows that the copy has taken in, changed or dropped without a change, as
+  // after a migration, an edit of the job or a reset. The rows of a table's very first copy are not among
+  // them.
+  std::vector<Change> quiet;
+  std::int64_t skipped = 0;              // A reset has dropped this many changes.
   std::optional<Checkpoint> checkpoint;  // This is absent only if there are no changes and nothing to save.
   std::int64_t rows_read = 0;            // This counts those that fire nothing too.
   bool starts_watching = false;          // Every change that is committed after this batch is found.
@@ -45,12 +50,18 @@ struct Batch {
 
 // What people are shown of one table's progress.
 struct SourceStatus {
+  struct Copying {
+    std::int64_t rows = 0;
+    std::int64_t of_about = 0;
+  };
+
   std::string table;  // With its schema.
   std::vector<std::string> key;
   std::optional<std::string> base;    // Rows fire after this cursor value,
   std::optional<std::string> cursor;  // have been read up to this one,
   std::optional<std::string> top;     // and are known to go on to this.
   std::optional<Time> copy_swept;     // With a copy, it was last compared with the whole table then.
+  std::optional<Copying> copying;     // Until the first copy is built, a delete may go unseen.
   std::int64_t future_rows = 0;
   std::int64_t late_rows = 0;
   std::int64_t null_cursor_rows = 0;
@@ -63,6 +74,11 @@ struct SourceStatus {
   // Gives that of a checkpoint's progress. Throws Damaged.
   static SourceStatus of(const std::string& progress);
 };
+
+// Gives what a checkpoint's progress knows of the table's columns. Throws Damaged.
+ColumnHistory column_history_in(const std::string& progress);
+// A progress is LIKE this if a column of its table has lost a name.
+constexpr std::string_view mark_of_former_names = R"(%"former":{%)";
 
 struct PollRequest {
   Stopwatch::time_point due;  // Whatever was committed before this is found.
@@ -80,6 +96,7 @@ struct PollRequest {
 
 struct PollResult {
   bool caught_up = false;
+  bool has_counted_skipped = false;  // After a reset: its batches have counted all that it has dropped.
   std::optional<Time> oldest_since;  // These two are of the oldest transaction of another program.
   std::optional<std::int64_t> oldest_pid;
   // The list was older than `due`, so a long transaction may have committed rows that were not looked for.
@@ -96,15 +113,19 @@ class Source {
   virtual Generator<Batch> poll(pg::Connection& connection, PollRequest request) = 0;
   // Forgets the table's past and makes `start` its base. No batch has changes.
   virtual Generator<Batch> reset(pg::Connection& connection, PollRequest request, Start start) = 0;
+  // Throws what the next poll would before it reads any rows, and changes nothing.
+  virtual void foresee(pg::Connection& connection, PollRequest request) = 0;
+
   // If a sweep has work to do that can wait for the time between polls, this gives when the last one ended.
   virtual std::optional<Time> sweep_owed_since(Duration sweep_every) const = 0;
   // Does a few milliseconds of that work.
   virtual Generator<Batch> sweep_slice(pg::Connection& connection, PollRequest request) = 0;
 
-  // Its `start` is the beginning once the table has been made anew.
+  // Its `start` is the one that the table has had last, such as the beginning of one that was made anew.
   virtual const TableSpec& spec() const = 0;
   virtual const PollResult& result() const = 0;
-  // There is a shape from a poll's first batch, or its end, until a poll throws. The status needs one.
+  // There is a shape from a poll's first batch, or its end, until a poll throws. A batch that only notes that
+  // the table cannot be read yet comes without one.
   virtual const TableShape* shape() const = 0;
   virtual SourceStatus status() const = 0;
 };

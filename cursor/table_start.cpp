@@ -15,6 +15,8 @@ TableIdentity identity_of(const TableShape& shape, const Observation& seen) {
   current.key = names_of(shape.key);
   current.database_oid = shape.database_oid;
   current.table_oid = shape.oid;
+  current.files = shape.files;
+  current.has_unique_index = shape.key_is_unique || shape.cursor_is_unique;
   if (shape.cursor) {
     constexpr std::array kinds{"integer", "numeric", "text", "timestamptz", "timestamp", "date"};
     current.cursor = shape.cursor->name.name();
@@ -23,51 +25,67 @@ TableIdentity identity_of(const TableShape& shape, const Observation& seen) {
   return current;
 }
 
-void require_same_table(const WatchedTable& table, const Progress& progress, const TableIdentity& current) {
-  const TableSpec& spec = table.spec;
-  const TableIdentity& saved = progress.identity;
-  const auto refuse_change = [](std::string_view what, const std::string& before, const std::string& after) {
-    const auto shown = [](const std::string& name) { return name.empty() ? "none" : '"' + name + '"'; };
-    if (before != after)
-      throw stopped(fmt::format("its {} has changed from {} to {}", what, shown(before), shown(after)));
-  };
-  refuse_change("database", saved.database, current.database);
-  if (saved.system != current.system)
-    refuse_change("database", saved.database_setting, current.database_setting);
-  refuse_change("table", saved.table, current.table);
-  refuse_change("cursor", saved.cursor, current.cursor);
-  refuse_change("cursor's type", saved.cursor_type, current.cursor_type);
-  const std::vector<std::string>& key_types = progress.sweep.key_types;
-  if (progress.sweep.keys != SpanSweepProgress::Keys::none &&
-      (saved.key != current.key || (!key_types.empty() && key_types != types_of(table.shape.key)))) {
-    throw stopped(fmt::format("the key of {} has changed, so its new rows cannot be told from the old ones",
-                              spec.name.text()));
+void require_cursor_or_key(const WatchedTable& table) {
+  if (table.shape.cursor || !table.shape.key.empty()) return;
+  throw Error(
+      fmt::format("{} has neither a cursor nor a primary key, so its new rows cannot be found",
+                  table.spec.name.text()),
+      R"(name a column that rises, as in cursor = "id", or those that identify a row, as in key = ["id"])");
+}
+
+void start_among_old_rows(const WatchedTable& table, Progress& progress, const OldRows& old_rows,
+                          const CursorValue& maximum, CursorEdit& edit) {
+  progress.cursor.reset();
+  if (!table.shape.cursor) {
+    for (auto& span : SpanSweep::begin_keys(table, progress.sweep, false).put_spans)
+      edit.put_spans.push_back(std::move(span));
+    progress.sweep.keys = SpanSweepProgress::Keys::listing;
+    return;
   }
-  if (progress.copy && (spec.keeps_copy || !progress.cursor) && saved.key != current.key) {
-    throw stopped(fmt::format("the key of {} has changed, so its rows cannot be matched with their copy",
-                              spec.name.text()));
-  }
+  const CursorValue lowest = old_rows.lowest_new(*table.shape.cursor).value_or(maximum);
+  CursorProgress& cursor = progress.cursor.emplace(CursorProgress::starting_at(
+      table.reader.rank(*table.shape.cursor, {lowest, maximum}).lower(lowest, maximum), true));
+  if (cursor.base) cursor.base_is = CursorProgress::Base::ties_listed;
+  cursor.spans.describe(SpanChain(table, {}, false).layout());
+  progress.sweep = {.swept = table.reader.now()};
+}
+
+CursorEdit restart_cursor_of_copy(const WatchedTable& table, Progress& progress, const CursorValue& maximum) {
+  progress.cursor.reset();
+  if (table.shape.cursor)
+    progress.cursor = CursorProgress::starting_at(maximum, !table.shape.cursor_is_unique);
+  progress.copy->start_over();
+  // What a job has listed for the time after its copy goes with the spans.
+  progress.copy->retirement = std::min(progress.copy->retirement, CopyProgress::Retirement::due);
+  return progress.sweep.forget_spans();
 }
 
 CursorEdit set_start(const WatchedTable& table, Progress& progress, const Start& start,
-                     const CursorValue& maximum) {
+                     const CursorValue& maximum, const std::optional<Uncommitted>& writers) {
   const TableSpec& spec = table.spec;
   const TableShape& shape = table.shape;
   if (start.kind == Start::Kind::value && !shape.cursor) {
     throw Error(fmt::format("{} has no cursor, so it cannot start at \"{}\"", spec.name.text(), start.value),
                 "give \"now\" or \"beginning\"");
   }
-  if (!shape.cursor && shape.key.empty()) {
-    throw Error(
-        fmt::format("{} has neither a cursor nor a primary key, so its new rows cannot be found",
-                    spec.name.text()),
-        R"(name a column that rises, as in cursor = "id", or those that identify a row, as in key = ["id"])");
+  require_cursor_or_key(table);
+  const bool is_late = writers && shape.has_xmin;
+  if (writers && !is_late && table.reader.count_rows(cursor_then_key(shape)[0], {}, {}, 1) > 0) {
+    throw stopped(fmt::format(
+        "{} could not be read when the job was started, and the rows that have come since cannot be "
+        "told from the older ones",
+        spec.name.text()));
+  }
+  progress.is_starting = true;
+  CursorEdit edit{.forget_spans = true, .forget_copy = !progress.copy};
+  if (is_late && !spec.keeps_copy) {
+    progress.old_rows.writers = writers;
+    start_among_old_rows(table, progress, OldRows(table, progress.old_rows), maximum, edit);
+    return edit;
   }
   const bool from_now = start.kind == Start::Kind::now;
   CursorValue base = from_now ? maximum : std::nullopt;
   if (start.kind == Start::Kind::value) base = table.reader.cursor_value(start.value);
-  progress.is_starting = true;
-  CursorEdit edit{.forget_spans = true};
   if (shape.cursor) {
     // With a copy, it is the first sweep that fires for older rows.
     progress.cursor = from_now || spec.keeps_copy
@@ -77,16 +95,23 @@ CursorEdit set_start(const WatchedTable& table, Progress& progress, const Start&
       progress.cursor->base_is = CursorProgress::Base::skips_ahead;
     progress.sweep.swept = table.reader.now();
   } else if (!spec.keeps_copy) {
-    edit = SpanSweep::begin_keys(table, progress.sweep, from_now);
+    edit.put_spans = SpanSweep::begin_keys(table, progress.sweep, from_now).put_spans;
   }
-  if (spec.keeps_copy) {
-    progress.copy = {.stage = CopyProgress::Stage::building};
-    if (start.kind != Start::Kind::beginning) progress.copy->start = CopyStart::now(table, maximum);
-    // A key above the first top can only be a row that came while the copy was being built.
-    if (!from_now || progress.identity.key == std::vector{progress.identity.cursor})
-      progress.copy->fires_above.emplace(base);
-  }
-  edit.forget_copy = true;
+  if (!spec.keeps_copy) return edit;
+
+  const bool is_renewal = progress.copy.has_value();
+  CopyProgress& copy = is_renewal ? *progress.copy : progress.copy.emplace();
+  copy.stage = CopyProgress::Stage::building;
+  copy.is_renewal = is_renewal;
+  copy.resume.reset();
+  copy.swept = {};
+  // Rows that are in the copy as they are must be read too, if they are to fire.
+  copy.refreshing_columns |= is_renewal && !from_now;
+  if (start.kind != Start::Kind::beginning)
+    copy.start = is_late ? CopyStart::before(table, *writers) : CopyStart::now(table, maximum);
+  // A key above the first top can only be a row that came while the copy was being built.
+  if (!from_now || progress.identity.key == std::vector{progress.identity.cursor})
+    copy.fires_above.emplace(base);
   return edit;
 }
 

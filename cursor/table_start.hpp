@@ -2,16 +2,26 @@
 
 #include "cursor/progress.hpp"
 
-// Where a table's progress begins, and which changes to the table make it begin again.
+// Where a table's progress begins.
 namespace rowcall {
 
 Stopped stopped(const std::string& message);
 
 TableIdentity identity_of(const TableShape& shape, const Observation& seen);
-// Throws Stopped if the progress belongs to another table.
-void require_same_table(const WatchedTable& table, const Progress& progress, const TableIdentity& current);
-// Fills in a new progress, which has only its identity, and gives the edit that goes with it.
+void require_cursor_or_key(const WatchedTable& table);
+
+// Fills in a new progress, and gives the edit that goes with it. That has only its identity and its columns,
+// and after a reset perhaps the copy from before. With `writers`, a start from now is one from before those
+// transactions.
 CursorEdit set_start(const WatchedTable& table, Progress& progress, const Start& start,
-                     const CursorValue& maximum);
+                     const CursorValue& maximum, const std::optional<Uncommitted>& writers);
+
+// Gives a job without a copy new spans, which begin where new rows may be, and adds those to the edit.
+void start_among_old_rows(const WatchedTable& table, Progress& progress, const OldRows& old_rows,
+                          const CursorValue& maximum, CursorEdit& edit);
+
+// Gives a job that goes by its copy the table's cursor, if there is one, from the maximum on. A whole sweep
+// is then due.
+CursorEdit restart_cursor_of_copy(const WatchedTable& table, Progress& progress, const CursorValue& maximum);
 
 }  // namespace rowcall

@@ -106,7 +106,7 @@ void read_body(Section& section, const SinkType& type, SinkSettings& settings) {
     settings.body =
         Body(body != nullptr ? body->to_json() : Json("{{ $TriggerData }}"), format, section.vars());
     if (body == nullptr) return;
-    section.note_names(settings.body.bare_names(), body->place);
+    section.note_names(settings.body.holes(), *body);
     refuse_all_events(section, *body, settings.body.holes());
   } catch (const Error& error) {
     section.error("body", fmt::format("body: {}", error.what()), error.hint());

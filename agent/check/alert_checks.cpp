@@ -10,7 +10,7 @@ namespace rowcall {
 namespace {
 
 bool is_alert_field(const NameUse& use) {
-  return std::ranges::count(health::alert_fields, use.name) > 0;
+  return use.kind == NameUse::Kind::bare && std::ranges::count(health::alert_fields, use.name) > 0;
 }
 
 void check_names_in_alerts(const Config& config, const SinkConfig& sink, Findings& findings) {
@@ -20,7 +20,9 @@ void check_names_in_alerts(const Config& config, const SinkConfig& sink, Finding
   if (serves_a_job && std::ranges::any_of(sink.names, is_alert_field)) return;
   std::set<std::string> seen;
   for (const NameUse& use : sink.names) {
-    if (is_alert_field(use) || reserved_name(use.name) || !seen.insert(use.name).second) continue;
+    if (use.kind != NameUse::Kind::bare || is_alert_field(use) || reserved_name(use.name) ||
+        !seen.insert(use.name).second)
+      continue;
     findings.problems.warn(
         use.place, fmt::format(R"(sink "{}": "{}" has no value in an alert)", sink.name, use.name),
         serves_a_job ? "give the alerts a sink of their own" : "an alert has job, state, problems and text");

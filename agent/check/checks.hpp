@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "agent/config/config.hpp"
+#include "agent/state/store.hpp"
 #include "core/pg/connection.hpp"
 #include "cursor/catalog/table_shape.hpp"
 
@@ -13,6 +14,7 @@ namespace rowcall {
 struct Findings {
   Problems problems;
   std::vector<std::string> notes;
+  std::unique_ptr<state::Store> store;  // It is null if there is no state that opens unchanged.
 
   void error(const JobConfig& job, const Place& place, const std::string& message, std::string hint = {}) {
     problems.error(place, about(job, message), std::move(hint));
@@ -48,6 +50,9 @@ void check_health(const Config& config, Findings& findings);
 void check_tables(pg::Connection& connection, const Config& config, const JobConfig& job,
                   const std::string& role, Findings& findings);
 
+// What would stop the job at its next poll, by what its state has saved of these tables.
+void check_edits(pg::Connection& connection, state::Store& store, const JobConfig& job,
+                 std::span<const TableSpec> tables, Findings& findings);
 // The columns that a job's keys, expressions and templates name. There is a shape for each of the tables.
 void check_column_names(const JobConfig& job, const std::vector<TableSpec>& tables,
                         const std::vector<TableShape>& shapes, Findings& findings);

@@ -22,10 +22,12 @@ struct Columns {
   std::string tables;
   Names all;
   Names read;
+  Names former;
 
   void add(const TableSpec& spec, const TableShape& shape) {
     tables += (tables.empty() ? "" : " or ") + spec.name.text();
     for (const auto& column : shape.all_columns) all.push_back(column.name.name());
+    former.insert(former.end(), shape.history->former.then.begin(), shape.history->former.then.end());
     for (const auto& column : shape.columns) read.push_back(column.name.name());
   }
 };
@@ -43,7 +45,7 @@ void require_columns(const JobConfig& job, std::string_view key, const Names& na
 // A column may be excluded before a migration adds it, but a misspelling lets out the one that was meant.
 void check_excluded_columns(const JobConfig& job, const Columns& columns, Findings& findings) {
   for (const std::string& name : job.tables.front().excluded_columns) {
-    if (holds(columns.all, name)) continue;
+    if (holds(columns.all, name) || holds(columns.former, name)) continue;
     const Place& place = job.written.place_of("exclude_columns");
     const std::string message =
         fmt::format("exclude_columns: \"{}\" is no column of {}", name, columns.tables);
@@ -132,7 +134,7 @@ void check_column_names(const JobConfig& job, const std::vector<TableSpec>& tabl
   for (const auto& sink : job.sinks) uses.insert(uses.end(), sink->names.begin(), sink->names.end());
   std::set<std::tuple<std::string, std::string, int>> seen;
   for (const auto& use : uses) {
-    if (related_name_in(use.name) || is_import_field(job, use)) continue;
+    if (use.kind != NameUse::Kind::bare || related_name_in(use.name) || is_import_field(job, use)) continue;
     if (seen.emplace(use.name, use.place.file, use.place.line).second)
       check_bare_name(job, use, together, findings);
   }

@@ -11,7 +11,9 @@ namespace rowcall {
 void check_health(const Config& config, Findings& findings) try {
   // Opening an older state would migrate it, and `check` is what one runs before an upgrade.
   if (!state::Store::opens_unchanged(config)) return;
-  const auto store = state::Store::open(config);
+  findings.store = state::Store::open(config);
+  state::Store* const store = findings.store.get();
+  *config.recall_columns = store->column_recall();
   store->reports().require_present_names(config);
   if (store->reports().would_refuse_listen(config)) {
     findings.problems.warn({config.file.string()},

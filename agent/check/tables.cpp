@@ -284,6 +284,7 @@ void check_tables(pg::Connection& connection, const Config& config, const JobCon
   }
   if (shapes.size() != tables.size() || (tables.empty() && !job.tables.empty())) return;
   if (!shapes.empty()) check_column_names(job, tables, shapes, findings);
+  if (findings.store) check_edits(connection, *findings.store, job, tables, findings);
   std::vector<SinkUse::Table> used;
   if (std::ranges::any_of(job.sinks, [](const auto& sink) { return sink->is_mirror(); })) {
     // Tables that are built alike may each have a mirror of their own.

@@ -49,6 +49,8 @@ void read_first_page(pg::Connection& connection, const TableSpec& spec, const Ta
 }  // namespace
 
 void try_polling(pg::Connection& connection, TableSpec spec, const TableShape& shape, bool with_xmin) {
+  // These polls have a state of their own, which knows no former names.
+  spec.excluded_columns = shape.excluded;
   if (spec.sweep_rows) spec.sweep_rows = std::min(*spec.sweep_rows, trial_sweep_rows);
   const CursorValue top = poll_briefly(connection, spec, with_xmin);
 

@@ -1,5 +1,7 @@
 #include "agent/commands/command.hpp"
 
+#include "agent/state/store.hpp"
+
 #include <fmt/core.h>
 
 #include <algorithm>
@@ -33,6 +35,7 @@ Config Arguments::config(Secrets secrets) const {
         missing ? "name the file with --config or $ROWCALL_CONFIG; `rowcall init TABLE` prints a first one"
                 : "");
   }
+  *loaded.recall_columns = state::Store::column_recall(loaded);
   log::configure(loaded.log_level, loaded.log_format);
   return loaded;
 }

@@ -5,6 +5,7 @@
 #include "agent/commands/state_options.hpp"
 #include "agent/polling/reset.hpp"
 #include "agent/service/progress_line.hpp"
+#include "core/text.hpp"
 #include "cursor/catalog/present_tables.hpp"
 
 // pause, resume and reset
@@ -18,11 +19,15 @@ void start_anew(state::Store& store, const JobConfig& job, pg::Connection& conne
     if (!line) line.emplace();
     line->show({{job.name, progress}});
   };
-  const auto done = [&](const TableSpec& table, const std::optional<std::string>& base) {
+  const auto done = [&](const TableSpec& table, const ResetOutcome& outcome) {
     line.reset();
     std::string from = start.kind == Start::Kind::beginning ? "from its beginning" : "from now";
-    if (base) from = fmt::format("after {} = {}", table.cursor->name(), log::printable(*base));
+    if (outcome.base)
+      from = fmt::format("after {} = {}", table.cursor->name(), log::printable(*outcome.base));
     fmt::print("job \"{}\" goes on with {} {}\n", job.name, log::printable(table.name.text()), from);
+    if (outcome.skipped == 0) return;
+    fmt::print("that drops {}{} that had not fired\n", outcome.has_counted_all ? "" : "at least ",
+               count_of(outcome.skipped, "change"));
   };
   reset_tables(store, job, connection, present, chosen, start, {show, done});
   if (chosen.empty()) fmt::print("job \"{}\" has no table that matches\n", job.name);

@@ -65,6 +65,12 @@ void add_sink_notes(const JobReport& job, const state::SinkReport& sink, std::ve
 }
 
 void add_table_notes(const state::TableReport& table, std::vector<std::string>& notes) {
+  if (table.copying) {
+    const auto [rows, of_about] = *table.copying;
+    notes.push_back(fmt::format("copying {}: {}{} so far; until that ends, a delete may go unseen",
+                                table.name, count_of(rows, "row"),
+                                of_about > rows ? fmt::format(" of about {}", of_about) : ""));
+  }
   if (table.future_rows > 0) {
     notes.push_back(fmt::format("{} of {} dated in the future, and held until then",
                                 count_of(table.future_rows, "row"), table.name));

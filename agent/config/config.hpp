@@ -62,9 +62,9 @@ struct JobConfig {
 
   // Null if the job has none of that name.
   const SinkConfig* find_sink(std::string_view sink) const;
-  // By default, a table without a cursor is swept at every poll.
+  // A table without a cursor has only its sweeps to find changes, so each poll is one.
   Duration sweep_every(const TableSpec& table) const {
-    return sweep.value_or(table.cursor ? default_duration(job_keys(), "sweep") : Duration(0));
+    return table.cursor ? sweep.value_or(default_duration(job_keys(), "sweep")) : Duration(0);
   }
 };
 
@@ -88,6 +88,10 @@ struct StateSchema {
   }
 };
 
+// Gives what a job has saved of a table's columns. With no table, it gives the former names in all of the
+// job's tables.
+using RecallColumns = std::function<ColumnHistory(const std::string& job, const std::string& table)>;
+
 struct Config {
   std::filesystem::path file;
   std::filesystem::path state;  // Empty if there is a schema.
@@ -107,6 +111,10 @@ struct Config {
   std::vector<std::shared_ptr<const SinkConfig>> sinks;
   std::vector<std::shared_ptr<const JobConfig>> jobs;
   std::vector<std::shared_ptr<const JobConfig>> alert_jobs;  // See alerts.hpp.
+  // Every table's spec calls this, so that no reader lets out an excluded column that was renamed. The files
+  // say where the state is, so whoever has loaded them sets it afterwards, and before any thread reads a
+  // table.
+  std::shared_ptr<RecallColumns> recall_columns = std::make_shared<RecallColumns>();
 
   // Null if there is none of that name.
   std::shared_ptr<const JobConfig> find_job(std::string_view name) const;

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "agent/config/keys.hpp"
+#include "agent/config/named_columns.hpp"
 #include "agent/config/tables.hpp"
 #include "core/pg/name_hints.hpp"
 #include "core/settings/units.hpp"
@@ -256,6 +257,7 @@ JobConfig read_job(const Setting& table, const Config& config, bool agent_listen
   read_related(section, config, job);
   job.names = std::exchange(reading.names, {});
   refuse_own_use_of_related(job, reading.problems);
+  tell_tables_of_columns(job, config);
   section.refuse_unknown_keys();
 
   if (!section.has("table")) {

@@ -151,6 +151,7 @@ TableSpec read_shared_keys(Section& section, const JobConfig& job) {
   spec.keeps_copy = job.events.contains(EventKind::update) || job.events.contains(EventKind::remove);
   spec.fires_inserts = job.events.contains(EventKind::insert);
   spec.fires_updates = job.events.contains(EventKind::update);
+  spec.fires_deletes = job.events.contains(EventKind::remove);
   spec.sweep_rows = read_sweep_rows(section);
   if (spec.keeps_copy || is_off(section, "sweep")) spec.sweep_rows.reset();
   return spec;

@@ -100,8 +100,11 @@ std::optional<Outcome> MessageBuilder::build(state::Run& run, Time time, Message
                                                 format_duration(*sink_.give_up_after)));
   }
 
-  if (const auto& tables = job_.config->tables; !tables.empty() && event.kind != EventKind::import)
-    drop_excluded(run, tables.front().excluded_columns);
+  try {
+    drop_excluded(run, job_.update_columns(run.event));
+  } catch (const Error& error) {
+    return Outcome::unreachable("the event lacks a column that the job names, and " + error.reason());
+  }
 
   std::string current_row;
   run.reread.reset();

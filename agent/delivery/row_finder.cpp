@@ -10,10 +10,11 @@ namespace {
 constexpr auto shape_lifetime = std::chrono::seconds(5);
 
 // Waiting cures neither a `where` that divides by this row's zero, nor a table or column that is gone, and it
-// would hold up the runs of all other rows. A missing right is the job's trouble, not the row's.
+// would hold up the runs of all other rows. A missing right, or a column that the job still names, is the
+// job's trouble, not the row's.
 bool is_outage(const Error& error) {
   const auto* failure = dynamic_cast<const pg::Failure*>(&error);
-  if (failure == nullptr) return false;
+  if (failure == nullptr) return dynamic_cast<const MissingColumn*>(&error) != nullptr;
   return failure->is(pg::Cause::no_right) || !(failure->blames_values() || failure->blames_statement());
 }
 

@@ -13,7 +13,9 @@ namespace {
 constexpr Rest view_lifetime{.times_the_cost = 10, .shortest = std::chrono::seconds(5)};
 
 // Takes no lock on the table.
-GuardedTable::View describe(pg::Connection& connection, const TableSpec& spec) {
+GuardedTable::View describe(pg::Connection& connection, TableSpec spec) {
+  // A write must be recognised later, also if the job waits for an edit now.
+  spec.named_columns.clear();
   TableShape shape = describe_table(connection, spec);
   const auto server =
       pg::read(connection, pg::Sql("SELECT extract(epoch FROM pg_catalog.pg_postmaster_start_time()), "

@@ -1,6 +1,7 @@
 #include "agent/pipeline/chosen_rows.hpp"
 
 #include "agent/pipeline/conditions.hpp"
+#include "agent/pipeline/event_columns.hpp"
 #include "cursor/read/lookup.hpp"
 #include "cursor/read/sql_range_reader.hpp"
 
@@ -91,7 +92,8 @@ std::optional<state::Appended> ChosenRowsReader::commit(Batch batch, std::vector
   }
   try {
     const auto appended =
-        take_in(store_, job_, time, std::move(arrivals), std::move(to_save), shape_.timezone, add_related);
+        take_in(store_, job_, time, std::move(arrivals), std::move(to_save), shape_.timezone, add_related,
+                [&](Event& event) { follow_renames(event, *shape_.history); });
     conflicts_ = std::max(conflicts_ - 1, 0);
     return appended;
   } catch (const state::Superseded&) {

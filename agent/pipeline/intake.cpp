@@ -23,7 +23,8 @@ void add_related_or_wait(state::Append& to_save, const AddRelated& add_related) 
 
 std::optional<state::Appended> take_in(state::JobStore& store, const JobConfig& job, Time time,
                                        std::vector<Arrival> arrivals, state::Append to_save,
-                                       const std::string& server_zone, const AddRelated& add_related) {
+                                       const std::string& server_zone, const AddRelated& add_related,
+                                       const std::function<void(Event&)>& update_columns) {
   std::string timezone = job.timezone.empty() ? server_zone : job.timezone;
   if (job.due && timezone.empty()) timezone = store.row().timezone;
   // A debounce may end before the job's first poll has, and then needs the zone.
@@ -43,6 +44,9 @@ std::optional<state::Appended> take_in(state::JobStore& store, const JobConfig& 
   while (true) {
     state::Append attempt = to_save;
     attempt.based_on = store.timers_of(groups, kinds);
+    for (state::Timer& timer : attempt.based_on.timers) {
+      if (update_columns) update_columns(timer.event);
+    }
     decide(job, time, timezone, arrivals, attempt);
     if (!job.related.empty()) add_related_or_wait(attempt, add_related);
     const std::optional<state::Appended> appended = store.append(std::move(attempt));

@@ -16,11 +16,12 @@ using AddRelated = std::function<std::size_t(std::span<Event* const> events)>;
 // commit. It decides again if someone has changed those timers meanwhile, or gives nothing if the commit
 // releases timers, since those have to be read again. `server_zone` is the database's, if the caller has just
 // seen it. In a job with `related`, the events that `add_related` does not get to wait in timers that are due
-// at once.
+// at once. `update_columns` is called for each stored event that the arrivals may meet.
 std::optional<state::Appended> take_in(state::JobStore& store, const JobConfig& job, Time time,
                                        std::vector<Arrival> arrivals, state::Append to_save = {},
                                        const std::string& server_zone = {},
-                                       const AddRelated& add_related = {});
+                                       const AddRelated& add_related = {},
+                                       const std::function<void(Event&)>& update_columns = {});
 
 // An event that no poll has found.
 struct Submission {

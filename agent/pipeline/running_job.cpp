@@ -30,6 +30,7 @@ bool release_planned(const RunningJob& job, Time due_by, const Work& work) {
     if (timers.empty()) return true;
     std::vector<Event*> events(timers.size());
     std::ranges::transform(timers, events.begin(), [](state::Timer& timer) { return &timer.event; });
+    for (Event* event : events) job.update_columns(*event);
     // The others stay as they are, and so keep their order.
     timers.resize(fill_in_related(job, events));
     state::Append to_save;
@@ -65,12 +66,13 @@ void RunningJob::release_timers(state::Destination kind, Time due_by, const Work
     state::Append to_save;
     for (state::Timer& timer : store->timers_due(kind, due_by)) {
       timer.event.due = std::min(timer.event.due, time);
+      update_columns(timer.event);
       arrivals.push_back({std::move(timer.event), next_step});
       to_save.removed_timers.push_back(timer.id);
     }
     if (arrivals.empty()) return;
-    if (const auto appended =
-            take_in(*store, *config, time, std::move(arrivals), std::move(to_save), {}, related_adder(work)))
+    if (const auto appended = take_in(*store, *config, time, std::move(arrivals), std::move(to_save), {},
+                                      related_adder(work), [this](Event& event) { update_columns(event); }))
       wake(*appended);
   }
 }

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "agent/loops/guarded_tables.hpp"
+#include "agent/pipeline/event_columns.hpp"
 #include "agent/pipeline/intake.hpp"
 #include "agent/pipeline/late_related.hpp"
 #include "agent/runtime/database_access.hpp"
@@ -27,11 +28,16 @@ struct RunningJob {
   std::vector<std::weak_ptr<Strand>> sink_strands;
   std::weak_ptr<Strand> timer_strand;
   LateRelated late_related;
+  mutable EventColumns columns;
 
   // Wakes the work that has something new to do. With no argument, that is all of it.
   void wake(const state::Appended& appended = {.has_logged = true, .has_timers = true}) const;
   // Moves on all timers of this kind that are due by then, unless the work is stopped.
   void release_timers(state::Destination kind, Time due_by, const Work& work) const;
+  // See EventColumns::update().
+  std::vector<std::string> update_columns(Event& event) const {
+    return columns.update(event, *config, database.get());
+  }
   // For take_in(). It leases a connection of its own, since a poll reads ahead on the one that it has.
   AddRelated related_adder(const Work& work) const;
   // Reads $Related for a run that lacks it, or gives the outcome of one that cannot have it.

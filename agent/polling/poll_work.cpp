@@ -245,7 +245,9 @@ void PollWork::poll_table(Table& table, pg::Connection& connection, Due due, Pol
                          record_->health().state == state::JobState::waiting);
   std::optional<SourceStatus> unannounced;
   const auto take = [&](Batch& batch) {
-    if (batch.checkpoint) {
+    if (batch.checkpoint && table.source->shape() == nullptr) {
+      job_->store->append({.table = table.id, .checkpoint = &*batch.checkpoint});
+    } else if (batch.checkpoint) {
       progress.add(batch, table.source->status());
       record_->set_progress(progress);
       // From cron, a warning at every run would be a mail at every run.
@@ -281,6 +283,7 @@ void PollWork::poll_table(Table& table, pg::Connection& connection, Due due, Pol
 
 void PollWork::save(Table& table, Batch& batch, PollArrivals& arrivals) {
   const TableShape& shape = *table.source->shape();
+  job_->columns.note(table.spec.name.text(), shape.history);
   loops::Attribution attribution;
   if (job_->guarded_tables && !batch.changes.empty()) {
     attribution = loops::attribute({config_.name, table.spec, shape, table.id, *job_->store, *job_->database},
@@ -292,7 +295,8 @@ void PollWork::save(Table& table, Batch& batch, PollArrivals& arrivals) {
                        .settled_deletions = attribution.settled_deletions};
   auto page = arrivals.of_page(shape, std::move(batch.changes), attribution, time, append);
   job_->wake(*take_in(*job_->store, config_, time, std::move(page), std::move(append), shape.timezone,
-                      job_->related_adder(*this)));
+                      job_->related_adder(*this),
+                      [&](Event& event) { follow_renames(event, *shape.history); }));
   if (!batch.starts_watching) return;
   checks_exclusions_ = checks_exclusions_ || !job_->policies.repeats_warnings;
   log::write(log::Level::info, job_->subject(),
@@ -314,7 +318,8 @@ void PollWork::warn_of_unknown_exclusions() {
   if (tables_.all().empty() || !std::exchange(checks_exclusions_, false)) return;
   for (const std::string& name : config_.tables.front().excluded_columns) {
     const auto has_it = [&](const auto& table) {
-      return find_column(table->source->shape()->all_columns, name) != nullptr;
+      const TableShape& shape = *table->source->shape();
+      return find_column(shape.all_columns, name) != nullptr || shape.history->is_gone(name);
     };
     if (std::ranges::any_of(tables_.all(), has_it)) continue;
     log::write(log::Level::warn, job_->subject(),

@@ -3,7 +3,7 @@
 namespace rowcall {
 namespace {
 
-SourceStatus reset_table(state::JobStore& store, pg::Connection& connection, const TableSpec& table,
+ResetOutcome reset_table(state::JobStore& store, pg::Connection& connection, const TableSpec& table,
                          const Start& start, const ResetListener& listener) {
   // A service that polls meanwhile can win the race for the first save, but hardly this often.
   constexpr int most_attempts = 50;
@@ -13,23 +13,27 @@ SourceStatus reset_table(state::JobStore& store, pg::Connection& connection, con
   std::optional<std::int64_t> unlimited;
   PollProgress shown{Stopwatch::now()};
   std::optional<SourceStatus> status;
+  ResetOutcome outcome;
   for (int attempt = 1; !status; ++attempt) {
     try {
       const auto source = sources.open(table, *cursor_store);
       for (auto batches = source->reset(connection, {Stopwatch::now(), unlimited}, start);
            const std::optional<Batch> batch = batches.next();) {
+        outcome.skipped += batch->skipped;
         if (!batch->checkpoint) continue;
         store.append({.table = id, .checkpoint = &*batch->checkpoint});
         status = source->status();
         shown.add(*batch, *status);
         listener.show(shown);
       }
+      outcome.has_counted_all = source->result().has_counted_skipped;
     } catch (const state::Superseded&) {
       // After the first save, it means that the service has taken over the rest.
       if (attempt == most_attempts) throw;
     }
   }
-  return *status;
+  outcome.base = base_of(start, *status);
+  return outcome;
 }
 
 }  // namespace
@@ -48,7 +52,7 @@ void reset_tables(state::Store& store, const JobConfig& job, pg::Connection& con
   // A service restarts the job at the end of a reset, so there is one end for all tables.
   for (const TableSpec& table : chosen) {
     try {
-      listener.done(table, base_of(start, reset_table(*job_store, connection, table, start, listener)));
+      listener.done(table, reset_table(*job_store, connection, table, start, listener));
     } catch (const Error&) {
       if (&table != chosen.data()) store.commands().end_reset(saved.id);
       throw;

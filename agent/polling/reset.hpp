@@ -13,10 +13,15 @@ namespace rowcall {
 // The cursor value after which a table that began with `start` fires, if there is one.
 std::optional<std::string> base_of(const Start& start, const SourceStatus& status);
 
+struct ResetOutcome {
+  std::optional<std::string> base;  // It is given if it is a cursor value.
+  std::int64_t skipped = 0;         // At least this many changes will never fire,
+  bool has_counted_all = false;     // or just this many.
+};
+
 struct ResetListener {
   std::function<void(const PollProgress&)> show;
-  // The base is given if it is a cursor value.
-  std::function<void(const TableSpec& table, const std::optional<std::string>& base)> done;
+  std::function<void(const TableSpec& table, const ResetOutcome& outcome)> done;
 };
 
 // Gives the chosen tables of a job a new base, at once, whether or not a service is running. Waiting runs

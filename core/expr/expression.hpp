@@ -39,6 +39,8 @@ class Expression {
   // The names looked up at the top level, including `data`, `config` and `trigger`; for `check`.
   // The uses of $Related are among them, as related_name_in() reads them.
   std::vector<std::string> bare_names() const;
+  // The columns that it reads, bare or through a variable such as $Event.
+  std::vector<std::string> column_names() const;
 
  private:
   struct Parsed;

@@ -71,36 +71,47 @@ Sql settings_sql(const ReadOptions& options, Duration timeout, Duration lock_tim
 
 constexpr std::size_t opening_requests = 2;
 
-// Gives the requests of one read, and the place of the one with the last statement's rows.
-std::pair<std::vector<Request>, std::size_t> requests_for(const std::vector<Sql>& statements,
-                                                          const ReadOptions& options, Duration timeout,
-                                                          Duration lock_timeout,
-                                                          std::optional<bool> has_send_timeout) {
+// The requests of one read, and the places of those with the rows of the last statement and of `afterwards`.
+struct Exchange {
+  std::vector<Request> requests;
+  std::size_t last = 0;
+  std::size_t afterwards = 0;
+};
+
+Exchange exchange_for(const std::vector<Sql>& statements, const ReadOptions& options, Duration timeout,
+                      Duration lock_timeout, std::optional<bool> has_send_timeout) {
   const Request begin{Sql("BEGIN ISOLATION LEVEL READ COMMITTED READ ONLY")};
   const Request settings{settings_sql(options, timeout, lock_timeout, has_send_timeout != false)};
   const Request commit{Sql("COMMIT")};
   std::vector<Request> requests{begin, settings};
   for (std::size_t place = 0; place + 1 < statements.size(); ++place)
     requests.push_back({statements[place], true});
-  if (!options.is_large || has_send_timeout == true) {
-    requests.insert(requests.end(), {{statements.back(), false, options.file, options.is_unhurried}, commit});
-    return {requests, requests.size() - 2};
+  const std::size_t last = requests.size();
+  const bool sets_aside = options.is_large && has_send_timeout != true;
+  if (sets_aside) {
+    // The server sets the rows aside and commits before it sends them. No time-out covers a COMMIT, so MOVE
+    // does the work first.
+    requests.insert(
+        requests.end(),
+        {{Sql("DECLARE rowcall_rows SCROLL CURSOR WITH HOLD FOR WITH \"rowcall rows\" AS MATERIALIZED (")
+          << statements.back() << ") TABLE \"rowcall rows\""},
+         {Sql("MOVE ALL IN rowcall_rows")},
+         {Sql("MOVE ABSOLUTE 0 IN rowcall_rows")}});
+  } else {
+    requests.push_back({statements.back(), false, options.file, options.is_unhurried});
   }
-  // The server sets the rows aside and commits before it sends them. No time-out covers a COMMIT, so MOVE
-  // does the work first.
-  requests.insert(
-      requests.end(),
-      {{Sql("DECLARE rowcall_rows SCROLL CURSOR WITH HOLD FOR WITH \"rowcall rows\" AS MATERIALIZED (")
-        << statements.back() << ") TABLE \"rowcall rows\""},
-       {Sql("MOVE ALL IN rowcall_rows")},
-       {Sql("MOVE ABSOLUTE 0 IN rowcall_rows")},
-       commit,
-       begin,
-       settings,
-       {Sql("FETCH ALL FROM rowcall_rows"), false, options.file, options.is_unhurried},
-       {Sql("CLOSE rowcall_rows")},
-       commit});
-  return {requests, requests.size() - 3};
+  const std::size_t afterwards = requests.size();
+  if (!options.afterwards.empty()) requests.push_back({options.afterwards});
+  requests.push_back(commit);
+  if (!sets_aside) return {std::move(requests), last, afterwards};
+  requests.insert(requests.end(),
+                  {begin,
+                   settings,
+                   {Sql("FETCH ALL FROM rowcall_rows"), false, options.file, options.is_unhurried},
+                   {Sql("CLOSE rowcall_rows")},
+                   commit});
+  const std::size_t fetch = requests.size() - 3;
+  return {std::move(requests), fetch, afterwards};
 }
 
 // What a connection shares with interrupt() and with the thread that connects.
@@ -209,13 +220,11 @@ struct Connection::Session {
 
   std::vector<Rows> read_all(const std::vector<Sql>& statements, const ReadOptions& options) {
     std::vector<Rows> answers;
-    std::size_t last = 0;
+    Exchange sent;
     const auto exchange = [&](Link& link) {
-      const auto [requests, place] =
-          requests_for(statements, options, database.timeout, lock_timeout, link.has_send_timeout);
-      last = place;
+      sent = exchange_for(statements, options, database.timeout, lock_timeout, link.has_send_timeout);
       try {
-        link.pipeline(requests, database.timeout, answers);
+        link.pipeline(sent.requests, database.timeout, answers);
       } catch (const Failure&) {
         if (link.is_open() && !answers.empty())
           link.run(options.is_large ? "ROLLBACK;CLOSE ALL" : "ROLLBACK", database.timeout);
@@ -233,9 +242,11 @@ struct Connection::Session {
                  (answers.empty() && failure.kind() == Failure::Kind::refused);
         });
     must_keep_link = pins > 0;
-    answers[opening_requests + statements.size() - 1] = answers[last];
+    const Rows afterwards = answers[sent.afterwards];
+    answers[opening_requests + statements.size() - 1] = answers[sent.last];
     answers.resize(opening_requests + statements.size());
     answers.erase(answers.begin(), answers.begin() + opening_requests);
+    if (!options.afterwards.empty()) answers.push_back(afterwards);
     return answers;
   }
 

@@ -35,6 +35,8 @@ struct ReadOptions {
   // Its rows may come a millisecond late. Otherwise each few kilobytes wake the reader, at a cost to both
   // ends.
   bool is_unhurried = false;
+  // If not empty, this runs last in the transaction, while its locks are held, and its rows come last.
+  Sql afterwards;
 };
 
 // Connects on first use, and again once it has broken. Keeps no session state. One thread at a time uses it,

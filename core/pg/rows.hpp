@@ -23,6 +23,7 @@ class Rows {
        std::int64_t affected = 0, std::vector<Column> columns = {});
 
   int size() const { return size_; }
+  int width() const { return static_cast<int>(width_); }
   bool empty() const { return size_ == 0; }
   std::int64_t affected() const { return affected_; }
   // Empty for a statement of a kind that returns no rows, and for a request of a pipeline.

@@ -258,7 +258,7 @@ std::optional<Secret> Section::secret(const Setting& value) {
 
 std::optional<Expression> Section::expression(std::string_view key) {
   auto result = parsed(key, [&](const std::string& text) { return Expression::parse(text, vars()); });
-  if (result) note_names(result->bare_names(), table_->place_of(key));
+  if (result) note_names({*result}, *get_or_default(key));
   return result;
 }
 
@@ -278,7 +278,7 @@ std::optional<Template> Section::code_template(const Setting& value) {
 }
 
 std::optional<Template> Section::noted(const Setting& value, std::optional<Template> text) {
-  if (text) note_names(text->bare_names(), value.place);
+  if (text) note_names(text->holes(), value);
   return text;
 }
 
@@ -290,8 +290,11 @@ std::optional<Section> Section::nested(std::string_view key) {
 std::optional<Section> Section::nested(const Setting& value) {
   const SettingKey* defined = definition(value.key);
   const SettingForm* form = defined != nullptr ? defined->form.find(SettingForm::Kind::table) : nullptr;
-  if (value.type == Setting::Type::table)
-    return Section(value, subject_, *reading_, form != nullptr ? &form->keys : nullptr);
+  if (value.type == Setting::Type::table) {
+    Section inner(value, subject_, *reading_, form != nullptr ? &form->keys : nullptr);
+    inner.outer_key_ = key_of(value);
+    return inner;
+  }
   error(value, value.key + " must be a table", fmt::format("write {} = {{ key = value, ... }}", value.key));
   return std::nullopt;
 }
@@ -309,8 +312,25 @@ void Section::error(const Setting& value, const std::string& message, std::strin
   reading_->problems.error(value.place, subject_ + ": " + message, std::move(hint));
 }
 
-void Section::note_names(const std::vector<std::string>& bare_names, const Place& place) {
-  for (const auto& name : bare_names) reading_->names.push_back({name, place});
+void Section::note_names(const std::vector<Expression>& expressions, const Setting& value) {
+  for (std::string& name : bare_names_of(expressions)) note_name(std::move(name), NameUse::Kind::bare, value);
+  for (const Expression& expression : expressions) {
+    for (std::string& name : expression.column_names())
+      note_name(std::move(name), NameUse::Kind::column, value);
+  }
+}
+
+void Section::note_name(std::string name, NameUse::Kind kind, const Setting& value) {
+  reading_->names.push_back({std::move(name), value.place, kind, key_of(value)});
+}
+
+std::string Section::key_of(const Setting& value) const {
+  if (!outer_key_.empty()) return outer_key_;
+  for (const Setting& member : table_->children) {
+    if (std::ranges::any_of(member.children, [&](const Setting& child) { return &child == &value; }))
+      return member.key;
+  }
+  return value.key;
 }
 
 std::optional<std::size_t> Section::refer(std::string_view key, std::string_view group,

@@ -18,10 +18,17 @@
 
 namespace rowcall {
 
-// A bare name in an expression or template, with where it stands; `check` compares these with the columns.
+// A name in an expression, a template or a script, with where it stands.
 struct NameUse {
+  enum class Kind {
+    bare,    // `check` compares these with the columns.
+    column,  // It is looked up in a row, by whatever path, so the job cannot go on if such a column goes.
+  };
+
   std::string name;
   Place place;
+  Kind kind = Kind::bare;
+  std::string key;  // Of the job or the sink.
 };
 
 // What a command needs of secrets, and of the environment variables of vars.
@@ -97,7 +104,8 @@ class Section {
   void error(std::string_view key, const std::string& message, std::string hint = {});
   void warn(std::string_view key, const std::string& message, std::string hint = {});
   void error(const Setting& value, const std::string& message, std::string hint = {});
-  void note_names(const std::vector<std::string>& bare_names, const Place& place);
+  void note_names(const std::vector<Expression>& expressions, const Setting& value);
+  void note_name(std::string name, NameUse::Kind kind, const Setting& value);
 
   // What `parse` makes of the key's string. An Error that it throws is reported with the key's name.
   template <typename Parse>
@@ -140,11 +148,13 @@ class Section {
 
  private:
   const SettingKey* definition(std::string_view key) const;
+  std::string key_of(const Setting& value) const;
   std::optional<Template> noted(const Setting& value, std::optional<Template> text);
   std::filesystem::path path_from(const Setting& value, const std::string& written) const;
 
   const Setting* table_;
   std::string subject_;
+  std::string outer_key_;  // A nested section is in the value of this key of its job or sink.
   Reading* reading_;
   std::vector<const SettingKeys*> definitions_;
   std::vector<std::string> known_;

@@ -25,12 +25,18 @@ constexpr pg::Literal server_timezone_sql = R"(coalesce(
      AND setting ILIKE 'timezone=%' LIMIT 1),
   (SELECT reset_val FROM pg_catalog.pg_settings WHERE name = 'TimeZone')))";
 
-// A type with no btree class of its own, such as varchar, an array or an enum, sorts by a built-in one.
+// A type with no btree class of its own, such as varchar, an array or an enum, sorts by a built-in one. From
+// PostgreSQL 18 on, a NOT NULL may leave out the older rows, or those of the table's children.
 constexpr pg::Literal columns_sql = R"(
-SELECT a.attname, bn.nspname, b.typname, b.typcategory, cn.nspname, co.collname, a.attnotnull, a.atttypmod,
+SELECT a.attname, bn.nspname, b.typname, b.typcategory, cn.nspname, co.collname,
+  a.attnotnull AND NOT EXISTS (
+    SELECT FROM pg_catalog.pg_constraint n WHERE n.conrelid = a.attrelid AND n.contype = 'n'
+      AND n.conkey[1] = a.attnum AND (NOT n.convalidated OR n.connoinherit)),
+  a.atttypmod,
   CASE WHEN NOT pg_catalog.has_schema_privilege(bn.oid, 'USAGE') THEN NULL
        WHEN operators.found > 0 THEN operators.schema
-       WHEN bn.nspname = 'pg_catalog' OR b.typtype <> 'b' OR b.typcategory = 'A' THEN 'pg_catalog' END
+       WHEN bn.nspname = 'pg_catalog' OR b.typtype <> 'b' OR b.typcategory = 'A' THEN 'pg_catalog' END,
+  a.attnum, a.atthasdef
 FROM pg_catalog.pg_attribute a
 JOIN pg_catalog.pg_type b ON b.oid = (
   WITH RECURSIVE chain(oid, depth) AS (SELECT a.atttypid, 0 UNION ALL
@@ -51,6 +57,12 @@ CROSS JOIN LATERAL (
     AND c.opcmethod = (SELECT oid FROM pg_catalog.pg_am WHERE amname = 'btree')) operators(found, schema)
 WHERE a.attnum > 0 AND NOT a.attisdropped AND a.attrelid = )";
 
+// A dump that is loaded into a new cluster may get the same oids, but hardly in a transaction of the same id.
+// The row that ties a table to its type is written only once.
+constexpr pg::Literal numbering_sql = R"(concat_ws(' ', c.oid, (
+  SELECT min(xmin::text) FROM pg_catalog.pg_depend
+  WHERE classid = 'pg_catalog.pg_type'::regclass AND objid = c.reltype)))";
+
 // A parent's index says nothing about the tables that inherit from it.
 constexpr pg::Literal unique_indexes_sql = R"(
 SELECT i.indexrelid, i.indisprimary, a.attname, c.relkind = 'p' OR NOT c.relhassubclass
@@ -65,7 +77,10 @@ SELECT parts.*, pg_catalog.to_regclass('pg_catalog.pg_dist_partition') IS NOT NU
 FROM pg_catalog.pg_class c, LATERAL (
   WITH RECURSIVE family(oid) AS (SELECT c.oid UNION
     SELECT i.inhrelid FROM family JOIN pg_catalog.pg_inherits i ON i.inhparent = family.oid)
-  SELECT bool_or(p.relkind = 'f'), bool_or(p.relkind = 'r' AND (p.relhassubclass OR m.amname <> 'heap'))
+  SELECT bool_or(p.relkind = 'f'), bool_or(p.relkind = 'r' AND (p.relhassubclass OR m.amname <> 'heap')),
+    bool_and(p.relpersistence = 'u') FILTER (WHERE p.relkind <> 'p'),
+    bool_or(p.relpersistence = 'u') FILTER (WHERE p.relkind <> 'p'), sum(p.relfilenode::int8),
+    sum(greatest(p.reltuples, 0)) FILTER (WHERE p.relkind <> 'p')::int8
   FROM family JOIN pg_catalog.pg_class p USING (oid) LEFT JOIN pg_catalog.pg_am m ON m.oid = p.relam) parts
 WHERE c.oid = )";
 
@@ -90,20 +105,21 @@ LockCost read_lock_cost(pg::Transaction& transaction, const Param& oid) {
           .capacity = rows.integer(0, 2) * rows.integer(0, 3)};
 }
 
-struct TableStorage {
-  bool has_remote_rows = false;
-  bool may_refuse_xmin = false;
-};
-
-TableStorage read_storage(pg::Transaction& transaction, const Param& oid) {
+// Returns whether the storage may refuse xmin.
+bool read_storage(pg::Transaction& transaction, const Param& oid, TableShape& shape) {
   const auto rows = transaction.query(Sql(storage_sql) << oid);
-  if (rows.empty()) return {};
-  const bool has_citus = rows.flag(0, 2);
+  if (rows.empty()) return false;
+  const bool has_citus = rows.flag(0, 6);
   const bool is_distributed =
       has_citus &&
       !transaction.query(Sql("SELECT FROM pg_catalog.pg_dist_partition WHERE logicalrelid::oid = ") << oid)
            .empty();
-  return {rows.flag(0, 0) || is_distributed, rows.flag(0, 1)};
+  shape.has_remote_rows = rows.flag(0, 0) || is_distributed;
+  shape.is_unlogged = rows.flag(0, 2);
+  shape.has_unlogged_part = rows.flag(0, 3);
+  shape.files = rows.integer(0, 4);
+  if (!rows.is_null(0, 5)) shape.estimated_rows = rows.integer(0, 5);
+  return rows.flag(0, 1);
 }
 
 // The loop guard describes a table in the middle of a write to it, so this must not queue for a lock.
@@ -156,14 +172,18 @@ bool differ_only_in_digits(std::string one, std::string other) {
 
 MissingTable missing_table(pg::Transaction& transaction, const pg::QualifiedName& name) {
   const auto rows = transaction.query(
-      Sql("SELECT n.nspname, c.relname, pg_catalog.pg_table_is_visible(c.oid) "
+      Sql("SELECT n.nspname, c.relname, pg_catalog.pg_table_is_visible(c.oid), "
+          "pg_catalog.has_schema_privilege(n.oid, 'USAGE') "
           "FROM pg_catalog.pg_class c JOIN pg_catalog.pg_namespace n ON n.oid = c.relnamespace "
           "WHERE c.relkind IN ('r', 'p', 'v', 'm', 'f') "
-          "AND n.nspname NOT IN ('pg_catalog', 'information_schema') LIMIT 5000"));
+          "AND n.nspname NOT IN ('pg_catalog', 'information_schema') ORDER BY c.relname <> ")
+      << Param{name.name.name()} << " LIMIT 5000");
+  bool may_be_hidden = false;
   std::vector<pg::QualifiedName> known;
   std::vector<pg::QualifiedName> namesakes;
   for (int row = 0; row < rows.size(); ++row) {
     pg::QualifiedName table = catalog_name(rows.view(row, 0), rows.view(row, 1));
+    may_be_hidden |= !name.schema && table.name == name.name && !rows.flag(row, 3);
     // The quotes may have been put around both the schema and the name.
     if (table.name == name.name || rows.text(row, 0) + '.' + table.name.name() == name.name.name())
       namesakes.push_back(table);
@@ -175,9 +195,11 @@ MissingTable missing_table(pg::Transaction& transaction, const pg::QualifiedName
   const bool is_misplaced =
       namesakes.size() == 1 &&
       !(name.schema && differ_only_in_digits(name.schema->name(), namesakes[0].schema.value().name()));
-  return MissingTable(fmt::format("there is no table {}", name.text()),
-                      is_misplaced ? fmt::format("did you mean {}?", pg::as_toml_string(namesakes[0].text()))
-                                   : pg::did_you_mean_table(name, known));
+  MissingTable missing(fmt::format("there is no table {}", name.text()),
+                       is_misplaced ? fmt::format("did you mean {}?", pg::as_toml_string(namesakes[0].text()))
+                                    : pg::did_you_mean_table(name, known));
+  missing.may_be_hidden = may_be_hidden;
+  return missing;
 }
 
 std::vector<Column> read_columns(pg::Transaction& transaction, const Param& oid) {
@@ -192,6 +214,9 @@ std::vector<Column> read_columns(pg::Transaction& transaction, const Param& oid)
     column.type_modifier = static_cast<int>(rows.integer(row, 7));
     column.operator_schema.reset();
     if (!rows.is_null(row, 8)) column.operator_schema = Identifier::from_catalog(rows.view(row, 8));
+    column.number = rows.integer(row, 9);
+    column.has_default = rows.flag(row, 10);
+    column.may_hold_money = column.has_type("money") || rows.view(row, 3) == "A" || rows.view(row, 3) == "C";
     columns.push_back(std::move(column));
   }
   return columns;
@@ -243,8 +268,65 @@ bool has_index_beginning_with(pg::Transaction& transaction, const Param& oid, co
               .empty();
 }
 
+MissingColumn gone_column(const TableSpec& spec, const ColumnHistory& history, const NamedColumn& named) {
+  const std::string& later = history.former.name_now(named.name);
+  const auto quoted = [](const std::string& name) { return Identifier::from_catalog(name).quoted(); };
+  return MissingColumn(
+      fmt::format("the column {} of {} was {}, and {} still names it", quoted(named.name), spec.name.text(),
+                  later.empty() ? "dropped" : "renamed to " + quoted(later), named.place),
+      "edit that and reload; the rows wait meanwhile, and none is lost");
+}
+
+// An excluded column may come back under another name, as when it is copied and then dropped, or in a new
+// table that takes this one's place. Nothing in the catalog shows that.
+void refuse_heir_of_excluded(const TableSpec& spec, const ColumnHistory& before, const ColumnChanges& changes,
+                             const std::vector<std::string>& excluded) {
+  const auto is_excluded = [&](const std::string& name) { return std::ranges::count(excluded, name) > 0; };
+  const auto heir = std::ranges::find_if_not(changes.added, is_excluded);
+  if (heir == changes.added.end() || !spec.columns.empty()) return;
+  for (const std::string& name : before.with_later_names(spec.excluded_columns)) {
+    if (!changes.moved.name_now(name).empty()) continue;
+    throw MissingColumn(
+        fmt::format(R"(the excluded column "{}" of {} is gone, and the new column "{}" may have its values)",
+                    name, spec.name.text(), *heir),
+        "in exclude_columns, add the new name, or else take out the old one, and reload; the rows wait "
+        "meanwhile");
+  }
+}
+
+// Leaves the columns that are not excluded in `columns`.
+std::shared_ptr<ColumnHistory> follow_columns(TableShape& shape, const TableSpec& spec,
+                                              const ColumnHistory& before, std::string numbering) {
+  NumberedColumns present{shape.full_name, std::move(numbering), {}, names_of(shape.all_columns)};
+  for (const Column& column : shape.all_columns) present.numbers.push_back(column.number);
+  auto history = std::make_shared<ColumnHistory>(before);
+  const ColumnChanges changes = history->follow(present);
+  // A new tenant's table is made with the names that a migration has given to the columns of the others.
+  const auto is_unknown = [&](const std::string& name) {
+    return find_column(shape.all_columns, name) == nullptr;
+  };
+  if (spec.is_match && before.last_seen.names.empty() && spec.recall_columns &&
+      (std::ranges::any_of(spec.excluded_columns, is_unknown) ||
+       std::ranges::any_of(spec.named_columns, is_unknown, &NamedColumn::name)))
+    history->inherit(spec.recall_columns({}).former);
+  for (const NamedColumn& named : spec.named_columns) {
+    if (history->is_gone(named.name)) throw gone_column(spec, *history, named);
+  }
+  shape.excluded = history->with_later_names(spec.excluded_columns);
+  refuse_heir_of_excluded(spec, before, changes, shape.excluded);
+  for (const Column& column : shape.all_columns) {
+    if (std::ranges::count(shape.excluded, column.name.name()) == 0) shape.columns.push_back(column);
+  }
+  return history;
+}
+
 const Column& column_named(const TableShape& shape, const TableSpec& spec, const Identifier& name) {
-  if (const Column* column = find_column(shape.all_columns, name.name())) return *column;
+  if (const Column* column = find_column(shape.columns, name.name())) return *column;
+  if (find_column(shape.all_columns, name.name()) != nullptr) {
+    throw Error(fmt::format("the column {} of {} is in exclude_columns under a former name", name.quoted(),
+                            spec.name.text()),
+                "take that name out of exclude_columns, or do without the column");
+  }
   throw Error(fmt::format("{} has no column {}", spec.name.text(), name.quoted()),
               pg::did_you_mean_column(name.name(), names_of(shape.all_columns)));
 }
@@ -281,13 +363,10 @@ void choose_columns(TableShape& shape, const TableSpec& spec,
     shape.cursor_is_unique |= index.columns.size() == 1 && index.columns[0] == spec.cursor;
   }
   for (const auto& name : spec.columns) column_named(shape, spec, name);
-  for (const Column& column : shape.all_columns) {
-    if (spec.excludes(column.name.name())) continue;
-    if (spec.columns.empty() || among(spec.columns, column.name) || among(key, column.name) ||
-        column.name == spec.cursor) {
-      shape.columns.push_back(column);
-    }
-  }
+  std::erase_if(shape.columns, [&](const Column& column) {
+    return !spec.columns.empty() && !among(spec.columns, column.name) && !among(key, column.name) &&
+           column.name != spec.cursor;
+  });
 }
 
 }  // namespace
@@ -312,21 +391,22 @@ std::vector<Column> cursor_then_key(const TableShape& shape) {
   return order;
 }
 
+std::string type_of(const Column& column) {
+  // To widen an integer or a varchar changes neither the order nor the JSON.
+  std::string type = column.kind == CursorKind::integer ? "integer"
+                     : column.has_type("varchar")       ? "text"
+                                                        : column.type.name.name();
+  // JSON shows the padding of a char(n), which its fingerprint leaves out. Another precision rounds the
+  // values.
+  const bool is_rounded = column.kind == CursorKind::numeric || (column.kind && is_clock(*column.kind));
+  if (column.has_type("bpchar") || is_rounded) type += fmt::format("({})", column.type_modifier);
+  if (column.collation) type += " " + column.collation->name.name();
+  return type;
+}
+
 std::vector<std::string> types_of(const std::vector<Column>& columns) {
-  std::vector<std::string> types;
-  types.reserve(columns.size());
-  for (const Column& column : columns) {
-    // To widen an integer or a varchar changes neither the order nor the JSON.
-    std::string type = column.kind == CursorKind::integer ? "integer"
-                       : column.has_type("varchar")       ? "text"
-                                                          : column.type.name.name();
-    // JSON shows the padding of a char(n), which its fingerprint leaves out. Another precision rounds the
-    // values.
-    const bool is_rounded = column.kind == CursorKind::numeric || (column.kind && is_clock(*column.kind));
-    if (column.has_type("bpchar") || is_rounded) type += fmt::format("({})", column.type_modifier);
-    if (column.collation) type += " " + column.collation->name.name();
-    types.push_back(std::move(type));
-  }
+  std::vector<std::string> types(columns.size());
+  std::ranges::transform(columns, types.begin(), type_of);
   return types;
 }
 
@@ -338,7 +418,10 @@ std::string server_timezone(pg::Connection& connection) {
   return resolve_timezone(connection, pg::read(connection, Sql("SELECT ") << server_timezone_sql).text(0, 0));
 }
 
-TableShape describe_table(pg::Connection& connection, const TableSpec& spec) {
+TableShape describe_table(pg::Connection& connection, const TableSpec& spec, const ColumnHistory* history) {
+  const ColumnHistory known = history != nullptr    ? *history
+                              : spec.recall_columns ? spec.recall_columns(spec.name.text())
+                                                    : ColumnHistory();
   pg::Transaction transaction(connection, pg::Access::read);
   const auto table = transaction.query(
       Sql("SELECT c.oid, c.relkind, pg_catalog.row_security_active(c.oid), n.nspname || '.' || c.relname, "
@@ -346,8 +429,9 @@ TableShape describe_table(pg::Connection& connection, const TableSpec& spec) {
       << catalog_version_sql(Sql("c.oid")) << ", " << server_timezone_sql
       << ", pg_catalog.has_table_privilege(c.oid, 'SELECT'), "
          "current_setting('server_encoding') = 'SQL_ASCII', c.relhassubclass, "
-         "(SELECT oid FROM pg_catalog.pg_database WHERE datname = current_database()) "
-         "FROM pg_catalog.pg_class c JOIN "
+         "(SELECT oid FROM pg_catalog.pg_database WHERE datname = current_database()), "
+      << columns_version_sql(Sql("c.oid")) << ", current_setting('lc_monetary'), " << numbering_sql
+      << " FROM pg_catalog.pg_class c JOIN "
          "pg_catalog.pg_namespace n ON n.oid = c.relnamespace "
          "WHERE c.relkind IN ('r', 'p', 'v', 'm', 'f') AND c.oid = pg_catalog.to_regclass("
       << Param{spec.name.quoted()} << ")");
@@ -369,20 +453,24 @@ TableShape describe_table(pg::Connection& connection, const TableSpec& spec) {
   shape.database = table.text(0, 4);
   shape.database_oid = table.integer(0, 10);
   shape.catalog_version = table.text(0, 5);
+  shape.columns_version = table.text(0, 11);
+  shape.lc_monetary = table.text(0, 12);
   const Param oid{table.text(0, 0)};
   shape.all_columns = read_columns(transaction, oid);
+  const auto followed = follow_columns(shape, spec, known, table.text(0, 13));
   choose_columns(shape, spec, read_unique_indexes(transaction, oid));
+  followed->note_read(names_of(shape.columns));
+  shape.history = followed;
   if (shape.cursor || !shape.key.empty())
     shape.sequence = sequence_of(transaction, oid, shape.cursor ? *shape.cursor : shape.key[0]);
-  const TableStorage storage = shape.is_table() ? read_storage(transaction, oid) : TableStorage();
+  const bool may_refuse_xmin = shape.is_table() && read_storage(transaction, oid, shape);
   shape.has_children = table.flag(0, 9);
   if (shape.relkind == 'v' || shape.has_children) shape.lock_cost = read_lock_cost(transaction, oid);
-  shape.has_remote_rows = storage.has_remote_rows;
   shape.lacks_cursor_index = shape.is_stored() && shape.cursor && !shape.cursor_is_unique &&
                              !has_index_beginning_with(transaction, oid, *shape.cursor);
   transaction.commit();
   shape.has_xmin =
-      shape.is_stored() && table.flag(0, 7) && !(storage.may_refuse_xmin && refuses_xmin(connection, spec));
+      shape.is_stored() && table.flag(0, 7) && !(may_refuse_xmin && refuses_xmin(connection, spec));
   shape.timezone = spec.timezone.empty() ? resolve_timezone(connection, table.text(0, 6)) : spec.timezone;
 
   if ((spec.keeps_copy || spec.rechecks) && shape.key.empty()) {
@@ -394,7 +482,15 @@ TableShape describe_table(pg::Connection& connection, const TableSpec& spec) {
   return shape;
 }
 
-// Any change to a catalog row gives it a new xmin. Citus adds a trigger to a table that it distributes. The
+// Any change to a catalog row gives it a new xmin.
+Sql columns_version_sql(const Sql& oid) {
+  return Sql("(SELECT concat_ws(' ', min(attrelid::int8), sum(xmin::text::int8), "
+             "current_setting('lc_monetary')) "
+             "FROM pg_catalog.pg_attribute WHERE attrelid = ")
+         << oid << ")";
+}
+
+// Citus adds a trigger to a table that it distributes. The
 // search for a foreign part starts at the foreign tables, since there are seldom any, and often many
 // partitions.
 Sql catalog_version_sql(const Sql& oid, const TableShape* known) {
@@ -405,11 +501,11 @@ Sql catalog_version_sql(const Sql& oid, const TableShape* known) {
            "SELECT ftrelid FROM pg_catalog.pg_foreign_table UNION "
            "SELECT inhparent FROM pg_catalog.pg_inherits, above WHERE inhrelid = above.oid) TABLE above)";
   }
-  return Sql("(SELECT concat_ws(' ', v.oid, v.xmin, pg_catalog.row_security_active(v.oid), "
-             "(SELECT sum(xmin::text::int8) FROM pg_catalog.pg_attribute WHERE attrelid = v.oid), "
-             "(SELECT sum(xmin::text::int8) FROM pg_catalog.pg_attrdef WHERE adrelid = v.oid), "
-             "(SELECT sum(xmin::text::int8) FROM pg_catalog.pg_index WHERE indrelid = v.oid), "
-             "(SELECT count(*) FROM pg_catalog.pg_trigger WHERE tgrelid = v.oid), ")
+  return Sql("(SELECT concat_ws(' ', v.oid, v.xmin, pg_catalog.row_security_active(v.oid), ")
+         << columns_version_sql(Sql("v.oid"))
+         << ", (SELECT sum(xmin::text::int8) FROM pg_catalog.pg_attrdef WHERE adrelid = v.oid), "
+            "(SELECT sum(xmin::text::int8) FROM pg_catalog.pg_index WHERE indrelid = v.oid), "
+            "(SELECT count(*) FROM pg_catalog.pg_trigger WHERE tgrelid = v.oid), "
          << has_foreign_part << ") FROM pg_catalog.pg_class v WHERE v.oid = " << oid << ")";
 }
 

@@ -24,6 +24,10 @@ struct Column {
   // the role may not use their schema or the type's, or they are not called `<`, `=` and so on.
   std::optional<pg::Identifier> operator_schema = pg::Identifier::from_catalog("pg_catalog");
 
+  std::int64_t number = 0;
+  bool has_default = false;
+  bool may_hold_money = false;  // It is a money, an array or a composite value.
+
   bool has_built_in_operators() const { return operator_schema && operator_schema->name() == "pg_catalog"; }
   bool has_type(std::string_view built_in) const {
     return type.name.name() == built_in && type.schema && type.schema->name() == "pg_catalog";
@@ -52,6 +56,12 @@ struct TableShape {
   std::int64_t database_oid = 0;
   std::string full_name;        // With its schema.
   std::string catalog_version;  // Changes whenever this description may have.
+  std::string columns_version;  // Changes whenever the columns, or the text of their values, may have.
+  std::int64_t files = 0;       // Changes when the table or one of its partitions is rewritten.
+  std::int64_t estimated_rows = 0;
+  std::string lc_monetary;
+  std::shared_ptr<const ColumnHistory> history;  // It reaches up to this description.
+  std::vector<std::string> excluded;             // The job's exclude_columns, and their later names.
   std::vector<Column> all_columns;
   std::vector<Column> columns;  // Those that are read, in the table's order.
   std::vector<Column> key;      // Empty if there is none.
@@ -59,7 +69,9 @@ struct TableShape {
   // A view has no xmin, a grant on single columns leaves it out, and compressed storage may refuse it.
   bool has_xmin = false;
   bool has_children = false;
-  bool has_remote_rows = false;  // A partition or child is a foreign table, or Citus distributes the table.
+  bool is_unlogged = false;
+  bool has_unlogged_part = false;  // It or a partition is unlogged.
+  bool has_remote_rows = false;    // A partition or child is a foreign table, or Citus distributes the table.
   bool has_unchecked_text = false;  // The database's encoding is SQL_ASCII, so text may hold any bytes.
   bool key_is_unique = false;       // An index guarantees it.
   bool cursor_is_unique = false;
@@ -79,21 +91,34 @@ const Column* find_column(const std::vector<Column>& columns, std::string_view n
 std::vector<std::string> names_of(const std::vector<Column>& columns);
 // Gives the cursor, if there is one, and then the key's other columns.
 std::vector<Column> cursor_then_key(const TableShape& shape);
-// Gives a text for each column that changes when its values may sort, or appear in JSON, in another way.
-// State files hold these texts.
+// Gives a text that changes when the column's values may sort, or appear in JSON, in another way. State files
+// hold these texts.
+std::string type_of(const Column& column);
 std::vector<std::string> types_of(const std::vector<Column>& columns);
 
-class MissingTable : public Error {
+// The job names a column that has been renamed or dropped. Its rows wait until that is mended.
+class MissingColumn : public Error {
  public:
   using Error::Error;
 };
 
-// This alone decides which columns are read. Throws MissingTable, or Error with a hint if a column is
-// missing, the cursor's type cannot serve, the key is excluded, policies filter this role, or a job that
-// keeps a copy or rechecks has no key.
-TableShape describe_table(pg::Connection& connection, const TableSpec& spec);
+class MissingTable : public Error {
+ public:
+  using Error::Error;
+
+  bool may_be_hidden = false;  // A schema that the role may not use has a table of that name.
+};
+
+// This alone decides which columns are read. Throws MissingTable, MissingColumn, or Error with a hint if the
+// cursor's type cannot serve, the key is excluded, policies filter this role, or a job that keeps a copy or
+// rechecks has no key. Without a `history`, it goes by the one that the job has saved.
+TableShape describe_table(pg::Connection& connection, const TableSpec& spec,
+                          const ColumnHistory* history = nullptr);
 
 Origin origin_of(const TableSpec& spec, const TableShape& shape);
+
+// Gives an expression for the current `columns_version` of the table with this oid.
+pg::Sql columns_version_sql(const pg::Sql& oid);
 
 // Gives an expression for the current `catalog_version` of the table with this oid. One that goes by a
 // `known` shape is quicker to plan, and only tells whether that shape's version still holds.

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <optional>
 #include <span>
 #include <string>
@@ -10,6 +11,7 @@
 #include "core/pg/identifier.hpp"
 #include "core/pg/table_pattern.hpp"
 #include "core/time.hpp"
+#include "cursor/catalog/column_history.hpp"
 
 namespace rowcall {
 
@@ -25,6 +27,12 @@ struct Start {
     if (text == "beginning") return {Kind::beginning};
     return {Kind::value, text};
   }
+};
+
+// A name that a job or one of its sinks may mean a column by.
+struct NamedColumn {
+  std::string name;
+  std::string place;  // For people, as in "when at rowcall.toml:12".
 };
 
 // What a job asks of one table, or of each table that a pattern matches.
@@ -45,6 +53,11 @@ struct TableSpec {
   std::vector<std::string> excluded_columns;
   bool fires_inserts = true;
   bool fires_updates = false;
+  bool fires_deletes = false;
+  bool lists_quiet_changes = false;  // See Batch.
+  std::vector<NamedColumn> named_columns;
+  // Gives what the job has saved of the columns of the table with this text(). It may be empty.
+  std::function<ColumnHistory(const std::string& table)> recall_columns;
 
   // With a pattern, this is no table and `name` must not be read from. See present_tables().
   std::optional<pg::TablePattern> pattern;

@@ -1,14 +1,27 @@
 #include "cursor/compare/copy_diff.hpp"
 
-#include <limits>
-
 #include "core/event/row_diff.hpp"
 
 namespace rowcall {
 namespace {
 
-// The places of a first copy's tests.
-enum FirstCopyTest { must_insert, was_written, has_higher_key, seems_inserted };
+using Verdict = CopyRules::Verdict;
+
+// Looks for the rows that the copy lacks under their former keys. Each of those serves one row.
+void find_under_former_keys(const WatchedTable& table, const CopyRules& rules, const Page& page,
+                            const std::vector<int>& rows, std::vector<std::optional<CopiedRow>>& copies) {
+  std::map<std::string, std::size_t> places;
+  for (std::size_t index = 0; index < copies.size(); ++index) {
+    if (const auto key = copies[index] ? std::nullopt : rules.former_key(page, rows[index]))
+      places.emplace(*key, index);
+  }
+  std::vector<std::string> keys;
+  keys.reserve(places.size());
+  for (const auto& [key, index] : places) keys.push_back(key);
+  if (keys.empty()) return;
+  auto found = table.store.copied_rows(keys, std::numeric_limits<std::size_t>::max());
+  for (std::size_t at = 0; at < keys.size(); ++at) copies[places[keys[at]]] = std::move(found[at]);
+}
 
 }  // namespace
 
@@ -18,73 +31,167 @@ CopyStart CopyStart::now(const WatchedTable& table, const CursorValue& top) {
           shape.has_integer_key() ? table.reader.highest(shape.key[0], {}, 0) : std::nullopt, top};
 }
 
+CopyStart CopyStart::before(const WatchedTable& table, const Uncommitted& writers) {
+  const TableShape& shape = table.shape;
+  const auto highest = [&](const Column& column) {
+    return table.reader.highest_failing(column, row_test::WrittenBy{writers});
+  };
+  return {writers, shape.has_integer_key() ? highest(shape.key[0]) : std::nullopt,
+          shape.cursor ? highest(*shape.cursor) : std::nullopt};
+}
+
+void CopyRules::ask(Test place, RowTest test) {
+  if (std::holds_alternative<row_test::Never>(test)) return;
+  tests_.resize(std::max<std::size_t>(tests_.size(), place + 1));
+  tests_[place] = std::move(test);
+}
+
 CopyRules CopyRules::first_copy(const WatchedTable& table, RowTest is_insert,
                                 const std::optional<CopyStart>& start, bool others_are_old) {
   using namespace row_test;
-  CopyRules rules(Kind::first_copy, {std::move(is_insert), Never(), Never(), Never()});
+  CopyRules rules;
+  rules.kind_ = Kind::first_copy;
+  rules.ask(must_insert, std::move(is_insert));
   if (!start) return rules;
   const TableShape& shape = table.shape;
   const RowTest above_top =
       shape.cursor ? RowTest(Above{{*shape.cursor}, Position::at(start->top)}) : Never();
   // Without an xmin, only the cursor shows that a row was written.
-  rules.tests_[was_written] =
-      shape.has_xmin && start->writers.xmax != 0 ? WrittenBy{start->writers} : above_top;
+  const bool goes_by_xmin = shape.has_xmin && start->writers.xmax != 0;
+  rules.ask(was_written, goes_by_xmin ? WrittenBy{start->writers} : above_top);
   // Integer keys mostly rise, so a row with a lower one is hardly new. Other keys say nothing.
   if (shape.has_integer_key()) {
-    rules.tests_[has_higher_key] = Above{shape.key, Position::at(start->highest_key)};
+    rules.ask(has_higher_key, Above{shape.key, Position::at(start->highest_key)});
   } else {
-    rules.tests_[seems_inserted] = shape.cursor ? above_top : Meets();
+    rules.ask(seems_inserted, shape.cursor ? above_top : Meets());
   }
   rules.others_are_old_ = others_are_old;
-  rules.open_at_start_ = start->writers.open;
+  if (goes_by_xmin) rules.open_at_start_ = start->writers.open;
   return rules;
+}
+
+CopyRules CopyRules::renewal(const WatchedTable& table, RowTest is_insert,
+                             const std::optional<CopyStart>& start) {
+  CopyRules rules = first_copy(table, std::move(is_insert), start);
+  rules.kind_ = Kind::renewal;
+  return rules;
+}
+
+CopyRules CopyRules::where_edited(row_test::Meets earlier_where) {
+  CopyRules rules;
+  rules.kind_ = Kind::where_edited;
+  rules.ask(met_earlier_where, std::move(earlier_where));
+  return rules;
+}
+
+CopyRules CopyRules::where_unknown(RowTest was_written) {
+  CopyRules rules;
+  rules.kind_ = Kind::where_unknown;
+  rules.ask(Test::was_written, std::move(was_written));
+  return rules;
+}
+
+void CopyRules::follow(const RowMigration& migration, std::vector<FormerColumn> former_key) {
+  migration_ = &migration;
+  ask(was_written_after_migration, migration.was_written());
+  former_key_ = std::move(former_key);
 }
 
 Layout CopyRules::layout(const WatchedTable& table, std::vector<Column> order) const {
   return {.order = std::move(order),
           .is_unique = table.shape.key_is_unique,
           .by_content = true,
-          .with_xmin = table.with_xmin || (table.shape.has_xmin && !open_at_start_.empty()),
-          .tests = tests_};
+          .with_xmin = table.with_xmin || !open_at_start_.empty(),
+          .tests = tests_,
+          .extras = {former_key_.begin(), former_key_.end()}};
+}
+
+std::optional<std::string> CopyRules::former_key(const Page& page, int row) const {
+  Position key;
+  for (int place = 0; place < std::ssize(former_key_); ++place) {
+    std::optional<std::string> value = page.extra(row, place);
+    if (!value) return std::nullopt;
+    key.values.push_back(std::move(*value));
+  }
+  return key.values.empty() ? std::nullopt : std::optional(key.encode());
+}
+
+bool CopyRules::migrate(std::string& copied, const Change& change, const TableShape& shape, const Page& page,
+                        int row) const {
+  bool has_changed = false;
+  if (migration_ != nullptr && *migration_ != RowMigration()) {
+    const std::string before = copied;
+    migration_->apply(copied, change.fault.empty() ? std::string_view(change.row) : "",
+                      passes(page, row, was_written_after_migration), shape);
+    has_changed = copied != before;
+  }
+  // The row may have been copied before a column was excluded.
+  return drop_columns_from_text(copied, shape.excluded) || has_changed;
 }
 
 // Nothing that SELECT can read tells an updated row from an inserted one, so where the key does not settle
 // it, this gives the likelier of the two. A job that fires only one of them gets that, so that no change is
 // lost.
 bool CopyRules::is_unseen_update(const TableSpec& spec, const Page& page, int row) const {
-  if (page.passes(row, has_higher_key)) return false;
+  if (passes(page, row, has_higher_key)) return false;
   if (others_are_old_) return true;
   if (spec.fires_inserts != spec.fires_updates) return spec.fires_updates;
   // A transaction that was open at the start may have drawn a key below the highest one.
-  const bool was_open = std::holds_alternative<row_test::WrittenBy>(tests_[was_written]) &&
-                        !open_at_start_.empty() && std::ranges::count(open_at_start_, page.xmin(row)) > 0;
-  return !was_open && !page.passes(row, seems_inserted);
+  const bool was_open = !open_at_start_.empty() && std::ranges::count(open_at_start_, page.xmin(row)) > 0;
+  return !was_open && !passes(page, row, seems_inserted);
 }
 
-bool CopyRules::fires(const TableSpec& spec, Change& change, std::optional<CopiedRow>& copied,
-                      const Page& page, int row) const {
-  const bool inside = !change.row.empty();
-  if (!copied) {
-    if (!inside || kind_ != Kind::first_copy || page.passes(row, must_insert)) return inside;
-    if (!page.passes(row, was_written)) return page.passes(row, has_higher_key);
+Verdict CopyRules::judge_unseen(const TableSpec& spec, Change& change, const Page& page, int row) const {
+  if (change.row.empty()) return Verdict::none;
+  if ((kind_ != Kind::first_copy && kind_ != Kind::renewal) || passes(page, row, must_insert))
+    return Verdict::fires;
+  if (passes(page, row, was_written)) {
     if (is_unseen_update(spec, page, row)) change.kind = EventKind::update;
-    return true;
+    return Verdict::fires;
   }
+  if (passes(page, row, has_higher_key)) return Verdict::fires;
+  return kind_ == Kind::renewal ? Verdict::skipped : Verdict::none;
+}
+
+Verdict CopyRules::judge(const TableSpec& spec, Change& change, std::optional<CopiedRow>& copied,
+                         const Page& page, int row) const {
+  const bool inside = !change.row.empty();
+  if (!copied || (inside && must_fire(page, row))) return judge_unseen(spec, change, page, row);
+  if (!inside && copied->json.empty()) return Verdict::none;
+  const Verdict if_written = passes(page, row, was_written) ? Verdict::fires
+                             : kind_ == Kind::renewal       ? Verdict::skipped
+                                                            : Verdict::quiet;
   if (inside && !copied->json.empty()) {
-    if (copied->never_read) return true;
-    change.kind = EventKind::update;
-    change.old_row = std::move(copied->json);
-    // A column that is only in one of the two was added or dropped, which is no change.
-    return !change.fault.empty() || !changed_columns_in_text(change.old_row, change.row).empty();
+    if (!copied->never_read) {
+      change.kind = EventKind::update;
+      change.old_row = std::move(copied->json);
+      // A column that is only in one of the two has come or gone by an edit of the job, which is no change.
+      if (change.fault.empty() && changed_columns_in_text(change.old_row, change.row).empty())
+        return Verdict::quiet;
+    }
+    return kind_ == Kind::renewal ? if_written : Verdict::fires;
   }
-  if (!inside && copied->json.empty()) return false;
   change.by_filter = true;
   if (!inside) {
     change.kind = EventKind::remove;
     change.row = std::move(copied->json);
   }
-  if (kind_ == Kind::first_copy) return page.passes(row, was_written);
-  return kind_ == Kind::all || (kind_ == Kind::where_edited && page.passes(row, 0) == inside);
+  if (kind_ == Kind::where_edited)
+    return passes(page, row, met_earlier_where) == inside ? Verdict::fires : Verdict::quiet;
+  return kind_ == Kind::all ? Verdict::fires : if_written;
+}
+
+void note_verdict(Finds& finds, const TableSpec& spec, Verdict verdict, Change change) {
+  if (verdict == Verdict::skipped) {
+    finds.skipped += static_cast<int>(change.kind == EventKind::insert   ? spec.fires_inserts
+                                      : change.kind == EventKind::update ? spec.fires_updates
+                                                                         : spec.fires_deletes);
+  }
+  if (verdict == Verdict::fires) {
+    finds.changes.push_back(std::move(change));
+  } else if (verdict != Verdict::none && spec.lists_quiet_changes) {
+    finds.quiet.push_back(std::move(change));
+  }
 }
 
 Compared compare_with_copy(const WatchedTable& table, const RangeReader& reader, const Page& page,
@@ -99,6 +206,7 @@ Compared compare_with_copy(const WatchedTable& table, const RangeReader& reader,
   }
   auto copies =
       table.store.copied_rows(keys, bucket ? PageSize::most_bytes : std::numeric_limits<std::size_t>::max());
+  find_under_former_keys(table, rules, page, rows, copies);
 
   Finds finds;
   for (std::size_t index = 0; index < rows.size(); ++index) {
@@ -110,10 +218,11 @@ Compared compare_with_copy(const WatchedTable& table, const RangeReader& reader,
     const bool unreadable = !change.fault.empty();
     CopiedRow current{std::move(keys[index]), bucket.value_or(copied ? copied->bucket : no_bucket),
                       page.fingerprint(row), change.row, unreadable};
-    // The row may have been copied before a column was excluded.
-    const bool had_excluded = copied && drop_columns_from_text(copied->json, table.spec.excluded_columns);
-    if (copied && !had_excluded && copied->fingerprint == current.fingerprint &&
-        (unreadable || current.json == copied->json)) {
+    const bool was_migrated = copied && rules.migrate(copied->json, change, table.shape, page, row);
+    const bool has_moved = copied && copied->key != current.key;
+    if (has_moved) finds.edit.drop_rows.push_back(copied->key);
+    if (copied && !was_migrated && !has_moved && !rules.must_fire(page, row) &&
+        copied->fingerprint == current.fingerprint && (unreadable || current.json == copied->json)) {
       if (copied->bucket != current.bucket) finds.edit.move_rows.emplace_back(current.key, current.bucket);
       continue;
     }
@@ -124,7 +233,8 @@ Compared compare_with_copy(const WatchedTable& table, const RangeReader& reader,
     }
     finds.edit.put_rows.push_back(std::move(current));
     if (!bucket) change.cursor = page.value(row, 0);
-    if (rules.fires(table.spec, change, copied, page, row)) finds.changes.push_back(std::move(change));
+    const Verdict verdict = rules.judge(table.spec, change, copied, page, row);
+    note_verdict(finds, table.spec, verdict, std::move(change));
   }
   return {std::move(finds), page.size()};
 }

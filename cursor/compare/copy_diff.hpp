@@ -1,6 +1,7 @@
 #pragma once
 
 #include "cursor/compare/finds.hpp"
+#include "cursor/compare/row_migration.hpp"
 
 namespace rowcall {
 
@@ -12,41 +13,84 @@ struct CopyStart {
   CursorValue top;          // The cursor's.
 
   static CopyStart now(const WatchedTable& table, const CursorValue& top);
+  // As it stood before these transactions.
+  static CopyStart before(const WatchedTable& table, const Uncommitted& writers);
   bool operator==(const CopyStart&) const = default;
 };
 
 // Tells which differences between the table and its copy are events. By default all are.
 class CopyRules {
  public:
+  enum class Verdict {
+    none,     // No sink can have had the row, or get it.
+    quiet,    // The row differs for a sink, but has not changed.
+    skipped,  // It has changed, but before a reset.
+    fires,
+  };
+
   CopyRules() = default;
+
   // A row that is new to the copy is an insert if it passes `is_insert`, and else fires only if it was
   // written after the start. With `others_are_old`, such a row is known to have been updated.
   static CopyRules first_copy(const WatchedTable& table, RowTest is_insert,
                               const std::optional<CopyStart>& start, bool others_are_old = false);
+  // The same after a reset, for a copy that still has the rows from before.
+  static CopyRules renewal(const WatchedTable& table, RowTest is_insert,
+                           const std::optional<CopyStart>& start);
   // A row that only the edit has moved in or out has not changed.
-  static CopyRules where_edited(const std::string& earlier_where) {
-    return {Kind::where_edited, {row_test::Meets{earlier_where}}};
-  }
-  // The earlier `where` fails or is not known, so no row that moves in or out can be trusted to have changed.
-  static CopyRules where_unknown() { return {Kind::where_unknown, {}}; }
+  static CopyRules where_edited(row_test::Meets earlier_where);
+  // The earlier `where` fails or is not known, so a row that moves in or out has changed only if it passes
+  // this.
+  static CopyRules where_unknown(RowTest was_written);
 
-  // Gives a layout in this order whose pages tell what fires() asks.
+  // The copied rows may be from before this migration, which outlives the rules, and may be under this key.
+  void follow(const RowMigration& migration, std::vector<FormerColumn> former_key);
+
+  // Gives a layout in this order whose pages tell what the members below ask.
   Layout layout(const WatchedTable& table, std::vector<Column> order) const;
+
+  // Gives the encoded key under which the row may have been copied, if that is another than its own.
+  std::optional<std::string> former_key(const Page& page, int row) const;
+  // Gives the copied row the present columns, and tells whether that has changed its text.
+  bool migrate(std::string& copied, const Change& change, const TableShape& shape, const Page& page,
+               int row) const;
+  // The row fires even if the copy has it as it is.
+  bool must_fire(const Page& page, int row) const {
+    return kind_ == Kind::renewal && passes(page, row, must_insert);
+  }
   // Turns `change`, which comes as an insert, into what has happened to the row.
-  bool fires(const TableSpec& spec, Change& change, std::optional<CopiedRow>& copied, const Page& page,
-             int row) const;
+  Verdict judge(const TableSpec& spec, Change& change, std::optional<CopiedRow>& copied, const Page& page,
+                int row) const;
 
  private:
-  enum class Kind { all, first_copy, where_edited, where_unknown };
+  enum class Kind { all, first_copy, renewal, where_edited, where_unknown };
+  // The places of the tests in a layout.
+  enum Test {
+    must_insert,
+    was_written,
+    has_higher_key,
+    seems_inserted,
+    met_earlier_where,
+    was_written_after_migration
+  };
 
-  CopyRules(Kind kind, std::vector<RowTest> tests) : kind_(kind), tests_(std::move(tests)) {}
+  void ask(Test place, RowTest test);
+  bool passes(const Page& page, int row, Test place) const {
+    return place < std::ssize(tests_) && page.passes(row, place);
+  }
   bool is_unseen_update(const TableSpec& spec, const Page& page, int row) const;
+  Verdict judge_unseen(const TableSpec& spec, Change& change, const Page& page, int row) const;
 
   Kind kind_ = Kind::all;
   std::vector<RowTest> tests_;
   bool others_are_old_ = false;
   std::vector<std::int64_t> open_at_start_;
+  const RowMigration* migration_ = nullptr;
+  std::vector<FormerColumn> former_key_;
 };
+
+// Puts the change where its verdict says.
+void note_verdict(Finds& finds, const TableSpec& spec, CopyRules::Verdict verdict, Change change);
 
 struct Compared {
   Finds finds;

@@ -1,6 +1,7 @@
 #include "cursor/compare/copy_sweep.hpp"
 
 #include "core/event/row_diff.hpp"
+#include "cursor/compare/old_rows.hpp"
 
 namespace rowcall {
 namespace {
@@ -12,10 +13,17 @@ bool may_come_from_a_condition(const pg::Failure& failure) {
   return failure.blames_values() || failure.blames_statement();
 }
 
+CopyRules without_earlier_where(const WatchedTable& table, const CopyProgress& copy) {
+  const bool knows_writers = table.shape.has_xmin && copy.unswept.xmax != 0;
+  return CopyRules::where_unknown(knows_writers ? RowTest(row_test::WrittenBy{copy.unswept})
+                                                : row_test::Never());
+}
+
 CopyRules rules_of(const WatchedTable& table, const CopyProgress& copy) {
   if (copy.stage == CopyProgress::Stage::built) {
-    if (copy.where_is_mixed) return CopyRules::where_unknown();
-    return copy.where == table.spec.where ? CopyRules() : CopyRules::where_edited(copy.where);
+    if (copy.where_is_mixed) return without_earlier_where(table, copy);
+    return copy.where == table.spec.where ? CopyRules()
+                                          : CopyRules::where_edited({copy.where, copy.migration.moved});
   }
   RowTest is_insert = row_test::Never();
   if (copy.spans_from || copy.fires_above) is_insert = row_test::Meets();
@@ -25,7 +33,8 @@ CopyRules rules_of(const WatchedTable& table, const CopyProgress& copy) {
   } else if (copy.fires_above && *copy.fires_above) {
     is_insert = row_test::Above{{*table.shape.cursor}, Position::at(*copy.fires_above)};
   }
-  return CopyRules::first_copy(table, is_insert, copy.start);
+  return copy.is_renewal ? CopyRules::renewal(table, is_insert, copy.start)
+                         : CopyRules::first_copy(table, is_insert, copy.start);
 }
 
 // An older state file holds no types, which count as unchanged.
@@ -33,8 +42,26 @@ bool has_other_types(const std::vector<std::string>& saved, const std::vector<Co
   return !saved.empty() && saved != types_of(columns);
 }
 
+bool has_other_money(const CopyProgress& copy, const TableShape& shape) {
+  return !copy.lc_monetary.empty() && copy.lc_monetary != shape.lc_monetary &&
+         std::ranges::any_of(shape.columns, &Column::may_hold_money);
+}
+
 bool has_other_columns(const CopyProgress& copy, const TableShape& shape) {
-  return copy.columns != names_of(shape.columns) || has_other_types(copy.column_types, shape.columns);
+  return copy.columns != names_of(shape.columns) || has_other_types(copy.column_types, shape.columns) ||
+         has_other_money(copy, shape);
+}
+
+void note_new_types(CopyProgress& copy, const TableShape& shape) {
+  RowMigration& migration = copy.migration;
+  migration.respells_money |= has_other_money(copy, shape);
+  for (std::size_t at = 0; at < copy.column_types.size(); ++at) {
+    const std::string& name = copy.columns[at];
+    const Column* column = find_column(shape.columns, name);
+    if (column != nullptr && type_of(*column) != copy.column_types[at] &&
+        std::ranges::count(migration.retyped, name, &RowMigration::Retyped::name) == 0)
+      migration.retyped.push_back({name, copy.column_types[at]});
+  }
 }
 
 // Joins neighbours that fit into one bucket, and gives the edit that does the same in the store.
@@ -68,13 +95,17 @@ Generator<Finds> start_or_resume(const WatchedTable& table, CopyProgress& copy) 
   copy.where_is_mixed |= other_where && copy.sweep_where != copy.where;
   copy.refreshing_columns |= other_columns;
   copy.sweep_where = table.spec.where;
+  note_new_types(copy, table.shape);
+  copy.lc_monetary = table.shape.lc_monetary;
   copy.columns = names_of(table.shape.columns);
   copy.column_types = types_of(table.shape.columns);
   copy.key_types = types_of(table.shape.key);
   if (!copy.resume || other_where || other_columns) {
     copy.resume.emplace();
     copy.pass = CopyProgress::Pass::buckets;
+    copy.rows_copied = 0;
   }
+  if (copy.stage != CopyProgress::Stage::built) copy.rows_expected = table.shape.estimated_rows;
   if (copy.last_bucket != no_bucket) co_return;
   Finds first{.edit = {.put_buckets = {{.id = ++copy.last_bucket}}}};
   co_yield first;
@@ -96,6 +127,7 @@ Compared read_bucket(const WatchedTable& table, CopyProgress& copy, RangeReader&
     reader.expect(unread[1].range.after, unread[1].range.upto, unread[1].known.all());
   Compared compared = compare_with_copy(table, reader, page, known, rules, bucket.id);
   CursorEdit& edit = compared.finds.edit;
+  if (copy.stage != CopyProgress::Stage::built) copy.rows_copied += compared.rows;
   std::vector<std::string> keys(compared.rows);
   for (int row = 0; row < compared.rows; ++row) keys[row] = reader.key_of(page, row);
   is_done = compared.rows == page.size() && !page.more();
@@ -122,7 +154,9 @@ Compared read_bucket(const WatchedTable& table, CopyProgress& copy, RangeReader&
   return compared;
 }
 
-Generator<Finds> compare_buckets(const WatchedTable& table, CopyProgress& copy, const CopyRules& rules) {
+Generator<Finds> compare_buckets(const WatchedTable& table, CopyProgress& copy, CopyRules rules) {
+  rules.follow(copy.migration, former_columns(table.shape, copy.former_key, copy.former_key_types)
+                                   .value_or(std::vector<FormerColumn>()));
   const auto reader = table.reader.ranges(rules.layout(table, table.shape.key));
   const auto fits = [&](const Bucket& earlier, const Bucket& later) {
     return earlier.digest.count + later.digest.count <= table.reader.rows_per_page() / 2 &&
@@ -149,14 +183,19 @@ Generator<Finds> compare_buckets(const WatchedTable& table, CopyProgress& copy, 
   }
 }
 
-Generator<Finds> find_deleted_rows(const WatchedTable& table) {
+Generator<Finds> find_deleted_rows(const WatchedTable& table, const CopyProgress& copy) {
   const auto reader = table.reader.ranges(CopyRules().layout(table, table.shape.key));
   for (std::string after;;) {
     std::vector<std::string> keys = table.store.keys_without_bucket(after, keys_per_lookup);
     if (keys.empty()) co_return;
     co_yield offer_stop();
     after = keys.back();
-    const std::set<std::string> found = reader->existing(keys);
+    // The sweep has moved each row that is still there from its former key.
+    std::vector<std::string> present_keys = keys;
+    std::erase_if(present_keys, [&](const std::string& key) {
+      return Position::decode(key).values.size() != table.shape.key.size();
+    });
+    const std::set<std::string> found = reader->existing(present_keys);
     std::erase_if(keys, [&](const std::string& key) { return found.contains(key); });
 
     Finds finds;
@@ -165,8 +204,11 @@ Generator<Finds> find_deleted_rows(const WatchedTable& table) {
       if (std::ssize(finds.changes) == table.budget) break;
       finds.edit.drop_rows.push_back(keys[done++]);
       if (!copied || copied->json.empty()) continue;
-      drop_columns_from_text(copied->json, table.spec.excluded_columns);
-      finds.changes.push_back({.kind = EventKind::remove, .row = std::move(copied->json)});
+      copy.migration.apply(copied->json, {}, false, table.shape);
+      drop_columns_from_text(copied->json, table.shape.excluded);
+      note_verdict(finds, table.spec,
+                   copy.is_renewal ? CopyRules::Verdict::skipped : CopyRules::Verdict::fires,
+                   {.kind = EventKind::remove, .row = std::move(copied->json)});
     }
     if (done < keys.size()) after = keys[done - 1];
     co_yield finds;
@@ -182,6 +224,7 @@ bool CopyProgress::is_out_of_step(const WatchedTable& table) const {
 
 Generator<Finds> sweep_copy(const WatchedTable& table, CopyProgress& copy) {
   co_yield offer_stop();
+  const bool is_whole = !copy.resume;
   co_yield start_or_resume(table, copy);
   CopyRules rules = rules_of(table, copy);
   for (bool is_retry = false; copy.pass == CopyProgress::Pass::buckets; is_retry = true) {
@@ -191,18 +234,20 @@ Generator<Finds> sweep_copy(const WatchedTable& table, CopyProgress& copy) {
       // The earlier `where` may have been replaced just because it fails.
       const bool asked_earlier = copy.stage == CopyProgress::Stage::built && copy.where != table.spec.where;
       if (is_retry || !asked_earlier || !may_come_from_a_condition(failure)) throw;
-      rules = CopyRules::where_unknown();
+      rules = without_earlier_where(table, copy);
     }
   }
-  co_yield find_deleted_rows(table);
+  co_yield find_deleted_rows(table, copy);
 
   Finds end{.is_durable = copy.stage != CopyProgress::Stage::built};
   copy = {.columns = copy.columns,
           .column_types = copy.column_types,
           .key_types = copy.key_types,
+          .lc_monetary = copy.lc_monetary,
           .where = copy.sweep_where,
           .sweep_where = copy.sweep_where,
           .swept = table.reader.now(),
+          .unswept = is_whole ? table.writers : copy.unswept,
           .last_bucket = copy.last_bucket};
   co_yield end;
 }

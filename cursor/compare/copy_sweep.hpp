@@ -22,21 +22,34 @@ struct CopyProgress {
   // This takes the place of `fires_above` if the job had spans: any row after it that is not in them is new.
   std::optional<Position> spans_from;
   Position next_span;
+  bool is_renewal = false;         // While building, the copy still has rows from before a reset.
+  std::int64_t rows_copied = 0;    // While building, it has come this far
+  std::int64_t rows_expected = 0;  // of about this many.
 
   std::vector<std::string> columns;       // The latest sweep began with these.
   std::vector<std::string> column_types;  // These were their types_of().
   std::vector<std::string> key_types;     // The buckets' bounds are in the order of these types.
-  bool refreshing_columns = false;        // Some copied rows may still have other columns.
-  std::string where;                      // The last whole sweep judged the rows by this.
-  bool where_is_mixed = false;            // Unfinished sweeps have since judged some rows by another.
-  std::string sweep_where;                // The latest sweep began under this `where`.
-  std::optional<Position> resume;         // An unfinished sweep goes on from here.
+  std::string lc_monetary;
+  RowMigration migration;               // Some copied rows may still be from before this,
+  std::vector<std::string> former_key;  // and under this key,
+  std::vector<std::string> former_key_types;
+  bool refreshing_columns = false;  // Some copied rows may still have other columns.
+  std::string where;                // The last whole sweep judged the rows by this.
+  bool where_is_mixed = false;      // Unfinished sweeps have since judged some rows by another.
+  std::string sweep_where;          // The latest sweep began under this `where`.
+  std::optional<Position> resume;   // An unfinished sweep goes on from here.
   Pass pass = Pass::buckets;
   Time swept;
+  Uncommitted unswept;  // The last whole sweep has seen what all other transactions wrote.
   std::int64_t last_bucket = 0;
 
   // Whether the job or the table's columns have changed under the copy, so that a sweep must come first.
   bool is_out_of_step(const WatchedTable& table) const;
+  // Makes a whole sweep due at once. A first copy goes on, since the next sweep follows it.
+  void start_over() {
+    swept = {};
+    if (stage == Stage::built) resume.reset();
+  }
   bool is_sweep_due(Duration every, Time now) const { return resume || has_passed(every, swept, now); }
   bool operator==(const CopyProgress&) const = default;
 };

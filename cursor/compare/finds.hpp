@@ -6,14 +6,18 @@
 // What each part of a poll is given, and what it gives back.
 namespace rowcall {
 
+class OldRows;
+
 // The same from the start of a poll to its end.
 struct WatchedTable {
   TableReader& reader;
   CursorStore& store;
   const TableSpec& spec;
   const TableShape& shape;
+  const Uncommitted& writers;                 // These had not committed when the poll began.
   const std::optional<std::int64_t>& budget;  // The poll may find this many more changes.
   bool with_xmin = false;
+  const OldRows* old_rows = nullptr;  // If set, these fire nothing as they enter the spans.
 };
 
 // Rows that have just entered the spans.
@@ -34,12 +38,14 @@ struct Finds {
   enum class Then { go_on, may_stop, may_stop_unsaved };
 
   std::vector<Change> changes;
+  std::vector<Change> quiet;  // This and the next mean what they do in a Batch.
+  std::int64_t skipped = 0;
   CursorEdit edit;
   std::optional<NewRows> new_rows;
   std::int64_t rows_listed = 0;  // This many were read, and fire nothing.
   bool is_durable = false;
-  bool is_first = false;  // These two mean what they do in a Batch.
-  bool starts_watching = false;
+  std::optional<Start> start;    // It saves that the table starts there.
+  bool starts_watching = false;  // As in a Batch.
   Then then = Then::go_on;
 };
 

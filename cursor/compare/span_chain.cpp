@@ -1,6 +1,7 @@
 #include "cursor/compare/span_chain.hpp"
 
 #include "cursor/compare/copy_diff.hpp"
+#include "cursor/compare/old_rows.hpp"
 
 namespace rowcall {
 
@@ -23,8 +24,11 @@ SpanChain::SpanChain(const WatchedTable& table, const SpanProgress& spans, bool 
     }
     if (layout_.hashed.empty()) layout_.hashed = shape.columns;
   }
-  if (expected_from && !layout_.by_content)
+  if (table.old_rows != nullptr) {
+    table.old_rows->ask_in(layout_);
+  } else if (expected_from && !layout_.by_content) {
     layout_.tests = {row_test::Above{{*shape.cursor}, Position::at(expected_from, true)}};
+  }
 }
 
 RangeReader& SpanChain::reader(Rows rows) {
@@ -47,7 +51,23 @@ std::vector<Span> SpanChain::spans_upto(const Position& position) const {
 }
 
 Page SpanChain::read(const Position& after, const Position& upto, Rows rows) {
-  return reader(rows).read(after, upto, {}, rows == Rows::fire ? table_.budget : std::nullopt);
+  return rows == Rows::fire ? read_firing(after, upto, {}) : reader(rows).read(after, upto, {}, std::nullopt);
+}
+
+// The server cannot tell the old rows, which spend none of the budget.
+Page SpanChain::read_firing(const Position& after, const Position& upto, const Fingerprints& known) {
+  if (table_.old_rows == nullptr) return reader().read(after, upto, known, table_.budget);
+  Page page = reader().read(after, upto, known, std::nullopt);
+  std::int64_t firing = 0;
+  for (int row = 0; row < page.size(); ++row) {
+    if (fires(page, row) && ++firing == table_.budget) page.cut(row + 1);
+  }
+  return page;
+}
+
+// The server sends no JSON for a known row.
+bool SpanChain::fires(const Page& page, int row) const {
+  return page.wanted(row) && (table_.old_rows == nullptr || !table_.old_rows->contains(page, row));
 }
 
 Finds SpanChain::take(const Page& page, const KnownRows& known) {
@@ -55,8 +75,7 @@ Finds SpanChain::take(const Page& page, const KnownRows& known) {
   Finds finds;
   finds.changes.reserve(page.size());
   for (int row = 0; row < page.size(); ++row) {
-    // The server sends no JSON for a known row.
-    if (!page.wanted(row)) continue;
+    if (!fires(page, row)) continue;
     Change& change = finds.changes.emplace_back(reader().change_for(page, row));
     if (table_.shape.cursor) change.cursor = page.value(row, 0);
   }
@@ -76,6 +95,7 @@ Finds SpanChain::append(const Page& page, const Position& after, const Position&
                         bool may_share) {
   Finds finds = rows == Rows::fire ? take(page, {}) : Finds{.rows_listed = page.size()};
   if (rows == Rows::fire) finds.new_rows = {upto, page.size()};
+  if (table_.old_rows != nullptr) finds.rows_listed = page.size();
   Span span = span_of(page, after, upto);
   Fingerprints taken;
   const auto last =
@@ -100,7 +120,8 @@ Generator<Finds> SpanChain::reread(std::vector<Span> spans, Rows rows, Reached r
     return finds;
   };
   co_yield walk(reader(), table_.store, std::move(spans),
-                rows == Rows::fire ? Expect::few_changes : Expect::changes, read_page);
+                rows == Rows::fire && table_.old_rows == nullptr ? Expect::few_changes : Expect::changes,
+                read_page);
 }
 
 // The page becomes a span, and the rest of the old span another.
@@ -108,14 +129,14 @@ Finds SpanChain::reread_page(Unread<Span>& unread, Rows rows) {
   auto& [span, known, is_done] = unread;
   // Every row of a dense span has been taken. It is read only since some have gone, whose places may be
   // reused.
-  const Page page = rows == Rows::are_old || span.dense
-                        ? read(span.after, span.upto, Rows::are_old)
-                        : reader().read(span.after, span.upto, known.all(), table_.budget);
+  const Page page = rows == Rows::are_old || span.dense ? read(span.after, span.upto, Rows::are_old)
+                                                        : read_firing(span.after, span.upto, known.all());
   Finds finds = take(page, known);
   for (int row = 0; row < page.size() && !span.dense; ++row) {
     if (known.contains(page.fingerprint(row))) continue;
     if (!finds.new_rows)
-      finds.new_rows = {.lowest = page.position_value(row, 0), .are_old = rows == Rows::are_old};
+      finds.new_rows = {.lowest = page.position_value(row, 0),
+                        .are_old = rows == Rows::are_old || table_.old_rows != nullptr};
     finds.new_rows->last = page.position(row);
     ++finds.new_rows->count;
   }

@@ -16,6 +16,12 @@ struct SpanProgress {
   Position oldest;                  // The spans cover the rows from here to the frontier.
   Position frontier;                // No row past this has been read.
 
+  void describe(const Layout& layout) {
+    order = names_of(layout.order);
+    types = types_of(layout.order);
+    hashed = names_of(layout.hashed);
+    by_content = layout.by_content;
+  }
   bool operator==(const SpanProgress&) const = default;
 };
 
@@ -53,6 +59,8 @@ class SpanChain {
 
  private:
   RangeReader& reader(Rows rows = Rows::fire);
+  Page read_firing(const Position& after, const Position& upto, const Fingerprints& known);
+  bool fires(const Page& page, int row) const;
   Finds take(const Page& page, const KnownRows& known);
   Span span_of(const Page& page, const Position& after, const Position& upto) const;
   Finds reread_page(Unread<Span>& unread, Rows rows);

@@ -25,7 +25,8 @@ Generator<Finds> SpanSweep::list_keys() {
   };
   while (progress_.keys == Keys::listing) {
     std::vector<Span> next = {spans_at_resume({})[0]};
-    for (auto pages = chain_.reread(next, SpanChain::Rows::are_old, reached); auto finds = pages.next();) {
+    const auto rows = table_.old_rows != nullptr ? SpanChain::Rows::fire : SpanChain::Rows::are_old;
+    for (auto pages = chain_.reread(next, rows, reached); auto finds = pages.next();) {
       if (finds->new_rows) progress_.last_listed_key = finds->new_rows->last.first_value();
       co_yield *finds;
     }

@@ -2,6 +2,8 @@
 
 #include <fmt/core.h>
 
+#include "core/text.hpp"
+#include "cursor/catalog/widening.hpp"
 #include "cursor/read/row_sql.hpp"
 
 namespace rowcall {
@@ -10,19 +12,10 @@ namespace {
 using pg::Param;
 using pg::Sql;
 
-// AT TIME ZONE takes a word such as CET for an abbreviation, which has no summer time. After a colon it can
-// only be the name of a zone, as it is to SET.
-Sql local_time(const Sql& instant, const TableShape& shape) {
-  const std::string& zone = shape.timezone;
-  const bool is_word =
-      zone.find_first_of("/:0123456789") == std::string::npos && zone != "UTC" && zone != "GMT";
-  return Sql("((") << instant << ") AT TIME ZONE " << Param{is_word ? ":" + zone : zone} << "::text)";
-}
-
 Sql present_sql(const TableShape& shape) {
   Sql instant("statement_timestamp()");
   if (shape.cursor->kind == CursorKind::timestamptz) return instant;
-  return local_time(instant, shape) << "::" << shape.cursor->type;
+  return local_time_sql(instant, shape.timezone) << "::" << shape.cursor->type;
 }
 
 Sql clock_floor_sql(const TableSpec& spec, const TableShape& shape, const ServerReader& reader,
@@ -35,8 +28,9 @@ Sql clock_floor_sql(const TableSpec& spec, const TableShape& shape, const Server
   Sql floor = Sql(clock) << lookback;
   if (shape.cursor->kind != CursorKind::timestamptz) {
     // Local time may just have jumped ahead, or be about to go back.
-    floor = Sql("least(") << local_time(floor, shape) << ", " << local_time(clock, shape) << lookback << ", "
-                          << local_time(Sql(clock) << " + interval '2 hours'", shape)
+    floor = Sql("least(") << local_time_sql(floor, shape.timezone) << ", "
+                          << local_time_sql(clock, shape.timezone) << lookback << ", "
+                          << local_time_sql(Sql(clock) << " + interval '2 hours'", shape.timezone)
                           << " - interval '2 hours'" << lookback << ")";
   }
   // A column of lower precision may round a value down.
@@ -50,20 +44,15 @@ Sql and_at_least(const TableShape& shape, const CursorValue& least) {
 
 Sql top_sql(const TableSpec& spec, const TableShape& shape, const CursorValue& least) {
   const pg::Identifier& cursor = shape.cursor->name;
-  const bool clock = is_clock(*shape.cursor->kind);
-  Sql sql = Sql("SELECT ") << cursor << ", " << (clock ? Sql("'', ''") : row_identity_sql(shape))
-                           << " FROM (SELECT ";
-  sql << (clock ? Sql() << cursor : column_list(identifiers_of(shape.columns)));
-  if (shape.has_xmin) sql << ", xmin";
-  sql << " FROM " << spec.name << " WHERE " << cursor;
-  if (clock) {
+  Sql sql = Sql("SELECT ") << cursor << " FROM " << spec.name << " WHERE " << cursor;
+  if (is_clock(*shape.cursor->kind)) {
     sql << " <= " << present_sql(shape);
   } else if (shape.cursor->kind == CursorKind::numeric) {
     sql << " < 1e1000";  // NaN and Infinity sort above every number.
   } else {
     sql << " IS NOT NULL";
   }
-  return sql << and_at_least(shape, least) << " ORDER BY " << cursor << " DESC LIMIT 1) s";
+  return sql << and_at_least(shape, least) << " ORDER BY " << cursor << " DESC LIMIT 1";
 }
 
 Sql observation_sql(const TableSpec& spec, const TableShape& shape, const ServerReader& reader,
@@ -95,6 +84,15 @@ Sql observation_sql(const TableSpec& spec, const TableShape& shape, const Server
              << ") top ON true";
 }
 
+// A snapshot is written as "xmin:xmax:open,open".
+Uncommitted uncommitted_in(std::string_view snapshot) {
+  take_until(snapshot, ":");
+  Uncommitted found{std::stoll(std::string(take_until(snapshot, ":")))};
+  while (!snapshot.empty())
+    found.open.push_back(std::stoll(std::string(take_until(snapshot, ","))) & 0xffffffff);
+  return found;
+}
+
 }  // namespace
 
 Observation observe_table(pg::Connection& connection, const TableSpec& spec, const TableShape& shape,
@@ -106,28 +104,23 @@ Observation observe_table(pg::Connection& connection, const TableSpec& spec, con
                    .catalog_version = rows.text(0, first),
                    .server = ServerReader::parse(rows)};
   seen.storage = {seen.server.system, shape.oid, rows.is_null(0, first + 1) ? 0 : rows.integer(0, first + 1)};
+  seen.writers = uncommitted_in(seen.snapshot);
   seen.maximum.clock = Time(Duration(rows.integer(0, first + 2)));
   seen.partitions = rows.integer(0, first + 3);
   if (!shape.cursor) return seen;
   seen.maximum.value = rows.maybe(0, first + 4);
   if (!seen.maximum.value && bounds.likely_least)
     return observe_table(connection, spec, shape, reader, {bounds.activity_clock});
-  seen.top_row = {rows.text(0, first + 6), rows.text(0, first + 5)};
-  seen.null_rows = rows.integer(0, first + 7);
+  seen.null_rows = rows.integer(0, first + 5);
   if (is_clock(*shape.cursor->kind)) {
-    seen.maximum.clock_floor = rows.text(0, first + 8);
-    seen.future_rows = rows.integer(0, first + 9);
+    seen.maximum.clock_floor = rows.text(0, first + 6);
+    seen.future_rows = rows.integer(0, first + 7);
   }
   return seen;
 } catch (const pg::Failure& failure) {
   // The cursor may have a new type, of which the bound is no value.
-  if (bounds.likely_least && failure.blames_values())
-    return observe_table(connection, spec, shape, reader, {bounds.activity_clock});
-  if (!may_come_from_a_value(failure) || !shape.cursor || shape.columns.size() == 1) throw;
-  // The server cannot hash the top row, so only its cursor and its xmin identify it.
-  TableShape narrow = shape;
-  narrow.columns = {*shape.cursor};
-  return observe_table(connection, spec, narrow, reader, bounds);
+  if (!bounds.likely_least || !failure.blames_values()) throw;
+  return observe_table(connection, spec, shape, reader, {bounds.activity_clock});
 }
 
 }  // namespace rowcall

@@ -22,6 +22,11 @@ class Page {
   int size() const { return size_; }
   // The range may go on past the last row.
   bool more() const { return more_; }
+  // Leaves the rows after the first `size` to the next page.
+  void cut(int size) {
+    more_ = more_ || size < size_;
+    size_ = std::min(size, size_);
+  }
 
   std::string_view value(int row, int column) const { return rows_.view(row, column); }
   // Gives the value as a Position holds it.
@@ -56,6 +61,11 @@ class Page {
   // Whether the row passes the test at this place in the layout's `tests`.
   bool passes(int row, int test) const {
     return (rows_.integer(row, width_ + tests_column) >> test & 1) != 0;
+  }
+  // The layout's `extras` are the last columns, the first of them at the very end.
+  std::optional<std::string> extra(int row, int place) const {
+    const int column = rows_.width() - 1 - place;
+    return rows_.is_null(row, column) ? std::nullopt : std::optional(position_value(row, column));
   }
   std::uint32_t xmin(int row) const { return rows_.integer(row, width_ + xmin_column); }
 

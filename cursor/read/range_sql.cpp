@@ -21,6 +21,38 @@ Param array_of(const Fingerprints& fingerprints) {
   return {"{" + text + "}"};
 }
 
+Sql integer_hash_sql(const Sql& value) {
+  return Sql("pg_catalog.hashint8extended(") << value << ", 0) # " << value;
+}
+
+Identifier extra_name(std::size_t place) {
+  return Identifier::from_catalog("rowcall extra " + std::to_string(place));
+}
+
+// A name in the condition is looked up among the former ones first, and then in the table.
+Sql meets_sql(const row_test::Meets& meets) {
+  Sql former;
+  for (std::size_t at = 0; at < meets.columns.then.size(); ++at) {
+    if (meets.columns.now[at].empty() || meets.columns.now[at] == meets.columns.then[at]) continue;
+    next_item(former) << Identifier::from_catalog(meets.columns.now[at]) << " AS "
+                      << Identifier::from_catalog(meets.columns.then[at]);
+  }
+  const Sql condition = condition_sql(meets.condition);
+  return former.empty()
+             ? condition
+             : Sql("(SELECT ") << condition << " FROM (SELECT " << former << ") \"rowcall former\")";
+}
+
+// An xmin has only 32 bits, so ids are compared by their age. A frozen row's may seem to lie in the future.
+Sql written_sql(const row_test::WrittenBy& written) {
+  Sql sql = Sql("(xmin = ANY (") << array_of(written.transactions.open) << "::xid[])";
+  if (written.transactions.xmax != 0) {
+    sql << " OR pg_catalog.age(xmin) BETWEEN 0 AND (SELECT pg_catalog.age("
+        << number(written.transactions.xmax) << "::xid8::xid))";
+  }
+  return sql << ") AND NOT xmin = ANY (" << array_of(written.except) << "::xid[])";
+}
+
 }  // namespace
 
 RangeSql::RangeSql(const TableSpec& spec, const TableShape& shape, Layout layout)
@@ -79,6 +111,8 @@ Sql RangeSql::rows_sql(const Position& after, const Position& upto, std::size_t 
     tests = Sql("(") << tests << " * 2 + ((" << test_sql(*test) << ") IS TRUE)::int4)";
   sql << " AS \"rowcall wanted\", " << tests << " AS \"rowcall tests\"";
   if (layout_.with_xmin) sql << ", xmin AS \"rowcall xmin\"";
+  for (std::size_t place = 0; place < layout_.extras.size(); ++place)
+    sql << ", " << extra_sql(layout_.extras[place]) << " AS " << extra_name(place);
   if (!layout_.hashed.empty()) sql << ", " << hash_sql(layout_.hashed) << " AS \"rowcall hash\"";
   sql << " FROM " << spec_.name << " WHERE ";
   if (!layout_.filter.empty()) sql << layout_.filter << " AND ";
@@ -118,11 +152,23 @@ Sql RangeSql::fingerprint_sql(Detail detail) const {
 Sql RangeSql::position_hash_sql(const std::vector<Identifier>& columns) const {
   if (columns.size() > 1 || (shape_.cursor ? *shape_.cursor : shape_.key[0]).kind != CursorKind::integer)
     return hash_sql(columns);
-  return Sql("pg_catalog.hashint8extended(") << columns[0] << ", 0) # " << columns[0];
+  return integer_hash_sql(Sql() << columns[0]);
+}
+
+// Equal rows of a table without a key all get the fingerprint of the first.
+Sql RangeSql::extra_sql(const RowValue& extra) const {
+  const std::string& zone = shape_.timezone;
+  if (const auto* column = std::get_if<FormerColumn>(&extra)) return column->value_sql(zone);
+  const auto& [order, hashed] = std::get<FormerFingerprint>(extra);
+  if (hashed.empty())
+    return order.size() == 1 && order[0].was_integer() ? integer_hash_sql(order[0].value_sql(zone))
+                                                       : hash_sql(order, zone);
+  return hash_of_texts(
+      {order[0].value_sql(zone) << "::text", hash_sql(hashed, zone) << "::text", Sql("'1'")});
 }
 
 Sql RangeSql::test_sql(const RowTest& test) const {
-  if (const auto* meets = std::get_if<row_test::Meets>(&test)) return condition_sql(meets->condition);
+  if (const auto* meets = std::get_if<row_test::Meets>(&test)) return meets_sql(*meets);
   if (const auto* above = std::get_if<row_test::Above>(&test)) {
     return above->place.values.size() < 2
                ? between_sql(above->order[0], above->place, {})
@@ -132,12 +178,20 @@ Sql RangeSql::test_sql(const RowTest& test) const {
     return Sql("(") << position_hash_sql(identifiers_of(others->order)) << ") <> ALL ("
                     << array_of(others->fingerprints) << "::int8[])";
   }
+  if (const auto* outside = std::get_if<row_test::Outside>(&test)) {
+    const Sql value = outside->column.value_sql(shape_.timezone);
+    Sql sql("true");
+    if (const CursorValue upto = outside->upto.first_value()) {
+      sql = compare_sql(outside->column.column, value,
+                        outside->upto.before ? pg::Literal(">=") : pg::Literal(">"),
+                        Sql() << Param{raw_values({&*upto, 1})[0]});
+    }
+    if (!outside->runs.empty())
+      sql << " AND width_bucket(" << value << "::int8, " << array_of(outside->runs) << "::int8[]) % 2 = 0";
+    return Sql("(") << sql << ") IS NOT FALSE";
+  }
   const auto* written = std::get_if<row_test::WrittenBy>(&test);
-  if (written == nullptr) return Sql("false");
-  // An xmin has only 32 bits, so ids are compared by their age. A frozen row's may seem to lie in the future.
-  return Sql("pg_catalog.age(xmin) BETWEEN 0 AND (SELECT pg_catalog.age(")
-         << number(written->transactions.xmax) << "::xid8::xid)) OR xmin = ANY ("
-         << array_of(written->transactions.open) << "::xid[])";
+  return written == nullptr ? Sql("false") : written_sql(*written);
 }
 
 // The size of a bytea is known without reading it, so a row that is far too large costs the server nothing.
@@ -185,6 +239,7 @@ Sql RangeSql::page_sql(const Position& after, const Position& upto, const Finger
   if (layout_.with_xmin || !layout_.tests.empty() || !layout_.is_unique) sql << ", \"rowcall tests\"";
   if (layout_.with_xmin) sql << ", \"rowcall xmin\"";
   if (!layout_.is_unique) sql << ", \"rowcall rank\"";
+  for (std::size_t place = layout_.extras.size(); place-- > 0;) sql << ", " << extra_name(place);
   return sql << " FROM " << rendered << " ORDER BY " << column_list(position_);
 }
 

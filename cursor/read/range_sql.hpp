@@ -34,6 +34,7 @@ class RangeSql {
   pg::Sql positions_sql(const pg::Sql& condition) const;
   // Gives the condition that a row is at one of these encoded positions.
   pg::Sql at_positions_sql(std::span<const std::string> positions) const;
+  pg::Sql test_sql(const RowTest& test) const;
   std::vector<int> hidden_null_places(const Position& after) const;
   std::vector<pg::Sql> with_null_checks(const Position& after, pg::Sql statement) const;
 
@@ -43,7 +44,7 @@ class RangeSql {
   pg::Sql rows_sql(const Position& after, const Position& upto, std::size_t limit) const;
   pg::Sql upper_bound_sql(const Position& upto) const;
   pg::Sql position_hash_sql(const std::vector<pg::Identifier>& columns) const;
-  pg::Sql test_sql(const RowTest& test) const;
+  pg::Sql extra_sql(const RowValue& extra) const;
   pg::Sql fingerprint_sql(Detail detail) const;
   pg::Sql content_sql(std::size_t most_bytes, const PackedRow* packing) const;
 

@@ -41,16 +41,16 @@ PrefetchSize::Request PrefetchSize::next(PageSize::Request page) const {
   return {{rows, std::min(page.bytes_per_row, bytes / rows)}, in_file};
 }
 
-Prefetch::Prefetch(pg::Connection& connection, Range range, std::vector<pg::Sql> statements,
+Prefetch::Prefetch(TableConnection connection, Range range, std::vector<pg::Sql> statements,
                    pg::ReadOptions options, PrefetchSize::Request size, std::size_t extra_rows)
     : range_(std::move(range)), limit_(size.rows), extra_rows_(extra_rows) {
-  coming_ = std::async(std::launch::async, [&connection, statements = std::move(statements),
+  coming_ = std::async(std::launch::async, [connection, statements = std::move(statements),
                                             options = std::move(options), size]() mutable {
     const auto started = Stopwatch::now();
     Fetched fetched{.file = size.in_file ? std::make_unique<pg::RowFile>() : nullptr};
     options.file = fetched.file.get();
     options.is_unhurried = true;
-    const std::vector<pg::Rows> answers = pg::read_all(connection, statements, options);
+    const std::vector<pg::Rows> answers = connection.read_all(statements, options);
     if (!std::all_of(answers.begin(), answers.end() - 1, std::mem_fn(&pg::Rows::empty)))
       throw Error("a key is NULL");
     if (fetched.file) fetched.file->finish();

@@ -3,9 +3,9 @@
 #include <functional>
 #include <future>
 
-#include "core/pg/connection.hpp"
 #include "core/pg/row_file.hpp"
 #include "cursor/read/page.hpp"
+#include "cursor/read/read_proof.hpp"
 
 namespace rowcall {
 
@@ -49,7 +49,7 @@ class Prefetch {
   };
 
   // The last statement gives up to `size.rows` rows and `extra_rows` more. Any other must give none.
-  Prefetch(pg::Connection& connection, Range range, std::vector<pg::Sql> statements, pg::ReadOptions options,
+  Prefetch(TableConnection connection, Range range, std::vector<pg::Sql> statements, pg::ReadOptions options,
            PrefetchSize::Request size, std::size_t extra_rows);
 
   const Range& range() const { return range_; }

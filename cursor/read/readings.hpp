@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <map>
 
@@ -17,7 +18,7 @@ struct ServerLife {
   std::string started;
   std::int64_t timeline = 0;  // This is zero if the server does not tell.
   WalPosition recovered_to;   // There is none after a clean start.
-  std::string stats_reset;    // Recovery changes this, and a clean restart does not.
+  std::string stats_reset;    // Recovery raises this, and a clean restart does not.
 
   bool operator==(const ServerLife&) const = default;
 };
@@ -37,6 +38,9 @@ struct ServerState {
 struct RowSighting {
   std::string hash;
   std::string xmin;  // This is empty if the role cannot read it.
+  // Of values that no other row is likely to have, such as a time to the microsecond. An update may leave
+  // some.
+  std::vector<std::int64_t> birthmarks;
 
   bool operator==(const RowSighting&) const = default;
 };
@@ -103,6 +107,19 @@ struct Storage {
   bool operator==(const Storage&) const = default;
 };
 
+// The transactions that had not committed at some moment.
+struct Uncommitted {
+  std::int64_t xmax = 0;           // They are those from this id on,
+  std::vector<std::int64_t> open;  // and these, of which only the low 32 bits are given, as in a row's xmin.
+
+  // Whether the transaction with this xmin is one of them.
+  bool includes(std::int64_t xmin) const {
+    return static_cast<std::int32_t>(static_cast<std::uint32_t>(xmin - xmax)) >= 0 ||
+           std::ranges::count(open, xmin) > 0;
+  }
+  bool operator==(const Uncommitted&) const = default;
+};
+
 // What one snapshot shows of a table and its server.
 struct Observation {
   ColumnMaximum maximum;  // This has no value for a table with no cursor.
@@ -110,7 +127,7 @@ struct Observation {
   std::string catalog_version;
   ServerState server;
   Storage storage;
-  RowSighting top_row;  // This is empty for a clock, which no restore sets back.
+  Uncommitted writers;  // These are the snapshot's, which lists no subtransaction.
   std::int64_t future_rows = 0;
   std::int64_t null_rows = 0;
   std::int64_t partitions = 0;  // These are the ones just below the table.
@@ -125,12 +142,19 @@ struct ObservationBounds {
 // For each of some positions, the rows that are there now.
 using Sightings = std::vector<std::vector<RowSighting>>;
 
-// The transactions that had not committed at some moment.
-struct Uncommitted {
-  std::int64_t xmax = 0;           // They are those from this id on,
-  std::vector<std::int64_t> open;  // and these, of which only the low 32 bits are given, as in a row's xmin.
+// What a column that has just been added holds in the rows in which it has not been written.
+struct FirstValue {
+  std::optional<std::string> json;  // There is none if each row got its own.
+  bool is_guess = false;  // It is the present default, which may have been set after the column came.
 
-  bool operator==(const Uncommitted&) const = default;
+  bool operator==(const FirstValue&) const = default;
+};
+
+// The transactions that have made a table what it is, by the xmin of its rows in the catalog.
+struct Definers {
+  std::vector<std::int64_t> ids;  // The newest is first.
+  std::map<std::string, std::int64_t>
+      of_columns;  // For each, the one that gave it its default, or else changed it last.
 };
 
 // Stands for the versions of a table's rows from its last known maximum upward.

@@ -11,15 +11,12 @@ namespace {
 // Two digits for each byte of a larger bytea would pass the server's limit of 1 GiB for a text.
 constexpr pg::Literal largest_printable_bytea = "536870908";
 
-// Hashing each column apart takes 0.6 of the time of ROW(...)::text, which quotes and copies them all.
-// The seeds keep values from cancelling out or changing places unnoticed.
-Sql hash_of_texts(const std::vector<Sql>& texts) {
-  Sql hash("(");
-  for (int seed = 0; const Sql& text : texts) {
-    if (++seed > 1) hash << "#";
-    hash << "coalesce(hashtextextended(" << text << " COLLATE \"C\"," << pg::number(seed) << "),0)";
-  }
-  return hash << ")";
+Sql text_to_hash(const Column& column, const Sql& value) {
+  Sql text = Sql(value) << "::text";
+  if (!column.has_type("bytea")) return text;
+  const Sql size = Sql("octet_length(") << value << ")";
+  return Sql("CASE WHEN ") << size << " > " << largest_printable_bytea << " THEN " << size << "::text ELSE "
+                           << text << " END";
 }
 
 Sql operator_sql(const pg::Identifier& schema, pg::Literal operation) {
@@ -69,20 +66,27 @@ Sql hash_sql(std::span<const pg::Identifier> names) {
 Sql hash_sql(const std::vector<Column>& columns) {
   std::vector<Sql> texts;
   texts.reserve(columns.size());
-  for (const Column& column : columns) {
-    Sql text = Sql() << column.name << "::text";
-    if (column.has_type("bytea")) {
-      const Sql size = Sql("octet_length(") << column.name << ")";
-      text = Sql("CASE WHEN ") << size << " > " << largest_printable_bytea << " THEN " << size
-                               << "::text ELSE " << text << " END";
-    }
-    texts.push_back(std::move(text));
-  }
+  for (const Column& column : columns) texts.push_back(text_to_hash(column, Sql() << column.name));
   return hash_of_texts(texts);
 }
 
-Sql row_identity_sql(const TableShape& shape) {
-  return (shape.has_xmin ? Sql("xmin::text, ") : Sql("'', ")) << hash_sql(shape.columns) << "::text";
+Sql hash_sql(const std::vector<FormerColumn>& columns, const std::string& zone) {
+  std::vector<Sql> texts;
+  texts.reserve(columns.size());
+  for (const FormerColumn& former : columns)
+    texts.push_back(text_to_hash(former.column, former.value_sql(zone)));
+  return hash_of_texts(texts);
+}
+
+// Hashing each column apart takes 0.6 of the time of ROW(...)::text, which quotes and copies them all.
+// The seeds keep values from cancelling out or changing places unnoticed.
+Sql hash_of_texts(const std::vector<Sql>& texts) {
+  Sql hash("(");
+  for (int seed = 0; const Sql& text : texts) {
+    if (++seed > 1) hash << "#";
+    hash << "coalesce(hashtextextended(" << text << " COLLATE \"C\"," << pg::number(seed) << "),0)";
+  }
+  return hash << ")";
 }
 
 // Left to itself, the server could not find the operators of a composite type or of a domain over an enum.
@@ -162,7 +166,10 @@ Sql row_join_sql(const std::vector<Column>& columns) {
 }
 
 bool may_come_from_a_value(const pg::Failure& failure) {
-  return failure.is(pg::Cause::bad_encoding, pg::Cause::too_large);
+  using enum pg::Cause;
+  return failure.kind() == pg::Failure::Kind::refused && !failure.is_servers_trouble() &&
+         !failure.is(none, conflict, timeout, locked, no_right, missing_table, missing_column,
+                     bad_column_reference);
 }
 
 pg::Access access_for(const TableSpec& spec) {

@@ -2,7 +2,7 @@
 
 #include <span>
 
-#include "cursor/catalog/table_shape.hpp"
+#include "cursor/catalog/widening.hpp"
 #include "cursor/stored/position.hpp"
 
 // The pieces that all statements about a table's rows are made of.
@@ -18,8 +18,10 @@ pg::Sql hash_sql(std::span<const pg::Identifier> names);
 // Gives the same hash, but also takes a bytea that is too large to be made text.
 pg::Sql hash_sql(const std::vector<Column>& columns);
 
-// Gives two columns that tell one version of a row from another: its xmin, if readable, and a hash.
-pg::Sql row_identity_sql(const TableShape& shape);
+// Gives the hash that these columns had under their former types.
+pg::Sql hash_sql(const std::vector<FormerColumn>& columns, const std::string& zone);
+// Gives the same hash of values that are already text.
+pg::Sql hash_of_texts(const std::vector<pg::Sql>& texts);
 
 // Compares two values of the column's type as ORDER BY does, with "<", "<=", "=", ">=" or ">". Every
 // comparison of a cursor or key needs this: a bare operator is looked up in the search path, and may be
@@ -46,8 +48,8 @@ pg::Sql row_join_sql(const std::vector<Column>& columns);
 
 pg::Access access_for(const TableSpec& spec);
 
-// Tells whether a value in one row can be the cause: it is too large or too deep for the server to write, or
-// it has no form in UTF-8.
+// Tells whether a value in one row can be the cause. A type's own functions make its text and JSON, and may
+// raise any error, so this rules out only the trouble of the server, the role or the table.
 bool may_come_from_a_value(const pg::Failure& failure);
 
 // A json column keeps the line breaks that it was written with.

@@ -2,8 +2,6 @@
 
 #include <array>
 
-#include "cursor/read/row_sql.hpp"
-
 namespace rowcall {
 namespace {
 
@@ -28,8 +26,12 @@ constexpr std::array<pg::Literal, 7> optional_sql{
     // On a primary, this stays where its recovery ended.
     "(pg_catalog.pg_last_wal_replay_lsn() - '0/0')::int8",
     "CASE WHEN pg_catalog.pg_is_in_recovery() THEN pg_catalog.pg_last_xact_replay_timestamp() END",
-    "((pg_catalog.pg_control_checkpoint()).checkpoint_lsn - '0/0')::int8",
-    "(SELECT stats_reset FROM pg_catalog.pg_stat_archiver)",
+    // Neon starts without a checkpoint.
+    "nullif(((pg_catalog.pg_control_checkpoint()).checkpoint_lsn - '0/0')::int8, 0)",
+    // Recovery resets all statistics, and a DBA hardly ever does.
+    "(SELECT min(stats_reset) FROM (SELECT stats_reset FROM pg_catalog.pg_stat_archiver UNION ALL "
+    "SELECT stats_reset FROM pg_catalog.pg_stat_bgwriter UNION ALL "
+    "SELECT stats_reset FROM pg_catalog.pg_stat_slru) resets)",
 };
 
 // Between two pages of the log, the place of insertion is past the next one's header, which replay never is.
@@ -74,6 +76,21 @@ ServerState ServerReader::parse(const pg::Rows& rows) {
           .life = {rows.text(0, 4), rows.is_null(0, 6) ? 0 : rows.integer(0, 6), wal_position(rows, 8)}};
 }
 
+pg::Sql ServerReader::advance_columns() const {
+  return pg::Sql(
+             "pg_catalog.pg_postmaster_start_time(), "
+             "pg_catalog.pg_snapshot_xmax(pg_catalog.pg_current_snapshot()), ")
+         << unless_refused(wal_replayed);
+}
+
+bool ServerReader::advance(ServerState& server, const pg::Rows& rows) {
+  if (rows.view(0, 0) != server.life.started) return false;
+  if (!server.standby) return true;
+  server.xmax = std::max(server.xmax, rows.integer(0, 1));
+  server.wal = std::max(server.wal, wal_position(rows, 2));
+  return true;
+}
+
 pg::Sql ServerReader::replay_time() const {
   return unless_refused(last_replay);
 }
@@ -97,7 +114,7 @@ pg::Rows ServerReader::read(pg::Connection& connection, const std::function<pg::
                             pg::Access access) try {
   return pg::read(connection, statement(), access);
 } catch (const pg::Failure& failure) {
-  if (may_come_from_a_value(failure) || !learn_from(failure, connection)) throw;
+  if (!learn_from(failure, connection)) throw;
   return pg::read(connection, statement(), access);
 }
 

@@ -17,6 +17,11 @@ class ServerReader {
   // These columns are for the start of a statement's select list, and parse() reads them from its first row.
   pg::Sql columns() const;
   static ServerState parse(const pg::Rows& rows);
+  // These few are cheap enough for every read. advance() tells from them whether it came from this server,
+  // and notes how far a standby has come.
+  static constexpr int advance_column_count = 3;
+  pg::Sql advance_columns() const;
+  static bool advance(ServerState& server, const pg::Rows& rows);
   // Gives the time of the last commit that a standby has replayed, or NULL.
   pg::Sql replay_time() const;
 

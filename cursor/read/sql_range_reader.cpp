@@ -41,8 +41,8 @@ bool is_too_deep(std::string_view json) {
 }  // namespace
 
 SqlRangeReader::SqlRangeReader(pg::Connection& connection, const TableSpec& spec, const TableShape& shape,
-                               PageSize& page_size, Layout layout)
-    : connection_(connection),
+                               PageSize& page_size, Layout layout, ReadProof* proof)
+    : connection_{connection, proof},
       spec_(spec),
       shape_(shape),
       page_size_(page_size),
@@ -75,8 +75,7 @@ Page SqlRangeReader::page_of(const pg::Rows& rows, int size, bool more) const {
 
 pg::Rows SqlRangeReader::fetch(const Position& after, const Sql& statement) {
   try {
-    const auto answers =
-        pg::read_all(connection_, sql_.with_null_checks(after, statement), read_options(true));
+    const auto answers = connection_.read_all(sql_.with_null_checks(after, statement), read_options(true));
     for (std::size_t check = 0; const int place : sql_.hidden_null_places(after)) {
       if (!answers[check++].empty()) throw null_key(sql_.position_columns()[place].name);
     }
@@ -256,7 +255,7 @@ std::vector<bool> SqlRangeReader::differ(std::span<const Range> ranges) {
   for (const Range& range : ranges) statements.push_back(sql_.digest_sql(range));
   std::vector<bool> differs(ranges.size(), true);
   try {
-    const std::vector<pg::Rows> sums = pg::read_all(connection_, statements, read_options(false));
+    const std::vector<pg::Rows> sums = connection_.read_all(statements, read_options(false));
     for (std::size_t at = 0; at < ranges.size(); ++at)
       differs[at] = ranges[at].digest != Digest{sums[at].integer(0, 0), wrapped_sum(sums[at].view(0, 1))};
   } catch (const pg::Failure& failure) {
@@ -270,7 +269,7 @@ std::vector<bool> SqlRangeReader::differ(std::span<const Range> ranges) {
 
 pg::Rows SqlRangeReader::select_positions(const Sql& condition, bool only_try) {
   Sql sql = sql_.positions_sql(condition);
-  return pg::read_all(connection_, {only_try ? sql << " LIMIT 0" : sql}, read_options(false))[0];
+  return connection_.read_all({only_try ? sql << " LIMIT 0" : sql}, read_options(false))[0];
 }
 
 std::set<std::string> SqlRangeReader::existing(const std::vector<std::string>& positions) {

@@ -8,9 +8,9 @@ namespace rowcall {
 // Once pages are read one after the other, it fetches the next ones while the caller is busy.
 class SqlRangeReader final : public RangeReader {
  public:
-  // The first four arguments outlive the reader.
+  // The first four arguments outlive the reader, and so does a `proof`, without which reads prove nothing.
   SqlRangeReader(pg::Connection& connection, const TableSpec& spec, const TableShape& shape,
-                 PageSize& page_size, Layout layout);
+                 PageSize& page_size, Layout layout, ReadProof* proof = nullptr);
 
   Page read(const Position& after, const Position& upto, const Fingerprints& known,
             std::optional<std::int64_t> most_wanted) override;
@@ -39,7 +39,7 @@ class SqlRangeReader final : public RangeReader {
   void refuse_bad_keys(const pg::Rows& rows) const;
   BadKey null_key(const pg::Identifier& column) const;
 
-  pg::Connection& connection_;
+  const TableConnection connection_;
   const TableSpec& spec_;
   const TableShape& shape_;
   PageSize& page_size_;

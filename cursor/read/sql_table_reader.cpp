@@ -2,8 +2,9 @@
 
 #include <fmt/core.h>
 
+#include "core/text.hpp"
+#include "cursor/read/definitions.hpp"
 #include "cursor/read/observation.hpp"
-#include "cursor/read/row_sql.hpp"
 #include "cursor/read/sql_range_reader.hpp"
 
 namespace rowcall {
@@ -22,6 +23,24 @@ LEFT JOIN LATERAL (
   SELECT id FROM generate_series(greatest(pg_catalog.pg_snapshot_xmin(s)::text::int8, xmax - 500000), xmax - 1) id
   WHERE pg_catalog.pg_xact_status(id::text::xid8) = 'in progress') open(id) ON true)";
 
+// A time in whole seconds may have been typed, and a uuid without a default may be another table's key.
+Sql birthmarks_sql(const TableShape& shape) {
+  constexpr int most_marks = 3;
+  Sql marks("concat_ws(' ', NULL");
+  for (int count = 0; const Column& column : shape.columns) {
+    const bool is_time = column.kind == CursorKind::timestamp || column.kind == CursorKind::timestamptz;
+    const bool is_random = column.has_type("uuid") && column.has_default;
+    if ((!is_time && !is_random) || ++count > most_marks) continue;
+    if (is_random) {
+      marks << ", pg_catalog.hashtext(" << column.name << "::text)";
+    } else {
+      marks << ", CASE WHEN date_trunc('second', " << column.name << ") <> " << column.name
+            << " THEN date_part('microseconds', " << column.name << ")::int8 END";
+    }
+  }
+  return marks << ")";
+}
+
 bool is_plain_date(const std::string& value) {
   return value.size() >= 10 && value[4] == '-' && !value.ends_with("BC");
 }
@@ -32,10 +51,6 @@ bool is_small_whole_number(const std::string& value) {
 
 }  // namespace
 
-pg::Rows SqlTableReader::read(const Sql& sql) const {
-  return pg::read(*connection_, sql, access_for(spec_));
-}
-
 std::shared_ptr<const ActivityReading> SqlTableReader::activity(Stopwatch::time_point moment) {
   auto reading = probe_.read_since(moment, *connection_);
   server_started_ = reading->server.life.started;
@@ -44,9 +59,12 @@ std::shared_ptr<const ActivityReading> SqlTableReader::activity(Stopwatch::time_
 
 std::shared_ptr<const ActivityReading> SqlTableReader::activity_on(const ServerState& server) {
   auto reading = probe_.read_since(Stopwatch::now(), *connection_);
-  // Another job may have shared its reading of another of the hosts.
-  if (reading->server.life.started == server.life.started) return reading;
-  return ActivityProbe().read_since({}, *connection_);
+  // Another job may have shared its reading of another of the hosts, or a pooler have chosen one.
+  for (int tries = 0; reading->server.life.started != server.life.started; ++tries) {
+    ReadProof::limit_tries(tries);
+    reading = ActivityProbe().read_since({}, *connection_);
+  }
+  return reading;
 }
 
 Uncommitted SqlTableReader::uncommitted() {
@@ -57,9 +75,19 @@ Uncommitted SqlTableReader::uncommitted() {
   return found;
 }
 
-const TableShape& SqlTableReader::describe() {
+std::string SqlTableReader::database() {
+  return read(Sql("SELECT current_database()")).text(0, 0);
+}
+
+const TableShape& SqlTableReader::describe(const ColumnHistory& history) {
   top_check_.reset();
-  return shape_ = describe_table(*connection_, spec_);
+  proof_.reset();
+  return shape_ = describe_table(*connection_, spec_, &history);
+}
+
+void SqlTableReader::require_access() {
+  read(Sql("SELECT ") << column_list(identifiers_of(shape_.columns)) << " FROM ONLY " << spec_.name
+                      << " WHERE false");
 }
 
 void SqlTableReader::take_turn() {
@@ -68,7 +96,17 @@ void SqlTableReader::take_turn() {
 
 Observation SqlTableReader::observe(const ObservationBounds& bounds) {
   take_turn();
-  return observe_table(*connection_, spec_, shape_, probe_.server_reader(), bounds);
+  Observation seen = observe_table(*connection_, spec_, shape_, probe_.server_reader(), bounds);
+  proof_.emplace(spec_, shape_, probe_.server_reader(), seen.server);
+  return seen;
+}
+
+FirstValue SqlTableReader::first_value(const Column& added, bool was_rewritten) {
+  return read_first_value(connection(), shape_, added, was_rewritten);
+}
+
+Definers SqlTableReader::definers() {
+  return read_definers(connection(), shape_);
 }
 
 const TopCheck& SqlTableReader::top_check(const CursorValue& maximum) {
@@ -89,15 +127,19 @@ std::optional<TopDigest> SqlTableReader::top_digest(const CursorValue& maximum,
 }
 
 std::unique_ptr<RangeReader> SqlTableReader::ranges(Layout layout) {
-  return std::make_unique<SqlRangeReader>(*connection_, spec_, shape_, page_size_, std::move(layout));
+  return std::make_unique<SqlRangeReader>(*connection_, spec_, shape_, page_size_, std::move(layout),
+                                          connection().proof);
 }
 
 Sightings SqlTableReader::sight(const std::vector<Column>& order, const std::vector<Position>& positions,
-                                ServerState& server) try {
-  Sql lookups("SELECT -1, '', ''");
+                                const std::vector<FormerColumn>& hashed, ServerState& server) try {
+  const Sql sighting = Sql(shape_.has_xmin ? pg::Literal("xmin::text, ") : pg::Literal("'', "))
+                       << (hashed.empty() ? Sql("''") : hash_sql(hashed, shape_.timezone)) << "::text, "
+                       << birthmarks_sql(shape_);
+  Sql lookups("SELECT -1, '', '', ''");
   for (int index = 0; const Position& position : positions) {
-    lookups << " UNION ALL (SELECT " << pg::number(index++) << "::int, " << row_identity_sql(shape_)
-            << " FROM " << spec_.name << " WHERE true";
+    lookups << " UNION ALL (SELECT " << pg::number(index++) << "::int, " << sighting << " FROM " << spec_.name
+            << " WHERE true";
     for (std::size_t place = 0; place < std::min(order.size(), position.values.size()); ++place)
       lookups << " AND " << compare_sql(order[place], "=", position.values[place]);
     // A position that is only a cursor value may have any number of rows.
@@ -109,25 +151,19 @@ Sightings SqlTableReader::sight(const std::vector<Column>& order, const std::vec
   Sightings found(positions.size());
   constexpr int first = ServerReader::column_count;
   for (int row = 0; row < rows.size(); ++row) {
-    if (const std::int64_t index = rows.integer(row, first); index >= 0)
-      found[index].push_back({rows.text(row, first + 2), rows.text(row, first + 1)});
+    const std::int64_t index = rows.integer(row, first);
+    if (index < 0) continue;
+    RowSighting& seen =
+        found[index].emplace_back(RowSighting{rows.text(row, first + 2), rows.text(row, first + 1)});
+    for (std::string_view marks = rows.view(row, first + 3); !marks.empty();)
+      seen.birthmarks.push_back(std::stoll(std::string(take_until(marks, " "))));
   }
   return found;
 } catch (const pg::Failure& failure) {
   if (positions.empty() || !may_come_from_a_value(failure)) throw;
   // The server cannot hash one of the rows, so the caller has to go by the server's state alone.
-  sight(order, {}, server);
+  sight(order, {}, hashed, server);
   return Sightings(positions.size());
-}
-
-bool SqlTableReader::has_row_like(const CursorValue& value, const RowSighting& row) {
-  const Column& cursor = *shape_.cursor;
-  return !read(Sql("SELECT FROM (SELECT ")
-               << row_identity_sql(shape_) << " FROM " << spec_.name << " WHERE "
-               << compare_sql(cursor, Sql() << cursor.name, "=", Sql() << Param{value})
-               << ") s(version, hash) WHERE hash = " << Param{row.hash}
-               << " OR nullif(version, '') = " << Param{row.xmin} << " LIMIT 1")
-              .empty();
 }
 
 int SqlTableReader::count_rows(const Column& column, const Position& after, const Position& upto, int most) {
@@ -140,6 +176,28 @@ CursorValue SqlTableReader::highest(const Column& column, const Position& upto, 
   const auto found = read(Sql("SELECT ") << column.name << " FROM " << spec_.name << " WHERE "
                                          << between_sql(column, {}, upto)
                                          << " ORDER BY 1 DESC LIMIT 1 OFFSET " << pg::number(skipped));
+  return found.empty() ? std::nullopt : found.maybe(0, 0);
+}
+
+Sql SqlTableReader::test_sql(const Column& column, const RowTest& test) const {
+  return Sql("(") << RangeSql(spec_, shape_, {.order = {column}}).test_sql(test) << ")";
+}
+
+// The rows that pass are few or among the newest, so OFFSET keeps the planner from going up the column's
+// index.
+CursorValue SqlTableReader::lowest_passing(const Column& column, const RowTest& test) {
+  Sql passing = Sql("SELECT ") << column.name << " FROM " << spec_.name << " WHERE " << column.name
+                               << " IS NOT NULL";
+  if (!std::holds_alternative<row_test::Meets>(test))
+    passing << " AND " << test_sql(column, test) << " OFFSET 0";
+  const auto found = read(Sql("SELECT * FROM (") << passing << ") s ORDER BY 1 LIMIT 1");
+  return found.empty() ? std::nullopt : found.maybe(0, 0);
+}
+
+CursorValue SqlTableReader::highest_failing(const Column& column, const RowTest& test) {
+  const auto found =
+      read(Sql("SELECT ") << column.name << " FROM " << spec_.name << " WHERE " << column.name
+                          << " IS NOT NULL AND NOT " << test_sql(column, test) << " ORDER BY 1 DESC LIMIT 1");
   return found.empty() ? std::nullopt : found.maybe(0, 0);
 }
 

@@ -1,6 +1,8 @@
 #pragma once
 
 #include "cursor/read/activity.hpp"
+#include "cursor/read/read_proof.hpp"
+#include "cursor/read/row_sql.hpp"
 #include "cursor/read/table_reader.hpp"
 
 namespace rowcall {
@@ -17,6 +19,7 @@ class SqlTableReader final : public TableReader {
   void use(pg::Connection& connection, TakeTurn take_turn) {
     connection_ = &connection;
     take_turn_ = std::move(take_turn);
+    proof_.reset();
   }
   const TopCheck& top_check(const CursorValue& maximum);
 
@@ -29,21 +32,29 @@ class SqlTableReader final : public TableReader {
     probe_.server_reader().read_details(*connection_, server);
   }
   CursorOrder rank(const Column& cursor, const std::vector<CursorValue>& values) override;
-  const TableShape& describe() override;
+  std::string database() override;
+  const TableShape& describe(const ColumnHistory& history) override;
+  void require_access() override;
   void take_turn() override;
   Observation observe(const ObservationBounds& bounds) override;
+  ServerState server_now() override { return proof_->server(); }
+  FirstValue first_value(const Column& added, bool was_rewritten) override;
+  Definers definers() override;
   std::optional<TopDigest> top_digest(const CursorValue& maximum, Stopwatch::time_point moment) override;
   std::unique_ptr<RangeReader> ranges(Layout layout) override;
   Sightings sight(const std::vector<Column>& order, const std::vector<Position>& positions,
-                  ServerState& server) override;
-  bool has_row_like(const CursorValue& value, const RowSighting& row) override;
+                  const std::vector<FormerColumn>& hashed, ServerState& server) override;
   int count_rows(const Column& column, const Position& after, const Position& upto, int most) override;
   CursorValue highest(const Column& column, const Position& upto, std::int64_t skipped) override;
+  CursorValue lowest_passing(const Column& column, const RowTest& test) override;
+  CursorValue highest_failing(const Column& column, const RowTest& test) override;
   std::int64_t count_writes() override;
   std::string cursor_value(const std::string& typed) override;
 
  private:
-  pg::Rows read(const pg::Sql& sql) const;
+  TableConnection connection() { return {*connection_, proof_ ? &*proof_ : nullptr}; }
+  pg::Rows read(const pg::Sql& sql) { return connection().read_all({sql}, {access_for(spec_)})[0]; }
+  pg::Sql test_sql(const Column& column, const RowTest& test) const;
 
   const TableSpec& spec_;
   ActivityProbe& probe_;
@@ -51,6 +62,7 @@ class SqlTableReader final : public TableReader {
   TakeTurn take_turn_;
   std::string server_started_;
   TableShape shape_;
+  std::optional<ReadProof> proof_;  // There is none before the table is observed.
   PageSize page_size_;
   std::optional<std::pair<CursorValue, TopCheck>> top_check_;  // It was made for this maximum.
 };

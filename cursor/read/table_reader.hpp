@@ -6,7 +6,7 @@
 #include <variant>
 
 #include "core/event/change.hpp"
-#include "cursor/catalog/table_shape.hpp"
+#include "cursor/catalog/widening.hpp"
 #include "cursor/read/page.hpp"
 #include "cursor/read/readings.hpp"
 
@@ -19,11 +19,24 @@ class BadKey : public Error {
   using Error::Error;
 };
 
+// The table's columns are no longer as they were described, so nothing that was just read can be trusted.
+class TableChanged : public Error {
+ public:
+  using Error::Error;
+};
+
+// A pooler keeps handing out another server than the one that was observed.
+class OtherServer : public Error {
+ public:
+  using Error::Error;
+};
+
 // What a page can tell of each row besides its content.
 namespace row_test {
 struct Never {};
 struct Meets {
   std::string condition;  // Every row meets an empty one.
+  Naming columns;         // It knows these by their former names.
 };
 struct Above {
   std::vector<Column> order;
@@ -34,11 +47,25 @@ struct NotAmong {
   Fingerprints fingerprints;  // These are of positions in that order.
 };
 struct WrittenBy {
-  Uncommitted transactions;  // The table must have an xmin.
+  Uncommitted transactions;  // The table must have an xmin. An `xmax` of zero stands for no id.
+  std::vector<std::int64_t> except;
+};
+// The column's former value is not at or before this place, which has at most one value, nor in a run.
+struct Outside {
+  FormerColumn column;
+  Position upto;
+  std::vector<std::int64_t> runs;  // Of integers, in order: the first of each, and the first after it.
 };
 }  // namespace row_test
-using RowTest =
-    std::variant<row_test::Never, row_test::Meets, row_test::Above, row_test::NotAmong, row_test::WrittenBy>;
+using RowTest = std::variant<row_test::Never, row_test::Meets, row_test::Above, row_test::NotAmong,
+                             row_test::WrittenBy, row_test::Outside>;
+
+// A row's fingerprint in the spans of an earlier layout, which had these columns.
+struct FormerFingerprint {
+  std::vector<FormerColumn> order;
+  std::vector<FormerColumn> hashed;
+};
+using RowValue = std::variant<FormerColumn, FormerFingerprint>;
 
 // In which order a table's rows are read, and what of them.
 struct Layout {
@@ -51,6 +78,7 @@ struct Layout {
   bool is_silent = false;  // No row's JSON is wanted.
   pg::Sql filter;  // If not empty, other rows are not even listed, so a statement may touch any number.
   std::vector<RowTest> tests;
+  std::vector<RowValue> extras;
 };
 
 // Reads ranges of one table in one layout. Each call touches a bounded number of rows.
@@ -84,7 +112,8 @@ class RangeReader {
 };
 
 // Each call sees what was committed before it. All throw Error. Those after describe() go by the shape that
-// it gave last, which lives until the next describe().
+// it gave last, which lives until the next describe(). Those after observe() prove that they were answered by
+// the server that was observed, and under the same columns, or throw OtherServer or TableChanged.
 class TableReader {
  public:
   virtual ~TableReader() = default;
@@ -102,25 +131,35 @@ class TableReader {
   virtual void read_details(ServerState& server) = 0;
   virtual CursorOrder rank(const Column& column, const std::vector<CursorValue>& values) = 0;
 
-  // Throws MissingTable.
-  virtual const TableShape& describe() = 0;
+  virtual std::string database() = 0;
+
+  // Throws what describe_table() does.
+  virtual const TableShape& describe(const ColumnHistory& history) = 0;
+  // Throws unless the role may read all that the job needs.
+  virtual void require_access() = 0;
   // A table with many partitions must have its turn at the server's locks. This throws if that has not come.
   virtual void take_turn() = 0;
   virtual Observation observe(const ObservationBounds& bounds) = 0;
+  // Gives the observed server, as far as the reads since have shown it to have come.
+  virtual ServerState server_now() = 0;
+  virtual FirstValue first_value(const Column& added, bool was_rewritten) = 0;
+  virtual Definers definers() = 0;
   // The result may be one that was asked for no earlier than `moment`. There is none if the table has changed
   // so that it cannot be read this way.
   virtual std::optional<TopDigest> top_digest(const CursorValue& maximum, Stopwatch::time_point moment) = 0;
   virtual std::unique_ptr<RangeReader> ranges(Layout layout) = 0;
 
-  // Gives a few of the rows at each position, and the state of the server that has them.
+  // Gives a few of the rows at each position, with a hash of these columns, and the state of their server.
   virtual Sightings sight(const std::vector<Column>& order, const std::vector<Position>& positions,
-                          ServerState& server) = 0;
-  // Whether a row with this cursor value has that content or that xmin.
-  virtual bool has_row_like(const CursorValue& value, const RowSighting& row) = 0;
+                          const std::vector<FormerColumn>& hashed, ServerState& server) = 0;
   // Counts up to `most` rows whose value in the column is between the first values of the two positions.
   virtual int count_rows(const Column& column, const Position& after, const Position& upto, int most) = 0;
   // Gives the column's highest value up to the position, once that many rows have been skipped.
   virtual CursorValue highest(const Column& column, const Position& upto, std::int64_t skipped) = 0;
+  // These two give the column's lowest value among the rows that pass the test, and its highest among the
+  // rest.
+  virtual CursorValue lowest_passing(const Column& column, const RowTest& test) = 0;
+  virtual CursorValue highest_failing(const Column& column, const RowTest& test) = 0;
   // The server's statistics have counted this many inserts and updates. They are seconds late.
   virtual std::int64_t count_writes() = 0;
   // Gives a cursor value as the server writes it. Throws Error if it does not fit the column's type.

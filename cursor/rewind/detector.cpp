@@ -3,60 +3,106 @@
 #include <fmt/core.h>
 
 #include "core/log.hpp"
+#include "cursor/rewind/go_back.hpp"
 
 namespace rowcall {
 
-Rewind RewindDetector::check(const Observation& seen, const CursorOrder& order, bool rows_come_below) {
+Rewind RewindDetector::check(const Observation& seen, bool can_read_spans) {
   using Finding = ServerHistory::Finding;
-  if (history_.reset_to) return {Rewind::Kind::past_start};
+  using Verdict = SequenceEvidence::Verdict;
+  if (history_.reset_to) return {Rewind::Kind::untold};
   ServerState server = seen.server;
   const bool is_new_server = !history_.is_of(server);
   if (is_new_server ? !server.standby : history_.needs_details(server)) table_.reader.read_details(server);
-  Finding finding = history_.compare(server, true);
+  const Finding finding = history_.compare(server, true);
   if (finding.kind == Finding::Kind::behind) return {Rewind::Kind::behind};
-  // Without a cursor, only the witnesses can show whether a new table or sequence gives out old keys.
-  if (sweep_.keys != SpanSweepProgress::Keys::none && evidence_.storage && evidence_.storage != seen.storage)
-    finding = {Finding::Kind::restarted, 0};
 
-  Rewind rewind =
-      finding.kind == Finding::Kind::restarted ? check_witnesses(server, finding.kept_wal) : Rewind();
-  if (rewind.kind == Rewind::Kind::none && was_set_back(seen, order, rows_come_below))
-    rewind.kind = Rewind::Kind::set_back;
+  // The history tells what a failover has done, but an older state file has only its timeline.
+  const bool has_moved =
+      evidence_.storage && (evidence_.storage != seen.storage ||
+                            (!history_.is_known && history_.timeline != server.life.timeline));
+  // New rows in the other storage must not end the verdict, since they may have reached `top` again.
+  if (!has_copy_ &&
+      (evidence_.verdict == Verdict::set_back || (evidence_.verdict == Verdict::elsewhere && has_moved)))
+    return {Rewind::Kind::set_back};
+  if (has_moved && !has_copy_ && table_.store.rows_in_spans() + std::ssize(history_.witnesses) > 0 &&
+      !has_rows({}, {}))
+    return {Rewind::Kind::unproven};
+
+  Rewind rewind;
+  if (finding.kind == Finding::Kind::restarted) rewind = check_server(finding, server, can_read_spans);
+  if (has_moved && rewind.kind <= Rewind::Kind::moved) rewind = check_table(seen.storage);
   // A job that stops may be pointed at its own server again, so it keeps that one's history.
-  if (rewind.kind == Rewind::Kind::past_start || (rewind.kind == Rewind::Kind::set_back && !has_copy_))
-    return rewind;
+  if (!rewind.lets_job_go_on()) return rewind;
 
-  history_.adopt(server, rewind.kind == Rewind::Kind::lost_commits);
-  if (is_new_server && cursor_ && !table_.spec.keeps_copy) {
+  history_.adopt(server, rewind.kind != Rewind::Kind::none && finding.kind == Finding::Kind::restarted);
+  if (is_new_server && cursor_ && can_read_spans && !table_.spec.keeps_copy && history_.witnesses.empty()) {
     const Position& frontier = cursor_->spans.frontier;
     history_.add_witness({frontier.before ? Position::at(cursor_->base) : frontier});
   }
-  if (rewind.kind == Rewind::Kind::none) return rewind;
-  history_.witnesses_read = {};
-  evidence_ = {};
+  if (rewind.reread_after) {
+    history_.first_row.reset();
+    evidence_ = {};
+  }
+  evidence_.storage = seen.storage;
+  evidence_.verdict = Verdict::none;
+  if (rewind.kind != Rewind::Kind::none) history_.witnesses_read = {};
   return rewind;
 }
 
+bool RewindDetector::has_rows(const Position& after, const Position& upto) const {
+  return table_.reader.count_rows(witnesses_.first_column(), after, upto, 1) > 0;
+}
+
 // The server has restarted, and only its log up to `kept_wal` is sure to be the same.
-Rewind RewindDetector::check_witnesses(const ServerState& server, std::int64_t kept_wal) {
-  const Sightings found = witnesses_.sight_all();
-  // A dump that is loaded into a new server gives every row a new xmin.
-  for (Witness& witness : history_.witnesses) {
-    if (!history_.is_of(server)) witness.latest.xmin.clear();
+Rewind RewindDetector::check_server(ServerHistory::Finding finding, const ServerState& server,
+                                    bool can_read_spans) {
+  const Sightings found = witnesses_.sight(history_.witnesses);
+  const bool has_kept_all = finding.kept_wal == ServerHistory::everything;
+  // Recovery empties an unlogged table, whatever it keeps of the log.
+  if (table_.shape.has_unlogged_part && (server.life.recovered_to || !has_kept_all)) {
+    if (has_copy_ || !table_.shape.is_unlogged || history_.count_survivors(found, 0) > 0)
+      return after_loss(found, 0);
+    history_.witnesses.clear();
+    return {Rewind::Kind::lost_commits, Position()};
   }
-  if (kept_wal == ServerHistory::everything) {
-    if (!history_.is_contradicted_by(found, witnesses_.have_same_columns())) {
-      note_doubt(found);
-      return {};
-    }
-    kept_wal = 0;
+  if (finding.has_lost_log) return after_loss(found, finding.kept_wal);
+  if (history_.is_contradicted_by(found, witnesses_.have_same_columns())) return after_loss(found, 0);
+  if (!has_kept_all) return check_unknown_fork(found, can_read_spans);
+  note_doubt(found);
+  return {};
+}
+
+// A second restart has wiped out what the server had to tell of a crash or a promotion, which may have lost
+// nothing. A sequence skips some values at either, so a loss would leave keys missing.
+Rewind RewindDetector::check_unknown_fork(const Sightings& found, bool can_read_spans) {
+  if (has_copy_ || witnesses_.are_times()) return {Rewind::Kind::lost_commits};
+  std::vector<Witness>& witnesses = history_.witnesses;
+  for (Witness& witness : witnesses) witness.latest.xmin.clear();
+  const std::size_t survivors = history_.count_survivors(found, 0);
+  if (survivors == found.size()) return {Rewind::Kind::moved};
+  const std::int64_t doubtful_rows =
+      witnesses.back().rows - (survivors > 0 ? witnesses[survivors - 1].rows : 0);
+  if (can_read_spans && !found.back().empty() && has_newest_taken_rows(table_, cursor_, doubtful_rows)) {
+    note_doubt(found);
+    return {Rewind::Kind::moved};
   }
+  const std::string start = lossless_start(survivors);
+  const Position newest = cursor_ ? cursor_->spans.frontier : witnesses.back().position;
+  Rewind rewind = last_sure_position(survivors);
+  if (!history_.reset_to && has_rows(*rewind.reread_after, newest)) history_.reset_to = start;
+  if (history_.reset_to) return {Rewind::Kind::untold};
+  witnesses.resize(survivors);
+  return rewind;
+}
+
+Rewind RewindDetector::after_loss(const Sightings& found, std::int64_t kept_wal) {
   const std::size_t survivors = history_.count_survivors(found, kept_wal);
   // The witnesses of times are only a precaution, so the loss of all does not send the job to the beginning.
   if (survivors == found.size() || has_copy_ || (survivors == 0 && witnesses_.are_times()))
     return {Rewind::Kind::lost_commits};
   Rewind rewind = last_sure_position(survivors);
-  if (history_.reset_to) return {Rewind::Kind::past_start};
+  if (history_.reset_to) return {Rewind::Kind::untold};
   history_.witnesses.resize(survivors);
   const CursorValue from = rewind.reread_after->first_value();
   log::write(
@@ -65,6 +111,31 @@ Rewind RewindDetector::check_witnesses(const ServerState& server, std::int64_t k
                   table_.spec.name.text(), from.value_or("its beginning")),
       "some of them may fire a second time, under new ids");
   return rewind;
+}
+
+// The table, its sequence or the cluster is another one. Only numbers are given out a second time.
+Rewind RewindDetector::check_table(const Storage& storage) {
+  if (has_copy_) return {Rewind::Kind::moved};
+  const std::vector<Witness> samples = history_.samples();
+  const Sightings found = witnesses_.sight(samples);
+  const Storage& before = *evidence_.storage;
+  const Likeness likeness = Likeness::of(samples, found, storage.system != before.system);
+  const bool has_sequence = storage.sequence_file != 0;
+  bool is_same =
+      !witnesses_.are_numbers() || likeness.newest == Witness::Fate::same ||
+      (has_sequence && storage.sequence_file == before.sequence_file && storage.system == before.system);
+  if (!is_same && likeness.newest == Witness::Fate::absent) {
+    is_same = !history_.first_row || !has_rows({}, history_.first_row->position);
+  } else if (!is_same) {
+    is_same = likeness.has_known_row && (!has_sequence || likeness.was_edited_before);
+  }
+  if (is_same) return {.kind = Rewind::Kind::moved, .has_known_row = likeness.has_known_row};
+  if (cursor_ || (table_.spec.is_match && storage.table_oid != before.table_oid)) {
+    evidence_.verdict = SequenceEvidence::Verdict::elsewhere;
+    return {Rewind::Kind::set_back};
+  }
+  for (Witness& witness : history_.witnesses) witness.latest.xmin.clear();
+  return after_loss({found.end() - std::ssize(history_.witnesses), found.end()}, 0);
 }
 
 // Gives the place before all that the lost witnesses stood for. If old rows lie after it, this sets
@@ -96,55 +167,55 @@ Rewind RewindDetector::last_sure_position(std::size_t survivors) {
   return {Rewind::Kind::lost_commits, sure};
 }
 
-// An older copy of the server that has since run past all that the job saw looks just like an edit.
-void RewindDetector::note_doubt(const Sightings& found) {
-  if (found.empty() || found.back().empty() || history_.doubted_from || has_copy_ || witnesses_.are_times())
-    return;
-  const std::string& newest = history_.witnesses.back().latest.hash;
-  if (newest.empty() || std::ranges::count(found.back(), newest, &RowSighting::hash) > 0) return;
-  const std::size_t survivors = history_.count_survivors(found, 0);
-  const bool has_value = survivors > 0 && table_.shape.cursor_is_unique &&
+std::string RewindDetector::lossless_start(std::size_t survivors) const {
+  const bool has_value = survivors > 0 && cursor_ && table_.shape.cursor_is_unique &&
                          std::ranges::all_of(std::span(history_.witnesses).subspan(survivors),
                                              [](const Witness& each) { return each.lowest.empty(); });
-  history_.doubted_from = has_value ? history_.witnesses[survivors - 1].position.values[0] : "beginning";
+  return has_value ? history_.witnesses[survivors - 1].position.values[0] : "beginning";
+}
+
+// An older copy of the server that has since run past all that the job saw looks just like an edit.
+void RewindDetector::note_doubt(const Sightings& found) {
+  if (found.empty() || history_.doubted_from || has_copy_ || witnesses_.are_times()) return;
+  const Witness& newest = history_.witnesses.back();
+  if (newest.latest.hash.empty() || newest.fate(found.back()) != Witness::Fate::changed) return;
+  history_.doubted_from = lossless_start(history_.count_survivors(found, 0));
   log::write(log::Level::warn, {},
              fmt::format("the server has restarted, and the newest row of {} has changed meanwhile",
                          table_.spec.name.text()),
              "if that was no edit but a restore, `rowcall status` shows how to read the rows again");
 }
 
-bool RewindDetector::was_set_back(const Observation& seen, const CursorOrder& order, bool rows_come_below) {
-  using enum SequenceEvidence::Verdict;
-  if (!cursor_ || evidence_.top_row.hash.empty()) return false;
-  if (evidence_.verdict == set_back) return true;
-  const Watermarks& marks = cursor_->watermarks;
-  // The history tells what a failover has done, but an older state file has only its timeline.
-  const bool is_same = evidence_.storage == seen.storage &&
-                       (history_.is_known || history_.timeline == seen.server.life.timeline);
-  // New rows in the other storage must not end the verdict, since they may have reached `top` again.
-  if (!is_same &&
-      (evidence_.verdict == elsewhere || !table_.reader.has_row_like(marks.top, evidence_.top_row))) {
-    evidence_.verdict = elsewhere;
-    return true;
-  }
-  // A transaction that was open at the first poll may commit below the base.
-  const bool older_than_base = std::ranges::count(marks.floors, cursor_->base, &Watermarks::Floor::value) > 0;
-  const CursorValue& maximum = seen.maximum.value;
-  const bool rises_below = order.below(evidence_.last_maximum, maximum) &&
-                           order.below(maximum, order.lower(marks.lowest(order), evidence_.last_lowest));
-  evidence_.verdict =
-      table_.shape.sequence && !older_than_base && !rows_come_below && rises_below ? set_back : none;
-  return evidence_.verdict == set_back;
-}
-
-void RewindDetector::remember(const Observation& seen, const CursorOrder& order) {
-  evidence_.storage = seen.storage;
+// An application that takes the highest id and adds one uses the ids of deleted rows again, so the cursor
+// follows the maximum down. A sequence does that only if someone has set it back.
+void RewindDetector::check_maximum(const CursorValue& maximum, const CursorOrder& order, Rewind& rewind) {
   // A clock goes on whatever happens to the table.
-  if (!cursor_ || is_clock(*table_.shape.cursor->kind)) return;
-  evidence_.last_maximum = seen.maximum.value;
-  evidence_.last_lowest = cursor_->watermarks.lowest(order);
-  if (seen.maximum.value && !order.below(seen.maximum.value, cursor_->watermarks.top))
-    evidence_.top_row = seen.top_row;
+  if (!cursor_ || is_clock(*table_.shape.cursor->kind) || rewind.reread_after) return;
+  if (evidence_.reused_upto && order.below(evidence_.reused_after, maximum)) {
+    if (!has_copy_ && has_rows(Position::at(evidence_.reused_after), Position::at(evidence_.reused_upto))) {
+      evidence_.verdict = SequenceEvidence::Verdict::set_back;
+      rewind.kind = Rewind::Kind::set_back;
+      return;
+    }
+    evidence_.reused_after = evidence_.reused_upto = std::nullopt;
+  }
+  const Watermarks& marks = cursor_->watermarks;
+  const bool is_skipped =
+      cursor_->base_is == CursorProgress::Base::skips_ahead && order.below(maximum, cursor_->base);
+  const CursorValue value = is_skipped ? cursor_->base : maximum;
+  if (!order.below(value, marks.top)) return;
+  rewind.fallen_to.emplace(value);
+  if (table_.shape.sequence && !has_copy_ && !is_skipped) {
+    const std::vector<Witness> samples = history_.samples();
+    if (!maximum && history_.first_row) {
+      evidence_.reused_upto = order.lower(marks.lowest(order), history_.first_row->position.first_value());
+    } else if (maximum &&
+               Likeness::of(samples, witnesses_.sight(samples), false).newest == Witness::Fate::changed) {
+      evidence_.reused_upto = marks.lowest(order);
+    }
+    if (evidence_.reused_upto) evidence_.reused_after = maximum;
+  }
+  witnesses_.forget_above(value);
 }
 
 }  // namespace rowcall

@@ -6,13 +6,14 @@ namespace {
 // Gives those of the known rows that are in the span now.
 Fingerprints still_in(SpanChain& chain, const Span& span, const KnownRows& known) {
   Fingerprints found;
-  for (Position after = span.after; after != span.upto;) {
+  // The one span of a small table without a cursor has both its ends written alike.
+  for (Position after = span.after; true;) {
     const Page page = chain.read(after, span.upto, SpanChain::Rows::are_old);
     std::ranges::copy_if(page.fingerprints(), std::back_inserter(found),
                          [&](Fingerprint each) { return known.contains(each); });
     after = page.end(span.upto);
+    if (after == span.upto) return found;
   }
-  return found;
 }
 
 // The spans that may hold the position become one that ends there. Gives nothing if it lies before all of
@@ -61,9 +62,9 @@ CursorEdit go_back_to(const WatchedTable& table, std::optional<CursorProgress>& 
   std::vector<CursorValue> values = cursor->watermarks.values();
   values.insert(values.end(), {value, cursor->base, frontier});
   const CursorOrder order = table.reader.rank(*table.shape.cursor, values);
+  if (!order.below(cursor->watermarks.top, value)) cursor->watermarks.go_back_to(value, order);
   // The job may be reading those rows again already.
   if (order.below(frontier, value)) return {};
-  cursor->watermarks.go_back_to(value, order);
   cursor->writes_at_last_reread.reset();
   if (order.below(value, cursor->base)) {
     cursor->base = value;
@@ -75,6 +76,26 @@ CursorEdit go_back_to(const WatchedTable& table, std::optional<CursorProgress>& 
   if (edit) return *edit;
   cursor->spans.oldest = position;
   return sweep.forget_spans();
+}
+
+bool has_newest_taken_rows(const WatchedTable& table, const std::optional<CursorProgress>& cursor,
+                           std::int64_t rows) {
+  const SpanProgress spans = cursor ? cursor->spans : SpanProgress();
+  SpanChain chain(table, spans, false);
+  // Without a cursor, the spans' two ends are written alike.
+  Position end = spans.frontier;
+  for (bool at_end = !cursor; rows >= 0 && (at_end || end != spans.oldest); at_end = false) {
+    const std::vector<Span> last = required(table.store.spans_upto(end, 1));
+    const Span& span = last[0];
+    const auto count = static_cast<int>(span.digest.count);
+    const auto found =
+        span.dense ? table.reader.count_rows(chain.layout().order[0], span.after, span.upto, count)
+                   : std::ssize(still_in(chain, span, KnownRows(table.store.fingerprints_of(last)[0])));
+    if (found < count) return false;
+    rows -= count;
+    end = span.after;
+  }
+  return true;
 }
 
 }  // namespace rowcall

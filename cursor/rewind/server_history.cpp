@@ -17,10 +17,45 @@ bool had_ended_before(const std::string& xmin, std::int64_t horizon) {
   return static_cast<std::int32_t>(static_cast<std::uint32_t>(std::stoll(xmin) - horizon)) < 0;
 }
 
+bool share_a_birthmark(const RowSighting& one, const RowSighting& other) {
+  return std::ranges::find_first_of(one.birthmarks, other.birthmarks) != one.birthmarks.end();
+}
+
 }  // namespace
+
+Witness::Fate Witness::fate(const std::vector<RowSighting>& found) const {
+  const auto is_it = [&](const RowSighting& row) {
+    if (share_a_birthmark(row, latest)) return true;
+    if (!row.hash.empty()) return row.hash == latest.hash || row.hash == first_hash;
+    // A migration has left nothing to compare but the key.
+    return !latest.hash.empty() && (row.birthmarks.empty() || latest.birthmarks.empty());
+  };
+  return found.empty() ? Fate::absent : std::ranges::any_of(found, is_it) ? Fate::same : Fate::changed;
+}
+
+Likeness Likeness::of(const std::vector<Witness>& samples, const Sightings& found, bool is_other_system) {
+  Likeness likeness;
+  std::string newest_xmin;
+  std::vector<std::string> known_xmins;
+  for (std::size_t at = 0; at < samples.size(); ++at) {
+    const Witness::Fate fate = samples[at].fate(found[at]);
+    if (fate == Witness::Fate::absent) continue;
+    likeness.newest = fate;
+    newest_xmin = found[at][0].xmin;
+    if (fate != Witness::Fate::same) continue;
+    likeness.has_known_row = true;
+    known_xmins.push_back(newest_xmin);
+    // pg_upgrade keeps each row's xmin, and a dump does not.
+    likeness.was_edited_before |= is_other_system && newest_xmin == samples[at].latest.xmin;
+  }
+  likeness.was_edited_before |= std::ranges::count(known_xmins, newest_xmin) > 0;
+  return likeness;
+}
 
 bool Witness::is_among(const std::vector<RowSighting>& found) const {
   return std::ranges::any_of(found, [&](const RowSighting& row) {
+    if (share_a_birthmark(row, latest)) return true;
+    if (row.hash.empty()) return false;
     // Another row may have the same content, and another transaction the same id, but hardly both.
     if (row.hash == latest.hash) return row.xmin == latest.xmin || row.xmin.empty() || latest.xmin.empty();
     return row.hash == first_hash;
@@ -48,11 +83,11 @@ ServerHistory::Finding ServerHistory::compare(const ServerState& server, bool wi
   }
 
   const bool has_shrunk = lacks_wal || server.xmax < xmax;
-  const bool same_stats = !primary || !with_details || primary->stats_reset == life.stats_reset;
+  const bool same_stats = !primary || !with_details || life.stats_reset <= primary->stats_reset;
   if (primary && is_same_life(*primary, life) && (server.wal || same_stats) && !has_shrunk) return {};
 
   const bool same_timeline = timeline == life.timeline || timeline == 0 || life.timeline == 0;
-  std::int64_t kept = 0;
+  std::optional<std::int64_t> kept;
   if (!primary && same_timeline) {
     // The job has only read its standby, so a recovery may be long past.
     kept = everything;
@@ -63,11 +98,15 @@ ServerHistory::Finding ServerHistory::compare(const ServerState& server, bool wi
     kept = wal ? server.checkpoint.value_or(everything) : everything;
   }
   if (wal && kept >= *wal) kept = everything;
-  return {Kind::restarted, kept == everything && has_shrunk ? 0 : kept};
+  if (kept && kept != everything) return {Kind::restarted, *kept, true};
+  return {Kind::restarted, has_shrunk ? 0 : kept.value_or(0), has_shrunk};
 }
 
 void ServerHistory::adopt(const ServerState& server, bool went_back) {
-  if (!is_of(server)) *this = {.is_known = true, .reset_to = reset_to};
+  if (!is_of(server)) {
+    *this = {.is_known = true, .witnesses = witnesses, .first_row = first_row, .reset_to = reset_to};
+    for (Witness& witness : witnesses) witness.was_read = false;
+  }
   if (needs_details(server)) primary = server.life;
   if (!server.system.empty()) system = server.system;
   timeline = server.standby ? std::max(timeline, server.life.timeline) : server.life.timeline;
@@ -82,6 +121,12 @@ void ServerHistory::adopt(const ServerState& server, bool went_back) {
 void ServerHistory::note_read(const ServerState& server) {
   xmax = std::max(xmax, server.xmax);
   wal = server.wal ? std::max(wal, server.wal) : std::nullopt;
+}
+
+std::vector<Witness> ServerHistory::samples() const {
+  std::vector<Witness> all = witnesses;
+  if (first_row) all.insert(all.begin(), *first_row);
+  return all;
 }
 
 void ServerHistory::add_witness(Witness witness) {

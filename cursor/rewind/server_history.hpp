@@ -11,6 +11,8 @@ namespace rowcall {
 // A row that the job has taken. If it has survived a loss of commits, no row before it can have been
 // replaced.
 struct Witness {
+  enum class Fate { absent, same, changed };
+
   Position position;
   std::int64_t rows = 0;  // The job had taken this many by then.
   // If rows were taken out of order since the witness before, the lowest value among them is one of these.
@@ -22,8 +24,21 @@ struct Witness {
   RowSighting latest;
   std::int64_t horizon = 0;  // Every transaction below this had ended when `latest` was read.
 
+  // By the content of the rows that are now at its position. One that has changed may be it, or another.
+  Fate fate(const std::vector<RowSighting>& found) const;
+  // Whether it has survived a loss of commits.
   bool is_among(const std::vector<RowSighting>& found) const;
   bool operator==(const Witness&) const = default;
+};
+
+// What some witnesses, the oldest first, show of a table that has taken the place of theirs.
+struct Likeness {
+  Witness::Fate newest = Witness::Fate::absent;  // Of the last one that has a row at its position.
+  bool has_known_row = false;
+  // If the newest has changed, it has come into the table together with a known row, or the files were kept.
+  bool was_edited_before = false;
+
+  static Likeness of(const std::vector<Witness>& samples, const Sightings& found, bool is_other_system);
 };
 
 // Invariant: whatever the job has saved about its table was read from a server that had not come further
@@ -36,6 +51,7 @@ struct ServerHistory {
 
     Kind kind = Kind::unchanged;
     std::int64_t kept_wal = everything;  // After a restart, only the log up to here is sure to be the same.
+    bool has_lost_log = false;           // Otherwise the rest of the log may be the same too.
   };
 
   bool is_known = false;
@@ -46,7 +62,10 @@ struct ServerHistory {
   std::string last_started;  // The server that was read last had started then.
   std::optional<ServerLife> primary;
   std::vector<Witness> witnesses;
-  std::string hashed_columns;  // The witnesses' latest hashes are of these.
+  std::optional<Witness> first_row;  // A sequence that starts again comes to this one's place first.
+  std::vector<std::string> hashed;   // The witnesses' hashes are of these columns,
+  std::vector<std::string> hashed_types;
+  std::string hashed_columns;  // and their latest ones were made under this version of the catalog.
   Time witnesses_read;
   // If the job stays stopped until a reset, this is the start that would lose no row.
   std::optional<std::string> reset_to;
@@ -68,6 +87,8 @@ struct ServerHistory {
   void adopt(const ServerState& server, bool went_back);
   // The job has saved something that it read from this server.
   void note_read(const ServerState& server);
+  // Gives the first row and the witnesses.
+  std::vector<Witness> samples() const;
   // Its `rows` are those since the last one.
   void add_witness(Witness witness);
   // The columns after the first no longer mean what they did in a position.

@@ -19,12 +19,16 @@ class Witnesses {
   // This also tells the history how far the server has come, which pages do not show.
   void read();
 
-  // Gives the rows that are now at each witness's position.
-  Sightings sight_all() const;
+  // Gives the rows that are now at each one's position, hashed as it was if that can still be done.
+  Sightings sight(const std::vector<Witness>& witnesses) const;
+  void forget_above(const CursorValue& value);
   // Whether their latest hashes are of the columns that the table has now.
   bool have_same_columns() const { return history_.hashed_columns == columns_hashed(); }
   std::string lowest_of(const std::vector<std::string>& values) const;
   const Column& first_column() const { return order_[0]; }
+  bool are_numbers() const {
+    return order_[0].kind == CursorKind::integer || order_[0].kind == CursorKind::numeric;
+  }
   // No server draws a time a second time.
   bool are_times() const {
     return order_[0].kind == CursorKind::timestamp || order_[0].kind == CursorKind::timestamptz;
@@ -32,6 +36,7 @@ class Witnesses {
 
  private:
   bool are_stale() const;
+  bool has_other_columns() const;
   std::string columns_hashed() const;
 
   const WatchedTable& table_;

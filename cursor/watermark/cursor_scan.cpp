@@ -34,11 +34,10 @@ CursorEdit CursorScan::forget_all_spans() {
   return sweep_.forget_spans();
 }
 
-// Spans made under another key say nothing about the rows, so the unsettled ones are taken once more.
+// Spans whose columns have gone say nothing about the rows, so the unsettled ones are taken once more.
 CursorEdit CursorScan::adopt_layout() {
-  const Layout& layout = chain_.layout();
-  SpanProgress now{names_of(layout.order), types_of(layout.order), names_of(layout.hashed),
-                   layout.by_content};
+  SpanProgress now;
+  now.describe(chain_.layout());
   CursorEdit edit;
   if (!spans_.order.empty() &&
       (spans_.order != now.order || spans_.hashed != now.hashed || spans_.by_content != now.by_content ||

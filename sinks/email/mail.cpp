@@ -141,7 +141,8 @@ void MailTemplate::read_attachment(Section& section, const Setting& item) {
   if (!column || !filename) return;
   attachments_.push_back({*column, *filename});
   // `check` would take `data`, `config` and `trigger` for the event's parts of the same name.
-  if (!reserved_name(*column)) section.note_names({*column}, item.place);
+  if (!reserved_name(*column)) section.note_name(*column, NameUse::Kind::bare, item);
+  section.note_name(*column, NameUse::Kind::column, item);
 }
 
 void MailTemplate::render(Scope& scope, Message& message) const {

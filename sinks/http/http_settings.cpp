@@ -95,7 +95,7 @@ curl::Url read_url(const SinkInput& input, HttpSettings& settings) {
     const Template text = url_template(*url, section.vars());
     curl::Url parts = validate_url(text);
     refuse_template_in_batch(input, written, text);
-    for (const Expression& hole : text.holes()) section.note_names(hole.bare_names(), written.place);
+    section.note_names(text.holes(), written);
     settings.target.url = Secret(text.literals()[0], url->hidden());
     if (!text.holes().empty()) settings.url = text;
     return parts;

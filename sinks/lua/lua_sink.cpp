@@ -2,6 +2,7 @@
 
 #include "core/settings/text_file.hpp"
 #include "sinks/lua/broken_rules.hpp"
+#include "sinks/lua/column_names.hpp"
 #include "sinks/lua/lua_sender.hpp"
 #include "sinks/registry.hpp"
 
@@ -59,6 +60,8 @@ void read_script(Section& section, std::string_view key, lua::Settings& settings
       settings.script_name = path->filename();
     }
     const lua::Script loaded(settings.script_name, settings.script);
+    for (std::string& name : lua::columns_named_in(settings.script))
+      section.note_name(std::move(name), NameUse::Kind::column, *section.get(key));
   } catch (const Error& error) {
     section.error(key, error.reveal(), error.hint());
   }

@@ -10,9 +10,9 @@
 #include "tests/cursor/simulation/oracle.hpp"
 
 // The whole poller, on a table in memory. A seed draws a job, its writers, and what befalls them.
-// Not drawn: migrations and swapped tables, a table without a key or an xmin, a standby, rows dated in the
-// future, an edit of `cursor` or `key`, a rewind to before the start of the job or of its copy, a restore
-// that leaves no trace in the server's log, and two restarts of the server between two polls.
+// Not drawn: a dropped or retyped column, a table without a key or an xmin, a standby, rows dated in the
+// future, an edit of `key`, an edit of `cursor` with a small `sweep_rows`, a rewind to before a migration or
+// the start of the job or of its copy, and a restore that leaves no trace in the server's log.
 namespace rowcall::simulation {
 namespace {
 
@@ -32,8 +32,8 @@ class History {
     return End::delivered;
   } catch (const Stopped& stop) {
     // A sequence looks set back if the newest row goes and a lower id comes.
-    const bool has_cause =
-        has_gone_back_ || (has_deleted_ && (pools_ids_ || reuses_keys_) && !server_.has_random_keys);
+    const bool has_cause = has_gone_back_ || cannot_know_ ||
+                           (has_deleted_ && (pools_ids_ || reuses_keys_) && !server_.has_random_keys);
     if (!has_cause) throw Violation(fmt::format("the job has stopped for no reason: {}", stop.what()));
     return End::stopped;
   }
@@ -60,7 +60,7 @@ class History {
     spec_.where = chance(25) ? "1" : "";
     spec_.lookback = chance(50) ? 0s : 2s;
     spec_.sweep_rows = 3 + below(8);
-    if (chance(15)) spec_.sweep_rows = chance(50) ? std::optional<std::int64_t>(INT64_MAX) : std::nullopt;
+    if (chance(30)) spec_.sweep_rows = chance(75) ? std::optional<std::int64_t>(INT64_MAX) : std::nullopt;
     if (chance(30)) max_rows_ = 1 + below(5);
     rows_per_page_ = 2 + below(7);
     is_service_ = chance(50);
@@ -69,6 +69,8 @@ class History {
     backdates_ = chance(50);
     edits_job_ = chance(30);
     restarts_server_ = chance(30);
+    migrates_ = chance(40);
+    server_.has_birthmarks = chance(60);
     unrest_ = chance(30) ? 0 : 4 + below(12);
 
     for (int rows = below(14); rows > 0; --rows) {
@@ -139,6 +141,7 @@ class History {
     if (spec_.cursor && spec_.cursor->name() == "ts" && !is_timely) row.ts -= 1 + below(5);
     if (server_.disk.rows.contains(row.id) || server_.is_locked(row.id)) return id;
     if (!is_timely) untimely_.insert(row.birth);
+    if (server_.x) row.x = std::atoi(server_.x->first_value.json.value_or("-3").c_str());
     server_.write(transaction, row.id, row);
     return id;
   }
@@ -153,9 +156,15 @@ class History {
     MemoryServer::Transaction& transaction = server_.open[id];
     Row row = any_row();
     if (server_.is_locked(row.id)) return id;
+    // Limit: if each row has a default of its own, a rewrite hides which of them were written before it.
+    const bool fills = server_.x && chance(40) && (server_.x->first_value.json || !was_swapped_);
+    was_x_filled_ |= fills;
+    row.version_shown = !fills ? 0 : row.version_shown != 0 ? row.version_shown : row.version;
     row.version = ++last_version_;
-    if (chance(50)) row.ts = std::max(row.ts, transaction.began);
-    if (chance(20)) row.w = below(3);
+    if (fills) row.x = row.version;
+    if (!fills && chance(50)) row.ts = std::max(row.ts, transaction.began);
+    if (!fills && chance(20)) row.w = below(3);
+    has_changed_rows_ = true;
     server_.write(transaction, row.id, deletes ? std::nullopt : std::optional(row));
     if (deletes) deleted_ids_.push_back(row.id);
     has_deleted_ |= deletes;
@@ -188,6 +197,56 @@ class History {
     tell(fmt::format("{}T{} stays open", is_polling_ ? "    " : "", id));
   }
 
+  // The migrations
+
+  void add_column() {
+    const std::array<FirstValue, 3> defaults{{{"null"}, {"-7"}, {}}};
+    const FirstValue& first = defaults.at(below(defaults.size()));
+    tell("ADD x DEFAULT " + first.json.value_or("random()"));
+    first.json ? static_cast<void>(server_.alter()) : rewrite();
+    server_.x = {.first_value = first, .definer = server_.definers[0]};
+    for (auto& [id, row] : server_.disk.rows)
+      row.x = first.json ? std::atoi(first.json->c_str()) : -1 - below(99);
+    was_x_altered_ = true;
+  }
+
+  void rewrite() {
+    server_.rewrite();
+    cannot_know_ |= spec_.keeps_copy || oracle_->is_copying() ? !has_settled_ : false;
+  }
+
+  // After the table or the cluster was replaced, only what the rows hold shows that they are the same.
+  void note_swap() {
+    was_swapped_ = true;
+    cannot_know_ |= has_changed_rows_ && (!server_.has_birthmarks || reuses_keys_);
+  }
+
+  void migrate() {
+    if (!oracle_->is_watching() || !has_seen_server_) return;
+    while (!server_.open.empty()) end(server_.open.begin()->first, true);
+    fallback_.reset();
+    const int draw = below(100);
+    const bool hides_writes = server_.x && !server_.x->first_value.json && was_x_altered_ && was_x_filled_;
+    if (!server_.x && draw < 45) {
+      add_column();
+    } else if (draw < 45 && !was_swapped_) {
+      server_.x->name += 'x';
+      server_.alter();
+      was_x_altered_ = true;
+      tell("RENAME x");
+    } else if (draw < 60 && !hides_writes) {
+      rewrite();
+      tell("the table is rewritten");
+    } else if (draw < 90 && !hides_writes && !(was_x_altered_ && server_.x->name != "x") &&
+               (!spec_.cursor ? server_.has_birthmarks || !has_changed_rows_ : true)) {
+      rewrite();
+      ++server_.storage.table_oid;
+      server_.storage.sequence_file += below(2);
+      note_swap();
+      tell("the table is swapped");
+    }
+  }
+
   // The agent
 
   void start_process() {
@@ -196,6 +255,7 @@ class History {
 
   void meanwhile() {
     if (is_polling_ && chance(unrest_)) write();
+    if (is_polling_ && migrates_ && unrest_ > 0 && below(300) == 0) migrate();
   }
 
   PollRequest request(std::optional<std::int64_t>& budget, Duration sweep_every) {
@@ -222,12 +282,17 @@ class History {
     is_polling_ = true;
     const int mishaps = unrest_ > 0 && chance(35) ? 12 : 0;
     bool crashes = false;
-    for (Generator<Batch> going = std::move(batches); std::optional<Batch> batch = going.next();) {
-      crashes = chance(mishaps);
-      if (!crashes || chance(50)) commit(*batch);
-      if (!crashes && !(batch->may_stop && chance(mishaps))) continue;
-      tell(crashes ? "    crash" : "    stop");
-      break;
+    reader_->use();
+    try {
+      for (Generator<Batch> going = std::move(batches); std::optional<Batch> batch = going.next();) {
+        crashes = chance(mishaps);
+        if (!crashes || chance(50)) commit(*batch);
+        if (!crashes && !(batch->may_stop && chance(mishaps))) continue;
+        tell(crashes ? "    crash" : "    stop");
+        break;
+      }
+    } catch (const TableChanged&) {
+      poller_->forget_shape();
     }
     is_polling_ = false;
     if (!crashes && poller_->result().caught_up) has_seen_server_ = true;
@@ -242,7 +307,16 @@ class History {
 
   void poll(Duration sweep_every) {
     std::optional<std::int64_t> budget = max_rows_;
+    const int columns_version = server_.columns_version;
+    oracle_->note_poll_begins();
     run("poll", poller_->poll(request(budget, sweep_every)));
+    // A poll that is skipped has not described the table.
+    if (poller_->result().caught_up && !server_.disk.rows.empty() && poller_->shape() != nullptr &&
+        poller_->shape()->columns_version == std::to_string(server_.columns_version)) {
+      oracle_->note_poll_has_ended();
+      has_settled_ = true;
+      if (columns_version == server_.columns_version) was_swapped_ = was_x_altered_ = was_x_filled_ = false;
+    }
     while (is_service_ && budget != 0 && poller_->sweep_owed_since(sweep_every) &&
            (unrest_ == 0 || chance(70)))
       run("sweep slice", poller_->sweep_slice(request(budget, sweep_every)));
@@ -251,16 +325,41 @@ class History {
 
   void edit_job() {
     const TableSpec before = spec_;
-    if (chance(70)) {
+    const bool may_edit_cursor =
+        spec_.sweep_rows == INT64_MAX && spec_.start.kind != Start::Kind::value && !restarts_server_;
+    if (may_edit_cursor && chance(70)) {
+      const int cursor = below(server_.has_random_keys ? 2 : 3);
+      spec_.cursor.reset();
+      if (cursor > 0) spec_.cursor = pg::Identifier::from_catalog(cursor == 1 ? "ts" : "id");
+      // A job that is gaining a copy has only half of its record of what has fired.
+      cannot_know_ |= oracle_->is_copying();
+    } else if (chance(70)) {
       spec_.keeps_copy = !spec_.keeps_copy;
       draw_events();
     } else {
       spec_.where = std::array{"", "1", "2"}.at(below(3));
     }
     if (spec_.keeps_copy != before.keeps_copy) fallback_.reset();
+    has_settled_ = false;
     tell_job("edit");
     oracle_->note_edit(before);
     start_process();
+  }
+
+  // Nothing is lost, and nothing on the server says so.
+  void replace_server() {
+    if (chance(50)) {
+      tell("it was switched over before that");
+      server_.restart(server_.disk, true);
+      server_.clock += 1s;
+      server_.restart(std::nullopt, false);
+      cannot_know_ |= has_deleted_;
+    } else if (!was_x_altered_ && (spec_.cursor || server_.has_birthmarks || !has_changed_rows_)) {
+      tell("it is upgraded");
+      server_.storage.system += '+';
+      ++server_.catalog_version;
+      note_swap();
+    }
   }
 
   void restart_server() {
@@ -275,6 +374,7 @@ class History {
     std::erase_if(deleted_ids_,
                   [&](std::int64_t id) { return !server_.has_random_keys && id > server_.disk.sequence; });
     if (goes_back) oracle_->note_rewind(before);
+    if (!goes_back && migrates_) replace_server();
     has_gone_back_ |= goes_back;
     has_seen_server_ = false;
     fallback_.reset();
@@ -295,7 +395,9 @@ class History {
       poll(0s);
     } else if (draw < 86) {
       ++server_.catalog_version;
-    } else if (edits_job_ && draw < 93) {
+    } else if (migrates_ && draw < 92 && chance(70)) {
+      migrate();
+    } else if (edits_job_ && draw < 95) {
       edit_job();
     } else if (restarts_server_ && fallback_ && has_seen_server_) {
       restart_server();
@@ -340,6 +442,13 @@ class History {
   bool backdates_ = false;
   bool edits_job_ = false;
   bool restarts_server_ = false;
+  bool migrates_ = false;
+  bool has_settled_ = false;  // A poll has caught up since the job was started or edited.
+  bool cannot_know_ = false;  // Something has happened after which the job may stop.
+  bool has_changed_rows_ = false;
+  bool was_swapped_ = false;  // Since the last whole poll, and likewise the next two.
+  bool was_x_altered_ = false;
+  bool was_x_filled_ = false;
 
   int last_transaction_ = 0;
   int last_version_ = 0;

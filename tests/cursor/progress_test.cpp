@@ -12,7 +12,7 @@ TEST_CASE("a progress is decoded as it was encoded, also where an optional holds
   progress.cursor->watermarks.top_writers = Watermarks::TopWriters();
   progress.copy = {.stage = CopyProgress::Stage::from_spans, .start = CopyStart(), .spans_from = Position()};
   progress.sweep.keys = SpanSweepProgress::Keys::listing;
-  progress.evidence = {Storage{"s", 1, 2}, {"hash", "9"}, {}, {}, SequenceEvidence::Verdict::elsewhere};
+  progress.evidence = {Storage{"s", 1, 2}, "3", "9", SequenceEvidence::Verdict::elsewhere};
   progress.late.late = 3;
   CHECK(Progress::decode(progress.encode()) == progress);
   CHECK(Progress::decode(Progress().encode()) == Progress());
@@ -28,7 +28,7 @@ TEST_CASE("the booleans and the moved fields of format 5 are read") {
   CHECK(by_cursor.cursor->base_is == CursorProgress::Base::listing_ties);
   CHECK(by_cursor.late == LateRows{4, 5, "pools"});
   CHECK(by_cursor.evidence ==
-        SequenceEvidence{Storage{"77", 16384, 16390}, {"h"}, {}, {}, SequenceEvidence::Verdict::set_back});
+        SequenceEvidence{Storage{"77", 16384, 16390}, {}, {}, SequenceEvidence::Verdict::set_back});
   CHECK(by_cursor.server.timeline == 2);
   CHECK(by_cursor.copy->stage == CopyProgress::Stage::from_spans);
   CHECK(by_cursor.copy->next_span == Position::at("3"));

@@ -12,7 +12,7 @@ constexpr std::int64_t everything = ServerHistory::everything;
 // The job has read a primary up to transaction 100 and place 5000 of its log.
 struct History {
   ServerState server{
-      .system = "s", .xmin = 100, .xmax = 100, .wal = 5000, .life = {"monday", 1, std::nullopt, "stats"}};
+      .system = "s", .xmin = 100, .xmax = 100, .wal = 5000, .life = {"monday", 1, std::nullopt, "early"}};
   ServerHistory history;
 
   History() { history.adopt(server, false); }

@@ -45,7 +45,7 @@ def copy_up_to_the_gate(db, rowcall, cursor):
     watch(rowcall, cursor=cursor, where=GATED)
     db.execute("SELECT pg_advisory_lock(7)")
     rowcall.start().wait_for_log("watching t")
-    wait_until(lambda: db.execute("SELECT FROM pg_locks WHERE locktype = 'advisory' AND NOT granted"), "the gate")
+    wait_until(lambda: db.execute("SELECT 1 FROM pg_locks WHERE locktype = 'advisory' AND NOT granted"), "the gate")
 
 
 @pytest.mark.parametrize("cursor", [None, "ts"])

@@ -56,7 +56,10 @@ function controls({ name, state, failed, sinks, rule_sinks = [] }) {
 function route(job, now) {
   const tables = job.tables
     .slice(0, mostTablesShown)
-    .map(({ name, cursor }) => element("code", {}, cursor === null ? name : `${name} @ ${cursor}`));
+    .map(({ name, cursor, copying }) => {
+      if (copying) return element("code", {}, `${name}, copying: ${countOf(copying.rows, "row")} so far`);
+      return element("code", {}, cursor === null ? name : `${name} @ ${cursor}`);
+    });
   const more = job.tables.length - tables.length;
   const sinks = job.sinks.map((sink) => {
     const title = `${count(sink.delivered)} delivered, ${count(sink.pending)} pending, ${count(sink.failed)} failed`;

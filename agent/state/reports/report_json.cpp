@@ -28,6 +28,9 @@ Json milliseconds(Duration duration) {
 Json table_json(const TableReport& table) {
   return Json::Object{{"name", table.name},
                       {"cursor", table.cursor ? Json(*table.cursor) : Json()},
+                      {"copying", table.copying ? Json(Json::Object{{"rows", table.copying->rows},
+                                                                    {"of_about", table.copying->of_about}})
+                                                : Json()},
                       {"future_rows", table.future_rows},
                       {"late_rows", table.late_rows},
                       {"null_cursor_rows", table.null_cursor_rows},

@@ -104,5 +104,7 @@ void bind_vars(Syntax& syntax, std::string_view source, const Vars& vars);
 std::vector<std::string> related_names(const Syntax& syntax);
 // The names that are looked up in the input itself.
 std::vector<std::string> input_names(const Syntax& syntax);
+// The names that are looked up in a row of the event, by whatever path.
+std::vector<std::string> column_names(const Syntax& syntax);
 
 }  // namespace rowcall::jsonata

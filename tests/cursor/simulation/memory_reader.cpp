@@ -49,14 +49,49 @@ Fingerprint position_hash(const Row& row, const std::vector<Column>& order) {
   return static_cast<Fingerprint>(hash);
 }
 
-RowSighting sighting_of(const Row& row) {
-  return {std::to_string(row.version), std::to_string(row.xmin)};
+int version_column(const Row& row) {
+  return row.version_shown != 0 ? row.version_shown : row.version;
+}
+
+std::uint64_t content_hash(const Row& row, bool with_x) {
+  return mixed(-version_column(row)) ^ (with_x && row.x != 0 ? mixed(mixed(row.x)) : 0);
+}
+
+std::vector<Column> columns_in(const std::vector<FormerColumn>& former) {
+  std::vector<Column> columns;
+  columns.reserve(former.size());
+  for (const FormerColumn& each : former) columns.push_back(each.column);
+  return columns;
+}
+
+bool passes(const Row& row, const RowTest& test) {
+  if (const auto* meets = std::get_if<row_test::Meets>(&test)) return row.passes(meets->condition);
+  if (const auto* above = std::get_if<row_test::Above>(&test))
+    return Bound(above->order, above->place).is_below(row);
+  if (const auto* others = std::get_if<row_test::NotAmong>(&test))
+    return std::ranges::count(others->fingerprints, position_hash(row, others->order)) == 0;
+  if (const auto* outside = std::get_if<row_test::Outside>(&test)) {
+    const auto bounds_passed = std::ranges::upper_bound(outside->runs, row.id) - outside->runs.begin();
+    return Bound({outside->column.column}, outside->upto).is_below(row) && bounds_passed % 2 == 0;
+  }
+  const auto* written = std::get_if<row_test::WrittenBy>(&test);
+  return written != nullptr && std::ranges::count(written->except, row.xmin) == 0 &&
+         ((written->transactions.xmax != 0 && row.xmin >= written->transactions.xmax) ||
+          std::ranges::count(written->transactions.open, row.xmin) > 0);
 }
 
 }  // namespace
 
 int version_in(const std::string& json) {
-  return std::stoi(json.substr(json.rfind(':') + 1));
+  const int last = std::atoi(json.c_str() + json.rfind(':') + 1);
+  return std::max(last, std::stoi(json.substr(json.find("\"version\":") + 10)));
+}
+
+std::string MemoryReader::json_of(const Row& row) const {
+  std::string json = fmt::format(R"({{"id":{},"ts":{},"version":{})", row.id, row.ts, version_column(row));
+  if (server_.x)
+    json += fmt::format(",\"{}\":{}", server_.x->name, row.x == 0 ? "null" : std::to_string(row.x));
+  return json + '}';
 }
 
 class MemoryReader::Ranges final : public RangeReader {
@@ -79,7 +114,7 @@ class MemoryReader::Ranges final : public RangeReader {
       add(std::to_string(fingerprint(row)));
       if (!layout_.is_silent && row.passes(table_.spec_.where) &&
           std::ranges::count(known, fingerprint(row)) == 0) {
-        add("{\"id\":" + std::to_string(row.id) + ",\"version\":" + std::to_string(row.version) + "}");
+        add(table_.json_of(row));
         ++wanted;
       } else {
         cells.emplace_back();
@@ -89,6 +124,8 @@ class MemoryReader::Ranges final : public RangeReader {
         tests |= static_cast<int>(passes(row, test)) << bit++;
       add(std::to_string(tests));
       add(layout_.with_xmin ? std::to_string(row.xmin) : "0");
+      for (auto extra = layout_.extras.rbegin(); extra != layout_.extras.rend(); ++extra)
+        add(std::to_string(position_hash(row, columns_in(std::get<FormerFingerprint>(*extra).order))));
     }
     const pg::Rows result(texts, std::move(cells), size);
     const int width = static_cast<int>(layout_.order.size());
@@ -130,18 +167,8 @@ class MemoryReader::Ranges final : public RangeReader {
  private:
   Fingerprint fingerprint(const Row& row) const {
     if (!layout_.by_content) return position_hash(row, layout_.order);
-    return static_cast<Fingerprint>(row.passes(table_.spec_.where) ? mixed(-row.version) : ~mixed(row.id));
-  }
-
-  static bool passes(const Row& row, const RowTest& test) {
-    if (const auto* meets = std::get_if<row_test::Meets>(&test)) return row.passes(meets->condition);
-    if (const auto* above = std::get_if<row_test::Above>(&test))
-      return Bound(above->order, above->place).is_below(row);
-    if (const auto* others = std::get_if<row_test::NotAmong>(&test))
-      return std::ranges::count(others->fingerprints, position_hash(row, others->order)) == 0;
-    const auto* written = std::get_if<row_test::WrittenBy>(&test);
-    return written != nullptr && (row.xmin >= written->transactions.xmax ||
-                                  std::ranges::count(written->transactions.open, row.xmin) > 0);
+    return static_cast<Fingerprint>(row.passes(table_.spec_.where) ? content_hash(row, true)
+                                                                   : ~mixed(row.id));
   }
 
   MemoryReader& table_;
@@ -151,6 +178,8 @@ class MemoryReader::Ranges final : public RangeReader {
 void MemoryReader::begin_statement() {
   meanwhile_();
   server_.clock += Duration(1);
+  if (proves_reads_ && shape_.columns_version != std::to_string(server_.columns_version))
+    throw TableChanged("the table was altered");
 }
 
 std::vector<const Row*> MemoryReader::select(const std::vector<Column>& order, const Position& after,
@@ -205,7 +234,8 @@ CursorOrder MemoryReader::rank(const Column&, const std::vector<CursorValue>& va
   return order;
 }
 
-const TableShape& MemoryReader::describe() {
+const TableShape& MemoryReader::describe(const ColumnHistory& history) {
+  proves_reads_ = false;
   begin_statement();
   const auto column = [](const char* name, const char* type, CursorKind kind) {
     return Column{
@@ -214,10 +244,22 @@ const TableShape& MemoryReader::describe() {
   const Column id = server_.has_random_keys ? column("id", "uuid", CursorKind::text)
                                             : column("id", "int8", CursorKind::integer);
   const Column ts = column("ts", "timestamptz", CursorKind::timestamptz);
-  shape_ = {.oid = 1,
+  std::vector<Column> columns{id, ts, column("version", "int4", CursorKind::integer)};
+  if (server_.x) columns.push_back(column(server_.x->name.c_str(), "int4", CursorKind::integer));
+  const auto followed = std::make_shared<ColumnHistory>(history);
+  std::vector<std::int64_t> numbers{1, 2, 3, 4};
+  numbers.resize(columns.size());
+  followed->follow({"public.t", server_.storage.system + std::to_string(server_.storage.table_oid), numbers,
+                    names_of(columns)});
+  followed->note_read(names_of(columns));
+  shape_ = {.oid = server_.storage.table_oid,
+            .full_name = "public.t",
             .catalog_version = std::to_string(server_.catalog_version),
-            .all_columns = {id, ts},
-            .columns = {id, ts},
+            .columns_version = std::to_string(server_.columns_version),
+            .files = server_.files,
+            .history = followed,
+            .all_columns = columns,
+            .columns = columns,
             .key = {id},
             .has_xmin = true,
             .key_is_unique = true,
@@ -228,24 +270,28 @@ const TableShape& MemoryReader::describe() {
 }
 
 Observation MemoryReader::observe(const ObservationBounds& bounds) {
+  proves_reads_ = false;
   const std::vector<const Row*> rows = select({shape_.cursor.value_or(shape_.key[0])}, {}, {});
   Observation seen{.maximum = {.clock = now()},
                    .snapshot = server_.snapshot(),
                    .catalog_version = std::to_string(server_.catalog_version),
                    .server = server_.state(),
-                   .storage = {"system", shape_.oid}};
+                   .storage = server_.storage,
+                   .writers = server_.uncommitted()};
+  if (!shape_.sequence) seen.storage.sequence_file = 0;
+  observed_ = seen.server;
+  proves_reads_ = true;
   if (!shape_.cursor) return seen;
   if (!rows.empty()) seen.maximum.value = std::to_string(value_of(*rows.back(), *shape_.cursor));
   if (is_clock(*shape_.cursor->kind)) {
     const Time floor = bounds.activity_clock.value_or(now()) - spec_.lookback;
     seen.maximum.clock_floor = std::to_string(floor.time_since_epoch().count() / 1000);
-  } else if (!rows.empty()) {
-    seen.top_row = sighting_of(*rows.back());
   }
   return seen;
 }
 
 std::optional<TopDigest> MemoryReader::top_digest(const CursorValue& maximum, Stopwatch::time_point) {
+  proves_reads_ = false;
   TopDigest digest{0, true, steady_now()};
   for (const Row* row : select({*shape_.cursor}, Position::at(maximum, true), {}))
     digest.hash = mixed(mixed(digest.hash + row->xmin) + value_of(*row, *shape_.cursor));
@@ -257,7 +303,7 @@ std::unique_ptr<RangeReader> MemoryReader::ranges(Layout layout) {
 }
 
 Sightings MemoryReader::sight(const std::vector<Column>& order, const std::vector<Position>& positions,
-                              ServerState& server) {
+                              const std::vector<FormerColumn>& hashed, ServerState& server) {
   begin_statement();
   server = server_.state();
   Sightings found;
@@ -266,17 +312,35 @@ Sightings MemoryReader::sight(const std::vector<Column>& order, const std::vecto
     const Bound high(order, {position.values});
     std::vector<RowSighting>& rows = found.emplace_back();
     for (const auto& [id, row] : server_.disk.rows) {
-      if (low.is_below(row) && !high.is_below(row) && rows.size() < 8) rows.push_back(sighting_of(row));
+      if (!low.is_below(row) || high.is_below(row) || rows.size() == 8) continue;
+      rows.push_back({hashed.empty() ? "" : std::to_string(content_hash(row, hashed.size() > 3)),
+                      std::to_string(row.xmin)});
+      if (server_.has_birthmarks) rows.back().birthmarks = {row.birth};
     }
   }
   return found;
 }
 
-bool MemoryReader::has_row_like(const CursorValue& value, const RowSighting& like) {
-  return std::ranges::any_of(
-      select({*shape_.cursor}, Position::at(value, true), Position::at(value)), [&](const Row* row) {
-        return sighting_of(*row).hash == like.hash || sighting_of(*row).xmin == like.xmin;
-      });
+Definers MemoryReader::definers() {
+  begin_statement();
+  Definers found{server_.definers};
+  if (server_.x) found.of_columns[server_.x->name] = server_.x->definer;
+  return found;
+}
+
+CursorValue MemoryReader::lowest_passing(const Column& column, const RowTest& test) {
+  for (const Row* row : select({column}, {}, {})) {
+    if (passes(*row, test)) return std::to_string(value_of(*row, column));
+  }
+  return std::nullopt;
+}
+
+CursorValue MemoryReader::highest_failing(const Column& column, const RowTest& test) {
+  CursorValue highest;
+  for (const Row* row : select({column}, {}, {})) {
+    if (!passes(*row, test)) highest = std::to_string(value_of(*row, column));
+  }
+  return highest;
 }
 
 int MemoryReader::count_rows(const Column& column, const Position& after, const Position& upto, int most) {

@@ -18,6 +18,8 @@ class MemoryReader final : public TableReader {
                std::function<void()> meanwhile)
       : server_(server), spec_(spec), rows_per_page_(rows_per_page), meanwhile_(std::move(meanwhile)) {}
 
+  // Comes before each poll.
+  void use() { proves_reads_ = false; }
   Stopwatch::time_point steady_now() const { return Stopwatch::time_point(server_.clock.time_since_epoch()); }
 
   Time now() const override { return server_.clock; }
@@ -27,16 +29,22 @@ class MemoryReader final : public TableReader {
   Uncommitted uncommitted() override;
   void read_details(ServerState& server) override;
   CursorOrder rank(const Column& column, const std::vector<CursorValue>& values) override;
-  const TableShape& describe() override;
+  std::string database() override { return "shop"; }
+  const TableShape& describe(const ColumnHistory& history) override;
+  void require_access() override {}
   void take_turn() override {}
   Observation observe(const ObservationBounds& bounds) override;
+  ServerState server_now() override { return observed_; }
+  FirstValue first_value(const Column&, bool) override { return server_.x->first_value; }
+  Definers definers() override;
   std::optional<TopDigest> top_digest(const CursorValue& maximum, Stopwatch::time_point moment) override;
   std::unique_ptr<RangeReader> ranges(Layout layout) override;
   Sightings sight(const std::vector<Column>& order, const std::vector<Position>& positions,
-                  ServerState& server) override;
-  bool has_row_like(const CursorValue& value, const RowSighting& like) override;
+                  const std::vector<FormerColumn>& hashed, ServerState& server) override;
   int count_rows(const Column& column, const Position& after, const Position& upto, int most) override;
   CursorValue highest(const Column& column, const Position& upto, std::int64_t skipped) override;
+  CursorValue lowest_passing(const Column& column, const RowTest& test) override;
+  CursorValue highest_failing(const Column& column, const RowTest& test) override;
   std::int64_t count_writes() override { return server_.disk.writes; }
   std::string cursor_value(const std::string& typed) override { return typed; }
 
@@ -44,6 +52,7 @@ class MemoryReader final : public TableReader {
   class Ranges;
 
   void begin_statement();
+  std::string json_of(const Row& row) const;
   // One statement: the committed rows in a range, in order.
   std::vector<const Row*> select(const std::vector<Column>& order, const Position& after,
                                  const Position& upto);
@@ -53,6 +62,8 @@ class MemoryReader final : public TableReader {
   int rows_per_page_;
   std::function<void()> meanwhile_;
   TableShape shape_;
+  ServerState observed_;
+  bool proves_reads_ = false;
 };
 
 }  // namespace rowcall::simulation

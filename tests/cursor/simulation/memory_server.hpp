@@ -1,5 +1,7 @@
 #pragma once
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <map>
 #include <optional>
@@ -9,7 +11,7 @@
 
 namespace rowcall::simulation {
 
-// One version of a row of t(id, ts, w, version).
+// One version of a row of t(id, ts, w, version), which a migration may give a column x.
 struct Row {
   std::int64_t id = 0;
   std::int64_t ts = 0;  // In seconds, so that rows are often tied.
@@ -17,6 +19,8 @@ struct Row {
   int version = 0;      // No other version of any row has this number.
   int birth = 0;        // This is the number of the row's first version.
   std::int64_t xmin = 0;
+  int x = 0;              // Zero is NULL, and a default is negative.
+  int version_shown = 0;  // If this is set, the last writes were of x alone, which has their number.
 
   bool passes(const std::string& where) const { return where.empty() || w < where[0] - '0'; }
 };
@@ -48,7 +52,18 @@ struct MemoryServer {
   Time clock{std::chrono::seconds(1000)};
   // The catalog.
   bool has_random_keys = false;
+  bool has_birthmarks = false;
   int catalog_version = 0;
+  int columns_version = 0;
+  Storage storage{"system", 1, 1};
+  std::int64_t files = 1;
+  std::vector<std::int64_t> definers{1};  // The newest is first.
+  struct AddedColumn {
+    std::string name = "x";
+    FirstValue first_value;
+    std::int64_t definer = 0;
+  };
+  std::optional<AddedColumn> x;
 
   std::int64_t seconds() const { return clock.time_since_epoch().count() / 1000; }
   bool is_locked(std::int64_t id) const {
@@ -74,13 +89,29 @@ struct MemoryServer {
     ++disk.wal;
   }
 
+  // A migration has the table to itself. Gives its transaction's id.
+  std::int64_t alter() {
+    ++catalog_version;
+    ++columns_version;
+    ++disk.wal;
+    definers.insert(definers.begin(), disk.next_xid++);
+    disk.xmax = disk.next_xid;
+    return definers[0];
+  }
+
+  void rewrite() {
+    const std::int64_t xid = alter();
+    for (auto& [id, row] : disk.rows) row.xmin = xid;
+    ++files;
+  }
+
   void restart(const std::optional<Disk>& recovered, bool is_promoted) {
     open.clear();
     if (recovered) disk = *recovered;
     disk.xmax = disk.next_xid;
     const std::string time = std::to_string(clock.time_since_epoch().count());
     life = {"started " + time, life.timeline + (is_promoted ? 1 : 0), {}, life.stats_reset};
-    if (recovered) life = {life.started, life.timeline, disk.wal, "reset " + time};
+    if (recovered) life = {life.started, life.timeline, disk.wal, fmt::format("reset {:0>9}", time)};
     checkpoint = ++disk.wal;
   }
 
@@ -99,7 +130,7 @@ struct MemoryServer {
   }
 
   ServerState state() const {
-    ServerState server{"system", false, disk.xmax, disk.xmax, disk.wal, life};
+    ServerState server{storage.system, false, disk.xmax, disk.xmax, disk.wal, life};
     for (const std::int64_t xid : uncommitted().open) server.xmin = std::min(server.xmin, xid);
     server.life.stats_reset.clear();
     return server;

@@ -18,6 +18,7 @@ int bound_of(const std::string& where) {
 
 Oracle::Oracle(const MemoryServer& server, const TableSpec& spec)
     : server_(server), spec_(spec), lowest_where_(bound_of(spec.where)) {
+  had_time_cursor_ = spec.cursor && spec.cursor->name() == "ts";
   for (const auto& [id, row] : server.disk.rows) {
     const bool fires = fires_from_start(row);
     versions_[row.version] = row;
@@ -54,7 +55,11 @@ void Oracle::note_commit(const MemoryServer::Transaction& transaction, const std
     births_[row->birth].highest_w = std::max(births_[row->birth].highest_w, row->w);
     // Limit: without a copy, a row in the place of a deleted one looks like that one, unless a sweep came
     // between.
-    const bool is_in_new_place = positions_.emplace(cursor_of(*row), id).second;
+    const auto has_key = [&, key = id](const auto& place) { return place.second == key; };
+    // A job whose cursor is edited goes by both orders for a while.
+    const bool is_key_new = !cursor_was_edited_ || std::ranges::none_of(positions_, has_key);
+    const bool is_in_new_place = positions_.emplace(cursor_of(*row), id).second && is_key_new;
+    highest_in_poll_ = std::max(highest_in_poll_, id);
     if (row->version == row->birth && is_in_new_place) born.push_back(*row);
     if (!is_watching_) first_top_ = std::max(first_top_, cursor_of(*row));
   }
@@ -74,6 +79,31 @@ void Oracle::note_edit(const TableSpec& before) {
   lowest_where_ = std::min(lowest_where_, bound_of(spec_.where));
   where_was_edited_ |= spec_.where != before.where;
   has_lost_copy_ |= before.keeps_copy && !spec_.keeps_copy;
+  if (spec_.cursor == before.cursor) return;
+  cursor_was_edited_ = true;
+  had_time_cursor_ |= spec_.cursor && spec_.cursor->name() == "ts";
+  positions_.clear();
+  for (const auto& [number, row] : versions_) positions_.emplace(cursor_of(row), row.id);
+  // Limit: a new row under the key of a deleted one is known by its time alone, which a new cursor does not
+  // look at.
+  for (auto& [number, birth] : births_) {
+    const auto is_namesake = [&, born = number](const auto& each) {
+      return each.second.id == versions_[born].id && each.second.birth != born;
+    };
+    birth.is_owed &= std::ranges::none_of(versions_, is_namesake);
+  }
+}
+
+void Oracle::note_poll_begins() {
+  highest_in_poll_ = server_.disk.rows.empty() ? 0 : server_.disk.rows.rbegin()->first;
+}
+
+// A poll that has seen the highest ids free takes a row that gets one of them for a new one.
+void Oracle::note_poll_has_ended() {
+  if (!spec_.cursor || had_time_cursor_ || was_edited_ || skips_ahead_ ||
+      spec_.start.kind == Start::Kind::value)
+    return;
+  std::erase_if(positions_, [&](const auto& place) { return place.second > highest_in_poll_; });
 }
 
 void Oracle::note_rewind(const Rows& before) {
@@ -153,9 +183,9 @@ void Oracle::note_change(const Change& change) {
 
 void Oracle::note_insert_only(const Row& row) {
   // Limit: an update that moves a row's cursor fires it again, and so do a rewind and the loss of a copy.
-  const bool is_first = inserted_.emplace(row.birth, cursor_of(row)).second;
+  const bool is_first = inserted_.emplace(row.birth, had_time_cursor_ ? row.ts : 0).second;
   require(is_first || has_gone_back_ || has_lost_copy_, row, "has fired twice");
-  const bool has_moved = cursor_of(row) != cursor_of(versions_[row.birth]);
+  const bool has_moved = had_time_cursor_ && row.ts != versions_[row.birth].ts;
   require(!births_[row.birth].is_old || has_moved, row, "has fired, and was there at the start");
   last_event_[row.id] = row.version;
 }

@@ -23,11 +23,15 @@ class Oracle {
   void note_commit(const MemoryServer::Transaction& transaction, const std::set<int>& untimely);
   void note_edit(const TableSpec& before);
   void note_rewind(const Rows& before);
+  // A poll that is not skipped or cut short comes between these two.
+  void note_poll_begins();
+  void note_poll_has_ended();
   void note_batch(const Batch& batch, const SourceStatus& status);
   // The writers have ended, and the job has caught up and swept.
   void check_end() const;
 
   bool is_watching() const { return is_watching_; }
+  bool is_copying() const { return copy_ == Copy::building; }
 
  private:
   enum class Copy { none, building, built };
@@ -55,6 +59,9 @@ class Oracle {
   std::set<std::pair<int, std::int64_t>>
       inserted_;  // Each birth with the cursor value at which it has fired.
   std::int64_t first_top_ = 0;
+  std::int64_t highest_in_poll_ = 0;
+  bool had_time_cursor_ = false;
+  bool cursor_was_edited_ = false;
   int lowest_where_ = 9;  // Every `where` so far has passed a w below this.
   bool is_watching_ = false;
   bool skips_ahead_ = false;

@@ -1,0 +1,50 @@
+#include "agent/state/sql/backend.hpp"
+
+namespace rowcall::state {
+
+RecallColumns Store::column_recall() {
+  return [engine = engine_](const std::string& job, const std::string& table) {
+    ColumnHistory history;
+    if (!table.empty()) {
+      auto row = engine->query(
+          "SELECT t.progress FROM tables t JOIN jobs j ON j.id = t.job "
+          "WHERE j.name = ? AND t.name = ? AND t.progress IS NOT NULL",
+          job, table);
+      return row.next() ? column_history_in(row.text(0)) : history;
+    }
+    // A job may have thousands of tables, of which few have had a rename.
+    for (auto rows = engine->query("SELECT t.progress FROM tables t JOIN jobs j ON j.id = t.job "
+                                   "WHERE j.name = ? AND t.progress LIKE ?",
+                                   job, std::string(mark_of_former_names));
+         rows.next();)
+      history.inherit(column_history_in(rows.text(0)).former);
+    return history;
+  };
+}
+
+RecallColumns Store::column_recall(const Config& config) {
+  struct Opened {
+    std::once_flag once;
+    std::unique_ptr<Store> store;
+  };
+  const Config location{.file = config.file, .state = config.state, .state_schema = config.state_schema};
+  std::set<std::string> excluding;
+  for (const auto& job : config.jobs) {
+    if (!job->tables.empty() && !job->tables.front().excluded_columns.empty()) excluding.insert(job->name);
+  }
+  return [location, excluding, opened = std::make_shared<Opened>()](const std::string& job,
+                                                                    const std::string& table) {
+    try {
+      std::call_once(opened->once, [&] {
+        if (opens_unchanged(location)) opened->store = open(location);
+      });
+      return opened->store ? opened->store->column_recall()(job, table) : ColumnHistory();
+    } catch (const Error&) {
+      // Without its state, a command that only looks may miss a column that has gone, but must let none out.
+      if (excluding.contains(job)) throw;
+      return ColumnHistory();
+    }
+  };
+}
+
+}  // namespace rowcall::state

@@ -1,0 +1,131 @@
+#include "cursor/compare/old_rows.hpp"
+
+#include "cursor/compare/walk.hpp"
+
+namespace rowcall {
+namespace {
+
+constexpr std::size_t fingerprints_per_shelf = 100'000;
+
+// Shelves are spans in a chain of their own: no place among rows is just before several values. The first of
+// a chain holds the bounds of the dense spans in place of fingerprints.
+Position shelf_start(std::size_t chain, std::size_t shelf) {
+  return {{std::to_string(chain), std::to_string(shelf)}, true};
+}
+
+std::vector<Span> shelves_of(CursorStore& store, std::size_t chain) {
+  return required(store.spans_after(shelf_start(chain, 0), std::numeric_limits<int>::max()));
+}
+
+}  // namespace
+
+std::optional<std::vector<FormerColumn>> former_columns(const TableShape& shape,
+                                                        const std::vector<std::string>& names,
+                                                        const std::vector<std::string>& types) {
+  std::vector<FormerColumn> columns;
+  for (const std::string& name : names) {
+    const Column* column = find_column(shape.all_columns, name);
+    if (column == nullptr) return std::nullopt;
+    columns.push_back({*column, types.empty() ? type_of(*column) : types.at(columns.size())});
+    if (columns.back().change() == TypeChange::other) return std::nullopt;
+  }
+  return columns;
+}
+
+OldRows::OldRows(const WatchedTable& table, const OldRowsProgress& progress)
+    : table_(table), writers_(progress.writers) {
+  for (const FormerSpans& spans : progress.former) {
+    const std::vector<Fingerprints> lists =
+        table.store.fingerprints_of(shelves_of(table.store, shelved_.size()));
+    Fingerprints rows;
+    for (const Fingerprints& list : std::span(lists).subspan(1))
+      rows.insert(rows.end(), list.begin(), list.end());
+    add(spans, lists[0], std::move(rows));
+  }
+}
+
+void OldRows::add(const FormerSpans& spans, std::vector<std::int64_t> runs, Fingerprints rows) {
+  std::ranges::sort(runs);
+  const FormerFingerprint fingerprint{former_columns(table_.shape, spans.order, spans.types).value(),
+                                      former_columns(table_.shape, spans.hashed).value()};
+  // The spans may begin among the rows of one value, and then all of those count as old.
+  const Position upto = Position::at(spans.oldest.first_value(), spans.oldest.before);
+  shelved_.push_back(
+      {{fingerprint.order[0], upto, std::move(runs)}, fingerprint, KnownRows(std::move(rows))});
+}
+
+void OldRows::add(const FormerSpans& spans, const Position& frontier) {
+  std::vector<std::int64_t> runs;
+  Fingerprints rows;
+  // Without a cursor, the spans' two ends are written alike.
+  bool has_more = spans.oldest != frontier || frontier.values.empty();
+  for (Position next = spans.oldest; has_more;) {
+    const std::vector<Span> stored = table_.store.spans_after(next, ranges_per_page);
+    for (std::size_t at = 0; const Fingerprints& taken : table_.store.fingerprints_of(stored)) {
+      const Span& span = stored[at++];
+      if (span.dense)
+        runs.insert(runs.end(), {std::stoll(span.after.values[0]) + 1, std::stoll(span.upto.values[0]) + 1});
+      rows.insert(rows.end(), taken.begin(), taken.end());
+      next = span.upto;
+    }
+    has_more = !stored.empty() && next != frontier;
+  }
+  add(spans, std::move(runs), std::move(rows));
+}
+
+CursorEdit OldRows::shelve() const {
+  CursorEdit edit{.forget_spans = true};
+  for (std::size_t chain = 0; chain < shelved_.size(); ++chain) {
+    std::size_t shelves = 0;
+    const auto put = [&](std::span<const Fingerprint> list) {
+      const Span shelf{shelf_start(chain, shelves), shelf_start(chain, shelves + 1)};
+      edit.put_spans.emplace_back(shelf, Fingerprints(list.begin(), list.end()));
+      ++shelves;
+    };
+    put(shelved_[chain].outside.runs);
+    for (std::span rest(shelved_[chain].rows.all()); !rest.empty();) {
+      const std::size_t count = std::min(rest.size(), fingerprints_per_shelf);
+      put(rest.first(count));
+      rest = rest.subspan(count);
+    }
+  }
+  return edit;
+}
+
+CursorEdit OldRows::forget(const WatchedTable& table, OldRowsProgress& progress) {
+  CursorEdit edit;
+  for (std::size_t chain = 0; chain < progress.former.size(); ++chain) {
+    for (const Span& shelf : shelves_of(table.store, chain)) edit.drop_spans.push_back(shelf.after);
+  }
+  progress = {};
+  return edit;
+}
+
+// Any one of the tests will do, since a new row passes them all.
+std::optional<CursorValue> OldRows::lowest_new(const Column& column) const {
+  if (!writers_ && shelved_[0].outside.upto.values.empty()) return CursorValue();
+  const RowTest test = writers_ ? RowTest(row_test::WrittenBy{*writers_})
+                                : row_test::Outside{shelved_[0].outside.column, shelved_[0].outside.upto};
+  const CursorValue lowest = table_.reader.lowest_passing(column, test);
+  return lowest ? std::optional(lowest) : std::nullopt;
+}
+
+void OldRows::ask_in(Layout& layout) const {
+  for (const Shelved& spans : shelved_) {
+    layout.tests.emplace_back(spans.outside);
+    layout.extras.emplace_back(spans.fingerprint);
+  }
+  if (writers_) layout.tests.emplace_back(row_test::WrittenBy{*writers_});
+}
+
+bool OldRows::contains(const Page& page, int row) const {
+  int place = 0;
+  for (const Shelved& spans : shelved_) {
+    const std::optional<std::string> fingerprint = page.extra(row, place);
+    if (!page.passes(row, place++) || (fingerprint && spans.rows.contains(std::stoll(*fingerprint))))
+      return true;
+  }
+  return writers_ && !page.passes(row, place);
+}
+
+}  // namespace rowcall

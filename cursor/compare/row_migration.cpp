@@ -1,0 +1,101 @@
+#include "cursor/compare/row_migration.hpp"
+
+#include "core/event/json_text.hpp"
+
+namespace rowcall {
+namespace {
+
+using Members = std::vector<std::pair<std::string, std::string_view>>;
+
+Members members_of(std::string_view row) {
+  Members members;
+  std::string buffer;
+  row.remove_prefix(std::min<std::size_t>(row.size(), 1));
+  for (JsonMember member; !(member = take_json_member(row)).name.empty();)
+    members.emplace_back(member.name_text(buffer), member.value);
+  return members;
+}
+
+// Both lists are mostly in the same order, so the search begins at the same place.
+std::optional<std::string_view> value_in(const Members& members, const std::string& name,
+                                         std::size_t likely) {
+  if (likely < members.size() && members[likely].first == name) return members[likely].second;
+  const auto found = std::ranges::find(members, name, &Members::value_type::first);
+  return found == members.end() ? std::nullopt : std::optional(found->second);
+}
+
+// Gives what a new column held before anyone wrote it. Where that is not known, it is what the column holds
+// now, unless the row has been written since.
+std::string_view unwritten_value(const FirstValue& first, std::string_view present, bool was_written,
+                                 const Members& before) {
+  // A column that was copied to another and then dropped, or a table that was rebuilt with another name for
+  // it.
+  const auto was_carried_over = [&](const auto& member) {
+    return member.first.empty() && member.second == present;
+  };
+  if (present != "null" && std::ranges::any_of(before, was_carried_over)) return present;
+  const bool is_sure = first.json && !(first.is_guess && present == "null");
+  if (!is_sure && !was_written) return present;
+  return first.json ? std::string_view(*first.json) : "null";
+}
+
+}  // namespace
+
+void RowMigration::follow(const Naming& later, const std::vector<std::string>& copied) {
+  namings.push_back(Naming::of(copied));
+  for (Naming& naming : namings) naming.follow(later);
+  moved.follow(later);
+  for (std::size_t at = 0; at < later.then.size(); ++at) {
+    if (std::ranges::count(moved.then, later.then[at]) > 0) continue;
+    moved.then.push_back(later.then[at]);
+    moved.now.push_back(later.now[at]);
+  }
+  for (Added& column : added) column.name = std::string(later.name_now(column.name));
+  for (Retyped& column : retyped) column.name = std::string(later.name_now(column.name));
+}
+
+RowTest RowMigration::was_written() const {
+  return later_writers ? RowTest(row_test::WrittenBy{*later_writers, rewriters}) : row_test::Never();
+}
+
+void RowMigration::apply(std::string& copied, std::string_view present, bool was_written,
+                         const TableShape& shape) const {
+  if (copied.empty() || (namings.empty() && retyped.empty() && !respells_money)) return;
+  Members before = members_of(copied);
+  const Members after = members_of(present);
+  // A row that has been refreshed already needs no naming. If a column has only been replaced by one of the
+  // same name, it gets one all the same, and its value is then carried over.
+  const Naming* naming = naming_of(copied, namings);
+  const bool is_refreshed = std::ranges::equal(
+      before, shape.columns,
+      [](const auto& member, const Column& column) { return member.first == column.name.name(); });
+  if (naming != nullptr &&
+      (!is_refreshed || std::ranges::equal(naming->then, before, {}, {}, &Members::value_type::first))) {
+    for (auto& [name, value] : before) name = std::string(naming->name_now(name));
+  }
+
+  std::string migrated;
+  for (std::size_t place = 0; place < shape.columns.size(); ++place) {
+    const Column& column = shape.columns[place];
+    const std::string& name = column.name.name();
+    std::optional<std::string_view> value = value_in(before, name, place);
+    const std::optional<std::string_view> now = value_in(after, name, place);
+    if (const auto is_new = std::ranges::find(added, name, &Added::name); !value && is_new != added.end()) {
+      if (now) value = unwritten_value(is_new->first_value, *now, was_written, before);
+      if (!now && is_new->first_value.json) value = *is_new->first_value.json;
+    }
+    if (!value) continue;
+    if (now && now != value) {
+      const auto former = std::ranges::find(retyped, name, &Retyped::name);
+      if ((former != retyped.end() &&
+           FormerColumn{column, former->former_type}.is_same_value(*value, *now, shape.timezone)) ||
+          (respells_money && column.may_hold_money && is_same_money(*value, *now)))
+        value = now;
+    }
+    append_json_string(migrated.append(1, migrated.empty() ? '{' : ','), name);
+    migrated.append(1, ':').append(*value);
+  }
+  copied = migrated.empty() ? "{}" : migrated + '}';
+}
+
+}  // namespace rowcall
