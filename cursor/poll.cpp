@@ -67,6 +67,15 @@ Generator<Finds> Poll::foresee(const Activity& activity, const std::optional<Sta
   return begin(activity, start);
 }
 
+bool Poll::is_copy_ready(const Activity& activity) {
+  try {
+    if (begin(activity, std::nullopt).next() || is_put_off_) return false;
+  } catch (const Stopped&) {
+    return false;
+  }
+  return progress_.old_rows.is_empty() && is_in_mode(progress_, mode_for(table_)) && !progress_.copy->is_out_of_step(table_);
+}
+
 Generator<Finds> Poll::sweep_slice() {
   rank_known_values();
   CursorScan cursor = scan();

@@ -1,5 +1,6 @@
 #include "cursor/poller.hpp"
 
+#include "cursor/compare/chosen_page.hpp"
 #include "cursor/poll.hpp"
 
 namespace rowcall {
@@ -41,6 +42,34 @@ Generator<Batch> Poller::foresee(PollRequest request) {
   Poll poll(watched(request, seen), *progress_, seen);
   for (auto unsaved = poll.foresee(*activity, start); unsaved.next();) {
   }
+}
+
+// To the copy, this is a poll that is cut short after one page.
+Generator<Batch> Poller::read_chosen(PollRequest request, const RowChoice& choice, ChosenRows& chosen) {
+  result_ = {};
+  begin(false);
+  std::shared_ptr<const ActivityReading> activity = reader_.activity(request.due);
+  const Observation seen = observe(request, activity->clock);
+  const WatchedTable table = watched(request, seen);
+  bool updates_copy = spec_.keeps_copy && has_started();
+  if (updates_copy) {
+    activity = activity_for(seen, std::move(activity));
+    updates_copy = Poll(table, *progress_, seen).is_copy_ready(*activity);
+  }
+  chosen = {.awaits_poll = spec_.keeps_copy && !updates_copy};
+  if (chosen.awaits_poll && choice.needs_copy) co_return;
+
+  const ChosenPages pages(table, updates_copy);
+  ChosenPage page = choice.keys.empty()
+                        ? pages.matching(choice.condition, Position::decode(choice.after), static_cast<std::int64_t>(choice.most))
+                        : pages.with_keys(choice.keys);
+  chosen.rows = std::move(page.rows);
+  if (page.next) chosen.next = page.next->encode();
+  if (page.finds.edit.is_empty()) co_return;
+  progress_->server.note_read(reader_.server_now());
+  chosen.batch = {.changes = std::move(page.finds.changes),
+                  .quiet = std::move(page.finds.quiet),
+                  .checkpoint = saved_.checkpoint(*progress_, std::move(page.finds.edit), true, false)};
 }
 
 // Anything out of the ordinary is left to the next poll.
@@ -134,6 +163,13 @@ Observation Poller::observe(const PollRequest& request, std::optional<Time> acti
   return seen;
 }
 
+// A standby goes by transaction ids, which must be read after the maximum. That reading lists no locks.
+std::shared_ptr<const ActivityReading> Poller::activity_for(const Observation& seen, std::shared_ptr<const ActivityReading> listed) {
+  const std::optional<CursorProgress>& cursor = progress_->cursor;
+  const bool serves = !seen.server.standby && listed->server.life == seen.server.life && !(cursor && cursor->watermarks.is_ahead_of(*listed));
+  return serves ? std::move(listed) : reader_.activity_on(seen.server);
+}
+
 WatchedTable Poller::watched(const PollRequest& request, const Observation& seen) const {
   return {
       reader_, store_, spec_, *shape_, seen.writers, request.budget, request.with_xmin && shape_->has_xmin};
@@ -183,10 +219,7 @@ Generator<Batch> Poller::whole_poll(const PollRequest& request, const std::optio
   const std::optional<Start> start = has_started() ? std::nullopt : std::optional(spec_.start);
   if (!progress_) progress_.emplace();
   const std::optional<CursorProgress>& cursor = progress_->cursor;
-  // A standby goes by transaction ids, which must be read after the maximum. That reading lists no locks.
-  if (seen.server.standby || activity->server.life != seen.server.life ||
-      (cursor && cursor->watermarks.is_ahead_of(*activity)))
-    activity = reader_.activity_on(seen.server);
+  activity = activity_for(seen, std::move(activity));
 
   Poll poll(watched(request, seen), *progress_, seen);
   idle_.note_read(poll.snapshot());

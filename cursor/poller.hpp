@@ -19,6 +19,8 @@ class Poller {
   Generator<Batch> reset(PollRequest request, Start start);
   // It yields nothing.
   Generator<Batch> foresee(PollRequest request);
+  // Nor does this. The last two arguments outlive it.
+  Generator<Batch> read_chosen(PollRequest request, const RowChoice& choice, ChosenRows& chosen);
   std::optional<Time> sweep_owed_since(Duration sweep_every) const;
   Generator<Batch> sweep_slice(PollRequest request);
   // If a poll would now check the table's top in place of itself, this gives the value from which.
@@ -40,6 +42,7 @@ class Poller {
   IdlePolicy::Due due(const PollRequest& request, std::shared_ptr<const ActivityReading> activity) const;
   void begin(bool is_reset);
   Observation observe(const PollRequest& request, std::optional<Time> activity_clock);
+  std::shared_ptr<const ActivityReading> activity_for(const Observation& seen, std::shared_ptr<const ActivityReading> listed);
   WatchedTable watched(const PollRequest& request, const Observation& seen) const;
   bool has_started() const { return progress_ && !progress_->awaited; }
   Generator<Batch> look(const PollRequest& request, bool is_reset,

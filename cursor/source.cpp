@@ -38,6 +38,12 @@ class PollingSource final : public Source {
          none.next();) {
     }
   }
+  ChosenRows read_chosen(pg::Connection& connection, PollRequest request, const RowChoice& choice) override {
+    ChosenRows chosen;
+    for (auto none = run(connection, request, [&] { return poller_.read_chosen(request, choice, chosen); }); none.next();) {
+    }
+    return chosen;
+  }
   Generator<Batch> sweep_slice(pg::Connection& connection, PollRequest request) override {
     return run(connection, request, [this, request] { return poller_.sweep_slice(request); });
   }

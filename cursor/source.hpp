@@ -103,6 +103,22 @@ struct PollResult {
   std::optional<Stopwatch::time_point> poll_again_at;
 };
 
+// Which rows to read outside a poll.
+struct RowChoice {
+  pg::Sql condition;              // Empty for all rows.
+  std::vector<std::string> keys;  // If there are any, just these rows, all at once. Each is a JSON object.
+  std::string after;              // The last page's `next`. It may be saved.
+  std::size_t most = 0;
+  bool needs_copy = true;  // Otherwise the rows are read even if the copy `awaits_poll`.
+};
+
+struct ChosenRows {
+  Batch batch;                      // What differs from the job's copy. It has no checkpoint if nothing does.
+  std::vector<Change> rows;         // Those that exist and pass `where`, as inserts.
+  std::optional<std::string> next;  // Nothing on the last page.
+  bool awaits_poll = false;         // The copy cannot take rows until a poll has built or refreshed it.
+};
+
 // Turns one table of one job into batches of changes. It writes nothing, and serves one thread at a time.
 // Each generator throws Error, ServerBehind or Stopped, and may be dropped at any batch; the next goes on
 // from what was committed. It may be using the connection, to read ahead, for as long as it lives.
@@ -115,6 +131,9 @@ class Source {
   virtual Generator<Batch> reset(pg::Connection& connection, PollRequest request, Start start) = 0;
   // Throws what the next poll would before it reads any rows, and changes nothing.
   virtual void foresee(pg::Connection& connection, PollRequest request) = 0;
+
+  // Reads a page of rows, and compares them with the copy, if the job keeps one. It goes by what is saved now.
+  virtual ChosenRows read_chosen(pg::Connection& connection, PollRequest request, const RowChoice& choice) = 0;
 
   // If a sweep has work to do that can wait for the time between polls, this gives when the last one ended.
   virtual std::optional<Time> sweep_owed_since(Duration sweep_every) const = 0;

@@ -152,6 +152,7 @@ TableSpec read_shared_keys(Section& section, const JobConfig& job) {
   spec.fires_inserts = job.events.contains(EventKind::insert);
   spec.fires_updates = job.events.contains(EventKind::update);
   spec.fires_deletes = job.events.contains(EventKind::remove);
+  spec.lists_quiet_changes = std::ranges::any_of(job.sinks, &SinkConfig::takes_refills);
   spec.sweep_rows = read_sweep_rows(section);
   if (spec.keeps_copy || is_off(section, "sweep")) spec.sweep_rows.reset();
   return spec;

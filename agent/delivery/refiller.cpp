@@ -17,6 +17,10 @@ using Held = state::RefillRow::Held;
 constexpr Duration time_for_a_page{250};
 constexpr Duration wait_for_room = std::chrono::seconds(1);
 
+Duration pause_after(int tries, int most_doublings) {
+  return Duration(250 << std::min(tries, most_doublings));
+}
+
 // Takes the first rows out of the refills, and leaves the others to be added again.
 std::vector<state::RefillRow> take_rows(std::vector<state::Refill>& refills, std::size_t most,
                                         state::RefillEdit& edit) {
@@ -100,7 +104,10 @@ bool Refiller::add_page() {
   const log::Subject subject{job_.config->name, sink_.name};
   const std::string table = due.refills[0].table;
   try {
-    take_page(std::move(due.refills));
+    if (!take_page(std::move(due.refills))) {
+      wake_ = {job_.clock().steady + pause_after(waits_for_poll_++, 4)};
+      return false;
+    }
   } catch (const state::Superseded&) {
     throw;
   } catch (const Error& error) {
@@ -108,10 +115,10 @@ bool Refiller::add_page() {
     // A stop interrupts the read, which says nothing about the database.
     if (worker_.stopping()) return false;
     error_.failed(subject, fmt::format("cannot refill from {}: {}", table, error.what()), error.hint());
-    wake_ = {job_.clock().steady + Duration(250 << std::min(failures_++, 7))};
+    wake_ = {job_.clock().steady + pause_after(failures_++, 7)};
     return false;
   }
-  failures_ = 0;
+  failures_ = waits_for_poll_ = 0;
   error_.ended(subject, "the refill goes on");
   return true;
 }
@@ -124,7 +131,8 @@ ChosenRowsReader* Refiller::reader_for(const std::string& table) {
   return spec && id ? &reader_.emplace(*job_.config, *job_.store, *job_.database, *spec, *id) : nullptr;
 }
 
-void Refiller::take_page(std::vector<state::Refill> refills) {
+// False if a poll has to come first.
+bool Refiller::take_page(std::vector<state::Refill> refills) {
   const auto began = job_.clock().steady;
   const std::string table = refills[0].table;
   state::Append to_save{.refills = {sink_id_}};
@@ -132,7 +140,7 @@ void Refiller::take_page(std::vector<state::Refill> refills) {
   ChosenRowsReader* reader = reader_for(table);
   if (reader == nullptr) {
     job_.store->append(std::move(to_save));
-    return;
+    return true;
   }
 
   const std::size_t most = reader->fit(batches_per_page_.get() * sink_.batch);
@@ -140,7 +148,7 @@ void Refiller::take_page(std::vector<state::Refill> refills) {
   std::vector<Change> changes;
   {
     const DatabaseAccess::Loan connection(*job_.database, table);
-    const TableShape& shape = reader->describe(*connection);
+    const TableShape shape = describe_table(*connection, reader->table());
     const std::vector<std::string> key = names_of(shape.key);
     if (refills[0].is_of_whole_table()) {
       RowChoice choice = choose_whole_table(refills[0], shape);
@@ -151,6 +159,9 @@ void Refiller::take_page(std::vector<state::Refill> refills) {
       changes = std::move(chosen.rows);
     } else {
       std::vector<state::RefillRow> rows = take_rows(refills, most, to_save.refills);
+      for (state::RefillRow& row : rows) {
+        if (const Naming* naming = shape.history->renaming_for(row.row)) naming->rename_in(row.row);
+      }
       // The job's key has changed since, so these rows can be reached only by reading all.
       if (std::erase_if(rows, [&](const auto& row) { return !key_object(row.row, key); }) > 0)
         to_save.refills.added.push_back({table});
@@ -161,6 +172,8 @@ void Refiller::take_page(std::vector<state::Refill> refills) {
     }
   }
 
+  if (chosen.awaits_poll) return false;
+
   std::vector<Event> events;
   for (Change& change : changes) {
     if (auto event = reader->event_of(std::move(change), EventSource::refill, {sink_.name}))
@@ -170,9 +183,10 @@ void Refiller::take_page(std::vector<state::Refill> refills) {
   const bool is_full = !to_save.refills.added.empty() || events.size() >= most;
   const auto appended = reader->commit(std::move(chosen.batch), std::move(events), std::move(to_save),
                                        job_.related_adder(worker_));
-  if (!appended) return;
+  if (!appended) return true;
   job_.wake(*appended);
   page_began_ = is_full ? std::optional(began) : std::nullopt;
+  return true;
 }
 
 // Without a copy, the job has never sent the rows from before its start, and has no changes of them to send.

@@ -25,7 +25,7 @@ class Refiller {
   bool went_well() const { return failures_ == 0; }
 
  private:
-  void take_page(std::vector<state::Refill> refills);
+  bool take_page(std::vector<state::Refill> refills);
   ChosenRowsReader* reader_for(const std::string& table);
   RowChoice choose_whole_table(const state::Refill& refill, const TableShape& shape) const;
   void put_off_behind_timers(std::vector<Event>& events, state::RefillEdit& edit) const;
@@ -40,6 +40,7 @@ class Refiller {
   std::optional<ChosenRowsReader> reader_;
   Wake wake_;
   int failures_ = 0;
+  int waits_for_poll_ = 0;
   log::LastingError error_;
 };
 

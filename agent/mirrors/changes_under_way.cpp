@@ -102,7 +102,7 @@ void ChangesUnderWay::drop_unlogged(std::vector<RowDifference>& differences, sta
   const DatabaseAccess::Loan connection(database);
   ChosenRowsReader reader(job_, job_store, database, mirrored_.table, table_id);
   const auto origin =
-      std::make_shared<const Origin>(origin_of(mirrored_.table, reader.describe(*connection)));
+      std::make_shared<const Origin>(origin_of(mirrored_.table, describe_table(*connection, mirrored_.table)));
   std::set<std::string> unlogged;
   for (std::size_t first = 0; first < differences.size(); first += keys_per_read) {
     const auto page =

@@ -3,22 +3,8 @@
 #include "agent/pipeline/arrivals.hpp"
 #include "agent/pipeline/intake.hpp"
 #include "agent/runtime/database_access.hpp"
-#include "cursor/read/page.hpp"
 
 namespace rowcall {
-
-struct RowChoice {
-  pg::Sql condition;              // Empty for all rows.
-  std::vector<std::string> keys;  // If there are any, only these rows. Each is a JSON object.
-  std::string after;              // The last page's `next`.
-  std::size_t most = 0;
-};
-
-struct ChosenRows {
-  Batch batch;                      // What differs from the job's copy.
-  std::vector<Change> rows;         // Those that exist and pass `where`, as inserts.
-  std::optional<std::string> next;  // Nothing on the last page.
-};
 
 // Reads rows of one table outside its polls, and commits events for them, a page at a time.
 // Invariant: the job's copy has each row as its event does, and no poll has saved anything between the read
@@ -32,7 +18,6 @@ class ChosenRowsReader {
                    std::int64_t table_id);
 
   const TableSpec& table() const { return table_; }
-  const TableShape& describe(pg::Connection& connection);
   // How many of the wanted rows to choose. A smaller page is likelier to get in between two polls.
   std::size_t fit(std::size_t wanted) const { return std::max<std::size_t>(wanted >> conflicts_, 1); }
   ChosenRows read(pg::Connection& connection, const RowChoice& choice);
@@ -42,16 +27,22 @@ class ChosenRowsReader {
   // Commits the last page's batch and these events after it. Nothing if the page has to be read again.
   std::optional<state::Appended> commit(Batch batch, std::vector<Event> events, state::Append to_save,
                                         const AddRelated& add_related);
+  // Does a moment's work of the poll that the copy awaits. False if there is none left that a poll could do.
+  bool poll(pg::Connection& connection, const AddRelated& add_related);
 
  private:
+  PollRequest request();
+  state::Appended save(Batch batch, std::vector<Event> events, state::Append to_save,
+                       const AddRelated& add_related);
+
   const JobConfig& job_;
   state::JobStore& store_;
   DatabaseAccess& database_;
   const TableSpec table_;
   const std::int64_t table_id_;
   const std::unique_ptr<CursorStore> cursor_store_;
-  TableShape shape_;
-  PageSize page_size_;
+  const std::unique_ptr<Source> source_;
+  std::optional<std::int64_t> no_budget_;
   std::shared_ptr<const Origin> origin_;
   std::int64_t revision_ = 0;  // The table's, before the last read.
   int conflicts_ = 0;

@@ -13,7 +13,9 @@ Replay::Replay(const JobConfig& job, state::JobStore& store, DatabaseAccess& dat
       reader_(job, store, database, table, store.table_id(table.name.text()).value()),
       // The line break ends a trailing "-- comment".
       choice_{.condition = pg::Sql("(") << pg::Configured{condition} << "\n)"} {
-  reader_.describe(*connection_);
+  // A replay must not start a job, nor take in the changes of a pause.
+  choice_.needs_copy =
+      !store.row().paused && store.open_table(*store.table_id(table.name.text()))->load().progress;
 }
 
 ChosenRows Replay::read_page() {
@@ -53,11 +55,16 @@ std::int64_t Replay::count_page() {
 }
 
 std::int64_t Replay::queue_page() {
+  const AddRelated with_related = std::bind_front(&Replay::add_related, this);
   ChosenRows page = read_page();
+  if (page.awaits_poll && choice_.needs_copy) {
+    choice_.needs_copy = reader_.poll(*connection_, with_related);
+    return 0;
+  }
   std::vector<Event> events = events_of(std::move(page.rows));
   const std::int64_t count = std::ssize(events);
-  if ((count > 0 || page.batch.checkpoint) && !reader_.commit(std::move(page.batch), std::move(events), {},
-                                                              std::bind_front(&Replay::add_related, this)))
+  if ((count > 0 || page.batch.checkpoint) &&
+      !reader_.commit(std::move(page.batch), std::move(events), {}, with_related))
     return 0;
   go_on_after(page);
   return count;

@@ -69,6 +69,8 @@ PollWork::Polled PollWork::poll(const state::JobRow& row, Due due, state::Health
   health.oldest_pid = oldest->oldest_pid;
   if (stopping() || polled.lack_of_room) return polled;
 
+  // A refill waits until the copy is refreshed, and only in the service does it look again by itself.
+  if (job_->policies.ends_when_idle) job_->wake({.has_refills = true});
   if (all_caught_up && failures.empty()) warn_of_unknown_exclusions();
   // After a failure the tables were listed again, so the first may be one that has not been polled.
   if (!tables_.all().empty() && failures.empty()) {
@@ -292,7 +294,8 @@ void PollWork::save(Table& table, Batch& batch, PollArrivals& arrivals) {
   const Time time = now();
   state::Append append{.table = table.id,
                        .checkpoint = &*batch.checkpoint,
-                       .settled_deletions = attribution.settled_deletions};
+                       .settled_deletions = attribution.settled_deletions,
+.quiet = refill_rows(std::move(batch.quiet))};
   auto page = arrivals.of_page(shape, std::move(batch.changes), attribution, time, append);
   job_->wake(*take_in(*job_->store, config_, time, std::move(page), std::move(append), shape.timezone,
                       job_->related_adder(*this),

@@ -1,5 +1,7 @@
 #include "agent/polling/reset.hpp"
 
+#include "agent/pipeline/arrivals.hpp"
+
 namespace rowcall {
 namespace {
 
@@ -9,6 +11,7 @@ ResetOutcome reset_table(state::JobStore& store, pg::Connection& connection, con
   constexpr int most_attempts = 50;
   const std::int64_t id = store.table_id(table.name.text()).value();
   const auto cursor_store = store.open_table(id);
+  const bool had_progress = cursor_store->load().progress.has_value();
   Sources sources;
   std::optional<std::int64_t> unlimited;
   PollProgress shown{Stopwatch::now()};
@@ -18,10 +21,11 @@ ResetOutcome reset_table(state::JobStore& store, pg::Connection& connection, con
     try {
       const auto source = sources.open(table, *cursor_store);
       for (auto batches = source->reset(connection, {Stopwatch::now(), unlimited}, start);
-           const std::optional<Batch> batch = batches.next();) {
+           std::optional<Batch> batch = batches.next();) {
         outcome.skipped += batch->skipped;
         if (!batch->checkpoint) continue;
-        store.append({.table = id, .checkpoint = &*batch->checkpoint});
+        store.append({.table = id, .checkpoint = &*batch->checkpoint, .quiet = refill_rows(std::move(batch->quiet))});
+        outcome.has_dropped_copy |= had_progress && table.keeps_copy && batch->checkpoint->edit.forget_copy;
         status = source->status();
         shown.add(*batch, *status);
         listener.show(shown);
@@ -52,7 +56,13 @@ void reset_tables(state::Store& store, const JobConfig& job, pg::Connection& con
   // A service restarts the job at the end of a reset, so there is one end for all tables.
   for (const TableSpec& table : chosen) {
     try {
-      listener.done(table, reset_table(*job_store, connection, table, start, listener));
+      const ResetOutcome outcome = reset_table(*job_store, connection, table, start, listener);
+      // Without the old copy, nothing tells which rows a sink lacks. From the beginning, all fire anyway.
+      for (const auto& sink : job.sinks) {
+        if (outcome.has_dropped_copy && sink->takes_refills() && start.kind != Start::Kind::beginning)
+          job_store->append({.refills = {.sink = saved.sinks.at(sink->name).id, .added = {{table.name.text()}}}});
+      }
+      listener.done(table, outcome);
     } catch (const Error&) {
       if (&table != chosen.data()) store.commands().end_reset(saved.id);
       throw;

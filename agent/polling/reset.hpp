@@ -17,6 +17,7 @@ struct ResetOutcome {
   std::optional<std::string> base;  // It is given if it is a cursor value.
   std::int64_t skipped = 0;         // At least this many changes will never fire,
   bool has_counted_all = false;     // or just this many.
+  bool has_dropped_copy = false;
 };
 
 struct ResetListener {

@@ -42,8 +42,14 @@ Wake ScheduledWork::run() {
     poll_if_due(health);
     if (schedule_.state() == PollSchedule::State::resting && !stopping()) more_at = between_polls();
   } catch (const state::Superseded&) {
-    // A command has moved the cursor; the next poll starts from there.
-    schedule_.poll_was_cut_short(job_->clock());
+    // A reset, a replay or a refill has saved first; the next poll starts from there. A job that is gone or has
+    // another owner is superseded for ever.
+    constexpr int most_polls_again = 100;
+    if (job_->policies.ends_when_idle && ++times_superseded_ <= most_polls_again) {
+      schedule_.put_off(job_->clock(), Duration(0));
+    } else {
+      schedule_.poll_was_cut_short(job_->clock());
+    }
   } catch (const PutOff& reason) {
     put_off(reason);
   } catch (const ServerBehind& behind) {

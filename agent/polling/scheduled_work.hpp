@@ -80,6 +80,7 @@ class ScheduledWork : public Work {
   std::optional<Moment> woken_;  // The main loop gives the same moment to all jobs whose time has come.
   std::atomic<bool> requested_ = false;
   std::atomic<Stopwatch::time_point> requested_at_;
+  int times_superseded_ = 0;
 };
 
 }  // namespace rowcall

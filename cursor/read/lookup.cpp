@@ -65,10 +65,8 @@ std::optional<FoundRow> find_row(pg::Connection& connection, const TableSpec& sp
 
 std::vector<FoundRow> find_rows(pg::Connection& connection, const TableSpec& spec, const TableShape& shape,
                                 const std::vector<Column>& columns, std::span<const std::string> objects) {
-  Sql types;
   Sql match("s.\"rowcall wanted\"");
   for (const Column& column : columns) {
-    next_item(types) << column.name << " " << (column.operator_schema ? Sql() << column.type : Sql("text"));
     const Sql ours = Sql("s.") << column.name;
     const Sql theirs = Sql("k.") << column.name;
     match << " AND "
@@ -76,9 +74,7 @@ std::vector<FoundRow> find_rows(pg::Connection& connection, const TableSpec& spe
                                      : Sql(ours) << "::text = " << theirs);
   }
   return chosen_rows(connection, spec, shape, {},
-                     Sql(" WHERE EXISTS (SELECT FROM pg_catalog.json_to_recordset(")
-                         << pg::Param{fmt::format("[{}]", fmt::join(objects, ","))} << ") k(" << types
-                         << ") WHERE " << match << ")");
+                     Sql(" WHERE EXISTS (SELECT FROM ") << records_sql(columns, objects) << " WHERE " << match << ")");
 }
 
 std::optional<std::string> newest_row(pg::Connection& connection, const TableSpec& spec,

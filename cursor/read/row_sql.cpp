@@ -1,5 +1,7 @@
 #include "cursor/read/row_sql.hpp"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 
 namespace rowcall {
@@ -151,6 +153,13 @@ Sql any_of_sql(const std::vector<Sql>& conditions) {
 Sql same_key_sql(const Column& column, const Sql& value) {
   if (column.operator_schema) return compare_sql(column, Sql() << column.name, "=", value);
   return Sql("(") << column.name << "::text = " << value << ")";
+}
+
+Sql records_sql(const std::vector<Column>& columns, std::span<const std::string> objects) {
+  Sql types;
+  for (const Column& column : columns)
+    next_item(types) << column.name << " " << (column.operator_schema ? Sql() << column.type : Sql("text"));
+  return Sql("pg_catalog.json_to_recordset(") << pg::Param{fmt::format("[{}]", fmt::join(objects, ","))} << ") k(" << types << ")";
 }
 
 Sql condition_sql(std::string_view configured) {

@@ -38,6 +38,10 @@ std::vector<pg::Sql> compare_row_sql(std::span<const Column> columns, pg::Litera
 pg::Sql any_of_sql(const std::vector<pg::Sql>& conditions);
 // Finds a key that the server has spelled. If the column has no `operator_schema`, the value must be text.
 pg::Sql same_key_sql(const Column& column, const pg::Sql& value);
+// Gives a relation `k` with these columns, and a row for each JSON object. A column that has no
+// `operator_schema` is text there.
+pg::Sql records_sql(const std::vector<Column>& columns, std::span<const std::string> objects);
+
 // Casts the value if the server could not otherwise find the operators of the column's type.
 pg::Sql typed_sql(const Column& column, const pg::Sql& value);
 

@@ -260,4 +260,39 @@ std::string SqlTableReader::cursor_value(const std::string& typed) {
   }
 }
 
+KeyFilter SqlTableReader::filter_for(std::span<const std::string> keys) {
+  Sql values;
+  Sql match("true");
+  for (std::size_t place = 0; const Column& column : shape_.key) {
+    // Under its own name, the value would hide the table's column.
+    const auto name = pg::Identifier::from_catalog(fmt::format("rowcall key {}", ++place));
+    next_item(values) << column.name << " AS " << name;
+    match << " AND " << same_key_sql(column, Sql() << name);
+  }
+  const auto select = [&](std::span<const std::string> some) {
+    return Sql("SELECT ") << values << " FROM " << records_sql(shape_.key, some);
+  };
+
+  KeyFilter filter;
+  std::vector<std::string> valid;
+  for (std::vector parts{keys}; !parts.empty();) {
+    const std::span<const std::string> part = parts.back();
+    parts.pop_back();
+    try {
+      const pg::Rows rows = read(select(part));
+      valid.insert(valid.end(), part.begin(), part.end());
+      for (int row = 0; row < rows.size(); ++row) {
+        Position position;
+        for (int column = 0; column < std::ssize(shape_.key); ++column) position.values.push_back(rows.text(row, column));
+        filter.positions.push_back(position.encode());
+      }
+    } catch (const pg::Failure& failure) {
+      if (!failure.blames_values()) throw;
+      if (part.size() > 1) parts.insert(parts.end(), {part.first(part.size() / 2), part.subspan(part.size() / 2)});
+    }
+  }
+  filter.condition = Sql("EXISTS (SELECT FROM (") << select(valid) << ") k WHERE " << match << ")";
+  return filter;
+}
+
 }  // namespace rowcall

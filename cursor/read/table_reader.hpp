@@ -81,6 +81,12 @@ struct Layout {
   std::vector<RowValue> extras;
 };
 
+// Chooses the rows that have some keys, whether or not there are any.
+struct KeyFilter {
+  pg::Sql condition;
+  std::vector<std::string> positions;  // The same keys, encoded.
+};
+
 // Reads ranges of one table in one layout. Each call touches a bounded number of rows.
 class RangeReader {
  public:
@@ -148,6 +154,8 @@ class TableReader {
   // so that it cannot be read this way.
   virtual std::optional<TopDigest> top_digest(const CursorValue& maximum, Stopwatch::time_point moment) = 0;
   virtual std::unique_ptr<RangeReader> ranges(Layout layout) = 0;
+  // Each key is a JSON object. One that is no value of the key's type is left out, since no row can have it.
+  virtual KeyFilter filter_for(std::span<const std::string> keys) = 0;
 
   // Gives a few of the rows at each position, with a hash of these columns, and the state of their server.
   virtual Sightings sight(const std::vector<Column>& order, const std::vector<Position>& positions,

@@ -26,7 +26,7 @@ class Cache:
         return 200
 
     def configure(self, sink=None, others=None, **keys):
-        sinks = {"cache": self.receiver.sink(body="{{ $Event }}", latest=True, **(sink or {}))}
+        sinks = {"cache": self.receiver.sink(**{"body": "{{ $Event }}", "latest": True} | (sink or {}))}
         sinks |= others or {"out": self.rowcall.file_sink(body="{{ $Event }}")}
         job = {"cursor": None, "events": "*", "start": "beginning", "sinks": list(sinks)} | keys
         self.rowcall.configure(jobs={"j": self.rowcall.job(**job)}, sinks=sinks)
@@ -158,3 +158,110 @@ def test_a_refill_waits_for_an_older_version_in_a_timer(db, rowcall, cache):
     for _ in range(2):
         rowcall.once()
     assert cache.rows == cache.table()
+
+
+CAUSES = {
+    "a new column": ("ALTER TABLE t ADD w int DEFAULT 7", {}, {}),
+    "a renamed column": ("ALTER TABLE t RENAME v TO w", {}, {}),
+    "a dropped column": ("ALTER TABLE t DROP v", {}, {}),
+    "more columns": ("", {"columns": ["ts"]}, {"columns": ["ts", "v"]}),
+    "fewer columns": ("", {}, {"columns": ["ts"]}),
+    "a narrower where": ("", {}, {"where": "id > 1"}),
+    "a wider where": ("", {"where": "id > 1"}, {}),
+    "another where": ("", {"where": "id <> 1"}, {"where": "id <> 2"}),
+}
+
+
+@pytest.mark.parametrize("cursor", [None, "ts"])
+@pytest.mark.parametrize("cause", CAUSES)
+def test_the_copy_follows(db, rowcall, cache, cause, cursor):
+    statement, before, after = CAUSES[cause]
+    cache.fill(cursor=cursor, **before)
+    runs = rowcall.sink_status("out")["delivered"]
+    db.execute(statement or "SELECT")
+    cache.configure(cursor=cursor, **after)
+    rowcall.once()
+    assert cache.rows == cache.table(", ".join(["id", *after.get("columns", ["*"])]).replace("id, *", "*"), after.get("where", "true"))
+    assert len(cache.receiver.requests) <= 3
+    assert rowcall.sink_status("cache")["pending"] == 0
+    assert_out_has_heard_nothing(rowcall, runs)
+
+
+@pytest.mark.parametrize("commands", [["reset j --to now"], ["reset j --to beginning"], ["pause j", "resume j --skip"]], ids=str)
+def test_the_copy_follows_the_changes_that_a_reset_drops(db, rowcall, cache, commands):
+    cache.fill()
+    db.execute("DELETE FROM t WHERE id = 1; UPDATE t SET v = 'new' WHERE id = 2; INSERT INTO t DEFAULT VALUES")
+    for command in commands:
+        rowcall.run(*command.split())
+    rowcall.once()
+    assert cache.rows == cache.table()
+    assert "delete" not in [event["event"] for event in take(rowcall)]
+
+
+def test_a_refill_sends_no_delete_for_a_job_that_wants_none(rowcall, cache):
+    cache.fill(events=["insert", "update"])
+    cache.configure(events=["insert", "update"], where="id > 1")
+    rowcall.once()
+    assert cache.rows == cache.table()
+
+
+def test_a_row_that_only_a_refill_has_seen_gone_comes_back(db, rowcall, cache):
+    """No poll sees the row go, and come back as it was."""
+    cache.fill(interval="24h")
+    db.execute("ALTER TABLE t ADD w int DEFAULT 7; CREATE TABLE kept AS TABLE t")
+    take_request = cache.receiver.respond
+    cache.receiver.respond = lambda request: cache.receiver.hold(take_request(request))
+    rowcall.start()
+    cache.receiver.wait_for(1)
+    db.execute("DELETE FROM t WHERE id = 3")
+    cache.receiver.release()
+    wait_for_value(lambda: cache.rows, cache.table())
+    rowcall.stop()
+    db.execute("INSERT INTO t SELECT * FROM kept WHERE id = 3")
+    rowcall.once()
+    assert cache.rows == cache.table()
+    assert brief(take(rowcall)) == [("delete", "v3", None), ("insert", None, "v3")]
+
+
+@pytest.mark.parametrize("key", ["uuid", "text", "numeric", "timestamptz", "int[]", "bytea"])
+def test_a_refill_finds_rows_by_any_key(db, rowcall, receiver, key):
+    value = {"uuid": "md5(n::text)", "timestamptz": "to_timestamp(n / 7.0)", "int[]": "ARRAY[n, 1]", "bytea": "n::text"}
+    db.execute(f"""CREATE TABLE u (a {key}, "B b" int, PRIMARY KEY (a, "B b"));
+                   INSERT INTO u SELECT ({value.get(key, "n / 4.0")})::{key}, n % 2 FROM generate_series(1, 30) n""")
+    sink = receiver.sink(body="{{ $TriggerData }}", latest=True)
+    rowcall.configure_job(sink, table="u", cursor=None, events="*")
+    rowcall.once()
+    db.execute("ALTER TABLE u ADD w int DEFAULT 7")
+    rowcall.once()
+    assert receiver.values("w") == [7] * 30
+
+
+@pytest.mark.parametrize("meanwhile", ["", "ALTER TABLE t ADD w int"], ids=["alone", "after a migration"])
+@pytest.mark.parametrize("cursor", [None, "ts"])
+def test_a_replayed_row_goes_through_the_copy(db, rowcall, cache, cursor, meanwhile):
+    """Both changes are undone before the next poll."""
+    cache.fill(cursor=cursor, sink={"latest": False})
+    db.execute(f"INSERT INTO t (v) VALUES ('new'); UPDATE t SET v = 'for a moment' WHERE id = 1; {meanwhile}")
+    assert rowcall.run("replay", "j", "--where", "id IN (1, 4)", "--sink", "cache").stdout == "2 rows queued\n"
+    db.execute("DELETE FROM t WHERE id = 4; UPDATE t SET v = 'v1' WHERE id = 1")
+    rowcall.once()
+    assert {key: row["v"] for key, row in cache.rows.items()} == {1: "v1", 2: "v2", 3: "v3"}
+    assert sorted(brief(take(rowcall)), key=str) == [
+        ("delete", "new", None),
+        ("insert", None, "new"),
+        ("update", "for a moment", "v1"),
+        ("update", "v1", "for a moment"),
+    ]
+
+
+def test_replays_beside_a_busy_service_fire_each_change_once(db, rowcall, cache):
+    cache.fill(50, sink={"latest": False, "batch": 100}, interval="10ms")
+    rowcall.start()
+    for turn in range(5):
+        replay = rowcall.spawn("replay", "j", "--where", "true", "--sink", "cache")
+        db.execute(f"UPDATE t SET v = '{turn}'")
+        assert replay.wait() == 0
+        wait_for_value(lambda: len(rowcall.rows()), 50 * (turn + 1))
+    wait_for_value(lambda: rowcall.job_status()["pending"], 0)
+    assert cache.rows == cache.table()
+    assert len(rowcall.rows()) == 250
