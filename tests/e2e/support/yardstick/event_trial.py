@@ -226,6 +226,10 @@ class EventTrial(Trial):
         super().dump_and_restore()
         self.writers.reconnect()
 
+    def pg_upgrade(self):
+        self.replaced = True  # It keeps the columns' numbers, but a client cannot tell it from a dump, which does not.
+        super().pg_upgrade()
+
     def move_by_dump(self):
         self.replaced = True
         super().move_by_dump()
