@@ -89,11 +89,9 @@ Generator<Finds> Poll::sweep_slice() {
 void Poll::rank_known_values() {
   if (!progress_.cursor) return;
   std::vector<CursorValue> values = progress_.cursor->watermarks.values();
-  const std::optional<Witness>& first_row = progress_.server.first_row;
   values.insert(values.end(),
                 {seen_.maximum.value, seen_.maximum.clock_floor, progress_.cursor->base,
-                 progress_.cursor->spans.frontier.first_value(), progress_.evidence.reused_after,
-                 first_row ? first_row->position.first_value() : std::nullopt});
+                 progress_.cursor->spans.frontier.first_value(), progress_.evidence.reused_after});
   order_ = table_.reader.rank(*table_.shape.cursor, values);
 }
 
@@ -244,6 +242,13 @@ Generator<Finds> Poll::pass_old_rows() {
   if (progress_.cursor) {
     CursorScan reading(table, *progress_.cursor, progress_.sweep, order_, false);
     co_yield reading.read_to_top(SpanChain::Rows::fire);
+    // Rows from before the job's start may lie anywhere among these, so no rewind may go back into them.
+    CursorProgress& cursor = *progress_.cursor;
+    cursor.base = cursor.spans.frontier.first_value();
+    const bool is_exclusive = !cursor.base || (table_.shape.cursor_is_unique && !cursor.spans.frontier.before);
+    cursor.base_is = is_exclusive ? CursorProgress::Base::exclusive : CursorProgress::Base::ties_listed;
+    progress_.server.witnesses.clear();
+    progress_.server.add_witness({cursor.spans.frontier});
   } else {
     SpanChain chain(table, {}, false);
     SpanSweep sweep(table, progress_.sweep, chain);

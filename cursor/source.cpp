@@ -112,8 +112,9 @@ SourceStatus SourceStatus::of(const std::string& progress) {
   return Progress::decode(progress).status();
 }
 
-ColumnHistory column_history_in(const std::string& progress) {
-  return Progress::decode(progress).columns;
+TableMemory memory_in(const std::string& progress) {
+  Progress saved = Progress::decode(progress);
+  return {std::move(saved.columns), saved.server.xmax, saved.server.wal};
 }
 
 Sources::Sources() : probe_(std::make_unique<ActivityProbe>()) {}

@@ -13,7 +13,7 @@ void check_health(const Config& config, Findings& findings) try {
   if (!state::Store::opens_unchanged(config)) return;
   findings.store = state::Store::open(config);
   state::Store* const store = findings.store.get();
-  *config.recall_columns = store->column_recall();
+  *config.recall = store->recall();
   store->reports().require_present_names(config);
   if (store->reports().would_refuse_listen(config)) {
     findings.problems.warn({config.file.string()},

@@ -35,7 +35,7 @@ Config Arguments::config(Secrets secrets) const {
         missing ? "name the file with --config or $ROWCALL_CONFIG; `rowcall init TABLE` prints a first one"
                 : "");
   }
-  *loaded.recall_columns = state::Store::column_recall(loaded);
+  *loaded.recall = state::Store::recall(loaded);
   log::configure(loaded.log_level, loaded.log_format);
   return loaded;
 }

@@ -88,9 +88,9 @@ struct StateSchema {
   }
 };
 
-// Gives what a job has saved of a table's columns. With no table, it gives the former names in all of the
+// Gives what a job has saved of a table. With no table, it gives the former names in all of the
 // job's tables.
-using RecallColumns = std::function<ColumnHistory(const std::string& job, const std::string& table)>;
+using Recall = std::function<TableMemory(const std::string& job, const std::string& table)>;
 
 struct Config {
   std::filesystem::path file;
@@ -114,7 +114,7 @@ struct Config {
   // Every table's spec calls this, so that no reader lets out an excluded column that was renamed. The files
   // say where the state is, so whoever has loaded them sets it afterwards, and before any thread reads a
   // table.
-  std::shared_ptr<RecallColumns> recall_columns = std::make_shared<RecallColumns>();
+  std::shared_ptr<Recall> recall = std::make_shared<Recall>();
 
   // Null if there is none of that name.
   std::shared_ptr<const JobConfig> find_job(std::string_view name) const;

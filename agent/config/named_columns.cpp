@@ -45,8 +45,8 @@ void tell_tables_of_columns(JobConfig& job, const Config& config) {
     for (const pg::Identifier& column : table.key) add("key", column);
     for (const pg::Identifier& column : table.columns) add("columns", column);
     table.named_columns = std::move(own.all);
-    table.recall_columns = [recall = config.recall_columns, name = job.name](const std::string& of) {
-      return *recall ? (*recall)(name, of) : ColumnHistory();
+    table.recall = [recall = config.recall, name = job.name](const std::string& of) {
+      return *recall ? (*recall)(name, of) : TableMemory();
     };
   }
 }

@@ -32,7 +32,7 @@ Service::Service(std::shared_ptr<const Config> config, Agent::Options options, s
       store_(state::Store::open(*config_)),
       agent_(*store_, alarm_, options_) {
   store_->upkeep().verify();
-  *config_->recall_columns = store_->column_recall();
+  *config_->recall = store_->recall();
   if (const std::optional<ListenAddress>& listen = config_->listen; listen && policies_.serves) {
     server_ = std::make_unique<http::Server>(*listen, config_, *store_, options_.only_jobs, [this] {
       server_has_written_ = true;
@@ -197,7 +197,7 @@ void Service::reload() {
         config->listen != config_->listen) {
       throw Error("`state` and `listen` cannot change in a running service", "restart it instead");
     }
-    *config->recall_columns = store_->column_recall();
+    *config->recall = store_->recall();
     agent_.apply(config);
     config_ = config;
     repair_.clear();

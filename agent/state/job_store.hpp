@@ -114,8 +114,9 @@ class JobStore {
   std::unique_ptr<SinkStore> open_sink(std::int64_t sink);
 
   // Saves what present_tables() has given for the job's entries: registers or thaws those tables, and freezes
-  // the others that a pattern matches. It survives a power cut.
-  SavedListing save_listing(std::span<const TableSpec> entries, std::span<const TableSpec> present);
+  // the others that a pattern matches. It survives a power cut. Their numberings_of() tell a
+  // table that has been renamed from a new one.
+  SavedListing save_listing(std::span<const TableSpec> entries, std::span<const TableSpec> present, std::span<const std::string> numberings = {});
   // The patterns of the last listing.
   std::vector<pg::TablePattern> listed_patterns();
   // The name is a table's text(). A frozen table has an id too.

@@ -91,6 +91,7 @@ std::vector<TableSpec> present_tables(pg::Connection& connection, std::span<cons
       if (is_excluded_by(spec.excluded_tables, name)) continue;
       if (!spec.name.schema) name.schema.reset();
       tables.push_back(spec.for_match(std::move(name)));
+      tables.back().listed_oid = next->oid;
     }
   }
   return tables;

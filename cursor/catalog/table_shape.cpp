@@ -241,10 +241,9 @@ std::map<std::int64_t, UniqueIndex> read_unique_indexes(pg::Transaction& transac
 }
 
 // A serial column's default depends on its sequence; an identity column's sequence depends on the column.
-std::optional<std::int64_t> sequence_of(pg::Transaction& transaction, const Param& oid,
-                                        const Column& column) {
+void read_sequence(pg::Transaction& transaction, const Param& oid, const Column& column, TableShape& shape) {
   const auto rows = transaction.query(
-      Sql("SELECT s.seqrelid FROM pg_catalog.pg_attribute a, LATERAL ("
+      Sql("SELECT s.seqrelid, s.seqstart FROM pg_catalog.pg_attribute a, LATERAL ("
           "SELECT d.refobjid FROM pg_catalog.pg_attrdef f JOIN pg_catalog.pg_depend d ON d.objid = f.oid "
           "AND d.classid = 'pg_catalog.pg_attrdef'::regclass WHERE f.adrelid = a.attrelid AND f.adnum = "
           "a.attnum "
@@ -253,7 +252,9 @@ std::optional<std::int64_t> sequence_of(pg::Transaction& transaction, const Para
           "'i'"
           ") used(oid), pg_catalog.pg_sequence s WHERE s.seqrelid = used.oid AND a.attrelid = ")
       << oid << " AND a.attname = " << Param{column.name.name()});
-  return rows.empty() ? std::nullopt : std::optional(rows.integer(0, 0));
+  if (rows.empty()) return;
+  shape.sequence = rows.integer(0, 0);
+  shape.sequence_start = rows.text(0, 1);
 }
 
 // The index may be on the partitions alone, and a partial one may fit the job's `where`.
@@ -305,10 +306,10 @@ std::shared_ptr<ColumnHistory> follow_columns(TableShape& shape, const TableSpec
   const auto is_unknown = [&](const std::string& name) {
     return find_column(shape.all_columns, name) == nullptr;
   };
-  if (spec.is_match && before.last_seen.names.empty() && spec.recall_columns &&
+  if (spec.is_match && before.last_seen.names.empty() && spec.recall &&
       (std::ranges::any_of(spec.excluded_columns, is_unknown) ||
        std::ranges::any_of(spec.named_columns, is_unknown, &NamedColumn::name)))
-    history->inherit(spec.recall_columns({}).former);
+    history->inherit(spec.recall({}).columns.former);
   for (const NamedColumn& named : spec.named_columns) {
     if (history->is_gone(named.name)) throw gone_column(spec, *history, named);
   }
@@ -420,7 +421,7 @@ std::string server_timezone(pg::Connection& connection) {
 
 TableShape describe_table(pg::Connection& connection, const TableSpec& spec, const ColumnHistory* history) {
   const ColumnHistory known = history != nullptr    ? *history
-                              : spec.recall_columns ? spec.recall_columns(spec.name.text())
+                              : spec.recall ? spec.recall(spec.name.text()).columns
                                                     : ColumnHistory();
   pg::Transaction transaction(connection, pg::Access::read);
   const auto table = transaction.query(
@@ -462,7 +463,7 @@ TableShape describe_table(pg::Connection& connection, const TableSpec& spec, con
   followed->note_read(names_of(shape.columns));
   shape.history = followed;
   if (shape.cursor || !shape.key.empty())
-    shape.sequence = sequence_of(transaction, oid, shape.cursor ? *shape.cursor : shape.key[0]);
+    read_sequence(transaction, oid, shape.cursor ? *shape.cursor : shape.key[0], shape);
   const bool may_refuse_xmin = shape.is_table() && read_storage(transaction, oid, shape);
   shape.has_children = table.flag(0, 9);
   if (shape.relkind == 'v' || shape.has_children) shape.lock_cost = read_lock_cost(transaction, oid);
@@ -480,6 +481,16 @@ TableShape describe_table(pg::Connection& connection, const TableSpec& spec, con
                 "name the columns that identify a row, as in key = [\"id\"]");
   }
   return shape;
+}
+
+std::vector<std::string> numberings_of(pg::Connection& connection, std::span<const TableSpec> tables) {
+  std::string oids;
+  for (const TableSpec& table : tables) oids += (oids.empty() ? "" : ",") + std::to_string(table.listed_oid);
+  const pg::Rows rows = pg::read(connection, Sql("SELECT (SELECT ") << numbering_sql << " FROM pg_catalog.pg_class c WHERE c.oid = listed.oid) FROM unnest("
+                                 << Param{'{' + oids + '}'} << "::oid[]) WITH ORDINALITY listed(oid, place) ORDER BY place");
+  std::vector<std::string> numberings(tables.size());
+  for (int row = 0; row < rows.size(); ++row) numberings[row] = rows.text(row, 0);
+  return numberings;
 }
 
 // Any change to a catalog row gives it a new xmin.

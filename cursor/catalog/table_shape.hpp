@@ -77,6 +77,7 @@ struct TableShape {
   bool cursor_is_unique = false;
   bool lacks_cursor_index = false;       // This is never set for a view or for remote rows.
   std::optional<std::int64_t> sequence;  // The oid of the sequence that feeds the cursor, or else the key.
+  std::string sequence_start = "1";
   std::string timezone;                  // The job's, else the server's.
   LockCost lock_cost;
 
@@ -116,6 +117,9 @@ TableShape describe_table(pg::Connection& connection, const TableSpec& spec,
                           const ColumnHistory* history = nullptr);
 
 Origin origin_of(const TableSpec& spec, const TableShape& shape);
+
+// Gives the numbering of each table's columns, which no other table shares. It is empty for a table without a `listed_oid`.
+std::vector<std::string> numberings_of(pg::Connection& connection, std::span<const TableSpec> tables);
 
 // Gives an expression for the current `columns_version` of the table with this oid.
 pg::Sql columns_version_sql(const pg::Sql& oid);

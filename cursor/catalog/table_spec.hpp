@@ -35,6 +35,14 @@ struct NamedColumn {
   std::string place;  // For people, as in "when at rowcall.toml:12".
 };
 
+// What the state knows of one of a job's tables, for those who read it outside its polls.
+struct TableMemory {
+  ColumnHistory columns;
+  // The job has read from a server that had come this far in its transaction ids, and in its log.
+  std::int64_t xmax = 0;
+  std::optional<std::int64_t> wal;
+};
+
 // What a job asks of one table, or of each table that a pattern matches.
 struct TableSpec {
   pg::QualifiedName name;
@@ -56,11 +64,12 @@ struct TableSpec {
   bool fires_deletes = false;
   bool lists_quiet_changes = false;  // See Batch.
   std::vector<NamedColumn> named_columns;
-  // Gives what the job has saved of the columns of the table with this text(). It may be empty.
-  std::function<ColumnHistory(const std::string& table)> recall_columns;
+  // Is given the text() of a table. It may be empty.
+  std::function<TableMemory(const std::string& table)> recall;
 
   // With a pattern, this is no table and `name` must not be read from. See present_tables().
   std::optional<pg::TablePattern> pattern;
+  std::int64_t listed_oid = 0;  // A match has had this when it was found.
   bool is_match = false;  // A pattern has found this table.
   std::size_t entry = 0;  // The place of its name or pattern in the job's `table`.
 

@@ -77,8 +77,8 @@ CopyRules CopyRules::renewal(const WatchedTable& table, RowTest is_insert,
   return rules;
 }
 
-CopyRules CopyRules::where_edited(row_test::Meets earlier_where) {
-  CopyRules rules;
+CopyRules CopyRules::where_edited(row_test::Meets earlier_where, RowTest was_written) {
+  CopyRules rules = where_unknown(std::move(was_written));
   rules.kind_ = Kind::where_edited;
   rules.ask(met_earlier_where, std::move(earlier_where));
   return rules;
@@ -98,12 +98,14 @@ void CopyRules::follow(const RowMigration& migration, std::vector<FormerColumn> 
 }
 
 Layout CopyRules::layout(const WatchedTable& table, std::vector<Column> order) const {
-  return {.order = std::move(order),
+  Layout layout{.order = std::move(order),
           .is_unique = table.shape.key_is_unique,
           .by_content = true,
           .with_xmin = table.with_xmin || !open_at_start_.empty(),
           .tests = tests_,
           .extras = {former_key_.begin(), former_key_.end()}};
+  if (kind_ == Kind::where_edited) layout.extras.emplace_back(ContentHash());
+  return layout;
 }
 
 std::optional<std::string> CopyRules::former_key(const Page& page, int row) const {
@@ -176,8 +178,12 @@ Verdict CopyRules::judge(const TableSpec& spec, Change& change, std::optional<Co
     change.kind = EventKind::remove;
     change.row = std::move(copied->json);
   }
-  if (kind_ == Kind::where_edited)
-    return passes(page, row, met_earlier_where) == inside ? Verdict::fires : Verdict::quiet;
+  if (kind_ == Kind::where_edited) {
+    if (passes(page, row, met_earlier_where) == inside) return Verdict::fires;
+    // A poll may have seen the write already.
+    if (!inside && page.extra(row, static_cast<int>(former_key_.size())) == std::to_string(copied->fingerprint))
+      return Verdict::quiet;
+  }
   return kind_ == Kind::all ? Verdict::fires : if_written;
 }
 

@@ -37,8 +37,8 @@ class CopyRules {
   // The same after a reset, for a copy that still has the rows from before.
   static CopyRules renewal(const WatchedTable& table, RowTest is_insert,
                            const std::optional<CopyStart>& start);
-  // A row that only the edit has moved in or out has not changed.
-  static CopyRules where_edited(row_test::Meets earlier_where);
+  // A row that only the edit has moved in or out has not changed. One that was written as well may have.
+  static CopyRules where_edited(row_test::Meets earlier_where, RowTest was_written);
   // The earlier `where` fails or is not known, so a row that moves in or out has changed only if it passes
   // this.
   static CopyRules where_unknown(RowTest was_written);

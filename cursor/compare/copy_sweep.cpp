@@ -10,20 +10,18 @@ constexpr int keys_per_lookup = 250;
 
 // Other failures come from the connection or the server.
 bool may_come_from_a_condition(const pg::Failure& failure) {
-  return failure.blames_values() || failure.blames_statement();
+  return failure.blames_values() || failure.blames_statement() || failure.is(pg::Cause::too_large);
 }
 
-CopyRules without_earlier_where(const WatchedTable& table, const CopyProgress& copy) {
-  const bool knows_writers = table.shape.has_xmin && copy.unswept.xmax != 0;
-  return CopyRules::where_unknown(knows_writers ? RowTest(row_test::WrittenBy{copy.unswept})
-                                                : row_test::Never());
+RowTest written_since_sweep(const WatchedTable& table, const CopyProgress& copy) {
+  return table.shape.has_xmin && copy.unswept.xmax != 0 ? RowTest(row_test::WrittenBy{copy.unswept}) : row_test::Never();
 }
 
 CopyRules rules_of(const WatchedTable& table, const CopyProgress& copy) {
   if (copy.stage == CopyProgress::Stage::built) {
-    if (copy.where_is_mixed) return without_earlier_where(table, copy);
-    return copy.where == table.spec.where ? CopyRules()
-                                          : CopyRules::where_edited({copy.where, copy.migration.moved});
+    if (copy.where_is_mixed) return CopyRules::where_unknown(written_since_sweep(table, copy));
+    if (copy.where == table.spec.where) return {};
+    return CopyRules::where_edited({copy.where, copy.migration.moved}, written_since_sweep(table, copy));
   }
   RowTest is_insert = row_test::Never();
   if (copy.spans_from || copy.fires_above) is_insert = row_test::Meets();
@@ -234,7 +232,7 @@ Generator<Finds> sweep_copy(const WatchedTable& table, CopyProgress& copy) {
       // The earlier `where` may have been replaced just because it fails.
       const bool asked_earlier = copy.stage == CopyProgress::Stage::built && copy.where != table.spec.where;
       if (is_retry || !asked_earlier || !may_come_from_a_condition(failure)) throw;
-      rules = without_earlier_where(table, copy);
+      rules = CopyRules::where_unknown(written_since_sweep(table, copy));
     }
   }
   co_yield find_deleted_rows(table, copy);
@@ -247,7 +245,7 @@ Generator<Finds> sweep_copy(const WatchedTable& table, CopyProgress& copy) {
           .where = copy.sweep_where,
           .sweep_where = copy.sweep_where,
           .swept = table.reader.now(),
-          .unswept = is_whole ? table.writers : copy.unswept,
+          .unswept = is_whole || copy.unswept.xmax == 0 ? table.writers : copy.unswept,
           .last_bucket = copy.last_bucket};
   co_yield end;
 }

@@ -27,13 +27,10 @@ std::optional<std::string_view> value_in(const Members& members, const std::stri
 // Gives what a new column held before anyone wrote it. Where that is not known, it is what the column holds
 // now, unless the row has been written since.
 std::string_view unwritten_value(const FirstValue& first, std::string_view present, bool was_written,
-                                 const Members& before) {
+                                 const Members& dropped) {
   // A column that was copied to another and then dropped, or a table that was rebuilt with another name for
   // it.
-  const auto was_carried_over = [&](const auto& member) {
-    return member.first.empty() && member.second == present;
-  };
-  if (present != "null" && std::ranges::any_of(before, was_carried_over)) return present;
+  if (present != "null" && std::ranges::count(dropped, present, &Members::value_type::second) > 0) return present;
   const bool is_sure = first.json && !(first.is_guess && present == "null");
   if (!is_sure && !was_written) return present;
   return first.json ? std::string_view(*first.json) : "null";
@@ -69,20 +66,30 @@ void RowMigration::apply(std::string& copied, std::string_view present, bool was
   const bool is_refreshed = std::ranges::equal(
       before, shape.columns,
       [](const auto& member, const Column& column) { return member.first == column.name.name(); });
+  Members dropped;
   if (naming != nullptr &&
       (!is_refreshed || std::ranges::equal(naming->then, before, {}, {}, &Members::value_type::first))) {
-    for (auto& [name, value] : before) name = std::string(naming->name_now(name));
+    for (auto& [name, value] : before) {
+      const std::string later = naming->name_now(name);
+      if (later.empty()) dropped.emplace_back(name, value);
+      name = later;
+    }
   }
 
   std::string migrated;
+  const auto append = [&](const std::string& name, std::string_view value) {
+    append_json_string(migrated.append(1, migrated.empty() ? '{' : ','), name);
+    migrated.append(1, ':').append(value);
+  };
   for (std::size_t place = 0; place < shape.columns.size(); ++place) {
     const Column& column = shape.columns[place];
     const std::string& name = column.name.name();
     std::optional<std::string_view> value = value_in(before, name, place);
     const std::optional<std::string_view> now = value_in(after, name, place);
     if (const auto is_new = std::ranges::find(added, name, &Added::name); !value && is_new != added.end()) {
-      if (now) value = unwritten_value(is_new->first_value, *now, was_written, before);
-      if (!now && is_new->first_value.json) value = *is_new->first_value.json;
+      if (now) value = unwritten_value(is_new->first_value, *now, was_written, dropped);
+      // The row that has gone does not show whether the column has taken over a dropped one's values.
+      if (!now && is_new->first_value.json && dropped.empty()) value = *is_new->first_value.json;
     }
     if (!value) continue;
     if (now && now != value) {
@@ -92,8 +99,11 @@ void RowMigration::apply(std::string& copied, std::string_view present, bool was
           (respells_money && column.may_hold_money && is_same_money(*value, *now)))
         value = now;
     }
-    append_json_string(migrated.append(1, migrated.empty() ? '{' : ','), name);
-    migrated.append(1, ':').append(*value);
+    append(name, *value);
+  }
+  // A delete shows the row as it was last seen.
+  for (const auto& [name, value] : dropped) {
+    if (present.empty() && find_column(shape.all_columns, name) == nullptr) append(name, value);
   }
   copied = migrated.empty() ? "{}" : migrated + '}';
 }

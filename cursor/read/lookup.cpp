@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include "cursor/read/exact_values.hpp"
+#include "cursor/read/read_proof.hpp"
 #include "cursor/read/row_sql.hpp"
 
 namespace rowcall {
@@ -13,13 +14,13 @@ using pg::Sql;
 // `choice` follows the table's name, and `among` the subquery `s` that has the row.
 std::vector<FoundRow> chosen_rows(pg::Connection& connection, const TableSpec& spec, const TableShape& shape,
                                   const Sql& choice, const Sql& among = {}) try {
-  const auto rows = pg::read_all(
-      connection,
-      {Sql("SELECT ") << with_exact_values_sql(spec, shape, Sql("pg_catalog.row_to_json(r.*)::text"))
+  const auto rows = read_without_lag(
+      connection, spec,
+      Sql("SELECT ") << with_exact_values_sql(spec, shape, Sql("pg_catalog.row_to_json(r.*)::text"))
                       << ", s.\"rowcall wanted\" FROM (SELECT " << column_list(identifiers_of(shape.columns))
                       << ", " << condition_sql(spec.where) << " AS \"rowcall wanted\" FROM " << spec.name
-                      << choice << ") s" << row_join_sql(shape.columns) << among},
-      {.access = access_for(spec), .is_large = true})[0];
+                      << choice << ") s" << row_join_sql(shape.columns) << among,
+      {.access = access_for(spec), .is_large = true});
   std::vector<FoundRow> found;
   for (int row = 0; row < rows.size(); ++row) {
     const auto [json, exact] = split_exact_values(spec, rows.view(row, 0));

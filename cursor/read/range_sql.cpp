@@ -159,6 +159,7 @@ Sql RangeSql::position_hash_sql(const std::vector<Identifier>& columns) const {
 Sql RangeSql::extra_sql(const RowValue& extra) const {
   const std::string& zone = shape_.timezone;
   if (const auto* column = std::get_if<FormerColumn>(&extra)) return column->value_sql(zone);
+  if (std::holds_alternative<ContentHash>(extra)) return hash_sql(shape_.columns);
   const auto& [order, hashed] = std::get<FormerFingerprint>(extra);
   if (hashed.empty())
     return order.size() == 1 && order[0].was_integer() ? integer_hash_sql(order[0].value_sql(zone))

@@ -65,7 +65,9 @@ struct FormerFingerprint {
   std::vector<FormerColumn> order;
   std::vector<FormerColumn> hashed;
 };
-using RowValue = std::variant<FormerColumn, FormerFingerprint>;
+// The fingerprint by content that a row would have if it passed `where`.
+struct ContentHash {};
+using RowValue = std::variant<FormerColumn, FormerFingerprint, ContentHash>;
 
 // In which order a table's rows are read, and what of them.
 struct Layout {

@@ -207,8 +207,11 @@ void RewindDetector::check_maximum(const CursorValue& maximum, const CursorOrder
   rewind.fallen_to.emplace(value);
   if (table_.shape.sequence && !has_copy_ && !is_skipped) {
     const std::vector<Witness> samples = history_.samples();
-    if (!maximum && history_.first_row) {
-      evidence_.reused_upto = order.lower(marks.lowest(order), history_.first_row->position.first_value());
+    if (!maximum && witnesses_.are_numbers()) {
+      // Any other value may come from a pool.
+      const CursorValue start = table_.shape.sequence_start;
+      const CursorValue lowest = marks.lowest(order);
+      evidence_.reused_upto = table_.reader.rank(*table_.shape.cursor, {start, lowest}).lower(start, lowest);
     } else if (maximum &&
                Likeness::of(samples, witnesses_.sight(samples), false).newest == Witness::Fate::changed) {
       evidence_.reused_upto = marks.lowest(order);

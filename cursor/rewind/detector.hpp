@@ -64,7 +64,7 @@ class RewindDetector {
   // `can_read_spans` is false if they were made under another cursor or key.
   Rewind check(const Observation& seen, bool can_read_spans);
   // This follows a check that has let the job go on. `order` knows the maximum, the base, and the values of
-  // the watermarks, the evidence and the first row.
+  // the watermarks and the evidence.
   void check_maximum(const CursorValue& maximum, const CursorOrder& order, Rewind& rewind);
 
  private:

@@ -54,6 +54,22 @@ std::set<std::string> texts_of_listing(std::span<const TableSpec> entries) {
   return texts;
 }
 
+// Tells whether the job has known the table under another name. It keeps its progress, unless a new table has taken that
+// name, as in a swap: then its rows are the other's old ones.
+bool follow_renamed_table(Engine& state, std::int64_t job, std::span<const TableSpec> present, const TableSpec& table,
+                          const std::string& numbering, std::map<std::string, KnownTable>& known) {
+  std::string former;
+  if (auto row = state.query("SELECT name FROM tables WHERE job = ? AND progress LIKE ?", job, mark_of_numbering(numbering)); row.next())
+    former = row.text(0);
+  if (former.empty()) return false;
+  const auto has_former_name = [&](const TableSpec& each) { return each.name.text() == former; };
+  if (std::ranges::any_of(present, has_former_name) || !known.contains(former)) return true;
+  const MatchedTable moved = known.extract(former).mapped().table;
+  state.execute("UPDATE tables SET name = ?, removed_at = NULL WHERE id = ?", table.name.text(), moved.id);
+  known[table.name.text()] = {moved};
+  return true;
+}
+
 }  // namespace
 
 std::vector<pg::TablePattern> read_listed_patterns(Engine& state, std::int64_t job) {
@@ -75,7 +91,7 @@ std::optional<std::int64_t> JobStore::table_id(const std::string& name) {
   return state_.integer("SELECT id FROM tables WHERE job = ? AND name = ?", job_, name);
 }
 
-SavedListing JobStore::save_listing(std::span<const TableSpec> entries, std::span<const TableSpec> present) {
+SavedListing JobStore::save_listing(std::span<const TableSpec> entries, std::span<const TableSpec> present, std::span<const std::string> numberings) {
   Transaction transaction(state_, Scope::of_job(job_));
   require_ownership();
   const std::vector<pg::TablePattern> earlier = read_listed_patterns(state_, job_);
@@ -91,12 +107,16 @@ SavedListing JobStore::save_listing(std::span<const TableSpec> entries, std::spa
   for (const TableSpec& table : present) {
     const std::string name = table.name.text();
     if (!known.contains(name)) follow_new_spelling(state_, entries, table.name, known);
+    const std::size_t place = &table - present.data();
+    const bool is_renamed = !known.contains(name) && !earlier.empty() && place < numberings.size() &&
+                            follow_renamed_table(state_, job_, present, table, numberings[place], known);
+    has_changed |= is_renamed;
     const auto saved = known.extract(name);
     if (saved && !saved.mapped().removed) {
       listing.tables.push_back(saved.mapped().table);
       continue;
     }
-    const bool came_later = !is_excluded_by(earlier_exclusions, table.name) &&
+    const bool came_later = !is_renamed && !is_excluded_by(earlier_exclusions, table.name) &&
                             std::ranges::any_of(earlier, [&](const pg::TablePattern& pattern) {
                               return pattern.matches(table.name);
                             });

@@ -124,8 +124,10 @@ class MemoryReader::Ranges final : public RangeReader {
         tests |= static_cast<int>(passes(row, test)) << bit++;
       add(std::to_string(tests));
       add(layout_.with_xmin ? std::to_string(row.xmin) : "0");
-      for (auto extra = layout_.extras.rbegin(); extra != layout_.extras.rend(); ++extra)
-        add(std::to_string(position_hash(row, columns_in(std::get<FormerFingerprint>(*extra).order))));
+      for (auto extra = layout_.extras.rbegin(); extra != layout_.extras.rend(); ++extra) {
+        const auto* former = std::get_if<FormerFingerprint>(&*extra);
+        add(std::to_string(former != nullptr ? position_hash(row, columns_in(former->order)) : static_cast<Fingerprint>(content_hash(row, true))));
+      }
     }
     const pg::Rows result(texts, std::move(cells), size);
     const int width = static_cast<int>(layout_.order.size());

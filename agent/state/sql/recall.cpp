@@ -2,27 +2,27 @@
 
 namespace rowcall::state {
 
-RecallColumns Store::column_recall() {
+Recall Store::recall() {
   return [engine = engine_](const std::string& job, const std::string& table) {
-    ColumnHistory history;
+    TableMemory memory;
     if (!table.empty()) {
       auto row = engine->query(
           "SELECT t.progress FROM tables t JOIN jobs j ON j.id = t.job "
           "WHERE j.name = ? AND t.name = ? AND t.progress IS NOT NULL",
           job, table);
-      return row.next() ? column_history_in(row.text(0)) : history;
+      return row.next() ? memory_in(row.text(0)) : memory;
     }
     // A job may have thousands of tables, of which few have had a rename.
     for (auto rows = engine->query("SELECT t.progress FROM tables t JOIN jobs j ON j.id = t.job "
                                    "WHERE j.name = ? AND t.progress LIKE ?",
                                    job, std::string(mark_of_former_names));
          rows.next();)
-      history.inherit(column_history_in(rows.text(0)).former);
-    return history;
+      memory.columns.inherit(memory_in(rows.text(0)).columns.former);
+    return memory;
   };
 }
 
-RecallColumns Store::column_recall(const Config& config) {
+Recall Store::recall(const Config& config) {
   struct Opened {
     std::once_flag once;
     std::unique_ptr<Store> store;
@@ -38,11 +38,11 @@ RecallColumns Store::column_recall(const Config& config) {
       std::call_once(opened->once, [&] {
         if (opens_unchanged(location)) opened->store = open(location);
       });
-      return opened->store ? opened->store->column_recall()(job, table) : ColumnHistory();
+      return opened->store ? opened->store->recall()(job, table) : TableMemory();
     } catch (const Error&) {
       // Without its state, a command that only looks may miss a column that has gone, but must let none out.
       if (excluding.contains(job)) throw;
-      return ColumnHistory();
+      return TableMemory();
     }
   };
 }
