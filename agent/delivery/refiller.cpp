@@ -87,10 +87,11 @@ Refiller::Refiller(const Work& worker, const RunningJob& job, const SinkConfig& 
 bool Refiller::add_page() {
   const Moment now = job_.clock();
   if (failures_ > 0 && now.steady < wake_.after) return false;
-  if (const auto began = std::exchange(page_began_, std::nullopt)) {
-    batches_per_page_.fit_time(now.steady - *began, [](Stopwatch::duration quickest) {
-      return std::max<Stopwatch::duration>(time_for_a_page, quickest);
-    });
+  if (const auto page = std::exchange(last_page_, std::nullopt)) {
+    // From a far server even one row is slow to read, and pages that small would spend all their time on it.
+    const auto allowed = std::max<Stopwatch::duration>(time_for_a_page, 4 * page->time_to_read);
+    batches_per_page_.fit_time(now.steady - page->logged,
+                               [&](Stopwatch::duration /*quickest*/) { return allowed; });
   }
   state::DueRefills due = store_.due_refills(now.wall, batches_per_page_.get() * sink_.batch);
   wake_ = {.at = due.next_due};
@@ -185,7 +186,7 @@ bool Refiller::take_page(std::vector<state::Refill> refills) {
                                        job_.related_adder(worker_));
   if (!appended) return true;
   job_.wake(*appended);
-  page_began_ = is_full ? std::optional(began) : std::nullopt;
+  if (const auto logged = job_.clock().steady; is_full) last_page_ = {logged, logged - began};
   return true;
 }
 

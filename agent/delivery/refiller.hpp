@@ -25,6 +25,11 @@ class Refiller {
   bool went_well() const { return failures_ == 0; }
 
  private:
+  struct PageTimes {
+    Stopwatch::time_point logged;
+    Stopwatch::duration time_to_read;
+  };
+
   bool take_page(std::vector<state::Refill> refills);
   ChosenRowsReader* reader_for(const std::string& table);
   RowChoice choose_whole_table(const state::Refill& refill, const TableShape& shape) const;
@@ -36,7 +41,7 @@ class Refiller {
   state::SinkStore& store_;
   const std::int64_t sink_id_;
   AdaptiveSize batches_per_page_;
-  std::optional<Stopwatch::time_point> page_began_;  // Of the last page, if it was a full one.
+  std::optional<PageTimes> last_page_;  // Only a full one tells the sink's pace.
   std::optional<ChosenRowsReader> reader_;
   Wake wake_;
   int failures_ = 0;

@@ -81,7 +81,9 @@ std::optional<Rereader::Ahead> Rereader::take_ahead(const TableSpec& table, cons
     for (const state::Run& next : *ready_) {
       if (runs.size() == most || bytes > most_bytes_ahead || !follows_changes_) break;
       if (next.position < run.position) continue;
-      if (!next.saved || !next.event.fault.empty() || *next.event.origin != *run.event.origin) break;
+      if (!(next.saved || next.event.may_be_stale) || !next.event.fault.empty() ||
+          *next.event.origin != *run.event.origin)
+        break;
       runs.push_back(&next);
       bytes += next.event.row.size();
     }

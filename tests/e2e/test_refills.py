@@ -111,10 +111,10 @@ def test_a_change_does_not_wait_behind_a_refill_which_survives_a_crash(db, rowca
     assert len(cache.receiver.requests) < 200
     assert rowcall.sink_status("cache")["refills"] == 1
     rowcall.kill()
-    cache.pause = 0
+    cache.configure(sink={"batch": 50}, **keys)
     rowcall.once()
     assert cache.rows == cache.table()
-    assert len(cache.receiver.requests) < 410
+    assert sum(len(each.json) if isinstance(each.json, list) else 1 for each in cache.receiver.requests) < 410
     assert rowcall.sink_status("cache")["pending"] == 0
 
 
