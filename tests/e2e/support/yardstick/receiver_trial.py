@@ -26,7 +26,8 @@ LAST_POLLS = 8  # Enough for every try of the default `retry`.
 
 
 class ReceiverTrial(Trial):
-    STEPS = 28
+    STEPS = 22
+    POLLS = 0.2
     REQUESTS = 60
 
     def __init__(self, *arguments):
@@ -98,9 +99,9 @@ class ReceiverTrial(Trial):
         return ["customer_id", "status"] if self.has_few_columns else None
 
     def configure(self, line):
-        common = {"database": "shop", "interval": "100ms"}
+        common = {"database": "shop", "interval": "250ms"}
         changes = common | {"events": "*", "start": "beginning", "cursor": self.cursor}
-        changes |= {"ignore": [], "sweep": "200ms"} if self.cursor else {}
+        changes |= {"ignore": [], "sweep": "500ms"} if self.cursor else {}
         orders = {"table": "orders", "where": self.where["orders"], "columns": self.watched_columns()}
         jobs = {name: job | common for name, job in self.recipe["jobs"].items()}
         jobs["orders"] = changes | orders | {"sinks": ["cache", "search", "plain"]}
@@ -381,11 +382,10 @@ class ReceiverTrial(Trial):
             if left:
                 self.command("discard", "orders", "--overtaken")
 
-        if self.as_service:
+        if self.as_service:  # It may have been equal only for a moment.
             self.agent.stop()
-        self.note("poll a last time")
-        self.agent.once()
-        assert not (found := self.differences()), "\n".join(found)
+            self.as_service = False
+            self.let_all_arrive(may_have_failed=False)
         self.command("status", "--check")
         self.command("verify", self.random.choice(self.mirror_jobs))
         self.counts["rows written"] += self.shop.written

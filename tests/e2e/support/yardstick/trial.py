@@ -18,6 +18,7 @@ class Trial:
     """
 
     STEPS = 0
+    POLLS = 0.25  # The share of the steps between operations that are polls. The others are writes.
     REQUESTS = 0  # About as many as one `run --once` sends to the server.
 
     def __init__(self, random, cluster, agent, history):
@@ -53,7 +54,7 @@ class Trial:
         for step in range(self.STEPS):
             if step in moments:
                 self.perform(operations.pop())
-            elif self.random.random() < 0.25:
+            elif self.random.random() < self.POLLS:
                 self.poll()
             else:
                 self.perform(self.write)
