@@ -184,8 +184,6 @@ void TableComparison::compare_page(std::span<const std::string> keys, std::vecto
   // the same.
   const auto look_up = [&](const std::vector<sql::MirrorRow>& rows) {
     if (rows.empty()) return pg::Rows();
-    std::vector<const sql::MirrorRow*> listed;
-    for (const sql::MirrorRow& row : rows) listed.push_back(&row);
     Sql theirs, ours;
     for (std::size_t at = 0; at < target_.columns.size(); ++at) {
       if (!rows[0].has_column[at]) continue;
@@ -199,12 +197,14 @@ void TableComparison::compare_page(std::span<const std::string> keys, std::vecto
                     Sql("SELECT ") << sql::object_sql("r", key_, key_) << ", (SELECT "
                                    << (has_target_xmin_ ? Sql("t.xmin::text") : text) << from << ", (SELECT "
                                    << text << " = ROW(" << ours << ")::text COLLATE pg_catalog.\"C\"" << from
-                                   << " FROM " << statements_.recordset(listed, rows[0].has_column),
+                                   << " FROM "
+                                   << statements_.recordset(sql::addresses_of(rows), rows[0].has_column),
                     pg::Access::read_filtered);
   };
 
   std::vector<FoundRow> present = find_rows(source_, table_, shape_, shape_.key, keys);
   std::vector<sql::MirrorRow> fitted;
+  fitted.reserve(keys.size());
   for (const FoundRow& row : present) fitted.push_back(statements_.fit(row.row, key_, false, row.exact));
   const pg::Rows of_present = look_up(fitted);
   std::vector<RowDifference> page;

@@ -112,9 +112,7 @@ void JointWrite::read(Wanted wanted) {
   std::vector<MirrorRow> rows;
   for (const MirrorSources::Row& row : sources_->read(*of.source, wanted.columns, wanted.values))
     rows.push_back(of.statements.fit(row.json, of.key, false, row.exact));
-  TiedTable::RowList listed;
-  for (const MirrorRow& row : rows) listed.push_back(&row);
-  const Names keys = of.keys_of(listed);
+  const Names keys = of.keys_of(addresses_of(rows));
   for (std::size_t at = 0; at < rows.size(); ++at) plan_fresh(of, keys[at], std::move(rows[at]));
   // A job that sends no deletes is meant to leave its rows in the target.
   if (!is_by_key || !of.source->has_deletes) return;

@@ -133,9 +133,7 @@ void LiftedRows::add_statements(const TiedTable& table, std::vector<pg::Sql>& st
   if (returning.empty()) return;
   for (const TargetColumn& column : table.target.columns)
     returning.front().has_column.push_back(!column.is_generated());
-  TiedTable::RowList listed;
-  for (const MirrorRow& row : returning) listed.push_back(&row);
-  statements.push_back(table.statements.insert_statement(listed));
+  statements.push_back(table.statements.insert_statement(addresses_of(returning)));
 }
 
 void LiftedRows::write(std::span<TiedTable* const> planned) {

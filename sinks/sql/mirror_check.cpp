@@ -108,6 +108,7 @@ class MirrorCheck {
              << pg::number(target.oid) << "::oid)" << ordinary_triggers_sql,
          pg::Sql("SELECT current_user, pg_catalog.current_setting('server_version_num')::int >= 150000")});
     std::vector<std::string> names;
+    names.reserve(answers[0].size());
     for (int row = 0; row < answers[0].size(); ++row) names.push_back(answers[0].text(row, 0));
     if (names.empty()) return;
     const std::string role = pg::Identifier::from_catalog(answers[1].view(0, 0)).quoted();

@@ -92,6 +92,12 @@ bool is_in_key(const MirrorRow& row, std::size_t place) {
 
 }  // namespace
 
+std::vector<const MirrorRow*> addresses_of(const std::vector<MirrorRow>& rows) {
+  std::vector<const MirrorRow*> addresses(rows.size());
+  std::ranges::transform(rows, addresses.begin(), [](const MirrorRow& row) { return &row; });
+  return addresses;
+}
+
 void add_to_list(Sql& list, pg::Literal separator, const Sql& item) {
   if (!list.empty()) list << separator;
   list << item;

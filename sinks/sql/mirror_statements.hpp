@@ -23,6 +23,8 @@ struct MirrorRow {
 
 using MirrorRows = std::span<const MirrorRow* const>;
 
+std::vector<const MirrorRow*> addresses_of(const std::vector<MirrorRow>& rows);
+
 // Appends an item, after the separator unless it is the first.
 void add_to_list(pg::Sql& list, pg::Literal separator, const pg::Sql& item);
 
