@@ -6,6 +6,7 @@
 
 #include "core/event/row_diff.hpp"
 #include "core/settings/units.hpp"
+#include "cursor/read/exact_values.hpp"
 
 namespace rowcall {
 namespace {
@@ -120,6 +121,8 @@ std::optional<Outcome> MessageBuilder::build(state::Run& run, Time time, Message
   message.event = run.reread && run.reread->event ? &*run.reread->event : &event;
   // A delete's row is as it was last seen, so the job's `when` has judged it already.
   const bool rechecked = !current_row.empty() || (run.reread && message.event->kind != EventKind::remove);
+  if (is_text_form(message.event->exact) && !sink_.is_mirror())
+    return Outcome::failed_for_good("the row has a value of which the server cannot make JSON");
   message.attempt = run.tries + 1;
   Scope scope(*message.event, job_.config->name, message.attempt, std::move(current_row));
   message.wants_answer = wants_answer_;

@@ -7,39 +7,74 @@ namespace {
 
 using pg::Sql;
 
-// Holds if the value's JSON may be less than its text. It is empty for a type whose JSON never is.
-Sql may_lose_sql(const Column& column, const Sql& value, const Sql& text) {
-  if (column.has_type("jsonb")) return Sql(value) << " = 'null'";
-  if (column.has_type("json")) return Sql(value) << "::text ~ '^[ \\t]|[ \\t]$|[\\r\\n]|^null$'";
-  const bool is_built_in = column.type.schema && column.type.schema->name() == "pg_catalog";
-  const bool is_array = column.type.name.name().starts_with('_');
-  if (is_built_in && is_array && !column.has_type("_json") && !column.has_type("_jsonb"))
-    return Sql("pg_catalog.array_dims(") << value << ") ~ '\\[(?!1:)'";
-  if (is_built_in && !is_array && !column.has_type("int2vector") && !column.has_type("oidvector")) return {};
-  // An enum, or a type without a cast to json, has its text as its JSON.
-  return Sql("pg_catalog.to_json(") << value << ")::text <> pg_catalog.to_json(" << text << ")::text";
+// No column has this name.
+constexpr std::string_view text_form_mark = R"("\u0000":"text form")";
+
+bool is_built_in(const Column& column) {
+  return column.type.schema && column.type.schema->name() == "pg_catalog";
 }
 
-}  // namespace
+// A cast to text need not give the type's own text, which is what its input function reads.
+Sql text_sql(const Column& column) {
+  return Sql("pg_catalog.concat(s.") << column.name << ")";
+}
 
-Sql with_exact_values_sql(const TableSpec& spec, const TableShape& shape, const Sql& content) {
-  if (!spec.reads_exact_values) return content;
-  Sql members;
-  for (const Column& column : shape.columns) {
-    const Sql value = Sql("s.") << column.name;
-    // A cast to text need not be the type's own text, which is what its input function reads.
-    const Sql text = Sql("pg_catalog.concat(") << value << ")";
-    const Sql may_lose = may_lose_sql(column, value, text);
+// Holds if the value's JSON may be less than its text. It is empty for a type whose JSON never is.
+Sql may_lose_sql(const Column& column) {
+  const Sql value = Sql("s.") << column.name;
+  if (column.has_type("jsonb")) return Sql(value) << " = 'null'";
+  if (column.has_type("json")) return Sql(value) << "::text ~ '^[ \\t]|[ \\t]$|[\\r\\n]|^null$'";
+  const bool is_array = column.type.name.name().starts_with('_');
+  if (is_built_in(column) && is_array && !column.has_type("_json") && !column.has_type("_jsonb"))
+    return Sql("pg_catalog.array_dims(") << value << ") ~ '\\[(?!1:)'";
+  if (is_built_in(column) && !is_array && !column.has_type("int2vector") && !column.has_type("oidvector"))
+    return {};
+  // An enum, or a type without a cast to json, has its text as its JSON.
+  return Sql("pg_catalog.to_json(") << value << ")::text <> pg_catalog.to_json(" << text_sql(column)
+                                    << ")::text";
+}
+
+// `members` may have a first member of the exact values.
+Sql with_exact_values_of(const std::vector<Column>& columns, const Sql& content, Sql members) {
+  for (const Column& column : columns) {
+    const Sql may_lose = may_lose_sql(column);
     if (may_lose.empty()) continue;
     next_item(members) << "CASE WHEN " << may_lose << " THEN "
                        << pg::Param{Json(column.name.name()).dump() + ':'} << "::text || pg_catalog.to_json("
-                       << text << ")::text END";
+                       << text_sql(column) << ")::text END";
   }
   Sql both = Sql("((") << content << ") || E'\\x02'";
   if (!members.empty())
     both << " || coalesce('{' || nullif(pg_catalog.array_to_string(ARRAY[" << members
          << "], ','), '') || '}', '')";
   return both << ")";
+}
+
+}  // namespace
+
+Sql with_exact_values_sql(const TableSpec& spec, const TableShape& shape, const Sql& content) {
+  return spec.reads_exact_values ? with_exact_values_of(shape.columns, content, {}) : content;
+}
+
+Sql text_form_sql(const TableShape& shape) {
+  Sql values;
+  std::vector<Column> built_in;
+  for (const Column& column : shape.columns) {
+    if (is_built_in(column)) {
+      built_in.push_back(column);
+      next_item(values) << "s." << column.name;
+    } else {
+      next_item(values) << "CASE WHEN pg_catalog.num_nulls(s." << column.name << ") = 0 THEN "
+                        << text_sql(column) << " END AS " << column.name;
+    }
+  }
+  return with_exact_values_of(
+      built_in, Sql("SELECT pg_catalog.row_to_json(texts.*)::text FROM (SELECT ") << values << ") texts",
+      Sql() << pg::Param{std::string(text_form_mark)} << "::text");
+}
+
+bool is_text_form(std::string_view exact) {
+  return !exact.empty() && exact.substr(1).starts_with(text_form_mark);
 }
 
 // JSON has the separator only as an escape, so the last one is ours even where a packed value has some too.

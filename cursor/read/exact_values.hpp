@@ -12,6 +12,13 @@ namespace rowcall {
 // `content` gives a text for the row `s`.
 pg::Sql with_exact_values_sql(const TableSpec& spec, const TableShape& shape, const pg::Sql& content);
 
+// Takes the place of that for a row of which the server cannot make JSON, since a type's cast to json refuses
+// a value. This content has the text of each value whose type is not built in, which is all that a mirror
+// needs.
+pg::Sql text_form_sql(const TableShape& shape);
+// Whether these are the exact values of such a row. No other sink may get it.
+bool is_text_form(std::string_view exact);
+
 struct ContentParts {
   std::string_view content;
   std::string_view exact;

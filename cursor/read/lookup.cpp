@@ -13,29 +13,42 @@ using pg::Sql;
 
 // `choice` follows the table's name, and `among` the subquery `s` that has the row.
 std::vector<FoundRow> chosen_rows(pg::Connection& connection, const TableSpec& spec, const TableShape& shape,
-                                  const Sql& choice, const Sql& among = {}) try {
-  const auto rows = read_without_lag(
-      connection, spec,
-      Sql("SELECT ") << with_exact_values_sql(spec, shape, Sql("pg_catalog.row_to_json(r.*)::text"))
-                      << ", s.\"rowcall wanted\" FROM (SELECT " << column_list(identifiers_of(shape.columns))
-                      << ", " << condition_sql(spec.where) << " AS \"rowcall wanted\" FROM " << spec.name
-                      << choice << ") s" << row_join_sql(shape.columns) << among,
-      {.access = access_for(spec), .is_large = true});
+                                  const Sql& choice, const Sql& among, bool in_text_form) {
+  const Sql content = in_text_form
+                          ? text_form_sql(shape)
+                          : with_exact_values_sql(spec, shape, Sql("pg_catalog.row_to_json(r.*)::text"));
+  const auto rows =
+      read_without_lag(connection, spec,
+ Sql("SELECT ") << content << ", s.\"rowcall wanted\" FROM (SELECT "
+                                   << column_list(identifiers_of(shape.columns)) << ", "
+                                   << condition_sql(spec.where) << " AS \"rowcall wanted\" FROM " << spec.name
+                                   << choice << ") s" << row_join_sql(shape.columns) << among,
+ {.access = access_for(spec), .is_large = true});
   std::vector<FoundRow> found;
   for (int row = 0; row < rows.size(); ++row) {
     const auto [json, exact] = split_exact_values(spec, rows.view(row, 0));
     found.push_back({on_one_line(std::string(json)), rows.flag(row, 1), std::string(exact)});
   }
   return found;
+}
+
+// For a job with a mirror, this must choose just one row, since all come in their text form if any has no
+// JSON.
+std::vector<FoundRow> chosen_rows_or_error(pg::Connection& connection, const TableSpec& spec,
+                                           const TableShape& shape, const Sql& choice, const Sql& among = {},
+                                           bool in_text_form = false) try {
+  return chosen_rows(connection, spec, shape, choice, among, in_text_form);
 } catch (const pg::Failure& failure) {
   if (!may_come_from_a_value(failure)) throw;
+  if (spec.reads_exact_values && !in_text_form)
+    return chosen_rows_or_error(connection, spec, shape, choice, among, true);
   // A caller would take some of these for an outage, and wait for its end.
   throw Error(fmt::format("the server cannot send the row of {}: {}", spec.name.text(), failure.what()));
 }
 
 std::optional<FoundRow> first_row(pg::Connection& connection, const TableSpec& spec, const TableShape& shape,
                                   Sql choice) {
-  std::vector<FoundRow> rows = chosen_rows(connection, spec, shape, choice << " LIMIT 1");
+  std::vector<FoundRow> rows = chosen_rows_or_error(connection, spec, shape, choice << " LIMIT 1");
   return rows.empty() ? std::nullopt : std::optional(std::move(rows.front()));
 }
 
@@ -74,8 +87,20 @@ std::vector<FoundRow> find_rows(pg::Connection& connection, const TableSpec& spe
           << (column.operator_schema ? compare_sql(column, ours, "=", theirs)
                                      : Sql(ours) << "::text = " << theirs);
   }
-  return chosen_rows(connection, spec, shape, {},
-                     Sql(" WHERE EXISTS (SELECT FROM ") << records_sql(columns, objects) << " WHERE " << match << ")");
+  const Sql among = Sql(" WHERE EXISTS (SELECT FROM ") << records_sql(columns, objects) << " WHERE " << match << ")";
+  if (objects.size() < 2 || !spec.reads_exact_values)
+    return chosen_rows_or_error(connection, spec, shape, {}, among);
+  try {
+    return chosen_rows(connection, spec, shape, {}, among, false);
+  } catch (const pg::Failure& failure) {
+    if (!may_come_from_a_value(failure)) throw;
+  }
+  // Only a row that has no JSON may come in its text form, so the rows are halved until that one is alone.
+  std::vector<FoundRow> found =
+      find_rows(connection, spec, shape, columns, objects.first(objects.size() / 2));
+  std::ranges::move(find_rows(connection, spec, shape, columns, objects.subspan(objects.size() / 2)),
+                    std::back_inserter(found));
+  return found;
 }
 
 std::optional<std::string> newest_row(pg::Connection& connection, const TableSpec& spec,

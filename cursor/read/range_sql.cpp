@@ -229,7 +229,10 @@ Sql RangeSql::page_sql(const Position& after, const Position& upto, const Finger
   // before it, the planner would forget that the rows are in order, and sort them.
   Sql rendered("(SELECT s.*, CASE WHEN \"rowcall wanted\"");
   if (!known.empty()) rendered << " AND \"rowcall fingerprint\" <> ALL (" << array_of(known) << "::int8[])";
-  rendered << " THEN " << (detail == Detail::json ? content_sql(size.bytes_per_row, packing) : Sql("'0'"))
+  rendered << " THEN "
+           << (detail == Detail::json        ? content_sql(size.bytes_per_row, packing)
+               : detail == Detail::text_form ? text_form_sql(shape_)
+                                             : Sql("'0'"))
            << " END AS \"rowcall json\" FROM " << listed << row_join_sql(shape_.columns) << " ORDER BY "
            << column_list(position_) << " OFFSET 0) s";
 

@@ -11,6 +11,7 @@ class RangeSql {
   // How much of each row a statement asks for. The server may be able to give less where it cannot give all.
   enum class Detail {
     json,
+    text_form,  // See text_form_sql().
     fingerprint,
     position,  // A fingerprint by content covers only the key.
   };

@@ -243,6 +243,15 @@ std::optional<Page> SqlRangeReader::read_suspect(const Position& after, const Po
     return read_one(Detail::json);
   } catch (const pg::Failure& failure) {
     if (!may_come_from_a_value(failure)) throw;
+    try {
+      if (spec_.reads_exact_values) {
+        // The failure may have been that of an earlier version of the row.
+        Page texts = read_one(Detail::text_form);
+        return texts.fingerprints() == before.fingerprints() ? std::optional(std::move(texts)) : std::nullopt;
+      }
+    } catch (const pg::Failure& again) {
+      if (!may_come_from_a_value(again)) throw;
+    }
     Page page = read_without_json();
     if (page.fingerprints() != before.fingerprints()) return std::nullopt;
     page.set_refusal(failure.reason());

@@ -154,6 +154,25 @@ def test_a_row_that_is_sent_again_has_its_exact_values(db, rowcall, mirror, agai
     assert rows(db, "copy") == rows(db, "source")
 
 
+def test_a_value_that_has_no_json_reaches_only_the_mirror(db, rowcall):
+    """The cast of PostGIS refuses a curve in this way."""
+    db.execute(ODD + """
+        CREATE OR REPLACE FUNCTION rough(rounded) RETURNS json LANGUAGE plpgsql STRICT AS $$BEGIN
+            IF $1::text = '(0,0)' THEN RAISE feature_not_supported; END IF; RETURN '{}'; END$$;
+        INSERT INTO source VALUES (2, 'null', '[0:0]={7}', '(0,0)'), (3, NULL, NULL, '(1,1)')""")
+    job = rowcall.job(database="shop", table="source", cursor=None, events="*", start="beginning", sinks=["copy", "file"])
+    sinks = {"copy": {"type": "sql", "database": "out", "mirror": "copy"}, "file": rowcall.file_sink(body="{{ $TriggerData }}")}
+    rowcall.configure(databases=DATABASES, jobs={"j": job}, sinks=sinks)
+    rowcall.once(code=1)
+    assert rows(db, "copy") == rows(db, "source")
+    assert [(row["id"], row["r"]) for row in rowcall.rows()] == [(1, {}), (3, {})]
+    assert failures(rowcall) == ["the row has a value of which the server cannot make JSON"]
+    db.execute("DELETE FROM copy")
+    assert said(rowcall, "verify", "j", "--repair", code=1).count("missing") == 3
+    rowcall.once(code=None)
+    assert rows(db, "copy") == rows(db, "source")
+
+
 def test_a_column_of_json_gets_the_json_of_another_type(db, rowcall, mirror):
     mirror(ODD + "ALTER TABLE copy ALTER a TYPE jsonb USING NULL, ALTER r TYPE jsonb USING NULL")
     rowcall.once()
