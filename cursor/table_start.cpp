@@ -30,7 +30,9 @@ void require_cursor_or_key(const WatchedTable& table) {
   throw Error(
       fmt::format("{} has neither a cursor nor a primary key, so its new rows cannot be found",
                   table.spec.name.text()),
-      R"(name a column that rises, as in cursor = "id", or those that identify a row, as in key = ["id"])");
+      or_exclude(
+          table.spec,
+          R"(name a column that rises, as in cursor = "id", or those that identify a row, as in key = ["id"])"));
 }
 
 void start_among_old_rows(const WatchedTable& table, Progress& progress, const OldRows& old_rows,

@@ -5,6 +5,7 @@
 #include <map>
 #include <set>
 #include <thread>
+#include <utility>
 
 #include "agent/pipeline/chosen_rows.hpp"
 #include "agent/pipeline/conditions.hpp"
@@ -101,15 +102,22 @@ void ChangesUnderWay::drop_unlogged(std::vector<RowDifference>& differences, sta
   DatabaseAccess database(*job_.database);
   const DatabaseAccess::Loan connection(database);
   ChosenRowsReader reader(job_, job_store, database, mirrored_.table, table_id);
-  const auto origin =
-      std::make_shared<const Origin>(origin_of(mirrored_.table, describe_table(*connection, mirrored_.table)));
+  const auto origin = std::make_shared<const Origin>(
+      origin_of(mirrored_.table, describe_table(*connection, mirrored_.table)));
   std::set<std::string> unlogged;
   for (std::size_t first = 0; first < differences.size(); first += keys_per_read) {
     const auto page =
         std::span(differences).subspan(first, std::min(keys_per_read, differences.size() - first));
     if (mirrored_.table.keeps_copy) {
-      const Batch batch = reader.read(*connection, {.keys = keys_of(page), .most = page.size()}).batch;
-      for (const Change& change : batch.changes) unlogged.insert(key_in_text(change.row, origin->key));
+      ChosenRows chosen;
+      // A copy that is being built or refreshed tells nothing. That may take hours, so this waits just once.
+      await_zero(std::exchange(has_awaited_copy_, true) ? Duration(0) : job_.database->timeout, [&] {
+        chosen = reader.read(*connection, {.keys = keys_of(page), .most = page.size()});
+        return chosen.awaits_poll ? 1 : 0;
+      });
+      for (const auto* changes : {&chosen.batch.changes, &chosen.batch.quiet}) {
+        for (const Change& change : *changes) unlogged.insert(key_in_text(change.row, origin->key));
+      }
     }
     std::set<std::string> groups;
     for (const RowDifference& difference : page) {

@@ -38,6 +38,7 @@ class ChangesUnderWay {
   const JobConfig& job_;
   const MirroredTable& mirrored_;
   TableComparison& comparison_;
+  bool has_awaited_copy_ = false;
 };
 
 }  // namespace rowcall

@@ -4,6 +4,8 @@
 #include <set>
 #include <tuple>
 
+#include "core/pg/name_hints.hpp"
+
 namespace rowcall {
 namespace {
 
@@ -95,6 +97,12 @@ std::vector<TableSpec> present_tables(pg::Connection& connection, std::span<cons
     }
   }
   return tables;
+}
+
+std::string or_exclude(const TableSpec& table, std::string hint) {
+  if (table.is_match)
+    hint += "; or leave the table out, with exclude_tables = [" + pg::as_toml_string(table.name.text()) + ']';
+  return hint;
 }
 
 }  // namespace rowcall

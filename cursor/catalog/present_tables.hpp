@@ -15,4 +15,7 @@ namespace rowcall {
 // Throws pg::Failure.
 std::vector<TableSpec> present_tables(pg::Connection& connection, std::span<const TableSpec> entries);
 
+// Adds `exclude_tables` to the hint about a table that cannot be watched, if a pattern has found it.
+std::string or_exclude(const TableSpec& table, std::string hint);
+
 }  // namespace rowcall

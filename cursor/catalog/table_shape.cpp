@@ -7,6 +7,7 @@
 
 #include "core/pg/name_hints.hpp"
 #include "core/text.hpp"
+#include "cursor/catalog/present_tables.hpp"
 
 namespace rowcall {
 namespace {
@@ -478,7 +479,7 @@ TableShape describe_table(pg::Connection& connection, const TableSpec& spec, con
     throw Error(fmt::format("{} has no primary key, so {}", spec.name.text(),
                             spec.keeps_copy ? "its updates and deletes cannot be told apart"
                                             : "`recheck` cannot read a row again"),
-                "name the columns that identify a row, as in key = [\"id\"]");
+                or_exclude(spec, "name the columns that identify a row, as in key = [\"id\"]"));
   }
   return shape;
 }

@@ -87,7 +87,8 @@ std::vector<FoundRow> find_rows(pg::Connection& connection, const TableSpec& spe
           << (column.operator_schema ? compare_sql(column, ours, "=", theirs)
                                      : Sql(ours) << "::text = " << theirs);
   }
-  const Sql among = Sql(" WHERE EXISTS (SELECT FROM ") << records_sql(columns, objects) << " WHERE " << match << ")";
+  const Sql among = Sql(" WHERE EXISTS (SELECT FROM ")
+                    << records_sql(columns, objects) << " WHERE " << match << ")";
   if (objects.size() < 2 || !spec.reads_exact_values)
     return chosen_rows_or_error(connection, spec, shape, {}, among);
   try {

@@ -125,6 +125,13 @@ def test_a_table_that_is_excluded_later_stops_firing(db, rowcall):
     assert rowcall.job_status()["problems"] == []
 
 
+@pytest.mark.parametrize("events", ["insert", "*"])
+def test_the_hint_for_a_table_without_a_key_names_the_way_to_leave_it_out(db, rowcall, events):
+    db.execute(SHOP)
+    mirror_shop(rowcall, exclude_tables=None, events=events)
+    assert 'exclude_tables = ["shop.schema_migrations"]' in said(rowcall, "check", code=1)
+
+
 def test_check_warns_of_a_name_that_leaves_nothing_out(db, rowcall):
     db.execute(SHOP)
     rowcall.configure_job(table="shop.*", exclude_tables=["supliers", *LEFT_OUT])

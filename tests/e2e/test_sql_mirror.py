@@ -154,6 +154,15 @@ def test_a_row_that_is_sent_again_has_its_exact_values(db, rowcall, mirror, agai
     assert rows(db, "copy") == rows(db, "source")
 
 
+@pytest.mark.parametrize("cursor", [None, "id"])
+def test_a_change_that_the_json_does_not_show_is_mirrored(db, rowcall, mirror, cursor):
+    mirror(ODD, {"cursor": cursor})
+    for change in ("id = 1", "j = NULL", "j = 'null'", "a = '{7}'", "r = '(0.1251,6)'"):
+        db.execute(f"UPDATE source SET {change}")
+        rowcall.once()
+        assert rows(db, "copy") == rows(db, "source")
+
+
 def test_a_value_that_has_no_json_reaches_only_the_mirror(db, rowcall):
     """The cast of PostGIS refuses a curve in this way."""
     db.execute(ODD + """
@@ -273,7 +282,7 @@ def test_generated_identity_and_further_columns_of_the_target(db, rowcall, mirro
     ]
 
 
-@pytest.mark.parametrize("first, second", [("source", "copy")])
+@pytest.mark.parametrize("first, second", [("source", "copy"), ("copy", "source")])
 def test_a_new_column_is_filled_whichever_side_gets_it_first(db, rowcall, mirror, first, second):
     mirror(PAIR + "INSERT INTO source VALUES (1, 'a'), (2, 'b')")
     rowcall.once()

@@ -82,10 +82,11 @@ NEW_ROW = ["INSERT INTO shop.items SELECT max(id) + 1, 'a' FROM shop.items"]
     "job, statements",
     [
         ({}, CHANGES),
+        ({"cursor": "ts", "interval": "1h"}, CHANGES),
         ({"debounce": "1h"}, CHANGES),
         ({"cursor": "id", "events": "insert", "interval": "500ms"}, NEW_ROW),
     ],
-    ids=["prompt", "in timers", "inserts"],
+    ids=["prompt", "seldom polled", "in timers", "inserts"],
 )
 def test_changes_on_their_way_are_no_differences(db, rowcall, job, statements):
     mirror_items(db, rowcall, **job | {"debounce": None})
