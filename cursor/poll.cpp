@@ -73,7 +73,8 @@ bool Poll::is_copy_ready(const Activity& activity) {
   } catch (const Stopped&) {
     return false;
   }
-  return progress_.old_rows.is_empty() && is_in_mode(progress_, mode_for(table_)) && !progress_.copy->is_out_of_step(table_);
+  return progress_.old_rows.is_empty() && is_in_mode(progress_, mode_for(table_)) &&
+         !progress_.copy->is_out_of_step(table_);
 }
 
 Generator<Finds> Poll::sweep_slice() {
@@ -245,7 +246,8 @@ Generator<Finds> Poll::pass_old_rows() {
     // Rows from before the job's start may lie anywhere among these, so no rewind may go back into them.
     CursorProgress& cursor = *progress_.cursor;
     cursor.base = cursor.spans.frontier.first_value();
-    const bool is_exclusive = !cursor.base || (table_.shape.cursor_is_unique && !cursor.spans.frontier.before);
+    const bool is_exclusive =
+        !cursor.base || (table_.shape.cursor_is_unique && !cursor.spans.frontier.before);
     cursor.base_is = is_exclusive ? CursorProgress::Base::exclusive : CursorProgress::Base::ties_listed;
     progress_.server.witnesses.clear();
     progress_.server.add_witness({cursor.spans.frontier});

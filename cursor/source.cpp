@@ -40,7 +40,8 @@ class PollingSource final : public Source {
   }
   ChosenRows read_chosen(pg::Connection& connection, PollRequest request, const RowChoice& choice) override {
     ChosenRows chosen;
-    for (auto none = run(connection, request, [&] { return poller_.read_chosen(request, choice, chosen); }); none.next();) {
+    for (auto none = run(connection, request, [&] { return poller_.read_chosen(request, choice, chosen); });
+         none.next();) {
     }
     return chosen;
   }

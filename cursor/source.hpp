@@ -77,7 +77,8 @@ struct SourceStatus {
 
 // Gives what a checkpoint's progress holds of that. Throws Damaged.
 TableMemory memory_in(const std::string& progress);
-// A progress is LIKE the first if a column of its table has lost a name, and like the second if that is its table's numbering.
+// A progress is LIKE the first if a column of its table has lost a name, and like the second if that is its
+// table's numbering.
 constexpr std::string_view mark_of_former_names = R"(%"former":{%)";
 inline std::string mark_of_numbering(const std::string& numbering) {
   return R"(%"numbering":")" + numbering + "\"%";
@@ -135,8 +136,10 @@ class Source {
   // Throws what the next poll would before it reads any rows, and changes nothing.
   virtual void foresee(pg::Connection& connection, PollRequest request) = 0;
 
-  // Reads a page of rows, and compares them with the copy, if the job keeps one. It goes by what is saved now.
-  virtual ChosenRows read_chosen(pg::Connection& connection, PollRequest request, const RowChoice& choice) = 0;
+  // Reads a page of rows, and compares them with the copy, if the job keeps one. It goes by what is saved
+  // now.
+  virtual ChosenRows read_chosen(pg::Connection& connection, PollRequest request,
+                                 const RowChoice& choice) = 0;
 
   // If a sweep has work to do that can wait for the time between polls, this gives when the last one ended.
   virtual std::optional<Time> sweep_owed_since(Duration sweep_every) const = 0;

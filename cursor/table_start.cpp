@@ -2,6 +2,8 @@
 
 #include <fmt/core.h>
 
+#include "cursor/catalog/present_tables.hpp"
+
 namespace rowcall {
 
 Stopped stopped(const std::string& message) {

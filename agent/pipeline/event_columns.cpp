@@ -36,8 +36,8 @@ void EventColumns::note(const std::string& table, std::shared_ptr<const ColumnHi
 EventColumns::Known EventColumns::known(const JobConfig& job, const std::string& table) {
   if (const std::lock_guard lock(mutex_); tables_.contains(table)) return tables_[table];
   const auto& recall = job.tables.front().recall;
-  const auto saved =
-      std::make_shared<const ColumnHistory>(recall && !table.empty() ? recall(table).columns : ColumnHistory());
+  const auto saved = std::make_shared<const ColumnHistory>(recall && !table.empty() ? recall(table).columns
+                                                                                    : ColumnHistory());
   const std::lock_guard lock(mutex_);
   return tables_.try_emplace(table, Known{saved}).first->second;
 }

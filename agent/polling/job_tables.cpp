@@ -34,14 +34,17 @@ void JobTables::list(pg::Connection& connection) {
   const auto is_same = [](const TableSpec& spec, const auto& table) { return spec.name == table->spec.name; };
   if (!listed_) warn_of_empty_patterns(present);
   if (!listed_ || !std::ranges::equal(present, tables_, is_same)) {
-    const state::SavedListing saved = job_.store->save_listing(job_.config->tables, present, numberings_of(connection, present));
+    const state::SavedListing saved =
+        job_.store->save_listing(job_.config->tables, present, numberings_of(connection, present));
     std::map<std::int64_t, std::unique_ptr<Table>> earlier;
     for (auto& table : std::exchange(tables_, {})) earlier[table->id].swap(table);
     for (std::size_t at = 0; at < present.size(); ++at) {
       const auto [id, came_later] = saved.tables[at];
       if (came_later) present[at].start = {Start::Kind::beginning};
       std::unique_ptr<Table>& kept = earlier[id];
-      tables_.push_back(kept && kept->spec.name == present[at].name ? std::move(kept) : std::make_unique<Table>(present[at], id, job_));
+      tables_.push_back(kept && kept->spec.name == present[at].name
+                            ? std::move(kept)
+                            : std::make_unique<Table>(present[at], id, job_));
     }
     for (const std::string& name : saved.gone)
       log::write(log::Level::info, job_.subject(), fmt::format("{} is no longer among its tables", name));

@@ -116,7 +116,8 @@ class JobStore {
   // Saves what present_tables() has given for the job's entries: registers or thaws those tables, and freezes
   // the others that a pattern matches. It survives a power cut. Their numberings_of() tell a
   // table that has been renamed from a new one.
-  SavedListing save_listing(std::span<const TableSpec> entries, std::span<const TableSpec> present, std::span<const std::string> numberings = {});
+  SavedListing save_listing(std::span<const TableSpec> entries, std::span<const TableSpec> present,
+                            std::span<const std::string> numberings = {});
   // The patterns of the last listing.
   std::vector<pg::TablePattern> listed_patterns();
   // The name is a table's text(). A frozen table has an id too.

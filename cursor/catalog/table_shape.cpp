@@ -421,9 +421,9 @@ std::string server_timezone(pg::Connection& connection) {
 }
 
 TableShape describe_table(pg::Connection& connection, const TableSpec& spec, const ColumnHistory* history) {
-  const ColumnHistory known = history != nullptr    ? *history
-                              : spec.recall ? spec.recall(spec.name.text()).columns
-                                                    : ColumnHistory();
+  const ColumnHistory known = history != nullptr ? *history
+                              : spec.recall      ? spec.recall(spec.name.text()).columns
+                                                 : ColumnHistory();
   pg::Transaction transaction(connection, pg::Access::read);
   const auto table = transaction.query(
       Sql("SELECT c.oid, c.relkind, pg_catalog.row_security_active(c.oid), n.nspname || '.' || c.relname, "
@@ -487,8 +487,11 @@ TableShape describe_table(pg::Connection& connection, const TableSpec& spec, con
 std::vector<std::string> numberings_of(pg::Connection& connection, std::span<const TableSpec> tables) {
   std::string oids;
   for (const TableSpec& table : tables) oids += (oids.empty() ? "" : ",") + std::to_string(table.listed_oid);
-  const pg::Rows rows = pg::read(connection, Sql("SELECT (SELECT ") << numbering_sql << " FROM pg_catalog.pg_class c WHERE c.oid = listed.oid) FROM unnest("
-                                 << Param{'{' + oids + '}'} << "::oid[]) WITH ORDINALITY listed(oid, place) ORDER BY place");
+  const pg::Rows rows = pg::read(
+      connection, Sql("SELECT (SELECT ")
+                      << numbering_sql << " FROM pg_catalog.pg_class c WHERE c.oid = listed.oid) FROM unnest("
+                      << Param{'{' + oids + '}'}
+                      << "::oid[]) WITH ORDINALITY listed(oid, place) ORDER BY place");
   std::vector<std::string> numberings(tables.size());
   for (int row = 0; row < rows.size(); ++row) numberings[row] = rows.text(row, 0);
   return numberings;

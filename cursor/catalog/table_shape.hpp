@@ -78,7 +78,7 @@ struct TableShape {
   bool lacks_cursor_index = false;       // This is never set for a view or for remote rows.
   std::optional<std::int64_t> sequence;  // The oid of the sequence that feeds the cursor, or else the key.
   std::string sequence_start = "1";
-  std::string timezone;                  // The job's, else the server's.
+  std::string timezone;  // The job's, else the server's.
   LockCost lock_cost;
 
   bool is_table() const { return relkind == 'r' || relkind == 'p'; }
@@ -118,7 +118,8 @@ TableShape describe_table(pg::Connection& connection, const TableSpec& spec,
 
 Origin origin_of(const TableSpec& spec, const TableShape& shape);
 
-// Gives the numbering of each table's columns, which no other table shares. It is empty for a table without a `listed_oid`.
+// Gives the numbering of each table's columns, which no other table shares. It is empty for a table without a
+// `listed_oid`.
 std::vector<std::string> numberings_of(pg::Connection& connection, std::span<const TableSpec> tables);
 
 // Gives an expression for the current `columns_version` of the table with this oid.

@@ -70,8 +70,8 @@ struct TableSpec {
   // With a pattern, this is no table and `name` must not be read from. See present_tables().
   std::optional<pg::TablePattern> pattern;
   std::int64_t listed_oid = 0;  // A match has had this when it was found.
-  bool is_match = false;  // A pattern has found this table.
-  std::size_t entry = 0;  // The place of its name or pattern in the job's `table`.
+  bool is_match = false;        // A pattern has found this table.
+  std::size_t entry = 0;        // The place of its name or pattern in the job's `table`.
 
   std::vector<pg::TablePattern> excluded_tables;  // The pattern does not stand for these.
   bool reads_exact_values = false;                // The job has a mirror. See Change::exact.

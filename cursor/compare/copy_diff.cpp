@@ -99,11 +99,11 @@ void CopyRules::follow(const RowMigration& migration, std::vector<FormerColumn> 
 
 Layout CopyRules::layout(const WatchedTable& table, std::vector<Column> order) const {
   Layout layout{.order = std::move(order),
-          .is_unique = table.shape.key_is_unique,
-          .by_content = true,
-          .with_xmin = table.with_xmin || !open_at_start_.empty(),
-          .tests = tests_,
-          .extras = {former_key_.begin(), former_key_.end()}};
+                .is_unique = table.shape.key_is_unique,
+                .by_content = true,
+                .with_xmin = table.with_xmin || !open_at_start_.empty(),
+                .tests = tests_,
+                .extras = {former_key_.begin(), former_key_.end()}};
   if (kind_ == Kind::where_edited) layout.extras.emplace_back(ContentHash());
   return layout;
 }
@@ -181,7 +181,8 @@ Verdict CopyRules::judge(const TableSpec& spec, Change& change, std::optional<Co
   if (kind_ == Kind::where_edited) {
     if (passes(page, row, met_earlier_where) == inside) return Verdict::fires;
     // A poll may have seen the write already.
-    if (!inside && page.extra(row, static_cast<int>(former_key_.size())) == std::to_string(copied->fingerprint))
+    if (!inside &&
+        page.extra(row, static_cast<int>(former_key_.size())) == std::to_string(copied->fingerprint))
       return Verdict::quiet;
   }
   return kind_ == Kind::all ? Verdict::fires : if_written;

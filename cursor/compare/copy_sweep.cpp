@@ -14,7 +14,8 @@ bool may_come_from_a_condition(const pg::Failure& failure) {
 }
 
 RowTest written_since_sweep(const WatchedTable& table, const CopyProgress& copy) {
-  return table.shape.has_xmin && copy.unswept.xmax != 0 ? RowTest(row_test::WrittenBy{copy.unswept}) : row_test::Never();
+  return table.shape.has_xmin && copy.unswept.xmax != 0 ? RowTest(row_test::WrittenBy{copy.unswept})
+                                                        : row_test::Never();
 }
 
 CopyRules rules_of(const WatchedTable& table, const CopyProgress& copy) {

@@ -30,7 +30,8 @@ std::string_view unwritten_value(const FirstValue& first, std::string_view prese
                                  const Members& dropped) {
   // A column that was copied to another and then dropped, or a table that was rebuilt with another name for
   // it.
-  if (present != "null" && std::ranges::count(dropped, present, &Members::value_type::second) > 0) return present;
+  if (present != "null" && std::ranges::count(dropped, present, &Members::value_type::second) > 0)
+    return present;
   const bool is_sure = first.json && !(first.is_guess && present == "null");
   if (!is_sure && !was_written) return present;
   return first.json ? std::string_view(*first.json) : "null";

@@ -19,11 +19,11 @@ std::vector<FoundRow> chosen_rows(pg::Connection& connection, const TableSpec& s
                           : with_exact_values_sql(spec, shape, Sql("pg_catalog.row_to_json(r.*)::text"));
   const auto rows =
       read_without_lag(connection, spec,
- Sql("SELECT ") << content << ", s.\"rowcall wanted\" FROM (SELECT "
-                                   << column_list(identifiers_of(shape.columns)) << ", "
-                                   << condition_sql(spec.where) << " AS \"rowcall wanted\" FROM " << spec.name
-                                   << choice << ") s" << row_join_sql(shape.columns) << among,
- {.access = access_for(spec), .is_large = true});
+                       Sql("SELECT ") << content << ", s.\"rowcall wanted\" FROM (SELECT "
+                                      << column_list(identifiers_of(shape.columns)) << ", "
+                                      << condition_sql(spec.where) << " AS \"rowcall wanted\" FROM "
+                                      << spec.name << choice << ") s" << row_join_sql(shape.columns) << among,
+                       {.access = access_for(spec), .is_large = true});
   std::vector<FoundRow> found;
   for (int row = 0; row < rows.size(); ++row) {
     const auto [json, exact] = split_exact_values(spec, rows.view(row, 0));

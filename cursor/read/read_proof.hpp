@@ -30,9 +30,10 @@ class ReadProof {
   ServerState server_;
 };
 
-// For a read outside the job's polls. A standby that lacks what those have read would show a new row as gone, so the read
-// is then made again. Throws a Failure of kind `unreachable` if no server has caught up.
-pg::Rows read_without_lag(pg::Connection& connection, const TableSpec& spec, const pg::Sql& statement, const pg::ReadOptions& options);
+// For a read outside the job's polls. A standby that lacks what those have read would show a new row as gone,
+// so the read is then made again. Throws a Failure of kind `unreachable` if no server has caught up.
+pg::Rows read_without_lag(pg::Connection& connection, const TableSpec& spec, const pg::Sql& statement,
+                          const pg::ReadOptions& options);
 
 // A connection for the reads of one table.
 struct TableConnection {

@@ -54,12 +54,15 @@ std::set<std::string> texts_of_listing(std::span<const TableSpec> entries) {
   return texts;
 }
 
-// Tells whether the job has known the table under another name. It keeps its progress, unless a new table has taken that
-// name, as in a swap: then its rows are the other's old ones.
-bool follow_renamed_table(Engine& state, std::int64_t job, std::span<const TableSpec> present, const TableSpec& table,
-                          const std::string& numbering, std::map<std::string, KnownTable>& known) {
+// Tells whether the job has known the table under another name. It keeps its progress, unless a new table has
+// taken that name, as in a swap: then its rows are the other's old ones.
+bool follow_renamed_table(Engine& state, std::int64_t job, std::span<const TableSpec> present,
+                          const TableSpec& table, const std::string& numbering,
+                          std::map<std::string, KnownTable>& known) {
   std::string former;
-  if (auto row = state.query("SELECT name FROM tables WHERE job = ? AND progress LIKE ?", job, mark_of_numbering(numbering)); row.next())
+  if (auto row = state.query("SELECT name FROM tables WHERE job = ? AND progress LIKE ?", job,
+                             mark_of_numbering(numbering));
+      row.next())
     former = row.text(0);
   if (former.empty()) return false;
   const auto has_former_name = [&](const TableSpec& each) { return each.name.text() == former; };
@@ -91,7 +94,8 @@ std::optional<std::int64_t> JobStore::table_id(const std::string& name) {
   return state_.integer("SELECT id FROM tables WHERE job = ? AND name = ?", job_, name);
 }
 
-SavedListing JobStore::save_listing(std::span<const TableSpec> entries, std::span<const TableSpec> present, std::span<const std::string> numberings) {
+SavedListing JobStore::save_listing(std::span<const TableSpec> entries, std::span<const TableSpec> present,
+                                    std::span<const std::string> numberings) {
   Transaction transaction(state_, Scope::of_job(job_));
   require_ownership();
   const std::vector<pg::TablePattern> earlier = read_listed_patterns(state_, job_);

@@ -126,7 +126,8 @@ class MemoryReader::Ranges final : public RangeReader {
       add(layout_.with_xmin ? std::to_string(row.xmin) : "0");
       for (auto extra = layout_.extras.rbegin(); extra != layout_.extras.rend(); ++extra) {
         const auto* former = std::get_if<FormerFingerprint>(&*extra);
-        add(std::to_string(former != nullptr ? position_hash(row, columns_in(former->order)) : static_cast<Fingerprint>(content_hash(row, true))));
+        add(std::to_string(former != nullptr ? position_hash(row, columns_in(former->order))
+                                             : static_cast<Fingerprint>(content_hash(row, true))));
       }
     }
     const pg::Rows result(texts, std::move(cells), size);
