@@ -152,8 +152,8 @@ class TableCheck {
     findings_.note(job_, fmt::format("the copy of {} takes about {} before compression, for {} of its {}",
                                      spec_.name.text(), format_size(bytes), volume.watched_rows,
                                      count_of(volume.rows, "row")));
-    const bool timed = job_.sweep ? job_.sweep->count() > 0 : shape.cursor.has_value();
     const Duration pause = job_.sweep_every(spec_);
+    const bool timed = pause.count() > 0;
     findings_.note(job_, fmt::format("{}, a sweep has the server hash the {} of {}{}",
                                      timed ? "every " + format_duration(pause) : "at every poll",
                                      count_of(volume.rows, "row"), spec_.name.text(),

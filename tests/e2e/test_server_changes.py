@@ -123,3 +123,23 @@ def test_a_pooler_over_two_standbys_causes_no_false_event(db, offline, new_clust
         behind.wait_for_replay(db.cluster)
         jobs.expect(*expected)
     balancer.close()
+
+
+def test_a_row_is_not_rechecked_on_a_standby_that_lacks_it(db, offline, new_cluster):
+    behind = new_cluster(primary=db.cluster)
+    offline.secret("shop-db", db.dsn())
+    offline.configure_job(delay="1h", recheck=True)
+    offline.once()
+    behind.pause_replay()
+    db.insert("new")
+    offline.once()
+
+    offline.secret("shop-db", db.dsn(port=behind.port))
+    offline.advance_clock(3601)
+    offline.once(code=None)
+    assert offline.values() == []
+    behind.resume_replay()
+    behind.wait_for_replay(db.cluster)
+    offline.advance_clock(3601)
+    offline.once()
+    assert offline.values() == ["new"]

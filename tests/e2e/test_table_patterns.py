@@ -179,6 +179,30 @@ def test_a_table_that_is_renamed_and_back_keeps_its_cursor(db, rowcall):
     assert fired(rowcall) == ["meanwhile"]
 
 
+@pytest.mark.parametrize("keys", WAYS.values(), ids=WAYS)
+def test_a_table_that_is_renamed_within_the_pattern_goes_on(db, rowcall, keys):
+    add_tenant(db, "a", "history")
+    watch(rowcall, **keys)
+    rowcall.once()
+    insert(db, "a", "before")
+    db.execute("ALTER SCHEMA tenant_a RENAME TO tenant_b")
+    insert(db, "b", "after")
+    assert fired(rowcall) == ["before", "after"]
+    assert tables(rowcall) == ["tenant_b.orders"]
+
+
+@pytest.mark.parametrize("keys", WAYS.values(), ids=WAYS)
+def test_the_old_table_of_a_swap_is_not_sent_though_it_still_matches(db, rowcall, keys):
+    add_tenant(db, "a", "history")
+    watch(rowcall, table="tenant_a.*", **keys)
+    rowcall.once()
+    db.execute("""BEGIN; CREATE TABLE tenant_a.new (LIKE tenant_a.orders INCLUDING ALL);
+        INSERT INTO tenant_a.new TABLE tenant_a.orders;
+        ALTER TABLE tenant_a.orders RENAME TO old; ALTER TABLE tenant_a.new RENAME TO orders; COMMIT""")
+    insert(db, "a", "after")
+    assert fired(rowcall) == ["after"]
+
+
 def test_a_dump_in_a_new_database_of_the_same_name_does_not_send_its_history(db, rowcall):
     add_tenant(db, "a", "history")
     watch(rowcall)
