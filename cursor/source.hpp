@@ -70,6 +70,7 @@ struct SourceStatus {
   std::string below_cursor_cure;
   std::optional<std::string> doubted_from;  // If the server was restored, a reset to this loses no row.
   std::optional<std::string> swept_from;    // No sweep looks below this cursor value.
+  std::optional<std::int64_t> capture_log_bytes;
 
   // Gives that of a checkpoint's progress. Throws Damaged.
   static SourceStatus of(const std::string& progress);

@@ -46,7 +46,8 @@ Event event_for(const JobConfig& job, Change change, const std::shared_ptr<const
           .old_row = std::move(change.old_row),
           .by_filter = change.by_filter,
           .fault = std::move(change.fault),
-          .exact = std::move(change.exact)};
+          .exact = std::move(change.exact),
+          .transaction = std::move(change.transaction)};
 }
 
 std::vector<Arrival> PollArrivals::of_page(const TableShape& shape, std::vector<Change> changes,

@@ -13,8 +13,9 @@ struct Change {
   std::string cursor;     // The server's text, for cursor_as_json(). It is empty if a sweep found the change.
   bool by_filter = false;
   Reason fault;
-  std::uint32_t xmin = 0;  // This is zero unless the request asked for it.
-  std::string exact;       // As in Event.
+  std::uint32_t xmin = 0;   // This is zero unless the request asked for it.
+  std::string exact;        // As in Event,
+  std::string transaction;  // and so is this.
 };
 
 }  // namespace rowcall

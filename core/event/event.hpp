@@ -68,6 +68,7 @@ struct Event {
   // For a mirror: a JSON object with the server's text of those values that `row` does not have exactly, or
   // empty. No other sink sees it.
   std::string exact;
+  std::string transaction;  // $Event.transaction as JSON. Only a captured change has one.
 
   // A refill is no change of the table, so it does not exist for the other sinks.
   bool is_hidden_from(std::string_view sink) const;

@@ -59,7 +59,9 @@ void Scope::append_event(std::string& out) {
   out.append(R"(,"event":")").append(name_of(event_.kind));
   out.append(R"(","time":")").append(format_time(event_.time));
   if (event_.by_filter) out.append(R"(","reason":"filter)");
-  out.append(R"(","config":{"tableName":)");
+  out += '"';
+  if (!event_.transaction.empty()) out.append(R"(,"transaction":)").append(event_.transaction);
+  out.append(R"(,"config":{"tableName":)");
   append_json_string(out, event_.origin->table);
   out.append(R"(,"primaryKeys":[)");
   for (const std::string& column : event_.origin->key) {

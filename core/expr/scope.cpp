@@ -117,6 +117,7 @@ Json Scope::build_event() {
                        {"event", std::string(name_of(event_.kind))},
                        {"time", format_time(event_.time)}};
   if (event_.by_filter) members.emplace_back("reason", "filter");
+  if (!event_.transaction.empty()) members.emplace_back("transaction", Json::parse(event_.transaction));
   members.emplace_back("config", json(Part::config));
   members.emplace_back("data", json(Part::data));
   return members;

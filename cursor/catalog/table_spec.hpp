@@ -41,6 +41,7 @@ struct TableMemory {
   // The job has read from a server that had come this far in its transaction ids, and in its log.
   std::int64_t xmax = 0;
   std::optional<std::int64_t> wal;
+  std::string captured_as;  // The job had this name when its triggers were made, if it has any.
 };
 
 // What a job asks of one table, or of each table that a pattern matches.
@@ -75,8 +76,12 @@ struct TableSpec {
 
   std::vector<pg::TablePattern> excluded_tables;  // The pattern does not stand for these.
   bool reads_exact_values = false;                // The job has a mirror. See Change::exact.
+  std::string job;                                // Its name.
+  bool captures = false;  // A trigger logs the changes, so there is no copy and no sweep.
 
   std::string text() const { return pattern ? pattern->text() : name.text(); }
+  // A row may have several events.
+  bool follows_rows() const { return keeps_copy || (captures && (fires_updates || fires_deletes)); }
   // Gives what a pattern asks of one of its tables.
   TableSpec for_match(pg::QualifiedName table) const;
   bool excludes(std::string_view column) const;

@@ -16,7 +16,8 @@ enum Flag : std::uint64_t {
   has_related = 8,
   may_be_stale = 16,
   has_sinks = 32,
-  has_exact = 64
+  has_exact = 64,
+  has_transaction = 128
 };
 
 void put_list(std::string& out, const std::vector<std::string>& list) {
@@ -50,6 +51,7 @@ void EventWriter::add(const Event& event) {
   if (event.may_be_stale) flags |= may_be_stale;
   if (!event.only_sinks.empty()) flags |= has_sinks;
   if (!event.exact.empty()) flags |= has_exact;
+  if (!event.transaction.empty()) flags |= has_transaction;
   put(bytes_, flags);
   if (new_origin) {
     origin_ = event.origin;
@@ -71,6 +73,7 @@ void EventWriter::add(const Event& event) {
   if (!event.related.empty()) put(bytes_, event.related);
   if (!event.only_sinks.empty()) put_list(bytes_, event.only_sinks);
   if (!event.exact.empty()) put(bytes_, event.exact);
+  if (!event.transaction.empty()) put(bytes_, event.transaction);
   ++count_;
 }
 
@@ -104,6 +107,7 @@ Event EventReader::next() {
   if ((flags & has_related) != 0) event.related = take_text(rest_);
   if ((flags & has_sinks) != 0) event.only_sinks = take_list(rest_);
   if ((flags & has_exact) != 0) event.exact = take_text(rest_);
+  if ((flags & has_transaction) != 0) event.transaction = take_text(rest_);
   return event;
 }
 
