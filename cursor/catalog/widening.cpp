@@ -1,6 +1,10 @@
 #include "cursor/catalog/widening.hpp"
 
+// GCC 12 wrongly warns of the parser's seconds once it has inlined them.
+#pragma GCC diagnostic push
+#pragma GCC diagnostic ignored "-Wmaybe-uninitialized"
 #include <date/date.h>
+#pragma GCC diagnostic pop
 
 #include <algorithm>
 #include <cstdlib>
