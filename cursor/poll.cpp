@@ -172,7 +172,7 @@ Generator<Finds> Poll::go_on(Finds& first, std::optional<Start>& start) {
   if (!progress_.old_rows.is_empty() || (progress_.copy && !is_in_mode(progress_, mode_for(table_))) ||
       !first.edit.is_empty())
     co_return;
-  detector(adaptation.saved_order()).check_maximum(seen_.maximum.value, order_, rewind);
+  detector(adaptation.saved_order()).check_maximum(seen_, order_, rewind);
   if (rewind.kind == set_back) co_yield refuse(rewind.kind);
   if (rewind.fallen_to) follow_fall(*rewind.fallen_to, first.edit);
 }

@@ -78,12 +78,8 @@ struct SourceStatus {
 
 // Gives what a checkpoint's progress holds of that. Throws Damaged.
 TableMemory memory_in(const std::string& progress);
-// A progress is LIKE the first if a column of its table has lost a name, and like the second if that is its
-// table's numbering.
+// A progress is LIKE this if a column of its table has lost a name.
 constexpr std::string_view mark_of_former_names = R"(%"former":{%)";
-inline std::string mark_of_numbering(const std::string& numbering) {
-  return R"(%"numbering":")" + numbering + "\"%";
-}
 
 struct PollRequest {
   Stopwatch::time_point due;  // Whatever was committed before this is found.

@@ -274,8 +274,8 @@ MissingColumn gone_column(const TableSpec& spec, const ColumnHistory& history, c
   const std::string& later = history.former.name_now(named.name);
   const auto quoted = [](const std::string& name) { return Identifier::from_catalog(name).quoted(); };
   return MissingColumn(
-      fmt::format("the column {} of {} was {}, and {} still names it", quoted(named.name), spec.name.text(),
-                  later.empty() ? "dropped" : "renamed to " + quoted(later), named.place),
+      fmt::format("{} has no column {} any more: it was {}, and {} still names it", spec.name.text(),
+                  quoted(named.name), later.empty() ? "dropped" : "renamed to " + quoted(later), named.place),
       "edit that and reload; the rows wait meanwhile, and none is lost");
 }
 

@@ -104,7 +104,7 @@ Layout CopyRules::layout(const WatchedTable& table, std::vector<Column> order) c
                 .with_xmin = table.with_xmin || !open_at_start_.empty(),
                 .tests = tests_,
                 .extras = {former_key_.begin(), former_key_.end()}};
-  if (kind_ == Kind::where_edited) layout.extras.emplace_back(ContentHash());
+  if (kind_ == Kind::where_edited || kind_ == Kind::where_unknown) layout.extras.emplace_back(ContentHash());
   return layout;
 }
 
@@ -178,13 +178,11 @@ Verdict CopyRules::judge(const TableSpec& spec, Change& change, std::optional<Co
     change.kind = EventKind::remove;
     change.row = std::move(copied->json);
   }
-  if (kind_ == Kind::where_edited) {
-    if (passes(page, row, met_earlier_where) == inside) return Verdict::fires;
-    // A poll may have seen the write already.
-    if (!inside &&
-        page.extra(row, static_cast<int>(former_key_.size())) == std::to_string(copied->fingerprint))
-      return Verdict::quiet;
-  }
+  if (kind_ == Kind::where_edited && passes(page, row, met_earlier_where) == inside) return Verdict::fires;
+  // A poll may have seen the write already.
+  if ((kind_ == Kind::where_edited || kind_ == Kind::where_unknown) && !inside &&
+      page.extra(row, static_cast<int>(former_key_.size())) == std::to_string(copied->fingerprint))
+    return Verdict::quiet;
   return kind_ == Kind::all ? Verdict::fires : if_written;
 }
 

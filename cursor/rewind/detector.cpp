@@ -121,8 +121,17 @@ Rewind RewindDetector::check_table(const Storage& storage) {
   const Storage& before = *evidence_.storage;
   const Likeness likeness = Likeness::of(samples, found, storage.system != before.system);
   const bool has_sequence = storage.sequence_file != 0;
+  // Behind a cursor whose values recur, a key that is drawn again can give a new row the very place of an old
+  // one.
+  const auto is_serial = [](const Column& column) {
+    return column.kind == CursorKind::integer && column.has_default;
+  };
+  const bool may_be_drawn_again =
+      witnesses_.are_numbers() || (std::ranges::any_of(table_.shape.key, is_serial) &&
+                                   (table_.spec.is_match || !witnesses_.are_times()) &&
+                                   !likeness.has_known_row && likeness.newest == Witness::Fate::changed);
   bool is_same =
-      !witnesses_.are_numbers() || likeness.newest == Witness::Fate::same ||
+      !may_be_drawn_again || likeness.newest == Witness::Fate::same ||
       (has_sequence && storage.sequence_file == before.sequence_file && storage.system == before.system);
   if (!is_same && likeness.newest == Witness::Fate::absent) {
     is_same = !history_.first_row || !has_rows({}, history_.first_row->position);
@@ -188,7 +197,8 @@ void RewindDetector::note_doubt(const Sightings& found) {
 
 // An application that takes the highest id and adds one uses the ids of deleted rows again, so the cursor
 // follows the maximum down. A sequence does that only if someone has set it back.
-void RewindDetector::check_maximum(const CursorValue& maximum, const CursorOrder& order, Rewind& rewind) {
+void RewindDetector::check_maximum(const Observation& seen, const CursorOrder& order, Rewind& rewind) {
+  const CursorValue& maximum = seen.maximum.value;
   // A clock goes on whatever happens to the table.
   if (!cursor_ || is_clock(*table_.shape.cursor->kind) || rewind.reread_after) return;
   if (evidence_.reused_upto && order.below(evidence_.reused_after, maximum)) {
@@ -204,6 +214,10 @@ void RewindDetector::check_maximum(const CursorValue& maximum, const CursorOrder
       cursor_->base_is == CursorProgress::Base::skips_ahead && order.below(maximum, cursor_->base);
   const CursorValue value = is_skipped ? cursor_->base : maximum;
   if (!order.below(value, marks.top)) return;
+  // A standby that was catching up has told of a place in the log that is later than its snapshot.
+  if (seen.server.standby && seen.server.xmin < history_.xmax &&
+      has_rows(Position::at(value), Position::at(marks.top)))
+    return;
   rewind.fallen_to.emplace(value);
   if (table_.shape.sequence && !has_copy_ && !is_skipped) {
     const std::vector<Witness> samples = history_.samples();

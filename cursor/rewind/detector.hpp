@@ -65,7 +65,7 @@ class RewindDetector {
   Rewind check(const Observation& seen, bool can_read_spans);
   // This follows a check that has let the job go on. `order` knows the maximum, the base, and the values of
   // the watermarks and the evidence.
-  void check_maximum(const CursorValue& maximum, const CursorOrder& order, Rewind& rewind);
+  void check_maximum(const Observation& seen, const CursorOrder& order, Rewind& rewind);
 
  private:
   Rewind check_server(ServerHistory::Finding finding, const ServerState& server, bool can_read_spans);

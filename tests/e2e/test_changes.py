@@ -347,10 +347,11 @@ def test_a_late_insert_fires_though_a_new_copy_is_first_to_see_it(db, rowcall, c
 
 @pytest.mark.parametrize("cursor", ["id", "ts"])
 def test_a_late_insert_fires_though_it_commits_before_the_delivered_rows_are_copied(db, rowcall, cursor):
-    # The cursor's own reads need no row's JSON by now, so only the copy meets the row that cannot be rendered.
+    # The cursor's own reads need no row's JSON by now, so only the copy meets the failure.
     db.execute("""
         CREATE TYPE mood AS ENUM ('fine', 'odd'); ALTER TABLE t ADD m mood DEFAULT 'fine';
-        CREATE FUNCTION shown(m mood) RETURNS json LANGUAGE sql AS $$ SELECT to_json(1 / (m = 'fine')::int) $$;
+        CREATE FUNCTION shown(m mood) RETURNS json LANGUAGE plpgsql AS $$
+            BEGIN IF m = 'odd' THEN RAISE disk_full; END IF; RETURN '1'; END $$;
         CREATE CAST (mood AS json) WITH FUNCTION shown""")
     begin(db, rowcall, "old", cursor=cursor, events="insert")
     slow = db.begin()

@@ -51,7 +51,7 @@ def test_what_is_written_while_a_command_takes_a_new_copy_fires(db, rowcall, com
     with held_at_the_gate(db, rowcall, *command):
         db.insert("new")
         db.execute("UPDATE t SET v = 'edited' WHERE id = 2900")
-    assert changes(rowcall) == [("update", None, "edited"), ("insert", None, "new")]
+    assert changes(rowcall) == [("update", "old", "edited"), ("insert", None, "new")]
 
 
 def test_a_transaction_that_was_open_at_the_start_fires_also_from_a_savepoint(db, rowcall):

@@ -333,12 +333,11 @@ def test_a_change_that_leaves_the_sequence_rising_is_no_error(db, rowcall, chang
     assert rowcall.values() == list("abcd")
 
 
-@pytest.mark.parametrize("edit", [{"cursor": "id"}, {"table": "other"}], ids=["cursor", "table"])
-def test_another_cursor_or_table_stops_the_job_until_reset(db, rowcall, edit):
+def test_another_table_stops_the_job_until_reset(db, rowcall):
     db.execute("CREATE VIEW other AS SELECT * FROM t")
     rowcall.configure_job(cursor="ts")
     rowcall.once()
-    rowcall.configure_job(**{"cursor": "ts"} | edit)
+    rowcall.configure_job(cursor="ts", table="other")
     db.insert("before")
     assert "reset" in rowcall.once(code=1).stderr
     rowcall.run("reset", "j", "--to", "now")

@@ -41,7 +41,7 @@ GATED = "CASE WHEN id = 15000 THEN pg_advisory_xact_lock_shared(7)::text = '' EL
 
 def copy_up_to_the_gate(db, rowcall, cursor):
     """Leaves a service in the middle of its first copy."""
-    db.insert_many(20_000, "old")
+    db.execute("INSERT INTO t (ts, v) SELECT clock_timestamp(), 'old' FROM generate_series(1, 20000)")
     watch(rowcall, cursor=cursor, where=GATED)
     db.execute("SELECT pg_advisory_lock(7)")
     rowcall.start().wait_for_log("watching t")

@@ -168,9 +168,10 @@ def test_reset_keeps_waiting_runs_and_ends_a_stop(db, rowcall, receiver):
     db.insert("waiting")
     receiver.stop()
     rowcall.once(code=1)
-    rowcall.configure_job(receiver.sink(), cursor="id")
-    assert 'its cursor has changed from "ts" to "id"' in rowcall.once(code=1).stderr
-    assert rowcall.run("reset", "j", "--to", "now").stdout == 'job "j" goes on with t after id = 1\n'
+    db.execute("CREATE VIEW other AS TABLE t")
+    rowcall.configure_job(receiver.sink(), cursor="id", table="other")
+    assert 'its table has changed from "public.t" to "public.other"' in rowcall.once(code=1).stderr
+    assert rowcall.run("reset", "j", "--to", "now").stdout == 'job "j" goes on with other after id = 1\n'
     assert rowcall.job_status()["state"] == "ok"
     db.insert("new")
     receiver.start()

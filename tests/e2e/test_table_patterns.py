@@ -57,10 +57,11 @@ def test_tables_come_and_go_between_runs(db, rowcall, keys):
     assert_quiet(rowcall.once().stderr)
     assert rowcall.rows() == [] and tables(rowcall) == ["tenant_b.orders"]
 
-    # One was seen to be gone. The other is replaced between two polls, by the very same rows.
+    # One comes back with other rows. The other is replaced by the very same rows, as in a restore.
     add_tenant(db, "a", "again")
     add_tenant(db, "b", "b1", "b2")
-    assert [(row["event"], row["v"]) for row in poll(rowcall)] == [("insert", v) for v in ("again", "b1", "b2")]
+    expected = [("update", "again"), ("delete", "a1")] if "events" in keys else [("insert", "again")]
+    assert [(row["event"], row["v"]) for row in poll(rowcall)] == expected
     assert fired(rowcall) == []
 
 

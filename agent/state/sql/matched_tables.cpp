@@ -54,23 +54,31 @@ std::set<std::string> texts_of_listing(std::span<const TableSpec> entries) {
   return texts;
 }
 
-// Tells whether the job has known the table under another name. It keeps its progress, unless a new table has
-// taken that name, as in a swap: then its rows are the other's old ones.
-bool follow_renamed_table(Engine& state, std::int64_t job, std::span<const TableSpec> present,
-                          const TableSpec& table, const std::string& numbering,
-                          std::map<std::string, KnownTable>& known) {
-  std::string former;
-  if (auto row = state.query("SELECT name FROM tables WHERE job = ? AND progress LIKE ?", job,
-                             mark_of_numbering(numbering));
-      row.next())
-    former = row.text(0);
-  if (former.empty()) return false;
+// Gives the names of the job's tables by the numbering of their columns.
+std::map<std::string, std::string> read_numberings(Engine& state, std::int64_t job) {
+  std::map<std::string, std::string> names;
+  for (auto rows =
+           state.query("SELECT name, progress FROM tables WHERE job = ? AND progress IS NOT NULL", job);
+       rows.next();) {
+    try {
+      names[memory_in(rows.text(1)).columns.last_seen.numbering] = rows.text(0);
+    } catch (const Damaged&) {
+      continue;  // That table's own poll reports it.
+    }
+  }
+  names.erase("");
+  return names;
+}
+
+// A table that the job has known under another name keeps its progress, unless a new table has taken that
+// name, as in a swap: then its rows are the other's old ones.
+void follow_renamed_table(Engine& state, std::span<const TableSpec> present, const TableSpec& table,
+                          const std::string& former, std::map<std::string, KnownTable>& known) {
   const auto has_former_name = [&](const TableSpec& each) { return each.name.text() == former; };
-  if (std::ranges::any_of(present, has_former_name) || !known.contains(former)) return true;
+  if (std::ranges::any_of(present, has_former_name) || !known.contains(former)) return;
   const MatchedTable moved = known.extract(former).mapped().table;
   state.execute("UPDATE tables SET name = ?, removed_at = NULL WHERE id = ?", table.name.text(), moved.id);
   known[table.name.text()] = {moved};
-  return true;
 }
 
 }  // namespace
@@ -106,14 +114,20 @@ SavedListing JobStore::save_listing(std::span<const TableSpec> entries, std::spa
     if (rows.view(0).starts_with('-')) earlier_exclusions.push_back(parse_exclusion(rows.view(0).substr(1)));
   }
   std::map<std::string, KnownTable> known = read_known_tables(state_, job_);
+  std::optional<std::map<std::string, std::string>> former_names;
   SavedListing listing;
   bool has_changed = false;
   for (const TableSpec& table : present) {
     const std::string name = table.name.text();
     if (!known.contains(name)) follow_new_spelling(state_, entries, table.name, known);
     const std::size_t place = &table - present.data();
-    const bool is_renamed = !known.contains(name) && !earlier.empty() && place < numberings.size() &&
-                            follow_renamed_table(state_, job_, present, table, numberings[place], known);
+    bool is_renamed = false;
+    if (!known.contains(name) && !earlier.empty() && place < numberings.size()) {
+      if (!former_names) former_names = read_numberings(state_, job_);
+      is_renamed = former_names->contains(numberings[place]);
+      if (is_renamed)
+        follow_renamed_table(state_, present, table, former_names->at(numberings[place]), known);
+    }
     has_changed |= is_renamed;
     const auto saved = known.extract(name);
     if (saved && !saved.mapped().removed) {

@@ -15,7 +15,7 @@ Recall Store::recall() {
     // A job may have thousands of tables, of which few have had a rename.
     for (auto rows = engine->query("SELECT t.progress FROM tables t JOIN jobs j ON j.id = t.job "
                                    "WHERE j.name = ? AND t.progress LIKE ?",
-                                   job, std::string(mark_of_former_names));
+                                   job, mark_of_former_names);
          rows.next();)
       memory.columns.inherit(memory_in(rows.text(0)).columns.former);
     return memory;
