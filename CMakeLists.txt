@@ -84,7 +84,7 @@ endfunction()
 
 add_folder(core PUBLIC fmt::fmt Threads::Threads
   PRIVATE PkgConfig::pqxx PkgConfig::pq PkgConfig::toml PkgConfig::pcre2 simdjson::simdjson spdlog::spdlog
-          date::date-tz OpenSSL::Crypto)
+          date::date-tz ${CCTZ_LIBRARY} OpenSSL::Crypto)
 add_folder(cursor PUBLIC rowcall_core PRIVATE date::date-tz)
 add_folder(sinks PUBLIC rowcall_core PRIVATE CURL::libcurl OpenSSL::SSL PkgConfig::lua ${broker_libraries})
 add_folder(agent PUBLIC rowcall_cursor rowcall_sinks

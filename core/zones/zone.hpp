@@ -8,7 +8,7 @@
 #include "core/time.hpp"
 #include "core/zones/posix_zone.hpp"
 
-namespace date {
+namespace cctz {
 class time_zone;
 }
 
@@ -17,7 +17,8 @@ namespace rowcall {
 // What a wall clock shows.
 using LocalTime = std::chrono::local_time<Duration>;
 
-// A zone of the system's time zone database, or a POSIX rule, which a server or a host may have in its place.
+// A zone of the system's time zone database, which TZDIR can name, or a POSIX rule, which a server or a host
+// may have in its place.
 class Zone {
  public:
   // An empty name is the host's zone. Throws Error for an unknown one.
@@ -32,7 +33,7 @@ class Zone {
   std::vector<Time> occurrences(LocalTime time) const;
 
  private:
-  const date::time_zone* zone_ = nullptr;  // This is null if there is a rule.
+  const cctz::time_zone* zone_ = nullptr;  // This is null if there is a rule.
   std::optional<PosixZone> rule_;
 };
 

@@ -10,16 +10,19 @@ declare -A PACKAGES=(
   [build]="g++ ccache cmake ninja-build pkgconf tzdata doctest-dev libcxxopts-dev libfmt-dev libspdlog-dev
     libtomlplusplus-dev libsimdjson-dev libhowardhinnant-date-dev libpq-dev libpqxx-dev libsqlite3-dev
     libssl-dev libcurl4-openssl-dev libpcre2-dev liblua5.4-dev libsystemd-dev libmicrohttpd-dev libbrotli-dev
-    prometheus-cpp-dev zlib1g-dev libzstd-dev libhiredis-dev librabbitmq-dev librdkafka-dev libnats-dev"
+    prometheus-cpp-dev zlib1g-dev libzstd-dev libhiredis-dev librabbitmq-dev librdkafka-dev libnats-dev
+    libcctz-dev"
   [postgres]="postgresql"
   [package]="dpkg-dev"
+  [portable]="ca-certificates libsasl2-modules-gssapi-mit"
+  [image]="umoci jq busybox-static"
   [test]="pgbouncer redis-server rabbitmq-server nats-server kcat prometheus chromium chromium-driver
     logrotate systemd openssl ca-certificates fakeroot man-db python3-pytest python3-pytest-xdist
-    python3-psycopg2 python3-aiosmtpd python3-pika python3-selenium python3-jsonschema nginx-light"
+    python3-psycopg2 python3-aiosmtpd python3-pika python3-selenium python3-jsonschema python3-yaml procps nginx-light"
   [lint]="git clang-format clang-tidy mypy shellcheck node-typescript"
   [bench]="nginx-light wrk redis-server nats-server time python3-psycopg2
     postgresql-${DEBIAN_POSTGRES[${DEBIAN_RELEASE:-13}]:-17}-wal2json"
-  [roots]="debootstrap git"
+  [roots]="debootstrap git systemd-container"
   [soak]="redis-server python3-psycopg2"
 )
 
