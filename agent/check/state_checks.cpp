@@ -1,8 +1,12 @@
 #include <fcntl.h>
 #include <fmt/core.h>
+#include <linux/magic.h>
+#include <sys/vfs.h>
 #include <unistd.h>
 
 #include <cerrno>
+#include <cstdint>
+#include <set>
 #include <system_error>
 
 #include "agent/check/checks.hpp"
@@ -17,6 +21,15 @@ namespace fs = std::filesystem;
 std::string refusal_of_missing(const Config& config) {
   return state::describe_state(config) +
          " does not exist, and require_state is set; make it with `rowcall run --once --create-state`";
+}
+
+// SQLite's processes share the log's index through mapped memory, which does not reach another host.
+bool is_on_network_disk(const fs::path& folder) {
+  struct statfs disk {};
+  if (::statfs(folder.c_str(), &disk) != 0) return false;
+  const std::set<std::uint32_t> types{NFS_SUPER_MAGIC, CIFS_SUPER_MAGIC, SMB2_SUPER_MAGIC, CEPH_SUPER_MAGIC,
+                                      V9FS_MAGIC};
+  return types.contains(static_cast<std::uint32_t>(disk.f_type));
 }
 
 void check_state_folder(const Config& config, Findings& findings) {
@@ -37,6 +50,12 @@ void check_state_folder(const Config& config, Findings& findings) {
   fs::path folder = config.state.parent_path();
   while (folder.has_relative_path() && !fs::exists(folder, ignored)) folder = folder.parent_path();
   if (::faccessat(AT_FDCWD, folder.c_str(), W_OK | X_OK, AT_EACCESS) != 0) refuse(folder, errno);
+  if (is_on_network_disk(folder)) {
+    findings.problems.warn({},
+                           fmt::format("the state file {} is on a network file system, which can damage it",
+                                       config.state.string()),
+                           R"(use a local disk or a block volume, or state = { database = "NAME" })");
+  }
 }
 
 // Each row is something that the role lacks, as the start of the statement that grants it.

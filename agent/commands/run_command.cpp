@@ -1,4 +1,5 @@
 #include "agent/commands/command.hpp"
+#include "agent/http/probes.hpp"
 #include "agent/runtime/heartbeat.hpp"
 #include "agent/service/await_state.hpp"
 #include "agent/service/service.hpp"
@@ -9,6 +10,14 @@ namespace {
 Exit run_agent(const std::shared_ptr<const Config>& config, const Agent::Options& options, bool creates_state,
                OutageAlerts& outage_alerts) {
   const Heartbeat heartbeat;
+  std::unique_ptr<http::Listener> early_listener;
+  const auto listen_early = [&] {
+    if (!config->listen || !options.policies.serves) return;
+    const Signals before_the_listeners_threads;
+    early_listener = http::listen_while_starting(*config->listen);
+  };
+  // With a state file it waits for the lock, which tells a second agent more than a busy port would.
+  if (config->state_schema) listen_early();
   const auto check_presence = [&] {
     if (!creates_state) return state::Store::require_if_configured(*config);
     if (!state::Store::exists(*config)) return;
@@ -30,7 +39,9 @@ Exit run_agent(const std::shared_ptr<const Config>& config, const Agent::Options
     throw ExitError(Exit::state_in_use, "another agent is using " + state::describe_state(*config),
                     "stop it first, or give this configuration a `state` of its own");
   }
-  return Service(config, options, lock ? &*lock : nullptr, outage_alerts).run() ? Exit::ok : Exit::failed;
+  if (lock) listen_early();
+  Service service(config, options, lock ? &*lock : nullptr, outage_alerts, std::move(early_listener));
+  return service.run() ? Exit::ok : Exit::failed;
 }
 
 }  // namespace

@@ -52,6 +52,7 @@ void read_console_tokens(Section& agent, Config& config) {
 void read_agent(Section& agent, Config& config) {
   agent.get("state");  // It is read once the databases are known.
   config.require_state = agent.flag("require_state").value_or(false);
+  config.reloads_on_change = agent.choice("reload") == "on-change";
   config.retention = agent.duration("retention").value_or(config.retention);
   config.history = agent.size("history").value_or(config.history);
   if (const auto level = agent.choice("log_level")) {
@@ -122,6 +123,7 @@ std::shared_ptr<const SinkConfig> Config::sink_for(Section& section, std::string
 Config load_config(const fs::path& file, Problems& problems, Secrets secrets) {
   Config config;
   config.file = fs::absolute(file);
+  const InputLog::Recording recording(config.inputs);
   const auto root = read_toml(file, problems);
   if (!root) return config;
 

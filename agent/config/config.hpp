@@ -17,6 +17,7 @@
 #include "core/expr/expression.hpp"
 #include "core/log.hpp"
 #include "core/pg/database.hpp"
+#include "core/settings/input_log.hpp"
 #include "core/settings/section.hpp"
 #include "cursor/catalog/table_spec.hpp"
 #include "sinks/sink.hpp"
@@ -97,6 +98,8 @@ struct Config {
   std::filesystem::path state;  // Empty if there is a schema.
   std::optional<StateSchema> state_schema;
   bool require_state = false;
+  bool reloads_on_change = false;
+  InputLog inputs;  // Also if they had errors.
   Vars vars;
   Duration retention = default_duration(agent_keys(), "retention");
   std::int64_t history =

@@ -9,6 +9,7 @@
 
 #include "core/handle.hpp"
 #include "core/settings/connection_like.hpp"
+#include "core/settings/input_log.hpp"
 #include "core/text.hpp"
 
 namespace rowcall {
@@ -44,6 +45,14 @@ std::vector<fs::path> expand(const std::string& pattern, const fs::path& folder)
   if (result != 0)
     throw Error(fmt::format("cannot list {}", (folder / pattern).string()), "check the folder's permissions");
   return {matches.gl_pathv, matches.gl_pathv + matches.gl_pathc};
+}
+
+std::string stamp_of_matches(const std::string& pattern, const fs::path& folder) try {
+  std::string names;
+  for (const fs::path& file : expand(pattern, folder)) names += file.string() + '\0';
+  return names;
+} catch (const Error& failure) {
+  return failure.what();
 }
 
 fs::path identity_of(const fs::path& file) {
@@ -95,6 +104,8 @@ std::vector<fs::path> included_files(Section& agent, const fs::path& main_file) 
   std::set<fs::path> seen{identity_of(main_file)};
   for (const Setting& item : include->items()) {
     const auto matches = agent.parsed(item, [&](const std::string& pattern) {
+      InputLog::note(
+          [pattern, folder = main_file.parent_path()] { return stamp_of_matches(pattern, folder); });
       auto found = expand(pattern, main_file.parent_path());
       std::sort(found.begin(), found.end());
       return found;

@@ -58,6 +58,7 @@ const SettingKeys& agent_keys() {
       {"state", state_form(), "The path of the state file, or the database that holds a shared state."},
       {"require_state", flag(), "Fail if there is no state, instead of starting anew."},
       {"include", one_or_more(text()), "More files, as names or patterns such as \"jobs.d/*.toml\"."},
+      {"reload", choice({"on-signal", "on-change"}), "Reload only at SIGHUP, or also when the files change.", by_default("on-signal")},
       {"secrets", text(), "The folder of secret files. Default: secrets/ beside the main file."},
       {"retention", quantity(), "How long finished runs and removed jobs are kept.", by_default("7d")},
       {"history", quantity(), "The most space that finished runs take.", by_default("256MB")},

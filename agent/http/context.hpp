@@ -23,6 +23,7 @@ struct Context {
   state::Store& reader;
   state::Store& searcher;
   state::Store& writer;
+  state::Ownership& ownership;  // The service's.
   Monitor& monitor;
   const std::function<void()>& wake_service;
   Access access = Access::open;
@@ -38,6 +39,8 @@ using Endpoint = Response(const Context& context, const Request& request);
 
 // monitoring_endpoints.cpp
 Endpoint get_metrics, get_health;
+// probes.cpp
+Endpoint get_liveness, get_readiness;
 // webhook.cpp
 Endpoint post_webhook;
 // jobs_api.cpp

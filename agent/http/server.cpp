@@ -18,6 +18,8 @@ struct Route {
 constexpr auto routes = std::to_array<Route>({
     {"GET", "/metrics", get_metrics, Access::open},
     {"GET", "/healthz", get_health, Access::open},
+    {"GET", "/livez", get_liveness, Access::open},
+    {"GET", "/readyz", get_readiness, Access::open},
     {"GET", "/api/status", get_status, Access::read},
     {"GET", "/api/jobs", get_jobs, Access::read},
     {"GET", "/api/runs", get_runs, Access::read},
@@ -78,11 +80,12 @@ Server::Server(const ListenAddress& address, std::shared_ptr<const Config> confi
       reader_(store.open_another()),
       searcher_(store.open_another()),
       writer_(store.open_another()),
+      ownership_(store.ownership()),
       listener_(address, [this](const Request& request) { return answer(context(), request); }) {}
 
 Context Server::context() {
   const std::lock_guard lock(config_mutex_);
-  return {config_, only_jobs_, *reader_, *searcher_, *writer_, monitor_, wake_service_};
+  return {config_, only_jobs_, *reader_, *searcher_, *writer_, ownership_, monitor_, wake_service_};
 }
 
 void Server::reconfigure(std::shared_ptr<const Config> config) {

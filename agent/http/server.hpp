@@ -35,6 +35,7 @@ class Server {
   const std::unique_ptr<state::Store> reader_;
   const std::unique_ptr<state::Store> searcher_;
   const std::unique_ptr<state::Store> writer_;
+  state::Ownership& ownership_;
   Monitor monitor_;
   Stopwatch::time_point sampled_;
   Listener listener_;  // Last, so that its threads end first.

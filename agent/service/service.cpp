@@ -25,7 +25,7 @@ constexpr Duration patience_with_polls = 1s;
 }  // namespace
 
 Service::Service(std::shared_ptr<const Config> config, Agent::Options options, state::AgentLock* lock,
-                 OutageAlerts& outage_alerts)
+                 OutageAlerts& outage_alerts, std::unique_ptr<http::Listener> early_listener)
     : config_(std::move(config)),
       options_(std::move(options)),
       outage_alerts_(outage_alerts),
@@ -33,6 +33,8 @@ Service::Service(std::shared_ptr<const Config> config, Agent::Options options, s
       agent_(*store_, alarm_, options_) {
   store_->upkeep().verify();
   *config_->recall = store_->recall();
+  change_watch_.watch(config_->inputs);
+  early_listener.reset();
   if (const std::optional<ListenAddress>& listen = config_->listen; listen && policies_.serves) {
     server_ = std::make_unique<http::Server>(*listen, config_, *store_, options_.only_jobs, [this] {
       server_has_written_ = true;
@@ -88,7 +90,10 @@ bool Service::serve() {
     }
     const Signals::Request request = signals_.wait(sleep, alarm_);
     if (request == Signals::Request::stop) return !policies_.ends_when_idle;
-    if (request == Signals::Request::reload && policies_.serves) reload();
+    if (!policies_.serves) continue;
+    if (request == Signals::Request::reload ||
+        (config_->reloads_on_change && change_watch_.is_reload_due(!is_waiting_for_state_)))
+      reload();
   }
 }
 
@@ -186,6 +191,7 @@ void Service::reload() {
   try {
     Problems problems;
     auto config = std::make_shared<const Config>(load_config(config_->file, problems));
+    change_watch_.watch(config->inputs);
     for (const Problem& problem : problems.all()) {
       if (problem.severity != Problem::Severity::error) continue;
       log::write(log::Level::error, {}, Problem{.place = problem.place, .message = problem.message}.text(),
@@ -206,6 +212,7 @@ void Service::reload() {
     outage_alerts_.reconfigure(config_);
     refused_reload_.reset();
   } catch (const state::Unavailable& failure) {
+    change_watch_.repeat_when_state_works();
     refused_reload_ = {now(), failure.what(), "reload again once the state is back"};
   } catch (const std::exception& failure) {
     refused_reload_ = {now(), failure.what(), hint_of(failure)};

@@ -7,6 +7,7 @@
 #include "agent/http/server.hpp"
 #include "agent/service/agent.hpp"
 #include "agent/service/alert_watch.hpp"
+#include "agent/service/change_watch.hpp"
 #include "agent/service/outage_alerts.hpp"
 #include "agent/service/progress_line.hpp"
 #include "agent/service/signals.hpp"
@@ -17,8 +18,9 @@ namespace rowcall {
 class Service {
  public:
   // `lock` is the state file's; a shared state has none. It and the alerts outlive the service.
+  // `early_listener`, if there is one, keeps the port until the state is open.
   Service(std::shared_ptr<const Config> config, Agent::Options options, state::AgentLock* lock,
-          OutageAlerts& outage_alerts);
+          OutageAlerts& outage_alerts, std::unique_ptr<http::Listener> early_listener);
 
   // Returns after a stop signal or, if it ends when idle, when all is done. False if it then left something
   // undone, or if the state file was replaced.
@@ -46,6 +48,7 @@ class Service {
   std::unique_ptr<state::Store> store_;
   Agent agent_;
   AlertWatch alert_watch_{*store_, agent_, policies_};
+  ChangeWatch change_watch_;
   ProgressLine progress_line_;
   std::atomic<bool> server_has_written_ = false;
   std::unique_ptr<http::Server> server_;  // Null without `listen`, or if it does not serve.

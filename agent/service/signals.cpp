@@ -2,11 +2,24 @@
 
 #include <poll.h>
 #include <sys/signalfd.h>
+#include <sys/wait.h>
 
 #include <array>
 #include <csignal>
 
+#include "agent/runtime/heartbeat.hpp"
+
 namespace rowcall {
+namespace {
+
+// The first process of a container inherits every orphan, and the kernel gives them to its main thread. A
+// command is the child of the thread that started it and waits for it, so this takes no command's exit code.
+void reap_orphans() {
+  while (::waitpid(-1, nullptr, WNOHANG | __WNOTHREAD) > 0) {
+  }
+}
+
+}  // namespace
 
 Signals::Signals() {
   sigset_t handled;
@@ -18,6 +31,8 @@ Signals::Signals() {
 }
 
 Signals::Request Signals::wait(Duration longest, const Alarm& alarm) {
+  Heartbeat::note_life();
+  reap_orphans();
   std::array<pollfd, 2> watched{{{signals_.get(), POLLIN}, {alarm.descriptor(), POLLIN}}};
   ::poll(watched.data(), watched.size(), static_cast<int>(std::max(longest, Duration(0)).count()));
   if (watched[1].revents != 0) alarm.silence();

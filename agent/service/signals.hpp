@@ -13,7 +13,8 @@ class Signals {
 
   Signals();
 
-  // Sleeps until a signal comes, the alarm rings, or the time is up.
+  // Sleeps until a signal comes, the alarm rings, or the time is up. For the main thread, which must come by
+  // often: this is also its sign of life, and where it reaps orphans.
   Request wait(Duration longest, const Alarm& alarm);
 
  private:

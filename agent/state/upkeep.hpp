@@ -20,6 +20,8 @@ class Upkeep {
   // has not given it up. Names the jobs and sinks that went.
   // Newer finished runs go too, if `history` or the disk has no room for them any longer.
   std::vector<std::string> drop_older_than(Time limit);
+  // False while the disk is too full for new events.
+  bool has_room();
   // Frees the space of deleted data, and leaves no copy of a finished row behind.
   void give_space_back();
   // Makes all that was saved survive a power cut.

@@ -1,7 +1,11 @@
 #include "core/pg/row_file.hpp"
 
+#include <fcntl.h>
+#include <unistd.h>
+
 #include <algorithm>
 #include <cerrno>
+#include <cstdlib>
 #include <cstring>
 #include <filesystem>
 #include <system_error>
@@ -17,15 +21,31 @@ Error row_file_error() {
   return Error("cannot keep rows in a temporary file: " + std::generic_category().message(errno));
 }
 
+std::string temporary_folder() {
+  const char* variable = std::getenv("TMPDIR");
+  return variable != nullptr && *variable != '\0' ? variable : P_tmpdir;
+}
+
+// tmpfile() would ignore TMPDIR.
+std::FILE* open_nameless_file() {
+  std::string name = temporary_folder() + "/rowcall-XXXXXX";
+  const int descriptor = ::mkostemp(name.data(), O_CLOEXEC);
+  if (descriptor < 0) return nullptr;
+  ::unlink(name.c_str());
+  std::FILE* file = ::fdopen(descriptor, "w+");
+  if (file == nullptr) ::close(descriptor);
+  return file;
+}
+
 }  // namespace
 
-RowFile::RowFile() : file_(std::tmpfile()) {
+RowFile::RowFile() : file_(open_nameless_file()) {
   if (!file_) throw row_file_error();
 }
 
 std::size_t RowFile::room() {
   std::error_code failure;
-  const std::filesystem::space_info disk = std::filesystem::space(P_tmpdir, failure);
+  const std::filesystem::space_info disk = std::filesystem::space(temporary_folder(), failure);
   // The state file may be on the same disk, and this is twice its reserve.
   const std::uintmax_t reserve = std::min(disk.capacity / 10, std::uintmax_t{512} << 20);
   return failure || disk.available < reserve ? 0 : (disk.available - reserve) / 16;

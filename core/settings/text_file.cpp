@@ -9,6 +9,7 @@
 
 #include "core/error.hpp"
 #include "core/handle.hpp"
+#include "core/settings/input_log.hpp"
 #include "core/settings/units.hpp"
 #include "core/text.hpp"
 
@@ -18,6 +19,7 @@ std::string read_text_file(const std::filesystem::path& file, std::size_t most_b
   const auto unreadable = [&](int code) {
     return Error(fmt::format("cannot read {}: {}", file.string(), std::generic_category().message(code)));
   };
+  InputLog::note_file(file);
   const Descriptor input(::open(file.c_str(), O_RDONLY | O_CLOEXEC));
   if (!input) throw unreadable(errno);
 

@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <cerrno>
+#include <cstdlib>
 #include <new>
 #include <string_view>
 
@@ -47,6 +48,10 @@ Transfer::Transfer(const Target& target) : target_(target) {
   if (!target.ca_file.empty()) {
     set(CURLOPT_CAINFO, target.ca_file.c_str());
     set(CURLOPT_CAPATH, static_cast<const char*>(nullptr));
+  } else if (const char* bundle = std::getenv("SSL_CERT_FILE"); bundle != nullptr && *bundle != '\0') {
+    // OpenSSL heeds this variable for the other sinks, but libcurl names the file of the system that built
+    // it.
+    set(CURLOPT_CAINFO, bundle);
   }
   set_pem(target.client_cert, CURLOPT_SSLCERT, CURLOPT_SSLCERT_BLOB);
   set_pem(target.client_key, CURLOPT_SSLKEY, CURLOPT_SSLKEY_BLOB);

@@ -87,7 +87,7 @@ class ShellSink final : public Sink {
     for (const NamedValue& variable : env_) {
       if (!variable.templated) set_constant(variable.name, variable.constant.reveal());
     }
-    for (const std::string name : {"PATH", "HOME", "LANG", "TZ"}) {
+    for (const std::string name : {"PATH", "HOME", "LANG", "TZ", "TMPDIR"}) {
       if (std::ranges::find(env_, name, &NamedValue::name) != env_.end()) continue;
       if (const char* value = std::getenv(name.c_str())) {
         set_constant(name, value);

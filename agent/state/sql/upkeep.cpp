@@ -81,6 +81,10 @@ std::vector<std::string> Upkeep::drop_older_than(Time limit) {
   return dropped;
 }
 
+bool Upkeep::has_room() {
+  return !state_.disk().is_nearly_full(0);
+}
+
 void Upkeep::verify() {
   state_.verify();
 }
