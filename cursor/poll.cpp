@@ -35,6 +35,7 @@ Generator<Finds> Poll::run(const Activity& activity, const std::optional<Start>&
     case Mode::cursor_and_copy:
       co_yield noted(read_with_copy(request.sweep_every));
   }
+  progress_.first_read.reset();
   co_yield end();
 }
 
@@ -317,6 +318,7 @@ Generator<Finds> Poll::noted(Generator<Finds> work) {
       has_saved_rows_ = true;
       progress_.server.note_read(table_.reader.server_now());
     }
+    mark_first_rows(table_, progress_, finds->changes);
     // The new spans may be in another order.
     if (cursor && finds->edit.forget_spans) progress_.server.shorten_witnesses();
     if (const std::optional<NewRows>& rows = finds->new_rows) {

@@ -53,6 +53,7 @@ SAVED(CursorProgress, FIELD(writes_at_last_reread), FIELD(base), FIELD_AS("ledge
 SAVED(Uncommitted, FIELD(xmax), FIELD(open))
 SAVED(CopyStart, FIELD(writers), FIELD(highest_key), FIELD(top))
 SAVED(AwaitedTable, FIELD(name), FIELD(database), FIELD(system), FIELD(writers))
+SAVED(FirstRead, FIELD(cursor), FIELD(top))
 SAVED(FormerSpans, FIELD(order), FIELD(types), FIELD(hashed), FIELD(oldest))
 SAVED(OldRowsProgress, FIELD(former), FIELD(writers))
 SAVED(FirstValue, FIELD(json), FIELD(is_guess))
@@ -84,7 +85,8 @@ SAVED(ServerHistory, FIELD(is_known), FIELD(system), FIELD(xmax), FIELD(wal), FI
       FIELD(last_started), FIELD(primary), FIELD(witnesses), FIELD(first_row), FIELD(hashed),
       FIELD(hashed_types), FIELD(hashed_columns), FIELD(witnesses_read), FIELD(reset_to), FIELD(doubted_from))
 SAVED(Progress, FIELD_AS("source", identity), FIELD(is_starting), FIELD(cursor), FIELD(copy), FIELD(sweep),
-      FIELD(late), FIELD(server), FIELD(evidence), FIELD(awaited), FIELD(columns), FIELD(old_rows))
+      FIELD(late), FIELD(server), FIELD(evidence), FIELD(awaited), FIELD(columns), FIELD(old_rows),
+      FIELD(first_read))
 
 #undef SAVED
 #undef FIELD

@@ -35,6 +35,14 @@ struct AwaitedTable {
   bool operator==(const AwaitedTable&) const = default;
 };
 
+// A start has asked for rows that were already there, and no poll has read to the end since.
+struct FirstRead {
+  std::string cursor;  // Its name and its kind.
+  CursorValue top;     // The cursor's maximum at the start.
+
+  bool operator==(const FirstRead&) const = default;
+};
+
 // What the poller saves for one table of a job, apart from its spans, buckets and copied rows. Each part of a
 // poll is given only its own member.
 struct Progress {
@@ -42,6 +50,7 @@ struct Progress {
   TableIdentity identity;
   ColumnHistory columns;
   bool is_starting = false;  // No batch has had `starts_watching` yet.
+  std::optional<FirstRead> first_read;
   std::optional<CursorProgress> cursor;
   std::optional<CopyProgress> copy;
   SpanSweepProgress sweep;

@@ -37,6 +37,34 @@ void require_cursor_or_key(const WatchedTable& table) {
           R"(name a column that rises, as in cursor = "id", or those that identify a row, as in key = ["id"])"));
 }
 
+namespace {
+
+std::string cursor_of(const TableIdentity& identity) {
+  return identity.cursor + ' ' + identity.cursor_type;
+}
+
+}  // namespace
+
+void mark_first_rows(const WatchedTable& table, const Progress& progress, std::vector<Change>& changes) {
+  if (!progress.first_read || progress.first_read->cursor != cursor_of(progress.identity)) return;
+  const CursorValue& top = progress.first_read->top;
+  for (Change& change : changes) change.was_there_at_start = change.kind == EventKind::insert;
+  // Newer rows are reached only if an earlier poll was cut short.
+  if (!progress.cursor || !table.shape.cursor || progress.cursor->watermarks.top == top) return;
+  std::vector<CursorValue> values;
+  for (const Change& change : changes) {
+    // A sweep's change has its cursor only in its row.
+    const Json value = !change.cursor.empty() || !change.fault.empty()
+                           ? Json(change.cursor)
+                           : Json::parse_member(change.row, progress.identity.cursor).value_or(Json());
+    values.push_back(value.text().empty() ? std::nullopt : CursorValue(value.text()));
+  }
+  values.push_back(top);
+  const CursorOrder order = table.reader.rank(*table.shape.cursor, values);
+  for (std::size_t at = 0; at < changes.size(); ++at)
+    changes[at].was_there_at_start &= !order.below(top, values[at]);
+}
+
 void start_among_old_rows(const WatchedTable& table, Progress& progress, const OldRows& old_rows,
                           const CursorValue& maximum, CursorEdit& edit) {
   progress.cursor.reset();
@@ -88,6 +116,7 @@ CursorEdit set_start(const WatchedTable& table, Progress& progress, const Start&
     return edit;
   }
   const bool from_now = start.kind == Start::Kind::now;
+  if (!from_now) progress.first_read = {cursor_of(progress.identity), maximum};
   CursorValue base = from_now ? maximum : std::nullopt;
   if (start.kind == Start::Kind::value) base = table.reader.cursor_value(start.value);
   if (shape.cursor) {

@@ -16,6 +16,9 @@ void require_cursor_or_key(const WatchedTable& table);
 CursorEdit set_start(const WatchedTable& table, Progress& progress, const Start& start,
                      const CursorValue& maximum, const std::optional<Uncommitted>& writers);
 
+// Marks the inserts whose rows were there at the start, as long as the progress has a `first_read`.
+void mark_first_rows(const WatchedTable& table, const Progress& progress, std::vector<Change>& changes);
+
 // Gives a job without a copy new spans, which begin where new rows may be, and adds those to the edit.
 void start_among_old_rows(const WatchedTable& table, Progress& progress, const OldRows& old_rows,
                           const CursorValue& maximum, CursorEdit& edit);

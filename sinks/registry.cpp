@@ -11,6 +11,7 @@
 #include "core/error.hpp"
 #include "core/text.hpp"
 #include "sinks/batch.hpp"
+#include "sinks/renewing_sink.hpp"
 
 namespace rowcall {
 
@@ -50,6 +51,7 @@ const SettingKeys& body_keys() {
   using namespace forms;
   static const SettingKeys keys{
       {"body", anything(), "A template, or a table or list of them. Default: the row."},
+      {"envelope", choice({"cloudevents", "debezium"}), "A well-known form of the event, in place of body."},
       {"format", choice({"json", "ndjson", "form", "text"}), "Decides the body's escaping and content type."}};
   return keys;
 }
@@ -85,12 +87,26 @@ void refuse_key(Section& section, std::string_view key, const SinkType& type, st
   section.error(key, fmt::format("{} has no effect on a sink of type {}", key, type.name), std::move(hint));
 }
 
+void read_envelope(Section& section, SinkSettings& settings) {
+  settings.body_is_default = false;
+  const auto name = section.choice("envelope");
+  const std::string format = section.choice("format").value_or("json");
+  if (section.has("body"))
+    section.error("envelope", "envelope takes the place of body", "remove one of them");
+  if (format != "json" && format != "ndjson")
+    section.error("format", "an envelope is JSON", R"(remove format, or write "ndjson")");
+  if (!name) return;
+  settings.envelope = *name == "debezium" ? Envelope::debezium : Envelope::cloudevents;
+  settings.body = body_of(settings.envelope, format == "ndjson" ? BodyFormat::ndjson : BodyFormat::json);
+}
+
 void read_body(Section& section, const SinkType& type, SinkSettings& settings) {
   if (!type.format) {
-    for (const char* key : {"body", "format"}) refuse_key(section, key, type, "remove it");
+    for (const char* key : {"body", "envelope", "format"}) refuse_key(section, key, type, "remove it");
     settings.body_is_default = false;
     return;
   }
+  if (section.has("envelope")) return read_envelope(section, settings);
   BodyFormat format = *type.format;
   if (const auto name = section.choice("format")) {
     format = *name == "json"     ? BodyFormat::json
@@ -240,7 +256,9 @@ const pg::Database* database_for(Section& section, const std::vector<pg::Databas
   return place ? &databases[*place] : nullptr;
 }
 
-SinkConfig parse_sink(const std::string& name, Section& section, const std::vector<pg::Database>& databases) {
+namespace {
+
+SinkConfig parse_keys(const std::string& name, Section& section, const std::vector<pg::Database>& databases) {
   SinkConfig config;
   config.name = name;
   config.place = section.table().place;
@@ -261,6 +279,42 @@ SinkConfig parse_sink(const std::string& name, Section& section, const std::vect
   read_after(section, config);
   read_latest(section, config);
   if (type != nullptr) section.refuse_unknown_keys();
+  return config;
+}
+
+// Gives what reads the section again, with the values that its secrets have by then.
+std::function<std::shared_ptr<const Sink>()> rereader_of(const std::string& name, const Section& section,
+                                                         const std::vector<pg::Database>& databases) {
+  const Reading& first = section.reading();
+  std::map<std::string, std::shared_ptr<SecretSource>> sources;
+  for (const auto& source : first.changing_sources) sources[source->identity] = source;
+  for (const auto& [identity, source] : first.sources) {
+    if (source && !source->can_change()) sources[identity] = source;
+  }
+  return [name, databases, sources, table = section.table(), subject = section.subject(), vars = first.vars,
+          folder = first.secrets_folder, secrets = first.secrets, run = first.run_command] {
+    Problems problems;
+    Reading reading{problems, folder, {}, secrets, vars, true, run, sources};
+    Section again(table, subject, reading);
+    const SinkConfig config = parse_keys(name, again, databases);
+    for (const Problem& problem : problems.all()) {
+      if (problem.severity != Problem::Severity::error) continue;
+      throw Error(
+          redact("its secret's present value cannot be used: " +
+                 problem.message.substr(problem.message.starts_with(subject) ? subject.size() + 2 : 0)));
+    }
+    return config.sink;
+  };
+}
+
+}  // namespace
+
+SinkConfig parse_sink(const std::string& name, Section& section, const std::vector<pg::Database>& databases) {
+  std::vector<std::shared_ptr<SecretSource>>& changing = section.reading().changing_sources;
+  changing.clear();
+  SinkConfig config = parse_keys(name, section, databases);
+  if (config.sink && !changing.empty())
+    config.sink = renewing_sink(config, config.sink, changing, rereader_of(name, section, databases));
   return config;
 }
 

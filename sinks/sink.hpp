@@ -20,6 +20,7 @@
 #include "core/pg/connection.hpp"
 #include "core/settings/section.hpp"
 #include "core/time.hpp"
+#include "sinks/envelope.hpp"
 
 namespace rowcall {
 
@@ -72,6 +73,8 @@ struct Outcome {
 // A try whose answer is wanted fails if that answer is longer.
 constexpr std::size_t most_answer_bytes = std::size_t{1} << 20;
 
+struct SinkVersion;
+
 // One event, with its templates rendered for one sink.
 struct Message {
   const Event* event = nullptr;  // Outlives the try.
@@ -81,6 +84,7 @@ struct Message {
   std::vector<std::optional<std::string>> fields;  // The sink's own: a URL, a topic, parameters.
   std::any content;                                // The sink's own, for what is no list of texts: a mail.
   bool has_no_lines = false;                       // Its body is NDJSON of an empty array, so it is skipped.
+  std::shared_ptr<const SinkVersion> version;      // See renewing_sink.hpp.
 
   // Throws Error.
   void render_body(const Body& of_sink, Scope& scope) {
@@ -202,6 +206,7 @@ struct SinkSettings {
   std::string type;
   Place place;
   Body body;
+  Envelope envelope = Envelope::none;
   bool body_is_default = true;  // False also for the types that take no body.
   std::optional<Expression> when;
   std::vector<Duration> retry;

@@ -10,7 +10,7 @@ namespace rowcall {
 TryBody::TryBody(const SinkInput& input, Joining joining, bool needs_events)
     : body_(input.settings.body),
       joining_(joining),
-      has_own_body_(input.section.has("body")),
+      has_own_body_(input.section.has("body") || input.settings.envelope != Envelope::none),
       needs_events_(needs_events),
       is_batch_(input.settings.batch > 1) {
   const Setting* written = input.section.get("batch_body");

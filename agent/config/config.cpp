@@ -13,7 +13,9 @@
 #include "agent/config/state.hpp"
 #include "agent/config/steps.hpp"
 #include "agent/config/vars.hpp"
+#include "core/pg/login.hpp"
 #include "sinks/registry.hpp"
+#include "sinks/shell/secret_command.hpp"
 
 namespace rowcall {
 namespace {
@@ -43,7 +45,8 @@ void read_console_tokens(Section& agent, Config& config) {
     if (!agent.has(key) || agent.has("listen")) continue;
     agent.error(key, fmt::format("{} has no effect without listen", key), R"(add listen = "127.0.0.1:9464")");
   }
-  if (config.token && config.read_token && config.token->reveal() == config.read_token->reveal()) {
+  if (config.token && config.read_token &&
+      config.token->last()->secret == config.read_token->last()->secret) {
     agent.error("read_token", "read_token is the same as token, so it would allow everything",
                 "make another, for example with `openssl rand -hex 24`");
   }
@@ -70,19 +73,36 @@ void read_agent(Section& agent, Config& config) {
   agent.refuse_unknown_keys();
 }
 
-pg::Database read_database(const Setting& table, Reading& reading) {
-  Section section(table, fmt::format("database \"{}\"", table.key), reading, &database_keys());
-  pg::Database database{.name = table.key, .place = table.place};
-  section.require("connection", R"(add connection = { secret = "NAME" }, or "" to use the PG* variables)");
-  if (const auto written = section.secret("connection")) {
-    const auto parsed = section.attempt(*section.get("connection"),
-                                        [&] { return pg::ConnectionString::parse(written->reveal()); });
-    if (parsed) database.connection = *parsed;
-    if (parsed && parsed->has_password && !written->hidden()) {
+pg::ConnectionString read_connection(Section& section) {
+  const auto source_of = [&](const char* key) {
+    return section.has(key) ? section.secret_source(*section.get(key)) : nullptr;
+  };
+  const auto source = source_of("connection");
+  const auto password = source_of("password");
+  if (section.has("password") && section.get("password")->is_string() && password &&
+      section.get("password")->scalar.as_string() == password->last()->secret.reveal()) {
+    section.warn("password", "the password is written in the file",
+                 R"(move it to a secret, and write password = { secret = "NAME" })");
+  }
+  pg::ConnectionString connection;
+  if (!source) return connection;
+  if (const SecretSource::Value written = source->last()) {
+    section.attempt(*section.get("connection"),
+                    [&] { return connection = pg::ConnectionString::parse(written->secret.reveal()); });
+    if (connection.has_password && !written->secret.hidden()) {
       section.warn("connection", "the password is written in the file",
                    R"(move the whole string to a secret, and write connection = { secret = "NAME" })");
     }
   }
+  connection.login = std::make_shared<pg::Login>(source, password);
+  return connection;
+}
+
+pg::Database read_database(const Setting& table, Reading& reading) {
+  Section section(table, fmt::format("database \"{}\"", table.key), reading, &database_keys());
+  pg::Database database{.name = table.key, .place = table.place};
+  section.require("connection", R"(add connection = { secret = "NAME" }, or "" to use the PG* variables)");
+  database.connection = read_connection(section);
   database.timeout = section.duration("timeout", Duration(1)).value_or(database.timeout);
   // PostgreSQL takes a time-out as 32 bits of milliseconds.
   if (database.timeout > std::chrono::days(24)) section.error("timeout", "timeout must be at most 24d");
@@ -99,6 +119,16 @@ std::shared_ptr<const SinkConfig> read_sink(const Setting& table, const Config& 
 }
 
 }  // namespace
+
+bool StateSchema::operator==(const StateSchema& other) const {
+  // Where a command's string leads is not known yet. The Login keeps its address in any case.
+  const auto is_fetched = [](const pg::ConnectionString& each) {
+    return each.login && each.login->is_fetched();
+  };
+  return schema == other.schema &&
+         (is_fetched(database.connection) || is_fetched(other.database.connection) ||
+          database.connection.address() == other.database.connection.address());
+}
 
 const SinkConfig* JobConfig::find_sink(std::string_view sink) const {
   const auto found =
@@ -127,7 +157,7 @@ Config load_config(const fs::path& file, Problems& problems, Secrets secrets) {
   const auto root = read_toml(file, problems);
   if (!root) return config;
 
-  Reading reading{.problems = problems, .secrets = secrets};
+  Reading reading{.problems = problems, .secrets = secrets, .run_command = shell::run_secret_command};
   const Setting empty{.type = Setting::Type::table, .place = {file.string()}};
   const Setting* written = root->find("agent");
   Section agent(written != nullptr && written->type == Setting::Type::table ? *written : empty, "agent",

@@ -56,7 +56,7 @@ struct JobConfig {
   bool recheck = false;
   std::optional<std::int64_t> import_threshold;
 
-  std::optional<Secret> webhook_token;
+  std::shared_ptr<SecretSource> webhook_token;
 
   std::vector<RelatedQuery> related;  // If there are any, there is a database.
   bool allow_row_security = false;    // For those queries.
@@ -84,9 +84,8 @@ struct StateSchema {
 
   // For messages.
   std::string text() const { return "schema " + schema.text() + " of database \"" + database.name + '"'; }
-  bool operator==(const StateSchema& other) const {
-    return database.connection == other.database.connection && schema == other.schema;
-  }
+  // Both are the same place, whatever the login.
+  bool operator==(const StateSchema& other) const;
 };
 
 // Gives what a job has saved of a table. With no table, it gives the former names in all of the
@@ -107,8 +106,8 @@ struct Config {
   log::Level log_level = log::Level::info;
   log::Format log_format = log::Format::text;
   std::optional<ListenAddress> listen;
-  std::optional<Secret> token;
-  std::optional<Secret> read_token;
+  std::shared_ptr<SecretSource> token;
+  std::shared_ptr<SecretSource> read_token;
 
   std::vector<pg::Database> databases;
   std::vector<std::shared_ptr<const SinkConfig>> sinks;

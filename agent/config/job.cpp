@@ -195,6 +195,17 @@ void check_events(Section& section, const JobConfig& job) {
   }
 }
 
+void check_envelopes(Section& section, const JobConfig& job) {
+  if (section.has("table") ? !job.events.contains(EventKind::import) : !section.has("schedule")) return;
+  for (const auto& sink : job.sinks) {
+    if (sink->envelope != Envelope::debezium) continue;
+    section.error("sinks",
+                  fmt::format("sink \"{}\" has Debezium's envelope, which has no form for {}", sink->name,
+                              section.has("table") ? "an import" : "a schedule's tick"),
+                  R"(give this job a sink with envelope = "cloudevents", or with a body)");
+  }
+}
+
 void check_timing(Section& section, const JobConfig& job) {
   if (section.has("table") && section.has("schedule") && section.has("interval")) {
     section.error("schedule", "schedule and interval cannot be used together", "keep one of them");
@@ -237,12 +248,19 @@ void check_is_read(Section& section, std::string_view key, const std::vector<std
 
 }  // namespace
 
-std::optional<Secret> read_token(Section& section, std::string_view key) {
-  const auto token = section.secret(key);
-  if (!token) return std::nullopt;
-  if (!token->reveal().empty()) return Secret(token->reveal(), true);
+std::shared_ptr<SecretSource> read_token(Section& section, std::string_view key) {
+  const Setting* written = section.get(key);
+  if (written != nullptr && written->find("command") != nullptr) {
+    section.error(key, fmt::format("{} cannot come from a command, which any request could then start", key),
+                  "have the command write a file, which is read again when it has changed");
+    return nullptr;
+  }
+  auto token = written != nullptr ? section.secret_source(*written) : nullptr;
+  if (!token || token->last()->secret.hidden()) return token;
+  const std::string text = token->last()->secret.reveal();
+  if (!text.empty()) return SecretSource::fixed(Secret(text, true));
   section.error(key, fmt::format("{} is empty", key));
-  return std::nullopt;
+  return nullptr;
 }
 
 JobConfig read_job(const Setting& table, const Config& config, bool agent_listens, Reading& reading) {
@@ -265,6 +283,7 @@ JobConfig read_job(const Setting& table, const Config& config, bool agent_listen
   } else if (events_understood) {
     check_events(section, job);
   }
+  check_envelopes(section, job);
   check_timing(section, job);
   check_is_read(section, "changed", job.changed, job);
   check_is_read(section, "entity", job.entity, job);

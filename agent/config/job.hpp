@@ -11,6 +11,6 @@ namespace rowcall {
 JobConfig read_job(const Setting& table, const Config& config, bool agent_listens, Reading& reading);
 
 // A bearer token, which is hidden from the log even if it is written in the file.
-std::optional<Secret> read_token(Section& section, std::string_view key);
+std::shared_ptr<SecretSource> read_token(Section& section, std::string_view key);
 
 }  // namespace rowcall

@@ -75,6 +75,7 @@ const SettingKeys& database_keys() {
   using namespace forms;
   static const SettingKeys keys{
       {"connection", secret(), "A libpq, URI, JDBC or Npgsql connection string.", required},
+      {"password", secret(), "The password, in place of any in the connection string."},
       {"timeout", quantity(), "The limit for each statement, and for connecting.", by_default(format_duration(pg::Database().timeout))}};
   return keys;
 }

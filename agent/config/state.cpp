@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cstdlib>
 
+#include "core/pg/login.hpp"
 #include "core/settings/connection_like.hpp"
 #include "sinks/registry.hpp"
 
@@ -32,6 +33,7 @@ void read_state_schema(Section state, Config& config) {
   if (found == nullptr) return;
   pg::Database& database = config.databases[found - config.databases.data()];
   database.holds_state = true;
+  if (database.connection.login) database.connection.login->keep_address();
   if (schema) config.state_schema = {database, *schema, state.table().place};
 }
 

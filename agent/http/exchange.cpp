@@ -121,19 +121,19 @@ void require_body_fits(std::size_t size) {
     throw Refusal(413, fmt::format("the body is larger than {} MiB", largest_body >> 20));
 }
 
-bool has_token(const Request& request, const Secret& token) {
+bool has_token(const Request& request, SecretSource& token) {
   constexpr std::string_view scheme = "Bearer ";
   const std::string given = request.header("authorization").value_or("");
   const std::size_t start = given.find_first_not_of(' ', scheme.size());
   return ::strncasecmp(given.c_str(), scheme.data(), scheme.size()) == 0 && start != std::string::npos &&
-         same_token(given.substr(start), token.reveal());
+         same_token(given.substr(start), token.current({})->secret.reveal());
 }
 
 Refusal wrong_token() {
   return {401, "the token is missing or wrong", "send it as `Authorization: Bearer TOKEN`"};
 }
 
-void require_token(const Request& request, const Secret& token) {
+void require_token(const Request& request, SecretSource& token) {
   if (!has_token(request, token)) throw wrong_token();
 }
 

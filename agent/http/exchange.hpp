@@ -10,7 +10,7 @@
 
 #include "core/error.hpp"
 #include "core/event/json.hpp"
-#include "core/settings/secret.hpp"
+#include "core/settings/secret_source.hpp"
 
 // Requests and responses, and the guards that the endpoints share.
 namespace rowcall::http {
@@ -60,12 +60,12 @@ class Refusal : public Error {
 Response json_response(const Json& body, int status = 200);
 Response error_response(int status, const std::exception& failure);
 
-bool has_token(const Request& request, const Secret& token);
+bool has_token(const Request& request, SecretSource& token);
 Refusal wrong_token();
 
 // Each throws Refusal.
 void require_body_fits(std::size_t size);
-void require_token(const Request& request, const Secret& token);
+void require_token(const Request& request, SecretSource& token);
 void refuse_cross_site(const Request& request);
 std::optional<std::string> checked_id(std::optional<std::string> id);
 // The string of that name in a request's object, or nothing for null or none.

@@ -27,7 +27,8 @@ std::vector<MirroredTable> MirrorJobs::tables_mirrored_into(const pg::Database& 
       const auto may_lead_there = [&](const TableSpec& entry) {
         return leads_there(entry.pattern ? target : entry.name);
       };
-      if (!sink->is_mirror() || sink->sink->writes_to()->connection != destination.connection ||
+      if (!sink->is_mirror() ||
+          !sink->sink->writes_to()->connection.has_same_target(destination.connection) ||
           std::ranges::none_of(job->tables, may_lead_there))
         continue;
       for (TableSpec& table : present_tables(*DatabaseAccess::Loan(database_of(*job), name), job->tables)) {

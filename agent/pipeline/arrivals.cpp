@@ -45,6 +45,7 @@ Event event_for(const JobConfig& job, Change change, const std::shared_ptr<const
           .row = std::move(change.row),
           .old_row = std::move(change.old_row),
           .by_filter = change.by_filter,
+          .was_there_at_start = change.was_there_at_start,
           .fault = std::move(change.fault),
           .exact = std::move(change.exact),
           .transaction = std::move(change.transaction)};

@@ -83,6 +83,7 @@ std::optional<Event> merge(const JobConfig& job, Event first, Event second) {
     second.kind = EventKind::insert;
     second.old_row = one_row ? std::string() : std::move(first.old_row.empty() ? first.row : first.old_row);
     second.by_filter = first.by_filter;
+    second.was_there_at_start = first.was_there_at_start;
     return second;
   }
   if (!job.events.contains(EventKind::update) && !one_row) return second;

@@ -6,6 +6,7 @@
 #include <cstdlib>
 #include <utility>
 
+#include "core/pg/login.hpp"
 #include "core/text.hpp"
 #include "core/version.hpp"
 
@@ -203,6 +204,8 @@ void Service::reload() {
         config->listen != config_->listen) {
       throw Error("`state` and `listen` cannot change in a running service", "restart it instead");
     }
+    // This comes first, since the rest needs the state, which may be refusing the old password.
+    if (state_login_) state_login_->adopt(*config->state_schema->database.connection.login);
     *config->recall = store_->recall();
     agent_.apply(config);
     config_ = config;

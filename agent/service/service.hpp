@@ -45,6 +45,9 @@ class Service {
   const Agent::Options options_;
   const Policies& policies_ = options_.policies;
   OutageAlerts& outage_alerts_;
+  // The store keeps the first configuration's, whatever is reloaded. Null for a state in a file.
+  const std::shared_ptr<pg::Login> state_login_ =
+      config_->state_schema ? config_->state_schema->database.connection.login : nullptr;
   std::unique_ptr<state::Store> store_;
   Agent agent_;
   AlertWatch alert_watch_{*store_, agent_, policies_};

@@ -12,6 +12,7 @@ struct Change {
   std::string plain_key;  // entity_of(row, key) where that is known without parsing the row, else empty.
   std::string cursor;     // The server's text, for cursor_as_json(). It is empty if a sweep found the change.
   bool by_filter = false;
+  bool was_there_at_start = false;  // As in Event.
   Reason fault;
   std::uint32_t xmin = 0;   // This is zero unless the request asked for it.
   std::string exact;        // As in Event,

@@ -56,14 +56,15 @@ struct Event {
   Time due;                              // When it may run: `time`, unless a timer held it.
   std::shared_ptr<const Origin> origin;  // Never null.
   std::string entity;                    // entity_of(row); empty for an event that belongs to no group.
-  std::string row;                 // $TriggerData, as one line of JSON. For a delete, the last row seen.
-  std::string old_row;             // Updates only. It is empty if a first copy had not seen the row yet.
-  bool by_filter = false;          // The row entered or left the job's `where`.
-  bool unjudged = false;           // The job's `when` raised an error, so each try evaluates it again.
-  bool may_be_stale = false;       // The sink may already have a newer version of the row.
-  Reason fault;                    // Why it can never be delivered, such as a row past the size limit.
-  std::vector<std::string> chain;  // The jobs whose writes led here, first one first.
-  std::string related;             // $Related as JSON, read once for all sinks and tries; empty without it.
+  std::string row;                  // $TriggerData, as one line of JSON. For a delete, the last row seen.
+  std::string old_row;              // Updates only. It is empty if a first copy had not seen the row yet.
+  bool by_filter = false;           // The row entered or left the job's `where`.
+  bool was_there_at_start = false;  // An insert of a row that `start` or a reset asked for, and no new one.
+  bool unjudged = false;            // The job's `when` raised an error, so each try evaluates it again.
+  bool may_be_stale = false;        // The sink may already have a newer version of the row.
+  Reason fault;                     // Why it can never be delivered, such as a row past the size limit.
+  std::vector<std::string> chain;   // The jobs whose writes led here, first one first.
+  std::string related;              // $Related as JSON, read once for all sinks and tries; empty without it.
   std::vector<std::string> only_sinks;  // The job's other sinks skip it. Empty for all.
   // For a mirror: a JSON object with the server's text of those values that `row` does not have exactly, or
   // empty. No other sink sees it.

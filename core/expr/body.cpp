@@ -222,6 +222,7 @@ Json Body::value(Scope& scope) const {
 }
 
 std::string_view Body::content_type() const {
+  if (!content_type_.empty()) return content_type_;
   if (format() == BodyFormat::ndjson) return "application/x-ndjson";
   if (format() == BodyFormat::json) return "application/json";
   return format() == BodyFormat::form ? "application/x-www-form-urlencoded" : "text/plain; charset=utf-8";

@@ -23,6 +23,9 @@ class Body {
   // `shape` is a template string, or an object or array whose strings are templates.
   // Throws Error for a bad template, and for a JSON body that cannot be valid.
   Body(const Json& shape, BodyFormat format, const Vars& vars = {});
+  // One that has no template. An empty `content_type` leaves it to the format.
+  Body(Writer writer, BodyFormat format, std::string_view content_type)
+      : format_(format), writer_(std::move(writer)), content_type_(content_type) {}
 
   // A JSON body is always valid and on one line. NDJSON is a whole line for that value, or for each of its
   // items if it is an array. Throws Error.
@@ -40,6 +43,7 @@ class Body {
   BodyFormat format_;
   Vars vars_;
   Writer writer_;
+  std::string_view content_type_;  // A literal.
 };
 
 }  // namespace rowcall

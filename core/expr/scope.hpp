@@ -36,6 +36,7 @@ class Scope {
   Scope(const Event& event, std::string_view job, int attempt = 1, std::string current_row = {});
 
   const Event& event() const { return event_; }
+  std::string_view job() const { return job_; }
 
   const Json& trigger_data() { return json(trigger_data_part()); }  // $TriggerData
   // $TriggerData as JSON text, without parsing it.

@@ -121,6 +121,7 @@ struct Slot {
   std::condition_variable changed;
   std::unique_ptr<Link> link;
   bool is_fallback = false;
+  Login::Value login;
   std::exception_ptr failure;
   std::atomic<bool> interrupted{false};
 };
@@ -142,6 +143,7 @@ struct Connection::Session {
       if (shared->interrupted) return;
       shared->link = std::move(host.link);
       shared->is_fallback = host.is_fallback;
+      shared->login = std::move(host.login);
       shared->failure = std::move(failure);
       shared->changed.notify_all();
     }).detach();
@@ -156,6 +158,7 @@ struct Connection::Session {
   bool prepare_link() {
     if (must_keep_link) return true;
     if (primary_search && primary_search->found) drop();
+    if (slot->link && slot->login && database.connection.login->is_outdated(*slot->login)) drop();
     const bool reused = slot->link != nullptr;
     if (!reused) connect();
     if (!slot->is_fallback) {

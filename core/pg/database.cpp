@@ -9,6 +9,7 @@
 #include "core/error.hpp"
 #include "core/handle.hpp"
 #include "core/pg/driver_uri.hpp"
+#include "core/pg/login.hpp"
 #include "core/pg/npgsql.hpp"
 #include "core/text.hpp"
 
@@ -147,6 +148,40 @@ ConnectionString ConnectionString::parse(std::string_view text) {
     has_password = true;
   }
   return {Secret(conninfo_of(options), has_password), has_password};
+}
+
+ConnectionString ConnectionString::with_password(const std::string& password) const {
+  Options options = parse_libpq(conninfo.reveal());
+  hide(options["password"] = password);
+  return {Secret(conninfo_of(options), true), true};
+}
+
+std::string ConnectionString::without_password() const {
+  Options options = parse_libpq(conninfo.reveal());
+  std::erase_if(options, [](const auto& option) { return option.first.ends_with("password"); });
+  return conninfo_of(options);
+}
+
+std::string ConnectionString::address() const {
+  Options options = parse_libpq(conninfo.reveal());
+  Options picked;
+  for (const char* key : {"host", "hostaddr", "port", "dbname", "service"}) picked[key] = options[key];
+  // A database that is not named is the one with the role's name.
+  if (picked["dbname"].empty()) picked["user"] = options["user"];
+  return conninfo_of(picked);
+}
+
+bool ConnectionString::has_same_target(const ConnectionString& other) const {
+  const auto target = [](const ConnectionString& each) {
+    return each.login && each.login->is_fetched() ? each.login->identity_of_connection()
+                                                  : each.without_password();
+  };
+  return target(*this) == target(other);
+}
+
+bool ConnectionString::operator==(const ConnectionString& other) const {
+  return conninfo == other.conninfo &&
+         (login && other.login ? login->identity() == other.login->identity() : login == other.login);
 }
 
 HostChoice ConnectionString::hosts_to_choose_from() const {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <memory>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -16,9 +17,14 @@ struct HostChoice {
   bool in_random_order = false;  // As `load_balance_hosts` asks.
 };
 
+class Login;
+
 struct ConnectionString {
   Secret conninfo;  // In libpq's key=value form.
   bool has_password = false;
+  // If there is one, connections go by it. The two members above are then as they were when the configuration
+  // was read, and empty if a command gives the string.
+  std::shared_ptr<Login> login;
 
   // Takes the libpq, URI, JDBC and Npgsql forms; an empty text leaves everything to the PG* variables.
   // A password is registered with hide(). Throws Error, whose message never quotes a value.
@@ -26,7 +32,14 @@ struct ConnectionString {
   // Gives no hosts unless there are several and `target_session_attrs` is not set. The PG* variables and
   // service files count, so this may read files.
   HostChoice hosts_to_choose_from() const;
-  bool operator==(const ConnectionString&) const = default;
+  ConnectionString with_password(const std::string& password) const;
+  std::string without_password() const;
+  // The options that pick the server and the database.
+  std::string address() const;
+  // Whether both lead to one database, as one role.
+  bool has_same_target(const ConnectionString& other) const;
+  // Both are configured alike, and were the same when they were read.
+  bool operator==(const ConnectionString& other) const;
 };
 
 // One [databases.NAME].

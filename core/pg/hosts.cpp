@@ -65,7 +65,7 @@ class KnownHosts {
     std::weak_ptr<PrimarySearch> search;
   };
 
-  Entry& entry_of(const Database& database) { return entries_[database.connection.conninfo.reveal()]; }
+  Entry& entry_of(const Database& database) { return entries_[database.connection.without_password()]; }
 
   std::mutex mutex_;
   std::map<std::string, Entry> entries_;
@@ -156,9 +156,33 @@ Failure failure_of_all(const Database& database, const std::vector<HostRace::Att
   return connect_failure(database.name, causes);
 }
 
+struct LoggingIn {
+  Database database;  // With the connection string of the moment.
+  Login::Value login;
+};
+
+// Throws Failure.
+LoggingIn with_current_login(const Database& database) {
+  LoggingIn current{database};
+  if (!database.connection.login) return current;
+  try {
+    current.login = database.connection.login->current(database.timeout);
+  } catch (const Error& error) {
+    throw connect_failure(database.name, error.what());
+  }
+  current.database.connection = current.login->connection;
+  return current;
+}
+
+// libpq gives no SQLSTATE here. In every language, it puts two spaces after the severity of a server's
+// message.
+bool may_be_refused_login(const Failure& failure) {
+  return std::string_view(failure.what()).find(":  ") != std::string_view::npos;
+}
+
 // The link to a standby stays open, so that asking it costs no new session.
 void search_host(const std::weak_ptr<PrimarySearch>& search, const Database& database,
-                 const std::string& host) {
+                 const Database& known_as, const std::string& host) {
   const auto is_wanted = [&] {
     const auto held = search.lock();
     return held && !held->found;
@@ -169,9 +193,9 @@ void search_host(const std::weak_ptr<PrimarySearch>& search, const Database& dat
     std::this_thread::sleep_for(pause_between_attempts);
     if (!is_wanted()) return;
     try {
-      if (!link) link = std::make_unique<Link>(database, options);
+      if (!link) link = std::make_unique<Link>(with_current_login(database).database, options);
       if (link->is_standby(search_timeout)) continue;
-      if (is_wanted()) KnownHosts::shared().note_primary(database, host);
+      if (is_wanted()) KnownHosts::shared().note_primary(known_as, host);
       return;
     } catch (const std::exception&) {
       link.reset();
@@ -179,9 +203,7 @@ void search_host(const std::weak_ptr<PrimarySearch>& search, const Database& dat
   }
 }
 
-}  // namespace
-
-ChosenHost connect_to_best_host(const Database& database) {
+ChosenHost choose_host(const Database& database) {
   auto [hosts, in_random_order] = database.connection.hosts_to_choose_from();
   if (hosts.empty()) return {std::make_unique<Link>(database)};
   if (in_random_order) {
@@ -203,22 +225,43 @@ ChosenHost connect_to_best_host(const Database& database) {
   return {std::move(standby->link), true};
 }
 
+}  // namespace
+
+ChosenHost connect_to_best_host(const Database& database) {
+  LoggingIn current = with_current_login(database);
+  for (bool is_first = true;; is_first = false) {
+    try {
+      ChosenHost host = choose_host(current.database);
+      host.login = current.login;
+      return host;
+    } catch (const Failure& failure) {
+      if (!current.login || !may_be_refused_login(failure)) throw;
+      database.connection.login->note_refused(*current.login);
+      if (!is_first) throw;
+      const Login::Value refused = current.login;
+      current = with_current_login(database);
+      if (current.login == refused) throw;
+    }
+  }
+}
+
 Failure no_primary_failure(const Database& database) {
   return connect_failure(database.name, "none of its hosts answers as a primary");
 }
 
 std::shared_ptr<const PrimarySearch> PrimarySearch::join(const Database& database) {
   const auto fresh = std::make_shared<PrimarySearch>();
-  auto search = KnownHosts::shared().search_or(database, fresh);
+  const Database current = with_current_login(database).database;
+  auto search = KnownHosts::shared().search_or(current, fresh);
   if (search != fresh) return search;
   log::write(
       log::Level::warn, {},
       fmt::format("no host of database \"{}\" answers as a primary; reading from a standby until one does",
                   database.name),
       "if a standby is what you want, set target_session_attrs in the connection string");
-  const HostChoice choice = database.connection.hosts_to_choose_from();
+  const HostChoice choice = current.connection.hosts_to_choose_from();
   for (const std::string& host : choice.hosts)
-    std::thread(search_host, std::weak_ptr(search), database, host).detach();
+    std::thread(search_host, std::weak_ptr(search), database, current, host).detach();
   return search;
 }
 

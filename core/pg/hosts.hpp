@@ -4,6 +4,7 @@
 #include <memory>
 
 #include "core/pg/link.hpp"
+#include "core/pg/login.hpp"
 
 // Choosing among the hosts of a connection string. libpq has no "prefer-primary", and waits out each dead
 // host in turn, so every host gets a connection attempt of its own here. The choice is left to libpq if there
@@ -13,6 +14,7 @@ namespace rowcall::pg {
 struct ChosenHost {
   std::unique_ptr<Link> link;
   bool is_fallback = false;  // It is a standby, taken because no primary answered.
+  Login::Value login;        // What it has logged in with, if the database has a Login.
 };
 
 // Connects to the primary, or else to the first standby that answers. Throws Failure.

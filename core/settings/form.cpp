@@ -143,6 +143,8 @@ const SettingKeys& secret_source() {
       {"env", text(), "The environment variable that holds the secret."},
       {"file", text(), "The file that holds the secret."},
       {"secret", text(), "The name of a systemd credential, or of a file in the secrets folder."},
+      {"command", list_of(text()), "A program that prints the secret, and its arguments."},
+      {"refresh", quantity(), "How long the output of command is used.", by_default("10m")},
       {"prefix", text(), "Text to put in front of the secret, such as \"Bearer \"."}};
   return keys;
 }

@@ -2,8 +2,9 @@
 
 #include <algorithm>
 #include <cctype>
+#include <cstdint>
+#include <map>
 #include <mutex>
-#include <set>
 #include <utility>
 #include <vector>
 
@@ -18,7 +19,13 @@ constexpr std::size_t shortest_hidden = 4;
 constexpr std::size_t shortest_inside_words = 8;
 
 std::mutex hidden_mutex;
-std::set<std::string> hidden_values;
+// Each with the number of times that it was registered. It is never destroyed, since threads that connect may
+// outlive main().
+std::map<std::string, std::int64_t>& hidden_values() {
+  static auto* const values = new std::map<std::string, std::int64_t>;
+  return *values;
+}
+thread_local std::vector<std::string>* collected_spellings = nullptr;
 
 bool stands_alone(std::string_view text, std::size_t first, std::size_t end) {
   const auto in_word = [&](std::size_t at) {
@@ -62,8 +69,30 @@ void hide(std::string_view value) {
   const std::lock_guard lock(hidden_mutex);
   for (const auto each : {value, password, std::string_view(decoded)}) {
     if (each.size() < shortest_hidden) continue;
-    for (std::string& spelling : spellings_of(each)) hidden_values.insert(std::move(spelling));
+    for (std::string& spelling : spellings_of(each)) {
+      ++hidden_values()[spelling];
+      if (collected_spellings != nullptr) collected_spellings->push_back(std::move(spelling));
+    }
   }
+}
+
+Hiding::~Hiding() {
+  const std::lock_guard lock(hidden_mutex);
+  for (const std::string& spelling : spellings_) {
+    const auto found = hidden_values().find(spelling);
+    if (--found->second == 0) hidden_values().erase(found);
+  }
+}
+
+void Hiding::collect(const std::function<void()>& work) {
+  auto* const outer = std::exchange(collected_spellings, &spellings_);
+  try {
+    work();
+  } catch (...) {
+    collected_spellings = outer;
+    throw;
+  }
+  collected_spellings = outer;
 }
 
 std::string redact(std::string_view text) {
@@ -71,7 +100,7 @@ std::string redact(std::string_view text) {
   std::vector<std::pair<std::size_t, std::size_t>> matches;
   {
     const std::lock_guard lock(hidden_mutex);
-    for (const auto& value : hidden_values) {
+    for (const auto& [value, count] : hidden_values()) {
       for (auto first = text.find(value); first != text.npos; first = text.find(value, first + 1)) {
         const std::size_t end = first + value.size();
         if (value.size() >= shortest_inside_words || stands_alone(text, first, end)) {

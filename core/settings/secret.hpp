@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -34,6 +35,21 @@ std::vector<std::string> spellings_of(std::string_view value);
 
 // Makes redact() remove this value from now on. For a password inside a URL, for example.
 void hide(std::string_view value);
+
+// Limits how long values are masked, since an agent that gets a new token every few minutes would otherwise
+// search each line of its log for all that it has ever had.
+class Hiding {
+ public:
+  Hiding() = default;
+  Hiding(const Hiding&) = delete;
+  ~Hiding();
+
+  // What `work` registers with hide() on this thread is masked only as long as this exists.
+  void collect(const std::function<void()>& work);
+
+ private:
+  std::vector<std::string> spellings_;
+};
 
 // The last line of defence, for messages from libraries and peers. Logs and saved errors pass through it.
 // Hints do not: they are this program's own words, and masking one of those would give the secret away.

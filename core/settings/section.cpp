@@ -3,19 +3,15 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <cstdlib>
 #include <limits>
 #include <stdexcept>
 
 #include "core/settings/connection_like.hpp"
-#include "core/settings/text_file.hpp"
 #include "core/settings/units.hpp"
 #include "core/text.hpp"
 
 namespace rowcall {
 namespace {
-
-constexpr std::size_t largest_secret = 1'000'000;
 
 bool holds(const Setting& value, Json::Type type) {
   return value.type == Setting::Type::scalar && value.scalar.type() == type;
@@ -25,31 +21,6 @@ bool holds(const Setting& value, Json::Type type) {
 std::string quantity_text(const Setting& value, std::string_view example) {
   if (value.is_string() || holds(value, Json::Type::number)) return value.scalar.text();
   throw Error(fmt::format("must be a number or a string such as \"{}\"", example));
-}
-
-std::string from_environment(const std::string& name) {
-  const char* value = std::getenv(name.c_str());
-  if (value == nullptr) throw Error(fmt::format("the environment variable {} is not set", name));
-  if (*value == '\0') throw Error(fmt::format("the environment variable {} is empty", name));
-  return value;
-}
-
-std::string from_file(const std::filesystem::path& file) {
-  std::string value = read_text_file(file, largest_secret);
-  std::erase(value, '\r');
-  while (value.ends_with('\n')) value.pop_back();
-  if (value.empty()) throw Error(fmt::format("{} is empty", file.string()));
-  return value;
-}
-
-std::filesystem::path secret_file(const std::string& name, const std::filesystem::path& folder) {
-  const char* credentials = std::getenv("CREDENTIALS_DIRECTORY");
-  if (credentials != nullptr && *credentials != '\0') {
-    auto file = std::filesystem::path(credentials) / name;
-    std::error_code ignored;
-    if (std::filesystem::exists(file, ignored)) return file;
-  }
-  return folder / name;
 }
 
 }  // namespace
@@ -212,48 +183,6 @@ bool Section::lacks_a_var(const Setting& value) {
     error(value, value.key + ": a var in it has no value here",
           "set its environment variable, as for the agent");
   return true;
-}
-
-std::optional<Secret> Section::secret(std::string_view key) {
-  const Setting* value = get_or_default(key);
-  return value != nullptr ? secret(*value) : std::nullopt;
-}
-
-std::optional<Secret> Section::secret(const Setting& value) {
-  if (lacks_a_var(value)) return std::nullopt;
-  if (value.type != Setting::Type::table) {
-    const auto filled = parsed(value, [&](const std::string& written) { return vars().fill_in(written); });
-    return filled ? std::optional(Secret(filled->text, false)) : std::nullopt;
-  }
-  Section source(value, subject_, *reading_, &forms::secret_source());
-  const int sources = int(source.has("env")) + int(source.has("file")) + int(source.has("secret"));
-  const auto variable = source.text("env");
-  const auto file = source.path("file");
-  const auto name = source.text("secret");
-  const auto prefix = source.text("prefix");
-  source.refuse_unknown_keys();
-  if (sources != 1) {
-    error(value, value.key + " needs exactly one of env, file and secret", R"(write it as { env = "NAME" })");
-    return std::nullopt;
-  }
-  if (name && (name->empty() || *name == "." || *name == ".." || name->find('/') != std::string::npos)) {
-    error(value, fmt::format("{}: \"{}\" is not the name of a secret", value.key, *name),
-          R"(a secret is a file directly in the secrets folder; for a path, write { file = "PATH" })");
-    return std::nullopt;
-  }
-  if (reading_->secrets == Secrets::withheld) return std::nullopt;
-  try {
-    std::string content;
-    if (variable) content = from_environment(*variable);
-    if (file) content = from_file(*file);
-    if (name) content = from_file(secret_file(*name, reading_->secrets_folder));
-    if (content.empty()) return std::nullopt;
-    hide(content);
-    return Secret(prefix.value_or("") + content, true);
-  } catch (const Error& failure) {
-    if (needs_secrets()) error(value, value.key + ": " + failure.what(), failure.hint());
-    return std::nullopt;
-  }
 }
 
 std::optional<Expression> Section::expression(std::string_view key) {

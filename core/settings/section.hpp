@@ -2,6 +2,9 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <functional>
+#include <map>
+#include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -12,7 +15,7 @@
 #include "core/expr/template.hpp"
 #include "core/settings/form.hpp"
 #include "core/settings/problems.hpp"
-#include "core/settings/secret.hpp"
+#include "core/settings/secret_source.hpp"
 #include "core/settings/setting.hpp"
 #include "core/time.hpp"
 
@@ -48,6 +51,10 @@ struct Reading {
   Secrets secrets = Secrets::required;
   Vars vars;
   bool has_read_all_files = true;
+  RunSecretCommand run_command = nullptr;
+  std::map<std::string, std::shared_ptr<SecretSource>> sources;  // By their identity.
+  // Grows as secrets are read; the owner of a sink takes them.
+  std::vector<std::shared_ptr<SecretSource>> changing_sources;
 };
 
 // Reads one TOML table with types. A getter gives nothing if the key has no value or its value is wrong; a
@@ -84,14 +91,21 @@ class Section {
   // In these, and in text_template(), a {{ $Vars.NAME }} becomes part of the text.
   // Absolute; a relative path starts at the file that names it.
   std::optional<std::filesystem::path> path(std::string_view key);
-  // A string, or { env }, { file } or { secret } with an optional prefix.
+  // A string, or { env }, { file }, { secret } or { command } with an optional prefix. A command is not run
+  // here, so its secret is nothing until its first use.
   std::optional<Secret> secret(std::string_view key);
   std::optional<Expression> expression(std::string_view key);
   std::optional<Template> text_template(std::string_view key);
 
+  // Gives what the program has printed, or throws Error.
+  using Program = std::function<std::string(Duration patience)>;
+  // A list of a program and its arguments, which prints a secret. Null is its nothing.
+  Program program(std::string_view key);
+
   // The same for a value inside a list or table.
   std::optional<Duration> duration(const Setting& value, Duration least = Duration(0));
   std::optional<Secret> secret(const Setting& value);
+  std::shared_ptr<SecretSource> secret_source(const Setting& value);
   std::optional<Template> text_template(const Setting& value);
   // For SQL, a command or HTML, where a var is a value like any other.
   std::optional<Template> code_template(const Setting& value);
@@ -135,10 +149,18 @@ class Section {
   std::optional<std::size_t> refer(std::string_view key, std::string_view group, const std::string& name,
                                    const std::vector<std::string>& defined);
 
+  // The configuration's one source of this identity. `make` gives it if there is none yet.
+  std::shared_ptr<SecretSource> shared_source(const std::string& identity,
+                                              const std::function<std::shared_ptr<SecretSource>()>& make);
+  // Equal for two tables that are written alike, in one folder and with the same vars.
+  std::string identity_of(const Setting& value) const;
+
   // Reports each key that no getter asked for, with the nearest that one did.
   void refuse_unknown_keys();
 
   const Setting& table() const { return *table_; }
+  const std::string& subject() const { return subject_; }
+  Reading& reading() const { return *reading_; }
   const Vars& vars() const { return reading_->vars; }
   // Whether a var in the value is unset. Its name then stands in for it, so the value cannot be checked or
   // used.

@@ -122,7 +122,7 @@ MailTemplate::MailTemplate(const SinkInput& input)
   subject_ = read_template(section, section.get("subject"), is_digest())
                  .value_or(Template::parse(is_digest() ? default_digest_subject : default_subject));
   html_ = read_template(section, section.get("html"), is_digest());
-  has_text_ = section.has("body") || section.has("batch_body") || !html_;
+  has_text_ = section.has("body") || section.has("envelope") || section.has("batch_body") || !html_;
   if (const Setting* attachments = section.get("attachments")) {
     if (is_digest()) {
       section.error(*attachments, "attachments: there is no one row to read in a batch",

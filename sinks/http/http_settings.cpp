@@ -40,13 +40,22 @@ void validate_header(const NamedValue& header) {
   }
 }
 
+std::string_view content_type_of(const SinkInput& input) {
+  const SinkSettings& sink = input.settings;
+  if (sink.envelope == Envelope::cloudevents && sink.body.format() == BodyFormat::json) {
+    if (input.section.has("batch_body")) return "application/json";
+    if (sink.batch > 1) return "application/cloudevents-batch+json; charset=utf-8";
+  }
+  return sink.body.content_type();
+}
+
 std::vector<NamedValue> read_headers(const SinkInput& input, bool sends_body) {
   std::vector<NamedValue> headers = read_named_values(input, "headers", validate_header);
   const auto add_default = [&](const char* name, std::string value) {
     if (std::ranges::any_of(headers, [&](const auto& header) { return is_named(header, name); })) return;
     headers.push_back({name, std::nullopt, Secret(std::move(value), false)});
   };
-  if (sends_body) add_default("Content-Type", std::string(input.settings.body.content_type()));
+  if (sends_body) add_default("Content-Type", std::string(content_type_of(input)));
   add_default("User-Agent", fmt::format("rowcall/{}", version()));
   return headers;
 }

@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <array>
+#include <unordered_set>
 
 #include "core/error.hpp"
 #include "core/handle.hpp"
@@ -88,7 +89,12 @@ class KafkaConnection final : public BrokerConnection {
     poll(0);
     demand_usable();
     alone_ = window.size() == 1;
-    for (Publication* publication : window) produce(*publication);
+    with_two_records_.clear();
+    for (Publication* publication : window) {
+      if (!produce(*publication, false) || !settings_.has_tombstone(*publication->message)) continue;
+      with_two_records_.insert(publication);
+      produce(*publication, true);
+    }
     while (unreported_ > 0 && !lost_ && !deadline.passed()) {
       // Unlike poll(), this does not wait for linger.ms.
       rd_kafka_flush(producer_.get(), std::min(glance_ms, deadline.milliseconds_left()));
@@ -143,7 +149,8 @@ class KafkaConnection final : public BrokerConnection {
     return Metadata(error == RD_KAFKA_RESP_ERR_NO_ERROR ? cluster : nullptr);
   }
 
-  void produce(Publication& publication) {
+  // False if the library has not taken the record.
+  bool produce(Publication& publication, bool is_tombstone) {
     const Message& message = *publication.message;
     Handle<rd_kafka_headers_t, rd_kafka_headers_destroy> headers(
         rd_kafka_headers_new(settings_.headers.size() + 1));
@@ -160,7 +167,8 @@ class KafkaConnection final : public BrokerConnection {
     const std::array<rd_kafka_vu_t, 6> parts{{
         {RD_KAFKA_VTYPE_TOPIC, {.cstr = field_of(message, kafka_topic).c_str()}},
         {RD_KAFKA_VTYPE_KEY, {.mem = {key.empty() ? nullptr : memory(key), key.size()}}},
-        {RD_KAFKA_VTYPE_VALUE, {.mem = {memory(message.body), message.body.size()}}},
+        {RD_KAFKA_VTYPE_VALUE,
+         {.mem = {is_tombstone ? nullptr : memory(message.body), is_tombstone ? 0 : message.body.size()}}},
         {RD_KAFKA_VTYPE_MSGFLAGS, {.i = RD_KAFKA_MSG_F_COPY}},
         {RD_KAFKA_VTYPE_HEADERS, {.headers = headers.get()}},
         {RD_KAFKA_VTYPE_OPAQUE, {.ptr = &publication}},
@@ -175,6 +183,7 @@ class KafkaConnection final : public BrokerConnection {
     } else if (code != RD_KAFKA_RESP_ERR__QUEUE_FULL || alone_) {
       publication.outcome = refusal(settings_, message, code);
     }
+    return !error;
   }
 
   void note_error(rd_kafka_resp_err_t error, const char* reason) {
@@ -191,7 +200,7 @@ class KafkaConnection final : public BrokerConnection {
     --unreported_;
     Publication& publication = *static_cast<Publication*>(report._private);
     if (report.err == RD_KAFKA_RESP_ERR_NO_ERROR) {
-      publication.outcome = Outcome::delivered();
+      if (with_two_records_.erase(&publication) == 0) publication.outcome = Outcome::delivered();
     } else if (report.err == RD_KAFKA_RESP_ERR__PURGE_QUEUE ||
                report.err == RD_KAFKA_RESP_ERR__PURGE_INFLIGHT) {
       if (lost_ || rd_kafka_message_status(&report) != RD_KAFKA_MSG_STATUS_NOT_PERSISTED) return;
@@ -211,6 +220,7 @@ class KafkaConnection final : public BrokerConnection {
   bool lost_ = false;
   bool alone_ = false;  // The window has one publication.
   std::size_t unreported_ = 0;
+  std::unordered_set<const Publication*> with_two_records_;  // Until the first of them is acknowledged.
   Handle<rd_kafka_t, rd_kafka_destroy> producer_;
 };
 

@@ -12,16 +12,22 @@
 
 namespace rowcall {
 
+// The places in Message::fields. A constant header has no field value.
+enum KafkaField : std::size_t { kafka_topic, kafka_key, kafka_first_header };
+
 struct KafkaSettings {
   std::string brokers;  // With commas between them.
   Template topic;
   std::optional<Template> key;
   std::vector<NamedValue> headers;
   std::map<std::string, std::string> properties;  // librdkafka's
-};
+  bool is_debezium = false;
 
-// The places in Message::fields. A constant header has no field value.
-enum KafkaField : std::size_t { kafka_topic, kafka_key, kafka_first_header };
+  // Whether a record with the same key and no value follows, by which a compacted topic forgets the row.
+  bool has_tombstone(const Message& message) const {
+    return is_debezium && message.event->kind == EventKind::remove && !field_of(message, kafka_key).empty();
+  }
+};
 
 constexpr const char* kafka_id_header = "rowcall-id";
 constexpr const char* kafka_may_create_topics = "allow.auto.create.topics";

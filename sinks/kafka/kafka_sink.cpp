@@ -48,8 +48,9 @@ class Kafka final : public Broker {
   void route(Scope& scope, Message& message) const override {
     std::string topic = settings_.topic.render(scope, Escaping::name);
     check_topic(topic);
-    message.fields = {std::move(topic),
-                      settings_.key ? settings_.key->render(scope, Escaping::name) : scope.event().entity};
+    message.fields = {std::move(topic), settings_.key           ? settings_.key->render(scope, Escaping::name)
+                                        : settings_.is_debezium ? debezium_key(scope)
+                                                                : scope.event().entity};
     for (const NamedValue& header : settings_.headers) {
       message.fields.push_back(
           header.templated ? std::optional(header.templated->render(scope, Escaping::none)) : std::nullopt);
@@ -63,7 +64,7 @@ class Kafka final : public Broker {
       lines += fmt::format("{}: {}\n", header.name,
                            message.fields.at(kafka_first_header + i++).value_or(header.constant.shown()));
     }
-    return lines;
+    return settings_.has_tombstone(message) ? lines + "then a tombstone with this key\n" : lines;
   }
 
   std::unique_ptr<BrokerConnection> connect(Deadline deadline) const override {
@@ -94,7 +95,8 @@ void check_header(const NamedValue& header) {
 
 bool is_secret_reference(const Setting& table) {
   return std::ranges::all_of(table.children, [](const Setting& member) {
-    return find_key(forms::secret_source(), member.key) != nullptr;
+    // A property's name may go on after such a word, as topic.metadata.refresh.interval.ms does.
+    return member.type != Setting::Type::table && find_key(forms::secret_source(), member.key) != nullptr;
   });
 }
 
@@ -168,6 +170,13 @@ std::unique_ptr<Sink> parse_kafka_sink(const SinkInput& input) {
   }
   settings.key = section.text_template("key");
   settings.headers = read_named_values(input, "headers", check_header);
+  settings.is_debezium = input.settings.envelope == Envelope::debezium;
+  // Without this header, a consumer takes the record for a CloudEvent in binary mode.
+  if (input.settings.envelope == Envelope::cloudevents &&
+      std::ranges::count(settings.headers, "content-type", &NamedValue::name) == 0) {
+    settings.headers.push_back(
+        {"content-type", std::nullopt, Secret(std::string(input.settings.body.content_type()), false)});
+  }
   if (const Setting* table = section.get("properties"))
     read_properties(section, *table, "", settings.properties);
   add_default_properties(settings.properties, input.settings.timeout);

@@ -167,7 +167,7 @@ class Child {
       return outcome;
     }
     if (answer_.size() > most_answer_bytes)
-      return Outcome::failed("the command's output, which a later sink reads, is longer than 1 MiB");
+      return Outcome::failed("the command's output is longer than 1 MiB");
     Outcome outcome = Outcome::delivered();
     // The last line's end is no part of a value, as in the shell's $(...).
     outcome.answer = answer_.substr(0, answer_.find_last_not_of('\n') + 1);

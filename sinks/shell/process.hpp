@@ -10,6 +10,8 @@
 
 namespace rowcall::shell {
 
+constexpr std::string_view default_search_path = "/usr/local/bin:/usr/bin:/bin";
+
 struct Invocation {
   std::filesystem::path program;
   std::vector<const char*> arguments;    // The first is the program's name.

@@ -20,7 +20,6 @@ namespace rowcall {
 namespace {
 
 constexpr std::size_t longest_variable = 131'071;  // Linux's MAX_ARG_STRLEN, less the final NUL.
-constexpr std::string_view default_path = "/usr/local/bin:/usr/bin:/bin";
 
 void validate_variable(const NamedValue& variable) {
   const std::string& name = variable.name;
@@ -92,7 +91,7 @@ class ShellSink final : public Sink {
       if (const char* value = std::getenv(name.c_str())) {
         set_constant(name, value);
       } else if (name == "PATH") {
-        set_constant(name, default_path);
+        set_constant(name, shell::default_search_path);
       }
     }
   }

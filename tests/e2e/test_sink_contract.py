@@ -144,6 +144,27 @@ def test_a_wrong_password_spends_no_try_and_is_not_shown(db, rowcall, target):
     assert target.values() == ["a", "b"]
 
 
+@sinks(lambda kind: kind.has_login)
+def test_a_password_whose_file_is_rewritten_is_taken_with_no_signal(db, rowcall, target):
+    def write_secrets():
+        keys = target.keys()
+        for table in (keys, keys.get("properties", {}), keys.get("aws", {})):
+            for key in table.keys() & {"url", "password", "sasl.password", "secret_access_key"}:
+                rowcall.secret(key, table[key])
+                table[key] = {"secret": key}
+        target.databases()
+        return keys
+
+    db.insert("a", "b")
+    target.password_is_right = False
+    target.configure(**write_secrets())
+    rowcall.start().wait_for_log("unreachable")
+    target.password_is_right = True
+    write_secrets()
+    wait_for_value(target.values, ["a", "b"])
+    assert failed_runs(rowcall) == []
+
+
 @remote_sinks
 def test_a_receiver_that_is_down_at_the_start_spends_no_try(db, rowcall, target):
     db.insert("a", "b", "c")

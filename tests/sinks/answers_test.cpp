@@ -109,7 +109,7 @@ TEST_CASE("a command's output is its answer, up to the limit") {
   CHECK(output_of("echo unwanted", false).answer.empty());
   CHECK(output_of("head -c 1048576 /dev/zero").answer.size() == most_answer_bytes);
   CHECK(output_of("head -c 3000000 /dev/zero").reason.reveal() ==
-        "the command's output, which a later sink reads, is longer than 1 MiB");
+        "the command's output is longer than 1 MiB");
   CHECK(output_of("head -c 3000000 /dev/zero", false).kind == delivered);
   CHECK(output_of("echo half; exit 3").answer.empty());
 }

@@ -17,7 +17,8 @@ enum Flag : std::uint64_t {
   may_be_stale = 16,
   has_sinks = 32,
   has_exact = 64,
-  has_transaction = 128
+  has_transaction = 128,
+  was_there_at_start = 256
 };
 
 void put_list(std::string& out, const std::vector<std::string>& list) {
@@ -46,6 +47,7 @@ void EventWriter::add(const Event& event) {
   std::uint64_t flags = 0;
   if (new_origin) flags |= has_origin;
   if (event.by_filter) flags |= by_filter;
+  if (event.was_there_at_start) flags |= was_there_at_start;
   if (event.unjudged) flags |= unjudged;
   if (!event.related.empty()) flags |= has_related;
   if (event.may_be_stale) flags |= may_be_stale;
@@ -92,6 +94,7 @@ Event EventReader::next() {
   Event event;
   event.origin = origin_;
   event.by_filter = (flags & by_filter) != 0;
+  event.was_there_at_start = (flags & was_there_at_start) != 0;
   event.unjudged = (flags & unjudged) != 0;
   event.may_be_stale = (flags & may_be_stale) != 0;
   event.id = {take_number(rest_), static_cast<std::int64_t>(take_number(rest_))};
