@@ -1,5 +1,6 @@
 #include "cursor/poller.hpp"
 
+#include "cursor/capture_source.hpp"
 #include "cursor/compare/chosen_page.hpp"
 #include "cursor/poll.hpp"
 
@@ -8,6 +9,7 @@ namespace rowcall {
 Generator<Batch> Poller::poll(PollRequest request) {
   if (can_skip(request)) co_return;
   begin(false);
+  if (progress_ && progress_->capture) throw WasCaptured();
   const std::optional<Start> no_reset;
   co_yield whole_poll(request, no_reset);
 }
@@ -15,6 +17,7 @@ Generator<Batch> Poller::poll(PollRequest request) {
 // What is written while a reset builds a copy must fire, which only a poll can do. So the reset ends there.
 Generator<Batch> Poller::reset(PollRequest request, Start start) {
   begin(true);
+  if (progress_ && progress_->capture) progress_ = Progress{.columns = progress_->columns};
   const std::optional<Start> reset_to = std::move(start);
   for (bool is_retry = false;; is_retry = true) {
     try {
@@ -33,7 +36,7 @@ Generator<Batch> Poller::reset(PollRequest request, Start start) {
 
 Generator<Batch> Poller::foresee(PollRequest request) {
   begin(false);
-  if (!progress_) co_return;
+  if (!progress_ || progress_->capture) co_return;
   std::shared_ptr<const ActivityReading> activity;
   Observation seen;
   for (auto unsaved = look(request, false, activity, seen); unsaved.next();) {

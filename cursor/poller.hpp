@@ -44,7 +44,7 @@ class Poller {
   Observation observe(const PollRequest& request, std::optional<Time> activity_clock);
   std::shared_ptr<const ActivityReading> activity_for(const Observation& seen, std::shared_ptr<const ActivityReading> listed);
   WatchedTable watched(const PollRequest& request, const Observation& seen) const;
-  bool has_started() const { return progress_ && !progress_->awaited; }
+  bool has_started() const { return progress_ && !progress_->awaited && !progress_->capture; }
   Generator<Batch> look(const PollRequest& request, bool is_reset,
                         std::shared_ptr<const ActivityReading>& activity, Observation& seen);
   Generator<Batch> whole_poll(const PollRequest& request, const std::optional<Start>& reset_to);

@@ -84,9 +84,17 @@ SAVED(Witness, FIELD(position), FIELD(rows), FIELD(lowest), FIELD(frontier), FIE
 SAVED(ServerHistory, FIELD(is_known), FIELD(system), FIELD(xmax), FIELD(wal), FIELD(timeline),
       FIELD(last_started), FIELD(primary), FIELD(witnesses), FIELD(first_row), FIELD(hashed),
       FIELD(hashed_types), FIELD(hashed_columns), FIELD(witnesses_read), FIELD(reset_to), FIELD(doubted_from))
+SAVED(LogMark, FIELD(snapshot), FIELD(life), FIELD(clock), FIELD(restored_upto))
+SAVED(LogWindow, FIELD(from), FIELD(to), FIELD(first), FIELD(last), FIELD(read_upto), FIELD(entries_read),
+      FIELD(is_open), FIELD(is_skipped), FIELD(is_restored))
+SAVED(TablePart, FIELD(oid), FIELD(name), FIELD(file), FIELD(row_trigger), FIELD(truncate_trigger),
+      FIELD(is_empty), FIELD(is_gone), FIELD(has_unexplained_file))
+SAVED(CaptureProgress, FIELD(job), FIELD(log), FIELD(log_identity), FIELD(log_numbering), FIELD(log_bytes),
+      FIELD(mark), FIELD(window), FIELD(parts), FIELD(newest_writers), FIELD(read_upto_key),
+      FIELD(read_by_key), FIELD(gap))
 SAVED(Progress, FIELD_AS("source", identity), FIELD(is_starting), FIELD(cursor), FIELD(copy), FIELD(sweep),
       FIELD(late), FIELD(server), FIELD(evidence), FIELD(awaited), FIELD(columns), FIELD(old_rows),
-      FIELD(first_read))
+      FIELD(first_read), FIELD(capture))
 
 #undef SAVED
 #undef FIELD
@@ -217,6 +225,7 @@ SourceStatus Progress::status() const {
   if (copy) status.copy_swept = copy->swept;
   if (copy && copy->stage != CopyProgress::Stage::built)
     status.copying = {copy->rows_copied, std::max(copy->rows_copied, copy->rows_expected)};
+  if (capture) status.capture_log_bytes = capture->log_bytes;
   if (!cursor) return status;
   status.base = cursor->base;
   status.cursor = cursor->spans.frontier.first_value();

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "cursor/capture/capture_progress.hpp"
 #include "cursor/compare/copy_sweep.hpp"
 #include "cursor/compare/old_rows.hpp"
 #include "cursor/rewind/detector.hpp"
@@ -58,6 +59,7 @@ struct Progress {
   LateRows late;
   ServerHistory server;
   SequenceEvidence evidence;
+  std::optional<CaptureProgress> capture;  // With this, there are only the identity and the columns besides.
 
   // The job is gaining a copy, and until that is built its spans say which rows have fired.
   bool copy_follows_spans() const;

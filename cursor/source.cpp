@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include "cursor/capture_source.hpp"
 #include "cursor/poller.hpp"
 #include "cursor/read/sql_table_reader.hpp"
 
@@ -24,11 +25,26 @@ std::string hint_for(const pg::Failure& failure, const TableSpec& spec) {
 // A poller on a server.
 class PollingSource final : public Source {
  public:
-  PollingSource(TableSpec spec, CursorStore& store, ActivityProbe& probe)
-      : spec_(std::move(spec)), reader_(spec_, probe), poller_(spec_, reader_, store) {}
+  PollingSource(TableSpec spec, CursorStore& store, ActivityProbe& probe, PollingParts parts)
+      : spec_(std::move(spec)),
+        store_(store),
+        parts_(std::move(parts)),
+        reader_(spec_, probe),
+        poller_(spec_, reader_, store) {}
 
   Generator<Batch> poll(pg::Connection& connection, PollRequest request) override {
-    return run(connection, request, [this, request] { return poller_.poll(request); });
+    const std::function<Generator<Batch>()> begin = [this, request] { return poller_.poll(request); };
+    log_.reset();
+    try {
+      co_yield run(connection, request, begin);
+      co_return;
+    } catch (const WasCaptured&) {
+      log_ = open_capture_source(spec_, store_, parts_);
+    }
+    co_yield log_->poll(connection, request);
+    if (!log_->result().caught_up) co_return;
+    log_.reset();
+    co_yield run(connection, request, begin);
   }
   Generator<Batch> reset(pg::Connection& connection, PollRequest request, Start start) override {
     return run(connection, request, [this, request, start] { return poller_.reset(request, start); });
@@ -51,10 +67,10 @@ class PollingSource final : public Source {
   std::optional<Time> sweep_owed_since(Duration every) const override {
     return poller_.sweep_owed_since(every);
   }
-  const TableSpec& spec() const override { return poller_.spec(); }
+  const TableSpec& spec() const override { return log_ ? log_->spec() : poller_.spec(); }
   const PollResult& result() const override { return poller_.result(); }
-  const TableShape* shape() const override { return poller_.shape(); }
-  SourceStatus status() const override { return poller_.progress().status(); }
+  const TableShape* shape() const override { return log_ ? log_->shape() : poller_.shape(); }
+  SourceStatus status() const override { return log_ ? log_->status() : poller_.progress().status(); }
 
   // A table with partitions is left out, since its locks may need a turn.
   const TopCheck* likely_top_check(const PollRequest& request,
@@ -103,6 +119,9 @@ class PollingSource final : public Source {
   }
 
   const TableSpec spec_;
+  CursorStore& store_;
+  const PollingParts parts_;
+  std::unique_ptr<Source> log_;  // Only while a job that had `capture` reads the rest of its log.
   SqlTableReader reader_;
   Poller poller_;
 };
@@ -115,14 +134,21 @@ SourceStatus SourceStatus::of(const std::string& progress) {
 
 TableMemory memory_in(const std::string& progress) {
   Progress saved = Progress::decode(progress);
-  return {std::move(saved.columns), saved.server.xmax, saved.server.wal};
+  return {std::move(saved.columns), saved.server.xmax, saved.server.wal,
+          saved.capture ? saved.capture->job : ""};
 }
 
 Sources::Sources() : probe_(std::make_unique<ActivityProbe>()) {}
 Sources::~Sources() = default;
 
 std::unique_ptr<Source> Sources::open(TableSpec spec, CursorStore& store) {
-  return std::make_unique<PollingSource>(std::move(spec), store, *probe_);
+  const auto open_polling = [this, &store](TableSpec polled) {
+    polled.captures = false;
+    return open(std::move(polled), store);
+  };
+  PollingParts parts{probe_->server_reader(), open_polling, std::bind_front(&Sources::commit_mark, this)};
+  if (spec.captures) return open_capture_source(std::move(spec), store, std::move(parts));
+  return std::make_unique<PollingSource>(std::move(spec), store, *probe_, std::move(parts));
 }
 
 void Sources::read_together(std::span<Source* const> sources, pg::Connection& connection,
@@ -130,6 +156,7 @@ void Sources::read_together(std::span<Source* const> sources, pg::Connection& co
   const auto activity = probe_->read_since(request.due - request.activity_age, connection);
   std::vector<const TopCheck*> checks;
   for (Source* source : sources) {
+    if (source->spec().captures) continue;
     const TopCheck* check = dynamic_cast<PollingSource&>(*source).likely_top_check(request, activity);
     if (check != nullptr && !probe_->top_digests().find(*check, request.due)) checks.push_back(check);
   }

@@ -50,6 +50,10 @@ void check_health(const Config& config, Findings& findings);
 void check_tables(pg::Connection& connection, const Config& config, const JobConfig& job,
                   const std::string& role, Findings& findings);
 
+// The triggers and logs of a job with `capture`, whose tables can all be described.
+void check_capture(pg::Connection& connection, const JobConfig& job, std::span<const TableSpec> tables,
+                   Findings& findings);
+
 // What would stop the job at its next poll, by what its state has saved of these tables.
 void check_edits(pg::Connection& connection, state::Store& store, const JobConfig& job,
                  std::span<const TableSpec> tables, Findings& findings);

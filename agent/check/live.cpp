@@ -13,6 +13,10 @@ namespace {
 
 void check_standby(const JobConfig& job, Findings& findings) {
   if (job.tables.empty()) return;
+  if (job.tables.front().captures) {
+    return findings.error(job, job.written.place_of("database"), "its database is a standby",
+                          "a job with `capture` empties its log, and so needs the primary");
+  }
   const auto with_cursor =
       std::ranges::find_if(job.tables, [](const auto& table) { return table.cursor.has_value(); });
   if (with_cursor != job.tables.end()) {

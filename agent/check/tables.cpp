@@ -44,6 +44,7 @@ class TableCheck {
 
     const bool where_works = accepts("where", condition_sql(spec_.where),
                                      "where is one SQL condition, without the word WHERE or a semicolon");
+    if (spec_.captures) return shape;
     const bool start_works =
         !shape->cursor || spec_.start.kind != Start::Kind::value ||
         accepts("start", pg::Sql() << shape->cursor->name << " > " << pg::Param{spec_.start.value},
@@ -284,6 +285,7 @@ void check_tables(pg::Connection& connection, const Config& config, const JobCon
   }
   if (shapes.size() != tables.size() || (tables.empty() && !job.tables.empty())) return;
   if (!shapes.empty()) check_column_names(job, tables, shapes, findings);
+  if (!tables.empty() && tables[0].captures) check_capture(connection, job, present, findings);
   if (findings.store) check_edits(connection, *findings.store, job, tables, findings);
   std::vector<SinkUse::Table> used;
   if (std::ranges::any_of(job.sinks, [](const auto& sink) { return sink->is_mirror(); })) {

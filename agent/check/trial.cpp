@@ -156,6 +156,10 @@ void fill_from_table(const JobConfig& job, const pg::Database& database, const T
   event.row = event.kind == EventKind::import && !shape ? row.dump() : as_read(row, spec, shape);
   if (event.kind == EventKind::update) event.old_row = as_read(old, spec, shape);
   if (event.kind != EventKind::import) event.entity = entity_for(job, *event.origin, event.row);
+  if (event.kind != EventKind::import && spec.captures) {
+    event.transaction =
+        fmt::format(R"({{"id":1,"time":"{}","user":"example","actor":null}})", format_time(event.time));
+  }
 }
 
 }  // namespace

@@ -63,6 +63,7 @@ std::optional<Json> object_option(const Arguments& arguments, const std::string&
 Exit run_command(const Arguments& arguments);
 Exit tail_command(const Arguments& arguments);
 Exit init_command(const Arguments& arguments);
+Exit capture_command(const Arguments& arguments);
 Exit check_command(const Arguments& arguments);
 Exit schema_command(const Arguments& arguments);
 Exit test_command(const Arguments& arguments);

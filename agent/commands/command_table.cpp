@@ -25,6 +25,8 @@ const std::vector<CommandEntry>& command_table() {
        {connection,
         {"changes", "", "Watch updates and deletes too"},
         {"trigger", "", "Add wake_on, and print the trigger that notifies it"}}},
+      {"capture", capture_command, {"JOB"}, "Print the SQL that makes a job's triggers and their log",
+       {{"remove", "", "Print the SQL that removes them"}}},
       {"check", check_command, {}, "Report every problem in the files, databases and sinks",
        {{"offline", "", "Read the files only, and connect to nothing"},
         {"no-secrets", "", "With --offline: do without the secrets, as in CI"}}},

@@ -71,6 +71,10 @@ void add_table_notes(const state::TableReport& table, std::vector<std::string>& 
                                 table.name, count_of(rows, "row"),
                                 of_about > rows ? fmt::format(" of about {}", of_about) : ""));
   }
+  if (table.capture_log_bytes) {
+    notes.push_back(fmt::format("the trigger's log of {} took {} at the last poll", table.name,
+                                format_size(*table.capture_log_bytes)));
+  }
   if (table.future_rows > 0) {
     notes.push_back(fmt::format("{} of {} dated in the future, and held until then",
                                 count_of(table.future_rows, "row"), table.name));

@@ -140,7 +140,7 @@ void check_tableless(Section& section, const JobConfig& job) {
   }
   for (const auto* key : {"cursor", "key", "columns", "exclude_columns", "exclude_tables", "where", "start",
                           "lookback", "interval", "max_rows_per_poll", "wake_on", "events", "changed",
-                          "ignore", "sweep", "sweep_rows", "recheck", "import_threshold"}) {
+                          "ignore", "sweep", "sweep_rows", "recheck", "import_threshold", "capture"}) {
     refuse_without(section, key, "a table");
   }
   if (!section.has("related")) refuse_without(section, "allow_row_security", "a table or related");

@@ -87,6 +87,8 @@ const SettingKeys& job_keys() {
       {"database", text(), "A name in [databases]. Default: the only one."},
       {"table", tables_form(), "The table, view or pattern to watch, or a list of them."},
       {"exclude_tables", names, "Names or patterns of tables that the patterns in table leave out."},
+      {"capture", choice({"poll", "trigger"}), "How changes are found. A trigger logs each one; see `rowcall capture`.",
+       by_default("poll")},
       {"cursor", text(), "A column whose value rises with each new row. Without one, every poll compares all keys."},
       {"key", names, "The columns that identify a row. Default: the primary key."},
       {"columns", names, "The columns to read. Default: all."},

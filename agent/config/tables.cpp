@@ -137,6 +137,20 @@ void check_sweep(Section& section, const TableSpec& shared, bool any_cursor) {
   }
 }
 
+void check_capture_keys(Section& section, const TableSpec& shared) {
+  for (const auto* key : {"lookback", "sweep", "sweep_rows"}) {
+    if (section.has(key))
+      section.error(key, fmt::format(R"({} has no effect with capture = "trigger")", key),
+                    "the log has every change");
+  }
+  if (shared.start.kind == Start::Kind::value)
+    section.error("start", R"(with capture = "trigger", start is "now" or "beginning")");
+  if (shared.allow_row_security && !section.has("related")) {
+    section.error("allow_row_security", R"(allow_row_security cannot be used with capture = "trigger")",
+                  "a trigger logs the rows that a policy hides too");
+  }
+}
+
 TableSpec read_shared_keys(Section& section, const JobConfig& job) {
   TableSpec spec{.name = pg::QualifiedName::parse("unnamed")};
   read_own_keys(section, spec);
@@ -154,12 +168,15 @@ TableSpec read_shared_keys(Section& section, const JobConfig& job) {
   spec.allow_row_security = section.flag("allow_row_security").value_or(false);
   spec.rechecks = job.recheck;
   spec.keeps_copy = job.events.contains(EventKind::update) || job.events.contains(EventKind::remove);
+  spec.job = job.name;
+  spec.captures = section.choice("capture") == "trigger";
+  if (spec.captures) spec.keeps_copy = false;
   spec.fires_inserts = job.events.contains(EventKind::insert);
   spec.fires_updates = job.events.contains(EventKind::update);
   spec.fires_deletes = job.events.contains(EventKind::remove);
   spec.lists_quiet_changes = std::ranges::any_of(job.sinks, &SinkConfig::takes_refills);
   spec.sweep_rows = read_sweep_rows(section);
-  if (spec.keeps_copy || is_off(section, "sweep")) spec.sweep_rows.reset();
+  if (spec.keeps_copy || spec.captures || is_off(section, "sweep")) spec.sweep_rows.reset();
   return spec;
 }
 
@@ -217,16 +234,17 @@ std::vector<TableSpec> read_tables(Section& section, const JobConfig& job) {
                std::ranges::count(spec->excluded_tables, pg::TablePattern::only(spec->name)) > 0) {
       section.error(entry, fmt::format("{} is both in table and in exclude_tables", name),
                     "take it out of one of them");
-    } else if (!has_cursor && spec->start.kind == Start::Kind::value) {
+    } else if (!has_cursor && !spec->captures && spec->start.kind == Start::Kind::value) {
       section.error("start", fmt::format("start is a cursor value, but table {} has no cursor", name),
                     R"(without one, start is "now" or "beginning")");
     }
     tables.push_back(std::move(*spec));
   }
-  check_sweep(section, shared, any_cursor);
+  if (shared.captures) check_capture_keys(section, shared);
+  if (!shared.captures) check_sweep(section, shared, any_cursor);
   if (section.has("exclude_tables") && tables.size() == listed->items().size() && !has_patterns(tables))
     section.error("exclude_tables", "exclude_tables has no effect without a pattern in table");
-  if (!any_cursor && section.has("lookback")) {
+  if (!any_cursor && !shared.captures && section.has("lookback")) {
     section.error("lookback", "lookback has no effect without a cursor");
   }
   return tables;

@@ -31,7 +31,7 @@ Event with_row(const Event& event, EventKind kind, std::string row, std::string 
 }  // namespace
 
 bool follows_changes(const JobConfig& job, const SinkConfig& sink) {
-  return sink.latest && std::ranges::any_of(job.tables, &TableSpec::keeps_copy);
+  return sink.latest && std::ranges::any_of(job.tables, &TableSpec::follows_rows);
 }
 
 std::optional<TableSpec> Rereader::table_to_read(const state::Run& run) {

@@ -97,6 +97,9 @@ void add_job(Metrics& metrics, const Labels& labels, const state::JobReport& job
     metrics.add("null_cursor_rows", "Rows that are not read, since their cursor is NULL.", of_table,
                 table.null_cursor_rows);
     metrics.add("future_rows", "Rows dated in the future, and held until then.", of_table, table.future_rows);
+    if (table.capture_log_bytes)
+      metrics.add("capture_log_bytes", "The size of the trigger's log at the last poll.", of_table,
+                  *table.capture_log_bytes);
   }
   for (const auto& sink : job.sinks) add_sink(metrics, with(labels, "sink", sink.name), sink);
 }

@@ -61,6 +61,22 @@ Traces trace_back(const PolledTable& table, const std::vector<Change>& changes,
   return whole;
 }
 
+// A logged change is one write, and has its transaction's id.
+Traces traces_by_id(const PolledTable& table, const std::vector<Change>& changes) {
+  std::map<std::uint32_t, std::size_t> places;
+  std::vector<state::RowVersion> ids;
+  for (const Change& change : changes) {
+    if (places.emplace(change.xmin, ids.size()).second) ids.push_back({"", change.xmin});
+  }
+  const auto writers = table.store.writers_of(table.id, ids);
+  Traces traces;
+  for (std::size_t index = 0; index < changes.size(); ++index) {
+    const std::optional<state::FoundWrite>& found = writers[places[changes[index].xmin]];
+    if (found && !changes[index].transaction.empty()) traces[index] = {found->write};
+  }
+  return traces;
+}
+
 // A write is saved before its commit, which may never have come, or been undone by a restore.
 void drop_unconfirmed(Traces& traces, const PolledTable& table) {
   std::set<std::int64_t> unsure;
@@ -95,12 +111,8 @@ Authorship author_of(const Trace& trace, const std::string& job) {
   return author;
 }
 
-}  // namespace
-
-Attribution attribute(const PolledTable& table, const std::vector<Change>& changes) {
-  Attribution attribution;
-  // Most tables are never written to by the agent, and finding their keys would be in vain.
-  if (!table.store.has_own_writes(table.id)) return attribution;
+Traces traces_by_rows(const PolledTable& table, const std::vector<Change>& changes,
+                      Attribution& attribution) {
   const std::vector<std::string> columns = names_of(table.shape.key);
   std::vector<std::string> keys;
   keys.reserve(changes.size());
@@ -114,7 +126,18 @@ Attribution attribute(const PolledTable& table, const std::vector<Change>& chang
     const bool is_gone = change.kind == EventKind::remove && !change.by_filter;
     if (change.fault.empty()) versions[index] = {keys[index], is_gone ? deleters[keys[index]] : change.xmin};
   }
-  Traces traces = trace_back(table, changes, std::move(versions));
+  return trace_back(table, changes, std::move(versions));
+}
+
+}  // namespace
+
+Attribution attribute(const PolledTable& table, const std::vector<Change>& changes) {
+  Attribution attribution;
+  // Most tables are never written to by the agent, and finding their keys would be in vain.
+  if (!table.store.has_own_writes(table.id)) return attribution;
+  const bool are_logged =
+      std::ranges::any_of(changes, [](const Change& change) { return !change.transaction.empty(); });
+  Traces traces = are_logged ? traces_by_id(table, changes) : traces_by_rows(table, changes, attribution);
   if (!traces.empty()) drop_unconfirmed(traces, table);
   for (const auto& [index, trace] : traces) attribution.authors.emplace(index, author_of(trace, table.job));
   return attribution;

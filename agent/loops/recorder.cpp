@@ -36,7 +36,7 @@ std::vector<Target> targets_of(const TouchCounter& counter, pg::Transaction& tra
   for (const Touch& touch : touches) {
     for (GuardedTable* guarded : guarded_tables.named_like(touch.table, store)) {
       auto view = guarded->view();
-      if (view && view->shape.has_xmin && view->shape.oid == touch.oid &&
+      if (view && (view->shape.has_xmin || guarded->spec().captures) && view->shape.oid == touch.oid &&
           view->shape.database == here.view(0, 0) && is_this_server(*view)) {
         targets.push_back({guarded, std::move(view), touch, here.integer(0, 2)});
       }
@@ -65,13 +65,15 @@ class Record {
 
   void add(pg::Transaction& transaction, const Target& target) {
     const GuardedTable& guarded = *target.guarded;
+    state::OwnWrite write{target.xid, target.view->era, cause_.chain};
+    write.chain.push_back(job_);
+    // A trigger's log names the transaction of every change, so nothing has to be known of the rows.
+    if (guarded.spec().captures) return record_.tables.push_back({guarded.id(), std::move(write)});
     const std::vector<Column>& key = target.view->shape.key;
     Leads leads{keys_mentioned_in(row_, key), [&] { return latest_causes(guarded); }};
     if (cause_row_ && is_source_of_cause(guarded)) leads.likely.push_back(Json::parse(cause_row_->key_json));
     auto found = find_earlier_versions({transaction, target.xid, target.touch}, guarded, *target.view, leads);
-
-    state::OwnWrite write{target.xid, target.view->era, cause_.chain, found.complete};
-    write.chain.push_back(job_);
+    write.complete = found.complete;
     record_.tables.push_back({guarded.id(), std::move(write), std::move(found.rows)});
   }
 

@@ -73,8 +73,9 @@ void ChangesUnderWay::drop_from(std::vector<RowDifference>& differences) {
       !saved->sinks.contains(mirrored_.sink->name))
     return;
   const auto job_store = store_.open_job(saved->id, state::Store::Role::guest);
-  if (!mirrored_.table.keeps_copy &&
-      std::ranges::count(differences, RowDifference::Kind::missing, &RowDifference::kind) > 0)
+  if (mirrored_.table.captures ||
+      (!mirrored_.table.keeps_copy &&
+       std::ranges::count(differences, RowDifference::Kind::missing, &RowDifference::kind) > 0))
     await_poll();
   for (int quiet = 0; quiet < quiet_rounds && !differences.empty();) {
     const std::size_t before = differences.size();

@@ -77,8 +77,7 @@ std::optional<state::Appended> ChosenRowsReader::commit(Batch batch, std::vector
   const bool gives_up = conflicts_ >= most_conflicts;
   if (gives_up) {
     for (Event& event : events) event.may_be_stale = true;
-  } else if (table_.keeps_copy && !events.empty()) {
-    // Only a job with a copy has several events for one row.
+  } else if (table_.follows_rows() && !events.empty()) {
     to_save.revision = revision_;
   }
   try {

@@ -25,7 +25,8 @@ ResetOutcome reset_table(state::JobStore& store, pg::Connection& connection, con
         outcome.skipped += batch->skipped;
         if (!batch->checkpoint) continue;
         store.append({.table = id, .checkpoint = &*batch->checkpoint, .quiet = refill_rows(std::move(batch->quiet))});
-        outcome.has_dropped_copy |= had_progress && table.keeps_copy && batch->checkpoint->edit.forget_copy;
+        outcome.has_dropped_copy |=
+            had_progress && table.follows_rows() && batch->checkpoint->edit.forget_copy;
         status = source->status();
         shown.add(*batch, *status);
         listener.show(shown);

@@ -441,6 +441,11 @@ TableShape describe_table(pg::Connection& connection, const TableSpec& spec, con
   if (table.empty() && spec.is_match)
     throw MissingTable(fmt::format("there is no table {}", spec.name.text()));
   if (table.empty()) throw missing_table(transaction, spec.name);
+  if (table.flag(0, 2) && spec.captures) {
+    throw Error(
+        fmt::format("a trigger would log rows of {} that a policy hides from this role", spec.name.text()),
+        "give the role BYPASSRLS, or poll the table");
+  }
   if (table.flag(0, 2) && !spec.allow_row_security) {
     throw Error(fmt::format("row-level security may hide rows of {} from this role", spec.name.text()),
                 "give the role BYPASSRLS, or set allow_row_security = true to watch only the rows it sees");

@@ -1,5 +1,7 @@
 #include "cursor/read/exact_values.hpp"
 
+#include <algorithm>
+
 #include "cursor/read/row_sql.hpp"
 
 namespace rowcall {
@@ -51,6 +53,11 @@ Sql with_exact_values_of(const std::vector<Column>& columns, const Sql& content,
 }
 
 }  // namespace
+
+bool may_lose_values(const TableShape& shape) {
+  return std::ranges::any_of(shape.columns,
+                             [](const Column& column) { return !may_lose_sql(column).empty(); });
+}
 
 Sql with_exact_values_sql(const TableSpec& spec, const TableShape& shape, const Sql& content) {
   return spec.reads_exact_values ? with_exact_values_of(shape.columns, content, {}) : content;

@@ -9,6 +9,9 @@
 // text of each such value follows the row's content. See Event::exact.
 namespace rowcall {
 
+// Whether a column that is read has a type with such values.
+bool may_lose_values(const TableShape& shape);
+
 // `content` gives a text for the row `s`.
 pg::Sql with_exact_values_sql(const TableSpec& spec, const TableShape& shape, const pg::Sql& content);
 

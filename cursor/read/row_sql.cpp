@@ -185,6 +185,19 @@ pg::Access access_for(const TableSpec& spec) {
   return spec.allow_row_security ? pg::Access::read_filtered : pg::Access::read;
 }
 
+bool is_too_deep(std::string_view json) {
+  if (std::ssize(json) <= std::ptrdiff_t{2} * Json::max_depth) return false;
+  int depth = 0;
+  bool quoted = false;
+  for (std::size_t at = 0; at < json.size() && depth <= Json::max_depth; ++at) {
+    const char c = json[at];
+    if (c == '\\') ++at;
+    if (c == '"') quoted = !quoted;
+    if (!quoted) depth += int(c == '[' || c == '{') - int(c == ']' || c == '}');
+  }
+  return depth > Json::max_depth;
+}
+
 std::string on_one_line(std::string json) {
   if (json.find('\n') != std::string::npos || json.find('\r') != std::string::npos)
     std::ranges::replace_if(

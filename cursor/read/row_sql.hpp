@@ -56,6 +56,8 @@ pg::Access access_for(const TableSpec& spec);
 // raise any error, so this rules out only the trouble of the server, the role or the table.
 bool may_come_from_a_value(const pg::Failure& failure);
 
+// Nothing could parse such a row, so it must fail alone before anything tries.
+bool is_too_deep(std::string_view json);
 // A json column keeps the line breaks that it was written with.
 std::string on_one_line(std::string json);
 // Gives a cursor value as `row_to_json` writes it.

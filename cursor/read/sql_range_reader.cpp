@@ -24,20 +24,6 @@ std::uint64_t wrapped_sum(std::string_view digits) {
   return negative ? 0 - sum : sum;
 }
 
-// Nothing could parse such a row, so it must fail alone before anything tries.
-bool is_too_deep(std::string_view json) {
-  if (std::ssize(json) <= std::ptrdiff_t{2} * Json::max_depth) return false;
-  int depth = 0;
-  bool quoted = false;
-  for (std::size_t at = 0; at < json.size() && depth <= Json::max_depth; ++at) {
-    const char c = json[at];
-    if (c == '\\') ++at;
-    if (c == '"') quoted = !quoted;
-    if (!quoted) depth += int(c == '[' || c == '{') - int(c == ']' || c == '}');
-  }
-  return depth > Json::max_depth;
-}
-
 }  // namespace
 
 SqlRangeReader::SqlRangeReader(pg::Connection& connection, const TableSpec& spec, const TableShape& shape,

@@ -8,7 +8,7 @@ import time
 import traceback
 from collections.abc import Callable, Iterator
 
-from benchmarks import changes, drains, history, idle, latency, loss, mirror, report, safety_sweep, shared_state, sinks, tenants
+from benchmarks import capture, changes, drains, history, idle, latency, loss, mirror, report, safety_sweep, shared_state, sinks, tenants
 from benchmarks.rig import Rig
 
 BENCHMARKS: dict[str, Callable[[Rig], Iterator[report.Line]]] = {
@@ -40,6 +40,8 @@ BENCHMARKS: dict[str, Callable[[Rig], Iterator[report.Line]]] = {
     "sweep": changes.sweep,
     "safety-sweep": safety_sweep.costs,
     "updates": changes.updates_by_cursor,
+    "capture-writers": capture.cost_to_writers,
+    "capture": capture.against_wal2json,
     "loss": loss.mixed_writers,
     "large": drains.ten_times_the_rows,
     "large-copy": changes.ten_times_the_copy,

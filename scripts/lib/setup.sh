@@ -21,7 +21,8 @@ declare -A PACKAGES=(
     python3-psycopg2 python3-aiosmtpd python3-pika python3-selenium python3-jsonschema python3-yaml procps nginx-light"
   [lint]="git clang-format clang-tidy mypy shellcheck node-typescript"
   [bench]="nginx-light wrk redis-server nats-server time python3-psycopg2
-    postgresql-${DEBIAN_POSTGRES[${DEBIAN_RELEASE:-13}]:-17}-wal2json"
+    postgresql-${DEBIAN_POSTGRES[${DEBIAN_RELEASE:-13}]:-17}-wal2json
+    postgresql-${DEBIAN_POSTGRES[${DEBIAN_RELEASE:-13}]:-17}-pgq3"
   [roots]="debootstrap git systemd-container"
   [soak]="redis-server python3-psycopg2"
 )
@@ -33,6 +34,7 @@ declare -A PACKAGES=(
 declare -A SERVICES=(
   [postgresql]=postgresql [pgbouncer]=pgbouncer [redis-server]=redis-server [nats-server]=nats-server
   [rabbitmq-server]="rabbitmq-server epmd.socket epmd" [prometheus]=prometheus [nginx-light]=nginx
+  [postgresql-${DEBIAN_POSTGRES[${DEBIAN_RELEASE:-13}]:-17}-pgq3]=pgqd
 )
 
 say() { printf '\n== %s\n' "$*" >&2; }

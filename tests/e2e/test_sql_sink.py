@@ -228,16 +228,19 @@ def use_example(db, rowcall, name, source_tables):
 
 def test_the_audit_log_example(db, rowcall):
     use_example(db, rowcall, "sql-audit-log.toml", "CREATE TABLE orders (id int PRIMARY KEY, status text)")
+    db.execute(rowcall.run("capture", "audit-orders").stdout)
     create_missing_tables(db, rowcall)
     rowcall.run("check")
     rowcall.once()
-    for change in ("INSERT INTO orders VALUES (1, 'new')", "UPDATE orders SET status = 'paid'", "DELETE FROM orders"):
-        db.execute(change)
-        rowcall.once()
-    assert db.execute("SELECT event, old_row ->> 'status', new_row ->> 'status' FROM audit_log ORDER BY id") == [
-        ("insert", None, "new"),
-        ("update", "new", "paid"),
-        ("delete", "paid", None),
+    db.execute("INSERT INTO orders VALUES (1, 'new')")
+    db.session("writer").execute("SET LOCAL rowcall.actor = 'kim'; UPDATE orders SET status = 'paid'")
+    db.execute("DELETE FROM orders")
+    rowcall.once()
+    entries = "SELECT event, old_row ->> 'status', new_row ->> 'status', db_user, actor FROM audit_log ORDER BY id"
+    assert db.execute(entries) == [
+        ("insert", None, "new", "admin", None),
+        ("update", "new", "paid", "writer", "kim"),
+        ("delete", "paid", None, "admin", None),
     ]
 
 

@@ -26,19 +26,21 @@ Json milliseconds(Duration duration) {
 }
 
 Json table_json(const TableReport& table) {
-  return Json::Object{{"name", table.name},
-                      {"cursor", table.cursor ? Json(*table.cursor) : Json()},
-                      {"copying", table.copying ? Json(Json::Object{{"rows", table.copying->rows},
-                                                                    {"of_about", table.copying->of_about}})
-                                                : Json()},
-                      {"future_rows", table.future_rows},
-                      {"late_rows", table.late_rows},
-                      {"null_cursor_rows", table.null_cursor_rows},
-                      {"rows_below_cursor", table.rows_below_cursor},
-                      {"below_cursor_cause", or_null(table.below_cursor_cause)},
-                      {"below_cursor_hint", or_null(table.below_cursor_cure)},
-                      {"doubted_from", or_null(table.doubted_from.value_or(""))},
-                      {"swept_from", or_null(table.swept_from.value_or(""))}};
+  return Json::Object{
+      {"name", table.name},
+      {"cursor", table.cursor ? Json(*table.cursor) : Json()},
+      {"copying", table.copying ? Json(Json::Object{{"rows", table.copying->rows},
+                                                    {"of_about", table.copying->of_about}})
+                                : Json()},
+      {"capture_log_bytes", table.capture_log_bytes ? Json(*table.capture_log_bytes) : Json()},
+      {"future_rows", table.future_rows},
+      {"late_rows", table.late_rows},
+      {"null_cursor_rows", table.null_cursor_rows},
+      {"rows_below_cursor", table.rows_below_cursor},
+      {"below_cursor_cause", or_null(table.below_cursor_cause)},
+      {"below_cursor_hint", or_null(table.below_cursor_cure)},
+      {"doubted_from", or_null(table.doubted_from.value_or(""))},
+      {"swept_from", or_null(table.swept_from.value_or(""))}};
 }
 
 Json sink_json(const SinkReport& sink) {

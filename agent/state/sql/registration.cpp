@@ -24,7 +24,7 @@ void register_steps(Engine& state, const SavedJob& saved, const JobConfig& job) 
 
 SinkHolds what_it_holds(const JobConfig& job, const SinkConfig& sink) {
   if (sink.latest) return SinkHolds::latest;
-  return std::ranges::any_of(job.tables, &TableSpec::keeps_copy) ? SinkHolds::changes : SinkHolds::events;
+  return std::ranges::any_of(job.tables, &TableSpec::follows_rows) ? SinkHolds::changes : SinkHolds::events;
 }
 
 void insert_job(Engine& state, const std::string& name) {

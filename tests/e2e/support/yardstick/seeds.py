@@ -5,11 +5,12 @@ import random
 import traceback
 
 from support.agent import Rowcall
+from support.yardstick.capture_trial import CaptureTrial
 from support.yardstick.event_trial import EventTrial
 from support.yardstick.receiver_trial import ReceiverTrial
 from support.yardstick.servers import CopiedCluster
 
-TRIALS = {"events": EventTrial, "receivers": ReceiverTrial}
+TRIALS = {"events": EventTrial, "receivers": ReceiverTrial, "capture": CaptureTrial}
 
 
 def run_trial(name, seed, blanks, folder):

@@ -1,0 +1,101 @@
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "agent/check/checks.hpp"
+#include "agent/config/tables.hpp"
+#include "core/settings/units.hpp"
+#include "core/text.hpp"
+#include "cursor/capture/gaps.hpp"
+#include "cursor/capture/logged_changes.hpp"
+#include "cursor/read/row_sql.hpp"
+
+namespace rowcall {
+namespace {
+
+constexpr int most_tables_named = 10;
+
+// What is amiss with the triggers of one table.
+struct TriggerReport {
+  std::string flaw;
+  std::string weakness;
+  std::int64_t bytes = 0;
+};
+
+TriggerReport report_on(pg::Connection& connection, const TableSpec& table, const TableShape& shape,
+                        ServerReader& server) {
+  const auto log = capture::LogName::find(connection, capture::name_of_job(table), shape);
+  if (!log) return {"it has no trigger"};
+  capture::Look seen;
+  try {
+    seen = capture::LogReader(*log, table, shape, server).look(connection, {});
+  } catch (const pg::Failure& failure) {
+    if (!failure.blames_statement()) throw;
+    return {"its log is missing, or this role may not read it"};
+  }
+  TriggerReport report{.flaw = capture::flaw_in(seen, capture::logged_columns(table, shape)),
+                       .bytes = seen.bytes};
+  if (const auto part = std::ranges::find(seen.parts, "", &TablePart::truncate_trigger);
+      part != seen.parts.end())
+    report.weakness =
+        fmt::format("a TRUNCATE or VACUUM FULL of its new partition {} would be a gap", part->name);
+  if (!seen.column_numbering.empty() && seen.column_numbering != shape.history->last_seen.numbering)
+    report.weakness = "since it was restored, its trigger follows no new or renamed column";
+  if (!seen.has_tables_owner)
+    report.weakness = "it has another owner than its log, so a TRUNCATE or a new partition may fail";
+  return report;
+}
+
+void check_where_of_log(pg::Connection& connection, const JobConfig& job, const TableSpec& table,
+                        const TableShape& shape, Findings& findings) try {
+  capture::test_rows(connection, table, condition_sql(table.where), capture::columns_of_where(table, shape),
+                     {});
+} catch (const pg::Failure& failure) {
+  if (failure.kind() != pg::Failure::Kind::refused) throw;
+  findings.error(
+      job, place_of_table_key(job, table, "where"),
+      fmt::format("where does not fit the logged rows of {}: {}", table.name.text(), failure.reveal()),
+      "with capture, where names single columns, and none that is excluded");
+}
+
+}  // namespace
+
+void check_capture(pg::Connection& connection, const JobConfig& job, std::span<const TableSpec> tables,
+                   Findings& findings) {
+  const Place& place = job.written.place_of("capture");
+  const std::string cure =
+      fmt::format("have the table's owner run what `rowcall capture {}` prints", job.name);
+  ServerReader server;
+  std::int64_t bytes = 0;
+  int named = 0;
+  for (const TableSpec& table : tables) {
+    const TableShape shape = describe_table(connection, table);
+    try {
+      capture::require_capturable(table, shape);
+    } catch (const Error& refusal) {
+      findings.error(job, place, refusal.reveal(), refusal.hint());
+      continue;
+    }
+    if (!table.where.empty()) check_where_of_log(connection, job, table, shape, findings);
+    if (table.start.kind == Start::Kind::beginning && shape.key.empty()) {
+      findings.error(
+          job, place_of_table_key(job, table, "start"),
+          fmt::format("{} has no primary key, so it cannot be read from its beginning", table.name.text()),
+          R"(name the columns that identify a row, as in key = ["id"])");
+    }
+    const TriggerReport report = report_on(connection, table, shape, server);
+    bytes += report.bytes;
+    if (!report.flaw.empty()) {
+      findings.error(job, place,
+                     fmt::format("the changes of {} are not captured as the job asks: {}", table.name.text(),
+                                 report.flaw),
+                     cure);
+      if (++named == most_tables_named) return;
+    } else if (!report.weakness.empty()) {
+      findings.warn(job, place, table.name.text() + ": " + report.weakness, cure);
+    }
+  }
+  if (bytes > 0) findings.note(job, "its triggers' logs take " + format_size(bytes));
+}
+
+}  // namespace rowcall

@@ -1,0 +1,337 @@
+#include "cursor/capture/log_reader.hpp"
+
+#include <fmt/format.h>
+
+#include "cursor/read/row_sql.hpp"
+#include "cursor/read/table_reader.hpp"
+
+namespace rowcall::capture {
+namespace {
+
+using pg::Param;
+using pg::Sql;
+
+// A look counts no more new entries than this, so that it takes no longer after a week without an agent.
+constexpr std::int64_t most_probed = 100'000;
+constexpr std::size_t page_bytes = std::size_t{8} << 20;
+constexpr int size_column = 10;
+
+// The log's tables are never analysed, since they are always about to be truncated.
+constexpr pg::Literal by_index_sql =
+    ", pg_catalog.set_config('enable_seqscan', 'off', true), pg_catalog.set_config('enable_sort', 'off', "
+    "true)"
+    ", pg_catalog.set_config('max_parallel_workers_per_gather', '0', true)";
+
+// The row that ties a table to its type is written only once.
+Sql log_numbering_sql(const LogName& log) {
+  return Sql("(SELECT concat_ws(' ', refobjid, xmin) FROM pg_catalog.pg_depend "
+             "WHERE refclassid = 'pg_catalog.pg_class'::regclass AND classid = "
+             "'pg_catalog.pg_type'::regclass "
+             "AND deptype = 'i' AND refobjid = ")
+         << Param{log.object("_0").quoted()} << "::regclass)";
+}
+
+// An index finds these.
+Sql is_later_sql(const Sql& snapshot) {
+  return Sql("(xid >= pg_catalog.pg_snapshot_xmax(")
+         << snapshot << ") OR xid = ANY (ARRAY(SELECT pg_catalog.pg_snapshot_xip(" << snapshot << "))))";
+}
+
+Sql parts_sql(const LogName& log, std::int64_t oid) {
+  const auto trigger = [](const std::string& name) {
+    return Sql("coalesce((SELECT concat(t.oid, '.', t.xmin) FROM pg_catalog.pg_trigger t WHERE tgrelid = "
+               "c.oid "
+               "AND tgenabled = 'A' AND tgname = ")
+           << Param{name} << "), '')";
+  };
+  return Sql("(WITH RECURSIVE family(oid) AS (SELECT ")
+         << pg::number(oid)
+         << "::oid UNION SELECT inhrelid FROM family JOIN pg_catalog.pg_inherits ON inhparent = family.oid) "
+            "SELECT json_agg(json_build_array(c.oid::int8, c.oid::regclass::text, c.relfilenode::int8, "
+         << trigger(log.row_trigger()) << ", " << trigger(log.truncate_trigger()) << ") ORDER BY c.oid <> "
+         << pg::number(oid) << ", c.oid) FROM pg_catalog.pg_class c WHERE c.oid = ANY (ARRAY(TABLE family)))";
+}
+
+std::vector<TablePart> parts_in(std::string_view json) {
+  std::vector<TablePart> parts;
+  const Json list = Json::parse(json.empty() ? "[]" : json);
+  for (const Json& part : list.items()) {
+    const auto& fields = part.items();
+    parts.push_back({fields[0].as_int().value(), fields[1].text(), fields[2].as_int().value(),
+                     fields[3].text(), fields[4].text()});
+  }
+  return parts;
+}
+
+Entry entry_in(const pg::Rows& rows, int row) {
+  const std::int64_t marks = rows.integer(row, 4);
+  return {rows.integer(row, 0), rows.integer(row, 1), rows.integer(row, 2), rows.view(row, 3)[0],
+          (marks & 1) != 0,     (marks & 2) != 0,     rows.view(row, 5),    rows.view(row, 6),
+          rows.view(row, 7),    rows.view(row, 8),    rows.view(row, 9)};
+}
+
+Param array_of_numbers(const std::vector<std::int64_t>& numbers) {
+  return {fmt::format("{{{}}}", fmt::join(numbers, ","))};
+}
+
+}  // namespace
+
+Sql LogReader::bytes_sql() const {
+  Sql sum("0");
+  for (int slot = 0; slot < log_tables; ++slot)
+    sum << " + pg_catalog.pg_total_relation_size(" << Param{log_.object(fmt::format("_{}", slot)).quoted()}
+        << ")";
+  return sum;
+}
+
+// An entry that a snapshot shows, although its id is not among that one's, has come with a dump.
+Look LogReader::look(pg::Connection& connection, const LogMark& earlier) {
+  const Sql view = Sql() << log_.object();
+  const Sql since = earlier.snapshot.empty()
+                        ? Sql("false")
+                        : is_later_sql(Sql() << Param{earlier.snapshot} << "::pg_snapshot");
+  Sql sql(", (extract(epoch FROM clock_timestamp()) * 1000000)::int8, ");
+  sql << "(SELECT max(position + 0) FROM " << view << " WHERE "
+      << is_later_sql(Sql("pg_catalog.pg_current_snapshot()")) << "), "
+      << catalog_version_sql(Sql("pg_catalog.to_regclass(") << Param{spec_.name.quoted()} << ")") << ", "
+      << log_numbering_sql(log_) << ", s.id, s.losses, (SELECT count(*) FROM " << view
+      << " WHERE position = 0), s.emptied, s.source = (SELECT md5(prosrc) FROM pg_catalog.pg_proc WHERE oid "
+         "= "
+      << "pg_catalog.to_regproc(" << Param{log_.object("_row").quoted()} << ")), to_json("
+      << log_.object("_columns") << "(" << pg::number(shape_.oid) << ")), s.numbering, "
+      << parts_sql(log_, shape_.oid)
+      << ", EXISTS (SELECT FROM pg_catalog.pg_index WHERE NOT indimmediate AND indrelid = "
+      << pg::number(shape_.oid)
+      << "), (SELECT count(DISTINCT relowner) = 1 FROM pg_catalog.pg_class WHERE oid IN (s.tableoid, "
+      << pg::number(shape_.oid) << ")), " << bytes_sql() << ", (SELECT position FROM " << view
+      << " ORDER BY 1 DESC LIMIT 1), new.* FROM (SELECT count(*), min(position), max(position) FROM (SELECT "
+      << "position FROM " << view << " WHERE " << since << " AND position + 0 > "
+      << pg::number(earlier.restored_upto) << "::int8 LIMIT " << pg::number(most_probed)
+      << ") some_new) new LEFT JOIN " << log_.object("_state") << " s ON true";
+  pg::Rows rows;
+  try {
+    rows = pg::read_all(connection, {Sql("SELECT ") << server_reader_.columns() << sql},
+                        {.settings = Sql(by_index_sql)})[0];
+  } catch (const pg::Failure& failure) {
+    if (failure.kind() != pg::Failure::Kind::refused || failure.is(pg::Cause::locked)) throw;
+    // This learns which of its functions the server refuses.
+    server_reader_.read(connection, [&] { return Sql("SELECT ") << server_reader_.columns(); });
+    rows = pg::read_all(connection, {Sql("SELECT ") << server_reader_.columns() << sql},
+                        {.settings = Sql(by_index_sql)})[0];
+  }
+
+  int column = ServerReader::column_count;
+  const auto text = [&] { return rows.text(0, column++); };
+  const auto number = [&] { return rows.is_null(0, column++) ? 0 : rows.integer(0, column - 1); };
+  Look seen{.mark = {rows.text(0, 0)}, .server = ServerReader::parse(rows)};
+  seen.mark.clock = std::max(number(), earlier.clock + 1);
+  seen.mark.restored_upto = number();
+  seen.catalog_version = text();
+  seen.numbering = text();
+  const std::string id = text();
+  const std::int64_t losses = number();
+  const std::int64_t lost_now = log_tables - number();
+  seen.identity = fmt::format("{} {}", id, losses + lost_now);
+  seen.emptied = number();
+  seen.has_own_function = text() == "t";
+  const Json columns = Json::parse(text());
+  for (const Json& name : columns.items()) seen.columns.push_back(name.text());
+  seen.column_numbering = text();
+  seen.parts = parts_in(text());
+  seen.has_deferrable_key = text() == "t" || !shape_.key_is_unique;
+  seen.has_tables_owner = text() == "t";
+  seen.bytes = number();
+  const std::int64_t top = number();
+  seen.needs_emptying = top > 0 || lost_now > 0;
+
+  server_life_ = seen.server.life;
+  life_ = seen.mark.life = fmt::format("{} {} {} {}", server_life_.started, server_life_.timeline,
+                                       server_life_.recovered_to.value_or(0), seen.numbering);
+  const bool is_exact = number() < most_probed && life_ == earlier.life;
+  seen.first = is_exact ? number() : 1;
+  seen.last = is_exact ? number() : top;
+  searched_.clear();
+  overtaken_by_.clear();
+  overtaken_.clear();
+  return seen;
+}
+
+Sql LogReader::covers_sql(const LogMark& mark) const {
+  if (mark.snapshot.empty()) return Sql("false");
+  Sql covers = Sql("((pg_catalog.pg_visible_in_snapshot(xid, ")
+               << Param{mark.snapshot} << ") OR position + 0 <= " << pg::number(mark.restored_upto)
+               << "::int8)";
+  if (mark.life != life_)
+    covers << " AND began <= 'epoch'::timestamptz + " << pg::number(mark.clock) << "::int8 * interval '1 us'";
+  return covers << ")";
+}
+
+Sql LogReader::window_sql(const LogWindow& window, std::int64_t after, std::int64_t upto) const {
+  return Sql(" FROM ") << log_.object() << " WHERE position > " << pg::number(after)
+                       << " AND position <= " << pg::number(upto) << " AND " << covers_sql(window.to)
+                       << " AND NOT " << covers_sql(window.from);
+}
+
+// A larger row is held back, and its size comes in its place.
+Sql LogReader::entries_sql(std::size_t largest) const {
+  const Sql size("greatest(octet_length(old_row), octet_length(new_row), octet_length(actor))");
+  const Sql is_large = Sql(size) << " > " << pg::number(largest);
+  Sql sql(
+      "SELECT position, xid, part, kind, num_nonnulls(old_version) + 2 * num_nonnulls(new_version), began, "
+      "writer");
+  for (const pg::Literal text : {pg::Literal("actor"), pg::Literal("old_row"), pg::Literal("new_row")})
+    sql << ", CASE WHEN " << is_large << " THEN NULL ELSE " << text << " END";
+  return sql << ", CASE WHEN " << is_large << " THEN " << size << " END";
+}
+
+// The second result has the server's state, and then `emptied`.
+std::vector<pg::Rows> LogReader::read_rows(pg::Connection& connection, const Sql& statement, bool as_stored) {
+  pg::ReadOptions options{.settings = Sql(by_index_sql), .is_large = true};
+  options.settings << ", pg_catalog.set_config('enable_nestloop', 'off', true)";
+  if (as_stored || shape_.has_unchecked_text)
+    options.settings << ", pg_catalog.set_config('client_encoding', 'SQL_ASCII', true)";
+  options.afterwards = Sql("SELECT ")
+                       << server_reader_.columns() << ", (SELECT coalesce(max(emptied), 0) FROM "
+                       << log_.object("_state") << ")";
+  std::vector<pg::Rows> results = pg::read_all(connection, {statement}, options);
+  if (ServerReader::parse(results[1]).life != server_life_)
+    throw OtherServer("the reads of a poll were answered by different servers");
+  return results;
+}
+
+LogPage LogReader::read(pg::Connection& connection, const LogWindow& window,
+                        std::optional<std::int64_t> most) {
+  LogPage page;
+  for (bool as_stored = false; page.results.empty();) {
+    const std::size_t limit = std::min<std::size_t>(page_rows_.get(), most.value_or(INT64_MAX));
+    std::vector<pg::Rows> results;
+    try {
+      results = read_rows(connection,
+                          entries_sql(limit == 1 ? largest_row : page_bytes / limit)
+                              << window_sql(window, window.read_upto, window.last)
+                              << " ORDER BY position LIMIT " << pg::number(limit),
+                          as_stored);
+    } catch (const pg::Failure& failure) {
+      // A character of the database's encoding may have no equal in UTF-8. Its entry comes alone, as it is.
+      if (as_stored || !failure.is(pg::Cause::bad_encoding)) throw;
+      as_stored = limit == 1;
+      page_rows_.shrink();
+      continue;
+    }
+    const pg::Rows& rows = results[0];
+    std::size_t largest = 0;
+    page.entries.reserve(rows.size());
+    for (int row = 0; row < rows.size(); ++row) {
+      Entry entry = entry_in(rows, row);
+      largest = std::max({largest, entry.old_row.size(), entry.new_row.size()});
+      if (!rows.is_null(row, size_column)) {
+        largest = rows.integer(row, size_column);
+        if (limit > 1) break;
+        entry.kind = static_cast<char>(std::tolower(entry.kind));
+      }
+      page.entries.push_back(entry);
+    }
+    page_rows_.fit(page_bytes / (2 * largest + 1));
+    page.count = std::ssize(page.entries);
+    if (page.count == 0 && !rows.empty()) continue;
+    const bool is_last = page.count == rows.size() && std::cmp_less(rows.size(), limit);
+    page.end = is_last ? window.last : page.entries.back().position;
+    page.emptied = results[1].integer(0, ServerReader::column_count);
+    page.results.push_back(rows);
+  }
+  find_overtaken(connection, page.entries);
+  if (!overtaken_.empty()) put_in_order(connection, page);
+  return page;
+}
+
+// While a transaction is open, no two of its row versions have the same place.
+void LogReader::find_overtaken(pg::Connection& connection, const std::vector<Entry>& entries) {
+  std::vector<std::int64_t> ids;
+  for (const Entry& entry : entries) {
+    if ((entry.follows_own_change || entry.was_overtaken) && searched_.insert(entry.xid).second)
+      ids.push_back(entry.xid);
+  }
+  if (ids.empty()) return;
+  const auto side = [&](pg::Literal version, pg::Literal row) {
+    return Sql("(SELECT position, xid, part, ")
+           << version << "::text AS version, hashtext(" << row << ") AS hash FROM " << log_.object()
+           << " WHERE xid = ANY (" << array_of_numbers(ids) << "::xid8[]) AND " << version << " IS NOT NULL)";
+  };
+  const pg::Rows pairs = read_rows(
+      connection,
+      Sql("SELECT later.position, earlier.position FROM ")
+          << side("old_version", "old_row") << " later JOIN " << side("new_version", "new_row")
+          << " earlier USING (xid, part, version, hash) WHERE earlier.position > later.position")[0];
+  for (int row = 0; row < pairs.size(); ++row) {
+    if (!overtaken_.contains(pairs.integer(row, 1)) &&
+        overtaken_by_.emplace(pairs.integer(row, 0), pairs.integer(row, 1)).second)
+      overtaken_.insert(pairs.integer(row, 1));
+  }
+}
+
+// An entry that was overtaken goes just before the one that overtook it, whichever page it is in.
+void LogReader::put_in_order(pg::Connection& connection, LogPage& page) {
+  std::erase_if(page.entries, [&](const Entry& entry) { return overtaken_.contains(entry.position); });
+  std::vector<std::int64_t> order;
+  std::vector<std::int64_t> wanted;
+  std::map<std::int64_t, Entry> by_position;
+  for (const Entry& entry : page.entries) {
+    by_position[entry.position] = entry;
+    const auto begin = std::ssize(order);
+    order.push_back(entry.position);
+    while (overtaken_by_.contains(order.back())) {
+      order.push_back(overtaken_by_.at(order.back()));
+      wanted.push_back(order.back());
+    }
+    std::reverse(order.begin() + begin, order.end());
+  }
+  if (wanted.empty()) return;
+  const pg::Rows& rows = page.results.emplace_back(
+      read_rows(connection, entries_sql(largest_row) << " FROM " << log_.object() << " WHERE position = ANY ("
+                                                     << array_of_numbers(wanted) << "::int8[])")[0]);
+  for (int row = 0; row < rows.size(); ++row) by_position[rows.integer(row, 0)] = entry_in(rows, row);
+  page.entries.clear();
+  for (const std::int64_t position : order) {
+    if (by_position.contains(position)) page.entries.push_back(by_position[position]);
+  }
+}
+
+std::int64_t LogReader::count_read(pg::Connection& connection, const LogWindow& window) {
+  return read_rows(connection, Sql("SELECT count(*)")
+                                   << window_sql(window, window.first - 1, window.read_upto))[0]
+      .integer(0, 0);
+}
+
+// The role may have no right on the partition itself, so its bounds lead the planner there.
+bool LogReader::came_empty(pg::Connection& connection, const TablePart& part, const LogMark& mark) {
+  const pg::Rows bounds = pg::read(connection, Sql("SELECT pg_catalog.pg_get_partition_constraintdef(")
+                                                   << pg::number(part.oid) << ")");
+  const Sql is_in_part = bounds.is_null(0, 0) ? Sql("tableoid = ") << pg::number(part.oid)
+                                              : Sql() << pg::Configured{bounds.view(0, 0)};
+  return pg::read(connection,
+                  Sql("SELECT logged.count = (SELECT count(*) FROM (SELECT FROM ")
+                      << spec_.name << " WHERE " << is_in_part
+                      << " LIMIT greatest(logged.count, 0) + 1) present) FROM (SELECT count(*) FILTER (WHERE "
+                         "kind IN ('I', 'i')) - count(*) FILTER (WHERE kind IN ('D', 'd')) AS count FROM "
+                      << log_.object() << " WHERE part = " << pg::number(part.oid) << " AND NOT "
+                      << covers_sql(mark) << ") logged")
+      .flag(0, 0);
+}
+
+// This is one round trip, so the server never waits for the agent while it holds a lock. Nor does it wait for
+// a standby. The role's transactions may be read-only by default.
+std::int64_t LogReader::empty(pg::Connection& connection, const LogMark& mark) {
+  const std::vector<pg::BinaryStatement> statements{
+      {"BEGIN ISOLATION LEVEL READ COMMITTED READ WRITE"},
+      {"SELECT pg_catalog.set_config('synchronous_commit', 'local', true), "
+       "pg_catalog.set_config('jit', 'off', true), pg_catalog.set_config('lock_timeout', '1s', true)"},
+      {fmt::format("SELECT {}($1::pg_snapshot, $2::int8, $3::int8, $4::timestamptz)",
+                   log_.object("_empty").quoted()),
+       std::vector<unsigned>(4, pg::BinaryStatement::text_type),
+       {mark.snapshot, std::to_string(mark.restored_upto), std::to_string(mark.clock), server_life_.started}},
+      {"COMMIT"}};
+  pg::Conversation(connection).send(statements);
+  return pg::read(connection, Sql("SELECT ") << bytes_sql()).integer(0, 0);
+}
+
+}  // namespace rowcall::capture

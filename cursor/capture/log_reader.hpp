@@ -1,0 +1,102 @@
+#pragma once
+
+#include <set>
+
+#include "core/adaptive_size.hpp"
+#include "cursor/capture/capture_progress.hpp"
+#include "cursor/capture/script.hpp"
+#include "cursor/read/server_state.hpp"
+
+namespace rowcall::capture {
+
+// What one snapshot shows of a log and its table.
+struct Look {
+  LogMark mark;
+  ServerState server;
+  std::string catalog_version;  // The table's.
+  std::string identity;         // It changes if anyone but rowcall deletes entries.
+  std::string numbering;        // It changes with a restore or an upgrade.
+  std::int64_t emptied = 0;     // The clock of the latest mark up to which entries were removed.
+  bool has_own_function = false;
+  std::vector<std::string> columns;  // Those that are logged.
+  std::string column_numbering;      // The table's when they were chosen. It is empty if all are logged.
+  std::vector<TablePart> parts;      // The table itself is first.
+  bool has_deferrable_key = false;   // Two of its rows may have the same key for a while.
+  bool has_tables_owner = false;
+  std::int64_t bytes = 0;
+  bool needs_emptying = false;
+  // The entries that the earlier mark does not cover are between these positions. There are none if `last` is
+  // zero.
+  std::int64_t first = 0;
+  std::int64_t last = 0;
+};
+
+// A change of a row, or a note of a TRUNCATE. Its texts live as long as its page does.
+struct Entry {
+  std::int64_t position = 0;
+  std::int64_t xid = 0;
+  std::int64_t part = 0;
+  // 'I', 'U' or 'D', in lower case if the rows have only their keys. 'T' ends a TRUNCATE, and 'F' stands for
+  // one whose rows could not be logged.
+  char kind = 0;
+  bool follows_own_change = false;  // Its old row may have been written by the same transaction.
+  bool was_overtaken = false;       // Its new row may have been changed again before it was logged.
+  std::string_view began;
+  std::string_view writer;
+  std::string_view actor;
+  std::string_view old_row;  // For 'T' under an older snapshot, the lowest id that this may not show.
+  std::string_view new_row;
+};
+
+struct LogPage {
+  std::vector<pg::Rows> results;
+  std::vector<Entry> entries;  // Those of a row are in the order of its changes.
+  std::int64_t count = 0;      // The window has this many entries between the last page's end and
+  std::int64_t end = 0;        // this position. Some of them may be in an earlier page, and the reverse.
+  std::int64_t emptied = 0;    // As in Look.
+};
+
+// Reads one log. All throw pg::Failure. Those after look() go to the server that it saw, or throw
+// OtherServer.
+class LogReader {
+ public:
+  // The last three outlive it.
+  LogReader(LogName log, const TableSpec& spec, const TableShape& shape, ServerReader& server)
+      : log_(std::move(log)), spec_(spec), shape_(shape), server_reader_(server) {}
+
+  const LogName& log() const { return log_; }
+
+  Look look(pg::Connection& connection, const LogMark& earlier);
+  LogPage read(pg::Connection& connection, const LogWindow& window, std::optional<std::int64_t> most);
+  // Counts those of the window's entries that have been read, and are still there.
+  std::int64_t count_read(pg::Connection& connection, const LogWindow& window);
+  // Tells whether a part has just the rows that were logged after the mark, at which it was not yet one.
+  bool came_empty(pg::Connection& connection, const TablePart& part, const LogMark& mark);
+  // Removes what it can of the entries that the last look's mark covers. Gives the size that is left.
+  std::int64_t empty(pg::Connection& connection, const LogMark& mark);
+
+ private:
+  pg::Sql covers_sql(const LogMark& mark) const;
+  pg::Sql window_sql(const LogWindow& window, std::int64_t after, std::int64_t upto) const;
+  pg::Sql bytes_sql() const;
+  pg::Sql entries_sql(std::size_t largest) const;
+  std::vector<pg::Rows> read_rows(pg::Connection& connection, const pg::Sql& statement,
+                                  bool as_stored = false);
+  void find_overtaken(pg::Connection& connection, const std::vector<Entry>& entries);
+  void put_in_order(pg::Connection& connection, LogPage& page);
+
+  const LogName log_;
+  const TableSpec& spec_;
+  const TableShape& shape_;
+  ServerReader& server_reader_;
+  ServerLife server_life_;
+  std::string life_;
+  AdaptiveSize page_rows_{256, 4000};
+
+  // In these transactions of the present window, each entry that overtook another has that one's position.
+  std::set<std::int64_t> searched_;
+  std::map<std::int64_t, std::int64_t> overtaken_by_;
+  std::set<std::int64_t> overtaken_;
+};
+
+}  // namespace rowcall::capture

@@ -1,0 +1,301 @@
+#include "cursor/capture/logged_changes.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <unordered_map>
+
+#include "core/event/json_text.hpp"
+#include "core/event/key_text.hpp"
+#include "cursor/read/exact_values.hpp"
+#include "cursor/read/lookup.hpp"
+#include "cursor/read/raw_text.hpp"
+#include "cursor/read/row_sql.hpp"
+
+namespace rowcall::capture {
+namespace {
+
+using pg::Sql;
+
+// From "2026-10-02 10:14:38.25+00" to the form of format_time().
+std::string time_as_in_events(std::string_view text) {
+  constexpr std::size_t seconds = 19;
+  std::string time(text.substr(0, text.rfind('+')));
+  if (time.size() == seconds) time += '.';
+  time.resize(seconds + 4, '0');
+  time[10] = 'T';
+  return time + 'Z';
+}
+
+// Gives Change::plain_key.
+std::string plain_key_of(const TableShape& shape, const std::string& key) {
+  if (shape.key.size() != 1 || key == "null") return {};
+  if (!key.starts_with('"')) return shape.has_integer_key() ? key : "";
+  return key.find('\\') == std::string::npos ? key.substr(1, key.size() - 2) : "";
+}
+
+}  // namespace
+
+std::vector<bool> test_rows(pg::Connection& connection, const TableSpec& spec, const Sql& condition,
+                            const std::vector<Column>& columns, std::span<const std::string_view> rows) {
+  const std::vector<std::string> names = names_of(columns);
+  std::vector<std::size_t> places;
+  std::string objects;
+  for (std::size_t place = 0; place < rows.size(); ++place) {
+    const std::optional<std::string> object = names.empty() ? "{}" : key_object(rows[place], names);
+    if (!object) continue;
+    objects.append(places.empty() ? "" : ",").append(*object);
+    places.push_back(place);
+  }
+  Sql types("\"rowcall none\" int");
+  for (const Column& column : columns) {
+    types << ", " << column.name << " " << column.type;
+    if (column.collation) types << " COLLATE " << *column.collation;
+  }
+  const pg::Rows results =
+      pg::read(connection, Sql("SELECT (") << condition << ") IS TRUE FROM pg_catalog.json_to_recordset("
+                                           << pg::Param{'[' + objects + ']'} << ") " << spec.name.name << "("
+                                           << types << ")");
+  std::vector<bool> holds(rows.size(), true);
+  for (int row = 0; row < results.size(); ++row) holds[places.at(row)] = results.flag(row, 0);
+  return holds;
+}
+
+LoggedChanges::LoggedChanges(pg::Connection& connection, const TableSpec& spec, const TableShape& shape,
+                             CursorStore& store, bool has_deferrable_key)
+    : connection_(connection),
+      spec_(spec),
+      shape_(shape),
+      store_(store),
+      key_(names_of(shape.key)),
+      has_renames_(!std::ranges::all_of(shape.history->former.now, &std::string::empty)),
+      has_deferrable_key_(has_deferrable_key) {}
+
+std::string LoggedChanges::as_named_now(std::string_view logged) const {
+  std::string row = on_one_line(std::string(logged));
+  if (!has_renames_ || row.empty()) return row;
+  const ColumnHistory& history = *shape_.history;
+  if (const Naming* naming = naming_of(row, history.namings)) {
+    if (naming->then != naming->now) naming->rename_in(row);
+    return row;
+  }
+  // No poll has seen the table with just these columns, so only a name that is no longer in use can be told.
+  Naming unused;
+  for (const std::string& name : history.former.then) {
+    if (!history.is_gone(name)) continue;
+    unused.then.push_back(name);
+    unused.now.push_back(history.former.name_now(name));
+  }
+  unused.rename_in(row);
+  return row;
+}
+
+// A partition may have its columns in another order, and a child may have more. A column that has been
+// dropped since was part of the row, and stays.
+void LoggedChanges::keep_read_columns(std::string& row) const {
+  if (row.empty() || (!shape_.has_children && spec_.columns.empty() && shape_.excluded.empty())) return;
+  const bool has_heirs = shape_.has_children && shape_.relkind != 'p';
+  std::vector<std::pair<std::ptrdiff_t, std::string_view>> kept;
+  std::string buffer;
+  std::string_view rest = std::string_view(row).substr(1);
+  while (rest.starts_with('"')) {
+    // A json value keeps the space around it.
+    const std::string_view from_member = rest;
+    const JsonMember parts = take_json_member(rest);
+    const std::string_view member = from_member.substr(0, from_member.size() - rest.size() - 1);
+    const std::string_view name = parts.name_text(buffer);
+    const std::ptrdiff_t next = kept.empty() ? 0 : kept.back().first + 1;
+    if (next < std::ssize(shape_.columns) && shape_.columns[next].name.name() == name) {
+      kept.emplace_back(next, member);
+    } else if (const Column* column = find_column(shape_.columns, name)) {
+      kept.emplace_back(column - shape_.columns.data(), member);
+    } else if (spec_.columns.empty() && std::ranges::count(shape_.excluded, name) == 0 &&
+               (!has_heirs || shape_.history->is_gone(std::string(name)))) {
+      kept.emplace_back(next - 1, member);
+    }
+  }
+  std::ranges::stable_sort(kept, {}, [](const auto& each) { return each.first; });
+  std::string read = "{";
+  for (const auto& [place, member] : kept) read.append(read.size() == 1 ? "" : ",").append(member);
+  row = read + '}';
+}
+
+std::vector<LoggedChanges::Step> LoggedChanges::steps_of(std::span<const Entry> entries) const {
+  std::vector<Step> steps;
+  steps.reserve(entries.size());
+  for (const Entry& entry : entries) {
+    if (entry.kind == 'T' || entry.kind == 'F') continue;
+    Step& step = steps.emplace_back(Step{&entry, as_named_now(entry.old_row), as_named_now(entry.new_row)});
+    const char kind = static_cast<char>(std::toupper(entry.kind));
+    step.before_passes = kind != 'I';
+    step.after_passes = kind != 'D';
+    std::string problem;
+    if (kind != entry.kind) {
+      problem = "more than 64 MiB of JSON, or a value of which the server cannot make any";
+    } else if (is_too_deep(step.before) || is_too_deep(step.after)) {
+      problem = fmt::format("JSON that is nested more than {} deep", Json::max_depth);
+    } else if (!is_utf8(step.before) || !is_utf8(step.after)) {
+      problem = "text that is not UTF-8";
+    } else {
+      continue;
+    }
+    const auto key_of = [&](const std::string& row) {
+      return as_utf8(key_object(row.empty() ? "{}" : row, key_).value_or("{}"), "?");
+    };
+    if (step.before_passes) step.before = key_of(step.before);
+    if (step.after_passes) step.after = key_of(step.after);
+    step.fault = fmt::format("the row {} of {} has {}", step.after_passes ? step.after : step.before,
+                             spec_.name.text(), problem);
+  }
+  if (spec_.where.empty() || steps.empty()) return steps;
+
+  std::vector<std::string_view> rows;
+  for (const Step& step : steps) {
+    if (step.before_passes) rows.emplace_back(step.before);
+    if (step.after_passes) rows.emplace_back(step.after);
+  }
+  const std::vector<bool> passes =
+      test_rows(connection_, spec_, condition_sql(spec_.where), columns_of_where(spec_, shape_), rows);
+  for (auto next = passes.begin(); Step & step : steps) {
+    if (step.before_passes) step.before_passes = *next++;
+    if (step.after_passes) step.after_passes = *next++;
+  }
+  return steps;
+}
+
+const std::string& LoggedChanges::transaction_of(const Entry& entry) {
+  const Entry* last = std::exchange(last_entry_, &entry);
+  if (last != nullptr && last->xid == entry.xid && last->actor == entry.actor && last->writer == entry.writer)
+    return last_transaction_;
+  last_transaction_ =
+      fmt::format(R"({{"id":{},"time":"{}","user":)", entry.xid, time_as_in_events(entry.began));
+  append_json_string(last_transaction_, entry.writer);
+  last_transaction_ += R"(,"actor":)";
+  // The end of a SET LOCAL leaves an empty text behind.
+  if (entry.actor.empty()) last_transaction_ += "null";
+  if (!entry.actor.empty()) append_json_string(last_transaction_, entry.actor);
+  return last_transaction_ += '}';
+}
+
+// The last change is a delete. It has to come before the insert of the row that has taken its key, or if that
+// is in an earlier page, the insert is repeated.
+void LoggedChanges::give_up_key(const Entry& entry, const std::string& key, std::vector<Change>& changes) {
+  auto taken = taken_keys_.extract(key);
+  if (!taken || taken.mapped().insert.xmin != changes.back().xmin || entry.follows_own_change) return;
+  if (const auto place = taken.mapped().place) return std::swap(changes[*place], changes.back());
+  changes.push_back(std::move(taken.mapped().insert));
+}
+
+std::vector<Change> LoggedChanges::changes_of(std::vector<Step> steps) {
+  std::vector<Change> changes;
+  changes.reserve(steps.size());
+  for (auto& [key, taken] : taken_keys_) taken.place.reset();
+  last_entry_ = nullptr;
+  for (Step& step : steps) {
+    const Entry& entry = *step.entry;
+    keep_read_columns(step.before);
+    keep_read_columns(step.after);
+    const std::string old_key = step.before.empty() ? "" : key_in_text(step.before, key_);
+    const std::string new_key = step.after.empty() ? "" : key_in_text(step.after, key_);
+    const bool keeps_key = !step.before.empty() && !step.after.empty() && old_key == new_key;
+    const auto add = [&](EventKind kind, std::string row, const std::string& key) -> Change& {
+      return changes.emplace_back(Change{.kind = kind,
+                                         .row = std::move(row),
+                                         .plain_key = plain_key_of(shape_, key),
+                                         .by_filter = keeps_key && kind != EventKind::update,
+                                         .fault = step.fault,
+                                         .xmin = static_cast<std::uint32_t>(entry.xid),
+                                         .transaction = transaction_of(entry)});
+    };
+    if (step.before_is_new && step.before_passes)
+      changes.push_back({.row = step.before,
+                         .plain_key = plain_key_of(shape_, old_key),
+                         .was_there_at_start = true,
+                         .fault = step.fault});
+    if (keeps_key && step.before_passes && step.after_passes) {
+      taken_keys_.erase(new_key);
+      add(EventKind::update, std::move(step.after), new_key).old_row = std::move(step.before);
+      continue;
+    }
+    const bool moves = !step.before.empty() && !step.after.empty() && !keeps_key;
+    if (step.before_passes) {
+      add(EventKind::remove, std::move(step.before), old_key);
+      give_up_key(entry, old_key, changes);
+    }
+    if (!step.after_passes) continue;
+    const Change& insert = add(EventKind::insert, std::move(step.after), new_key);
+    if (moves && has_deferrable_key_) taken_keys_[new_key] = {insert, changes.size() - 1};
+  }
+  if (spec_.reads_exact_values && !key_.empty() && may_lose_values(shape_)) add_exact_values(changes);
+  return changes;
+}
+
+// The log has only the JSON, so a mirror's exact values come from the table. A row that has changed there has
+// a later entry.
+void LoggedChanges::add_exact_values(std::vector<Change>& changes) const {
+  std::vector<std::string> keys;
+  for (const Change& change : changes) {
+    auto key = change.kind == EventKind::remove ? std::nullopt : key_object(change.row, key_);
+    if (key && change.fault.empty()) keys.push_back(std::move(*key));
+  }
+  if (keys.empty()) return;
+  std::unordered_map<std::string, std::string> exact;
+  for (FoundRow& found : find_rows(connection_, spec_, shape_, shape_.key, keys)) {
+    if (!found.exact.empty()) exact[std::move(found.row)] = std::move(found.exact);
+  }
+  for (Change& change : changes) {
+    if (const auto found = exact.find(change.row); found != exact.end()) change.exact = found->second;
+  }
+}
+
+std::vector<Change> LoggedChanges::of(std::span<const Entry> entries) {
+  return changes_of(steps_of(entries));
+}
+
+std::string LoggedChanges::stored_key(std::string_view row) const {
+  return Position{{key_in_text(row, key_)}}.encode();
+}
+
+std::vector<Change> LoggedChanges::of(std::span<const Entry> entries, const Position& read_upto,
+                                      CursorEdit& edit) {
+  std::vector<Step> steps = steps_of(entries);
+  std::vector<std::string_view> rows;
+  for (const Step& step : steps) {
+    if (!step.before.empty()) rows.emplace_back(step.before);
+    if (!step.after.empty()) rows.emplace_back(step.after);
+  }
+  const std::vector<bool> is_beyond =
+      read_upto.values.empty() || rows.empty()
+          ? std::vector(rows.size(), true)
+          : test_rows(connection_, spec_, any_of_sql(compare_row_sql(shape_.key, ">", read_upto.values)),
+                      shape_.key, rows);
+  std::vector<std::string> keys(rows.size());
+  std::ranges::transform(rows, keys.begin(), [&](std::string_view row) { return stored_key(row); });
+  const auto saved = store_.copied_rows(keys, SIZE_MAX);
+  std::set<std::string_view> added;
+  std::size_t place = 0;
+  const auto is_first_change = [&] {
+    const std::size_t at = place++;
+    if (!is_beyond[at] || saved[at] || !added.insert(keys[at]).second) return false;
+    edit.put_rows.push_back({.key = keys[at]});
+    return true;
+  };
+  for (Step& step : steps) {
+    if (!step.before.empty()) step.before_is_new = is_first_change();
+    if (!step.after.empty()) is_first_change();
+  }
+  return changes_of(std::move(steps));
+}
+
+void LoggedChanges::drop_changed(std::vector<Change>& rows) {
+  std::vector<std::string> keys(rows.size());
+  std::ranges::transform(rows, keys.begin(), [&](const Change& row) { return stored_key(row.row); });
+  const auto saved = store_.copied_rows(keys, SIZE_MAX);
+  std::vector<Change> unchanged;
+  for (std::size_t at = 0; at < rows.size(); ++at) {
+    if (!saved[at]) unchanged.push_back(std::move(rows[at]));
+  }
+  rows = std::move(unchanged);
+}
+
+}  // namespace rowcall::capture

@@ -1,0 +1,487 @@
+#include "cursor/capture/script.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "core/text.hpp"
+#include "cursor/catalog/present_tables.hpp"
+#include "cursor/read/page.hpp"
+
+namespace rowcall::capture {
+namespace {
+
+using namespace fmt::literals;
+
+// CREATE TRIGGER waits for the table's writers, and later ones wait behind it.
+constexpr std::string_view begin_sql = R"(BEGIN;
+SET LOCAL lock_timeout = '5s';
+SET LOCAL search_path = pg_catalog, pg_temp;
+SET LOCAL client_min_messages = warning;
+)";
+
+// Default privileges would otherwise give the application's roles a way in. The row at position 0 of each
+// table shows that nobody else has emptied it.
+constexpr std::string_view log_sql = R"(
+DO $do$
+DECLARE
+  holder text;
+BEGIN
+  IF to_regnamespace('rowcall_capture') IS NULL THEN
+    CREATE SCHEMA rowcall_capture;
+    FOR holder IN SELECT DISTINCT CASE a.grantee WHEN 0 THEN 'PUBLIC' ELSE a.grantee::regrole::text END
+                  FROM pg_namespace, aclexplode(nspacl) a
+                  WHERE nspname = 'rowcall_capture' AND a.grantee <> nspowner LOOP
+      EXECUTE format('REVOKE ALL ON SCHEMA rowcall_capture FROM %s', holder);
+    END LOOP;
+  END IF;
+  IF to_regclass('{log}') IS NULL THEN
+    FOR n IN 0..2 LOOP
+      EXECUTE format('CREATE TABLE {log}_%s (
+        position int8, xid xid8, began timestamptz, part oid, kind "char", old_version tid, new_version tid,
+        writer text, actor text, old_row text, new_row text) WITH (autovacuum_enabled = false)', n);
+      EXECUTE format('CREATE INDEX {name}_%s_position ON {log}_%1$s (position)', n);
+      EXECUTE format('CREATE INDEX {name}_%s_xid ON {log}_%1$s (xid)', n);
+      EXECUTE format('INSERT INTO {log}_%s VALUES (0)', n);
+    END LOOP;
+    CREATE VIEW {log} AS
+      TABLE {log}_0 UNION ALL
+      TABLE {log}_1 UNION ALL
+      TABLE {log}_2;
+    CREATE SEQUENCE {log}_position;
+    CREATE SEQUENCE {log}_slot MINVALUE 0;
+    CREATE TABLE {log}_state (
+      id uuid PRIMARY KEY DEFAULT gen_random_uuid(), losses int DEFAULT 0, emptied int8 DEFAULT 0,
+      source text, numbering text);
+  END IF;
+END $do$;
+)";
+
+// A writer's snapshot may be older than a rename, so the names do not come from pg_attribute.
+constexpr std::string_view columns_sql = R"(
+-- The columns that are logged.
+CREATE OR REPLACE FUNCTION {log}_columns(part oid) RETURNS text[]
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $body$
+DECLARE
+  last_number int := coalesce((SELECT relnatts FROM pg_class WHERE oid = part), 0)
+    + CASE current_setting('transaction_isolation') WHEN 'read committed' THEN 0 ELSE 200 END;
+  names text[] := ARRAY(
+    SELECT (pg_identify_object_as_address('pg_class'::regclass, part, n)).object_names[3]
+    FROM generate_series(1, last_number) n WHERE has_column_privilege(part, n::int2, 'SELECT') IS NOT NULL);
+BEGIN{choice}
+END $body$;
+)";
+
+constexpr std::string_view choice_sql = R"(
+  -- A column is known by its number, which outlasts a rename, but not a restore of the table.
+  IF NOT EXISTS (SELECT FROM pg_depend WHERE refclassid = 'pg_class'::regclass AND refobjid = {oid}
+                 AND classid = 'pg_type'::regclass AND concat_ws(' ', refobjid, xmin) = {numbering}) THEN
+    RETURN ARRAY(SELECT c FROM unnest(names) c WHERE c = ANY ({logged}));
+  END IF;
+  RETURN ARRAY(SELECT c FROM unnest(names) c WHERE c <> ALL ({excluded}) AND c {membership} (
+    SELECT (pg_identify_object_as_address('pg_class'::regclass, {oid}, n)).object_names[3]
+    FROM unnest('{{{numbers}}}'::int2[]) n WHERE has_column_privilege({oid}::oid, n, 'SELECT') IS NOT NULL));)";
+
+// These are the settings under which a poll reads.
+constexpr std::string_view definer_sql =
+    R"(LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp
+SET TimeZone = 'UTC' SET DateStyle = 'ISO, MDY' SET IntervalStyle = 'postgres' SET extra_float_digits = 3
+SET bytea_output = 'hex' SET lc_monetary = {})";
+
+constexpr std::string_view all_columns_sql = R"(
+    old_json := row_to_json(OLD)::text;
+    new_json := row_to_json(NEW)::text;)";
+
+// A plan that names a column would fail in every open session once that has changed.
+constexpr std::string_view some_columns_sql = R"(
+    query := (SELECT format('SELECT row_to_json(r.*)::text FROM (SELECT %s) r',
+                            string_agg(format('($1).%I', c), ', '))
+              FROM unnest({log}_columns(TG_RELID)) c{among});
+    IF TG_OP <> 'INSERT' THEN EXECUTE query INTO old_json USING OLD; END IF;
+    IF TG_OP <> 'DELETE' THEN EXECUTE query INTO new_json USING NEW; END IF;)";
+
+// The trigger fires at the end of its statement, so a statement that runs inside that one may log a later
+// change of the row first. The versions are noted where that can have happened.
+constexpr std::string_view insert_sql = R"(
+    INSERT INTO {log}_{slot} VALUES (
+      nextval('{log}_position'), pg_current_xact_id(), now(), TG_RELID, what,
+      CASE WHEN age(OLD.xmin) <= 0 THEN OLD.ctid END, CASE WHEN NEW.xmax <> 0 THEN NEW.ctid END,
+      {author}, old_json, new_json);)";
+
+constexpr std::string_view author_sql =
+    "coalesce(nullif(current_setting('role'), 'none'), session_user), current_setting('rowcall.actor', true)";
+
+constexpr std::string_view row_sql = R"(
+CREATE OR REPLACE FUNCTION {log}_row() RETURNS trigger
+{definer} AS $body$
+DECLARE
+  what "char" := left(TG_OP, 1)::"char";
+  slot int8 := pg_sequence_last_value('{log}_slot');
+  old_json text;
+  new_json text;
+  query text;
+BEGIN
+  BEGIN{rows}
+    IF greatest(octet_length(old_json), octet_length(new_json)) > {largest_row} THEN RAISE 'too large'; END IF;
+  EXCEPTION WHEN OTHERS THEN
+    -- The write goes on. Its event has only the key, and becomes a failed run.
+    what := lower(what::text)::"char";
+    old_json := CASE WHEN TG_OP <> 'INSERT' THEN '{{}}' END;
+    new_json := CASE WHEN TG_OP <> 'DELETE' THEN '{{}}' END;
+    BEGIN{keys}
+    EXCEPTION WHEN OTHERS THEN NULL;
+    END;
+  END;
+  IF slot = 1 THEN{insert_1}
+  ELSIF slot = 2 THEN{insert_2}
+  ELSE{insert_0}
+  END IF;
+  RETURN NULL;
+END $body$;
+)";
+
+// A new partition inherits no trigger for TRUNCATE, so the table above it stands in. A detached one has lost
+// its other trigger.
+constexpr std::string_view truncate_sql = R"(
+-- Logs a delete for each row, and then 'T', or 'F' if that has failed.
+CREATE OR REPLACE FUNCTION {log}_truncate() RETURNS trigger
+{definer} SET row_security = off AS $body$
+DECLARE
+  part oid;
+  entry text := format($$INSERT INTO {log}_%s
+    SELECT nextval('{log}_position'), pg_current_xact_id(), now(), $1, $2::"char", NULL, NULL,
+      {author}, $$,
+    coalesce(pg_sequence_last_value('{log}_slot'), 0));
+BEGIN
+  FOR part IN WITH RECURSIVE family(oid) AS (
+      SELECT tgrelid FROM pg_trigger WHERE tgrelid = TG_RELID AND tgname = '{row_trigger}' UNION
+      SELECT c.oid FROM family JOIN pg_inherits ON inhparent = family.oid JOIN pg_class c ON c.oid = inhrelid
+      WHERE c.relispartition AND NOT EXISTS (
+        SELECT FROM pg_trigger WHERE tgrelid = c.oid AND tgname = TG_NAME AND tgenabled IN ('A', 'O')))
+    SELECT oid FROM family JOIN pg_class USING (oid) WHERE relkind = 'r'
+  LOOP
+    BEGIN
+      EXECUTE entry || format('row_to_json(r.*)::text FROM (SELECT %s FROM ONLY %s) r',
+        (SELECT string_agg(quote_ident(c), ', ') FROM unnest({log}_columns(part)) c), part::regclass)
+        USING part, 'D';
+      -- TRUNCATE also removes the rows that an older snapshot does not show.
+      EXECUTE entry || '$3' USING part, 'T', CASE WHEN current_setting('transaction_isolation')
+        <> 'read committed' THEN pg_snapshot_xmin(pg_current_snapshot())::text END;
+    EXCEPTION WHEN OTHERS THEN
+      EXECUTE entry || 'NULL' USING part, 'F';
+    END;
+  END LOOP;
+  RETURN NULL;
+END $body$;
+)";
+
+// The writers are moved first, and never to a table that this transaction locks. The pause is for one that
+// has just read the number of the table that they leave.
+constexpr std::string_view empty_sql = R"(
+-- Moves the writers to an empty table, and truncates the others if rowcall has saved all that is in them.
+CREATE OR REPLACE FUNCTION {log}_empty(saved pg_snapshot, restored_upto int8, clock int8, started timestamptz)
+RETURNS void LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_seqscan = off
+AS $body$
+DECLARE
+  slot int8 := coalesce(pg_sequence_last_value('{log}_slot'), 0);
+  used int8[] := '{{}}';
+  top int8;
+  has_unsaved bool;
+  unsaved text := 'SELECT count(*) > 0 FROM (SELECT FROM {log}_%s WHERE position + 0 > $2
+    AND (xid >= pg_snapshot_xmax($1) OR xid = ANY (ARRAY(SELECT pg_snapshot_xip($1)))) LIMIT 1) s';
+BEGIN
+  IF started <> pg_postmaster_start_time() THEN RETURN; END IF;
+  FOR n IN 0..2 LOOP
+    EXECUTE format('WITH lost AS (INSERT INTO {log}_%s SELECT 0
+      WHERE NOT EXISTS (SELECT FROM {log}_%1$s WHERE position = 0) RETURNING 1)
+      UPDATE {log}_state SET losses = losses + 1 FROM lost', n);
+    EXECUTE format('SELECT max(position) FROM {log}_%s', n) INTO top;
+    IF top > 0 THEN used := used || n::int8; END IF;
+  END LOOP;
+  IF slot = ANY (used) AND cardinality(used) < 3 THEN
+    slot := setval('{log}_slot', (SELECT min(n) FROM generate_series(0, 2) n WHERE n <> ALL (used)));
+    PERFORM pg_sleep(0.005);
+  END IF;
+  FOREACH slot IN ARRAY array_remove(used, slot) LOOP
+    EXECUTE format(unsaved, slot) INTO has_unsaved USING saved, restored_upto;
+    CONTINUE WHEN has_unsaved;
+    BEGIN
+      EXECUTE format('LOCK TABLE {log}_%s NOWAIT', slot);
+      EXECUTE format(unsaved, slot) INTO has_unsaved USING saved, restored_upto;
+      IF has_unsaved THEN RAISE lock_not_available; END IF;
+      EXECUTE format('TRUNCATE {log}_%s; INSERT INTO {log}_%1$s VALUES (0)', slot);
+      UPDATE {log}_state SET emptied = greatest(emptied, clock);
+    EXCEPTION WHEN lock_not_available THEN NULL;
+    END;
+  END LOOP;
+END $body$;
+)";
+
+// A type's cast to json runs inside the trigger, so a superuser who runs the script must not stay the owner.
+// A trigger that is as it should be is left alone, since the agent takes any change of it for a gap.
+constexpr std::string_view triggers_sql = R"(
+-- The log belongs to the table's owner, and only the job's role may read it besides.
+DO $do$
+DECLARE
+  watched regclass := {table};
+  keeper regrole := (SELECT relowner FROM pg_class WHERE oid = watched);
+  reader text := {role};
+  item record;
+  holder text;
+BEGIN
+  INSERT INTO {log}_state SELECT WHERE NOT EXISTS (TABLE {log}_state);
+  UPDATE {log}_state SET numbering = {chosen_numbering},
+    source = (SELECT md5(prosrc) FROM pg_proc WHERE oid = '{log}_row'::regproc);
+  IF NOT (has_schema_privilege(keeper, 'rowcall_capture', 'USAGE')
+          AND has_schema_privilege(keeper, 'rowcall_capture', 'CREATE')) THEN
+    EXECUTE format('GRANT USAGE, CREATE ON SCHEMA rowcall_capture TO %s', keeper);
+  END IF;
+  FOR item IN
+    SELECT 'TABLE ' || oid::regclass AS name, relowner AS owner, relacl AS rights FROM pg_class
+    WHERE relnamespace = 'rowcall_capture'::regnamespace AND relkind IN ('r', 'v', 'S')
+      AND starts_with(relname || '_', '{name}_')
+    UNION ALL
+    SELECT 'FUNCTION ' || oid::regprocedure, proowner, coalesce(proacl, acldefault('f', proowner)) FROM pg_proc
+    WHERE pronamespace = 'rowcall_capture'::regnamespace AND starts_with(proname, '{name}_')
+  LOOP
+    FOR holder IN SELECT DISTINCT CASE grantee WHEN 0 THEN 'PUBLIC' ELSE grantee::regrole::text END
+                  FROM aclexplode(item.rights) WHERE grantee <> item.owner LOOP
+      EXECUTE format('REVOKE ALL ON %s FROM %s', item.name, holder);
+    END LOOP;
+    IF item.owner <> keeper THEN EXECUTE format('ALTER %s OWNER TO %s', item.name, keeper); END IF;
+  END LOOP;
+  IF NOT has_schema_privilege(reader, 'rowcall_capture', 'USAGE') THEN
+    EXECUTE format('GRANT USAGE ON SCHEMA rowcall_capture TO %I', reader);
+  END IF;
+  EXECUTE format('GRANT SELECT ON {log}, {log}_state TO %I', reader);
+  EXECUTE format('GRANT EXECUTE ON FUNCTION {log}_columns, {log}_empty TO %I', reader);
+  IF EXISTS (SELECT FROM unnest({log}_columns(watched)) c
+             WHERE NOT has_column_privilege(reader, watched, c, 'SELECT')) THEN
+    EXECUTE format('GRANT SELECT %s ON %s TO %I', {granted}, watched, reader);
+  END IF;
+
+  FOR item IN
+    WITH RECURSIVE family(oid, depth) AS (
+      SELECT watched::oid, 0 UNION SELECT inhrelid, depth + 1 FROM family JOIN pg_inherits ON inhparent = oid)
+    SELECT oid::regclass AS part, t.* FROM family, (VALUES
+      ('{row_trigger}', 'AFTER INSERT OR UPDATE OR DELETE', 'ROW', '{log}_row'),
+      ('{truncate_trigger}', 'BEFORE TRUNCATE', 'STATEMENT', '{log}_truncate')) t(name, events, level, calls)
+    ORDER BY depth
+  LOOP
+    IF NOT EXISTS (SELECT FROM pg_trigger WHERE tgrelid = item.part AND tgname = item.name) THEN
+      EXECUTE format('CREATE TRIGGER %I %s ON %s FOR EACH %s EXECUTE FUNCTION %s()',
+                     item.name, item.events, item.part, item.level, item.calls);
+    END IF;
+    IF EXISTS (SELECT FROM pg_trigger WHERE tgrelid = item.part AND tgname = item.name AND tgenabled <> 'A') THEN
+      EXECUTE format('ALTER TABLE %s ENABLE ALWAYS TRIGGER %I', item.part, item.name);
+    END IF;
+  END LOOP;
+END $do$;
+)";
+
+constexpr std::string_view granted_columns_sql =
+    "(SELECT '(' || string_agg(quote_ident(c), ', ') || ')' FROM unnest({}_columns(watched)) c)";
+
+// The triggers go with their functions, and first, so that no writer meets a missing table.
+constexpr std::string_view drop_sql = R"(DO $do$
+DECLARE
+  name text;
+BEGIN
+  FOR name IN SELECT relname FROM pg_class WHERE relnamespace = to_regnamespace('rowcall_capture')
+              AND relkind = 'v' AND ({choice}) LOOP
+    EXECUTE format('DROP FUNCTION IF EXISTS {0}_row, {0}_truncate CASCADE;
+      DROP FUNCTION IF EXISTS {0}_columns, {0}_empty;
+      DROP VIEW {0};
+      DROP TABLE IF EXISTS {0}_0, {0}_1, {0}_2, {0}_state;
+      DROP SEQUENCE IF EXISTS {0}_position, {0}_slot', name);
+  END LOOP;{more}
+END $do$;
+)";
+
+constexpr std::string_view drop_schema_sql = R"(
+  BEGIN
+    DROP SCHEMA IF EXISTS rowcall_capture;
+  EXCEPTION WHEN dependent_objects_still_exist OR insufficient_privilege THEN NULL;  -- Other jobs use it.
+  END;)";
+
+// FNV-1a, since these names outlast a release.
+std::string short_hash(std::string_view text) {
+  std::uint32_t hash = 2166136261U;
+  for (const char letter : text) hash = (hash ^ static_cast<unsigned char>(letter)) * 16777619U;
+  return fmt::format("{:08x}", hash);
+}
+
+bool is_part_of_word(char letter) {
+  return std::isalnum(static_cast<unsigned char>(letter)) != 0 || letter == '_';
+}
+
+// The names of all logs of a job begin with this. It needs no quotes.
+std::string prefix_of(const std::string& job) {
+  constexpr std::size_t most_letters = 14;
+  std::string prefix;
+  for (const char letter : job.substr(0, most_letters))
+    prefix += is_part_of_word(letter) ? static_cast<char>(std::tolower(letter)) : '_';
+  if (prefix.empty() || std::isdigit(prefix[0]) != 0) prefix.insert(0, "_");
+  return prefix + '_' + short_hash(job) + '_';
+}
+
+std::string prefix_of(const std::string& job, const TableShape& shape) {
+  return prefix_of(job) + short_hash(shape.full_name) + '_';
+}
+
+// It stands inside dollar quotes, so it has no dollar sign.
+std::string literal(std::string_view text) {
+  std::string escaped;
+  for (const char letter : text) {
+    const bool is_safe = static_cast<unsigned char>(letter) >= ' ' && letter != '$' && letter != '\\';
+    escaped += letter == '\'' ? "''"
+               : is_safe      ? std::string(1, letter)
+                              : fmt::format("\\x{:02x}", int{letter});
+  }
+  return (escaped.find('\\') == std::string::npos ? "'" : "E'") + escaped + '\'';
+}
+
+std::string array_of(std::vector<std::string> names) {
+  for (std::string& name : names) name = literal(name);
+  return fmt::format("ARRAY[{}]::text[]", fmt::join(names, ", "));
+}
+
+bool chooses_columns(const TableSpec& spec) {
+  return !spec.columns.empty() || !spec.excluded_columns.empty();
+}
+
+// With `columns`, the numbers are of those that are logged. Otherwise a new column is logged too.
+std::string choice_of_columns(const TableSpec& spec, const TableShape& shape) {
+  if (!chooses_columns(spec)) return "\n  RETURN names;";
+  const std::vector<std::string> logged = logged_columns(spec, shape);
+  const bool lists_logged = !spec.columns.empty();
+  std::vector<std::int64_t> numbers;
+  for (const Column& column : shape.all_columns) {
+    if ((std::ranges::count(logged, column.name.name()) > 0) == lists_logged)
+      numbers.push_back(column.number);
+  }
+  return fmt::format(choice_sql, "oid"_a = shape.oid,
+                     "numbering"_a = literal(shape.history->last_seen.numbering),
+                     "logged"_a = array_of(logged), "excluded"_a = array_of(shape.excluded),
+                     "membership"_a = lists_logged ? "IN" : "NOT IN",
+                     "numbers"_a = fmt::format("{}", fmt::join(numbers, ",")));
+}
+
+std::string drop_logs(const std::string& choice, std::string_view more) {
+  return fmt::format(fmt::runtime(drop_sql), "rowcall_capture.%1$s", "choice"_a = choice, "more"_a = more);
+}
+
+}  // namespace
+
+// A table that takes another's name gets another log, since the first one keeps its triggers.
+LogName LogName::for_new(const std::string& job, const TableShape& shape) {
+  return {prefix_of(job, shape) + std::to_string(shape.oid)};
+}
+
+std::optional<LogName> LogName::find(pg::Connection& connection, const std::string& job,
+                                     const TableShape& shape) {
+  const pg::Rows found = pg::read(
+      connection, pg::Sql("SELECT substr(tgname, 9) FROM pg_catalog.pg_trigger WHERE tgrelid = ")
+                      << pg::number(shape.oid) << " AND tgparentid = 0 AND tgname ~ "
+                      << pg::Param{"^rowcall_" + prefix_of(job) + "[0-9a-f]+_[0-9]+$"} << " ORDER BY oid");
+  return found.empty() ? std::nullopt : std::optional(LogName{found.text(0, 0)});
+}
+
+pg::QualifiedName LogName::object(std::string_view suffix) const {
+  return {pg::Identifier::from_catalog("rowcall_capture"),
+          pg::Identifier::from_catalog(name + std::string(suffix))};
+}
+
+std::string name_of_job(const TableSpec& spec) {
+  const std::string saved = spec.recall ? spec.recall(spec.name.text()).captured_as : "";
+  return saved.empty() ? spec.job : saved;
+}
+
+void require_capturable(const TableSpec& spec, const TableShape& shape) {
+  if (shape.is_stored() && !shape.has_unlogged_part) return;
+  throw Error(fmt::format("no trigger sees all changes of {}, since {}", spec.name.text(),
+                          !shape.is_table()       ? "it is not a table"
+                          : shape.has_remote_rows ? "another server has some of its rows"
+                                                  : "a crash empties an unlogged table"),
+              or_exclude(spec, "poll it, in a job without `capture`"));
+}
+
+// Only the server could parse the condition, so each word of it counts that is the name of a column.
+std::vector<Column> columns_of_where(const TableSpec& spec, const TableShape& shape) {
+  const auto lower = [](std::string text) {
+    for (char& letter : text) letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
+    return text;
+  };
+  const std::string where = ' ' + lower(spec.where) + ' ';
+  std::vector<Column> named = shape.all_columns;
+  std::erase_if(named, [&](const Column& column) {
+    if (std::ranges::count(shape.excluded, column.name.name()) > 0) return true;
+    const std::string quoted = lower(column.name.quoted());
+    const std::string word = quoted.substr(1, quoted.size() - 2);
+    for (std::size_t at = 0; (at = where.find(word, at + 1)) != std::string::npos;) {
+      const std::size_t end = at + word.size();
+      if (!is_part_of_word(where[at - 1]) && !is_part_of_word(where[end])) return false;
+    }
+    return true;
+  });
+  return named;
+}
+
+std::vector<std::string> logged_columns(const TableSpec& spec, const TableShape& shape) {
+  const std::vector<Column> of_where = columns_of_where(spec, shape);
+  std::vector<std::string> names = names_of(shape.all_columns);
+  std::erase_if(names, [&](const std::string& name) {
+    return find_column(shape.columns, name) == nullptr && find_column(of_where, name) == nullptr;
+  });
+  return names;
+}
+
+std::string install_script(const std::string& job, const LogName& log, const TableSpec& spec,
+                           const TableShape& shape, const std::string& role) {
+  const std::string view = "rowcall_capture." + log.name;
+  const std::string definer = fmt::format(definer_sql, literal(shape.lc_monetary));
+  const auto columns_among = [&](const std::string& among) {
+    return fmt::format(some_columns_sql, "log"_a = view, "among"_a = among);
+  };
+  const auto insert = [&](int slot) {
+    return fmt::format(insert_sql, "log"_a = view, "slot"_a = slot, "author"_a = author_sql);
+  };
+  const std::string& table = shape.history->last_seen.table;
+  const std::string schema =
+      shape.full_name.substr(0, shape.full_name.size() - spec.name.name.name().size() - 1);
+  const pg::QualifiedName full_name{pg::Identifier::from_catalog(schema), spec.name.name};
+
+  std::string script = fmt::format("-- Logs the changes of {} for rowcall's job {}.\n{}", Json(table).dump(),
+                                   Json(spec.job).dump(), begin_sql);
+  script += fmt::format(log_sql, "log"_a = view, "name"_a = log.name);
+  script += fmt::format(columns_sql, "log"_a = view, "choice"_a = choice_of_columns(spec, shape));
+  script += fmt::format(row_sql, "log"_a = view, "definer"_a = definer, "largest_row"_a = largest_row,
+                        "rows"_a = chooses_columns(spec) ? columns_among("") : std::string(all_columns_sql),
+                        "keys"_a = columns_among(" WHERE c = ANY (" + array_of(names_of(shape.key)) + ")"),
+                        "insert_0"_a = insert(0), "insert_1"_a = insert(1), "insert_2"_a = insert(2));
+  script += fmt::format(truncate_sql, "log"_a = view, "definer"_a = definer, "author"_a = author_sql,
+                        "row_trigger"_a = log.row_trigger());
+  script += fmt::format(empty_sql, "log"_a = view);
+  script += fmt::format(
+      triggers_sql, "log"_a = view, "name"_a = log.name, "table"_a = literal(full_name.quoted()),
+      "role"_a = literal(role),
+      "granted"_a = chooses_columns(spec) ? fmt::format(granted_columns_sql, view) : "''",
+      "row_trigger"_a = log.row_trigger(), "truncate_trigger"_a = log.truncate_trigger(),
+      "chosen_numbering"_a = chooses_columns(spec) ? literal(shape.history->last_seen.numbering) : "NULL");
+  script += "\n-- An earlier table of this name may have left a log that nobody reads.\n";
+  script += drop_logs(
+      fmt::format("starts_with(relname, '{}') AND relname <> '{}'", prefix_of(job, shape), log.name), "");
+  return script + "COMMIT;\n";
+}
+
+std::string removal_script(std::span<const std::string> jobs) {
+  std::vector<std::string> choices;
+  for (const std::string& job : jobs) choices.push_back("starts_with(relname, '" + prefix_of(job) + "')");
+  return fmt::format(
+      "-- Removes the triggers and logs of rowcall's job {}, with any changes that it has not "
+      "read.\n{}\n{}COMMIT;\n",
+      Json(jobs.front()).dump(), begin_sql,
+      drop_logs(fmt::format("{}", fmt::join(choices, " OR ")), drop_schema_sql));
+}
+
+}  // namespace rowcall::capture
