@@ -24,8 +24,8 @@ constexpr Duration rest_while_still_good = std::chrono::seconds(30);
 std::mutex kept_variables_mutex;
 
 std::set<std::string, std::less<>>& kept_variables() {
-  static auto* const names =
-      new std::set<std::string, std::less<>>{"PGPASSWORD", "NOTIFY_SOCKET", "WATCHDOG_PID", "WATCHDOG_USEC"};
+  static auto* const names = new std::set<std::string, std::less<>>{
+      "PGPASSWORD", "NOTIFY_SOCKET", "WATCHDOG_PID", "WATCHDOG_USEC", "SASL_PATH"};
   return *names;
 }
 
@@ -66,6 +66,8 @@ class FileSource final : public ChangingSource {
   FileSource(std::filesystem::path path, std::string prefix)
       : path_(std::move(path)), prefix_(std::move(prefix)) {
     read();
+    // A command prints its last error when its configuration is already gone.
+    hide(std::string_view(value_->secret.reveal()).substr(prefix_.size()));
     std::error_code ignored;
     is_regular_ = std::filesystem::is_regular_file(path_, ignored);
   }
@@ -134,7 +136,8 @@ class FetchedSource final : public ChangingSource {
     lock.lock();
     ended_ = Stopwatch::now();
     fetched_at_ = now();
-    if (failure && !is_refused_ && fetched_at_ < good_until_) {
+    if (failure && fetched_at_ < good_until_) {
+      is_refused_ = false;
       renew_at_ = std::min(good_until_, fetched_at_ + rest_while_still_good);
       log::write(log::Level::warn, {}, *failure, "the last credentials serve until they expire");
       return value_;

@@ -22,6 +22,7 @@ BENCHMARKS: dict[str, Callable[[Rig], Iterator[report.Line]]] = {
     "history-search": history.search,
     "redis": sinks.to_redis,
     "nats": sinks.to_nats,
+    "sqs": sinks.to_sqs,
     "http": sinks.to_http,
     "shell": sinks.to_shell,
     "lua": sinks.to_lua,

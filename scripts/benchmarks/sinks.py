@@ -1,6 +1,7 @@
 """Draining a table into each kind of sink."""
 
 import contextlib
+import json
 import re
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -22,7 +23,7 @@ NGINX = """
         log_format ids $http_webhook_id;
         access_log ids.log ids buffer=256k flush=100ms if=$http_webhook_id;
         keepalive_requests 100000000;
-        server { listen %s; return 204; }
+        server { listen %s; client_max_body_size 0; return %s; }
     }
 """
 
@@ -68,10 +69,10 @@ def to_nats(rig: Rig) -> Iterator[Line]:
     yield against_file(rig, "to NATS JetStream", measure, 0.3)
 
 
-def start_nginx(rig: Rig) -> tuple[str, Path]:
+def start_nginx(rig: Rig, answer: str = "204") -> tuple[str, Path]:
     """Returns its URL, and the file in which it notes each event's id."""
     folder, port = rig.new_folder(), free_port()
-    (folder / "nginx.conf").write_text(NGINX % f"{HOST}:{port}")
+    (folder / "nginx.conf").write_text(NGINX % (f"{HOST}:{port}", answer))
     rig.spawn("/usr/sbin/nginx", "-p", folder, "-c", "nginx.conf", "-e", "stderr")
     wait_for_port(port)
     return f"http://{HOST}:{port}/", folder / "ids.log"
@@ -95,6 +96,15 @@ def to_http(rig: Rig) -> Iterator[Line]:
     work = f"{rows:,} rows, one POST each to nginx, `concurrency = 16`"
     ours, theirs = in_turns(post, wrk)
     yield report.speed(work, rows / ours.seconds, "`wrk -t1 -c16`", rows / theirs.seconds, 0.3)
+
+
+def to_sqs(rig: Rig) -> Iterator[Line]:
+    taken = json.dumps({"Successful": [{"Id": str(index)} for index in range(10)]})
+    url, _ = start_nginx(rig, f"200 '{taken}'")
+    aws = {"region": "eu-west-1", "access_key_id": "made-up", "secret_access_key": "made-up"}
+    sink: Keys = {"type": "sqs", "queue_url": url + "123456789012/orders", "aws": aws, "concurrency": 4}
+    work = "in signed batches of ten, to nginx in place of SQS"
+    yield against_file(rig, work, lambda: deliver(rig, sink, rig.rows), 0.15)
 
 
 def to_shell(rig: Rig) -> Iterator[Line]:

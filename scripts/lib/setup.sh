@@ -18,7 +18,7 @@ declare -A PACKAGES=(
   [image]="umoci jq busybox-static"
   [test]="pgbouncer redis-server rabbitmq-server nats-server kcat prometheus chromium chromium-driver
     logrotate systemd openssl ca-certificates fakeroot man-db python3-pytest python3-pytest-xdist
-    python3-psycopg2 python3-aiosmtpd python3-pika python3-selenium python3-jsonschema python3-yaml procps nginx-light"
+    python3-psycopg2 python3-aiosmtpd python3-pika python3-selenium python3-jsonschema python3-botocore python3-yaml procps nginx-light"
   [lint]="git clang-format clang-tidy mypy shellcheck node-typescript"
   [bench]="nginx-light wrk redis-server nats-server time python3-psycopg2
     postgresql-${DEBIAN_POSTGRES[${DEBIAN_RELEASE:-13}]:-17}-wal2json

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <fmt/core.h>
+#include <limits>
 #include <memory>
 #include <optional>
 #include <span>
@@ -46,6 +47,13 @@ class BrokerConnection {
 // What is particular to one kind of broker. Immutable.
 class Broker {
  public:
+  struct WindowLimit {
+    std::size_t messages = std::numeric_limits<std::size_t>::max();
+    // Of their bodies. The default bounds the copies that client libraries make. A larger message goes alone,
+    // so that its refusal leaves no other in doubt.
+    std::size_t bytes = std::size_t{1} << 20;
+  };
+
   virtual ~Broker() = default;
 
   // Without credentials.
@@ -57,6 +65,7 @@ class Broker {
   // As in Sink::Traits.
   virtual bool keeps_latest() const { return false; }
   virtual bool drops_repeats() const { return false; }
+  virtual WindowLimit window_limit() const { return {}; }
   // Where the message would go and with what, as whole lines.
   virtual std::string describe(const Message& message) const = 0;
   // Throws Error. It may overrun the deadline, since name look-ups cannot be interrupted.

@@ -12,18 +12,15 @@
 namespace rowcall {
 namespace {
 
-// Bounds the copies that client libraries make. It also sends a very large message alone, so that its refusal
-// leaves no other in doubt.
-constexpr std::size_t window_bytes = std::size_t{1024} * 1024;
 constexpr Duration trusted_idleness = std::chrono::seconds(1);
 constexpr Duration longest_ping = std::chrono::seconds(5);
 
-Window first_window(const std::vector<Publication*>& open, std::size_t width) {
+Window first_window(const std::vector<Publication*>& open, std::size_t width, Broker::WindowLimit limit) {
   std::size_t count = 1;
   std::size_t bytes = open.front()->message->body.size();
-  for (; count < std::min(width, open.size()); ++count) {
+  for (; count < std::min({width, open.size(), limit.messages}); ++count) {
     bytes += open[count]->message->body.size();
-    if (bytes > window_bytes) break;
+    if (bytes > limit.bytes) break;
   }
   return Window(open).first(count);
 }
@@ -104,7 +101,7 @@ void Publisher::publish_all(std::vector<Publication*> open, Deadline deadline) {
       connection_ = connect_to(broker_, deadline);
       fresh = true;
     }
-    const Window window = first_window(open, width);
+    const Window window = first_window(open, width, broker_->window_limit());
     try {
       connection_->publish(window, deadline);
       width = std::ranges::any_of(window, is_open) ? 1 : std::min(width * 2, open.size());

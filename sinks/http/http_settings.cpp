@@ -126,6 +126,19 @@ std::vector<Secret> read_signing_keys(Section& section) {
   return keys;
 }
 
+void read_aws(Section& section, const curl::Url& parts, HttpSettings& settings) {
+  if (section.has("oauth2"))
+    section.error("aws", "aws and oauth2 cannot be used together", "keep one of them");
+  settings.aws.emplace(section, parts.host);
+  Secret& url = settings.target.url;
+  if (parts.host.empty()) return;
+  if (!settings.url) url = Secret(aws::with_canonical_query(url.reveal()), url.hidden());
+  if (aws::missigns_path(url.reveal())) {
+    section.warn("url", "before 8.14, libcurl signs a path wrongly unless it has only A-Z a-z 0-9 - . _ ~ /",
+                 "write a name in place of an ARN, or install a newer libcurl");
+  }
+}
+
 curl::Pem read_pem(Section& section, std::string_view key) {
   const Setting* value = section.get(key);
   if (value != nullptr && value->type == Setting::Type::table)
@@ -152,10 +165,12 @@ HttpSettings::HttpSettings(const SinkInput& input)
 
   oauth = OAuthSettings::read(section, target);
   const auto authorizes = [](const NamedValue& header) { return is_named(header, "Authorization"); };
-  if (oauth && (parts.has_login || std::ranges::any_of(headers, authorizes))) {
-    section.error("oauth2", "oauth2 sets the Authorization header itself",
+  for (const char* key : {"oauth2", "aws"}) {
+    if (!section.has(key) || (!parts.has_login && std::ranges::none_of(headers, authorizes))) continue;
+    section.error(key, fmt::format("{} sets the Authorization header itself", key),
                   parts.has_login ? "remove the login from the url" : "remove it from headers");
   }
+  if (section.has("aws")) read_aws(section, parts, *this);
   for (const char* key : {"ca_file", "client_cert"}) {
     if (parts.scheme == "http" && !(oauth && oauth->uses_tls) && section.has(key)) {
       section.error(key, fmt::format("{} has no effect without TLS", key), "start the url with https://");

@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "sinks/aws/signer.hpp"
 #include "sinks/curl/transfer.hpp"
 #include "sinks/http/oauth.hpp"
 #include "sinks/http/response_rules.hpp"
@@ -26,6 +27,7 @@ struct HttpSettings {
   std::vector<NamedValue> headers;  // With our defaults.
   std::vector<Secret> signing_keys;
   std::optional<OAuthSettings> oauth;
+  std::optional<aws::Signer> aws;
   ResponseRules rules;
 };
 

@@ -69,6 +69,7 @@ SettingKeys http_keys() {
        by_default(Json::Array{401, 403, 408, 429, 502, 503, 504, 521, 522, 523, 524})},
       {"expect", text(), "A JSONata condition on the JSON of a 2xx response."},
       {"oauth2", oauth2, "Gets a bearer token with OAuth's client credentials grant."},
+      {"aws", aws::signer_form(), "Signs each request for an AWS service."},
       {"signing_secret", one_or_more(secret()), "whsec_ and a key in base64, to sign each request."},
       {"ca_file", text(), "A PEM file of the only authorities to trust."},
       {"client_cert", secret(), "A client certificate in PEM: a path or a secret."},

@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "core/error.hpp"
+#include "sinks/aws/call.hpp"
 #include "sinks/batch.hpp"
 #include "sinks/curl/url.hpp"
 #include "sinks/excerpt.hpp"
@@ -41,7 +42,10 @@ void each_header(const HttpSettings& settings, const Message& message, Visit vis
 }  // namespace
 
 void render_fields(const HttpSettings& settings, Scope& scope, Message& message) {
-  if (settings.url) message.fields.emplace_back(settings.url->render(scope, Escaping::url));
+  if (settings.url) {
+    std::string url = settings.url->render(scope, Escaping::url);
+    message.fields.emplace_back(settings.aws ? aws::with_canonical_query(url) : std::move(url));
+  }
   for (const NamedValue& header : settings.headers) {
     if (header.templated) message.fields.emplace_back(header.templated->render(scope, Escaping::header));
   }
@@ -66,8 +70,9 @@ std::string describe_request(const HttpSettings& settings, const Message& messag
     text += key.shown();
   }
   if (settings.sends_body) text += "\n\n" + settings.body.of({&message, 1});
-  const std::string keys =
-      (settings.oauth ? settings.oauth->description() : "") + settings.rules.description();
+  const std::string keys = (settings.oauth ? settings.oauth->description() : "") +
+                           (settings.aws ? "\n" + settings.aws->description() : "") +
+                           settings.rules.description();
   if (keys.empty()) return text;
   return text + (text.ends_with('\n') ? "" : "\n") + keys;
 }
@@ -75,6 +80,7 @@ std::string describe_request(const HttpSettings& settings, const Message& messag
 OutgoingRequest::OutgoingRequest(const HttpSettings& settings)
     : settings_(settings), parsed_url_(curl_url()), transfer_(settings.target) {
   if (settings.method != "POST") transfer_.set(CURLOPT_CUSTOMREQUEST, settings.method.c_str());
+  if (settings.aws) settings.aws->apply_to(transfer_);
   transfer_.set(CURLOPT_HEADERFUNCTION, &on_header);
   transfer_.set(CURLOPT_HEADERDATA, this);
   transfer_.set(CURLOPT_WRITEFUNCTION, &on_body);
@@ -118,10 +124,19 @@ void OutgoingRequest::set_headers(std::span<const Message> messages, const std::
   each_header(settings_, messages[0], [&](const NamedValue& header, const std::string& value) {
     // To libcurl, "Name:" means to leave the header out, and "Name;" to send it empty.
     const bool blank = value.find_first_not_of(" \t") == std::string::npos;
+    // Older versions of libcurl cannot sign either of them.
+    if (blank && settings_.aws) return;
+    // As a header it would be signed, which the SDKs avoid, since a proxy may change it.
+    if (settings_.aws && curl_strequal(header.name.c_str(), "User-Agent") != 0)
+      return transfer_.set(CURLOPT_USERAGENT, value.c_str());
     blank ? add(header.name, ";") : add(header.name, ": ", value.c_str());
   });
   if (!token_.empty()) add("Authorization: Bearer ", token_);
-  if (body.size() > longest_body_without_expect) add("Expect:");
+  if (settings_.aws) {
+    if (!settings_.aws->token_header().empty()) add(settings_.aws->token_header());
+  } else if (body.size() > longest_body_without_expect) {
+    add("Expect:");
+  }
   const std::string id = id_of(messages);
   const auto timestamp =
       std::to_string(std::chrono::floor<std::chrono::seconds>(now().time_since_epoch()).count());
@@ -183,6 +198,12 @@ Outcome OutgoingRequest::finish(CURLcode code) {
   }
   // Tokens come and go, so they are masked here, the one place where one can come back.
   if (token_.size() >= shortest_masked_token && !response.body.empty()) mask(response.body, token_);
+  // Many services of AWS answer 400 to these.
+  if (settings_.aws && response.status == 400) {
+    const aws::Fault fault = aws::Fault::in(response.body);
+    if (fault.is_throttling()) return {Outcome::Kind::rate_limited, fault.reason("HTTP 400")};
+    if (fault.is_refused_login()) return Outcome::suspected_outage(fault.reason("HTTP 400"));
+  }
   return settings_.rules.judge(std::move(response), wants_answer_, settings_.target.url);
 }
 

@@ -13,6 +13,7 @@ from support.brokers.kafka import Gate, Kafka
 from support.brokers.nats import Nats
 from support.brokers.rabbitmq import RabbitMq
 from support.brokers.redis import Redis
+from support.brokers.sqs import KEYS, Sqs
 from support.mail_server import MailServer
 from support.ports import HOST
 from support.postgres import PASSWORDS
@@ -216,6 +217,23 @@ class NatsSubject(Queue):
         return self.broker.records(self.name)
 
 
+class SqsQueue(Queue):
+    routes = False
+    backlog = 1600
+
+    def prepare(self):
+        self.broker = Sqs()
+        self.request.addfinalizer(self.broker.close)
+        self.behind_proxy(self.broker.port)
+
+    def keys(self):
+        aws = KEYS | {"secret_access_key": self.password()}
+        return {"type": "sqs", "queue_url": f"http://{HOST}:{self.proxy.port}/123456789012/good", "aws": aws}
+
+    def records(self):
+        return self.broker.records()
+
+
 class Sql(Target):
     def prepare(self):
         self.db = self.fixture("db")
@@ -301,6 +319,7 @@ TARGETS = {
     "amqp": Amqp,
     "kafka": KafkaTopic,
     "nats": NatsSubject,
+    "sqs": SqsQueue,
     "sql": Sql,
     "lua": Lua,
     "email": Email,
