@@ -16,4 +16,5 @@ install(FILES ${PROJECT_BINARY_DIR}/rowcall.schema.json DESTINATION ${CMAKE_INST
 install(FILES README.md CHANGELOG.md LICENSE TYPE DOC OPTIONAL)
 install(DIRECTORY docs TYPE DOC)
 install(DIRECTORY conf TYPE DOC OPTIONAL)
-install(FILES packaging/rowcall.toml packaging/rowcall.cron DESTINATION ${CMAKE_INSTALL_DOCDIR}/examples)
+install(FILES packaging/rowcall.toml packaging/rowcall.cron packaging/rowcall.logrotate
+  DESTINATION ${CMAKE_INSTALL_DOCDIR}/examples)

@@ -3,7 +3,7 @@
 
 # Not below $HOME: as root, the tests run their servers as a user who cannot look there.
 COMPAT_DIR=${ROWCALL_COMPAT_DIR:-/var/tmp/rowcall-compat-$EUID}
-declare -A SUITES=([12]=bookworm [13]=trixie)
+declare -A SUITES=([11]=bullseye [12]=bookworm [13]=trixie [14]=forky)
 
 make_compat_dir() {
   mkdir -p "$COMPAT_DIR"
@@ -13,14 +13,15 @@ make_compat_dir() {
 # make_root RELEASE FOLDER: a minimal system of that release, unless the folder has one.
 make_root() {
   local base=$COMPAT_DIR/debian-$1-base
-  [[ -n ${SUITES[$1]:-} ]] || die "Debian $1 is not supported; use 12 or 13"
+  [[ -n ${SUITES[$1]:-} ]] || die "Debian $1 is not known; use 11 to 14"
   ((EUID == 0)) || die "a clean root can only be made as root"
   make_compat_dir
   if [[ ! -e $base/made ]]; then
     need roots
     say "Making a minimal Debian $1"
     rm -rf "$base"
-    debootstrap --variant=minbase "${SUITES[$1]}" "$base" ${ROWCALL_DEBIAN_MIRROR:+"$ROWCALL_DEBIAN_MIRROR"} >/dev/null
+    # An older debootstrap has no script of a newer release's name, and that of sid fits them all.
+    debootstrap --variant=minbase "${SUITES[$1]}" "$base" "${ROWCALL_DEBIAN_MIRROR:-}" sid >/dev/null
     touch "$base/made"
   fi
   [[ -e $2/made ]] || cp -aT "$base" "$2"
@@ -55,6 +56,7 @@ copy_project() {
 # package_for RELEASE: builds in a root of that release, which is kept, and prints the path of the .deb in dist/.
 package_for() {
   local root=$COMPAT_DIR/debian-$1 package
+  [[ -n ${DEBIAN_POSTGRES[$1]:-} ]] || die "rowcall does not build on Debian $1; use 12 or 13"
   make_root "$1" "$root" >&2
   copy_project "$root"
   package=$(in_root "$root" /rowcall/scripts/package) || return

@@ -23,7 +23,7 @@ declare -A PACKAGES=(
   [bench]="nginx-light wrk redis-server nats-server time python3-psycopg2
     postgresql-${DEBIAN_POSTGRES[${DEBIAN_RELEASE:-13}]:-17}-wal2json
     postgresql-${DEBIAN_POSTGRES[${DEBIAN_RELEASE:-13}]:-17}-pgq3"
-  [roots]="debootstrap git systemd-container"
+  [roots]="debootstrap git procps systemd-container"
   [soak]="redis-server python3-psycopg2"
 )
 

@@ -1,12 +1,15 @@
-"""`cmake --install`, and the Debian package, installed below a temporary root."""
+"""`cmake --install`, the Debian package and the image, each below a temporary root. scripts/compat tries them in clean roots."""
 
+import json
 import os
 import re
 import subprocess
+from pathlib import Path
 
 import pytest
 
 from support import BINARY, ROOT
+from support.waiting import wait_until
 
 pytestmark = pytest.mark.packaging
 
@@ -56,12 +59,15 @@ def test_the_package_has_the_programs_version_and_depends_on_its_libraries(packa
 def test_the_package_holds_what_an_operator_needs(package):
     listed = {line.split()[-1] for line in output("dpkg-deb", "--contents", package).splitlines()}
     assert listed >= {
+        "./etc/logrotate.d/rowcall",
         "./etc/rowcall/rowcall.toml",
         "./usr/bin/rowcall",
         "./usr/lib/systemd/system/rowcall.service",
         "./usr/lib/systemd/system/rowcall-once.service",
         "./usr/lib/systemd/system/rowcall-once.timer",
         "./usr/share/bash-completion/completions/rowcall",
+        "./usr/share/doc/rowcall/changelog.Debian.gz",
+        "./usr/share/doc/rowcall/changelog.gz",
         "./usr/share/doc/rowcall/copyright",
         "./usr/share/doc/rowcall/examples/rowcall.cron",
         "./usr/share/man/man1/rowcall.1.gz",
@@ -97,6 +103,31 @@ def test_the_sample_config_runs_and_an_upgrade_keeps_config_and_state(package, d
 
     dpkg(root, "--purge", "rowcall")
     assert not config.exists() and (root / "var/lib/rowcall/rowcall.db").exists()
+
+
+def test_the_image_is_not_root_and_its_program_runs_from_any_folder_on_its_own_libraries(db, rowcall):
+    folder, version = rowcall.folder, rowcall.run("--version").stdout.split()[1]
+    output("tar", "-C", folder, "-xf", output(ROOT / "scripts/package", "--image", BINARY.parent, folder).strip())
+    output("umoci", "unpack", "--rootless", "--image", f"{folder}:rowcall:{version}", folder / "a bundle")
+    (manifest,) = json.loads((folder / "manifest.json").read_text())
+    settings = json.loads((folder / manifest["Config"]).read_text())["config"]
+    assert settings["User"] == "65532:65532"
+    written = {"USER": settings["User"], "ENV": settings["Env"][0]}
+    written |= {key.upper(): json.dumps(settings[key]) for key in ("Entrypoint", "Cmd")}
+    assert (ROOT / "Containerfile").read_text().splitlines()[-4:] == [" ".join(line) for line in written.items()]
+
+    home = folder / "a bundle/rootfs/opt/rowcall"
+    licensed = {line.split(":")[0] for line in (home / "licenses/SOURCES").read_text().splitlines()}
+    assert licensed >= {"libc6", "libpq5", "busybox-static"} and all((home / "licenses" / each).is_file() for each in licensed)
+
+    (folder / "link").symlink_to(home / "bin/rowcall")
+    rowcall.command = [folder / "link"]
+    rowcall.configure_job({"type": "shell", "command": "cat /proc/$$/maps /proc/$$/environ > seen"}, start="beginning")
+    db.insert("a")
+    maps = Path(f"/proc/{rowcall.start().pid}/maps").read_text().splitlines()
+    assert all(f"{home}/lib/" in line for line in maps if ".so" in line)
+    wait_until(lambda: rowcall.runs("--status", "ok"), "the command")
+    assert "libc.so" in (folder / "seen").read_text() and str(home) not in (folder / "seen").read_text()
 
 
 def test_the_man_page_is_clean_and_names_every_command_and_option(offline):
