@@ -57,7 +57,8 @@ BEGIN
 END $do$;
 )";
 
-// A writer's snapshot may be older than a rename, so the names do not come from pg_attribute.
+// A writer's snapshot may be older than a rename, so the names do not come from pg_attribute. The test of a
+// right that nobody can have is NULL just for a number that is no column's.
 constexpr std::string_view columns_sql = R"(
 -- The columns that are logged.
 CREATE OR REPLACE FUNCTION {log}_columns(part oid) RETURNS text[]
@@ -67,7 +68,8 @@ DECLARE
     + CASE current_setting('transaction_isolation') WHEN 'read committed' THEN 0 ELSE 200 END;
   names text[] := ARRAY(
     SELECT (pg_identify_object_as_address('pg_class'::regclass, part, n)).object_names[3]
-    FROM generate_series(1, last_number) n WHERE has_column_privilege(part, n::int2, 'SELECT') IS NOT NULL);
+    FROM generate_series(1, last_number) n
+    WHERE has_column_privilege('public', part, n::int2, 'SELECT WITH GRANT OPTION') IS NOT NULL);
 BEGIN{choice}
 END $body$;
 )";
@@ -80,7 +82,8 @@ constexpr std::string_view choice_sql = R"(
   END IF;
   RETURN ARRAY(SELECT c FROM unnest(names) c WHERE c <> ALL ({excluded}) AND c {membership} (
     SELECT (pg_identify_object_as_address('pg_class'::regclass, {oid}, n)).object_names[3]
-    FROM unnest('{{{numbers}}}'::int2[]) n WHERE has_column_privilege({oid}::oid, n, 'SELECT') IS NOT NULL));)";
+    FROM unnest('{{{numbers}}}'::int2[]) n
+    WHERE has_column_privilege('public', {oid}::oid, n, 'SELECT WITH GRANT OPTION') IS NOT NULL));)";
 
 // These are the settings under which a poll reads.
 constexpr std::string_view definer_sql =
