@@ -14,6 +14,8 @@ using pg::Sql;
 // A look counts no more new entries than this, so that it takes no longer after a week without an agent.
 constexpr std::int64_t most_probed = 100'000;
 constexpr std::size_t page_bytes = std::size_t{8} << 20;
+// What was rolled back takes room, but shows as no entry.
+constexpr std::int64_t bytes_worth_emptying = std::int64_t{1} << 20;
 constexpr int size_column = 10;
 
 // The log's tables are never analysed, since they are always about to be truncated.
@@ -142,7 +144,7 @@ Look LogReader::look(pg::Connection& connection, const LogMark& earlier) {
   seen.has_tables_owner = text() == "t";
   seen.bytes = number();
   const std::int64_t top = number();
-  seen.needs_emptying = top > 0 || lost_now > 0;
+  seen.needs_emptying = top > 0 || lost_now > 0 || seen.bytes > bytes_worth_emptying;
 
   server_life_ = seen.server.life;
   life_ = seen.mark.life = fmt::format("{} {} {} {}", server_life_.started, server_life_.timeline,

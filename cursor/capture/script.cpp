@@ -199,7 +199,7 @@ BEGIN
       WHERE NOT EXISTS (SELECT FROM {log}_%1$s WHERE position = 0) RETURNING 1)
       UPDATE {log}_state SET losses = losses + 1 FROM lost', n);
     EXECUTE format('SELECT max(position) FROM {log}_%s', n) INTO top;
-    IF top > 0 THEN used := used || n::int8; END IF;
+    IF top > 0 OR pg_relation_size('{log}_' || n) > 65536 THEN used := used || n::int8; END IF;
   END LOOP;
   IF slot = ANY (used) AND cardinality(used) < 3 THEN
     slot := setval('{log}_slot', (SELECT min(n) FROM generate_series(0, 2) n WHERE n <> ALL (used)));

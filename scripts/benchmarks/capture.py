@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from benchmarks import report
 from benchmarks.changes import BODY, expect_raised_quantities
 from benchmarks.report import Line
-from benchmarks.rig import FILE_SINK, Agent, Database, Rig, Run, client, expect, in_turns, run_once, timed
+from benchmarks.rig import FILE_SINK, MIB, Agent, Database, Rig, Run, client, expect, in_turns, run_once, timed
 from support.capture import install
 from support.waiting import wait_until
 
@@ -17,6 +17,10 @@ PGQ_TRIGGER = """
     SELECT pgq.create_queue('orders');
     CREATE TRIGGER logged AFTER INSERT OR UPDATE OR DELETE ON orders
     FOR EACH ROW EXECUTE FUNCTION pgq.jsontriga('orders', 'backup');
+"""
+LOG_SIZE = """
+    SELECT sum(pg_total_relation_size(oid))::int8 FROM pg_class
+    WHERE relnamespace = 'rowcall_capture'::regnamespace AND relkind = 'r'
 """
 CLIENTS = 4
 
@@ -42,6 +46,7 @@ def cost_to_writers(rig: Rig) -> Iterator[Line]:
     script = rig.new_folder() / "update.sql"
     script.write_text(f"\\set id random(1, {rows})\nUPDATE orders SET qty = qty + 1 WHERE id = :id;\n")
     turns = itertools.count(1)
+    sizes: list[int] = []
 
     def write(db: Database) -> Run:
         def pgbench() -> Run:
@@ -52,6 +57,7 @@ def cost_to_writers(rig: Rig) -> Iterator[Line]:
         if db is captured:
             wanted = next(turns) * updates
             wait_until(lambda: agent.output_file.exists() and lines_of(agent) == wanted, "every update")
+            sizes.append(db.value(LOG_SIZE))
         return run
 
     none, theirs, ours = in_turns(lambda: write(plain), lambda: write(queued), lambda: write(captured))
@@ -62,6 +68,9 @@ def cost_to_writers(rig: Rig) -> Iterator[Line]:
     each = [f"{1e6 * run.server_seconds / updates:.0f} µs" for run in (ours, theirs, none)]
     references = f"PgQ: {each[1]}; no trigger: {each[2]}"
     yield Line("… the writer's CPU time for one", each[0], references, ours.server_seconds / theirs.server_seconds)
+    wait_until(lambda: captured.value(LOG_SIZE) < MIB, "an empty log")
+    left = f"{captured.value(LOG_SIZE) / 1000:.0f} kB"
+    yield Line("… the log afterwards", left, f"at the end of a turn, at most: {report.mib(max(sizes))}")
 
 
 def against_wal2json(rig: Rig) -> Iterator[Line]:

@@ -1,10 +1,14 @@
 """`capture = "trigger"`: what fires, and what it costs the application."""
 
+import collections
+import subprocess
+
 import psycopg2
 import pytest
 
 from support.capture import ODD_SETTINGS, capture, install, logged, logs
 from support.events import brief, changes, poll, take, watch
+from support.postgres import pg_program
 from support.waiting import wait_until
 
 
@@ -126,6 +130,29 @@ def test_a_long_transaction_holds_up_neither_the_others_nor_the_emptying(db, row
     slow.execute("COMMIT")
     assert changes(rowcall) == [("insert", None, "slow")]
     assert logged(db) == []
+
+
+def test_what_was_rolled_back_leaves_the_log_too(db, rowcall):
+    capture(db, rowcall)
+    db.execute("BEGIN; INSERT INTO t (v) SELECT 'a' FROM generate_series(1, 10000); ROLLBACK")
+    assert poll(rowcall) == []
+    assert rowcall.job_status()["tables"][0]["capture_log_bytes"] < 200_000
+
+
+def test_writers_that_fight_over_rows_lose_no_step_to_the_emptying(db, rowcall):
+    db.execute("ALTER TABLE t ADD n int DEFAULT 0")
+    db.insert_many(5)
+    capture(db, rowcall)
+    script = rowcall.write("step.sql", "\\set id random(1, 5)\nUPDATE t SET n = n + 1 WHERE id = :id;\n")
+    command = [pg_program("pgbench"), "-n", "-c4", "-R1000", "-t500", "-f", script]
+    with subprocess.Popen(command, env=db.environment("writer"), stdout=subprocess.DEVNULL) as writers:
+        while writers.poll() is None:
+            rowcall.once()
+    assert writers.returncode == 0
+    steps = collections.defaultdict(list)
+    for event in poll(rowcall):
+        steps[event["data"]["newData"]["id"]].append(event["data"]["newData"]["n"])
+    assert steps == {id: list(range(1, n + 1)) for id, n in db.execute("SELECT id, n FROM t")}
 
 
 def test_the_service_empties_the_log_through_a_pooler_as_a_read_only_role(db, rowcall, pgbouncer):

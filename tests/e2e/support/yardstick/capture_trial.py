@@ -79,11 +79,12 @@ class CaptureTrial(Trial):
         assert self.once()
         if self.as_service:
             self.agent.start()
-        migrations = [self.add_column, self.rename_column, self.drop_column, self.run_sql_again]
-        storage = [self.truncate, self.rewrite] + [self.add_partition] * self.is_partitioned
+        migrations = [self.add_column, self.drop_column, self.run_sql_again]
+        storage = [self.truncate] + [self.add_partition] * self.is_partitioned
         gaps = [self.write_without_trigger, self.empty_log_by_hand, self.restore_older_backup]
         dumps = [self.dump_and_restore] * (not self.is_partitioned)  # pg_dump --clean cannot drop those.
-        return self.draw_operations([migrations, storage], [[self.kill_agent], self.server_operations(), gaps, dumps])
+        between_polls = [[self.kill_agent], [self.rename_column, self.rewrite], self.server_operations(), gaps, dumps]
+        return self.draw_operations([migrations, storage], between_polls)
 
     # The oracle
 
@@ -134,12 +135,18 @@ class CaptureTrial(Trial):
         self.note("catch up")
         try:
             wait_until(self.is_caught_up, "the job to catch up", timeout=120)
-        finally:
-            found = self.delivered()
-            for id in sorted(found.keys() | self.expected.keys()):
-                for step, (got, wanted) in enumerate(itertools.zip_longest(found[id], self.expected[id]), 1):
-                    assert got == wanted or self.agent.job_status()["state"] == "stopped", f"step {step} of row {id} is\n{got}\nand should be\n{wanted}"
+        except AssertionError as error:
+            self.note(str(error))
+            self.compare()
+            raise
+        self.compare()
         self.counts["judgements"] += 1
+
+    def compare(self):
+        found = self.delivered()
+        for id in sorted(found.keys() | self.expected.keys()):
+            for step, (got, wanted) in enumerate(itertools.zip_longest(found[id], self.expected[id]), 1):
+                assert got == wanted, f"step {step} of row {id} is\n{got}\nand should be\n{wanted}"
 
     def finish(self):
         self.before_migration()
@@ -198,7 +205,7 @@ class CaptureTrial(Trial):
             [
                 f"INSERT INTO y (id, n) SELECT unnest({chosen}), {number} ON CONFLICT DO NOTHING RETURNING NULL, as_polled(y)",
                 f"UPDATE y SET n = y.n + 1, {self.columns['note']} = 'v{number}' " + returning.format(f"y.id = ANY ({chosen})"),
-                f"UPDATE y SET n = y.n + 3 " + returning.format(f"y.id = ANY ({chosen})"),
+                "UPDATE y SET n = y.n + 3 " + returning.format(f"y.id = ANY ({chosen})"),
                 f"UPDATE y SET id = {other} " + returning.format(f"y.id = {ids[0]} AND NOT EXISTS (SELECT FROM y WHERE id = {other})"),
                 f"DELETE FROM y WHERE id = {ids[0]} RETURNING as_polled(y), NULL",
             ]
@@ -274,12 +281,11 @@ class CaptureTrial(Trial):
 
     def truncate(self):
         self.before_migration()
-        writer = self.begin()
         table = self.random.choice(["y", "y0"]) if self.is_partitioned else "y"
-        writer.steps += writer.session.execute(f"SELECT as_polled(y), NULL FROM {table} y")
-        writer.session.execute("RESET standard_conforming_strings")
-        self.note(f"TRUNCATE {table}")
         self.db.execute(f"GRANT TRUNCATE ON {table} TO writer")
+        writer = self.begin()
+        writer.steps += writer.session.execute(f"SELECT as_polled(y), NULL FROM {table} y")
+        self.note(f"TRUNCATE {table}")
         writer.session.execute(f"TRUNCATE {table}")
         self.end(writer)
 
