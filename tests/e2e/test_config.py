@@ -270,7 +270,7 @@ SINK_PAGES = {
     "sinks.md": ["shell", "file"],
     "http.md": ["http"],
     "email.md": ["email"],
-    "queues.md": ["redis", "amqp", "kafka", "nats"],
+    "queues.md": ["redis", "amqp", "kafka", "nats", "sqs"],
     "actions.md": ["sql", "lua"],
 }
 
