@@ -28,14 +28,31 @@ bool has_control_character(std::string_view text) {
   return false;
 }
 
+Json key_columns(Scope& scope) {
+  Json::Object key;
+  for (const std::string& column : scope.event().origin->key)
+    key.emplace_back(column, scope.member(scope.trigger_data_part(), column).value_or(Json()));
+  return key;
+}
+
 std::string subject_of(Scope& scope) {
   const Event& event = scope.event();
   if (!is_about_a_row(event) || event.origin->key.empty()) return {};
-  std::string key = key_value(scope.trigger_data(), event.origin->key).text();
+  std::string key = key_value(key_columns(scope), event.origin->key).text();
   if (!has_control_character(key)) return key;
   std::string encoded;
   append_percent_encoded(encoded, key);
   return encoded;
+}
+
+// $Event.data, cut from the text of $Event, for which the rows need not be parsed.
+void append_data(std::string& out, Scope& scope) {
+  std::string event;
+  scope.append_event(event);
+  std::string_view members = std::string_view(event).substr(1);
+  for (JsonMember member; !(member = take_json_member(members)).name.empty();) {
+    if (member.name == R"("data")") out += member.value;
+  }
 }
 
 std::string cloud_event(Scope& scope) {
@@ -47,7 +64,7 @@ std::string cloud_event(Scope& scope) {
   if (const std::string subject = subject_of(scope); !subject.empty())
     append_json_string(text += R"(,"subject":)", subject);
   text.append(R"(,"time":")").append(format_time(event.time));
-  scope.json(Scope::Part::data).dump_to(text += R"(","datacontenttype":"application/json","data":)");
+  append_data(text += R"(","datacontenttype":"application/json","data":)", scope);
   return text += '}';
 }
 
@@ -84,10 +101,7 @@ Body body_of(Envelope envelope, BodyFormat format) {
 }
 
 std::string debezium_key(Scope& scope) {
-  Json::Object key;
-  for (const std::string& column : scope.event().origin->key)
-    key.emplace_back(column, scope.member(scope.trigger_data_part(), column).value_or(Json()));
-  return key.empty() ? std::string() : Json(std::move(key)).dump();
+  return scope.event().origin->key.empty() ? std::string() : key_columns(scope).dump();
 }
 
 }  // namespace rowcall

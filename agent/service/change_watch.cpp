@@ -18,4 +18,10 @@ bool ChangeWatch::is_reload_due(bool state_works, Stopwatch::time_point time) {
   return last_stamps_ != inputs_.stamps_when_read() || (awaits_state_ && state_works);
 }
 
+bool ChangeWatch::is_repeat_due(bool state_works) {
+  if (!awaits_state_ || !state_works || since(looked_) < interval) return false;
+  looked_ = Stopwatch::now();
+  return true;
+}
+
 }  // namespace rowcall

@@ -17,6 +17,9 @@ class ChangeWatch {
   void repeat_when_state_works() { awaits_state_ = true; }
   // A change counts once it has stood for an interval, so that half-written files are not read.
   bool is_reload_due(bool state_works, Stopwatch::time_point time = Stopwatch::now());
+  // Without `reload = "on-change"`, a signal's reload is still repeated: it may have brought the state's new
+  // password, and so have ended the outage that refused it.
+  bool is_repeat_due(bool state_works);
 
  private:
   InputLog inputs_;

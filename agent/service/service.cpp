@@ -93,7 +93,8 @@ bool Service::serve() {
     if (request == Signals::Request::stop) return !policies_.ends_when_idle;
     if (!policies_.serves) continue;
     if (request == Signals::Request::reload ||
-        (config_->reloads_on_change && change_watch_.is_reload_due(!is_waiting_for_state_)))
+        (config_->reloads_on_change ? change_watch_.is_reload_due(!is_waiting_for_state_)
+                                    : change_watch_.is_repeat_due(!is_waiting_for_state_)))
       reload();
   }
 }
@@ -216,7 +217,7 @@ void Service::reload() {
     refused_reload_.reset();
   } catch (const state::Unavailable& failure) {
     change_watch_.repeat_when_state_works();
-    refused_reload_ = {now(), failure.what(), "reload again once the state is back"};
+    refused_reload_ = {now(), failure.what(), "the reload is repeated once the state is back"};
   } catch (const std::exception& failure) {
     refused_reload_ = {now(), failure.what(), hint_of(failure)};
   }

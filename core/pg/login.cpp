@@ -32,7 +32,9 @@ Login::Value Login::version_of(SecretSource::Value written, SecretSource::Value 
   const std::lock_guard lock(mutex_);
   if (latest_ && written == refused_move_) written = latest_->written;
   if (latest_ && latest_->written == written && latest_->password == password) return latest_;
-  auto next = std::make_shared<Version>(std::move(written), std::move(password));
+  auto next = std::make_shared<Version>();
+  next->written = std::move(written);
+  next->password = std::move(password);
   next->hiding.collect([&] {
     ConnectionString parsed = ConnectionString::parse(next->written->secret.reveal());
     if (keeps_address_ && latest_ && parsed.address() != latest_->connection.address()) {

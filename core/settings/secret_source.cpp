@@ -31,13 +31,13 @@ std::set<std::string, std::less<>>& kept_variables() {
 
 class FixedSource final : public SecretSource {
  public:
-  explicit FixedSource(Secret secret) : value_(std::make_shared<Version>(std::move(secret))) {}
+  explicit FixedSource(Secret secret) { value_->secret = std::move(secret); }
 
   Value last() const override { return value_; }
   bool can_change() const override { return false; }
 
  private:
-  Value value_;
+  const std::shared_ptr<Version> value_ = std::make_shared<Version>();
 };
 
 class ChangingSource : public SecretSource {

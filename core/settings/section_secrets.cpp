@@ -19,7 +19,8 @@ std::filesystem::path secret_file(const std::string& name, const std::filesystem
   return folder / name;
 }
 
-std::shared_ptr<SecretSource> output_source(Section::Program program, std::string prefix, Duration refresh) {
+std::shared_ptr<SecretSource> output_source(const Section::Program& program, const std::string& prefix,
+                                            Duration refresh) {
   return SecretSource::fetched([=](Duration patience) -> SecretSource::Fetched {
     const std::string output = program(patience);
     hide(output);

@@ -123,6 +123,22 @@ def test_the_state_takes_a_new_password(db, state_db, rowcall, how):
     assert "canary" not in rowcall.log()
 
 
+def test_a_reload_brings_the_new_password_to_a_state_that_is_already_refusing_the_old(db, state_db, rowcall):
+    role = Role(state_db, "writer")
+    rowcall.keep_state_in(role.dsn())
+    rowcall.configure_job(start="beginning")
+    start_and_deliver(db, rowcall)
+    role.change_password()
+    role.end_sessions()
+    rowcall.service.wait_for_log("waiting: .*password authentication failed")
+    rowcall.secret("other", role.dsn())
+    rowcall.write("rowcall.toml", rowcall.config_file.read_text().replace('"state-db"', '"other"'))
+    rowcall.reload()
+    rowcall.service.wait_for_log("configuration reloaded")
+    db.insert("b")
+    wait_until(lambda: "b" in rowcall.values(), "the new row")
+
+
 def test_the_state_does_not_follow_its_file_to_another_database(db, state_db, rowcall):
     role = Role(state_db, "writer")
     rowcall.keep_state_in(role.dsn())
