@@ -35,7 +35,8 @@ std::vector<state::RefillRow> refill_rows(std::vector<Change> quiet) {
   return rows;
 }
 
-Event event_for(const JobConfig& job, Change change, const std::shared_ptr<const Origin>& origin, Time time) {
+Event event_for(const JobConfig& job, Change&& change, const std::shared_ptr<const Origin>& origin,
+                Time time) {
   const bool entity_is_known = job.entity.empty() && !change.plain_key.empty();
   return {.kind = change.kind,
           .time = time,

@@ -5,7 +5,8 @@
 
 namespace rowcall {
 
-Event event_for(const JobConfig& job, Change change, const std::shared_ptr<const Origin>& origin, Time time);
+Event event_for(const JobConfig& job, Change&& change, const std::shared_ptr<const Origin>& origin,
+                Time time);
 
 // For Append::quiet.
 std::vector<state::RefillRow> refill_rows(std::vector<Change> quiet);

@@ -18,7 +18,7 @@ class Decision {
   Decision(const JobConfig& job, Time time, const std::string& zone, state::Append& to_save)
       : job_(job), time_(time), zone_(zone), entries_(to_save.entries) {}
 
-  void take(Arrival arrival) {
+  void take(Arrival&& arrival) {
     Event& event = arrival.event;
     switch (arrival.first_stage) {
       case Arrival::Stage::hold:
@@ -38,7 +38,7 @@ class Decision {
     }
   }
 
-  void send(Event event, Destination destination, std::string reason = {}) {
+  void send(Event&& event, Destination destination, std::string reason = {}) {
     if (destination == Destination::debouncing ||
         (destination == Destination::planned && job_.replace_pending))
       timers_[state::group_of(event)].push_back(entries_.size());
@@ -56,7 +56,7 @@ class Decision {
     return of_kind;
   }
 
-  void debounce(Event event) {
+  void debounce(Event&& event) {
     if (!job_.debounce || event.source != EventSource::records || event.entity.empty() ||
         !event.fault.empty())
       return apply_conditions(std::move(event));
@@ -77,7 +77,7 @@ class Decision {
     send(std::move(*merged), Destination::debouncing);
   }
 
-  void apply_conditions(Event event) {
+  void apply_conditions(Event&& event) {
     if (event.kind != EventKind::update) event.old_row.clear();
     if (event.kind == EventKind::remove) cancel_for_deletion(event);
     const Judgement::Kind judged = judge(job_, event).kind;
@@ -97,7 +97,7 @@ class Decision {
 
   // An update of the cursor alone fires nothing by default, but a sink with `latest` holds that column too.
   // It must not pass an earlier version in a timer, nor cancel one.
-  void refill(Event event) {
+  void refill(Event&& event) {
     if (job_.ignore || !job_.changed.empty() || job_.delay || job_.due) return;
     for (const auto& sink : job_.sinks) {
       if (sink->takes_refills()) event.only_sinks.push_back(sink->name);
@@ -107,7 +107,7 @@ class Decision {
     if (judge(job_, event).kind == Judgement::Kind::fires) send(std::move(event), Destination::log);
   }
 
-  void plan(Event event) {
+  void plan(Event&& event) {
     cancel_planned(event, {}, entries_.size());
     Plan plan;
     try {

@@ -34,7 +34,10 @@ void EventColumns::note(const std::string& table, std::shared_ptr<const ColumnHi
 }
 
 EventColumns::Known EventColumns::known(const JobConfig& job, const std::string& table) {
-  if (const std::lock_guard lock(mutex_); tables_.contains(table)) return tables_[table];
+  {
+    const std::lock_guard lock(mutex_);
+    if (const auto found = tables_.find(table); found != tables_.end()) return found->second;
+  }
   const auto& recall = job.tables.front().recall;
   const auto saved = std::make_shared<const ColumnHistory>(recall && !table.empty() ? recall(table).columns
                                                                                     : ColumnHistory());
@@ -44,7 +47,8 @@ EventColumns::Known EventColumns::known(const JobConfig& job, const std::string&
 
 std::vector<std::string> EventColumns::update(Event& event, const JobConfig& job, DatabaseAccess* database) {
   if (job.tables.empty() || event.kind == EventKind::import || event.kind == EventKind::schedule) return {};
-  const std::string name = event.origin->table;
+  const std::shared_ptr<const Origin> origin = event.origin;
+  const std::string& name = origin->table;
   Known columns = known(job, name);
   follow_renames(event, *columns.history);
   const bool was_read = event.source == EventSource::records || event.source == EventSource::replay;

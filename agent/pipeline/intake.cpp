@@ -30,7 +30,9 @@ std::optional<state::Appended> take_in(state::JobStore& store, const JobConfig& 
   // A debounce may end before the job's first poll has, and then needs the zone.
   if (job.due && job.debounce && !server_zone.empty()) to_save.timezone = server_zone;
 
-  const std::vector<state::Destination> kinds = timers_needed(job);
+  std::vector<state::Destination> kinds = timers_needed(job);
+  if (std::ranges::find(arrivals, Arrival::Stage::debounce, &Arrival::first_stage) == arrivals.end())
+    std::erase(kinds, state::Destination::debouncing);
   std::set<std::string> groups;
   for (const auto& [event, first_stage] : arrivals) {
     const bool meets_timers = first_stage != Arrival::Stage::hold && first_stage != Arrival::Stage::log;

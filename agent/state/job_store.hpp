@@ -12,6 +12,8 @@
 
 namespace rowcall::state {
 
+struct LogChunk;
+
 struct JobRow {
   std::int64_t id = 0;
   std::string name;
@@ -154,7 +156,7 @@ class JobStore {
   EventId require_ownership();
   std::optional<EventId> find_idempotency_key(const std::optional<std::string>& key);
   bool remove_timers(const Append& to_save);
-  Appended add_entries(std::vector<Append::Entry>& entries, EventId next);
+  Appended add_entries(std::vector<Append::Entry>& entries, std::span<const LogChunk> chunks, EventId first);
 
   Engine& state_;
   const std::int64_t job_;

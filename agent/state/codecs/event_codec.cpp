@@ -18,7 +18,9 @@ enum Flag : std::uint64_t {
   has_sinks = 32,
   has_exact = 64,
   has_transaction = 128,
-  was_there_at_start = 256
+  was_there_at_start = 256,
+  follows_last = 512,  // It has the last one's head but for the next id, and neither a fault nor a chain.
+  has_new_id = 1024,
 };
 
 void put_list(std::string& out, const std::vector<std::string>& list) {
@@ -38,8 +40,13 @@ std::vector<std::string> take_list(std::string_view& in) {
 
 }  // namespace
 
-void EventWriter::add(const Event& event) {
-  const bool new_origin = !origin_ || (origin_ != event.origin && *origin_ != *event.origin);
+void EventWriter::add(const Event& event, std::optional<std::int64_t> new_id) {
+  const bool new_origin = !last_.origin || (last_.origin != event.origin && *last_.origin != *event.origin);
+  const EventId id = new_id ? EventId{0, *new_id} : event.id;
+  const bool follows = !new_origin && id == EventId{last_.id.epoch, last_.id.number + 1} &&
+                       new_id.has_value() == last_.has_new_id && event.kind == last_.kind &&
+                       event.source == last_.source && event.time == last_.time && event.due == last_.due &&
+                       event.fault.empty() && event.chain.empty();
   // Otherwise the fields after a large row would double the string.
   constexpr std::size_t small_fields = 1024;
   bytes_.reserve(bytes_.size() + event.row.size() + event.old_row.size() + event.related.size() +
@@ -54,24 +61,31 @@ void EventWriter::add(const Event& event) {
   if (!event.only_sinks.empty()) flags |= has_sinks;
   if (!event.exact.empty()) flags |= has_exact;
   if (!event.transaction.empty()) flags |= has_transaction;
+  if (follows) flags |= follows_last;
+  if (new_id) flags |= has_new_id;
   put(bytes_, flags);
   if (new_origin) {
-    origin_ = event.origin;
-    put(bytes_, origin_->table);
-    put_list(bytes_, origin_->key);
-    put(bytes_, origin_->cursor);
+    put(bytes_, event.origin->table);
+    put_list(bytes_, event.origin->key);
+    put(bytes_, event.origin->cursor);
   }
-  put(bytes_, event.id.epoch);
-  put(bytes_, event.id.number);
-  put(bytes_, static_cast<std::uint64_t>(event.kind));
-  put(bytes_, static_cast<std::uint64_t>(event.source));
-  put(bytes_, event.time.time_since_epoch().count());
-  put(bytes_, (event.due - event.time).count());
+  last_.id = id;
+  if (!follows) {
+    last_ = {event.origin, id, new_id.has_value(), event.kind, event.source, event.time, event.due};
+    put(bytes_, id.epoch);
+    put(bytes_, id.number);
+    put(bytes_, static_cast<std::uint64_t>(event.kind));
+    put(bytes_, static_cast<std::uint64_t>(event.source));
+    put(bytes_, event.time.time_since_epoch().count());
+    put(bytes_, (event.due - event.time).count());
+  }
   put(bytes_, event.entity);
   put(bytes_, event.row);
   put(bytes_, event.old_row);
-  put(bytes_, event.fault.saved());
-  put_list(bytes_, event.chain);
+  if (!follows) {
+    put(bytes_, event.fault.saved());
+    put_list(bytes_, event.chain);
+  }
   if (!event.related.empty()) put(bytes_, event.related);
   if (!event.only_sinks.empty()) put_list(bytes_, event.only_sinks);
   if (!event.exact.empty()) put(bytes_, event.exact);
@@ -82,36 +96,52 @@ void EventWriter::add(const Event& event) {
 void EventWriter::clear() {
   bytes_.clear();
   count_ = 0;
-  origin_.reset();
+  last_ = {};
 }
 
 Event EventReader::next() {
-  const std::uint64_t flags = take_number(rest_);
-  if ((flags & has_origin) != 0) {
-    origin_ = std::make_shared<Origin>(Origin{take_text(rest_), take_list(rest_), take_text(rest_)});
-  }
-  if (!origin_) refuse_bytes();
   Event event;
-  event.origin = origin_;
+  read_into(event);
+  return event;
+}
+
+void EventReader::read_into(Event& event) {
+  const std::uint64_t flags = take_number(rest_);
+  const bool follows = (flags & follows_last) != 0;
+  if ((flags & has_origin) != 0)
+    last_.origin = std::make_shared<Origin>(Origin{take_text(rest_), take_list(rest_), take_text(rest_)});
+  if (!last_.origin) refuse_bytes();
+  if (follows) {
+    ++last_.id.number;
+  } else {
+    last_.id = {take_number(rest_), static_cast<std::int64_t>(take_number(rest_))};
+    if ((flags & has_new_id) != 0) last_.id = {first_new_.epoch, first_new_.number + last_.id.number};
+    last_.kind = take_enum(rest_, EventKind::schedule);
+    last_.source = take_enum(rest_, EventSource::refill);
+    last_.time = Time(Duration(take_number(rest_)));
+    last_.due = last_.time + Duration(take_number(rest_));
+  }
+  event.origin = last_.origin;
+  event.id = last_.id;
+  event.kind = last_.kind;
+  event.source = last_.source;
+  event.time = last_.time;
+  event.due = last_.due;
   event.by_filter = (flags & by_filter) != 0;
   event.was_there_at_start = (flags & was_there_at_start) != 0;
   event.unjudged = (flags & unjudged) != 0;
   event.may_be_stale = (flags & may_be_stale) != 0;
-  event.id = {take_number(rest_), static_cast<std::int64_t>(take_number(rest_))};
-  event.kind = take_enum(rest_, EventKind::schedule);
-  event.source = take_enum(rest_, EventSource::refill);
-  event.time = Time(Duration(take_number(rest_)));
-  event.due = event.time + Duration(take_number(rest_));
-  event.entity = take_text(rest_);
-  event.row = take_text(rest_);
-  event.old_row = take_text(rest_);
-  event.fault = Reason::from_saved(take_text(rest_));
-  event.chain = take_list(rest_);
+  event.entity += take_view(rest_);
+  event.row += take_view(rest_);
+  event.old_row += take_view(rest_);
+  if (!follows) {
+    event.fault = Reason::from_saved(take_view(rest_));
+    event.chain = take_list(rest_);
+  }
   if ((flags & has_related) != 0) event.related = take_text(rest_);
   if ((flags & has_sinks) != 0) event.only_sinks = take_list(rest_);
   if ((flags & has_exact) != 0) event.exact = take_text(rest_);
   if ((flags & has_transaction) != 0) event.transaction = take_text(rest_);
-  return event;
 }
 
 std::string encode(const Event& event) {

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -9,13 +10,25 @@
 #include "core/event/event.hpp"
 
 // How events and lists of numbers are saved, in the numbers and strings of varint.hpp.
-// An event is a number of flags, its origin unless that is the previous event's, and
-// its fields; the last, $Related, only if a flag says so.
+// An event is a number of flags, then its fields. It leaves out what it shares with the event before it, and
+// those that the flags call empty, so a row of a poll's page takes little more than its entity and its text.
 namespace rowcall::state {
+
+// What the events of a page mostly share, or count up.
+struct EventHead {
+  std::shared_ptr<const Origin> origin;
+  EventId id;
+  bool has_new_id = false;  // The id's number counts from the first new id.
+  EventKind kind = EventKind::insert;
+  EventSource source = EventSource::records;
+  Time time;
+  Time due;
+};
 
 class EventWriter {
  public:
-  void add(const Event& event);
+  // An event without an id may be given its place among those that are about to get one.
+  void add(const Event& event, std::optional<std::int64_t> new_id = std::nullopt);
   std::int64_t count() const { return count_; }
   const std::string& bytes() const { return bytes_; }
   void clear();
@@ -23,18 +36,22 @@ class EventWriter {
  private:
   std::string bytes_;
   std::int64_t count_ = 0;
-  std::shared_ptr<const Origin> origin_;
+  EventHead last_;
 };
 
 // Throws Failure on bytes that no writer made.
 class EventReader {
  public:
-  explicit EventReader(std::string_view bytes) : rest_(bytes) {}
+  explicit EventReader(std::string_view bytes, EventId first_new = {})
+      : rest_(bytes), first_new_(first_new) {}
   Event next();
+  // The event must be as it was made.
+  void read_into(Event& event);
 
  private:
   std::string_view rest_;
-  std::shared_ptr<const Origin> origin_;
+  EventId first_new_;
+  EventHead last_;
 };
 
 std::string encode(const Event& event);

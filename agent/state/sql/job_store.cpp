@@ -1,23 +1,31 @@
 #include <algorithm>
+#include <deque>
 #include <random>
 
 #include "agent/state/codecs/event_codec.hpp"
 #include "agent/state/codecs/history_codec.hpp"
+#include "agent/state/codecs/log_chunk.hpp"
 #include "agent/state/sql/backend.hpp"
 #include "agent/state/sql/cursor_store.hpp"
+#include "agent/state/sql/many_items.hpp"
 #include "agent/state/sql/refills.hpp"
 
 // A job's log and timers. The log holds the events that are due, in chunks, until every sink has passed them.
 namespace rowcall::state {
 namespace {
 
-constexpr std::int64_t events_per_chunk = 1000;
-constexpr std::size_t bytes_per_chunk = std::size_t{1} << 20;
+// A held event may yet be dropped for an import.
+bool gets_an_id(const Append::Entry& entry) {
+  return entry.event.id.number == 0 && entry.destination != Destination::held;
+}
 
-void write_chunk(Engine& state, std::int64_t job, EventWriter& chunk, Time oldest, Time newest) {
-  state.execute("INSERT INTO log SELECT id, log_end, log_end + ? - 1, ?, ?, ?, ? FROM jobs WHERE id = ?",
-                chunk.count(), oldest, std::ssize(chunk.bytes()), Blob{chunk.bytes()}, newest, job);
-  chunk.clear();
+std::vector<LogChunk> chunks_of(const std::vector<Append::Entry>& entries) {
+  ChunkWriter writer;
+  for (std::int64_t new_ids = 0; const Append::Entry& entry : entries) {
+    const auto new_id = gets_an_id(entry) ? std::optional(new_ids++) : std::nullopt;
+    if (entry.destination == Destination::log) writer.add(entry.event, new_id);
+  }
+  return writer.finish();
 }
 
 std::uint64_t new_id_salt() {
@@ -38,18 +46,52 @@ Timer read_timer(const Query& row, Destination kind) {
   return timer;
 }
 
+void add_timers(Engine& state, std::int64_t job, std::span<const Append::Entry* const> entries) {
+  static const ManyItems insert("INSERT INTO timers (job, kind, entity, due, event) VALUES ",
+                                "(?1, ?, ?, ?, ?)");
+  // Only so many are in memory twice.
+  constexpr std::size_t at_once = 100;
+  std::deque<std::string> texts;
+  std::vector<Bound> values;
+  for (const Append::Entry* const& entry : entries) {
+    const Event& event = entry->event;
+    std::optional<Blob> group;
+    if (entry->destination != Destination::held && !event.entity.empty())
+      group = Blob{texts.emplace_back(group_of(event))};
+    values.insert(values.end(), {Bound(entry->destination), Bound(group), Bound(event.due),
+                                 Bound(Blob{texts.emplace_back(encode(event))})});
+    if (values.size() < 4 * at_once && &entry != &entries.back()) continue;
+    for (const auto& [sql, bound] : insert.statements({Bound(job)}, values, 4)) state.run(sql, bound);
+    values.clear();
+    texts.clear();
+  }
+}
+
 }  // namespace
 
 std::list<Run> read_chunk(Engine& state, std::int64_t job, std::int64_t position) {
+  std::int64_t first = 0;
+  std::int64_t last = 0;
+  std::string saved;
+  // A file is locked for as long as the query lives.
+  if (auto row =
+          state.query("SELECT first, last, events FROM log WHERE job = ? AND last >= ? ORDER BY last LIMIT 1",
+                      job, position);
+      row.next()) {
+    first = row.integer(0);
+    last = row.integer(1);
+    saved = row.text(2);
+  } else {
+    return {};
+  }
+  ChunkReader chunk(std::move(saved));
   std::list<Run> runs;
-  auto row = state.query(
-      "SELECT first, last, events FROM log WHERE job = ? AND last >= ? ORDER BY last LIMIT 1", job, position);
-  if (!row.next()) return runs;
-  EventReader reader(row.view(2));
-  for (std::int64_t next = row.integer(0), last = row.integer(1); next <= last; ++next) {
-    Event event = reader.next();
-    const Time due = event.due;
-    if (next >= position) runs.push_back({next, std::move(event), due});
+  for (std::int64_t next = first; next <= last; ++next) {
+    Run& run = runs.emplace_back();
+    chunk.events().read_into(run.event);
+    run.position = next;
+    run.since = run.event.due;
+    if (next < position) runs.pop_back();
   }
   return runs;
 }
@@ -106,6 +148,7 @@ Room JobStore::room(std::int64_t max_backlog, const std::optional<std::string>& 
 }
 
 std::optional<Appended> JobStore::append(Append to_save) {
+  const std::vector<LogChunk> chunks = chunks_of(to_save.entries);
   Transaction transaction(state_, Scope::of_job(job_));
   const EventId next_id = require_ownership();
   // Any other commit has asked for room just before, or only moves events on, which must stay possible.
@@ -120,7 +163,7 @@ std::optional<Appended> JobStore::append(Append to_save) {
       throw Superseded();
     if (to_save.checkpoint != nullptr) SqlCursorStore(state_, to_save.table).write(*to_save.checkpoint);
     if (!remove_timers(to_save)) return std::nullopt;
-    if (!to_save.entries.empty()) appended = add_entries(to_save.entries, next_id);
+    if (!to_save.entries.empty()) appended = add_entries(to_save.entries, chunks, next_id);
     for (const std::int64_t id : to_save.refills.removed)
       state_.execute("DELETE FROM refills WHERE id = ?", id);
     for (const Refill& refill : to_save.refills.added) add_refill(state_, to_save.refills.sink, refill);
@@ -167,10 +210,14 @@ bool JobStore::remove_timers(const Append& to_save) {
     }
   }
   bool has_all = true;
+  LogPositions removed;
+  for (const std::int64_t id : to_save.removed_timers) removed.add(id);
   state_.query_each(
-      to_save.removed_timers,
-      [&](std::int64_t id) { return state_.query("DELETE FROM timers WHERE id = ?", id); },
-      [&](std::int64_t, Query& deletion) { has_all &= deletion.finish() > 0; });
+      removed.ranges(),
+      [&](const auto& ids) {
+        return state_.query("DELETE FROM timers WHERE id >= ? AND id < ?", ids.first, ids.second);
+      },
+      [&](const auto& ids, Query& deletion) { has_all &= deletion.finish() == ids.second - ids.first; });
   if (!has_all) return false;
   if (to_save.drops_held) {
     state_.execute("DELETE FROM timers WHERE job = ? AND kind = ?", job_, Destination::held);
@@ -178,42 +225,37 @@ bool JobStore::remove_timers(const Append& to_save) {
   return true;
 }
 
-Appended JobStore::add_entries(std::vector<Append::Entry>& entries, EventId next) {
-  Appended appended{next};
+Appended JobStore::add_entries(std::vector<Append::Entry>& entries, std::span<const LogChunk> chunks,
+                               EventId first) {
+  Appended appended{.first_id = first, .has_logged = !chunks.empty()};
+  std::int64_t next_number = first.number;
   for (Append::Entry& entry : entries) {
-    // A held event may yet be dropped for an import.
-    if (entry.event.id.number == 0 && entry.destination != Destination::held)
-      entry.event.id = {next.epoch, next.number++};
+    if (gets_an_id(entry)) entry.event.id = {first.epoch, next_number++};
   }
-  state_.execute("UPDATE jobs SET next_number = ? WHERE id = ?", next.number, job_);
+  state_.execute("UPDATE jobs SET next_number = ? WHERE id = ?", next_number, job_);
+  for (const LogChunk& chunk : chunks) {
+    state_.execute("INSERT INTO log SELECT id, log_end, log_end + ? - 1, ?, ?, ?, ? FROM jobs WHERE id = ?",
+                   chunk.count, chunk.first_due, chunk.size, Blob{chunk.saved(first)}, chunk.newest, job_);
+  }
 
-  EventWriter chunk;
-  Time oldest;
-  Time newest;
   std::vector<FinishedRun> skipped;
   std::vector<const Event*> from_first_refill;
-  for (const auto& [event, destination, reason, replaced_by] : entries) {
+  std::vector<const Append::Entry*> timers;
+  for (const Append::Entry& entry : entries) {
+    const auto& [event, destination, reason, replaced_by] = entry;
     if (destination == Destination::log) {
-      appended.has_logged = true;
-      if (chunk.count() == 0) oldest = event.due;
-      newest = chunk.count() == 0 ? event.time : std::max(newest, event.time);
-      chunk.add(event);
       if (event.source == EventSource::refill || !from_first_refill.empty())
         from_first_refill.push_back(&event);
-      if (chunk.count() == events_per_chunk || chunk.bytes().size() >= bytes_per_chunk)
-        write_chunk(state_, job_, chunk, oldest, newest);
     } else if (destination == Destination::skipped) {
       FinishedRun& run = skipped.emplace_back(finished_run(event, {}, now()));
       run.skipped = true;
       run.reason = replaced_by ? "replaced by " + entries[*replaced_by].event.id.text() : reason;
     } else if (destination != Destination::nowhere) {
-      const bool held = destination == Destination::held;
-      appended.has_timers |= !held;
-      state_.execute("INSERT INTO timers VALUES ({NULL|DEFAULT}, ?, ?, nullif(?, {x|}''), ?, ?)", job_,
-                     destination, Blob{held ? "" : group_of(event)}, event.due, Blob{encode(event)});
+      appended.has_timers |= destination != Destination::held;
+      timers.push_back(&entry);
     }
   }
-  if (chunk.count() > 0) write_chunk(state_, job_, chunk, oldest, newest);
+  add_timers(state_, job_, timers);
   if (!from_first_refill.empty()) pass_hidden_events(state_, job_, from_first_refill);
   if (skipped.empty()) return appended;
   for (const std::int64_t sink : state_.integers("SELECT id FROM sinks WHERE job = ?", job_))
@@ -226,19 +268,22 @@ GroupTimers JobStore::timers_of(std::set<std::string> groups, const std::vector<
   // In PostgreSQL, only the ids of one job are committed in their order.
   GroupTimers found{
       std::move(groups), {}, state_.integer("SELECT max(id) FROM timers{| WHERE job = ?}", job_).value_or(0)};
-  std::vector<std::pair<std::string_view, Destination>> wanted;
-  for (const std::string& group : found.groups) {
-    for (const Destination kind : kinds) wanted.emplace_back(group, kind);
+  static const ManyItems select(
+      "SELECT id, event, due FROM (VALUES ", "(?1, ?2, ?)",
+      ") asked CROSS JOIN {timers INDEXED BY timers_of_entity|LATERAL (SELECT * FROM timers} "
+      "WHERE job = column1 AND kind = column2 AND hashed(entity) = hashed(column3){| OFFSET 0) found}");
+  std::vector<Bound> entities;
+  entities.reserve(found.groups.size());
+  for (const std::string& group : found.groups) entities.emplace_back(Blob{group});
+  for (const Destination kind : kinds) {
+    state_.query_each(
+        select.statements({Bound(job_), Bound(kind)}, entities, 1),
+        [&](const auto& each) { return state_.start(each.sql, each.values, Engine::Fetch::at_once); },
+        [&](const auto&, Query& rows) {
+          while (rows.next()) found.timers.push_back(read_timer(rows, kind));
+        });
   }
-  const auto ask = [&](const auto& each) {
-    return state_.query(
-        "SELECT id, event, due FROM timers {INDEXED BY timers_of_entity|} "
-        "WHERE job = ? AND kind = ? AND hashed(entity) = hashed(?) ORDER BY id",
-        job_, each.second, Blob{each.first});
-  };
-  state_.query_each(wanted, ask, [&](const auto& each, Query& rows) {
-    while (rows.next()) found.timers.push_back(read_timer(rows, each.second));
-  });
+  std::ranges::sort(found.timers, {}, &Timer::id);
   return found;
 }
 

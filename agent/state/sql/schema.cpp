@@ -127,7 +127,7 @@ CREATE TABLE log (
   last   INTEGER NOT NULL,
   time   INTEGER NOT NULL,
   bytes  INTEGER NOT NULL,
-  events BLOB NOT NULL,  -- as in event_codec.hpp
+  events BLOB NOT NULL,  -- as in log_chunk.hpp
   newest INTEGER,        -- when the latest of its events was found, if that is known
   {UNIQUE|PRIMARY KEY} (job, last));
 {|ALTER TABLE log ALTER events SET STORAGE EXTERNAL;}
