@@ -8,8 +8,8 @@ namespace rowcall {
 
 CompactRow::CompactRow(std::string_view text) : rest_(text), text_(text.size(), '\0'), end_(text_.data()) {
   constexpr std::size_t usual_members = 16;
-  members_.reserve(usual_members);
-  is_exact_ = copy_if('{') && copy_members(0) && peek() == '\0' && is_utf8(text);
+  if (text.size() > 2) members_.reserve(usual_members);
+  is_exact_ = copy_if('{') && copy_members(0) && peek() == '\0' && (members_.empty() || is_utf8(text));
   text_.resize(end_ - text_.data());
 }
 
@@ -40,15 +40,21 @@ bool CompactRow::copy_value(int depth) {
 
 bool CompactRow::copy_string() {
   constexpr std::string_view kept_escapes = "\"\\bfnrt";
-  std::size_t at = 1;
-  while (at < rest_.size() && rest_[at] != '"') {
-    if (rest_[at++] != '\\') continue;
-    if (at == rest_.size() || kept_escapes.find(rest_[at++]) == kept_escapes.npos) return false;
+  // The strings are mostly short, so each byte is copied as it is looked at.
+  const std::string_view from = rest_;
+  char* const to = end_;
+  to[0] = '"';
+  for (std::size_t at = 1; at < from.size(); ++at) {
+    const char c = to[at] = from[at];
+    if (c == '"') {
+      end_ = to + at + 1;
+      rest_.remove_prefix(at + 1);
+      return true;
+    }
+    if (c != '\\') continue;
+    if (++at == from.size() || kept_escapes.find(to[at] = from[at]) == kept_escapes.npos) return false;
   }
-  if (at == rest_.size()) return false;
-  end_ = std::copy_n(rest_.data(), at + 1, end_);
-  rest_.remove_prefix(at + 1);
-  return true;
+  return false;
 }
 
 bool CompactRow::copy_items(int depth) {

@@ -7,6 +7,7 @@
 #include <optional>
 
 #include "core/event/json.hpp"
+#include "core/event/json_writing.hpp"
 
 namespace rowcall {
 namespace {
@@ -21,8 +22,10 @@ bool is_digit(char c) {
 
 // Gives the place of the quote that ends the string which starts there.
 std::size_t end_of_string(std::string_view text, std::size_t at) {
-  for (++at; at < text.size() && text[at] != '"'; ++at) at += text[at] == '\\' ? 1 : 0;
-  return at;
+  for (++at;; at += 2) {
+    while (at < text.size() && text[at] != '"' && text[at] != '\\') ++at;
+    if (at >= text.size() || text[at] == '"') return at;
+  }
 }
 
 std::string_view without_space(std::string_view text) {
@@ -66,25 +69,35 @@ std::string as_utf8(std::string_view bytes, std::string_view replacement) {
   return text;
 }
 
-void append_json_escaped(std::string& out, std::string_view text) {
-  const std::size_t size_before = out.size();
+void write_json_escaped(TextWriter& out, std::string_view text) {
+  static constexpr auto needs_escape = [] {
+    std::array<bool, 256> table{};
+    for (std::size_t byte = 0; byte < table.size(); ++byte)
+      table[byte] = byte < ' ' || byte == '"' || byte == '\\';
+    return table;
+  }();
   std::size_t written = 0;
-  unsigned all_bits = 0;
   for (std::size_t at = 0; at < text.size(); ++at) {
     const auto byte = static_cast<unsigned char>(text[at]);
-    all_bits |= byte;
-    if (byte >= ' ' && byte != '"' && byte != '\\') continue;
-    out.append(text, written, at - written);
-    if (const auto known = escaped_characters.find(text[at]); known != std::string_view::npos) {
-      out += {'\\', escape_letters[known]};
+    if (!needs_escape[byte]) continue;
+    out << text.substr(written, at - written) << '\\';
+    if (const auto* known = std::ranges::find(escaped_characters, text[at]);
+        known != escaped_characters.end()) {
+      out << escape_letters[known - escaped_characters.begin()];
     } else {
-      out += {'\\', 'u', '0', '0', "01"[byte >> 4], "0123456789abcdef"[byte & 15]};
+      out << "u00"
+          << "01"[byte >> 4] << "0123456789abcdef"[byte & 15];
     }
     written = at + 1;
   }
-  out.append(text, written);
-  if (all_bits < 0x80 || is_utf8(text)) return;
-  out.replace(size_before, out.npos, as_utf8(out.substr(size_before), "\uFFFD"));
+  out << text.substr(written);
+}
+
+void append_json_escaped(std::string& out, std::string_view text) {
+  const bool is_ascii = std::ranges::none_of(text, [](unsigned char byte) { return byte >= 0x80; });
+  if (!is_ascii && !is_utf8(text)) return append_json_escaped(out, as_utf8(text, "\uFFFD"));
+  TextWriter writer(out, text.size());
+  write_json_escaped(writer, text);
 }
 
 void append_json_string(std::string& out, std::string_view text) {

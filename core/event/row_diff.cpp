@@ -15,6 +15,31 @@ void set_member_apart(std::string_view& members, std::size_t length, std::string
   members.remove_prefix(length);
 }
 
+// Such a value has no other spelling.
+bool is_plain(std::string_view value) {
+  if (value.starts_with('"')) return value.find('\\') == value.npos;
+  return value == "null" || value == "true" || value == "false" ||
+         std::ranges::all_of(value, [](char c) { return c >= '0' && c <= '9'; });
+}
+
+// Gives nothing unless both objects have the same names in the same order, and the texts of all values that
+// differ settle that they do.
+std::optional<std::vector<std::string>> plainly_changed(std::string_view old_members,
+                                                        std::string_view new_members) {
+  std::vector<std::string> changed;
+  for (std::string buffer; !old_members.empty() || !new_members.empty();) {
+    const JsonMember before = take_json_member(old_members);
+    const JsonMember after = take_json_member(new_members);
+    if (after.name.empty() || before.name != after.name) return std::nullopt;
+    if (before.value == after.value) continue;
+    const std::string_view name = after.name_text(buffer);
+    if (!is_plain(before.value) || !is_plain(after.value) || std::ranges::count(changed, name) > 0)
+      return std::nullopt;
+    changed.emplace_back(name);
+  }
+  return changed;
+}
+
 }  // namespace
 
 std::vector<std::string> changed_columns_in_text(std::string_view old_row, std::string_view new_row) {
@@ -44,7 +69,12 @@ std::vector<std::string> changed_columns_in_text(std::string_view old_row, std::
     }
   }
   if (old_part.empty() || new_part.empty()) return {};
-  return changed_columns(Json::parse(old_part += '}'), Json::parse(new_part += '}'));
+  old_part += '}';
+  new_part += '}';
+  if (auto changed =
+          plainly_changed(std::string_view(old_part).substr(1), std::string_view(new_part).substr(1)))
+    return std::move(*changed);
+  return changed_columns(Json::parse(old_part), Json::parse(new_part));
 }
 
 bool drop_columns_from_text(std::string& row, const std::vector<std::string>& columns) {

@@ -1,5 +1,5 @@
 #include "core/event/compact_row.hpp"
-#include "core/event/json_text.hpp"
+#include "core/event/json_writing.hpp"
 #include "core/expr/scope.hpp"
 
 // Writes $Event straight from the text of its rows, which takes a third of the time of building it first.
@@ -8,31 +8,46 @@ namespace {
 
 using Members = std::vector<CompactRow::Member>;
 
-void append_changed_column(std::string& out, std::string_view name, std::string_view after,
-                           std::string_view before) {
+void write_changed_column(TextWriter& out, std::string_view name, std::string_view after,
+                          std::string_view before) {
   const bool has_after = after != "null";
   const bool has_before = before != "null";
   if (!has_after && !has_before) return;
-  out.append(out.back() == '{' ? "" : ",").append(name).append(":{");
-  if (has_after) out.append("\"newVal\":").append(after).append(has_before ? "," : "");
-  if (has_before) out.append("\"oldVal\":").append(before);
-  out += '}';
+  if (out.last() != '{') out << ',';
+  out << name << ":{";
+  if (has_after) out << "\"newVal\":" << after;
+  if (has_after && has_before) out << ',';
+  if (has_before) out << "\"oldVal\":" << before;
+  out << '}';
+}
+
+// The events of a page share their time.
+std::string_view text_of_time(Time time) {
+  thread_local std::pair<Time, std::string> last;
+  if (last.second.empty() || last.first != time) last = {time, format_time(time)};
+  return last.second;
+}
+
+bool is_plain_integer(std::string_view text) {
+  return std::ranges::all_of(text, [](char c) { return c >= '0' && c <= '9'; });
 }
 
 // A string has only one compact text, but a number or an object has many.
 bool is_same_value(std::string_view left, std::string_view right) {
-  return left == right || (!left.starts_with('"') && Json::parse(left) == Json::parse(right));
+  if (left == right) return true;
+  if (left.starts_with('"') || (is_plain_integer(left) && is_plain_integer(right))) return false;
+  return Json::parse(left) == Json::parse(right);
 }
 
 // Both rows of an update have the same names, and the other events have only one row.
-void append_changed_columns(std::string& out, const Members& after, const Members& before) {
+void write_changed_columns(TextWriter& out, const Members& after, const Members& before) {
   for (std::size_t index = 0; index < std::max(after.size(), before.size()); ++index) {
     if (after.empty()) {
-      append_changed_column(out, before[index].name, "null", before[index].value);
+      write_changed_column(out, before[index].name, "null", before[index].value);
     } else if (before.empty()) {
-      append_changed_column(out, after[index].name, after[index].value, "null");
+      write_changed_column(out, after[index].name, after[index].value, "null");
     } else if (!is_same_value(after[index].value, before[index].value)) {
-      append_changed_column(out, after[index].name, after[index].value, before[index].value);
+      write_changed_column(out, after[index].name, after[index].value, before[index].value);
     }
   }
 }
@@ -53,25 +68,23 @@ void Scope::append_event(std::string& out) {
     return json(Part::event).dump_to(out);
 
   constexpr std::size_t usual_rest = 300;
-  out.reserve(out.size() + after.text().size() + before.text().size() + usual_rest);
-  out.append(R"({"id":")").append(event_.id.text()).append(R"(","job":)");
-  append_json_string(out, job_);
-  out.append(R"(,"event":")").append(name_of(event_.kind));
-  out.append(R"(","time":")").append(format_time(event_.time));
-  if (event_.by_filter) out.append(R"(","reason":"filter)");
-  out += '"';
-  if (!event_.transaction.empty()) out.append(R"(,"transaction":)").append(event_.transaction);
-  out.append(R"(,"config":{"tableName":)");
-  append_json_string(out, event_.origin->table);
-  out.append(R"(,"primaryKeys":[)");
+  TextWriter text(
+      out, 2 * (after.text().size() + before.text().size()) + 12 * after.members().size() + usual_rest);
+  write_json_escaped(text << R"({"id":")" << event_.id.text() << R"(","job":")", job_);
+  text << R"(","event":")" << name_of(event_.kind) << R"(","time":")" << text_of_time(event_.time);
+  if (event_.by_filter) text << R"(","reason":"filter)";
+  text << '"';
+  if (!event_.transaction.empty()) text << R"(,"transaction":)" << event_.transaction;
+  write_json_escaped(text << R"(,"config":{"tableName":")", event_.origin->table);
+  text << R"(","primaryKeys":[)";
   for (const std::string& column : event_.origin->key) {
-    if (out.back() != '[') out += ',';
-    append_json_string(out, column);
+    write_json_escaped(text << (text.last() == '[' ? "\"" : ",\""), column);
+    text << '"';
   }
-  out.append(R"(]},"data":{"newData":)").append(after.text());
-  out.append(R"(,"oldData":)").append(before.text()).append(R"(,"changed":{)");
-  append_changed_columns(out, after.members(), before.members());
-  out.append("}}}");
+  text << R"(]},"data":{"newData":)" << after.text() << R"(,"oldData":)" << before.text()
+       << R"(,"changed":{)";
+  write_changed_columns(text, after.members(), before.members());
+  text << "}}}";
 }
 
 }  // namespace rowcall

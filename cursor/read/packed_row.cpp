@@ -1,9 +1,12 @@
 #include "cursor/read/packed_row.hpp"
 
 #include <algorithm>
+#include <bit>
 #include <charconv>
 
 #include "core/event/json_text.hpp"
+#include "core/event/json_writing.hpp"
+#include "cursor/read/row_sql.hpp"
 
 namespace rowcall {
 namespace {
@@ -21,6 +24,26 @@ std::string_view take_value(std::string_view& rest) {
   return value;
 }
 
+// The low bits tell which of a group's columns are NULL.
+std::uint64_t take_nulls(std::string_view& rest) {
+  const std::string_view digits = take_value(rest);
+  std::int64_t nulls = 0;
+  std::from_chars(digits.begin(), digits.end(), nulls);
+  return nulls;
+}
+
+// A fixed count lets the compiler compare many bytes at once.
+std::size_t count_separators(std::string_view text) {
+  constexpr std::size_t step = 16;
+  std::size_t count = 0;
+  for (; text.size() >= step; text.remove_prefix(step)) {
+    unsigned char in_step = 0;
+    for (std::size_t at = 0; at < step; ++at) in_step += text[at] == between_values ? 1 : 0;
+    count += in_step;
+  }
+  return count + std::ranges::count(text, between_values);
+}
+
 }  // namespace
 
 PackedRow::PackedRow(const std::vector<Column>& columns) : sql_(joining_call) {
@@ -28,19 +51,27 @@ PackedRow::PackedRow(const std::vector<Column>& columns) : sql_(joining_call) {
   for (std::size_t first = 0; first < columns.size(); first += columns_per_group) {
     pg::Sql nulls("-1::int8");
     pg::Sql values;
+    pg::Sql bare_values;
     for (std::size_t place = first; place < std::min(first + columns_per_group, columns.size()); ++place) {
       const Column& column = columns[place];
-      Field& field = fields_.emplace_back(Field{place == 0 ? "{\"" : ",\"", form_of(column)});
+      std::string_view type = column.type.name.name();
+      const bool is_array = type.starts_with('_');
+      const Form form = column.has_type(type) ? form_of(type.substr(is_array ? 1 : 0)) : Form::left_to_server;
+      Field& field = fields_.emplace_back(
+          Field{place == 0 ? "{\"" : ",\"", form, is_array && form != Form::left_to_server});
       append_json_escaped(field.key, column.name.name());
       field.key += "\":";
       added_bytes_ += field.key.size() + 4;
       const pg::Sql value = pg::Sql("s.") << column.name;
       // IS NULL would also hold for a composite value whose fields are all NULL.
       nulls = pg::Sql("(") << nulls << " * 2 + (" << value << " IS NOT DISTINCT FROM NULL)::int4)";
+      next_item(bare_values) << value;
       values << ", "
              << (field.form == Form::left_to_server ? pg::Sql("pg_catalog.to_json(") << value << ")" : value);
     }
-    sql_ << ", " << nulls;
+    // Most rows have no NULL, which one call can tell.
+    sql_ << ", CASE WHEN pg_catalog.num_nulls(" << bare_values << ") = 0 THEN '-0' ELSE " << nulls
+         << "::text END";
     // A further group begins with an empty text, or else one with only NULLs would look like one empty value.
     all_values << (first == 0 ? values : pg::Sql(", ") << joining_call << ", ''" << values << ")");
   }
@@ -51,82 +82,98 @@ PackedRow::PackedRow(const std::vector<Column>& columns) : sql_(joining_call) {
                 2 * std::ranges::count(fields_, Form::left_to_server, &Field::form) < std::ssize(fields_);
 }
 
-// Any other type may be an array or a composite, or have a cast to json.
-PackedRow::Form PackedRow::form_of(const Column& column) {
+// Any other type may be a composite, or have a cast to json.
+PackedRow::Form PackedRow::form_of(std::string_view built_in) {
   const auto is_among = [&](std::initializer_list<std::string_view> types) {
-    return std::ranges::any_of(types, [&](std::string_view type) { return column.has_type(type); });
+    return std::ranges::find(types, built_in) != types.end();
   };
   if (is_among({"int2", "int4", "int8", "numeric", "float4", "float8"})) return Form::number;
   if (is_among({"text", "varchar", "bpchar", "name", "uuid", "bytea", "date", "time", "timetz", "interval",
                 "inet", "cidr"}))
     return Form::string;
   if (is_among({"json", "jsonb"})) return Form::json;
-  if (column.has_type("bool")) return Form::boolean;
-  if (column.has_type("timestamp")) return Form::timestamp;
-  return column.has_type("timestamptz") ? Form::timestamptz : Form::left_to_server;
-}
-
-// Calls `visit` with each field and its text, which has no data for NULL. False if more texts are left.
-template <typename Visit>
-bool PackedRow::visit_values(std::string_view packed, const Visit& visit) const {
-  std::string_view numbers = packed;
-  for (std::size_t first = 0; first < fields_.size(); first += columns_per_group) take_value(packed);
-  for (std::size_t first = 0; first < fields_.size(); first += columns_per_group) {
-    const std::string_view digits = take_value(numbers);
-    std::int64_t nulls = 0;
-    std::from_chars(digits.begin(), digits.end(), nulls);
-    if (first > 0) take_value(packed);
-    const std::size_t end = std::min(first + columns_per_group, fields_.size());
-    for (std::size_t place = first; place < end; ++place) {
-      const bool is_null = ((nulls >> (end - 1 - place)) & 1) != 0;
-      visit(fields_[place], is_null ? std::string_view() : take_value(packed));
-    }
-  }
-  return packed.data() == nullptr;
+  if (built_in == "bool") return Form::boolean;
+  if (built_in == "timestamp") return Form::timestamp;
+  return built_in == "timestamptz" ? Form::timestamptz : Form::left_to_server;
 }
 
 bool PackedRow::is_intact(std::string_view packed) const {
-  return visit_values(packed, [](const Field&, std::string_view) {});
+  // One follows each group's number, and one stands before each value and each further group.
+  std::size_t expected = fields_.size() - 1;
+  std::string_view numbers = packed;
+  for (std::size_t first = 0; first < fields_.size(); first += columns_per_group) {
+    const std::size_t columns = std::min(columns_per_group, fields_.size() - first);
+    expected += first == 0 ? 1 : 2;
+    expected -= std::popcount(take_nulls(numbers) & ((std::uint64_t{1} << columns) - 1));
+  }
+  return count_separators(packed) == expected;
 }
 
 std::string PackedRow::json(std::string_view packed) const {
-  std::string json;
-  json.reserve(packed.size() + added_bytes_);
-  visit_values(packed, [&](const Field& field, std::string_view text) {
-    json += field.key;
-    if (text.data() == nullptr) {
-      json += "null";
-    } else {
-      append_value(json, field.form, text);
+  std::string text;
+  {
+    TextWriter json(text, packed.size() + added_bytes_);
+    std::string_view numbers = packed;
+    for (std::size_t first = 0; first < fields_.size(); first += columns_per_group) take_value(packed);
+    for (std::size_t first = 0; first < fields_.size(); first += columns_per_group) {
+      const std::uint64_t nulls = take_nulls(numbers);
+      if (first > 0) take_value(packed);
+      const std::size_t end = std::min(first + columns_per_group, fields_.size());
+      for (std::size_t place = first; place < end; ++place) {
+        const Field& field = fields_[place];
+        json << field.key;
+        if (((nulls >> (end - 1 - place)) & 1) != 0) {
+          json << "null";
+        } else if (field.is_array) {
+          write_array(json, field.form, take_value(packed));
+        } else {
+          write_value(json, field.form, take_value(packed));
+        }
+      }
     }
-  });
-  json += '}';
-  return json;
+    json << '}';
+  }
+  return text;
 }
 
-void PackedRow::append_value(std::string& json, Form form, std::string_view text) {
+void PackedRow::write_value(TextWriter& json, Form form, std::string_view text) {
   if (form == Form::boolean) {
-    json += text == "t" ? "true" : "false";
+    json << (text == "t" ? "true" : "false");
+  } else if (form == Form::string) {
+    write_json_escaped(json << '"', text);
+    json << '"';
   } else if (form == Form::json || form == Form::left_to_server ||
-             (form == Form::number && json_number_length(text) == text.size())) {
-    json += text;
+             (form == Form::number && text.back() <= '9')) {
+    json << text;
+  } else if (const std::size_t space = text.find(' '); space == text.npos) {
+    // NaN and infinity are strings.
+    json << '"' << text << '"';
   } else {
-    // NaN and Infinity are strings too.
-    json += '"';
-    const std::size_t start = json.size();
-    if (form == Form::string) {
-      append_json_escaped(json, text);
+    // Each transaction is in UTC, so an offset is "+00". " BC" may follow it.
+    const std::size_t end = form == Form::timestamptz ? text.rfind('+') + 3 : text.size();
+    json << '"' << text.substr(0, space) << 'T' << text.substr(space + 1, end - space - 1)
+         << (form == Form::timestamptz ? ":00" : "") << text.substr(end) << '"';
+  }
+}
+
+// The server writes {1,NULL,"a \"b\""}, with inner braces for further dimensions. Bounds that do not start at
+// 1 come first, and JSON has no place for them.
+void PackedRow::write_array(TextWriter& json, Form form, std::string_view text) {
+  std::string unquoted;
+  for (std::size_t at = text.find('{'); at < text.size(); ++at) {
+    const char c = text[at];
+    if (c == '{' || c == '}' || c == ',') {
+      json << (c == '{' ? '[' : c == '}' ? ']' : c);
+    } else if (c == '"') {
+      unquoted.clear();
+      while (text.at(++at) != '"') unquoted += text.at(at += text[at] == '\\' ? 1 : 0);
+      write_value(json, form, unquoted);
     } else {
-      json += text;
+      const std::size_t start = at;
+      while (text.at(at + 1) != ',' && text[at + 1] != '}') ++at;
+      const std::string_view element = text.substr(start, at + 1 - start);
+      element == "NULL" ? void(json << "null") : write_value(json, form, element);
     }
-    const std::size_t space =
-        form == Form::timestamp || form == Form::timestamptz ? text.find(' ') : text.npos;
-    if (space != text.npos) {
-      json[start + space] = 'T';
-      // Each transaction is in UTC, so the offset is "+00". " BC" may follow it.
-      if (form == Form::timestamptz) json.insert(start + text.rfind('+') + 3, ":00");
-    }
-    json += '"';
   }
 }
 

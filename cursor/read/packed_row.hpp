@@ -1,5 +1,6 @@
 #pragma once
 
+#include "core/text_writer.hpp"
 #include "cursor/catalog/table_shape.hpp"
 
 namespace rowcall {
@@ -29,13 +30,13 @@ class PackedRow {
   enum class Form { number, boolean, string, timestamp, timestamptz, json, left_to_server };
   struct Field {
     std::string key;  // With the brace or comma before it, and the colon.
-    Form form;
+    Form form;        // For an array, that of its elements.
+    bool is_array = false;
   };
 
-  static Form form_of(const Column& column);
-  static void append_value(std::string& json, Form form, std::string_view text);
-  template <typename Visit>
-  bool visit_values(std::string_view packed, const Visit& visit) const;
+  static Form form_of(std::string_view built_in);
+  static void write_value(TextWriter& json, Form form, std::string_view text);
+  static void write_array(TextWriter& json, Form form, std::string_view text);
 
   std::vector<Field> fields_;
   pg::Sql sql_;

@@ -134,12 +134,17 @@ MirrorRow MirrorStatements::fit(std::string_view json, const std::vector<std::st
   std::vector<std::string_view> key_values(key.size(), "null");
   std::string buffer;
   row.record.reserve(is_delete ? 0 : json.size() + json.size() / 8);
+  std::size_t next = 0;
   for (std::string_view members = json.substr(1); !members.empty();) {
     const JsonMember member = take_json_member(members);
     const auto& [name, value] = member;
     if (name.empty()) break;
-    const auto place = place_of(member.name_text(buffer));
+    // The columns mostly come in the target's order.
+    const std::string_view plain_name = member.name_text(buffer);
+    const bool is_next = next < target_.columns.size() && target_.columns[next].name.name() == plain_name;
+    const auto place = is_next ? std::optional(next) : place_of(plain_name);
     if (!place) continue;
+    next = *place + 1;
     const TargetColumn& column = target_.columns[*place];
     if (const auto part = std::ranges::find(row.key_columns, *place); part != row.key_columns.end()) {
       key_values[part - row.key_columns.begin()] = value;
@@ -215,7 +220,10 @@ void MirrorStatements::write_alike(MirrorRows rows, std::vector<Sql>& statements
 // Each value goes through its type's input function, as with COPY: one that does not
 // fit is refused, where a cast would cut it short.
 Sql MirrorStatements::recordset(MirrorRows rows, const std::vector<bool>& has_column) const {
+  std::size_t size = 1;
+  for (const MirrorRow* row : rows) size += row->record.size() + 1;
   std::string records;
+  records.reserve(size);
   for (const MirrorRow* row : rows) records.append(records.empty() ? "[" : ",").append(row->record);
   records += ']';
   Sql values, types;
