@@ -33,32 +33,6 @@ Json answer_value(std::string_view answer) {
   return {std::string(answer)};
 }
 
-bool MessageBuilder::asks_the_database() const {
-  return job_.config->recheck || job_.config->replace_pending;
-}
-
-std::optional<TableSpec> MessageBuilder::table_to_recheck(const Event& event) const {
-  const JobConfig& job = *job_.config;
-  if (!asks_the_database() || event.source != EventSource::records) return std::nullopt;
-  if (event.kind != EventKind::insert && event.kind != EventKind::update) return std::nullopt;
-  // Only a sweep sees the delete that cancels this run; the job may have none, or its next may come too late.
-  const bool may_be_deleted = event.due > event.time && !event.origin->key.empty();
-  if (!job.recheck && !may_be_deleted) return std::nullopt;
-  return find_table(job.tables, event.origin->table);
-}
-
-std::optional<Outcome> MessageBuilder::recheck(const TableSpec& table, Event& event,
-                                               std::string& current_row) {
-  RowFinder::Found found = finder_.find(table, event);
-  if (found.failure) return found.failure;
-  if (!job_.config->recheck && found.has_table)
-    return found.row ? std::nullopt : std::optional(Outcome::skipped("cancelled: the row was deleted"));
-  if (!found.is_wanted()) return found.skip(event);
-  current_row = std::move(found.row->row);
-  event.exact = std::move(found.row->exact);
-  return std::nullopt;
-}
-
 std::optional<Outcome> MessageBuilder::check_conditions(Scope& scope, bool rechecked) const {
   const std::optional<Expression>& job_when = job_.config->when;
   std::string_view whose = "job's";
@@ -112,9 +86,7 @@ std::optional<Outcome> MessageBuilder::build(state::Run& run, Time time, Message
   if (const auto table = rereader_.table_to_read(run)) {
     if (auto outcome = rereader_.read(*table, run)) return outcome;
   } else {
-    const auto rechecked_table = table_to_recheck(event);
-    if (auto outcome = rechecked_table ? recheck(*rechecked_table, run.event, current_row) : std::nullopt)
-      return outcome;
+    if (auto outcome = rechecker_.check(run, current_row)) return outcome;
     if (auto outcome = job_.complete_related(run)) return outcome;
   }
 

@@ -3,6 +3,7 @@
 #include <optional>
 #include <string>
 
+#include "agent/delivery/rechecker.hpp"
 #include "agent/delivery/rereader.hpp"
 
 namespace rowcall {
@@ -18,13 +19,16 @@ class MessageBuilder {
 
   // Fills in the message, or gives the outcome of a run that gets no try.
   std::optional<Outcome> build(state::Run& run, Time time, Message& message);
-  bool asks_the_database() const;
+  bool asks_the_database() const { return rechecker_.asks_the_database(); }
+  // The messages that are built from now on are for tries that start together.
+  void begin_tries() { rechecker_.begin_tries(); }
   // Call this before build(), with the list that the runs come from.
-  void look_ahead_in(const std::list<state::Run>& ready) { rereader_.look_ahead_in(ready); }
+  void look_ahead_in(std::list<state::Run>& ready) {
+    rereader_.look_ahead_in(ready);
+    rechecker_.look_ahead_in(ready);
+  }
 
  private:
-  std::optional<TableSpec> table_to_recheck(const Event& event) const;
-  std::optional<Outcome> recheck(const TableSpec& table, Event& event, std::string& current_row);
   std::optional<Outcome> check_conditions(Scope& scope, bool rechecked) const;
 
   RunningJob& job_;
@@ -32,6 +36,7 @@ class MessageBuilder {
   const bool wants_answer_;
   RowFinder finder_{job_.database.get()};
   Rereader rereader_{job_, sink_, finder_};
+  Rechecker rechecker_{job_, sink_, finder_};
 };
 
 }  // namespace rowcall

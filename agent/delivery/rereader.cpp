@@ -101,13 +101,15 @@ void Rereader::read_ahead(const TableSpec& table, std::span<const state::Run* co
   }
   try {
     std::map<std::int64_t, Event> current;
-    for (auto run = runs.begin(); std::optional<FoundRow> & row : finder_.find_wanted(table, events)) {
+    finder_.forget_shapes();
+    for (auto run = runs.begin();
+         std::optional<RowFinder::Found> & found : finder_.find_each(table, events)) {
       const auto& [position, event] = std::tie((*run)->position, (*run)->event);
       ++run;
-      if (row && !job_.config->related.empty() && event.kind != EventKind::remove)
-        current.emplace(position, with_row(event, event.kind, row->row, event.old_row));
-      // A run that is skipped says whether its row is gone or has left `where`, which takes a lookup.
-      if (row || event.kind == EventKind::remove) ahead_[position] = Ahead{{std::move(row)}};
+      if (!found) continue;
+      if (found->is_wanted() && !job_.config->related.empty() && event.kind != EventKind::remove)
+        current.emplace(position, with_row(event, event.kind, found->row->row, event.old_row));
+      ahead_[position] = Ahead{std::move(*found)};
     }
     events.clear();
     for (const auto& [position, event] : current) events.push_back(&event);

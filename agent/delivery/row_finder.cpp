@@ -2,8 +2,6 @@
 
 #include <fmt/format.h>
 
-#include "core/event/key_text.hpp"
-
 namespace rowcall {
 namespace {
 
@@ -25,17 +23,22 @@ Outcome RowFinder::Found::skip(const Event& event) const {
   return Outcome::skipped(row ? "recheck: the row no longer passes `where`" : "recheck: the row is gone");
 }
 
+bool RowFinder::is_described(const std::string& table) const {
+  const auto found = shapes_.find(table);
+  return found != shapes_.end() && since(found->second.when) <= shape_lifetime;
+}
+
 RowFinder::Found RowFinder::find(const TableSpec& table, const Event& event) {
   const std::string& name = event.origin->table;
-  const bool is_described = shapes_.contains(name) && since(shapes_[name].when) <= shape_lifetime;
+  const bool was_described = is_described(name);
   try {
     const DatabaseAccess::Loan connection(*database_, name);
-    if (!is_described) shapes_[name] = {describe_table(*connection, table), Stopwatch::now()};
+    if (!was_described) shapes_[name] = {describe_table(*connection, table), Stopwatch::now()};
     const TableShape& shape = shapes_[name].shape;
     const Json row = Json::parse(event.row);
     for (const std::string& column : names_of(shape.key)) {
       if (row.find(column) != nullptr) continue;
-      if (is_described) throw Error("the key may have changed since the table was described");
+      if (was_described) throw Error("the key may have changed since the table was described");
       return {.failure = Outcome::failed_for_good(fmt::format(
                   "cannot recheck the row: the key of {} now has the column \"{}\", which the event lacks",
                   table.name.text(), column))};
@@ -47,29 +50,27 @@ RowFinder::Found RowFinder::find(const TableSpec& table, const Event& event) {
     const Reason why = "cannot recheck the row: " + error.reason();
     if (is_outage(error)) return {.failure = Outcome::unreachable(why)};
     // The table may have changed since it was described, which must not cost the run a try.
-    return is_described ? find(table, event) : Found{.failure = Outcome::failed(why)};
+    return was_described ? find(table, event) : Found{.failure = Outcome::failed(why)};
   }
 }
 
-std::vector<std::optional<FoundRow>> RowFinder::find_wanted(const TableSpec& table,
-                                                            std::span<const Event* const> events) {
+std::vector<std::optional<RowFinder::Found>> RowFinder::find_each(const TableSpec& table,
+                                                                  std::span<const Event* const> events) {
   const std::string& name = events.front()->origin->table;
-  const DatabaseAccess::Loan connection(*database_, name);
-  const TableShape& shape = (shapes_[name] = {describe_table(*connection, table), Stopwatch::now()}).shape;
-  const std::vector<std::string> columns = names_of(shape.key);
-  std::vector<std::string> keys;
-  std::multimap<std::string, std::size_t> by_key;
-  for (const Event* event : events) {
-    std::optional<std::string> key = key_object(event->row, columns);
-    if (!key) throw Error("an event lacks a column of the key");
-    by_key.emplace(key_in_text(*key, columns), keys.size());
-    keys.push_back(std::move(*key));
-  }
-  std::vector<std::optional<FoundRow>> found(events.size());
-  for (const FoundRow& row : find_rows(*connection, table, shape, shape.key, keys)) {
-    const auto [first, end] = by_key.equal_range(key_in_text(row.row, columns));
-    if (first == end) throw Error("a key is spelled in another way than it was");
-    for (auto each = first; each != end; ++each) found[each->second] = row;
+  std::vector<std::optional<Found>> found(events.size());
+  std::vector<std::string_view> rows;
+  rows.reserve(events.size());
+  for (const Event* event : events) rows.emplace_back(event->row);
+  try {
+    const DatabaseAccess::Loan connection(*database_, name);
+    if (!is_described(name)) shapes_[name] = {describe_table(*connection, table), Stopwatch::now()};
+    for (auto next = found.begin();
+         KeyAnswer & answer : find_each_row(*connection, table, shapes_[name].shape, rows)) {
+      if (answer.is_answered) *next = {std::move(answer.row)};
+      ++next;
+    }
+  } catch (const Error&) {
+    shapes_.clear();
   }
   return found;
 }

@@ -25,15 +25,19 @@ class RowFinder {
   explicit RowFinder(DatabaseAccess* database) : database_(database) {}
 
   Found find(const TableSpec& table, const Event& event);
-  // Gives the wanted rows of some events of one table, with one statement: one result for each. Throws Error.
-  std::vector<std::optional<FoundRow>> find_wanted(const TableSpec& table,
-                                                   std::span<const Event* const> events);
+  // The same for some events of one table, with one statement. It gives nothing for an event that has to be
+  // looked up alone, which is also how a failure finds the event that it belongs to.
+  std::vector<std::optional<Found>> find_each(const TableSpec& table, std::span<const Event* const> events);
+  // The next lookup goes by the columns that its table has then.
+  void forget_shapes() { shapes_.clear(); }
 
  private:
   struct Described {
     TableShape shape;
     Stopwatch::time_point when;
   };
+
+  bool is_described(const std::string& table) const;
 
   DatabaseAccess* const database_;
   std::map<std::string, Described> shapes_;  // By the table's name.

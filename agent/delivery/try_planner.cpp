@@ -37,6 +37,7 @@ bool TryPlanner::plan(Tries& tries, Moment now) {
   if (tries.empty())
     splitter_.forget_before(queue_.ready().empty() ? INT64_MAX : queue_.ready().front().position);
 
+  builder_.begin_tries();
   bool moved = false;
   while (const std::optional<Prober::Try> kind = next_kind(tries, now)) {
     const auto entry = tries.try_emplace(++last_ticket_).first;

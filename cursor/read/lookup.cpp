@@ -2,7 +2,11 @@
 
 #include <fmt/format.h>
 
+#include <utility>
+
+#include "core/event/key_text.hpp"
 #include "cursor/read/exact_values.hpp"
+#include "cursor/read/page.hpp"
 #include "cursor/read/read_proof.hpp"
 #include "cursor/read/row_sql.hpp"
 
@@ -10,6 +14,12 @@ namespace rowcall {
 namespace {
 
 using pg::Sql;
+
+// The first column has the content, and the second whether it passes `where`.
+FoundRow found_row(const TableSpec& spec, const pg::Rows& rows, int row) {
+  const auto [json, exact] = split_exact_values(spec, rows.view(row, 0));
+  return {on_one_line(std::string(json)), rows.flag(row, 1), std::string(exact)};
+}
 
 // `choice` follows the table's name, and `among` the subquery `s` that has the row.
 std::vector<FoundRow> chosen_rows(pg::Connection& connection, const TableSpec& spec, const TableShape& shape,
@@ -25,10 +35,7 @@ std::vector<FoundRow> chosen_rows(pg::Connection& connection, const TableSpec& s
                                       << spec.name << choice << ") s" << row_join_sql(shape.columns) << among,
                        {.access = access_for(spec), .is_large = true});
   std::vector<FoundRow> found;
-  for (int row = 0; row < rows.size(); ++row) {
-    const auto [json, exact] = split_exact_values(spec, rows.view(row, 0));
-    found.push_back({on_one_line(std::string(json)), rows.flag(row, 1), std::string(exact)});
-  }
+  for (int row = 0; row < rows.size(); ++row) found.push_back(found_row(spec, rows, row));
   return found;
 }
 
@@ -52,7 +59,66 @@ std::optional<FoundRow> first_row(pg::Connection& connection, const TableSpec& s
   return rows.empty() ? std::nullopt : std::optional(std::move(rows.front()));
 }
 
+// Gives the object's value for each column, or nothing unless all are ones that JSON spells as SQL does.
+std::vector<std::string> plain_values(std::string_view object,
+                                      const std::vector<std::vector<std::string>>& columns) {
+  std::vector<std::string> values;
+  for (const std::vector<std::string>& column : columns) {
+    const std::string& value = values.emplace_back(key_in_text(object, column));
+    if (value.empty() || value[0] == '[' || value[0] == '{') return {};
+  }
+  return values;
+}
+
 }  // namespace
+
+std::vector<KeyAnswer> find_each_row(pg::Connection& connection, const TableSpec& spec,
+                                     const TableShape& shape, std::span<const std::string_view> objects) {
+  std::vector<KeyAnswer> answers(objects.size());
+  std::vector<std::vector<std::string>> names;
+  for (const Column& column : shape.key) {
+    if (!column.operator_schema || column.has_type("jsonb")) return answers;
+    names.push_back({column.name.name()});
+  }
+  std::vector<std::size_t> asked;
+  std::vector<std::string> lists(names.size());
+  for (std::size_t index = 0; index < objects.size(); ++index) {
+    const std::vector<std::string> values = plain_values(objects[index], names);
+    for (std::size_t place = 0; place < values.size(); ++place)
+      lists[place].append(1, asked.empty() ? '[' : ',').append(values[place]);
+    if (!values.empty()) asked.push_back(index);
+  }
+  if (asked.empty()) return answers;
+
+  Sql keys;
+  Sql key_names;
+  Sql match("true");
+  for (std::size_t place = 0; const Column& column : shape.key) {
+    const auto name = pg::Identifier::from_catalog("rowcall key " + std::to_string(place));
+    next_item(keys) << "pg_catalog.json_array_elements_text(" << pg::Param{lists[place++] + ']'} << ")";
+    key_names << name << ", ";
+    match << " AND " << same_key_sql(column, Sql() << name << "::" << column.type);
+  }
+  // A key that no index keeps unique may have any number of rows.
+  const std::size_t most_rows = 2 * asked.size();
+  const pg::Rows rows = read_without_lag(
+      connection, spec,
+      Sql("SELECT CASE WHEN pg_catalog.octet_length(j) <= ")
+          << pg::number(PageSize::most_bytes / asked.size()) << " THEN j END, wanted, nth FROM (SELECT "
+          << with_exact_values_sql(spec, shape, Sql("pg_catalog.row_to_json(r.*)::text"))
+          << ", s.\"rowcall wanted\", s.\"rowcall nth\" FROM (SELECT "
+          << column_list(identifiers_of(shape.columns)) << ", " << condition_sql(spec.where)
+          << " AS \"rowcall wanted\", \"rowcall nth\" FROM " << spec.name << ", ROWS FROM (" << keys
+          << ") WITH ORDINALITY \"rowcall keys\"(" << key_names << "\"rowcall nth\") WHERE " << match << ") s"
+          << row_join_sql(shape.columns) << " LIMIT " << pg::number(most_rows) << ") found(j, wanted, nth)",
+      {.access = access_for(spec), .is_large = true});
+  for (const std::size_t index : asked) answers[index].is_answered = std::cmp_less(rows.size(), most_rows);
+  for (int row = 0; row < rows.size(); ++row) {
+    KeyAnswer& answer = answers[asked.at(rows.integer(row, 2) - 1)];
+    answer = rows.is_null(row, 0) ? KeyAnswer() : KeyAnswer{true, found_row(spec, rows, row)};
+  }
+  return answers;
+}
 
 std::optional<FoundRow> find_row(pg::Connection& connection, const TableSpec& spec, const TableShape& shape,
                                  const Json& key) {

@@ -16,6 +16,16 @@ struct FoundRow {
 std::optional<FoundRow> find_row(pg::Connection& connection, const TableSpec& spec, const TableShape& shape,
                                  const Json& key);
 
+struct KeyAnswer {
+  bool is_answered = false;  // Otherwise the row is large or its key unusual, and is left to find_row().
+  std::optional<FoundRow> row;
+};
+
+// Does what find_row() does for many JSON objects, with one statement and within a bounded size. Throws
+// pg::Failure, also if just one of the rows is at fault.
+std::vector<KeyAnswer> find_each_row(pg::Connection& connection, const TableSpec& spec,
+                                     const TableShape& shape, std::span<const std::string_view> objects);
+
 // Finds the rows that pass `where`, and whose `columns` have the values of any of these JSON objects.
 std::vector<FoundRow> find_rows(pg::Connection& connection, const TableSpec& spec, const TableShape& shape,
                                 const std::vector<Column>& columns, std::span<const std::string> objects);
