@@ -5,8 +5,9 @@
 #include <algorithm>
 #include <array>
 #include <map>
+#include <utility>
 
-#include "agent/pipeline/related_sql.hpp"
+#include "agent/pipeline/related_join.hpp"
 #include "agent/pipeline/statement_size.hpp"
 #include "core/settings/units.hpp"
 #include "cursor/read/row_sql.hpp"
@@ -15,6 +16,8 @@ namespace rowcall {
 namespace {
 
 constexpr std::size_t related_bytes_per_read = std::size_t{16} << 20;
+// Fewer queries are planned in less time than it takes to find out whether they can be joined.
+constexpr std::size_t least_worth_a_join = 50;
 
 Error about(const RelatedQuery& query, const Error& cause) {
   return Error(fmt::format("related.{}: ", query.name) + cause.reason(), cause.hint());
@@ -53,10 +56,32 @@ class RelatedBatch {
     events_.emplace_back(std::move(own));
   }
 
-  void run() {
+  // The join may be null.
+  void run(const RelatedJoin* join) {
     Queries all;
     for (const auto& [bound, result] : results_) all.push_back(&bound);
-    if (!all.empty()) run(all);
+    try {
+      if (join != nullptr && !all.empty()) return keep(all, read(join->rows_sql(all)));
+    } catch (const pg::Failure& failure) {
+      if (failure.is(pg::Cause::locked)) throw;
+    }
+    for (std::span rest(all); !rest.empty();) {
+      const auto some = rest.first(std::min(rest.size(), StatementSize::most_written_out));
+      run(some);
+      rest = rest.subspan(some.size());
+    }
+  }
+
+  // Whether results were left to be read alone, since each had only its share of the limits.
+  bool was_crowded() const {
+    return std::ranges::any_of(results_, [](const auto& each) { return !each.second; });
+  }
+
+  std::optional<RelatedJoin> plan_join() const {
+    const auto sample =
+        std::ranges::find_if(events_, [](const auto& each) { return std::holds_alternative<Queries>(each); });
+    return sample == events_.end() ? std::nullopt
+                                   : RelatedJoin::plan(connection_, job_, std::get<Queries>(*sample));
   }
 
   std::size_t events() const { return events_.size(); }
@@ -69,20 +94,24 @@ class RelatedBatch {
       const std::optional<RelatedRows>& result = results_.at(*bound);
       if (!result) run({&bound, 1});
       if (const Error* error = std::get_if<Error>(&*result)) return about(*bound->query, *error);
-      json += fmt::format("{}\"{}\":[{}]", json.empty() ? '{' : ',', bound->query->name,
-                          std::get<std::string>(*result));
+      json.append(json.empty() ? "{\"" : ",\"").append(bound->query->name).append("\":[");
+      json.append(std::get<std::string>(*result)).push_back(']');
     }
-    return json + '}';
+    json += '}';
+    return json;
   }
 
  private:
   using Queries = std::vector<const BoundQuery*>;
 
+  pg::Rows read(const pg::Sql& statement) {
+    return pg::read_all(connection_, {statement}, {.access = related_access(job_), .is_large = true})[0];
+  }
+
   // The server does not say which query has made a statement fail, so they are halved until it is alone.
   void run(std::span<const BoundQuery* const> queries, bool is_second_try = false) {
     try {
-      return keep(queries, pg::read_all(connection_, {related_rows_sql(queries)},
-                                        {.access = related_access(job_), .is_large = true})[0]);
+      return keep(queries, read(related_rows_sql(queries)));
     } catch (const pg::Failure& failure) {
       if (failure.is(pg::Cause::locked)) throw;
       const bool timed_out = failure.is(pg::Cause::timeout);
@@ -113,15 +142,15 @@ class RelatedBatch {
   }
 
   void keep(std::span<const BoundQuery* const> queries, const pg::Rows& rows) {
-    for (int column = 0; const BoundQuery* bound : queries) {
-      if (!rows.is_null(0, column)) {
-        results_.at(*bound) = on_one_line(rows.text(0, column));
+    for (int row = 0; row < rows.size(); ++row) {
+      const BoundQuery* bound = queries[rows.integer(row, 0)];
+      if (!rows.is_null(row, 1)) {
+        results_.at(*bound) = on_one_line(rows.text(row, 1));
       } else if (queries.size() == 1) {
         results_.at(*bound) = Error(fmt::format("the result is larger than the limit of {} rows or {}",
                                                 most_related_rows, format_size(most_related_bytes)),
                                     "select fewer columns, or add a LIMIT");
       }
-      ++column;
     }
   }
 
@@ -139,13 +168,23 @@ std::vector<RelatedRows> read_related(pg::Connection& connection, const JobConfi
   std::vector<RelatedRows> results;
   std::size_t bytes = 0;
   StatementSize size;
+  std::optional<RelatedJoin> join;
+  bool has_asked_for_join = false;
   while (results.size() < events.size()) {
     RelatedBatch batch(connection, job);
     for (std::size_t next = results.size(); next < events.size() && batch.queries() < size.queries(); ++next)
       batch.add(*events[next]);
     const auto began = Stopwatch::now();
-    batch.run();
+    batch.run(join ? &*join : nullptr);
     if (batch.queries() > 0) size.note_statement(Stopwatch::now() - began);
+    if (batch.was_crowded()) size.keep_small();
+    // Events with equal values share a query, so the rest may need few.
+    const std::size_t queries_left =
+        (events.size() - results.size() - batch.events()) * batch.queries() / batch.events();
+    if (queries_left >= least_worth_a_join && !std::exchange(has_asked_for_join, true)) {
+      join = batch.plan_join();
+      if (join) size.use_join();
+    }
     for (std::size_t index = 0; index < batch.events(); ++index) {
       if (const auto* json = std::get_if<std::string>(&results.emplace_back(batch.rows_of(index))))
         bytes += json->size();

@@ -6,35 +6,35 @@ namespace rowcall {
 namespace {
 
 // The line break ends a trailing "-- comment".
-pg::Sql in_parentheses(const BoundQuery& bound) {
-  return pg::Sql("(") << bound.query->statement.bind(bound.values) << "\n)";
-}
-
-pg::Param count_param(std::size_t count) {
-  return {std::to_string(count)};
+pg::Sql in_parentheses(const pg::Sql& query) {
+  return pg::Sql("(") << query << "\n)";
 }
 
 }  // namespace
 
-pg::Sql related_rows_sql(std::span<const BoundQuery* const> queries) {
-  const std::size_t rows = most_related_rows / queries.size();
+pg::Sql result_sql(const pg::Sql& query, std::size_t shares) {
+  const std::size_t rows = most_related_rows / shares;
   // The brackets of the array count too.
-  const std::size_t bytes = most_related_bytes / queries.size() - 2;
-  pg::Sql columns;
-  for (const BoundQuery* bound : queries) {
-    // The LIMIT ends a query that would never end, and keeps the rows in their order on the way to
-    // string_agg.
-    next_item(columns) << "(SELECT CASE WHEN count(*) = 0 THEN '' WHEN count(*) <= " << count_param(rows)
-                       << " AND octet_length(string_agg(j, ',')) <= " << count_param(bytes)
-                       << " THEN string_agg(j, ',') END FROM (SELECT row_to_json(r.*)::text j FROM "
-                       << in_parentheses(*bound) << " r LIMIT " << count_param(rows + 1) << ") s)";
-  }
-  return pg::Sql("SELECT ") << columns;
+  const std::size_t bytes = most_related_bytes / shares - 2;
+  // The LIMIT ends a query that would never end, and keeps the rows in their order on the way to string_agg.
+  return pg::Sql("(SELECT CASE WHEN count(*) = 0 THEN '' WHEN count(*) <= ")
+         << pg::number(rows) << " AND octet_length(string_agg(j, ',')) <= " << pg::number(bytes)
+         << " THEN string_agg(j, ',') END FROM (SELECT row_to_json(r.*)::text j FROM "
+         << in_parentheses(query) << " r LIMIT " << pg::number(rows + 1) << ") s)";
+}
+
+pg::Sql related_rows_sql(std::span<const BoundQuery* const> queries) {
+  pg::Sql results;
+  for (const BoundQuery* bound : queries)
+    next_item(results) << result_sql(bound->query->statement.bind(bound->values), queries.size());
+  return pg::Sql("SELECT nth - 1, rows_json FROM pg_catalog.unnest(ARRAY[")
+         << results << "]) WITH ORDINALITY results(rows_json, nth)";
 }
 
 std::vector<std::string> plan_related(pg::Connection& connection, const JobConfig& job,
                                       const RelatedQuery& query) {
-  const BoundQuery with_nulls{&query, std::vector<std::optional<std::string>>(query.values.size())};
+  const pg::Sql with_nulls =
+      query.statement.bind(std::vector<std::optional<std::string>>(query.values.size()));
   const pg::Sql sql = pg::Sql(
                           "SELECT json_object_keys(row_to_json(n.*)) FROM (SELECT r.* FROM (SELECT) one "
                           "LEFT JOIN (SELECT * FROM ")

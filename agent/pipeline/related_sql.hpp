@@ -24,8 +24,11 @@ struct BoundQuery {
   auto operator<=>(const BoundQuery&) const = default;
 };
 
-// Gives one row, with a column for each query: its rows as JSON objects, separated by commas. The queries
-// share the limits equally, and the column of one that needs more than its share is NULL.
+// Gives a subquery with one value: the query's rows as JSON objects, separated by commas. It is NULL if they
+// need more than one of this many equal shares of the limits.
+pg::Sql result_sql(const pg::Sql& query, std::size_t shares);
+
+// Gives a row for each query, with its place in the list and its result. The queries share the limits.
 //
 // Each query is written out in full. So the server gives each value the type that its place calls for, just
 // as if the query stood alone, and nothing has to be prepared on the connection.

@@ -125,6 +125,12 @@ Statement Statement::subquery(std::vector<std::string> literals) {
 }
 
 pg::Sql Statement::bind(std::span<const std::optional<std::string>> values) const {
+  std::vector<pg::Sql> parameters(values.size());
+  for (std::size_t at = 0; at < values.size(); ++at) parameters[at] << pg::Param{values[at]};
+  return fill(parameters);
+}
+
+pg::Sql Statement::fill(std::span<const pg::Sql> expressions) const {
   pg::Sql result;
   result << pg::Configured{literals_[0]};
   for (std::size_t at = 0; at < holes(); ++at) {
@@ -132,7 +138,7 @@ pg::Sql Statement::bind(std::span<const std::optional<std::string>> values) cons
     const auto& before = literals_[at];
     const auto& after = literals_[at + 1];
     if (!before.empty() && is_word_part(before.back())) result << " ";
-    result << pg::Param{values[at]};
+    result << expressions[at];
     if (!after.empty() && is_word_part(after.front())) result << " ";
     result << pg::Configured{after};
   }

@@ -20,6 +20,8 @@ class Statement {
 
   std::size_t holes() const { return literals_.size() - 1; }
   pg::Sql bind(std::span<const std::optional<std::string>> values) const;
+  // With an expression in each hole.
+  pg::Sql fill(std::span<const pg::Sql> expressions) const;
   // Whether EXPLAIN takes it.
   bool is_plannable() const;
   bool notifies() const;
