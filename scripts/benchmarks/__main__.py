@@ -8,11 +8,16 @@ import time
 import traceback
 from collections.abc import Callable, Iterator
 
-from benchmarks import capture, changes, drains, history, idle, latency, loss, mirror, report, safety_sweep, shared_state, sinks, tenants
+from benchmarks import capture, changes, drains, features, history, idle, latency, loss, mirror, report, safety_sweep, shared_state, sinks, tenants
 from benchmarks.rig import Rig
 
 BENCHMARKS: dict[str, Callable[[Rig], Iterator[report.Line]]] = {
     "file": drains.to_file,
+    "visits": features.of_visits,
+    "templates": features.with_templates,
+    "debounce": features.with_debounce,
+    "recheck": features.with_recheck,
+    "related": features.with_related,
     "far": drains.over_a_far_link,
     "no-index": drains.without_an_index,
     "wal2json": drains.against_wal2json,

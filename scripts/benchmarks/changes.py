@@ -70,7 +70,7 @@ def whole_table(rig: Rig) -> Iterator[Line]:
 
     updating = median_of(update)
     work = f"{rig.rows:,} rows updated, found and delivered with old and new values"
-    yield report.speed(work, rig.rows / updating.seconds, "`psql \\copy`", reference, 0.25)
+    yield report.speed(work, rig.rows / updating.seconds, "`psql \\copy`", reference, 0.5)
     yield report.memory(updating.memory, 48)
 
 

@@ -66,7 +66,7 @@ def copy_of_orders(rig: Rig) -> Run:
 def to_file(rig: Rig) -> Iterator[Line]:
     copy, ours = copy_of_orders(rig), plain_drain(rig)
     work = f"{rig.rows:,} rows to a file, id cursor"
-    yield report.speed(work, plain_rate(rig), "`psql \\copy`", rig.rows / copy.seconds, 1.1)
+    yield report.speed(work, plain_rate(rig), "`psql \\copy`", rig.rows / copy.seconds, 1.5)
     yield report.memory(ours.memory, 48)
     yield report.cost("… the server's CPU time", ours.server_seconds, "`psql \\copy`", copy.server_seconds, 0.7, "{:.2f} s")
 
@@ -111,7 +111,7 @@ def against_wal2json(rig: Rig) -> Iterator[Line]:
 
     reference = rig.rows / median_of(decode).seconds
     work = f"{rig.rows:,} rows to a file, id cursor"
-    yield report.speed(work, plain_rate(rig), "`pg_recvlogical` with wal2json", reference, 2)
+    yield report.speed(work, plain_rate(rig), "`pg_recvlogical` with wal2json", reference, 7)
 
 
 def by_timestamp(rig: Rig) -> Iterator[Line]:
@@ -137,7 +137,7 @@ def ten_times_the_rows(rig: Rig) -> Iterator[Line]:
     def compare(work: str) -> Iterator[Line]:
         large = drain(rig, db, rows)
         reference = f"{rig.rows:,} rows"
-        yield report.cost(work, large.seconds, reference, small.seconds, 12, "{:.2f} s")
+        yield report.cost(work, large.seconds, reference, small.seconds, 11, "{:.2f} s")
         ours, theirs = large.memory / MIB, small.memory / MIB
         yield report.cost("… peak memory", ours, reference, theirs, 1.25, "{:.1f} MiB")
 

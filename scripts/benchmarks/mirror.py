@@ -33,7 +33,7 @@ def to_table(rig: Rig) -> Iterator[Line]:
     theirs = fill(lambda: timed(lambda: client(db, "psql", "-Xc", f"\\copy mirrored FROM '{file}'")))
     work = f"{rig.rows:,} rows to a `mirror` table with a primary key"
     yield report.speed(work, rig.rows / ours.seconds, "`psql \\copy`", rig.rows / copy_of_orders(rig).seconds, 0.2)
-    yield report.speed(work, rig.rows / ours.seconds, "`psql \\copy` into it", rig.rows / theirs.seconds, 0.2)
+    yield report.speed(work, rig.rows / ours.seconds, "`psql \\copy` into it", rig.rows / theirs.seconds, 0.4)
     yield report.memory(ours.memory)
 
 

@@ -24,7 +24,7 @@ MIB = 1024 * 1024
 FILE_SINK: Keys = {"type": "file", "path": "out.jsonl"}
 
 # The harness trades durability for speed; these are PostgreSQL's own defaults.
-DEFAULTS = {"fsync": "on", "full_page_writes": "on", "shared_buffers": "128MB"}
+DEFAULTS = {"fsync": "on", "full_page_writes": "on", "shared_buffers": "128MB", "autovacuum": "on", "wal_buffers": "-1", "bgwriter_lru_maxpages": "100"}
 
 
 class Run(NamedTuple):
@@ -156,6 +156,14 @@ class Rig:
     def load_orders(self, db: Database, rows: int) -> Database:
         client(db, "psql", "-Xq", "-vON_ERROR_STOP=1", f"-vrows={rows}", "-f", WORKLOADS / "orders.sql")
         db.execute("CHECKPOINT")  # Or the load would be written out during a measurement.
+        return db
+
+    def visits(self) -> Database:
+        """The shared database, with the second table."""
+        db = self.orders(self.rows)
+        if db.value("SELECT to_regclass('visits')") is None:
+            client(db, "psql", "-Xq", "-vON_ERROR_STOP=1", f"-vrows={self.rows}", "-f", WORKLOADS / "visits.sql")
+            db.execute("CHECKPOINT")
         return db
 
     def new_orders(self, rows: int) -> Database:

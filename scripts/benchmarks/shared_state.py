@@ -51,7 +51,7 @@ def drain(rig: Rig) -> Iterator[Line]:
 
     ours, file = in_turns(with_shared_state, lambda: drain_once(rig, db, rig.rows))
     work = f"{rig.rows:,} rows to a file, state in PostgreSQL"
-    yield report.speed(work, rig.rows / ours.seconds, "state file", rig.rows / file.seconds, 0.5)
+    yield report.speed(work, rig.rows / ours.seconds, "state file", rig.rows / file.seconds, 0.6)
     yield report.memory(ours.memory)
 
 

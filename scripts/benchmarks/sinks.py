@@ -95,7 +95,7 @@ def to_http(rig: Rig) -> Iterator[Line]:
 
     work = f"{rows:,} rows, one POST each to nginx, `concurrency = 16`"
     ours, theirs = in_turns(post, wrk)
-    yield report.speed(work, rows / ours.seconds, "`wrk -t1 -c16`", rows / theirs.seconds, 0.3)
+    yield report.speed(work, rows / ours.seconds, "`wrk -t1 -c16`", rows / theirs.seconds, 0.45)
 
 
 def to_sqs(rig: Rig) -> Iterator[Line]:
