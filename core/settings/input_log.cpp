@@ -13,7 +13,8 @@ thread_local InputLog* recorded_log = nullptr;
 // Unlike the time of modification, that of the last change cannot be set back, and also moves with the mode.
 std::string stamp_of(const std::filesystem::path& file) {
   struct stat status {};
-  if (::stat(file.c_str(), &status) != 0) return {};
+  // A pipe changes as it is read, and cannot be read again.
+  if (::stat(file.c_str(), &status) != 0 || !S_ISREG(status.st_mode)) return {};
   return fmt::format("{} {} {} {}.{}", status.st_dev, status.st_ino, status.st_size, status.st_ctim.tv_sec,
                      status.st_ctim.tv_nsec);
 }
