@@ -18,6 +18,7 @@ Poll::Poll(const WatchedTable& table, Progress& progress, const Observation& see
 
 Generator<Finds> Poll::run(const Activity& activity, const std::optional<Start>& start,
                            const PollRequest& request) {
+  is_awaited_ = request.is_awaited;
   co_yield noted(begin(activity, start));
   if (is_put_off_) co_return;
   const Mode mode = mode_for(table_);
@@ -312,6 +313,7 @@ Generator<Finds> Poll::read_with_copy(Duration sweep_every) {
 
 // Tells the other parts what one has found, before that is saved.
 Generator<Finds> Poll::noted(Generator<Finds> work) {
+  constexpr std::int64_t few_rows = 100;
   const std::optional<CursorProgress>& cursor = progress_.cursor;
   while (std::optional<Finds> finds = work.next()) {
     if (!finds->changes.empty() || !finds->edit.is_empty()) {
@@ -326,6 +328,12 @@ Generator<Finds> Poll::noted(Generator<Finds> work) {
       // A copy shows by itself what a server has lost.
       if (!table_.spec.keeps_copy)
         witnesses().note(*rows, cursor ? std::optional(cursor->spans.frontier) : std::nullopt);
+      // A few rows at the top are the poll's last, so their witness is read now and saved with them.
+      if (cursor && !is_awaited_ && !rows->lowest && rows->count < few_rows &&
+          cursor->spans.frontier.first_value() == cursor->watermarks.top) {
+        witnesses().read();
+        has_saved_rows_ = false;
+      }
     }
     co_yield *finds;
   }

@@ -59,6 +59,7 @@ class Poll {
   const Observation& seen_;
   std::string snapshot_;
   CursorOrder order_;  // It knows the values that the poll began with.
+  bool is_awaited_ = false;
   bool has_saved_rows_ = false;
   bool has_swept_copy_ = false;
   bool is_put_off_ = false;

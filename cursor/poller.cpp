@@ -63,9 +63,9 @@ Generator<Batch> Poller::read_chosen(PollRequest request, const RowChoice& choic
   if (chosen.awaits_poll && choice.needs_copy) co_return;
 
   const ChosenPages pages(table, updates_copy);
-  ChosenPage page = choice.keys.empty()
-                        ? pages.matching(choice.condition, Position::decode(choice.after), static_cast<std::int64_t>(choice.most))
-                        : pages.with_keys(choice.keys);
+  ChosenPage page = choice.keys.empty() ? pages.matching(choice.condition, Position::decode(choice.after),
+                                                         static_cast<std::int64_t>(choice.most))
+                                        : pages.with_keys(choice.keys);
   chosen.rows = std::move(page.rows);
   if (page.next) chosen.next = page.next->encode();
   if (page.finds.edit.is_empty()) co_return;
@@ -109,13 +109,6 @@ IdlePolicy::Due Poller::due(const PollRequest& request,
   const Time now = reader_.now();
   return {std::move(activity), request.due, now, has_late_commit,
           progress_->copy && progress_->copy->is_sweep_due(request.sweep_every, now)};
-}
-
-const CursorValue* Poller::top_to_check(const PollRequest& request,
-                                        std::shared_ptr<const ActivityReading> activity) const {
-  const bool checks = result_.caught_up && idle_.is_idle() &&
-                      idle_.judge(due(request, std::move(activity))) == IdlePolicy::Verdict::check_top;
-  return checks ? &idle_.maximum() : nullptr;
 }
 
 bool Poller::can_skip(const PollRequest& request) {
@@ -167,9 +160,11 @@ Observation Poller::observe(const PollRequest& request, std::optional<Time> acti
 }
 
 // A standby goes by transaction ids, which must be read after the maximum. That reading lists no locks.
-std::shared_ptr<const ActivityReading> Poller::activity_for(const Observation& seen, std::shared_ptr<const ActivityReading> listed) {
+std::shared_ptr<const ActivityReading> Poller::activity_for(const Observation& seen,
+                                                            std::shared_ptr<const ActivityReading> listed) {
   const std::optional<CursorProgress>& cursor = progress_->cursor;
-  const bool serves = !seen.server.standby && listed->server.life == seen.server.life && !(cursor && cursor->watermarks.is_ahead_of(*listed));
+  const bool serves = !seen.server.standby && listed->server.life == seen.server.life &&
+                      !(cursor && cursor->watermarks.is_ahead_of(*listed));
   return serves ? std::move(listed) : reader_.activity_on(seen.server);
 }
 
@@ -241,26 +236,29 @@ Generator<Batch> Poller::whole_poll(const PollRequest& request, const std::optio
   IdlePolicy::Idle idle{seen.server, seen.snapshot, activity->others, reader_.now()};
   // Without the place in the log, a crash of the server may not show in its life.
   if (cursor && shape_->has_xmin && seen.server.wal) idle.maximum = seen.maximum.value;
+  idle.top = seen.top;
   idle.trusts_statistics = cursor && cursor->writes_at_last_reread;
   idle_.note_idle(std::move(idle), request.due);
 }
 
 Generator<Batch> Poller::batches_of(Generator<Finds>& work, const PollRequest& request) {
+  // A poll with a budget may end at once, and `status` should then show how far the table goes.
+  const bool may_lag = request.is_one_of_a_series && !request.budget;
   while (std::optional<Finds> finds = work.next()) {
     Batch batch{.changes = std::move(finds->changes),
                 .quiet = std::move(finds->quiet),
                 .skipped = finds->skipped,
                 .may_stop = finds->then != Finds::Then::go_on};
-    batch.rows_read =
-        std::max({std::ssize(batch.changes), std::ssize(finds->edit.put_rows), finds->rows_listed});
+    batch.rows_read = std::max({std::ssize(batch.changes), std::ssize(finds->edit.put_rows),
+                                finds->rows_listed, finds->new_rows ? finds->new_rows->count : 0});
     batch.starts_watching = finds->starts_watching;
     batch.is_first = finds->start.has_value();
     if (finds->start) spec_.start = *finds->start;
     if (request.budget)
       request.budget = std::max<std::int64_t>(0, *request.budget - std::ssize(batch.changes));
     if (finds->then != Finds::Then::may_stop_unsaved) {
-      batch.checkpoint =
-          saved_.checkpoint(*progress_, std::move(finds->edit), !batch.changes.empty(), finds->is_durable);
+      batch.checkpoint = saved_.checkpoint(*progress_, std::move(finds->edit), !batch.changes.empty(),
+                                           finds->is_durable, may_lag);
     }
     const bool is_spent = batch.may_stop && request.budget == 0;
     if (batch.checkpoint || batch.may_stop || batch.skipped > 0) co_yield batch;

@@ -23,9 +23,8 @@ class Poller {
   Generator<Batch> read_chosen(PollRequest request, const RowChoice& choice, ChosenRows& chosen);
   std::optional<Time> sweep_owed_since(Duration sweep_every) const;
   Generator<Batch> sweep_slice(PollRequest request);
-  // If a poll would now check the table's top in place of itself, this gives the value from which.
-  const CursorValue* top_to_check(const PollRequest& request,
-                                  std::shared_ptr<const ActivityReading> activity) const;
+  // If the next poll may check the table's top in place of itself, this gives the value from which.
+  const CursorValue* top_to_check() const { return idle_.may_check_top() ? &idle_.maximum() : nullptr; }
   // After a failure, the table may not be as it was described.
   void forget_shape() {
     shape_ = nullptr;
@@ -42,7 +41,8 @@ class Poller {
   IdlePolicy::Due due(const PollRequest& request, std::shared_ptr<const ActivityReading> activity) const;
   void begin(bool is_reset);
   Observation observe(const PollRequest& request, std::optional<Time> activity_clock);
-  std::shared_ptr<const ActivityReading> activity_for(const Observation& seen, std::shared_ptr<const ActivityReading> listed);
+  std::shared_ptr<const ActivityReading> activity_for(const Observation& seen,
+                                                      std::shared_ptr<const ActivityReading> listed);
   WatchedTable watched(const PollRequest& request, const Observation& seen) const;
   bool has_started() const { return progress_ && !progress_->awaited && !progress_->capture; }
   Generator<Batch> look(const PollRequest& request, bool is_reset,

@@ -26,11 +26,21 @@ bool SavedProgress::is_worth_saving(const Progress& progress) const {
   return progress != renewed;
 }
 
+// Older watermarks only make the poll after a restart look further back, as those of any crash do.
+bool SavedProgress::has_only_moved_on(const Progress& progress) const {
+  if (!progress.cursor || !saved_ || !saved_->cursor) return false;
+  Progress moved = *saved_;
+  moved.cursor->watermarks = progress.cursor->watermarks;
+  return moved == progress;
+}
+
 std::optional<Checkpoint> SavedProgress::checkpoint(Progress progress, CursorEdit edit, bool has_changes,
-                                                    bool is_durable) {
+                                                    bool is_durable, bool may_lag) {
   // Every poll rereads from `safe` anyway. To save that would make an idle poll write.
   if (progress.cursor) progress.cursor->watermarks.drop_implied_reread();
-  if (!has_changes && edit.is_empty() && !is_durable && !is_worth_saving(progress)) return std::nullopt;
+  if (!has_changes && edit.is_empty() && !is_durable &&
+      (!is_worth_saving(progress) || (may_lag && has_only_moved_on(progress))))
+    return std::nullopt;
   saved_ = std::move(progress);
   return Checkpoint{saved_->encode(), revision_++, std::move(edit), is_durable};
 }

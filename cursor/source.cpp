@@ -29,6 +29,7 @@ class PollingSource final : public Source {
       : spec_(std::move(spec)),
         store_(store),
         parts_(std::move(parts)),
+        probe_(probe),
         reader_(spec_, probe),
         poller_(spec_, reader_, store) {}
 
@@ -37,6 +38,8 @@ class PollingSource final : public Source {
     log_.reset();
     try {
       co_yield run(connection, request, begin);
+      if (const CursorValue* maximum = poller_.top_to_check())
+        probe_.top_checks().expect(reader_.top_check(*maximum), request.due);
       co_return;
     } catch (const WasCaptured&) {
       log_ = open_capture_source(spec_, store_, parts_);
@@ -71,13 +74,6 @@ class PollingSource final : public Source {
   const PollResult& result() const override { return poller_.result(); }
   const TableShape* shape() const override { return log_ ? log_->shape() : poller_.shape(); }
   SourceStatus status() const override { return log_ ? log_->status() : poller_.progress().status(); }
-
-  // A table with partitions is left out, since its locks may need a turn.
-  const TopCheck* likely_top_check(const PollRequest& request,
-                                   std::shared_ptr<const ActivityReading> activity) {
-    const CursorValue* maximum = poller_.top_to_check(request, std::move(activity));
-    return maximum != nullptr && shape()->lock_cost.tables == 1 ? &reader_.top_check(*maximum) : nullptr;
-  }
 
  private:
   Generator<Batch> run(pg::Connection& connection, PollRequest request,
@@ -122,6 +118,7 @@ class PollingSource final : public Source {
   CursorStore& store_;
   const PollingParts parts_;
   std::unique_ptr<Source> log_;  // Only while a job that had `capture` reads the rest of its log.
+  ActivityProbe& probe_;
   SqlTableReader reader_;
   Poller poller_;
 };
@@ -149,25 +146,6 @@ std::unique_ptr<Source> Sources::open(TableSpec spec, CursorStore& store) {
   PollingParts parts{probe_->server_reader(), open_polling, std::bind_front(&Sources::commit_mark, this)};
   if (spec.captures) return open_capture_source(std::move(spec), store, std::move(parts));
   return std::make_unique<PollingSource>(std::move(spec), store, *probe_, std::move(parts));
-}
-
-void Sources::read_together(std::span<Source* const> sources, pg::Connection& connection,
-                            const PollRequest& request) {
-  const auto activity = probe_->read_since(request.due - request.activity_age, connection);
-  std::vector<const TopCheck*> checks;
-  for (Source* source : sources) {
-    if (source->spec().captures) continue;
-    const TopCheck* check = dynamic_cast<PollingSource&>(*source).likely_top_check(request, activity);
-    if (check != nullptr && !probe_->top_digests().find(*check, request.due)) checks.push_back(check);
-  }
-  if (checks.size() < 2) return;
-  try {
-    const pg::Connection::LockTimeout lock_timeout(connection, Duration(2));
-    probe_->top_digests().read(checks, connection);
-  } catch (const pg::Failure& failure) {
-    // Each poll now makes its own check, and so finds out which table is locked or gone.
-    if (failure.kind() == pg::Failure::Kind::unreachable) throw;
-  }
 }
 
 std::optional<std::string> Sources::commit_mark(pg::Connection& connection, const PollRequest& request) {

@@ -88,6 +88,8 @@ struct PollRequest {
   Duration sweep_every{0};
   bool with_xmin = false;
   bool sweeps_between_polls = false;  // The caller runs sweep_slice(), so a poll leaves that work out.
+  bool is_one_of_a_series = false;    // The same source makes the next poll, unless the process ends.
+  bool is_awaited = false;            // A notification has asked for it, so its rows come before all else.
   // The list of open transactions may be this much older than `due`. The caller heeds `poll_again_at`.
   Duration activity_age{0};
   // This is called before the table is locked, and may throw PutOff. `server` tells one from
@@ -162,9 +164,6 @@ class Sources {
 
   // The store outlives the source.
   std::unique_ptr<Source> open(TableSpec spec, CursorStore& store);
-  // Reads in one round trip what the polls of these idle sources would each begin with. Throws pg::Failure.
-  void read_together(std::span<Source* const> sources, pg::Connection& connection,
-                     const PollRequest& request);
   // Gives a text that is the same as an earlier one only if nothing was committed between that and `due`.
   std::optional<std::string> commit_mark(pg::Connection& connection, const PollRequest& request);
   // Gives an `activity_age` for polls that can come back later. It is zero while the list is cheap to read.

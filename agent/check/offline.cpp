@@ -42,9 +42,14 @@ void note_loops(const JobConfig& job, Findings& findings) {
   }
 }
 
-bool is_used(const SinkConfig& sink, const Config& config) {
-  const auto has_it = [&](const auto& job) { return job->find_sink(sink.name) != nullptr; };
-  return std::ranges::any_of(config.jobs, has_it) || std::ranges::any_of(config.alert_jobs, has_it);
+std::set<std::string> used_sinks(const Config& config) {
+  std::set<std::string> names;
+  for (const auto* jobs : {&config.jobs, &config.alert_jobs}) {
+    for (const auto& job : *jobs) {
+      for (const auto& sink : job->sinks) names.insert(sink->name);
+    }
+  }
+  return names;
 }
 
 }  // namespace
@@ -72,8 +77,8 @@ void check_offline(const Config& config, Findings& findings) {
     note_loops(*job, findings);
   }
   check_alert_names(config, findings);
-  for (const auto& sink : config.sinks) {
-    if (is_used(*sink, config)) continue;
+  for (const std::set<std::string> used = used_sinks(config); const auto& sink : config.sinks) {
+    if (used.contains(sink->name)) continue;
     findings.problems.warn(sink->place, fmt::format("sink \"{}\": no job uses it", sink->name),
                            "add it to a job's sinks");
   }

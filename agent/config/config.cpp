@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <charconv>
 #include <iterator>
+#include <utility>
 
 #include "agent/config/alerts.hpp"
 #include "agent/config/files.hpp"
@@ -118,6 +119,34 @@ std::shared_ptr<const SinkConfig> read_sink(const Setting& table, const Config& 
   return sink;
 }
 
+// Knows the edition of each database and sink, and from those gives that of a job.
+class Editions {
+ public:
+  explicit Editions(Reading& reading) : reading_(reading), vars_(reading.vars.json().dump()) {}
+
+  // Each of these follows the reading of that table.
+  void note_database(const Setting& table) { databases_[table.key] = digest_of(table); }
+  void note_sink(const Setting& table) { sinks_[table.key] = digest_of(table); }
+  std::size_t of(const JobConfig& job) {
+    reading_.note_input(job.name + vars_);
+    if (job.database) reading_.note_input(std::to_string(databases_[job.database->name]));
+    for (const auto& sink : job.sinks) reading_.note_input(std::to_string(sinks_[sink->name]));
+    return digest_of(job.written);
+  }
+
+ private:
+  // Relative paths start at the file.
+  std::size_t digest_of(const Setting& table) {
+    reading_.note_input(table.place.file + table.to_json().dump());
+    return std::exchange(reading_.inputs, 0);
+  }
+
+  Reading& reading_;
+  const std::string vars_;
+  std::map<std::string, std::size_t> databases_;
+  std::map<std::string, std::size_t> sinks_;
+};
+
 }  // namespace
 
 bool StateSchema::operator==(const StateSchema& other) const {
@@ -137,17 +166,17 @@ const SinkConfig* JobConfig::find_sink(std::string_view sink) const {
 }
 
 std::shared_ptr<const JobConfig> Config::find_job(std::string_view name) const {
-  const auto found =
-      std::find_if(jobs.begin(), jobs.end(), [&](const auto& job) { return job->name == name; });
-  return found != jobs.end() ? *found : nullptr;
+  const auto found = jobs_by_name.find(name);
+  return found != jobs_by_name.end() ? found->second : nullptr;
 }
 
 std::shared_ptr<const SinkConfig> Config::sink_for(Section& section, std::string_view key,
                                                    const std::string& name) const {
+  if (const auto found = sinks_by_name.find(name); found != sinks_by_name.end()) return found->second;
   std::vector<std::string> names(sinks.size());
   std::ranges::transform(sinks, names.begin(), &SinkConfig::name);
-  const auto place = section.refer(key, "sink", name, names);
-  return place ? sinks[*place] : nullptr;
+  section.refer(key, "sink", name, names);
+  return nullptr;
 }
 
 Config load_config(const fs::path& file, Problems& problems, Secrets secrets) {
@@ -174,20 +203,29 @@ Config load_config(const fs::path& file, Problems& problems, Secrets secrets) {
   config.vars = reading.vars = read_vars(definitions.vars, reading);
   reading.secrets_folder = agent.path("secrets").value_or(config.file.parent_path() / "secrets");
   read_agent(agent, config);
+  reading.inputs = 0;
+  Editions editions(reading);
 
   for (const auto& table : definitions.databases) {
     const bool is_needed = secrets == Secrets::unused && table.key == name_of_state_database(agent);
     reading.secrets = is_needed ? Secrets::required : secrets;
     config.databases.push_back(read_database(table, reading));
+    editions.note_database(table);
   }
   // No command may go to another state than the agent's.
   reading.secrets = secrets == Secrets::unused ? Secrets::required : secrets;
   read_state(agent, config);
   reading.secrets = secrets;
-  for (const auto& table : definitions.sinks) config.sinks.push_back(read_sink(table, config, reading));
-
+  for (const auto& table : definitions.sinks) {
+    config.sinks.push_back(read_sink(table, config, reading));
+    config.sinks_by_name.emplace(table.key, config.sinks.back());
+    editions.note_sink(table);
+  }
   for (const auto& table : definitions.jobs) {
-    config.jobs.push_back(std::make_shared<JobConfig>(read_job(table, config, agent.has("listen"), reading)));
+    auto job = std::make_shared<JobConfig>(read_job(table, config, agent.has("listen"), reading));
+    job->edition = editions.of(*job);
+    config.jobs_by_name.emplace(table.key, job);
+    config.jobs.push_back(std::move(job));
   }
   read_alerts(agent, config);
   refuse_jobs_on_state(config, problems);

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <map>
 #include <memory>
 #include <optional>
 #include <set>
@@ -28,6 +29,9 @@ struct JobConfig {
   std::string name;
   Setting written;  // The job's TOML table, for the places of its keys.
   std::vector<NameUse> names;
+  // A digest of all that it is made of: its table, those of its database and sinks, their secrets and files,
+  // and the vars. A reload leaves a job alone if this is the same.
+  std::size_t edition = 0;
 
   std::optional<pg::Database> database;  // Always there if the job has a table.
   std::vector<TableSpec> tables;         // Names and patterns, as they are written.
@@ -117,6 +121,9 @@ struct Config {
   // say where the state is, so whoever has loaded them sets it afterwards, and before any thread reads a
   // table.
   std::shared_ptr<Recall> recall = std::make_shared<Recall>();
+  // Of those that were loaded.
+  std::map<std::string, std::shared_ptr<const SinkConfig>> sinks_by_name;
+  std::map<std::string, std::shared_ptr<const JobConfig>, std::less<>> jobs_by_name;
 
   // Null if there is none of that name.
   std::shared_ptr<const JobConfig> find_job(std::string_view name) const;

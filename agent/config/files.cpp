@@ -68,14 +68,18 @@ bool is_fit(const std::string& name) {
          name.find_first_not_of(allowed) == std::string::npos && name[0] != '-' && name[0] != '.';
 }
 
-void add_once(const Setting& entry, std::string_view noun, std::vector<Setting>& into, Problems& problems) {
-  const auto first = std::ranges::find(into, entry.key, &Setting::key);
-  if (first == into.end()) return into.push_back(entry);
+using Places = decltype(Definitions::places);
+
+void add_once(const Setting& entry, std::string_view noun, std::vector<Setting>& into, Places& places,
+              Problems& problems) {
+  const auto [first, is_new] = places.try_emplace({std::string(noun), entry.key}, entry.place);
+  if (is_new) return into.push_back(entry);
   problems.error(entry.place, fmt::format("{} \"{}\" is defined twice", noun, entry.key),
-                 fmt::format("the first is at {}:{}", first->place.file, first->place.line));
+                 fmt::format("the first is at {}:{}", first->second.file, first->second.line));
 }
 
-void add_group(const Setting& group, std::string_view noun, std::vector<Setting>& into, Problems& problems) {
+void add_group(const Setting& group, std::string_view noun, std::vector<Setting>& into, Places& places,
+               Problems& problems) {
   const std::string header_hint = fmt::format("start each {} with a line [{}.NAME]", noun, group.key);
   if (group.type != Setting::Type::table) {
     problems.error(group.place, fmt::format("each {} needs a name", noun), header_hint);
@@ -91,7 +95,7 @@ void add_group(const Setting& group, std::string_view noun, std::vector<Setting>
           entry.place, fmt::format("\"{}\" cannot be the name of a {}", entry.key, noun),
           fmt::format("use up to {} of A-Z a-z 0-9 _ - . and do not start with - or .", longest_name));
     }
-    add_once(entry, noun, into, problems);
+    add_once(entry, noun, into, places, problems);
   }
 }
 
@@ -126,13 +130,13 @@ std::vector<fs::path> included_files(Section& agent, const fs::path& main_file) 
 void Definitions::add(const Setting& file, bool is_main, Problems& problems) {
   for (const Setting& group : file.children) {
     if (group.key == "databases") {
-      add_group(group, "database", databases, problems);
+      add_group(group, "database", databases, places, problems);
     } else if (group.key == "sinks") {
-      add_group(group, "sink", sinks, problems);
+      add_group(group, "sink", sinks, places, problems);
     } else if (group.key == "jobs") {
-      add_group(group, "job", jobs, problems);
+      add_group(group, "job", jobs, places, problems);
     } else if (group.key == "vars" && group.type == Setting::Type::table) {
-      for (const Setting& entry : group.children) add_once(entry, "var", vars, problems);
+      for (const Setting& entry : group.children) add_once(entry, "var", vars, places, problems);
     } else if (group.key == "vars") {
       problems.error(group.place, "vars must be a table", "start it with a line [vars]");
     } else if (group.key != "agent") {

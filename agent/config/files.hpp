@@ -1,6 +1,7 @@
 #pragma once
 
 #include <filesystem>
+#include <map>
 #include <string>
 #include <vector>
 
@@ -17,6 +18,7 @@ struct Definitions {
   std::vector<Setting> databases;
   std::vector<Setting> sinks;
   std::vector<Setting> jobs;
+  std::map<std::pair<std::string, std::string>, Place> places;  // By the noun and the name.
 
   // Reports what does not belong at the top of a file, names that are unfit and names defined twice.
   void add(const Setting& file, bool is_main, Problems& problems);

@@ -10,8 +10,8 @@ namespace rowcall {
 namespace {
 
 const SinkConfig* sink_named(const Config& config, const std::string& name) {
-  const auto found = std::ranges::find_if(config.sinks, [&](const auto& sink) { return sink->name == name; });
-  return found != config.sinks.end() ? found->get() : nullptr;
+  const auto found = config.sinks_by_name.find(name);
+  return found != config.sinks_by_name.end() ? found->second.get() : nullptr;
 }
 
 // The way from the sink back to itself; empty if there is none.

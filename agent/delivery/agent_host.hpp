@@ -10,11 +10,12 @@ namespace rowcall {
 // Gives one job's sink its share of the store, and the loop guard.
 class AgentHost : public SinkHost {
  public:
-  AgentHost(const RunningJob& job, state::SinkStore& store, MirrorSources* mirror_sources)
+  AgentHost(const RunningJob& job, state::SinkStore& store,
+            std::shared_ptr<loops::GuardedTables> guarded_tables, MirrorSources* mirror_sources)
       : job_(job.config->name),
         job_store_(*job.store),
         store_(store),
-        recorder_(job.agent_store, job.guarded_tables, job_),
+        recorder_(job.agent_store, std::move(guarded_tables), job_),
         mirror_sources_(mirror_sources) {}
 
   const std::string& job() const override { return job_; }

@@ -37,7 +37,7 @@ SinkWorker::SinkWorker(std::shared_ptr<RunningJob> job, const SinkConfig& sink,
       store_(std::move(store)),
       peers_(std::move(peers)),
       wants_answer_(has_later_step(job_->saved, sink.name, true)),
-      host_(*job_, *store_, peers_.mirror_sources.get()),
+      host_(*job_, *store_, peers_.guarded_tables, peers_.mirror_sources.get()),
       builder_(*job_, sink, wants_answer_) {}
 
 Wake SinkWorker::run() {
@@ -79,10 +79,12 @@ Wake SinkWorker::deliver() {
     if (column_watch_ && tries_.empty() && !stopping()) column_watch_->look();
     now = job_->clock();
     if (queue_->has_unsaved_runs() || builder_.asks_the_database()) save(now.wall, false);
-    moved = planner_->plan(tries_, now);
+    const bool is_turn_over = !stopping() && gives_way();
+    moved = !is_turn_over && planner_->plan(tries_, now);
     // One commit holds both the last outcomes and what is about to run.
     moved |= save(now.wall, false);
     start_tries();
+    if (tries_.empty() && is_turn_over) return {};
     if (tries_.empty()) continue;
     collect();
     moved = true;
@@ -153,6 +155,7 @@ void SinkWorker::start_tries() {
     // The agent may have been frozen since the store last saw its token.
     if (!job_->store->is_held()) throw state::Superseded();
     planned.started = job_->clock().steady;
+    WorkerPool::note_wait_for_receiver();
     channel_->start(ticket, planned.messages);
   }
 }

@@ -13,7 +13,9 @@ namespace rowcall {
 struct SinkPeers {
   std::shared_ptr<Pacer> pacer;      // Null without a `rate`.
   std::function<void()> wake_steps;  // Wakes the sinks that may be waiting for this one. May be empty.
-  std::shared_ptr<MirrorSources> mirror_sources;  // Null unless the sink is a mirror.
+  std::shared_ptr<MirrorSources> mirror_sources;         // Null unless the sink is a mirror.
+  std::shared_ptr<loops::GuardedTables> guarded_tables;  // Null if no job can meet a write of this sink's.
+  std::shared_ptr<const SinkConfig> config;  // This keeps a sink alive that was loaded later than its job.
 };
 
 // Delivers one job's events to one sink: keeps tries in flight, and saves what becomes of them.

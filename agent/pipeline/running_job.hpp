@@ -4,13 +4,13 @@
 #include <memory>
 #include <vector>
 
-#include "agent/loops/guarded_tables.hpp"
 #include "agent/pipeline/event_columns.hpp"
 #include "agent/pipeline/intake.hpp"
 #include "agent/pipeline/late_related.hpp"
 #include "agent/runtime/database_access.hpp"
 #include "agent/runtime/policies.hpp"
 #include "agent/runtime/strand.hpp"
+#include "agent/state/store.hpp"
 
 namespace rowcall {
 
@@ -22,7 +22,7 @@ struct RunningJob {
   std::unique_ptr<state::JobStore> store;
   std::shared_ptr<DatabaseAccess> database;  // Null for a job with none.
   Policies policies;
-  std::shared_ptr<loops::GuardedTables> guarded_tables;  // Null if no job can meet a write of the agent's.
+  bool is_guarded = false;  // Its polls may meet a write of the agent's.
   std::function<Moment()> clock = Moment::now;
 
   std::vector<std::weak_ptr<Strand>> sink_strands;

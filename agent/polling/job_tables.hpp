@@ -6,6 +6,7 @@
 
 #include "agent/pipeline/arrivals.hpp"
 #include "agent/pipeline/running_job.hpp"
+#include "agent/polling/remembered_spans.hpp"
 #include "cursor/source.hpp"
 
 namespace rowcall {
@@ -18,14 +19,17 @@ class JobTables {
     Table(TableSpec table, std::int64_t saved_id, const RunningJob& job)
         : spec(std::move(table)),
           id(saved_id),
-          store(job.store->open_table(id)),
+          store(std::make_unique<RememberedSpans>(job.store->open_table(id))),
           source(job.database->sources().open(spec, *store)) {}
 
     const TableSpec spec;
     const std::int64_t id;
-    const std::unique_ptr<CursorStore> store;
+    const std::unique_ptr<RememberedSpans> store;
     const std::unique_ptr<Source> source;
     std::optional<PollArrivals> arrivals;  // They outlast a poll that is put off.
+    // These two are of the job's present poll, which may have been put off several times.
+    std::optional<Stopwatch::time_point> caught_up_to;
+    bool has_given_way = false;
     Time writes_dropped_until;
     bool was_index_missed = false;
   };

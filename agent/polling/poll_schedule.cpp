@@ -12,8 +12,7 @@ constexpr Duration pause_after_command{250};
 }  // namespace
 
 bool PollSchedule::is_due(Moment now) const {
-  return state_ == State::starting || state_ == State::put_off ||
-         (wake_.after && now.steady >= *wake_.after) || (wake_.at && now.wall >= *wake_.at);
+  return state_ == State::starting || state_ == State::put_off || wake_.has_come(now);
 }
 
 Stopwatch::time_point PollSchedule::due_since(Moment now) const {

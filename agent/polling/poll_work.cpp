@@ -13,8 +13,14 @@
 namespace rowcall {
 namespace {
 
-// This many idle tables share a round trip, and hold their locks until its end.
-constexpr std::size_t tables_read_together = 16;
+// A poll that has read fewer rows is likely to end soon, so it never gives way.
+constexpr std::int64_t least_rows_of_a_turn = 1000;
+constexpr Duration turn_of_a_table{500};
+
+// The poll has had its turn, and goes on as soon as others have had theirs.
+struct GaveWay : PutOff {
+  GaveWay() : PutOff(Error("the poll has given way to others"), Duration(0)) {}
+};
 
 std::string first_poll_message(const TableSpec& spec, const SourceStatus& status) {
   const std::optional<std::string> base = base_of(spec.start, status);
@@ -51,7 +57,8 @@ PollWork::Polled PollWork::poll(const state::JobRow& row, Due due, state::Health
   const DatabaseAccess::Loan connection(*job_->database);
   if (tables_.has_patterns()) tables_.refresh(*connection, request_for(config_.tables[0], due));
   const std::vector<TableFailure> failures = poll_tables(*connection, due, polled);
-  if (!job_->policies.defers_work && !polled.lack_of_room)
+  if (next_table_) record_->restart_grace_period();
+  if (!job_->policies.defers_work && !polled.lack_of_room && !next_table_)
     job_->release_timers(Destination::debouncing, Time::max(), *this);
   if (!failures.empty()) throw_unless_gone(failures, *connection);
 
@@ -87,18 +94,42 @@ std::vector<PollWork::TableFailure> PollWork::poll_tables(pg::Connection& connec
                                                           Polled& polled) {
   using enum TableFailure::Kind;
   const auto& tables = tables_.all();
-  const std::size_t first = first_table_;
+  if (schedule().state() != PollSchedule::State::put_off) {
+    next_table_.reset();
+    for (const auto& table : tables)
+      std::tie(table->caught_up_to, table->has_given_way) = std::pair(std::nullopt, false);
+  }
+  const std::size_t first = std::exchange(next_table_, std::nullopt).value_or(first_table_);
   if (budget_) ++first_table_;
   std::vector<TableFailure> failures;
+  const auto give_way = [&](const Table& table, std::size_t next) {
+    if (next_table_) return;
+    failures.push_back({turn_awaited, table.spec.name, std::make_exception_ptr(GaveWay())});
+    next_table_ = next % tables.size();
+  };
+  const Duration turn = tables_take_turns() ? turn_of_a_table : Duration::max();
   bool is_unreachable = false;
+  bool has_polled = false;
   for (std::size_t count = 0; count < tables.size() && !is_unreachable && !stopping(); ++count) {
     Table& table = *tables[(first + count) % tables.size()];
+    // Of the tables with a backlog, one gets a turn in each round.
+    if (table.caught_up_to >= due.time || (table.has_given_way && next_table_)) continue;
+    if (std::exchange(has_polled, true) && budget_ != 0 && may_be_split() && gives_way()) {
+      if (std::ranges::all_of(tables, [](const auto& each) { return each->caught_up_to.has_value(); })) break;
+      if (tables_take_turns()) next_table_.reset();
+      give_way(table, first + count);
+      break;
+    }
     const bool had_budget = budget_ != 0;
     bool goes_on_later = false;
     try {
-      if (tables_.has_patterns() && count % tables_read_together == 0)
-        read_together(first + count, std::min(tables_read_together, tables.size() - count), connection, due);
-      poll_table(table, connection, due, polled);
+      table.caught_up_to.reset();
+      table.has_given_way = false;
+      poll_table(table, connection, due, polled, next_table_ ? Duration(0) : turn);
+      if (table.source->result().caught_up) table.caught_up_to = due.time;
+    } catch (const GaveWay&) {
+      table.has_given_way = goes_on_later = true;
+      give_way(table, first + count + (tables_take_turns() ? 1 : 0));
     } catch (const PutOff& wait) {
       // The job must come back when its turn has come, or it would hold up those behind it.
       failures.push_back(
@@ -125,13 +156,10 @@ std::vector<PollWork::TableFailure> PollWork::poll_tables(pg::Connection& connec
   return failures;
 }
 
-// The polls of the next few tables then need no round trip of their own, if those are idle.
-void PollWork::read_together(std::size_t first, std::size_t count, pg::Connection& connection, Due due) {
-  const auto& tables = tables_.all();
-  std::vector<Source*> sources;
-  for (std::size_t at = first; at < first + count; ++at)
-    sources.push_back(tables[at % tables.size()]->source.get());
-  job_->database->sources().read_together(sources, connection, request_for(config_.tables[0], due));
+// One tenant's backlog must not hold up the others. But a mirror is filled fastest table by table.
+bool PollWork::tables_take_turns() const {
+  return tables_.has_patterns() && tables_.all().size() > 1 && comes_back_soon() && may_be_split() &&
+         std::ranges::none_of(config_.sinks, &SinkConfig::is_mirror);
 }
 
 // A table that is dropped after it was listed may fail in many ways, so the catalog is asked again.
@@ -158,9 +186,11 @@ Duration PollWork::sweep_interval(const TableSpec& table) const {
 }
 
 PollRequest PollWork::request_for(const TableSpec& table, Due due) {
-  PollRequest request{due.time, budget_, sweep_interval(table), job_->guarded_tables != nullptr};
+  PollRequest request{due.time, budget_, sweep_interval(table), job_->is_guarded};
   // A sweep that has failed is made part of the poll, which then fails too.
   request.sweeps_between_polls = comes_back_soon() && !sweep_has_failed_;
+  request.is_awaited = due.cause == Due::Cause::notification;
+  request.is_one_of_a_series = !job_->policies.ends_when_idle;
   if (comes_back_soon() && due.cause != Due::Cause::follow_up)
     request.activity_age = job_->database->sources().affordable_activity_age();
   // Notifications may come at any rate, and each is waited for.
@@ -234,7 +264,7 @@ std::optional<Stopwatch::time_point> PollWork::between_polls() {
   return next_sweep_slice_ = rest.after_turn_since(began);
 }
 
-void PollWork::poll_table(Table& table, pg::Connection& connection, Due due, Polled& polled) {
+void PollWork::poll_table(Table& table, pg::Connection& connection, Due due, Polled& polled, Duration turn) {
   constexpr std::int64_t rows_of_a_drain = 10'000;
   const Time began = now();
   PollProgress progress{Stopwatch::now()};
@@ -249,6 +279,7 @@ void PollWork::poll_table(Table& table, pg::Connection& connection, Due due, Pol
   const auto take = [&](Batch& batch) {
     if (batch.checkpoint && table.source->shape() == nullptr) {
       job_->store->append({.table = table.id, .checkpoint = &*batch.checkpoint});
+      table.store->note_saved(batch.checkpoint->edit);
     } else if (batch.checkpoint) {
       progress.add(batch, table.source->status());
       record_->set_progress(progress);
@@ -262,7 +293,11 @@ void PollWork::poll_table(Table& table, pg::Connection& connection, Due due, Pol
     if (!batch.may_stop) return true;
     // The lack is kept for the whole poll: otherwise a later table would report the job as caught up.
     if (!polled.lack_of_room && !stopping()) polled.lack_of_room = lack_of_room();
-    return !polled.lack_of_room && !stopping();
+    if (polled.lack_of_room || stopping()) return false;
+    if (progress.rows >= least_rows_of_a_turn && budget_ != 0 && may_be_split() &&
+        (since(progress.began) >= turn || gives_way()))
+      throw GaveWay();
+    return true;
   };
   try {
     read_batches(table, connection, table.source->poll(connection, request_for(table.spec, due)), may_wait,
@@ -278,7 +313,7 @@ void PollWork::poll_table(Table& table, pg::Connection& connection, Due due, Pol
   if (job_->policies.repeats_warnings && table.source->result().caught_up) warn_of_missing_index(table);
   if (!table.source->result().caught_up) {
     polled.caught_up = false;
-  } else if (job_->guarded_tables) {
+  } else if (job_->is_guarded) {
     drop_old_writes(table, began);
   }
 }
@@ -287,7 +322,7 @@ void PollWork::save(Table& table, Batch& batch, PollArrivals& arrivals) {
   const TableShape& shape = *table.source->shape();
   job_->columns.note(table.spec.name.text(), shape.history);
   loops::Attribution attribution;
-  if (job_->guarded_tables && !batch.changes.empty()) {
+  if (job_->is_guarded && !batch.changes.empty()) {
     attribution = loops::attribute({config_.name, table.spec, shape, table.id, *job_->store, *job_->database},
                                    batch.changes);
   }
@@ -295,11 +330,12 @@ void PollWork::save(Table& table, Batch& batch, PollArrivals& arrivals) {
   state::Append append{.table = table.id,
                        .checkpoint = &*batch.checkpoint,
                        .settled_deletions = attribution.settled_deletions,
-.quiet = refill_rows(std::move(batch.quiet))};
+                       .quiet = refill_rows(std::move(batch.quiet))};
   auto page = arrivals.of_page(shape, std::move(batch.changes), attribution, time, append);
   job_->wake(*take_in(*job_->store, config_, time, std::move(page), std::move(append), shape.timezone,
                       job_->related_adder(*this),
                       [&](Event& event) { follow_renames(event, *shape.history); }));
+  table.store->note_saved(batch.checkpoint->edit);
   if (!batch.starts_watching) return;
   checks_exclusions_ = checks_exclusions_ || !job_->policies.repeats_warnings;
   log::write(log::Level::info, job_->subject(),

@@ -34,14 +34,15 @@ class PollWork : public ScheduledWork {
     if (ticket_) ticket_->end_run(Stopwatch::now());
   }
   std::vector<TableFailure> poll_tables(pg::Connection& connection, Due due, Polled& polled);
-  void read_together(std::size_t first, std::size_t count, pg::Connection& connection, Due due);
+  bool may_be_split() const { return tables_.only() != nullptr || !may_import(); }
+  bool tables_take_turns() const;
   void throw_unless_gone(const std::vector<TableFailure>& failures, pg::Connection& connection);
   void warn_of_unknown_exclusions();
   PollRequest request_for(const TableSpec& table, Due due);
   void read_batches(Table& table, pg::Connection& connection, Generator<Batch> batches, bool may_wait,
                     const std::function<bool(Batch&)>& take);
   Duration sweep_interval(const TableSpec& table) const;
-  void poll_table(Table& table, pg::Connection& connection, Due due, Polled& polled);
+  void poll_table(Table& table, pg::Connection& connection, Due due, Polled& polled, Duration turn);
   void save(Table& table, Batch& batch, PollArrivals& arrivals);
   void warn_of_missing_index(Table& table);
   void drop_old_writes(Table& table, Time poll_began);
@@ -54,6 +55,7 @@ class PollWork : public ScheduledWork {
   bool checks_exclusions_ = job_->policies.repeats_warnings;  // Otherwise only a first poll does.
   std::optional<Admission::Ticket> ticket_;  // It is made at the first poll, once there is a waker.
   std::size_t first_table_;
+  std::optional<std::size_t> next_table_;  // A poll that has given way goes on with this one.
   Stopwatch::time_point next_sweep_slice_;
   bool sweep_has_failed_ = false;
   std::optional<std::int64_t> budget_;  // A poll that has to wait goes on with what is left of it.

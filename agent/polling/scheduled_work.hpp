@@ -18,11 +18,12 @@ class ScheduledWork : public Work {
 
   Wake run() final;
   bool went_well() final;
+  bool is_behind() const final { return is_waiting_for_room(); }
   void note_time_has_come(Moment now) final { woken_ = now; }
 
-  // From any thread: the next run() polls, whatever the time.
-  void request_poll() {
-    requested_at_ = Stopwatch::now();
+  // From any thread: the next run() polls, whatever its schedule, and finds what was committed before `time`.
+  void request_poll(Stopwatch::time_point time) {
+    requested_at_ = time;
     requested_ = true;
   }
   // For `run --once`: its poll was put off, or it stopped for lack of room and now there is some.

@@ -1,19 +1,8 @@
 #include "agent/runtime/strand.hpp"
 
-#include <algorithm>
 #include <utility>
 
 namespace rowcall {
-namespace {
-
-Duration time_until(const Wake& wake, Moment now) {
-  Duration left = longest_sleep;
-  if (wake.after) left = std::min(left, std::chrono::ceil<Duration>(*wake.after - now.steady));
-  if (wake.at) left = std::min(left, *wake.at - now.wall);
-  return left;
-}
-
-}  // namespace
 
 void Strand::retire() {
   if (!work_) return;
@@ -21,18 +10,18 @@ void Strand::retire() {
   retiring_.push_back(std::move(work_));
 }
 
-void Strand::assign(std::shared_ptr<Work> work, WorkerPool& pool) {
+void Strand::assign(std::shared_ptr<Work> work, Lanes lanes) {
   const std::lock_guard lock(mutex_);
   retire();
   work_ = std::move(work);
-  // An agent that ends when idle tells from the order of the strands that all are done, so only its main loop
-  // wakes polls.
-  if (work_ && !ends_when_idle_) {
+  // In an agent that ends when idle, only the main loop wakes polls.
+  if (!scheduler_.ends_when_idle_) {
     work_->set_waker([weak = weak_from_this()] {
       if (const auto strand = weak.lock()) strand->wake();
     });
   }
-  pool_ = &pool;
+  lanes_ = lanes;
+  pace_ = Lanes::Pace::starting;
 }
 
 void Strand::stop() {
@@ -46,21 +35,25 @@ void Strand::wake() {
   wake_locked();
 }
 
+void Strand::wake_if_due(Moment now) {
+  const std::lock_guard lock(mutex_);
+  // A run that is under way gives a new time when it ends.
+  if (running_ || !work_ || !wake_.has_come(now)) return;
+  work_->note_time_has_come(now);
+  wake_locked();
+}
+
 void Strand::wake_locked() {
-  wake_ = {};
   again_ = true;
   if (running_ || (!work_ && retiring_.empty())) return;
   running_ = true;
-  pool_->post([self = shared_from_this()] { self->run(); });
+  ++scheduler_.active_;
+  post();
 }
 
-Duration Strand::tend(Moment now) {
-  const std::lock_guard lock(mutex_);
-  const Duration left = time_until(wake_, now);
-  if (left > Duration(0)) return left;
-  if (work_ && !running_) work_->note_time_has_come(now);
-  wake_locked();
-  return longest_sleep;
+void Strand::post() {
+  const Lanes lanes = lanes_.value();
+  lanes.lane(pace_).post([self = shared_from_this(), lanes, pace = pace_] { self->run(lanes, pace); });
 }
 
 bool Strand::is_idle() {
@@ -73,7 +66,7 @@ std::shared_ptr<Work> Strand::work() {
   return work_;
 }
 
-void Strand::run() {
+void Strand::run(const Lanes& lanes, Lanes::Pace pace) {
   std::unique_lock lock(mutex_);
   again_ = false;
   auto retiring = std::exchange(retiring_, {});
@@ -81,18 +74,25 @@ void Strand::run() {
   lock.unlock();
   for (const auto& old : retiring) old->run();
   retiring.clear();
-  const Wake next = work ? work->run() : Wake();
-  work.reset();
+
+  const auto began = Stopwatch::now();
+  Lanes::Run ran;
+  Wake next;
+  if (work) {
+    next = work->run_a_turn(
+        [&] { return ran.gave_way = ran.gave_way || lanes.is_turn_over(pace, since(began)); });
+    ran.is_behind = work->is_behind();
+    work.reset();
+  }
+  ran.took = since(began);
 
   lock.lock();
-  running_ = false;
+  if (retiring_.empty()) pace_ = Lanes::after(pace, ran);
   // Through the pool again, so that work which is woken all the time takes turns with the rest.
-  if (again_) {
-    wake_locked();
-  } else if (!ends_when_idle_) {
-    wake_ = next;
-  }
-  if (ends_when_idle_ || !work_ || time_until(wake_, Moment::now()) < longest_sleep) alarm_.ring();
+  if ((again_ || ran.gave_way) && (work_ || !retiring_.empty())) return post();
+  running_ = false;
+  if (!scheduler_.ends_when_idle_) scheduler_.reschedule(*this, std::exchange(wake_, next), next);
+  if ((--scheduler_.active_ == 0 && scheduler_.ends_when_idle_) || !work_) scheduler_.alarm_.ring();
 }
 
 }  // namespace rowcall

@@ -1,6 +1,7 @@
 #include "agent/service/agent.hpp"
 
 #include <fmt/core.h>
+#include <unistd.h>
 
 #include <algorithm>
 
@@ -15,43 +16,99 @@
 namespace rowcall {
 namespace {
 
-// While work is waiting for a thread, the pools are asked this often whether theirs are stuck.
-constexpr Duration pool_check{20};
 constexpr Duration sharing_interval{350};
+
+// Each job that waits for its receiver has a thread, and some descriptors.
+WorkerPool::Limits delivery_threads() {
+  constexpr std::size_t most = 256;
+  constexpr std::size_t descriptors_of_a_job = 16;
+  const auto descriptors = static_cast<std::size_t>(::sysconf(_SC_OPEN_MAX));
+  return {.few = 4,
+          .most = most,
+          .patience = Duration(20),
+          .most_with_receivers = std::max(most, descriptors / descriptors_of_a_job)};
+}
+
+// For one sink to wake others.
+std::function<void()> waker_of(std::vector<std::weak_ptr<Strand>> strands) {
+  if (strands.empty()) return {};
+  return [strands = std::move(strands)] {
+    for (const auto& each : strands) {
+      if (const auto other = each.lock()) other->wake();
+    }
+  };
+}
 
 }  // namespace
 
+Agent::Agent(state::Store& store, const Alarm& alarm, Options options)
+    : store_(store),
+      sharing_(store.ownership().sharing()),
+      options_(std::move(options)),
+      scheduler_(alarm, options_.policies.ends_when_idle),
+      delivery_pool_(scheduler_.add_pool(delivery_threads())) {
+  if (options_.policies.ends_when_idle) store_.ownership().take_only_once();
+}
+
 const std::shared_ptr<Strand>& Agent::strand(Role role, std::int64_t id) {
   auto& found = strands_[{role, id}];
-  if (!found) found = std::make_shared<Strand>(alarm_, options_.policies.ends_when_idle);
+  if (!found) found = std::make_shared<Strand>(scheduler_);
   return found;
+}
+
+void Agent::stop_strand(Role role, std::int64_t id) {
+  strand(role, id)->stop();
+  stopped_.emplace(role, id);
 }
 
 void Agent::apply(std::shared_ptr<const Config> config) {
   const std::int64_t version = store_.outside_version();
   // This is the one step that can fail.
   const state::SavedJobs saved = store_.ownership().take_jobs(*config, options_.only_jobs);
-  outside_version_ = version;
+  // The jobs that go on have yet to hear of what commands have done.
+  if (!config_) outside_version_ = version;
   has_lost_jobs_ = false;
+  const bool is_unedited = config_ && std::ranges::equal(config_->jobs, config->jobs, {}, &JobConfig::edition,
+                                                         &JobConfig::edition);
   config_ = std::move(config);
   guarded_tables_ = loops::GuardedTables::of(*config_, saved);
   mirror_jobs_ = std::make_shared<MirrorJobs>(
       *config_, [this](const pg::Database& each) { return databases_.access_to(each); });
   pacers_.renew(*config_, saved);
 
-  run_taken_jobs(saved, true);
+  // A sink that writes to a database knows the tables of all jobs. And a reload that edits nothing is meant
+  // for what the files do not show, such as the system's certificates.
+  for (const std::int64_t id : run_taken_jobs(saved)) {
+    const Job& job = jobs_.at(id);
+    for (const auto& sink : job.config->sinks) {
+      if (is_unedited || sink->sink->writes_to() != nullptr) launch_sink(job, sink);
+    }
+  }
 }
 
-void Agent::run_taken_jobs(const state::SavedJobs& saved, bool restarts_all) {
+// Whether the job, which is taken as `row` says, would gain nothing from a restart.
+bool Agent::can_go_on(const Job& job, const state::SavedJob& row) const {
+  if (!job.running || !job.running->store->is_held()) return false;
+  if (!is_alert_job(job.config->name) && job.running->is_guarded != (guarded_tables_ != nullptr))
+    return false;
+  if (job.config->database && row.taken_as->database &&
+      job.config->database->connection != row.taken_as->database->connection)
+    return false;
+  return job.config == row.taken_as ||
+         (!is_alert_job(job.config->name) && job.config->edition == row.taken_as->edition &&
+          job.record->health().state == state::JobState::ok);
+}
+
+std::vector<std::int64_t> Agent::run_taken_jobs(const state::SavedJobs& saved) {
   std::map<std::int64_t, Job> earlier = std::exchange(jobs_, {});
   earlier.merge(std::exchange(surplus_, {}));
   std::map<const JobConfig*, const state::SavedJob*> taken;
+  std::vector<std::int64_t> going_on;
   for (const auto& [name, row] : saved) {
     const auto job = earlier.find(row.id);
-    const bool is_running =
-        job != earlier.end() && job->second.running && job->second.running->store->is_held();
-    if (row.taken_as && is_running && !restarts_all) {
-      jobs_.insert(earlier.extract(job));
+    if (row.taken_as && job != earlier.end() && can_go_on(job->second, row)) {
+      jobs_.insert(earlier.extract(job)).position->second.config = row.taken_as;
+      going_on.push_back(row.id);
     } else if (row.taken_as) {
       taken[row.taken_as.get()] = &row;
     } else if (row.is_surplus) {
@@ -79,6 +136,7 @@ void Agent::run_taken_jobs(const state::SavedJobs& saved, bool restarts_all) {
   }
   subscribe_to_wake_on();
   watch_rules(saved);
+  return going_on;
 }
 
 void Agent::share_jobs() {
@@ -99,7 +157,7 @@ void Agent::share_jobs() {
   const auto before = count();
   // A server that has lost commits may have given the jobs other ids.
   if (std::exchange(has_lost_jobs_, false)) guarded_tables_ = loops::GuardedTables::of(*config_, *saved);
-  run_taken_jobs(*saved, false);
+  run_taken_jobs(*saved);
   if (count() != before)
     log::write(log::Level::info, {}, fmt::format("this agent now has {} of {} jobs", count(), job_count()));
 }
@@ -108,7 +166,7 @@ void Agent::drop_lost_jobs() {
   if (std::exchange(has_lost_jobs_, true)) return;
   log::write(log::Level::warn, {}, "this agent's lease has run out, so it has stopped its jobs",
              "it takes its share again once it reaches the state; runs that were in flight are repeated");
-  run_taken_jobs({}, true);
+  run_taken_jobs({});
 }
 
 bool Agent::is_idle(const Job& job) const {
@@ -159,15 +217,15 @@ void Agent::watch_rules(const state::SavedJobs& saved) {
     }
     if (!is_in_use) continue;
     const std::shared_ptr<Strand>& watch = strand(Role::rules, count++);
-    watch->assign(std::make_shared<RuleWatch>(sink, std::move(users), store_), delivery_pool_);
+    watch->assign(std::make_shared<RuleWatch>(sink, std::move(users), store_),
+                  Lanes::of_sink(delivery_pool_, {}));
     watch->wake();
   }
 }
 
 void Agent::stop_watching_rules() {
-  for (const auto& [key, each] : strands_) {
-    if (key.first == Role::rules) each->stop();
-  }
+  for (auto each = strands_.begin(); each != strands_.end() && each->first.first == Role::rules; ++each)
+    stop_strand(Role::rules, each->first.second);
 }
 
 std::function<void()> Agent::step_waker(const Job& job, const SinkConfig& sink) {
@@ -180,21 +238,10 @@ std::function<void()> Agent::step_waker(const Job& job, const SinkConfig& sink) 
   return waker_of(std::move(strands));
 }
 
-// For one sink to wake others.
-std::function<void()> Agent::waker_of(std::vector<std::weak_ptr<Strand>> strands) {
-  if (strands.empty()) return {};
-  return [this, strands = std::move(strands)] {
-    for (const auto& each : strands) {
-      if (const auto other = each.lock()) other->wake();
-    }
-    ++steps_woken_;
-  };
-}
-
 void Agent::halt(Job& job) {
-  strand(Role::polls, job.saved.id)->stop();
-  strand(Role::timers, job.saved.id)->stop();
-  for (const auto& [name, sink] : job.saved.sinks) strand(Role::sink, sink.id)->stop();
+  stop_strand(Role::polls, job.saved.id);
+  stop_strand(Role::timers, job.saved.id);
+  for (const auto& [name, sink] : job.saved.sinks) stop_strand(Role::sink, sink.id);
   job.running.reset();
   job.polls.reset();
 }
@@ -207,31 +254,37 @@ void Agent::launch(Job& job, Stopwatch::time_point first_poll) {
                                    store_.open_job(id, state::Store::Role::owner),
                                    database ? databases_.access_to(*database) : nullptr, options_.policies,
                                    // What a sink writes for an alert was caused by no row.
-                                   is_alert_job(job.config->name) ? nullptr : guarded_tables_});
+                                   guarded_tables_ && !is_alert_job(job.config->name)});
   job.running->timer_strand = strand(Role::timers, id);
-  for (const auto& sink : job.config->sinks) {
-    const std::int64_t sink_id = job.saved.sinks.at(sink->name).id;
-    job.running->sink_strands.push_back(strand(Role::sink, sink_id));
-    SinkPeers peers{pacers_.of(sink->name), step_waker(job, *sink)};
-    if (sink->is_mirror()) {
-      peers.mirror_sources =
-          std::make_shared<ConfiguredSources>(mirror_jobs_, *sink->sink->writes_to(), store_);
-      mirror_jobs_->set_waker(sink_id, waker_of({strand(Role::sink, sink_id)}));
-    }
-    strand(Role::sink, sink_id)
-        ->assign(std::make_shared<SinkWorker>(job.running, *sink, job.running->store->open_sink(sink_id),
-                                              std::move(peers)),
-                 delivery_pool_);
-  }
-  strand(Role::timers, id)->assign(std::make_shared<TimerWork>(job.running, job.record), delivery_pool_);
+  for (const auto& sink : job.config->sinks)
+    job.running->sink_strands.push_back(strand(Role::sink, job.saved.sinks.at(sink->name).id));
+  strand(Role::timers, id)
+      ->assign(std::make_shared<TimerWork>(job.running, job.record), Lanes::of_sink(delivery_pool_, {}));
+  for (const auto& sink : job.config->sinks) launch_sink(job, sink);
   if (job.config->tables.empty()) {
     job.polls = std::make_shared<TickWork>(job.running, job.record, first_poll);
   } else {
     job.polls = std::make_shared<PollWork>(job.running, job.record, first_poll);
   }
-  strand(Role::polls, id)->assign(job.polls, databases_.pool_for(database ? database->name : ""));
-  job.running->wake();
+  strand(Role::polls, id)->assign(job.polls, databases_.lanes_for(database ? database->name : ""));
+  strand(Role::timers, id)->wake();
   strand(Role::polls, id)->wake();
+}
+
+void Agent::launch_sink(const Job& job, const std::shared_ptr<const SinkConfig>& sink) {
+  const std::int64_t id = job.saved.sinks.at(sink->name).id;
+  SinkPeers peers{.pacer = pacers_.of(sink->name), .wake_steps = step_waker(job, *sink), .config = sink};
+  if (job.running->is_guarded && sink->sink->writes_to() != nullptr) peers.guarded_tables = guarded_tables_;
+  if (sink->is_mirror()) {
+    peers.mirror_sources =
+        std::make_shared<ConfiguredSources>(mirror_jobs_, *sink->sink->writes_to(), store_);
+    mirror_jobs_->set_waker(id, waker_of({strand(Role::sink, id)}));
+  }
+  strand(Role::sink, id)
+      ->assign(std::make_shared<SinkWorker>(job.running, *sink, job.running->store->open_sink(id),
+                                            std::move(peers)),
+               Lanes::of_sink(delivery_pool_, sink->name));
+  strand(Role::sink, id)->wake();
 }
 
 void Agent::subscribe_to_wake_on() {
@@ -293,21 +346,22 @@ void Agent::notice_clock() {
   clock_seen_ = now;
 }
 
-Duration Agent::tend() {
-  std::erase_if(strands_, [](const auto& entry) { return !entry.second->work() && entry.second->is_idle(); });
-  const Moment now = Moment::now();
-  Duration sleep = longest_sleep;
-  for (const auto& [key, each] : strands_) sleep = std::min(sleep, each->tend(now));
+void Agent::tend() {
+  std::erase_if(stopped_, [this](const StrandKey& key) {
+    const auto found = strands_.find(key);
+    if (found->second->work()) return true;
+    if (!found->second->is_idle()) return false;
+    strands_.erase(found);
+    return true;
+  });
   if (guarded_tables_) guarded_tables_->close_spare_connections();
-  const bool polls_wait = databases_.tend();
-  return delivery_pool_.tend() || polls_wait ? std::min(sleep, pool_check) : sleep;
+  databases_.tend();
 }
 
 void Agent::save_health(bool all) {
   // This keeps an agent with a few jobs prompt, and stays short of the time after which a poll is stale.
-  const Duration patience = all || sharing_ == nullptr ? Duration(0)
-                                                       : std::min<Duration>(std::ssize(jobs_) * Duration(50),
-                                                                            std::chrono::seconds(8));
+  const Duration of_each_job(all ? 0 : sharing_ == nullptr ? 2 : 50);
+  const Duration patience = std::min<Duration>(std::ssize(jobs_) * of_each_job, std::chrono::seconds(8));
   std::map<std::int64_t, state::Health> unsaved;
   std::vector<JobRecord*> records;
   for (const auto* jobs : {&jobs_, &surplus_}) {
@@ -334,11 +388,7 @@ void Agent::wake_alerts() {
 }
 
 bool Agent::is_finished() {
-  // Work wakes only work of a later role, so looking in the order of roles misses nothing. The exception is
-  // a sink that wakes another; it rings the alarm when it ends, so this is asked again.
-  const std::uint64_t steps_woken = steps_woken_;
-  if (!std::ranges::all_of(strands_, [](const auto& entry) { return entry.second->is_idle(); })) return false;
-  if (steps_woken != steps_woken_) return false;
+  if (!scheduler_.is_idle()) return false;
   bool finished = true;
   for (const auto& [id, job] : jobs_) {
     if (!job.polls || !job.polls->could_go_on()) continue;

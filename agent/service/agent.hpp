@@ -1,12 +1,13 @@
 #pragma once
 
-#include <atomic>
 #include <cstdint>
 #include <map>
 #include <memory>
+#include <set>
 #include <string>
 #include <vector>
 
+#include "agent/loops/guarded_tables.hpp"
 #include "agent/mirrors/mirror_jobs.hpp"
 #include "agent/pipeline/running_job.hpp"
 #include "agent/service/databases.hpp"
@@ -23,12 +24,10 @@ class Agent {
   };
 
   // The store and the alarm outlive it. It may be destroyed only once it has stopped.
-  Agent(state::Store& store, const Alarm& alarm, Options options)
-      : store_(store), sharing_(store.ownership().sharing()), alarm_(alarm), options_(std::move(options)) {
-    if (options_.policies.ends_when_idle) store_.ownership().take_only_once();
-  }
+  Agent(state::Store& store, const Alarm& alarm, Options options);
 
-  // Starts, replaces and freezes jobs. If it throws, nothing has changed.
+  // Starts, replaces and freezes jobs, and leaves alone those that are well and were not edited. If it
+  // throws, nothing has changed.
   void apply(std::shared_ptr<const Config> config);
   // With a shared state: takes the jobs that fall to this agent, and hands over those that do not.
   void share_jobs();
@@ -36,9 +35,9 @@ class Agent {
   void notice_commands();
   // Keeps retries and debounces on time if the wall clock has been set back.
   void notice_clock();
-  // Wakes the work that is due, and gives the time until more is.
-  Duration tend();
-  // Unless `all` is set, a shared state hears only now and then of polls that brought no news.
+  // Lets go of the strands and connections that are no longer needed.
+  void tend();
+  // Unless `all` is set, the state hears only now and then of polls that brought no news.
   void save_health(bool all = false);
   void wake_alerts();
 
@@ -73,12 +72,15 @@ class Agent {
   using StrandKey = std::pair<Role, std::int64_t>;
 
   const std::shared_ptr<Strand>& strand(Role role, std::int64_t id);
-  void run_taken_jobs(const state::SavedJobs& saved, bool restarts_all);
+  void stop_strand(Role role, std::int64_t id);
+  bool can_go_on(const Job& job, const state::SavedJob& row) const;
+  // Gives the ids of the jobs that go on as they were.
+  std::vector<std::int64_t> run_taken_jobs(const state::SavedJobs& saved);
   void drop_lost_jobs();
   bool is_idle(const Job& job) const;
   void launch(Job& job, Stopwatch::time_point first_poll);
+  void launch_sink(const Job& job, const std::shared_ptr<const SinkConfig>& sink);
   void halt(Job& job);
-  std::function<void()> waker_of(std::vector<std::weak_ptr<Strand>> strands);
   std::function<void()> step_waker(const Job& job, const SinkConfig& sink);
   void subscribe_to_wake_on();
   void watch_rules(const state::SavedJobs& saved);
@@ -86,7 +88,6 @@ class Agent {
 
   state::Store& store_;
   state::Sharing* const sharing_;  // Null for a state file.
-  const Alarm& alarm_;
   const Options options_;
   std::shared_ptr<const Config> config_;
   std::shared_ptr<loops::GuardedTables> guarded_tables_;
@@ -97,12 +98,13 @@ class Agent {
   bool has_lost_jobs_ = false;
   bool is_stopping_ = false;
   Pacers pacers_;
-  std::atomic<std::uint64_t> steps_woken_ = 0;  // How often one sink has woken others.
 
-  WorkerPool delivery_pool_{{.few = 4, .most = 256, .patience = Duration(20)}};
-  Databases databases_;
+  Scheduler scheduler_;
+  WorkerPool& delivery_pool_;
+  Databases databases_{scheduler_};
   std::map<StrandKey, std::shared_ptr<Strand>> strands_;
-  std::map<std::int64_t, Job> jobs_;     // By id, which a rename keeps.
+  std::set<StrandKey> stopped_;       // These strands go once they are idle, unless they have got new work.
+  std::map<std::int64_t, Job> jobs_;  // By id, which a rename keeps.
   std::map<std::int64_t, Job> surplus_;  // These are halted, and still its own.
 };
 

@@ -6,7 +6,8 @@ namespace rowcall {
 namespace {
 
 // Each thread uses one connection.
-constexpr WorkerPool::Limits polling_threads{.few = 4, .most = 16, .patience = Duration(500)};
+constexpr WorkerPool::Limits polling_threads{
+    .few = 4, .most = 16, .patience = Duration(250), .most_with_receivers = 16};
 
 bool is_same(const pg::Database& left, const pg::Database& right) {
   return left.name == right.name && left.connection == right.connection && left.timeout == right.timeout;
@@ -22,21 +23,27 @@ std::shared_ptr<DatabaseAccess> Databases::access_to(const pg::Database& databas
   return access = std::make_shared<DatabaseAccess>(database);
 }
 
-WorkerPool& Databases::pool_for(const std::string& database) {
-  return pools_.try_emplace(database, polling_threads).first->second;
+Lanes Databases::lanes_for(const std::string& database) {
+  auto found = lanes_.find(database);
+  if (found == lanes_.end())
+    found = lanes_.emplace(database, Lanes::of_polls(scheduler_.add_pool(polling_threads))).first;
+  return found->second;
 }
 
 void Databases::subscribe(std::vector<Subscriber> subscribers) {
   std::map<std::string, std::pair<pg::Database, std::vector<pg::Identifier>>> wanted;
-  for (const Subscriber& subscriber : subscribers) {
-    auto& [database, channels] = wanted[subscriber.job->database->name];
-    database = *subscriber.job->database;
-    if (std::ranges::count(channels, *subscriber.job->wake_on) == 0)
-      channels.push_back(*subscriber.job->wake_on);
+  decltype(subscribers_) by_channel;
+  for (Subscriber& subscriber : subscribers) {
+    const JobConfig& job = *subscriber.job;
+    auto& [database, channels] = wanted[job.database->name];
+    database = *job.database;
+    std::vector<Subscriber>& others = by_channel[{database.name, job.wake_on->name()}];
+    if (others.empty()) channels.push_back(*job.wake_on);
+    others.push_back(std::move(subscriber));
   }
   {
     const std::lock_guard lock(mutex_);
-    subscribers_ = std::move(subscribers);
+    subscribers_.swap(by_channel);
   }
 
   for (auto next = listeners_.begin(); next != listeners_.end();) {
@@ -59,20 +66,20 @@ void Databases::subscribe(std::vector<Subscriber> subscribers) {
 
 void Databases::wake(const std::string& database, const std::string& channel) {
   const std::lock_guard lock(mutex_);
-  for (const Subscriber& subscriber : subscribers_) {
-    if (subscriber.job->database->name != database || subscriber.job->wake_on->name() != channel) continue;
-    if (const auto work = subscriber.work.lock()) work->request_poll();
+  const auto found = subscribers_.find({database, channel});
+  if (found == subscribers_.end()) return;
+  // With the same time, they share what they read of the database.
+  const auto time = Stopwatch::now();
+  for (const Subscriber& subscriber : found->second) {
+    if (const auto work = subscriber.work.lock()) work->request_poll(time);
     if (const auto strand = subscriber.strand.lock()) strand->wake();
   }
 }
 
-bool Databases::tend() {
+void Databases::tend() {
   ending_listeners_.remove_if([](const NotifyListener& listener) { return listener.has_ended(); });
   std::erase_if(access_, [](const auto& entry) { return entry.second.use_count() == 1; });
   for (const auto& [name, access] : access_) access->close_spare_connections();
-  bool waiting = false;
-  for (auto& [name, pool] : pools_) waiting |= pool.tend();
-  return waiting;
 }
 
 void Databases::stop() {

@@ -23,25 +23,30 @@ class Databases {
     std::weak_ptr<Strand> strand;
   };
 
+  // The scheduler outlives it.
+  explicit Databases(Scheduler& scheduler) : scheduler_(scheduler) {}
+
   std::shared_ptr<DatabaseAccess> access_to(const pg::Database& database);
-  // One slow database has no hold on another's polls. The pool lives as long as this does.
-  WorkerPool& pool_for(const std::string& database);
+  // One slow database has no hold on another's polls.
+  Lanes lanes_for(const std::string& database);
 
   // The jobs that `wake_on` should wake from now on.
   void subscribe(std::vector<Subscriber> subscribers);
 
-  // True while polls are waiting for a thread.
-  bool tend();
+  // Closes what is no longer needed.
+  void tend();
   void stop();
   bool has_stopped() const { return ending_listeners_.empty(); }
 
  private:
   void wake(const std::string& database, const std::string& channel);
 
+  Scheduler& scheduler_;
   std::map<std::string, std::shared_ptr<DatabaseAccess>> access_;
-  std::map<std::string, WorkerPool> pools_;
+  std::map<std::string, Lanes> lanes_;
   std::mutex mutex_;  // Of the subscribers.
-  std::vector<Subscriber> subscribers_;
+  std::map<std::pair<std::string, std::string>, std::vector<Subscriber>>
+      subscribers_;  // By database and channel.
   std::list<NotifyListener> listeners_;
   std::list<NotifyListener> ending_listeners_;
 };

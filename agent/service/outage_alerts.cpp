@@ -30,6 +30,7 @@ class OutageAlerts::Courier {
   void apply(const Config& config) {
     config_ = std::make_shared<Config>(config);
     config_->jobs.clear();
+    config_->jobs_by_name.clear();
     agent_.apply(config_);
   }
 

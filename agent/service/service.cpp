@@ -83,13 +83,13 @@ bool Service::serve() {
   while (true) {
     if (server_has_written_.exchange(false) || since(house_kept_) >= house_keeping_interval) keep_house();
     if (!guard_) return false;
-    const Duration sleep = agent_.tend();
+    agent_.tend();
     if (policies_.ends_when_idle && agent_.is_finished()) {
       // `run --once` judges its jobs when they are done, and then stays to deliver the alerts.
       if (std::exchange(has_looked, true) || !queue_alerts()) return agent_.went_well();
       continue;
     }
-    const Signals::Request request = signals_.wait(sleep, alarm_);
+    const Signals::Request request = signals_.wait(house_keeping_interval - since(house_kept_), alarm_);
     if (request == Signals::Request::stop) return !policies_.ends_when_idle;
     if (!policies_.serves) continue;
     if (request == Signals::Request::reload ||

@@ -162,7 +162,8 @@ class JobStore {
   const std::int64_t job_;
   const std::shared_ptr<const Lease> lease_;  // Null for a guest.
   const std::uint64_t id_salt_;
-  std::atomic<std::int64_t> synced_end_ = 0;   // The log before this position is known to be on disk.
+  std::atomic<std::int64_t> synced_end_ = 0;  // The log before this position is known to be on disk.
+  std::atomic<std::int64_t> backlog_seen_ = INT64_MAX;  // On a server, after the last page of a poll.
   std::atomic<std::int64_t> last_growth_ = 0;  // Of the file by a page of a poll, as a guess at the next.
 };
 

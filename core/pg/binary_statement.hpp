@@ -15,6 +15,7 @@ struct BinaryStatement {
   std::string text;
   std::vector<unsigned> types;
   std::vector<std::optional<std::string>> values;
+  bool is_kept = false;  // See Sql::kept().
 };
 
 }  // namespace rowcall::pg

@@ -66,7 +66,8 @@ Sql settings_sql(const ReadOptions& options, Duration timeout, Duration lock_tim
   std::string calls;
   for (const auto& [name, value] : settings)
     calls += fmt::format("{}pg_catalog.set_config('{}','{}',true)", calls.empty() ? "" : ",", name, value);
-  return Sql("SELECT ") << Configured{calls} << options.settings;
+  const Sql sql = Sql("SELECT ") << Configured{calls} << options.settings;
+  return options.settings.empty() ? Sql::kept(sql) : sql;
 }
 
 constexpr std::size_t opening_requests = 2;
@@ -266,7 +267,8 @@ struct Connection::Session {
   std::atomic<std::thread::id> transaction_thread;
   std::atomic<int> pins = 0;
   std::atomic<Duration> lock_timeout{Duration(0)};
-  bool must_keep_link = false;  // A statement has succeeded under the present pins.
+  std::size_t statements_sent = 0;  // In conversations, since the plans were last discarded.
+  bool must_keep_link = false;      // A statement has succeeded under the present pins.
 };
 
 Connection::Pin::Pin(Connection& connection) noexcept : connection_(connection) {
@@ -365,6 +367,12 @@ std::vector<Rows> Conversation::send(std::span<const BinaryStatement> statements
   auto& session = *connection_.session_;
   std::vector<Request> requests;
   for (const BinaryStatement& statement : statements) requests.push_back({.binary = &statement});
+  // A plan that was made for an empty table must not be kept while that fills.
+  constexpr std::size_t statements_of_a_plan = 1000;
+  if ((session.statements_sent += statements.size()) > statements_of_a_plan) {
+    session.statements_sent = 0;
+    requests.push_back({Sql("DISCARD PLANS")});
+  }
   std::vector<Rows> answers;
   const auto exchange = [&] {
     if (session.slot->is_fallback) throw no_primary_failure(session.database);
@@ -379,6 +387,7 @@ std::vector<Rows> Conversation::send(std::span<const BinaryStatement> statements
     });
   }
   has_failed_ = false;
+  answers.resize(statements.size());
   return answers;
 }
 

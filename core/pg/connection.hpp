@@ -39,10 +39,10 @@ struct ReadOptions {
   Sql afterwards;
 };
 
-// Connects on first use, and again once it has broken. Keeps no session state. One thread at a time uses it,
-// apart from one that reads ahead under a pin, for which the first then waits.
-// Of several hosts it prefers the primary. While there is none it reads from a standby and counts as
-// unreachable for writing; it leaves the standby at the first transaction after a primary has answered.
+// Connects on first use, and again once it has broken. Relies on no session state. One thread at a time uses
+// it, apart from one that reads ahead under a pin, for which the first then waits. Of several hosts it
+// prefers the primary. While there is none it reads from a standby and counts as unreachable for writing; it
+// leaves the standby at the first transaction after a primary has answered.
 class Connection {
  public:
   // Keeps a series of transactions on one server. Once a statement has succeeded under a pin, the connection

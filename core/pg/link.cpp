@@ -102,6 +102,17 @@ struct Link::Parts : OpenConnection {
     socket.disarm();
   }
 
+  // A pooler may hand each transaction to another session. It gives its clients process ids of its own, to
+  // know whose statement they want to cancel.
+  KeptStatements* kept_statements() {
+    if (!has_own_session)
+      has_own_session = run_statement(handle, Sql("SELECT pg_catalog.pg_backend_pid()")).integer(0, 0) ==
+                        PQbackendPID(handle);
+    return *has_own_session ? &kept : nullptr;
+  }
+
+  std::optional<bool> has_own_session;
+  KeptStatements kept;
   WatchedSocket socket;
   std::vector<std::string> heard;
   std::list<Receiver> receivers;
@@ -125,6 +136,11 @@ void Link::run(const std::string& statements, Duration limit) {
 }
 
 Rows Link::query(const Sql& sql, Duration limit) {
+  if (sql.is_kept()) {
+    std::vector<Rows> answers;
+    pipeline(std::array{Request{sql}}, limit, answers);
+    return answers.at(0);
+  }
   Rows rows;
   parts_->within(limit, [&] { rows = run_statement(parts_->handle, sql); });
   return rows;
@@ -134,7 +150,9 @@ void Link::pipeline(std::span<const Request> requests, Duration limit, std::vect
   // A value that cannot be sent must be refused before any request is.
   for (const Request& request : requests) values_of(request.statement);
   parts_->within(limit, [&] {
-    run_pipeline(parts_->handle, requests, [&](Rows rows) {
+    KeptStatements* const kept =
+        std::ranges::any_of(requests, &Request::is_kept) ? parts_->kept_statements() : nullptr;
+    run_pipeline(parts_->handle, requests, kept, [&](Rows rows) {
       answers.push_back(std::move(rows));
       parts_->socket.arm(Stopwatch::now() + limit + grace);
     });

@@ -105,8 +105,8 @@ bool send_text(PGconn* connection, const Sql& statement) {
                            values.data(), nullptr, nullptr, 0) != 0;
 }
 
-// The unnamed statement lasts until the next one, so a repeat needs no parsing, also behind a pooler.
-bool send_binary(PGconn* connection, const BinaryStatement& statement, const BinaryStatement* previous) {
+// With a name, this runs the statement that has it.
+bool send_binary(PGconn* connection, const BinaryStatement& statement, const char* name) {
   constexpr int binary = 1;
   std::vector<const char*> values;
   std::vector<int> sizes;
@@ -116,12 +116,56 @@ bool send_binary(PGconn* connection, const BinaryStatement& statement, const Bin
   }
   const auto count = static_cast<int>(values.size());
   const std::vector formats(values.size(), binary);
-  if (previous != nullptr && previous->text == statement.text && previous->types == statement.types)
-    return PQsendQueryPrepared(connection, "", count, values.data(), sizes.data(), formats.data(), binary) !=
-           0;
+  if (name != nullptr)
+    return PQsendQueryPrepared(connection, name, count, values.data(), sizes.data(), formats.data(),
+                               binary) != 0;
   return PQsendQueryParams(connection, statement.text.c_str(), count, statement.types.data(), values.data(),
                            sizes.data(), formats.data(), binary) != 0;
 }
+
+// Sends the requests of one pipeline, and prepares those that are to be kept.
+class PipelineSender {
+ public:
+  PipelineSender(PGconn* connection, KeptStatements* kept) : connection_(connection), kept_(kept) {}
+
+  bool send(const Request& request) {
+    const BinaryStatement* const binary = request.binary;
+    const BinaryStatement* const previous = std::exchange(unnamed_, nullptr);
+    std::string& new_name = new_names.emplace_back();
+    if (kept_ != nullptr && request.is_kept()) {
+      const std::string text = binary != nullptr ? binary->text : request.statement.text();
+      const std::vector<unsigned> types = binary != nullptr ? binary->types : std::vector<unsigned>();
+      if (const auto name = kept_->name_for(text + '\0' + std::string(types.begin(), types.end()))) {
+        if (name->is_new) new_name = name->text;
+        if (name->is_new && PQsendPrepare(connection_, name->text.c_str(), text.c_str(),
+                                          static_cast<int>(types.size()), types.data()) == 0)
+          return false;
+        return binary != nullptr ? send_binary(connection_, *binary, name->text.c_str())
+                                 : send_kept(request.statement, name->text);
+      }
+    }
+    if (binary == nullptr) return send_text(connection_, request.statement);
+    // The unnamed statement lasts until the next one, so a repeat needs no parsing, also behind a pooler.
+    unnamed_ = binary;
+    const bool is_repeat =
+        previous != nullptr && previous->text == binary->text && previous->types == binary->types;
+    return send_binary(connection_, *binary, is_repeat ? "" : nullptr);
+  }
+
+  // For each request: the name under which it was prepared just before it, or none.
+  std::vector<std::string> new_names;
+
+ private:
+  bool send_kept(const Sql& statement, const std::string& name) {
+    const std::vector<const char*> values = values_of(statement);
+    return PQsendQueryPrepared(connection_, name.c_str(), static_cast<int>(values.size()), values.data(),
+                               nullptr, nullptr, 0) != 0;
+  }
+
+  PGconn* connection_;
+  KeptStatements* kept_;
+  const BinaryStatement* unnamed_ = nullptr;
+};
 
 }  // namespace
 
@@ -147,22 +191,18 @@ Rows run_statement(PGconn* connection, const Sql& statement) {
   return await_rows(connection, send_text(connection, statement), statement.text());
 }
 
-void run_pipeline(PGconn* connection, std::span<const Request> requests,
+void run_pipeline(PGconn* connection, std::span<const Request> requests, KeptStatements* kept,
                   const std::function<void(Rows)>& answered) {
   bool is_sent = PQenterPipelineMode(connection) != 0;
-  for (const BinaryStatement* previous = nullptr; const Request& request : requests) {
-    const BinaryStatement* before = std::exchange(previous, request.binary);
-    if (request.binary != nullptr) {
-      is_sent = is_sent && send_binary(connection, *request.binary, before);
-      continue;
-    }
-    is_sent = is_sent && send_text(connection, request.statement) &&
-              (!request.is_timed || PQsendFlushRequest(connection) != 0);
-  }
+  PipelineSender sender(connection, kept);
+  for (const Request& request : requests)
+    is_sent = is_sent && sender.send(request) && (!request.is_timed || PQsendFlushRequest(connection) != 0);
   if (!is_sent || PQpipelineSync(connection) == 0) fail(connection);
 
   std::optional<ErrorFields> failure;
-  for (const Request& request : requests) {
+  for (auto name = sender.new_names.begin(); const Request& request : requests) {
+    if (!name->empty() && !receive(connection, {}, failure)) kept->forget(*name);
+    ++name;
     if (std::optional<Rows> rows = receive(connection, request, failure)) answered(std::move(*rows));
     if (PQstatus(connection) == CONNECTION_BAD) fail(connection, failure);
   }

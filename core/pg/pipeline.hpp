@@ -4,6 +4,7 @@
 #include <span>
 
 #include "core/pg/binary_statement.hpp"
+#include "core/pg/kept_statements.hpp"
 #include "core/pg/row_file.hpp"
 
 struct pg_conn;
@@ -17,6 +18,8 @@ struct Request {
   RowFile* file = nullptr;    // If set, its rows go here.
   bool is_unhurried = false;  // As in ReadOptions.
   const BinaryStatement* binary = nullptr;  // If set, this is sent in place of the statement.
+
+  bool is_kept() const { return binary != nullptr ? binary->is_kept : statement.is_kept(); }
 };
 
 // For libpq. Throws Failure if a value holds a NUL.
@@ -28,7 +31,8 @@ Rows run_statement(pg_conn* connection, const Sql& statement);
 
 // Calls `answered` for each request that has succeeded. Throws Failure for the first
 // that has not. After any other exception the connection stays in pipeline mode, and is of no further use.
-void run_pipeline(pg_conn* connection, std::span<const Request> requests,
+// Without `kept`, no statement is kept.
+void run_pipeline(pg_conn* connection, std::span<const Request> requests, KeptStatements* kept,
                   const std::function<void(Rows)>& answered);
 
 }  // namespace rowcall::pg

@@ -43,6 +43,14 @@ class Sql {
   Sql& operator<<(Configured configured);
   Sql& operator<<(const Sql& part);
 
+  // Lets the server keep this statement's plan, unless a pooler is in between. That is only for one which
+  // comes again and again, and names no table of the user's, whose types may change.
+  static Sql kept(Sql statement) {
+    statement.is_kept_ = true;
+    return statement;
+  }
+  bool is_kept() const { return is_kept_; }
+
   bool empty() const;
   // With $1, $2... where the parameters stand.
   std::string text() const;
@@ -51,6 +59,7 @@ class Sql {
  private:
   std::vector<std::string> pieces_{1};  // The text around the parameters.
   std::vector<std::optional<std::string>> params_;
+  bool is_kept_ = false;
 };
 
 }  // namespace rowcall::pg

@@ -1,6 +1,7 @@
 #include "core/settings/section.hpp"
 
 #include <fmt/core.h>
+#include <sys/stat.h>
 
 #include <algorithm>
 #include <limits>
@@ -168,6 +169,15 @@ std::filesystem::path Section::path_from(const Setting& value, const std::string
 std::optional<std::filesystem::path> Section::path(std::string_view key) {
   return parsed(
       key, [&](const std::string& written) { return path_from(*get(key), vars().fill_in(written).text); });
+}
+
+std::optional<std::filesystem::path> Section::input_file(std::string_view key) {
+  auto file = path(key);
+  if (struct stat status{}; file && ::stat(file->c_str(), &status) == 0) {
+    reading_->note_input(fmt::format("{} {} {} {}", status.st_ino, status.st_size, status.st_ctim.tv_sec,
+                                     status.st_ctim.tv_nsec));
+  }
+  return file;
 }
 
 bool Section::lacks_a_var(const Setting& value) {

@@ -55,6 +55,10 @@ struct Reading {
   std::map<std::string, std::shared_ptr<SecretSource>> sources;  // By their identity.
   // Grows as secrets are read; the owner of a sink takes them.
   std::vector<std::shared_ptr<SecretSource>> changing_sources;
+  // A digest of the secrets and files that have been read, by which a reload tells that one has changed.
+  std::size_t inputs = 0;
+
+  void note_input(std::string_view input) { inputs = inputs * 31 + std::hash<std::string_view>()(input); }
 };
 
 // Reads one TOML table with types. A getter gives nothing if the key has no value or its value is wrong; a
@@ -91,6 +95,8 @@ class Section {
   // In these, and in text_template(), a {{ $Vars.NAME }} becomes part of the text.
   // Absolute; a relative path starts at the file that names it.
   std::optional<std::filesystem::path> path(std::string_view key);
+  // The same for a file that is read, so that a reload notices when it has been rewritten.
+  std::optional<std::filesystem::path> input_file(std::string_view key);
   // A string, or { env }, { file }, { secret } or { command } with an optional prefix. A command is not run
   // here, so its secret is nothing until its first use.
   std::optional<Secret> secret(std::string_view key);

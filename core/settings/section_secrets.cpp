@@ -106,6 +106,7 @@ std::shared_ptr<SecretSource> Section::shared_source(
     const std::string& identity, const std::function<std::shared_ptr<SecretSource>()>& make) {
   std::shared_ptr<SecretSource>& source = reading_->sources[identity];
   if (!source) (source = make())->identity = identity;
+  if (const SecretSource::Value value = source->last()) reading_->note_input(value->secret.reveal());
   if (source->can_change() && std::ranges::count(reading_->changing_sources, source) == 0)
     reading_->changing_sources.push_back(source);
   return source;

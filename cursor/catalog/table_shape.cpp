@@ -16,7 +16,8 @@ using pg::Identifier;
 using pg::Param;
 using pg::Sql;
 
-// A role's own setting would hide the server's, which is then best read from the zone of its log.
+// A role's own setting would hide the server's, which is then best read from the zone of its log. To
+// reset the setting gives what pg_settings would, which lists every other one first.
 constexpr pg::Literal server_timezone_sql = R"(coalesce(
   (SELECT substr(setting, 10) FROM pg_catalog.pg_db_role_setting s, unnest(s.setconfig) setting
    WHERE s.setrole = 0 AND setting ILIKE 'timezone=%'
@@ -24,7 +25,7 @@ constexpr pg::Literal server_timezone_sql = R"(coalesce(
   (SELECT current_setting('log_timezone') FROM pg_catalog.pg_db_role_setting s, unnest(s.setconfig) setting
    WHERE s.setrole = (SELECT oid FROM pg_catalog.pg_roles WHERE rolname = session_user)
      AND setting ILIKE 'timezone=%' LIMIT 1),
-  (SELECT reset_val FROM pg_catalog.pg_settings WHERE name = 'TimeZone')))";
+  pg_catalog.set_config('TimeZone', NULL, true)))";
 
 // A type with no btree class of its own, such as varchar, an array or an enum, sorts by a built-in one. From
 // PostgreSQL 18 on, a NOT NULL may leave out the older rows, or those of the table's children.
@@ -97,9 +98,14 @@ SELECT (SELECT count(*) FROM used), (SELECT count(*) FROM pg_catalog.pg_index WH
        current_setting('max_locks_per_transaction'),
        current_setting('max_connections')::int + current_setting('max_prepared_transactions')::int)";
 
+// Planning these statements takes far longer than running them.
+pg::Rows ask_catalog(pg::Transaction& transaction, const Sql& statement) {
+  return transaction.query(Sql::kept(statement));
+}
+
 LockCost read_lock_cost(pg::Transaction& transaction, const Param& oid) {
-  const auto rows =
-      transaction.query(Sql("WITH RECURSIVE used(oid) AS (SELECT ") << oid << "::oid" << lock_cost_sql);
+  const auto rows = ask_catalog(transaction, Sql("WITH RECURSIVE used(oid) AS (SELECT ")
+                                                 << oid << "::oid" << lock_cost_sql);
   return {.tables = rows.integer(0, 0),
           .locks = rows.integer(0, 0) + rows.integer(0, 1),
           .per_session = rows.integer(0, 2),
@@ -108,7 +114,7 @@ LockCost read_lock_cost(pg::Transaction& transaction, const Param& oid) {
 
 // Returns whether the storage may refuse xmin.
 bool read_storage(pg::Transaction& transaction, const Param& oid, TableShape& shape) {
-  const auto rows = transaction.query(Sql(storage_sql) << oid);
+  const auto rows = ask_catalog(transaction, Sql(storage_sql) << oid);
   if (rows.empty()) return false;
   const bool has_citus = rows.flag(0, 6);
   const bool is_distributed =
@@ -204,7 +210,7 @@ MissingTable missing_table(pg::Transaction& transaction, const pg::QualifiedName
 }
 
 std::vector<Column> read_columns(pg::Transaction& transaction, const Param& oid) {
-  const auto rows = transaction.query(Sql(columns_sql) << oid << " ORDER BY a.attnum");
+  const auto rows = ask_catalog(transaction, Sql(columns_sql) << oid << " ORDER BY a.attnum");
   std::vector<Column> columns;
   for (int row = 0; row < rows.size(); ++row) {
     Column column{Identifier::from_catalog(rows.view(row, 0)),
@@ -230,7 +236,7 @@ struct UniqueIndex {
 };
 
 std::map<std::int64_t, UniqueIndex> read_unique_indexes(pg::Transaction& transaction, const Param& oid) {
-  const auto rows = transaction.query(Sql(unique_indexes_sql) << oid << " ORDER BY k.place");
+  const auto rows = ask_catalog(transaction, Sql(unique_indexes_sql) << oid << " ORDER BY k.place");
   std::map<std::int64_t, UniqueIndex> indexes;
   for (int row = 0; row < rows.size(); ++row) {
     UniqueIndex& index = indexes[rows.integer(row, 0)];
@@ -243,7 +249,8 @@ std::map<std::int64_t, UniqueIndex> read_unique_indexes(pg::Transaction& transac
 
 // A serial column's default depends on its sequence; an identity column's sequence depends on the column.
 void read_sequence(pg::Transaction& transaction, const Param& oid, const Column& column, TableShape& shape) {
-  const auto rows = transaction.query(
+  const auto rows = ask_catalog(
+      transaction,
       Sql("SELECT s.seqrelid, s.seqstart FROM pg_catalog.pg_attribute a, LATERAL ("
           "SELECT d.refobjid FROM pg_catalog.pg_attrdef f JOIN pg_catalog.pg_depend d ON d.objid = f.oid "
           "AND d.classid = 'pg_catalog.pg_attrdef'::regclass WHERE f.adrelid = a.attrelid AND f.adnum = "
@@ -252,7 +259,7 @@ void read_sequence(pg::Transaction& transaction, const Param& oid, const Column&
           "AND d.refclassid = 'pg_catalog.pg_class'::regclass AND d.refobjsubid = a.attnum AND d.deptype = "
           "'i'"
           ") used(oid), pg_catalog.pg_sequence s WHERE s.seqrelid = used.oid AND a.attrelid = ")
-      << oid << " AND a.attname = " << Param{column.name.name()});
+          << oid << " AND a.attname = " << Param{column.name.name()});
   if (rows.empty()) return;
   shape.sequence = rows.integer(0, 0);
   shape.sequence_start = rows.text(0, 1);
@@ -260,13 +267,13 @@ void read_sequence(pg::Transaction& transaction, const Param& oid, const Column&
 
 // The index may be on the partitions alone, and a partial one may fit the job's `where`.
 bool has_index_beginning_with(pg::Transaction& transaction, const Param& oid, const Column& column) {
-  return !transaction
-              .query(Sql("SELECT FROM pg_catalog.pg_index i JOIN pg_catalog.pg_attribute a "
-                         "ON a.attrelid = i.indrelid AND a.attnum = i.indkey[0] WHERE i.indisvalid AND "
-                         "a.attname = ")
-                     << Param{column.name.name()} << " AND i.indrelid IN (SELECT " << oid
-                     << "::oid UNION ALL SELECT inhrelid FROM pg_catalog.pg_inherits WHERE inhparent = "
-                     << oid << "::oid) LIMIT 1")
+  return !ask_catalog(transaction,
+                      Sql("SELECT FROM pg_catalog.pg_index i JOIN pg_catalog.pg_attribute a "
+                          "ON a.attrelid = i.indrelid AND a.attnum = i.indkey[0] WHERE i.indisvalid AND "
+                          "a.attname = ")
+                          << Param{column.name.name()} << " AND i.indrelid IN (SELECT " << oid
+                          << "::oid UNION ALL SELECT inhrelid FROM pg_catalog.pg_inherits WHERE inhparent = "
+                          << oid << "::oid) LIMIT 1")
               .empty();
 }
 
@@ -425,18 +432,19 @@ TableShape describe_table(pg::Connection& connection, const TableSpec& spec, con
                               : spec.recall      ? spec.recall(spec.name.text()).columns
                                                  : ColumnHistory();
   pg::Transaction transaction(connection, pg::Access::read);
-  const auto table = transaction.query(
+  const auto table = ask_catalog(
+      transaction,
       Sql("SELECT c.oid, c.relkind, pg_catalog.row_security_active(c.oid), n.nspname || '.' || c.relname, "
           "current_database(), ")
-      << catalog_version_sql(Sql("c.oid")) << ", " << server_timezone_sql
-      << ", pg_catalog.has_table_privilege(c.oid, 'SELECT'), "
-         "current_setting('server_encoding') = 'SQL_ASCII', c.relhassubclass, "
-         "(SELECT oid FROM pg_catalog.pg_database WHERE datname = current_database()), "
-      << columns_version_sql(Sql("c.oid")) << ", current_setting('lc_monetary'), " << numbering_sql
-      << " FROM pg_catalog.pg_class c JOIN "
-         "pg_catalog.pg_namespace n ON n.oid = c.relnamespace "
-         "WHERE c.relkind IN ('r', 'p', 'v', 'm', 'f') AND c.oid = pg_catalog.to_regclass("
-      << Param{spec.name.quoted()} << ")");
+          << catalog_version_sql(Sql("c.oid")) << ", " << server_timezone_sql
+          << ", pg_catalog.has_table_privilege(c.oid, 'SELECT'), "
+             "current_setting('server_encoding') = 'SQL_ASCII', c.relhassubclass, "
+             "(SELECT oid FROM pg_catalog.pg_database WHERE datname = current_database()), "
+          << columns_version_sql(Sql("c.oid")) << ", current_setting('lc_monetary'), " << numbering_sql
+          << " FROM pg_catalog.pg_class c JOIN "
+             "pg_catalog.pg_namespace n ON n.oid = c.relnamespace "
+             "WHERE c.relkind IN ('r', 'p', 'v', 'm', 'f') AND c.oid = pg_catalog.to_regclass("
+          << Param{spec.name.quoted()} << ")");
   // A table that a pattern has found was not misspelt.
   if (table.empty() && spec.is_match)
     throw MissingTable(fmt::format("there is no table {}", spec.name.text()));

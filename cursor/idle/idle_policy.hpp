@@ -27,6 +27,7 @@ class IdlePolicy {
     std::optional<CursorValue> maximum;  // This is given if a top check can stand in for a poll.
     // The poll went by the server's count of writes, which shows a commit only seconds later.
     bool trusts_statistics = false;
+    std::optional<TopDigest> top;  // A check from that maximum, made before the poll read any rows.
   };
 
   // What holds when a poll is due.
@@ -49,6 +50,7 @@ class IdlePolicy {
   void wake() { idle_.reset(); }
 
   bool is_idle() const { return idle_.has_value(); }
+  bool may_check_top() const { return idle_ && idle_->maximum; }
   Verdict judge(const Due& due) const;
   // After `check_top`: the check lists the rows from this value upward, and judge_top() gets its result.
   const CursorValue& maximum() const { return *idle_->maximum; }
@@ -58,10 +60,13 @@ class IdlePolicy {
 
  private:
   bool trusts_top_check(const Due& due) const;
+  bool is_whole_poll_due(const Due& due) const;
 
   const TableSpec& spec_;
+  const std::size_t name_hash_ = std::hash<std::string>()(spec_.name.text());
   std::optional<Idle> idle_;
   int top_checks_passed_ = 0;
+  Time first_top_check_;  // Of those that have passed.
   // The last top check was asked for after this reading, so it holds while the database shows the same.
   std::shared_ptr<const ActivityReading> checked_after_;
   // A top check's maximum and result. It was made before the poll that `idle_` comes from.

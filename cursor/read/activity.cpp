@@ -76,6 +76,7 @@ std::shared_ptr<const ActivityReading> ActivityProbe::read_since(Stopwatch::time
   std::exception_ptr failure;
   try {
     reading = read_activity(connection, server_reader_);
+    reading->idle_tables = top_checks_.count_expected();
   } catch (...) {
     failure = std::current_exception();
   }

@@ -20,13 +20,13 @@ class ActivityProbe {
   Duration time_between_readings();
 
   ServerReader& server_reader() { return server_reader_; }
-  TopDigests& top_digests() { return top_digests_; }
+  TopChecks& top_checks() { return top_checks_; }
 
  private:
   void adopt(const std::shared_ptr<ActivityReading>& reading);
 
   ServerReader server_reader_;
-  TopDigests top_digests_;
+  TopChecks top_checks_;
   std::mutex mutex_;
   std::condition_variable reading_ended_;
   int readers_ = 0;

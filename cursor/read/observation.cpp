@@ -5,6 +5,7 @@
 #include "core/text.hpp"
 #include "cursor/catalog/widening.hpp"
 #include "cursor/read/row_sql.hpp"
+#include "cursor/read/top_check.hpp"
 
 namespace rowcall {
 namespace {
@@ -58,10 +59,7 @@ Sql top_sql(const TableSpec& spec, const TableShape& shape, const CursorValue& l
 Sql observation_sql(const TableSpec& spec, const TableShape& shape, const ServerReader& reader,
                     const ObservationBounds& bounds) {
   const Param sequence{shape.sequence ? std::optional(std::to_string(*shape.sequence)) : std::nullopt};
-  Sql sql = Sql("SELECT ") << reader.columns() << ", "
-                           << catalog_version_sql(
-                                  Sql("pg_catalog.to_regclass(") << Param{spec.name.quoted()} << ")", &shape)
-                           << ", pg_catalog.pg_relation_filenode(" << sequence
+  Sql sql = Sql("SELECT ") << reader.columns() << ", pg_catalog.pg_relation_filenode(" << sequence
                            << "::oid), (extract(epoch FROM clock_timestamp()) * 1000)::int8, ";
   sql << (shape.relkind == 'p' ? Sql("(SELECT count(*) FROM pg_catalog.pg_inherits WHERE inhparent = ")
                                      << pg::number(shape.oid) << ")"
@@ -72,7 +70,7 @@ Sql observation_sql(const TableSpec& spec, const TableShape& shape, const Server
            << spec.name << " WHERE " << shape.cursor->name << condition << " LIMIT " << most << ") s)";
   };
   // A copy takes its rows by key, so there a NULL hides nothing.
-  sql << ", top.*, "
+  sql << ", \"rowcall top\".*, "
       << (shape.cursor->nullable && !spec.keeps_copy ? count_of(Sql(" IS NULL"), "10000") : Sql("0"));
   // NaN and Infinity have no place among the numbers either.
   if (shape.cursor->kind == CursorKind::numeric && !spec.keeps_copy)
@@ -80,8 +78,14 @@ Sql observation_sql(const TableSpec& spec, const TableShape& shape, const Server
   if (is_clock(*shape.cursor->kind))
     sql << ", " << clock_floor_sql(spec, shape, reader, bounds.activity_clock) << ", "
         << count_of(Sql(" > ") << present_sql(shape) << and_at_least(shape, bounds.likely_least), "100000");
+  if (has_cheap_top_check(shape)) {
+    const Sql cursor = Sql() << shape.cursor->name;
+    sql << ", "
+        << top_list_sql(spec, shape,
+                        compare_sql(*shape.cursor, cursor, ">=", Sql("\"rowcall top\".") << cursor));
+  }
   return sql << " FROM (SELECT) one LEFT JOIN (" << top_sql(spec, shape, bounds.likely_least)
-             << ") top ON true";
+             << ") \"rowcall top\" ON true";
 }
 
 // A snapshot is written as "xmin:xmax:open,open".
@@ -97,25 +101,35 @@ Uncommitted uncommitted_in(std::string_view snapshot) {
 
 Observation observe_table(pg::Connection& connection, const TableSpec& spec, const TableShape& shape,
                           ServerReader& reader, const ObservationBounds& bounds) try {
-  const pg::Rows rows = reader.read(
-      connection, [&] { return observation_sql(spec, shape, reader, bounds); }, access_for(spec));
+  const auto asked = Stopwatch::now();
+  // The catalog is read last, while the table is still locked, by a statement that is the same for all
+  // tables.
+  const Sql catalog_version =
+      Sql::kept(Sql("SELECT ") << catalog_version_sql(
+                    Sql("pg_catalog.to_regclass(") << Param{spec.name.quoted()} << ")", &shape));
+  const std::vector<pg::Rows> answers =
+      reader.read_all(connection, [&] { return observation_sql(spec, shape, reader, bounds); },
+                      {.access = access_for(spec), .afterwards = catalog_version});
+  const pg::Rows& rows = answers[0];
   constexpr int first = ServerReader::column_count;
   Observation seen{.snapshot = rows.text(0, 0),
-                   .catalog_version = rows.text(0, first),
+                   .catalog_version = answers[1].text(0, 0),
                    .server = ServerReader::parse(rows)};
-  seen.storage = {seen.server.system, shape.oid, rows.is_null(0, first + 1) ? 0 : rows.integer(0, first + 1)};
+  seen.storage = {seen.server.system, shape.oid, rows.is_null(0, first) ? 0 : rows.integer(0, first)};
   seen.writers = uncommitted_in(seen.snapshot);
-  seen.maximum.clock = Time(Duration(rows.integer(0, first + 2)));
-  seen.partitions = rows.integer(0, first + 3);
+  seen.maximum.clock = Time(Duration(rows.integer(0, first + 1)));
+  seen.partitions = rows.integer(0, first + 2);
   if (!shape.cursor) return seen;
-  seen.maximum.value = rows.maybe(0, first + 4);
+  seen.maximum.value = rows.maybe(0, first + 3);
   if (!seen.maximum.value && bounds.likely_least)
     return observe_table(connection, spec, shape, reader, {bounds.activity_clock});
-  seen.null_rows = rows.integer(0, first + 5);
+  seen.null_rows = rows.integer(0, first + 4);
   if (is_clock(*shape.cursor->kind)) {
-    seen.maximum.clock_floor = rows.text(0, first + 6);
-    seen.future_rows = rows.integer(0, first + 7);
+    seen.maximum.clock_floor = rows.text(0, first + 5);
+    seen.future_rows = rows.integer(0, first + 6);
   }
+  if (has_cheap_top_check(shape))
+    seen.top = top_digest_of(rows.view(0, first + (is_clock(*shape.cursor->kind) ? 7 : 5)), asked);
   return seen;
 } catch (const pg::Failure& failure) {
   // The cursor may have a new type, of which the bound is no value.

@@ -95,7 +95,8 @@ struct ActivityReading : Activity {
   // This changes when another program's transaction begins, ends, or asks for a lock that keeps readers out.
   std::string others;
   Stopwatch::time_point sent;
-  Duration cost{0};  // The server took this long, which grows with the locks that are held on it.
+  Duration cost{0};             // The server took this long, which grows with the locks that are held on it.
+  std::size_t idle_tables = 0;  // About this many of the database's tables are waiting for a row.
 };
 
 // What holds a table's rows and gives out its ids. A restore or an altered sequence changes it.
@@ -120,6 +121,13 @@ struct Uncommitted {
   bool operator==(const Uncommitted&) const = default;
 };
 
+// Stands for the versions of a table's rows from its last known maximum upward.
+struct TopDigest {
+  std::size_t hash = 0;
+  bool is_complete = false;     // There were few enough rows to list them all.
+  Stopwatch::time_point asked;  // It shows what was committed before this.
+};
+
 // What one snapshot shows of a table and its server.
 struct Observation {
   ColumnMaximum maximum;  // This has no value for a table with no cursor.
@@ -130,7 +138,8 @@ struct Observation {
   Uncommitted writers;  // These are the snapshot's, which lists no subtransaction.
   std::int64_t future_rows = 0;
   std::int64_t null_rows = 0;
-  std::int64_t partitions = 0;  // These are the ones just below the table.
+  std::int64_t partitions = 0;   // These are the ones just below the table.
+  std::optional<TopDigest> top;  // What a check from this maximum would give, where that is cheap.
 };
 
 // What is known before the table is observed.
@@ -155,13 +164,6 @@ struct Definers {
   std::vector<std::int64_t> ids;  // The newest is first.
   std::map<std::string, std::int64_t>
       of_columns;  // For each, the one that gave it its default, or else changed it last.
-};
-
-// Stands for the versions of a table's rows from its last known maximum upward.
-struct TopDigest {
-  std::size_t hash = 0;
-  bool is_complete = false;     // There were few enough rows to list them all.
-  Stopwatch::time_point asked;  // It shows what was committed before this.
 };
 
 }  // namespace rowcall

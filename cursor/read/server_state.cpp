@@ -111,11 +111,17 @@ bool ServerReader::learn_from(const pg::Failure& failure, pg::Connection& connec
 }
 
 pg::Rows ServerReader::read(pg::Connection& connection, const std::function<pg::Sql()>& statement,
-                            pg::Access access) try {
-  return pg::read(connection, statement(), access);
+                            pg::Access access) {
+  return read_all(connection, statement, {access})[0];
+}
+
+std::vector<pg::Rows> ServerReader::read_all(pg::Connection& connection,
+                                             const std::function<pg::Sql()>& statement,
+                                             const pg::ReadOptions& options) try {
+  return pg::read_all(connection, {statement()}, options);
 } catch (const pg::Failure& failure) {
   if (!learn_from(failure, connection)) throw;
-  return pg::read(connection, statement(), access);
+  return pg::read_all(connection, {statement()}, options);
 }
 
 void ServerReader::read_details(pg::Connection& connection, ServerState& server) {

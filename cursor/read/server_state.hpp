@@ -29,6 +29,8 @@ class ServerReader {
   // it.
   pg::Rows read(pg::Connection& connection, const std::function<pg::Sql()>& statement,
                 pg::Access access = pg::Access::read);
+  std::vector<pg::Rows> read_all(pg::Connection& connection, const std::function<pg::Sql()>& statement,
+                                 const pg::ReadOptions& options);
 
   // Reading the statistics is costly before PostgreSQL 15, so polls do it only when the server has changed.
   void read_details(pg::Connection& connection, ServerState& server);

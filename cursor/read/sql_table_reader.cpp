@@ -109,18 +109,18 @@ Definers SqlTableReader::definers() {
   return read_definers(connection(), shape_);
 }
 
-const TopCheck& SqlTableReader::top_check(const CursorValue& maximum) {
+TopChecks::Check& SqlTableReader::top_check(const CursorValue& maximum) {
   if (!top_check_ || top_check_->first != maximum)
-    top_check_.emplace(maximum, TopCheck(spec_, shape_, maximum));
-  return top_check_->second;
+    top_check_.emplace(maximum, probe_.top_checks().of(spec_, shape_, maximum));
+  return *top_check_->second;
 }
 
 std::optional<TopDigest> SqlTableReader::top_digest(const CursorValue& maximum,
                                                     Stopwatch::time_point moment) try {
-  const TopCheck* check = &top_check(maximum);
-  if (const auto shared = probe_.top_digests().find(*check, moment)) return shared;
+  TopChecks::Check& check = top_check(maximum);
+  if (const auto shared = probe_.top_checks().read_with_others(check, moment, *connection_)) return shared;
   take_turn();
-  return probe_.top_digests().read({&check, 1}, *connection_);
+  return probe_.top_checks().read_alone(check, *connection_);
 } catch (const pg::Failure& failure) {
   if (failure.kind() != pg::Failure::Kind::refused || failure.is(pg::Cause::locked)) throw;
   return std::nullopt;
@@ -283,12 +283,14 @@ KeyFilter SqlTableReader::filter_for(std::span<const std::string> keys) {
       valid.insert(valid.end(), part.begin(), part.end());
       for (int row = 0; row < rows.size(); ++row) {
         Position position;
-        for (int column = 0; column < std::ssize(shape_.key); ++column) position.values.push_back(rows.text(row, column));
+        for (int column = 0; column < std::ssize(shape_.key); ++column)
+          position.values.push_back(rows.text(row, column));
         filter.positions.push_back(position.encode());
       }
     } catch (const pg::Failure& failure) {
       if (!failure.blames_values()) throw;
-      if (part.size() > 1) parts.insert(parts.end(), {part.first(part.size() / 2), part.subspan(part.size() / 2)});
+      if (part.size() > 1)
+        parts.insert(parts.end(), {part.first(part.size() / 2), part.subspan(part.size() / 2)});
     }
   }
   filter.condition = Sql("EXISTS (SELECT FROM (") << select(valid) << ") k WHERE " << match << ")";

@@ -21,7 +21,7 @@ class SqlTableReader final : public TableReader {
     take_turn_ = std::move(take_turn);
     proof_.reset();
   }
-  const TopCheck& top_check(const CursorValue& maximum);
+  TopChecks::Check& top_check(const CursorValue& maximum);
 
   Time now() const override { return rowcall::now(); }
   std::int64_t rows_per_page() const override { return PageSize::most_rows; }
@@ -65,7 +65,8 @@ class SqlTableReader final : public TableReader {
   TableShape shape_;
   std::optional<ReadProof> proof_;  // There is none before the table is observed.
   PageSize page_size_;
-  std::optional<std::pair<CursorValue, TopCheck>> top_check_;  // It was made for this maximum.
+  std::optional<std::pair<CursorValue, std::shared_ptr<TopChecks::Check>>>
+      top_check_;  // It was made for this maximum.
 };
 
 }  // namespace rowcall

@@ -1,7 +1,9 @@
 #pragma once
 
+#include <condition_variable>
+#include <map>
+#include <memory>
 #include <mutex>
-#include <span>
 #include <unordered_map>
 
 #include "cursor/catalog/table_shape.hpp"
@@ -9,30 +11,42 @@
 
 namespace rowcall {
 
-// The cheapest statement that shows whether a table has new rows: it lists those from its last known maximum
-// upward. While other tables get commits, this stands in for the polls of one that gets none.
-struct TopCheck {
-  // The shape has a cursor and xmin.
-  TopCheck(const TableSpec& spec, const TableShape& shape, const CursorValue& maximum);
+// A top check is the cheapest way to see whether a table has new rows: it lists those from its last known
+// maximum upward. While other tables get commits, it stands in for the polls of one that gets none.
+// This gives the list as one value, for the rows that meet the condition. The shape has a cursor and xmin.
+pg::Sql top_list_sql(const TableSpec& spec, const TableShape& shape, const pg::Sql& from_maximum);
+TopDigest top_digest_of(std::string_view list, Stopwatch::time_point asked);
+// Whether such a check is one lookup in an index, and so may be part of another statement.
+bool has_cheap_top_check(const TableShape& shape);
 
-  pg::Sql sql;
-  pg::Access access;
-  std::string key;  // Checks with the same key have the same result.
-};
-
-// The results of a database's top checks, so that the jobs of one table share them. It is thread-safe.
-class TopDigests {
+// The top checks of one database. The jobs of a table share its result, and tables share statements: those
+// that were last polled for the same moment are likely to be due together again, so the first to need its
+// check also makes theirs. It is thread-safe.
+class TopChecks {
  public:
-  // Gives a result that was asked for no earlier than `moment`, if there is one.
-  std::optional<TopDigest> find(const TopCheck& check, Stopwatch::time_point moment);
-  // Makes the checks, which have the same access, in one round trip. Gives the last one's result, and
-  // find() then gives all.
-  TopDigest read(std::span<const TopCheck* const> checks, pg::Connection& connection);
+  struct Check;
+
+  std::shared_ptr<Check> of(const TableSpec& spec, const TableShape& shape, const CursorValue& maximum);
+  // The table's poll for this moment has ended, and the next one may be only this check.
+  void expect(Check& check, Stopwatch::time_point moment);
+  // Gives a result that was asked for no earlier than `moment`, unless the check has to be made alone.
+  std::optional<TopDigest> read_with_others(Check& check, Stopwatch::time_point moment,
+                                            pg::Connection& connection);
+  TopDigest read_alone(Check& check, pg::Connection& connection);
+  // About how many tables are idle.
+  std::size_t count_expected();
 
  private:
+  using Place = std::pair<Stopwatch::time_point, std::uint64_t>;  // The moment, and the order of the polls.
+
+  std::vector<std::shared_ptr<Check>> batch_from(Check& first, Stopwatch::time_point moment) const;
+
   std::mutex mutex_;
-  std::unordered_map<std::string, TopDigest> results_;
-  Stopwatch::time_point emptied_;
+  std::condition_variable batch_ended_;
+  std::unordered_map<std::string, std::shared_ptr<Check>> by_statement_;
+  std::map<Place, Check*> expected_;
+  std::uint64_t polls_ = 0;
+  std::size_t left_by_last_purge_ = 0;
 };
 
 }  // namespace rowcall

@@ -8,7 +8,7 @@ import time
 import traceback
 from collections.abc import Callable, Iterator
 
-from benchmarks import capture, changes, drains, features, history, idle, latency, loss, mirror, report, safety_sweep, shared_state, sinks, tenants
+from benchmarks import capture, changes, drains, features, history, idle, latency, loss, many_jobs, mirror, report, safety_sweep, shared_state, sinks, tenants
 from benchmarks.rig import Rig
 
 BENCHMARKS: dict[str, Callable[[Rig], Iterator[report.Line]]] = {
@@ -37,9 +37,12 @@ BENCHMARKS: dict[str, Callable[[Rig], Iterator[report.Line]]] = {
     "verify": mirror.verify,
     "latency": latency.commit_to_sink,
     "idle-jobs": idle.many_jobs,
-    "idle-beside-commits": idle.beside_commits,
+    "idle-beside-commits": many_jobs.idle,
+    "fairness": many_jobs.fairness,
+    "commands": many_jobs.commands,
     "alerts": idle.with_alerts,
     "tenants": tenants.many_schemas,
+    "tenants-once": tenants.run_once_on_idle_schemas,
     "round-trips": latency.round_trips,
     "timers": idle.waiting_timers,
     "copy": changes.whole_table,
@@ -54,6 +57,7 @@ BENCHMARKS: dict[str, Callable[[Rig], Iterator[report.Line]]] = {
     "idle-poll": idle.buffers_of_a_poll,
     "shared-drain": shared_state.drain,
     "takeover": shared_state.takeovers,
+    "shared-row": shared_state.cost_of_a_row,
     "shared-idle": shared_state.idle_load,
 }
 

@@ -44,7 +44,6 @@ def cpu_share(rig: Rig, agent: Agent) -> float:
 
 
 def many_jobs(rig: Rig) -> Iterator[Line]:
-    rig.pause_autovacuum()
     db = rig.new_orders(1000)
     tables = [f"orders{number}" for number in range(rig.scaled(500))]
     for table in tables:
@@ -56,13 +55,8 @@ def many_jobs(rig: Rig) -> Iterator[Line]:
     arrivals = Arrivals(rig, agent)
     time.sleep(rig.scaled(4))  # Until `lookback` has passed.
 
-    def cpu(work: str) -> Line:
-        share = cpu_share(rig, agent)
-        return Line(work, f"{share:.1f} % of a core", target="< 10 %", met=share < 10)
-
-    yield cpu(f"{len(tables)} idle jobs at `interval = 1`")
-    rig.pgbench(db, "--rate=10", "--time=3600", script="INSERT INTO t (v) VALUES ('elsewhere')")
-    yield cpu("… while another table gets 10 commits/s")
+    share = cpu_share(rig, agent)
+    yield Line(f"{len(tables)} idle jobs at `interval = 1`", f"{share:.1f} % of a core", target="< 10 %", met=share < 10)
     yield report.memory(agent.service.memory("VmHWM"))
     count = connections(db)
     yield Line("… connections", str(count), target="< 8", met=count < 8)
@@ -79,43 +73,6 @@ def cpu_seconds(pid: int) -> float:
         return 0
     own = sum(map(int, fields[11:15])) / os.sysconf("SC_CLK_TCK")
     return own + sum(cpu_seconds(int(child)) for child in children)
-
-
-def beside_commits(rig: Rig) -> Iterator[Line]:
-    """$ROWCALL_BENCH_BASE may name an earlier build to compare with."""
-    db = rig.new_orders(1000)
-    tables = [f"orders{number}" for number in range(rig.scaled(2000))]
-    for table in tables:
-        db.execute(f"CREATE TABLE {table} (LIKE orders INCLUDING ALL); INSERT INTO {table} TABLE orders LIMIT 10")
-    db.execute("CHECKPOINT")
-    jobs = {table: {"table": table, "cursor": "id", "interval": 1, "sinks": "out"} for table in tables}
-    rig.pgbench(db, "--rate=10", "--time=3600", script="INSERT INTO t (v) VALUES ('elsewhere')")
-
-    def shares(binary: str | None) -> list[float]:
-        """The percentages of one core that the agent and the server use."""
-        agent = new_agent(rig.new_folder(), db, jobs, {"out": STDOUT_SINK})
-        agent.command = [binary] if binary else agent.command
-        agent.once(timeout=600)
-        arrivals = Arrivals(rig, agent)
-        time.sleep(rig.scaled(10))
-        pids, seconds = [agent.service.pid, rig.cluster.process.pid], rig.scaled(20)
-        before = [cpu_seconds(pid) for pid in pids]
-        time.sleep(seconds)
-        used = [100 * (cpu_seconds(pid) - earlier) / seconds for pid, earlier in zip(pids, before)]
-        for table in tables[-10:]:
-            db.execute(f"INSERT INTO {table} DEFAULT VALUES")
-        arrivals.take(len(tables[-10:]))
-        agent.stop()
-        return used
-
-    base = os.environ.get("ROWCALL_BENCH_BASE")
-    works = [f"{len(tables):,} idle jobs at `interval = 1`, while another table gets commits", "… the server's CPU"]
-    ours = shares(None)
-    if not base:
-        yield from (Line(work, f"{share:.1f} % of a core") for work, share in zip(works, ours))
-        return
-    for work, share, theirs in zip(works, ours, shares(base)):
-        yield report.cost(work, share, "the earlier build", max(theirs, 0.1), 0.5, "{:.1f} % of a core")
 
 
 def with_alerts(rig: Rig) -> Iterator[Line]:

@@ -67,11 +67,11 @@ def compare(rig: Rig, name: str, allowance: float, **job: Any) -> Line:
     ours = p99([since(row["created_at"], moment) for moment, row in events])
     work = f"Commit to sink at {RATE} rows/s, p99, {name}"
     target = f"≤ reference + {allowance * 1000:.0f} ms"
-    return Line(work, ms(ours), f"bare LISTEN: {ms(theirs)}", None, target, ours <= theirs + allowance)
+    return Line(work, ms(ours), f"bare LISTEN: {ms(theirs)}", ours / theirs, target, ours <= theirs + allowance)
 
 
 def commit_to_sink(rig: Rig) -> Iterator[Line]:
-    yield compare(rig, "`wake_on`", 0.004, wake_on="orders")
+    yield compare(rig, "`wake_on`", 0.003, wake_on="orders")
     yield compare(rig, '`interval = "100ms"`', 0.120, interval="100ms")
 
 

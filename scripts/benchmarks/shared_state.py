@@ -1,4 +1,4 @@
-"""A state in PostgreSQL, on a server of its own: a drain, takeovers, and the load of idle jobs."""
+"""A state in PostgreSQL, on a server of its own: a drain, takeovers, and the load of idle jobs and of single rows."""
 
 import contextlib
 import io
@@ -7,15 +7,17 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from benchmarks import report
+from benchmarks.arrivals import STDOUT_SINK, Arrivals
 from benchmarks.drains import drain_once, expect_orders
 from benchmarks.idle import cpu_seconds
 from benchmarks.report import Line
-from benchmarks.rig import DEFAULTS, FILE_SINK, MIB, Database, Rig, Run, in_turns, run_once
+from benchmarks.rig import DEFAULTS, FILE_SINK, MIB, Database, Rig, Run, client, in_turns, new_agent, run_once
 from support.fleet import Fleet, create_state_database, state_writes
 from support.postgres import Cluster
 from support.waiting import wait_until
 
 COMMITS = "SELECT xact_commit FROM pg_stat_database WHERE datname = current_database()"
+SIZE = "SELECT sum(pg_total_relation_size(relid))::int8 FROM pg_stat_user_tables"
 WAL = "SELECT (pg_current_wal_insert_lsn() - '0/0')::int8"
 
 
@@ -104,15 +106,48 @@ def idle_load(rig: Rig) -> Iterator[Line]:
     time.sleep(seconds)
     cpu, transactions, writes, wal = ((now - earlier) / seconds for now, earlier in zip(counters(), before))
     connections = state_db.value("SELECT count(*) FROM pg_stat_activity WHERE usename = 'writer'")
-    size = state_db.value("SELECT sum(pg_total_relation_size(relid))::int8 FROM pg_stat_user_tables")
+    size = state_db.value(SIZE)
     work = f"{len(tables):,} idle jobs at `interval = 1` on three agents: the state server's CPU"
     yield Line(work, f"{100 * cpu:.1f} % of a core")
     yield Line("… transactions, and those that write", f"{transactions:.0f}/s, {writes:.1f}/s")
     yield Line("… write-ahead log", f"{wal / 1000:.1f} kB/s")
     yield Line("… connections, and the size of the schema", f"{connections}, {size / MIB:.1f} MiB")
 
-    db.execute(";".join(f"INSERT INTO {table} DEFAULT VALUES" for table in tables))
-    before = counters()
-    wait_until(lambda: len(fleet.operator.rows()) == len(tables), "a row of each table", timeout=120)
-    cpu, transactions, _, wal = ((now - earlier) / len(tables) for now, earlier in zip(counters(), before))
-    yield Line("… for a poll that finds one row, and its delivery", f"{report.ms(cpu)} of CPU, {wal / 1000:.1f} kB of log")
+
+def cost_of_a_row(rig: Rig) -> Iterator[Line]:
+    """All that the state's server does counts, from the row's poll until `lookback` has passed."""
+    db, state_db = rig.new_database(), new_state_database(rig)
+    server = state_db.cluster.process.pid
+    tables = [f"t{number}" for number in range(rig.scaled(100))]
+    for table in tables:
+        db.execute(f"CREATE TABLE {table} (id bigserial PRIMARY KEY, v text)")
+    jobs = {table: {"table": table, "cursor": "id", "interval": 1, "sinks": "out"} for table in tables}
+    agent = new_agent(rig.new_folder(), db, jobs, {"out": STDOUT_SINK})
+    agent.keep_state_in(state_db.dsn("writer"))
+    agent.configure(agent.config_file.read_text())
+    agent.once(timeout=600)
+    arrivals = Arrivals(rig, agent)
+
+    def for_each_row(counter: Callable[[], float], rounds: int, pause: float) -> float:
+        before = counter()
+        for _ in range(rounds):
+            db.execute(";".join(f"INSERT INTO {table} (v) VALUES ('new')" for table in tables))
+            arrivals.take(len(tables))
+            time.sleep(pause)
+        return (counter() - before) / rounds / len(tables)
+
+    # This also lets each job gather the witnesses that it saves with its cursor.
+    with contextlib.closing(state_db.session()) as dump:
+        dump.execute("BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT 1")
+        growth = for_each_row(lambda: float(state_db.value(SIZE)), rig.scaled(15), 0)
+    ours = for_each_row(lambda: cpu_seconds(server), rig.scaled(4), rig.scaled(2))
+    agent.stop()
+
+    transactions = rig.scaled(3000, least=100)
+    client(state_db, "pgbench", "-iq")
+    before = cpu_seconds(server)
+    client(state_db, "pgbench", "-n", f"--transactions={transactions}")
+    theirs = max(cpu_seconds(server) - before, 0.01) / transactions
+    work = "State in PostgreSQL: its server's CPU for a poll that finds one row, and the delivery"
+    yield report.cost(work, 1000 * ours, "a TPC-B transaction", 1000 * theirs, 5, "{:.2f} ms")
+    yield report.cost("… the state's growth while a snapshot stays open there", growth / 1000, "the limit", 2, 1, "{:.1f} kB")

@@ -8,7 +8,7 @@ from benchmarks import report
 from benchmarks.arrivals import STDOUT_SINK, Arrivals
 from benchmarks.idle import cpu_seconds
 from benchmarks.report import Line
-from benchmarks.rig import Agent, Database, Rig, expect, run_once
+from benchmarks.rig import Agent, Database, Rig, client, expect, in_turns, run_once, timed
 
 
 def add_tenant(db: Database, name: str) -> None:
@@ -24,9 +24,22 @@ def cpu_share_with_server(rig: Rig, agent: Agent) -> float:
     return 100 * (sum(map(cpu_seconds, pids)) - before) / seconds
 
 
+def run_once_on_idle_schemas(rig: Rig) -> Iterator[Line]:
+    db = rig.new_orders(1000)
+    schemas = [f"tenant_{number}" for number in range(rig.scaled(1000))]
+    for schema in schemas:
+        add_tenant(db, schema)
+    db.execute("CHECKPOINT")
+    agent = rig.agent(db, STDOUT_SINK, table="tenant_*.orders")
+    run_once(agent)
+    script = agent.write("maxima.sql", "".join(f"SELECT max(id) FROM {schema}.orders;\n" for schema in schemas))
+    ours, theirs = in_turns(lambda: run_once(agent), lambda: timed(lambda: client(db, "psql", "-Xq", "-f", script)))
+    work = f"`run --once` on {len(schemas):,} idle schemas"
+    yield report.cost(work, ours.seconds, "`psql` selecting each maximum", theirs.seconds, 5, "{:.2f} s")
+
+
 def many_schemas(rig: Rig) -> Iterator[Line]:
     """The reference is a job that lists the same tables by name, and so never looks for any."""
-    rig.pause_autovacuum()
     db = rig.new_orders(1000)
     schemas = [f"tenant_{number}" for number in range(rig.scaled(1000))]
     for schema in schemas:

@@ -84,7 +84,7 @@ std::optional<BrokerUrl> read_broker_url(Section& section, const UrlScheme& sche
 
 TlsFiles read_tls_files(Section& section, const std::optional<BrokerUrl>& endpoint, const UrlScheme& scheme) {
   const auto read = [&](std::string_view key) {
-    std::string path = section.path(key).value_or("");
+    std::string path = section.input_file(key).value_or("");
     if (path.empty()) return path;
     if (endpoint && !endpoint->secure) {
       section.error(key, fmt::format("{} needs a url that starts with {}://", key, scheme.secure));

@@ -193,7 +193,7 @@ OutsideWords naming_refusals(const std::string& own, std::span<const std::string
 SmtpSettings::SmtpSettings(const SinkInput& input) {
   Section& section = input.section;
   target.timeout = input.settings.timeout;
-  target.ca_file = section.path("ca_file").value_or("");
+  target.ca_file = section.input_file("ca_file").value_or("");
   username = section.secret("username");
   password = section.secret("password");
   if (password) hide(password->reveal());

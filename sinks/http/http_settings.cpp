@@ -143,7 +143,7 @@ curl::Pem read_pem(Section& section, std::string_view key) {
   const Setting* value = section.get(key);
   if (value != nullptr && value->type == Setting::Type::table)
     return {{}, section.secret(key).value_or(Secret())};
-  return {section.path(key).value_or("")};
+  return {section.input_file(key).value_or("")};
 }
 
 }  // namespace
@@ -158,7 +158,7 @@ HttpSettings::HttpSettings(const SinkInput& input)
   headers = read_headers(input, sends_body);
   signing_keys = read_signing_keys(section);
 
-  target.ca_file = section.path("ca_file").value_or("");
+  target.ca_file = section.input_file("ca_file").value_or("");
   target.client_cert = read_pem(section, "client_cert");
   target.client_key = read_pem(section, "client_key");
   if (section.has("client_key")) section.require("client_cert", "client_key is the key of that certificate");

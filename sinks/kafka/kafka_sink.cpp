@@ -105,7 +105,7 @@ std::optional<std::string> read_property_value(Section& table, const std::string
   if (value.type == Setting::Type::scalar && (!value.is_string() || value.scalar.text() == "probe"))
     return value.scalar.text();
   if (value.is_string() && (name.ends_with(".location") || name.ends_with(".keytab")))
-    return table.path(value.key);
+    return table.input_file(value.key);
   const auto secret = table.secret(value);
   return secret ? std::optional(secret->reveal()) : std::nullopt;
 }

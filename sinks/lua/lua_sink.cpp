@@ -55,7 +55,7 @@ void read_script(Section& section, std::string_view key, lua::Settings& settings
       settings.script = section.text(key).value_or("");
     } else if (section.lacks_a_var(*section.get(key))) {
       return;
-    } else if (const auto path = section.path(key)) {
+    } else if (const auto path = section.input_file(key)) {
       settings.script = read_text_file(*path, std::size_t{1} << 20);
       settings.script_name = path->filename();
     }

@@ -6,6 +6,7 @@
 #include <random>
 #include <set>
 
+#include "agent/polling/remembered_spans.hpp"
 #include "tests/agent/support.hpp"
 
 // What every back end must do for a CursorStore.
@@ -15,6 +16,7 @@ namespace {
 class StoreFixture {
  public:
   CursorStore& store() { return *table_; }
+  std::unique_ptr<CursorStore> open_again() { return job_->open_table(saved_.tables.at("t").id); }
   CursorStore& other_table() { return *other_; }
   void write(const Checkpoint& checkpoint) {
     job_->append({.table = saved_.tables.at("t").id, .checkpoint = &checkpoint});
@@ -299,6 +301,44 @@ TEST_CASE_FIXTURE(Contract,
       REQUIRE(bucket.digest == Digest::of(placed[bucket.id]));
       REQUIRE(sorted(store().fingerprints_of(std::span(&bucket, 1)).at(0)) == sorted(placed[bucket.id]));
     }
+  }
+}
+
+TEST_CASE_FIXTURE(Contract, "remembered spans answer as the store does, whatever is saved") {
+  RememberedSpans remembered(open_again());
+  std::mt19937 random(26);
+  const auto below = [&](int limit) { return static_cast<int>(random() % limit); };
+  const auto bound = [](int value) { return value == 0 ? Position() : at(value); };
+  const auto described = [](const std::vector<Span>& spans) {
+    std::vector<std::tuple<std::string, std::string, bool, std::int64_t, std::uint64_t>> all;
+    all.reserve(spans.size());
+    for (const Span& span : spans)
+      all.emplace_back(span.after.encode(), span.upto.encode(), span.dense, span.digest.count,
+                       span.digest.sum);
+    return all;
+  };
+  for (int step = 0; step < 600; ++step) {
+    CAPTURE(step);
+    const int bounds = step < 400 ? 8 : 90;
+    CursorEdit edit{.forget_spans = below(60) == 0};
+    if (below(4) == 0) edit.drop_spans.push_back(bound(below(bounds)));
+    for (int puts = below(3); puts > 0; --puts) {
+      const int after = below(bounds);
+      const bool dense = below(3) == 0;
+      edit.put_spans.push_back(
+          {{bound(after), bound(below(9) == 0 ? 0 : after + 1 + below(5) / 4), dense, {below(5)}},
+           Fingerprints(dense ? 0 : below(4), step)});
+    }
+    apply(edit);
+    remembered.note_saved(edit);
+
+    const Position from = bound(below(bounds));
+    const int most = 1 + below(6);
+    const std::vector<Span> spans = store().spans_after(from, most);
+    REQUIRE(described(remembered.spans_after(from, most)) == described(spans));
+    REQUIRE(described(remembered.spans_upto(from, most)) == described(store().spans_upto(from, most)));
+    REQUIRE(remembered.fingerprints_of(spans) == store().fingerprints_of(spans));
+    if (below(2) == 0) REQUIRE(remembered.rows_in_spans() == store().rows_in_spans());
   }
 }
 

@@ -10,13 +10,13 @@ using enum IdlePolicy::Verdict;
 
 // A table that went idle at the snapshot "1", with its maximum at 7.
 struct Idle {
-  TableSpec spec{pg::QualifiedName::parse("t")};
+  TableSpec spec;
   IdlePolicy policy{spec};
   Stopwatch::time_point steady{1000h};
   Time wall{1000h};
   ActivityReading activity{.server = {.xmax = 5, .life = {"monday"}}, .snapshot = "1", .sent = steady};
 
-  Idle() { poll_ends(); }
+  explicit Idle(const std::string& name = "t") : spec{pg::QualifiedName::parse(name)} { poll_ends(); }
 
   void poll_ends(bool trusts_statistics = false, std::optional<CursorValue> maximum = "7") {
     policy.wake();
@@ -124,6 +124,32 @@ TEST_CASE_FIXTURE(Idle, "one check of a pattern's table holds while the database
   CHECK(verdict() == skip);
   activity.snapshot = "4";
   CHECK(verdict() == check_top);
+}
+
+TEST_CASE_FIXTURE(Idle, "a top that the poll itself has checked needs no further poll") {
+  policy.note_idle({activity.server, "1", "", wall, "7", false, TopDigest{11, true, steady}}, steady);
+  activity.snapshot = "2";
+  CHECK(top_is(11) == skip);
+  CHECK(top_is(12) == poll);
+}
+
+TEST_CASE("the whole polls of many tables are spread evenly, also after a quiet hour") {
+  constexpr int tables = 3000;
+  std::map<int, int> polls_by_minute;
+  for (int number = 0; number < tables; ++number) {
+    Idle table("t" + std::to_string(number));
+    table.activity.idle_tables = tables;
+    table.learn_top();
+    table.wall += 1h;
+    int minutes = 0;
+    for (; table.verdict() == check_top && minutes < 10; ++minutes, table.wall += 1min) {
+      table.top_is(11);
+      table.activity.snapshot += "+";
+    }
+    ++polls_by_minute[minutes];
+  }
+  CHECK(polls_by_minute.size() == 5);
+  for (int minute = 1; minute <= 5; ++minute) CHECK(polls_by_minute[minute] > tables / 7);
 }
 
 TEST_CASE_FIXTURE(Idle, "a poll that went by the statistics is repeated until those must have caught up") {

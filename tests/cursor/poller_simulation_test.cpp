@@ -262,7 +262,8 @@ class History {
     return {.due = reader_->steady_now(),
             .budget = budget,
             .sweep_every = sweep_every,
-            .sweeps_between_polls = is_service_};
+            .sweeps_between_polls = is_service_,
+            .is_one_of_a_series = is_service_};
   }
 
   void commit(const Batch& batch) {

@@ -12,7 +12,7 @@ from support.waiting import wait_for_value, wait_until
 pytestmark = pytest.mark.concurrent
 
 # Each is in the text of one kind of statement.
-READING, WHOLE_POLL, TOP_CHECK = b"pg_lock_status", b"pg_relation_filenode", b"(SELECT xmin, "
+READING, WHOLE_POLL, TOP_CHECK = b"pg_lock_status", b"pg_relation_filenode", b"SELECT ARRAY(SELECT pg_catalog.concat(xmin"
 
 
 @pytest.fixture

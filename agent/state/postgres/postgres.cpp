@@ -98,7 +98,8 @@ class Postgres::Session {
          std::vector<unsigned>(4, BinaryStatement::text_type),
          {schema.schema.quoted() + ", pg_temp", std::to_string(schema.database.timeout.count()),
           std::to_string((mode == Mode::read ? patience_with_readers : patience_with_writers).count()),
-          transaction_name(lease ? lease->token() : 0)}});
+          transaction_name(lease ? lease->token() : 0)},
+         true});
   }
   Session(const Session&) = delete;
   ~Session() {
@@ -251,6 +252,7 @@ std::shared_ptr<Postgres::Session> Postgres::own_session() {
 
 Query Postgres::start(std::string_view sql, std::span<const Bound> values, Fetch fetch) {
   BinaryStatement statement = statement_of(sql, values);
+  statement.is_kept = fetch == Fetch::at_once;
   if (const auto session = own_session()) {
     if (fetch == Fetch::at_once) return Query(std::make_unique<Answer>(session, std::move(statement)));
     const std::string name = fmt::format("rows{}", ++session->cursors);

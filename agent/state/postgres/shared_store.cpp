@@ -75,13 +75,19 @@ std::optional<SavedJobs> SharedStore::share_jobs() {
 // Tells the others which jobs this agent knows, and gives them all rows.
 void SharedStore::enrol(Enrolment& enrolment, std::int64_t token) {
   enrolment.jobs = add_jobs(state_, jobs_to_run(enrolment.config, enrolment.only));
-  state_.execute("DELETE FROM offers WHERE agent = ?", token);
+  std::map<std::int64_t, Offer> earlier;
+  for (auto row = state_.query("SELECT job, kind FROM offers WHERE agent = ?", token); row.next();)
+    earlier[row.integer(0)] = static_cast<Offer>(row.integer(1));
   for (const auto& [id, job] : enrolment.jobs) {
     const Offer offer = runs_once_ || !job->enabled ? Offer::none
                         : is_alert_job(job->name)   ? Offer::alerts
                                                     : Offer::job;
-    state_.execute("INSERT INTO offers VALUES (?, ?, ?)", token, id, offer);
+    if (const auto known = earlier.extract(id); known && known.mapped() == offer) continue;
+    state_.execute("INSERT INTO offers VALUES (?1, ?2, ?3) ON CONFLICT (agent, job) DO UPDATE SET kind = ?3",
+                   token, id, offer);
   }
+  for (const auto& [id, offer] : earlier)
+    state_.execute("DELETE FROM offers WHERE agent = ? AND job = ?", token, id);
   if (enrolment.only.empty()) return;
   for (const auto& job : enrolment.config.jobs) {
     state_.execute("INSERT INTO offers SELECT ?, id, ? FROM jobs WHERE name = ? ON CONFLICT DO NOTHING",

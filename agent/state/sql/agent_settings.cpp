@@ -36,13 +36,24 @@ void save_agent_settings(Engine& state, std::int64_t token, const Config& config
 
 void save_job_settings(Engine& state, const JobsById& taken, const Config& config, bool runs_once) {
   const std::string home = home_of(config);
+  if (taken.empty()) return;
+  // A reload or a `run --once` takes its jobs anew, and mostly has nothing to write.
+  using Row = std::tuple<std::string, Listing, bool, std::string>;
+  std::map<std::int64_t, Row> saved;
+  for (auto row = state.query(
+           "SELECT job, home, listing, runs_once, encoded FROM job_settings WHERE job BETWEEN ? AND ?",
+           taken.begin()->first, taken.rbegin()->first);
+       row.next();) {
+    saved[row.integer(0)] = {row.text(1), static_cast<Listing>(row.integer(2)), row.integer(3) != 0,
+                             row.text(4)};
+  }
   for (const auto& [id, job] : taken) {
-    // Each `run --once` takes its jobs anew, and mostly has nothing to write.
+    const std::string encoded = HealthSettings::of(*job).encode();
+    if (saved[id] == Row(home, listing_of(job.get()), runs_once, encoded)) continue;
     state.execute(
-        "INSERT INTO job_settings AS saved VALUES (?1, ?2, ?3, ?4, ?5) ON CONFLICT (job) DO UPDATE "
-        "SET home = ?2, listing = ?3, runs_once = ?4, encoded = ?5 "
-        "WHERE (saved.home, saved.listing, saved.runs_once, saved.encoded) <> (?2, ?3, ?4, ?5)",
-        id, home, listing_of(job.get()), runs_once, HealthSettings::of(*job).encode());
+        "INSERT INTO job_settings VALUES (?1, ?2, ?3, ?4, ?5) ON CONFLICT (job) DO UPDATE "
+        "SET home = ?2, listing = ?3, runs_once = ?4, encoded = ?5",
+        id, home, listing_of(job.get()), runs_once, encoded);
   }
 }
 

@@ -11,6 +11,8 @@ namespace {
 
 // These are sizes before compression.
 constexpr std::int64_t most_recent_bytes = 1000;
+// A server writes a sink's whole row anew at each change, and keeps the old one while any snapshot needs it.
+constexpr std::int64_t most_recent_bytes_on_a_server = 300;
 constexpr std::int64_t small_chunk_bytes = 4000;
 constexpr std::int64_t most_joined_bytes = 16'000;
 constexpr std::int64_t most_chunk_bytes = 64'000;
@@ -149,10 +151,11 @@ std::int64_t write_history(Engine& state, std::int64_t sink, std::span<const Fin
     if (!row.next()) return 0;
     writer = HistoryWriter(row.view(0));
   }
+  const std::int64_t most_recent = state.is_remote() ? most_recent_bytes_on_a_server : most_recent_bytes;
   std::int64_t written = 0;
   for (const FinishedRun& run : runs) {
     writer.add(run);
-    if (std::ssize(writer.bytes()) <= (&run == &runs.back() ? most_recent_bytes : most_chunk_bytes)) continue;
+    if (std::ssize(writer.bytes()) <= (&run == &runs.back() ? most_recent : most_chunk_bytes)) continue;
     written += add_chunk(state, sink, writer);
     writer = HistoryWriter();
   }

@@ -19,6 +19,8 @@ bool gets_an_id(const Append::Entry& entry) {
   return entry.event.id.number == 0 && entry.destination != Destination::held;
 }
 
+constexpr const char* backlog_sql = "SELECT " BACKLOG_BYTES " FROM jobs WHERE id = ?";
+
 std::vector<LogChunk> chunks_of(const std::vector<Append::Entry>& entries) {
   ChunkWriter writer;
   for (std::int64_t new_ids = 0; const Append::Entry& entry : entries) {
@@ -143,7 +145,9 @@ std::optional<EventId> JobStore::find_idempotency_key(const std::optional<std::s
 Room JobStore::room(std::int64_t max_backlog, const std::optional<std::string>& idempotency_key) {
   if (find_idempotency_key(idempotency_key)) return Room::enough;
   if (state_.disk().is_nearly_full(last_growth_)) return Room::disk_nearly_full;
-  const auto backlog = state_.integer("SELECT " BACKLOG_BYTES " FROM jobs WHERE id = ?", job_);
+  // Whatever else has filled the backlog since then, the next page shows.
+  if (backlog_seen_ < max_backlog / 2) return Room::enough;
+  const auto backlog = state_.integer(backlog_sql, job_);
   return backlog < max_backlog ? Room::enough : Room::backlog_full;
 }
 
@@ -195,7 +199,11 @@ std::optional<Appended> JobStore::append(Append to_save) {
   // Syncing new events here spares the sinks the wait.
   const bool durable =
       appended.has_logged || to_save.durable || (is_of_poll && to_save.checkpoint->is_durable);
+  // This shares the commit's round trip.
+  std::optional<Query> backlog;
+  if (is_of_poll && state_.is_remote()) backlog = state_.query(backlog_sql, job_);
   transaction.commit(durable);
+  if (backlog && backlog->next()) backlog_seen_ = backlog->integer(0);
   if (durable) synced_end_ = log_end;
   return appended;
 }

@@ -15,8 +15,14 @@ void Ownership::set_lease(std::shared_ptr<const Lease> lease) {
 
 void Ownership::save_health(const std::map<std::int64_t, Health>& by_job) {
   const std::int64_t token = lease()->token();
-  Transaction transaction(state_, no_job);
-  for (const auto& [job, health] : by_job) {
+  // In a file, every job waits for the transaction.
+  constexpr int jobs_at_once = 500;
+  std::optional<Transaction> transaction;
+  for (int count = 0; const auto& [job, health] : by_job) {
+    if (count++ % jobs_at_once == 0) {
+      if (transaction) transaction->commit();
+      transaction.emplace(state_, no_job);
+    }
     state_.execute(
         "INSERT INTO health SELECT id, ?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10 FROM jobs "
         "WHERE id = ?11 AND owner = ?12 ON CONFLICT (job) DO UPDATE SET state = ?1, error = ?2, hint = ?3, "
@@ -30,7 +36,7 @@ void Ownership::save_health(const std::map<std::int64_t, Health>& by_job) {
         health.hint, health.last_poll, health.caught_up_at, health.poll_time, health.oldest_pid,
         health.oldest_since, health.grace_began, now(), job, token);
   }
-  transaction.commit();
+  if (transaction) transaction->commit();
 }
 
 void Ownership::save_broken_rules(const std::map<std::int64_t, std::vector<std::string>>& by_sink) {

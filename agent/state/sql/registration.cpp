@@ -76,11 +76,13 @@ std::vector<std::shared_ptr<const JobConfig>> jobs_to_run(const Config& config,
 }
 
 void refuse_former_names(Engine& state, const Config& config) {
+  std::set<std::string_view> configured;
+  for (const auto& job : config.jobs) configured.insert(job->name);
   for (auto row = state.query("SELECT f.name, j.name FROM former_names f LEFT JOIN jobs j ON j.id = f.job "
                               "WHERE f.name NOT IN (SELECT name FROM jobs)");
        row.next();) {
     const std::string name = row.text(0);
-    if (!config.find_job(name)) continue;
+    if (!configured.contains(name)) continue;
     const std::string anew = fmt::format("for a new job of that name, run `rowcall forget {}` first", name);
     if (row.is_null(1)) {
       throw Failure(fmt::format("job \"{}\" has been forgotten, and this configuration still has it", name),
@@ -166,6 +168,7 @@ void register_as_owner(Engine& state, const JobsById& jobs, std::int64_t token, 
       [&](const SavedJob& saved, const JobConfig& job) { register_job(state, saved, job, freezes); });
   for_each_job([&](const SavedJob& saved, const JobConfig& job) {
     register_steps(state, saved, job);
+    if (saved.owner == token && (saved.catching_up || job.enabled)) return;
     state.execute("UPDATE jobs SET owner = ?, catching_up = ? WHERE id = ?", token,
                   saved.catching_up || !job.enabled, saved.id);
   });

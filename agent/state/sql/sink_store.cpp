@@ -377,9 +377,10 @@ std::int64_t held_bytes(Engine& state, std::int64_t sink) {
 }
 
 void count_runs(Engine& state, std::int64_t sink, const Tally& tally, std::span<const FinishedRun> finished) {
-  state.execute(
-      "UPDATE sinks SET delivered = delivered + ?, failed = failed + ?, skipped = skipped + ? WHERE id = ?",
-      tally.delivered, tally.failed, tally.skipped, sink);
+  if (tally.delivered + tally.failed + tally.skipped != 0)
+    state.execute(
+        "UPDATE sinks SET delivered = delivered + ?, failed = failed + ?, skipped = skipped + ? WHERE id = ?",
+        tally.delivered, tally.failed, tally.skipped, sink);
   if (!finished.empty()) add_to_history(state, sink, finished);
 }
 
