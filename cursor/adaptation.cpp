@@ -93,6 +93,8 @@ bool Adaptation::has_other_cursor() const {
 
 void Adaptation::follow_columns() {
   const TableShape& shape = table_.shape;
+  progress_.unfollowed = {};
+  lacks_numbers_ = progress_.columns.last_seen.numbers.empty();
   const ColumnChanges changes = progress_.columns.follow(shape.history->last_seen);
   progress_.columns.note_read(names_of(shape.columns));
   if (changes.is_empty()) return;
@@ -230,14 +232,12 @@ void Adaptation::refuse_rewrite_under_first_copy() const {
       (!is_other_system && saved.table_oid == identity_.table_oid &&
        (saved.files == 0 || saved.files == identity_.files)))
     return;
-  RowTest was_rewritten = row_test::Meets();
   // pg_upgrade keeps the oid and the transactions' ids.
-  if (saved.table_oid == identity_.table_oid && seen_.server.xmax >= copy.start->writers.xmax) {
-    std::vector<std::int64_t> ids = table_.reader.definers().ids;
-    std::erase_if(ids, [&](std::int64_t id) { return !copy.start->writers.includes(id); });
-    was_rewritten = row_test::WrittenBy{{0, std::move(ids)}};
-  }
-  if (!table_.reader.lowest_passing(table_.shape.key[0], was_rewritten)) return;
+  const bool has_same_ids =
+      saved.table_oid == identity_.table_oid && seen_.server.xmax >= copy.start->writers.xmax;
+  if (has_same_ids ? !has_rewritten_rows(table_, copy.start->writers)
+                   : !table_.reader.lowest_passing(table_.shape.key[0], row_test::Meets()))
+    return;
   throw stopped(fmt::format(
       "{} was rewritten before its first copy was complete, so the rows that were written meanwhile "
       "cannot be told from the others",
@@ -249,12 +249,20 @@ void Adaptation::note_added_columns() {
   const TableIdentity& saved = progress_.identity;
   RowMigration& migration = progress_.copy->migration;
   const bool is_new_table = saved.table_oid != identity_.table_oid || saved.system != identity_.system;
+  using enum TableSince::Kind;
+  const TableSince since{is_new_table                                         ? made_anew
+                         : saved.files != identity_.files && saved.files != 0 ? rewritten
+                                                                              : same,
+                         saved.system == identity_.system ? progress_.server.xmax : 0};
   for (const std::string& name : added_) {
     const Column& column = *find_column(shape.columns, name);
-    const FirstValue first =
-        shape.is_stored() ? table_.reader.first_value(column, is_new_table || saved.files != identity_.files)
-                          : FirstValue();
-    migration.added.push_back({name, first});
+    // Without the columns' numbers, only its age tells a new column from one that the job has begun to read.
+    if (lacks_numbers_ && !is_new_table && shape.is_stored() &&
+        !Uncommitted{since.xmax}.includes(table_.reader.definers().of_columns.at(name)))
+      continue;
+    const FirstValue first = table_.reader.first_value(column, since);
+    migration.added.push_back(
+        {name, first, is_new_table || lacks_numbers_ || is_among(migration.moved.then, name)});
     if ((first.json && !first.is_guess) || !shape.has_xmin || migration.later_writers) continue;
     // A new table was filled at some time before the last of its definitions, such as its name or its index.
     Definers definers = table_.reader.definers();

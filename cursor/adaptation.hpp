@@ -40,6 +40,7 @@ class Adaptation {
   const Observation& seen_;
   const TableIdentity identity_;
   std::vector<std::string> added_;
+  bool lacks_numbers_ = false;  // A state of format 6 or before has only the names of the copied columns.
   bool has_namesake_ = false;  // A new column has taken the name and the place of the cursor or a key column.
   Need need_ = Need::nothing;
   FormerSpans former_;

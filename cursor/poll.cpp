@@ -138,17 +138,18 @@ Generator<Finds> Poll::go_on(Finds& first, std::optional<Start>& start) {
   Progress before = progress_;
   Adaptation adaptation(table_, progress_, seen_);
   const bool had_rows = !progress_.server.samples().empty();
+  const auto has_known_row = [&] { return detector(adaptation.saved_order()).has_known_row(); };
   Rewind rewind = detector(adaptation.saved_order()).check(seen_, adaptation.keeps_layout());
   if (adaptation.is_elsewhere() && rewind.kind != behind &&
       !(progress_.goes_by_copy() ? has_copied_rows(table_)
-        : had_rows               ? rewind.has_known_row
+        : had_rows               ? rewind.lets_job_go_on() && has_known_row()
                    : table_.reader.count_rows(cursor_then_key(table_.shape)[0], {}, {}, 1) == 0))
     throw adaptation.refusal_of_database();
   // A pattern's table was dropped, and another has its name.
   if (rewind.kind == set_back && table_.spec.is_match && table_.shape.is_table() &&
       before.identity.table_oid != table_.shape.oid &&
       before.identity.database_oid == table_.shape.database_oid &&
-      before.identity.system == seen_.server.system) {
+      before.identity.system == seen_.server.system && !has_known_row()) {
     progress_ = {};
     start = {Start::Kind::beginning};
     co_return;
@@ -321,6 +322,9 @@ Generator<Finds> Poll::noted(Generator<Finds> work) {
       progress_.server.note_read(table_.reader.server_now());
     }
     mark_first_rows(table_, progress_, finds->changes);
+    // A witness may be among the rows that have gone.
+    if (!cursor && !progress_.copy && !finds->new_rows && !finds->edit.is_empty())
+      progress_.server.witnesses_read = {};
     // The new spans may be in another order.
     if (cursor && finds->edit.forget_spans) progress_.server.shorten_witnesses();
     if (const std::optional<NewRows>& rows = finds->new_rows) {

@@ -197,13 +197,19 @@ Generator<Batch> Poller::look(const PollRequest& request, bool is_reset,
     if (!starts_now || progress_ || spec_.is_match) throw;
     failure = std::current_exception();
     is_missing = !missing.may_be_hidden;
+  } catch (const MissingColumn& missing) {
+    if (!spec_.is_match || !has_started() || missing.former == progress_->unfollowed.former) throw;
+    failure = std::current_exception();
+    progress_->unfollowed.former = missing.former;
   } catch (const pg::Failure& refusal) {
     if (!starts_now || progress_ || !refusal.is(pg::Cause::no_right)) throw;
     failure = std::current_exception();
   }
   shape_ = nullptr;
-  progress_ = Progress{.awaited = awaited_here()};
-  if (!is_missing) progress_->awaited->writers = reader_.uncommitted();
+  if (!progress_) {
+    progress_ = Progress{.awaited = awaited_here()};
+    if (!is_missing) progress_->awaited->writers = reader_.uncommitted();
+  }
   Batch noted{.checkpoint = saved_.checkpoint(*progress_, {}, false, true)};
   co_yield noted;
   std::rethrow_exception(failure);

@@ -57,7 +57,7 @@ SAVED(FirstRead, FIELD(cursor), FIELD(top))
 SAVED(FormerSpans, FIELD(order), FIELD(types), FIELD(hashed), FIELD(oldest))
 SAVED(OldRowsProgress, FIELD(former), FIELD(writers))
 SAVED(FirstValue, FIELD(json), FIELD(is_guess))
-SAVED(RowMigration::Added, FIELD(name), FIELD(first_value))
+SAVED(RowMigration::Added, FIELD(name), FIELD(first_value), FIELD(may_be_heir))
 SAVED(RowMigration::Retyped, FIELD(name), FIELD(former_type))
 SAVED(RowMigration, FIELD(namings), FIELD(moved), FIELD(added), FIELD(retyped), FIELD(respells_money),
       FIELD(later_writers), FIELD(rewriters))
@@ -78,9 +78,9 @@ SAVED(Storage, FIELD(system), FIELD(table_oid), FIELD(sequence_file))
 SAVED(SequenceEvidence, FIELD(storage), FIELD(reused_after), FIELD(reused_upto),
       FLAG("is_elsewhere", verdict, elsewhere), FLAG("set_back", verdict, set_back))
 SAVED(ServerLife, FIELD(started), FIELD(timeline), FIELD(recovered_to), FIELD(stats_reset))
-SAVED(RowSighting, FIELD(hash), FIELD(xmin), FIELD(birthmarks))
+SAVED(RowSighting, FIELD(hash), FIELD(xmin), FIELD(birthmarks), FIELD(traits))
 SAVED(Witness, FIELD(position), FIELD(rows), FIELD(lowest), FIELD(frontier), FIELD(wal), FIELD(was_read),
-      FIELD(first_hash), FIELD(latest), FIELD(horizon))
+      FIELD(first_hash), FIELD(latest), FIELD(horizon), FIELD(is_gone))
 SAVED(ServerHistory, FIELD(is_known), FIELD(system), FIELD(xmax), FIELD(wal), FIELD(timeline),
       FIELD(last_started), FIELD(primary), FIELD(witnesses), FIELD(first_row), FIELD(hashed),
       FIELD(hashed_types), FIELD(hashed_columns), FIELD(witnesses_read), FIELD(reset_to), FIELD(doubted_from))
@@ -93,8 +93,8 @@ SAVED(CaptureProgress, FIELD(job), FIELD(log), FIELD(log_identity), FIELD(log_nu
       FIELD(mark), FIELD(window), FIELD(parts), FIELD(newest_writers), FIELD(read_upto_key),
       FIELD(read_by_key), FIELD(gap))
 SAVED(Progress, FIELD_AS("source", identity), FIELD(is_starting), FIELD(cursor), FIELD(copy), FIELD(sweep),
-      FIELD(late), FIELD(server), FIELD(evidence), FIELD(awaited), FIELD(columns), FIELD(old_rows),
-      FIELD(first_read), FIELD(capture))
+      FIELD(late), FIELD(server), FIELD(evidence), FIELD(awaited), FIELD(columns), FIELD(unfollowed),
+      FIELD(old_rows), FIELD(first_read), FIELD(capture))
 
 #undef SAVED
 #undef FIELD
@@ -248,6 +248,9 @@ Progress Progress::decode(const std::string& text) {
     const Json json = Json::parse(text);
     from_json(json, progress);
     read_moved_fields(json, progress);
+    if (NumberedColumns& seen = progress.columns.last_seen;
+        seen.names.empty() && progress.copy && !progress.copy->columns.empty())
+      seen = {.table = progress.identity.table, .names = progress.copy->columns};
   } catch (const std::exception& failure) {
     throw Damaged(failure.what());
   }

@@ -50,6 +50,8 @@ struct Progress {
   std::optional<AwaitedTable> awaited;  // With this, there is nothing else yet.
   TableIdentity identity;
   ColumnHistory columns;
+  // Renames that hold the job up, so that `columns` lacks them yet. The job's other tables learn from them.
+  ColumnHistory unfollowed;
   bool is_starting = false;  // No batch has had `starts_watching` yet.
   std::optional<FirstRead> first_read;
   std::optional<CursorProgress> cursor;

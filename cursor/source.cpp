@@ -132,7 +132,7 @@ SourceStatus SourceStatus::of(const std::string& progress) {
 TableMemory memory_in(const std::string& progress) {
   Progress saved = Progress::decode(progress);
   return {std::move(saved.columns), saved.server.xmax, saved.server.wal,
-          saved.capture ? saved.capture->job : ""};
+          saved.capture ? saved.capture->job : "", std::move(saved.unfollowed.former)};
 }
 
 Sources::Sources() : probe_(std::make_unique<ActivityProbe>()) {}

@@ -92,6 +92,13 @@ CursorEdit restart_cursor_of_copy(const WatchedTable& table, Progress& progress,
   return progress.sweep.forget_spans();
 }
 
+bool has_rewritten_rows(const WatchedTable& table, const Uncommitted& since) {
+  std::vector<std::int64_t> ids = table.reader.definers().ids;
+  std::erase_if(ids, [&](std::int64_t id) { return !since.includes(id); });
+  return !ids.empty() && table.reader.lowest_passing(cursor_then_key(table.shape)[0],
+                                                     row_test::WrittenBy{{0, std::move(ids)}});
+}
+
 CursorEdit set_start(const WatchedTable& table, Progress& progress, const Start& start,
                      const CursorValue& maximum, const std::optional<Uncommitted>& writers) {
   const TableSpec& spec = table.spec;
@@ -102,7 +109,8 @@ CursorEdit set_start(const WatchedTable& table, Progress& progress, const Start&
   }
   require_cursor_or_key(table);
   const bool is_late = writers && shape.has_xmin;
-  if (writers && !is_late && table.reader.count_rows(cursor_then_key(shape)[0], {}, {}, 1) > 0) {
+  if (writers && (is_late ? has_rewritten_rows(table, *writers)
+                          : table.reader.count_rows(cursor_then_key(shape)[0], {}, {}, 1) > 0)) {
     throw stopped(fmt::format(
         "{} could not be read when the job was started, and the rows that have come since cannot be "
         "told from the older ones",

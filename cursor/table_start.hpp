@@ -9,6 +9,9 @@ Stopped stopped(const std::string& message);
 
 TableIdentity identity_of(const TableShape& shape, const Observation& seen);
 void require_cursor_or_key(const WatchedTable& table);
+// Whether one of these transactions has changed the table's definition and also written rows, as a rewrite
+// does.
+bool has_rewritten_rows(const WatchedTable& table, const Uncommitted& since);
 
 // Fills in a new progress, and gives the edit that goes with it. That has only its identity and its columns,
 // and after a reset perhaps the copy from before. With `writers`, a start from now is one from before those

@@ -40,6 +40,7 @@ void JobTables::list(pg::Connection& connection) {
     for (auto& table : std::exchange(tables_, {})) earlier[table->id].swap(table);
     for (std::size_t at = 0; at < present.size(); ++at) {
       const auto [id, came_later] = saved.tables[at];
+      present[at].came_later = came_later;
       if (came_later) present[at].start = {Start::Kind::beginning};
       std::unique_ptr<Table>& kept = earlier[id];
       tables_.push_back(kept && kept->spec.name == present[at].name

@@ -7,6 +7,7 @@
 
 #include "core/pg/name_hints.hpp"
 #include "core/text.hpp"
+#include "cursor/catalog/follow_columns.hpp"
 #include "cursor/catalog/present_tables.hpp"
 
 namespace rowcall {
@@ -275,58 +276,6 @@ bool has_index_beginning_with(pg::Transaction& transaction, const Param& oid, co
                           << "::oid UNION ALL SELECT inhrelid FROM pg_catalog.pg_inherits WHERE inhparent = "
                           << oid << "::oid) LIMIT 1")
               .empty();
-}
-
-MissingColumn gone_column(const TableSpec& spec, const ColumnHistory& history, const NamedColumn& named) {
-  const std::string& later = history.former.name_now(named.name);
-  const auto quoted = [](const std::string& name) { return Identifier::from_catalog(name).quoted(); };
-  return MissingColumn(
-      fmt::format("{} has no column {} any more: it was {}, and {} still names it", spec.name.text(),
-                  quoted(named.name), later.empty() ? "dropped" : "renamed to " + quoted(later), named.place),
-      "edit that and reload; the rows wait meanwhile, and none is lost");
-}
-
-// An excluded column may come back under another name, as when it is copied and then dropped, or in a new
-// table that takes this one's place. Nothing in the catalog shows that.
-void refuse_heir_of_excluded(const TableSpec& spec, const ColumnHistory& before, const ColumnChanges& changes,
-                             const std::vector<std::string>& excluded) {
-  const auto is_excluded = [&](const std::string& name) { return std::ranges::count(excluded, name) > 0; };
-  const auto heir = std::ranges::find_if_not(changes.added, is_excluded);
-  if (heir == changes.added.end() || !spec.columns.empty()) return;
-  for (const std::string& name : before.with_later_names(spec.excluded_columns)) {
-    if (!changes.moved.name_now(name).empty()) continue;
-    throw MissingColumn(
-        fmt::format(R"(the excluded column "{}" of {} is gone, and the new column "{}" may have its values)",
-                    name, spec.name.text(), *heir),
-        "in exclude_columns, add the new name, or else take out the old one, and reload; the rows wait "
-        "meanwhile");
-  }
-}
-
-// Leaves the columns that are not excluded in `columns`.
-std::shared_ptr<ColumnHistory> follow_columns(TableShape& shape, const TableSpec& spec,
-                                              const ColumnHistory& before, std::string numbering) {
-  NumberedColumns present{shape.full_name, std::move(numbering), {}, names_of(shape.all_columns)};
-  for (const Column& column : shape.all_columns) present.numbers.push_back(column.number);
-  auto history = std::make_shared<ColumnHistory>(before);
-  const ColumnChanges changes = history->follow(present);
-  // A new tenant's table is made with the names that a migration has given to the columns of the others.
-  const auto is_unknown = [&](const std::string& name) {
-    return find_column(shape.all_columns, name) == nullptr;
-  };
-  if (spec.is_match && before.last_seen.names.empty() && spec.recall &&
-      (std::ranges::any_of(spec.excluded_columns, is_unknown) ||
-       std::ranges::any_of(spec.named_columns, is_unknown, &NamedColumn::name)))
-    history->inherit(spec.recall({}).columns.former);
-  for (const NamedColumn& named : spec.named_columns) {
-    if (history->is_gone(named.name)) throw gone_column(spec, *history, named);
-  }
-  shape.excluded = history->with_later_names(spec.excluded_columns);
-  refuse_heir_of_excluded(spec, before, changes, shape.excluded);
-  for (const Column& column : shape.all_columns) {
-    if (std::ranges::count(shape.excluded, column.name.name()) == 0) shape.columns.push_back(column);
-  }
-  return history;
 }
 
 const Column& column_named(const TableShape& shape, const TableSpec& spec, const Identifier& name) {

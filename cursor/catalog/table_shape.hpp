@@ -101,6 +101,8 @@ std::vector<std::string> types_of(const std::vector<Column>& columns);
 class MissingColumn : public Error {
  public:
   using Error::Error;
+
+  Naming former;  // The names that the table's columns have lost.
 };
 
 class MissingTable : public Error {

@@ -41,7 +41,8 @@ struct TableMemory {
   // The job has read from a server that had come this far in its transaction ids, and in its log.
   std::int64_t xmax = 0;
   std::optional<std::int64_t> wal;
-  std::string captured_as;  // The job had this name when its triggers were made, if it has any.
+  std::string captured_as;    // The job had this name when its triggers were made, if it has any.
+  Naming unfollowed_renames;  // They hold the job up, and are not in `columns` yet.
 };
 
 // What a job asks of one table, or of each table that a pattern matches.
@@ -65,13 +66,15 @@ struct TableSpec {
   bool fires_deletes = false;
   bool lists_quiet_changes = false;  // See Batch.
   std::vector<NamedColumn> named_columns;
-  // Is given the text() of a table. It may be empty.
+  // Is given the text() of a table, or "*." and a name for the first such table in any schema. It may be
+  // empty.
   std::function<TableMemory(const std::string& table)> recall;
 
   // With a pattern, this is no table and `name` must not be read from. See present_tables().
   std::optional<pg::TablePattern> pattern;
   std::int64_t listed_oid = 0;  // A match has had this when it was found.
   bool is_match = false;        // A pattern has found this table.
+  bool came_later = false;      // The pattern had been listed without it.
   std::size_t entry = 0;        // The place of its name or pattern in the job's `table`.
 
   std::vector<pg::TablePattern> excluded_tables;  // The pattern does not stand for these.

@@ -26,11 +26,11 @@ std::optional<std::string_view> value_in(const Members& members, const std::stri
 
 // Gives what a new column held before anyone wrote it. Where that is not known, it is what the column holds
 // now, unless the row has been written since.
-std::string_view unwritten_value(const FirstValue& first, std::string_view present, bool was_written,
-                                 const Members& dropped) {
-  // A column that was copied to another and then dropped, or a table that was rebuilt with another name for
-  // it.
-  if (present != "null" && std::ranges::count(dropped, present, &Members::value_type::second) > 0)
+std::string_view unwritten_value(const RowMigration::Added& column, std::string_view present,
+                                 bool was_written, const Members& dropped) {
+  const FirstValue& first = column.first_value;
+  if (column.may_be_heir && present != "null" &&
+      std::ranges::count(dropped, present, &Members::value_type::second) > 0)
     return present;
   const bool is_sure = first.json && !(first.is_guess && present == "null");
   if (!is_sure && !was_written) return present;
@@ -88,7 +88,7 @@ void RowMigration::apply(std::string& copied, std::string_view present, bool was
     std::optional<std::string_view> value = value_in(before, name, place);
     const std::optional<std::string_view> now = value_in(after, name, place);
     if (const auto is_new = std::ranges::find(added, name, &Added::name); !value && is_new != added.end()) {
-      if (now) value = unwritten_value(is_new->first_value, *now, was_written, dropped);
+      if (now) value = unwritten_value(*is_new, *now, was_written, dropped);
       // The row that has gone does not show whether the column has taken over a dropped one's values.
       if (!now && is_new->first_value.json && dropped.empty()) value = *is_new->first_value.json;
     }

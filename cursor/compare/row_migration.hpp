@@ -10,6 +10,8 @@ struct RowMigration {
   struct Added {
     std::string name;
     FirstValue first_value;
+    // It has a dropped column's name, or the catalog cannot tell it from a renamed one.
+    bool may_be_heir = false;
     bool operator==(const Added&) const = default;
   };
   struct Retyped {

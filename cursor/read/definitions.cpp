@@ -6,8 +6,8 @@ namespace rowcall {
 namespace {
 
 // ADD COLUMN writes a default that is the same for all rows into the catalog of each partition, where it
-// stays until a rewrite. A default is a constant if it has nothing but literals and built-in immutable
-// functions.
+// stays until a rewrite. That clears it, so a column whose row in the catalog is older than the table's files
+// has had none. A default is a constant if it has nothing but literals and built-in immutable functions.
 constexpr pg::Literal first_value_sql = R"(
 SELECT (SELECT (pg_catalog.array_to_json(m.attmissingval) -> 0)::text FROM pg_catalog.pg_attribute m
         WHERE m.attname = a.attname AND m.atthasmissing AND m.attrelid IN (
@@ -17,10 +17,24 @@ SELECT (SELECT (pg_catalog.array_to_json(m.attmissingval) -> 0)::text FROM pg_ca
   d.adbin::text !~ '{(?!(CONST|FUNCEXPR|OPEXPR|RELABELTYPE|ARRAYEXPR|ARRAYCOERCEEXPR|CASETESTEXPR) )'
     AND t.typtype <> 'd' AND NOT EXISTS (
       SELECT FROM regexp_matches(d.adbin::text, 'funcid (\d+)', 'g') f(id) JOIN pg_catalog.pg_proc p ON p.oid = id[1]::oid
-      WHERE p.provolatile <> 'i' OR p.pronamespace <> 'pg_catalog'::regnamespace)
+      WHERE p.provolatile <> 'i' OR p.pronamespace <> 'pg_catalog'::regnamespace),
+  a.attnotnull, (
+    SELECT bool_and(pg_catalog.age(m.xmin) > (
+      SELECT max(pg_catalog.age(xmin)) FROM pg_catalog.pg_class
+      WHERE oid = ANY (ARRAY[c.oid, c.reltoastrelid] || ARRAY(SELECT indexrelid FROM pg_catalog.pg_index WHERE indrelid = c.oid))))
+    FROM pg_catalog.pg_attribute m JOIN pg_catalog.pg_class c ON c.oid = m.attrelid AND c.relkind = 'r'
+    WHERE m.attname = a.attname AND m.attrelid IN (
+      SELECT a.attrelid UNION ALL SELECT relid::oid FROM pg_catalog.pg_partition_tree(a.attrelid)))
 FROM pg_catalog.pg_attribute a JOIN pg_catalog.pg_type t ON t.oid = a.atttypid
 LEFT JOIN pg_catalog.pg_attrdef d ON d.adrelid = a.attrelid AND d.adnum = a.attnum
 WHERE a.attrelid = )";
+
+constexpr pg::Literal columns_behind_view_sql = R"(
+SELECT a.attrelid::int8, a.attnum, a.xmin::text FROM pg_catalog.pg_rewrite r
+JOIN pg_catalog.pg_depend d ON d.classid = 'pg_catalog.pg_rewrite'::regclass AND d.objid = r.oid
+  AND d.refclassid = 'pg_catalog.pg_class'::regclass AND d.refobjid <> r.ev_class
+JOIN pg_catalog.pg_attribute a ON a.attrelid = d.refobjid AND a.attnum = d.refobjsubid
+WHERE r.ev_class = )";
 
 // This follows the statement's own start, which gives the table as `c`.
 constexpr pg::Literal definers_sql = R"()
@@ -32,17 +46,52 @@ SELECT id::text, name FROM c, LATERAL (
   LEFT JOIN pg_catalog.pg_attrdef d ON d.adrelid = a.attrelid AND d.adnum = a.attnum WHERE a.attrelid = c.oid) s(id, name)
 ORDER BY pg_catalog.age(id) < 0, pg_catalog.age(id))";
 
+pg::Rows read_column(const TableConnection& connection, std::int64_t table, std::int64_t number) {
+  return connection.read_all(
+      {pg::Sql(first_value_sql) << pg::number(table) << " AND a.attnum = " << pg::number(number)})[0];
+}
+
+// A view's new column may show one that is as new in its table. Any other has come with its values.
+FirstValue first_value_in_view(const TableConnection& connection, const TableShape& shape,
+                               const Column& added, const TableSince& since) {
+  const pg::Rows behind =
+      connection.read_all({pg::Sql(columns_behind_view_sql) << pg::number(shape.oid) << " AND a.attname = "
+                                                            << pg::Param{added.name.name()}})[0];
+  if (behind.size() != 1 || since.xmax == 0 || !Uncommitted{since.xmax}.includes(behind.integer(0, 2)))
+    return {};
+  const pg::Rows found = read_column(connection, behind.integer(0, 0), behind.integer(0, 1));
+  if (!found.is_null(0, 0)) return {on_one_line(found.text(0, 0))};
+  return found.flag(0, 1) || !found.is_null(0, 2) ? FirstValue() : FirstValue{"null"};
+}
+
+// Many tools add a column with a default, and drop that at once. Then the rows that were written longest ago
+// all have its value.
+FirstValue dropped_default(const TableConnection& connection, const TableShape& shape, const Column& added) {
+  const pg::Rows values = connection.read_all(
+      {pg::Sql("SELECT DISTINCT value FROM (SELECT value, rank() OVER (ORDER BY age DESC) FROM (SELECT "
+               "pg_catalog.to_json(")
+       << added.name << ")::text AS value, pg_catalog.age(xmin) FROM "
+       << pg::QualifiedName::parse(shape.full_name) << " LIMIT 1000) s) s WHERE rank = 1 LIMIT 2"})[0];
+  return values.size() == 1 ? FirstValue{on_one_line(values.text(0, 0)), true} : FirstValue{"null"};
+}
+
 }  // namespace
 
 FirstValue read_first_value(const TableConnection& connection, const TableShape& shape, const Column& added,
-                            bool was_rewritten) {
-  const pg::Rows found =
-      connection.read_all({pg::Sql(first_value_sql)
-                           << pg::number(shape.oid) << " AND a.attnum = " << pg::number(added.number)})[0];
+                            const TableSince& since) {
+  if (!shape.is_stored()) return first_value_in_view(connection, shape, added, since);
+  const pg::Rows found = read_column(connection, shape.oid, added.number);
   if (!found.is_null(0, 0)) return {on_one_line(found.text(0, 0))};
   if (found.flag(0, 1)) return {};
   // Without a rewrite, a default that has left no value in the catalog was set after the column came.
-  if (found.is_null(0, 2) || !was_rewritten) return {"null"};
+  if (since.kind == TableSince::Kind::same) return {"null"};
+  const bool has_default = !found.is_null(0, 2);
+  const bool had_no_value = since.kind == TableSince::Kind::rewritten && found.view(0, 6) == "t";
+  if (had_no_value && (!has_default || found.flag(0, 4))) return {"null"};
+  const bool may_have_had_default = since.kind == TableSince::Kind::rewritten || found.flag(0, 5);
+  if (!has_default)
+    return may_have_had_default && shape.has_xmin ? dropped_default(connection, shape, added)
+                                                  : FirstValue{"null"};
   if (!found.flag(0, 4)) return {};
   try {
     const pg::Rows value = connection.read_all({pg::Sql("SELECT pg_catalog.to_json((")

@@ -5,9 +5,8 @@
 // What the catalog still shows of the migrations that a table has been through.
 namespace rowcall {
 
-// The table is a stored one. `was_rewritten` tells whether it has been since the column was added.
 FirstValue read_first_value(const TableConnection& connection, const TableShape& shape, const Column& added,
-                            bool was_rewritten);
+                            const TableSince& since);
 
 Definers read_definers(const TableConnection& connection, const TableShape& shape);
 

@@ -41,6 +41,8 @@ struct RowSighting {
   // Of values that no other row is likely to have, such as a time to the microsecond. An update may leave
   // some.
   std::vector<std::int64_t> birthmarks;
+  // In a row without any, of a few other values. Many rows may share these.
+  std::vector<std::int64_t> traits;
 
   bool operator==(const RowSighting&) const = default;
 };
@@ -157,6 +159,14 @@ struct FirstValue {
   bool is_guess = false;  // It is the present default, which may have been set after the column came.
 
   bool operator==(const FirstValue&) const = default;
+};
+
+// What has become of a table since the job last saw it.
+struct TableSince {
+  enum class Kind { same, rewritten, made_anew };
+
+  Kind kind = Kind::same;
+  std::int64_t xmax = 0;  // The server's at that time.
 };
 
 // The transactions that have made a table what it is, by the xmin of its rows in the catalog.

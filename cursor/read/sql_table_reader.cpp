@@ -41,6 +41,26 @@ Sql birthmarks_sql(const TableShape& shape) {
   return marks << ")";
 }
 
+Sql traits_sql(const TableShape& shape) {
+  constexpr std::size_t most_traits = 4;
+  std::vector<Column> columns = shape.columns;
+  std::erase_if(columns, [&](const Column& column) {
+    return !column.kind || find_column(cursor_then_key(shape), column.name.name()) != nullptr;
+  });
+  std::ranges::stable_partition(columns,
+                                [](const Column& column) { return column.kind == CursorKind::text; });
+  Sql traits("concat_ws(' ', NULL");
+  for (const Column& column : std::span(columns).first(std::min(columns.size(), most_traits)))
+    traits << ", pg_catalog.hashtext(" << column.name << "::text COLLATE \"C\") >> 8";
+  return traits << ")";
+}
+
+std::vector<std::int64_t> numbers_in(std::string_view text) {
+  std::vector<std::int64_t> numbers;
+  while (!text.empty()) numbers.push_back(std::stoll(std::string(take_until(text, " "))));
+  return numbers;
+}
+
 bool is_plain_date(const std::string& value) {
   return value.size() >= 10 && value[4] == '-' && !value.ends_with("BC");
 }
@@ -101,8 +121,8 @@ Observation SqlTableReader::observe(const ObservationBounds& bounds) {
   return seen;
 }
 
-FirstValue SqlTableReader::first_value(const Column& added, bool was_rewritten) {
-  return read_first_value(connection(), shape_, added, was_rewritten);
+FirstValue SqlTableReader::first_value(const Column& added, const TableSince& since) {
+  return read_first_value(connection(), shape_, added, since);
 }
 
 Definers SqlTableReader::definers() {
@@ -135,8 +155,8 @@ Sightings SqlTableReader::sight(const std::vector<Column>& order, const std::vec
                                 const std::vector<FormerColumn>& hashed, ServerState& server) try {
   const Sql sighting = Sql(shape_.has_xmin ? pg::Literal("xmin::text, ") : pg::Literal("'', "))
                        << (hashed.empty() ? Sql("''") : hash_sql(hashed, shape_.timezone)) << "::text, "
-                       << birthmarks_sql(shape_);
-  Sql lookups("SELECT -1, '', '', ''");
+                       << birthmarks_sql(shape_) << ", " << traits_sql(shape_);
+  Sql lookups("SELECT -1, '', '', '', ''");
   for (int index = 0; const Position& position : positions) {
     lookups << " UNION ALL (SELECT " << pg::number(index++) << "::int, " << sighting << " FROM " << spec_.name
             << " WHERE true";
@@ -155,8 +175,8 @@ Sightings SqlTableReader::sight(const std::vector<Column>& order, const std::vec
     if (index < 0) continue;
     RowSighting& seen =
         found[index].emplace_back(RowSighting{rows.text(row, first + 2), rows.text(row, first + 1)});
-    for (std::string_view marks = rows.view(row, first + 3); !marks.empty();)
-      seen.birthmarks.push_back(std::stoll(std::string(take_until(marks, " "))));
+    seen.birthmarks = numbers_in(rows.view(row, first + 3));
+    if (seen.birthmarks.empty()) seen.traits = numbers_in(rows.view(row, first + 4));
   }
   return found;
 } catch (const pg::Failure& failure) {

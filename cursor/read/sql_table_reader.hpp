@@ -38,7 +38,7 @@ class SqlTableReader final : public TableReader {
   void take_turn() override;
   Observation observe(const ObservationBounds& bounds) override;
   ServerState server_now() override { return proof_->server(); }
-  FirstValue first_value(const Column& added, bool was_rewritten) override;
+  FirstValue first_value(const Column& added, const TableSince& since) override;
   Definers definers() override;
   std::optional<TopDigest> top_digest(const CursorValue& maximum, Stopwatch::time_point moment) override;
   std::unique_ptr<RangeReader> ranges(Layout layout) override;

@@ -150,7 +150,7 @@ class TableReader {
   virtual Observation observe(const ObservationBounds& bounds) = 0;
   // Gives the observed server, as far as the reads since have shown it to have come.
   virtual ServerState server_now() = 0;
-  virtual FirstValue first_value(const Column& added, bool was_rewritten) = 0;
+  virtual FirstValue first_value(const Column& added, const TableSince& since) = 0;
   virtual Definers definers() = 0;
   // The result may be one that was asked for no earlier than `moment`. There is none if the table has changed
   // so that it cannot be read this way.

@@ -50,6 +50,11 @@ Rewind RewindDetector::check(const Observation& seen, bool can_read_spans) {
   return rewind;
 }
 
+bool RewindDetector::has_known_row() const {
+  const std::vector<Witness> samples = history_.samples();
+  return Likeness::of(samples, witnesses_.sight(samples), false).has_known_row;
+}
+
 bool RewindDetector::has_rows(const Position& after, const Position& upto) const {
   return table_.reader.count_rows(witnesses_.first_column(), after, upto, 1) > 0;
 }
@@ -127,9 +132,10 @@ Rewind RewindDetector::check_table(const Storage& storage) {
     return column.kind == CursorKind::integer && column.has_default;
   };
   const bool may_be_drawn_again =
-      witnesses_.are_numbers() || (std::ranges::any_of(table_.shape.key, is_serial) &&
-                                   (table_.spec.is_match || !witnesses_.are_times()) &&
-                                   !likeness.has_known_row && likeness.newest == Witness::Fate::changed);
+      witnesses_.are_numbers() ||
+      (std::ranges::any_of(table_.shape.key, is_serial) &&
+       (table_.spec.is_match || !witnesses_.are_times()) && !likeness.has_known_row &&
+       !likeness.has_known_trait && likeness.newest == Witness::Fate::changed);
   bool is_same =
       !may_be_drawn_again || likeness.newest == Witness::Fate::same ||
       (has_sequence && storage.sequence_file == before.sequence_file && storage.system == before.system);
@@ -138,8 +144,8 @@ Rewind RewindDetector::check_table(const Storage& storage) {
   } else if (!is_same) {
     is_same = likeness.has_known_row && (!has_sequence || likeness.was_edited_before);
   }
-  if (is_same) return {.kind = Rewind::Kind::moved, .has_known_row = likeness.has_known_row};
-  if (cursor_ || (table_.spec.is_match && storage.table_oid != before.table_oid)) {
+  if (is_same) return {Rewind::Kind::moved};
+  if (cursor_ || (table_.spec.is_match && storage.table_oid != before.table_oid && !likeness.has_known_row)) {
     evidence_.verdict = SequenceEvidence::Verdict::elsewhere;
     return {Rewind::Kind::set_back};
   }

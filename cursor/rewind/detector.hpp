@@ -37,7 +37,7 @@ struct Rewind {
   Kind kind = Kind::none;
   // What was taken after this may have been lost, and its place reused.
   std::optional<Position> reread_after;
-  bool has_known_row = false;  // Another storage has a row that the job has seen.
+
   // The rows above this value have been deleted, so their values may be used again.
   std::optional<CursorValue> fallen_to;
 
@@ -66,6 +66,9 @@ class RewindDetector {
   // This follows a check that has let the job go on. `order` knows the maximum, the base, and the values of
   // the watermarks and the evidence.
   void check_maximum(const Observation& seen, const CursorOrder& order, Rewind& rewind);
+
+  // Whether the table has a row that the job has seen.
+  bool has_known_row() const;
 
  private:
   Rewind check_server(ServerHistory::Finding finding, const ServerState& server, bool can_read_spans);

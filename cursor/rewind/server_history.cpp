@@ -1,6 +1,8 @@
 #include "cursor/rewind/server_history.hpp"
 
 #include <algorithm>
+#include <map>
+#include <set>
 
 namespace rowcall {
 namespace {
@@ -21,6 +23,26 @@ bool share_a_birthmark(const RowSighting& one, const RowSighting& other) {
   return std::ranges::find_first_of(one.birthmarks, other.birthmarks) != one.birthmarks.end();
 }
 
+// A migration may change every row, but hardly every column. Tells which of the samples have kept a value
+// that no other had, if most have.
+std::vector<bool> known_by_traits(const std::vector<Witness>& samples, const Sightings& found) {
+  std::map<std::int64_t, std::set<std::vector<std::string>>> holders;
+  for (const Witness& sample : samples) {
+    for (const std::int64_t trait : sample.latest.traits) holders[trait].insert(sample.position.values);
+  }
+  std::vector<bool> known(samples.size());
+  std::set<std::vector<std::string>> present, kept;
+  for (std::size_t at = 0; at < samples.size(); ++at) {
+    if (found[at].size() != 1 || samples[at].is_gone) continue;
+    present.insert(samples[at].position.values);
+    known[at] = std::ranges::any_of(samples[at].latest.traits, [&](std::int64_t trait) {
+      return holders[trait].size() == 1 && std::ranges::count(found[at][0].traits, trait) > 0;
+    });
+    if (known[at]) kept.insert(samples[at].position.values);
+  }
+  return kept.size() > 1 && 2 * kept.size() > present.size() ? known : std::vector<bool>(samples.size());
+}
+
 }  // namespace
 
 Witness::Fate Witness::fate(const std::vector<RowSighting>& found) const {
@@ -37,11 +59,16 @@ Likeness Likeness::of(const std::vector<Witness>& samples, const Sightings& foun
   Likeness likeness;
   std::string newest_xmin;
   std::vector<std::string> known_xmins;
+  const std::vector<bool> known = known_by_traits(samples, found);
   for (std::size_t at = 0; at < samples.size(); ++at) {
-    const Witness::Fate fate = samples[at].fate(found[at]);
-    if (fate == Witness::Fate::absent) continue;
+    const Witness::Fate fate = known[at] ? Witness::Fate::same : samples[at].fate(found[at]);
+    if (fate == Witness::Fate::absent ||
+        (fate == Witness::Fate::changed && samples[at].is_gone && likeness.has_known_row))
+      continue;
     likeness.newest = fate;
     newest_xmin = found[at][0].xmin;
+    const std::vector<std::int64_t>& traits = found[at][0].traits;
+    likeness.has_known_trait |= std::ranges::find_first_of(traits, samples[at].latest.traits) != traits.end();
     if (fate != Witness::Fate::same) continue;
     likeness.has_known_row = true;
     known_xmins.push_back(newest_xmin);

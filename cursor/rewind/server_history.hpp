@@ -23,6 +23,7 @@ struct Witness {
   std::string first_hash;
   RowSighting latest;
   std::int64_t horizon = 0;  // Every transaction below this had ended when `latest` was read.
+  bool is_gone = false;      // It was seen to be deleted, so a row at its position is a new one.
 
   // By the content of the rows that are now at its position. One that has changed may be it, or another.
   Fate fate(const std::vector<RowSighting>& found) const;
@@ -35,6 +36,7 @@ struct Witness {
 struct Likeness {
   Witness::Fate newest = Witness::Fate::absent;  // Of the last one that has a row at its position.
   bool has_known_row = false;
+  bool has_known_trait = false;  // Some row has a value that the one in its place had.
   // If the newest has changed, it has come into the table together with a known row, or the files were kept.
   bool was_edited_before = false;
 

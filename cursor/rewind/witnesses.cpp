@@ -90,7 +90,8 @@ void Witnesses::read() {
   for (std::size_t index = 0; index < wanted.size(); ++index) {
     Witness& witness = *wanted[index];
     if (!std::exchange(witness.was_read, true)) witness.wal = server.wal;
-    if (found[index].empty()) continue;
+    witness.is_gone = found[index].empty();
+    if (witness.is_gone) continue;
     witness.latest = found[index][0];
     // Only a row that is alone at its position can show that it was replaced.
     if (found[index].size() > 1) witness.latest.xmin.clear();

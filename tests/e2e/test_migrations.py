@@ -25,16 +25,33 @@ from support.unprivileged import give_to_server
         ("ADD n int NOT NULL DEFAULT 7", []),
         ("ADD n int DEFAULT random() * 1000", []),
         ("ADD n int8 GENERATED ALWAYS AS (id * 2) STORED", []),
+        ("DROP other, ADD n int DEFAULT 7; UPDATE t SET n = 1 WHERE id = 3", [(7, 1)]),
+        ("ADD n int NOT NULL DEFAULT 7; ALTER TABLE t ALTER n DROP DEFAULT, ALTER other TYPE int8", []),
+        ("ADD n int DEFAULT 7; ALTER TABLE t ALTER n DROP DEFAULT; VACUUM FULL t", []),
+        ("ADD n int; UPDATE t SET n = 7; ALTER TABLE t ALTER n SET DEFAULT 7; VACUUM FULL t", [(None, 7)] * 40),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
 def test_a_new_column_fires_for_the_rows_in_which_it_was_filled(db, rowcall, migration, expected):
+    db.execute("ALTER TABLE t ADD other int DEFAULT 1")
     jobs = deliver_some_rows(db, rowcall)
     for statement in f"ALTER TABLE t {migration}".split(";"):
         db.execute(statement)
     jobs.expect(*(("update", old, new) for old, new in expected), column="n")
+    db.execute("ALTER TABLE t ALTER n DROP NOT NULL")
     db.insert("later")
     jobs.expect(*inserted("later"))
+
+
+@pytest.mark.parametrize("default", [None, 7])
+def test_a_view_fires_for_the_rows_in_which_a_new_column_was_filled(db, rowcall, default):
+    db.execute("ALTER TABLE t RENAME TO base; ALTER TABLE base ADD known int; CREATE VIEW t AS SELECT id, ts, v FROM base")
+    db.execute("INSERT INTO base (known) VALUES (1), (NULL)")
+    watch(rowcall, key="id")
+    rowcall.once()
+    db.execute("ALTER TABLE base ADD n int DEFAULT %s; CREATE OR REPLACE VIEW t AS TABLE base", default)
+    db.execute("UPDATE base SET n = 1 WHERE id = 2")
+    assert changes(rowcall, "n") == [("update", default, 1)]
 
 
 def test_a_column_that_is_dropped_and_added_again_is_a_new_one(db, rowcall):
@@ -165,6 +182,7 @@ PLACES = {
     "changed": lambda name: ({"changed": [name]}, WHOLE),
     "when": lambda name: ({"when": f"{name} > 0"}, WHOLE),
     "when, in changed": lambda name: ({"when": f"$Event.data.changed.{name}.newVal > 0"}, WHOLE),
+    "when, by keys": lambda name: ({"when": f"'{name}' in $keys($Event.data.changed)"}, WHOLE),
     "entity": lambda name: ({"entity": [name]}, WHOLE),
     "columns": lambda name: ({"columns": ["v", name]}, WHOLE),
     "where": lambda name: ({"where": f"{name} >= 0"}, WHOLE),
@@ -275,3 +293,59 @@ def test_another_lc_monetary_changes_no_row(private_db, offline, monkeypatch):
     assert db.session().value("SELECT price::text FROM t") != db.value("SELECT price::text FROM t")
     db.execute("UPDATE t SET v = 'edited' WHERE v = 'old 3'")
     jobs.expect(("update", "old 3", "edited"))
+
+
+# Tenants that are migrated one after another
+
+
+def add_tenant(db, name, column):
+    db.execute(f"CREATE SCHEMA {name}; CREATE TABLE {name}.o (id serial PRIMARY KEY, v text, {column})")
+
+
+@pytest.mark.parametrize("seen", ["before", "at once", "later"])
+def test_a_new_tenant_keeps_an_excluded_column_out_under_its_new_name(db, rowcall, seen):
+    rename = "ALTER TABLE tenant_b.o RENAME password_hash TO digest"
+    add_tenant(db, "tenant_b", "password_hash text")
+    rowcall.configure_job(table="tenant_*.o", exclude_columns=["password_hash"])
+    rowcall.once()
+    if seen != "later":
+        db.execute(rename)
+    if seen == "before":
+        rowcall.once()
+    add_tenant(db, "tenant_a", "digest text")
+    db.execute("INSERT INTO tenant_a.o (v, digest) VALUES ('new', 'secret')")
+    rowcall.once(code=None)
+    if seen == "later":
+        assert "digest" in problems(rowcall)
+        db.execute(rename)
+        rowcall.once(code=None)
+    rowcall.once()
+    assert rowcall.rows() == [{"id": 1, "v": "new"}]
+
+
+def test_an_excluded_column_whose_rename_a_restore_hides_holds_the_job_up(db, rowcall):
+    db.execute("ALTER TABLE t ADD password_hash text DEFAULT 'secret'")
+    rowcall.configure_job(exclude_columns=["password_hash"])
+    rowcall.once()
+    db.execute("ALTER TABLE t RENAME password_hash TO old_hash; ALTER TABLE t ADD password_hash text")
+    db.restore_own_dump()
+    db.insert("new")
+    assert "old_hash" in rowcall.once(code=1).stderr
+    rowcall.configure_job(exclude_columns=["password_hash", "old_hash"])
+    rowcall.once()
+    assert [list(row) for row in rowcall.rows()] == [["id", "ts", "v"]]
+
+
+def test_the_rows_of_a_tenant_that_is_not_yet_migrated_wait(db, rowcall):
+    for tenant in ("tenant_a", "tenant_b"):
+        add_tenant(db, tenant, "quantity int DEFAULT 5")
+    rowcall.configure_job(table="tenant_*.o", when="quantity > 0")
+    rowcall.once()
+    db.execute("ALTER TABLE tenant_b.o RENAME quantity TO pieces")
+    rowcall.once(code=1)
+    rowcall.configure_job(table="tenant_*.o", when="pieces > 0")
+    db.execute("INSERT INTO tenant_a.o (v) VALUES ('a'); INSERT INTO tenant_b.o (v) VALUES ('b')")
+    rowcall.once(code=1)
+    db.execute("ALTER TABLE tenant_a.o RENAME quantity TO pieces")
+    rowcall.once(code=None)
+    assert sorted(rowcall.values()) == ["a", "b"]

@@ -143,3 +143,13 @@ def test_a_row_is_not_rechecked_on_a_standby_that_lacks_it(db, offline, new_clus
     offline.advance_clock(3601)
     offline.once()
     assert offline.values() == ["new"]
+
+
+def test_a_job_goes_on_in_a_copy_of_its_database_under_another_name(db, offline):
+    offline.secret("shop-db", db.dsn())
+    jobs, unseen = with_unseen_changes(db, offline)
+    db.connection.close()
+    db.cluster.execute(f"CREATE DATABASE {db.name}_next TEMPLATE {db.name}")
+    db.reconnect()
+    offline.secret("shop-db", db.dsn().replace(db.name, f"{db.name}_next"))
+    jobs.expect(*unseen)

@@ -21,6 +21,16 @@ def test_a_table_that_was_missing_is_read_from_its_first_row(db, rowcall):
     jobs.expect(*inserted(*numbered("new", 5)))
 
 
+def test_a_rewrite_before_a_late_grant_sends_no_old_row(db, rowcall):
+    db.insert("old")
+    db.execute("REVOKE SELECT ON t FROM reader")
+    jobs = EveryMode(rowcall)
+    jobs.poll()
+    db.execute("ALTER TABLE t ADD u uuid DEFAULT gen_random_uuid(); GRANT SELECT ON t TO reader")
+    db.insert("new")
+    jobs.expect_arrived_or_unwell("new")
+
+
 @pytest.mark.parametrize("old_rows", [0, 3])
 @pytest.mark.parametrize("right", ["SELECT ON t", "USAGE ON SCHEMA public"])
 def test_a_late_grant_is_no_silent_gap(db, rowcall, right, old_rows):

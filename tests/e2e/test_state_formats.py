@@ -362,3 +362,11 @@ def test_a_migration_that_fills_the_disk_leaves_the_file_as_it_was(small_disk, s
     assert dump_of(after / "rowcall.db") == dump_of(offline.state_file)
     (small_disk / "filler").unlink()
     assert_copy_is_whole(shop, offline, values)
+
+
+@pytest.mark.parametrize("migration", ["RENAME v TO w; UPDATE t SET w = 'x'", "ADD n int; UPDATE t SET n = 1"])
+def test_a_migration_next_to_the_upgrade_loses_no_update(shop, offline, migration):
+    restore(offline, FORMATS / "5.sql")
+    shop.execute(f"ALTER TABLE t {migration} WHERE id = 1")
+    offline.once(code=None)
+    assert [row["id"] for row in offline.rows("changes")] == [1]

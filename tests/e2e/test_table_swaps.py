@@ -106,3 +106,22 @@ def test_a_sequence_that_starts_again_is_noticed(db, rowcall, restart, count):
     jobs.poll()
     db.insert("later")
     jobs.expect_arrived_or_unwell(*numbered("new", count), "later")
+
+
+def test_a_table_is_known_by_its_other_columns_when_one_is_converted(db, rowcall):
+    db.execute("ALTER TABLE t ALTER ts SET DEFAULT '2020-01-01', ADD cents int DEFAULT 150")
+    jobs = deliver_some_rows(db, rowcall, events="insert")
+    db.execute("UPDATE t SET cents = 2")
+    db.restore_own_dump()
+    db.insert("after")
+    jobs.expect(*inserted("after"))
+
+
+def test_ids_that_a_poll_saw_free_may_be_used_again_after_a_swap(db, rowcall):
+    jobs = deliver_some_rows(db, rowcall)
+    db.execute("DELETE FROM t WHERE id > 38")
+    jobs.expect(*deleted("sent 19", "sent 20"))
+    db.execute("SELECT setval('t_id_seq', 38)")
+    swap(db)
+    db.insert(*numbered("new", 5))
+    jobs.expect(*inserted(*numbered("new", 5)))

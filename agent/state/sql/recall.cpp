@@ -2,22 +2,41 @@
 
 namespace rowcall::state {
 
+namespace {
+
+std::string first_namesake(Engine& state, const std::string& job, const std::string& ending) {
+  for (auto rows = state.query("SELECT t.name FROM tables t JOIN jobs j ON j.id = t.job WHERE j.name = ? AND "
+                               "t.progress IS NOT NULL ORDER BY t.removed_at IS NOT NULL, t.id",
+                               job);
+       rows.next();) {
+    if (rows.view(0).ends_with(ending)) return rows.text(0);
+  }
+  return {};
+}
+
+}  // namespace
+
 Recall Store::recall() {
   return [engine = engine_](const std::string& job, const std::string& table) {
     TableMemory memory;
     if (!table.empty()) {
+      const std::string name =
+          table.starts_with("*.") ? first_namesake(*engine, job, table.substr(1)) : table;
       auto row = engine->query(
           "SELECT t.progress FROM tables t JOIN jobs j ON j.id = t.job "
           "WHERE j.name = ? AND t.name = ? AND t.progress IS NOT NULL",
-          job, table);
+          job, name);
       return row.next() ? memory_in(row.text(0)) : memory;
     }
     // A job may have thousands of tables, of which few have had a rename.
     for (auto rows = engine->query("SELECT t.progress FROM tables t JOIN jobs j ON j.id = t.job "
                                    "WHERE j.name = ? AND t.progress LIKE ?",
                                    job, mark_of_former_names);
-         rows.next();)
-      memory.columns.inherit(memory_in(rows.text(0)).columns.former);
+         rows.next();) {
+      const TableMemory saved = memory_in(rows.text(0));
+      memory.columns.inherit(saved.columns.former);
+      memory.columns.inherit(saved.unfollowed_renames);
+    }
     return memory;
   };
 }

@@ -7,7 +7,7 @@ namespace rowcall::jsonata {
 namespace {
 
 // What a value is a part of, as far as the way to a row's columns goes.
-enum class Holder { other, root, event, data, trigger, context, row, unknown };
+enum class Holder { other, root, event, data, trigger, context, row, names_of_row, unknown };
 
 // Follows each path from the variable or the input that it begins with.
 class ColumnFinder {
@@ -35,6 +35,12 @@ class ColumnFinder {
     if ((of == row || (of == root && name != "config")) && std::ranges::count(names, name) == 0)
       names.push_back(name);
     return other;
+  }
+
+  void note_texts(const Node& node) {
+    if (node.literal.type() == Json::Type::string) member(Holder::row, node.literal.as_string());
+    if (node.form != Form::array) return;
+    for (const Node* item : node.operands) note_texts(*item);
   }
 
   Holder variable(const std::string& name) const {
@@ -85,6 +91,13 @@ class ColumnFinder {
     if (node.form == Form::call && node.operands[0]->text == "lookup" && results.size() == 3 &&
         node.operands[2]->literal.type() == Json::Type::string)
       return member(results[1], node.operands[2]->literal.as_string());
+    if (node.form == Form::call && node.operands[0]->text == "keys" && results.back() == Holder::row)
+      return Holder::names_of_row;
+    // As in 'total' in $keys($TriggerData).
+    if (std::ranges::count(results, Holder::names_of_row) > 0) {
+      for (const Node* link : chain)
+        std::ranges::for_each(link->operands, [&](const Node* operand) { note_texts(*operand); });
+    }
     if (node.form == Form::sort) return input;
     const bool passes_on = node.form == Form::block || node.form == Form::condition ||
                            node.form == Form::if_missing || node.form == Form::if_false;

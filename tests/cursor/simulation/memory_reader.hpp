@@ -35,11 +35,13 @@ class MemoryReader final : public TableReader {
   void take_turn() override {}
   Observation observe(const ObservationBounds& bounds) override;
   ServerState server_now() override { return observed_; }
-  FirstValue first_value(const Column&, bool) override { return server_.x->first_value; }
+  FirstValue first_value(const Column&, const TableSince&) override { return server_.x->first_value; }
   Definers definers() override;
   std::optional<TopDigest> top_digest(const CursorValue& maximum, Stopwatch::time_point moment) override;
   std::unique_ptr<RangeReader> ranges(Layout layout) override;
-  KeyFilter filter_for(std::span<const std::string> /*keys*/) override { throw Error("no poll chooses rows by their keys"); }
+  KeyFilter filter_for(std::span<const std::string> /*keys*/) override {
+    throw Error("no poll chooses rows by their keys");
+  }
   Sightings sight(const std::vector<Column>& order, const std::vector<Position>& positions,
                   const std::vector<FormerColumn>& hashed, ServerState& server) override;
   int count_rows(const Column& column, const Position& after, const Position& upto, int most) override;
