@@ -1,7 +1,11 @@
 #include "agent/state/sql/copied_rows.hpp"
 
 #include <algorithm>
+#include <deque>
 #include <set>
+#include <utility>
+
+#include "agent/state/sql/many_items.hpp"
 
 namespace rowcall::state {
 namespace {
@@ -98,16 +102,117 @@ RowBlock CopiedRows::read(std::int64_t id) {
   return RowBlock({row.view(0), row.view(1), row.view(2)});
 }
 
+// Goes through the blocks that some sorted keys belong to. Keys that lie close together find each block with
+// one question. Scattered ones, such as random keys in the order of a cursor, ask for many blocks at once.
+class CopiedRows::Walk {
+ public:
+  struct Step {
+    Located place;
+    RowBlock block;
+    std::span<const SortedKeys::value_type> keys;
+  };
+
+  Walk(CopiedRows& rows, const SortedKeys& keys) : rows_(rows), rest_(keys) {}
+
+  // The caller may replace the block of one step before it asks for the next. No block is read for the sake
+  // of a key whose place in the caller's list is `wanted` or later.
+  std::optional<Step> next(std::size_t wanted = SIZE_MAX) {
+    while (ahead_.empty() && !rest_.empty() && rest_[0].second >= wanted) rest_ = rest_.subspan(1);
+    if (ahead_.empty() && rest_.empty()) return std::nullopt;
+    if (ahead_.empty()) {
+      rows_.write_updates();
+      // The first block may have few keys only since they begin near its end.
+      if (steps_ >= 2 && keys_taken_ < most_scattered_keys * steps_ && ++reach_ >= least_reach) read_ahead();
+    }
+    if (ahead_.empty()) {
+      const Located place = rows_.locate(rest_[0].first);
+      ahead_.push_back({place, place.id ? rows_.read(*place.id) : RowBlock(), place.take(rest_)});
+    }
+    Step step = std::move(ahead_.front());
+    ahead_.pop_front();
+    ++steps_;
+    keys_taken_ += step.keys.size();
+    return step;
+  }
+
+ private:
+  static constexpr std::size_t keys_at_once = 100;
+  static constexpr std::size_t least_reach = 10;
+  static constexpr std::size_t most_scattered_keys = 12;  // For each block.
+
+  // It stops at a key that would not join the block before it, so no step changes the block of a later one.
+  void read_ahead() {
+    static const ManyItems select(
+        "WITH asked AS (VALUES ", "(?1, ?, ?)",
+        ") SELECT nth, id, fingerprints, layout, text FROM (SELECT block, min(column2) AS nth FROM (SELECT "
+        "column2, "
+        "(SELECT CASE WHEN alone = 0 THEN id END FROM blocks WHERE source = column1 AND first_key <= column3 "
+        "ORDER BY first_key DESC LIMIT 1) AS block FROM asked) located GROUP BY block) firsts "
+        "LEFT JOIN blocks ON id = block");
+    const std::size_t count = std::min({rest_.size(), reach_, keys_at_once});
+    std::vector<std::string> places;
+    std::vector<Bound> values;
+    for (std::size_t nth = 0; nth < count; ++nth) places.push_back(rest_[nth].first.encode());
+    for (std::size_t nth = 0; nth < count; ++nth)
+      values.insert(values.end(), {Bound(nth), Bound(Blob{places[nth]})});
+    std::map<std::size_t, Step> found;  // By the first key of each.
+    rows_.state_.query_each(
+        select.statements({Bound(rows_.table_)}, values, 2),
+        [&](const auto& each) { return rows_.state_.start(each.sql, each.values, Engine::Fetch::at_once); },
+        [&](const auto&, Query& row) {
+          while (row.next()) {
+            Step& step = found[row.integer(0)];
+            step.place.id = row.maybe_integer(1);
+            if (step.place.id) step.block = RowBlock({row.view(2), row.view(3), row.view(4)});
+          }
+        });
+    std::size_t taken = 0;
+    for (auto each = found.begin(); each != found.end() && each->second.place.id;) {
+      Step& step = each->second;
+      const std::size_t end = ++each == found.end() ? count : each->first;
+      // Two statements may have given the same block.
+      if (ahead_.empty() || ahead_.back().place.id != step.place.id) {
+        ahead_.push_back(std::move(step));
+        ahead_.back().keys = rest_.subspan(taken, 0);
+      }
+      ahead_.back().keys = {ahead_.back().keys.data(), rest_.data() + end};
+      taken = end;
+    }
+    rest_ = rest_.subspan(taken);
+    reach_ = 2 * taken;
+  }
+
+  CopiedRows& rows_;
+  std::span<const SortedKeys::value_type> rest_;
+  std::deque<Step> ahead_;
+  std::size_t reach_ =
+      keys_at_once;  // Large rows cut the reading ahead short, and then it is not worth much.
+  std::size_t steps_ = 0;
+  std::size_t keys_taken_ = 0;
+};
+
+void CopiedRows::write_updates() {
+  static const ManyItems update(
+      "UPDATE blocks SET fingerprints = column2, layout = column3, text = column4 FROM (VALUES ",
+      "(?, ?, ?, ?)", ") packed WHERE id = column1");
+  const std::vector<Update> updates = std::exchange(updates_, {});
+  std::vector<Bound> values;
+  for (const auto& [id, block] : updates) {
+    values.insert(values.end(), {Bound(id), Bound(Blob{block.fingerprints}), Bound(Blob{block.layout}),
+                                 Bound(Blob{block.text})});
+  }
+  for (const auto& [sql, bound] : update.statements({}, values, 4)) state_.run(sql, bound);
+}
+
 void CopiedRows::apply(std::span<const Edit> edits, Gains& gains) {
   const SortedKeys sorted = sort_by_key(edits, [](const Edit& edit) { return edit.row.key; });
   std::vector<RowView> rows;
-  for (std::span rest(sorted); !rest.empty();) {
-    const Located place = locate(rest[0].first);
-    const RowBlock old = place.id ? read(*place.id) : RowBlock();
+  for (Walk walk(*this, sorted); const std::optional<Walk::Step> step = walk.next();) {
+    const auto& [place, old, keys] = *step;
     std::span<const RowView> unedited = old.rows();
     std::size_t changes = 0;
     rows.clear();
-    for (const auto& [key, index] : place.take(rest)) {
+    for (const auto& [key, index] : keys) {
       std::size_t count = rows_before(unedited, key);
       if (count < unedited.size() && unedited[count].key == key.key()) ++count;
       rows.insert(rows.end(), unedited.begin(), unedited.begin() + static_cast<std::ptrdiff_t>(count));
@@ -118,6 +223,7 @@ void CopiedRows::apply(std::span<const Edit> edits, Gains& gains) {
     // Scattered updates each cost the packing of a block, and somebody is waiting for them.
     if (changes > 0) replace(place, old, rows, changes * 8 < rows.size() ? Packing::quick : Packing::small);
   }
+  write_updates();
 }
 
 // The first of the new blocks takes the old one's place, and no index is written unless it must change.
@@ -141,10 +247,10 @@ void CopiedRows::replace(const Located& place, const RowBlock& old, std::span<co
   }
   for (bool in_place = stays; const std::span<const RowView> block : blocks) {
     const std::string first = KeyOrder(block[0].key).encode();
-    const auto [fingerprints, layout, text] = pack_block(block, packing);
+    PackedBlock<std::string> packed = pack_block(block, packing);
+    const auto& [fingerprints, layout, text] = packed;
     if (std::exchange(in_place, false)) {
-      state_.execute("UPDATE blocks SET fingerprints = ?, layout = ?, text = ? WHERE id = ?",
-                     Blob{fingerprints}, Blob{layout}, Blob{text}, *place.id);
+      updates_.push_back({*place.id, std::move(packed)});
     } else {
       state_.execute("INSERT INTO blocks VALUES ({NULL|DEFAULT}, ?, ?, ?, ?, ?, ?)", table_, Blob{first},
                      needs_own_block(block[0]), Blob{fingerprints}, Blob{layout}, Blob{text});
@@ -169,15 +275,9 @@ std::vector<std::optional<CopiedRow>> CopiedRows::find(std::span<const std::stri
   std::vector<std::optional<CopiedRow>> found(keys.size());
   const auto last_size = [&] { return found.back() ? found.back()->json.size() : 0; };
   std::size_t bytes = 0;
-  for (std::span rest(sorted); !rest.empty();) {
-    if (rest[0].second >= found.size()) {
-      rest = rest.subspan(1);
-      continue;
-    }
-    const Located place = locate(rest[0].first);
-    const RowBlock block = place.id ? read(*place.id) : RowBlock();
-    std::span<const RowView> rows = block.rows();
-    for (const auto& [key, index] : place.take(rest)) {
+  for (Walk walk(*this, sorted); const std::optional<Walk::Step> step = walk.next(found.size());) {
+    std::span<const RowView> rows = step->block.rows();
+    for (const auto& [key, index] : step->keys) {
       if (rows.size() > 1 && rows[1].key == key.key()) rows = rows.subspan(1);
       rows = rows.subspan(rows_before(rows, key));
       if (index >= found.size() || rows.empty() || rows[0].key != key.key()) continue;

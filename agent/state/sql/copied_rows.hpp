@@ -8,7 +8,7 @@
 namespace rowcall::state {
 
 // The rows of one table's copy, in compressed blocks. Each call runs in the caller's transaction, and holds
-// one block in memory at a time.
+// a bounded number of blocks in memory.
 // Invariant: no block is empty, and in KeyOrder each one's rows come before the next one's first key, so an
 // index of the first keys finds any row. `bucket_blocks` lists just the blocks that hold rows of a bucket.
 class CopiedRows {
@@ -39,12 +39,20 @@ class CopiedRows {
 
  private:
   struct Located;
+  struct Update {
+    std::int64_t id;
+    PackedBlock<std::string> block;
+  };
+  class Walk;
+
   Located locate(const KeyOrder& key);
+  void write_updates();
   RowBlock read(std::int64_t id);
   void replace(const Located& place, const RowBlock& old, std::span<const RowView> rows, Packing packing);
 
   Engine& state_;
   std::int64_t table_;
+  std::vector<Update> updates_;  // Of blocks that keep their first key. These are written many at a time.
 };
 
 }  // namespace rowcall::state
