@@ -61,7 +61,7 @@ int main(int argc, char** argv) {
   std::signal(SIGCHLD, SIG_DFL);
   // Left to itself, glibc raises both limits after a large row, and never gives that memory back.
   mallopt(M_MMAP_THRESHOLD, 2 << 20);
-  mallopt(M_TRIM_THRESHOLD, 8 << 20);
+  mallopt(M_TRIM_THRESHOLD, 4 << 20);
   fix_thread_stacks();
   rowcall::raise_descriptor_limit();
   const int code = static_cast<int>(run({argv + 1, argv + argc}));

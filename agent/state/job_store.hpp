@@ -155,7 +155,6 @@ class JobStore {
   // Every write calls this first in its transaction. It gives the job's next id.
   EventId require_ownership();
   std::optional<EventId> find_idempotency_key(const std::optional<std::string>& key);
-  bool remove_timers(const Append& to_save);
   Appended add_entries(std::vector<Append::Entry>& entries, std::span<const LogChunk> chunks, EventId first);
 
   Engine& state_;
@@ -165,6 +164,7 @@ class JobStore {
   std::atomic<std::int64_t> synced_end_ = 0;  // The log before this position is known to be on disk.
   std::atomic<std::int64_t> backlog_seen_ = INT64_MAX;  // On a server, after the last page of a poll.
   std::atomic<std::int64_t> last_growth_ = 0;  // Of the file by a page of a poll, as a guess at the next.
+  const std::uint64_t number_;                 // No other store of this process has it.
 };
 
 }  // namespace rowcall::state

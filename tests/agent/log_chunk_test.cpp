@@ -66,7 +66,7 @@ TEST_CASE("a large chunk is compressed, and damage to it is noticed") {
   for (const Event& event : drawn_events(random, 1000)) writer.add(event, std::nullopt);
   const LogChunk chunk = writer.finish().at(0);
   std::string saved = chunk.saved({});
-  CHECK(std::ssize(saved) < chunk.size / 2);
+  CHECK(std::ssize(saved) < std::ssize(chunk.events) / 2);
   saved[saved.size() / 2] ^= 1;
   CHECK_THROWS_AS(ChunkReader{saved}, Failure);
 }

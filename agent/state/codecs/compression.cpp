@@ -23,6 +23,9 @@ std::string compress_text(std::string_view text, Packing packing) {
   const int level = packing == Packing::small ? 1 : -1;
   checked_by_zstd(ZSTD_CCtx_reset(context.get(), ZSTD_reset_session_only));
   checked_by_zstd(ZSTD_CCtx_setParameter(context.get(), ZSTD_c_compressionLevel, level));
+  // A row is most like those just before it, so a small table of matches packs as well, and stays in the
+  // cache.
+  checked_by_zstd(ZSTD_CCtx_setParameter(context.get(), ZSTD_c_hashLog, packing == Packing::small ? 0 : 11));
   checked_by_zstd(ZSTD_CCtx_setParameter(context.get(), ZSTD_c_checksumFlag, 1));
   // Memory that is never written costs nothing, which matters for a row of many megabytes.
   const std::size_t room = ZSTD_compressBound(text.size());

@@ -2,7 +2,9 @@
 
 #include <endian.h>
 
+#include <algorithm>
 #include <cstring>
+#include <utility>
 
 #include "agent/state/codecs/varint.hpp"
 
@@ -48,9 +50,11 @@ void EventWriter::add(const Event& event, std::optional<std::int64_t> new_id) {
                        event.source == last_.source && event.time == last_.time && event.due == last_.due &&
                        event.fault.empty() && event.chain.empty();
   // Otherwise the fields after a large row would double the string.
+  constexpr std::size_t usual_fields = 64;
   constexpr std::size_t small_fields = 1024;
-  bytes_.reserve(bytes_.size() + event.row.size() + event.old_row.size() + event.related.size() +
-                 event.exact.size() + small_fields);
+  const std::size_t size =
+      event.row.size() + event.old_row.size() + event.related.size() + event.exact.size();
+  bytes_.reserve(bytes_.size() + size + std::min(size + usual_fields, small_fields));
   std::uint64_t flags = 0;
   if (new_origin) flags |= has_origin;
   if (event.by_filter) flags |= by_filter;
@@ -93,10 +97,10 @@ void EventWriter::add(const Event& event, std::optional<std::int64_t> new_id) {
   ++count_;
 }
 
-void EventWriter::clear() {
-  bytes_.clear();
+std::string EventWriter::take() {
   count_ = 0;
   last_ = {};
+  return std::exchange(bytes_, {});
 }
 
 Event EventReader::next() {
@@ -147,7 +151,7 @@ void EventReader::read_into(Event& event) {
 std::string encode(const Event& event) {
   EventWriter writer;
   writer.add(event);
-  return writer.bytes();
+  return writer.take();
 }
 
 std::string encode(const std::vector<std::int64_t>& numbers) {

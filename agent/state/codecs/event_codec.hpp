@@ -31,7 +31,9 @@ class EventWriter {
   void add(const Event& event, std::optional<std::int64_t> new_id = std::nullopt);
   std::int64_t count() const { return count_; }
   const std::string& bytes() const { return bytes_; }
-  void clear();
+  void reserve(std::size_t size) { bytes_.reserve(size); }
+  // Gives the bytes, and begins anew.
+  std::string take();
 
  private:
   std::string bytes_;

@@ -10,6 +10,7 @@ namespace {
 
 constexpr std::int64_t events_per_chunk = 1000;
 constexpr std::size_t bytes_per_chunk = std::size_t{1} << 20;
+constexpr std::int64_t sample = 100;
 // A smaller one takes a page of the state either way.
 constexpr std::size_t least_compressed = 4096;
 
@@ -19,8 +20,8 @@ std::string LogChunk::saved(EventId first_new) const {
   std::string bytes(1, '\0');
   put(bytes, first_new.epoch);
   put(bytes, first_new.number);
-  put(bytes, is_compressed ? size : 0);
-  bytes += events;
+  put(bytes, compressed.empty() ? 0 : events.size());
+  bytes += compressed.empty() ? events : compressed;
   return bytes;
 }
 
@@ -28,16 +29,17 @@ void ChunkWriter::add(const Event& event, std::optional<std::int64_t> new_id) {
   if (writer_.count() == 0) chunks_.push_back({.first_due = event.due, .newest = event.time});
   chunks_.back().newest = std::max(chunks_.back().newest, event.time);
   writer_.add(event, new_id);
+  // From the first few, guess the size of all.
+  if (writer_.count() == sample)
+    writer_.reserve(std::min(writer_.bytes().size() * (events_per_chunk / sample + 1), bytes_per_chunk));
   if (writer_.count() == events_per_chunk || writer_.bytes().size() >= bytes_per_chunk) close_chunk();
 }
 
 void ChunkWriter::close_chunk() {
   LogChunk& chunk = chunks_.back();
   chunk.count = writer_.count();
-  chunk.size = std::ssize(writer_.bytes());
-  chunk.is_compressed = writer_.bytes().size() >= least_compressed;
-  chunk.events = chunk.is_compressed ? compress_text(writer_.bytes(), Packing::quick) : writer_.bytes();
-  writer_.clear();
+  chunk.events = writer_.take();
+  if (chunk.events.size() >= least_compressed) chunk.compressed = compress_text(chunk.events, Packing::quick);
 }
 
 std::vector<LogChunk> ChunkWriter::finish() {

@@ -11,11 +11,10 @@ namespace rowcall::state {
 
 struct LogChunk {
   std::int64_t count = 0;
-  std::int64_t size = 0;  // Before compression. This counts toward the backlog.
   Time first_due;
-  Time newest;  // When the latest of its events was found.
-  std::string events;
-  bool is_compressed = false;
+  Time newest;             // When the latest of its events was found.
+  std::string events;      // Their size is what counts toward the backlog.
+  std::string compressed;  // Empty for a small chunk.
 
   std::string saved(EventId first_new) const;
 };

@@ -24,6 +24,8 @@ std::optional<SavedJob> read_job(Engine& state, const std::string& name);
 std::vector<pg::TablePattern> read_listed_patterns(Engine& state, std::int64_t job);
 // The runs of the chunk that holds this position, from there on.
 std::list<Run> read_chunk(Engine& state, std::int64_t job, std::int64_t position);
+// The same, if that store has just written the chunk.
+std::list<Run> read_fresh_chunk(std::uint64_t store, std::int64_t position);
 // Zero if the sink is gone.
 std::int64_t job_of_sink(Engine& state, std::int64_t sink);
 void trim_log(Engine& state, std::int64_t job);

@@ -1,5 +1,4 @@
 #include <algorithm>
-#include <deque>
 #include <random>
 
 #include "agent/state/codecs/event_codec.hpp"
@@ -7,10 +6,11 @@
 #include "agent/state/codecs/log_chunk.hpp"
 #include "agent/state/sql/backend.hpp"
 #include "agent/state/sql/cursor_store.hpp"
-#include "agent/state/sql/many_items.hpp"
+#include "agent/state/sql/fresh_chunks.hpp"
 #include "agent/state/sql/refills.hpp"
+#include "agent/state/sql/timers.hpp"
 
-// A job's log and timers. The log holds the events that are due, in chunks, until every sink has passed them.
+// A job's log holds the events that are due, in chunks, until every sink has passed them.
 namespace rowcall::state {
 namespace {
 
@@ -41,33 +41,28 @@ std::uint64_t id_salt_for(const Engine& state) {
   return state.is_remote() ? new_id_salt() : of_process;
 }
 
-// The column has the last word on when a timer is due, since shorten_waits() changes only that.
-Timer read_timer(const Query& row, Destination kind) {
-  Timer timer{row.integer(0), kind, EventReader(row.view(1)).next()};
-  timer.event.due = row.time(2);
-  return timer;
+std::list<Run> runs_from(std::int64_t position, EventReader& events, std::int64_t first, std::int64_t last) {
+  std::list<Run> runs;
+  for (std::int64_t next = first; next <= last; ++next) {
+    Run& run = runs.emplace_back();
+    events.read_into(run.event);
+    run.position = next;
+    run.since = run.event.due;
+    if (next < position) runs.pop_back();
+  }
+  return runs;
 }
 
-void add_timers(Engine& state, std::int64_t job, std::span<const Append::Entry* const> entries) {
-  static const ManyItems insert("INSERT INTO timers (job, kind, entity, due, event) VALUES ",
-                                "(?1, ?, ?, ?, ?)");
-  // Only so many are in memory twice.
-  constexpr std::size_t at_once = 100;
-  std::deque<std::string> texts;
-  std::vector<Bound> values;
-  for (const Append::Entry* const& entry : entries) {
-    const Event& event = entry->event;
-    std::optional<Blob> group;
-    if (entry->destination != Destination::held && !event.entity.empty())
-      group = Blob{texts.emplace_back(group_of(event))};
-    values.insert(values.end(), {Bound(entry->destination), Bound(group), Bound(event.due),
-                                 Bound(Blob{texts.emplace_back(encode(event))})});
-    if (values.size() < 4 * at_once && &entry != &entries.back()) continue;
-    for (const auto& [sql, bound] : insert.statements({Bound(job)}, values, 4)) state.run(sql, bound);
-    values.clear();
-    texts.clear();
+// The chunks are the last of the log, which ends there.
+void keep_fresh(std::uint64_t store, std::vector<LogChunk> chunks, EventId first_new, std::int64_t end) {
+  for (const LogChunk& chunk : chunks) end -= chunk.count;
+  for (LogChunk& chunk : chunks) {
+    end += chunk.count;
+    FreshChunks::of_process().add({store, end - chunk.count, end - 1, first_new, std::move(chunk.events)});
   }
 }
+
+std::atomic<std::uint64_t> stores_made = 0;
 
 }  // namespace
 
@@ -87,15 +82,14 @@ std::list<Run> read_chunk(Engine& state, std::int64_t job, std::int64_t position
     return {};
   }
   ChunkReader chunk(std::move(saved));
-  std::list<Run> runs;
-  for (std::int64_t next = first; next <= last; ++next) {
-    Run& run = runs.emplace_back();
-    chunk.events().read_into(run.event);
-    run.position = next;
-    run.since = run.event.due;
-    if (next < position) runs.pop_back();
-  }
-  return runs;
+  return runs_from(position, chunk.events(), first, last);
+}
+
+std::list<Run> read_fresh_chunk(std::uint64_t store, std::int64_t position) {
+  const auto chunk = FreshChunks::of_process().find(store, position);
+  if (!chunk) return {};
+  EventReader events(chunk->events, chunk->first_new);
+  return runs_from(position, events, chunk->first, chunk->last);
 }
 
 std::int64_t job_of_sink(Engine& state, std::int64_t sink) {
@@ -108,7 +102,11 @@ void trim_log(Engine& state, std::int64_t job) {
 }
 
 JobStore::JobStore(Engine& state, std::int64_t job, std::shared_ptr<const Lease> lease)
-    : state_(state), job_(job), lease_(std::move(lease)), id_salt_(id_salt_for(state)) {}
+    : state_(state),
+      job_(job),
+      lease_(std::move(lease)),
+      id_salt_(id_salt_for(state)),
+      number_(++stores_made) {}
 
 EventId JobStore::require_ownership() {
   if (!is_held()) throw Superseded();
@@ -152,7 +150,8 @@ Room JobStore::room(std::int64_t max_backlog, const std::optional<std::string>& 
 }
 
 std::optional<Appended> JobStore::append(Append to_save) {
-  const std::vector<LogChunk> chunks = chunks_of(to_save.entries);
+  std::vector<LogChunk> chunks = chunks_of(to_save.entries);
+  const bool is_large = !chunks.empty() && !chunks[0].compressed.empty();
   Transaction transaction(state_, Scope::of_job(job_));
   const EventId next_id = require_ownership();
   // Any other commit has asked for room just before, or only moves events on, which must stay possible.
@@ -166,7 +165,7 @@ std::optional<Appended> JobStore::append(Append to_save) {
         to_save.revision != state_.integer("SELECT revision FROM tables WHERE id = ?", to_save.table))
       throw Superseded();
     if (to_save.checkpoint != nullptr) SqlCursorStore(state_, to_save.table).write(*to_save.checkpoint);
-    if (!remove_timers(to_save)) return std::nullopt;
+    if (!remove_timers(state_, job_, to_save)) return std::nullopt;
     if (!to_save.entries.empty()) appended = add_entries(to_save.entries, chunks, next_id);
     for (const std::int64_t id : to_save.refills.removed)
       state_.execute("DELETE FROM refills WHERE id = ?", id);
@@ -193,7 +192,7 @@ std::optional<Appended> JobStore::append(Append to_save) {
   }
   // A server shows no commit that must last before it does.
   const std::int64_t log_end =
-      state_.is_remote() ? 0 : *state_.integer("SELECT log_end FROM jobs WHERE id = ?", job_);
+      state_.is_remote() && !is_large ? 0 : *state_.integer("SELECT log_end FROM jobs WHERE id = ?", job_);
   if (is_of_poll) state_.disk().require_room(last_growth_ = state_.disk().size_of_state() - size_before);
   if (!lease_) state_.announce_events();
   // Syncing new events here spares the sinks the wait.
@@ -205,32 +204,8 @@ std::optional<Appended> JobStore::append(Append to_save) {
   transaction.commit(durable);
   if (backlog && backlog->next()) backlog_seen_ = backlog->integer(0);
   if (durable) synced_end_ = log_end;
+  if (is_large && appended.has_logged) keep_fresh(number_, std::move(chunks), appended.first_id, log_end);
   return appended;
-}
-
-// False if the commit was decided on timers that have changed since.
-bool JobStore::remove_timers(const Append& to_save) {
-  if (const GroupTimers& seen = to_save.based_on; !seen.groups.empty()) {
-    for (auto rows = state_.query("SELECT entity FROM timers {NOT INDEXED|} WHERE id > ? AND job = ?",
-                                  seen.last_id, job_);
-         rows.next();) {
-      if (seen.groups.contains(rows.text(0))) return false;
-    }
-  }
-  bool has_all = true;
-  LogPositions removed;
-  for (const std::int64_t id : to_save.removed_timers) removed.add(id);
-  state_.query_each(
-      removed.ranges(),
-      [&](const auto& ids) {
-        return state_.query("DELETE FROM timers WHERE id >= ? AND id < ?", ids.first, ids.second);
-      },
-      [&](const auto& ids, Query& deletion) { has_all &= deletion.finish() == ids.second - ids.first; });
-  if (!has_all) return false;
-  if (to_save.drops_held) {
-    state_.execute("DELETE FROM timers WHERE job = ? AND kind = ?", job_, Destination::held);
-  }
-  return true;
 }
 
 Appended JobStore::add_entries(std::vector<Append::Entry>& entries, std::span<const LogChunk> chunks,
@@ -243,7 +218,8 @@ Appended JobStore::add_entries(std::vector<Append::Entry>& entries, std::span<co
   state_.execute("UPDATE jobs SET next_number = ? WHERE id = ?", next_number, job_);
   for (const LogChunk& chunk : chunks) {
     state_.execute("INSERT INTO log SELECT id, log_end, log_end + ? - 1, ?, ?, ?, ? FROM jobs WHERE id = ?",
-                   chunk.count, chunk.first_due, chunk.size, Blob{chunk.saved(first)}, chunk.newest, job_);
+                   chunk.count, chunk.first_due, std::ssize(chunk.events), Blob{chunk.saved(first)},
+                   chunk.newest, job_);
   }
 
   std::vector<FinishedRun> skipped;
@@ -269,50 +245,6 @@ Appended JobStore::add_entries(std::vector<Append::Entry>& entries, std::span<co
   for (const std::int64_t sink : state_.integers("SELECT id FROM sinks WHERE job = ?", job_))
     count_runs(state_, sink, {.skipped = std::ssize(skipped)}, skipped);
   return appended;
-}
-
-GroupTimers JobStore::timers_of(std::set<std::string> groups, const std::vector<Destination>& kinds) {
-  const Transaction snapshot(state_, Transaction::Mode::read);
-  // In PostgreSQL, only the ids of one job are committed in their order.
-  GroupTimers found{
-      std::move(groups), {}, state_.integer("SELECT max(id) FROM timers{| WHERE job = ?}", job_).value_or(0)};
-  static const ManyItems select(
-      "SELECT id, event, due FROM (VALUES ", "(?1, ?2, ?)",
-      ") asked CROSS JOIN {timers INDEXED BY timers_of_entity|LATERAL (SELECT * FROM timers} "
-      "WHERE job = column1 AND kind = column2 AND hashed(entity) = hashed(column3){| OFFSET 0) found}");
-  std::vector<Bound> entities;
-  entities.reserve(found.groups.size());
-  for (const std::string& group : found.groups) entities.emplace_back(Blob{group});
-  for (const Destination kind : kinds) {
-    state_.query_each(
-        select.statements({Bound(job_), Bound(kind)}, entities, 1),
-        [&](const auto& each) { return state_.start(each.sql, each.values, Engine::Fetch::at_once); },
-        [&](const auto&, Query& rows) {
-          while (rows.next()) found.timers.push_back(read_timer(rows, kind));
-        });
-  }
-  std::ranges::sort(found.timers, {}, &Timer::id);
-  return found;
-}
-
-std::vector<Timer> JobStore::timers_due(Destination kind, Time time) {
-  constexpr std::size_t most_bytes = std::size_t{4} << 20;
-  const Transaction snapshot(state_, Transaction::Mode::read);
-  auto rows = state_.scan(
-      "SELECT id, event, due FROM timers WHERE job = ? AND kind = ? AND due <= ? ORDER BY due, id LIMIT 1000",
-      job_, kind, time);
-  std::vector<Timer> timers;
-  for (std::size_t bytes = 0; bytes < most_bytes && rows.next(); bytes += rows.view(1).size())
-    timers.push_back(read_timer(rows, kind));
-  return timers;
-}
-
-std::optional<Time> JobStore::next_timer() {
-  auto row = state_.query(
-      "SELECT min((SELECT min(due) FROM timers WHERE job = ? AND kind = column1)) FROM (VALUES (?), (?)) "
-      "kinds",
-      job_, Destination::debouncing, Destination::planned);
-  return row.next() ? row.maybe_time(0) : std::nullopt;
 }
 
 }  // namespace rowcall::state

@@ -190,13 +190,15 @@ std::vector<JobReport> finish(Engine& state, std::vector<JobDraft> drafts,
         add(rows, *found->second);
     }
   };
-  for_each_row("SELECT id, log_end - 1, (SELECT count(*) FROM timers WHERE job = jobs.id), " BACKLOG_BYTES
-               " FROM jobs WHERE id BETWEEN ? AND ?",
-               0, [](const Query& row, JobDraft& draft) {
-                 draft.report.events = row.integer(1);
-                 draft.report.timers = row.integer(2);
-                 draft.report.backlog_bytes = row.integer(3);
-               });
+  for_each_row(
+      "SELECT id, log_end - 1, (SELECT count(*) FROM timers WHERE job = jobs.id) + "
+      "(SELECT CAST(coalesce(sum(count - 1), 0) AS int8) FROM timers {INDEXED BY timer_pages|} WHERE job = "
+      "jobs.id AND last_group IS NOT NULL), " BACKLOG_BYTES " FROM jobs WHERE id BETWEEN ? AND ?",
+      0, [](const Query& row, JobDraft& draft) {
+        draft.report.events = row.integer(1);
+        draft.report.timers = row.integer(2);
+        draft.report.backlog_bytes = row.integer(3);
+      });
   for_each_row(
       "SELECT name, progress, job FROM tables WHERE job BETWEEN ? AND ? AND removed_at IS NULL "
       "AND progress IS NOT NULL ORDER BY job, name",

@@ -8,6 +8,7 @@
 #include "agent/state/sql/backend.hpp"
 #include "agent/state/sql/history.hpp"
 #include "agent/state/sql/steps.hpp"
+#include "agent/state/sql/timers.hpp"
 
 namespace rowcall::state {
 namespace {
@@ -114,12 +115,15 @@ class SinkRuns {
     if (lacks(has_timers) || !matcher_.wants(RunStatus::queued)) return;
     for (auto rows = state_.scan(
              selection.keeps_newest()
-                 ? "SELECT event, due FROM timers WHERE job = ? AND kind > ? ORDER BY kind DESC, due DESC, "
+                 ? "SELECT " TIMER_COLUMNS
+                   " FROM timers WHERE job = ? AND kind > ? ORDER BY kind DESC, due DESC, "
                    "id DESC"
-                 : "SELECT event, due FROM timers WHERE job = ? AND kind > ? ORDER BY kind, due, id",
+                 : "SELECT " TIMER_COLUMNS " FROM timers WHERE job = ? AND kind > ? ORDER BY kind, due, id",
              job_, Destination::held);
          selection.is_open_to(Time::max()) && rows.next();) {
-      offer_untried(selection, EventReader(rows.view(0)).next(), std::nullopt, rows.time(1));
+      std::vector<Timer> timers = timers_in(rows);
+      if (selection.keeps_newest()) std::ranges::reverse(timers);
+      for (const Timer& timer : timers) offer_untried(selection, timer.event, std::nullopt, timer.event.due);
     }
   }
 

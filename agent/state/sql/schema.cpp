@@ -216,7 +216,11 @@ CREATE TABLE timers (
   kind   INTEGER NOT NULL,
   entity BLOB,
   due    INTEGER NOT NULL,
-  event  BLOB NOT NULL);
+  event  BLOB NOT NULL,
+  count  INTEGER NOT NULL DEFAULT 1,  -- more for a page, which has no entity but these two; see timers.hpp
+  first_group BLOB,
+  last_group  BLOB);
+CREATE INDEX timer_pages ON timers (job, last_group, first_group, count) WHERE last_group IS NOT NULL;
 CREATE INDEX timers_due ON timers (job, kind, due{|, id});
 CREATE INDEX timers_of_entity ON timers (job, kind, hashed(entity){|, id}) WHERE entity IS NOT NULL;
 {|CREATE INDEX timers_of_job ON timers (job, id);}

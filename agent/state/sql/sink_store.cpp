@@ -26,6 +26,7 @@ class SqlSinkStore : public SinkStore {
   SinkPlace place() override { return read_place(state_, sink_); }
 
   std::list<Run> read_log(std::int64_t position) override {
+    if (std::list<Run> fresh = read_fresh_chunk(job_.number_, position); !fresh.empty()) return fresh;
     const auto end = state_.integer("SELECT log_end FROM jobs WHERE id = ?", job_.job_);
     if (end <= position) return {};
     std::list<Run> runs = read_chunk(state_, job_.job_, position);
