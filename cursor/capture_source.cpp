@@ -85,7 +85,7 @@ class CaptureSource final : public Source {
     return chosen;
   }
 
-  std::optional<Time> sweep_owed_since(Duration /*every*/) const override { return std::nullopt; }
+  std::optional<OwedSweep> sweep_owed(const PollRequest& /*request*/) const override { return std::nullopt; }
   Generator<Batch> sweep_slice(pg::Connection& /*connection*/, PollRequest /*request*/) override {
     co_return;
   }

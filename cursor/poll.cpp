@@ -12,12 +12,11 @@ namespace rowcall {
 Poll::Poll(const WatchedTable& table, Progress& progress, const Observation& seen)
     : table_(table), progress_(progress), seen_(seen) {
   // A standby's snapshot does not list the transactions that are open, so a commit may leave it the same.
-  if (table.shape.is_stored() && (!seen.server.standby || seen.server.xmin == seen.server.xmax))
-    snapshot_ = seen.snapshot;
+  if (!seen.server.standby || seen.server.xmin == seen.server.xmax) snapshot_ = seen.snapshot;
 }
 
 Generator<Finds> Poll::run(const Activity& activity, const std::optional<Start>& start,
-                           const PollRequest& request) {
+                           const PollRequest& request, const std::function<bool()>& sweeps) {
   is_awaited_ = request.is_awaited;
   co_yield noted(begin(activity, start));
   if (is_put_off_) co_return;
@@ -27,14 +26,14 @@ Generator<Finds> Poll::run(const Activity& activity, const std::optional<Start>&
   if (!is_in_mode(progress_, mode)) co_yield noted(change_mode(table_, progress_, order_));
   switch (mode) {
     case Mode::keys:
-      co_yield noted(compare_keys());
+      co_yield noted(compare_keys(sweeps()));
       break;
     case Mode::cursor:
-      co_yield noted(read_by_cursor(request));
+      co_yield noted(read_by_cursor(sweeps(), request.sweep_every == Duration(0)));
       break;
     case Mode::copy:
     case Mode::cursor_and_copy:
-      co_yield noted(read_with_copy(request.sweep_every));
+      co_yield noted(read_with_copy(sweeps(), request.sweep_every == Duration(0)));
   }
   progress_.first_read.reset();
   co_yield end();
@@ -79,11 +78,15 @@ bool Poll::is_copy_ready(const Activity& activity) {
          !progress_.copy->is_out_of_step(table_);
 }
 
-Generator<Finds> Poll::sweep_slice() {
-  rank_known_values();
-  CursorScan cursor = scan();
-  SpanSweep sweep = cursor.span_sweep();
-  co_yield noted(sweep.run_slice(progress_.cursor->spans, snapshot_));
+Generator<Finds> Poll::sweep_slice(MustPause must_pause) {
+  if (progress_.copy) {
+    co_yield noted(sweep_copy(table_, *progress_.copy, must_pause));
+  } else {
+    rank_known_values();
+    CursorScan cursor = scan();
+    SpanSweep sweep = cursor.span_sweep();
+    co_yield noted(sweep.run(progress_.cursor->spans, must_pause));
+  }
   if (has_saved_rows_ || witnesses().need_reading(seen_.server)) witnesses().read();
   Finds nothing;
   co_yield nothing;
@@ -111,7 +114,6 @@ Generator<Finds> Poll::begin(const Activity& activity, std::optional<Start> star
     first.edit =
         set_start(table_, progress_, *start, seen_.maximum.value, awaited ? awaited->writers : std::nullopt);
     first.start = start;
-    progress_.sweep.snapshot = snapshot_;
     // A first copy tells old rows from new ones by itself, so it need not be waited for.
     if (progress_.copy || !progress_.old_rows.is_empty())
       first.is_durable = first.starts_watching = std::exchange(progress_.is_starting, false);
@@ -272,44 +274,46 @@ Generator<Finds> Poll::start_watching() {
   co_yield started;
 }
 
-Generator<Finds> Poll::compare_keys() {
+Generator<Finds> Poll::compare_keys(bool sweeps) {
   progress_.sweep.key_types = types_of(table_.shape.key);
-  const SpanProgress all;
+  SpanProgress all;
   SpanChain chain(table_, all, false);
   SpanSweep sweep(table_, progress_.sweep, chain);
   co_yield sweep.list_keys();
   // A poll that was cut short has left its first keys unchecked since, so a whole sweep follows its rest.
-  if (progress_.sweep.resume) co_yield sweep.run_to_end(all, snapshot_);
-  co_yield sweep.run_to_end(all, snapshot_);
+  if (progress_.sweep.resume) co_yield sweep.run(all);
+  if (sweeps) co_yield sweep.run(all);
 }
 
-Generator<Finds> Poll::read_by_cursor(const PollRequest& request) {
+Generator<Finds> Poll::read_by_cursor(bool sweeps, bool finds_all) {
   CursorScan reading = scan();
   co_yield reading.prepare();
   co_yield reading.catch_up();
-  if (request.sweeps_between_polls || !table_.spec.sweep_rows ||
-      !progress_.sweep.is_due(request.sweep_every, table_.reader.now(), snapshot_))
-    co_return;
+  if (!sweeps || progress_.sweep.baseline_from) co_return;
   // The watermarks have moved, and with them the line between a late row and one below the cursor.
   CursorScan caught_up = scan();
   SpanSweep sweep = caught_up.span_sweep();
-  co_yield sweep.run_to_end(progress_.cursor->spans, snapshot_);
+  std::optional<FoldedProgress>& folded = progress_.sweep.folded;
+  if (finds_all && folded) {
+    progress_.sweep.resume = folded->resume = std::nullopt;
+    folded->rows_left = 0;
+  }
+  do {
+    co_yield sweep.run(progress_.cursor->spans);
+  } while (finds_all && folded && folded->resume);
 }
 
-Generator<Finds> Poll::read_with_copy(Duration sweep_every) {
+Generator<Finds> Poll::read_with_copy(bool sweeps, bool finds_all) {
   CopyProgress& copy = *progress_.copy;
-  const bool is_due = copy.is_sweep_due(sweep_every, table_.reader.now());
   const bool resumes = copy.resume.has_value();
   const bool sweeps_first = copy.is_out_of_step(table_);
   std::optional<CursorScan> reading;
   if (progress_.cursor) co_yield reading.emplace(scan()).prepare();
   if (sweeps_first) co_yield sweep_copy(table_, copy);
   if (reading) co_yield reading->catch_up();
-  if (is_due && !sweeps_first) co_yield sweep_copy(table_, copy);
+  if (sweeps && !sweeps_first) co_yield sweep_copy(table_, copy);
   // This poll is to find every change, also in the buckets that an earlier one went through.
-  const bool sweeps_again = resumes && sweep_every == Duration(0);
-  if (sweeps_again) co_yield sweep_copy(table_, copy);
-  has_swept_copy_ = is_due && (!resumes || sweeps_again);
+  if (resumes && finds_all) co_yield sweep_copy(table_, copy);
 }
 
 // Tells the other parts what one has found, before that is saved.

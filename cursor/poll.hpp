@@ -11,21 +11,19 @@ class Poll {
   // The last two outlive it.
   Poll(const WatchedTable& table, Progress& progress, const Observation& seen);
 
-  // With a `start`, the progress is new.
+  // With a `start`, the progress is new. `sweeps` is asked once the progress is in the table's mode.
   Generator<Finds> run(const Activity& activity, const std::optional<Start>& start,
-                       const PollRequest& request);
+                       const PollRequest& request, const std::function<bool()>& sweeps);
   // Makes the progress a new one, and lists or copies the old rows.
   Generator<Finds> reset(const Activity& activity, const Start& start);
-  Generator<Finds> sweep_slice();
+  Generator<Finds> sweep_slice(MustPause must_pause);
   // Begins as any poll does. True if that leaves nothing to save or refresh before rows may go into the copy.
   bool is_copy_ready(const Activity& activity);
   // Only makes sure of the table and the server. What it yields is not to be saved.
   Generator<Finds> foresee(const Activity& activity, const std::optional<Start>& start);
 
-  // It began at this one. It is empty if an equal snapshot would not show that the table is unchanged.
+  // It began at this one. It is empty if an equal snapshot would not show that nothing was committed.
   const std::string& snapshot() const { return snapshot_; }
-  // It has compared the whole table with the copy.
-  bool has_swept_copy() const { return has_swept_copy_; }
   // It has left the progress as it was, since the table does not show yet whether it is the same.
   bool is_put_off() const { return is_put_off_; }
   // A reset has compared the table with what the job had taken.
@@ -39,9 +37,9 @@ class Poll {
   void follow_fall(const CursorValue& value, CursorEdit& edit);
   Generator<Finds> pass_old_rows();
   Generator<Finds> start_watching();
-  Generator<Finds> compare_keys();
-  Generator<Finds> read_by_cursor(const PollRequest& request);
-  Generator<Finds> read_with_copy(Duration sweep_every);
+  Generator<Finds> compare_keys(bool sweeps);
+  Generator<Finds> read_by_cursor(bool sweeps, bool finds_all);
+  Generator<Finds> read_with_copy(bool sweeps, bool finds_all);
   Generator<Finds> noted(Generator<Finds> work);
   Generator<Finds> end();
   void rank_known_values();
@@ -61,7 +59,6 @@ class Poll {
   CursorOrder order_;  // It knows the values that the poll began with.
   bool is_awaited_ = false;
   bool has_saved_rows_ = false;
-  bool has_swept_copy_ = false;
   bool is_put_off_ = false;
   bool has_counted_skipped_ = false;
 };

@@ -42,7 +42,7 @@ Generator<Batch> Poller::foresee(PollRequest request) {
   for (auto unsaved = look(request, false, activity, seen); unsaved.next();) {
   }
   const std::optional<Start> start = has_started() ? std::nullopt : std::optional(spec_.start);
-  Poll poll(watched(request, seen), *progress_, seen);
+  Poll poll(watched(request), *progress_, seen);
   for (auto unsaved = poll.foresee(*activity, start); unsaved.next();) {
   }
 }
@@ -50,10 +50,11 @@ Generator<Batch> Poller::foresee(PollRequest request) {
 // To the copy, this is a poll that is cut short after one page.
 Generator<Batch> Poller::read_chosen(PollRequest request, const RowChoice& choice, ChosenRows& chosen) {
   result_ = {};
+  needs_poll_ = true;
   begin(false);
   std::shared_ptr<const ActivityReading> activity = reader_.activity(request.due);
   const Observation seen = observe(request, activity->clock);
-  const WatchedTable table = watched(request, seen);
+  const WatchedTable table = watched(request);
   bool updates_copy = spec_.keeps_copy && has_started();
   if (updates_copy) {
     activity = activity_for(seen, std::move(activity));
@@ -81,11 +82,14 @@ Generator<Batch> Poller::sweep_slice(PollRequest request) {
   const std::string described_version = shape_ != nullptr ? shape_->catalog_version : "";
   const Observation seen = observe(request, std::nullopt);
   if (seen.catalog_version == described_version && seen.storage == progress_->evidence.storage &&
-      sweep_owed_since(request.sweep_every) && progress_->server.is_unchanged(seen.server)) {
-    Poll poll(watched(request, seen), *progress_, seen);
-    idle_.note_read(poll.snapshot());
-    Generator<Finds> work = poll.sweep_slice();
+      sweep_owed(request) && progress_->server.is_unchanged(seen.server)) {
+    Poll poll(watched(request), *progress_, seen);
+    sweep_plan_.prepare(moment(request), progress_->sweeps());
+    Generator<Finds> work = sweep_plan_.measured(poll.sweep_slice(request.must_pause), moment(request), true);
+    // A caller that stops it, as for lack of room, polls before it goes on.
+    needs_poll_ = true;
     co_yield batches_of(work, request);
+    needs_poll_ = !result_.caught_up;
   } else {
     idle_.wake();
     needs_poll_ = true;
@@ -93,22 +97,16 @@ Generator<Batch> Poller::sweep_slice(PollRequest request) {
   }
 }
 
-std::optional<Time> Poller::sweep_owed_since(Duration sweep_every) const {
-  if (needs_poll_ || shape_ == nullptr || !progress_ || !progress_->cursor || progress_->copy ||
-      !progress_->old_rows.is_empty() || !spec_.sweep_rows)
-    return std::nullopt;
-  const SpanSweepProgress& sweep = progress_->sweep;
-  return sweep.is_due(sweep_every, reader_.now(), idle_.last_snapshot()) ? std::optional(sweep.swept)
-                                                                         : std::nullopt;
+std::optional<OwedSweep> Poller::sweep_owed(const PollRequest& request) const {
+  if (needs_poll_ || shape_ == nullptr || !progress_ || !progress_->cursor) return std::nullopt;
+  return sweep_plan_.owed_between_polls(moment(request));
 }
 
 IdlePolicy::Due Poller::due(const PollRequest& request,
                             std::shared_ptr<const ActivityReading> activity) const {
   const bool has_late_commit =
       progress_->cursor && progress_->cursor->watermarks.has_ended_below_safe(*activity);
-  const Time now = reader_.now();
-  return {std::move(activity), request.due, now, has_late_commit,
-          progress_->copy && progress_->copy->is_sweep_due(request.sweep_every, now)};
+  return {std::move(activity), request.due, reader_.now(), has_late_commit};
 }
 
 bool Poller::can_skip(const PollRequest& request) {
@@ -117,9 +115,9 @@ bool Poller::can_skip(const PollRequest& request) {
   const IdlePolicy::Due now = due(request, reader_.activity(request.due - request.activity_age));
   IdlePolicy::Verdict verdict = idle_.judge(now);
   if (verdict == check_top) verdict = idle_.judge_top(now, reader_.top_digest(idle_.maximum(), request.due));
+  if (verdict == skip) sweep_plan_.note_poll(moment(request));
   if (verdict != skip) idle_.wake();
-  if (verdict != skip || (!request.sweeps_between_polls && sweep_owed_since(request.sweep_every)))
-    return false;
+  if (verdict != skip || sweep_plan_.is_due_in_poll(moment(request))) return false;
   report(request, *now.activity);
   return true;
 }
@@ -168,9 +166,8 @@ std::shared_ptr<const ActivityReading> Poller::activity_for(const Observation& s
   return serves ? std::move(listed) : reader_.activity_on(seen.server);
 }
 
-WatchedTable Poller::watched(const PollRequest& request, const Observation& seen) const {
-  return {
-      reader_, store_, spec_, *shape_, seen.writers, request.budget, request.with_xmin && shape_->has_xmin};
+WatchedTable Poller::watched(const PollRequest& request) const {
+  return {reader_, store_, spec_, *shape_, request.budget, request.with_xmin && shape_->has_xmin};
 }
 
 // Does steps 1 and 2. A job is often started before the migration that makes its table, or before its grant.
@@ -225,17 +222,24 @@ Generator<Batch> Poller::whole_poll(const PollRequest& request, const std::optio
   const std::optional<CursorProgress>& cursor = progress_->cursor;
   activity = activity_for(seen, std::move(activity));
 
-  Poll poll(watched(request, seen), *progress_, seen);
+  Poll poll(watched(request), *progress_, seen);
   idle_.note_read(poll.snapshot());
-  needs_poll_ = false;
-  Generator<Finds> work = reset_to ? poll.reset(*activity, *reset_to) : poll.run(*activity, start, request);
+  needs_poll_ = true;
+  saved_.saves_each_sweep = !request.sweeps_between_polls && shape_->cursor;
+  const std::function<bool()> sweeps = [&] {
+    sweep_plan_.note_poll(moment(request));
+    sweep_plan_.prepare(moment(request), progress_->sweeps());
+    return sweep_plan_.sweeps_in_poll(moment(request));
+  };
+  Generator<Finds> work =
+      reset_to ? poll.reset(*activity, *reset_to)
+               : sweep_plan_.measured(poll.run(*activity, start, request, sweeps), moment(request), false);
   co_yield batches_of(work, request);
   report(request, *activity);
   result_.has_counted_skipped = poll.has_counted_skipped();
-  needs_poll_ = poll.is_put_off();
-  if (!result_.caught_up || reset_to || needs_poll_) co_return;
+  needs_poll_ = poll.is_put_off() || !result_.caught_up || reset_to;
+  if (needs_poll_) co_return;
 
-  if (poll.has_swept_copy()) idle_.note_copy_swept(seen.snapshot);
   const bool is_settled =
       !cursor || (cursor->future_rows == 0 && cursor->watermarks.safe == cursor->watermarks.top);
   if (!is_settled || !shape_->is_stored() || activity->standby) co_return;

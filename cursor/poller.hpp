@@ -2,6 +2,7 @@
 
 #include "cursor/idle/idle_policy.hpp"
 #include "cursor/saved_progress.hpp"
+#include "cursor/sweep_plan.hpp"
 
 namespace rowcall {
 
@@ -21,7 +22,7 @@ class Poller {
   Generator<Batch> foresee(PollRequest request);
   // Nor does this. The last two arguments outlive it.
   Generator<Batch> read_chosen(PollRequest request, const RowChoice& choice, ChosenRows& chosen);
-  std::optional<Time> sweep_owed_since(Duration sweep_every) const;
+  std::optional<OwedSweep> sweep_owed(const PollRequest& request) const;
   Generator<Batch> sweep_slice(PollRequest request);
   // If the next poll may check the table's top in place of itself, this gives the value from which.
   const CursorValue* top_to_check() const { return idle_.may_check_top() ? &idle_.maximum() : nullptr; }
@@ -43,7 +44,10 @@ class Poller {
   Observation observe(const PollRequest& request, std::optional<Time> activity_clock);
   std::shared_ptr<const ActivityReading> activity_for(const Observation& seen,
                                                       std::shared_ptr<const ActivityReading> listed);
-  WatchedTable watched(const PollRequest& request, const Observation& seen) const;
+  WatchedTable watched(const PollRequest& request) const;
+  SweepPlan::Moment moment(const PollRequest& request) const {
+    return {*progress_, *shape_, request, idle_.last_snapshot()};
+  }
   bool has_started() const { return progress_ && !progress_->awaited && !progress_->capture; }
   Generator<Batch> look(const PollRequest& request, bool is_reset,
                         std::shared_ptr<const ActivityReading>& activity, Observation& seen);
@@ -61,6 +65,7 @@ class Poller {
   SavedProgress saved_;
   PollResult result_;
   IdlePolicy idle_{spec_};
+  SweepPlan sweep_plan_{spec_, reader_};
   bool needs_poll_ = true;  // No slice of a sweep may come before the next poll.
 };
 

@@ -51,6 +51,14 @@ SAVED(CursorProgress, FIELD(writes_at_last_reread), FIELD(base), FIELD_AS("ledge
       FLAG("priming", base_is, listing_ties), FLAG("base_skips_ahead", base_is, skips_ahead),
       FIELD(future_rows), FIELD(null_rows))
 SAVED(Uncommitted, FIELD(xmax), FIELD(open))
+SAVED(SweepStart, FIELD(time), FIELD(snapshot), FIELD(write_count), FIELD(writers), FIELD(hidden_from),
+      FIELD(storage))
+#define SWEEP_RECORD                                                                  \
+  FIELD_AS("swept", record.ended), FIELD_AS("last_start", record.last),               \
+      FIELD_AS("present_start", record.present), FIELD_AS("horizon", record.horizon), \
+      FIELD_AS("content_compared", record.content_compared), FIELD_AS("overdue_at", record.overdue_at)
+SAVED(FoldedProgress, FIELD(lowest), FIELD(gap), FIELD(gap_end), FIELD(gap_is_blocked), FIELD(rows_listed),
+      FIELD(resume), FIELD(rows_left), SWEEP_RECORD, FIELD(highest_key), FIELD(next_highest_key))
 SAVED(CopyStart, FIELD(writers), FIELD(highest_key), FIELD(top))
 SAVED(AwaitedTable, FIELD(name), FIELD(database), FIELD(system), FIELD(writers))
 SAVED(FirstRead, FIELD(cursor), FIELD(top))
@@ -67,11 +75,11 @@ SAVED(CopyProgress, FIELD(is_renewal), FIELD(rows_copied), FIELD(rows_expected),
       FLAG("from_spans", stage, from_spans), FLAG("retiring", retirement, due),
       FLAG("listing_spans", retirement, listing), FLAG("last_sweep", retirement, last_sweep), FIELD(start),
       FIELD(fires_above), FIELD_AS("unsettled_after", spans_from), FIELD(next_span), FIELD(resume),
-      FIELD(sweep_where), FLAG("settling", pass, deletes), FIELD(swept), FIELD(last_bucket),
+      FIELD(sweep_where), FLAG("settling", pass, deletes), SWEEP_RECORD, FIELD(last_bucket),
       FIELD(column_types), FIELD(key_types))
 SAVED(SpanSweepProgress, FIELD(key_types), FIELD(baseline_from), FIELD(baseline_next),
       FLAG("has_key_spans", keys, listed), FLAG("listing_keys", keys, listing), FIELD(baseline_is_blocked),
-      FIELD(old_keys_upto), FIELD(last_listed_key), FIELD(resume), FIELD(snapshot), FIELD(swept))
+      FIELD(old_keys_upto), FIELD(last_listed_key), FIELD(resume), SWEEP_RECORD, FIELD(folded))
 SAVED(LateRows, FIELD_AS("late_rows", late), FIELD_AS("rows_below_cursor", below_cursor), FIELD(cause),
       FIELD(cure), FIELD(explained))
 SAVED(Storage, FIELD(system), FIELD(table_oid), FIELD(sequence_file))
@@ -96,6 +104,7 @@ SAVED(Progress, FIELD_AS("source", identity), FIELD(is_starting), FIELD(cursor),
       FIELD(late), FIELD(server), FIELD(evidence), FIELD(awaited), FIELD(columns), FIELD(unfollowed),
       FIELD(old_rows), FIELD(first_read), FIELD(capture))
 
+#undef SWEEP_RECORD
 #undef SAVED
 #undef FIELD
 #undef FIELD_AS
@@ -222,7 +231,11 @@ SourceStatus Progress::status() const {
                       .below_cursor_cause = late.cause,
                       .below_cursor_cure = late.cure,
                       .doubted_from = server.doubted_from};
-  if (copy) status.copy_swept = copy->swept;
+  if (copy) status.copy_swept = copy->record.ended;
+  // An older release saved no start.
+  if (const SweepRecord& whole = whole_sweeps(); whole.ended != Time() && whole.last.time != Time())
+    status.last_sweep = {whole.ended, std::max(whole.ended - whole.last.time, Duration(0))};
+  status.sweep_overdue_at = sweeps().overdue_at;
   if (copy && copy->stage != CopyProgress::Stage::built)
     status.copying = {copy->rows_copied, std::max(copy->rows_copied, copy->rows_expected)};
   if (capture) status.capture_log_bytes = capture->log_bytes;
@@ -232,7 +245,8 @@ SourceStatus Progress::status() const {
   status.top = cursor->watermarks.top;
   status.future_rows = cursor->future_rows;
   status.null_cursor_rows = cursor->null_rows;
-  if (!copy) status.swept_from = cursor->spans.oldest.first_value();
+  if (!copy) status.swept_from = (sweep.folded ? sweep.folded->floor() : cursor->spans.oldest).first_value();
+  status.is_listing_old_rows = sweep.folded && sweep.folded->gap && !sweep.folded->gap_is_blocked;
   return status;
 }
 

@@ -67,6 +67,12 @@ struct Progress {
   bool copy_follows_spans() const;
   // The table's rows are compared with a copy.
   bool goes_by_copy() const { return copy && !copy_follows_spans(); }
+  // The first is of the sweeps that come often, and the second of those that cover all rows. They differ only
+  // if spans are folded.
+  const SweepRecord& sweeps() const { return copy ? copy->record : sweep.record; }
+  const SweepRecord& whole_sweeps() const { return !copy && sweep.folded ? sweep.folded->record : sweeps(); }
+  SweepRecord& sweeps() { return copy ? copy->record : sweep.record; }
+  bool is_sweeping() const { return copy ? copy->resume.has_value() : sweep.is_under_way(); }
   SourceStatus status() const;
 
   std::string encode() const;

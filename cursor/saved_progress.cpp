@@ -14,15 +14,21 @@ std::optional<Progress> SavedProgress::load(CursorStore& store, bool is_reset) {
   return saved_;
 }
 
-// A job without a cursor sweeps at every poll, so it saves the time of a sweep that found nothing only now
-// and then. A state on the watched server would otherwise cause the next sweep with each of these writes.
+// Sweeps may come at every poll, so one that found nothing is saved only now and then. A state on the watched
+// server would otherwise cause the next sweep with each of these writes. The saved one stays true meanwhile.
 bool SavedProgress::is_worth_saving(const Progress& progress) const {
-  if (progress.cursor || !progress.copy || !saved_ || !saved_->copy ||
-      std::chrono::abs(progress.copy->swept - saved_->copy->swept) >= std::chrono::minutes(1))
-    return progress != saved_;
+  if (!saved_ || progress == *saved_) return !saved_;
+  const SweepRecord& saved = saved_->sweeps();
+  const SweepRecord& record = progress.sweeps();
+  if (progress.copy.has_value() != saved_->copy.has_value() || saved.overdue_at ||
+      record.last.storage != saved.last.storage)
+    return true;
   Progress renewed = *saved_;
-  renewed.copy->swept = progress.copy->swept;
-  renewed.copy->unswept = progress.copy->unswept;
+  renewed.sweeps().overdue_at = record.overdue_at;
+  if (!saves_each_sweep && std::chrono::abs(record.ended - saved.ended) < std::chrono::minutes(1)) {
+    renewed.sweeps() = record;
+    if (renewed.copy) renewed.copy->unswept = progress.copy->unswept;
+  }
   return progress != renewed;
 }
 

@@ -13,6 +13,8 @@ class SavedProgress {
   std::optional<Checkpoint> checkpoint(Progress progress, CursorEdit edit, bool has_changes, bool is_durable,
                                        bool may_lag = false);
 
+  bool saves_each_sweep = false;  // Even one that has found nothing, soon after the last.
+
  private:
   bool is_worth_saving(const Progress& progress) const;
   bool has_only_moved_on(const Progress& progress) const;

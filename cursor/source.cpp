@@ -67,8 +67,8 @@ class PollingSource final : public Source {
   Generator<Batch> sweep_slice(pg::Connection& connection, PollRequest request) override {
     return run(connection, request, [this, request] { return poller_.sweep_slice(request); });
   }
-  std::optional<Time> sweep_owed_since(Duration every) const override {
-    return poller_.sweep_owed_since(every);
+  std::optional<OwedSweep> sweep_owed(const PollRequest& request) const override {
+    return poller_.sweep_owed(request);
   }
   const TableSpec& spec() const override { return log_ ? log_->spec() : poller_.spec(); }
   const PollResult& result() const override { return poller_.result(); }

@@ -6,6 +6,7 @@
 #include "core/event/change.hpp"
 #include "core/generator.hpp"
 #include "cursor/catalog/table_shape.hpp"
+#include "cursor/compare/sweep_pace.hpp"
 #include "cursor/stored/cursor_store.hpp"
 
 // All that the agent knows of how a table's changes are found.
@@ -55,6 +56,11 @@ struct SourceStatus {
     std::int64_t of_about = 0;
   };
 
+  struct Sweep {
+    Time ended;
+    Duration took{0};  // With its pauses.
+  };
+
   std::string table;  // With its schema.
   std::vector<std::string> key;
   std::optional<std::string> base;    // Rows fire after this cursor value,
@@ -69,7 +75,10 @@ struct SourceStatus {
   std::string below_cursor_cause;
   std::string below_cursor_cure;
   std::optional<std::string> doubted_from;  // If the server was restored, a reset to this loses no row.
-  std::optional<std::string> swept_from;    // No sweep looks below this cursor value.
+  std::optional<std::string> swept_from;    // No sweep looks below this cursor value,
+  bool is_listing_old_rows = false;         // or none does yet.
+  std::optional<Sweep> last_sweep;          // The last one that covered all the rows that sweeps do.
+  std::optional<Time> sweep_overdue_at;     // A sweep is owed, and should have ended by then.
   std::optional<std::int64_t> capture_log_bytes;
 
   // Gives that of a checkpoint's progress. Throws Damaged.
@@ -95,6 +104,16 @@ struct PollRequest {
   // This is called before the table is locked, and may throw PutOff. `server` tells one from
   // another.
   std::function<void(const std::string& server, const LockCost& cost)> take_turn;
+  // In place of `sweep_every`: a table that has been written is swept as often as the caller lets it.
+  bool sweeps_when_written = false;
+  // A slice of a sweep asks this every few milliseconds, and ends if it holds.
+  std::function<bool()> must_pause;
+};
+
+struct OwedSweep {
+  SweepNeed need = SweepNeed::share;
+  Time since;  // The last one ended then.
+  bool is_under_way = false;
 };
 
 struct PollResult {
@@ -140,9 +159,9 @@ class Source {
   virtual ChosenRows read_chosen(pg::Connection& connection, PollRequest request,
                                  const RowChoice& choice) = 0;
 
-  // If a sweep has work to do that can wait for the time between polls, this gives when the last one ended.
-  virtual std::optional<Time> sweep_owed_since(Duration sweep_every) const = 0;
-  // Does a few milliseconds of that work.
+  // Gives the sweep that has work to do in the time between polls, if there is one.
+  virtual std::optional<OwedSweep> sweep_owed(const PollRequest& request) const = 0;
+  // Does that work, until the sweep ends or must pause.
   virtual Generator<Batch> sweep_slice(pg::Connection& connection, PollRequest request) = 0;
 
   // Its `start` is the one that the table has had last, such as the beginning of one that was made anew.

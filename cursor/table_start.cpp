@@ -79,7 +79,7 @@ void start_among_old_rows(const WatchedTable& table, Progress& progress, const O
       table.reader.rank(*table.shape.cursor, {lowest, maximum}).lower(lowest, maximum), true));
   if (cursor.base) cursor.base_is = CursorProgress::Base::ties_listed;
   cursor.spans.describe(SpanChain(table, {}, false).layout());
-  progress.sweep = {.swept = table.reader.now()};
+  progress.sweep = {.record = SweepRecord::of_first_reading(table)};
 }
 
 CursorEdit restart_cursor_of_copy(const WatchedTable& table, Progress& progress, const CursorValue& maximum) {
@@ -134,7 +134,7 @@ CursorEdit set_start(const WatchedTable& table, Progress& progress, const Start&
                           : CursorProgress::starting_at(base, false);
     if (!spec.keeps_copy && table.reader.rank(*shape.cursor, {base, maximum}).below(maximum, base))
       progress.cursor->base_is = CursorProgress::Base::skips_ahead;
-    progress.sweep.swept = table.reader.now();
+    if (!spec.keeps_copy) progress.sweep.record = SweepRecord::of_first_reading(table);
   } else if (!spec.keeps_copy) {
     edit.put_spans = SpanSweep::begin_keys(table, progress.sweep, from_now).put_spans;
   }
@@ -145,7 +145,7 @@ CursorEdit set_start(const WatchedTable& table, Progress& progress, const Start&
   copy.stage = CopyProgress::Stage::building;
   copy.is_renewal = is_renewal;
   copy.resume.reset();
-  copy.swept = {};
+  copy.record = {};
   // Rows that are in the copy as they are must be read too, if they are to fire.
   copy.refreshing_columns |= is_renewal && !from_now;
   if (start.kind != Start::Kind::beginning)

@@ -347,7 +347,8 @@ class Adviser {
 }  // namespace
 
 std::string outcome_below_cursor(const TableSpec& spec) {
-  if (spec.keeps_copy || spec.sweep_rows == INT64_MAX) return "arrive late, with the next sweep";
+  if (spec.keeps_copy || spec.sweep_rows == INT64_MAX || (spec.sweep_rows && spec.folds_older_rows))
+    return "arrive late, with the next sweep";
   if (!spec.sweep_rows) return "are lost, since sweep = false";
   return fmt::format("arrive late, with the next sweep of the newest {} rows", *spec.sweep_rows);
 }

@@ -12,6 +12,7 @@
 #include "core/settings/units.hpp"
 #include "core/text.hpp"
 #include "cursor/catalog/present_tables.hpp"
+#include "cursor/catalog/row_condition.hpp"
 #include "cursor/read/row_sql.hpp"
 
 namespace rowcall {
@@ -154,9 +155,12 @@ class TableCheck {
                                      spec_.name.text(), format_size(bytes), volume.watched_rows,
                                      count_of(volume.rows, "row")));
     const Duration pause = job_.sweep_every(spec_);
-    const bool timed = pause.count() > 0;
-    findings_.note(job_, fmt::format("{}, a sweep has the server hash the {} of {}{}",
-                                     timed ? "every " + format_duration(pause) : "at every poll",
+    const std::string when = pause == Duration(0)          ? "at every poll"
+                             : job_.sweep || job_.schedule ? "every " + format_duration(pause)
+                                                           : "soon after a write";
+    const bool by_versions = shape.has_xmin && depends_only_on_row(spec_.where, names_of(shape.all_columns));
+    findings_.note(job_, fmt::format("{}, a sweep has the server {} the {} of {}{}", when,
+                                     by_versions ? "compare the versions of" : "hash",
                                      count_of(volume.rows, "row"), spec_.name.text(),
                                      relation.bytes > 0 ? " (" + format_size(relation.bytes) + ")" : ""));
   }

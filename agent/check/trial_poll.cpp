@@ -52,6 +52,7 @@ void try_polling(pg::Connection& connection, TableSpec spec, const TableShape& s
   // These polls have a state of their own, which knows no former names.
   spec.excluded_columns = shape.excluded;
   if (spec.sweep_rows) spec.sweep_rows = std::min(*spec.sweep_rows, trial_sweep_rows);
+  spec.folds_older_rows = false;
   const CursorValue top = poll_briefly(connection, spec, with_xmin);
 
   if (!shape.cursor || !top) return read_first_page(connection, spec, shape, with_xmin);

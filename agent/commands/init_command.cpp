@@ -111,9 +111,7 @@ void print_cursor(const Subject& subject) {
   const bool watches_changes = subject.spec.keeps_copy;
   if (subject.spec.cursor) {
     comment(watches_changes
-                ? fmt::format(
-                      "Each poll finds the rows whose value here has risen. A sweep finds deletes, every {}.",
-                      format_duration(JobConfig().sweep_every(subject.spec)))
+                ? "Each poll finds the rows whose value here has risen. A sweep finds deletes soon after."
                 : "Its value must rise with each new row.");
     fmt::print("cursor = {}\n", pg::as_toml_string(subject.spec.cursor->text()));
   } else {

@@ -101,9 +101,28 @@ void add_table_notes(const state::TableReport& table, std::vector<std::string>& 
                     *table.doubted_from),
         table.name));
   }
-  if (table.swept_from) {
+  if (table.is_listing_old_rows) {
+    notes.push_back(fmt::format(
+        "the rows of {} below {} are being listed; until that ends, a new one among them may be missed",
+        table.name, table.swept_from.value_or("")));
+  } else if (table.swept_from) {
     notes.push_back(fmt::format("no sweep looks for new rows of {} below {}; see `sweep` and `sweep_rows`",
                                 table.name, *table.swept_from));
+  }
+}
+
+// Of many tables, it names those that were swept longest ago.
+void add_sweep_notes(const JobReport& job, std::vector<std::string>& notes) {
+  constexpr std::size_t most_tables = 4;
+  std::vector<state::TableReport> tables = job.tables;
+  std::erase_if(tables, [](const state::TableReport& table) { return !table.last_sweep; });
+  std::ranges::stable_sort(tables, {},
+                           [](const state::TableReport& table) { return table.last_sweep->ended; });
+  tables.resize(std::min(tables.size(), most_tables));
+  for (const state::TableReport& table : tables) {
+    notes.push_back(fmt::format("the last whole sweep of {} ended {}, and took {}", table.name,
+                                relative_time(table.last_sweep->ended),
+                                format_duration(table.last_sweep->took)));
   }
 }
 
@@ -130,6 +149,7 @@ std::vector<std::string> notes_on(const JobReport& job) {
   for (const auto& sink : job.sinks) add_sink_notes(job, sink, notes);
   for (const auto& pattern : job.unmatched_patterns) notes.push_back("no table matches " + pattern);
   for (const auto& table : job.tables) add_table_notes(table, notes);
+  add_sweep_notes(job, notes);
   if (health.oldest_since) {
     notes.push_back(
         fmt::format("oldest open transaction: {}, first seen {}; its rows arrive when it commits",

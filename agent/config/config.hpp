@@ -69,7 +69,7 @@ struct JobConfig {
   const SinkConfig* find_sink(std::string_view sink) const;
   // A table without a cursor has only its sweeps to find changes, so each poll is one.
   Duration sweep_every(const TableSpec& table) const {
-    return table.cursor ? sweep.value_or(default_duration(job_keys(), "sweep")) : Duration(0);
+    return table.cursor ? sweep.value_or(longest_wait_for_sweep) : Duration(0);
   }
 };
 

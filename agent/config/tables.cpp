@@ -105,14 +105,14 @@ Start read_start(Section& section) {
   return {};
 }
 
-std::int64_t read_sweep_rows(Section& section) {
+std::int64_t read_sweep_rows(Section& section, std::int64_t unset) {
   const Setting* value = section.get("sweep_rows");
-  if (value == nullptr || !value->is_string()) return section.integer("sweep_rows").value_or(1);
+  if (value == nullptr || !value->is_string()) return section.integer("sweep_rows").value_or(unset);
   if (value->scalar.text() != "all") section.error("sweep_rows", R"(sweep_rows must be a number or "all")");
   return INT64_MAX;
 }
 
-// Refuses the settings of the safety sweep where there is none.
+// Refuses the settings of the sweep where there is none.
 void check_sweep(Section& section, const TableSpec& shared, bool any_cursor) {
   if (shared.keeps_copy && is_off(section, "sweep")) {
     section.error("sweep", "sweep cannot be false in a job that watches updates or deletes",
@@ -175,7 +175,8 @@ TableSpec read_shared_keys(Section& section, const JobConfig& job) {
   spec.fires_updates = job.events.contains(EventKind::update);
   spec.fires_deletes = job.events.contains(EventKind::remove);
   spec.lists_quiet_changes = std::ranges::any_of(job.sinks, &SinkConfig::takes_refills);
-  spec.sweep_rows = read_sweep_rows(section);
+  spec.sweep_rows = read_sweep_rows(section, spec.sweep_rows.value());
+  spec.folds_older_rows = !section.has("sweep_rows");
   if (spec.keeps_copy || spec.captures || is_off(section, "sweep")) spec.sweep_rows.reset();
   return spec;
 }

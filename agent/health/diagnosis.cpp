@@ -206,6 +206,24 @@ void add_sink_problems(const JobReport& job, const state::SinkReport& sink,
   }
 }
 
+// A sweep goes on only while the job polls, and an agent that has just started has had no time for it.
+void add_sweep_problem(const JobReport& job, std::vector<JobProblem>& problems) {
+  const state::Health& health = job.health;
+  const auto is_overdue = [&](const state::TableReport& table) {
+    return table.sweep_overdue_at && health.last_poll > table.sweep_overdue_at;
+  };
+  const auto table = std::ranges::find_if(job.tables, is_overdue);
+  if (table == job.tables.end() || job.state == JobState::paused ||
+      (health.grace_began && *health.last_poll < *health.grace_began + longest_wait_for_sweep))
+    return;
+  problems.push_back(
+      {.kind = Kind::sweep_overdue,
+       .cause = fmt::format("a sweep of {} is overdue, so what the cursor cannot find is late", table->name),
+       .cure = "raise max_rows_per_poll if the polls use it up, and see that `rowcall check` misses no "
+               "index; if the table is too large for its `sweep`, set a longer one",
+       .since = table->sweep_overdue_at});
+}
+
 void add_backlog_problem(const JobReport& job, std::vector<JobProblem>& problems) {
   const std::int64_t most = job.standing.settings.max_backlog;
   if (job.backlog_bytes <= most - most / 5) return;
@@ -225,6 +243,7 @@ std::vector<JobProblem> problems_of(const JobReport& job, Time time) {
   if (job.refused_reload) problems.push_back(refused_reload(*job.refused_reload));
   add_poll_problems(job, time, problems);
   for (const state::SinkReport& sink : job.sinks) add_sink_problems(job, sink, problems);
+  add_sweep_problem(job, problems);
   add_backlog_problem(job, problems);
   std::ranges::stable_sort(problems, {}, &JobProblem::kind);
   return problems;

@@ -100,6 +100,11 @@ void add_job(Metrics& metrics, const Labels& labels, const state::JobReport& job
     if (table.capture_log_bytes)
       metrics.add("capture_log_bytes", "The size of the trigger's log at the last poll.", of_table,
                   *table.capture_log_bytes);
+    if (!table.last_sweep) continue;
+    metrics.add("last_sweep_timestamp_seconds", "When the table's last whole sweep ended.", of_table,
+                seconds(table.last_sweep->ended.time_since_epoch()));
+    metrics.add("sweep_duration_seconds", "How long that sweep took, with its pauses.", of_table,
+                seconds(table.last_sweep->took));
   }
   for (const auto& sink : job.sinks) add_sink(metrics, with(labels, "sink", sink.name), sink);
 }

@@ -8,7 +8,6 @@
 #include "agent/config/reset_hint.hpp"
 #include "agent/polling/reset.hpp"
 #include "core/pg/name_hints.hpp"
-#include "core/rest.hpp"
 
 namespace rowcall {
 namespace {
@@ -191,6 +190,7 @@ PollRequest PollWork::request_for(const TableSpec& table, Due due) {
   request.sweeps_between_polls = comes_back_soon() && !sweep_has_failed_;
   request.is_awaited = due.cause == Due::Cause::notification;
   request.is_one_of_a_series = !job_->policies.ends_when_idle;
+  request.sweeps_when_written = comes_back_soon() && !config_.sweep && table.cursor;
   if (comes_back_soon() && due.cause != Due::Cause::follow_up)
     request.activity_age = job_->database->sources().affordable_activity_age();
   // Notifications may come at any rate, and each is waited for.
@@ -226,42 +226,76 @@ void PollWork::read_batches(Table& table, pg::Connection& connection, Generator<
   }
 }
 
-// After each slice the safety sweep rests so long that it takes less than a twentieth of the time.
+// A sweep begins only right after a poll, so a job that has none under way is not woken for it.
 std::optional<Stopwatch::time_point> PollWork::between_polls() {
-  constexpr Rest rest{.times_the_cost = 24};
+  // To take in this many changes is no mere looking, and does not count towards the share.
+  constexpr std::int64_t many_changes = 1000;
   sweep_has_failed_ = false;
-  // The tables take turns by how long ago each was swept.
-  Table* table = nullptr;
-  Time oldest = Time::max();
-  for (const auto& each : tables_.all()) {
-    const std::optional<Time> swept = each->source->sweep_owed_since(sweep_interval(each->spec));
-    if (swept && *swept < oldest) std::tie(oldest, table) = std::pair(*swept, each.get());
-  }
-  if (table == nullptr || !comes_back_soon() || budget_ == 0) return std::nullopt;
+  if (!comes_back_soon() || budget_ == 0) return std::nullopt;
+  SweepShare& share = job_->database->sweep_share();
   const auto began = Stopwatch::now();
-  if (began < next_sweep_slice_) return next_sweep_slice_;
+  if (sweep_turn_ >= SweepShare::longest_turn)
+    sweeps_rest_until_ = share.end_turn(std::exchange(sweep_turn_, {}), began);
 
-  sweep_has_failed_ = true;
-  const DatabaseAccess::Loan connection(*job_->database);
-  PollArrivals arrivals(config_, table->spec, false);
-  std::optional<Duration> pause;
-  try {
-    read_batches(*table, *connection,
-                 table->source->sweep_slice(*connection, request_for(table->spec, {began})), false,
-                 [&](Batch& batch) {
-                   if (batch.checkpoint) save(*table, batch, arrivals);
-                   return !batch.may_stop || (!stopping() && !lack_of_room());
-                 });
-  } catch (const PutOff& wait) {
-    // The next poll reports a lock.
-    pause = wait.locked_for ? std::chrono::seconds(1) : wait.pause;
-  } catch (const Error&) {
-    throw_unless_gone({{TableFailure::Kind::failed, table->spec.name, std::current_exception()}},
-                      *connection);
+  // Among tables of equal need, the one that was swept longest ago is first.
+  Table* table = nullptr;
+  OwedSweep first;
+  for (const auto& each : tables_.all()) {
+    const std::optional<OwedSweep> owed = each->source->sweep_owed(request_for(each->spec, {began}));
+    if (owed && (table == nullptr || std::pair(owed->need, first.since) > std::pair(first.need, owed->since)))
+      std::tie(table, first) = std::pair(each.get(), *owed);
   }
-  sweep_has_failed_ = false;
-  if (pause) return Stopwatch::now() + *pause;
-  return next_sweep_slice_ = rest.after_turn_since(began);
+  const bool has_rested = first.need == SweepNeed::now || began >= sweeps_rest_until_;
+  if (table == nullptr || !has_rested || !share.admits(first.need, began)) {
+    if (sweep_turn_.count() > 0) sweeps_rest_until_ = share.end_turn(std::exchange(sweep_turn_, {}), began);
+    if (!first.is_under_way) return std::nullopt;
+    return std::max(sweeps_rest_until_, began + std::chrono::seconds(has_rested ? 1 : 0));
+  }
+
+  std::int64_t changes = 0;
+  try {
+    sweep_has_failed_ = true;
+    changes = sweep_slice(*table, began);
+    sweep_has_failed_ = false;
+  } catch (const PutOff& wait) {
+    sweep_has_failed_ = false;
+    // The next poll reports a lock.
+    return Stopwatch::now() + (wait.locked_for ? std::chrono::seconds(1) : wait.pause);
+  }
+  const auto ended = Stopwatch::now();
+  if (first.need != SweepNeed::now && changes < many_changes) {
+    sweep_turn_ += ended - began;
+    share.charge(changes > 0 ? SweepNeed::share : first.need, ended - began, ended);
+  }
+  return ended;
+}
+
+// Gives the number of changes that it has found. Throws PutOff.
+std::int64_t PollWork::sweep_slice(Table& table, Stopwatch::time_point began) {
+  constexpr Duration longest_slice(100);
+  // A pause must not split an import.
+  const bool finds_imports = may_import() && table.spec.keeps_copy;
+  PollRequest request = request_for(table.spec, {began});
+  request.sweeps_between_polls = true;
+  request.must_pause = [&] { return !finds_imports && (is_poll_due() || since(began) >= longest_slice); };
+  const DatabaseAccess::Loan connection(*job_->database);
+  PollArrivals arrivals(config_, table.spec, finds_imports);
+  std::int64_t changes = 0;
+  try {
+    read_batches(table, *connection, table.source->sweep_slice(*connection, request), false,
+                 [&](Batch& batch) {
+                   changes += std::ssize(batch.changes);
+                   if (batch.checkpoint) save(table, batch, arrivals);
+                   return !batch.may_stop || (!stopping() && (changes == 0 || !lack_of_room()));
+                 });
+  } catch (const PutOff&) {
+    if (finds_imports) job_->release_timers(state::Destination::held, Time::max(), *this);
+    throw;
+  } catch (const Error&) {
+    throw_unless_gone({{TableFailure::Kind::failed, table.spec.name, std::current_exception()}}, *connection);
+  }
+  if (finds_imports) job_->release_timers(state::Destination::held, Time::max(), *this);
+  return changes;
 }
 
 void PollWork::poll_table(Table& table, pg::Connection& connection, Due due, Polled& polled, Duration turn) {

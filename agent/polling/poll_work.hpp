@@ -42,6 +42,7 @@ class PollWork : public ScheduledWork {
   void read_batches(Table& table, pg::Connection& connection, Generator<Batch> batches, bool may_wait,
                     const std::function<bool(Batch&)>& take);
   Duration sweep_interval(const TableSpec& table) const;
+  std::int64_t sweep_slice(Table& table, Stopwatch::time_point began);
   void poll_table(Table& table, pg::Connection& connection, Due due, Polled& polled, Duration turn);
   void save(Table& table, Batch& batch, PollArrivals& arrivals);
   void warn_of_missing_index(Table& table);
@@ -56,7 +57,8 @@ class PollWork : public ScheduledWork {
   std::optional<Admission::Ticket> ticket_;  // It is made at the first poll, once there is a waker.
   std::size_t first_table_;
   std::optional<std::size_t> next_table_;  // A poll that has given way goes on with this one.
-  Stopwatch::time_point next_sweep_slice_;
+  Stopwatch::duration sweep_turn_{0};      // The present turn at sweeping has taken this long.
+  Stopwatch::time_point sweeps_rest_until_;
   bool sweep_has_failed_ = false;
   std::optional<std::int64_t> budget_;  // A poll that has to wait goes on with what is left of it.
   Stopwatch::time_point budget_given_;

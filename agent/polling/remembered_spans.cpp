@@ -43,6 +43,8 @@ std::int64_t RememberedSpans::rows_in_known() const {
 
 void RememberedSpans::note_saved(const CursorEdit& edit) {
   if (!edit.forget_spans && edit.drop_spans.empty() && edit.put_spans.empty()) return;
+  const auto is_folded = [](const auto& put) { return put.first.is_folded; };
+  if (std::ranges::any_of(edit.put_spans, is_folded)) return forget();
   if (edit.forget_spans || known_.size() + edit.put_spans.size() > most_remembered_spans) return forget();
   // Otherwise the edit may replace a span whose rows are not known.
   const bool knows_all_rows = rows_ == rows_in_known();
@@ -72,7 +74,7 @@ std::vector<Span> RememberedSpans::chain(const Position& position, int most, Dir
   }
 
   spans = direction == forward ? store_->spans_after(position, most) : store_->spans_upto(position, most);
-  if (spans.size() > most_remembered_spans) return spans;
+  if (spans.size() > most_remembered_spans || std::ranges::any_of(spans, &Span::is_folded)) return spans;
   if (known_.size() + ends_.at(direction).size() + spans.size() > most_remembered_spans) {
     known_.clear();
     ends_ = {};

@@ -55,6 +55,7 @@ class ScheduledWork : public Work {
   // This ends every run(), however that went.
   virtual void end_run() {}
 
+  bool is_poll_due() const { return requested_ || schedule_.is_due(job_->clock()); }
   const PollSchedule& schedule() const { return schedule_; }
   bool is_waiting_for_room() const { return schedule_.state() == PollSchedule::State::waiting_for_room; }
   std::optional<Error> lack_of_room() const;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "agent/runtime/admission.hpp"
+#include "agent/runtime/sweep_share.hpp"
 #include "core/pg/pool.hpp"
 
 namespace rowcall {
@@ -28,6 +29,7 @@ class DatabaseAccess {
   const pg::Database& database() const { return pool_.database(); }
   Sources& sources() { return sources_; }
   Admission& admission() { return admission_; }
+  SweepShare& sweep_share() { return sweep_share_; }
 
   void close_spare_connections() { pool_.close_spare_connections(); }
   // Makes every statement fail, now and later.
@@ -40,6 +42,7 @@ class DatabaseAccess {
   pg::Pool pool_;
   Sources sources_;
   Admission admission_{pool_.database().timeout};
+  SweepShare sweep_share_;
   std::atomic<bool> is_interrupted_ = false;
 };
 

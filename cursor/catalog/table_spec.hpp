@@ -45,6 +45,9 @@ struct TableMemory {
   Naming unfollowed_renames;  // They hold the job up, and are not in `columns` yet.
 };
 
+// Unless `sweep` is set, a table that may have changed waits no longer than this for a sweep.
+constexpr Duration longest_wait_for_sweep = std::chrono::minutes(5);
+
 // What a job asks of one table, or of each table that a pattern matches.
 struct TableSpec {
   pg::QualifiedName name;
@@ -57,9 +60,11 @@ struct TableSpec {
   std::string timezone;  // Empty: the server's.
   bool allow_row_security = false;
   bool rechecks = false;
-  // How many of the newest rows the safety sweep covers. There is no such sweep if this is empty.
+  // How many of the newest rows a job with a cursor and no copy remembers one by one, and compares in every
+  // sweep. It has no sweeps if this is empty.
   std::optional<std::int64_t> sweep_rows = 1'000'000;
-  bool keeps_copy = false;  // The job wants updates or deletes.
+  bool folds_older_rows = true;  // Otherwise no sweep looks among the others.
+  bool keeps_copy = false;       // The job wants updates or deletes.
   std::vector<std::string> excluded_columns;
   bool fires_inserts = true;
   bool fires_updates = false;

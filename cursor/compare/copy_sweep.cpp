@@ -103,7 +103,9 @@ Generator<Finds> start_or_resume(const WatchedTable& table, CopyProgress& copy) 
     copy.resume.emplace();
     copy.pass = CopyProgress::Pass::buckets;
     copy.rows_copied = 0;
+    copy.record.begin(SweepStart::now(table));
   }
+  if (copy.is_out_of_step(table)) copy.record.horizon = 0;
   if (copy.stage != CopyProgress::Stage::built) copy.rows_expected = table.shape.estimated_rows;
   if (copy.last_bucket != no_bucket) co_return;
   Finds first{.edit = {.put_buckets = {{.id = ++copy.last_bucket}}}};
@@ -153,7 +155,8 @@ Compared read_bucket(const WatchedTable& table, CopyProgress& copy, RangeReader&
   return compared;
 }
 
-Generator<Finds> compare_buckets(const WatchedTable& table, CopyProgress& copy, CopyRules rules) {
+Generator<Finds> compare_buckets(const WatchedTable& table, CopyProgress& copy, CopyRules rules,
+                                 const MustPause& must_pause) {
   rules.follow(copy.migration, former_columns(table.shape, copy.former_key, copy.former_key_types)
                                    .value_or(std::vector<FormerColumn>()));
   const auto reader = table.reader.ranges(rules.layout(table, table.shape.key));
@@ -162,7 +165,8 @@ Generator<Finds> compare_buckets(const WatchedTable& table, CopyProgress& copy, 
            std::cmp_less_equal(earlier.bytes + later.bytes, PageSize::most_bytes);
   };
   for (Expect expect = Expect::few_changes; copy.pass == CopyProgress::Pass::buckets;) {
-    std::vector<Bucket> buckets = required(table.store.buckets_after(*copy.resume, ranges_per_page));
+    const int at_once = ranges_per_page * (copy.record.horizon != 0 && expect == Expect::few_changes ? 4 : 1);
+    std::vector<Bucket> buckets = required(table.store.buckets_after(*copy.resume, at_once));
     Finds joined = join_buckets(buckets, fits);
     if (!joined.edit.is_empty()) co_yield joined;
 
@@ -174,11 +178,13 @@ Generator<Finds> compare_buckets(const WatchedTable& table, CopyProgress& copy, 
     };
     // A fingerprint covers the text of values, so it does not show that a column has another name or type.
     co_yield walk(*reader, table.store, buckets, copy.refreshing_columns ? Expect::other_rows : expect,
-                  read_page);
+                  copy.record.horizon, read_page);
     // If all of these have changed, as after an update of every row, so will the next ones.
     expect = changed.size() == buckets.size() ? Expect::changes : Expect::few_changes;
     pass_bucket(copy, buckets.back());
-    if (copy.pass == CopyProgress::Pass::buckets) co_yield offer_stop();
+    if (copy.pass != CopyProgress::Pass::buckets || (must_pause && must_pause())) co_return;
+    // Versions are compared again sooner than the place is saved.
+    co_yield offer_stop(copy.record.horizon == 0);
   }
 }
 
@@ -221,14 +227,14 @@ bool CopyProgress::is_out_of_step(const WatchedTable& table) const {
          sweep_where != table.spec.where || refreshing_columns || has_other_columns(*this, table.shape);
 }
 
-Generator<Finds> sweep_copy(const WatchedTable& table, CopyProgress& copy) {
+Generator<Finds> sweep_copy(const WatchedTable& table, CopyProgress& copy, MustPause must_pause) {
   co_yield offer_stop();
-  const bool is_whole = !copy.resume;
   co_yield start_or_resume(table, copy);
   CopyRules rules = rules_of(table, copy);
   for (bool is_retry = false; copy.pass == CopyProgress::Pass::buckets; is_retry = true) {
     try {
-      co_yield compare_buckets(table, copy, rules);
+      co_yield compare_buckets(table, copy, rules, must_pause);
+      if (copy.pass == CopyProgress::Pass::buckets) co_return;
     } catch (const pg::Failure& failure) {
       // The earlier `where` may have been replaced just because it fails.
       const bool asked_earlier = copy.stage == CopyProgress::Stage::built && copy.where != table.spec.where;
@@ -239,14 +245,17 @@ Generator<Finds> sweep_copy(const WatchedTable& table, CopyProgress& copy) {
   co_yield find_deleted_rows(table, copy);
 
   Finds end{.is_durable = copy.stage != CopyProgress::Stage::built};
+  copy.record.end(table.reader.now());
+  // A sweep that an older release began, or that has been through a rewind, has no start.
+  const Uncommitted& writers = copy.record.last.writers;
   copy = {.columns = copy.columns,
           .column_types = copy.column_types,
           .key_types = copy.key_types,
           .lc_monetary = copy.lc_monetary,
           .where = copy.sweep_where,
           .sweep_where = copy.sweep_where,
-          .swept = table.reader.now(),
-          .unswept = is_whole || copy.unswept.xmax == 0 ? table.writers : copy.unswept,
+          .record = copy.record,
+          .unswept = writers.xmax != 0 ? writers : copy.unswept,
           .last_bucket = copy.last_bucket};
   co_yield end;
 }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "cursor/compare/copy_diff.hpp"
+#include "cursor/compare/sweep_record.hpp"
 #include "cursor/compare/walk.hpp"
 
 namespace rowcall {
@@ -39,7 +40,7 @@ struct CopyProgress {
   std::string sweep_where;          // The latest sweep began under this `where`.
   std::optional<Position> resume;   // An unfinished sweep goes on from here.
   Pass pass = Pass::buckets;
-  Time swept;
+  SweepRecord record;
   Uncommitted unswept;  // The last whole sweep has seen what all other transactions wrote.
   std::int64_t last_bucket = 0;
 
@@ -47,16 +48,15 @@ struct CopyProgress {
   bool is_out_of_step(const WatchedTable& table) const;
   // Makes a whole sweep due at once. A first copy goes on, since the next sweep follows it.
   void start_over() {
-    swept = {};
+    record.start_over();
     if (stage == Stage::built) resume.reset();
   }
-  bool is_sweep_due(Duration every, Time now) const { return resume || has_passed(every, swept, now); }
   bool operator==(const CopyProgress&) const = default;
 };
 
 // Compares the whole table with its copy, a bucket at a time, or goes on doing so. The first builds the copy.
 // Invariant: each bucket before `resume` held just the table's rows when this sweep came to it. A row that
 // has gone from its bucket waits in `no_bucket`, and is deleted only once a lookup has not found its key.
-Generator<Finds> sweep_copy(const WatchedTable& table, CopyProgress& copy);
+Generator<Finds> sweep_copy(const WatchedTable& table, CopyProgress& copy, MustPause must_pause = {});
 
 }  // namespace rowcall

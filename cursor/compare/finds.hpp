@@ -1,5 +1,7 @@
 #pragma once
 
+#include <functional>
+
 #include "core/generator.hpp"
 #include "cursor/read/table_reader.hpp"
 
@@ -14,7 +16,6 @@ struct WatchedTable {
   CursorStore& store;
   const TableSpec& spec;
   const TableShape& shape;
-  const Uncommitted& writers;                 // These had not committed when the poll began.
   const std::optional<std::int64_t>& budget;  // The poll may find this many more changes.
   bool with_xmin = false;
   const OldRows* old_rows = nullptr;  // If set, these fire nothing as they enter the spans.
@@ -53,6 +54,9 @@ struct Finds {
 inline bool has_passed(Duration interval, Time since, Time now) {
   return now - since >= interval || now < since;
 }
+
+// A sweep asks this after each few milliseconds, and stops there if it holds. An empty one never does.
+using MustPause = std::function<bool()>;
 
 // Lets the poll end here. Without `saves`, the progress since the last yield is then lost.
 inline Generator<Finds> offer_stop(bool saves = true) {

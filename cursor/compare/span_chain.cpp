@@ -82,13 +82,19 @@ Finds SpanChain::take(const Page& page, const KnownRows& known) {
   return finds;
 }
 
-Span SpanChain::span_of(const Page& page, const Position& after, const Position& upto) const {
+// One column is read from its index alone. A table without a key is hashed to put it in order.
+std::int64_t SpanChain::usable(std::int64_t horizon) const {
+  const bool is_slow_to_hash =
+      layout_.order.size() > 1 || (layout_.order[0].kind && is_clock(*layout_.order[0].kind));
+  return is_slow_to_hash && layout_.hashed.empty() ? horizon : 0;
+}
+
+Span SpanChain::span_of(std::int64_t rows, const Position& after, const Position& upto) const {
   const bool counts_integers = !layout_.by_content && after.values.size() == 1 && upto.values.size() == 1 &&
                                !after.before && !upto.before && layout_.order.size() == 1 &&
                                layout_.hashed.empty() && layout_.order[0].kind == CursorKind::integer;
-  const bool dense =
-      counts_integers && std::stoll(upto.values[0]) - page.size() == std::stoll(after.values[0]);
-  return {after, upto, dense, {page.size()}};
+  const bool dense = counts_integers && std::stoll(upto.values[0]) - rows == std::stoll(after.values[0]);
+  return {after, upto, dense, {rows}};
 }
 
 Finds SpanChain::append(const Page& page, const Position& after, const Position& upto, Rows rows,
@@ -96,11 +102,11 @@ Finds SpanChain::append(const Page& page, const Position& after, const Position&
   Finds finds = rows == Rows::fire ? take(page, {}) : Finds{.rows_listed = page.size()};
   if (rows == Rows::fire) finds.new_rows = {upto, page.size()};
   if (table_.old_rows != nullptr) finds.rows_listed = page.size();
-  Span span = span_of(page, after, upto);
+  Span span = span_of(page.size(), after, upto);
   Fingerprints taken;
   const auto last =
       may_share && !after.values.empty() ? table_.store.spans_upto(after, 1) : std::vector<Span>();
-  if (!last.empty()) {
+  if (!last.empty() && !last[0].is_folded) {
     // Small polls share a span, so that rereading takes few statements.
     const std::int64_t count = last[0].digest.count + page.size();
     const bool shares = !last[0].dense && count <= table_.reader.rows_per_page() / 4;
@@ -113,7 +119,8 @@ Finds SpanChain::append(const Page& page, const Position& after, const Position&
   return finds;
 }
 
-Generator<Finds> SpanChain::reread(std::vector<Span> spans, Rows rows, Reached reached) {
+Generator<Finds> SpanChain::reread(std::vector<Span> spans, Rows rows, Reached reached,
+                                   std::int64_t horizon) {
   const auto read_page = [&](std::deque<Unread<Span>>& unread) {
     Finds finds = reread_page(unread[0], rows);
     if (reached) reached(unread[0].range.after, !unread[0].is_done);
@@ -121,7 +128,7 @@ Generator<Finds> SpanChain::reread(std::vector<Span> spans, Rows rows, Reached r
   };
   co_yield walk(reader(), table_.store, std::move(spans),
                 rows == Rows::fire && table_.old_rows == nullptr ? Expect::few_changes : Expect::changes,
-                read_page);
+                horizon, read_page);
 }
 
 // The page becomes a span, and the rest of the old span another.
@@ -144,7 +151,7 @@ Finds SpanChain::reread_page(Unread<Span>& unread, Rows rows) {
   known.remove(page, page.size());
 
   const Position end = page.end(span.upto);
-  const Span read = span_of(page, span.after, end);
+  const Span read = span_of(page.size(), span.after, end);
   finds.edit.put_spans.emplace_back(read, read.dense ? Fingerprints() : page.fingerprints());
   span.after = end;
   is_done = end == span.upto;

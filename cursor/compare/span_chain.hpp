@@ -53,16 +53,20 @@ class SpanChain {
   // Takes that page and makes a span of it. With `may_share`, it may join the span that ends at `after`.
   Finds append(const Page& page, const Position& after, const Position& upto, Rows rows, bool may_share);
   // Reads the spans again that differ from the table, and takes their unknown rows.
-  Generator<Finds> reread(std::vector<Span> spans, Rows rows = Rows::fire, Reached reached = {});
+  Generator<Finds> reread(std::vector<Span> spans, Rows rows = Rows::fire, Reached reached = {},
+                          std::int64_t horizon = 0);
+  // Gives a sweep's horizon, or zero if to hash the rows costs no more than to read their versions.
+  std::int64_t usable(std::int64_t horizon) const;
+  // Gives the span of a range that has this many rows, all of which are taken.
+  Span span_of(std::int64_t rows, const Position& after, const Position& upto) const;
+  RangeReader& reader(Rows rows = Rows::fire);
   // A dense span may have this many rows, which one statement counts.
   std::int64_t most_dense_rows() const { return 10 * table_.reader.rows_per_page(); }
 
  private:
-  RangeReader& reader(Rows rows = Rows::fire);
   Page read_firing(const Position& after, const Position& upto, const Fingerprints& known);
   bool fires(const Page& page, int row) const;
   Finds take(const Page& page, const KnownRows& known);
-  Span span_of(const Page& page, const Position& after, const Position& upto) const;
   Finds reread_page(Unread<Span>& unread, Rows rows);
   void sort_out_late_rows(Finds& finds, const Page& page, const Unread<Span>& unread);
   bool has_only_edits(const Unread<Span>& unread);

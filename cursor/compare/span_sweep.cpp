@@ -65,7 +65,42 @@ Finds SpanSweep::list_next_page(const Position& oldest) try {
   return undone;
 }
 
-Generator<Finds> SpanSweep::extend_baseline(Position& oldest) {
+Generator<Finds> SpanSweep::extend_baseline(Position& oldest, bool may_list) {
+  const TableSpec& spec = table_.spec;
+  std::optional<FoldedProgress>& folded = progress_.folded;
+  const bool folds = spec.folds_older_rows && spec.sweep_rows && !spec.keeps_copy;
+  if (folded && !folds) {
+    progress_.start_over();
+    FoldedSpans spans(table_, *folded, chain_, oldest);
+    co_yield spans.dissolve(spec.keeps_copy ? INT64_MAX : spec.sweep_rows.value_or(0));
+    folded.reset();
+  }
+  if (!may_list) co_return;
+  if (!folded) co_yield list_newest_rows(oldest);
+  if (!folded && folds && !oldest.values.empty() && !progress_.baseline_is_blocked)
+    folded = FoldedSpans::with_gap(table_, oldest);
+  // The sweeps list the rest, so that the start of a job does not wait for a large table.
+  while (folded && folded->gap && !folded->gap_is_blocked && folded->rows_listed < *spec.sweep_rows) {
+    Finds listed = FoldedSpans(table_, *folded, chain_, oldest).list_gap();
+    listed.then = Finds::Then::may_stop;
+    co_yield listed;
+    if (!folded->gap) folded->record.ended = table_.reader.now();
+  }
+}
+
+CursorEdit SpanSweep::fold(const std::vector<Span>& spans, Position& oldest) {
+  if (!progress_.folded) {
+    const SweepRecord& record = progress_.record;
+    progress_.folded = {.lowest = oldest,
+                        .record = {record.last, record.ended, {}, 0, record.content_compared}};
+  }
+  if (std::ranges::count(spans, progress_.resume, &Span::after) > 0) progress_.resume = spans.back().upto;
+  CursorEdit edit = FoldedSpans(table_, *progress_.folded, chain_, oldest).fold(spans);
+  oldest = spans.back().upto;
+  return edit;
+}
+
+Generator<Finds> SpanSweep::list_newest_rows(Position& oldest) {
   if (!progress_.baseline_from) {
     const std::optional<std::int64_t>& wanted = table_.spec.sweep_rows;
     if (!wanted || oldest.values.empty() || progress_.baseline_is_blocked) co_return;
@@ -114,8 +149,9 @@ std::pair<std::vector<Span>, CursorEdit> SpanSweep::next_slice(const SpanProgres
   CursorEdit edit;
   std::int64_t cost = 0;
   for (const auto& [span, parts] : join_small(stored, fits)) {
-    // Counting a row takes about a fifth of the time that hashing it does.
-    cost += span.digest.count / (span.dense ? 5 : 1) + page / 20;
+    // To count a row, or read its version, takes about a fifth of the time that hashing it does.
+    cost +=
+        span.digest.count / (span.dense || chain_.usable(progress_.record.horizon) != 0 ? 5 : 1) + page / 20;
     if (!slice.empty() && cost > 2 * page) break;
     slice.push_back(span);
     if (parts.size() == 1) continue;
@@ -127,13 +163,19 @@ std::pair<std::vector<Span>, CursorEdit> SpanSweep::next_slice(const SpanProgres
   return {std::move(slice), std::move(edit)};
 }
 
-Generator<Finds> SpanSweep::run_slice(const SpanProgress& spans, std::string snapshot) {
-  const bool has_cursor = table_.shape.cursor.has_value();
-  if (!progress_.resume) {
-    progress_.resume = spans.oldest;
-    if (has_cursor) progress_.snapshot = std::move(snapshot);
-  }
-  if (!has_cursor || (*progress_.resume != spans.frontier && spans.oldest != spans.frontier)) {
+// A sweep that cannot pause holds up its poll, and so takes fewer of the folded rows.
+void SpanSweep::begin(SpanProgress& spans, bool may_pause) {
+  const SweepStart start = SweepStart::now(table_);
+  progress_.resume = spans.oldest;
+  progress_.record.begin(start);
+  std::optional<FoldedProgress>& folded = progress_.folded;
+  if (!folded) return;
+  if (!folded->resume) FoldedSpans(table_, *folded, chain_, spans.oldest).begin_pass(start);
+  folded->rows_left = (may_pause ? 4 : 2) * std::max(*table_.spec.sweep_rows, chain_.most_dense_rows());
+}
+
+Generator<Finds> SpanSweep::compare_next_spans(const SpanProgress& spans) {
+  if (!table_.shape.cursor || (*progress_.resume != spans.frontier && spans.oldest != spans.frontier)) {
     auto [slice, edit] = next_slice(spans);
     Finds reshaped{.edit = std::move(edit)};
     if (!reshaped.edit.is_empty()) co_yield reshaped;
@@ -142,7 +184,9 @@ Generator<Finds> SpanSweep::run_slice(const SpanProgress& spans, std::string sna
       progress_.resume = end;
       is_split = goes_on;
     };
-    for (auto pages = chain_.reread(slice, SpanChain::Rows::fire, reached); auto finds = pages.next();) {
+    const std::int64_t horizon = chain_.usable(progress_.record.horizon);
+    for (auto pages = chain_.reread(slice, SpanChain::Rows::fire, reached, horizon);
+         auto finds = pages.next();) {
       co_yield *finds;
       if (is_split) co_return;
     }
@@ -150,15 +194,22 @@ Generator<Finds> SpanSweep::run_slice(const SpanProgress& spans, std::string sna
     if (*progress_.resume != spans.frontier) co_return;
   }
   progress_.resume.reset();
-  if (has_cursor) progress_.swept = table_.reader.now();
+  progress_.record.end(table_.reader.now());
 }
 
-Generator<Finds> SpanSweep::run_to_end(const SpanProgress& spans, std::string snapshot) {
-  do {
-    co_yield run_slice(spans, snapshot);
-    // To save each slice would make the polls of an idle table write.
-    if (progress_.resume) co_yield offer_stop(false);
-  } while (progress_.resume);
+Generator<Finds> SpanSweep::run(SpanProgress& spans, MustPause must_pause) {
+  if (!progress_.is_under_way()) begin(spans, must_pause != nullptr);
+  while (true) {
+    if (progress_.resume) {
+      co_yield compare_next_spans(spans);
+    } else {
+      FoldedSpans folded(table_, *progress_.folded, chain_, spans.oldest);
+      co_yield folded.sweep_step();
+    }
+    if (!progress_.is_under_way() || (must_pause && must_pause())) co_return;
+    // To save each step would make the polls of an idle table write.
+    co_yield offer_stop(false);
+  }
 }
 
 }  // namespace rowcall

@@ -54,24 +54,41 @@ enum class Expect {
   other_rows,   // The saved fingerprints are not to be trusted either.
 };
 
+// Gives the ranges whose rows are not those of their digest. With a `horizon`, the server hashes only those
+// that have a row from a transaction of at least that id; see SweepRecord.
+template <typename Range>
+std::vector<Range> changed_ranges(RangeReader& reader, const std::vector<Range>& ranges,
+                                  std::int64_t horizon) {
+  std::vector<RangeReader::Range> saved;
+  for (const Range& range : ranges) {
+    saved.push_back({range.after, range.upto, range.digest});
+    if constexpr (std::same_as<Range, Span>) saved.back().is_dense = range.dense;
+  }
+  std::vector<RangeReader::Versions> versions;
+  if (horizon != 0) versions = reader.count_versions(saved, horizon);
+  std::vector<bool> has_changed(ranges.size());
+  std::vector<RangeReader::Range> doubted;
+  std::vector<std::size_t> places;
+  for (std::size_t at = 0; at < ranges.size(); ++at) {
+    has_changed[at] = horizon != 0 && versions[at].rows != saved[at].digest.count;
+    if (has_changed[at] || (horizon != 0 && !versions[at].has_written_row)) continue;
+    doubted.push_back(saved[at]);
+    places.push_back(at);
+  }
+  for (std::size_t at = 0; const bool differs : reader.differ(doubted)) has_changed[places[at++]] = differs;
+  std::vector<Range> changed;
+  for (std::size_t at = 0; at < ranges.size(); ++at) {
+    if (has_changed[at]) changed.push_back(ranges[at]);
+  }
+  return changed;
+}
+
 // Reads the ranges that may have changed, with JSON only for the rows whose fingerprints are not saved.
 // `read_page` takes the next page off the first of the unread ranges, and returns what it has found there.
 template <typename Range, typename ReadPage>
 Generator<Finds> walk(RangeReader& reader, CursorStore& store, std::vector<Range> ranges, Expect expect,
-                      ReadPage read_page) {
-  if (expect == Expect::few_changes) {
-    std::vector<RangeReader::Range> saved;
-    for (const Range& range : ranges) {
-      saved.push_back({range.after, range.upto, range.digest});
-      if constexpr (std::same_as<Range, Span>) saved.back().is_dense = range.dense;
-    }
-    std::vector<Range> changed;
-    for (std::size_t at = 0; const bool differs : reader.differ(saved)) {
-      if (differs) changed.push_back(ranges[at]);
-      ++at;
-    }
-    ranges = std::move(changed);
-  }
+                      std::int64_t horizon, ReadPage read_page) {
+  if (expect == Expect::few_changes) ranges = changed_ranges(reader, ranges, horizon);
   std::vector<Fingerprints> known(ranges.size());
   if (expect != Expect::other_rows && !ranges.empty()) known = store.fingerprints_of(ranges);
   std::deque<Unread<Range>> unread;

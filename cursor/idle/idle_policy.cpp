@@ -45,9 +45,6 @@ IdlePolicy::Verdict IdlePolicy::judge(const Due& due) const {
   if (server.life != idle_->server.life || server.standby || server.xmax < idle_->server.xmax)
     return Verdict::poll;
   const bool is_current = activity.sent >= due.time;
-  // A `where` may depend on the time, and then so does a sweep.
-  const bool same_rows = is_current && spec_.where.empty() && swept_snapshot_ == activity.snapshot;
-  if (due.is_copy_sweep_due && !same_rows) return Verdict::poll;
   // Another transaction counts even before it commits, since it may lock the table, which `status` should
   // show.
   const auto shows = [&](const std::string& snapshot, const std::string& others) {

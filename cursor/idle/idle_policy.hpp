@@ -36,15 +36,12 @@ class IdlePolicy {
     Stopwatch::time_point time;  // The poll must find what was committed before this.
     Time now;
     bool has_late_commit = false;  // A transaction has ended that may have written below `safe`.
-    bool is_copy_sweep_due = false;
   };
 
   explicit IdlePolicy(const TableSpec& spec) : spec_(spec) {}
 
   // The table was read at this snapshot. It is empty if an equal one would not show that nothing has changed.
   void note_read(std::string snapshot) { last_snapshot_ = std::move(snapshot); }
-  // The whole copy was compared after this snapshot.
-  void note_copy_swept(std::string snapshot) { swept_snapshot_ = std::move(snapshot); }
   void note_idle(Idle idle, Stopwatch::time_point time);
   // The next poll will not be skipped.
   void wake() { idle_.reset(); }
@@ -72,7 +69,6 @@ class IdlePolicy {
   // A top check's maximum and result. It was made before the poll that `idle_` comes from.
   std::optional<std::pair<CursorValue, TopDigest>> top_;
   std::string last_snapshot_;
-  std::string swept_snapshot_;
   std::pair<std::string, Stopwatch::time_point> rest_;  // The snapshot has been this one since then.
 };
 

@@ -6,6 +6,7 @@
 
 #include "core/pg/connection.hpp"
 #include "cursor/read/server_state.hpp"
+#include "cursor/read/table_writes.hpp"
 #include "cursor/read/top_check.hpp"
 
 namespace rowcall {
@@ -21,12 +22,14 @@ class ActivityProbe {
 
   ServerReader& server_reader() { return server_reader_; }
   TopChecks& top_checks() { return top_checks_; }
+  WriteCounts& write_counts() { return write_counts_; }
 
  private:
   void adopt(const std::shared_ptr<ActivityReading>& reading);
 
   ServerReader server_reader_;
   TopChecks top_checks_;
+  WriteCounts write_counts_;
   std::mutex mutex_;
   std::condition_variable reading_ended_;
   int readers_ = 0;

@@ -88,7 +88,8 @@ Sql observation_sql(const TableSpec& spec, const TableShape& shape, const Server
              << ") \"rowcall top\" ON true";
 }
 
-// A snapshot is written as "xmin:xmax:open,open".
+}  // namespace
+
 Uncommitted uncommitted_in(std::string_view snapshot) {
   take_until(snapshot, ":");
   Uncommitted found{std::stoll(std::string(take_until(snapshot, ":")))};
@@ -96,8 +97,6 @@ Uncommitted uncommitted_in(std::string_view snapshot) {
     found.open.push_back(std::stoll(std::string(take_until(snapshot, ","))) & 0xffffffff);
   return found;
 }
-
-}  // namespace
 
 Observation observe_table(pg::Connection& connection, const TableSpec& spec, const TableShape& shape,
                           ServerReader& reader, const ObservationBounds& bounds) try {

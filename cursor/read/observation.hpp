@@ -9,4 +9,7 @@ namespace rowcall {
 Observation observe_table(pg::Connection& connection, const TableSpec& spec, const TableShape& shape,
                           ServerReader& reader, const ObservationBounds& bounds);
 
+// A snapshot is written as "xmin:xmax:open,open".
+Uncommitted uncommitted_in(std::string_view snapshot);
+
 }  // namespace rowcall

@@ -53,6 +53,13 @@ Sql written_sql(const row_test::WrittenBy& written) {
   return sql << ") AND NOT xmin = ANY (" << array_of(written.except) << "::xid[])";
 }
 
+// Most rows are old, and need only the first of the two tests.
+Sql version_counts_sql(pg::Literal xmin, std::int64_t horizon) {
+  return Sql("SELECT count(*), count(*) FILTER (WHERE pg_catalog.age(")
+         << xmin << ") <= (SELECT pg_catalog.age(" << number(horizon) << "::xid8::xid)) AND pg_catalog.age("
+         << xmin << ") >= 0) FROM ";
+}
+
 }  // namespace
 
 RangeSql::RangeSql(const TableSpec& spec, const TableShape& shape, Layout layout)
@@ -90,7 +97,7 @@ Sql RangeSql::comparison(pg::Literal operation, std::span<const std::string> val
 
 // An index scan stops at a bound on its first column only, so LIMIT does the rest of the work and
 // upper_bound_sql() is applied afterwards. `where` is a column, not a filter, for the same reason.
-Sql RangeSql::rows_sql(const Position& after, const Position& upto, std::size_t limit) const {
+Sql RangeSql::rows_sql(const Position& after, const Position& upto, std::size_t limit, bool with_xmin) const {
   std::vector<Sql> ranges = compare_row_sql(
       position_columns_, after.before ? pg::Literal(">=") : pg::Literal(">"), raw_values(after.values));
   if (ranges.empty()) ranges = {Sql("true")};
@@ -110,7 +117,7 @@ Sql RangeSql::rows_sql(const Position& after, const Position& upto, std::size_t 
   for (auto test = layout_.tests.rbegin(); test != layout_.tests.rend(); ++test)
     tests = Sql("(") << tests << " * 2 + ((" << test_sql(*test) << ") IS TRUE)::int4)";
   sql << " AS \"rowcall wanted\", " << tests << " AS \"rowcall tests\"";
-  if (layout_.with_xmin) sql << ", xmin AS \"rowcall xmin\"";
+  if (layout_.with_xmin || with_xmin) sql << ", xmin AS \"rowcall xmin\"";
   for (std::size_t place = 0; place < layout_.extras.size(); ++place)
     sql << ", " << extra_sql(layout_.extras[place]) << " AS " << extra_name(place);
   if (!layout_.hashed.empty()) sql << ", " << hash_sql(layout_.hashed) << " AS \"rowcall hash\"";
@@ -305,6 +312,35 @@ Sql RangeSql::digest_sql(const RangeReader::Range& range) const {
   return Sql("SELECT count(*), sum(")
          << fingerprint_sql(Detail::fingerprint) << ") FROM "
          << rows_sql(range.after, range.upto, range.digest.count + 1) << upper_bound_sql(range.upto);
+}
+
+Sql RangeSql::versions_sql(const RangeReader::Range& range, std::int64_t horizon) const {
+  return version_counts_sql("\"rowcall xmin\"", horizon)
+         << rows_sql(range.after, range.upto, range.digest.count + 1, true) << upper_bound_sql(range.upto);
+}
+
+bool RangeSql::is_plain(const RangeReader::Range& range) const {
+  const Column& column = position_columns_[0];
+  return position_columns_.size() == 1 && layout_.is_unique && column.kind && column.operator_schema &&
+         !shape_.has_children && layout_.filter.empty() && !range.after.values.empty() &&
+         !range.after.before && !range.upto.values.empty() && !range.upto.before;
+}
+
+// To plan a statement for each range would cost as much as to run it.
+Sql RangeSql::versions_sql(std::span<const RangeReader::Range> ranges, std::int64_t horizon) const {
+  const Column& column = position_columns_[0];
+  Sql bounds;
+  for (int place = 0; const RangeReader::Range& range : ranges) {
+    next_item(bounds) << "(" << number(place++) << "::int4";
+    for (const Position* bound : {&range.after, &range.upto})
+      bounds << ", " << Param{raw_values(bound->values)[0]} << "::" << column.type;
+    bounds << ")";
+  }
+  const Sql value = Sql("t.") << column.name;
+  return Sql("SELECT v.* FROM (VALUES ")
+         << bounds << ") b(place, low, high), LATERAL (" << version_counts_sql("t.xmin", horizon)
+         << spec_.name << " t WHERE " << compare_sql(column, value, ">", Sql("b.low")) << " AND "
+         << compare_sql(column, value, "<=", Sql("b.high")) << ") v ORDER BY b.place";
 }
 
 Sql RangeSql::positions_sql(const Sql& condition) const {

@@ -32,6 +32,12 @@ class RangeSql {
   // Gives the count and the sum of the fingerprints of the range's rows, or of enough to show that they
   // differ.
   pg::Sql digest_sql(const RangeReader::Range& range) const;
+  // Gives the columns of RangeReader::Versions.
+  pg::Sql versions_sql(const RangeReader::Range& range, std::int64_t horizon) const;
+  // Gives them for many ranges, each of which is_plain(), with one plan for all.
+  pg::Sql versions_sql(std::span<const RangeReader::Range> ranges, std::int64_t horizon) const;
+  // Whether the range lies between two values of one column, and one unique index serves it.
+  bool is_plain(const RangeReader::Range& range) const;
   pg::Sql positions_sql(const pg::Sql& condition) const;
   // Gives the condition that a row is at one of these encoded positions.
   pg::Sql at_positions_sql(std::span<const std::string> positions) const;
@@ -42,7 +48,8 @@ class RangeSql {
  private:
   std::vector<std::string> raw_values(std::span<const std::string> values) const;
   pg::Sql comparison(pg::Literal operation, std::span<const std::string> values) const;
-  pg::Sql rows_sql(const Position& after, const Position& upto, std::size_t limit) const;
+  pg::Sql rows_sql(const Position& after, const Position& upto, std::size_t limit,
+                   bool with_xmin = false) const;
   pg::Sql upper_bound_sql(const Position& upto) const;
   pg::Sql position_hash_sql(const std::vector<pg::Identifier>& columns) const;
   pg::Sql extra_sql(const RowValue& extra) const;

@@ -144,6 +144,19 @@ struct Observation {
   std::optional<TopDigest> top;  // What a check from this maximum would give, where that is cheap.
 };
 
+// What tells whether a table, or any of those that it is made of, has changed.
+struct TableWrites {
+  std::string snapshot;  // It is empty if an equal one would not show that nothing was committed.
+  Uncommitted writers;
+  std::int64_t hidden_from =
+      0;                   // On a standby, transactions from this id on may be open without being listed.
+  std::string storage;     // This changes when rows come, go or read otherwise without being written.
+  bool is_steady = false;  // The rows change only when something is committed on this server.
+  // This changes with the storage, and seconds after a write. It is empty if the server counts no writes.
+  std::string count;
+  bool has_only_inserts = false;  // It has counted inserts, and no update.
+};
+
 // What is known before the table is observed.
 struct ObservationBounds {
   std::optional<Time> activity_clock;  // The open transactions were listed at this time of the server.

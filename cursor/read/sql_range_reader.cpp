@@ -262,6 +262,30 @@ std::vector<bool> SqlRangeReader::differ(std::span<const Range> ranges) {
   return differs;
 }
 
+std::vector<RangeReader::Versions> SqlRangeReader::count_versions(std::span<const Range> ranges,
+                                                                  std::int64_t horizon) try {
+  std::vector<Sql> statements;
+  for (std::span rest = ranges; !rest.empty();) {
+    const std::span plain(rest.begin(), std::ranges::find_if_not(
+                                            rest, [&](const Range& range) { return sql_.is_plain(range); }));
+    statements.push_back(plain.empty() ? sql_.versions_sql(rest[0], horizon)
+                                       : sql_.versions_sql(plain, horizon));
+    rest = rest.subspan(std::max<std::size_t>(plain.size(), 1));
+  }
+  std::vector<Versions> versions;
+  for (const pg::Rows& counts : connection_.read_all(statements, read_options(false))) {
+    for (int row = 0; row < counts.size(); ++row)
+      versions.push_back({counts.integer(row, 0), counts.integer(row, 1) > 0});
+  }
+  return versions;
+} catch (const pg::Failure& failure) {
+  // A plain range may have grown by any number of rows, of which a digest reads only a few.
+  if (!failure.is(pg::Cause::timeout)) throw;
+  std::vector<Versions> doubted;
+  for (const Range& range : ranges) doubted.push_back({range.digest.count, true});
+  return doubted;
+}
+
 pg::Rows SqlRangeReader::select_positions(const Sql& condition, bool only_try) {
   Sql sql = sql_.positions_sql(condition);
   return connection_.read_all({only_try ? sql << " LIMIT 0" : sql}, read_options(false))[0];

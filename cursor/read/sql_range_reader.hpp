@@ -16,6 +16,7 @@ class SqlRangeReader final : public RangeReader {
             std::optional<std::int64_t> most_wanted) override;
   void expect(const Position& after, const Position& upto, const Fingerprints& known) override;
   std::vector<bool> differ(std::span<const Range> ranges) override;
+  std::vector<Versions> count_versions(std::span<const Range> ranges, std::int64_t horizon) override;
   std::set<std::string> existing(const std::vector<std::string>& positions) override;
   Change change_for(const Page& page, int row) const override;
   std::string key_of(const Page& page, int row) const override;

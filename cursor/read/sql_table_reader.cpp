@@ -231,6 +231,19 @@ std::int64_t SqlTableReader::count_writes() {
       .integer(0, 0);
 }
 
+TableWrites SqlTableReader::writes() {
+  TableWrites writes = read_table_writes(connection(), shape_);
+  own_count_ = {Stopwatch::now(), writes.count};
+  return writes;
+}
+
+std::optional<std::string> SqlTableReader::write_count(Stopwatch::time_point moment,
+                                                       const std::string& snapshot) {
+  const auto shared =
+      probe_.write_counts().count_of(shape_, own_count_.first, moment, snapshot, *connection_);
+  return shared ? shared : own_count_.second;
+}
+
 // The values are ranked here where that is certain, and otherwise by the server in one statement.
 CursorOrder SqlTableReader::rank(const Column& cursor, const std::vector<CursorValue>& values) {
   CursorOrder order;

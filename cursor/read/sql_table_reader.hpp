@@ -50,6 +50,8 @@ class SqlTableReader final : public TableReader {
   CursorValue lowest_passing(const Column& column, const RowTest& test) override;
   CursorValue highest_failing(const Column& column, const RowTest& test) override;
   std::int64_t count_writes() override;
+  TableWrites writes() override;
+  std::optional<std::string> write_count(Stopwatch::time_point moment, const std::string& snapshot) override;
   std::string cursor_value(const std::string& typed) override;
 
  private:
@@ -67,6 +69,8 @@ class SqlTableReader final : public TableReader {
   PageSize page_size_;
   std::optional<std::pair<CursorValue, std::shared_ptr<TopChecks::Check>>>
       top_check_;  // It was made for this maximum.
+  // When writes() was last called, and the count that it gave.
+  std::pair<Stopwatch::time_point, std::optional<std::string>> own_count_;
 };
 
 }  // namespace rowcall

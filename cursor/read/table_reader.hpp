@@ -99,6 +99,11 @@ class RangeReader {
     bool is_dense = false;  // Only the count is compared.
   };
 
+  struct Versions {
+    std::int64_t rows = 0;  // The count may end at one more than the range's digest has.
+    bool has_written_row = false;
+  };
+
   virtual ~RangeReader() = default;
 
   // Reads the start of the range, with JSON for up to `most_wanted` rows that pass `where` and are not known.
@@ -110,6 +115,9 @@ class RangeReader {
   virtual void expect(const Position& after, const Position& upto, const Fingerprints& known) = 0;
   // Tells for each range whether its rows have another digest now.
   virtual std::vector<bool> differ(std::span<const Range> ranges) = 0;
+  // Counts each range's rows, and looks for one that a transaction from the id `horizon` on has written.
+  // The table must have an xmin.
+  virtual std::vector<Versions> count_versions(std::span<const Range> ranges, std::int64_t horizon) = 0;
   // Gives those of the encoded positions at which there is a row.
   virtual std::set<std::string> existing(const std::vector<std::string>& positions) = 0;
 
@@ -172,6 +180,11 @@ class TableReader {
   virtual CursorValue highest_failing(const Column& column, const RowTest& test) = 0;
   // The server's statistics have counted this many inserts and updates. They are seconds late.
   virtual std::int64_t count_writes() = 0;
+  virtual TableWrites writes() = 0;
+  // Gives the latest `count` that is known, which may be older than `moment`, but is no older than that of
+  // writes(). The database had this snapshot at that moment. It needs no observe().
+  virtual std::optional<std::string> write_count(Stopwatch::time_point moment,
+                                                 const std::string& snapshot) = 0;
   // Gives a cursor value as the server writes it. Throws Error if it does not fit the column's type.
   virtual std::string cursor_value(const std::string& typed) = 0;
 };

@@ -18,7 +18,7 @@ Fingerprints still_in(SpanChain& chain, const Span& span, const KnownRows& known
 
 // The spans that may hold the position become one that ends there. Gives nothing if it lies before all of
 // them.
-std::optional<CursorEdit> cut_spans(const WatchedTable& table, const SpanProgress& spans,
+std::optional<CursorEdit> cut_spans(const WatchedTable& table, SpanProgress& spans, SpanSweepProgress& sweep,
                                     const Position& position) {
   const CursorValue value = position.first_value();
   if (!value) return std::nullopt;
@@ -26,18 +26,26 @@ std::optional<CursorEdit> cut_spans(const WatchedTable& table, const SpanProgres
   CursorEdit edit;
   Span kept{spans.frontier, position};
   Fingerprints taken;
+  bool is_among_folded = false;
   // Without a cursor, the spans' two ends are written alike.
   for (bool is_found = kept.after == position, at_end = !table.shape.cursor; !is_found; at_end = false) {
-    if (!at_end && kept.after == spans.oldest) return std::nullopt;
+    if (!at_end && kept.after == (sweep.folded ? sweep.folded->floor() : spans.oldest)) return std::nullopt;
+    is_among_folded |= sweep.folded && kept.after == spans.oldest;
     const std::vector<Span> last = required(table.store.spans_upto(kept.after, 1));
     const CursorValue start = last[0].after.first_value();
     const CursorOrder order = table.reader.rank(chain.layout().order[0], {start, value});
     edit.drop_spans.push_back(kept.after = last[0].after);
     kept.dense = last[0].dense;
-    const Fingerprints more =
-        order.below(value, start) ? Fingerprints() : table.store.fingerprints_of(last)[0];
+    const Fingerprints more = order.below(value, start) ? Fingerprints()
+                              : is_among_folded
+                                  ? FoldedSpans(table, *sweep.folded, chain, spans.oldest).taken_in(last[0])
+                                  : table.store.fingerprints_of(last)[0];
     taken.insert(taken.end(), more.begin(), more.end());
     is_found = kept.after == position || order.below(start, value) || (start == value && kept.after.before);
+  }
+  if (is_among_folded) {
+    spans.oldest = kept.after;
+    sweep.start_over();
   }
   if (kept.after == position) return edit;
   if (kept.dense) kept.digest.count = std::stoll(*value) - std::stoll(kept.after.values[0]);
@@ -51,7 +59,8 @@ std::optional<CursorEdit> cut_spans(const WatchedTable& table, const SpanProgres
 CursorEdit go_back_to(const WatchedTable& table, std::optional<CursorProgress>& cursor,
                       SpanSweepProgress& sweep, const Position& position) {
   if (!cursor) {
-    std::optional<CursorEdit> edit = cut_spans(table, {}, position);
+    SpanProgress all;
+    std::optional<CursorEdit> edit = cut_spans(table, all, sweep, position);
     const Position rest = edit ? position : Position();
     if (!edit) edit = sweep.forget_spans();
     edit->put_spans.emplace_back(Span{rest}, Fingerprints());
@@ -71,7 +80,7 @@ CursorEdit go_back_to(const WatchedTable& table, std::optional<CursorProgress>& 
     if (cursor->base_is != CursorProgress::Base::skips_ahead)
       cursor->base_is = CursorProgress::Base::exclusive;
   }
-  const std::optional<CursorEdit> edit = cut_spans(table, cursor->spans, position);
+  const std::optional<CursorEdit> edit = cut_spans(table, cursor->spans, sweep, position);
   cursor->spans.frontier = position;
   if (edit) return *edit;
   cursor->spans.oldest = position;

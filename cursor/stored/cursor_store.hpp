@@ -39,6 +39,9 @@ struct Span {
   Position upto;
   bool dense = false;  // Every integer in it is taken, so it needs no fingerprints and no poll rereads it.
   Digest digest;       // The store computes this, but for a dense span it keeps the count that it is given.
+  // Its list holds the cells of a SetSketch in place of fingerprints, so the store keeps the digest that it
+  // is given, and rows_in_spans() leaves it out.
+  bool is_folded = false;
 };
 
 // Neighbouring rows of the copy in key order. Together a table's buckets cover every key.
@@ -107,7 +110,7 @@ class CursorStore {
   virtual std::vector<Span> spans_upto(Position position, int most) = 0;
   virtual std::vector<Bucket> buckets_after(Position position, int most) = 0;
   virtual std::int64_t rows_in_spans() = 0;
-  // Each gives one list, in no order, for each range.
+  // Each gives one list for each range. That of a span is in the order in which it was put.
   virtual std::vector<Fingerprints> fingerprints_of(std::span<const Span> spans) = 0;
   virtual std::vector<Fingerprints> fingerprints_of(std::span<const Bucket> buckets) = 0;
 

@@ -63,10 +63,11 @@ Generator<Finds> CursorScan::prepare() {
     progress_.base_is = Base::ties_listed;
   }
   // With a copy, its own sweep looks below the spans.
-  if (spans_.by_content || (progress_.base_is == Base::skips_ahead && spans_.oldest == progress_.start()))
-    co_return;
+  if (spans_.by_content) co_return;
+  const Position& lowest = sweep_.folded ? sweep_.folded->lowest : spans_.oldest;
   SpanSweep sweep = span_sweep();
-  co_yield sweep.extend_baseline(spans_.oldest);
+  co_yield sweep.extend_baseline(spans_.oldest,
+                                 progress_.base_is != Base::skips_ahead || lowest != progress_.start());
 }
 
 Generator<Finds> CursorScan::catch_up() {
@@ -161,6 +162,12 @@ Generator<Finds> CursorScan::forget_settled_spans() {
     more = first_kept == spans.end();
     spans.erase(first_kept, spans.end());
     if (spans.empty()) co_return;
+    if (kept && table_.spec.folds_older_rows && !table_.spec.keeps_copy) {
+      Finds folded{.edit = span_sweep().fold(spans, spans_.oldest),
+                   .then = more ? Finds::Then::may_stop : Finds::Then::go_on};
+      co_yield folded;
+      continue;
+    }
     // A row may have come into a span since the last sweep, and no later one will look there.
     if (kept) co_yield reread_sparse(spans);
 

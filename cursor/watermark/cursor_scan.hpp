@@ -54,7 +54,7 @@ class CursorScan {
   // Rereads the spans in which rows may have appeared, and then reads on to `top`.
   Generator<Finds> catch_up();
   Generator<Finds> read_to_top(SpanChain::Rows rows);
-  // Drops the spans that no poll will reread and no sweep needs.
+  // Folds or drops the spans that no poll will reread, apart from those of the newest `sweep_rows` rows.
   Generator<Finds> forget_settled_spans();
   // Drops all, so that the rows which were not settled are read again.
   CursorEdit forget_all_spans();

@@ -8,7 +8,7 @@ import time
 import traceback
 from collections.abc import Callable, Iterator
 
-from benchmarks import capture, changes, drains, features, history, idle, latency, loss, many_jobs, mirror, report, safety_sweep, shared_state, sinks, tenants
+from benchmarks import capture, changes, drains, features, history, idle, latency, loss, many_jobs, mirror, prompt_sweeps, report, safety_sweep, shared_state, sinks, tenants
 from benchmarks.rig import Rig
 
 BENCHMARKS: dict[str, Callable[[Rig], Iterator[report.Line]]] = {
@@ -47,6 +47,7 @@ BENCHMARKS: dict[str, Callable[[Rig], Iterator[report.Line]]] = {
     "timers": idle.waiting_timers,
     "copy": changes.whole_table,
     "sweep": changes.sweep,
+    "prompt-sweeps": prompt_sweeps.a_million_rows,
     "safety-sweep": safety_sweep.costs,
     "updates": changes.updates_by_cursor,
     "capture-writers": capture.cost_to_writers,
@@ -54,6 +55,7 @@ BENCHMARKS: dict[str, Callable[[Rig], Iterator[report.Line]]] = {
     "loss": loss.mixed_writers,
     "large": drains.ten_times_the_rows,
     "large-copy": changes.ten_times_the_copy,
+    "large-sweeps": prompt_sweeps.ten_times_the_rows,
     "idle-poll": idle.buffers_of_a_poll,
     "shared-drain": shared_state.drain,
     "takeover": shared_state.takeovers,

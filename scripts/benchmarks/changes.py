@@ -11,7 +11,7 @@ from benchmarks import report
 from benchmarks.arrivals import STDOUT_SINK, Arrivals
 from benchmarks.drains import copy_of_orders
 from benchmarks.report import Line
-from benchmarks.rig import FILE_SINK, MIB, Agent, Database, Rig, Run, median_of, client, expect, run_once, timed
+from benchmarks.rig import FILE_SINK, MIB, Agent, Database, Rig, Run, median_of, client, expect, in_turns, run_once, timed
 from support.proxy import Proxy
 
 BODY = {"body": "{{ $Event }}"}
@@ -86,25 +86,36 @@ def ten_times_the_copy(rig: Rig) -> Iterator[Line]:
 
 
 def sweep(rig: Rig) -> Iterator[Line]:
+    rig.pause_autovacuum()
     db = rig.new_orders(rig.rows)
     agent = watcher(rig, db)
     copying = run_once(agent)
-    ours = median_of(lambda: run_once(agent))
-    query = "SELECT sum(hashtextextended(o::text, 0)) FROM orders o"
-    theirs = median_of(lambda: timed(lambda: client(db, "psql", "-Xc", query)))
-    work = f"A sweep of {rig.rows:,} unchanged rows"
-    yield report.cost(work, ours.seconds, "one `sum(hashtextextended(…))`", theirs.seconds, 2, "{:.2f} s")
+    turns = itertools.count(1)
+
+    def find_ten_changes() -> Run:
+        turn = next(turns)
+        ids = [turn + tenth * (rig.rows // 10) for tenth in range(10)]
+        db.execute("UPDATE orders SET qty = -1 WHERE id = ANY (%s)", ids[::2])
+        db.execute("DELETE FROM orders WHERE id = ANY (%s)", ids[1::2])
+        run = rig.with_server_time(db, lambda: run_once(agent))
+        expect("events", sorted(agent.values("event")), ["delete"] * 5 + ["update"] * 5)
+        agent.output_file.unlink()
+        return run
+
+    query = "SET max_parallel_workers_per_gather = 0; SELECT sum(hashtextextended(o::text, 0)) FROM orders o"
+    ours, theirs = in_turns(
+        find_ten_changes, lambda: rig.with_server_time(db, lambda: timed(lambda: client(db, "psql", "-Xc", query)))
+    )
+    work, reference = f"The server's CPU for a sweep of {rig.rows:,} rows that finds ten changes", "one `sum(hashtextextended(…))`"
+    yield report.cost(work, ours.server_seconds, reference, theirs.server_seconds, 0.2, "{:.2f} s")
 
     proxy = rig.cleanup.enter_context(contextlib.closing(Proxy(rig.cluster.port)))
     agent.secret("reader", db.dsn(port=proxy.port))
     run_once(agent)
     moved = proxy.bytes_to_client + proxy.bytes_to_server
-    yield Line("… bytes moved, both ways", f"{moved / 1000:,.0f} kB", target="< 1 MB", met=moved < 1_000_000)
+    yield Line("… bytes moved without changes, both ways", f"{moved / 1000:,.0f} kB", target="< 1 MB", met=moved < 1_000_000)
 
-    db.execute("UPDATE orders SET qty = -1 WHERE id = 7; DELETE FROM orders WHERE id = %s", rig.rows // 2)
-    finding = run_once(agent)
-    expect("events", sorted(agent.values("event")), ["delete", "update"])
-    yield report.memory(max(copying.memory, ours.memory, finding.memory), 48)
+    yield report.memory(max(copying.memory, ours.memory), 48)
 
 
 def updates_by_cursor(rig: Rig) -> Iterator[Line]:

@@ -91,14 +91,14 @@ def load_on_the_server(rig: Rig) -> Iterator[Line]:
     agent = rig.agent(db, FILE_SINK, interval=1, sweep="1s")
     agent.once()
     rig.start(agent)
-    writer = rig.pgbench(db, "--rate=10", "--time=3600", script="INSERT INTO t (v) VALUES ('elsewhere')")
+    writer = rig.pgbench(db, "--rate=10", "--time=3600", script="UPDATE orders SET qty = 0 WHERE id = 1")
     time.sleep(PAST_LOOKBACK)
 
     seconds = rig.scaled(30, least=3)
     statements = log.during(seconds)
     expect("statements on the table were logged", on_orders(statements) > 0, True)
     share = 100 * sum(each.seconds for each in statements) / seconds
-    work = f'`sweep = "1s"` on {rig.rows:,} rows, while another table gets 10 commits/s'
+    work = f'`sweep = "1s"` on {rig.rows:,} rows, which get 10 updates/s'
     yield Line(work, f"{share:.1f} % of a connection", target="≤ 5 %", met=share <= 5)
     longest = max(each.seconds for each in statements)
     yield Line("… longest statement", ms(longest), target="< 100 ms", met=longest < 0.1)

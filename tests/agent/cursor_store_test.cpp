@@ -115,6 +115,17 @@ TEST_CASE_FIXTURE(Contract, "spans come in pages in both directions, with their 
   CHECK(lists.at(2) == Fingerprints{7});
 }
 
+TEST_CASE_FIXTURE(Contract, "a folded span keeps its digest and its cells, and its rows are not counted") {
+  apply({.put_spans = {{{{}, at(1), false, {0, 0}, true}, {0, 0}},
+                       {{at(1), at(9), false, {7, 5}, true}, {3, 0, -1}},
+                       {{at(9), at(10)}, {4}}}});
+  const std::vector<Span> spans = store().spans_after({}, 9);
+  CHECK((spans.at(0).is_folded && spans.at(1).is_folded && !spans.at(2).is_folded));
+  CHECK(spans[1].digest == Digest{7, 5});
+  CHECK(store().fingerprints_of(spans).at(1) == Fingerprints{3, 0, -1});
+  CHECK(store().rows_in_spans() == 1);
+}
+
 TEST_CASE_FIXTURE(Contract, "a span can be extended, split, dropped and forgotten") {
   apply({.put_spans = {{{{}, at(1)}, {1}}}});
   apply({.put_spans = {{{{}, at(4)}, {1, 4}}}});

@@ -82,16 +82,6 @@ TEST_CASE_FIXTURE(Idle, "a late commit is polled for, since it lies below the to
   CHECK(policy.judge(late) == poll);
 }
 
-TEST_CASE_FIXTURE(Idle, "a copy's sweep is left out only if one has run at this snapshot, without a where") {
-  IdlePolicy::Due sweep = due();
-  sweep.is_copy_sweep_due = true;
-  CHECK(policy.judge(sweep) == poll);
-  policy.note_copy_swept("1");
-  CHECK(policy.judge(sweep) == skip);
-  spec.where = "expires < now()";
-  CHECK(policy.judge(sweep) == poll);
-}
-
 TEST_CASE_FIXTURE(Idle, "a top counts as unchanged only against one that was checked before the last poll") {
   learn_top();
   CHECK(top_is(11) == skip);

@@ -61,9 +61,11 @@ class History {
     spec_.lookback = chance(50) ? 0s : 2s;
     spec_.sweep_rows = 3 + below(8);
     if (chance(30)) spec_.sweep_rows = chance(75) ? std::optional<std::int64_t>(INT64_MAX) : std::nullopt;
+    spec_.folds_older_rows = spec_.sweep_rows != INT64_MAX && chance(75);
     if (chance(30)) max_rows_ = 1 + below(5);
     rows_per_page_ = 2 + below(7);
     is_service_ = chance(50);
+    sweeps_when_written_ = is_service_ && chance(60);
     pools_ids_ = chance(50);
     reuses_keys_ = chance(20);
     backdates_ = chance(50);
@@ -94,13 +96,13 @@ class History {
   void tell_job(const char* verb) {
     const std::array starts{"now", "beginning", spec_.start.value.c_str()};
     tell(fmt::format(
-        "{}: cursor={} keys={} events={}{}{} start={} where=w<{} lookback={}ms sweep_rows={} "
+        "{}: cursor={} keys={} events={}{}{} start={} where=w<{} lookback={}ms sweep_rows={}{} "
         "max_rows_per_poll={} page={} {}",
         verb, spec_.cursor ? spec_.cursor->name() : "none", server_.has_random_keys ? "random" : "serial",
         spec_.fires_inserts ? "I" : "", spec_.fires_updates ? "U" : "", spec_.keeps_copy ? "D" : "",
         starts.at(static_cast<int>(spec_.start.kind)), spec_.where.empty() ? "9" : spec_.where,
-        spec_.lookback.count(), spec_.sweep_rows.value_or(0), max_rows_.value_or(0), rows_per_page_,
-        is_service_ ? "service" : "once"));
+        spec_.lookback.count(), spec_.sweep_rows.value_or(0), spec_.folds_older_rows ? "+folded" : "",
+        max_rows_.value_or(0), rows_per_page_, is_service_ ? "service" : "once"));
   }
 
   static std::string text_of(const Row& row) {
@@ -215,6 +217,17 @@ class History {
     cannot_know_ |= spec_.keeps_copy || oracle_->is_copying() ? !has_settled_ : false;
   }
 
+  // Only a row of billions of transactions ago can show another id than its writer's, so it is one of the
+  // first. Limit: a first copy, an edit of `where` and a listing take such a row for a written one.
+  void freeze() {
+    if (!has_settled_ || !oracle_->is_copy_built() || edits_job_ || restarts_server_ || migrates_) return;
+    for (const auto& [id, row] : server_.disk.rows) {
+      if (!oracle_->is_old(row) || chance(50)) continue;
+      server_.freeze(id, chance(30) ? 2 : server_.disk.next_xid - 5 + below(20));
+      tell(fmt::format("{} is frozen, with the xmin {}", id, row.xmin));
+    }
+  }
+
   // After the table or the cluster was replaced, only what the rows hold shows that they are the same.
   void note_swap() {
     was_swapped_ = true;
@@ -263,7 +276,9 @@ class History {
             .budget = budget,
             .sweep_every = sweep_every,
             .sweeps_between_polls = is_service_,
-            .is_one_of_a_series = is_service_};
+            .is_one_of_a_series = is_service_,
+            .sweeps_when_written = sweeps_when_written_ && spec_.cursor && sweep_every > 0s,
+            .must_pause = [this] { return chance(60); }};
   }
 
   void commit(const Batch& batch) {
@@ -318,7 +333,7 @@ class History {
       has_settled_ = true;
       if (columns_version == server_.columns_version) was_swapped_ = was_x_altered_ = was_x_filled_ = false;
     }
-    while (is_service_ && budget != 0 && poller_->sweep_owed_since(sweep_every) &&
+    while (is_service_ && budget != 0 && poller_->sweep_owed(request(budget, sweep_every)) &&
            (unrest_ == 0 || chance(70)))
       run("sweep slice", poller_->sweep_slice(request(budget, sweep_every)));
     if (!is_service_ && chance(50)) start_process();
@@ -384,6 +399,8 @@ class History {
 
   void take_step() {
     server_.clock += Duration(chance(8) ? 70'000 : below(1500));
+    if (chance(30)) server_.reported_writes = chance(90) ? server_.disk.writes : 0;
+    if (chance(10)) freeze();
     const int draw = below(100);
     if (draw < 8) {
       for (int rows = 0; rows < 3; ++rows) end(insert(begin()), true);
@@ -413,12 +430,13 @@ class History {
     unrest_ = 0;
     while (!server_.open.empty()) end(server_.open.begin()->first, true);
     // The first whole poll may only end a sweep that had begun earlier.
-    for (int whole = 0, polls = 0; whole < 2;) {
+    // Nor does each cover all folded rows.
+    for (int whole = 0, polls = 0; whole < (poller_->shape() && poller_->progress().sweep.folded ? 8 : 2);) {
       if (++polls > 300) throw Violation("the job never catches up");
       server_.clock += 6min;
       std::optional<std::int64_t> budget = max_rows_;
       run("poll", poller_->poll(request(budget, 5min)));
-      while (budget != 0 && poller_->sweep_owed_since(5min))
+      while (budget != 0 && poller_->sweep_owed(request(budget, 5min)))
         run("sweep slice", poller_->sweep_slice(request(budget, 5min)));
       if (poller_->result().caught_up && budget != 0) ++whole;
     }
@@ -438,6 +456,7 @@ class History {
   int rows_per_page_ = 0;
   int unrest_ = 0;  // The percent of a poll's statements that a writer comes before.
   bool is_service_ = false;
+  bool sweeps_when_written_ = false;
   bool pools_ids_ = false;
   bool reuses_keys_ = false;
   bool backdates_ = false;

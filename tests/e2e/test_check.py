@@ -223,7 +223,8 @@ def test_a_column_that_the_database_fills_is_named_as_the_cure(db, rowcall):
 @pytest.mark.parametrize(
     ("keys", "outcome"),
     [
-        ({}, "arrive late, with the next sweep of the newest 1000000 rows"),
+        ({}, "arrive late, with the next sweep"),
+        ({"sweep_rows": 500}, "arrive late, with the next sweep of the newest 500 rows"),
         ({"sweep_rows": "all"}, "arrive late, with the next sweep"),
         ({"events": "*"}, "arrive late, with the next sweep"),
         ({"sweep": False}, "are lost, since sweep = false"),
@@ -406,14 +407,14 @@ def test_the_copy_and_the_sweep_are_sized(db, rowcall):
     assert notes[0].startswith("a row of t that enters `where` is an insert, and one that leaves it a delete")
     # 500 rows of 940 bytes, 500 keys of 11, and 60 more for each.
     assert notes[3] == "the copy of t takes about 536kB before compression, for 500 of its 1000 rows"
-    assert re.fullmatch(r"every 1h, a sweep has the server hash the 1000 rows of t \(1(\.\d)?MB\)", notes[4])
+    assert re.fullmatch(r"every 1h, a sweep has the server compare the versions of the 1000 rows of t \(1(\.\d)?MB\)", notes[4])
 
 
 def test_a_large_table_is_sized_by_the_planner(db, rowcall):
     db.insert_many(20_000)
     db.execute("ANALYZE t")
     watch_changes(rowcall, cursor=None)
-    assert "at every poll, a sweep has the server hash the 20000 rows of t" in rowcall.run("check").stdout
+    assert "at every poll, a sweep has the server compare the versions of the 20000 rows of t" in rowcall.run("check").stdout
 
 
 def test_a_state_file_that_cannot_be_made(rowcall):

@@ -85,6 +85,12 @@ function remarksOn(job, now) {
     if (null_cursor_rows) remarks.push(`${countOf(null_cursor_rows, "row")} of ${name} with a NULL cursor.`);
     if (late_rows) remarks.push(`${countOf(late_rows, "late row")} of ${name} caught.`);
   }
+  for (const {name, last_sweep} of job.tables.slice(0, mostTablesShown)) {
+    if (!last_sweep) continue;
+    const seconds = (last_sweep.took_ms / 1000).toFixed(1);
+    remarks.push(
+        `The last whole sweep of ${name} ended ${relative(last_sweep.ended, now)}, and took ${seconds} s.`);
+  }
   const oldest = job.oldest_transaction;
   // Short transactions are always open somewhere.
   if (oldest && job.last_poll && Date.parse(job.last_poll) - Date.parse(oldest.since) >= 10000) {

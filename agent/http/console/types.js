@@ -5,7 +5,8 @@
  * @typedef {{name: string, state: string, pending: number, failed: number, overtaken: number,
  *            delivered: number, error: ?string}} Sink
  * @typedef {{name: string, cursor: ?string, future_rows: number, late_rows: number,
- *            null_cursor_rows: number, copying: ?{rows: number, of_about: number}}} Table
+ *            null_cursor_rows: number, copying: ?{rows: number, of_about: number},
+ *            last_sweep: ?{ended: string, took_ms: number}}} Table
  * @typedef {[time: number, events: number, lag: number]} Sample
  * @typedef {{cause: string, cure: string}} Problem
  * @typedef {{name: string, state: string, healthy: boolean, problems: Problem[], rhythm?: string,

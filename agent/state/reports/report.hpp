@@ -55,6 +55,7 @@ struct JobProblem {
     sink_removed,
     rule_broken,
     runs_retrying,
+    sweep_overdue,
     backlog_nearly_full,
   };
 

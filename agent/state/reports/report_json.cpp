@@ -33,6 +33,9 @@ Json table_json(const TableReport& table) {
                                                     {"of_about", table.copying->of_about}})
                                 : Json()},
       {"capture_log_bytes", table.capture_log_bytes ? Json(*table.capture_log_bytes) : Json()},
+      {"last_sweep", table.last_sweep ? Json(Json::Object{{"ended", format_time(table.last_sweep->ended)},
+                                                          {"took_ms", milliseconds(table.last_sweep->took)}})
+                                      : Json()},
       {"future_rows", table.future_rows},
       {"late_rows", table.late_rows},
       {"null_cursor_rows", table.null_cursor_rows},
@@ -64,10 +67,10 @@ Json attempt_json(const Attempt& attempt) {
 }  // namespace
 
 std::string name_of(JobProblem::Kind kind) {
-  constexpr std::array names{"state_unreachable", "job_stopped",   "no_agent",           "never_started",
-                             "reload_refused",    "polls_failing", "polls_stale",        "sink_unreachable",
-                             "sink_blocked",      "runs_failed",   "job_removed",        "sink_removed",
-                             "rule_broken",       "runs_retrying", "backlog_nearly_full"};
+  constexpr std::array names{"state_unreachable", "job_stopped",   "no_agent",      "never_started",
+                             "reload_refused",    "polls_failing", "polls_stale",   "sink_unreachable",
+                             "sink_blocked",      "runs_failed",   "job_removed",   "sink_removed",
+                             "rule_broken",       "runs_retrying", "sweep_overdue", "backlog_nearly_full"};
   return names.at(static_cast<std::size_t>(kind));
 }
 

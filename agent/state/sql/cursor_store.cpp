@@ -23,13 +23,16 @@ void SqlCursorStore::write(const Checkpoint& checkpoint) {
   if (edit.forget_spans) state_.execute("DELETE FROM spans WHERE source = ?", table_);
   for (const Position& after : edit.drop_spans) state_.execute(drop_span, table_, Blob{after.encode()});
   for (const auto& [span, taken] : edit.put_spans) {
-    const Digest digest = span.dense ? Digest{span.digest.count} : Digest::of(taken);
+    const Digest digest = span.dense       ? Digest{span.digest.count}
+                          : span.is_folded ? span.digest
+                                           : Digest::of(taken);
     const std::string after = span.after.encode();
     const std::string upto = span.upto.encode();
     state_.execute(drop_span, table_, Blob{after});
     state_.execute("DELETE FROM spans WHERE source = ? AND hashed(upto) = hashed(?)", table_, Blob{upto});
     state_.execute("INSERT INTO spans VALUES (?, ?, ?, ?, ?, ?, ?)", table_, Blob{after}, Blob{upto},
-                   span.dense, digest.count, digest.sum, Blob{encode_fixed(taken)});
+                   span.dense, span.is_folded ? ~digest.count : digest.count, digest.sum,
+                   Blob{encode_fixed(taken)});
   }
   edit_copy(edit);
 }
@@ -100,19 +103,26 @@ std::vector<Span> SqlCursorStore::chain(const Position& position, int most, bool
   for (auto row = state_.query(forward ? SPAN_CHAIN("after", "upto") : SPAN_CHAIN("upto", "after"), table_,
                                Blob{start}, most);
        row.next();) {
-    spans.push_back({Position::decode(row.view(0)),
-                     Position::decode(row.view(1)),
-                     row.integer(2) != 0,
-                     {row.integer(3), static_cast<std::uint64_t>(row.integer(4))}});
+    const bool is_folded = row.integer(3) < 0;
+    spans.push_back(
+        {Position::decode(row.view(0)),
+         Position::decode(row.view(1)),
+         row.integer(2) != 0,
+         {is_folded ? ~row.integer(3) : row.integer(3), static_cast<std::uint64_t>(row.integer(4))},
+         is_folded});
   }
   return spans;
 }
 
 #undef SPAN_CHAIN
 
+// A folded span's count is saved with its bits inverted, so that the index passes over all of those at once.
 std::int64_t SqlCursorStore::rows_in_spans() {
   return state_
-      .integer("SELECT CAST(sum(count) AS int8) FROM spans {INDEXED BY span_sizes|} WHERE source = ?", table_)
+      .integer(
+          "SELECT CAST(sum(count) AS int8) FROM spans {INDEXED BY span_sizes|} WHERE source = ? AND count > "
+          "0",
+          table_)
       .value_or(0);
 }
 

@@ -151,6 +151,18 @@ class MemoryReader::Ranges final : public RangeReader {
     return differs;
   }
 
+  std::vector<Versions> count_versions(std::span<const Range> ranges, std::int64_t horizon) override {
+    std::vector<Versions> versions;
+    for (const Range& range : ranges) {
+      const std::vector<const Row*> rows = table_.select(layout_.order, range.after, range.upto);
+      const auto is_written = [&](const Row* row) {
+        return row->xmin >= horizon && row->xmin < table_.server_.disk.next_xid;
+      };
+      versions.push_back({std::ssize(rows), std::ranges::any_of(rows, is_written)});
+    }
+    return versions;
+  }
+
   std::set<std::string> existing(const std::vector<std::string>& positions) override {
     table_.begin_statement();
     std::set<std::string> found;
@@ -222,6 +234,16 @@ std::shared_ptr<const ActivityReading> MemoryReader::activity(Stopwatch::time_po
 Uncommitted MemoryReader::uncommitted() {
   begin_statement();
   return server_.uncommitted();
+}
+
+TableWrites MemoryReader::writes() {
+  begin_statement();
+  return {.snapshot = server_.snapshot(),
+          .writers = server_.uncommitted(),
+          .storage = std::to_string(server_.files),
+          .is_steady = true,
+          .count = *write_count({}, {}),
+          .has_only_inserts = !server_.disk.has_updates};
 }
 
 void MemoryReader::read_details(ServerState& server) {

@@ -49,6 +49,10 @@ class MemoryReader final : public TableReader {
   CursorValue lowest_passing(const Column& column, const RowTest& test) override;
   CursorValue highest_failing(const Column& column, const RowTest& test) override;
   std::int64_t count_writes() override { return server_.disk.writes; }
+  TableWrites writes() override;
+  std::optional<std::string> write_count(Stopwatch::time_point, const std::string&) override {
+    return fmt::format("{} {}", server_.files, server_.reported_writes);
+  }
   std::string cursor_value(const std::string& typed) override { return typed; }
 
  private:

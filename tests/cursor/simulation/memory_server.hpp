@@ -43,6 +43,7 @@ struct MemoryServer {
     std::int64_t xmax = 1000;  // Every transaction that has ended is below this.
     std::int64_t wal = 1;
     std::int64_t writes = 0;
+    bool has_updates = false;
   };
 
   Disk disk;
@@ -50,6 +51,7 @@ struct MemoryServer {
   ServerLife life{"started 0", 1, {}, "reset 0"};
   WalPosition checkpoint = 1;
   Time clock{std::chrono::seconds(1000)};
+  std::int64_t reported_writes = 0;  // The statistics have counted this many, which may be none at all.
   // The catalog.
   bool has_random_keys = false;
   bool has_birthmarks = false;
@@ -82,7 +84,7 @@ struct MemoryServer {
     disk.xmax = std::max(disk.xmax, ended.xid + 1);
     if (!commits || ended.xid == 0) return;
     for (const auto& [key, row] : ended.writes) {
-      disk.rows.erase(key);
+      disk.has_updates |= disk.rows.erase(key) > 0 && row;
       if (row) disk.rows[key] = *row;
       ++disk.writes;
     }
@@ -104,6 +106,9 @@ struct MemoryServer {
     for (auto& [id, row] : disk.rows) row.xmin = xid;
     ++files;
   }
+
+  // A frozen row keeps its xmin, which after a wraparound may be any id, even one of the future.
+  void freeze(std::int64_t id, std::int64_t xmin) { disk.rows.at(id).xmin = xmin; }
 
   void restart(const std::optional<Disk>& recovered, bool is_promoted) {
     open.clear();

@@ -24,7 +24,9 @@ class MemoryStore final : public CursorStore {
       std::erase_if(spans_, [&](const auto& each) {
         return each.first.after == span.after || each.first.upto == span.upto;
       });
-      span.digest = span.dense ? Digest{span.digest.count} : Digest::of(put.second);
+      span.digest = span.dense       ? Digest{span.digest.count}
+                    : span.is_folded ? span.digest
+                                     : Digest::of(put.second);
       spans_.push_back(std::move(put));
     }
     edit_copy(edit);
@@ -39,7 +41,7 @@ class MemoryStore final : public CursorStore {
   }
   std::int64_t rows_in_spans() override {
     std::int64_t rows = 0;
-    for (const auto& each : spans_) rows += each.first.digest.count;
+    for (const auto& each : spans_) rows += each.first.is_folded ? 0 : each.first.digest.count;
     return rows;
   }
   std::vector<Bucket> buckets_after(Position position, int most) override {

@@ -38,9 +38,13 @@ bool Oracle::fires_from_start(const Row& row) const {
   return spec_.start.kind == Start::Kind::beginning;
 }
 
-// Limit: with a cursor and no copy, a sweep covers only the newest `sweep_rows` rows, deleted ones included.
+// Limit: with a cursor and no copy, a sweep covers only the newest `sweep_rows` rows if that is set, deleted
+// ones included. Otherwise it covers all, but for the old rows that the status says are not listed yet.
 bool Oracle::is_swept(const Row& row) const {
   if (!spec_.cursor || (spec_.keeps_copy && copy_ != Copy::none && !was_edited_)) return true;
+  if (spec_.sweep_rows && spec_.folds_older_rows && copy_ == Copy::none && !spec_.keeps_copy &&
+      (!swept_from_ || cursor_of(row) > std::stoll(*swept_from_)))
+    return true;
   return spec_.sweep_rows &&
          std::distance(positions_.lower_bound({cursor_of(row), 0}), positions_.end()) <= *spec_.sweep_rows;
 }
@@ -130,6 +134,7 @@ void Oracle::note_batch(const Batch& batch, const SourceStatus& status) {
   if (batch.starts_watching && spec_.start.kind == Start::Kind::value && !status.copy_swept)
     skips_ahead_ = status.swept_from == spec_.start.value;
   is_watching_ |= batch.starts_watching;
+  swept_from_ = status.swept_from;
   for (const Change& change : batch.changes) note_change(change);
   if (!status.copy_swept) {
     copy_ = Copy::none;

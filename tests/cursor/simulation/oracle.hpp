@@ -31,6 +31,8 @@ class Oracle {
   void check_end() const;
 
   bool is_watching() const { return is_watching_; }
+  bool is_copy_built() const { return copy_ == Copy::built; }
+  bool is_old(const Row& row) const { return old_versions_.contains(row.version); }
   bool is_copying() const { return copy_ == Copy::building; }
 
  private:
@@ -58,6 +60,7 @@ class Oracle {
   std::set<int> old_versions_;
   std::set<std::pair<int, std::int64_t>>
       inserted_;  // Each birth with the cursor value at which it has fired.
+  std::optional<std::string> swept_from_;
   std::int64_t first_top_ = 0;
   std::int64_t highest_in_poll_ = 0;
   bool had_time_cursor_ = false;

@@ -1,0 +1,41 @@
+#pragma once
+
+#include <map>
+#include <mutex>
+
+#include "cursor/read/read_proof.hpp"
+
+// What the server's statistics and catalog say of the writes to a table, its partitions, or the tables behind
+// a view.
+namespace rowcall {
+
+TableWrites read_table_writes(const TableConnection& connection, const TableShape& shape);
+
+// Reads TableWrites::count for all watched tables of a database at once, and no more often than a
+// two-hundredth of a connection allows. It is thread-safe.
+class WriteCounts {
+ public:
+  // Gives the table's count, unless none was asked for after `known_until`. It reads anew if that is
+  // affordable, and the counts may have moved before `moment`, at which the database had this snapshot.
+  std::optional<std::string> count_of(const TableShape& shape, Stopwatch::time_point known_until,
+                                      Stopwatch::time_point moment, const std::string& snapshot,
+                                      pg::Connection& connection);
+
+ private:
+  struct Table {
+    bool has_parts = false;
+    Stopwatch::time_point wanted;
+    Stopwatch::time_point asked;
+    std::string count;
+  };
+
+  void read_all(pg::Connection& connection, std::unique_lock<std::mutex>& lock);
+
+  std::mutex mutex_;
+  std::map<std::int64_t, Table> tables_;
+  std::pair<std::string, Stopwatch::time_point> rest_;  // The snapshot has been this one since then.
+  Stopwatch::time_point next_reading_;
+  Stopwatch::duration last_cost_{0};
+};
+
+}  // namespace rowcall
