@@ -41,7 +41,7 @@ def share_of_selecting_maxima(rig: Rig, db: Database, tables: list[str]) -> floa
         "SELECT " + ", ".join(f"(SELECT max(id) FROM {table})" for table in tables[first : first + BATCH])
         for first in range(0, len(tables), BATCH)
     ]
-    seconds = rig.scaled(5)
+    seconds = 5
     with contextlib.closing(db.session("reader")) as session:
         for statement in statements:
             session.execute(statement)
@@ -85,8 +85,8 @@ def idle(rig: Rig) -> Iterator[Line]:
                 break
             time.sleep(1)
         expect("first polls", agent.log().count("first poll"), len(more))
-        time.sleep(rig.scaled(8))  # The jobs that have a cursor log nothing of their first poll.
-        ours, server = share_of_a_core([agent.service.pid, rig.cluster.process.pid], rig.scaled(10))
+        time.sleep(8)  # The jobs that have a cursor log nothing of their first poll.
+        ours, server = share_of_a_core([agent.service.pid, rig.cluster.process.pid], 10)
         spread = tables[:: max(1, count // 10)]
         delay = slowest_row(db, arrivals, spread)
         peak = agent.service.memory("VmHWM")

@@ -115,7 +115,7 @@ def idle_load(rig: Rig) -> Iterator[Line]:
 
 
 def cost_of_a_row(rig: Rig) -> Iterator[Line]:
-    """All that the state's server does counts, from the row's poll until `lookback` has passed."""
+    """All that the state's server does beyond its idle load counts, from the row's poll until `lookback` has passed."""
     db, state_db = rig.new_database(), new_state_database(rig)
     server = state_db.cluster.process.pid
     tables = [f"t{number}" for number in range(rig.scaled(100))]
@@ -140,10 +140,14 @@ def cost_of_a_row(rig: Rig) -> Iterator[Line]:
     with contextlib.closing(state_db.session()) as dump:
         dump.execute("BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT 1")
         growth = for_each_row(lambda: float(state_db.value(SIZE)), rig.scaled(15), 0)
-    ours = for_each_row(lambda: cpu_seconds(server), rig.scaled(4), rig.scaled(2))
+    time.sleep(3)
+    before = cpu_seconds(server)
+    time.sleep(5)
+    idle_share = (cpu_seconds(server) - before) / 5
+    ours = for_each_row(lambda: cpu_seconds(server) - idle_share * time.monotonic(), 4, 2)
     agent.stop()
 
-    transactions = rig.scaled(3000, least=100)
+    transactions = rig.scaled(3000, least=1000)
     client(state_db, "pgbench", "-iq")
     before = cpu_seconds(server)
     client(state_db, "pgbench", "-n", f"--transactions={transactions}")
