@@ -118,21 +118,27 @@ std::vector<std::int64_t> Agent::run_taken_jobs(const state::SavedJobs& saved) {
   }
   for (auto& [id, job] : earlier) halt(job);
 
-  const Moment first_poll = Moment::now();
+  std::vector<const state::SavedJob*> starting;
   for (const auto* configured : {&config_->jobs, &config_->alert_jobs}) {
     for (const auto& job : *configured) {
-      if (!taken.contains(job.get())) continue;
-      const state::SavedJob& row = *taken.at(job.get());
-      const Job before = earlier.contains(row.id) ? earlier[row.id] : Job();
-      const auto record = before.record ? before.record : std::make_shared<JobRecord>(row.health);
-      // A reload gives no grace period to a job that was running, and each `run --once` goes on from the one
-      // before.
-      const bool was_running = before.record && before.config->enabled && before.saved.paused == row.paused;
-      if (options_.policies.continues_last_run ? !row.health.grace_began : !was_running)
-        record->restart_grace_period();
-      if (sharing_ != nullptr && !before.record) pacers_.note_last_sends(row, first_poll);
-      launch(jobs_[row.id] = {job, row, record}, first_poll.steady);
+      if (taken.contains(job.get())) starting.push_back(taken.at(job.get()));
     }
+  }
+  // First polls come in this order, so a job that has kept up does not wait for new ones or for backfills.
+  std::ranges::stable_partition(starting, [](const state::SavedJob* row) { return !row->catching_up; });
+
+  const Moment first_poll = Moment::now();
+  for (const state::SavedJob* job : starting) {
+    const state::SavedJob& row = *job;
+    const Job before = earlier.contains(row.id) ? earlier[row.id] : Job();
+    const auto record = before.record ? before.record : std::make_shared<JobRecord>(row.health);
+    // A reload gives no grace period to a job that was running, and each `run --once` goes on from the one
+    // before.
+    const bool was_running = before.record && before.config->enabled && before.saved.paused == row.paused;
+    if (options_.policies.continues_last_run ? !row.health.grace_began : !was_running)
+      record->restart_grace_period();
+    if (sharing_ != nullptr && !before.record) pacers_.note_last_sends(row, first_poll);
+    launch(jobs_[row.id] = {row.taken_as, row, record}, first_poll.steady);
   }
   subscribe_to_wake_on();
   watch_rules(saved);
