@@ -34,7 +34,8 @@ bool is_beyond_values(const pg::Failure& failure) {
 // failed in a statement of its own, although the server could plan it.
 class RelatedBatch {
  public:
-  RelatedBatch(pg::Connection& connection, const JobConfig& job) : connection_(connection), job_(job) {}
+  RelatedBatch(pg::Connection& connection, const JobConfig& job, const LastRead& last_read)
+      : connection_(connection), job_(job), last_read_(last_read) {}
 
   std::size_t queries() const { return results_.size(); }
 
@@ -105,7 +106,8 @@ class RelatedBatch {
   using Queries = std::vector<const BoundQuery*>;
 
   pg::Rows read(const pg::Sql& statement) {
-    return pg::read_all(connection_, {statement}, {.access = related_access(job_), .is_large = true})[0];
+    return read_without_lag(connection_, last_read_, statement,
+                            {.access = related_access(job_), .is_large = true});
   }
 
   // The server does not say which query has made a statement fail, so they are halved until it is alone.
@@ -156,6 +158,7 @@ class RelatedBatch {
 
   pg::Connection& connection_;
   const JobConfig& job_;
+  const LastRead& last_read_;
   std::map<BoundQuery, std::optional<RelatedRows>> results_;  // Nothing while it is still to be read.
   std::vector<std::variant<Queries, Error>> events_;
   bool is_planned_ = false;
@@ -164,14 +167,16 @@ class RelatedBatch {
 }  // namespace
 
 std::vector<RelatedRows> read_related(pg::Connection& connection, const JobConfig& job,
-                                      std::span<const Event* const> events) {
+                                      std::span<const Event* const> events, LastRead last_read) {
+  if (!last_read && !job.tables.empty() && !events.empty())
+    last_read = last_saved_read(job.tables.front(), events.back()->origin->table);
   std::vector<RelatedRows> results;
   std::size_t bytes = 0;
   StatementSize size;
   std::optional<RelatedJoin> join;
   bool has_asked_for_join = false;
   while (results.size() < events.size()) {
-    RelatedBatch batch(connection, job);
+    RelatedBatch batch(connection, job, last_read);
     for (std::size_t next = results.size(); next < events.size() && batch.queries() < size.queries(); ++next)
       batch.add(*events[next]);
     const auto began = Stopwatch::now();

@@ -1,12 +1,14 @@
 #include "agent/pipeline/running_job.hpp"
 
 #include "agent/pipeline/related.hpp"
+#include "cursor/source.hpp"
 
 namespace rowcall {
 namespace {
 
 // An event whose query fails goes on without $Related. Its runs read it again, and fail with the reason.
-std::size_t fill_in_related(const RunningJob& job, std::span<Event* const> events) {
+std::size_t fill_in_related(const RunningJob& job, std::span<Event* const> events,
+                            const Checkpoint* unsaved = nullptr) {
   if (job.config->related.empty()) return events.size();
   std::string queries;
   for (const RelatedQuery& query : job.config->related)
@@ -15,7 +17,8 @@ std::size_t fill_in_related(const RunningJob& job, std::span<Event* const> event
   const DatabaseAccess::Loan connection(*job.database, queries);
   std::vector<RelatedRows> results;
   job.database->admission().attempt("a table of `related`", queries, *connection, false, [&](const auto&) {
-    results = read_related(*connection, *job.config, events);
+    results = read_related(*connection, *job.config, events,
+                           unsaved != nullptr ? [&] { return memory_in(unsaved->progress); } : LastRead());
   });
   for (std::size_t index = 0; index < results.size(); ++index) {
     if (auto* json = std::get_if<std::string>(&results[index])) events[index]->related = std::move(*json);
@@ -77,11 +80,11 @@ void RunningJob::release_timers(state::Destination kind, Time due_by, const Work
   }
 }
 
-AddRelated RunningJob::related_adder(const Work& work) const {
-  return [this, &work](std::span<Event* const> events) -> std::size_t {
+AddRelated RunningJob::related_adder(const Work& work, const Checkpoint* unsaved) const {
+  return [this, &work, unsaved](std::span<Event* const> events) -> std::size_t {
     // What is due goes first. This also keeps a poll from filling the timers faster than they are emptied.
     if (!release_planned(*this, clock().wall, work)) return 0;
-    return fill_in_related(*this, events);
+    return fill_in_related(*this, events, unsaved);
   };
 }
 

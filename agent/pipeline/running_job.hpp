@@ -39,7 +39,7 @@ struct RunningJob {
     return columns.update(event, *config, database.get());
   }
   // For take_in(). It leases a connection of its own, since a poll reads ahead on the one that it has.
-  AddRelated related_adder(const Work& work) const;
+  AddRelated related_adder(const Work& work, const Checkpoint* unsaved = nullptr) const;
   // Reads $Related for a run that lacks it, or gives the outcome of one that cannot have it.
   std::optional<Outcome> complete_related(state::Run& run);
   log::Subject subject() const { return {config->name}; }

@@ -367,7 +367,7 @@ void PollWork::save(Table& table, Batch& batch, PollArrivals& arrivals) {
                        .quiet = refill_rows(std::move(batch.quiet))};
   auto page = arrivals.of_page(shape, std::move(batch.changes), attribution, time, append);
   job_->wake(*take_in(*job_->store, config_, time, std::move(page), std::move(append), shape.timezone,
-                      job_->related_adder(*this),
+                      job_->related_adder(*this, &*batch.checkpoint),
                       [&](Event& event) { follow_renames(event, *shape.history); }));
   table.store->note_saved(batch.checkpoint->edit);
   if (!batch.starts_watching) return;

@@ -28,7 +28,7 @@ std::vector<FoundRow> chosen_rows(pg::Connection& connection, const TableSpec& s
                           ? text_form_sql(shape)
                           : with_exact_values_sql(spec, shape, Sql("pg_catalog.row_to_json(r.*)::text"));
   const auto rows =
-      read_without_lag(connection, spec,
+      read_without_lag(connection, last_saved_read(spec, spec.name.text()),
                        Sql("SELECT ") << content << ", s.\"rowcall wanted\" FROM (SELECT "
                                       << column_list(identifiers_of(shape.columns)) << ", "
                                       << condition_sql(spec.where) << " AS \"rowcall wanted\" FROM "
@@ -102,7 +102,7 @@ std::vector<KeyAnswer> find_each_row(pg::Connection& connection, const TableSpec
   // A key that no index keeps unique may have any number of rows.
   const std::size_t most_rows = 2 * asked.size();
   const pg::Rows rows = read_without_lag(
-      connection, spec,
+      connection, last_saved_read(spec, spec.name.text()),
       Sql("SELECT CASE WHEN pg_catalog.octet_length(j) <= ")
           << pg::number(PageSize::most_bytes / asked.size()) << " THEN j END, wanted, nth FROM (SELECT "
           << with_exact_values_sql(spec, shape, Sql("pg_catalog.row_to_json(r.*)::text"))

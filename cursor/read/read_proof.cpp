@@ -46,7 +46,13 @@ void ReadProof::limit_tries(int tries) {
     throw OtherServer("the reads of a poll were answered by different servers");
 }
 
-pg::Rows read_without_lag(pg::Connection& connection, const TableSpec& spec, const pg::Sql& statement,
+LastRead last_saved_read(const TableSpec& spec, std::string table) {
+  return [&spec, table = std::move(table)] {
+    return spec.recall && !table.empty() ? spec.recall(table) : TableMemory();
+  };
+}
+
+pg::Rows read_without_lag(pg::Connection& connection, const LastRead& last_read, const pg::Sql& statement,
                           const pg::ReadOptions& options) {
   // It is asked first, since a standby may catch up during the read. Not every server tells its place in the
   // log.
@@ -63,8 +69,8 @@ pg::Rows read_without_lag(pg::Connection& connection, const TableSpec& spec, con
     const std::vector<pg::Rows> answers =
         pg::read_all(connection, {server_sql(read && read->wal), statement}, options);
     const pg::Rows& server = answers[0];
-    if (!server.flag(0, 0) || !spec.recall) return answers[1];
-    if (!read) read = spec.recall(spec.name.text());
+    if (!server.flag(0, 0) || !last_read) return answers[1];
+    if (!read) read = last_read();
     const bool has_log = read->wal ? !server.is_null(0, 3) && server.integer(0, 3) >= read->wal
                                    : server.integer(0, 2) >= read->xmax;
     if (has_log || server.integer(0, 1) >= read->xmax) return answers[1];

@@ -1,5 +1,6 @@
 """The server is upgraded, replaced or spread over several. Jobs go on, and only what was written fires."""
 
+import contextlib
 import itertools
 import re
 
@@ -95,20 +96,27 @@ class Balancer(Proxy):
     target_port = property(lambda self: next(self._ports), lambda self, _: None)
 
 
-def test_a_pooler_over_two_standbys_causes_no_false_event(db, offline, new_cluster):
-    db.insert(*numbered("old", 60))
-    ahead, behind = new_cluster(primary=db.cluster), new_cluster(primary=db.cluster)
-    balancer = Balancer([ahead.port, behind.port])
+@contextlib.contextmanager
+def pool_over(db, rowcall, *servers):
+    """Points the agent at a PgBouncer that has connections to all the servers, and hands them out in turn."""
+    balancer = Balancer([server.port for server in servers])
     with start_pgbouncer(balancer) as port:
-        # The pool gets connections to both, and then hands them out in turn.
         sessions = [Session(db.dsn(port=port)) for _ in range(5)]
         ports = {session.value("BEGIN; SELECT inet_server_port()") for session in sessions}
-        assert ports == {ahead.port, behind.port}
+        assert ports == {server.port for server in servers}
         for session in sessions:
             session.execute("COMMIT")
             session.close()
-        offline.secret("shop-db", db.dsn(port=port))
-        jobs = EveryMode.started(offline)
+        rowcall.secret("shop-db", db.dsn(port=port))
+        yield
+    balancer.close()
+
+
+def test_a_pooler_over_two_standbys_causes_no_false_event(db, offline, new_cluster):
+    db.insert(*numbered("old", 60))
+    ahead, behind = new_cluster(primary=db.cluster), new_cluster(primary=db.cluster)
+    with pool_over(db, offline, ahead, behind):
+jobs = EveryMode.started(offline)
 
         behind.pause_replay()
         db.insert(*numbered("new", 300))
@@ -122,7 +130,6 @@ def test_a_pooler_over_two_standbys_causes_no_false_event(db, offline, new_clust
         behind.resume_replay()
         behind.wait_for_replay(db.cluster)
         jobs.expect(*expected)
-    balancer.close()
 
 
 def test_a_row_is_not_rechecked_on_a_standby_that_lacks_it(db, offline, new_cluster):
@@ -153,3 +160,20 @@ def test_a_job_goes_on_in_a_copy_of_its_database_under_another_name(db, offline)
     db.reconnect()
     offline.secret("shop-db", db.dsn().replace(db.name, f"{db.name}_next"))
     jobs.expect(*unseen)
+
+
+def test_related_rows_are_not_read_from_a_standby_that_lacks_them(db, offline, new_cluster):
+    ahead, behind = new_cluster(primary=db.cluster), new_cluster(primary=db.cluster)
+    related = {"same": "SELECT v FROM t WHERE id = {{ id }}"}
+    offline.configure_job(offline.file_sink(body={"v": "{{ $Related.same[0].v }}"}), related=related)
+    with pool_over(db, offline, ahead, behind):
+        offline.once()
+        behind.pause_replay()
+        for value in numbered("new", 4):
+            db.insert(value)
+            ahead.wait_for_replay(db.cluster)
+            offline.once(code=None)
+        behind.resume_replay()
+        behind.wait_for_replay(db.cluster)
+        offline.once()
+    assert offline.values() == numbered("new", 4)
