@@ -71,18 +71,23 @@ def test_discard_refuses_a_run_in_flight(db, rowcall, receiver):
 @pytest.mark.parametrize(
     "change, keys",
     [
-        ("ALTER TABLE t RENAME id TO number", {"key": ["id"]}),
         ("ALTER TABLE t DROP v", {"where": "v <> ''"}),
         ("ALTER TABLE t DROP CONSTRAINT t_pkey", {}),
         ("DROP TABLE t", {}),
     ],
-    ids=["named key", "column of where", "primary key", "table"],
+    ids=["column of where", "primary key", "table"],
 )
 def test_a_recheck_of_what_is_gone_spends_tries_instead_of_waiting_for_ever(db, rowcall, change, keys):
     wait_then_alter(db, rowcall, change, sink=rowcall.file_sink(retry=[]), **keys)
     rowcall.once(code=1)
     (run,) = rowcall.runs()
     assert run["status"] == "failed" and "cannot recheck the row" in run["error"]
+
+
+def test_a_recheck_waits_while_the_job_names_a_key_that_was_renamed(db, rowcall):
+    wait_then_alter(db, rowcall, "ALTER TABLE t RENAME id TO number", sink=rowcall.file_sink(retry=[]), key=["id"])
+    assert 'renamed to "number"' in rowcall.once(code=1).stderr
+    assert [run["status"] for run in rowcall.runs()] == ["queued"]
 
 
 @pytest.mark.parametrize("running", [False, True], ids=["once", "service"])

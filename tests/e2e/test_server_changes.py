@@ -116,7 +116,7 @@ def test_a_pooler_over_two_standbys_causes_no_false_event(db, offline, new_clust
     db.insert(*numbered("old", 60))
     ahead, behind = new_cluster(primary=db.cluster), new_cluster(primary=db.cluster)
     with pool_over(db, offline, ahead, behind):
-jobs = EveryMode.started(offline)
+        jobs = EveryMode.started(offline)
 
         behind.pause_replay()
         db.insert(*numbered("new", 300))
