@@ -44,13 +44,19 @@ struct Outcome {
     // the first event of a try it counts as unreachable, so that a sink which gets nowhere backs off.
     not_attempted,
     out_of_turn,  // The try was held up past its turn of the `rate`. Its runs go back for another.
+    put_off,      // No sink gives this. It is what the agent makes of an outage that `is_of_table`.
   };
 
   Kind kind = Kind::delivered;
   Reason reason;
   std::optional<Duration> retry_after;  // The pause that the receiver asked for.
   std::string answer;  // For delivered, if the message wants it: a body, a command's output, or rows as JSON.
+  bool is_of_table = false;  // An outage that concerns only the event's table.
 
+  Outcome of_table() && {
+    is_of_table = true;
+    return std::move(*this);
+  }
   bool pauses_sink() const { return kind >= Kind::unreachable && kind <= Kind::rate_limited; }
   bool has_failed() const { return kind >= Kind::failed && kind <= Kind::rejected; }
   bool has_failed_for_good() const { return kind == Kind::failed_for_good || kind == Kind::rejected; }
@@ -84,6 +90,7 @@ struct Message {
   std::vector<std::optional<std::string>> fields;  // The sink's own: a URL, a topic, parameters.
   std::any content;                                // The sink's own, for what is no list of texts: a mail.
   bool has_no_lines = false;                       // Its body is NDJSON of an empty array, so it is skipped.
+  std::vector<std::string> excluded;               // For a mirror: the columns that the job keeps out.
   std::shared_ptr<const SinkVersion> version;      // See renewing_sink.hpp.
 
   // Throws Error.
@@ -144,8 +151,9 @@ class SinkHost {
 struct SinkUse {
   struct Table {
     Origin origin;
-    std::vector<std::string> columns;  // Those that its rows have.
-    bool stands_for_many = false;      // It is one of a pattern's tables.
+    std::vector<std::string> columns;   // Those that its rows have.
+    bool stands_for_many = false;       // It is one of a pattern's tables.
+    std::vector<std::string> excluded;  // The columns that the job keeps out.
   };
 
   std::vector<Table> tables;

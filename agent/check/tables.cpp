@@ -251,7 +251,8 @@ void check_excluded_tables(pg::Connection& connection, const JobConfig& job, std
 }
 
 SinkUse::Table use_of(const TableSpec& table, const TableShape& shape) {
-  return {origin_of(table, shape), names_of(shape.columns), table.is_match};
+  return {origin_of(table, shape), names_of(shape.columns), table.is_match,
+          shape.history->with_later_names(table.excluded_columns)};
 }
 
 void check_use_of_sinks(const JobConfig& job, std::vector<SinkUse::Table> tables, Findings& findings) {

@@ -11,8 +11,7 @@ state::RunChoice choice_of(const Arguments& arguments) {
           arguments.has("overtaken")};
 }
 
-std::unique_ptr<state::Store> store_with(const state::RunChoice& choice, const Arguments& arguments) {
-  const Config config = arguments.config(Secrets::unused);
+std::unique_ptr<state::Store> store_with(const state::RunChoice& choice, const Config& config) {
   auto store = state::Store::inspect(config);
   require_job(config, *store, choice.job);
   if (choice.sink) require_sink(config, *store, choice.job, *choice.sink);
@@ -28,7 +27,8 @@ Error no_such_run(const state::RunChoice& choice, std::string_view kind = "faile
 
 Exit retry_command(const Arguments& arguments) {
   const state::RunChoice choice = choice_of(arguments);
-  const state::Retried retried = store_with(choice, arguments)->commands().retry_runs(choice);
+  const Config config = arguments.config(Secrets::unused);
+  const state::Retried retried = store_with(choice, config)->commands().retry_runs(choice, &config);
   if (retried.runs + retried.overtaken == 0 && choice.id) throw no_such_run(choice);
   fmt::print("{} queued again\n", count_of(retried.runs, "run"));
   if (retried.overtaken == 0) return Exit::ok;
@@ -44,7 +44,8 @@ Exit retry_command(const Arguments& arguments) {
 
 Exit discard_command(const Arguments& arguments) {
   const state::RunChoice choice = choice_of(arguments);
-  const std::int64_t count = store_with(choice, arguments)->commands().discard_runs(choice);
+  const std::int64_t count =
+      store_with(choice, arguments.config(Secrets::unused))->commands().discard_runs(choice);
   if (count == 0 && choice.id)
     throw choice.overtaken ? no_such_run(choice, "overtaken") : no_such_run(choice);
   fmt::print("{} discarded\n", count_of(count, "run"));

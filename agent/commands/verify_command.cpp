@@ -5,6 +5,8 @@
 
 #include "agent/commands/state_options.hpp"
 #include "agent/mirrors/changes_under_way.hpp"
+#include "agent/pipeline/conditions.hpp"
+#include "agent/pipeline/related.hpp"
 #include "core/event/key_text.hpp"
 #include "core/text.hpp"
 #include "cursor/catalog/present_tables.hpp"
@@ -67,6 +69,11 @@ class Verifier {
     TableComparison comparison(source, table, destination_, target, is_shared);
     std::vector<RowDifference> differences;
     while (comparison.has_more()) std::ranges::move(comparison.next_range(), std::back_inserter(differences));
+    const auto origin = std::make_shared<const Origin>(origin_of(table, comparison.shape()));
+    const auto skipped =
+        static_cast<std::int64_t>(std::erase_if(differences, [&](const RowDifference& difference) {
+          return is_skipped(source, origin, difference);
+        }));
     const MirroredTable mirrored{job_, &sink_, table};
     ChangesUnderWay under_way(config_, store_, mirrored, comparison);
     const auto unlike = std::ssize(differences);
@@ -74,11 +81,12 @@ class Verifier {
 
     const auto lasting = std::ssize(differences);
     fmt::print(
-        "{} in {} (sink \"{}\"): {} compared, {}{}{}\n", table.name.text(), target.text(), sink_.name,
+        "{} in {} (sink \"{}\"): {} compared, {}{}{}{}\n", table.name.text(), target.text(), sink_.name,
         count_of(comparison.rows(), "row"),
         lasting == 0 ? "all equal" : count_of(lasting, "key") + (lasting == 1 ? " differs" : " differ"),
         unlike == lasting ? ""
                           : fmt::format(", apart from {} on the way", count_of(unlike - lasting, "change")),
+        skipped == 0 ? "" : fmt::format("; `when` leaves out {}", count_of(skipped, "row")),
         is_shared ? "; the target has other sources too, so no row counts as extra" : "");
     const std::vector<std::string> key = names_of(comparison.shape().key);
     sort_by_key(differences, key);
@@ -96,6 +104,26 @@ class Verifier {
   bool has_idle_job() const { return has_idle_job_; }
 
  private:
+  // Whether the job's or the sink's `when` would skip a refill of the row.
+  bool is_skipped(pg::Connection& source, const std::shared_ptr<const Origin>& origin,
+                  const RowDifference& difference) const {
+    if (difference.source_row.empty() || (!job_->when && !sink_.when)) return false;
+    Event event{.source = EventSource::refill, .time = now(), .origin = origin, .row = difference.source_row};
+    if (judge(*job_, event).kind == Judgement::Kind::when_is_false) return true;
+    if (!sink_.when) return false;
+    if (!job_->related.empty()) {
+      const RelatedRows related = read_related(source, *job_, event);
+      if (!std::holds_alternative<std::string>(related)) return false;
+      event.related = std::get<std::string>(related);
+    }
+    try {
+      Scope scope(event, job_->name);
+      return !sink_.when->holds(scope);
+    } catch (const Error&) {
+      return false;  // Its run has failed.
+    }
+  }
+
   bool has_several_sources(const pg::QualifiedName& target) {
     const std::int64_t oid = sql::MirrorTarget::describe(destination_, target).oid;
     pg::Transaction transaction(destination_, pg::Access::read);

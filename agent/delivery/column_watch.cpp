@@ -47,9 +47,22 @@ void ColumnWatch::look() {
   next_look_ = Rest{50, std::clamp<Duration>(job.interval, 2s, 1min), 5min}.after_turn_since(began);
 }
 
+// A table's new name may lead to a new target, which has none of its rows.
+Json ColumnWatch::recall(const std::string& table) {
+  if (const auto saved = store_.recall({memory_key(table)})[0]) return Json::parse(*saved);
+  for (const std::string& former : job_.store->former_names_of(table)) {
+    const auto saved = store_.recall({memory_key(former)})[0];
+    if (!saved) continue;
+    store_.remember({{memory_key(table), saved}, {memory_key(former), std::nullopt}});
+    seen_.erase(former);
+    return Json::parse(*saved);
+  }
+  return Json::Object();
+}
+
 void ColumnWatch::compare(const TableSpec& table, const HeldColumns& held) {
   const std::string name = table.name.text();
-  if (!seen_.contains(name)) seen_[name] = Json::parse(store_.recall({memory_key(name)})[0].value_or("{}"));
+  if (!seen_.contains(name)) seen_[name] = recall(name);
   const Json& before = seen_[name];
   const Json* held_before = before.find("held");
   Json::Object present;

@@ -19,6 +19,7 @@ class ColumnWatch {
 
  private:
   std::vector<std::string> present_tables() const;
+  Json recall(const std::string& table);
   void compare(const TableSpec& table, const HeldColumns& held);
 
   const RunningJob& job_;

@@ -67,7 +67,7 @@ std::optional<Outcome> MessageBuilder::build(state::Run& run, Time time, Message
                     sink_.after));
   }
   if (run.yields == state::Run::Yields::now)
-    return Outcome::failed_for_good("a later event of its row was delivered while it waited for its retry");
+    return Outcome::failed_for_good("a later event of its row was delivered while it waited");
   if (!event.fault.empty()) return rereader_.outcome_of_fault(run);
   if (sink_.give_up_after && time - run.since > *sink_.give_up_after) {
     return Outcome::failed_for_good(fmt::format("it is {} overdue, and give_up_after is {}",
@@ -76,16 +76,17 @@ std::optional<Outcome> MessageBuilder::build(state::Run& run, Time time, Message
   }
 
   try {
-    drop_excluded(run, job_.update_columns(run.event));
+    std::vector<std::string> excluded = job_.update_columns(run.event);
+    drop_excluded(run, excluded);
+    if (sink_.is_mirror()) message.excluded = std::move(excluded);
   } catch (const Error& error) {
     return Outcome::unreachable("the event lacks a column that the job names, and " + error.reason());
   }
 
   std::string current_row;
   run.reread.reset();
-  if (const auto table = rereader_.table_to_read(run)) {
-    if (auto outcome = rereader_.read(*table, run)) return outcome;
-  } else {
+  if (auto outcome = rereader_.read(run)) return outcome;
+  if (!run.reread) {
     if (auto outcome = rechecker_.check(run, current_row)) return outcome;
     if (auto outcome = job_.complete_related(run)) return outcome;
   }

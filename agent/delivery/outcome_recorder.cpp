@@ -13,9 +13,17 @@ OutcomeRecorder::OutcomeRecorder(const RunningJob& job, const SinkConfig& sink, 
       subject_{job.config->name, sink.name},
       queue_(queue),
       wants_answer_(wants_answer),
+      puts_tables_off_(sink.latest && !sink.block_on_failure &&
+                       (job.config->tables.size() > 1 || has_patterns(job.config->tables))),
       policy_(sink, queue.place().not_before, job.clock(), job.clock().wall.time_since_epoch().count()),
       prober_(queue.place().probing, !job.policies.waits_out_outages) {
   if (sink.block_on_failure) prober_.reset();
+  // Which of them was being tried is not saved.
+  if (puts_tables_off_) queue.wake_put_off_runs();
+}
+
+void OutcomeRecorder::narrow(Outcome& outcome) const {
+  if (puts_tables_off_ && outcome.is_of_table) outcome.kind = Outcome::Kind::put_off;
 }
 
 void OutcomeRecorder::record_try(Try& ended, std::span<Outcome> outcomes, Moment now) {
@@ -23,6 +31,7 @@ void OutcomeRecorder::record_try(Try& ended, std::span<Outcome> outcomes, Moment
   if (!outcomes.empty() && outcomes.front().kind == out_of_turn) outcomes = {};
   // A try that did not even reach its first event has found the sink unreachable.
   if (!outcomes.empty() && outcomes.front().kind == not_attempted) outcomes.front().kind = unreachable;
+  for (Outcome& outcome : outcomes) narrow(outcome);
   if (std::ranges::any_of(outcomes, &Outcome::pauses_sink)) {
     judge_refusals(ended, outcomes, now);
   } else if (!outcomes.empty()) {
@@ -100,9 +109,28 @@ void OutcomeRecorder::note_reachable(const Try& ended, std::span<const Outcome> 
 
 void OutcomeRecorder::end_outage(Moment now) {
   if (!policy_.end_outage(now)) return;
-  queue_.place().outage = {};
+  queue_.place().outage = waiting_tables_.reason();
   queue_.place().not_before.reset();
   outage_.ended(subject_, "reachable again");
+}
+
+void OutcomeRecorder::set_aside(RunQueue::List& from, RunQueue::List::iterator run, const Reason& why,
+                                Time time) {
+  run->due = waiting_tables_.put_off(*run, why, time);
+  state::add_attempt(run->attempts, {time, state::Attempt::Outcome::unreachable, why});
+  const Reason reason = waiting_tables_.reason();
+  table_outage_.failed(subject_,
+                       "unreachable: " + reason.pointing_to(state::runs_command(subject_.job, subject_.sink)),
+                       "the runs of that table wait, and those of the others go on");
+  if (!policy_.in_outage()) queue_.place().outage = reason;
+  queue_.keep(from, run);
+}
+
+void OutcomeRecorder::end_wait_of_table(const state::Run& run, bool was_delivered) {
+  if (!waiting_tables_.note_end(run, was_delivered)) return;
+  queue_.wake_put_off_runs();
+  if (!policy_.in_outage()) queue_.place().outage = waiting_tables_.reason();
+  if (waiting_tables_.empty()) table_outage_.ended(subject_, "no table waits any more");
 }
 
 // Events that have failed together go back, to be tried in halves.
@@ -138,6 +166,8 @@ void OutcomeRecorder::record(RunQueue::List& from, RunQueue::List::iterator run,
     queue_.place().not_before = policy_.not_before();
     return;
   }
+  if (outcome.kind == put_off) return set_aside(from, run, outcome.reason, now.wall);
+  end_wait_of_table(*run, outcome.kind == delivered);
   run->error = std::move(outcome.reason);
   if (outcome.has_failed()) {
     state::add_attempt(run->attempts, {now.wall, state::Attempt::Outcome::failed, run->error});

@@ -5,6 +5,7 @@
 #include "agent/delivery/retry_policy.hpp"
 #include "agent/delivery/run_queue.hpp"
 #include "agent/delivery/splitter.hpp"
+#include "agent/delivery/waiting_tables.hpp"
 #include "agent/pipeline/running_job.hpp"
 
 namespace rowcall {
@@ -27,11 +28,14 @@ class OutcomeRecorder {
 
   // The runs that get no outcome of their own go back to the queue.
   void record_try(Try& ended, std::span<Outcome> outcomes, Moment now);
+  // Turns the outage of one table into `put_off`, if the job has others that can go on.
+  void narrow(Outcome& outcome) const;
   // Takes the run out of its list, unless the sink was unreachable.
   void record(RunQueue::List& from, RunQueue::List::iterator run, Outcome outcome, bool was_tried,
               Moment now);
 
   const RetryPolicy& policy() const { return policy_; }
+  bool has_waiting_tables() const { return !waiting_tables_.empty(); }
   Prober& prober() { return prober_; }
   Splitter& splitter() { return splitter_; }
   FailureLog& failures() { return failures_; }
@@ -40,17 +44,22 @@ class OutcomeRecorder {
   void judge_refusals(Try& ended, std::span<Outcome> outcomes, Moment now);
   void note_reachable(const Try& ended, std::span<const Outcome> outcomes, Moment now);
   void end_outage(Moment now);
+  void set_aside(RunQueue::List& from, RunQueue::List::iterator run, const Reason& why, Time time);
+  void end_wait_of_table(const state::Run& run, bool was_delivered);
   void split_batch(const Try& ended, std::span<Outcome> outcomes);
 
   const SinkConfig& sink_;
   const log::Subject subject_;
   RunQueue& queue_;
   const bool wants_answer_;
+  const bool puts_tables_off_;
   RetryPolicy policy_;
   Prober prober_;
   Splitter splitter_;
   FailureLog failures_{subject_};
+  WaitingTables waiting_tables_;
   log::LastingError outage_;
+  log::LastingError table_outage_;
 };
 
 }  // namespace rowcall

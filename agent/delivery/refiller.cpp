@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <unordered_map>
 
+#include "agent/pipeline/conditions.hpp"
 #include "agent/state/codecs/event_codec.hpp"
 #include "core/event/key_text.hpp"
 #include "cursor/read/row_sql.hpp"
@@ -34,8 +35,10 @@ std::vector<state::RefillRow> take_rows(std::vector<state::Refill>& refills, std
   return rows;
 }
 
+// Adds to `held_rightly` the rows that need no change.
 std::vector<Change> changes_for(std::vector<state::RefillRow> rows, const std::vector<Change>& found,
-                                const std::vector<std::string>& key, const JobConfig& job) {
+                                const std::vector<std::string>& key, const JobConfig& job,
+                                std::vector<state::RefillRow>& held_rightly) {
   std::unordered_map<std::string, const Change*> by_key;
   for (const Change& change : found) by_key[key_in_text(change.row, key)] = &change;
   std::set<const Change*> matched;
@@ -48,8 +51,11 @@ std::vector<Change> changes_for(std::vector<state::RefillRow> rows, const std::v
       current = *match->second;
       matched.insert(match->second);
     }
-    if (auto change = change_to_refill(std::move(row), std::move(current), job))
+    if (auto change = change_to_refill(row, std::move(current), job)) {
       changes.push_back(std::move(*change));
+    } else {
+      held_rightly.push_back(std::move(row));
+    }
   }
   // The key of such a row has another spelling now, as after a change of its type. The old one was deleted
   // above.
@@ -112,7 +118,13 @@ bool Refiller::add_page() {
   } catch (const state::Superseded&) {
     throw;
   } catch (const Error& error) {
+    const bool is_of_pattern = reader_ && reader_->table().is_match;
     reader_.reset();
+    // The next poll finds that it was renamed or dropped.
+    if (is_of_pattern && dynamic_cast<const MissingTable*>(&error) != nullptr) {
+      wake_ = {job_.clock().steady + pause_after(waits_for_poll_++, 4)};
+      return false;
+    }
     // A stop interrupts the read, which says nothing about the database.
     if (worker_.stopping()) return false;
     error_.failed(subject, fmt::format("cannot refill from {}: {}", table, error.what()), error.hint());
@@ -169,7 +181,10 @@ bool Refiller::take_page(std::vector<state::Refill> refills) {
       RowChoice choice{.most = most};
       for (const state::RefillRow& row : rows) choice.keys.push_back(*key_object(row.row, key));
       if (!rows.empty()) chosen = reader->read(*connection, choice);
-      changes = changes_for(std::move(rows), chosen.rows, key, *job_.config);
+      std::vector<state::RefillRow> held_rightly;
+      changes = changes_for(std::move(rows), chosen.rows, key, *job_.config, held_rightly);
+      compare_again_after_debounce(std::move(held_rightly), origin_of(reader->table(), shape), chosen.batch,
+                                   to_save.refills);
     }
   }
 
@@ -199,6 +214,31 @@ RowChoice Refiller::choose_whole_table(const state::Refill& refill, const TableS
   if (const auto base = progress ? SourceStatus::of(*progress).base : std::nullopt)
     choice.condition = compare_sql(*shape.cursor, ">", *base);
   return choice;
+}
+
+// A change that is being debounced may yet be cancelled by the next, and no event would then replace the
+// version that the sink has been sent in between.
+void Refiller::compare_again_after_debounce(std::vector<state::RefillRow> rows, const Origin& origin,
+                                            const Batch& found, state::RefillEdit& edit) const {
+  const JobConfig& job = *job_.config;
+  if (!job.debounce || rows.empty()) return;
+  Event sample{.origin = std::make_shared<const Origin>(origin)};
+  const auto group_of = [&](const std::string& row) {
+    sample.entity = entity_for(job, origin, row);
+    return state::group_of(sample);
+  };
+  std::set<std::string> groups;
+  std::set<std::string> debounced;
+  for (const state::RefillRow& row : rows) groups.insert(group_of(row.row));
+  for (const Change& change : found.changes) debounced.insert(group_of(change.row));
+  for (const state::Timer& timer :
+       job_.store->timers_of(std::move(groups), {state::Destination::debouncing}).timers)
+    debounced.insert(state::group_of(timer.event));
+  std::erase_if(rows, [&](const state::RefillRow& row) { return !debounced.contains(group_of(row.row)); });
+  if (rows.empty()) return;
+  edit.added.push_back({.table = origin.table,
+                        .rows = std::move(rows),
+                        .due = job_.clock().wall + std::max<Duration>(*job.debounce, time_for_a_page)});
 }
 
 // An event in a timer has an older version of its row, and would undo the refill when it enters the log.

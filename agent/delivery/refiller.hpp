@@ -33,6 +33,8 @@ class Refiller {
   bool take_page(std::vector<state::Refill> refills);
   ChosenRowsReader* reader_for(const std::string& table);
   RowChoice choose_whole_table(const state::Refill& refill, const TableShape& shape) const;
+  void compare_again_after_debounce(std::vector<state::RefillRow> rows, const Origin& origin,
+                                    const Batch& found, state::RefillEdit& edit) const;
   void put_off_behind_timers(std::vector<Event>& events, state::RefillEdit& edit) const;
 
   const Work& worker_;

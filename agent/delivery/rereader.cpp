@@ -15,8 +15,20 @@ constexpr Duration commit_delay = std::chrono::seconds(2);
 constexpr Duration ahead_lifetime = std::chrono::seconds(1);
 constexpr std::size_t most_bytes_ahead = std::size_t{4} << 20;
 
-std::size_t hash_of_row(const Event& event) {
-  return std::hash<std::string>()(event.origin->table + state::key_of(event));
+constexpr Duration name_lifetime = std::chrono::milliseconds(200);
+
+std::size_t hash_of_row(const std::string& table, const Event& event) {
+  return std::hash<std::string>()(table + state::key_of(event));
+}
+
+bool has_met_an_outage(const state::Run& run) {
+  return !run.attempts.empty() && run.attempts.back().outcome == state::Attempt::Outcome::unreachable;
+}
+
+// The refill waits for as long as the table is not among the job's.
+Outcome skip_for_a_refill(state::Run& run, Reason why) {
+  run.reread = std::make_shared<const state::Reread>(state::Reread{.to_compare = {{.row = run.event.row}}});
+  return Outcome::skipped(std::move(why));
 }
 
 Event with_row(const Event& event, EventKind kind, std::string row, std::string old_row = {}) {
@@ -34,42 +46,86 @@ bool follows_changes(const JobConfig& job, const SinkConfig& sink) {
   return sink.latest && std::ranges::any_of(job.tables, &TableSpec::follows_rows);
 }
 
-std::optional<TableSpec> Rereader::table_to_read(const state::Run& run) {
-  const Event& event = run.event;
-  if (event.kind == EventKind::import || event.kind == EventKind::schedule) return std::nullopt;
-  bool may_be_stale = event.may_be_stale || (follows_changes_ && run.saved);
-  if (!may_be_stale && !read_at_.empty()) {
-    const auto read = read_at_.find(hash_of_row(event));
-    may_be_stale = read != read_at_.end() && event.time <= read->second + commit_delay;
-    // The log has come to events that are younger than all that was read.
-    if (event.time > last_read_at_ + commit_delay) read_at_.clear();
-  }
-  return may_be_stale ? find_table(job_.config->tables, event.origin->table) : std::nullopt;
+const Rereader::Table& Rereader::table_of(const Event& event) {
+  const std::string& name = event.origin->table;
+  if (const auto known = tables_.find(name);
+      known != tables_.end() && since(known->second.asked) < name_lifetime)
+    return known->second;
+  const std::optional<state::SavedTable> saved = job_.store->table_named(name);
+  Table table{saved ? saved->name : name, {}, false, Stopwatch::now()};
+  table.spec = find_table(job_.config->tables, table.name);
+  table.has_left = saved && (!table.spec || saved->removed);
+  if (table.has_left) table.spec.reset();
+  return tables_[name] = std::move(table);
 }
 
-std::optional<Outcome> Rereader::read(const TableSpec& table, state::Run& run) {
+bool Rereader::may_be_stale(const state::Run& run) {
+  const Event& event = run.event;
+  if (event.kind == EventKind::import || event.kind == EventKind::schedule) return false;
+  if (event.may_be_stale || (follows_changes_ && run.saved)) return true;
+  const bool is_of_a_row = !event.origin->key.empty() && event.source != EventSource::manual &&
+                           event.source != EventSource::webhook;
+  if (sink_.latest && run.saved && is_of_a_row) return true;
+  if (read_at_.empty()) return false;
+  const auto read = read_at_.find(hash_of_row(table_of(event).name, event));
+  const bool was_found_before = read != read_at_.end() && event.time <= read->second + commit_delay;
+  // The log has come to events that are younger than all that was read.
+  if (event.time > last_read_at_ + commit_delay) read_at_.clear();
+  return was_found_before && (follows_changes_ || is_of_a_row);
+}
+
+std::optional<Outcome> Rereader::read(state::Run& run) {
   using Held = state::RefillRow::Held;
-  std::optional<Ahead> ahead = take_ahead(table, run);
-  RowFinder::Found found = ahead ? std::move(ahead->found) : finder_.find(table, run.event);
-  if (found.failure) return found.failure;
-  if (follows_changes_ && (run.saved || run.event.may_be_stale))
-    read_at_[hash_of_row(run.event)] = last_read_at_ = job_.clock().wall;
+  if (!may_be_stale(run)) return std::nullopt;
+  const Table table = table_of(run.event);
+  if (!table.spec && !table.has_left) return std::nullopt;
+  // Nobody is going to make its target.
+  if (table.has_left && sink_.is_mirror() && has_met_an_outage(run))
+    return skip_for_a_refill(run, table.name + " is no longer among the job's tables");
+
+  const bool is_of_inserts = !follows_changes_ && !run.event.may_be_stale;
+  std::optional<Ahead> ahead = table.spec ? take_ahead(*table.spec, run) : std::nullopt;
+  RowFinder::Found found{.has_table = false};
+  if (table.spec) found = ahead ? std::move(ahead->found) : finder_.find(*table.spec, run.event);
+  if (found.failure && (!is_of_inserts || found.failure->pauses_sink())) return found.failure;
+  if (is_of_inserts && !found.is_wanted()) return std::nullopt;
+  if (sink_.latest && (run.saved || run.event.may_be_stale))
+    read_at_[hash_of_row(table.name, run.event)] = last_read_at_ = job_.clock().wall;
 
   state::Reread reread;
-  if (follows_changes_ && sink_.takes_refills() && found.has_table) {
-    reread.to_compare = found.is_wanted() ? state::RefillRow{Held::exactly, found.row->row}
-                                          : state::RefillRow{Held::nothing, run.event.row};
+  if (follows_changes_ && sink_.takes_refills()) {
+    // A table that seems gone may only have another name, which the next poll finds.
+    reread.to_compare =
+        found.is_wanted() ? state::RefillRow{Held::exactly, found.row->row}
+                          : state::RefillRow{found.has_table ? Held::nothing : Held::unknown, run.event.row};
   }
   reread.event = as_it_is_now(run.event, found);
   if (reread.event && found.is_wanted()) reread.event->exact = std::move(found.row->exact);
+  if (reread.event && table.name != run.event.origin->table) {
+    reread.event->origin =
+        std::make_shared<const Origin>(Origin{table.name, run.event.origin->key, run.event.origin->cursor});
+  }
   if (reread.event && ahead && !ahead->related.empty()) {
     reread.event->related = std::move(ahead->related);
   } else if (reread.event && !job_.config->related.empty()) {
     if (auto outcome = read_related_of(*reread.event, *job_.config, *job_.database)) return outcome;
   }
+  if (is_of_inserts && !(reread.event && replaces_insert(table, run.event, *reread.event)))
+    return std::nullopt;
   run.reread = std::make_shared<const state::Reread>(std::move(reread));
   if (run.reread->event) return std::nullopt;
   return found.is_wanted() ? Outcome::skipped("recheck: the row is there again") : found.skip(run.event);
+}
+
+// Whether a job of inserts loses nothing by sending the row as it is now.
+bool Rereader::replaces_insert(const Table& table, const Event& event, const Event& current) const try {
+  // An edit of `table` may have put quite another one in its place.
+  if (!table.spec->is_match && pg::QualifiedName::parse(event.origin->table).name != table.spec->name.name)
+    return false;
+  Scope scope(current, job_.config->name);
+  return (!job_.config->when || job_.config->when->holds(scope)) && (!sink_.when || sink_.when->holds(scope));
+} catch (const Error&) {
+  return false;
 }
 
 std::optional<Rereader::Ahead> Rereader::take_ahead(const TableSpec& table, const state::Run& run) {
@@ -79,7 +135,7 @@ std::optional<Rereader::Ahead> Rereader::take_ahead(const TableSpec& table, cons
     std::vector<const state::Run*> runs;
     std::size_t bytes = 0;
     for (const state::Run& next : *ready_) {
-      if (runs.size() == most || bytes > most_bytes_ahead || !follows_changes_) break;
+      if (runs.size() == most || bytes > most_bytes_ahead) break;
       if (next.position < run.position) continue;
       if (!(next.saved || next.event.may_be_stale) || !next.event.fault.empty() ||
           *next.event.origin != *run.event.origin)
@@ -130,8 +186,7 @@ void Rereader::read_ahead(const TableSpec& table, std::span<const state::Run* co
 Outcome Rereader::outcome_of_fault(state::Run& run) const {
   if (!follows_changes_ || !sink_.takes_refills() || !run.saved || run.error.empty())
     return Outcome::failed_for_good(run.event.fault);
-  run.reread = std::make_shared<const state::Reread>(state::Reread{.to_compare = {{.row = run.event.row}}});
-  return Outcome::skipped("its row is sent as it is now, by another event");
+  return skip_for_a_refill(run, "its row is sent as it is now, by another event");
 }
 
 // Gives nothing if a later event does all that is left to do. That one knows only the version before it, so

@@ -13,6 +13,7 @@ bool follows_changes(const JobConfig& job, const SinkConfig& sink);
 
 // Gives a run its row and its `related` rows as they are now, if the sink may have had newer ones than its
 // event's. For a sink with `latest` that is every saved run, since later events may have passed it.
+// A job of inserts sends a row only once, so there the event itself goes if the row could not.
 // Invariant: once a row has been read here, so is every event of it that was found before then. Such an event
 // may still be in the log, and would undo what has been sent.
 class Rereader {
@@ -24,10 +25,8 @@ class Rereader {
   // The runs that come next, by position. A sink that takes many in a try has their rows read together.
   void look_ahead_in(const std::list<state::Run>& ready) { ready_ = &ready; }
 
-  // Nothing if the run goes with its own event.
-  std::optional<TableSpec> table_to_read(const state::Run& run);
-  // Sets the run's `reread`. Gives the outcome of one that gets no try.
-  std::optional<Outcome> read(const TableSpec& table, state::Run& run);
+  // Sets the run's `reread`, unless it goes with its own event. Gives the outcome of one that gets no try.
+  std::optional<Outcome> read(state::Run& run);
   // For a run whose event has a fault.
   Outcome outcome_of_fault(state::Run& run) const;
 
@@ -37,6 +36,17 @@ class Rereader {
     std::string related;  // Empty if it has not been read.
   };
 
+  // What has become of the table that some events name.
+  struct Table {
+    std::string name;
+    std::optional<TableSpec> spec;  // Nothing if it is not among the job's tables.
+    bool has_left = false;          // It was among them.
+    Stopwatch::time_point asked;
+  };
+
+  const Table& table_of(const Event& event);
+  bool may_be_stale(const state::Run& run);
+  bool replaces_insert(const Table& table, const Event& event, const Event& current) const;
   std::optional<Ahead> take_ahead(const TableSpec& table, const state::Run& run);
   void read_ahead(const TableSpec& table, std::span<const state::Run* const> runs);
   std::optional<Event> as_it_is_now(const Event& event, RowFinder::Found& found) const;
@@ -48,6 +58,7 @@ class Rereader {
   const bool follows_changes_;
   std::unordered_map<std::size_t, Time> read_at_;  // By a hash of the row; an equal one only costs a read.
   Time last_read_at_;
+  std::map<std::string, Table> tables_;  // By the name that the events have.
   const std::list<state::Run>* ready_ = nullptr;
   // By position. It has nothing for a run that is to be read by itself.
   std::map<std::int64_t, std::optional<Ahead>> ahead_;

@@ -7,13 +7,18 @@ namespace {
 
 constexpr auto shape_lifetime = std::chrono::seconds(5);
 
+// A missing right, or a column that the job still names, is not the row's fault.
+bool is_trouble_of_table(const Error& error) {
+  const auto* failure = dynamic_cast<const pg::Failure*>(&error);
+  return failure != nullptr ? failure->is(pg::Cause::no_right)
+                            : dynamic_cast<const MissingColumn*>(&error) != nullptr;
+}
+
 // Waiting cures neither a `where` that divides by this row's zero, nor a table or column that is gone, and it
-// would hold up the runs of all other rows. A missing right, or a column that the job still names, is the
-// job's trouble, not the row's.
+// would hold up the runs of all other rows.
 bool is_outage(const Error& error) {
   const auto* failure = dynamic_cast<const pg::Failure*>(&error);
-  if (failure == nullptr) return dynamic_cast<const MissingColumn*>(&error) != nullptr;
-  return failure->is(pg::Cause::no_right) || !(failure->blames_values() || failure->blames_statement());
+  return failure != nullptr && !failure->blames_values() && !failure->blames_statement();
 }
 
 }  // namespace
@@ -48,6 +53,7 @@ RowFinder::Found RowFinder::find(const TableSpec& table, const Event& event) {
     shapes_.clear();
     if (table.is_match && dynamic_cast<const MissingTable*>(&error) != nullptr) return {.has_table = false};
     const Reason why = "cannot recheck the row: " + error.reason();
+    if (is_trouble_of_table(error)) return {.failure = Outcome::unreachable(why).of_table()};
     if (is_outage(error)) return {.failure = Outcome::unreachable(why)};
     // The table may have changed since it was described, which must not cost the run a try.
     return was_described ? find(table, event) : Found{.failure = Outcome::failed(why)};

@@ -299,7 +299,7 @@ bool RunQueue::save(Time time, bool everything) {
   unsaved_.tally = {};
   finished_.clear();
   if (!with_runs) return false;
-  removes_done_ = false;
+  removes_done_ = unsaved_.wakes_put_off_runs = false;
   order_.note_saved(unsaved_);
   for (List* runs : {&unsaved_.kept, &unsaved_.removed}) {
     for (const state::Run& run : *runs) loaded_.erase(run.position);

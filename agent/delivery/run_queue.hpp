@@ -53,10 +53,13 @@ class RunQueue {
   void finish(List& from, List::iterator run, bool skipped, std::optional<std::string> answer, Time time);
   void keep(List& from, List::iterator run);  // It is waiting, retrying or failed.
   void put_back(List& runs);
+  // The next save() makes them due. See WaitingTables.
+  void wake_put_off_runs() { unsaved_.wakes_put_off_runs = true; }
 
   state::SinkPlace& place() { return unsaved_.place; }
   bool has_unsaved_runs() const {
-    return removes_done_ || !unsaved_.kept.empty() || !unsaved_.removed.empty();
+    return removes_done_ || unsaved_.wakes_put_off_runs || !unsaved_.kept.empty() ||
+           !unsaved_.removed.empty();
   }
   // Unless `everything` is set, finished saved runs are removed a page at a time.
   // True if other runs may have become due.

@@ -192,6 +192,7 @@ bool SinkWorker::went_well() {
   if (!last_run_worked_ || failures.has_failed_runs() || (refiller_ && !refiller_->went_well())) return false;
   if ((failures.has_failed_tries() || planner_->has_held_runs_back()) && queue_->order().any_waiting())
     return false;
+  if (recorder_->has_waiting_tables()) return false;
   if (queue_->ready().empty()) return true;
   if (recorder_->policy().in_outage()) return false;
   const std::optional<Moment> pause = recorder_->policy().paused_until(job_->clock());

@@ -171,6 +171,7 @@ TryPlanner::Offered TryPlanner::offer(Try& next_try, RunQueue::List::iterator ru
 
   Message message;
   if (std::optional<Outcome> outcome = builder_.build(*run, time, message)) {
+    recorder_.narrow(*outcome);
     const bool must_wait = outcome->pauses_sink();
     const bool was_tried = !outcome->has_failed_for_good();
     // A stop interrupts the recheck, which says nothing about the database.

@@ -47,7 +47,7 @@ Response set_paused(const Context& context, const JobConfig& job, bool paused) {
 
 Response post_retry(const Context& context, const Request& request) {
   const state::RunChoice choice = choice_of(context, request);
-  const state::Retried retried = context.writer.commands().retry_runs(choice);
+  const state::Retried retried = context.writer.commands().retry_runs(choice, context.config.get());
   note_changed_runs(context, choice, retried.runs, retried.overtaken, "queued again");
   Json::Object answer{{"runs", retried.runs}};
   if (retried.overtaken > 0)

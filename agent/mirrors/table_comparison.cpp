@@ -11,6 +11,7 @@
 #include "core/event/key_text.hpp"
 #include "cursor/read/lookup.hpp"
 #include "cursor/read/row_sql.hpp"
+#include "sinks/sql/rounding.hpp"
 #include "sinks/sql/tied_table.hpp"
 
 namespace rowcall {
@@ -78,6 +79,16 @@ std::vector<std::string> unmatched(const std::pair<pg::Rows, pg::Rows>& answers,
   return {firsts.begin(), firsts.end()};
 }
 
+sql::MirrorTarget without_rounding(sql::MirrorTarget target, const sql::MirrorTarget& source,
+                                   const std::vector<std::string>& key) {
+  for (sql::TargetColumn& column : target.columns) {
+    const auto given = std::ranges::find(source.columns, column.name, &sql::TargetColumn::name);
+    if (given == source.columns.end() || std::ranges::count(key, column.name.name()) > 0) continue;
+    column.type = sql::type_without_rounding(given->type, column.type).value_or(column.type);
+  }
+  return target;
+}
+
 }  // namespace
 
 TableComparison::TableComparison(pg::Connection& source, const TableSpec& table, pg::Connection& destination,
@@ -88,6 +99,7 @@ TableComparison::TableComparison(pg::Connection& source, const TableSpec& table,
       shape_(describe_table(source, table)),
       key_(names_of(shape_.key)),
       target_(sql::MirrorTarget::describe(destination, target)),
+      unrounded_(without_rounding(target_, sql::MirrorTarget::describe(source, table.name), key_)),
       is_shared_(is_shared),
       range_size_(first_range, longest_range) {
   statements_.places_of_key(key_);
@@ -184,22 +196,29 @@ void TableComparison::compare_page(std::span<const std::string> keys, std::vecto
   // the same.
   const auto look_up = [&](const std::vector<sql::MirrorRow>& rows) {
     if (rows.empty()) return pg::Rows();
-    Sql theirs, ours;
+    Sql theirs, ours, unrounded;
     for (std::size_t at = 0; at < target_.columns.size(); ++at) {
       if (!rows[0].has_column[at]) continue;
-      next_item(theirs) << "t." << target_.columns[at].name;
-      next_item(ours) << "r." << target_.columns[at].name;
+      const sql::TargetColumn& column = unrounded_.columns[at];
+      if (column.type != target_.columns[at].type) {
+        unrounded << " AND t." << column.name << "::text::" << pg::Configured{column.type}
+                  << " IS NOT DISTINCT FROM r." << column.name;
+        continue;
+      }
+      next_item(theirs) << "t." << column.name;
+      next_item(ours) << "r." << column.name;
     }
     const Sql from = Sql(" FROM ") << target_.name << " t WHERE " << statements_.same_key_sql(rows[0])
                                    << " LIMIT 1)";
     const Sql text = Sql("ROW(") << theirs << ")::text";
-    return pg::read(destination_,
-                    Sql("SELECT ") << sql::object_sql("r", key_, key_) << ", (SELECT "
-                                   << (has_target_xmin_ ? Sql("t.xmin::text") : text) << from << ", (SELECT "
-                                   << text << " = ROW(" << ours << ")::text COLLATE pg_catalog.\"C\"" << from
-                                   << " FROM "
-                                   << statements_.recordset(sql::addresses_of(rows), rows[0].has_column),
-                    pg::Access::read_filtered);
+    return pg::read(
+        destination_,
+        Sql("SELECT ")
+            << sql::object_sql("r", key_, key_) << ", (SELECT "
+            << (has_target_xmin_ ? Sql("t.xmin::text") : text) << from << ", (SELECT " << text << " = ROW("
+            << ours << ")::text COLLATE pg_catalog.\"C\"" << unrounded << from << " FROM "
+            << sql::MirrorStatements(unrounded_).recordset(sql::addresses_of(rows), rows[0].has_column),
+        pg::Access::read_filtered);
   };
 
   std::vector<FoundRow> present = find_rows(source_, table_, shape_, shape_.key, keys);

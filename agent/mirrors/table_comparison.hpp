@@ -27,7 +27,7 @@ struct RowDifference {
 // Each server sums the hashes of the rows in a range of keys, in buckets by those hashes, and lists only the
 // buckets whose sums differ. That only names suspects, since a column of another type may spell one value in
 // another way. The mirror's server then compares each suspect with what a write of the source's row would
-// store.
+// store, and with the source's own value where that write would round.
 class TableComparison {
  public:
   // The first three outlive it. With `is_shared`, other tables' rows are in the target too. All members throw
@@ -60,6 +60,7 @@ class TableComparison {
   const std::vector<std::string> key_;
   const sql::MirrorTarget target_;
   const sql::MirrorStatements statements_{target_};
+  const sql::MirrorTarget unrounded_;  // The target, with wider types for the columns that round.
   const bool is_shared_;
   std::vector<pg::Identifier> columns_;  // Those that are compared.
   bool has_ranges_ = false;              // Both servers sort the key alike. Otherwise the table is one range.

@@ -28,6 +28,7 @@ class Decision {
       case Arrival::Stage::conditions:
         return apply_conditions(std::move(event));
       case Arrival::Stage::log:
+        if (ends_debounce(job_, arrival)) end_debounce(event);
         return send(std::move(event), Destination::log);
       case Arrival::Stage::own_delete:
         return cancel_for_deletion(event);
@@ -75,6 +76,15 @@ class Decision {
     merged->time = std::min(merged->time, time_);
     merged->due = std::min(time_ + *job_.debounce, merged->time + job_.debounce_max);
     send(std::move(*merged), Destination::debouncing);
+  }
+
+  void end_debounce(const Event& event) {
+    for (const std::size_t index : timers_of(event, Destination::debouncing)) {
+      entries_[index].destination = Destination::nowhere;
+      Event earlier = std::move(entries_[index].event);
+      earlier.due = std::min(earlier.due, time_);
+      apply_conditions(std::move(earlier));
+    }
   }
 
   void apply_conditions(Event&& event) {
@@ -153,6 +163,11 @@ class Decision {
 };
 
 }  // namespace
+
+bool ends_debounce(const JobConfig& job, const Arrival& arrival) {
+  return job.debounce && arrival.first_stage == Arrival::Stage::log &&
+         arrival.event.source != EventSource::manual;
+}
 
 std::vector<Destination> timers_needed(const JobConfig& job) {
   std::vector<Destination> kinds;

@@ -23,6 +23,10 @@ struct Arrival {
   Stage first_stage = Stage::debounce;
 };
 
+// A replay or a refill shows a sink the row as it is now. A change that is being debounced has to go ahead
+// of that, since a later one could still cancel it, and the sink would keep that version.
+bool ends_debounce(const JobConfig& job, const Arrival& arrival);
+
 // The kinds of timer that decide() must be given for the arrivals' groups.
 std::vector<state::Destination> timers_needed(const JobConfig& job);
 

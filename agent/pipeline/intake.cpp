@@ -34,8 +34,10 @@ std::optional<state::Appended> take_in(state::JobStore& store, const JobConfig& 
   if (std::ranges::find(arrivals, Arrival::Stage::debounce, &Arrival::first_stage) == arrivals.end())
     std::erase(kinds, state::Destination::debouncing);
   std::set<std::string> groups;
-  for (const auto& [event, first_stage] : arrivals) {
-    const bool meets_timers = first_stage != Arrival::Stage::hold && first_stage != Arrival::Stage::log;
+  for (const Arrival& arrival : arrivals) {
+    const auto& [event, first_stage] = arrival;
+    const bool meets_timers = (first_stage != Arrival::Stage::hold && first_stage != Arrival::Stage::log) ||
+                              ends_debounce(job, arrival);
     if (!kinds.empty() && meets_timers && !event.entity.empty()) groups.insert(state::group_of(event));
   }
   if (groups.empty()) {

@@ -62,6 +62,8 @@ std::int64_t Replay::queue_page() {
     return 0;
   }
   std::vector<Event> events = events_of(std::move(page.rows));
+  // The copy has not seen these versions, so no poll would find what becomes of them.
+  for (Event& event : events) event.may_be_stale = page.awaits_poll;
   const std::int64_t count = std::ssize(events);
   if ((count > 0 || page.batch.checkpoint) &&
       !reader_.commit(std::move(page.batch), std::move(events), {}, with_related))

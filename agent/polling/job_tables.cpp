@@ -22,6 +22,14 @@ JobTables::JobTables(const RunningJob& job)
     tables_.push_back(std::make_unique<Table>(spec, job.saved.id_of(spec), job));
 }
 
+// A sink that was taken out may come back, and has to learn of the rows that have left the copy meanwhile.
+TableSpec JobTables::for_frozen_sinks(TableSpec table, const RunningJob& job) {
+  table.lists_quiet_changes |= std::ranges::any_of(job.saved.sinks, [](const auto& sink) {
+    return sink.second.removed && sink.second.holds == state::SinkHolds::latest;
+  });
+  return table;
+}
+
 void JobTables::refresh(pg::Connection& connection, const PollRequest& request) {
   const std::optional<std::string> mark = job_.database->sources().commit_mark(connection, request);
   if (mark && mark == listed_mark_ && listed_ && since(*listed_) < listing_lifetime) return;

@@ -17,7 +17,7 @@ class JobTables {
  public:
   struct Table {
     Table(TableSpec table, std::int64_t saved_id, const RunningJob& job)
-        : spec(std::move(table)),
+        : spec(for_frozen_sinks(std::move(table), job)),
           id(saved_id),
           store(std::make_unique<RememberedSpans>(job.store->open_table(id))),
           source(job.database->sources().open(spec, *store)) {}
@@ -49,6 +49,7 @@ class JobTables {
   const std::vector<std::unique_ptr<Table>>& all() const { return tables_; }
 
  private:
+  static TableSpec for_frozen_sinks(TableSpec table, const RunningJob& job);
   void warn_of_empty_patterns(const std::vector<TableSpec>& present) const;
 
   const RunningJob& job_;

@@ -29,7 +29,8 @@ class Commands {
   // With no id, `discard_runs` takes only failed runs. It gives their number. The first two and
   // `forget` go through many runs in steps, so as to need little room; one that is cut short can be repeated.
   // The later steps of a discarded run go with it.
-  Retried retry_runs(const RunChoice& choice);
+  // With a configuration, what other jobs have delivered to the same sink may overtake a run too.
+  Retried retry_runs(const RunChoice& choice, const Config* config = nullptr);
   std::int64_t discard_runs(const RunChoice& choice);
   // Has a sink with `latest` get these rows of a table as they are then, or their deletes. Each key is a JSON
   // object, and the table's name its text(). Throws Error if the state does not know the sink.

@@ -99,6 +99,12 @@ struct MatchedTable {
   bool came_later = false;  // A pattern had been listed without it, so it is read from its first row.
 };
 
+struct SavedTable {
+  std::int64_t id = 0;
+  std::string name;  // Its text() now.
+  bool removed = false;
+};
+
 struct SavedListing {
   std::vector<MatchedTable> tables;  // One for each present table.
   std::vector<std::string> gone;     // The names of those that this listing has frozen.
@@ -124,6 +130,9 @@ class JobStore {
   std::vector<pg::TablePattern> listed_patterns();
   // The name is a table's text(). A frozen table has an id too.
   std::optional<std::int64_t> table_id(const std::string& name);
+  // The table that has this name, or else had it last.
+  std::optional<SavedTable> table_named(const std::string& name);
+  std::vector<std::string> former_names_of(const std::string& table);
 
   // False, for good, once the lease of its owner may have run out. This asks no server.
   bool is_held() const { return !lease_ || lease_->holds(); }

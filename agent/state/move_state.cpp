@@ -18,7 +18,7 @@ constexpr std::array moved_tables{
     "blocks",       "bucket_blocks",    "log",      "sinks",           "runs",
     "answers",      "timers",           "memories", "writes",          "written_rows",
     "cause_rows",   "idempotency_keys", "episodes", "listed_patterns", "history",
-    "job_settings", "former_names",     "refills"};
+    "job_settings", "former_names",     "refills",  "former_tables"};
 
 // What the schema's triggers would have counted, for one job.
 constexpr std::array recounts{

@@ -52,7 +52,8 @@ struct Reread {
 
 // One event for one sink.
 struct Run {
-  // Whether it gives way to a later event of its row. One that `retry` has queued does.
+  // Whether it gives way to a later event of its row. A saved one does, unless `retry --overtaken` has queued
+  // it.
   enum class Yields : std::uint8_t { never, if_overtaken, now };
 
   std::int64_t position = 0;
@@ -153,7 +154,8 @@ struct Acknowledgement {
   std::list<Run> removed;  // These were saved, and are finished.
   Time time;
   std::vector<FinishedStep> steps;
-  std::vector<Refill> refills;  // These are added.
+  std::vector<Refill> refills;      // These are added.
+  bool wakes_put_off_runs = false;  // Those that are due later, though they have had no try.
 };
 
 struct DueQuery {

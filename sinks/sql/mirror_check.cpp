@@ -9,6 +9,7 @@
 
 #include "core/text.hpp"
 #include "sinks/sql/mirror_statements.hpp"
+#include "sinks/sql/rounding.hpp"
 #include "sinks/sql/target_ddl.hpp"
 
 namespace rowcall::sql {
@@ -70,6 +71,10 @@ class MirrorCheck {
               source->origin.key == sources.front()->origin.key)
             continue;
           check_columns(*target, *source, problems);
+          check_types(
+              *target,
+              MirrorTarget::describe(source_connection, pg::QualifiedName::parse(source->origin.table)),
+              *source, problems);
           check_statements(connection, *target, *source, use.has_deletes, problems);
         }
       }
@@ -133,12 +138,37 @@ class MirrorCheck {
                               source.origin.table, quoted_list(names, "and")),
                   "add them, or leave them out of the job's columns"));
     }
+    for (const TargetColumn& column : target.columns) {
+      if (!column.is_not_null || column.is_generated() || !column.has_default ||
+          std::ranges::count(source.excluded, column.name.name()) == 0)
+        continue;
+      problems.push_back(warning(
+          fmt::format("{} keeps the values that it has of the excluded column \"{}\", which cannot be NULL",
+                      target.name.text(), column.name.name()),
+          fmt::format("ALTER TABLE {} DROP COLUMN {};", target.name.quoted(), column.name.quoted())));
+    }
     if (const auto names = columns_left_empty(target, source.columns); !names.empty()) {
       problems.push_back(destination_.problem(
           place_,
           fmt::format("{} needs a value for {}, which the rows of {} do not have", target.name.text(),
                       quoted_list(names, "and"), source.origin.table),
           "set a default, or drop NOT NULL"));
+    }
+  }
+
+  void check_types(const MirrorTarget& target, const MirrorTarget& described_source,
+                   const SinkUse::Table& source, std::vector<Problem>& problems) const {
+    const MirrorStatements statements(target);
+    for (const TargetColumn& given : described_source.columns) {
+      const auto place = statements.place_of(given.name.name());
+      if (!place || std::ranges::count(source.columns, given.name.name()) == 0) continue;
+      const TargetColumn& kept = target.columns[*place];
+      if (kept.is_generated() || !type_without_rounding(given.type, kept.type)) continue;
+      problems.push_back(warning(
+          fmt::format("{} rounds the values of \"{}\", which is {} there and {} in {}", target.name.text(),
+                      given.name.name(), kept.type, given.type, source.origin.table),
+          fmt::format("ALTER TABLE {} ALTER {} TYPE {};", target.name.quoted(), given.name.quoted(),
+                      given.type)));
     }
   }
 

@@ -38,21 +38,22 @@ MirrorSender::Item MirrorSender::item_for(const Message& message, Targets& targe
             targets.by_name.emplace(name.text(), MirrorTarget::describe(writer_.connection(), name)).first;
     } catch (const pg::Failure& failure) {
       if (!failure.blames_statement()) throw;
-      targets.missing[source] = Outcome::unreachable(failure.reveal() + "; see `rowcall check`");
+      targets.missing[source] = Outcome::unreachable(failure.reveal() + "; see `rowcall check`").of_table();
       return item_for(message, targets);
     }
     target = &known->second;
   }
   try {
-    return {&event, target,
-            target->statements.fit(message.body, event.origin->key, event.kind == EventKind::remove,
-                                   event.exact)};
+    MirrorRow row =
+        target->statements.fit(message.body, event.origin->key, event.kind == EventKind::remove, event.exact);
+    target->statements.clear_columns(row, message.excluded);
+    return {&event, target, std::move(row)};
   } catch (const Error& error) {
     const bool has_key = std::ranges::all_of(
         event.origin->key, [&](auto& name) { return target->statements.place_of(name).has_value(); });
     return {.event = &event,
-            .outcome =
-                has_key ? Outcome::failed_for_good(error.what()) : Outcome::suspected_outage(error.what())};
+            .outcome = has_key ? Outcome::failed_for_good(error.what())
+                               : Outcome::suspected_outage(error.what()).of_table()};
   }
 }
 
@@ -107,8 +108,14 @@ void MirrorSender::write_all(std::span<Item> items, bool as_replica) {
       width = *fewer;
       continue;
     }
-    policy.note(*last->event, outcome);
     items = items.subspan(passed);
+    if (outcome.is_of_table) {
+      for (Item& item : items) {
+        if (!item.outcome && item.target == last->target) item.outcome = outcome;
+      }
+      continue;
+    }
+    policy.note(*last->event, outcome);
     if (outcome.kind == Outcome::Kind::delivered) width = std::min(2 * width, items.size());
   }
 }
@@ -156,7 +163,7 @@ Outcome MirrorSender::write_alone(const MirrorPage& page, const Event& event) {
   // A statement that cannot even be planned lacks a right or an index, which is not the row's fault.
   try {
     if (!writing::planning_failure(writer_.connection(), page.statements().back())) return outcome;
-    return Outcome::unreachable(outcome.reason + "; see `rowcall check`");
+    return Outcome::unreachable(outcome.reason + "; see `rowcall check`").of_table();
   } catch (const pg::Failure& failure) {
     return Outcome::unreachable(failure.reason());
   }

@@ -166,6 +166,15 @@ MirrorRow MirrorStatements::fit(std::string_view json, const std::vector<std::st
   return row;
 }
 
+// A member that a record lacks is read as NULL.
+void MirrorStatements::clear_columns(MirrorRow& row, const std::vector<std::string>& names) const {
+  if (row.is_delete) return;
+  for (const std::string& name : names) {
+    const auto place = place_of(name);
+    if (place && target_.columns[*place].can_be_cleared()) row.has_column[*place] = true;
+  }
+}
+
 std::vector<Sql> MirrorStatements::write(MirrorRows page) const {
   std::vector<Sql> statements;
   while (!page.empty()) {

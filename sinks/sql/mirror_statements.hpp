@@ -43,6 +43,8 @@ class MirrorStatements {
   // key.
   MirrorRow fit(std::string_view json, const std::vector<std::string>& key, bool is_delete,
                 std::string_view exact = {}) const;
+  // Makes the row write NULL to those of these columns that it lacks, and that can hold one.
+  void clear_columns(MirrorRow& row, const std::vector<std::string>& names) const;
   // One DELETE and one INSERT, if there are such rows; more only where the rows differ in their columns.
   std::vector<pg::Sql> write(MirrorRows page) const;
   // Whether write() may set off a foreign key's action, which changes rows that are not in the page.

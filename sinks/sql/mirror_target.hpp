@@ -24,6 +24,7 @@ struct TargetColumn {
   bool cascades_updates = false;      // A foreign key changes other rows when this column changes.
 
   bool is_generated() const { return !generation.empty(); }
+  bool can_be_cleared() const { return !is_not_null && !is_generated(); }
 };
 
 // The table that a mirror writes to, as the catalog describes it now.

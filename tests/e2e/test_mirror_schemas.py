@@ -4,7 +4,8 @@ import re
 
 import pytest
 from support.actions import configure_action, failures
-from support.mirrors import rows, said
+from support.mirrors import contents, create_twice, mirror_schema, rows, said
+from support.waiting import wait_for_value, wait_until
 
 SHOP = """
     CREATE SCHEMA shop;
@@ -152,3 +153,106 @@ def test_check_warns_of_a_name_that_leaves_nothing_out(db, rowcall):
 def test_what_cannot_work_is_refused(rowcall, keys, complaint):
     mirror_shop(rowcall, **keys)
     assert complaint in said(rowcall, "check", "--offline", code=None)
+
+
+ITEMS = "CREATE TABLE items (id int PRIMARY KEY, v text)"
+SCRATCH = "CREATE TABLE shop.aa (id int PRIMARY KEY); INSERT INTO shop.aa SELECT generate_series(1, {})"
+
+
+@pytest.mark.parametrize(
+    "damage, cure",
+    [
+        ("SELECT", "CREATE TABLE copy.aa (id int PRIMARY KEY)"),
+        ("CREATE TABLE copy.aa (id int)", "ALTER TABLE copy.aa ADD PRIMARY KEY (id)"),
+        ("CREATE TABLE copy.aa (n int PRIMARY KEY)", "ALTER TABLE copy.aa RENAME n TO id"),
+    ],
+    ids=["no target", "no index", "no key"],
+)
+def test_a_table_that_cannot_be_written_holds_up_no_other(db, rowcall, damage, cure):
+    create_twice(db, ITEMS)
+    mirror_schema(rowcall)
+    rowcall.start()
+    rowcall.wait_for_poll()
+    db.execute(f"{damage}; {SCRATCH.format(5500)}")
+    wait_for_value(lambda: rowcall.sink_status()["pending"], 5500)
+    db.execute("DELETE FROM shop.aa WHERE id = 7; INSERT INTO shop.items VALUES (1, 'a')")
+    wait_for_value(lambda: rows(db, "copy.items"), ["(1,a)"])
+    assert rowcall.sink_status()["state"] == "unreachable"
+
+    db.execute(cure)
+    rowcall.advance_clock(61)
+    wait_until(lambda: contents(db, "copy") == contents(db, "shop"))
+    wait_for_value(lambda: [rowcall.sink_status()[key] for key in ("state", "pending", "failed")], ["ok", 0, 0])
+
+
+@pytest.mark.parametrize("events", ["*", None], ids=["changes", "inserts"])
+@pytest.mark.parametrize("cure", ["exclude", "drop"])
+def test_a_table_without_a_target_stops_waiting_when_it_leaves_the_job(db, rowcall, cure, events):
+    create_twice(db, ITEMS)
+    mirror_schema(rowcall, events=events)
+    rowcall.once()
+    db.execute(SCRATCH.format(30))
+    rowcall.once(code=1)
+    db.execute("DELETE FROM shop.aa WHERE id = 1")
+    rowcall.once(code=1)
+    if cure == "exclude":
+        mirror_schema(rowcall, events=events, exclude_tables=["aa"])
+    else:
+        db.execute("DROP TABLE shop.aa")
+    rowcall.once(code=None)
+    rowcall.once()
+    assert [rowcall.sink_status()[key] for key in ("state", "pending", "failed")] == ["ok", 0, 0]
+    if cure == "exclude":
+        db.execute("CREATE TABLE copy.aa (id int PRIMARY KEY)")
+        mirror_schema(rowcall, events=events)
+        rowcall.once()
+        rowcall.once()
+        assert contents(db, "copy") == contents(db, "shop")
+
+
+@pytest.mark.parametrize(
+    "steps",
+    [
+        ("ALTER TABLE copy.items RENAME TO goods", "ALTER TABLE shop.items RENAME TO goods"),
+        ("ALTER TABLE shop.items RENAME TO goods", "ALTER TABLE copy.items RENAME TO goods"),
+        ("ALTER TABLE shop.items RENAME TO goods", "CREATE TABLE copy.goods (id int PRIMARY KEY, v text)"),
+    ],
+    ids=["target first", "source first", "a new target"],
+)
+def test_a_table_is_renamed_on_each_side(db, rowcall, steps):
+    create_twice(db, ITEMS)
+    db.execute("INSERT INTO shop.items SELECT generate_series(1, 3), 'a'")
+    mirror_schema(rowcall)
+    rowcall.once()
+    db.execute("DELETE FROM shop.items WHERE id = 1; UPDATE shop.items SET v = 'b' WHERE id = 2")
+    for step in steps:
+        db.execute(step)
+        rowcall.once(code=None)
+    rowcall.once()
+    assert rows(db, "copy.goods") == ["(2,b)", "(3,a)"]
+    rowcall.run("status", "--check")
+
+
+def test_the_printed_statements_make_the_types_within_types(db, rowcall, reports):
+    db.execute("""
+        CREATE SCHEMA shop; CREATE EXTENSION citext; CREATE DOMAIN shop.email AS citext;
+        CREATE TYPE shop.currency AS ENUM ('EUR'); CREATE TYPE shop.cash AS (n numeric, c shop.currency[]);
+        CREATE DOMAIN shop.price AS shop.cash;
+        CREATE TABLE shop.offers (id int PRIMARY KEY, p shop.price[], e shop.email);
+        INSERT INTO shop.offers VALUES (1, '{"(1,{EUR})"}', 'A@b')""")
+    mirror_shop(rowcall, exclude_tables=None)
+    create_targets(reports, rowcall)
+    rowcall.once()
+    assert rows(reports, "reporting.offers") == rows(db, "shop.offers")
+
+
+def test_a_column_that_is_excluded_later_is_cleared(db, rowcall):
+    create_twice(db, "CREATE TABLE items (id int PRIMARY KEY, v text, a text, b text DEFAULT 'x', c text NOT NULL DEFAULT '')")
+    db.execute("INSERT INTO shop.items VALUES (1, 'v', 'secret', 'secret', 'kept')")
+    mirror_schema(rowcall)
+    rowcall.once()
+    mirror_schema(rowcall, exclude_columns=["a", "b", "c"])
+    rowcall.once()
+    assert rows(db, "copy.items") == ["(1,v,,,kept)"]
+    warnings = said(rowcall, "check")
+    assert warnings.count("keeps the values") == 1 and 'of the excluded column "c"' in warnings

@@ -251,3 +251,103 @@ def test_latest_is_refused_where_it_cannot_hold(rowcall, keys, complaint):
     rowcall.configure(sinks={"out": keys})
     done = rowcall.run("check", "--offline", code=None)
     assert done.returncode != 0 and complaint in done.stdout + done.stderr
+
+
+def fail_an_update(db, rowcall, receiver, code=1):
+    """Row 1 has been delivered, and its update to 'old' is refused once."""
+    db.insert("a")
+    rowcall.once()
+    receiver.script = [500]
+    db.execute("UPDATE t SET v = 'old', ts = now()")
+    rowcall.once(code=code)
+    sent(receiver)
+
+
+@pytest.mark.parametrize("latest", [False, True])
+@pytest.mark.parametrize(
+    "before, after, table",
+    [("t", "public.t", "t"), ("t", "public.t*", "t"), ("t", "t2", "t2"), ("public.t*", "public.t*", "t2")],
+)
+def test_a_retry_undoes_nothing_after_the_table_has_got_another_name(db, rowcall, receiver, latest, before, after, table):
+    sink = receiver.sink(body="{{ $Event }}", retry=[], latest=latest)
+    rowcall.configure_job(sink, table=before, cursor=None, events="*", start="beginning")
+    fail_an_update(db, rowcall, receiver)
+    if table != "t":
+        db.execute(f"ALTER TABLE t RENAME TO {table}")
+    rowcall.configure_job(sink, table=after, cursor=None, events="*", start="beginning")
+    db.execute(f"UPDATE {table} SET v = 'new'")
+    rowcall.once()
+    rowcall.run("retry", "j")
+    rowcall.once()
+    assert sent(receiver) == [("update", 1, "new")] * (2 if latest else 1)
+    assert failed(rowcall) == ([] if latest else [(1, True)])
+
+
+@pytest.mark.parametrize(
+    "later, values",
+    [
+        ("UPDATE t SET v = 'new', ts = now()", ["new", "new"]),
+        ("DELETE FROM t", ["old"]),
+        ("UPDATE t SET v = 'done'", ["old"]),
+    ],
+    ids=["changed", "deleted", "no longer fires"],
+)
+def test_a_retry_with_latest_in_a_job_of_inserts(db, rowcall, receiver, later, values):
+    sink = receiver.sink(body="{{ $Event }}", retry=[], latest=True)
+    rowcall.configure_job(sink, cursor="ts", start="beginning", when="v != 'done'")
+    fail_an_update(db, rowcall, receiver)
+    db.execute(later)
+    rowcall.once()
+    rowcall.run("retry", "j")
+    rowcall.once()
+    assert sent(receiver) == [("insert", 1, value) for value in values]
+
+
+def test_an_automatic_retry_yields_to_the_rows_event_in_another_entity(db, rowcall, receiver):
+    sink = receiver.sink(body="{{ $Event }}", retry=["1m"])
+    rowcall.configure_job(sink, cursor=None, events="*", start="beginning", entity="v")
+    fail_an_update(db, rowcall, receiver)
+    db.execute("UPDATE t SET v = 'new'")
+    rowcall.once()
+    rowcall.advance_clock(600)
+    rowcall.once(code=1)
+    assert (sent(receiver), failed(rowcall)) == ([("update", 1, "new")], [(1, True)])
+
+
+@pytest.mark.parametrize("latest", [False, True])
+def test_a_later_step_gets_an_old_event_only_when_asked_to(db, rowcall, receiver, latest):
+    sinks = {
+        "first": receiver.sink(body="{{ $Event }}", retry=[], latest=latest),
+        "out": rowcall.file_sink(body={"v": "{{ v }}"}, after="first"),
+    }
+    job = rowcall.job(cursor=None, events="*", start="beginning", sinks=list(sinks))
+    rowcall.configure(jobs={"j": job}, sinks=sinks)
+    fail_an_update(db, rowcall, receiver)
+    db.execute("UPDATE t SET v = 'new'")
+    rowcall.once()
+    if latest:
+        rowcall.run("retry", "j")
+        rowcall.once(code=1)
+    assert ([row["v"] for row in rowcall.rows()], failed(rowcall)) == (["a", "new"], [(1, True)])
+    rowcall.run("retry", "j", "--overtaken")
+    rowcall.once()
+    assert [row["v"] for row in rowcall.rows()] == ["a", "new", "old"]
+
+
+def test_another_jobs_delete_overtakes_at_a_shared_sink(db, rowcall, receiver):
+    jobs = {
+        "j": rowcall.job(cursor=None, events=["insert", "update"], start="beginning"),
+        "deletes": rowcall.job(cursor=None, events=["delete"]),
+    }
+    rowcall.configure(jobs=jobs, sinks={"out": receiver.sink(body="{{ $Event }}", retry=[])})
+    db.insert("a", "a")
+    rowcall.once()
+    receiver.script = [500] * 2
+    db.execute("UPDATE t SET v = 'old'")
+    rowcall.once(code=1)
+    sent(receiver)
+    db.execute("DELETE FROM t WHERE id = 1")
+    rowcall.once()
+    rowcall.run("retry", "j")
+    rowcall.once()
+    assert (sent(receiver), failed(rowcall)) == ([("delete", 1, "old"), ("update", 2, "old")], [(1, True)])

@@ -265,3 +265,66 @@ def test_replays_beside_a_busy_service_fire_each_change_once(db, rowcall, cache)
     wait_for_value(lambda: rowcall.job_status()["pending"], 0)
     assert cache.rows == cache.table()
     assert len(rowcall.rows()) == 250
+
+
+@pytest.mark.parametrize("latest", [False, True])
+@pytest.mark.parametrize("is_found", [False, True], ids=["found by the replay", "in its timer"])
+def test_debounce_cancels_nothing_that_a_replay_has_sent(db, rowcall, cache, latest, is_found):
+    cache.fill(sink={"latest": latest})
+    cache.configure(sink={"latest": latest}, debounce="1h", debounce_max="2h")
+    db.execute("UPDATE t SET v = 'brief' WHERE id = 1; INSERT INTO t (v) VALUES ('brief')")
+    if is_found:
+        rowcall.once()
+    rowcall.run("replay", "j", "--where", "true")
+    db.execute("UPDATE t SET v = 'v1' WHERE id = 1; DELETE FROM t WHERE id = 4")
+    rowcall.once()
+    rowcall.advance_clock(9000)
+    rowcall.once()
+    assert cache.rows == cache.table()
+
+
+def test_debounce_cancels_nothing_that_a_retry_has_read(db, rowcall, receiver, cache):
+    cache.fill(sink={"retry": []})
+    receiver.script = [500]
+    db.execute("UPDATE t SET v = 'b' WHERE id = 1")
+    rowcall.once(code=1)
+    cache.configure(sink={"retry": []}, debounce="1h", debounce_max="2h")
+    db.execute("UPDATE t SET v = 'brief' WHERE id = 1")
+    rowcall.start()
+    rowcall.wait_for_poll()
+    rowcall.run("retry", "j")
+    wait_for_value(lambda: cache.rows[1]["v"], "brief")
+    rowcall.wait_for_poll()
+    db.execute("UPDATE t SET v = 'b' WHERE id = 1")
+    rowcall.wait_for_poll()
+    for _ in range(2):
+        rowcall.advance_clock(9000)
+        rowcall.wait_for_poll()
+    wait_for_value(lambda: cache.rows, cache.table())
+
+
+@pytest.mark.parametrize("latest", [False, True])
+@pytest.mark.parametrize("has_run", [False, True], ids=["before the first run", "paused after a migration"])
+def test_a_replay_that_cannot_go_through_the_copy_leaves_no_deleted_row(db, rowcall, cache, latest, has_run):
+    cache.configure(sink={"latest": latest})
+    if has_run:
+        cache.fill(sink={"latest": latest})
+        rowcall.run("pause", "j")
+        db.execute("ALTER TABLE t ADD w int DEFAULT 7")
+    db.insert("lasting", "brief")
+    rowcall.run("replay", "j", "--where", "true")
+    db.execute("DELETE FROM t WHERE v = 'brief'")
+    if has_run:
+        rowcall.run("resume", "j")
+    rowcall.once()
+    assert cache.rows == cache.table()
+
+
+def test_a_sink_that_is_put_back_gets_what_has_changed_with_no_event(db, rowcall, cache):
+    cache.fill()
+    cache.configure(sinks=["out"], where="id > 1")
+    db.execute("ALTER TABLE t ADD w int DEFAULT 7; DELETE FROM t WHERE id = 3")
+    rowcall.once()
+    cache.configure(where="id > 1")
+    rowcall.once()
+    assert cache.rows == cache.table(where="id > 1")

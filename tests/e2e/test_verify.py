@@ -163,3 +163,35 @@ def test_each_mirror_and_table_is_compared_unless_one_is_named(db, rowcall):
 def test_a_job_without_a_mirror_is_refused(db, rowcall):
     rowcall.configure_job()
     assert 'job "j" has no mirror' in said(rowcall, "verify", "j", code=2)
+
+
+@pytest.mark.parametrize(
+    "source, target, fits, rounded",
+    [
+        ("numeric(10,4)", "numeric(10,2)", "1.2300", "1.2345"),
+        ("numeric[]", "numeric(10,2)[]", "{1.5}", "{1.234}"),
+        ("float8", "real", "0.1", "1.23456789012"),
+        ("timestamptz", "timestamptz(0)", "2020-01-01 12:00:01", "2020-01-01 12:00:01.4"),
+        ("timestamp", "date", "2020-01-01", "2020-01-01 12:30"),
+    ],
+)
+def test_a_value_that_the_target_rounds_differs(db, rowcall, source, target, fits, rounded):
+    create_twice(db, f"CREATE TABLE items (id int PRIMARY KEY, x {source}, n int)")
+    db.execute(f"""ALTER TABLE copy.items ALTER x TYPE {target}, ALTER n TYPE numeric(12, 2);
+                   INSERT INTO shop.items VALUES (1, '{fits}', 1), (2, '{rounded}', 2), (3, NULL, 3)""")
+    mirror_schema(rowcall)
+    warnings = said(rowcall, "check")
+    assert warnings.count("rounds the values") == 1 and 'copy.items rounds the values of "x"' in warnings
+    rowcall.once()
+    assert differences(rowcall) == {"2": "differs"}
+
+
+@pytest.mark.parametrize("keys", [{"when": "v = 'a'"}, {"sink": {"when": "v = 'a'"}}], ids=["job", "sink"])
+def test_a_row_that_when_leaves_out_is_not_missing(db, rowcall, keys):
+    create_twice(db, "CREATE TABLE items (id int PRIMARY KEY, v text)")
+    db.execute("INSERT INTO shop.items VALUES (1, 'a'), (2, 'b')")
+    mirror_schema(rowcall, **keys)
+    rowcall.once()
+    assert "all equal; `when` leaves out 1 row" in said(rowcall, "verify", "j")
+    db.execute("DELETE FROM copy.items")
+    assert differences(rowcall) == {"1": "missing"}

@@ -6,6 +6,7 @@
 #include "agent/state/codecs/history_codec.hpp"
 #include "agent/state/sql/backend.hpp"
 #include "agent/state/sql/history.hpp"
+#include "agent/state/sql/overtaking.hpp"
 #include "agent/state/sql/refills.hpp"
 #include "agent/state/sql/registration.hpp"
 #include "agent/state/sql/steps.hpp"
@@ -159,7 +160,8 @@ std::string Retried::why_left() const {
       count_of(overtaken, "overtaken run"), overtaken == 1 ? "it" : "each");
 }
 
-Retried Commands::retry_runs(const RunChoice& choice) {
+Retried Commands::retry_runs(const RunChoice& choice, const Config* config) {
+  if (config != nullptr && !choice.overtaken) mark_across_jobs(state_, *config, choice.job);
   Retried retried;
   std::int64_t& count = retried.runs;
   bool lacks_room = false;
@@ -176,6 +178,13 @@ Retried Commands::retry_runs(const RunChoice& choice) {
           "SELECT count(*) FROM runs WHERE sink = ? AND +failed = 1 AND overtaken = 1 "
           "AND event_id = coalesce(?, event_id) AND position BETWEEN ? AND ?",
           range.sink, choice.id, range.first, range.last);
+    }
+    // The later steps of such a run are to follow it.
+    if (choice.overtaken) {
+      state_.execute(
+          "UPDATE runs SET yields = 0 WHERE sink = ? AND +failed = ? AND event_id = coalesce(?, event_id) "
+          "AND position BETWEEN ? AND ?",
+          range.sink, run_awaits_first_step, choice.id, range.first, range.last);
     }
     // A later event may be in flight at this moment, so the run goes on yielding while it waits for its try.
     count += state_.changes(

@@ -4,6 +4,7 @@
 
 #include "agent/state/sql/backend.hpp"
 #include "agent/state/sql/cursor_store.hpp"
+#include "agent/state/sql/table_names.hpp"
 
 // The tables that a job's patterns have found.
 namespace rowcall::state {
@@ -37,8 +38,7 @@ void follow_new_spelling(Engine& state, std::span<const TableSpec> entries, cons
                         SourceStatus::of(*progress).table == name.schema->name() + '.' + name.name.name());
   });
   if (earlier == known.end()) return;
-  state.execute("UPDATE tables SET name = ?, removed_at = NULL WHERE id = ?", name.text(),
-                earlier->second.table.id);
+  rename_table(state, earlier->second.table.id, name.text());
   known[name.text()] = {earlier->second.table};
   known.erase(earlier);
 }
@@ -77,7 +77,7 @@ void follow_renamed_table(Engine& state, std::span<const TableSpec> present, con
   const auto has_former_name = [&](const TableSpec& each) { return each.name.text() == former; };
   if (std::ranges::any_of(present, has_former_name) || !known.contains(former)) return;
   const MatchedTable moved = known.extract(former).mapped().table;
-  state.execute("UPDATE tables SET name = ?, removed_at = NULL WHERE id = ?", table.name.text(), moved.id);
+  rename_table(state, moved.id, table.name.text());
   known[table.name.text()] = {moved};
 }
 

@@ -51,6 +51,11 @@ CREATE TABLE refills (
   rows   BLOB NOT NULL,
   after  BLOB NOT NULL);
 CREATE INDEX refills_due ON refills (sink, due{|, id});
+CREATE TABLE former_tables (
+  job    INTEGER NOT NULL REFERENCES jobs ON DELETE CASCADE,
+  name   TEXT NOT NULL,
+  source INTEGER NOT NULL REFERENCES tables ON DELETE CASCADE,
+  PRIMARY KEY (job, name)) WITHOUT ROWID;
 )";
 
 constexpr std::array scripts{sixth_format, seventh_format};

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "agent/config/config.hpp"
 #include "agent/state/sink_store.hpp"
 #include "agent/state/sql/engine.hpp"
 
@@ -7,6 +8,22 @@
 // commit that records that delivery, since the history is too short and too slow to tell it afterwards.
 // The caller holds a transaction.
 namespace rowcall::state {
+
+// Knows a row by its key and its table's id, so that it stays the same when the table gets another name.
+class RowHashes {
+ public:
+  RowHashes(Engine& state, std::int64_t sink) : state_(state), sink_(sink) {}
+
+  // Nothing for a row without a key.
+  std::optional<std::int64_t> of(std::string_view table, std::string_view key);
+  // A name may go to another table between two transactions.
+  void forget_tables() { tables_.clear(); }
+
+ private:
+  Engine& state_;
+  const std::int64_t sink_;
+  std::map<std::string, std::string, std::less<>> tables_;  // What is hashed for each name.
+};
 
 // Keeps the marks of one sink. Its worker alone saves runs, so this can remember which rows have any, and a
 // delivery of any other row costs no statement.
@@ -25,6 +42,7 @@ class Overtaking {
 
   Engine& state_;
   const std::int64_t sink_;
+  RowHashes hashes_{state_, sink_};
   std::optional<bool> applies_;  // Until the store has been asked, `rows_` means nothing.
   std::vector<bool> rows_;       // By a part of the hash, so some are set in vain.
   std::size_t saved_since_asked_ = 0;
@@ -33,5 +51,10 @@ class Overtaking {
 // Saves what the sink holds. If its saved runs can be overtaken only from now on, as after an upgrade, the
 // history tells which of them are already.
 void set_sink_holds(Engine& state, std::int64_t sink, SinkHolds holds);
+
+// Jobs that share a sink may each watch another kind of event of one table. They have no order among them, so
+// the history of the others has to tell which of this job's saved runs are overtaken. It makes its own
+// transactions.
+void mark_across_jobs(Engine& state, const Config& config, const std::string& job);
 
 }  // namespace rowcall::state

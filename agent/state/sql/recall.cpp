@@ -23,8 +23,9 @@ Recall Store::recall() {
       const std::string name =
           table.starts_with("*.") ? first_namesake(*engine, job, table.substr(1)) : table;
       auto row = engine->query(
-          "SELECT t.progress FROM tables t JOIN jobs j ON j.id = t.job "
-          "WHERE j.name = ? AND t.name = ? AND t.progress IS NOT NULL",
+          "SELECT t.progress FROM jobs j CROSS JOIN tables t WHERE j.name = ?1 AND t.progress IS NOT NULL "
+          "AND t.id = coalesce((SELECT id FROM tables WHERE job = j.id AND name = ?2), "
+          "(SELECT source FROM former_tables WHERE job = j.id AND name = ?2))",
           job, name);
       return row.next() ? memory_in(row.text(0)) : memory;
     }

@@ -3,6 +3,7 @@
 #include "agent/state/codecs/compression.hpp"
 #include "agent/state/codecs/varint.hpp"
 #include "agent/state/sql/backend.hpp"
+#include "agent/state/sql/table_names.hpp"
 
 namespace rowcall::state {
 namespace {
@@ -41,14 +42,12 @@ std::vector<RefillRow> decode_page(const Engine& state, std::string_view frame, 
 }  // namespace
 
 void add_refill(Engine& state, std::int64_t sink, const Refill& refill) {
-  const auto table =
-      state.integer("SELECT t.id FROM tables t JOIN sinks s ON s.job = t.job WHERE s.id = ? AND t.name = ?",
-                    sink, refill.table);
+  const auto table = table_named(state, job_of_sink(state, sink), refill.table);
   if (!table) return;
   // One pass from the table's start does all that another would.
   if (refill.is_of_whole_table() && refill.after.empty())
-    state.execute("DELETE FROM refills WHERE sink = ? AND source = ? AND count = 0", sink, *table);
-  insert_pages(state, std::array{sink}, *table, refill.rows, refill.after, refill.due);
+    state.execute("DELETE FROM refills WHERE sink = ? AND source = ? AND count = 0", sink, table->id);
+  insert_pages(state, std::array{sink}, table->id, refill.rows, refill.after, refill.due);
 }
 
 bool add_quiet_rows(Engine& state, std::int64_t table, std::span<const RefillRow> rows) {

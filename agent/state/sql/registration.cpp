@@ -7,7 +7,9 @@
 
 #include "agent/state/sql/backend.hpp"
 #include "agent/state/sql/overtaking.hpp"
+#include "agent/state/sql/refills.hpp"
 #include "agent/state/sql/steps.hpp"
+#include "agent/state/sql/table_names.hpp"
 
 namespace rowcall::state {
 namespace {
@@ -25,6 +27,14 @@ void register_steps(Engine& state, const SavedJob& saved, const JobConfig& job) 
 SinkHolds what_it_holds(const JobConfig& job, const SinkConfig& sink) {
   if (sink.latest) return SinkHolds::latest;
   return std::ranges::any_of(job.tables, &TableSpec::follows_rows) ? SinkHolds::changes : SinkHolds::events;
+}
+
+// The log has kept its events, but not all that has changed for it without one.
+void thaw_sink(Engine& state, const SavedJob& saved, const JobConfig& job, const SinkConfig& sink) {
+  const std::int64_t id = saved.sinks.at(sink.name).id;
+  state.execute("UPDATE sinks SET removed_at = NULL WHERE id = ?", id);
+  if (!sink.takes_refills() || std::ranges::none_of(job.tables, &TableSpec::follows_rows)) return;
+  for (const auto& [name, table] : saved.tables) add_refill(state, id, {name});
 }
 
 void insert_job(Engine& state, const std::string& name) {
@@ -47,7 +57,7 @@ void register_tables(Engine& state, const SavedJob& saved, const JobConfig& job,
       if (known->second.removed)
         state.execute("UPDATE tables SET removed_at = NULL WHERE id = ?", known->second.id);
     } else if (!left.empty()) {
-      state.execute("UPDATE tables SET name = ? WHERE id = ?", name, left.extract(left.begin()).value());
+      rename_table(state, left.extract(left.begin()).value(), name);
     } else {
       state.execute("INSERT INTO tables (job, name) VALUES (?, ?)", saved.id, name);
       state.execute("UPDATE jobs SET catching_up = 1 WHERE id = ?", saved.id);
@@ -147,8 +157,7 @@ void register_job(Engine& state, const SavedJob& saved, const JobConfig& job, bo
           sink->name, holds, saved.id);
       continue;
     }
-    if (known->second.removed)
-      state.execute("UPDATE sinks SET removed_at = NULL WHERE id = ?", known->second.id);
+    if (known->second.removed) thaw_sink(state, saved, job, *sink);
     if (known->second.holds != holds) set_sink_holds(state, known->second.id, holds);
   }
   for (const auto& [name, sink] : saved.sinks) {

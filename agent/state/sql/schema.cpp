@@ -71,6 +71,13 @@ CREATE TABLE tables (
   came_later INTEGER NOT NULL DEFAULT 0,
   UNIQUE (job, name)){| WITH (fillfactor = 50)};
 
+-- The names that a job's tables have had, which events that wait may still carry.
+CREATE TABLE former_tables (
+  job    INTEGER NOT NULL REFERENCES jobs ON DELETE CASCADE,
+  name   TEXT NOT NULL,
+  source INTEGER NOT NULL REFERENCES tables ON DELETE CASCADE,
+  PRIMARY KEY (job, name)) WITHOUT ROWID;
+
 -- The patterns by which a job's tables were last listed. A table that one of them did not find came later.
 CREATE TABLE listed_patterns (
   job     INTEGER NOT NULL REFERENCES jobs ON DELETE CASCADE,
@@ -182,7 +189,7 @@ CREATE TABLE runs (
     (bytes + greatest(length(error), 300) + 2 * coalesce(length(entity), 0) + 150 + length(attempts)) STORED,}
   row_hash  INTEGER,                     -- NULL unless it can be overtaken; see overtaking.hpp
   overtaken INTEGER NOT NULL DEFAULT 0,
-  yields    INTEGER NOT NULL DEFAULT 0,  -- `retry` has queued it only for as long as it is not overtaken
+  yields    INTEGER NOT NULL DEFAULT 0,  -- it is tried only for as long as it is not overtaken
   {UNIQUE|PRIMARY KEY} (sink, position));
 CREATE INDEX runs_of_row ON runs (sink, row_hash, position) WHERE row_hash IS NOT NULL AND overtaken = 0;
 CREATE INDEX runs_due ON runs (sink, due, position) WHERE due IS NOT NULL;

@@ -126,6 +126,9 @@ class SqlSinkStore : public SinkStore {
       keep(run, run.first_step.is_pending() && first_steps && first_steps->of(run.position).is_pending(),
            progress.time);
     }
+    if (progress.wakes_put_off_runs)
+      state_.execute("UPDATE runs SET due = ?2 WHERE sink = ?1 AND due > ?2 AND tries = 0", sink_,
+                     progress.time);
     overtaking_.mark(finished);
     for (const Refill& refill : progress.refills) add_refill(state_, sink_, refill);
     for (const auto& group : groups) promote_first_waiting(state_, sink_, group, progress.time);
@@ -280,8 +283,9 @@ class SqlSinkStore : public SinkStore {
     state_.execute(
         "INSERT INTO runs (sink, position, event_id, entity, failed, tries, due, since, error, duration, "
         "bytes, "
-        "event, blamed, attempts, row_hash) VALUES (?, ?, ?, nullif(?, {x|}''), ?, ?, ?, ?, ?, ?, ?, ?, ?, "
-        "?, ?)",
+        "event, blamed, attempts, yields, row_hash) VALUES (?, ?, ?, nullif(?, {x|}''), ?, ?, ?, ?, ?, ?, ?, "
+        "?, ?, "
+        "?, 1, ?)",
         sink_, run.position, run.event.id.text(), Blob{group_of(run.event)}, run_state, run.tries, due,
         run.since, error, run.duration, std::ssize(event), Blob{event}, run.is_blamed, Blob{attempts},
         overtaking_.note_saved(run.event));
