@@ -153,16 +153,26 @@ std::optional<std::size_t> MirrorSender::write_page(const MirrorPage& page) {
 }
 
 Outcome MirrorSender::write_alone(const MirrorPage& page, const Event& event) {
-  const writing::Write alone{.cause = &event,
-                             .action = destination_.sink,
-                             .work = [&](pg::Transaction& transaction) { write(page, transaction); }};
+  bool blames_statement = false;
+  const writing::Write alone{
+      .cause = &event, .action = destination_.sink, .work = [&](pg::Transaction& transaction) {
+        try {
+          write(page, transaction);
+        } catch (const pg::Failure& failure) {
+          blames_statement = failure.blames_statement();
+          throw;
+        }
+      }};
   Outcome outcome;
   for (int tries = 0; tries == clashes_ && tries < most_clashes_of_a_row; ++tries)
     outcome = writer_.apply(alone);
   if (!writer_.was_rejected()) return outcome;
   // A statement that cannot even be planned lacks a right or an index, which is not the row's fault.
   try {
-    if (!writing::planning_failure(writer_.connection(), page.statements().back())) return outcome;
+    if (!writing::planning_failure(writer_.connection(), page.statements().back())) {
+      // What it lacked may have been made just now.
+      return blames_statement ? writer_.apply(alone) : outcome;
+    }
     return Outcome::unreachable(outcome.reason + "; see `rowcall check`").of_table();
   } catch (const pg::Failure& failure) {
     return Outcome::unreachable(failure.reason());
