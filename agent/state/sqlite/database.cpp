@@ -45,9 +45,10 @@ Sqlite::Sqlite(const std::filesystem::path& file) : file_(file) {
 }
 
 void Sqlite::connect(const std::filesystem::path& file) {
-  // SQLite keeps the pages that a statement changes, in case it fails. Past this size they go to a temporary
-  // file, and then so do those of every later statement of the transaction. Its own 64 kB are soon reached.
-  [[maybe_unused]] static const int configured = sqlite3_config(SQLITE_CONFIG_STMTJRNL_SPILL, 1'500'000);
+  // SQLite keeps the pages that a statement changes, in case it fails. Past 64 kB they would go to a
+  // temporary file, and then so would those of every later statement of the transaction. A higher limit will
+  // not do: SQLite cannot move 128 kB or more to that file, and reports a full disk.
+  [[maybe_unused]] static const int configured = sqlite3_config(SQLITE_CONFIG_STMTJRNL_SPILL, -1);
   handles_ = std::make_unique<Handles>();
   sqlite3* opened = nullptr;
   const int code =
