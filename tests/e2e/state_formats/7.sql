@@ -1,4 +1,4 @@
--- made at 1798896244
+-- made at 1798896879
 BEGIN TRANSACTION;
 CREATE TABLE agent_settings (
   agent        INTEGER PRIMARY KEY,
@@ -7,7 +7,7 @@ CREATE TABLE agent_settings (
   refused_at   INTEGER,  -- these three are set while its last reload stands refused
   refusal      TEXT,
   refusal_hint TEXT);
-INSERT INTO "agent_settings" VALUES(278484606235063,'host:/etc/rowcall/rowcall.toml',NULL,NULL,NULL,NULL);
+INSERT INTO "agent_settings" VALUES(43675312918851,'host:/etc/rowcall/rowcall.toml',NULL,NULL,NULL,NULL);
 CREATE TABLE answers (
   sink       INTEGER NOT NULL REFERENCES sinks ON DELETE CASCADE,  -- of the later step
   position   INTEGER NOT NULL,
@@ -51,6 +51,11 @@ CREATE TABLE former_names (
   name TEXT PRIMARY KEY,
   job  INTEGER REFERENCES jobs ON DELETE CASCADE,
   time INTEGER NOT NULL) WITHOUT ROWID;
+CREATE TABLE former_tables (
+  job    INTEGER NOT NULL REFERENCES jobs ON DELETE CASCADE,
+  name   TEXT NOT NULL,
+  source INTEGER NOT NULL REFERENCES tables ON DELETE CASCADE,
+  PRIMARY KEY (job, name)) WITHOUT ROWID;
 CREATE TABLE health (
   job          INTEGER PRIMARY KEY REFERENCES jobs ON DELETE CASCADE,
   state        TEXT NOT NULL,
@@ -63,10 +68,10 @@ CREATE TABLE health (
   oldest_since INTEGER,
   grace_began  INTEGER,
   state_since  INTEGER);
-INSERT INTO "health" VALUES(1,'ok','','',1798896244438,1798896244438,130,NULL,NULL,1798896244282,1798896244562);
-INSERT INTO "health" VALUES(2,'ok','','',1798896244561,1798896244561,248,NULL,NULL,1798896244295,1798896244562);
-INSERT INTO "health" VALUES(3,'ok','','',1798896244477,1798896244477,164,NULL,NULL,1798896244295,1798896244562);
-INSERT INTO "health" VALUES(4,'ok','','',1798896244491,1798896244491,177,NULL,NULL,1798896244296,1798896244562);
+INSERT INTO "health" VALUES(1,'ok','','',1798896879276,1798896879276,117,NULL,NULL,1798896879148,1798896879359);
+INSERT INTO "health" VALUES(2,'ok','','',1798896879307,1798896879307,143,NULL,NULL,1798896879158,1798896879359);
+INSERT INTO "health" VALUES(3,'ok','','',1798896879347,1798896879347,179,NULL,NULL,1798896879162,1798896879359);
+INSERT INTO "health" VALUES(4,'ok','','',1798896879342,1798896879342,163,NULL,NULL,1798896879163,1798896879359);
 CREATE TABLE history (
   id              INTEGER PRIMARY KEY,
   sink            INTEGER NOT NULL REFERENCES sinks ON DELETE CASCADE,
@@ -116,10 +121,10 @@ CREATE TABLE jobs (
   timezone         TEXT NOT NULL DEFAULT '',
   removed_at       INTEGER,
   owner            INTEGER NOT NULL DEFAULT 0);
-INSERT INTO "jobs" VALUES(1,'by-id',4886240037291305138,3,3,801,0,0,0,NULL,'UTC',NULL,278484606235063);
-INSERT INTO "jobs" VALUES(2,'by-time',7758149824329936761,1,1,0,0,0,0,NULL,'UTC',NULL,278484606235063);
-INSERT INTO "jobs" VALUES(3,'changes',8504233571235369278,1,1,0,0,0,0,NULL,'UTC',NULL,278484606235063);
-INSERT INTO "jobs" VALUES(4,'later',-360915517389063872,3,1,0,0,0,0,NULL,'UTC',NULL,278484606235063);
+INSERT INTO "jobs" VALUES(1,'by-id',3656574616245382876,3,3,801,0,0,0,NULL,'UTC',NULL,43675312918851);
+INSERT INTO "jobs" VALUES(2,'by-time',1171456882706339545,1,1,0,0,0,0,NULL,'UTC',NULL,43675312918851);
+INSERT INTO "jobs" VALUES(3,'changes',5095500242960824808,1,1,0,0,0,0,NULL,'UTC',NULL,43675312918851);
+INSERT INTO "jobs" VALUES(4,'later',-8876102700233989394,3,1,0,0,0,0,NULL,'UTC',NULL,43675312918851);
 CREATE TABLE listed_patterns (
   job     INTEGER NOT NULL REFERENCES jobs ON DELETE CASCADE,
   pattern TEXT NOT NULL,
@@ -133,12 +138,12 @@ CREATE TABLE log (
   events BLOB NOT NULL,  -- as in log_chunk.hpp
   newest INTEGER,        -- when the latest of its events was found, if that is known
   UNIQUE (job, last));
-INSERT INTO "log" VALUES(1,1,2,1798896244411,180,X'0090FEC6A6C9ADDAE7430100810A01740102696402696400000000BBADC9B4AD340019323032362D30312D30315430303A30303A30302B30303A3030317B226964223A312C227473223A22323032362D30312D30315430303A30303A30302B30303A3030222C2276223A2261227D000000800E19323032362D30312D30315430303A30303A30302B30303A3030317B226964223A322C227473223A22323032362D30312D30315430303A30303A30302B30303A3030222C2276223A2262227D00',1798896244411);
+INSERT INTO "log" VALUES(1,1,2,1798896879260,180,X'00A0EAEC8ADDE7B0DF320100810A017401026964026964000000009C8DF0B4AD340019323032362D30312D30315430303A30303A30302B30303A3030317B226964223A312C227473223A22323032362D30312D30315430303A30303A30302B30303A3030222C2276223A2261227D000000800E19323032362D30312D30315430303A30303A30302B30303A3030317B226964223A322C227473223A22323032362D30312D30315430303A30303A30302B30303A3030222C2276223A2262227D00',1798896879260);
 CREATE TABLE memories (
   sink  INTEGER NOT NULL REFERENCES sinks ON DELETE CASCADE,
   key   BLOB NOT NULL,
   value BLOB NOT NULL, PRIMARY KEY (sink, key)) WITHOUT ROWID;
-INSERT INTO "memories" VALUES(2,X'72756C652F742F7A323032362D30312D30315430303A30303A30302B30303A3030',X'5B343838363234303033353739343433353835362C322C5B312C305D2C7B7D5D0A7B226964223A322C227473223A22323032362D30312D30315430303A30303A30302B30303A3030222C2276223A2262227D');
+INSERT INTO "memories" VALUES(2,X'72756C652F742F7A323032362D30312D30315430303A30303A30302B30303A3030',X'5B333635363537343631373734343235383333362C322C5B312C305D2C7B7D5D0A7B226964223A322C227473223A22323032362D30312D30315430303A30303A30302B30303A3030222C2276223A2262227D');
 CREATE TABLE refills (
   id     INTEGER PRIMARY KEY,
   sink   INTEGER NOT NULL REFERENCES sinks ON DELETE CASCADE,
@@ -167,9 +172,9 @@ CREATE TABLE runs (
 
   row_hash  INTEGER,                     -- NULL unless it can be overtaken; see overtaking.hpp
   overtaken INTEGER NOT NULL DEFAULT 0,
-  yields    INTEGER NOT NULL DEFAULT 0,  -- `retry` has queued it only for as long as it is not overtaken
+  yields    INTEGER NOT NULL DEFAULT 0,  -- it is tried only for as long as it is not overtaken
   UNIQUE (sink, position));
-INSERT INTO "runs" VALUES(1,1,'evt_43cf696c94d1bf10000000000001',X'7420323032362D30312D30315430303A30303A30302B30303A3030',1,1,NULL,1798896244411,'HTTP 500',8,109,X'810201740102696402696490FEC6A6C9ADDAE743010000BBADC9B4AD340019323032362D30312D30315430303A30303A30302B30303A3030317B226964223A312C227473223A22323032362D30312D30315430303A30303A30302B30303A3030222C2276223A2261227D000000',0,X'CAADC9B4AD340102',NULL,0,0);
+INSERT INTO "runs" VALUES(1,1,'evt_32bec33dd15b3520000000000001',X'7420323032362D30312D30315430303A30303A30302B30303A3030',1,1,NULL,1798896879260,'HTTP 500',15,109,X'8102017401026964026964A0EAEC8ADDE7B0DF320100009C8DF0B4AD340019323032362D30312D30315430303A30303A30302B30303A3030317B226964223A312C227473223A22323032362D30312D30315430303A30303A30302B30303A3030222C2276223A2261227D000000',0,X'B38DF0B4AD340102',NULL,0,1);
 CREATE TABLE sinks (
   id             INTEGER PRIMARY KEY AUTOINCREMENT,
   job            INTEGER NOT NULL REFERENCES jobs ON DELETE CASCADE,
@@ -197,8 +202,8 @@ CREATE TABLE sinks (
   broken_rules   TEXT,                       -- a JSON list of faults, or NULL
   holds          INTEGER NOT NULL DEFAULT 0, -- a SinkHolds
   UNIQUE (job, name));
-INSERT INTO "sinks" VALUES(1,1,'hook',2,X'',X'',0,1,0,'HTTP 429',NULL,NULL,X'',621,X'01010002000100',NULL,NULL,1,0,0,NULL,X'',1798896244444,NULL,0);
-INSERT INTO "sinks" VALUES(2,1,'rule',3,X'',X'',2,0,0,'',NULL,NULL,X'',0,X'00000000000000',NULL,NULL,1,0,0,1798896244474,X'BE03F4DB92E9DA68F6DA92E9DA6866017400010090FEC6A6C9ADDAE7430131000132',NULL,NULL,0);
+INSERT INTO "sinks" VALUES(1,1,'hook',2,X'',X'',0,1,0,'HTTP 429',NULL,NULL,X'',621,X'01010002000100',NULL,NULL,1,0,0,NULL,X'',1798896879299,NULL,0);
+INSERT INTO "sinks" VALUES(2,1,'rule',3,X'',X'',2,0,0,'',NULL,NULL,X'',0,X'00000000000000',NULL,NULL,1,0,0,1798896879319,X'BE03AE9BE0E9DA68B89AE0E9DA68580174000100A0EAEC8ADDE7B0DF320131000132',NULL,NULL,0);
 INSERT INTO "sinks" VALUES(3,2,'tied',1,X'',X'',0,0,0,'',NULL,NULL,X'',0,X'',NULL,NULL,1,0,0,NULL,X'',NULL,NULL,0);
 INSERT INTO "sinks" VALUES(4,3,'changes',1,X'',X'',0,0,0,'',NULL,NULL,X'',0,X'',NULL,NULL,1,0,0,NULL,X'',NULL,NULL,1);
 INSERT INTO "sinks" VALUES(5,4,'later',1,X'',X'',0,0,0,'',NULL,NULL,X'',0,X'',NULL,NULL,1,0,0,NULL,X'',NULL,NULL,0);
@@ -212,9 +217,9 @@ CREATE TABLE spans (
   taken  BLOB NOT NULL      -- comes last, so that the digest can be read without it
 , UNIQUE (source, after), UNIQUE (source, upto));
 INSERT INTO "spans" VALUES(1,X'3E',X'3E3200',0,2,-22914836705708997,X'4717738EC4690FCDF4DC9E434F2D9F32');
-INSERT INTO "spans" VALUES(4,X'3E',X'3E3200',0,2,-22914836705708997,X'4717738EC4690FCDF4DC9E434F2D9F32');
 INSERT INTO "spans" VALUES(2,X'3C323032362D30312D30312030303A30303A30302B303000',X'3E323032362D30312D30312030303A30303A30302B3030003200',0,2,2363520129015159290,X'800F15F84F960CD47A0A5AF5B852C04C');
 INSERT INTO "spans" VALUES(2,X'3E',X'3C323032362D30312D30312030303A30303A30302B303000',0,0,0,X'');
+INSERT INTO "spans" VALUES(4,X'3E',X'3E3200',0,2,-22914836705708997,X'4717738EC4690FCDF4DC9E434F2D9F32');
 CREATE TABLE tables (
   id         INTEGER PRIMARY KEY AUTOINCREMENT,
   job        INTEGER NOT NULL REFERENCES jobs ON DELETE CASCADE,
@@ -224,10 +229,10 @@ CREATE TABLE tables (
   removed_at INTEGER,
   came_later INTEGER NOT NULL DEFAULT 0,
   UNIQUE (job, name));
-INSERT INTO "tables" VALUES(1,1,'t','{"source":{"database_setting":"shop","database":"shop","system":"7726200531321304647","table":"public.t","cursor":"id","cursor_type":"integer","key":["id"],"database_oid":16386,"table_oid":16391,"files":16391,"has_unique_index":true},"cursor":[{"ledger":{"top":["2"],"past_tops":[{"clock":1798896244405,"value":["2"]}]},"order":["id"],"types":["integer"],"frontier":{"values":["2"]}}],"sweep":{"snapshot":"730:730:","swept":1798896244405},"server":{"is_known":true,"system":"7726200531321304647","xmax":730,"wal":[26383552],"timeline":1,"last_started":"2027-01-02 13:24:03.966471+00","primary":[{"started":"2027-01-02 13:24:03.966471+00","timeline":1,"stats_reset":"2027-01-02 13:24:02.877297+00"}],"witnesses":[{"position":{"values":["2"]},"rows":2,"wal":[26383552],"was_read":true,"first_hash":"-4117799380263804143","latest":{"hash":"-4117799380263804143","xmin":"729"},"horizon":730}],"first_row":[{"position":{"values":["1"]},"wal":[26383552],"was_read":true,"first_hash":"4333940989573576379","latest":{"hash":"4333940989573576379","xmin":"729"},"horizon":730}],"hashed":["id","ts","v"],"hashed_types":["integer","timestamptz(-1)","text default"],"hashed_columns":"16391 728 f 16391 6552 C 1456 728 0 f 3","witnesses_read":1798896244438},"evidence":{"storage":[{"system":"7726200531321304647","table_oid":16391,"sequence_file":16390}]},"columns":{"last_seen":{"table":"public.t","numbering":"16391 728","numbers":[1,2,3],"names":["id","ts","v"]},"namings":[{"then":["id","ts","v"],"now":["id","ts","v"]}]}}',4,NULL,0);
-INSERT INTO "tables" VALUES(2,2,'t','{"source":{"database_setting":"shop","database":"shop","system":"7726200531321304647","table":"public.t","cursor":"ts","cursor_type":"timestamptz","key":["id"],"database_oid":16386,"table_oid":16391,"files":16391,"has_unique_index":true},"cursor":[{"base":["2026-01-01 00:00:00+00"],"ledger":{"top":["2026-01-01 00:00:00+00"],"top_writers":[{}],"safe":["2026-01-01 00:00:00+00"]},"order":["ts","id"],"types":["timestamptz(-1)","integer"],"frontier":{"values":["2026-01-01 00:00:00+00","2"]},"base_is_history":true}],"sweep":{"snapshot":"731:731:","swept":1798896244513},"server":{"is_known":true,"system":"7726200531321304647","xmax":731,"wal":[26383656],"timeline":1,"last_started":"2027-01-02 13:24:03.966471+00","primary":[{"started":"2027-01-02 13:24:03.966471+00","timeline":1,"stats_reset":"2027-01-02 13:24:02.877297+00"}],"witnesses":[{"position":{"values":["2026-01-01 00:00:00+00"]},"wal":[26383656],"was_read":true,"first_hash":"4333940989573576379","latest":{"hash":"4333940989573576379"},"horizon":731}],"hashed":["id","ts","v"],"hashed_types":["integer","timestamptz(-1)","text default"],"hashed_columns":"16391 728 f 16391 6552 C 1456 728 0 f 3","witnesses_read":1798896244518},"evidence":{"storage":[{"system":"7726200531321304647","table_oid":16391}]},"columns":{"last_seen":{"table":"public.t","numbering":"16391 728","numbers":[1,2,3],"names":["id","ts","v"]},"namings":[{"then":["id","ts","v"],"now":["id","ts","v"]}]}}',5,NULL,0);
-INSERT INTO "tables" VALUES(3,3,'t','{"source":{"database_setting":"shop","database":"shop","system":"7726200531321304647","table":"public.t","key":["id"],"database_oid":16386,"table_oid":16391,"files":16391,"has_unique_index":true},"copy":[{"lc_monetary":"C","unswept":{"xmax":730},"columns":["id","ts","v"],"swept":1798896244471,"last_bucket":1,"column_types":["integer","timestamptz(-1)","text default"],"key_types":["integer"]}],"sweep":{"snapshot":"730:730:"},"server":{"is_known":true,"system":"7726200531321304647","xmax":731,"wal":[26383656],"timeline":1,"last_started":"2027-01-02 13:24:03.966471+00","primary":[{"started":"2027-01-02 13:24:03.966471+00","timeline":1,"stats_reset":"2027-01-02 13:24:02.877297+00"}],"hashed_columns":"16391 728 f 16391 6552 C 1456 728 0 f 3","witnesses_read":1798896244476},"evidence":{"storage":[{"system":"7726200531321304647","table_oid":16391,"sequence_file":16390}]},"columns":{"last_seen":{"table":"public.t","numbering":"16391 728","numbers":[1,2,3],"names":["id","ts","v"]},"namings":[{"then":["id","ts","v"],"now":["id","ts","v"]}]}}',5,NULL,0);
-INSERT INTO "tables" VALUES(4,4,'t','{"source":{"database_setting":"shop","database":"shop","system":"7726200531321304647","table":"public.t","cursor":"id","cursor_type":"integer","key":["id"],"database_oid":16386,"table_oid":16391,"files":16391,"has_unique_index":true},"cursor":[{"ledger":{"top":["2"],"past_tops":[{"clock":1798896244472,"value":["2"]}]},"order":["id"],"types":["integer"],"frontier":{"values":["2"]}}],"sweep":{"snapshot":"730:730:","swept":1798896244477},"server":{"is_known":true,"system":"7726200531321304647","xmax":731,"wal":[26383656],"timeline":1,"last_started":"2027-01-02 13:24:03.966471+00","primary":[{"started":"2027-01-02 13:24:03.966471+00","timeline":1,"stats_reset":"2027-01-02 13:24:02.877297+00"}],"witnesses":[{"position":{"values":["2"]},"rows":2,"wal":[26383656],"was_read":true,"first_hash":"-4117799380263804143","latest":{"hash":"-4117799380263804143","xmin":"729"},"horizon":731}],"first_row":[{"position":{"values":["1"]},"wal":[26383656],"was_read":true,"first_hash":"4333940989573576379","latest":{"hash":"4333940989573576379","xmin":"729"},"horizon":731}],"hashed":["id","ts","v"],"hashed_types":["integer","timestamptz(-1)","text default"],"hashed_columns":"16391 728 f 16391 6552 C 1456 728 0 f 3","witnesses_read":1798896244490},"evidence":{"storage":[{"system":"7726200531321304647","table_oid":16391,"sequence_file":16390}]},"columns":{"last_seen":{"table":"public.t","numbering":"16391 728","numbers":[1,2,3],"names":["id","ts","v"]},"namings":[{"then":["id","ts","v"],"now":["id","ts","v"]}]}}',4,NULL,0);
+INSERT INTO "tables" VALUES(1,1,'t','{"source":{"database_setting":"shop","database":"shop","system":"7726203256211546147","table":"public.t","cursor":"id","cursor_type":"integer","key":["id"],"database_oid":16386,"table_oid":16391,"files":16391,"has_unique_index":true},"cursor":[{"ledger":{"top":["2"],"past_tops":[{"clock":1798896879243,"value":["2"]}]},"order":["id"],"types":["integer"],"frontier":{"values":["2"]}}],"sweep":{"snapshot":"730:730:","swept":1798896879247},"server":{"is_known":true,"system":"7726203256211546147","xmax":730,"wal":[26383552],"timeline":1,"last_started":"2027-01-02 13:34:38.751539+00","primary":[{"started":"2027-01-02 13:34:38.751539+00","timeline":1,"stats_reset":"2027-01-02 13:34:37.178243+00"}],"witnesses":[{"position":{"values":["2"]},"rows":2,"wal":[26383552],"was_read":true,"first_hash":"-4117799380263804143","latest":{"hash":"-4117799380263804143","xmin":"729","traits":[-268833,2017771]},"horizon":730}],"first_row":[{"position":{"values":["1"]},"wal":[26383552],"was_read":true,"first_hash":"4333940989573576379","latest":{"hash":"4333940989573576379","xmin":"729","traits":[4199280,2017771]},"horizon":730}],"hashed":["id","ts","v"],"hashed_types":["integer","timestamptz(-1)","text default"],"hashed_columns":"16391 728 f 16391 6552 C 1456 728 0 f 3","witnesses_read":1798896879260},"evidence":{"storage":[{"system":"7726203256211546147","table_oid":16391,"sequence_file":16390}]},"columns":{"last_seen":{"table":"public.t","numbering":"16391 728","numbers":[1,2,3],"names":["id","ts","v"]},"namings":[{"then":["id","ts","v"],"now":["id","ts","v"]}]}}',4,NULL,0);
+INSERT INTO "tables" VALUES(2,2,'t','{"source":{"database_setting":"shop","database":"shop","system":"7726203256211546147","table":"public.t","cursor":"ts","cursor_type":"timestamptz","key":["id"],"database_oid":16386,"table_oid":16391,"files":16391,"has_unique_index":true},"cursor":[{"base":["2026-01-01 00:00:00+00"],"ledger":{"top":["2026-01-01 00:00:00+00"],"top_writers":[{}],"safe":["2026-01-01 00:00:00+00"]},"order":["ts","id"],"types":["timestamptz(-1)","integer"],"frontier":{"values":["2026-01-01 00:00:00+00","2"]},"base_is_history":true}],"sweep":{"snapshot":"730:730:","swept":1798896879276},"server":{"is_known":true,"system":"7726203256211546147","xmax":730,"wal":[26383552],"timeline":1,"last_started":"2027-01-02 13:34:38.751539+00","primary":[{"started":"2027-01-02 13:34:38.751539+00","timeline":1,"stats_reset":"2027-01-02 13:34:37.178243+00"}],"witnesses":[{"position":{"values":["2026-01-01 00:00:00+00"]},"wal":[26383552],"was_read":true,"first_hash":"4333940989573576379","latest":{"hash":"4333940989573576379","traits":[4199280]},"horizon":730}],"hashed":["id","ts","v"],"hashed_types":["integer","timestamptz(-1)","text default"],"hashed_columns":"16391 728 f 16391 6552 C 1456 728 0 f 3","witnesses_read":1798896879278},"evidence":{"storage":[{"system":"7726203256211546147","table_oid":16391}]},"columns":{"last_seen":{"table":"public.t","numbering":"16391 728","numbers":[1,2,3],"names":["id","ts","v"]},"namings":[{"then":["id","ts","v"],"now":["id","ts","v"]}]}}',5,NULL,0);
+INSERT INTO "tables" VALUES(3,3,'t','{"source":{"database_setting":"shop","database":"shop","system":"7726203256211546147","table":"public.t","key":["id"],"database_oid":16386,"table_oid":16391,"files":16391,"has_unique_index":true},"copy":[{"lc_monetary":"C","unswept":{"xmax":730},"columns":["id","ts","v"],"swept":1798896879315,"last_bucket":1,"column_types":["integer","timestamptz(-1)","text default"],"key_types":["integer"]}],"sweep":{"snapshot":"730:730:"},"server":{"is_known":true,"system":"7726203256211546147","xmax":730,"wal":[26383552],"timeline":1,"last_started":"2027-01-02 13:34:38.751539+00","primary":[{"started":"2027-01-02 13:34:38.751539+00","timeline":1,"stats_reset":"2027-01-02 13:34:37.178243+00"}],"hashed_columns":"16391 728 f 16391 6552 C 1456 728 0 f 3","witnesses_read":1798896879346},"evidence":{"storage":[{"system":"7726203256211546147","table_oid":16391,"sequence_file":16390}]},"columns":{"last_seen":{"table":"public.t","numbering":"16391 728","numbers":[1,2,3],"names":["id","ts","v"]},"namings":[{"then":["id","ts","v"],"now":["id","ts","v"]}]}}',5,NULL,0);
+INSERT INTO "tables" VALUES(4,4,'t','{"source":{"database_setting":"shop","database":"shop","system":"7726203256211546147","table":"public.t","cursor":"id","cursor_type":"integer","key":["id"],"database_oid":16386,"table_oid":16391,"files":16391,"has_unique_index":true},"cursor":[{"ledger":{"top":["2"],"past_tops":[{"clock":1798896879319,"value":["2"]}]},"order":["id"],"types":["integer"],"frontier":{"values":["2"]}}],"sweep":{"snapshot":"730:730:","swept":1798896879319},"server":{"is_known":true,"system":"7726203256211546147","xmax":731,"wal":[26383656],"timeline":1,"last_started":"2027-01-02 13:34:38.751539+00","primary":[{"started":"2027-01-02 13:34:38.751539+00","timeline":1,"stats_reset":"2027-01-02 13:34:37.178243+00"}],"witnesses":[{"position":{"values":["2"]},"rows":2,"wal":[26383656],"was_read":true,"first_hash":"-4117799380263804143","latest":{"hash":"-4117799380263804143","xmin":"729","traits":[-268833,2017771]},"horizon":731}],"first_row":[{"position":{"values":["1"]},"wal":[26383656],"was_read":true,"first_hash":"4333940989573576379","latest":{"hash":"4333940989573576379","xmin":"729","traits":[4199280,2017771]},"horizon":731}],"hashed":["id","ts","v"],"hashed_types":["integer","timestamptz(-1)","text default"],"hashed_columns":"16391 728 f 16391 6552 C 1456 728 0 f 3","witnesses_read":1798896879334},"evidence":{"storage":[{"system":"7726203256211546147","table_oid":16391,"sequence_file":16390}]},"columns":{"last_seen":{"table":"public.t","numbering":"16391 728","numbers":[1,2,3],"names":["id","ts","v"]},"namings":[{"then":["id","ts","v"],"now":["id","ts","v"]}]}}',4,NULL,0);
 CREATE TABLE timers (
   id     INTEGER PRIMARY KEY AUTOINCREMENT,
   job    INTEGER NOT NULL REFERENCES jobs ON DELETE CASCADE,
@@ -238,8 +243,8 @@ CREATE TABLE timers (
   count  INTEGER NOT NULL DEFAULT 1,  -- more for a page, which has no entity but these two; see timers.hpp
   first_group BLOB,
   last_group  BLOB);
-INSERT INTO "timers" VALUES(1,4,2,X'742031',1798899844483,X'8102017401026964026964E2DD8A96FBA7F1FEFA0101000083AEC9B4AD3480DDDB010131317B226964223A312C227473223A22323032362D30312D30315430303A30303A30302B30303A3030222C2276223A2261227D000000',1,NULL,NULL);
-INSERT INTO "timers" VALUES(2,4,2,X'742032',1798899844483,X'8102017401026964026964E2DD8A96FBA7F1FEFA0102000083AEC9B4AD3480DDDB010132317B226964223A322C227473223A22323032362D30312D30315430303A30303A30302B30303A3030222C2276223A2262227D000000',1,NULL,NULL);
+INSERT INTO "timers" VALUES(1,4,2,X'742031',1798900479334,X'810201740102696402696492F2D79FF8F3EFE88401010000E68DF0B4AD3480DDDB010131317B226964223A312C227473223A22323032362D30312D30315430303A30303A30302B30303A3030222C2276223A2261227D000000',1,NULL,NULL);
+INSERT INTO "timers" VALUES(2,4,2,X'742032',1798900479334,X'810201740102696402696492F2D79FF8F3EFE88401020000E68DF0B4AD3480DDDB010132317B226964223A322C227473223A22323032362D30312D30315430303A30303A30302B30303A3030222C2276223A2262227D000000',1,NULL,NULL);
 CREATE TABLE writes (
   source      INTEGER NOT NULL REFERENCES tables ON DELETE CASCADE,
   xmin INTEGER NOT NULL,
