@@ -13,7 +13,6 @@ constexpr std::size_t most_bytes_in_file = std::size_t{1} << 30;
 // Below this fixed cost, the rows that fit in memory are enough to hide it.
 constexpr microseconds cost_for_a_file(4000);
 constexpr Stopwatch::duration short_statement = Duration(50);
-constexpr int times_the_fixed_cost = 8;
 
 }  // namespace
 
@@ -22,7 +21,7 @@ void PrefetchSize::note_statement(std::size_t rows, microseconds took) {
   timely_.set(rows);
   timely_.fit_time(took, [&](Stopwatch::duration quickest) {
     return std::min<Stopwatch::duration>(timeout_ / 4,
-                                         std::max(short_statement, quickest * times_the_fixed_cost));
+                                         std::max(short_statement, quickest * times_the_fixed_cost_));
   });
 }
 

@@ -18,9 +18,10 @@ class PrefetchSize {
     bool in_file = false;
   };
 
-  // `file_room` gives the bytes that a temporary file may take now.
-  PrefetchSize(Duration timeout, std::function<std::size_t()> file_room)
-      : timeout_(timeout), file_room_(std::move(file_room)) {}
+  // `file_room` gives the bytes that a temporary file may take now. A fixed cost that is a scan is
+  // work for the server, and not only a wait, so it is paid less often.
+  PrefetchSize(Duration timeout, std::function<std::size_t()> file_room, bool scans = false)
+      : timeout_(timeout), file_room_(std::move(file_room)), times_the_fixed_cost_(scans ? 32 : 8) {}
 
   void note_statement(std::size_t rows, std::chrono::microseconds took);
   void note_row(std::size_t bytes) { largest_ = std::max(largest_, bytes); }
@@ -30,6 +31,7 @@ class PrefetchSize {
  private:
   std::chrono::microseconds timeout_;
   std::function<std::size_t()> file_room_;
+  int times_the_fixed_cost_;
   AdaptiveSize timely_{0, SIZE_MAX};  // As many as the time allows, or none before the first statement.
   std::size_t largest_ = 0;           // Of the rows since the last statement, and of those before it.
   std::size_t largest_before_ = 0;

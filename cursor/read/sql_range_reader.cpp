@@ -35,7 +35,7 @@ SqlRangeReader::SqlRangeReader(pg::Connection& connection, const TableSpec& spec
       sql_(spec, shape, std::move(layout)),
       packed_row_(shape.columns),
       may_pack_(packed_row_.saves_work() && !shape.has_unchecked_text),
-      prefetch_size_(connection.database().timeout, pg::RowFile::room) {}
+      prefetch_size_(connection.database().timeout, pg::RowFile::room, shape.lacks_cursor_index) {}
 
 Sql SqlRangeReader::page_sql(const Position& after, const Position& upto, const Fingerprints& known,
                              PageSize::Request size, Detail detail) const {

@@ -156,15 +156,28 @@ Sightings SqlTableReader::sight(const std::vector<Column>& order, const std::vec
   const Sql sighting = Sql(shape_.has_xmin ? pg::Literal("xmin::text, ") : pg::Literal("'', "))
                        << (hashed.empty() ? Sql("''") : hash_sql(hashed, shape_.timezone)) << "::text, "
                        << birthmarks_sql(shape_) << ", " << traits_sql(shape_);
-  Sql lookups("SELECT -1, '', '', '', ''");
-  for (int index = 0; const Position& position : positions) {
-    lookups << " UNION ALL (SELECT " << pg::number(index++) << "::int, " << sighting << " FROM " << spec_.name
-            << " WHERE true";
-    for (std::size_t place = 0; place < std::min(order.size(), position.values.size()); ++place)
-      lookups << " AND " << compare_sql(order[place], "=", position.values[place]);
-    // A position that is only a cursor value may have any number of rows.
-    lookups << " LIMIT 8)";
+  std::vector<Sql> matches(positions.size(), Sql("true"));
+  for (std::size_t index = 0; index < positions.size(); ++index) {
+    for (std::size_t place = 0; place < std::min(order.size(), positions[index].values.size()); ++place)
+      matches[index] << " AND " << compare_sql(order[place], "=", positions[index].values[place]);
   }
+  Sql lookups("SELECT -1, '', '', '', ''");
+  Sql source = Sql(sighting) << " FROM " << spec_.name;
+  // Without an index, each lookup would scan the table. One scan sets their rows aside, if those are few.
+  if (shape_.lacks_cursor_index && !shape_.key.empty() && positions.size() > 1 &&
+      std::ranges::all_of(positions,
+                          [&](const Position& each) { return each.values.size() >= order.size(); })) {
+    const Sql names(R"("rowcall 1", "rowcall 2", "rowcall 3", "rowcall 4")");
+    const Sql columns = column_list(identifiers_of(order));
+    lookups = Sql("WITH \"rowcall rows\"(")
+              << columns << ", " << names << ") AS MATERIALIZED (SELECT " << columns << ", " << source
+              << " WHERE " << any_of_sql(matches) << ") " << lookups;
+    source = Sql(names) << " FROM \"rowcall rows\"";
+  }
+  // A position that is only a cursor value may have any number of rows.
+  for (int index = 0; const Sql& match : matches)
+    lookups << " UNION ALL (SELECT " << pg::number(index++) << "::int, " << source << " WHERE " << match
+            << " LIMIT 8)";
   const auto rows =
       read(Sql("SELECT ") << probe_.server_reader().columns() << ", s.* FROM (" << lookups << ") s");
   server = ServerReader::parse(rows);
