@@ -254,6 +254,12 @@ void Adaptation::note_added_columns() {
                          : saved.files != identity_.files && saved.files != 0 ? rewritten
                                                                               : same,
                          saved.system == identity_.system ? progress_.server.xmax : 0};
+  // A further rewrite, before the copy has followed the last migration, is no write of a row either.
+  if (migration.later_writers && !is_new_table && saved.files != identity_.files) {
+    for (const std::int64_t id : table_.reader.definers().ids) {
+      if (std::ranges::count(migration.rewriters, id) == 0) migration.rewriters.push_back(id);
+    }
+  }
   for (const std::string& name : added_) {
     const Column& column = *find_column(shape.columns, name);
     // Without the columns' numbers, only its age tells a new column from one that the job has begun to read.
