@@ -4,6 +4,7 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
+from benchmarks.changes import BODY
 from benchmarks.report import Line
 from benchmarks.rig import FILE_SINK, Agent, Database, Rig, expect, run_once
 from benchmarks.safety_sweep import state_bytes
@@ -49,7 +50,7 @@ def delay_line(work: str, seconds: float, most: float) -> Line:
 
 
 def with_a_copy(rig: Rig, db: Database, rows: int, most_seconds: float) -> Iterator[Line]:
-    agent = rig.agent(db, FILE_SINK | {"body": "{{ $Event }}"}, interval=1, events="*")
+    agent = rig.agent(db, FILE_SINK | BODY, interval=1, events="*")
     run_once(agent)
     rig.start(agent)
     statements = [
@@ -93,7 +94,7 @@ def only_inserts(rig: Rig, db: Database, rows: int, most_seconds: float) -> Iter
 def a_view(rig: Rig, db: Database) -> Line:
     rows = rig.rows // 10
     db.execute(f"CREATE VIEW some_orders AS SELECT * FROM orders WHERE id <= {rows}")
-    agent = rig.agent(db, FILE_SINK, table="some_orders", cursor=None, key="id", interval=1, events="*")
+    agent = rig.agent(db, FILE_SINK | BODY, table="some_orders", cursor=None, key="id", interval=1, events="*")
     rig.start(agent)
     wait_until(lambda: agent.job_status()["last_poll"], "the first copy", PATIENCE)
     share = share_of_a_connection(db, rig.scaled(30, least=3))
