@@ -39,8 +39,9 @@ TriggerReport report_on(pg::Connection& connection, const TableSpec& table, cons
       part != seen.parts.end())
     report.weakness =
         fmt::format("a TRUNCATE or VACUUM FULL of its new partition {} would be a gap", part->name);
-  if (!seen.column_numbering.empty() && seen.column_numbering != shape.history->last_seen.numbering)
-    report.weakness = "since it was restored, its trigger follows no new or renamed column";
+  if (seen.column_numbering != capture::column_numbering(table, shape))
+    report.weakness =
+        "its columns have other numbers than its trigger knows, which would not follow a rename";
   if (!seen.has_tables_owner)
     report.weakness = "it has another owner than its log, so a TRUNCATE or a new partition may fail";
   return report;

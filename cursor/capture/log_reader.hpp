@@ -19,7 +19,7 @@ struct Look {
   std::int64_t emptied = 0;     // The clock of the latest mark up to which entries were removed.
   bool has_own_function = false;
   std::vector<std::string> columns;  // Those that are logged.
-  std::string column_numbering;      // The table's when they were chosen. It is empty if all are logged.
+  std::string column_numbering;      // What column_numbering() gave for the SQL that was run last.
   std::vector<TablePart> parts;      // The table itself is first.
   bool has_deferrable_key = false;   // Two of its rows may have the same key for a while.
   bool has_tables_owner = false;

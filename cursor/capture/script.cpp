@@ -144,7 +144,7 @@ END $body$;
 )";
 
 // A new partition inherits no trigger for TRUNCATE, so the table above it stands in. A detached one has lost
-// its other trigger.
+// its other trigger. A snapshot that is older than both shows neither.
 constexpr std::string_view truncate_sql = R"(
 -- Logs a delete for each row, and then 'T', or 'F' if that has failed.
 CREATE OR REPLACE FUNCTION {log}_truncate() RETURNS trigger
@@ -157,7 +157,8 @@ DECLARE
     coalesce(pg_sequence_last_value('{log}_slot'), 0));
 BEGIN
   FOR part IN WITH RECURSIVE family(oid) AS (
-      SELECT tgrelid FROM pg_trigger WHERE tgrelid = TG_RELID AND tgname = '{row_trigger}' UNION
+      SELECT TG_RELID WHERE (SELECT bool_or(tgname <> TG_NAME) IS NOT FALSE FROM pg_trigger
+                             WHERE tgrelid = TG_RELID AND tgname IN ('{row_trigger}', TG_NAME)) UNION
       SELECT c.oid FROM family JOIN pg_inherits ON inhparent = family.oid JOIN pg_class c ON c.oid = inhrelid
       WHERE c.relispartition AND NOT EXISTS (
         SELECT FROM pg_trigger WHERE tgrelid = c.oid AND tgname = TG_NAME AND tgenabled IN ('A', 'O')))
@@ -354,20 +355,22 @@ bool chooses_columns(const TableSpec& spec) {
 }
 
 // With `columns`, the numbers are of those that are logged. Otherwise a new column is logged too.
-std::string choice_of_columns(const TableSpec& spec, const TableShape& shape) {
-  if (!chooses_columns(spec)) return "\n  RETURN names;";
+std::string chosen_numbers(const TableSpec& spec, const TableShape& shape) {
   const std::vector<std::string> logged = logged_columns(spec, shape);
-  const bool lists_logged = !spec.columns.empty();
   std::vector<std::int64_t> numbers;
   for (const Column& column : shape.all_columns) {
-    if ((std::ranges::count(logged, column.name.name()) > 0) == lists_logged)
+    if ((std::ranges::count(logged, column.name.name()) == 0) == spec.columns.empty())
       numbers.push_back(column.number);
   }
-  return fmt::format(choice_sql, "oid"_a = shape.oid,
-                     "numbering"_a = literal(shape.history->last_seen.numbering),
-                     "logged"_a = array_of(logged), "excluded"_a = array_of(shape.excluded),
-                     "membership"_a = lists_logged ? "IN" : "NOT IN",
-                     "numbers"_a = fmt::format("{}", fmt::join(numbers, ",")));
+  return fmt::format("{}", fmt::join(numbers, ","));
+}
+
+std::string choice_of_columns(const TableSpec& spec, const TableShape& shape) {
+  if (!chooses_columns(spec)) return "\n  RETURN names;";
+  return fmt::format(
+      choice_sql, "oid"_a = shape.oid, "numbering"_a = literal(shape.history->last_seen.numbering),
+      "logged"_a = array_of(logged_columns(spec, shape)), "excluded"_a = array_of(shape.excluded),
+      "membership"_a = spec.columns.empty() ? "NOT IN" : "IN", "numbers"_a = chosen_numbers(spec, shape));
 }
 
 std::string drop_logs(const std::string& choice, std::string_view more) {
@@ -439,6 +442,10 @@ std::vector<std::string> logged_columns(const TableSpec& spec, const TableShape&
   return names;
 }
 
+std::string column_numbering(const TableSpec& spec, const TableShape& shape) {
+  return chooses_columns(spec) ? shape.history->last_seen.numbering + ' ' + chosen_numbers(spec, shape) : "";
+}
+
 std::string install_script(const std::string& job, const LogName& log, const TableSpec& spec,
                            const TableShape& shape, const std::string& role) {
   const std::string view = "rowcall_capture." + log.name;
@@ -465,12 +472,11 @@ std::string install_script(const std::string& job, const LogName& log, const Tab
   script += fmt::format(truncate_sql, "log"_a = view, "definer"_a = definer, "author"_a = author_sql,
                         "row_trigger"_a = log.row_trigger());
   script += fmt::format(empty_sql, "log"_a = view);
-  script += fmt::format(
-      triggers_sql, "log"_a = view, "name"_a = log.name, "table"_a = literal(full_name.quoted()),
-      "role"_a = literal(role),
-      "granted"_a = chooses_columns(spec) ? fmt::format(granted_columns_sql, view) : "''",
-      "row_trigger"_a = log.row_trigger(), "truncate_trigger"_a = log.truncate_trigger(),
-      "chosen_numbering"_a = chooses_columns(spec) ? literal(shape.history->last_seen.numbering) : "NULL");
+  script += fmt::format(triggers_sql, "log"_a = view, "name"_a = log.name,
+                        "table"_a = literal(full_name.quoted()), "role"_a = literal(role),
+                        "granted"_a = chooses_columns(spec) ? fmt::format(granted_columns_sql, view) : "''",
+                        "row_trigger"_a = log.row_trigger(), "truncate_trigger"_a = log.truncate_trigger(),
+                        "chosen_numbering"_a = literal(column_numbering(spec, shape)));
   script += "\n-- An earlier table of this name may have left a log that nobody reads.\n";
   script += drop_logs(
       fmt::format("starts_with(relname, '{}') AND relname <> '{}'", prefix_of(job, shape), log.name), "");

@@ -36,6 +36,8 @@ void require_capturable(const TableSpec& spec, const TableShape& shape);
 std::vector<Column> columns_of_where(const TableSpec& spec, const TableShape& shape);
 // Gives those and the ones that the job reads, in the table's order.
 std::vector<std::string> logged_columns(const TableSpec& spec, const TableShape& shape);
+// Gives a text that changes with the numbers by which a trigger would know the columns to log or leave out.
+std::string column_numbering(const TableSpec& spec, const TableShape& shape);
 
 // Each gives whole transactions, which change nothing if they are run again.
 std::string install_script(const std::string& job, const LogName& log, const TableSpec& spec,

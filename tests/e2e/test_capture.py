@@ -189,10 +189,20 @@ def test_an_excluded_column_stays_out_after_a_restore_has_renumbered_it(db, rowc
     db.insert("before")
     db.restore_own_dump()
     db.insert("after")
-    assert "follows no new or renamed column" in rowcall.run("check").stdout
+    assert "would not follow a rename" in rowcall.run("check").stdout
     assert changes(rowcall) == [("insert", None, "before"), ("insert", None, "after")]
     db.execute("ALTER TABLE t RENAME secret TO other; INSERT INTO t DEFAULT VALUES; TRUNCATE t")
     assert logged(db) and "canary" not in str(logged(db))
+
+
+def test_check_asks_for_the_sql_when_an_excluded_column_is_added(db, rowcall):
+    capture(db, rowcall, exclude_columns=["ts"])
+    db.execute("ALTER TABLE t DROP ts, ADD ts text DEFAULT 'canary', ADD n int; INSERT INTO t DEFAULT VALUES")
+    assert "would not follow a rename" in rowcall.run("check").stdout
+    install(db, rowcall)
+    assert "rowcall capture" not in rowcall.run("check").stdout
+    db.execute("ALTER TABLE t RENAME ts TO other; INSERT INTO t DEFAULT VALUES")
+    assert len(logged(db)) == 2 and "canary" not in str(logged(db))
 
 
 def test_events_follow_a_rename_and_keep_a_dropped_column(db, rowcall):

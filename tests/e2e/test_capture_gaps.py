@@ -101,6 +101,15 @@ def test_a_truncate_under_an_older_snapshot_is_a_gap_if_that_hides_a_row(db, row
     assert changes(rowcall, code=int(is_hidden))[-1] == ("delete", "a", None)
 
 
+def test_a_truncate_under_a_snapshot_from_before_the_triggers_fires(db, rowcall):
+    db.insert("a")
+    old = db.session()
+    old.execute("BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT 1")
+    capture(db, rowcall)
+    old.execute("TRUNCATE t; COMMIT")
+    assert changes(rowcall) == [("delete", "a", None)]
+
+
 @pytest.mark.state_file
 def test_an_older_state_notices_that_the_log_has_moved_on(db, rowcall):
     capture(db, rowcall)
