@@ -1,8 +1,10 @@
 """What `capture = "trigger"` costs the writers, and how fast its log is delivered."""
 
+import functools
 import itertools
+import os
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from benchmarks import report
 from benchmarks.changes import BODY, expect_raised_quantities
@@ -35,6 +37,15 @@ def capturing_agent(rig: Rig, db: Database) -> Agent:
 def lines_of(agent: Agent) -> int:
     with agent.output_file.open("rb") as lines:
         return sum(1 for _ in lines)
+
+
+def with_all_cpu_time(rig: Rig, db: Database, work: Callable[[], Run]) -> Run:
+    """Adds the client's CPU time to the server's."""
+    before = os.times()
+    run = rig.with_server_time(db, work)
+    after = os.times()
+    of_client = after.children_user + after.children_system - before.children_user - before.children_system
+    return run._replace(server_seconds=run.server_seconds + of_client)
 
 
 def cost_to_writers(rig: Rig) -> Iterator[Line]:
@@ -90,7 +101,7 @@ def against_wal2json(rig: Rig) -> Iterator[Line]:
 
     def deliver() -> Run:
         update(captured)
-        run = rig.with_server_time(captured, lambda: run_once(agent))
+        run = with_all_cpu_time(rig, captured, lambda: run_once(agent))
         expect_raised_quantities(agent, rig.rows, next(turns))
         return run
 
@@ -99,7 +110,8 @@ def against_wal2json(rig: Rig) -> Iterator[Line]:
         update(decoded)
         end = decoded.value("SELECT pg_current_wal_lsn()")
         options = ["--start", "--no-loop", "--slot=updates", f"--endpos={end}", "--option=format-version=2"]
-        run = timed(lambda: client(decoded, "pg_recvlogical", "-d", decoded.name, "-f", file, *options))
+        command = functools.partial(client, decoded, "pg_recvlogical", "-d", decoded.name, "-f", file, *options)
+        run = with_all_cpu_time(rig, decoded, lambda: timed(command))
         with file.open("rb") as lines:
             expect("decoded updates", sum(line.startswith(b'{"action":"U"') for line in lines), rig.rows)
         file.unlink()
@@ -111,4 +123,6 @@ def against_wal2json(rig: Rig) -> Iterator[Line]:
     reference = "wal2json with `REPLICA IDENTITY FULL`"
     work = f"{rig.rows:,} captured updates to a file, with old and new values"
     yield report.speed(work, rig.rows / ours.seconds, reference, rig.rows / theirs.seconds, 2)
+    cpu = [f"{run.server_seconds:.2f} s" for run in (ours, theirs)]
+    yield Line("… the CPU time of server and client", cpu[0], f"wal2json: {cpu[1]}", ours.server_seconds / theirs.server_seconds)
     yield report.memory(ours.memory)
