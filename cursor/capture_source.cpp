@@ -2,6 +2,8 @@
 
 #include <fmt/format.h>
 
+#include <future>
+
 #include "cursor/capture/gaps.hpp"
 #include "cursor/capture/logged_changes.hpp"
 #include "cursor/capture/polled_changes.hpp"
@@ -337,8 +339,16 @@ class CaptureSource final : public Source {
   Generator<Batch> read_window(pg::Connection& connection, PollRequest request, const Look& seen) {
     LogWindow& window = progress().window;
     capture::LoggedChanges logged(connection, spec_, *shape_, store_, seen.has_deferrable_key);
+    std::future<capture::LogPage> next;
     while (window.is_open && request.budget != 0) {
-      const capture::LogPage page = reader_->read(connection, window, request.budget);
+      const capture::LogPage page =
+          next.valid() ? next.get() : reader_->read(connection, window, request.budget);
+      window.read_upto = page.end;
+      // The server works on the next page while this one is saved.
+      if (page.end < window.last && !request.budget) {
+        next = std::async(std::launch::async, &capture::LogReader::read, &*reader_, std::ref(connection),
+                          window, std::nullopt);
+      }
       GapFinder finder = gaps();
       if (!window.is_skipped) {
         note_emptied(page.emptied, window.from);
@@ -352,7 +362,6 @@ class CaptureSource final : public Source {
                           : logged.of(page.entries);
       polled_.drop_from(batch.changes);
       if (window.is_skipped) skip(batch);
-      window.read_upto = page.end;
       window.entries_read += page.count;
       window.is_open = page.end < window.last;
       if (!window.is_open) finder.end();
