@@ -243,15 +243,14 @@ class CaptureSource final : public Source {
     return {.starts_watching = true, .is_first = true};
   }
 
-  // The mark is from before the last poll, so no change falls between the two.
-  Generator<Batch> end_polling(pg::Connection& connection, PollRequest request) {
+  // It leaves `poller_` if the poll has not come to its end.
+  Generator<Batch> poll_table(pg::Connection& connection, PollRequest request) {
     TableSpec polled = spec_;
     polled.keeps_copy = progress_.copy.has_value();
     if (!polled.keeps_copy) polled.sweep_rows = TableSpec{spec_.name}.sweep_rows;
     poller_ = polling_.open(std::move(polled));
     PollRequest whole{.due = Stopwatch::now(), .budget = request.budget, .with_xmin = request.with_xmin};
     whole.take_turn = request.take_turn;
-    polled_ = capture::PolledChanges(names_of(shape_->key));
     for (auto batches = poller_->poll(connection, whole); std::optional<Batch> batch = batches.next();) {
       polled_.add(batch->changes);
       co_yield *batch;
@@ -264,7 +263,7 @@ class CaptureSource final : public Source {
   Generator<Batch> start(pg::Connection& connection, PollRequest request) {
     const bool follows_polls = was_polled();
     const bool was_awaited = progress_.capture.has_value();
-    const std::optional<Look> seen = try_look(connection);
+    std::optional<Look> seen = try_look(connection);
     const std::string flaw = seen ? flaw_in(*seen) : "";
     if (!seen || !flaw.empty()) {
       // A job is often started before its SQL has been run. All that the log gets must then fire.
@@ -276,8 +275,19 @@ class CaptureSource final : public Source {
       }
       throw seen ? needs_sql(flaw) : missing_log();
     }
-    if (follows_polls) co_yield end_polling(connection, request);
-    if (poller_) co_return;
+    // The log is read from before the last poll, so no change falls between the two. The poll before that
+    // ends any sweep that had begun earlier.
+    if (follows_polls && !before_last_poll_) {
+      co_yield poll_table(connection, request);
+      if (poller_) co_return;
+      before_last_poll_ = look(connection);
+      polled_ = capture::PolledChanges(names_of(shape_->key));
+    }
+    if (follows_polls) {
+      co_yield poll_table(connection, request);
+      if (poller_) co_return;
+      seen = std::exchange(before_last_poll_, std::nullopt);
+    }
     const Start from = follows_polls ? Start() : spec_.start;
     Batch batch = start_at(*seen, from);
     if (was_awaited && from.kind == Start::Kind::now) progress().mark = {.clock = seen->emptied};
@@ -525,6 +535,7 @@ class CaptureSource final : public Source {
   const PollingParts polling_;
   std::unique_ptr<Source> table_reader_;
   std::unique_ptr<Source> poller_;  // Only while the job changes from one way to the other.
+  std::optional<Look> before_last_poll_;
   capture::PolledChanges polled_;
 
   std::optional<TableShape> shape_;

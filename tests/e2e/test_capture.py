@@ -353,6 +353,20 @@ def test_a_job_moves_to_its_trigger_and_back_without_a_gap(db, rowcall, polled):
     expect(("delete", "old", None), ("insert", None, "slow"))
 
 
+def test_a_move_to_the_trigger_in_the_middle_of_a_sweep_loses_no_delete(db, rowcall):
+    db.insert_many(5000)
+    watch(rowcall)
+    rowcall.once()
+    db.execute("DELETE FROM t WHERE id IN (2, 2500, 5000)")
+    watch(rowcall, max_rows_per_poll=1)
+    events = poll(rowcall)
+    db.execute("DELETE FROM t WHERE id = 1")
+    watch(rowcall, capture="trigger")
+    install(db, rowcall)
+    events += poll(rowcall)
+    assert sorted(event["data"]["oldData"]["id"] for event in events) == [1, 2, 2500, 5000]
+
+
 def test_a_sinks_own_write_does_not_fire_its_job(db, rowcall):
     statement = "UPDATE t SET v = v || '!' WHERE id = {{ id }}"
     databases = {"shop": {"connection": {"secret": "shop-db"}}, "rw": {"connection": {"secret": "shop-db-writer"}}}
