@@ -197,7 +197,7 @@ def test_an_excluded_column_stays_out_after_a_restore_has_renumbered_it(db, rowc
 
 def test_check_asks_for_the_sql_when_an_excluded_column_is_added(db, rowcall):
     capture(db, rowcall, exclude_columns=["ts"])
-    db.execute("ALTER TABLE t DROP ts, ADD ts text DEFAULT 'canary', ADD n int; INSERT INTO t DEFAULT VALUES")
+    db.execute("ALTER TABLE t DROP ts, ADD ts text DEFAULT 'canary'; INSERT INTO t DEFAULT VALUES")
     assert "would not follow a rename" in rowcall.run("check").stdout
     install(db, rowcall)
     assert "rowcall capture" not in rowcall.run("check").stdout
