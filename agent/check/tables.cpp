@@ -147,6 +147,11 @@ class TableCheck {
   }
 
   void note_copy(const TableShape& shape, const catalog::Relation& relation) {
+    if (job_.sweep &&
+        std::ranges::none_of(job_.tables, [](const TableSpec& each) { return each.cursor.has_value(); })) {
+      findings_.warn(job_, job_.written.place_of("sweep"), "sweep has no effect without a cursor",
+                     "such a table is compared at every poll; set `interval` instead");
+    }
     const auto volume = catalog::volume(connection_, spec_, shape);
     const std::int64_t bytes = volume.watched_rows * volume.row_bytes +
                                (volume.rows - volume.watched_rows) * volume.key_bytes +

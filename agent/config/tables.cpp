@@ -118,14 +118,9 @@ void check_sweep(Section& section, const TableSpec& shared, bool any_cursor) {
     section.error("sweep", "sweep cannot be false in a job that watches updates or deletes",
                   "only a sweep finds deletes; give it a long interval instead");
   }
-  if (!any_cursor && section.has("sweep")) {
-    const std::string message = "sweep has no effect without a cursor";
-    if (shared.keeps_copy) {
-      section.warn("sweep", message, "such a table is compared at every poll; set `interval` instead");
-    } else {
-      section.error("sweep", message, "such a job compares all keys at every poll");
-    }
-  }
+  if (!shared.keeps_copy && !any_cursor && section.has("sweep"))
+    section.error("sweep", "sweep has no effect without a cursor",
+                  "such a job compares all keys at every poll");
   if (!section.has("sweep_rows")) return;
   if (shared.keeps_copy || !any_cursor) {
     section.error("sweep_rows",

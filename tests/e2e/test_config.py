@@ -130,7 +130,7 @@ def test_a_wrong_agent_gets_one_error(offline, keys, message):
         TABLELESS | {"schedule": "@hourly", "timezone": "Europe/Oslo"},
         TABLELESS | {"webhook_token": "abcdefgh", "delay": "1m"},
         {"cursor": None, "table": [{"name": "a", "cursor": "id"}, {"name": "s.b", "cursor": "ts", "key": ["x", "y"]}]},
-        {"events": "*", "ignore": [], "sweep": 0.5},
+        {"cursor": None, "events": "*", "ignore": [], "sweep": 0.5},
         {"columns": "v", "entity": "id", "start": -5},
     ],
 )

@@ -106,6 +106,7 @@ def test_an_id_that_is_used_again_after_a_poll_saw_it_free_arrives(db, rowcall, 
 def test_a_table_without_a_cursor_is_compared_at_every_poll_whatever_its_sweep(db, rowcall):
     db.insert("a", "b")
     watch(rowcall, sweep="1h")
+    assert "sweep has no effect" in rowcall.run("check").stdout
     rowcall.once()
     rowcall.start()
     rowcall.wait_for_poll()
