@@ -206,7 +206,11 @@ CursorEdit Adaptation::apply() {
   if (progress_.copy) {
     refuse_rewrite_under_first_copy();
     note_added_columns();
-    if (progress_.identity.system != identity_.system) progress_.copy->unswept = {};
+    // In a table that was filled anew, every row looks written.
+    const TableIdentity& saved = progress_.identity;
+    if (saved.system != identity_.system || saved.table_oid != identity_.table_oid ||
+        (saved.files != 0 && saved.files != identity_.files))
+      progress_.copy->unswept = seen_.writers;
   }
   if (need_ == Need::new_spans) {
     edit = begin_new_spans();
