@@ -11,7 +11,7 @@ using std::chrono::microseconds;
 constexpr std::size_t most_rows_in_memory = 8000;
 constexpr std::size_t most_bytes_in_file = std::size_t{1} << 30;
 // Below this fixed cost, the rows that fit in memory are enough to hide it.
-constexpr microseconds cost_for_a_file(4000);
+constexpr microseconds cost_for_a_file(6000);
 constexpr Stopwatch::duration short_statement = Duration(50);
 
 }  // namespace
