@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "agent/config/alerts.hpp"
+#include "agent/config/fifo_queues.hpp"
 #include "agent/config/files.hpp"
 #include "agent/config/job.hpp"
 #include "agent/config/keys.hpp"
@@ -230,6 +231,7 @@ Config load_config(const fs::path& file, Problems& problems, Secrets secrets) {
   read_alerts(agent, config);
   refuse_jobs_on_state(config, problems);
   check_steps(config, definitions.sinks, reading);
+  check_fifo_queues(config, definitions.sinks, reading);
   return config;
 }
 
