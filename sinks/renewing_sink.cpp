@@ -1,6 +1,7 @@
 #include "sinks/renewing_sink.hpp"
 
 #include <algorithm>
+#include <future>
 #include <list>
 #include <mutex>
 #include <utility>
@@ -32,6 +33,20 @@ constexpr Duration turn_of_a_channel(10);
 class RenewingChannel final : public Channel {
  public:
   RenewingChannel(const Sources& sources, SinkHost& host) : sources_(sources), host_(host) {}
+  ~RenewingChannel() override {
+    if (busy_on_this_thread == this) busy_on_this_thread = nullptr;
+  }
+
+  // Gives the result of `work`. A try may get on only while its thread collects, so those that this thread
+  // has in flight are tended meanwhile. Otherwise they would time out, and be repeated though they have
+  // arrived.
+  static Version while_tries_go_on(const std::function<Version()>& work) {
+    if (busy_on_this_thread == nullptr) return work();
+    std::future<Version> result = std::async(work);
+    while (busy_on_this_thread != nullptr && result.wait_for(Duration(0)) != std::future_status::ready)
+      busy_on_this_thread->advance(turn_of_a_channel);
+    return result.get();
+  }
 
   void start(std::uint64_t ticket, std::span<const Message> messages) override {
     const auto failed =
@@ -45,23 +60,13 @@ class RenewingChannel final : public Channel {
       return refuse(ticket, messages, outcome_of_exception(failure).reason);
     }
     ++open->tries;
+    busy_on_this_thread = this;
     open->channel->start(ticket, messages);
   }
 
   std::vector<Finished> collect(Duration patience) override {
-    const auto is_busy = [](const Open& each) { return each.tries > 0; };
-    if (std::ranges::count_if(open_, is_busy) > 1) patience = std::min(patience, turn_of_a_channel);
-    std::vector<Finished> all = std::exchange(refused_, {});
-    for (Open& each : open_) {
-      if (!is_busy(each)) continue;
-      for (Finished& finished : each.channel->collect(all.empty() ? patience : Duration(0))) {
-        --each.tries;
-        if (std::ranges::any_of(finished.outcomes, may_be_refused_login)) note_refused(*each.version);
-        all.push_back(std::move(finished));
-      }
-    }
-    open_.remove_if([&](const Open& each) { return !is_busy(each) && &each != &open_.back(); });
-    return all;
+    advance(ended_.empty() ? patience : Duration(0));
+    return std::exchange(ended_, {});
   }
 
  private:
@@ -70,6 +75,24 @@ class RenewingChannel final : public Channel {
     std::unique_ptr<Channel> channel;
     std::size_t tries = 0;
   };
+
+  static inline thread_local RenewingChannel* busy_on_this_thread = nullptr;
+
+  void advance(Duration patience) {
+    const auto is_busy = [](const Open& each) { return each.tries > 0; };
+    if (std::ranges::count_if(open_, is_busy) > 1) patience = std::min(patience, turn_of_a_channel);
+    for (Open& each : open_) {
+      if (!is_busy(each)) continue;
+      for (Finished& finished : each.channel->collect(patience)) {
+        patience = {};
+        --each.tries;
+        if (std::ranges::any_of(finished.outcomes, may_be_refused_login)) note_refused(*each.version);
+        ended_.push_back(std::move(finished));
+      }
+    }
+    open_.remove_if([&](const Open& each) { return !is_busy(each) && &each != &open_.back(); });
+    busy_on_this_thread = std::ranges::any_of(open_, is_busy) ? this : nullptr;
+  }
 
   // Most client libraries do not tell a refused login from other outages.
   static bool may_be_refused_login(const Outcome& outcome) {
@@ -81,13 +104,13 @@ class RenewingChannel final : public Channel {
   }
 
   void refuse(std::uint64_t ticket, std::span<const Message> messages, const Reason& why) {
-    refused_.push_back({ticket, std::vector(messages.size(), Outcome::unreachable(why))});
+    ended_.push_back({ticket, std::vector(messages.size(), Outcome::unreachable(why))});
   }
 
   const Sources& sources_;
   SinkHost& host_;
   std::list<Open> open_;
-  std::vector<Finished> refused_;
+  std::vector<Finished> ended_;  // And not yet collected.
 };
 
 class RenewingSink final : public Sink {
@@ -130,19 +153,32 @@ class RenewingSink final : public Sink {
 
  private:
   Version current() const {
-    const std::lock_guard lock(mutex_);
-    if (latest_ && since(looked_) < between_looks) return latest_;
+    {
+      const std::lock_guard lock(mutex_);
+      if (latest_ && since(looked_) < between_looks) return latest_;
+    }
+    if (Version at_hand = look(Duration(0))) return at_hand;
+    const Duration patience = std::clamp(settings_.timeout / 2, Duration(1), longest_fetch);
+    return RenewingChannel::while_tries_go_on([&] { return look(patience); });
+  }
+
+  // With no patience, it gives null if a secret has to be fetched. The mutex is not held during a fetch.
+  Version look(Duration patience) const {
     auto next = std::make_shared<SinkVersion>();
+    std::unique_lock lock(mutex_, std::defer_lock);
     try {
-      // The other half of a try's time is for the tries that are in flight meanwhile.
-      const Duration patience = std::clamp(settings_.timeout / 2, Duration(1), longest_fetch);
-      for (const auto& source : sources_) next->values.push_back(source->current(patience));
+      for (const auto& source : sources_) {
+        if (!source->current(patience)) return nullptr;
+      }
+      lock.lock();
+      for (const auto& source : sources_) next->values.push_back(source->last());
       if (next->values != built_->values) {
         next->hiding.collect([&] { next->sink = make_(); });
         built_ = next;
       }
       latest_ = built_;
     } catch (const std::exception& failure) {
+      if (!lock) lock.lock();
       next->failure = reason_of(failure);
       latest_ = next;
     }

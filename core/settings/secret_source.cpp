@@ -113,12 +113,15 @@ class FetchedSource final : public ChangingSource {
  public:
   explicit FetchedSource(Fetch fetch) : fetch_(std::move(fetch)) {}
 
+  // With no patience, it gives null where it would have to fetch.
   Value current(Duration patience) override {
-    const std::lock_guard one_at_a_time(fetching_);
+    std::unique_lock one_at_a_time(fetching_, std::defer_lock);
+    if (patience > Duration(0)) one_at_a_time.lock();
     std::unique_lock lock(mutex_);
     const bool has_rested = since(ended_) >= rest_between_fetches;
     if (failure_ && !has_rested) throw Error(*failure_);
     if (value_ && !failure_ && !is_time_to_renew() && !(is_refused_ && has_rested)) return value_;
+    if (!one_at_a_time) return nullptr;
     lock.unlock();
 
     auto next = std::make_shared<Version>();

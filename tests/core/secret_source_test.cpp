@@ -18,7 +18,7 @@ TEST_CASE("of the values that a source has had, only the last two stay masked") 
     return SecretSource::Fetched{"passing-token-" + std::to_string(++count), Time()};
   });
   hide("passing-token-1");
-  for (int turn = 0; turn < 4; ++turn) source->current({});
+  for (int turn = 0; turn < 4; ++turn) source->current(Duration(1));
   CHECK(redact("passing-token-1 passing-token-2 passing-token-3 passing-token-4") ==
         "[redacted] passing-token-2 [redacted] [redacted]");
 }
@@ -28,8 +28,8 @@ TEST_CASE("a value that is fetched again unchanged is the same version") {
     return SecretSource::Fetched{"lasting", Time()};
   });
   CHECK(source->last() == nullptr);
-  const SecretSource::Value first = source->current({});
-  CHECK(source->current({}) == first);
+  const SecretSource::Value first = source->current(Duration(1));
+  CHECK(source->current(Duration(1)) == first);
 }
 
 TEST_CASE("threads that need a secret at once share one fetch") {
@@ -41,7 +41,7 @@ TEST_CASE("threads that need a secret at once share one fetch") {
   });
   {
     std::vector<std::jthread> threads(8);
-    for (std::jthread& thread : threads) thread = std::jthread([&] { source->current({}); });
+    for (std::jthread& thread : threads) thread = std::jthread([&] { source->current(Duration(1)); });
   }
   CHECK(fetches == 1);
 }
@@ -53,11 +53,11 @@ TEST_CASE("a renewal that fails is an error unless the last value is still good"
       if (std::exchange(has_fetched, true)) throw Error("the issuer is down");
       return SecretSource::Fetched{"only-token", Time(), good_until};
     });
-    const SecretSource::Value first = source->current({});
+    const SecretSource::Value first = source->current(Duration(1));
     if (good_until == Time()) {
-      CHECK_THROWS_WITH(source->current({}), "the issuer is down");
+      CHECK_THROWS_WITH(source->current(Duration(1)), "the issuer is down");
     } else {
-      CHECK(source->current({}) == first);
+      CHECK(source->current(Duration(1)) == first);
     }
   }
 }
