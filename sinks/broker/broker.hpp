@@ -52,6 +52,9 @@ class Broker {
     // Of their bodies. The default bounds the copies that client libraries make. A larger message goes alone,
     // so that its refusal leaves no other in doubt.
     std::size_t bytes = std::size_t{1} << 20;
+    // The broker promises an order among the events that have no entity. The agent keeps none, so each of
+    // them is sent only once the one before it is settled.
+    bool chains_events_without_entity = false;
   };
 
   virtual ~Broker() = default;

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <future>
 #include <thread>
+#include <utility>
 
 #include "core/error.hpp"
 #include "core/settings/units.hpp"
@@ -15,12 +16,18 @@ namespace {
 constexpr Duration trusted_idleness = std::chrono::seconds(1);
 constexpr Duration longest_ping = std::chrono::seconds(5);
 
+bool is_chained(const Publication* publication, Broker::WindowLimit limit) {
+  return limit.chains_events_without_entity && publication->message->event->entity.empty();
+}
+
 Window first_window(const std::vector<Publication*>& open, std::size_t width, Broker::WindowLimit limit) {
   std::size_t count = 1;
   std::size_t bytes = open.front()->message->body.size();
+  bool has_chained = is_chained(open.front(), limit);
   for (; count < std::min({width, open.size(), limit.messages}); ++count) {
     bytes += open[count]->message->body.size();
     if (bytes > limit.bytes) break;
+    if (is_chained(open[count], limit) && std::exchange(has_chained, true)) break;
   }
   return Window(open).first(count);
 }
@@ -35,8 +42,23 @@ bool met_outage(const Publication* publication) {
   return outcome && outcome->kind == Outcome::Kind::unreachable;
 }
 
-void fail_open(Window window, const Reason& reason) {
-  settle_open(window, Outcome::failed(reason));
+// A failed run would be retried behind later ones, whereas the sink resumes in order after an outage.
+void fail_open(Window window, const Reason& reason, Broker::WindowLimit limit) {
+  for (Publication* each : window) {
+    if (is_open(each))
+      each->outcome = is_chained(each, limit) ? Outcome::suspected_outage(reason) : Outcome::failed(reason);
+  }
+}
+
+void hold_back_chain(Window window, Window open, Broker::WindowLimit limit) {
+  const auto breaks_chain = [&](const Publication* each) {
+    return is_chained(each, limit) && each->outcome && each->outcome->pauses_sink();
+  };
+  if (std::ranges::none_of(window, breaks_chain)) return;
+  for (Publication* each : open) {
+    if (is_open(each) && is_chained(each, limit))
+      each->outcome = Outcome::not_attempted("an earlier message has to go first");
+  }
 }
 
 }  // namespace
@@ -96,29 +118,31 @@ void Publisher::drop_if_dead() {
 void Publisher::publish_all(std::vector<Publication*> open, Deadline deadline) {
   std::size_t width = open.size();
   bool fresh = false;
+  const Broker::WindowLimit limit = broker_->window_limit();
   while (!open.empty()) {
     if (!connection_) {
       connection_ = connect_to(broker_, deadline);
       fresh = true;
     }
-    const Window window = first_window(open, width, broker_->window_limit());
+    const Window window = first_window(open, width, limit);
     try {
       connection_->publish(window, deadline);
       width = std::ranges::any_of(window, is_open) ? 1 : std::min(width * 2, open.size());
     } catch (const Error& error) {
       connection_.reset();
       if (deadline.passed()) {
-        fail_open(window, fmt::format("no acknowledgement within {}", format_duration(timeout_)));
+        fail_open(window, fmt::format("no acknowledgement within {}", format_duration(timeout_)), limit);
       } else if (fresh && window.size() == 1 && is_open(window.front())) {
         // The message is to blame only if the broker is still there.
         connection_ = connect_to(broker_, deadline);
-        fail_open(window, Reason::quoting("the connection broke on this message", error.reveal()));
+        fail_open(window, Reason::quoting("the connection broke on this message", error.reveal()), limit);
       } else if (fresh) {
         width = 1;
       }
     }
     if (const auto outage = std::ranges::find_if(window, met_outage); outage != window.end())
       return settle_open(open, (*outage)->outcome.value_or(Outcome()));
+    hold_back_chain(window, open, limit);
     std::erase_if(open, std::not_fn(is_open));
     if (deadline.passed()) throw Error(fmt::format("{} is too slow to take more", broker_->address()));
   }

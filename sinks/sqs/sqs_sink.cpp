@@ -39,7 +39,7 @@ class Sqs final : public Broker {
   }
 
   WindowLimit window_limit() const override {
-    return {most_in_sqs_batch, most_sqs_bytes - most_in_sqs_batch * sqs_attribute_bytes};
+    return {most_in_sqs_batch, most_sqs_bytes - most_in_sqs_batch * sqs_attribute_bytes, settings_.is_fifo};
   }
 
   std::string describe(const Message& message) const override {
