@@ -105,9 +105,10 @@ void add_poll_problems(const JobReport& job, Time time, std::vector<JobProblem>&
     problems.push_back(
         {.kind = Kind::polls_failing,
          .cause = "polls fail: " + health.error,
-         .cure = hint_or(health,
-                         "`rowcall check` tests the database and the job; polls are tried again by "
-                         "themselves, but an edit of the job or a secret needs a reload"),
+         .cure =
+             hint_or(health,
+                     "`rowcall check` tests the database and the job; polls are tried again by "
+                     "themselves, also with a secret's changed file, but an edit of the job needs a reload"),
          .since = health.state_since});
   } else if (!lack && is_stale(job, time)) {
     problems.push_back(stale_polls(job, time));

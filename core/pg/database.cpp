@@ -180,8 +180,10 @@ bool ConnectionString::has_same_target(const ConnectionString& other) const {
 }
 
 bool ConnectionString::operator==(const ConnectionString& other) const {
-  return conninfo == other.conninfo &&
-         (login && other.login ? login->identity() == other.login->identity() : login == other.login);
+  if (!login || !other.login) return login == other.login && conninfo == other.conninfo;
+  // A login follows its password by itself.
+  return login->identity() == other.login->identity() &&
+         (conninfo == other.conninfo || without_password() == other.without_password());
 }
 
 HostChoice ConnectionString::hosts_to_choose_from() const {

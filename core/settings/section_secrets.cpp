@@ -78,7 +78,8 @@ std::shared_ptr<SecretSource> Section::secret_source(const Setting& value) {
     }
     if (name) file = secret_file(*name, reading_->secrets_folder);
     const std::string identity = identity_of(value) + reading_->secrets_folder.string();
-    if (file) return shared_source(identity, [&] { return SecretSource::file(*file, prefix); });
+    if (file)
+      return shared_source(identity + file->string(), [&] { return SecretSource::file(*file, prefix); });
     if (!program || !refresh) return nullptr;
     return shared_source(identity, [&] { return output_source(program, prefix, *refresh); });
   } catch (const Error& failure) {
@@ -105,8 +106,11 @@ std::string Section::identity_of(const Setting& value) const {
 std::shared_ptr<SecretSource> Section::shared_source(
     const std::string& identity, const std::function<std::shared_ptr<SecretSource>()>& make) {
   std::shared_ptr<SecretSource>& source = reading_->sources[identity];
-  if (!source) (source = make())->identity = identity;
-  if (const SecretSource::Value value = source->last()) reading_->note_input(value->secret.reveal());
+  if (!source) source = make();
+  // Its users follow a source that can change, so only the value of any other is a reason to restart them.
+  if (source->identity.empty())
+    source->identity = identity + (source->can_change() ? "" : source->last()->secret.reveal());
+  reading_->note_input(source->identity);
   if (source->can_change() && std::ranges::count(reading_->changing_sources, source) == 0)
     reading_->changing_sources.push_back(source);
   return source;
