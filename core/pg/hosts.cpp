@@ -3,11 +3,13 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <cctype>
 #include <condition_variable>
 #include <map>
 #include <mutex>
 #include <optional>
 #include <random>
+#include <set>
 #include <string>
 #include <thread>
 #include <vector>
@@ -180,6 +182,44 @@ bool may_be_refused_login(const Failure& failure) {
   return std::string_view(failure.what()).find(":  ") != std::string_view::npos;
 }
 
+// Splits the text into words, and the single characters between them.
+std::vector<std::string_view> words_and_gaps(std::string_view text) {
+  const auto in_word = [](unsigned char c) {
+    return std::isalnum(c) != 0 || c == '.' || c == '_' || c == '-';
+  };
+  std::vector<std::string_view> pieces;
+  for (; !text.empty(); text.remove_prefix(pieces.back().size()))
+    pieces.push_back(
+        text.substr(0, std::max<std::ptrdiff_t>(std::ranges::find_if_not(text, in_word) - text.begin(), 1)));
+  return pieces;
+}
+
+// libpq and the server quote a string's values, whole or in part, and a command may have printed anything.
+// They are masked only here, since a name such as "shop" or "5432" must stay readable elsewhere.
+Failure without_printed_words(const Failure& failure, const Database& database, const Login::Version& login) {
+  constexpr std::size_t shortest_cut_word = 16;  // The server cuts long names short.
+  std::set<std::string_view> printed;
+  bool in_value = false;
+  bool is_escaped = false;
+  for (const std::string_view piece : words_and_gaps(login.without_password)) {
+    if (piece == "'" && !is_escaped) in_value = !in_value;
+    is_escaped = piece == "\\" && !is_escaped;
+    if (in_value && (piece.size() > 1 || std::isalnum(static_cast<unsigned char>(piece[0])) != 0))
+      printed.insert(piece);
+  }
+  std::string_view causes = failure.what();
+  if (const std::string own = connect_failure(database.name, "").what(); causes.starts_with(own))
+    causes.remove_prefix(own.size());
+  std::string masked;
+  for (const std::string_view piece : words_and_gaps(causes)) {
+    const bool is_printed = std::ranges::any_of(printed, [&](std::string_view word) {
+      return word == piece || (piece.size() >= shortest_cut_word && word.starts_with(piece));
+    });
+    masked += is_printed ? secret_mask : piece;
+  }
+  return connect_failure(database.name, masked);
+}
+
 // The link to a standby stays open, so that asking it costs no new session.
 void search_host(const std::weak_ptr<PrimarySearch>& search, const Database& database,
                  const Database& known_as, const std::string& host) {
@@ -225,15 +265,22 @@ ChosenHost choose_host(const Database& database) {
   return {std::move(standby->link), true};
 }
 
+ChosenHost log_in_at_best_host(const Database& database, const LoggingIn& current) try {
+  ChosenHost host = choose_host(current.database);
+  host.login = current.login;
+  return host;
+} catch (const Failure& failure) {
+  if (!current.login || !database.connection.login->is_fetched()) throw;
+  throw without_printed_words(failure, database, *current.login);
+}
+
 }  // namespace
 
 ChosenHost connect_to_best_host(const Database& database) {
   LoggingIn current = with_current_login(database);
   for (bool is_first = true;; is_first = false) {
     try {
-      ChosenHost host = choose_host(current.database);
-      host.login = current.login;
-      return host;
+      return log_in_at_best_host(database, current);
     } catch (const Failure& failure) {
       if (!current.login || !may_be_refused_login(failure)) throw;
       database.connection.login->note_refused(*current.login);
