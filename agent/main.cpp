@@ -9,6 +9,7 @@
 
 #include "agent/commands/command_line.hpp"
 #include "core/descriptor_limit.hpp"
+#include "sinks/shell/secret_command.hpp"
 
 #ifdef __SANITIZE_ADDRESS__
 #include <sanitizer/lsan_interface.h>
@@ -65,6 +66,7 @@ int main(int argc, char** argv) {
   fix_thread_stacks();
   rowcall::raise_descriptor_limit();
   const int code = static_cast<int>(run({argv + 1, argv + argc}));
+  rowcall::shell::end_secret_commands();
 #ifdef __SANITIZE_ADDRESS__
   __lsan_do_leak_check();  // It would run by itself only at a normal exit.
 #endif

@@ -9,6 +9,7 @@
 #include "core/pg/login.hpp"
 #include "core/text.hpp"
 #include "core/version.hpp"
+#include "sinks/shell/secret_command.hpp"
 
 namespace rowcall {
 namespace {
@@ -273,8 +274,9 @@ bool Service::shut_down(bool well) {
   well = guard_state(state::Guard::Urgency::last_chance) && well;
   announce("stopped");
   // Threads that are still at work cannot be joined.
-  if (abandon) std::_Exit(well ? EXIT_SUCCESS : EXIT_FAILURE);
-  return well;
+  if (!abandon) return well;
+  shell::end_secret_commands();
+  std::_Exit(well ? EXIT_SUCCESS : EXIT_FAILURE);
 }
 
 }  // namespace rowcall

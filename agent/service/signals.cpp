@@ -8,6 +8,7 @@
 #include <csignal>
 
 #include "agent/runtime/heartbeat.hpp"
+#include "sinks/shell/secret_command.hpp"
 
 namespace rowcall {
 namespace {
@@ -38,7 +39,9 @@ Signals::Request Signals::wait(Duration longest, const Alarm& alarm) {
   if (watched[1].revents != 0) alarm.silence();
   signalfd_siginfo signal{};
   if (watched[0].revents == 0 || ::read(signals_.get(), &signal, sizeof signal) <= 0) return Request::none;
-  return signal.ssi_signo == SIGHUP ? Request::reload : Request::stop;
+  if (signal.ssi_signo == SIGHUP) return Request::reload;
+  shell::hurry_secret_commands();
+  return Request::stop;
 }
 
 }  // namespace rowcall

@@ -5,6 +5,7 @@
 #include <poll.h>
 #include <pthread.h>
 #include <sys/mman.h>
+#include <sys/prctl.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -32,6 +33,7 @@ namespace {
 
 // Between SIGTERM and SIGKILL, so that a script's trap can clean up.
 constexpr Duration grace = std::chrono::seconds(1);
+constexpr Duration between_questions(50);
 
 struct Shortage : Error {
   using Error::Error;
@@ -88,6 +90,7 @@ void become_command(const Launch& launch) {
   ::closefrom(STDERR_FILENO + 1);
   if (launch.output < 0 && ::dup2(::open("/dev/null", O_WRONLY | O_CLOEXEC), STDOUT_FILENO) < 0) return;
   if (::chdir(launch.invocation.directory.c_str()) != 0) return;
+  if (launch.invocation.is_unwanted && ::prctl(PR_SET_PDEATHSIG, SIGKILL) != 0) return;
   // This fails only if the hard limit has since been lowered, and then the command runs with that.
   if (launch.descriptor_limit) ::setrlimit(RLIMIT_NOFILE, &*launch.descriptor_limit);
 
@@ -143,7 +146,7 @@ class Child {
     output_ = std::move(output.reading_end);
   }
 
-  Outcome wait(Duration timeout, std::span<const long> unreachable_on) {
+  Outcome wait(Duration timeout, const Invocation& invocation) {
     // The end of stderr would not do as a sign of exit: a process left in the background may hold it open.
     exit_ = Descriptor(static_cast<int>(::syscall(SYS_pidfd_open, pid_, 0)));
     if (!exit_) {
@@ -152,7 +155,13 @@ class Child {
       const auto shortage = shortage_named_by(code);
       return shortage ? Outcome::unreachable(*shortage) : std::move(outcome);
     }
-    if (!exits_within(timeout)) return give_up("timed out after " + format_duration(timeout));
+    const auto began = Stopwatch::now();
+    while (!exits_within(
+        std::min(timeout - since(began), invocation.is_unwanted ? between_questions : timeout))) {
+      if (since(began) >= timeout) return give_up("timed out after " + format_duration(timeout));
+      if (invocation.is_unwanted && invocation.is_unwanted())
+        return give_up("it was ended, since rowcall is stopping");
+    }
 
     int status = 0;
     if (::waitpid(pid_, &status, 0) < 0) return failed(failure("get the command's exit code").what());
@@ -163,7 +172,8 @@ class Child {
     }
     if (const int code = WEXITSTATUS(status); code != 0) {
       Outcome outcome = failed(fmt::format("exit code {}", code));
-      if (std::ranges::count(unreachable_on, code) > 0) outcome.kind = Outcome::Kind::suspected_outage;
+      if (std::ranges::count(invocation.unreachable_on, code) > 0)
+        outcome.kind = Outcome::Kind::suspected_outage;
       return outcome;
     }
     if (answer_.size() > most_answer_bytes)
@@ -252,7 +262,7 @@ Outcome run(Invocation invocation, Duration timeout) {
   invocation.arguments.push_back(nullptr);
   invocation.environment.push_back(nullptr);
   try {
-    return Child(invocation).wait(timeout, invocation.unreachable_on);
+    return Child(invocation).wait(timeout, invocation);
   } catch (const Shortage& shortage) {
     return Outcome::unreachable(shortage.what());
   }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <filesystem>
+#include <functional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -20,6 +21,9 @@ struct Invocation {
   std::string input;
   bool keeps_output = false;             // Its stdout becomes Outcome::answer.
   std::span<const long> unreachable_on;  // The exit codes that tell of an outage.
+  // If there is one, it is asked often, and ends the command as a time-out does. Such a command also dies
+  // with the agent.
+  std::function<bool()> is_unwanted;
 };
 
 // The file that a command's first word names, looked for in `search_path` unless it holds a slash.

@@ -1,11 +1,48 @@
 #include "sinks/shell/secret_command.hpp"
 
+#include <atomic>
+#include <csignal>
 #include <cstdlib>
+#include <optional>
+#include <thread>
 #include <utility>
 
 #include "sinks/shell/process.hpp"
 
 namespace rowcall::shell {
+namespace {
+
+constexpr Duration patience_when_stopping = std::chrono::seconds(2);
+
+std::atomic<bool> is_stopping = false;
+std::atomic<bool> is_exiting = false;
+std::atomic<int> running_secret_commands = 0;
+
+// The thread that takes the signals may be the very one that waits for the command.
+bool is_stop_pending() {
+  sigset_t pending;
+  return ::sigpending(&pending) == 0 &&
+         (sigismember(&pending, SIGTERM) == 1 || sigismember(&pending, SIGINT) == 1);
+}
+
+struct CountedAsRunning {
+  CountedAsRunning() { ++running_secret_commands; }
+  CountedAsRunning(const CountedAsRunning&) = delete;
+  ~CountedAsRunning() { --running_secret_commands; }
+};
+
+}  // namespace
+
+void hurry_secret_commands() {
+  is_stopping = true;
+}
+
+void end_secret_commands() {
+  is_exiting = true;
+  for (const auto began = Stopwatch::now();
+       running_secret_commands > 0 && since(began) < patience_when_stopping;)
+    std::this_thread::sleep_for(Duration(10));
+}
 
 std::string run_secret_command(const SecretCommand& command, Duration patience) {
   const std::string& name = command.words.front();
@@ -17,6 +54,13 @@ std::string run_secret_command(const SecretCommand& command, Duration patience) 
   for (const std::string& variable : command.environment) invocation.environment.push_back(variable.c_str());
   invocation.directory = command.directory;
   invocation.keeps_output = true;
+  std::optional<Stopwatch::time_point> hurried;
+  invocation.is_unwanted = [&] {
+    if (!hurried && (is_stopping || is_stop_pending())) hurried = Stopwatch::now();
+    return is_exiting || (hurried && since(*hurried) >= patience_when_stopping);
+  };
+  const CountedAsRunning counted;
+  if (is_exiting) throw Error("rowcall is stopping");
   Outcome outcome = run(std::move(invocation), patience);
   // The reason in full has the end of the command's stderr.
   if (outcome.kind != Outcome::Kind::delivered) throw Error(outcome.reason.sentence);
