@@ -4,6 +4,8 @@
 
 #include <algorithm>
 #include <cstdlib>
+#include <map>
+#include <mutex>
 #include <utility>
 
 #include "core/error.hpp"
@@ -118,6 +120,22 @@ SecretSource::Fetched from_container(Duration patience) {
   return from_json(body_of_success(call(transfer, headers, {}, patience)), "Token");
 }
 
+// A reload takes over the source of the configuration before it. It asks for new credentials, but the old
+// ones serve until they expire if there are none to be had.
+std::shared_ptr<SecretSource> lasting_source(const std::string& identity, SecretSource::Fetch fetch) {
+  static std::mutex mutex;
+  static std::map<std::string, std::weak_ptr<SecretSource>> in_use;
+  const std::lock_guard lock(mutex);
+  std::erase_if(in_use, [](const auto& each) { return each.second.expired(); });
+  std::shared_ptr<SecretSource> source = in_use[identity].lock();
+  if (source) {
+    source->note_refused(source->last());
+  } else {
+    in_use[identity] = source = SecretSource::fetched(std::move(fetch));
+  }
+  return source;
+}
+
 std::optional<Credentials> fetched(Section& aws, const std::string& origin, const std::string& identity,
                                    const SecretSource::Fetch& fetch) {
   const auto fetch_or_name_origin = [origin, fetch](Duration patience) {
@@ -128,7 +146,8 @@ std::optional<Credentials> fetched(Section& aws, const std::string& origin, cons
     }
   };
   const SecretSource::Value last =
-      aws.shared_source(origin + identity, [&] { return SecretSource::fetched(fetch_or_name_origin); })
+      aws.shared_source(origin + identity,
+                        [&] { return lasting_source(origin + identity, fetch_or_name_origin); })
           ->last();
   if (!last) return std::nullopt;
   const Json parts = Json::parse(last->secret.reveal());
@@ -163,11 +182,14 @@ std::optional<Credentials> from_environment(Section& aws, const std::string& reg
   }
   if (!variable("AWS_CONTAINER_CREDENTIALS_FULL_URI").empty())
     return fetched(aws, "the container's address", "", from_container);
-  aws.error(aws.table(), "there are no AWS credentials",
-            variable("AWS_CONTAINER_CREDENTIALS_RELATIVE_URI").empty()
-                ? "give aws an access_key_id and a secret_access_key, or a command; or set AWS's variables"
-                : "rowcall has no built-in address to put before AWS_CONTAINER_CREDENTIALS_RELATIVE_URI; set "
-                  "AWS_CONTAINER_CREDENTIALS_FULL_URI to the whole URL");
+  aws.error(
+      aws.table(), "there are no AWS credentials",
+      variable("AWS_CONTAINER_CREDENTIALS_RELATIVE_URI").empty()
+          ? "give aws an access_key_id and a secret_access_key, or a command; or set AWS's variables"
+          : "rowcall has no built-in address to put before AWS_CONTAINER_CREDENTIALS_RELATIVE_URI; on ECS, "
+            "make the entrypoint sh -c 'export AWS_CONTAINER_CREDENTIALS_FULL_URI="
+            "http://ADDRESS$AWS_CONTAINER_CREDENTIALS_RELATIVE_URI; exec rowcall run', with the "
+            "address of ECS's credentials endpoint");
   return std::nullopt;
 }
 
