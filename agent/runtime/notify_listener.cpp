@@ -28,9 +28,9 @@ void NotifyListener::listen(const std::stop_token& token) {
       error.ended({}, fmt::format("wake_on works again for database \"{}\"", database_.name));
       // Whatever was notified while nobody listened is gone.
       for (const auto& channel : channels_) notified_(channel.name());
-      while (!token.stop_requested()) {
+      do {
         for (const auto& channel : listener.wait(stop_check)) notified_(channel);
-      }
+      } while (!token.stop_requested() && !listener.is_outdated());
     } catch (const std::exception& failure) {
       error.failed({}, fmt::format("cannot listen for wake_on: {}", failure.what()),
                    "polls go on by their interval, so nothing is lost");

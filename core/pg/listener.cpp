@@ -7,11 +7,12 @@
 namespace rowcall::pg {
 
 Listener::Listener(const Database& database, const std::vector<Identifier>& channels)
-    : timeout_(database.timeout) {
+    : login_(database.connection.login), timeout_(database.timeout) {
   ChosenHost host = connect_to_best_host(database);
   // A standby refuses LISTEN.
   if (host.is_fallback) throw no_primary_failure(database);
   link_ = std::move(host.link);
+  used_ = std::move(host.login);
   for (const auto& channel : channels) link_->listen(channel, timeout_);
 }
 
