@@ -91,6 +91,48 @@ def test_a_fifo_queue_gets_the_entity_as_its_group_and_the_id_against_repeats(db
     assert all(record.details["MessageDeduplicationId"] == record.id for record in sqs.records())
 
 
+@pytest.mark.parametrize(
+    ("first", "second", "code"),
+    [
+        ("sqs.eu-west-1.amazonaws.com/1/q.fifo", "sqs.eu-west-1.amazonaws.com/1/q.fifo", 78),
+        ("sqs.eu-west-1.amazonaws.com/1/q.fifo", "sqs.eu-west-1.api.aws:443/1/q.fifo/", 78),
+        ("sqs.eu-west-1.amazonaws.com/1/q.fifo", "sqs.eu-west-2.amazonaws.com/1/q.fifo", 0),
+        ("sqs.eu-west-1.amazonaws.com/1/q.fifo", "sqs.eu-west-1.amazonaws.com/1/r.fifo", 0),
+        ("sqs.eu-west-1.amazonaws.com/1/q", "sqs.eu-west-1.amazonaws.com/1/q", 0),
+    ],
+)
+def test_two_sinks_of_a_job_on_one_fifo_queue_are_refused(rowcall, first, second, code):
+    """Nothing is connected to."""
+    rowcall.secret("queue", f"https://{second}")
+    sink = {"type": "sqs", "aws": KEYS}
+    sinks = {"x": sink | {"queue_url": f"https://{first}"}, "y": sink | {"queue_url": {"secret": "queue"}}}
+    rowcall.configure(jobs={"j": rowcall.job(sinks=list(sinks))}, sinks=sinks)
+    checked = rowcall.run("check", "--offline", code=code)
+    assert ('sinks "x" and "y" send to one FIFO queue' in checked.stdout + checked.stderr) == (code != 0)
+
+
+def test_a_queue_that_a_command_names_may_be_the_other_sinks(rowcall, sqs):
+    sinks = {"x": sqs.sink("good.fifo"), "y": sqs.sink(queue_url={"command": ["true"]})}
+    rowcall.configure(jobs={"j": rowcall.job(sinks=list(sinks))}, sinks=sinks)
+    checked = rowcall.run("check", "--offline")
+    assert 'if sinks "x" and "y" send to one FIFO queue' in checked.stdout + checked.stderr
+
+
+@pytest.mark.parametrize("refusal", [("InternalError", False), ("ThrottlingException", True)])
+def test_a_fifo_queue_keeps_the_order_of_events_without_an_entity(offline, web, sqs, refusal):
+    passing = [refusal]
+    sqs.refuse = lambda entry: passing.pop() if '"1"' in entry["MessageBody"] and passing else None
+    jobs = {"w": {"webhook_token": "hook-token", "sinks": ["out"]}}
+    offline.configure(agent=web.agent(), databases={}, jobs=jobs, sinks={"out": sqs.sink("good.fifo")})
+    sqs.kill()
+    offline.start()
+    for value in "01234":
+        web.post("/jobs/w/fire", {"v": value}, token="hook-token")
+    sqs.start()
+    wait_for_value(sqs.values, list("01234"))
+    assert not passing
+
+
 def test_a_character_that_sqs_would_replace_is_escaped_or_fails(db, rowcall, sqs):
     values = ["a\uffffb\ufffe\uffff", "bell\a"]
     db.insert(*values)
@@ -232,6 +274,19 @@ def test_temporary_credentials_are_renewed_in_time_and_after_a_refusal(db, rowca
     db.insert("waits")
     rowcall.service.wait_for_log("unreachable: no AWS credentials from")
     assert failures(rowcall) == [] and "canary" not in rowcall.log()
+
+
+@pytest.mark.parametrize("way", ["web identity", "container", "command"])
+def test_credentials_outlast_a_reload_while_their_issuer_is_down(db, rowcall, receiver, sqs, way):
+    issuer = Issuer(way, rowcall, receiver, sqs)
+    configure(rowcall, sqs.sink(aws=issuer.aws))
+    rowcall.start()
+    db.insert("a")
+    wait_for_value(sqs.values, ["a"])
+    issuer.is_down = True
+    assert rowcall.reload()
+    db.insert("b")
+    wait_for_value(sqs.values, ["a", "b"])
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,8 @@
 """Secrets that change while the agent runs: files that are rewritten, and the output of commands."""
 
+import signal
 import uuid
+from pathlib import Path
 
 import pytest
 
@@ -89,6 +91,38 @@ def test_connections_stay_for_a_new_password_and_go_for_a_new_role(db, rowcall):
     rowcall.wait_for_values(["a", "b"])
     rowcall.secret("shop-db", new.dsn())
     wait_until(new.sessions, "a session of the new role")
+
+
+def test_connections_stay_when_a_new_password_brings_a_reload(db, rowcall):
+    role = Role(db, "reader")
+    rowcall.secret("shop-db", role.dsn())
+    rowcall.configure_job(start="beginning", agent={"reload": "on-change"})
+    start_and_deliver(db, rowcall)
+    rowcall.secret("shop-db", f"{role.address()} password=not-yet-canary")
+    rowcall.service.wait_for_log("configuration reloaded")
+    db.insert("b")
+    rowcall.wait_for_values(["a", "b"])
+
+
+@pytest.mark.parametrize("source", [{"file": "issued"}, {"command": ISSUER, "refresh": "1s"}])
+def test_wake_on_listens_as_the_new_role(db, rowcall, source):
+    def listeners():
+        return db.column("SELECT usename FROM pg_stat_activity WHERE datname = current_database() AND query LIKE 'LISTEN%%'")
+
+    old, new = Role(db, "reader"), Role(db, "reader")
+    rowcall.write("issued", old.dsn())
+    rowcall.configure_job(wake_on="news", databases={"shop": {"connection": source}})
+    rowcall.start()
+    wait_for_value(listeners, [old.name])
+    rowcall.write("issued", new.dsn())
+    wait_for_value(listeners, [new.name])
+
+
+def test_the_hint_for_a_wrong_password_asks_for_no_reload(db, rowcall):
+    rowcall.secret("shop-db", Role(db, "reader").address() + " password=wrong-canary")
+    rowcall.configure_job()
+    rowcall.once(code=1)
+    assert "by themselves, also with a secret's changed file" in rowcall.run("status", code=None).stdout
 
 
 def test_a_file_that_is_gone_or_empty_keeps_its_last_value(db, rowcall):
@@ -224,6 +258,60 @@ def test_a_broken_command_is_an_outage_whose_output_is_never_shown(db, rowcall, 
     assert cause in shown[-1].stderr
     assert not any("canary" in each.stdout + each.stderr for each in shown)
     assert b"canary" not in b"".join(path.read_bytes() for path in rowcall.folder.glob("rowcall.db*"))
+
+
+@pytest.mark.parametrize(
+    "option", ["sslmode=canary", "connect_timeout=canary", "user=canary", "dbname=hvs.canary" + "x" * 90, "options='a canary'"]
+)
+def test_a_bad_connection_string_from_a_command_is_not_quoted(db, rowcall, option):
+    rowcall.write("issued", f"{db.dsn('reader')} {option}")
+    rowcall.configure_job(databases={"shop": {"connection": {"command": ISSUER}}})
+    for words in (["check"], ["run", "--once"], ["status"]):
+        done = rowcall.run(*words, code=None)
+        assert 'cannot connect to database "shop"' in done.stdout + done.stderr
+        assert "canary" not in done.stdout + done.stderr
+
+
+def test_tries_in_flight_go_on_while_a_command_hangs(db, rowcall, receiver):
+    """The commands, each within its limit, together take longer than a try may."""
+    receiver.respond = lambda request: receiver.hold()
+    slow = "echo >> calls; test -e slow && sleep 1.6; echo token"
+    headers = {name: {"command": ["sh", "-c", slow, name]} for name in "ABC"}
+    rowcall.configure_job(receiver.sink(headers=headers, timeout="4s", concurrency=2, retry=[]), start="beginning")
+    rowcall.start()
+    db.insert("a")
+    receiver.wait_for(1)
+    rowcall.write("slow", "yes")
+    rowcall.advance_clock(601)
+    db.insert("b")
+    wait_until(lambda: calls(rowcall) > 3, "the renewal")
+    receiver.release()
+    wait_for_value(lambda: [run["status"] for run in rowcall.runs()], ["ok"] * 2)
+    assert receiver.values() == ["a", "b"]
+
+
+@pytest.mark.parametrize("user", ["sink", "shop", "ops"])
+def test_a_stop_ends_a_hung_command_and_its_children(db, rowcall, receiver, user):
+    def is_running(pid):
+        try:
+            return b"sleep" in Path(f"/proc/{pid}/cmdline").read_bytes()
+        except OSError:
+            return False
+
+    hung = {"command": ["sh", "-c", "sleep 100 & echo $! >> pids; wait"]}
+    databases = {"shop": {"connection": {"secret": "shop-db"}}}
+    if user != "sink":
+        databases[user] = {"connection": hung}
+    sink = receiver.sink(headers={"A": hung} if user == "sink" else {})
+    agent = {"state": {"database": "ops"}} if user == "ops" else None
+    rowcall.configure_job(sink, start="beginning", databases=databases, agent=agent)
+    db.insert("a")
+    pids = rowcall.write("pids", "")
+    service = rowcall.spawn("run")
+    wait_until(pids.read_text, "the command")
+    service.process.send_signal(signal.SIGTERM)
+    assert service.wait(20) == 0  # The command's own limit is 30 s.
+    wait_until(lambda: not any(map(is_running, pids.read_text().split())), "the end of the command's child")
 
 
 def test_a_sink_renews_its_token_after_refresh_and_after_a_refusal(db, rowcall, receiver):
