@@ -9,6 +9,7 @@ import subprocess
 import pytest
 
 from support import ROOT
+from support.capture import install
 from support.ports import HOST, is_listening
 from support.waiting import wait_for_value, wait_until
 
@@ -78,13 +79,15 @@ def test_metrics_count_what_happened(db, rowcall, web, receiver, new_receiver):
     assert samples(rowcall.run("status", "--prometheus").stdout).keys() == found.keys()
 
 
-def test_the_alerts_pass_their_tests_and_name_real_metrics(rowcall):
+def test_the_alerts_pass_their_tests_and_name_real_metrics(db, rowcall):
     promtool("test", "rules", ALERTS / "alerts_test.yml")
     rules = (ALERTS / "alerts.yml").read_text()
     tests = (ALERTS / "alerts_test.yml").read_text()
     assert set(re.findall(r"alert: (\w+)", rules)) == set(re.findall(r"alertname: (\w+)", tests))
 
-    rowcall.configure_job()
+    jobs = {"j": rowcall.job(capture="trigger"), "polled": rowcall.job()}
+    rowcall.configure(jobs=jobs, sinks={"out": rowcall.file_sink()})
+    install(db, rowcall)
     rowcall.once()
     real = set(re.findall(r"# TYPE (\w+)", rowcall.run("status", "--prometheus").stdout))
     assert set(re.findall(r"rowcall_\w+", rules)) - real == {"rowcall_job"}
