@@ -14,7 +14,7 @@ install(FILES packaging/rowcall.bash DESTINATION ${CMAKE_INSTALL_DATADIR}/bash-c
 add_custom_command(TARGET rowcall POST_BUILD COMMAND rowcall schema > rowcall.schema.json)
 install(FILES ${PROJECT_BINARY_DIR}/rowcall.schema.json DESTINATION ${CMAKE_INSTALL_DATADIR}/rowcall)
 install(FILES README.md CHANGELOG.md LICENSE TYPE DOC OPTIONAL)
-install(DIRECTORY docs TYPE DOC)
+install(DIRECTORY docs TYPE DOC PATTERN dev EXCLUDE)
 install(DIRECTORY conf TYPE DOC OPTIONAL)
 install(FILES packaging/rowcall.toml packaging/rowcall.cron packaging/rowcall.logrotate
   DESTINATION ${CMAKE_INSTALL_DOCDIR}/examples)

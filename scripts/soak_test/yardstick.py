@@ -1,4 +1,4 @@
-"""Running many seeds of the yardstick, which docs/testing.md describes."""
+"""Running many seeds of the yardstick, which docs/dev/testing.md describes."""
 
 import collections
 import contextlib

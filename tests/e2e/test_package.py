@@ -69,10 +69,12 @@ def test_the_package_holds_what_an_operator_needs(package):
         "./usr/share/doc/rowcall/changelog.Debian.gz",
         "./usr/share/doc/rowcall/changelog.gz",
         "./usr/share/doc/rowcall/copyright",
+        "./usr/share/doc/rowcall/docs/operations.md",
         "./usr/share/doc/rowcall/examples/rowcall.cron",
         "./usr/share/man/man1/rowcall.1.gz",
         "./usr/share/rowcall/rowcall.schema.json",
     }
+    assert not any("/docs/dev/" in path for path in listed)
 
 
 def test_the_sample_config_runs_and_an_upgrade_keeps_config_and_state(package, db, rowcall):

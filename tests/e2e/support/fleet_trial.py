@@ -1,4 +1,4 @@
-"""Three agents under the mixed writers, through seeded faults. docs/testing.md says what must hold."""
+"""Three agents under the mixed writers, through seeded faults. docs/dev/testing.md says what must hold."""
 
 import collections
 import contextlib
