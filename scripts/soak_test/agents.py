@@ -1,4 +1,4 @@
-"""Three agents on a state in PostgreSQL, through rounds of faults. docs/high-availability.md has the counts."""
+"""Three agents on a state in PostgreSQL, through rounds of faults. See docs/dev/testing.md."""
 
 import contextlib
 import io
