@@ -135,7 +135,8 @@ Observation Poller::observe(const PollRequest& request, std::optional<Time> acti
   constexpr Duration description_lifetime = std::chrono::minutes(10);
   if (shape_ != nullptr && request.due - described_ < staggered(spec_, description_lifetime)) {
     const bool has_parts = shape_->lock_cost.tables > 1 && shape_->is_table();
-    Observation seen = reader_.observe({activity_clock, has_parts ? last_maximum_ : std::nullopt});
+    Observation seen = reader_.observe(
+        {activity_clock, has_parts ? last_maximum_ : std::nullopt, request.is_one_of_a_series});
     last_maximum_ = seen.maximum.value;
     if (seen.catalog_version == shape_->catalog_version && seen.partitions < shape_->lock_cost.tables)
       return seen;
@@ -150,7 +151,7 @@ Observation Poller::observe(const PollRequest& request, std::optional<Time> acti
   }
   described_ = request.due;
   last_maximum_.reset();
-  Observation seen = reader_.observe({activity_clock});
+  Observation seen = reader_.observe({activity_clock, {}, request.is_one_of_a_series});
   if (seen.catalog_version != shape_->catalog_version)
     throw TableChanged(spec_.name.text() + " was altered while it was described");
   last_maximum_ = seen.maximum.value;

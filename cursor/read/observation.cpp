@@ -78,7 +78,7 @@ Sql observation_sql(const TableSpec& spec, const TableShape& shape, const Server
   if (is_clock(*shape.cursor->kind))
     sql << ", " << clock_floor_sql(spec, shape, reader, bounds.activity_clock) << ", "
         << count_of(Sql(" > ") << present_sql(shape) << and_at_least(shape, bounds.likely_least), "100000");
-  if (has_cheap_top_check(shape)) {
+  if (bounds.with_top && has_cheap_top_check(shape)) {
     const Sql cursor = Sql() << shape.cursor->name;
     sql << ", "
         << top_list_sql(spec, shape,
@@ -121,19 +121,19 @@ Observation observe_table(pg::Connection& connection, const TableSpec& spec, con
   if (!shape.cursor) return seen;
   seen.maximum.value = rows.maybe(0, first + 3);
   if (!seen.maximum.value && bounds.likely_least)
-    return observe_table(connection, spec, shape, reader, {bounds.activity_clock});
+    return observe_table(connection, spec, shape, reader, {bounds.activity_clock, {}, bounds.with_top});
   seen.null_rows = rows.integer(0, first + 4);
   if (is_clock(*shape.cursor->kind)) {
     seen.maximum.clock_floor = rows.text(0, first + 5);
     seen.future_rows = rows.integer(0, first + 6);
   }
-  if (has_cheap_top_check(shape))
+  if (bounds.with_top && has_cheap_top_check(shape))
     seen.top = top_digest_of(rows.view(0, first + (is_clock(*shape.cursor->kind) ? 7 : 5)), asked);
   return seen;
 } catch (const pg::Failure& failure) {
   // The cursor may have a new type, of which the bound is no value.
   if (!bounds.likely_least || !failure.blames_values()) throw;
-  return observe_table(connection, spec, shape, reader, {bounds.activity_clock});
+  return observe_table(connection, spec, shape, reader, {bounds.activity_clock, {}, bounds.with_top});
 }
 
 }  // namespace rowcall

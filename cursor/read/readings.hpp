@@ -161,6 +161,7 @@ struct TableWrites {
 struct ObservationBounds {
   std::optional<Time> activity_clock;  // The open transactions were listed at this time of the server.
   CursorValue likely_least;            // The maximum is looked for from here upward first.
+  bool with_top = false;               // Only a later poll of this process has a use for Observation::top.
 };
 
 // For each of some positions, the rows that are there now.

@@ -80,8 +80,8 @@ def with_alerts(rig: Rig) -> Iterator[Line]:
     names = [f"job{number}" for number in range(rig.scaled(2000))]
     agent = new_agent(rig.new_folder(), db, {}, {})
 
-    def configure(alerts: list[str], cursor: str) -> None:
-        jobs = {name: {"table": "orders", "cursor": cursor, "interval": 60, "sinks": "out"} for name in names}
+    def configure(alerts: list[str], table: str) -> None:
+        jobs = {name: {"table": table, "cursor": "id", "interval": 60, "sinks": "out"} for name in names}
         agent.configure(
             agent={"alerts": alerts},
             databases={"reader": {"connection": {"secret": "reader"}}},
@@ -90,7 +90,7 @@ def with_alerts(rig: Rig) -> Iterator[Line]:
         )
 
     def share(alerts: list[str]) -> float:
-        configure(alerts, "id")
+        configure(alerts, "orders")
         rig.start(agent)
         time.sleep(rig.scaled(15))
         before, seconds = cpu_seconds(agent.service.pid), rig.scaled(40)
@@ -99,14 +99,15 @@ def with_alerts(rig: Rig) -> Iterator[Line]:
         agent.stop()
         return used
 
-    configure([], "id")
+    configure([], "orders")
     agent.once(timeout=600)
     theirs, ours = share([]), share(["chat"])
     work = f"{len(names):,} idle jobs with `alerts`"
     reference = f"without: {theirs:.1f} %"
     yield Line(work, f"{ours:.1f} % of a core", reference, None, "≤ reference + 1", ours <= theirs + 1)
 
-    configure(["chat"], "created_at")  # Another cursor stops every job.
+    db.execute("CREATE VIEW another AS TABLE orders; GRANT SELECT ON another TO PUBLIC")
+    configure(["chat"], "another")  # Another table stops every job.
     rig.start(agent)
 
     def jobs_told() -> int:

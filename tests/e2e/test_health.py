@@ -43,7 +43,8 @@ def test_polls_that_fail_stop_or_do_not_come(db, rowcall):
     assert rowcall.job_status()["problems"][0]["since"] == since
     db.execute("ALTER TABLE gone RENAME TO t")
 
-    rowcall.configure_job(cursor="ts")
+    db.execute("CREATE VIEW another AS TABLE t")
+    rowcall.configure_job(table="another")
     rowcall.once(code=1)
     assert problems(rowcall) == ["job_stopped"]
     assert "rowcall reset" in rowcall.job_status()["problems"][0]["cure"]

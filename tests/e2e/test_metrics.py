@@ -100,13 +100,14 @@ def test_status_prints_one_format(rowcall):
 
 
 def test_a_stopped_job_is_unhealthy_unless_it_is_left_out(db, rowcall, web):
-    def configure(cursor):
-        jobs = {"j": rowcall.job(cursor=cursor), "other": rowcall.job()}
+    def configure(table):
+        jobs = {"j": rowcall.job(table=table), "other": rowcall.job()}
         rowcall.configure(agent=web.agent(), jobs=jobs, sinks={"out": rowcall.file_sink()})
 
-    configure("id")
+    configure("t")
     rowcall.once()
-    configure("ts")
+    db.execute("CREATE VIEW another AS TABLE t")
+    configure("another")
     rowcall.start()
     wait_for_value(lambda: health(web), unhealthy(j="stopped"))
     rowcall.stop()
