@@ -305,7 +305,11 @@ class CaptureSource final : public Source {
   void note_server(pg::Connection& connection, const Look& seen) {
     CaptureProgress& known = progress();
     if (known.log != reader_->log().name || known.log_identity != seen.identity) {
-      gaps().report(known.parts.at(0).oid != seen.parts.at(0).oid
+      const bool is_same_log =
+          known.log == reader_->log().name &&
+          known.log_identity.starts_with(seen.identity.substr(0, seen.identity.rfind(' ') + 1));
+      gaps().report(is_same_log ? "a trigger was dropped or disabled until the SQL was run again"
+                    : known.parts.at(0).oid != seen.parts.at(0).oid
                         ? "another table has taken its name"
                         : "its log was made anew, or emptied by hand");
       if (known.log != reader_->log().name) known.mark = (known.window = {}).from;
@@ -326,9 +330,18 @@ class CaptureSource final : public Source {
     // A restore or an upgrade has made the table, the log and the triggers anew, all from one moment.
     const bool is_restored = std::exchange(known.log_numbering, seen.numbering) != seen.numbering;
     if (is_restored) known.parts = seen.parts;
+    std::map<std::int64_t, std::int64_t> files;
+    for (const TablePart& part : known.parts) files[part.oid] = part.file;
     for (const TablePart& part : gaps().begin(seen.parts)) {
       if (!known.gap.empty() || reader_->came_empty(connection, part, from)) continue;
       gaps().report(fmt::format("its partition {} was attached with rows, or truncated unseen", part.name));
+    }
+    for (const TablePart& part : known.parts) {
+      const bool was_unguarded = part.has_unexplained_file || (part.is_gone && part.truncate_trigger.empty());
+      if (was_unguarded && spec_.fires_deletes && known.gap.empty() &&
+          reader_->hides_truncate(connection, part, files[part.oid], from))
+        gaps().report(
+            fmt::format("{} was truncated or rewritten while it had no trigger for TRUNCATE", part.name));
     }
     note_table();
     known.log_bytes = seen.bytes;
@@ -348,7 +361,7 @@ class CaptureSource final : public Source {
   // It leaves the window open if the budget is spent.
   Generator<Batch> read_window(pg::Connection& connection, PollRequest request, const Look& seen) {
     LogWindow& window = progress().window;
-    capture::LoggedChanges logged(connection, spec_, *shape_, store_, seen.has_deferrable_key);
+    capture::LoggedChanges logged(connection, spec_, *shape_, store_, seen);
     std::future<capture::LogPage> next;
     while (window.is_open && request.budget != 0) {
       const capture::LogPage page =
@@ -370,6 +383,7 @@ class CaptureSource final : public Source {
       batch.changes = read_upto && !window.is_skipped
                           ? logged.of(page.entries, Position::decode(*read_upto), edit)
                           : logged.of(page.entries);
+      if (!window.is_skipped) finder.report(logged.gap());
       polled_.drop_from(batch.changes);
       if (window.is_skipped) skip(batch);
       window.entries_read += page.count;

@@ -45,7 +45,9 @@ Exit capture_command(const Arguments& arguments) {
     const std::string name = capture::name_of_job(table);
     const capture::LogName log =
         capture::LogName::find(connection, name, shape).value_or(capture::LogName::for_new(name, shape));
-    script += (script.empty() ? "" : "\n") + capture::install_script(name, log, table, shape, role);
+    script += (script.empty() ? "" : "\n") +
+              capture::install_script(name, log, table, shape, role,
+                                      capture::columns_as_text(connection, table, shape));
   }
   if (script.empty()) throw Error(fmt::format("job \"{}\" has no table that matches", job->name));
   fmt::print("{}", script);

@@ -55,8 +55,13 @@ void JobTables::list(pg::Connection& connection) {
                             ? std::move(kept)
                             : std::make_unique<Table>(present[at], id, job_));
     }
-    for (const std::string& name : saved.gone)
-      log::write(log::Level::info, job_.subject(), fmt::format("{} is no longer among its tables", name));
+    const bool captures = job_.config->tables.front().captures;
+    for (const std::string& name : saved.gone) {
+      log::write(
+          captures ? log::Level::warn : log::Level::info, job_.subject(),
+          fmt::format("{} is no longer among its tables{}", name,
+                      captures ? ", so what its trigger has logged since the last poll will not fire" : ""));
+    }
   }
   listed_ = Stopwatch::now();
 }

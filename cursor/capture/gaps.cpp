@@ -35,7 +35,8 @@ std::vector<TablePart> GapFinder::begin(std::vector<TablePart> present) {
   std::vector<TablePart> added;
   for (TablePart& part : present) {
     const auto known = earlier.extract(part.oid);
-    if (part.row_trigger.empty() || (known && known.mapped().row_trigger != part.row_trigger))
+    if (part.row_trigger.empty() ||
+        (known ? known.mapped().row_trigger != part.row_trigger : part.row_trigger.ends_with(altered_mark)))
       report(fmt::format("the trigger on {} was dropped or disabled, or has never been there", part.name));
     if (!known) {
       part.is_empty = true;

@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include "core/event/key_text.hpp"
 #include "cursor/read/row_sql.hpp"
 #include "cursor/read/table_reader.hpp"
 
@@ -16,7 +17,7 @@ constexpr std::int64_t most_probed = 100'000;
 constexpr std::size_t page_bytes = std::size_t{8} << 20;
 // What was rolled back takes room, but shows as no entry.
 constexpr std::int64_t bytes_worth_emptying = std::int64_t{1} << 20;
-constexpr int size_column = 10;
+constexpr int size_column = 12;
 
 // The log's tables are never analysed, since they are always about to be truncated.
 constexpr pg::Literal by_index_sql =
@@ -41,9 +42,11 @@ Sql is_later_sql(const Sql& snapshot) {
 
 Sql parts_sql(const LogName& log, std::int64_t oid) {
   const auto trigger = [](const std::string& name) {
-    return Sql("coalesce((SELECT concat(t.oid, '.', t.xmin) FROM pg_catalog.pg_trigger t WHERE tgrelid = "
-               "c.oid "
-               "AND tgenabled = 'A' AND tgname = ")
+    return Sql("coalesce((SELECT concat(t.oid, '.', t.xmin, CASE WHEN NOT EXISTS (SELECT FROM "
+               "pg_catalog.pg_depend d "
+               "WHERE classid = t.tableoid AND objid = t.oid AND d.xmin = t.xmin) THEN ")
+           << Param{std::string(1, altered_mark)}
+           << " END) FROM pg_catalog.pg_trigger t WHERE tgrelid = c.oid AND tgenabled = 'A' AND tgname = "
            << Param{name} << "), '')";
   };
   return Sql("(WITH RECURSIVE family(oid) AS (SELECT ")
@@ -69,7 +72,8 @@ Entry entry_in(const pg::Rows& rows, int row) {
   const std::int64_t marks = rows.integer(row, 4);
   return {rows.integer(row, 0), rows.integer(row, 1), rows.integer(row, 2), rows.view(row, 3)[0],
           (marks & 1) != 0,     (marks & 2) != 0,     rows.view(row, 5),    rows.view(row, 6),
-          rows.view(row, 7),    rows.view(row, 8),    rows.view(row, 9)};
+          rows.view(row, 7),    rows.view(row, 8),    rows.view(row, 9),    rows.view(row, 10),
+          rows.view(row, 11)};
 }
 
 Param array_of_numbers(const std::vector<std::int64_t>& numbers) {
@@ -96,12 +100,12 @@ Look LogReader::look(pg::Connection& connection, const LogMark& earlier) {
   sql << "(SELECT max(position + 0) FROM " << view << " WHERE "
       << is_later_sql(Sql("pg_catalog.pg_current_snapshot()")) << "), "
       << catalog_version_sql(Sql("pg_catalog.to_regclass(") << Param{spec_.name.quoted()} << ")") << ", "
-      << log_numbering_sql(log_) << ", s.id, s.losses, (SELECT count(*) FROM " << view
+      << log_numbering_sql(log_) << ", s.id, s.repairs, s.losses, (SELECT count(*) FROM " << view
       << " WHERE position = 0), s.emptied, s.source = (SELECT md5(prosrc) FROM pg_catalog.pg_proc WHERE oid "
          "= "
       << "pg_catalog.to_regproc(" << Param{log_.object("_row").quoted()} << ")), to_json("
-      << log_.object("_columns") << "(" << pg::number(shape_.oid) << ")), s.numbering, "
-      << parts_sql(log_, shape_.oid)
+      << log_.object("_columns") << "(" << pg::number(shape_.oid)
+      << ")), to_json(s.late), to_json(s.as_text), s.numbering, " << parts_sql(log_, shape_.oid)
       << ", EXISTS (SELECT FROM pg_catalog.pg_index WHERE NOT indimmediate AND indrelid = "
       << pg::number(shape_.oid)
       << "), (SELECT count(DISTINCT relowner) = 1 FROM pg_catalog.pg_class WHERE oid IN (s.tableoid, "
@@ -131,13 +135,17 @@ Look LogReader::look(pg::Connection& connection, const LogMark& earlier) {
   seen.catalog_version = text();
   seen.numbering = text();
   const std::string id = text();
+  const std::int64_t repairs = number();
   const std::int64_t losses = number();
   const std::int64_t lost_now = log_tables - number();
-  seen.identity = fmt::format("{} {}", id, losses + lost_now);
+  seen.identity = fmt::format("{} {} {}", id, losses + lost_now, repairs);
   seen.emptied = number();
   seen.has_own_function = text() == "t";
-  const Json columns = Json::parse(text());
-  for (const Json& name : columns.items()) seen.columns.push_back(name.text());
+  for (std::vector<std::string>* names : {&seen.columns, &seen.late_columns, &seen.columns_as_text}) {
+    const std::string json = text();
+    const Json list = Json::parse(json.empty() ? "[]" : json);
+    for (const Json& name : list.items()) names->push_back(name.text());
+  }
   seen.column_numbering = text();
   seen.parts = parts_in(text());
   seen.has_deferrable_key = text() == "t" || !shape_.key_is_unique;
@@ -155,6 +163,9 @@ Look LogReader::look(pg::Connection& connection, const LogMark& earlier) {
   searched_.clear();
   overtaken_by_.clear();
   overtaken_.clear();
+  searched_for_keys_.clear();
+  leaving_rows_.clear();
+  has_deferrable_key_ = seen.has_deferrable_key;
   return seen;
 }
 
@@ -181,7 +192,8 @@ Sql LogReader::entries_sql(std::size_t largest) const {
   Sql sql(
       "SELECT position, xid, part, kind, num_nonnulls(old_version) + 2 * num_nonnulls(new_version), began, "
       "writer");
-  for (const pg::Literal text : {pg::Literal("actor"), pg::Literal("old_row"), pg::Literal("new_row")})
+  for (const pg::Literal text : {pg::Literal("actor"), pg::Literal("old_row"), pg::Literal("new_row"),
+                                 pg::Literal("old_texts"), pg::Literal("new_texts")})
     sql << ", CASE WHEN " << is_large << " THEN NULL ELSE " << text << " END";
   return sql << ", CASE WHEN " << is_large << " THEN " << size << " END";
 }
@@ -243,6 +255,7 @@ LogPage LogReader::read(pg::Connection& connection, const LogWindow& window,
   }
   find_overtaken(connection, page.entries);
   if (!overtaken_.empty()) put_in_order(connection, page);
+  find_shared_keys(connection, page.entries);
   return page;
 }
 
@@ -269,6 +282,62 @@ void LogReader::find_overtaken(pg::Connection& connection, const std::vector<Ent
         overtaken_by_.emplace(pairs.integer(row, 0), pairs.integer(row, 1)).second)
       overtaken_.insert(pairs.integer(row, 1));
   }
+}
+
+// Gives each entry that is the last of its transaction for a key and takes that away, while a row that the
+// transaction wrote with it is still there. Under a deferrable key, an older row may be. The server refuses
+// some escapes that JSON allows.
+Sql LogReader::shared_keys_sql(const std::vector<std::int64_t>& ids) const {
+  const auto side = [&](pg::Literal row, pg::Literal turn, pg::Literal step) {
+    Sql sql = Sql("SELECT xid, ") << turn << " AS turn, " << step << " AS step, hashtextextended(" << row
+                                  << ", 0) AS hash, concat_ws(','";
+    for (const Column& column : shape_.key)
+      sql << ", replace(" << row << ", chr(92) || 'u', '/u')::json -> " << Param{column.name.name()}
+          << "::text";
+    return sql << ") AS key FROM " << log_.object()
+               << " WHERE xid = ANY (ARRAY(SELECT xid FROM mixed)) AND kind IN ('I', 'U', 'D') AND " << row
+               << " IS NOT NULL";
+  };
+  return Sql("WITH mixed AS (SELECT xid FROM ")
+         << log_.object() << " WHERE xid = ANY (" << array_of_numbers(ids)
+         << "::xid8[]) GROUP BY xid HAVING min(position) FILTER (WHERE kind IN ('I', 'U')) < max(position) "
+            "FILTER (WHERE kind IN ('U', 'D'))) "
+            "SELECT max(turn) / 2 FROM (SELECT xid, key, max(turn) AS turn, sum(step) AS balance, max(step) "
+            "AS step FROM ("
+         << side("new_row", "position * 2 + 1", "1") << " UNION ALL "
+         << side("old_row", "position * 2", "-num_nonnulls(old_version)")
+         << ") sides WHERE key <> '' GROUP BY xid, key, hash) versions GROUP BY xid, key HAVING max(turn) % "
+            "2 = 0 AND (max(balance) > 0"
+         << (has_deferrable_key_ ? pg::Literal(" OR min(step) = 1)") : pg::Literal(")"));
+}
+
+// A row may get a key before the entry of the one that gave it up: from a trigger that fires earlier, in the
+// same statement, or while a constraint is deferred.
+void LogReader::find_shared_keys(pg::Connection& connection, std::vector<Entry>& entries) {
+  if (shape_.key.empty()) return;
+  const std::vector<std::string> key = names_of(shape_.key);
+  const auto takes_key_away = [&](const Entry& entry) {
+    return entry.kind == 'D' ||
+           (entry.kind == 'U' && key_in_text(entry.old_row, key) != key_in_text(entry.new_row, key));
+  };
+  std::vector<std::int64_t> ids;
+  for (const Entry& entry : entries) {
+    if (takes_key_away(entry) && searched_for_keys_.insert(entry.xid).second) ids.push_back(entry.xid);
+  }
+  if (!ids.empty()) {
+    pg::Rows found;
+    try {
+      found = read_rows(connection, shared_keys_sql(ids))[0];
+    } catch (const pg::Failure& failure) {
+      // A row is nested too deep for the server, so the table has to tell for each key.
+      if (!failure.blames_values() && !failure.is(pg::Cause::too_large)) throw;
+      found = read_rows(connection, Sql("SELECT position FROM ")
+                                        << log_.object() << " WHERE kind IN ('U', 'D') AND xid = ANY ("
+                                        << array_of_numbers(ids) << "::xid8[])")[0];
+    }
+    for (int row = 0; row < found.size(); ++row) leaving_rows_.insert(found.integer(row, 0));
+  }
+  for (Entry& entry : entries) entry.may_leave_row = leaving_rows_.contains(entry.position);
 }
 
 // An entry that was overtaken goes just before the one that overtook it, whichever page it is in.
@@ -304,8 +373,26 @@ std::int64_t LogReader::count_read(pg::Connection& connection, const LogWindow& 
       .integer(0, 0);
 }
 
-// The role may have no right on the partition itself, so its bounds lead the planner there.
 bool LogReader::came_empty(pg::Connection& connection, const TablePart& part, const LogMark& mark) {
+  return has_logged_rows(connection, part, mark, 0);
+}
+
+// The file shows what happened before the first TRUNCATE that was logged, and the count what happened since.
+bool LogReader::hides_truncate(pg::Connection& connection, const TablePart& part, std::int64_t file,
+                               const LogMark& mark) {
+  const pg::Rows first =
+      pg::read(connection, Sql("SELECT position, new_row FROM ")
+                               << log_.object() << " WHERE kind = 'T' AND part = " << pg::number(part.oid)
+                               << " AND NOT " << covers_sql(mark) << " ORDER BY 1 LIMIT 1");
+  if (first.empty()) return false;
+  if (part.is_empty) return !came_empty(connection, part, mark);
+  return first.text(0, 1) != std::to_string(file) ||
+         !has_logged_rows(connection, part, mark, first.integer(0, 0));
+}
+
+// The role may have no right on the partition itself, so its bounds lead the planner there.
+bool LogReader::has_logged_rows(pg::Connection& connection, const TablePart& part, const LogMark& mark,
+                                std::int64_t after) {
   const pg::Rows bounds = pg::read(connection, Sql("SELECT pg_catalog.pg_get_partition_constraintdef(")
                                                    << pg::number(part.oid) << ")");
   const Sql is_in_part = bounds.is_null(0, 0) ? Sql("tableoid = ") << pg::number(part.oid)
@@ -316,7 +403,7 @@ bool LogReader::came_empty(pg::Connection& connection, const TablePart& part, co
                       << " LIMIT greatest(logged.count, 0) + 1) present) FROM (SELECT count(*) FILTER (WHERE "
                          "kind IN ('I', 'i')) - count(*) FILTER (WHERE kind IN ('D', 'd')) AS count FROM "
                       << log_.object() << " WHERE part = " << pg::number(part.oid) << " AND NOT "
-                      << covers_sql(mark) << ") logged")
+                      << covers_sql(mark) << " AND position > " << pg::number(after) << ") logged")
       .flag(0, 0);
 }
 

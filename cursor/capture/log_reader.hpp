@@ -9,19 +9,25 @@
 
 namespace rowcall::capture {
 
+// This ends a TablePart's trigger if that was altered after it had been made.
+constexpr char altered_mark = '*';
+
 // What one snapshot shows of a log and its table.
 struct Look {
   LogMark mark;
   ServerState server;
   std::string catalog_version;  // The table's.
-  std::string identity;         // It changes if anyone but rowcall deletes entries.
-  std::string numbering;        // It changes with a restore or an upgrade.
-  std::int64_t emptied = 0;     // The clock of the latest mark up to which entries were removed.
+  // It changes if anyone but rowcall deletes entries, and after its last space if the SQL mends a trigger.
+  std::string identity;
+  std::string numbering;     // It changes with a restore or an upgrade.
+  std::int64_t emptied = 0;  // The clock of the latest mark up to which entries were removed.
   bool has_own_function = false;
-  std::vector<std::string> columns;  // Those that are logged.
-  std::string column_numbering;      // What column_numbering() gave for the SQL that was run last.
-  std::vector<TablePart> parts;      // The table itself is first.
-  bool has_deferrable_key = false;   // Two of its rows may have the same key for a while.
+  std::vector<std::string> columns;       // Those that are logged.
+  std::vector<std::string> late_columns;  // Those of them that earlier SQL left out.
+  std::vector<std::string> columns_as_text;
+  std::string column_numbering;     // What column_numbering() gave for the SQL that was run last.
+  std::vector<TablePart> parts;     // The table itself is first.
+  bool has_deferrable_key = false;  // Two of its rows may have the same key for a while.
   bool has_tables_owner = false;
   std::int64_t bytes = 0;
   bool needs_emptying = false;
@@ -44,8 +50,11 @@ struct Entry {
   std::string_view began;
   std::string_view writer;
   std::string_view actor;
-  std::string_view old_row;  // For 'T' under an older snapshot, the lowest id that this may not show.
-  std::string_view new_row;
+  std::string_view old_row;    // For 'T' under an older snapshot, the lowest id that this may not show.
+  std::string_view new_row;    // For 'T', the part's file until then.
+  std::string_view old_texts;  // Each is an object of the columns that are logged as text too, or empty.
+  std::string_view new_texts;
+  bool may_leave_row = false;  // It takes a key from one row, which its transaction had given to another.
 };
 
 struct LogPage {
@@ -72,6 +81,10 @@ class LogReader {
   std::int64_t count_read(pg::Connection& connection, const LogWindow& window);
   // Tells whether a part has just the rows that were logged after the mark, at which it was not yet one.
   bool came_empty(pg::Connection& connection, const TablePart& part, const LogMark& mark);
+  // Tells whether a part that had this file at the mark has lost rows that no TRUNCATE has logged, although
+  // one has.
+  bool hides_truncate(pg::Connection& connection, const TablePart& part, std::int64_t file,
+                      const LogMark& mark);
   // Removes what it can of the entries that the last look's mark covers. Gives the size that is left.
   std::int64_t empty(pg::Connection& connection, const LogMark& mark);
 
@@ -83,6 +96,10 @@ class LogReader {
   std::vector<pg::Rows> read_rows(pg::Connection& connection, const pg::Sql& statement,
                                   bool as_stored = false);
   void find_overtaken(pg::Connection& connection, const std::vector<Entry>& entries);
+  void find_shared_keys(pg::Connection& connection, std::vector<Entry>& entries);
+  pg::Sql shared_keys_sql(const std::vector<std::int64_t>& ids) const;
+  bool has_logged_rows(pg::Connection& connection, const TablePart& part, const LogMark& mark,
+                       std::int64_t after);
   void put_in_order(pg::Connection& connection, LogPage& page);
 
   const LogName log_;
@@ -97,6 +114,10 @@ class LogReader {
   std::set<std::int64_t> searched_;
   std::map<std::int64_t, std::int64_t> overtaken_by_;
   std::set<std::int64_t> overtaken_;
+  // In these transactions, the entries at these positions may leave a row.
+  std::set<std::int64_t> searched_for_keys_;
+  std::set<std::int64_t> leaving_rows_;
+  bool has_deferrable_key_ = false;
 };
 
 }  // namespace rowcall::capture

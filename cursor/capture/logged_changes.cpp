@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <deque>
 #include <unordered_map>
 
 #include "core/event/json_text.hpp"
@@ -34,42 +35,103 @@ std::string plain_key_of(const TableShape& shape, const std::string& key) {
   return key.find('\\') == std::string::npos ? key.substr(1, key.size() - 2) : "";
 }
 
+// Gives an object with the text of each column, or nothing if the row does not tell one of them.
+std::optional<std::string> texts_of(const LoggedRow& row, const std::vector<Column>& columns) {
+  std::string object = "{";
+  for (const Column& column : columns) {
+    const std::vector<std::string> name{column.name.name()};
+    std::string value = row.texts.empty() ? "" : key_in_text(row.texts, name);
+    const bool is_text = !value.empty();
+    if (!is_text) value = key_in_text(row.json, name);
+    const bool is_json = column.has_type("json") || column.has_type("jsonb");
+    if (value.empty() || (is_json ? !is_text && value == "null" : value[0] == '[' || value[0] == '{'))
+      return std::nullopt;
+    if (object.size() > 1) object += ',';
+    append_json_string(object, name[0]);
+    object += ':';
+    if (is_json && !is_text) {
+      append_json_string(object, value);
+    } else {
+      object += value;
+    }
+  }
+  return object + '}';
+}
+
+// Some types report a bad value as an error of syntax, or as an internal one.
+bool may_blame_row(const pg::Failure& failure) {
+  using enum pg::Cause;
+  return failure.blames_values() || failure.is(too_large, bad_statement, unsupported, internal);
+}
+
+Sql test_sql(const TableSpec& spec, const Sql& condition, const std::vector<Column>& columns,
+             std::span<const std::string_view> objects) {
+  Sql values;
+  Sql texts("\"rowcall none\" int");
+  for (const Column& column : columns) {
+    values << (values.empty() ? pg::Literal("") : pg::Literal(", ")) << column.name << "::" << column.type;
+    if (column.collation) values << " COLLATE " << *column.collation;
+    values << " AS " << column.name;
+    texts << ", " << column.name << " text";
+  }
+  return Sql("SELECT (") << condition << ") IS TRUE FROM (SELECT " << values
+                         << " FROM pg_catalog.json_to_recordset("
+                         << pg::Param{fmt::format("[{}]", fmt::join(objects, ","))} << ") texts(" << texts
+                         << ")) " << spec.name.name;
+}
+
 }  // namespace
 
-std::vector<bool> test_rows(pg::Connection& connection, const TableSpec& spec, const Sql& condition,
-                            const std::vector<Column>& columns, std::span<const std::string_view> rows) {
-  const std::vector<std::string> names = names_of(columns);
-  std::vector<std::size_t> places;
-  std::string objects;
-  for (std::size_t place = 0; place < rows.size(); ++place) {
-    const std::optional<std::string> object = names.empty() ? "{}" : key_object(rows[place], names);
+std::vector<Verdict> test_rows(pg::Connection& connection, const TableSpec& spec, const Sql& condition,
+                               const std::vector<Column>& columns, std::span<const LoggedRow> rows) {
+  std::unordered_map<std::string, std::size_t> distinct;
+  std::vector<std::string_view> objects;
+  std::vector<std::optional<std::size_t>> places(rows.size());
+  for (std::size_t at = 0; at < rows.size(); ++at) {
+    std::optional<std::string> object = texts_of(rows[at], columns);
     if (!object) continue;
-    objects.append(places.empty() ? "" : ",").append(*object);
-    places.push_back(place);
+    const auto [known, is_new] = distinct.emplace(std::move(*object), objects.size());
+    if (is_new) objects.emplace_back(known->first);
+    places[at] = known->second;
   }
-  Sql types("\"rowcall none\" int");
-  for (const Column& column : columns) {
-    types << ", " << column.name << " " << column.type;
-    if (column.collation) types << " COLLATE " << *column.collation;
+  std::vector<Verdict> found(objects.size(), Verdict::raises);
+  // A range that raises is halved, until the rows to blame are alone.
+  for (std::vector<std::pair<std::size_t, std::size_t>> ranges{{0, objects.size()}}; !ranges.empty();) {
+    const auto [first, count] = ranges.back();
+    ranges.pop_back();
+    try {
+      const pg::Rows results =
+          pg::read(connection, test_sql(spec, condition, columns, std::span(objects).subspan(first, count)));
+      for (int row = 0; row < results.size(); ++row)
+        found.at(first + row) = results.flag(row, 0) ? Verdict::holds : Verdict::fails;
+    } catch (const pg::Failure& failure) {
+      if (!may_blame_row(failure)) throw;
+      // A condition that raises without any row has to be mended, and the rows wait for that.
+      if (count == objects.size()) pg::read(connection, test_sql(spec, condition, columns, {}));
+      if (count > 1)
+        ranges.insert(ranges.end(), {{first, count / 2}, {first + count / 2, count - count / 2}});
+    }
   }
-  const pg::Rows results =
-      pg::read(connection, Sql("SELECT (") << condition << ") IS TRUE FROM pg_catalog.json_to_recordset("
-                                           << pg::Param{'[' + objects + ']'} << ") " << spec.name.name << "("
-                                           << types << ")");
-  std::vector<bool> holds(rows.size(), true);
-  for (int row = 0; row < results.size(); ++row) holds[places.at(row)] = results.flag(row, 0);
-  return holds;
+  std::vector<Verdict> verdicts(rows.size());
+  std::ranges::transform(places, verdicts.begin(),
+                         [&](const auto& place) { return place ? found[*place] : Verdict::lacks_value; });
+  return verdicts;
 }
 
 LoggedChanges::LoggedChanges(pg::Connection& connection, const TableSpec& spec, const TableShape& shape,
-                             CursorStore& store, bool has_deferrable_key)
+                             CursorStore& store, const Look& seen)
     : connection_(connection),
       spec_(spec),
       shape_(shape),
       store_(store),
       key_(names_of(shape.key)),
       has_renames_(!std::ranges::all_of(shape.history->former.now, &std::string::empty)),
-      has_deferrable_key_(has_deferrable_key) {}
+      has_deferrable_key_(seen.has_deferrable_key),
+      doubtful_columns_(names_of(shape.columns)) {
+  std::erase_if(doubtful_columns_, [&](const std::string& name) {
+    return std::ranges::count(seen.columns, name) > 0 && std::ranges::count(seen.late_columns, name) == 0;
+  });
+}
 
 std::string LoggedChanges::as_named_now(std::string_view logged) const {
   std::string row = on_one_line(std::string(logged));
@@ -120,7 +182,7 @@ void LoggedChanges::keep_read_columns(std::string& row) const {
   row = read + '}';
 }
 
-std::vector<LoggedChanges::Step> LoggedChanges::steps_of(std::span<const Entry> entries) const {
+std::vector<LoggedChanges::Step> LoggedChanges::steps_of(std::span<const Entry> entries) {
   std::vector<Step> steps;
   steps.reserve(entries.size());
   for (const Entry& entry : entries) {
@@ -137,6 +199,7 @@ std::vector<LoggedChanges::Step> LoggedChanges::steps_of(std::span<const Entry> 
     } else if (!is_utf8(step.before) || !is_utf8(step.after)) {
       problem = "text that is not UTF-8";
     } else {
+      note_unlogged_columns(step);
       continue;
     }
     const auto key_of = [&](const std::string& row) {
@@ -147,20 +210,52 @@ std::vector<LoggedChanges::Step> LoggedChanges::steps_of(std::span<const Entry> 
     step.fault = fmt::format("the row {} of {} has {}", step.after_passes ? step.after : step.before,
                              spec_.name.text(), problem);
   }
-  if (spec_.where.empty() || steps.empty()) return steps;
-
-  std::vector<std::string_view> rows;
-  for (const Step& step : steps) {
-    if (step.before_passes) rows.emplace_back(step.before);
-    if (step.after_passes) rows.emplace_back(step.after);
-  }
-  const std::vector<bool> passes =
-      test_rows(connection_, spec_, condition_sql(spec_.where), columns_of_where(spec_, shape_), rows);
-  for (auto next = passes.begin(); Step & step : steps) {
-    if (step.before_passes) step.before_passes = *next++;
-    if (step.after_passes) step.after_passes = *next++;
-  }
+  if (!spec_.where.empty() && !steps.empty()) apply_where(steps);
   return steps;
+}
+
+void LoggedChanges::note_unlogged_columns(const Step& step) {
+  if (step.after.empty() || !(step.before.empty() ? spec_.fires_inserts : spec_.fires_updates)) return;
+  for (const std::string& name : doubtful_columns_) {
+    if (gap_.empty() && key_in_text(step.after, {name}).empty())
+      gap_ = fmt::format("a row was written while the trigger did not log the column \"{}\"", name);
+  }
+}
+
+// A row that cannot be tested may be one that the sinks must not see. One with a fault reaches no sink.
+void LoggedChanges::apply_where(std::vector<Step>& steps) {
+  std::deque<std::string> texts;
+  std::vector<LoggedRow> rows;
+  for (const Step& step : steps) {
+    const auto add = [&](std::string_view row, std::string_view logged) {
+      const bool has_texts = !logged.empty() && step.fault.empty();
+      rows.push_back({row, has_texts ? std::string_view(texts.emplace_back(as_named_now(logged))) : ""});
+    };
+    if (step.before_passes) add(step.before, step.entry->old_texts);
+    if (step.after_passes) add(step.after, step.entry->new_texts);
+  }
+  const std::vector<Verdict> verdicts =
+      test_rows(connection_, spec_, condition_sql(spec_.where), columns_of_where(spec_, shape_), rows);
+  for (auto next = verdicts.begin(); Step & step : steps) {
+    const auto passes = [&](const std::string& row) -> std::optional<bool> {
+      const Verdict verdict = *next++;
+      if (verdict == Verdict::holds || verdict == Verdict::fails) return verdict == Verdict::holds;
+      if (!step.fault.empty()) return true;
+      if (gap_.empty()) {
+        gap_ =
+            fmt::format("`where` {} the logged row {}",
+                        verdict == Verdict::raises ? "raised an error for" : "needs a value that is not in",
+                        key_object(row, key_).value_or("{}"));
+      }
+      return std::nullopt;
+    };
+    if (step.before_passes) step.before_passes = passes(step.before).value_or(false);
+    if (!step.after_passes) continue;
+    const std::optional<bool> after = passes(step.after);
+    step.after_passes = after.value_or(false);
+    // Nor is it known to have left.
+    if (!after) step.before_passes = false;
+  }
 }
 
 const std::string& LoggedChanges::transaction_of(const Entry& entry) {
@@ -179,11 +274,46 @@ const std::string& LoggedChanges::transaction_of(const Entry& entry) {
 
 // The last change is a delete. It has to come before the insert of the row that has taken its key, or if that
 // is in an earlier page, the insert is repeated.
-void LoggedChanges::give_up_key(const Entry& entry, const std::string& key, std::vector<Change>& changes) {
+bool LoggedChanges::give_up_key(const Entry& entry, const std::string& key, std::vector<Change>& changes) {
   auto taken = taken_keys_.extract(key);
-  if (!taken || taken.mapped().insert.xmin != changes.back().xmin || entry.follows_own_change) return;
-  if (const auto place = taken.mapped().place) return std::swap(changes[*place], changes.back());
-  changes.push_back(std::move(taken.mapped().insert));
+  if (!taken || taken.mapped().insert.xmin != changes.back().xmin || entry.follows_own_change) return false;
+  if (const auto place = taken.mapped().place) {
+    std::swap(changes[*place], changes.back());
+  } else {
+    changes.push_back(std::move(taken.mapped().insert));
+  }
+  return true;
+}
+
+// Each of these deletes is followed by the row that has its key now, if there is one. A row that has changed
+// since has a later entry.
+void LoggedChanges::restore_left_rows(const std::vector<std::size_t>& deletes, std::vector<Change>& changes) {
+  std::vector<std::string> keys;
+  for (const std::size_t place : deletes) {
+    if (auto key = key_object(changes[place].row, key_)) keys.push_back(std::move(*key));
+  }
+  if (keys.empty()) return;
+  std::unordered_map<std::string, std::string> present;
+  try {
+    for (const FoundRow& found : find_rows(connection_, spec_, shape_, shape_.key, keys))
+      present[key_in_text(found.row, key_)] = found.row;
+  } catch (const pg::Failure& failure) {
+    if (!may_blame_row(failure)) throw;
+    if (gap_.empty()) gap_ = "a row that has taken the key of a deleted one could not be read";
+  }
+  std::vector<Change> all;
+  for (std::size_t place = 0; place < changes.size(); ++place) {
+    all.push_back(std::move(changes[place]));
+    if (!std::ranges::binary_search(deletes, place)) continue;
+    const Change& gone = all.back();
+    const auto row = present.find(key_in_text(gone.row, key_));
+    if (row == present.end()) continue;
+    all.push_back({.row = row->second,
+                   .plain_key = gone.plain_key,
+                   .xmin = gone.xmin,
+                   .transaction = gone.transaction});
+  }
+  changes = std::move(all);
 }
 
 std::vector<Change> LoggedChanges::changes_of(std::vector<Step> steps) {
@@ -191,6 +321,10 @@ std::vector<Change> LoggedChanges::changes_of(std::vector<Step> steps) {
   changes.reserve(steps.size());
   for (auto& [key, taken] : taken_keys_) taken.place.reset();
   last_entry_ = nullptr;
+  const bool shares_keys =
+      std::ranges::any_of(steps, [](const Step& step) { return step.entry->may_leave_row; });
+  std::set<std::string> keys_in_page;
+  std::vector<std::size_t> doubtful_deletes;
   for (Step& step : steps) {
     const Entry& entry = *step.entry;
     keep_read_columns(step.before);
@@ -220,12 +354,20 @@ std::vector<Change> LoggedChanges::changes_of(std::vector<Step> steps) {
     const bool moves = !step.before.empty() && !step.after.empty() && !keeps_key;
     if (step.before_passes) {
       add(EventKind::remove, std::move(step.before), old_key);
-      give_up_key(entry, old_key, changes);
+      // Only a key that was moved is known to be shared without the reader's word.
+      if (!entry.may_leave_row && !keys_in_page.empty() && keys_in_page.erase(old_key) > 0)
+        taken_keys_.erase(old_key);
+      if (!give_up_key(entry, old_key, changes) && entry.may_leave_row && !keeps_key)
+        doubtful_deletes.push_back(changes.size() - 1);
     }
     if (!step.after_passes) continue;
     const Change& insert = add(EventKind::insert, std::move(step.after), new_key);
-    if (moves && has_deferrable_key_) taken_keys_[new_key] = {insert, changes.size() - 1};
+    const bool is_handed_on = moves && has_deferrable_key_;
+    if (is_handed_on || shares_keys) taken_keys_[new_key] = {insert, changes.size() - 1};
+    if (shares_keys && !is_handed_on) keys_in_page.insert(new_key);
   }
+  for (const std::string& key : keys_in_page) taken_keys_.erase(key);
+  restore_left_rows(doubtful_deletes, changes);
   if (spec_.reads_exact_values && !key_.empty() && may_lose_values(shape_)) add_exact_values(changes);
   return changes;
 }
@@ -259,24 +401,24 @@ std::string LoggedChanges::stored_key(std::string_view row) const {
 std::vector<Change> LoggedChanges::of(std::span<const Entry> entries, const Position& read_upto,
                                       CursorEdit& edit) {
   std::vector<Step> steps = steps_of(entries);
-  std::vector<std::string_view> rows;
+  std::vector<LoggedRow> rows;
   for (const Step& step : steps) {
-    if (!step.before.empty()) rows.emplace_back(step.before);
-    if (!step.after.empty()) rows.emplace_back(step.after);
+    if (!step.before.empty()) rows.push_back({step.before});
+    if (!step.after.empty()) rows.push_back({step.after});
   }
-  const std::vector<bool> is_beyond =
+  const std::vector<Verdict> is_beyond =
       read_upto.values.empty() || rows.empty()
-          ? std::vector(rows.size(), true)
+          ? std::vector(rows.size(), Verdict::holds)
           : test_rows(connection_, spec_, any_of_sql(compare_row_sql(shape_.key, ">", read_upto.values)),
                       shape_.key, rows);
   std::vector<std::string> keys(rows.size());
-  std::ranges::transform(rows, keys.begin(), [&](std::string_view row) { return stored_key(row); });
+  std::ranges::transform(rows, keys.begin(), [&](const LoggedRow& row) { return stored_key(row.json); });
   const auto saved = store_.copied_rows(keys, SIZE_MAX);
   std::set<std::string_view> added;
   std::size_t place = 0;
   const auto is_first_change = [&] {
     const std::size_t at = place++;
-    if (!is_beyond[at] || saved[at] || !added.insert(keys[at]).second) return false;
+    if (is_beyond[at] == Verdict::fails || saved[at] || !added.insert(keys[at]).second) return false;
     edit.put_rows.push_back({.key = keys[at]});
     return true;
   };

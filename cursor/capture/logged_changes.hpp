@@ -8,19 +8,29 @@
 
 namespace rowcall::capture {
 
-// Has the server test a condition on rows that are given as JSON. It names only these columns, and holds for
-// a row that lacks one of them.
-std::vector<bool> test_rows(pg::Connection& connection, const TableSpec& spec, const pg::Sql& condition,
-                            const std::vector<Column>& columns, std::span<const std::string_view> rows);
+// These are an entry's row and its texts.
+struct LoggedRow {
+  std::string_view json;
+  std::string_view texts;
+};
+
+enum class Verdict { holds, fails, lacks_value, raises };
+
+// Has the server test a condition that names only these columns. Throws pg::Failure unless a row is to blame.
+std::vector<Verdict> test_rows(pg::Connection& connection, const TableSpec& spec, const pg::Sql& condition,
+                               const std::vector<Column>& columns, std::span<const LoggedRow> rows);
 
 // Makes of a log's entries the changes that a poll would have found, had it come after each of them.
 class LoggedChanges {
  public:
   // All outlive it.
   LoggedChanges(pg::Connection& connection, const TableSpec& spec, const TableShape& shape,
-                CursorStore& store, bool has_deferrable_key = false);
+                CursorStore& store, const Look& seen = {});
 
   std::vector<Change> of(std::span<const Entry> entries);
+
+  // Tells why a change of the entries so far may be missing, if one may.
+  const std::string& gap() const { return gap_; }
 
   // These two serve `start = "beginning"`, which gives the rows as they were at one mark, although the table
   // is read later, in the order of its key. Invariant: the store's copy has the key of each row that is
@@ -47,8 +57,11 @@ class LoggedChanges {
     std::optional<std::size_t> place;  // Among the changes of the present page.
   };
 
-  void give_up_key(const Entry& entry, const std::string& key, std::vector<Change>& changes);
-  std::vector<Step> steps_of(std::span<const Entry> entries) const;
+  bool give_up_key(const Entry& entry, const std::string& key, std::vector<Change>& changes);
+  void restore_left_rows(const std::vector<std::size_t>& deletes, std::vector<Change>& changes);
+  std::vector<Step> steps_of(std::span<const Entry> entries);
+  void note_unlogged_columns(const Step& step);
+  void apply_where(std::vector<Step>& steps);
   std::vector<Change> changes_of(std::vector<Step> steps);
   std::string as_named_now(std::string_view logged) const;
   void keep_read_columns(std::string& row) const;
@@ -63,6 +76,9 @@ class LoggedChanges {
   const std::vector<std::string> key_;
   const bool has_renames_;
   const bool has_deferrable_key_;
+  std::vector<std::string>
+      doubtful_columns_;  // The job reads them, and the trigger has not always logged them.
+  std::string gap_;
   std::unordered_map<std::string, TakenKey> taken_keys_;
   const Entry* last_entry_ = nullptr;
   std::string last_transaction_;

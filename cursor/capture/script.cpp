@@ -39,7 +39,8 @@ BEGIN
     FOR n IN 0..2 LOOP
       EXECUTE format('CREATE TABLE {log}_%s (
         position int8, xid xid8, began timestamptz, part oid, kind "char", old_version tid, new_version tid,
-        writer text, actor text, old_row text, new_row text) WITH (autovacuum_enabled = false)', n);
+        writer text, actor text, old_row text, new_row text, old_texts text, new_texts text)
+        WITH (autovacuum_enabled = false)', n);
       EXECUTE format('CREATE INDEX {name}_%s_position ON {log}_%1$s (position)', n);
       EXECUTE format('CREATE INDEX {name}_%s_xid ON {log}_%1$s (xid)', n);
       EXECUTE format('INSERT INTO {log}_%s VALUES (0)', n);
@@ -52,7 +53,12 @@ BEGIN
     CREATE SEQUENCE {log}_slot MINVALUE 0;
     CREATE TABLE {log}_state (
       id uuid PRIMARY KEY DEFAULT gen_random_uuid(), losses int DEFAULT 0, emptied int8 DEFAULT 0,
-      source text, numbering text);
+      source text, numbering text, repairs int DEFAULT 0, as_text text[], late text[]);
+  END IF;
+  -- Entries that are already there lack the columns that are logged only from now on.
+  PERFORM set_config('rowcall.logged_before', '', true);
+  IF to_regproc('{log}_columns') IS NOT NULL THEN
+    PERFORM set_config('rowcall.logged_before', {log}_columns({table}::regclass)::text, true);
   END IF;
 END $do$;
 )";
@@ -80,10 +86,12 @@ constexpr std::string_view choice_sql = R"(
                  AND classid = 'pg_type'::regclass AND concat_ws(' ', refobjid, xmin) = {numbering}) THEN
     RETURN ARRAY(SELECT c FROM unnest(names) c WHERE c = ANY ({logged}));
   END IF;
-  RETURN ARRAY(SELECT c FROM unnest(names) c WHERE c <> ALL ({excluded}) AND c {membership} (
+  RETURN ARRAY(SELECT c FROM unnest(names) c WHERE c <> ALL ({excluded}) AND ({test}));)";
+
+constexpr std::string_view names_by_number_sql = R"(ARRAY(
     SELECT (pg_identify_object_as_address('pg_class'::regclass, {oid}, n)).object_names[3]
     FROM unnest('{{{numbers}}}'::int2[]) n
-    WHERE has_column_privilege('public', {oid}::oid, n, 'SELECT WITH GRANT OPTION') IS NOT NULL));)";
+    WHERE has_column_privilege('public', {oid}::oid, n, 'SELECT WITH GRANT OPTION') IS NOT NULL))";
 
 // These are the settings under which a poll reads.
 constexpr std::string_view definer_sql =
@@ -103,13 +111,24 @@ constexpr std::string_view some_columns_sql = R"(
     IF TG_OP <> 'INSERT' THEN EXECUTE query INTO old_json USING OLD; END IF;
     IF TG_OP <> 'DELETE' THEN EXECUTE query INTO new_json USING NEW; END IF;)";
 
+// JSON has one null for two, and no bounds of arrays. Without these texts, the reader reports a gap.
+constexpr std::string_view texts_sql = R"(
+  BEGIN
+    query := (SELECT format('SELECT row_to_json(r.*)::text FROM (SELECT %s) r',
+                            string_agg(format('($1).%I::text', c), ', '))
+              FROM unnest({log}_columns(TG_RELID)) c WHERE c = ANY ({as_text}));
+    IF what IN ('U', 'D') THEN EXECUTE query INTO old_texts USING OLD; END IF;
+    IF what IN ('U', 'I') THEN EXECUTE query INTO new_texts USING NEW; END IF;
+  EXCEPTION WHEN OTHERS THEN NULL;
+  END;)";
+
 // The trigger fires at the end of its statement, so a statement that runs inside that one may log a later
 // change of the row first. The versions are noted where that can have happened.
 constexpr std::string_view insert_sql = R"(
     INSERT INTO {log}_{slot} VALUES (
       nextval('{log}_position'), pg_current_xact_id(), now(), TG_RELID, what,
       CASE WHEN age(OLD.xmin) <= 0 THEN OLD.ctid END, CASE WHEN NEW.xmax <> 0 THEN NEW.ctid END,
-      {author}, old_json, new_json);)";
+      {author}, old_json, new_json, old_texts, new_texts);)";
 
 constexpr std::string_view author_sql =
     "coalesce(nullif(current_setting('role'), 'none'), session_user), current_setting('rowcall.actor', true)";
@@ -122,6 +141,8 @@ DECLARE
   slot int8 := pg_sequence_last_value('{log}_slot');
   old_json text;
   new_json text;
+  old_texts text;
+  new_texts text;
   query text;
 BEGIN
   BEGIN{rows}
@@ -134,7 +155,7 @@ BEGIN
     BEGIN{keys}
     EXCEPTION WHEN OTHERS THEN NULL;
     END;
-  END;
+  END;{texts}
   IF slot = 1 THEN{insert_1}
   ELSIF slot = 2 THEN{insert_2}
   ELSE{insert_0}
@@ -144,7 +165,8 @@ END $body$;
 )";
 
 // A new partition inherits no trigger for TRUNCATE, so the table above it stands in. A detached one has lost
-// its other trigger. A snapshot that is older than both shows neither.
+// its other trigger. A snapshot that is older than both shows neither. Any of the rows may be this
+// transaction's own, so each has a version, but one that no row has.
 constexpr std::string_view truncate_sql = R"(
 -- Logs a delete for each row, and then 'T', or 'F' if that has failed.
 CREATE OR REPLACE FUNCTION {log}_truncate() RETURNS trigger
@@ -152,7 +174,7 @@ CREATE OR REPLACE FUNCTION {log}_truncate() RETURNS trigger
 DECLARE
   part oid;
   entry text := format($$INSERT INTO {log}_%s
-    SELECT nextval('{log}_position'), pg_current_xact_id(), now(), $1, $2::"char", NULL, NULL,
+    SELECT nextval('{log}_position'), pg_current_xact_id(), now(), $1, $2::"char", '(0,0)', NULL,
       {author}, $$,
     coalesce(pg_sequence_last_value('{log}_slot'), 0));
 BEGIN
@@ -165,11 +187,14 @@ BEGIN
     SELECT oid FROM family JOIN pg_class USING (oid) WHERE relkind = 'r'
   LOOP
     BEGIN
-      EXECUTE entry || format('row_to_json(r.*)::text FROM (SELECT %s FROM ONLY %s) r',
-        (SELECT string_agg(quote_ident(c), ', ') FROM unnest({log}_columns(part)) c), part::regclass)
-        USING part, 'D';
+      EXECUTE entry || (
+        SELECT format('row_to_json(r.*)::text, NULL, %s FROM (SELECT %s FROM ONLY %s) r',
+          coalesce('(SELECT row_to_json(t.*)::text FROM (SELECT '
+            || string_agg(format('r.%I::text', c), ', ') FILTER (WHERE c = ANY ({as_text})) || ') t)', 'NULL'),
+          string_agg(quote_ident(c), ', '), part::regclass)
+        FROM unnest({log}_columns(part)) c) USING part, 'D';
       -- TRUNCATE also removes the rows that an older snapshot does not show.
-      EXECUTE entry || '$3' USING part, 'T', CASE WHEN current_setting('transaction_isolation')
+      EXECUTE entry || '$3, pg_relation_filenode($1)::text' USING part, 'T', CASE WHEN current_setting('transaction_isolation')
         <> 'read committed' THEN pg_snapshot_xmin(pg_current_snapshot())::text END;
     EXCEPTION WHEN OTHERS THEN
       EXECUTE entry || 'NULL' USING part, 'F';
@@ -233,8 +258,14 @@ DECLARE
   item record;
   holder text;
 BEGIN
+  -- The agent has to learn of a trigger that was out of order, also after this has mended it.
+  UPDATE {log}_state SET repairs = repairs + 1
+  WHERE EXISTS (SELECT FROM pg_trigger WHERE tgname = '{row_trigger}' AND tgenabled <> 'A')
+    OR NOT EXISTS (SELECT FROM pg_trigger WHERE tgname = '{row_trigger}' AND tgrelid = watched);
   INSERT INTO {log}_state SELECT WHERE NOT EXISTS (TABLE {log}_state);
-  UPDATE {log}_state SET numbering = {chosen_numbering},
+  UPDATE {log}_state SET numbering = {chosen_numbering}, as_text = {as_text},
+    late = ARRAY(SELECT c FROM unnest({log}_columns(watched)) c WHERE c = ANY (late)
+                 OR c <> ALL (nullif(current_setting('rowcall.logged_before'), '')::text[])),
     source = (SELECT md5(prosrc) FROM pg_proc WHERE oid = '{log}_row'::regproc);
   IF NOT (has_schema_privilege(keeper, 'rowcall_capture', 'USAGE')
           AND has_schema_privilege(keeper, 'rowcall_capture', 'CREATE')) THEN
@@ -367,10 +398,23 @@ std::string chosen_numbers(const TableSpec& spec, const TableShape& shape) {
 
 std::string choice_of_columns(const TableSpec& spec, const TableShape& shape) {
   if (!chooses_columns(spec)) return "\n  RETURN names;";
-  return fmt::format(
-      choice_sql, "oid"_a = shape.oid, "numbering"_a = literal(shape.history->last_seen.numbering),
-      "logged"_a = array_of(logged_columns(spec, shape)), "excluded"_a = array_of(shape.excluded),
-      "membership"_a = spec.columns.empty() ? "NOT IN" : "IN", "numbers"_a = chosen_numbers(spec, shape));
+  const std::vector<std::string> logged = logged_columns(spec, shape);
+  const auto names_now = [&](const std::vector<std::string>& names) {
+    std::vector<std::int64_t> numbers;
+    for (const std::string& name : names) numbers.push_back(find_column(shape.all_columns, name)->number);
+    return fmt::format(names_by_number_sql, "oid"_a = shape.oid,
+                       "numbers"_a = fmt::format("{}", fmt::join(numbers, ",")));
+  };
+  std::string test = "c = ANY (" + names_now(logged) + ")";
+  // Once an excluded column has lost its name, a new one may have had that name, and so be excluded too.
+  if (spec.columns.empty()) {
+    std::vector<std::string> left_out = names_of(shape.all_columns);
+    std::erase_if(left_out, [&](const std::string& name) { return std::ranges::count(logged, name) > 0; });
+    test = fmt::format("{} = {} OR {}", names_now(left_out), array_of(left_out), test);
+  }
+  return fmt::format(choice_sql, "oid"_a = shape.oid,
+                     "numbering"_a = literal(shape.history->last_seen.numbering),
+                     "logged"_a = array_of(logged), "excluded"_a = array_of(shape.excluded), "test"_a = test);
 }
 
 std::string drop_logs(const std::string& choice, std::string_view more) {
@@ -391,6 +435,17 @@ std::optional<LogName> LogName::find(pg::Connection& connection, const std::stri
                       << pg::number(shape.oid) << " AND tgparentid = 0 AND tgname ~ "
                       << pg::Param{"^rowcall_" + prefix_of(job) + "[0-9a-f]+_[0-9]+$"} << " ORDER BY oid");
   return found.empty() ? std::nullopt : std::optional(LogName{found.text(0, 0)});
+}
+
+std::vector<LogName> LogName::all_of(pg::Connection& connection, const std::string& job) {
+  const pg::Rows found = pg::read(
+      connection, pg::Sql("SELECT relname FROM pg_catalog.pg_class WHERE relkind = 'v' AND relnamespace = "
+                          "pg_catalog.to_regnamespace('rowcall_capture') AND has_table_privilege(oid, "
+                          "'SELECT') AND starts_with(relname, ")
+                      << pg::Param{prefix_of(job)} << ") ORDER BY 1");
+  std::vector<LogName> logs(found.size());
+  for (int row = 0; row < found.size(); ++row) logs[row].name = found.text(row, 0);
+  return logs;
 }
 
 pg::QualifiedName LogName::object(std::string_view suffix) const {
@@ -442,12 +497,28 @@ std::vector<std::string> logged_columns(const TableSpec& spec, const TableShape&
   return names;
 }
 
+std::vector<std::string> columns_as_text(pg::Connection& connection, const TableSpec& spec,
+                                         const TableShape& shape) {
+  std::vector<Column> columns = columns_of_where(spec, shape);
+  std::erase_if(columns, [&](const Column& column) {
+    if (column.has_type("json") || column.has_type("jsonb")) return false;
+    if (column.may_hold_money) return column.has_type("money");
+    return !pg::read(connection, pg::Sql("SELECT EXISTS (SELECT FROM pg_catalog.pg_cast JOIN "
+                                         "pg_catalog.pg_type t ON t.oid = castsource "
+                                         "WHERE casttarget = 'pg_catalog.json'::regtype AND typname = ")
+                                     << pg::Param{column.type.name.name()} << ")")
+                .flag(0, 0);
+  });
+  return names_of(columns);
+}
+
 std::string column_numbering(const TableSpec& spec, const TableShape& shape) {
   return chooses_columns(spec) ? shape.history->last_seen.numbering + ' ' + chosen_numbers(spec, shape) : "";
 }
 
 std::string install_script(const std::string& job, const LogName& log, const TableSpec& spec,
-                           const TableShape& shape, const std::string& role) {
+                           const TableShape& shape, const std::string& role,
+                           const std::vector<std::string>& as_text) {
   const std::string view = "rowcall_capture." + log.name;
   const std::string definer = fmt::format(definer_sql, literal(shape.lc_monetary));
   const auto columns_among = [&](const std::string& among) {
@@ -463,16 +534,20 @@ std::string install_script(const std::string& job, const LogName& log, const Tab
 
   std::string script = fmt::format("-- Logs the changes of {} for rowcall's job {}.\n{}", Json(table).dump(),
                                    Json(spec.job).dump(), begin_sql);
-  script += fmt::format(log_sql, "log"_a = view, "name"_a = log.name);
+  script +=
+      fmt::format(log_sql, "log"_a = view, "table"_a = literal(full_name.quoted()), "name"_a = log.name);
   script += fmt::format(columns_sql, "log"_a = view, "choice"_a = choice_of_columns(spec, shape));
-  script += fmt::format(row_sql, "log"_a = view, "definer"_a = definer, "largest_row"_a = largest_row,
-                        "rows"_a = chooses_columns(spec) ? columns_among("") : std::string(all_columns_sql),
-                        "keys"_a = columns_among(" WHERE c = ANY (" + array_of(names_of(shape.key)) + ")"),
-                        "insert_0"_a = insert(0), "insert_1"_a = insert(1), "insert_2"_a = insert(2));
-  script += fmt::format(truncate_sql, "log"_a = view, "definer"_a = definer, "author"_a = author_sql,
-                        "row_trigger"_a = log.row_trigger());
+  script += fmt::format(
+      row_sql, "log"_a = view, "definer"_a = definer, "largest_row"_a = largest_row,
+      "rows"_a = chooses_columns(spec) ? columns_among("") : std::string(all_columns_sql),
+      "keys"_a = columns_among(" WHERE c = ANY (" + array_of(names_of(shape.key)) + ")"),
+      "texts"_a =
+          as_text.empty() ? "" : fmt::format(texts_sql, "log"_a = view, "as_text"_a = array_of(as_text)),
+      "insert_0"_a = insert(0), "insert_1"_a = insert(1), "insert_2"_a = insert(2));
+  script += fmt::format(truncate_sql, "log"_a = view, "as_text"_a = array_of(as_text), "definer"_a = definer,
+                        "author"_a = author_sql, "row_trigger"_a = log.row_trigger());
   script += fmt::format(empty_sql, "log"_a = view);
-  script += fmt::format(triggers_sql, "log"_a = view, "name"_a = log.name,
+  script += fmt::format(triggers_sql, "log"_a = view, "as_text"_a = array_of(as_text), "name"_a = log.name,
                         "table"_a = literal(full_name.quoted()), "role"_a = literal(role),
                         "granted"_a = chooses_columns(spec) ? fmt::format(granted_columns_sql, view) : "''",
                         "row_trigger"_a = log.row_trigger(), "truncate_trigger"_a = log.truncate_trigger(),

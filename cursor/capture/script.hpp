@@ -20,6 +20,9 @@ struct LogName {
   static std::optional<LogName> find(pg::Connection& connection, const std::string& job,
                                      const TableShape& shape);
 
+  // Gives those of all logs of the job that this role may read.
+  static std::vector<LogName> all_of(pg::Connection& connection, const std::string& job);
+
   // The view, or with a suffix one of its tables or functions.
   pg::QualifiedName object(std::string_view suffix = {}) const;
   std::string row_trigger() const { return "rowcall_" + name; }
@@ -36,12 +39,16 @@ void require_capturable(const TableSpec& spec, const TableShape& shape);
 std::vector<Column> columns_of_where(const TableSpec& spec, const TableShape& shape);
 // Gives those and the ones that the job reads, in the table's order.
 std::vector<std::string> logged_columns(const TableSpec& spec, const TableShape& shape);
+// Gives the columns of `where` that are logged as text too, since their JSON does not tell their values.
+std::vector<std::string> columns_as_text(pg::Connection& connection, const TableSpec& spec,
+                                         const TableShape& shape);
 // Gives a text that changes with the numbers by which a trigger would know the columns to log or leave out.
 std::string column_numbering(const TableSpec& spec, const TableShape& shape);
 
 // Each gives whole transactions, which change nothing if they are run again.
 std::string install_script(const std::string& job, const LogName& log, const TableSpec& spec,
-                           const TableShape& shape, const std::string& role);
+                           const TableShape& shape, const std::string& role,
+                           const std::vector<std::string>& as_text);
 // This drops the logs of the job that had these names, and needs no table to be there still.
 std::string removal_script(std::span<const std::string> jobs);
 

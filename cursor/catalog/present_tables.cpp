@@ -42,7 +42,7 @@ pg::Sql tables_of_entry_sql(std::size_t entry, const pg::TablePattern& pattern) 
   }
   if (!pattern.schema || pattern.schema->has_wildcard)
     sql << " AND left(n.nspname, 3) <> 'pg_' AND n.nspname <> 'information_schema'";
-  return sql;
+  return sql << " AND n.nspname <> 'rowcall_capture'";
 }
 
 pg::Sql present_tables_sql(std::span<const TableSpec> entries) {

@@ -415,3 +415,27 @@ def test_check_refuses_what_a_trigger_cannot_do(db, rowcall, keys, statement, co
     watch(rowcall, capture="trigger", **keys)
     done = rowcall.run("check", code=None)
     assert done.returncode != 0 and complaint in done.stdout + done.stderr
+
+
+def test_no_pattern_matches_the_logs(db, rowcall):
+    capture(db, rowcall, table="*.*")
+    install(db, rowcall)
+    db.insert("a")
+    assert changes(rowcall) == [("insert", None, "a")] and len(logs(db)) == 1
+
+
+def test_the_unread_log_of_a_patterns_dropped_table_is_named(db, rowcall):
+    db.execute("CREATE TABLE t2 (LIKE t INCLUDING ALL)")
+    capture(db, rowcall, table="t*")
+    db.execute("INSERT INTO t2 (v) VALUES ('unread')")
+    assert "may not have fired" not in rowcall.run("check").stdout
+    db.execute("DROP TABLE t2")
+    assert "since the last poll will not fire" in rowcall.once().stderr
+    assert "may not have fired" in rowcall.run("check").stdout
+
+
+def test_check_names_what_would_publish_or_forge_the_log(private_db, offline):
+    watch(offline, capture="trigger")
+    private_db.execute("CREATE PUBLICATION everything FOR ALL TABLES; GRANT pg_write_all_data TO writer")
+    said = offline.run("check", code=None).stdout
+    assert "everything is FOR ALL TABLES" in said and "writer has pg_write_all_data" in said

@@ -151,3 +151,45 @@ def test_transaction_ids_that_are_used_again_hide_no_change(new_cluster, offline
     db.insert("a")
     assert changes(offline) == [("insert", None, "a")]
     assert changes(offline) == []
+
+
+@pytest.mark.parametrize(
+    "statements, is_gap",
+    [
+        ("TRUNCATE p2; TRUNCATE p", True),
+        ("TRUNCATE p2; TRUNCATE p; DROP TABLE p2", True),
+        ("TRUNCATE p; INSERT INTO p VALUES (22); TRUNCATE p2", True),
+        ("TRUNCATE p; INSERT INTO p VALUES (22); TRUNCATE p; INSERT INTO p VALUES (23)", False),
+        ("TRUNCATE p; DROP TABLE p2", False),
+    ],
+)
+def test_a_truncate_of_the_parent_hides_none_of_a_new_partition(db, rowcall, statements, is_gap):
+    db.execute(PARTITIONS)
+    capture(db, rowcall, table="p")
+    db.execute(NEW_PARTITION)
+    rowcall.once()
+    db.execute(statements)
+    rowcall.once(code=int(is_gap))
+    assert not is_gap or "was truncated" in cause_of_stop(rowcall)
+
+
+@pytest.mark.parametrize("mending", ["sql", "by hand"])
+def test_a_trigger_that_is_enabled_again_before_the_next_poll_is_a_gap(db, rowcall, mending):
+    db.execute(PARTITIONS)
+    capture(db, rowcall, table="p")
+    db.execute(NEW_PARTITION + "ALTER TABLE p2 DISABLE TRIGGER ALL; UPDATE p2 SET v = 'unseen'")
+    if mending == "by hand":
+        db.execute("ALTER TABLE p2 ENABLE ALWAYS TRIGGER rowcall_" + logs(db)[0].partition(".")[2])
+    else:
+        install(db, rowcall)
+    rowcall.once(code=1)
+    assert "disabled" in cause_of_stop(rowcall)
+
+
+def test_a_restore_hides_no_trigger_that_was_disabled(db, rowcall):
+    capture(db, rowcall)
+    db.execute("ALTER TABLE t DISABLE TRIGGER ALL; INSERT INTO t (v) VALUES ('unseen')")
+    install(db, rowcall)
+    db.restore_own_dump()
+    rowcall.once(code=1)
+    assert "disabled" in cause_of_stop(rowcall)
