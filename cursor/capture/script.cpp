@@ -401,6 +401,7 @@ std::string choice_of_columns(const TableSpec& spec, const TableShape& shape) {
   const std::vector<std::string> logged = logged_columns(spec, shape);
   const auto names_now = [&](const std::vector<std::string>& names) {
     std::vector<std::int64_t> numbers;
+    numbers.reserve(names.size());
     for (const std::string& name : names) numbers.push_back(find_column(shape.all_columns, name)->number);
     return fmt::format(names_by_number_sql, "oid"_a = shape.oid,
                        "numbers"_a = fmt::format("{}", fmt::join(numbers, ",")));
