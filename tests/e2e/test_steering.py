@@ -214,7 +214,9 @@ def test_forget_deletes_a_removed_job_or_sink(db, rowcall):
 @pytest.mark.state_file
 def test_finished_runs_keep_no_row_data_and_the_file_shrinks(db, rowcall, receiver):
     rowcall.configure_job(receiver.sink(batch=1000), start="beginning")
-    db.insert_many(5000, "private " * 50)
+    # The log is compressed, so each row has noise of its own.
+    db.execute("""INSERT INTO t (v) SELECT (SELECT 'private ' || string_agg(md5(n || ' ' || part), '')
+                  FROM generate_series(1, 30) part) FROM generate_series(1, 5000) n""")
     receiver.stop()
     rowcall.once(code=1)
     assert rowcall.state_file.stat().st_size > 2_000_000
