@@ -18,15 +18,16 @@ SELECT (SELECT (pg_catalog.array_to_json(m.attmissingval) -> 0)::text FROM pg_ca
     AND t.typtype <> 'd' AND NOT EXISTS (
       SELECT FROM regexp_matches(d.adbin::text, 'funcid (\d+)', 'g') f(id) JOIN pg_catalog.pg_proc p ON p.oid = id[1]::oid
       WHERE p.provolatile <> 'i' OR p.pronamespace <> 'pg_catalog'::regnamespace),
-  a.attnotnull, (
-    SELECT bool_and(pg_catalog.age(m.xmin) > (
-      SELECT max(pg_catalog.age(xmin)) FROM pg_catalog.pg_class
-      WHERE oid = ANY (ARRAY[c.oid, c.reltoastrelid] || ARRAY(SELECT indexrelid FROM pg_catalog.pg_index WHERE indrelid = c.oid))))
-    FROM pg_catalog.pg_attribute m JOIN pg_catalog.pg_class c ON c.oid = m.attrelid AND c.relkind = 'r'
-    WHERE m.attname = a.attname AND m.attrelid IN (
-      SELECT a.attrelid UNION ALL SELECT relid::oid FROM pg_catalog.pg_partition_tree(a.attrelid)))
+    a.attnotnull, files.show_none, files.came_with_column
 FROM pg_catalog.pg_attribute a JOIN pg_catalog.pg_type t ON t.oid = a.atttypid
-LEFT JOIN pg_catalog.pg_attrdef d ON d.adrelid = a.attrelid AND d.adnum = a.attnum
+LEFT JOIN pg_catalog.pg_attrdef d ON d.adrelid = a.attrelid AND d.adnum = a.attnum, LATERAL (
+  SELECT bool_or(pg_catalog.age(m.xmin) > f.age OR f.age > pg_catalog.age(since.id)) AS show_none,
+         bool_or(pg_catalog.age(m.xmin) = f.age) AS came_with_column
+  FROM since, pg_catalog.pg_attribute m JOIN pg_catalog.pg_class c ON c.oid = m.attrelid AND c.relkind = 'r', LATERAL (
+    SELECT max(pg_catalog.age(xmin)) AS age FROM pg_catalog.pg_class
+    WHERE oid = ANY (ARRAY[c.oid, c.reltoastrelid] || ARRAY(SELECT indexrelid FROM pg_catalog.pg_index WHERE indrelid = c.oid))) f
+  WHERE m.attname = a.attname AND m.attrelid IN (
+    SELECT a.attrelid UNION ALL SELECT relid::oid FROM pg_catalog.pg_partition_tree(a.attrelid))) files
 WHERE a.attrelid = )";
 
 constexpr pg::Literal columns_behind_view_sql = R"(
@@ -46,9 +47,12 @@ SELECT id::text, name FROM c, LATERAL (
   LEFT JOIN pg_catalog.pg_attrdef d ON d.adrelid = a.attrelid AND d.adnum = a.attnum WHERE a.attrelid = c.oid) s(id, name)
 ORDER BY pg_catalog.age(id) < 0, pg_catalog.age(id))";
 
-pg::Rows read_column(const TableConnection& connection, std::int64_t table, std::int64_t number) {
-  return connection.read_all(
-      {pg::Sql(first_value_sql) << pg::number(table) << " AND a.attnum = " << pg::number(number)})[0];
+pg::Rows read_column(const TableConnection& connection, std::int64_t table, std::int64_t number,
+                     const TableSince& since) {
+  return connection.read_all({pg::Sql("WITH since AS (SELECT ")
+                              << pg::Param{std::to_string(since.xmax & 0xffffffff)} << "::xid AS id)"
+                              << first_value_sql << pg::number(table)
+                              << " AND a.attnum = " << pg::number(number)})[0];
 }
 
 // A view's new column may show one that is as new in its table. Any other has come with its values.
@@ -59,7 +63,7 @@ FirstValue first_value_in_view(const TableConnection& connection, const TableSha
                                                             << pg::Param{added.name.name()}})[0];
   if (behind.size() != 1 || since.xmax == 0 || !Uncommitted{since.xmax}.includes(behind.integer(0, 2)))
     return {};
-  const pg::Rows found = read_column(connection, behind.integer(0, 0), behind.integer(0, 1));
+  const pg::Rows found = read_column(connection, behind.integer(0, 0), behind.integer(0, 1), since);
   if (!found.is_null(0, 0)) return {on_one_line(found.text(0, 0))};
   return found.flag(0, 1) || !found.is_null(0, 2) ? FirstValue() : FirstValue{"null"};
 }
@@ -72,7 +76,8 @@ FirstValue dropped_default(const TableConnection& connection, const TableShape& 
                "pg_catalog.to_json(")
        << added.name << ")::text AS value, pg_catalog.age(xmin) FROM "
        << pg::QualifiedName::parse(shape.full_name) << " LIMIT 1000) s) s WHERE rank = 1 LIMIT 2"})[0];
-  return values.size() == 1 ? FirstValue{on_one_line(values.text(0, 0)), true} : FirstValue{"null"};
+  return values.size() == 1 && !values.is_null(0, 0) ? FirstValue{on_one_line(values.text(0, 0)), true}
+                                                     : FirstValue{"null"};
 }
 
 }  // namespace
@@ -80,7 +85,7 @@ FirstValue dropped_default(const TableConnection& connection, const TableShape& 
 FirstValue read_first_value(const TableConnection& connection, const TableShape& shape, const Column& added,
                             const TableSince& since) {
   if (!shape.is_stored()) return first_value_in_view(connection, shape, added, since);
-  const pg::Rows found = read_column(connection, shape.oid, added.number);
+  const pg::Rows found = read_column(connection, shape.oid, added.number, since);
   if (!found.is_null(0, 0)) return {on_one_line(found.text(0, 0))};
   if (found.flag(0, 1)) return {};
   // Without a rewrite, a default that has left no value in the catalog was set after the column came.
@@ -88,7 +93,8 @@ FirstValue read_first_value(const TableConnection& connection, const TableShape&
   const bool has_default = !found.is_null(0, 2);
   const bool had_no_value = since.kind == TableSince::Kind::rewritten && found.view(0, 6) == "t";
   if (had_no_value && (!has_default || found.flag(0, 4))) return {"null"};
-  const bool may_have_had_default = since.kind == TableSince::Kind::rewritten || found.flag(0, 5);
+  const bool may_have_had_default =
+      found.flag(0, 5) || (since.kind == TableSince::Kind::rewritten && found.view(0, 7) == "t");
   if (!has_default)
     return may_have_had_default && shape.has_xmin ? dropped_default(connection, shape, added)
                                                   : FirstValue{"null"};

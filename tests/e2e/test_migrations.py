@@ -43,6 +43,18 @@ def test_a_new_column_fires_for_the_rows_in_which_it_was_filled(db, rowcall, mig
     jobs.expect(*inserted("later"))
 
 
+@pytest.mark.parametrize("rows", ["true", "id = 2"])
+@pytest.mark.parametrize("other", ["CREATE TABLE b PARTITION OF p FOR VALUES IN (3)", "VACUUM FULL p"])
+def test_a_fill_fires_although_the_table_has_new_files(db, rowcall, other, rows):
+    db.execute("""CREATE TABLE p (id int PRIMARY KEY) PARTITION BY LIST (id);
+        CREATE TABLE a PARTITION OF p FOR VALUES IN (1, 2); INSERT INTO p VALUES (1), (2)""")
+    watch(rowcall, table="p")
+    rowcall.once()
+    for statement in (other, "ALTER TABLE p ADD n int", f"UPDATE p SET n = 7 WHERE {rows}"):
+        db.execute(statement)
+    assert changes(rowcall, "n") == [("update", None, 7)] * db.value(f"SELECT count(*) FROM p WHERE {rows}")
+
+
 @pytest.mark.parametrize("default", [None, 7])
 def test_a_view_fires_for_the_rows_in_which_a_new_column_was_filled(db, rowcall, default):
     db.execute("ALTER TABLE t RENAME TO base; ALTER TABLE base ADD known int; CREATE VIEW t AS SELECT id, ts, v FROM base")

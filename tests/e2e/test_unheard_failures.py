@@ -69,7 +69,8 @@ def test_the_other_host_tells_that_the_job_has_stopped(db, fleet, web):
     home.once()
     configure(other, web.agent(), j=other.job(enabled=False))
     other.start()
-    configure(home, j=home.job(cursor="ts"))
+    db.execute("CREATE VIEW another AS TABLE t")
+    configure(home, j=home.job(table="another"))
     home.start()
     wait_for_value(lambda: verdict(other), ("stopped", ["job_stopped"]))
     wait_for_value(lambda: told(other), [("j", "unwell")])
@@ -277,13 +278,14 @@ def test_a_stop_is_told_although_an_old_failed_run_was(db, rowcall, receiver):
     receiver.script = [400]
     db.insert("a")
     rowcall.once(code=1)
+    db.execute("CREATE VIEW another AS TABLE t")
     for count in (2, 3):
-        write(cursor="ts")
+        write(table="another")
         for _ in range(2):
             rowcall.once(code=1)
         assert told(rowcall) == [("j", "unwell")] * count
         assert "the job is stopped" in rowcall.rows("alerts")[-1]["text"]
-        assert 'job "j" is unwell: the job is stopped' in rowcall.run("check").stdout
+        assert 'job "j" is unwell: the job is stopped' in rowcall.run("check", code=1).stdout
         write()
         rowcall.once()
 

@@ -109,6 +109,8 @@ class Trial:
         """Returns whether all went well."""
         done = self.agent.once(code=None)
         assert done.returncode in (0, 1), f"the poll has exited with {done.returncode}:\n{done.stderr}"
+        if done.returncode:
+            self.note(f"it fails: {done.stderr.strip()}")
         return done.returncode == 0
 
     def check_service(self):
