@@ -1,1 +1,1 @@
-"""What scripts/bench runs. docs/performance.md gives the method."""
+"""What scripts/bench runs. docs/dev/benchmarks.md gives the method."""

@@ -1,1 +1,1 @@
-"""What scripts/soak runs. docs/performance.md gives the method."""
+"""What scripts/soak runs. docs/dev/benchmarks.md gives the method."""
