@@ -1,6 +1,7 @@
 #include "agent/delivery/column_watch.hpp"
 
 #include <algorithm>
+#include <utility>
 
 #include "core/rest.hpp"
 
@@ -28,7 +29,9 @@ std::vector<std::string> ColumnWatch::present_tables() const {
 void ColumnWatch::look() {
   using namespace std::chrono_literals;
   const auto began = Stopwatch::now();
-  if (!next_look_ || began < *next_look_) return;
+  // A new table's target is looked at before it gets a row.
+  const int listings = job_.listings;
+  if (!next_look_ || (std::exchange(listings_, listings) == listings && began < *next_look_)) return;
   const JobConfig& job = *job_.config;
   const std::vector<std::string> tables = present_tables();
   std::optional<HeldColumns> held;

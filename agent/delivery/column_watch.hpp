@@ -26,6 +26,7 @@ class ColumnWatch {
   const SinkConfig& sink_;
   state::SinkStore& store_;
   std::optional<Stopwatch::time_point> next_look_ = Stopwatch::time_point();
+  int listings_ = 0;
   std::map<std::string, Json> seen_;  // As it is saved, by table.
 };
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <functional>
 #include <memory>
 #include <vector>
@@ -22,7 +23,8 @@ struct RunningJob {
   std::unique_ptr<state::JobStore> store;
   std::shared_ptr<DatabaseAccess> database;  // Null for a job with none.
   Policies policies;
-  bool is_guarded = false;  // Its polls may meet a write of the agent's.
+  bool is_guarded = false;                // Its polls may meet a write of the agent's.
+  mutable std::atomic<int> listings = 0;  // How often its polls have saved other tables than before.
   std::function<Moment()> clock = Moment::now;
 
   std::vector<std::weak_ptr<Strand>> sink_strands;

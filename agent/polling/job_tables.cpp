@@ -44,6 +44,7 @@ void JobTables::list(pg::Connection& connection) {
   if (!listed_ || !std::ranges::equal(present, tables_, is_same)) {
     const state::SavedListing saved =
         job_.store->save_listing(job_.config->tables, present, numberings_of(connection, present));
+    ++job_.listings;
     std::map<std::int64_t, std::unique_ptr<Table>> earlier;
     for (auto& table : std::exchange(tables_, {})) earlier[table->id].swap(table);
     for (std::size_t at = 0; at < present.size(); ++at) {

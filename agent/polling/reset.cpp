@@ -24,7 +24,8 @@ ResetOutcome reset_table(state::JobStore& store, pg::Connection& connection, con
            std::optional<Batch> batch = batches.next();) {
         outcome.skipped += batch->skipped;
         if (!batch->checkpoint) continue;
-        store.append({.table = id, .checkpoint = &*batch->checkpoint, .quiet = refill_rows(std::move(batch->quiet))});
+        store.append(
+            {.table = id, .checkpoint = &*batch->checkpoint, .quiet = refill_rows(std::move(batch->quiet))});
         outcome.has_dropped_copy |=
             had_progress && table.follows_rows() && batch->checkpoint->edit.forget_copy;
         status = source->status();
@@ -61,7 +62,8 @@ void reset_tables(state::Store& store, const JobConfig& job, pg::Connection& con
       // Without the old copy, nothing tells which rows a sink lacks. From the beginning, all fire anyway.
       for (const auto& sink : job.sinks) {
         if (outcome.has_dropped_copy && sink->takes_refills() && start.kind != Start::Kind::beginning)
-          job_store->append({.refills = {.sink = saved.sinks.at(sink->name).id, .added = {{table.name.text()}}}});
+          job_store->append(
+              {.refills = {.sink = saved.sinks.at(sink->name).id, .added = {{table.name.text()}}}});
       }
       listener.done(table, outcome);
     } catch (const Error&) {

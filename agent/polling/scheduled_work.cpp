@@ -42,8 +42,8 @@ Wake ScheduledWork::run() {
     poll_if_due(health);
     if (schedule_.state() == PollSchedule::State::resting && !stopping()) more_at = between_polls();
   } catch (const state::Superseded&) {
-    // A reset, a replay or a refill has saved first; the next poll starts from there. A job that is gone or has
-    // another owner is superseded for ever.
+    // A reset, a replay or a refill has saved first; the next poll starts from there. A job that is gone or
+    // has another owner is superseded for ever.
     constexpr int most_polls_again = 100;
     if (job_->policies.ends_when_idle && ++times_superseded_ <= most_polls_again) {
       schedule_.put_off(job_->clock(), Duration(0));

@@ -159,7 +159,8 @@ Sql records_sql(const std::vector<Column>& columns, std::span<const std::string>
   Sql types;
   for (const Column& column : columns)
     next_item(types) << column.name << " " << (column.operator_schema ? Sql() << column.type : Sql("text"));
-  return Sql("pg_catalog.json_to_recordset(") << pg::Param{fmt::format("[{}]", fmt::join(objects, ","))} << ") k(" << types << ")";
+  return Sql("pg_catalog.json_to_recordset(")
+         << pg::Param{fmt::format("[{}]", fmt::join(objects, ","))} << ") k(" << types << ")";
 }
 
 Sql condition_sql(std::string_view configured) {

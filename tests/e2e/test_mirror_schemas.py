@@ -256,3 +256,14 @@ def test_a_column_that_is_excluded_later_is_cleared(db, rowcall):
     assert rows(db, "copy.items") == ["(1,v,,,kept)"]
     warnings = said(rowcall, "check")
     assert warnings.count("keeps the values") == 1 and 'of the excluded column "c"' in warnings
+
+
+def test_a_column_that_the_target_gets_right_after_a_tables_first_rows_is_filled(db, rowcall):
+    db.execute("CREATE SCHEMA shop; CREATE SCHEMA reporting; CREATE TABLE reporting.items (id int PRIMARY KEY)")
+    mirror_shop(rowcall, exclude_tables=None)
+    rowcall.start()
+    rowcall.wait_for_poll()
+    db.execute("BEGIN; CREATE TABLE shop.items (id int PRIMARY KEY, v text); INSERT INTO shop.items VALUES (1, 'a'); COMMIT")
+    wait_for_value(lambda: db.execute("TABLE reporting.items"), [(1,)])
+    db.execute("ALTER TABLE reporting.items ADD v text")
+    wait_for_value(lambda: db.execute("TABLE reporting.items"), [(1, "a")])
