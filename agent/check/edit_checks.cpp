@@ -1,3 +1,5 @@
+#include <fmt/core.h>
+
 #include "agent/check/checks.hpp"
 #include "agent/config/reset_hint.hpp"
 #include "agent/state/store.hpp"

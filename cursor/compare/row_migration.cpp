@@ -89,6 +89,11 @@ void RowMigration::apply(std::string& copied, std::string_view present, bool was
     const std::optional<std::string_view> now = value_in(after, name, place);
     if (const auto is_new = std::ranges::find(added, name, &Added::name); !value && is_new != added.end()) {
       if (now) value = unwritten_value(*is_new, *now, was_written, dropped);
+      // A new column comes last, so one that has a dropped one's place before others was renamed, and then
+      // dumped.
+      const bool has_place_of_dropped =
+          is_new->may_be_heir && place + 1 < before.size() && before[place].first.empty();
+      if (has_place_of_dropped && value == "null" && now != "null") value = before[place].second;
       // The row that has gone does not show whether the column has taken over a dropped one's values.
       if (!now && is_new->first_value.json && dropped.empty()) value = *is_new->first_value.json;
     }

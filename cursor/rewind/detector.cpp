@@ -208,7 +208,10 @@ void RewindDetector::check_maximum(const Observation& seen, const CursorOrder& o
   // A clock goes on whatever happens to the table.
   if (!cursor_ || is_clock(*table_.shape.cursor->kind) || rewind.reread_after) return;
   if (evidence_.reused_upto && order.below(evidence_.reused_after, maximum)) {
-    if (!has_copy_ && has_rows(Position::at(evidence_.reused_after), Position::at(evidence_.reused_upto))) {
+    // A value below the sequence's start was set by hand.
+    const Position after = evidence_.reused_after ? Position::at(evidence_.reused_after)
+                                                  : Position::at(table_.shape.sequence_start, true);
+    if (!has_copy_ && has_rows(after, Position::at(evidence_.reused_upto))) {
       evidence_.verdict = SequenceEvidence::Verdict::set_back;
       rewind.kind = Rewind::Kind::set_back;
       return;

@@ -361,3 +361,13 @@ def test_the_rows_of_a_tenant_that_is_not_yet_migrated_wait(db, rowcall):
     db.execute("ALTER TABLE tenant_a.o RENAME quantity TO pieces")
     rowcall.once(code=None)
     assert sorted(rowcall.values()) == ["a", "b"]
+
+
+def test_an_update_has_its_old_value_although_a_restore_hides_the_rename(db, rowcall):
+    db.execute("ALTER TABLE t ADD n int")
+    db.insert("a", "b")
+    watch(rowcall)
+    rowcall.once()
+    db.execute("ALTER TABLE t RENAME v TO w; UPDATE t SET w = 'edited' WHERE id = 1")
+    db.restore_own_dump()
+    assert changes(rowcall, "w") == [("update", "a", "edited")]

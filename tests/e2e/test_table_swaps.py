@@ -125,3 +125,9 @@ def test_ids_that_a_poll_saw_free_may_be_used_again_after_a_swap(db, rowcall):
     swap(db)
     db.insert(*numbered("new", 5))
     jobs.expect(*inserted(*numbered("new", 5)))
+
+
+def test_an_id_below_the_start_of_the_sequence_is_no_sign_of_a_restart(db, rowcall):
+    jobs, _ = emptied(db, rowcall)
+    db.execute("INSERT INTO t (id, v) VALUES (-1, 'by hand')")
+    jobs.expect(*inserted("by hand"))
