@@ -132,7 +132,7 @@ Rewind RewindDetector::check_table(const Storage& storage) {
     return column.kind == CursorKind::integer && column.has_default;
   };
   const bool may_be_drawn_again =
-      witnesses_.are_numbers() ||
+      witnesses_.may_be_drawn_again() ||
       (std::ranges::any_of(table_.shape.key, is_serial) &&
        (table_.spec.is_match || !witnesses_.are_times()) && !likeness.has_known_row &&
        !likeness.has_known_trait && likeness.newest == Witness::Fate::changed);

@@ -71,7 +71,7 @@ void Witnesses::read() {
   const TableShape& shape = table_.shape;
   const bool is_rehashed = (!history_.witnesses.empty() || history_.first_row) && has_other_columns();
   const bool reads_all = is_rehashed || are_stale();
-  if (!history_.first_row && !history_.witnesses.empty() && are_numbers()) {
+  if (!history_.first_row && !history_.witnesses.empty() && may_be_drawn_again()) {
     if (const CursorValue lowest = table_.reader.lowest_passing(order_[0], row_test::Meets()))
       history_.first_row = Witness{Position::at(lowest)};
   }

@@ -29,6 +29,10 @@ class Witnesses {
   bool are_numbers() const {
     return order_[0].kind == CursorKind::integer || order_[0].kind == CursorKind::numeric;
   }
+  // A text may be made of a sequence's numbers.
+  bool may_be_drawn_again() const {
+    return are_numbers() || (order_[0].kind == CursorKind::text && table_.shape.sequence);
+  }
   // No server draws a time a second time.
   bool are_times() const {
     return order_[0].kind == CursorKind::timestamp || order_[0].kind == CursorKind::timestamptz;

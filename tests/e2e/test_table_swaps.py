@@ -131,3 +131,12 @@ def test_an_id_below_the_start_of_the_sequence_is_no_sign_of_a_restart(db, rowca
     jobs, _ = emptied(db, rowcall)
     db.execute("INSERT INTO t (id, v) VALUES (-1, 'by hand')")
     jobs.expect(*inserted("by hand"))
+
+
+def test_a_text_cursor_whose_sequence_starts_again_is_noticed(db, rowcall):
+    db.execute("""CREATE TABLE p (id serial PRIMARY KEY, number text, v text); CREATE SEQUENCE numbers OWNED BY p.number;
+        ALTER TABLE p ALTER number SET DEFAULT 'No-' || nextval('numbers'); INSERT INTO p (v) VALUES ('a'), ('b')""")
+    rowcall.configure_job(table="p", cursor="number")
+    rowcall.once()
+    db.execute("TRUNCATE p RESTART IDENTITY; INSERT INTO p (v) VALUES ('new')")
+    assert "set back" in rowcall.once(code=1).stderr
