@@ -77,6 +77,11 @@ void RowMigration::apply(std::string& copied, std::string_view present, bool was
     }
   }
 
+  const auto precedes_old_column = [&](const Column& column) {
+    return std::ranges::any_of(shape.all_columns, [&](const Column& other) {
+      return other.number > column.number && std::ranges::count(added, other.name.name(), &Added::name) == 0;
+    });
+  };
   std::string migrated;
   const auto append = [&](const std::string& name, std::string_view value) {
     append_json_string(migrated.append(1, migrated.empty() ? '{' : ','), name);
@@ -91,8 +96,8 @@ void RowMigration::apply(std::string& copied, std::string_view present, bool was
       if (now) value = unwritten_value(*is_new, *now, was_written, dropped);
       // A new column comes last, so one that has a dropped one's place before others was renamed, and then
       // dumped.
-      const bool has_place_of_dropped =
-          is_new->may_be_heir && place + 1 < before.size() && before[place].first.empty();
+      const bool has_place_of_dropped = is_new->may_be_heir && place < before.size() &&
+                                        before[place].first.empty() && precedes_old_column(column);
       if (has_place_of_dropped && value == "null" && now != "null") value = before[place].second;
       // The row that has gone does not show whether the column has taken over a dropped one's values.
       if (!now && is_new->first_value.json && dropped.empty()) value = *is_new->first_value.json;
