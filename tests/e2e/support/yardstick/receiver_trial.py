@@ -338,6 +338,10 @@ class ReceiverTrial(Trial):
                 found.append(f"{sink} differs from {table} at {keys[:8]}. {first}")
         return found
 
+    def move_by_dump(self):
+        """A mirror that writes as a replica may have a child before its parent, and then its dump cannot be loaded."""
+        super().pg_upgrade() if self.mirror.may_skip_triggers else super().move_by_dump()
+
     def let_all_arrive(self, may_have_failed):
         """Until nothing waits, and the receivers are equal to the tables."""
 
