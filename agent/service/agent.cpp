@@ -125,7 +125,8 @@ std::vector<std::int64_t> Agent::run_taken_jobs(const state::SavedJobs& saved) {
     }
   }
   // First polls come in this order, so a job that has kept up does not wait for new ones or for backfills.
-  std::ranges::stable_partition(starting, [](const state::SavedJob* row) { return !row->catching_up; });
+  std::stable_partition(starting.begin(), starting.end(),
+                        [](const state::SavedJob* row) { return !row->catching_up; });
 
   const Moment first_poll = Moment::now();
   for (const state::SavedJob* job : starting) {

@@ -47,8 +47,8 @@ Sql traits_sql(const TableShape& shape) {
   std::erase_if(columns, [&](const Column& column) {
     return !column.kind || find_column(cursor_then_key(shape), column.name.name()) != nullptr;
   });
-  std::ranges::stable_partition(columns,
-                                [](const Column& column) { return column.kind == CursorKind::text; });
+  std::stable_partition(columns.begin(), columns.end(),
+                        [](const Column& column) { return column.kind == CursorKind::text; });
   Sql traits("concat_ws(' ', NULL");
   for (const Column& column : std::span(columns).first(std::min(columns.size(), most_traits)))
     traits << ", pg_catalog.hashtext(" << column.name << "::text COLLATE \"C\") >> 8";
