@@ -2,7 +2,9 @@
 
 // GCC 12 wrongly warns of the parser's seconds once it has inlined them.
 #pragma GCC diagnostic push
+#ifndef __clang__
 #pragma GCC diagnostic ignored "-Wmaybe-uninitialized"
+#endif
 #include <date/date.h>
 #pragma GCC diagnostic pop
 

@@ -35,6 +35,7 @@ std::vector<FoundRow> chosen_rows(pg::Connection& connection, const TableSpec& s
                                       << spec.name << choice << ") s" << row_join_sql(shape.columns) << among,
                        {.access = access_for(spec), .is_large = true});
   std::vector<FoundRow> found;
+  found.reserve(rows.size());
   for (int row = 0; row < rows.size(); ++row) found.push_back(found_row(spec, rows, row));
   return found;
 }
