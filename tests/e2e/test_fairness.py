@@ -158,4 +158,5 @@ def test_a_reload_restarts_only_the_job_that_it_edits(db, rowcall, proxy, receiv
 
     last = [each for each in receiver.requests if each.path == "/web"][-1]
     assert (last.headers["X-Sink"] == "v2", last.headers["X-Token"] == "token-v2") == (edit == "sink", edit == "secret")
-    assert sum(DESCRIPTION in request for request in proxy.requests[before:]) == 1
+    # A sink follows its secrets by itself, so a new one restarts nothing.
+    assert sum(DESCRIPTION in request for request in proxy.requests[before:]) == (0 if edit == "secret" else 1)
