@@ -7,7 +7,7 @@
 
 #include "agent/check/column_source.hpp"
 #include "agent/check/likeliest_cursor.hpp"
-#include "cursor/read/row_sql.hpp"
+#include "cursor/sql/row_sql.hpp"
 
 namespace rowcall {
 namespace {

@@ -8,7 +8,7 @@
 #include "core/text.hpp"
 #include "cursor/capture/gaps.hpp"
 #include "cursor/capture/logged_changes.hpp"
-#include "cursor/read/row_sql.hpp"
+#include "cursor/sql/row_sql.hpp"
 
 namespace rowcall {
 namespace {

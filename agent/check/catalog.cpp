@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "cursor/read/row_sql.hpp"
+#include "cursor/sql/row_sql.hpp"
 
 namespace rowcall::catalog {
 namespace {

@@ -13,7 +13,7 @@
 #include "core/text.hpp"
 #include "cursor/catalog/present_tables.hpp"
 #include "cursor/catalog/row_condition.hpp"
-#include "cursor/read/row_sql.hpp"
+#include "cursor/sql/row_sql.hpp"
 
 namespace rowcall {
 namespace {

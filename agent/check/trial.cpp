@@ -8,7 +8,7 @@
 #include "agent/pipeline/conditions.hpp"
 #include "core/text.hpp"
 #include "cursor/catalog/present_tables.hpp"
-#include "cursor/read/lookup.hpp"
+#include "cursor/lookup/rows.hpp"
 
 namespace rowcall {
 namespace {

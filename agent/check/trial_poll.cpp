@@ -4,7 +4,6 @@
 
 #include "agent/check/catalog.hpp"
 #include "agent/check/temporary_state.hpp"
-#include "cursor/read/sql_range_reader.hpp"
 
 namespace rowcall {
 namespace {
@@ -36,14 +35,13 @@ CursorValue poll_briefly(pg::Connection& connection, const TableSpec& spec, bool
 }
 
 // A first poll may ask for no JSON at all, but the server can refuse that statement even without a row.
-void read_first_page(pg::Connection& connection, const TableSpec& spec, const TableShape& shape,
-                     bool with_xmin) {
-  Layout layout{.order = shape.cursor_is_unique ? std::vector{*shape.cursor} : cursor_then_key(shape),
-                .is_unique = true,
-                .by_content = !shape.cursor,
-                .with_xmin = with_xmin && shape.has_xmin};
-  PageSize page_size;
-  SqlRangeReader(connection, spec, shape, page_size, std::move(layout)).read({}, {}, {}, 1);
+void read_first_row(pg::Connection& connection, TableSpec spec, bool with_xmin) {
+  spec.keeps_copy = false;
+  TemporaryState state(spec);
+  std::optional<std::int64_t> budget;
+  Sources()
+      .open(spec, state.cursor_store())
+      ->read_chosen(connection, {Stopwatch::now(), budget, Duration(0), with_xmin}, {.most = 1});
 }
 
 }  // namespace
@@ -55,7 +53,7 @@ void try_polling(pg::Connection& connection, TableSpec spec, const TableShape& s
   spec.folds_older_rows = false;
   const CursorValue top = poll_briefly(connection, spec, with_xmin);
 
-  if (!shape.cursor || !top) return read_first_page(connection, spec, shape, with_xmin);
+  if (!shape.cursor || !top) return read_first_row(connection, spec, with_xmin);
 
   // The newest rows are most like those to come; a flaw in an old one may never concern the job.
   auto base = catalog::value_below(connection, spec, *shape.cursor, *top, trial_newest_rows);

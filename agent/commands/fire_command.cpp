@@ -3,7 +3,7 @@
 #include "agent/commands/state_options.hpp"
 #include "agent/pipeline/intake.hpp"
 #include "cursor/catalog/present_tables.hpp"
-#include "cursor/read/lookup.hpp"
+#include "cursor/lookup/rows.hpp"
 
 namespace rowcall {
 namespace {

@@ -10,7 +10,7 @@
 #include "core/pg/name_hints.hpp"
 #include "core/settings/units.hpp"
 #include "core/text.hpp"
-#include "cursor/read/row_sql.hpp"
+#include "cursor/sql/row_sql.hpp"
 #include "sinks/registry.hpp"
 
 namespace rowcall {

@@ -6,7 +6,7 @@
 
 #include "core/event/row_diff.hpp"
 #include "core/settings/units.hpp"
-#include "cursor/read/exact_values.hpp"
+#include "cursor/sql/exact_values.hpp"
 
 namespace rowcall {
 namespace {

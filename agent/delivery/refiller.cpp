@@ -8,7 +8,7 @@
 #include "agent/pipeline/conditions.hpp"
 #include "agent/state/codecs/event_codec.hpp"
 #include "core/event/key_text.hpp"
-#include "cursor/read/row_sql.hpp"
+#include "cursor/sql/row_sql.hpp"
 
 namespace rowcall {
 namespace {

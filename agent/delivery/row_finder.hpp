@@ -3,7 +3,7 @@
 #include <map>
 
 #include "agent/runtime/database_access.hpp"
-#include "cursor/read/lookup.hpp"
+#include "cursor/lookup/rows.hpp"
 #include "sinks/sink.hpp"
 
 namespace rowcall {

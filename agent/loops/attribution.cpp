@@ -8,6 +8,7 @@
 
 #include "agent/loops/guarded_tables.hpp"
 #include "agent/loops/row_digest.hpp"
+#include "cursor/lookup/era.hpp"
 
 namespace rowcall::loops {
 namespace {

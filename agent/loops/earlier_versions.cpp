@@ -7,7 +7,7 @@
 #include <map>
 
 #include "agent/loops/row_digest.hpp"
-#include "cursor/read/row_sql.hpp"
+#include "cursor/sql/row_sql.hpp"
 
 namespace rowcall::loops {
 namespace {

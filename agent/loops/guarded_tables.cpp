@@ -1,11 +1,9 @@
 #include "agent/loops/guarded_tables.hpp"
 
-#include <fmt/core.h>
-
 #include <algorithm>
 
 #include "core/rest.hpp"
-#include "cursor/read/observation.hpp"
+#include "cursor/lookup/era.hpp"
 
 namespace rowcall::loops {
 namespace {
@@ -101,13 +99,6 @@ std::optional<std::int64_t> GuardedTables::id_of(const std::string& job, const s
 
 void GuardedTables::close_spare_connections() {
   for (auto& [name, access] : access_) access.close_spare_connections();
-}
-
-std::string era_of(pg::Connection& connection, const TableSpec& spec, std::int64_t oid) {
-  // Without a cursor, this reads nothing of the table itself.
-  ServerReader reader;
-  const Observation seen = observe_table(connection, spec, {.oid = oid}, reader, {});
-  return fmt::format("{} {} {}", seen.server.system, oid, seen.server.life.timeline);
 }
 
 }  // namespace rowcall::loops

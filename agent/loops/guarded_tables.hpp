@@ -81,7 +81,4 @@ class GuardedTables {
   std::map<std::int64_t, GuardedTable> by_id_;  // Those that have been asked for.
 };
 
-// Changes with a restore or a failover, after which transaction ids may be used again.
-std::string era_of(pg::Connection& connection, const TableSpec& spec, std::int64_t oid);
-
 }  // namespace rowcall::loops

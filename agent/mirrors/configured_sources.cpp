@@ -2,7 +2,7 @@
 
 #include <fmt/core.h>
 
-#include "cursor/read/lookup.hpp"
+#include "cursor/lookup/rows.hpp"
 
 namespace rowcall {
 namespace {

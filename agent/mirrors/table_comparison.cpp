@@ -9,8 +9,8 @@
 #include <set>
 
 #include "core/event/key_text.hpp"
-#include "cursor/read/lookup.hpp"
-#include "cursor/read/row_sql.hpp"
+#include "cursor/lookup/rows.hpp"
+#include "cursor/sql/row_sql.hpp"
 #include "sinks/sql/rounding.hpp"
 #include "sinks/sql/tied_table.hpp"
 

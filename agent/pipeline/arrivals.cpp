@@ -1,7 +1,7 @@
 #include "agent/pipeline/arrivals.hpp"
 
 #include "agent/pipeline/conditions.hpp"
-#include "cursor/read/row_sql.hpp"
+#include "cursor/sql/row_sql.hpp"
 
 namespace rowcall {
 namespace {

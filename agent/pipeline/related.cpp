@@ -10,7 +10,7 @@
 #include "agent/pipeline/related_join.hpp"
 #include "agent/pipeline/statement_size.hpp"
 #include "core/settings/units.hpp"
-#include "cursor/read/row_sql.hpp"
+#include "cursor/sql/row_sql.hpp"
 
 namespace rowcall {
 namespace {

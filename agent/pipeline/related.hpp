@@ -7,7 +7,7 @@
 
 #include "agent/config/config.hpp"
 #include "core/pg/connection.hpp"
-#include "cursor/read/read_proof.hpp"
+#include "cursor/lookup/without_lag.hpp"
 
 namespace rowcall {
 

@@ -5,7 +5,7 @@
 #include <algorithm>
 
 #include "core/event/json_text.hpp"
-#include "cursor/read/row_sql.hpp"
+#include "cursor/sql/row_sql.hpp"
 
 namespace rowcall {
 namespace {

@@ -1,6 +1,6 @@
 #include "agent/pipeline/related_sql.hpp"
 
-#include "cursor/read/row_sql.hpp"
+#include "cursor/sql/row_sql.hpp"
 
 namespace rowcall {
 namespace {

@@ -6,7 +6,7 @@
 #include "agent/http/context.hpp"
 #include "agent/rules/rule_sources.hpp"
 #include "core/text.hpp"
-#include "cursor/read/lookup.hpp"
+#include "cursor/lookup/rows.hpp"
 #include "sinks/lua/rules.hpp"
 #include "sinks/writing/destination.hpp"
 

@@ -3,8 +3,8 @@
 #include <fmt/format.h>
 
 #include "core/event/key_text.hpp"
-#include "cursor/read/row_sql.hpp"
 #include "cursor/read/table_reader.hpp"
+#include "cursor/sql/row_sql.hpp"
 
 namespace rowcall::capture {
 namespace {

@@ -8,10 +8,10 @@
 
 #include "core/event/json_text.hpp"
 #include "core/event/key_text.hpp"
-#include "cursor/read/exact_values.hpp"
-#include "cursor/read/lookup.hpp"
+#include "cursor/lookup/rows.hpp"
 #include "cursor/read/raw_text.hpp"
-#include "cursor/read/row_sql.hpp"
+#include "cursor/sql/exact_values.hpp"
+#include "cursor/sql/row_sql.hpp"
 
 namespace rowcall::capture {
 namespace {

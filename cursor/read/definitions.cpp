@@ -1,6 +1,6 @@
 #include "cursor/read/definitions.hpp"
 
-#include "cursor/read/row_sql.hpp"
+#include "cursor/sql/row_sql.hpp"
 
 namespace rowcall {
 namespace {

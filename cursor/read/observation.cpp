@@ -4,8 +4,8 @@
 
 #include "core/text.hpp"
 #include "cursor/catalog/widening.hpp"
-#include "cursor/read/row_sql.hpp"
 #include "cursor/read/top_check.hpp"
+#include "cursor/sql/row_sql.hpp"
 
 namespace rowcall {
 namespace {

@@ -6,7 +6,7 @@
 
 #include "core/event/json_text.hpp"
 #include "core/event/json_writing.hpp"
-#include "cursor/read/row_sql.hpp"
+#include "cursor/sql/row_sql.hpp"
 
 namespace rowcall {
 namespace {

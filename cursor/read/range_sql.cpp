@@ -1,7 +1,7 @@
 #include "cursor/read/range_sql.hpp"
 
-#include "cursor/read/exact_values.hpp"
-#include "cursor/read/row_sql.hpp"
+#include "cursor/sql/exact_values.hpp"
+#include "cursor/sql/row_sql.hpp"
 
 namespace rowcall {
 namespace {

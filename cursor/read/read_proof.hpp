@@ -19,7 +19,8 @@ class ReadProof {
                                  pg::ReadOptions options);
   ServerState server() const;
 
-  // Throws OtherServer once this many tries have been enough to go round a pool.
+  static constexpr int tries_for_a_server = 16;  // These are enough to go round a pool.
+  // Throws OtherServer once there have been so many.
   static void limit_tries(int tries);
 
  private:
@@ -29,15 +30,6 @@ class ReadProof {
   mutable std::mutex mutex_;
   ServerState server_;
 };
-
-// Tells how far the server had come that a table was last read from.
-using LastRead = std::function<TableMemory()>;
-LastRead last_saved_read(const TableSpec& spec, std::string table);
-
-// For a read outside the job's polls. A standby that lacks what those have read would show a new row as gone,
-// so the read is then made again. Throws a Failure of kind `unreachable` if no server has caught up.
-pg::Rows read_without_lag(pg::Connection& connection, const LastRead& last_read, const pg::Sql& statement,
-                          const pg::ReadOptions& options);
 
 // A connection for the reads of one table.
 struct TableConnection {

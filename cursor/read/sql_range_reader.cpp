@@ -4,8 +4,8 @@
 
 #include "core/event/json_text.hpp"
 #include "core/settings/units.hpp"
-#include "cursor/read/exact_values.hpp"
-#include "cursor/read/row_sql.hpp"
+#include "cursor/sql/exact_values.hpp"
+#include "cursor/sql/row_sql.hpp"
 
 namespace rowcall {
 namespace {

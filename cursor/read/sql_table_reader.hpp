@@ -2,8 +2,8 @@
 
 #include "cursor/read/activity.hpp"
 #include "cursor/read/read_proof.hpp"
-#include "cursor/read/row_sql.hpp"
 #include "cursor/read/table_reader.hpp"
+#include "cursor/sql/row_sql.hpp"
 
 namespace rowcall {
 

@@ -2,7 +2,7 @@
 
 #include <utility>
 
-#include "cursor/read/row_sql.hpp"
+#include "cursor/sql/row_sql.hpp"
 
 namespace rowcall {
 namespace {

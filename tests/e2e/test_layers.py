@@ -43,6 +43,7 @@ def test_includes_may_point_down_and_one_way_within_a_layer(tmp_path):
         ("cursor/read", "cursor/compare/a.hpp"),
         ("cursor/catalog", "cursor/read/a.hpp"),
         ("agent/polling", "cursor/poller.hpp"),
+        ("agent/check", "cursor/read/a.hpp"),
         ("agent/state", "cursor/compare/a.hpp"),
         ("sinks", "cursor/catalog/a.hpp"),
         ("sinks", "cursor/a.hpp"),

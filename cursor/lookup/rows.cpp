@@ -1,14 +1,14 @@
-#include "cursor/read/lookup.hpp"
+#include "cursor/lookup/rows.hpp"
 
 #include <fmt/format.h>
 
 #include <utility>
 
 #include "core/event/key_text.hpp"
-#include "cursor/read/exact_values.hpp"
+#include "cursor/lookup/without_lag.hpp"
 #include "cursor/read/page.hpp"
-#include "cursor/read/read_proof.hpp"
-#include "cursor/read/row_sql.hpp"
+#include "cursor/sql/exact_values.hpp"
+#include "cursor/sql/row_sql.hpp"
 
 namespace rowcall {
 namespace {

@@ -1,8 +1,8 @@
-#include "cursor/read/exact_values.hpp"
+#include "cursor/sql/exact_values.hpp"
 
 #include <algorithm>
 
-#include "cursor/read/row_sql.hpp"
+#include "cursor/sql/row_sql.hpp"
 
 namespace rowcall {
 namespace {

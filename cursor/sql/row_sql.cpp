@@ -1,4 +1,4 @@
-#include "cursor/read/row_sql.hpp"
+#include "cursor/sql/row_sql.hpp"
 
 #include <fmt/format.h>
 
