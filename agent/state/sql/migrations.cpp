@@ -58,7 +58,17 @@ CREATE TABLE former_tables (
   PRIMARY KEY (job, name)) WITHOUT ROWID;
 )";
 
-constexpr std::array scripts{sixth_format, seventh_format};
+constexpr const char* eighth_format = R"(
+ALTER TABLE jobs ADD filtered INTEGER NOT NULL DEFAULT 0;
+ALTER TABLE jobs ADD cancelled_replays INTEGER NOT NULL DEFAULT 0;
+ALTER TABLE sinks ADD paused INTEGER NOT NULL DEFAULT 0;
+ALTER TABLE sinks ADD pace BLOB NOT NULL DEFAULT x'';
+ALTER TABLE refills ADD is_replay INTEGER NOT NULL DEFAULT 0;
+DROP INDEX refills_due;
+CREATE INDEX refills_due ON refills (sink, is_replay, due{|, id});
+)";
+
+constexpr std::array scripts{sixth_format, seventh_format, eighth_format};
 static_assert(first_shared_format + scripts.size() == present_format);
 
 }  // namespace

@@ -8,7 +8,7 @@
 // same to a state of the last format.
 namespace rowcall::state {
 
-constexpr std::int64_t present_format = 7;
+constexpr std::int64_t present_format = 8;
 // The earlier formats were those of a file alone.
 constexpr std::int64_t first_shared_format = 5;
 
