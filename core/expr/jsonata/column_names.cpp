@@ -1,6 +1,8 @@
 #include <algorithm>
 #include <map>
+#include <set>
 #include <span>
+#include <tuple>
 
 #include "core/expr/jsonata/syntax.hpp"
 
@@ -10,9 +12,27 @@ namespace {
 // What a value is a part of, as far as the way to a row's columns goes.
 enum class Holder { other, root, event, data, trigger, context, row, names_of_row, unknown };
 
-// Follows each path from the variable or the input that it begins with.
+// Follows each path from the variable or the input that it begins with, also into the functions that it
+// calls.
 class ColumnFinder {
  public:
+  explicit ColumnFinder(const Node& top) {
+    visit(top, Holder::root);
+    while (!unvisited_.empty()) {
+      const auto [lambda, place, holder] = unvisited_.back();
+      unvisited_.pop_back();
+      bound_[lambda->parameters[place]] = holder;
+      visit(*lambda->operands[0], Holder::other);
+      bound_[lambda->parameters[place]] = Holder::unknown;
+    }
+  }
+
+  std::vector<std::string> names;
+
+ private:
+  // A function, the place of one of its parameters, and what a call gives for that.
+  using Argument = std::tuple<const Node*, std::size_t, Holder>;
+
   Holder visit(const Node& node, Holder input) {
     const Holder result = visit_bare(node, input);
     for (const Node* filter : node.filters) visit(*filter, result);
@@ -22,9 +42,6 @@ class ColumnFinder {
     return Holder::other;
   }
 
-  std::vector<std::string> names;
-
- private:
   Holder member(Holder of, const std::string& name) {
     using enum Holder;
     if (name == "data" && (of == root || of == event || of == unknown)) return data;
@@ -68,7 +85,10 @@ class ColumnFinder {
         for (const Node* step : node.operands) input = visit(*step, input);
         return input;
       case Form::bind:
+        functions_[node.text] = lambda_of(*node.operands[0]);
         return bound_[node.text] = visit(*node.operands[0], input);
+      case Form::call:
+        return visit_call(node, input, node.chained ? std::optional(chained_) : std::nullopt);
       case Form::lambda:
         for (const std::string& parameter : node.parameters) bound_[parameter] = Holder::unknown;
         break;
@@ -76,6 +96,40 @@ class ColumnFinder {
         break;
     }
     return visit_operands(node, input);
+  }
+
+  const Node* lambda_of(const Node& node) const {
+    if (node.form == Form::block && !node.operands.empty()) return lambda_of(*node.operands.back());
+    const auto named = node.form == Form::variable ? functions_.find(node.text) : functions_.end();
+    if (named != functions_.end()) return named->second;
+    return node.form == Form::lambda ? &node : nullptr;
+  }
+
+  void pass(const Node& function, std::size_t place, Holder holder) {
+    const Node* lambda = lambda_of(function);
+    if (lambda == nullptr || place >= lambda->parameters.size() || holder == Holder::other) return;
+    if (passed_.emplace(lambda, place, holder).second) unvisited_.emplace_back(lambda, place, holder);
+  }
+
+  Holder visit_call(const Node& call, Holder input, std::optional<Holder> chained) {
+    const Node& function = *call.operands[0];
+    visit(function, input);
+    std::vector<Holder> arguments;
+    if (chained) arguments.push_back(*chained);
+    for (const Node* argument : std::span(call.operands).subspan(1))
+      arguments.push_back(visit(*argument, input));
+    for (std::size_t place = 0; place < arguments.size(); ++place) pass(function, place, arguments[place]);
+
+    const Holder first = arguments.empty() ? Holder::other : arguments[0];
+    const Node& last = *call.operands.back();
+    const std::string& name = function.text;
+    if (name == "lookup" && last.literal.type() == Json::Type::string)
+      return member(first, last.literal.as_string());
+    if (name == "keys" && first == Holder::row) return Holder::names_of_row;
+    if ((name == "sift" || name == "each") && first == Holder::row) pass(last, 1, Holder::names_of_row);
+    const bool selects = name == "filter" || name == "single";
+    if (selects || name == "map") pass(last, 0, first);
+    return selects ? first : Holder::other;
   }
 
   Holder visit_operands(const Node& node, Holder input) {
@@ -86,34 +140,35 @@ class ColumnFinder {
       chain.push_back(chain.back()->operands[0]);
     std::vector<Holder> results;
     for (auto link = chain.rbegin(); link != chain.rend(); ++link) {
-      for (const Node* operand : std::span((*link)->operands).subspan(link == chain.rbegin() ? 0 : 1))
+      const Form form = (*link)->form;
+      for (const Node* operand : std::span((*link)->operands).subspan(link == chain.rbegin() ? 0 : 1)) {
+        if (form == Form::chain && !results.empty()) pass(*operand, 0, chained_ = results.back());
         results.push_back(visit(*operand, input));
-    }
-    if (node.form == Form::call && node.operands[0]->text == "lookup" && results.size() == 3 &&
-        node.operands[2]->literal.type() == Json::Type::string)
-      return member(results[1], node.operands[2]->literal.as_string());
-    if (node.form == Form::call && node.operands[0]->text == "keys" && results.back() == Holder::row)
-      return Holder::names_of_row;
-    // As in 'total' in $keys($TriggerData).
-    if (std::ranges::count(results, Holder::names_of_row) > 0) {
-      for (const Node* link : chain)
-        std::ranges::for_each(link->operands, [&](const Node* operand) { note_texts(*operand); });
+      }
+      // As in 'total' in $keys($TriggerData).
+      if ((form == Form::in || form == Form::equal || form == Form::not_equal) &&
+          std::ranges::count(std::span(results).last(2), Holder::names_of_row) > 0)
+        std::ranges::for_each((*link)->operands, [&](const Node* operand) { note_texts(*operand); });
     }
     if (node.form == Form::sort) return input;
-    const bool passes_on = node.form == Form::block || node.form == Form::condition ||
-                           node.form == Form::if_missing || node.form == Form::if_false;
+    const bool passes_on =
+        node.form == Form::block || node.form == Form::condition || node.form == Form::if_missing ||
+        node.form == Form::if_false || node.form == Form::chain ||
+        (node.form == Form::array && std::ranges::count(results, Holder::row) == std::ssize(results));
     return passes_on && !results.empty() ? results.back() : Holder::other;
   }
 
   std::map<std::string, Holder> bound_;
+  std::map<std::string, const Node*> functions_;
+  Holder chained_ = Holder::other;  // What stands before the ~> whose call is visited next.
+  std::set<Argument> passed_;
+  std::vector<Argument> unvisited_;
 };
 
 }  // namespace
 
 std::vector<std::string> column_names(const Syntax& syntax) {
-  ColumnFinder finder;
-  finder.visit(*syntax.top, Holder::root);
-  return finder.names;
+  return ColumnFinder(*syntax.top).names;
 }
 
 }  // namespace rowcall::jsonata

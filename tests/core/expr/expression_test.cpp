@@ -156,4 +156,23 @@ TEST_CASE("bare names are those looked up in the row") {
         std::vector<std::string>{"a", "b", "c", "data", "d"});
 }
 
+TEST_CASE("a column is found by whatever way its row takes") {
+  for (const char* source :
+       {"v", "$Event.data.(newData.v)", "($r := $TriggerData; $r.v)", "'v' in $keys($Event.data.changed)",
+        "$lookup($TriggerData, 'v')", "$TriggerData ~> $lookup('v')", "(function($r) { $r.v })($TriggerData)",
+        "($f := function($n, $r) { $r.v }; $f(1, data.oldData))",
+        "($f := function($r) { $r.v }; $g := function($s) { $f($s) & $g($s) }; $TriggerData ~> $g)",
+        "$map([data.oldData, data.newData], function($r) { $r.v })",
+        "$filter($Events.data.newData, function($r) { true }).v",
+        "$TriggerData ~> $sift(function($value, $name) { $name != 'v' })"}) {
+    CHECK_MESSAGE(Expression::parse(source).column_names() == std::vector<std::string>{"v"},
+                  std::string(source));
+  }
+  for (const char* source :
+       {"$map($Related.lines, function($r) { $r.v })", "$join($keys($TriggerData), ', ')",
+        "$each($TriggerData, function($value, $name) { $name & 'v' & $value.v })",
+        "$merge([$TriggerData, {'v': 1}]).v"})
+    CHECK_MESSAGE(Expression::parse(source).column_names().empty(), std::string(source));
+}
+
 }  // namespace rowcall
