@@ -125,7 +125,8 @@ bool Poller::can_skip(const PollRequest& request) {
 // The turn is taken first, so that a poll which has to wait for it loses nothing.
 void Poller::begin(bool is_reset) {
   if (shape_ != nullptr) reader_.take_turn();
-  if (std::exchange(result_, {}).caught_up && !is_reset) return;
+  const bool is_loaded = std::exchange(is_loaded_, false);
+  if ((std::exchange(result_, {}).caught_up || is_loaded) && !is_reset) return;
   idle_.wake();
   progress_ = saved_.load(store_, is_reset);
 }

@@ -24,6 +24,16 @@ class Poller {
   Generator<Batch> read_chosen(PollRequest request, const RowChoice& choice, ChosenRows& chosen);
   std::optional<OwedSweep> sweep_owed(const PollRequest& request) const;
   Generator<Batch> sweep_slice(PollRequest request);
+  // Loads the progress ahead of the next poll, which may then be given readings that were made from now on.
+  void load() {
+    begin(false);
+    is_loaded_ = true;
+  }
+  // A poll that finds this server has nothing more to ask about it.
+  bool knows(const ServerState& server) const {
+    return has_started() && progress_->server.is_unchanged(server) &&
+           !progress_->server.needs_details(server);
+  }
   // If the next poll may check the table's top in place of itself, this gives the value from which.
   const CursorValue* top_to_check() const { return idle_.may_check_top() ? &idle_.maximum() : nullptr; }
   // After a failure, the table may not be as it was described.
@@ -66,6 +76,7 @@ class Poller {
   PollResult result_;
   IdlePolicy idle_{spec_};
   SweepPlan sweep_plan_{spec_, reader_};
+  bool is_loaded_ = false;  // Nothing has used the progress since load().
   bool needs_poll_ = true;  // No slice of a sweep may come before the next poll.
 };
 

@@ -4,6 +4,7 @@
 
 #include "cursor/capture_source.hpp"
 #include "cursor/poller.hpp"
+#include "cursor/read/observation.hpp"
 #include "cursor/read/sql_table_reader.hpp"
 
 namespace rowcall {
@@ -75,14 +76,50 @@ class PollingSource final : public Source {
   const TableShape* shape() const override { return log_ ? log_->shape() : poller_.shape(); }
   SourceStatus status() const override { return log_ ? log_->status() : poller_.progress().status(); }
 
+  // As Sources::prepare_first_polls(). Throws.
+  static void prepare(pg::Connection& connection, std::span<PollingSource* const> sources,
+                      const PollRequest& request) {
+    std::vector<const TableSpec*> specs;
+    for (PollingSource* source : sources) {
+      source->poller_.load();
+      specs.push_back(&source->spec_);
+    }
+    const auto asked = Stopwatch::now();
+    auto entries = read_catalog(connection, specs);
+    ActivityProbe& probe = sources[0]->probe_;
+    const auto activity = probe.read_since(request.due - request.activity_age, connection);
+    std::vector<PollingSource*> observed;
+    std::vector<ObservedTable> tables;
+    for (auto next = entries.begin(); PollingSource * source : sources) {
+      source->early_ = std::make_unique<EarlyAnswers>(EarlyAnswers{asked, std::move(*next++), activity});
+      const std::optional<CatalogEntry>& entry = source->early_->entry;
+      if (!entry || entry->may_refuse_xmin || entry->has_row_security || !has_cheap_top_check(entry->shape) ||
+          !source->poller_.knows(activity->server))
+        continue;
+      observed.push_back(source);
+      tables.push_back({source->spec_, entry->shape, {activity->clock, {}, request.is_one_of_a_series}});
+    }
+    if (tables.empty()) return;
+    std::vector<Observation> all = observe_tables(connection, tables, probe.server_reader());
+    for (auto seen = all.begin(); PollingSource * source : observed) {
+      if (source->poller_.knows(seen->server)) source->early_->seen = std::move(*seen);
+      ++seen;
+    }
+  }
+
  private:
+  using EarlyAnswers = SqlTableReader::EarlyAnswers;
+
   Generator<Batch> run(pg::Connection& connection, PollRequest request,
                        std::function<Generator<Batch>()> begin) {
     // All reads of a poll must come from the server that it has checked.
     const pg::Connection::Pin pin(connection);
     for (int tries = 1;; ++tries) {
       const bool is_last = tries == most_tries_of_a_poll;
-      reader_.use(connection, request.take_turn);
+      // With early answers, a poll is one that has paused after its first steps. That pause is kept short.
+      if (early_ && (early_->asked < request.due || since(early_->asked) > std::chrono::seconds(1)))
+        early_.reset();
+      reader_.use(connection, request.take_turn, std::move(early_));
       try {
         co_yield begin();
         co_return;
@@ -121,6 +158,7 @@ class PollingSource final : public Source {
   ActivityProbe& probe_;
   SqlTableReader reader_;
   Poller poller_;
+  std::unique_ptr<EarlyAnswers> early_;  // For the next call.
 };
 
 }  // namespace
@@ -146,6 +184,22 @@ std::unique_ptr<Source> Sources::open(TableSpec spec, CursorStore& store) {
   PollingParts parts{probe_->server_reader(), open_polling, std::bind_front(&Sources::commit_mark, this)};
   if (spec.captures) return open_capture_source(std::move(spec), store, std::move(parts));
   return std::make_unique<PollingSource>(std::move(spec), store, *probe_, std::move(parts));
+}
+
+void Sources::prepare_first_polls(pg::Connection& connection, std::span<Source* const> sources,
+                                  const PollRequest& request) try {
+  std::vector<PollingSource*> polling;
+  for (Source* source : sources) {
+    if (auto* each = dynamic_cast<PollingSource*>(source)) polling.push_back(each);
+  }
+  if (polling.size() < 2) return;
+  const pg::Connection::LockTimeout no_waiting(connection, Duration(2));
+  PollingSource::prepare(connection, polling, request);
+} catch (const pg::Failure& failure) {
+  // Each poll now asks for itself, and so finds out which table is locked, forbidden or gone.
+  if (failure.kind() == pg::Failure::Kind::unreachable) throw;
+} catch (const Damaged&) {
+  // Or whose progress is damaged.
 }
 
 std::optional<std::string> Sources::commit_mark(pg::Connection& connection, const PollRequest& request) {

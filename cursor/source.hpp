@@ -183,6 +183,10 @@ class Sources {
 
   // The store outlives the source.
   std::unique_ptr<Source> open(TableSpec spec, CursorStore& store);
+  // The first polls of these sources, which are of one job, are about to be made for this request. This reads
+  // what they would all ask first, with a few statements. Any trouble with a table is left to its poll.
+  void prepare_first_polls(pg::Connection& connection, std::span<Source* const> sources,
+                           const PollRequest& request);
   // Gives a text that is the same as an earlier one only if nothing was committed between that and `due`.
   std::optional<std::string> commit_mark(pg::Connection& connection, const PollRequest& request);
   // Gives an `activity_age` for polls that can come back later. It is zero while the list is cheap to read.

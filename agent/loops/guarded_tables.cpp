@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "core/pg/array.hpp"
 #include "core/rest.hpp"
 #include "cursor/lookup/era.hpp"
 
@@ -22,16 +23,6 @@ GuardedTable::View describe(pg::Connection& connection, TableSpec spec) {
   std::string system = standby ? pg::read(connection, pg::Sql(system_sql)).text(0, 0) : "";
   std::string era = era_of(connection, spec, shape.oid);
   return {std::move(shape), std::move(system), server.text(0, 0), std::move(era), standby};
-}
-
-// An array literal escapes with backslashes, where SQL doubles its quotes.
-std::string array_element(const std::string& text) {
-  std::string element = "\"";
-  for (const char letter : text) {
-    if (letter == '"' || letter == '\\') element += '\\';
-    element += letter;
-  }
-  return element + '"';
 }
 
 }  // namespace
@@ -55,7 +46,7 @@ std::shared_ptr<GuardedTables> GuardedTables::of(const Config& config, const sta
   if (std::ranges::none_of(config.sinks, [](const auto& each) { return each->sink->writes_to() != nullptr; }))
     return nullptr;
   auto guarded_tables = std::make_shared<GuardedTables>();
-  std::string names;
+  std::vector<std::string> names;
   pg::Sql patterns;
   for (const auto& job : config.jobs) {
     const auto known = saved.find(job->name);
@@ -66,12 +57,11 @@ std::shared_ptr<GuardedTables> GuardedTables::of(const Config& config, const sta
       if (table.pattern && table.pattern->name.has_wildcard) {
         patterns << " OR relname LIKE " << pg::Param{table.pattern->name.like()};
       } else {
-        names += (names.empty() ? "" : ",") + array_element(table.name.name.name());
+        names.push_back(table.name.name.name());
       }
     }
   }
-  guarded_tables->names_ << "(relname = ANY (" << pg::Param{'{' + names + '}'} << "::name[])" << patterns
-                         << ")";
+  guarded_tables->names_ << "(relname = ANY (" << pg::array_of(names) << "::name[])" << patterns << ")";
   return guarded_tables->jobs_.empty() ? nullptr : guarded_tables;
 }
 

@@ -67,6 +67,17 @@ void JobTables::list(pg::Connection& connection) {
   listed_ = Stopwatch::now();
 }
 
+void JobTables::prepare_from(std::size_t place, pg::Connection& connection, const PollRequest& request) {
+  // The tables of one statement hold their locks until its end.
+  constexpr std::size_t most_together = 50;
+  std::vector<Source*> sources;
+  for (; place < tables_.size() && sources.size() < most_together; ++place) {
+    if (std::exchange(tables_[place]->is_prepared, true)) break;
+    sources.push_back(tables_[place]->source.get());
+  }
+  job_.database->sources().prepare_first_polls(connection, sources, request);
+}
+
 bool JobTables::contains(const pg::QualifiedName& name) const {
   return std::ranges::any_of(tables_, [&](const auto& table) { return table->spec.name == name; });
 }

@@ -32,6 +32,7 @@ class JobTables {
     bool has_given_way = false;
     Time writes_dropped_until;
     bool was_index_missed = false;
+    bool is_prepared = false;  // For its first poll.
   };
 
   // A job with a pattern has no tables until its first listing. The job outlives this.
@@ -41,6 +42,9 @@ class JobTables {
   // poll is due. Both of these throw, and may end the life of any table.
   void refresh(pg::Connection& connection, const PollRequest& request);
   void list(pg::Connection& connection);
+
+  // Prepares the first poll of the table at this place, unless that is done, and of some that follow it.
+  void prepare_from(std::size_t place, pg::Connection& connection, const PollRequest& request);
 
   bool has_patterns() const { return has_patterns_; }
   // This is null if the job has, or may come to have, several tables.

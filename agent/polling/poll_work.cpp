@@ -124,6 +124,8 @@ std::vector<PollWork::TableFailure> PollWork::poll_tables(pg::Connection& connec
     try {
       table.caught_up_to.reset();
       table.has_given_way = false;
+      if (!table.is_prepared)
+        tables_.prepare_from((first + count) % tables.size(), connection, request_for(table.spec, due));
       poll_table(table, connection, due, polled, next_table_ ? Duration(0) : turn);
       if (table.source->result().caught_up) table.caught_up_to = due.time;
     } catch (const GaveWay&) {

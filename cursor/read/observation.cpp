@@ -2,6 +2,9 @@
 
 #include <fmt/core.h>
 
+#include <array>
+
+#include "core/pg/array.hpp"
 #include "core/text.hpp"
 #include "cursor/catalog/widening.hpp"
 #include "cursor/read/top_check.hpp"
@@ -56,36 +59,66 @@ Sql top_sql(const TableSpec& spec, const TableShape& shape, const CursorValue& l
   return sql << and_at_least(shape, least) << " ORDER BY " << cursor << " DESC LIMIT 1";
 }
 
-Sql observation_sql(const TableSpec& spec, const TableShape& shape, const ServerReader& reader,
-                    const ObservationBounds& bounds) {
+// Many tables share a statement, so the cursor's values are given as their text.
+Sql observation_sql(const ObservedTable& table, const ServerReader& reader) {
+  const TableSpec& spec = table.spec;
+  const TableShape& shape = table.shape;
   const Param sequence{shape.sequence ? std::optional(std::to_string(*shape.sequence)) : std::nullopt};
-  Sql sql = Sql("SELECT ") << reader.columns() << ", pg_catalog.pg_relation_filenode(" << sequence
-                           << "::oid), (extract(epoch FROM clock_timestamp()) * 1000)::int8, ";
+  Sql sql = Sql("pg_catalog.pg_relation_filenode(") << sequence << "::oid), ";
   sql << (shape.relkind == 'p' ? Sql("(SELECT count(*) FROM pg_catalog.pg_inherits WHERE inhparent = ")
                                      << pg::number(shape.oid) << ")"
                                : Sql("0"));
-  if (!shape.cursor) return sql;
+  if (!shape.cursor) return sql << ", NULL, 0, NULL, 0, NULL";
+  const Sql cursor = Sql() << shape.cursor->name;
+  const Sql top = Sql("\"rowcall top\".") << cursor;
   const auto count_of = [&](const Sql& condition, pg::Literal most) {
     return Sql("(SELECT count(*) FROM (SELECT FROM ")
-           << spec.name << " WHERE " << shape.cursor->name << condition << " LIMIT " << most << ") s)";
+           << spec.name << " WHERE " << cursor << condition << " LIMIT " << most << ") s)";
   };
+  sql << ", CASE WHEN " << top << " IS NOT NULL THEN pg_catalog.concat(" << top << ") END, ";
   // A copy takes its rows by key, so there a NULL hides nothing.
-  sql << ", \"rowcall top\".*, "
-      << (shape.cursor->nullable && !spec.keeps_copy ? count_of(Sql(" IS NULL"), "10000") : Sql("0"));
+  sql << (shape.cursor->nullable && !spec.keeps_copy ? count_of(Sql(" IS NULL"), "10000") : Sql("0"));
   // NaN and Infinity have no place among the numbers either.
   if (shape.cursor->kind == CursorKind::numeric && !spec.keeps_copy)
     sql << " + " << count_of(Sql(" >= 1e1000"), "10000");
-  if (is_clock(*shape.cursor->kind))
-    sql << ", " << clock_floor_sql(spec, shape, reader, bounds.activity_clock) << ", "
-        << count_of(Sql(" > ") << present_sql(shape) << and_at_least(shape, bounds.likely_least), "100000");
-  if (bounds.with_top && has_cheap_top_check(shape)) {
-    const Sql cursor = Sql() << shape.cursor->name;
-    sql << ", "
-        << top_list_sql(spec, shape,
-                        compare_sql(*shape.cursor, cursor, ">=", Sql("\"rowcall top\".") << cursor));
+  if (is_clock(*shape.cursor->kind)) {
+    sql << ", pg_catalog.concat(" << clock_floor_sql(spec, shape, reader, table.bounds.activity_clock)
+        << "), "
+        << count_of(Sql(" > ") << present_sql(shape) << and_at_least(shape, table.bounds.likely_least),
+                    "100000");
+  } else {
+    sql << ", NULL, 0";
   }
-  return sql << " FROM (SELECT) one LEFT JOIN (" << top_sql(spec, shape, bounds.likely_least)
+  sql << ", "
+      << (table.bounds.with_top && has_cheap_top_check(shape)
+              ? Sql("(") << top_list_sql(spec, shape, compare_sql(*shape.cursor, cursor, ">=", top))
+                         << ")::text"
+              : Sql("NULL"));
+  return sql << " FROM (SELECT) one LEFT JOIN (" << top_sql(spec, shape, table.bounds.likely_least)
              << ") \"rowcall top\" ON true";
+}
+
+Sql observations_sql(std::span<const ObservedTable> tables, const ServerReader& reader) {
+  Sql sql = Sql("SELECT * FROM (SELECT ")
+            << reader.columns()
+            << ", (date_part('epoch', clock_timestamp()) * 1000)::int8 OFFSET 0) server, (";
+  for (std::size_t place = 0; place < tables.size(); ++place) {
+    if (place > 0) sql << " UNION ALL ";
+    sql << "SELECT " << pg::number(place) << "::int, " << observation_sql(tables[place], reader);
+  }
+  return sql << ") tables";
+}
+
+// It is the same statement for all tables.
+Sql catalog_versions_sql(std::span<const ObservedTable> tables) {
+  std::vector<std::string> names;
+  const TableShape* known = &tables[0].shape;
+  for (const ObservedTable& table : tables) {
+    names.push_back(table.spec.name.quoted());
+    if (table.shape.has_children) known = &table.shape;
+  }
+  return Sql::kept(Sql("SELECT ") << catalog_version_sql(Sql("pg_catalog.to_regclass(item)"), known)
+                                  << " FROM " << pg::listed(names, "text") << " ORDER BY place");
 }
 
 }  // namespace
@@ -98,42 +131,47 @@ Uncommitted uncommitted_in(std::string_view snapshot) {
   return found;
 }
 
-Observation observe_table(pg::Connection& connection, const TableSpec& spec, const TableShape& shape,
-                          ServerReader& reader, const ObservationBounds& bounds) try {
+std::vector<Observation> observe_tables(pg::Connection& connection, std::span<const ObservedTable> tables,
+                                        ServerReader& reader) {
   const auto asked = Stopwatch::now();
-  // The catalog is read last, while the table is still locked, by a statement that is the same for all
-  // tables.
-  const Sql catalog_version =
-      Sql::kept(Sql("SELECT ") << catalog_version_sql(
-                    Sql("pg_catalog.to_regclass(") << Param{spec.name.quoted()} << ")", &shape));
+  // The catalog is read last, while the tables are still locked.
   const std::vector<pg::Rows> answers =
-      reader.read_all(connection, [&] { return observation_sql(spec, shape, reader, bounds); },
-                      {.access = access_for(spec), .afterwards = catalog_version});
+      reader.read_all(connection, [&] { return observations_sql(tables, reader); },
+                      {.access = access_for(tables[0].spec), .afterwards = catalog_versions_sql(tables)});
   const pg::Rows& rows = answers[0];
   constexpr int first = ServerReader::column_count;
-  Observation seen{.snapshot = rows.text(0, 0),
-                   .catalog_version = answers[1].text(0, 0),
-                   .server = ServerReader::parse(rows)};
-  seen.storage = {seen.server.system, shape.oid, rows.is_null(0, first) ? 0 : rows.integer(0, first)};
-  seen.writers = uncommitted_in(seen.snapshot);
-  seen.maximum.clock = Time(Duration(rows.integer(0, first + 1)));
-  seen.partitions = rows.integer(0, first + 2);
-  if (!shape.cursor) return seen;
-  seen.maximum.value = rows.maybe(0, first + 3);
-  if (!seen.maximum.value && bounds.likely_least)
-    return observe_table(connection, spec, shape, reader, {bounds.activity_clock, {}, bounds.with_top});
-  seen.null_rows = rows.integer(0, first + 4);
-  if (is_clock(*shape.cursor->kind)) {
-    seen.maximum.clock_floor = rows.text(0, first + 5);
-    seen.future_rows = rows.integer(0, first + 6);
+  std::vector<Observation> all(tables.size(), {.maximum = {.clock = Time(Duration(rows.integer(0, first)))},
+                                               .snapshot = rows.text(0, 0),
+                                               .server = ServerReader::parse(rows),
+                                               .writers = uncommitted_in(rows.view(0, 0))});
+  for (int row = 0; row < rows.size(); ++row) {
+    const auto place = static_cast<int>(rows.integer(row, first + 1));
+    Observation& seen = all[place];
+    seen.catalog_version = answers[1].text(place, 0);
+    seen.storage = {seen.server.system, tables[place].shape.oid,
+                    rows.is_null(row, first + 2) ? 0 : rows.integer(row, first + 2)};
+    seen.partitions = rows.integer(row, first + 3);
+    seen.maximum.value = rows.maybe(row, first + 4);
+    seen.null_rows = rows.integer(row, first + 5);
+    seen.maximum.clock_floor = rows.maybe(row, first + 6);
+    seen.future_rows = rows.integer(row, first + 7);
+    if (!rows.is_null(row, first + 8)) seen.top = top_digest_of(rows.view(row, first + 8), asked);
   }
-  if (bounds.with_top && has_cheap_top_check(shape))
-    seen.top = top_digest_of(rows.view(0, first + (is_clock(*shape.cursor->kind) ? 7 : 5)), asked);
-  return seen;
-} catch (const pg::Failure& failure) {
-  // The cursor may have a new type, of which the bound is no value.
-  if (!bounds.likely_least || !failure.blames_values()) throw;
-  return observe_table(connection, spec, shape, reader, {bounds.activity_clock, {}, bounds.with_top});
+  return all;
+}
+
+Observation observe_table(pg::Connection& connection, const TableSpec& spec, const TableShape& shape,
+                          ServerReader& reader, const ObservationBounds& bounds) {
+  std::array table{ObservedTable{spec, shape, bounds}};
+  try {
+    Observation seen = std::move(observe_tables(connection, table, reader)[0]);
+    if (seen.maximum.value || !bounds.likely_least) return seen;
+  } catch (const pg::Failure& failure) {
+    // The cursor may have a new type, of which the bound is no value.
+    if (!bounds.likely_least || !failure.blames_values()) throw;
+  }
+  table[0].bounds.likely_least.reset();
+  return std::move(observe_tables(connection, table, reader)[0]);
 }
 
 }  // namespace rowcall

@@ -72,7 +72,7 @@ bool is_small_whole_number(const std::string& value) {
 }  // namespace
 
 std::shared_ptr<const ActivityReading> SqlTableReader::activity(Stopwatch::time_point moment) {
-  auto reading = probe_.read_since(moment, *connection_);
+  auto reading = early_ && early_->activity ? early_->activity : probe_.read_since(moment, *connection_);
   server_started_ = reading->server.life.started;
   return reading;
 }
@@ -102,6 +102,8 @@ std::string SqlTableReader::database() {
 const TableShape& SqlTableReader::describe(const ColumnHistory& history) {
   top_check_.reset();
   proof_.reset();
+  if (early_ && early_->entry)
+    return shape_ = describe_table(*connection_, spec_, history, *std::exchange(early_->entry, std::nullopt));
   return shape_ = describe_table(*connection_, spec_, &history);
 }
 
@@ -116,7 +118,10 @@ void SqlTableReader::take_turn() {
 
 Observation SqlTableReader::observe(const ObservationBounds& bounds) {
   take_turn();
-  Observation seen = observe_table(*connection_, spec_, shape_, probe_.server_reader(), bounds);
+  const auto early = std::move(early_);
+  Observation seen = early && early->seen
+                         ? std::move(*early->seen)
+                         : observe_table(*connection_, spec_, shape_, probe_.server_reader(), bounds);
   proof_.emplace(spec_, shape_, probe_.server_reader(), seen.server);
   return seen;
 }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "cursor/catalog/catalog_entry.hpp"
 #include "cursor/read/activity.hpp"
 #include "cursor/read/read_proof.hpp"
 #include "cursor/read/table_reader.hpp"
@@ -12,11 +13,20 @@ class SqlTableReader final : public TableReader {
   // It is given the time at which the server started, which tells one server from another.
   using TakeTurn = std::function<void(const std::string& server, const LockCost& cost)>;
 
+  // What was read for this table together with others. They answer its questions until it is observed.
+  struct EarlyAnswers {
+    Stopwatch::time_point asked;
+    std::optional<CatalogEntry> entry;
+    std::shared_ptr<const ActivityReading> activity;
+    std::optional<Observation> seen;  // It was made after that reading.
+  };
+
   // Both outlive it.
   SqlTableReader(const TableSpec& spec, ActivityProbe& probe) : spec_(spec), probe_(probe) {}
 
   // The calls that follow go through these.
-  void use(pg::Connection& connection, TakeTurn take_turn) {
+  void use(pg::Connection& connection, TakeTurn take_turn, std::unique_ptr<EarlyAnswers> early = nullptr) {
+    early_ = std::move(early);
     connection_ = &connection;
     take_turn_ = std::move(take_turn);
     proof_.reset();
@@ -63,6 +73,7 @@ class SqlTableReader final : public TableReader {
   ActivityProbe& probe_;
   pg::Connection* connection_ = nullptr;
   TakeTurn take_turn_;
+  std::unique_ptr<EarlyAnswers> early_;
   std::string server_started_;
   TableShape shape_;
   std::optional<ReadProof> proof_;  // There is none before the table is observed.

@@ -1,10 +1,12 @@
 """A job whose `table` holds a `*`."""
 
+import contextlib
 import re
 
 import pytest
 from support.actions import configure_action, create_missing_tables
 from support.events import poll, set_up_example, skips
+from support.round_trips import CountingProxy
 from support.waiting import wait_for_value, wait_until
 
 BODY = {"table": "{{ trigger.collection }}", "event": "{{ $Event.event }}", "v": "{{ v }}"}
@@ -410,3 +412,27 @@ def test_a_table_keeps_its_cursor_under_another_spelling(db, rowcall, before, af
     db.insert("new")
     watch(rowcall, table=after)
     assert fired(rowcall) == ["new"]
+
+
+@pytest.mark.parametrize("cursor", ["id", "ts"])
+def test_a_run_asks_about_many_tables_at_once_and_misses_nothing(db, rowcall, cursor):
+    for tenant in range(60):
+        add_tenant(db, tenant, "history")
+    watch(rowcall, cursor=cursor, lookback=0, when="v != 'never'")
+    with contextlib.closing(CountingProxy(db.cluster.port)) as proxy:
+        rowcall.secret("shop-db", db.dsn(port=proxy.port))
+        rowcall.once()
+        proxy.requests.clear()
+        assert fired(rowcall) == []
+        assert proxy.count(b"pg_relation_filenode") == 2
+        assert cursor != "id" or len(proxy.requests) < 40
+
+        # Each of these is among others in a statement, and none may hide their rows or lose its own.
+        for tenant in range(60):
+            insert(db, tenant, f"new {tenant}")
+        db.execute("ALTER TABLE tenant_1.orders ADD extra int DEFAULT 1; ALTER TABLE tenant_2.orders RENAME v TO w")
+        db.execute("ALTER TABLE tenant_3.orders ENABLE ROW LEVEL SECURITY; REVOKE SELECT ON tenant_55.orders FROM reader")
+        assert sorted(fired(rowcall, code=1)) == sorted(f"new {n}" for n in range(60) if n not in (2, 3, 55))
+        db.execute("ALTER TABLE tenant_2.orders RENAME w TO v; ALTER TABLE tenant_3.orders DISABLE ROW LEVEL SECURITY")
+        db.execute("GRANT SELECT ON tenant_55.orders TO reader")
+        assert fired(rowcall) == ["new 2", "new 3", "new 55"]
