@@ -12,6 +12,7 @@ Generator<Batch> Poller::poll(PollRequest request) {
   if (progress_ && progress_->capture) throw WasCaptured();
   const std::optional<Start> no_reset;
   co_yield whole_poll(request, no_reset);
+  saved_.rest(*progress_);
 }
 
 // What is written while a reset builds a copy must fire, which only a poll can do. So the reset ends there.
@@ -95,6 +96,7 @@ Generator<Batch> Poller::sweep_slice(PollRequest request) {
     needs_poll_ = true;
     result_.caught_up = true;
   }
+  saved_.rest(*progress_);
 }
 
 std::optional<OwedSweep> Poller::sweep_owed(const PollRequest& request) const {
@@ -126,7 +128,10 @@ bool Poller::can_skip(const PollRequest& request) {
 void Poller::begin(bool is_reset) {
   if (shape_ != nullptr) reader_.take_turn();
   const bool is_loaded = std::exchange(is_loaded_, false);
-  if ((std::exchange(result_, {}).caught_up || is_loaded) && !is_reset) return;
+  if ((std::exchange(result_, {}).caught_up || is_loaded) && !is_reset) {
+    if (progress_) saved_.resume(*progress_);
+    return;
+  }
   idle_.wake();
   progress_ = saved_.load(store_, is_reset);
 }

@@ -12,9 +12,9 @@ namespace rowcall {
 // be ahead of what the caller committed, so the next poll loads it again.
 class Poller {
  public:
-  // The reader and the store outlive it.
-  Poller(TableSpec spec, TableReader& reader, CursorStore& store)
-      : spec_(std::move(spec)), reader_(reader), store_(store) {}
+  // All three outlive it. It keeps the spec's `start` as Source::spec() describes.
+  Poller(TableSpec& spec, TableReader& reader, CursorStore& store)
+      : spec_(spec), reader_(reader), store_(store) {}
 
   Generator<Batch> poll(PollRequest request);
   Generator<Batch> reset(PollRequest request, Start start);
@@ -42,7 +42,6 @@ class Poller {
     idle_.wake();
   }
 
-  const TableSpec& spec() const { return spec_; }
   const PollResult& result() const { return result_; }
   const TableShape* shape() const { return shape_; }
   const Progress& progress() const { return *progress_; }
@@ -65,7 +64,7 @@ class Poller {
   Generator<Batch> batches_of(Generator<Finds>& work, const PollRequest& request);
   void report(const PollRequest& request, const ActivityReading& activity);
 
-  TableSpec spec_;
+  TableSpec& spec_;
   TableReader& reader_;
   CursorStore& store_;
   const TableShape* shape_ = nullptr;

@@ -6,12 +6,38 @@ std::optional<Progress> SavedProgress::load(CursorStore& store, bool is_reset) {
   const CursorStore::Saved stored = store.load();
   revision_ = stored.revision;
   saved_.reset();
+  lag_.reset();
   try {
-    if (stored.progress) saved_ = Progress::decode(*stored.progress);
+    if (stored.progress) saved_ = std::make_unique<Progress>(Progress::decode(*stored.progress));
   } catch (const Damaged&) {
     if (!is_reset) throw;
   }
-  return saved_;
+  return saved_ ? std::optional(*saved_) : std::nullopt;
+}
+
+SavedProgress::Lag SavedProgress::Lag::of(const Progress& progress) {
+  return {progress.cursor ? progress.cursor->watermarks : Watermarks(), progress.sweeps(),
+          progress.copy ? progress.copy->unswept : Uncommitted()};
+}
+
+Progress SavedProgress::Lag::put_into(Progress progress) const {
+  if (progress.cursor) progress.cursor->watermarks = watermarks;
+  if (progress.copy) progress.copy->unswept = unswept;
+  progress.sweeps() = sweeps;
+  return progress;
+}
+
+void SavedProgress::rest(const Progress& progress) {
+  if (!saved_) return;
+  Lag lag = Lag::of(*saved_);
+  if (lag.put_into(progress) != *saved_) return;
+  lag_ = std::move(lag);
+  saved_.reset();
+}
+
+void SavedProgress::resume(const Progress& progress) {
+  if (lag_) saved_ = std::make_unique<Progress>(lag_->put_into(progress));
+  lag_.reset();
 }
 
 // Sweeps may come at every poll, so one that found nothing is saved only now and then. A state on the watched
@@ -47,7 +73,7 @@ std::optional<Checkpoint> SavedProgress::checkpoint(Progress progress, CursorEdi
   if (!has_changes && edit.is_empty() && !is_durable &&
       (!is_worth_saving(progress) || (may_lag && has_only_moved_on(progress))))
     return std::nullopt;
-  saved_ = std::move(progress);
+  saved_ = std::make_unique<Progress>(std::move(progress));
   return Checkpoint{saved_->encode(), revision_++, std::move(edit), is_durable};
 }
 

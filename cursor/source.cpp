@@ -71,7 +71,7 @@ class PollingSource final : public Source {
   std::optional<OwedSweep> sweep_owed(const PollRequest& request) const override {
     return poller_.sweep_owed(request);
   }
-  const TableSpec& spec() const override { return log_ ? log_->spec() : poller_.spec(); }
+  const TableSpec& spec() const override { return log_ ? log_->spec() : spec_; }
   const PollResult& result() const override { return poller_.result(); }
   const TableShape* shape() const override { return log_ ? log_->shape() : poller_.shape(); }
   SourceStatus status() const override { return log_ ? log_->status() : poller_.progress().status(); }
@@ -122,6 +122,7 @@ class PollingSource final : public Source {
       reader_.use(connection, request.take_turn, std::move(early_));
       try {
         co_yield begin();
+        reader_.end_use();
         co_return;
       } catch (const pg::Failure& failure) {
         // A lock that was not granted says nothing against the description.
@@ -151,7 +152,7 @@ class PollingSource final : public Source {
     }
   }
 
-  const TableSpec spec_;
+  TableSpec spec_;
   CursorStore& store_;
   const PollingParts parts_;
   std::unique_ptr<Source> log_;  // Only while a job that had `capture` reads the rest of its log.

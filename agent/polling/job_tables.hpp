@@ -17,15 +17,14 @@ class JobTables {
  public:
   struct Table {
     Table(TableSpec table, std::int64_t saved_id, const RunningJob& job)
-        : spec(for_frozen_sinks(std::move(table), job)),
-          id(saved_id),
+        : id(saved_id),
           store(std::make_unique<RememberedSpans>(job.store->open_table(id))),
-          source(job.database->sources().open(spec, *store)) {}
+          source(job.database->sources().open(for_frozen_sinks(std::move(table), job), *store)) {}
 
-    const TableSpec spec;
     const std::int64_t id;
     const std::unique_ptr<RememberedSpans> store;
     const std::unique_ptr<Source> source;
+    const TableSpec& spec = source->spec();
     std::optional<PollArrivals> arrivals;  // They outlast a poll that is put off.
     // These two are of the job's present poll, which may have been put off several times.
     std::optional<Stopwatch::time_point> caught_up_to;

@@ -210,6 +210,7 @@ class CatalogReader {
           column.has_type("money") || rows.view(row, 3) == "A" || rows.view(row, 3) == "C";
       entry_of(rows, row).shape.all_columns.push_back(std::move(column));
     }
+    for (CatalogEntry* entry : found_) entry->shape.all_columns.shrink_to_fit();
   }
 
   void read_unique_indexes() {

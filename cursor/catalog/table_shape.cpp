@@ -119,6 +119,7 @@ void choose_columns(TableShape& shape, const TableSpec& spec,
     return !spec.columns.empty() && !among(spec.columns, column.name) && !among(key, column.name) &&
            column.name != spec.cursor;
   });
+  shape.columns.shrink_to_fit();
 }
 
 }  // namespace

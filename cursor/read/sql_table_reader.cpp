@@ -122,7 +122,7 @@ Observation SqlTableReader::observe(const ObservationBounds& bounds) {
   Observation seen = early && early->seen
                          ? std::move(*early->seen)
                          : observe_table(*connection_, spec_, shape_, probe_.server_reader(), bounds);
-  proof_.emplace(spec_, shape_, probe_.server_reader(), seen.server);
+  proof_ = std::make_unique<ReadProof>(spec_, shape_, probe_.server_reader(), seen.server);
   return seen;
 }
 

@@ -31,6 +31,8 @@ class SqlTableReader final : public TableReader {
     take_turn_ = std::move(take_turn);
     proof_.reset();
   }
+  // Frees what only those calls have needed.
+  void end_use() { proof_.reset(); }
   TopChecks::Check& top_check(const CursorValue& maximum);
 
   Time now() const override { return rowcall::now(); }
@@ -65,7 +67,7 @@ class SqlTableReader final : public TableReader {
   std::string cursor_value(const std::string& typed) override;
 
  private:
-  TableConnection connection() { return {*connection_, proof_ ? &*proof_ : nullptr}; }
+  TableConnection connection() { return {*connection_, proof_.get()}; }
   pg::Rows read(const pg::Sql& sql) { return connection().read_all({sql}, {access_for(spec_)})[0]; }
   pg::Sql test_sql(const Column& column, const RowTest& test) const;
 
@@ -76,7 +78,7 @@ class SqlTableReader final : public TableReader {
   std::unique_ptr<EarlyAnswers> early_;
   std::string server_started_;
   TableShape shape_;
-  std::optional<ReadProof> proof_;  // There is none before the table is observed.
+  std::unique_ptr<ReadProof> proof_;  // There is none before the table is observed.
   PageSize page_size_;
   std::optional<std::pair<CursorValue, std::shared_ptr<TopChecks::Check>>>
       top_check_;  // It was made for this maximum.

@@ -263,7 +263,8 @@ class History {
   // The agent
 
   void start_process() {
-    poller_.emplace(spec_, reader_.emplace(server_, spec_, rows_per_page_, [this] { meanwhile(); }), store_);
+    poller_.emplace(polled_spec_ = spec_,
+                    reader_.emplace(server_, spec_, rows_per_page_, [this] { meanwhile(); }), store_);
   }
 
   void meanwhile() {
@@ -447,6 +448,7 @@ class History {
   MemoryServer server_;
   std::optional<MemoryServer::Disk> fallback_;
   TableSpec spec_{pg::QualifiedName::parse("t")};
+  TableSpec polled_spec_ = spec_;
   MemoryStore store_;
   std::optional<MemoryReader> reader_;
   std::optional<Poller> poller_;
