@@ -99,14 +99,12 @@ FinishedRun discarded_run(const Event& event, Attempts attempts = {}) {
   return run;
 }
 
-Discarded find_in_log(Engine& state, std::int64_t job, std::int64_t sink, EventId id, bool agent_is_running) {
+Discarded find_in_log(Engine& state, std::int64_t job, std::int64_t sink, EventId id) {
   const SinkPlace place = read_place(state, sink);
   for (auto chunk = read_chunk(state, job, place.position); !chunk.empty();
        chunk = read_chunk(state, job, chunk.back().position + 1)) {
     for (const Run& run : chunk) {
       if (run.event.id != id || place.has_passed(run.position)) continue;
-      if (place.running.contains(run.position) && agent_is_running)
-        throw Error(fmt::format("a try of {} is in flight", id.text()), "discard it once that has ended");
       return {{run.position, discarded_run(run.event)}};
     }
   }
@@ -219,8 +217,10 @@ std::int64_t Commands::discard_runs(const RunChoice& choice) {
       run.tries = static_cast<int>(rows.integer(2));
       run.duration = Duration(rows.integer(3));
     }
-    if (runs.empty() && id && !choice.overtaken)
-      runs = find_in_log(state_, job, range.sink, *id, store_.is_in_use());
+    if (runs.empty() && id && !choice.overtaken) runs = find_in_log(state_, job, range.sink, *id);
+    if (id && !runs.empty() && read_place(state_, range.sink).running.contains(runs.begin()->first) &&
+        store_.is_in_use())
+      throw Error(fmt::format("a try of {} is in flight", id->text()), "discard it once that has ended");
     count += std::ssize(runs);
     discard(state_, job, range.sink, std::move(runs));
     return true;

@@ -103,6 +103,7 @@ class SqlSinkStore : public SinkStore {
     const std::int64_t size_before = may_grow ? state_.disk().size_of_state() : 0;
     const SinkPlace before = place();
     SinkPlace after = progress.place;
+    if (after.running != before.running) require_undiscarded(after.running, before);
     after.passed.add_range(after.position, before.position);
     after.passed.add_all(before.passed, after.position);
     after.position = after.passed.skip_from(after.position);
@@ -175,6 +176,20 @@ class SqlSinkStore : public SinkStore {
   }
 
  private:
+  // A worker holds runs in memory, and hears of a `discard` only when its job is restarted a moment later.
+  void require_undiscarded(const LogPositions& running, const SinkPlace& saved) {
+    for (const auto& [first, end] : running.ranges()) {
+      if (first >= saved.position && saved.passed.empty()) return;
+      std::int64_t passed = 0;
+      for (std::int64_t position = first; position < end; ++position)
+        passed += saved.has_passed(position) ? 1 : 0;
+      if (passed > 0 &&
+          state_.integer("SELECT count(*) FROM runs WHERE sink = ? AND position >= ? AND position < ?", sink_,
+                         first, end) < passed)
+        throw Superseded();
+    }
+  }
+
   static constexpr std::size_t most_bytes = std::size_t{4} << 20;
 
   // The saved runs that one call gives.
