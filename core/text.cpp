@@ -52,6 +52,12 @@ std::string_view without_byte_order_mark(std::string_view text) {
   return text.substr(text.starts_with(mark) ? mark.size() : 0);
 }
 
+std::string joined_lines(std::string_view text) {
+  std::string line;
+  while (!(text = trimmed(text)).empty()) line.append(line.empty() ? "" : " ").append(take_until(text, "\n"));
+  return line;
+}
+
 std::string count_of(std::int64_t number, std::string_view noun) {
   return fmt::format("{} {}{}", number, noun, number == 1 ? "" : "s");
 }

@@ -30,6 +30,9 @@ inline bool is_blank(std::string_view text) {
   return trimmed(text).empty();
 }
 
+// On one line, with a space for each line break and the indent after it.
+std::string joined_lines(std::string_view text);
+
 // "1 error", "2 errors"
 std::string count_of(std::int64_t number, std::string_view noun);
 

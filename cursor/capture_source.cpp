@@ -4,6 +4,7 @@
 
 #include <future>
 
+#include "core/event/json.hpp"
 #include "cursor/capture/gaps.hpp"
 #include "cursor/capture/logged_changes.hpp"
 #include "cursor/capture/polled_changes.hpp"
@@ -85,6 +86,41 @@ class CaptureSource final : public Source {
     ChosenRows chosen = table_reader_->read_chosen(connection, request, choice);
     if (!reader_) shape_ = *table_reader_->shape();
     return chosen;
+  }
+
+  // This reads the log as a poll would, and saves none of the checkpoints.
+  RowTrace trace(pg::Connection& connection, PollRequest request, const std::string& key) override {
+    RowTrace trace = polling_.open(spec_by_key(spec_))->trace(connection, request, key);
+    const pg::Connection::Pin pin(connection);
+    load(false);
+
+    const std::optional<Look> seen = has_started() ? try_look(connection) : std::nullopt;
+    if (!seen) return trace;
+    const std::vector<std::string> columns = names_of(shape_->key);
+    const auto texts_in = [&](const std::string& row) {
+      std::vector<std::string> texts;
+      for (const std::string& column : columns)
+        texts.push_back(Json::parse_member(row, column).value_or(Json()).text());
+      return texts;
+    };
+    const std::vector<std::string> wanted = texts_in(key);
+
+    const std::int64_t read_upto = progress().window.is_open ? progress().window.read_upto : 0;
+    begin_window(connection, *seen);
+    progress().window.read_upto = std::max(progress().window.read_upto, read_upto);
+    for (auto batches = read_window(connection, request, *seen);
+         std::optional<Batch> batch = batches.next();) {
+      for (Change& change : batch->changes) {
+        const std::vector<std::string> texts = texts_in(change.row);
+        if (texts == wanted || texts == trace.key) trace.changes.push_back(std::move(change));
+      }
+    }
+    if (!trace.changes.empty()) {
+      trace.stage = RowTrace::Stage::awaits_poll;
+    } else if (!progress().read_upto_key && progress().gap.empty()) {
+      trace.stage = RowTrace::Stage::taken;
+    }
+    return trace;
   }
 
   std::optional<OwedSweep> sweep_owed(const PollRequest& /*request*/) const override { return std::nullopt; }
@@ -238,6 +274,7 @@ class CaptureSource final : public Source {
       started.read_by_key = names_of(shape_->key);
     }
     progress_ = {.capture = std::move(started)};
+    progress_.started = {now(), start.kind == Start::Kind::now ? seen.server.xmax : 0, shape_->oid};
     note_table();
     spec_.start = start;
     return {.starts_watching = true, .is_first = true};

@@ -68,14 +68,14 @@ Generator<Finds> Poll::foresee(const Activity& activity, const std::optional<Sta
   return begin(activity, start);
 }
 
-bool Poll::is_copy_ready(const Activity& activity) {
+bool Poll::is_settled(const Activity& activity) {
   try {
     if (begin(activity, std::nullopt).next() || is_put_off_) return false;
   } catch (const Stopped&) {
     return false;
   }
-  return progress_.old_rows.is_empty() && is_in_mode(progress_, mode_for(table_)) &&
-         !progress_.copy->is_out_of_step(table_);
+  if (!progress_.old_rows.is_empty() || !is_in_mode(progress_, mode_for(table_))) return false;
+  return progress_.copy ? !progress_.copy->is_out_of_step(table_) : !progress_.is_starting;
 }
 
 Generator<Finds> Poll::sweep_slice(MustPause must_pause) {
@@ -113,6 +113,8 @@ Generator<Finds> Poll::begin(const Activity& activity, std::optional<Start> star
     progress_.columns = *table_.shape.history;
     first.edit =
         set_start(table_, progress_, *start, seen_.maximum.value, awaited ? awaited->writers : std::nullopt);
+    progress_.started =
+        record_of(*start, table_, progress_, seen_, awaited ? awaited->writers : std::nullopt);
     first.start = start;
     // A first copy tells old rows from new ones by itself, so it need not be waited for.
     if (progress_.copy || !progress_.old_rows.is_empty())

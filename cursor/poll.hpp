@@ -17,8 +17,9 @@ class Poll {
   // Makes the progress a new one, and lists or copies the old rows.
   Generator<Finds> reset(const Activity& activity, const Start& start);
   Generator<Finds> sweep_slice(MustPause must_pause);
-  // Begins as any poll does. True if that leaves nothing to save or refresh before rows may go into the copy.
-  bool is_copy_ready(const Activity& activity);
+  // Begins as any poll does. True if that leaves nothing to save, list or refresh before rows may be compared
+  // with the spans or the copy.
+  bool is_settled(const Activity& activity);
   // Only makes sure of the table and the server. What it yields is not to be saved.
   Generator<Finds> foresee(const Activity& activity, const std::optional<Start>& start);
 

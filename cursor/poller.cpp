@@ -3,6 +3,7 @@
 #include "cursor/capture_source.hpp"
 #include "cursor/compare/chosen_page.hpp"
 #include "cursor/poll.hpp"
+#include "cursor/row_tracer.hpp"
 
 namespace rowcall {
 
@@ -59,7 +60,7 @@ Generator<Batch> Poller::read_chosen(PollRequest request, const RowChoice& choic
   bool updates_copy = spec_.keeps_copy && has_started();
   if (updates_copy) {
     activity = activity_for(seen, std::move(activity));
-    updates_copy = Poll(table, *progress_, seen).is_copy_ready(*activity);
+    updates_copy = Poll(table, *progress_, seen).is_settled(*activity);
   }
   chosen = {.awaits_poll = spec_.keeps_copy && !updates_copy};
   if (chosen.awaits_poll && choice.needs_copy) co_return;
@@ -75,6 +76,23 @@ Generator<Batch> Poller::read_chosen(PollRequest request, const RowChoice& choic
   chosen.batch = {.changes = std::move(page.finds.changes),
                   .quiet = std::move(page.finds.quiet),
                   .checkpoint = saved_.checkpoint(*progress_, std::move(page.finds.edit), true, false)};
+}
+
+Generator<Batch> Poller::trace(PollRequest request, const std::string& key, RowTrace& trace) {
+  result_ = {};
+  needs_poll_ = true;
+  begin(false);
+  std::shared_ptr<const ActivityReading> activity = reader_.activity(request.due);
+  const Observation seen = observe(request, activity->clock);
+  const WatchedTable table = watched(request);
+  const Progress saved = progress_.value_or(Progress());
+  const RowTracer tracer(table, saved, key);
+  trace = tracer.since_start(seen);
+  if (!progress_) co_return;
+  trace.stage = RowTrace::Stage::unsettled;
+  if (!has_started()) co_return;
+  activity = activity_for(seen, std::move(activity));
+  if (Poll(table, *progress_, seen).is_settled(*activity)) tracer.locate(seen, trace);
 }
 
 // Anything out of the ordinary is left to the next poll.

@@ -20,8 +20,9 @@ class Poller {
   Generator<Batch> reset(PollRequest request, Start start);
   // It yields nothing.
   Generator<Batch> foresee(PollRequest request);
-  // Nor does this. The last two arguments outlive it.
+  // Nor do these two. Their last two arguments outlive them.
   Generator<Batch> read_chosen(PollRequest request, const RowChoice& choice, ChosenRows& chosen);
+  Generator<Batch> trace(PollRequest request, const std::string& key, RowTrace& trace);
   std::optional<OwedSweep> sweep_owed(const PollRequest& request) const;
   Generator<Batch> sweep_slice(PollRequest request);
   // Loads the progress ahead of the next poll, which may then be given readings that were made from now on.

@@ -61,6 +61,7 @@ SAVED(FoldedProgress, FIELD(lowest), FIELD(gap), FIELD(gap_end), FIELD(gap_is_bl
       FIELD(resume), FIELD(rows_left), SWEEP_RECORD, FIELD(highest_key), FIELD(next_highest_key))
 SAVED(CopyStart, FIELD(writers), FIELD(highest_key), FIELD(top))
 SAVED(AwaitedTable, FIELD(name), FIELD(database), FIELD(system), FIELD(writers))
+SAVED(StartRecord, FIELD(time), FIELD(xmax), FIELD(table_oid), FIELD(column), FIELD(upto))
 SAVED(FirstRead, FIELD(cursor), FIELD(top))
 SAVED(FormerSpans, FIELD(order), FIELD(types), FIELD(hashed), FIELD(oldest))
 SAVED(OldRowsProgress, FIELD(former), FIELD(writers))
@@ -102,7 +103,7 @@ SAVED(CaptureProgress, FIELD(job), FIELD(log), FIELD(log_identity), FIELD(log_nu
       FIELD(read_by_key), FIELD(gap))
 SAVED(Progress, FIELD_AS("source", identity), FIELD(is_starting), FIELD(cursor), FIELD(copy), FIELD(sweep),
       FIELD(late), FIELD(server), FIELD(evidence), FIELD(awaited), FIELD(columns), FIELD(unfollowed),
-      FIELD(old_rows), FIELD(first_read), FIELD(capture))
+      FIELD(old_rows), FIELD(first_read), FIELD(capture), FIELD(started))
 
 #undef SWEEP_RECORD
 #undef SAVED

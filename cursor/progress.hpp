@@ -44,6 +44,19 @@ struct FirstRead {
   bool operator==(const FirstRead&) const = default;
 };
 
+// A table's start or last reset, for those who ask why a row has not fired. No poll goes by it.
+struct StartRecord {
+  Time time;
+  // The start has passed over the rows that earlier transactions than this had written to this table. It is
+  // zero if the start has asked for all rows.
+  std::int64_t xmax = 0;
+  std::int64_t table_oid = 0;
+  std::string column;  // If there is one, only over the rows that had no higher value in it
+  CursorValue upto;    // than this.
+
+  bool operator==(const StartRecord&) const = default;
+};
+
 // What the poller saves for one table of a job, apart from its spans, buckets and copied rows. Each part of a
 // poll is given only its own member.
 struct Progress {
@@ -53,6 +66,7 @@ struct Progress {
   // Renames that hold the job up, so that `columns` lacks them yet. The job's other tables learn from them.
   ColumnHistory unfollowed;
   bool is_starting = false;  // No batch has had `starts_watching` yet.
+  std::optional<StartRecord> started;
   std::optional<FirstRead> first_read;
   std::optional<CursorProgress> cursor;
   std::optional<CopyProgress> copy;
@@ -61,7 +75,7 @@ struct Progress {
   LateRows late;
   ServerHistory server;
   SequenceEvidence evidence;
-  std::optional<CaptureProgress> capture;  // With this, there are only the identity and the columns besides.
+  std::optional<CaptureProgress> capture;  // With this, there are only the identity, columns and start.
 
   // The job is gaining a copy, and until that is built its spans say which rows have fired.
   bool copy_follows_spans() const;

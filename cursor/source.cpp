@@ -65,6 +65,13 @@ class PollingSource final : public Source {
     }
     return chosen;
   }
+  RowTrace trace(pg::Connection& connection, PollRequest request, const std::string& key) override {
+    RowTrace trace;
+    for (auto none = run(connection, request, [&] { return poller_.trace(request, key, trace); });
+         none.next();) {
+    }
+    return trace;
+  }
   Generator<Batch> sweep_slice(pg::Connection& connection, PollRequest request) override {
     return run(connection, request, [this, request] { return poller_.sweep_slice(request); });
   }

@@ -7,6 +7,7 @@
 #include "core/generator.hpp"
 #include "cursor/catalog/table_shape.hpp"
 #include "cursor/compare/sweep_pace.hpp"
+#include "cursor/row_trace.hpp"
 #include "cursor/stored/cursor_store.hpp"
 
 // All that the agent knows of how a table's changes are found.
@@ -158,6 +159,10 @@ class Source {
   // now.
   virtual ChosenRows read_chosen(pg::Connection& connection, PollRequest request,
                                  const RowChoice& choice) = 0;
+
+  // Tells where the row with this key stands, by what is saved now, and changes nothing. The key is a JSON
+  // object, and the table must have one.
+  virtual RowTrace trace(pg::Connection& connection, PollRequest request, const std::string& key) = 0;
 
   // Gives the sweep that has work to do in the time between polls, if there is one.
   virtual std::optional<OwedSweep> sweep_owed(const PollRequest& request) const = 0;

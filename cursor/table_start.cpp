@@ -99,6 +99,25 @@ bool has_rewritten_rows(const WatchedTable& table, const Uncommitted& since) {
                                                      row_test::WrittenBy{{0, std::move(ids)}});
 }
 
+StartRecord record_of(const Start& start, const WatchedTable& table, const Progress& progress,
+                      const Observation& seen, const std::optional<Uncommitted>& writers) {
+  StartRecord record{.time = table.reader.now()};
+  if (start.kind == Start::Kind::beginning) return record;
+  record.xmax = writers ? writers->xmax : seen.server.xmax;
+  record.table_oid = table.shape.oid;
+  // The highest values of today say nothing of a start that had to wait.
+  if (writers) return record;
+  if (progress.cursor) {
+    record.column = progress.identity.cursor;
+    record.upto = progress.copy && start.kind == Start::Kind::value ? *progress.copy->fires_above
+                                                                    : progress.cursor->base;
+  } else if (!progress.copy && table.shape.has_integer_key()) {
+    record.column = progress.identity.key[0];
+    record.upto = progress.sweep.old_keys_upto.first_value();
+  }
+  return record;
+}
+
 CursorEdit set_start(const WatchedTable& table, Progress& progress, const Start& start,
                      const CursorValue& maximum, const std::optional<Uncommitted>& writers) {
   const TableSpec& spec = table.spec;

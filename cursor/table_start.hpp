@@ -30,4 +30,8 @@ void start_among_old_rows(const WatchedTable& table, Progress& progress, const O
 // is then due.
 CursorEdit restart_cursor_of_copy(const WatchedTable& table, Progress& progress, const CursorValue& maximum);
 
+// Describes the start that set_start() has just made.
+StartRecord record_of(const Start& start, const WatchedTable& table, const Progress& progress,
+                      const Observation& seen, const std::optional<Uncommitted>& writers);
+
 }  // namespace rowcall

@@ -24,7 +24,7 @@ _rowcall() {
       --alert) words="unwell recovered" ;;
       --event) words="insert update delete" ;;
       --to | --start) words="now beginning" ;;
-      --job | capture | test | retry | discard | pause | resume | reset | rename | forget | fire | replay | verify)
+      --job | capture | test | why | retry | discard | pause | resume | reset | rename | forget | fire | replay | verify)
         words=$(_rowcall_jobs "$program")
         ;;
     esac

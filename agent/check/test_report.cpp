@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <array>
-#include <sstream>
 
 #include "agent/config/steps.hpp"
 #include "agent/delivery/message_builder.hpp"
@@ -47,15 +46,8 @@ std::string why_no_change_counts(const JobConfig& job, const Event& event) {
                      quoted_list(job.changed));
 }
 
-std::string source_on_one_line(const Expression& expression) {
-  std::istringstream lines(expression.source());
-  std::string text;
-  for (std::string line; std::getline(lines >> std::ws, line);) text += (text.empty() ? "" : " ") + line;
-  return text;
-}
-
 std::string reason_for(const JobConfig& job, const Event& event, const Judgement& judgement) {
-  const std::string condition = job.when ? source_on_one_line(*job.when) : "";
+  const std::string condition = job.when ? joined_lines(job.when->source()) : "";
   switch (judgement.kind) {
     case Judgement::Kind::fires:
       return job.when && event.kind != EventKind::import ? "`when` holds: " + condition : "";
@@ -144,7 +136,7 @@ SinkPreview preview_of(const JobConfig& job, const SinkConfig& sink, const TestR
       scope.bind(Scope::Part::answer, answer_value(answer->second));
     if (sink.when && !sink.when->holds(scope)) {
       preview.outcome = skipped;
-      preview.reason = "its `when` is false: " + source_on_one_line(*sink.when);
+      preview.reason = "its `when` is false: " + joined_lines(sink.when->source());
       return preview;
     }
     note_delivery(sink, preview.notes);

@@ -6,6 +6,7 @@
 
 #include "agent/check/catalog.hpp"
 #include "agent/pipeline/conditions.hpp"
+#include "agent/pipeline/typed_key.hpp"
 #include "core/text.hpp"
 #include "cursor/catalog/present_tables.hpp"
 #include "cursor/lookup/rows.hpp"
@@ -130,7 +131,11 @@ void fill_from_table(const JobConfig& job, const pg::Database& database, const T
   }
 
   Json row = request.row.value_or(Json());
-  if (shape && !request.row) {
+  if (shape && request.key) {
+    const FoundRow found = row_with_key(connection, spec, *shape, *request.key);
+    row = Json::parse(found.row);
+    trial.is_watched = found.passes_where;
+  } else if (shape && !request.row) {
     const auto newest = newest_row(connection, spec, *shape);
     if (!newest) {
       throw Error(
@@ -146,7 +151,7 @@ void fill_from_table(const JobConfig& job, const pg::Database& database, const T
   if (shape && request.kind != EventKind::import) {
     trial.timezone = shape->timezone;
     note_strangers(old, spec, *shape, trial);
-    // The newest row passes, and may lack columns that `where` needs.
+    // A row from the table has been tested there, and may lack columns that `where` needs.
     const bool can_tell = request.row || (request.old && shape->columns.size() == shape->all_columns.size());
     if (!spec.where.empty() && can_tell) apply_where(connection, spec, row, old, trial);
   }

@@ -12,9 +12,10 @@ namespace rowcall {
 struct TrialRequest {
   std::optional<TableSpec> table;  // A pattern stands for the first of its tables that has a row.
   EventKind kind = EventKind::insert;
-  std::optional<Json> row;  // Nothing: the table's newest.
-  std::optional<Json> old;  // Laid over the row, it gives the row before an update.
-  bool is_offline = false;  // No database may be asked. A job with a table then needs the row.
+  std::optional<Json> row;         // Nothing: the table's newest.
+  std::optional<Json> old;         // Laid over the row, it gives the row before an update.
+  bool is_offline = false;         // No database may be asked. A job with a table then needs the row.
+  std::optional<std::string> key;  // As it was typed. It chooses the row in place of the newest.
 };
 
 // The event that a poll would make of it.

@@ -9,6 +9,7 @@
 
 #include "core/pg/name_hints.hpp"
 #include "core/text.hpp"
+#include "cursor/catalog/present_tables.hpp"
 
 namespace rowcall {
 
@@ -90,6 +91,21 @@ std::vector<TableSpec> chosen_tables(const JobConfig& job, std::vector<TableSpec
   throw ExitError(
       Exit::usage, fmt::format("job \"{}\" has no table {}", job.name, pg::as_toml_string(*wanted)),
       "the name fits its pattern, but there is no such table, or the job reads it through its parent");
+}
+
+void require_table(const JobConfig& job) {
+  if (job.tables.empty())
+    throw ExitError(Exit::usage, fmt::format("job \"{}\" has no table to look a key up in", job.name));
+}
+
+TableSpec only_table(const JobConfig& job, const TableSpec& chosen) {
+  if (!chosen.pattern) return chosen;
+  pg::Connection connection(*job.database);
+  const auto matches = chosen_tables(job, present_tables(connection, job.tables), chosen.text());
+  if (matches.size() == 1) return matches[0];
+  if (matches.empty()) throw Error(fmt::format("no table matches {}", chosen.text()));
+  throw ExitError(Exit::usage, fmt::format("{} matches {} tables", chosen.text(), matches.size()),
+                  fmt::format("say which one, as in --table {}", matches[0].name.text()));
 }
 
 pg::QualifiedName one_table(const std::string& text) {

@@ -55,6 +55,10 @@ std::optional<TableSpec> chosen_table(const JobConfig& job, const std::optional<
 // Those of the job's present_tables() that the name or pattern stands for, or else all. Throws ExitError.
 std::vector<TableSpec> chosen_tables(const JobConfig& job, std::vector<TableSpec> present,
                                      const std::optional<std::string>& wanted);
+// For a command that looks a key up. The first throws ExitError if the job has no table. The second gives the
+// table, or else the pattern's one match: the same key is another row in each, so the first is no safe guess.
+void require_table(const JobConfig& job);
+TableSpec only_table(const JobConfig& job, const TableSpec& chosen);
 // The operand of a command that takes one table and no pattern. Throws Error.
 pg::QualifiedName one_table(const std::string& text);
 // An option whose value is a JSON object. Throws ExitError.
@@ -70,6 +74,7 @@ Exit test_command(const Arguments& arguments);
 Exit eval_command(const Arguments& arguments);
 Exit status_command(const Arguments& arguments);
 Exit runs_command(const Arguments& arguments);
+Exit why_command(const Arguments& arguments);
 Exit retry_command(const Arguments& arguments);
 Exit discard_command(const Arguments& arguments);
 Exit pause_command(const Arguments& arguments);

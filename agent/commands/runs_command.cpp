@@ -5,6 +5,7 @@
 #include <map>
 
 #include "agent/commands/command.hpp"
+#include "agent/commands/run_table.hpp"
 #include "agent/commands/state_options.hpp"
 #include "agent/commands/text_table.hpp"
 #include "agent/state/store.hpp"
@@ -49,24 +50,6 @@ bool needs_tables(const std::vector<state::RunReport>& runs, const Config& confi
     return tables.try_emplace(run.job, run.table).first->second != run.table ||
            (job && (job->tables.size() > 1 || has_patterns(job->tables)));
   });
-}
-
-void print_runs(const std::vector<state::RunReport>& runs, bool with_tables) {
-  std::vector<std::vector<std::string>> rows{
-      {"ID", "JOB", "SINK", "STATUS", "TRIES", "TABLE", "KEY", "WHEN", "DURATION", "NEXT TRY", "ERROR"}};
-  constexpr std::ptrdiff_t table_column = 5;
-  for (const auto& run : runs) {
-    rows.push_back(
-        {run.id, run.job, run.sink, run.overtaken ? "failed, overtaken" : run.status,
-         std::to_string(run.tries), run.table, run.key.text(), relative_time(run.time),
-         run.duration ? format_duration(*run.duration) : "",
-         run.next_try ? fmt::format("{} ({})", format_time(*run.next_try), relative_time(*run.next_try)) : "",
-         run.error});
-  }
-  if (!with_tables) {
-    for (auto& row : rows) row.erase(row.begin() + table_column);
-  }
-  print_table(rows);
 }
 
 // The line of a run says all about one that was delivered at its first try.

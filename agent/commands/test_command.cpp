@@ -5,6 +5,7 @@
 
 #include "agent/check/test_report.hpp"
 #include "agent/commands/command.hpp"
+#include "agent/commands/text_table.hpp"
 #include "agent/config/vars.hpp"
 
 namespace rowcall {
@@ -31,10 +32,22 @@ EventKind chosen_kind(const JobConfig& job, const Arguments& arguments) {
 }
 
 TrialRequest request_from(const JobConfig& job, const Arguments& arguments) {
-  TrialRequest request{chosen_table(job, arguments.value("table")), chosen_kind(job, arguments),
-                       object_option(arguments, "row"), object_option(arguments, "old"),
-                       arguments.has("offline")};
-  if (request.kind == EventKind::remove && !request.row) std::swap(request.row, request.old);
+  TrialRequest request{chosen_table(job, arguments.value("table")),
+                       chosen_kind(job, arguments),
+                       object_option(arguments, "row"),
+                       object_option(arguments, "old"),
+                       arguments.has("offline"),
+                       arguments.value("key")};
+  if (request.key) {
+    require_table(job);
+    for (const char* option : {"row", "offline"}) {
+      if (arguments.has(option))
+        throw ExitError(Exit::usage,
+                        fmt::format("--key reads the row from the table, so it takes no --{}", option));
+    }
+    request.table = only_table(job, request.table.value());
+  }
+  if (request.kind == EventKind::remove && !request.row && !request.key) std::swap(request.row, request.old);
   if (request.kind == EventKind::update && !request.old) {
     throw ExitError(Exit::usage, "an update needs --old",
                     R"(give the columns that differed, as in --old '{"status": "NEW"}')");
@@ -46,10 +59,6 @@ TrialRequest request_from(const JobConfig& job, const Arguments& arguments) {
   if (request.is_offline && request.table && !request.row)
     throw ExitError(Exit::usage, "--offline needs --row", R"(make one up, as in --row '{"id": 1}')");
   return request;
-}
-
-void say(std::string_view label, std::string_view text) {
-  fmt::print("{:7}{}\n", label, log::printable(redact(text)));
 }
 
 void say_indented(const std::string& text) {
@@ -104,26 +113,26 @@ Config config_from(const Arguments& arguments) {
 void print_trial(const TestReport& report) {
   const Event& event = report.event;
   const std::string& table = event.origin->table;
-  say("event:", table.empty() ? std::string(name_of(event.source))
-                              : fmt::format("{} of {}", name_of(event.kind), table));
-  say("row:", event.row);
-  if (!event.old_row.empty()) say("old:", event.old_row);
-  for (const auto& note : report.notes) say("note:", note);
-  if (report.next_tick) say("tick:", "the next is at " + format_time(*report.next_tick));
+  print_labelled("event:", table.empty() ? std::string(name_of(event.source))
+                                         : fmt::format("{} of {}", name_of(event.kind), table));
+  print_labelled("row:", event.row);
+  if (!event.old_row.empty()) print_labelled("old:", event.old_row);
+  for (const auto& note : report.notes) print_labelled("note:", note);
+  if (report.next_tick) print_labelled("tick:", "the next is at " + format_time(*report.next_tick));
   using enum TestReport::Verdict;
   const std::string verdict = report.verdict == fires   ? "yes"
                               : report.verdict == fails ? "as a failed run"
                                                         : "no";
-  say("fires:", report.reason.empty() ? verdict : verdict + ", since " + report.reason);
-  if (!report.timing.empty()) say("runs:", report.timing);
+  print_labelled("fires:", report.reason.empty() ? verdict : verdict + ", since " + report.reason);
+  if (!report.timing.empty()) print_labelled("runs:", report.timing);
   if (const auto& error = report.related_error) {
-    say("fails:", error->reveal());
-    if (!error->hint().empty()) say("hint:", error->hint());
+    print_labelled("fails:", error->reveal());
+    if (!error->hint().empty()) print_labelled("hint:", error->hint());
   }
   if (event.related.empty()) return;
   const Json related = Json::parse(event.related);
   for (const auto& [name, rows] : related.members())
-    say("with:", fmt::format("$Related.{} = {}", name, rows.dump()));
+    print_labelled("with:", fmt::format("$Related.{} = {}", name, rows.dump()));
 }
 
 void print_preview(const SinkPreview& preview) {
@@ -139,7 +148,7 @@ void print_preview(const SinkPreview& preview) {
 
 TestReport test_alert(const Config& config, const JobConfig& job, const Arguments& arguments,
                       const std::string& state) {
-  for (const char* option : {"row", "old", "event", "answer", "related", "table"}) {
+  for (const char* option : {"row", "key", "old", "event", "answer", "related", "table"}) {
     if (arguments.has(option))
       throw ExitError(Exit::usage, fmt::format("--{} has no effect with --alert", option));
   }
@@ -166,7 +175,7 @@ Exit test_command(const Arguments& arguments) {
   if (arguments.has("json")) {
     fmt::print("{}\n", report.to_json().dump());
   } else {
-    alert ? say("alert:", report.event.row) : print_trial(report);
+    alert ? print_labelled("alert:", report.event.row) : print_trial(report);
     for (const SinkPreview& preview : report.sinks) print_preview(preview);
   }
   return report.works() ? Exit::ok : Exit::failed;

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "core/log.hpp"
+#include "core/settings/secret.hpp"
 #include "core/settings/units.hpp"
 
 namespace rowcall {
@@ -22,6 +23,10 @@ void print_table(const std::vector<std::vector<std::string>>& rows) {
       fmt::print("{:{}}  ", shown(row[column]), widths[column]);
     fmt::print("{}\n", shown(row.back()));
   }
+}
+
+void print_labelled(std::string_view label, std::string_view text) {
+  fmt::print("{:7}{}\n", label, log::printable(redact(text)));
 }
 
 std::string relative_time(Time time) {

@@ -3,11 +3,26 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <semaphore>
 #include <utility>
 
 #include "agent/health/diagnosis.hpp"
 
 namespace rowcall::http {
+
+namespace {
+
+std::counting_semaphore<> database_turns(4);
+
+}  // namespace
+
+DatabaseTurn::DatabaseTurn(const std::string& asker) {
+  if (!database_turns.try_acquire()) throw Refusal(503, asker + " is busy", "try again in a moment");
+}
+
+DatabaseTurn::~DatabaseTurn() {
+  database_turns.release();
+}
 
 bool Context::covers(const std::string& job) const {
   return only_jobs.empty() || std::ranges::count(only_jobs, job) > 0;

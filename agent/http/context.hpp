@@ -35,6 +35,17 @@ struct Context {
   std::shared_ptr<const JobConfig> job(const std::string& name) const;
 };
 
+// An endpoint holds one while it asks a job's or a sink's database. One that hangs must not tie up all of the
+// server's threads, nor get a connection from each.
+class DatabaseTurn {
+ public:
+  // Throws Refusal if too many are held.
+  explicit DatabaseTurn(const std::string& asker);
+  ~DatabaseTurn();
+  DatabaseTurn(const DatabaseTurn&) = delete;
+  DatabaseTurn& operator=(const DatabaseTurn&) = delete;
+};
+
 using Endpoint = Response(const Context& context, const Request& request);
 
 // monitoring_endpoints.cpp
@@ -47,6 +58,9 @@ Endpoint post_webhook;
 Endpoint get_status, get_jobs;
 // runs_api.cpp
 Endpoint get_runs, get_row;
+Json runs_for_console(const std::vector<state::RunReport>& runs);
+// why_api.cpp
+Endpoint get_why;
 // steering_api.cpp
 Endpoint post_retry, post_discard, post_pause, post_resume;
 // agent/rules/rules_api.cpp

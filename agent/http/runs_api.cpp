@@ -29,6 +29,12 @@ Json run_json(const state::RunReport& run) {
 
 }  // namespace
 
+Json runs_for_console(const std::vector<state::RunReport>& runs) {
+  Json::Array list;
+  for (const state::RunReport& run : runs) list.push_back(run_json(run));
+  return list;
+}
+
 Response get_runs(const Context& context, const Request& request) {
   const state::RunFilter filter{
       .job = request.parameter("job"),
@@ -42,9 +48,7 @@ Response get_runs(const Context& context, const Request& request) {
       .with_outside_words = context.access == Access::full,
       .agent_is_running = true};
   const state::RunPage page = context.searcher.reports().list_runs(filter, position_in(request));
-  Json::Array runs;
-  for (const state::RunReport& run : page.runs) runs.push_back(run_json(run));
-  Response response = json_response(std::move(runs));
+  Response response = json_response(runs_for_console(page.runs));
   if (page.next) response.headers.emplace_back("Next-Page", page.next->text());
   return response;
 }

@@ -23,6 +23,7 @@ constexpr auto routes = std::to_array<Route>({
     {"GET", "/api/status", get_status, Access::read},
     {"GET", "/api/jobs", get_jobs, Access::read},
     {"GET", "/api/runs", get_runs, Access::read},
+    {"GET", "/api/why", get_why, Access::read},
     {"GET", "/api/row", get_row},
     {"POST", "/api/retry", post_retry},
     {"POST", "/api/discard", post_discard},

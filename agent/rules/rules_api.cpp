@@ -1,7 +1,6 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <semaphore>
 
 #include "agent/http/context.hpp"
 #include "agent/rules/rule_sources.hpp"
@@ -13,14 +12,9 @@
 namespace rowcall::http {
 namespace {
 
-// A database that hangs must not tie up all of the server's threads, nor get a connection from each.
-std::counting_semaphore<> turns(4);
-
 // Gives what `work` gives as JSON, and turns what it throws into a refusal.
 Response in_turn(const std::function<Json()>& work) {
-  if (!turns.try_acquire()) throw Refusal(503, "the rules editor is busy", "try again in a moment");
-  const std::unique_ptr<decltype(turns), void (*)(decltype(turns)*)> turn(
-      &turns, [](auto* held) { held->release(); });
+  const DatabaseTurn turn("the rules editor");
   try {
     return json_response(work());
   } catch (const Refusal&) {

@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "agent/state/codecs/attempt.hpp"
+#include "agent/state/codecs/run_view.hpp"
 #include "agent/state/log_positions.hpp"
 #include "agent/state/refill.hpp"
 #include "core/event/event.hpp"
@@ -87,6 +88,7 @@ struct FinishedRun {
   std::string key;                       // As JSON; empty if it has none.
   Attempts attempts;                     // Without the one that delivered it.
   std::int64_t position = 0;             // The history does not keep this.
+  std::optional<RunCause> cause;
 };
 
 // How far a sink is in finding out whether an outage is one event's doing. See agent/delivery/prober.hpp.

@@ -62,4 +62,21 @@ bool depends_only_on_row(std::string_view condition, const std::vector<std::stri
   return true;
 }
 
+std::vector<std::string> columns_named_in(std::string_view condition,
+                                          const std::vector<std::string>& columns) {
+  std::vector<std::string> named;
+  while (!condition.empty()) {
+    const char first = condition[0];
+    std::string name;
+    if (is_in_word(first)) {
+      name = take_word(condition);
+    } else {
+      condition.remove_prefix(1);
+      if (first == '\'' || first == '"') name = take_until(condition, {&first, 1});
+    }
+    if (first != '\'' && std::ranges::count(columns, name) > 0) named.push_back(std::move(name));
+  }
+  return named;
+}
+
 }  // namespace rowcall

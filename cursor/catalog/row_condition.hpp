@@ -10,4 +10,8 @@ namespace rowcall {
 // comparisons of these columns with constants, and says no to all else, such as a clock or another table.
 bool depends_only_on_row(std::string_view condition, const std::vector<std::string>& columns);
 
+// Gives those of the columns that an SQL condition seems to name, for people.
+std::vector<std::string> columns_named_in(std::string_view condition,
+                                          const std::vector<std::string>& columns);
+
 }  // namespace rowcall

@@ -121,12 +121,24 @@ std::vector<KeyAnswer> find_each_row(pg::Connection& connection, const TableSpec
   return answers;
 }
 
+void require_key(const TableSpec& spec, const TableShape& shape) {
+  if (!shape.key.empty()) return;
+  throw Error(fmt::format("{} has no primary key, so a row cannot be looked up", spec.name.text()),
+              "name the columns that identify a row, as in key = [\"id\"]");
+}
+
+bool is_possible_key(pg::Connection& connection, const TableShape& shape, const Json& key) try {
+  const std::string object = key.dump();
+  pg::read(connection, Sql("SELECT * FROM ") << records_sql(shape.key, {&object, 1}));
+  return true;
+} catch (const pg::Failure& failure) {
+  if (!failure.blames_values()) throw;
+  return false;
+}
+
 std::optional<FoundRow> find_row(pg::Connection& connection, const TableSpec& spec, const TableShape& shape,
                                  const Json& key) {
-  if (shape.key.empty()) {
-    throw Error(fmt::format("{} has no primary key, so a row cannot be looked up", spec.name.text()),
-                "name the columns that identify a row, as in key = [\"id\"]");
-  }
+  require_key(spec, shape);
   Sql choice(" WHERE true");
   for (const Column& column : shape.key) {
     const Json* value = key.find(column.name.name());

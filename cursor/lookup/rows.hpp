@@ -12,6 +12,11 @@ struct FoundRow {
   std::string exact;  // As in Event.
 };
 
+// Throws Error if the table has no key to look a row up by.
+void require_key(const TableSpec& spec, const TableShape& shape);
+// Whether the key's types take the values of these members of a JSON object.
+bool is_possible_key(pg::Connection& connection, const TableShape& shape, const Json& key);
+
 // Finds the row whose key columns have the values of these members of a JSON object.
 std::optional<FoundRow> find_row(pg::Connection& connection, const TableSpec& spec, const TableShape& shape,
                                  const Json& key);

@@ -19,6 +19,8 @@ enum HistoryFlag : std::uint64_t {
   with_attempts = 64,
   other_epoch = 128,
   starts_afresh = 256,  // No run comes before this one.
+  other_cause = 512,
+  loses_cause = 1024,
 };
 
 // The sign goes into the lowest bit, so that a small step back is short too.
@@ -29,6 +31,11 @@ void put_step(std::string& out, std::int64_t step) {
 std::int64_t take_step(std::string_view& in) {
   const std::uint64_t number = take_number(in);
   return static_cast<std::int64_t>((number >> 1) ^ (0 - (number & 1)));
+}
+
+RunCause take_cause(std::string_view& in) {
+  const EventKind kind = take_enum(in, EventKind::schedule);
+  return {kind, take_enum(in, EventSource::refill)};
 }
 
 // Whether the words repeat a value, or a piece of a long one. Short values and the key would be found
@@ -63,7 +70,8 @@ FinishedRun finished_run(const Event& event, Attempts attempts, Time time) {
           .found = event.time,
           .origin = event.origin,
           .key = key_of(event),
-          .attempts = std::move(attempts)};
+          .attempts = std::move(attempts),
+          .cause = RunCause{event.kind, event.source}};
 }
 
 const RunView* HistoryReader::next() {
@@ -82,6 +90,8 @@ const RunView* HistoryReader::next() {
   }
   run_.attempts = (flags & with_attempts) != 0 ? take_view(rest_) : std::string_view();
   if ((flags & other_epoch) != 0) run_.id.epoch = take_number(rest_);
+  if ((flags & other_cause) != 0) run_.cause = take_cause(rest_);
+  if ((flags & loses_cause) != 0) run_.cause.reset();
   run_.key = take_view(rest_);
   return &run_;
 }
@@ -140,7 +150,8 @@ void HistoryWriter::add(const FinishedRun& run) {
               .found = run.found,
               .table = run.origin ? std::string_view(run.origin->table) : std::string_view(),
               .key = run.key,
-              .attempts = attempts});
+              .attempts = attempts,
+              .cause = run.cause});
 }
 
 void HistoryWriter::add(const RunView& run) {
@@ -155,6 +166,7 @@ void HistoryWriter::add(const RunView& run) {
     flags |= other_result;
   if (!run.attempts.empty()) flags |= with_attempts;
   if (run.id.epoch != last_.id.epoch) flags |= other_epoch;
+  if (run.cause != last_.cause) flags |= run.cause ? other_cause : loses_cause;
 
   put(bytes_, flags);
   if ((flags & other_number) != 0) put_step(bytes_, run.id.number - last_.id.number);
@@ -169,6 +181,10 @@ void HistoryWriter::add(const RunView& run) {
   }
   if ((flags & with_attempts) != 0) put(bytes_, run.attempts);
   if ((flags & other_epoch) != 0) put(bytes_, run.id.epoch);
+  if ((flags & other_cause) != 0) {
+    put(bytes_, static_cast<std::uint64_t>(run.cause->kind));
+    put(bytes_, static_cast<std::uint64_t>(run.cause->source));
+  }
   put(bytes_, run.key);
   summary_.add(run);
   remember(run);

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <string_view>
 
@@ -10,6 +11,14 @@ namespace rowcall::state {
 
 // The values of the first two are saved.
 enum class RunStatus : std::uint8_t { ok, skipped, failed, queued, running };
+
+// What a run keeps of its event, besides its id and its row's key.
+struct RunCause {
+  EventKind kind = EventKind::insert;
+  EventSource source = EventSource::records;
+
+  bool operator==(const RunCause&) const = default;
+};
 
 // A run of any kind, whose strings belong to someone else, so that a search can look at millions.
 struct RunView {
@@ -21,8 +30,9 @@ struct RunView {
   Time time;
   Time found;
   std::string_view table;
-  std::string_view key;       // As key_of() gives it.
-  std::string_view attempts;  // Encoded, and without the try that delivered it.
+  std::string_view key;           // As key_of() gives it.
+  std::string_view attempts;      // Encoded, and without the try that delivered it.
+  std::optional<RunCause> cause;  // Up to format 7, the history did not keep it.
 };
 
 std::string_view name_of(RunStatus status);

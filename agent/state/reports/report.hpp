@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "agent/state/codecs/attempt.hpp"
+#include "agent/state/codecs/run_view.hpp"
 #include "agent/state/health.hpp"
 #include "agent/state/reports/standing.hpp"
 #include "agent/state/sink_store.hpp"
@@ -117,6 +118,7 @@ struct AgentReport {
 };
 
 struct RunReport {
+  enum class Wait { none, debounce, timer, first_step };
   std::string id;
   std::string job;
   std::string sink;
@@ -134,6 +136,8 @@ struct RunReport {
   Json key;
   Attempts attempts;
   bool overtaken = false;  // It has failed, and a later event of its row has been delivered.
+  std::optional<RunCause> cause;
+  Wait wait = Wait::none;  // What a queued run waits for, other than its sink.
 
   Json to_json() const;
 };
@@ -154,7 +158,8 @@ struct RunFilter {
   bool with_rows = false;
   // Otherwise errors and details are only their sentences, also where `text` is looked for.
   bool with_outside_words = false;
-  bool agent_is_running = false;  // Otherwise nothing is "running".
+  bool agent_is_running = false;    // Otherwise nothing is "running".
+  std::vector<std::string> tables;  // Empty for all.
 };
 
 // A place in the listing of runs, which stays valid while runs come and go. Only its text is for callers.

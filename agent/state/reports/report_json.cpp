@@ -124,6 +124,8 @@ Json RunReport::to_json() const {
                        {"found", format_time(found)},
                        {"table", or_null(table)},
                        {"key", key},
+                       {"event", cause ? Json(std::string(name_of(cause->kind))) : Json()},
+                       {"source", cause ? Json(std::string(name_of(cause->source))) : Json()},
                        {"attempts", list_of(attempts, attempt_json)}};
   if (row) members.emplace_back("row", Json::parse(*row));
   return {std::move(members)};

@@ -47,6 +47,7 @@ RunMatcher::RunMatcher(const RunFilter& filter, std::string_view job, std::strin
 
 bool RunMatcher::matches(const RunView& run) const {
   return wants(run.status) && (!id_ || *id_ == run.id) && (!filter_.key || has_key(run.key)) &&
+         (filter_.tables.empty() || std::ranges::count(filter_.tables, run.table) > 0) &&
          (!filter_.since || is_recent(run)) && (text_.empty() || has_text(run));
 }
 

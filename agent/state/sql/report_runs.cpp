@@ -123,11 +123,15 @@ class SinkRuns {
          selection.is_open_to(Time::max()) && rows.next();) {
       std::vector<Timer> timers = timers_in(rows);
       if (selection.keeps_newest()) std::ranges::reverse(timers);
-      for (const Timer& timer : timers) offer_untried(selection, timer.event, std::nullopt, timer.event.due);
+      for (const Timer& timer : timers)
+        offer_untried(selection, timer.event, std::nullopt, timer.event.due,
+                      timer.kind == Destination::debouncing ? Wait::debounce : Wait::timer);
     }
   }
 
  private:
+  using Wait = RunReport::Wait;
+
   bool lacks(SinkColumn kind) const { return row_.integer(kind) == 0; }
   bool awaits_first_step(std::int64_t position) const {
     return first_steps_ && first_steps_->of(position).is_pending();
@@ -173,33 +177,38 @@ class SinkRuns {
         run.error = waits_for_first_;
         run.attempts = attempts;
       }
-      offer_unfinished(selection, run, event, rows.maybe_time(7),
+      offer_unfinished(selection, run, event, rows.maybe_time(7), waits ? Wait::first_step : Wait::none,
                        run.status == RunStatus::failed && rows.integer(10) != 0);
     }
   }
 
   // An event that a timer holds has no position yet.
   void offer_untried(RunSelection& selection, const Event& event, std::optional<std::int64_t> position,
-                     std::optional<Time> next_try) const {
+                     std::optional<Time> next_try, Wait wait = Wait::none) const {
     RunView run{.id = event.id,
                 .status = position ? pending_status(*position) : RunStatus::queued,
                 .error = outage_,
                 .time = event.time};
     if (event.is_hidden_from(sink_name_) || !selection.admits(position_of(run))) return;
-    if (position && awaits_first_step(*position)) run.error = waits_for_first_;
-    offer_unfinished(selection, run, event, next_try);
+    if (position && awaits_first_step(*position)) {
+      run.error = waits_for_first_;
+      wait = Wait::first_step;
+    }
+    offer_unfinished(selection, run, event, next_try, wait);
   }
 
   void offer_unfinished(RunSelection& selection, RunView run, const Event& event,
-                        std::optional<Time> next_try, bool is_overtaken = false) const {
+                        std::optional<Time> next_try, Wait wait, bool is_overtaken = false) const {
     const std::string key = key_of(event);
     run.found = event.time;
     run.table = event.origin->table;
     run.key = key;
+    run.cause = {event.kind, event.source};
     if (!matcher_.matches(run)) return;
     RunReport report = report_of(run);
     report.next_try = next_try;
     report.overtaken = is_overtaken;
+    report.wait = wait;
     if (filter_.with_rows) report.row = event.row;
     selection.add(position_of(run), std::move(report));
   }
@@ -218,7 +227,8 @@ class SinkRuns {
         .found = run.found,
         .table = std::string(run.table),
         .key = parse_key(run.key),
-        .attempts = decode_attempts(run.attempts, run.error)};
+        .attempts = decode_attempts(run.attempts, run.error),
+        .cause = run.cause};
     if (!filter_.with_outside_words) drop_outside_words(report.attempts);
     if (run.status == RunStatus::ok) report.attempts.push_back({run.time});
     return report;
