@@ -58,14 +58,33 @@ def test_a_row_from_after_a_rename_is_rechecked_by_the_new_key(db, rowcall):
     assert rowcall.sink_status()["failed"] == 0
 
 
-def test_discard_refuses_a_run_in_flight(db, rowcall, receiver):
-    receiver.respond = lambda request: receiver.hold()
-    rowcall.configure_job(receiver.sink(), start="beginning")
+@pytest.mark.parametrize("failures", [0, 1], ids=["first try", "second try"])
+def test_discard_refuses_a_run_in_flight(db, rowcall, receiver, failures):
+    answers = [500] * failures
+    receiver.respond = lambda request: answers.pop() if answers else receiver.hold()
+    rowcall.configure_job(receiver.sink(retry=["10ms"]), start="beginning")
     db.insert("a")
     rowcall.start()
-    receiver.wait_for(1)
+    wait_until(lambda: len(receiver.requests) > failures, "the try")
     assert "in flight" in rowcall.run("discard", "j", "--id", receiver.requests[0].id, code=1).stderr
     receiver.release()
+    wait_for_value(lambda: [run["status"] for run in rowcall.runs()], ["ok"])
+
+
+def test_a_discarded_run_that_the_agent_holds_in_memory_is_not_sent(db, rowcall, receiver):
+    # `run --once` hears of no command, so nothing but the store can stop it.
+    receiver.respond = lambda request: receiver.hold()
+    rowcall.configure_job(receiver.sink(), start="beginning")
+    db.insert("a", "b", "c")
+    agent = rowcall.spawn("run", "--once")
+    receiver.wait_for(1)
+    rowcall.run("discard", "j", "--id", rowcall.runs("--key", 2)[0]["id"])
+    receiver.respond = lambda request: 200
+    receiver.release()
+    agent.wait()
+    rowcall.once()
+    assert [request.json["v"] for request in receiver.requests] == ["a", "c"]
+    assert sorted(run["status"] for run in rowcall.runs()) == ["ok", "ok", "skipped"]
 
 
 @pytest.mark.parametrize(
