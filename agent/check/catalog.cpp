@@ -179,6 +179,46 @@ bool has_index_on(pg::Connection& connection, const TableSpec& spec, const Table
   return !pg::read(connection, query).empty();
 }
 
+std::vector<std::vector<pg::Identifier>> unique_indexes(pg::Connection& connection, const TableShape& shape) {
+  const pg::Rows rows =
+      pg::read(connection, Sql(R"(
+      SELECT place, attname FROM pg_catalog.pg_index i, pg_catalog.generate_series(0, indnkeyatts - 1) place,
+        pg_catalog.pg_attribute
+      WHERE indisunique AND indisvalid AND indpred IS NULL AND indexprs IS NULL AND attrelid = indrelid
+        AND attnum = indkey[place] AND indrelid = )")
+                               << number(shape.oid) << " ORDER BY indnkeyatts, indexrelid, place");
+  std::vector<std::vector<pg::Identifier>> indexes;
+  for (int row = 0; row < rows.size(); ++row) {
+    if (rows.integer(row, 0) == 0) indexes.emplace_back();
+    indexes.back().push_back(pg::Identifier::from_catalog(rows.view(row, 1)));
+  }
+  return indexes;
+}
+
+// A standby's database has the name and the oid of its primary's, and so do its tables.
+bool can_be_changed_from(pg::Connection& writer, const TableShape& shape,
+                         const std::optional<pg::QualifiedName>& target) {
+  if (shape.has_remote_rows || shape.relkind == 'f') return true;
+  Sql query = Sql(R"(
+      WITH RECURSIVE behind(oid) AS (
+        SELECT oid FROM pg_catalog.pg_class WHERE oid = )")
+              << number(shape.oid) << R"( AND EXISTS (
+          SELECT FROM pg_catalog.pg_database WHERE datname = pg_catalog.current_database() AND datname = )"
+              << Param{shape.database} << " AND oid = " << number(shape.database_oid) << R"()
+        UNION SELECT part FROM behind, LATERAL (
+          SELECT refobjid FROM pg_catalog.pg_rewrite r JOIN pg_catalog.pg_depend d ON d.objid = r.oid
+          WHERE ev_class = behind.oid AND classid = 'pg_catalog.pg_rewrite'::regclass
+            AND refclassid IN ('pg_catalog.pg_class'::regclass, 'pg_catalog.pg_proc'::regclass)
+          UNION ALL SELECT inhrelid FROM pg_catalog.pg_inherits WHERE inhparent = behind.oid) parts(part))
+      SELECT FROM behind)";
+  if (!target) return !pg::read(writer, query).empty();
+  // A function of the view may read the target, and a trigger of the target may write anywhere.
+  query << ", pg_catalog.to_regclass(" << Param{target->quoted()} << R"() target(oid)
+      WHERE behind.oid = target.oid OR behind.oid IN (SELECT oid FROM pg_catalog.pg_proc)
+        OR EXISTS (SELECT FROM pg_catalog.pg_trigger WHERE tgrelid = target.oid AND NOT tgisinternal))";
+  return !pg::read(writer, query).empty();
+}
+
 std::string sql_names(pg::Connection& connection, const std::vector<pg::Identifier>& names) {
   Sql query("SELECT concat_ws(', '");
   for (const auto& name : names) query << ", quote_ident(" << Param{name.name()} << ")";

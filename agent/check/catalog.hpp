@@ -65,6 +65,14 @@ std::optional<std::string> value_below(pg::Connection& connection, const TableSp
 bool has_index_on(pg::Connection& connection, const TableSpec& spec, const TableShape& shape,
                   const std::vector<Column>& columns);
 
+// The columns of each unique index that covers all rows and has no expression, the narrowest first.
+std::vector<std::vector<pg::Identifier>> unique_indexes(pg::Connection& connection, const TableShape& shape);
+
+// Whether a write to the target, or with none to any table, can change the rows of a table or view. It is
+// given a connection to the writer's database, which may be another.
+bool can_be_changed_from(pg::Connection& writer, const TableShape& shape,
+                         const std::optional<pg::QualifiedName>& target);
+
 // "a, b"
 std::string sql_names(pg::Connection& connection, const std::vector<pg::Identifier>& names);
 

@@ -1,9 +1,11 @@
 #include "agent/check/likeliest_cursor.hpp"
 
 #include <algorithm>
+#include <tuple>
 
 #include "agent/check/catalog.hpp"
 #include "agent/check/column_source.hpp"
+#include "core/text.hpp"
 
 namespace rowcall {
 namespace {
@@ -27,6 +29,25 @@ bool mentions(const std::string& text, std::initializer_list<std::string_view> p
 
 bool is_named_for_changes(const std::string& name) {
   return mentions(name, {"updat", "Updat", "modif", "Modif", "chang"});
+}
+
+// As `updated_at` or `lastModified` is, and `password_changed_at` is not.
+bool is_change_time_of_row(const std::string& name) {
+  std::string rest = folded(name);
+  std::erase(rest, '_');
+  const auto take = [&](std::initializer_list<std::string_view> words) {
+    bool has_any = false;
+    for (const std::string_view word : words) {
+      const std::size_t at = rest.find(word);
+      if (at != std::string::npos) rest.erase(at, word.size());
+      has_any |= at != std::string::npos;
+    }
+    return has_any;
+  };
+  const bool names_change = take(
+      {"updated", "update", "modified", "modification", "modify", "changed", "change", "edited", "write"});
+  take({"last", "timestamp", "time", "date", "record", "row", "sys", "utc", "gmt", "at", "on", "ts", "dt"});
+  return names_change && rest.empty();
 }
 
 bool counts_down(pg::Connection& connection, TableSpec spec, const Column& column) {
@@ -74,14 +95,39 @@ std::optional<LikeliestCursor> likeliest_cursor(pg::Connection& connection, cons
   return best;
 }
 
-std::optional<LikeliestCursor> likeliest_change_time(pg::Connection& connection, const TableShape& shape) {
+std::optional<LikeliestCursor> likeliest_change_time(pg::Connection& connection, const TableSpec& spec,
+                                                     const TableShape& shape) {
+  std::optional<LikeliestCursor> best;
+  std::tuple<bool, bool, bool> best_rank;
   for (const auto& column : shape.columns) {
     if (column.kind != CursorKind::timestamptz && column.kind != CursorKind::timestamp) continue;
-    if (!is_named_for_changes(column.name.name())) continue;
-    if (source_of(connection, shape, column).kind != ColumnSource::Kind::application)
-      return LikeliestCursor{column, false};
+    const bool is_about_row = is_change_time_of_row(column.name.name());
+    if (!is_about_row && !is_named_for_changes(column.name.name())) continue;
+    const bool is_filled = source_of(connection, shape, column).kind != ColumnSource::Kind::application;
+    if (!is_about_row && !is_filled) continue;
+    const bool is_sure =
+        is_filled || (!column.nullable && catalog::has_index_on(connection, spec, shape, {column}));
+    const std::tuple rank(is_about_row, is_sure, is_filled);
+    if (best && rank <= best_rank) continue;
+    best = {column, !is_sure};
+    best_rank = rank;
   }
-  return std::nullopt;
+  return best;
+}
+
+std::vector<pg::Identifier> likeliest_key(pg::Connection& connection, const TableShape& shape,
+                                          bool is_lost_without) {
+  // No index of a parent covers its children's rows.
+  if (!shape.key.empty() || (shape.has_children && shape.relkind != 'p')) return {};
+  const auto indexes = catalog::unique_indexes(connection, shape);
+  const auto is_never_null = [&](const std::vector<pg::Identifier>& names) {
+    return std::ranges::none_of(shape.all_columns, [&](const Column& column) {
+      return column.nullable && std::ranges::count(names, column.name) > 0;
+    });
+  };
+  const auto found = std::ranges::find_if(indexes, is_never_null);
+  if (found != indexes.end()) return *found;
+  return is_lost_without && !indexes.empty() ? indexes[0] : std::vector<pg::Identifier>();
 }
 
 }  // namespace rowcall

@@ -19,7 +19,14 @@ struct LikeliestCursor {
 std::optional<LikeliestCursor> likeliest_cursor(pg::Connection& connection, const TableSpec& spec,
                                                 const TableShape& shape);
 
-// For a job that watches updates: a column such as `updated_at`, if the database fills it.
-std::optional<LikeliestCursor> likeliest_change_time(pg::Connection& connection, const TableShape& shape);
+// For a job that watches updates: a column such as `updated_at`. One that the application fills is a guess
+// unless it is indexed and never NULL.
+std::optional<LikeliestCursor> likeliest_change_time(pg::Connection& connection, const TableSpec& spec,
+                                                     const TableShape& shape);
+
+// The columns of a unique index that can stand in for a missing primary key, or none. One whose columns may
+// be NULL serves only if the table `is_lost_without` a key.
+std::vector<pg::Identifier> likeliest_key(pg::Connection& connection, const TableShape& shape,
+                                          bool is_lost_without);
 
 }  // namespace rowcall

@@ -57,7 +57,7 @@ class TableCheck {
     note_shape(*shape);
     if (polls_work && spec_.keeps_copy) note_copy(*shape, *relation);
     if (polls_work && !spec_.keeps_copy && !shape->cursor) note_keys(*shape);
-    if (!shape->has_xmin) check_writing_sinks();
+    if (!shape->has_xmin) check_writing_sinks(*shape);
     return shape;
   }
 
@@ -170,12 +170,21 @@ class TableCheck {
                                      relation.bytes > 0 ? " (" + format_size(relation.bytes) + ")" : ""));
   }
 
-  void check_writing_sinks() {
+  // A sink that cannot connect has an error of its own.
+  bool may_feed_back(const Sink& sink, const TableShape& shape) const try {
+    pg::Connection writer(*sink.writes_to());
+    return catalog::can_be_changed_from(writer, shape, sink.mirror_of(spec_.name));
+  } catch (const Error&) {
+    return false;
+  }
+
+  void check_writing_sinks(const TableShape& shape) {
     for (const auto& sink : job_.sinks) {
       if (sink->sink->writes_to() == nullptr) continue;
       const auto risk =
           risk_of_loop(job_, *sink, fmt::format("{} does not show who wrote a row", spec_.name.text()));
-      if (risk) findings_.warn(job_, job_.written.place_of("events"), *risk, cure_for_loop);
+      if (risk && may_feed_back(*sink->sink, shape))
+        findings_.warn(job_, job_.written.place_of("events"), *risk, cure_for_loop);
     }
   }
 

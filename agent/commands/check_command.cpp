@@ -22,8 +22,8 @@ Exit check_command(const Arguments& arguments) {
     if (!arguments.has("offline")) check_live(config, findings);
   }
 
-  for (const auto& note : findings.notes) fmt::print("{}\n", log::printable(redact(note)));
   print_problems(stdout, findings.problems, Warnings::shown);
+  for (const auto& note : findings.notes) fmt::print("{}\n", log::printable(redact(note)));
   const auto& all = findings.problems.all();
   const auto errors = std::count_if(all.begin(), all.end(), [](const Problem& problem) {
     return problem.severity == Problem::Severity::error;

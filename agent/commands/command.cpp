@@ -44,7 +44,10 @@ Config Arguments::config(Secrets secrets) const {
 void print_problems(std::FILE* stream, const Problems& problems, Warnings warnings) {
   auto sorted = problems.all();
   std::stable_sort(sorted.begin(), sorted.end(), [](const Problem& left, const Problem& right) {
-    return std::tie(left.place.file, left.place.line) < std::tie(right.place.file, right.place.line);
+    const auto order = [](const Problem& problem) {
+      return std::tuple(problem.severity != Problem::Severity::error, problem.place.file, problem.place.line);
+    };
+    return order(left) < order(right);
   });
   for (const Problem& problem : sorted) {
     if (warnings == Warnings::shown || problem.severity == Problem::Severity::error) {

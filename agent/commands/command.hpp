@@ -42,7 +42,7 @@ struct Arguments {
   Config config(Secrets secrets = Secrets::required) const;
 };
 
-// In the order of files and lines. Warnings are left out unless asked for.
+// Errors first, and then in the order of files and lines. Warnings are left out unless asked for.
 enum class Warnings { hidden, shown };
 void print_problems(std::FILE* stream, const Problems& problems, Warnings warnings);
 

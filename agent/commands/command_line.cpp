@@ -137,8 +137,10 @@ class Parser {
   void check_complete(const Arguments& arguments) const {
     const std::size_t wanted = command_.operands.size();
     const std::size_t given = arguments.operands.size();
-    if (given < wanted) refuse(fmt::format("{} needs {}", command_.name, command_.operands[given]));
-    if (given > wanted) {
+    if (given < wanted)
+      refuse(fmt::format("{} needs {}", command_.name,
+                         command_.operands[given].substr(0, command_.operands[given].find('.'))));
+    if (given > wanted && (wanted == 0 || !command_.operands.back().ends_with("..."))) {
       refuse(fmt::format("{} takes {}, not {}", command_.name, count_of(std::int64_t(wanted), "argument"),
                          given));
     }

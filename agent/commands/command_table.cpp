@@ -21,7 +21,7 @@ const std::vector<CommandEntry>& command_table() {
         {"start", "START", "now, beginning, or a cursor value to start after"},
         {"interval", "DURATION", "Time between polls"},
         connection}},
-      {"init", init_command, {"TABLE"}, "Print a configuration fitted to a table, and the GRANTs it needs",
+      {"init", init_command, {"TABLE..."}, "Print a configuration fitted to tables or patterns, and the GRANTs it needs",
        {connection,
         {"changes", "", "Watch updates and deletes too"},
         {"trigger", "", "Add wake_on, and print the trigger that notifies it"}}},

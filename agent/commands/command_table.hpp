@@ -17,7 +17,7 @@ struct OptionEntry {
 struct CommandEntry {
   std::string name;
   Exit (*run)(const Arguments&);
-  std::vector<std::string> operands;  // All are required.
+  std::vector<std::string> operands;  // All are required. The last may be repeated if it ends in "...".
   std::string summary;
   std::vector<OptionEntry> options;
   std::vector<std::string> one_of;  // Exactly one of these options is required.

@@ -45,8 +45,10 @@ JobConfig job_from(const Arguments& arguments) {
 
 // Leaves the table without a cursor if comparing its keys serves better.
 void choose_cursor(pg::Connection& connection, TableSpec& table) {
-  const TableShape shape = describe_table(connection, table);
+  TableShape shape = describe_table(connection, table);
   const auto best = likeliest_cursor(connection, table, shape);
+  table.key = likeliest_key(connection, shape, !best);
+  if (!table.key.empty()) shape = describe_table(connection, table);
   const bool needs_cursor = shape.key.empty() || table.start.kind == Start::Kind::value;
   if (best && (needs_cursor || best->is_worth_using(shape))) {
     table.cursor = best->column.name;

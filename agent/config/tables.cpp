@@ -53,16 +53,6 @@ std::optional<std::vector<pg::Identifier>> read_columns(Section& section, std::s
   return read_name_list(section, key, pg::Identifier::parse);
 }
 
-TableSpec with_name_or_pattern(TableSpec spec, const std::string& text) {
-  if (!pg::TablePattern::is_meant_by(text)) {
-    spec.name = pg::QualifiedName::parse(text);
-    return spec;
-  }
-  const pg::TablePattern& pattern = spec.pattern.emplace(pg::TablePattern::parse(text));
-  spec.name = {pattern.schema ? std::optional(pattern.schema->name) : std::nullopt, pattern.name.name};
-  return spec;
-}
-
 void refuse_excluded_position(Section& section, const TableSpec& spec) {
   const auto refuse = [&](const pg::Identifier& column, std::string_view role) {
     if (!spec.excludes(column.name())) return;
@@ -194,6 +184,16 @@ std::optional<TableSpec> read_entry(Section& section, const Setting& entry, Tabl
 }
 
 }  // namespace
+
+TableSpec with_name_or_pattern(TableSpec spec, const std::string& text) {
+  if (!pg::TablePattern::is_meant_by(text)) {
+    spec.name = pg::QualifiedName::parse(text);
+    return spec;
+  }
+  const pg::TablePattern& pattern = spec.pattern.emplace(pg::TablePattern::parse(text));
+  spec.name = {pattern.schema ? std::optional(pattern.schema->name) : std::nullopt, pattern.name.name};
+  return spec;
+}
 
 bool is_off(Section& section, std::string_view key) {
   const Setting* value = section.get(key);

@@ -24,4 +24,7 @@ std::vector<TableSpec> read_tables(Section& section, const JobConfig& job);
 // Where `name`, `cursor`, `key` or `where` is written for one of a job's tables.
 const Place& place_of_table_key(const JobConfig& job, const TableSpec& table, std::string_view key);
 
+// Gives the spec with the name or the pattern that this text is. Throws Error.
+TableSpec with_name_or_pattern(TableSpec spec, const std::string& text);
+
 }  // namespace rowcall

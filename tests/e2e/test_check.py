@@ -425,3 +425,29 @@ def test_a_state_file_that_cannot_be_made(rowcall):
 def test_each_sink_checks_its_destination(rowcall):
     rowcall.configure_job(sink=rowcall.file_sink(path="secrets"))
     assert findings(rowcall, 1) == [(f'sink "out": {rowcall.folder}/secrets is a folder', "")]
+
+
+def test_errors_come_first_then_warnings_then_notes(db, rowcall):
+    rowcall.configure_job(table=[{"name": "t", "cursor": "ts"}, "missing"], cursor=None)
+    lines = rowcall.run("check", code=1).stdout.splitlines()
+    first = [next(at for at, line in enumerate(lines) if part in line) for part in ("missing", "warning:", "PostgreSQL ")]
+    assert first[0] == 0 and first == sorted(first)
+
+
+@pytest.mark.parametrize(
+    ("sink", "database", "warns"),
+    [
+        ({"mirror": "copies"}, "postgres", False),
+        ({"statements": "UPDATE t SET v = 'x'"}, "postgres", False),
+        ({"mirror": "copies"}, None, False),
+        ({"mirror": "t"}, None, True),
+        ({"statements": "UPDATE t SET v = 'x'"}, None, True),
+    ],
+)
+def test_a_view_has_a_warning_of_a_loop_only_if_the_sink_can_reach_it(db, rowcall, sink, database, warns):
+    db.execute("CREATE VIEW inner_view AS TABLE t; CREATE VIEW w AS TABLE inner_view; CREATE TABLE copies (LIKE t INCLUDING ALL)")
+    rowcall.secret("out-db", db.dsn("admin").replace(db.name, database or db.name))
+    databases = {name: {"connection": {"secret": f"{name}-db"}} for name in ("shop", "out")}
+    sink = sink | {"type": "sql", "database": "out"}
+    rowcall.configure_job(sink, None, databases, database="shop", table="w", key="id", events="*")
+    assert ("fires again without end" in rowcall.run("check", code=None).stdout) == warns

@@ -5,6 +5,7 @@ import re
 import tomllib
 
 import pytest
+from support import ROOT
 from support.agent import json_lines
 from support.waiting import wait_for_value
 
@@ -74,7 +75,7 @@ def test_a_key_that_the_application_fills_is_offered_with_a_warning(db, rowcall)
 @pytest.mark.parametrize(
     ("ddl", "warning"),
     [
-        ("CREATE TABLE u (id bigint NOT NULL UNIQUE)", 'the database does not fill cursor "id"'),
+        ("CREATE TABLE u (id bigint NOT NULL)", 'the database does not fill cursor "id"'),
         ("CREATE TABLE u (id serial PRIMARY KEY); INSERT INTO u VALUES (1), (2), (999999)", "the maximum of cursor"),
         ("CREATE TABLE u (k uuid PRIMARY KEY, at timestamptz DEFAULT now())", 'ties in cursor "at"'),
     ],
@@ -181,3 +182,104 @@ def test_columns_that_look_like_credentials_are_left_out_unless_they_are_the_key
     rowcall.once()
     db.execute("INSERT INTO users VALUES (DEFAULT, 'Ada', 'hash', 'salt')")
     assert json.loads(rowcall.once().stdout) == {"token": 1, "name": "Ada"}
+
+
+def job_of(text):
+    (job,) = tomllib.loads(text)["jobs"].values()
+    return job
+
+
+@pytest.mark.parametrize("options", [[], ["--changes"]])
+@pytest.mark.parametrize(
+    "ddl",
+    [
+        "CREATE TABLE u (a int NOT NULL, b int NOT NULL); CREATE UNIQUE INDEX ON u (a, b)",
+        "CREATE TABLE u (a int, b int, UNIQUE (a, b))",
+        """CREATE TABLE u (a int NOT NULL, b int NOT NULL, c int UNIQUE); CREATE UNIQUE INDEX ON u (a) WHERE b = 9;
+           CREATE UNIQUE INDEX ON u (a, (b + 1)); CREATE UNIQUE INDEX ON u (a, b) INCLUDE (c)""",
+    ],
+    ids=["not null", "nullable", "among unfit ones"],
+)
+def test_a_unique_index_stands_in_for_the_primary_key(db, rowcall, ddl, options):
+    db.execute(ddl)
+    assert job_of(init(db, rowcall, "u", *options))["key"] == ["a", "b"]
+    rowcall.run("check")
+    rowcall.once()
+    db.execute("INSERT INTO u VALUES (1, 2)")
+    assert '"a":1,"b":2' in rowcall.once().stdout
+
+
+def test_tail_goes_by_a_unique_index_too(db, offline):
+    db.execute("CREATE TABLE u (a int, b int, UNIQUE (a, b)); INSERT INTO u VALUES (1, 2)")
+    tail = offline.spawn("tail", "u", "--start", "beginning", env=db.environment())
+    wait_for_value(lambda: json_lines(tail.stdout_file), [{"a": 1, "b": 2}])
+    tail.stop()
+
+
+@pytest.mark.parametrize(
+    ("columns", "indexed", "cursor", "offered"),
+    [
+        ("updated_at timestamptz NOT NULL", "updated_at", "updated_at", False),
+        ('"lastModified" timestamp NOT NULL', '"lastModified"', "lastModified", False),
+        ("password_changed_at timestamptz DEFAULT now(), write_date timestamp NOT NULL", "write_date", "write_date", False),
+        ("password_changed_at timestamptz NOT NULL", "password_changed_at", None, False),
+        ("updated_at timestamptz NOT NULL", "id", None, True),
+        ("updated_at timestamptz", "updated_at", None, True),
+    ],
+)
+def test_a_change_time_that_the_application_fills(db, rowcall, columns, indexed, cursor, offered):
+    db.execute(f"CREATE TABLE u (id serial PRIMARY KEY, {columns}); CREATE INDEX ON u ({indexed})")
+    text = init(db, rowcall, "u", "--changes")
+    assert (job_of(text).get("cursor"), '# cursor = "updated_at"' in text) == (cursor, offered)
+
+
+SCHEMA = """
+    CREATE TABLE users (id uuid PRIMARY KEY, password_hash text, created_at timestamptz NOT NULL DEFAULT now());
+    CREATE TABLE tags (a int NOT NULL, b int NOT NULL, UNIQUE (a, b));
+    CREATE TABLE schema_migrations (version text)
+"""
+
+
+@pytest.mark.parametrize("options", [[], ["--changes"], ["--trigger"]])
+@pytest.mark.parametrize("tables", [["public.*"], ["*", "t"], ["t", "tags", "users", "schema_migrations", "public.t"]])
+def test_several_tables_make_one_job_that_works(db, rowcall, tables, options):
+    db.execute(SCHEMA)
+    text = init(db, rowcall, *tables, *options)
+    job = job_of(text)
+    assert "# Left out: public.schema_migrations has no key.\n" in text
+    assert job.get("exclude_tables") == (["public.schema_migrations"] if "*" in tables[0] else None)
+    if not options:
+        entries = {each.pop("name"): each for each in job["table"] if isinstance(each, dict)}
+        expected = {"t": {"cursor": "id"}, "tags": {"key": ["a", "b"]}, "users": {"cursor": "created_at"}}
+        assert entries == {f"public.{name}": own for name, own in expected.items()}
+    db.execute(statements(text).replace("CONCURRENTLY", ""))
+    rowcall.run("check")
+    rowcall.once()
+    db.execute("INSERT INTO t (v) VALUES ('a'); INSERT INTO tags VALUES (1, 2); INSERT INTO users VALUES (gen_random_uuid(), 'hash')")
+    sent = rowcall.once().stdout
+    assert len(sent.splitlines()) == 3 and "hash" not in sent
+
+
+def test_a_pattern_takes_what_most_of_its_tables_have(db, rowcall):
+    for name, key in [("a", "serial"), ("b", "uuid"), ("c", "serial")]:
+        db.execute(f"CREATE SCHEMA tenant_{name}; CREATE TABLE tenant_{name}.orders (id {key} PRIMARY KEY)")
+    jobs = tomllib.loads(init(db, rowcall, "tenant_*.orders", role="admin"))["jobs"]
+    assert jobs["orders"]["table"] == [{"name": "tenant_*.orders", "cursor": "id"}, "tenant_b.orders"]
+
+
+def test_no_table_of_several_lets_out_anothers_credential(db, rowcall):
+    db.execute("CREATE TABLE sessions (token text PRIMARY KEY); ALTER TABLE t ADD token text")
+    job = job_of(init(db, rowcall, "public.*"))
+    assert (job["exclude_columns"], job["exclude_tables"]) == (["token"], ["public.sessions"])
+    rowcall.run("check")
+
+
+def test_a_pattern_without_a_table_to_watch_is_refused(db, rowcall):
+    db.execute("CREATE TABLE u (v text)")
+    for pattern, message in [("x*", "no table matches x*"), ("u*", "public.u has no key")]:
+        assert message in rowcall.run("init", pattern, env=db.environment(), code=1).stderr
+
+
+def test_the_first_jobs_that_a_user_meets_are_prompt(db, rowcall):
+    readme = tomllib.loads(re.search(r"(?s)```toml\n(.*?)```", (ROOT / "README.md").read_text())[1])
+    assert [job["interval"] for job in (*readme["jobs"].values(), job_of(init(db, rowcall, "t")))] == ["1s", "1s"]
