@@ -33,41 +33,63 @@ constexpr Duration longest_timeout = 24h;
 const SettingKeys& common_sink_keys() {
   using namespace forms;
   static const SettingKeys keys{
-      {"when", text(), "A further JSONata condition, for this sink alone."},
-      {"retry", list_of(quantity()), "The waits between tries.",
+      {"when", text(),
+       "A further condition, for this sink alone. An event that fails it is `skipped`."},
+      {"retry", list_of(quantity()), "The waits between tries, with a little jitter. `[]` is one try.",
        by_default(Json::Array{"30s", "2m", "10m", "1h"})},
-      {"give_up_after", quantity(), "A run this long overdue fails without a try."},
-      {"timeout", quantity(), "The limit for one try.", by_default("60s")},
-      {"concurrency", integer(1, 256), "Tries in flight for each job.", by_default(1)},
-      {"on_failure", choice({"continue", "block"}), "\"block\" holds later events until a failed run is resolved."},
-      {"rate", text(), "The most tries in a time, such as \"5/s\" or \"100/m\"."},
-      {"batch_wait", quantity(), "How long a batch may wait to fill."},
-      {"latest", flag(), "The receiver holds each row's newest version, as a search index or a cache does."},
-      {"after", text(), "Another sink of the job, which delivers first. Its answer is $Answer."}};
+      {"give_up_after", quantity(),
+       "A run that is overdue by this long fails without being tried. Default: never."},
+      {"timeout", quantity(), "For one try; at most 24 hours.", by_default("60s")},
+      {"concurrency", integer(1, 256),
+       "Tries in flight for each job, up to 256. One entity's events still go in order, and wait behind one "
+       "that is being retried.", by_default(1)},
+      {"on_failure", choice({"continue", "block"}),
+       "`\"block\"` holds the job's later events for this sink until the failed run succeeds or is "
+       "discarded. Default: `\"continue\"`."},
+      {"rate", text(),
+       "[At most this many](delivery.md#rate) sends: `\"5/s\"`, `\"100/m\"` or `\"1000/h\"`."},
+      {"batch_wait", quantity(),
+       "How long a batch may wait to fill, from when its oldest event became due."},
+      {"latest", flag(),
+       "The receiver [holds each row's newest version](delivery.md#copies-of-a-table), as a search index or "
+       "a cache does."},
+      {"after", text(),
+       "Another sink of the job, which has to [deliver the event first](delivery.md#steps)."}};
   return keys;
 }
 
 const SettingKeys& body_keys() {
   using namespace forms;
   static const SettingKeys keys{
-      {"body", anything(), "A template, or a table or list of them. Default: the row."},
-      {"envelope", choice({"cloudevents", "debezium"}), "A well-known form of the event, in place of body."},
-      {"format", choice({"json", "ndjson", "form", "text"}), "Decides the body's escaping and content type."}};
+      {"body", anything(),
+       "A [template](expressions.md#templates), or a table or array of them. A job that fires on more than "
+       "inserts needs a `body` (often `\"{{ $Event }}\"`), `html` or `batch_body`, so that a delete never "
+       "looks like a new row. Not for `sql` and `lua`. Default: `\"{{ $TriggerData }}\"`."},
+      {"envelope", choice({"cloudevents", "debezium"}),
+       "[`\"cloudevents\"` or `\"debezium\"`](#envelopes), in place of `body`."},
+      {"format", choice({"json", "ndjson", "form", "text"}),
+       "`\"json\"`, `\"text\"`, `\"form\"` or [`\"ndjson\"`](#ndjson). Decides the escaping and the content "
+       "type. Default: `\"json\"`; email `\"text\"`."}};
   return keys;
 }
 
 const SettingKeys& batch_keys() {
   using namespace forms;
   static const SettingKeys keys{
-      {"batch", integer(1, 10'000), "The most events in one try.", by_default(1)},
-      {"batch_body", anything(), "A template for the whole batch, which reads $Events."}};
+      {"batch", integer(1, 10'000),
+       "`shell`, `http` and `email`: up to this many events in [one try](#batches), at most 10,000.", by_default(1)},
+      {"batch_body", anything(),
+       "A [template for the whole batch](#batch_body). Default: the bodies, joined."}};
   return keys;
 }
 // clang-format on
 
 const SettingKeys& type_key() {
   static const SettingKeys keys{
-      {"type", forms::choice(names_in(sink_types())), "The kind of receiver.", forms::required}};
+      {"type", forms::choice(names_in(sink_types())),
+       "[`shell`](#shell), [`file`](#file), [`http`](http.md), [`email`](email.md), [`sql`, "
+       "`lua`](actions.md), or [`redis`, `amqp`, `kafka`, `nats`, `sqs`](queues.md).",
+       forms::required}};
   return keys;
 }
 
@@ -324,8 +346,8 @@ Json sink_schema() {
     SettingKeys keys = type_key();
     const auto add = [&](const SettingKeys& more) { keys.insert(keys.end(), more.begin(), more.end()); };
     add(type.keys);
-    add(common_sink_keys());
     if (type.format) add(body_keys());
+    add(common_sink_keys());
     if (type.takes_batch) add(batch_keys());
     const auto is_of_type =
         fmt::format(R"({{"properties":{{"type":{{"const":"{}"}}}},"required":["type"]}})", type.name);

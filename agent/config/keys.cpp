@@ -41,13 +41,21 @@ SettingForm tables_form() {
 SettingForm due_form() {
   using namespace forms;
   return table({
-      {"column", text(), "The date or timestamp column to count from.", required},
-      {"offset", quantity(), "Added to it, such as \"-1d\"."},
-      {"at", text(), "A time of day, such as \"10:00\"."},
-      {"at_column", text(), "A column that gives the time of day."},
+      {"column", text(),
+       "A date or timestamp. A date counts from midnight; NULL and infinity plan nothing.", required},
+      {"offset", quantity(),
+       "Added to it. `d` and `w` are calendar days in the zone; `h`, `m` and `s` are elapsed time. Default: "
+       "`0`."},
+      {"at", text(),
+       "A time of day, on the day that the offset leads to. Default: the column's own time."},
+      {"at_column", text(),
+       "A column that gives [the time of day](timing.md#the-time-of-day-in-a-column). Where it is NULL or "
+       "empty, `at` applies."},
       {"timezone", text(), "The zone of those days and times. Default: the job's."},
-      {"if_past", choice({"run", "skip"}), "What happens to a time that has passed.", by_default("run")},
-      {"existing", flag(), "Also plan runs for the rows that are there at the first poll."}});
+      {"if_past", choice({"run", "skip"}),
+       "A time that has passed when the event happens runs at once, or with `\"skip\"` not at all.", by_default("run")},
+      {"existing", flag(),
+       "Also plan for the rows that are there at the first poll. Needs `\"insert\"` in `events`."}});
 }
 
 }  // namespace
@@ -55,28 +63,48 @@ SettingForm due_form() {
 const SettingKeys& agent_keys() {
   using namespace forms;
   static const SettingKeys keys{
-      {"state", state_form(), "The path of the state file, or the database that holds a shared state."},
-      {"require_state", flag(), "Fail if there is no state, instead of starting anew."},
-      {"include", one_or_more(text()), "More files, as names or patterns such as \"jobs.d/*.toml\"."},
-      {"reload", choice({"on-signal", "on-change"}), "Reload only at SIGHUP, or also when the files change.", by_default("on-signal")},
-      {"secrets", text(), "The folder of secret files. Default: secrets/ beside the main file."},
-      {"retention", quantity(), "How long finished runs and removed jobs are kept.", by_default("7d")},
-      {"history", quantity(), "The most space that finished runs take.", by_default("256MB")},
-      {"alerts", one_or_more(text()), "The sinks that hear when a job becomes unwell or recovers."},
-      {"log_level", choice({"debug", "info", "warn", "error"}), "", by_default("info")},
-      {"log_format", choice({"text", "json"}), "", by_default("text")},
-      {"listen", either({text(), integer(1, 65535)}), "The address for metrics, webhooks and the console."},
-      {"token", secret(), "Turns the console and its API on, and guards them."},
-      {"read_token", secret(), "Opens the console without its buttons, row data or rules."}};
+      {"state", state_form(),
+       "The path of the state file, or `{ database = \"NAME\", schema = \"rowcall\" }` for [a state in "
+       "PostgreSQL](high-availability.md). Default: the main file's name with `.db`, in `$STATE_DIRECTORY`, "
+       "else in `/var/lib/rowcall`."},
+      {"require_state", flag(),
+       "A missing state is an error, and not a new start. Set it in [containers](operations.md#containers)."},
+      {"include", one_or_more(text()),
+       "More files, as names or patterns: `\"jobs.d/*.toml\"`. A database, job or sink may be defined only "
+       "once in all the files."},
+      {"reload", choice({"on-signal", "on-change"}),
+       "With `\"on-change\"`, the service also reloads a second or two after its files, scripts or secrets "
+       "change.", by_default("on-signal")},
+      {"secrets", text(), "The folder of secret files. Default: `secrets/` beside the main file."},
+      {"retention", quantity(),
+       "How long finished runs, and the state of a removed job or sink, are kept. It never deletes an "
+       "undelivered event.", by_default("7d")},
+      {"history", quantity(),
+       "The most that [finished runs](history.md) take in the state; the oldest go first. `0` keeps none.", by_default("256MB")},
+      {"alerts", one_or_more(text()), "The sinks that get [alerts](monitoring.md#alerts)."},
+      {"log_level", choice({"debug", "info", "warn", "error"}),
+       "The least that is logged: `\"debug\"`, `\"info\"`, `\"warn\"` or `\"error\"`.", by_default("info")},
+      {"log_format", choice({"text", "json"}),
+       "With `\"json\"`, one object a line, with `time`, `level`, `job`, `sink`, `message` and `hint`. In "
+       "the journal, both formats leave the time out.", by_default("text")},
+      {"listen", either({text(), integer(1, 65535)}),
+       "The address for metrics, health, webhooks and the console: `\"127.0.0.1:9464\"`, `\"[::1]:9464\"`, "
+       "a bare port for loopback, or `\":9464\"` for every IPv4 interface. Default: off."},
+      {"token", secret(),
+       "Turns on the [console](console.md) and its API, and guards them. Needs `listen`. Default: off."},
+      {"read_token", secret(),
+       "Gives [read-only access](console.md#read-only-access) to them. Needs `listen`. Default: off."}};
   return keys;
 }
 
 const SettingKeys& database_keys() {
   using namespace forms;
   static const SettingKeys keys{
-      {"connection", secret(), "A libpq, URI, JDBC or Npgsql connection string.", required},
-      {"password", secret(), "The password, in place of any in the connection string."},
-      {"timeout", quantity(), "The limit for each statement, and for connecting.", by_default(format_duration(pg::Database().timeout))}};
+      {"connection", secret(),
+       "A [connection string](connections.md). `\"\"` leaves everything to the `PG*` variables.", required},
+      {"password", secret(), "A [secret](#secrets), in place of any password in `connection`."},
+      {"timeout", quantity(),
+       "The limit for each statement, and for connecting to one address, also when the network goes silent.", by_default(format_duration(pg::Database().timeout))}};
   return keys;
 }
 
@@ -84,48 +112,86 @@ const SettingKeys& job_keys() {
   using namespace forms;
   static const SettingForm names = one_or_more(text());
   static const SettingKeys keys{
-      {"database", text(), "A name in [databases]. Default: the only one."},
-      {"table", tables_form(), "The table, view or pattern to watch, or a list of them."},
-      {"exclude_tables", names, "Names or patterns of tables that the patterns in table leave out."},
-      {"capture", choice({"poll", "trigger"}), "How changes are found. A trigger logs each one; see `rowcall capture`.",
+      {"database", text(),
+       "A name from `[databases]`. Default: the only one, or the only one beside the state's."},
+      {"table", tables_form(),
+       "`name` or `schema.name` of a table or view, or [a pattern or a list](tables.md). A job with "
+       "`schedule` or `webhook_token` may do without. Required."},
+      {"exclude_tables", names,
+       "Names or patterns that the patterns in `table` [leave out](tables.md#tables-to-leave-out)."},
+      {"capture", choice({"poll", "trigger"}),
+       "With `\"trigger\"`, a trigger logs [every single change](capture.md), and no cursor is needed.",
        by_default("poll")},
-      {"cursor", text(), "A column whose value rises with each new row. Without one, every poll compares all keys."},
+      {"cursor", text(),
+       "A column whose value rises: integer, numeric, timestamp, date or text. Without one, the table needs "
+       "a key."},
       {"key", names, "The columns that identify a row. Default: the primary key."},
-      {"columns", names, "The columns to read. Default: all."},
-      {"exclude_columns", names, "Columns that are never read, stored or sent."},
-      {"where", text(), "An SQL condition that picks the rows to watch."},
-      {"start", quantity(), "\"now\" (the default), \"beginning\", or a cursor value to start after."},
-      {"lookback", quantity(), "Covers cursor values drawn before their transaction begins.",
+      {"columns", names,
+       "The columns to read beside cursor and key. List also those that `changed`, `entity` and `due` name. "
+       "Default: all."},
+      {"exclude_columns", names,
+       "Columns that are [never read, stored or sent](tables.md#columns-to-keep-out)."},
+      {"where", text(),
+       "An SQL condition that picks the rows to watch. It runs as written, read-only and in UTC."},
+      {"start", quantity(),
+       "At the first poll, `\"now\"` fires for no existing row and `\"beginning\"` for all. A cursor value "
+       "(number, string or TOML date-time) fires for the rows above it. Default: `\"now\"`."},
+      {"lookback", quantity(),
+       "How long before its transaction a row's cursor value may have been "
+       "[generated](guarantees.md#rows-that-are-late). It never delays a row.",
        by_default(format_duration(table_defaults().lookback))},
-      {"related", map_of(text()), "Named queries, whose rows the sinks find in $Related."},
-      {"allow_row_security", flag(), "Accept a table whose policies hide rows from the role."},
-      {"timezone", text(), "The zone of schedule, of due, and of columns that have none."},
+      {"related", map_of(text()),
+       "Named queries for [data from other tables](related.md), each as `related.NAME`."},
+      {"allow_row_security", flag(),
+       "Accept a table whose policies hide rows from the role, also in `related`."},
+      {"timezone", text(),
+       "The zone of `schedule`, of `due`, and of columns that have none. Default: the database server's, or "
+       "else the host's."},
 
-      {"enabled", flag(), "false is the same as paused."},
-      {"interval", quantity(), "The time between polls.", by_default("60s")},
-      {"schedule", text(), "A crontab line, in place of interval. A job without a table fires at each tick."},
-      {"wake_on", text(), "A channel whose NOTIFY starts a poll at once."},
-      {"max_rows_per_poll", integer(1), "Paces the job. Default: no limit."},
-      {"max_backlog", quantity(), "Polling waits while this much is undelivered.", by_default("1GB")},
-      {"webhook_token", secret(), "The bearer token that lets POST /jobs/NAME/fire start a run."},
+      {"enabled", flag(), "`false` is the same as paused. Default: `true`."},
+      {"interval", quantity(), "Time between polls.", by_default("60s")},
+      {"schedule", text(), "A [crontab line](timing.md#schedules), in place of `interval`."},
+      {"wake_on", text(),
+       "A channel whose `NOTIFY` starts a poll at once; `rowcall init --trigger` prints a trigger for it."},
+      {"max_rows_per_poll", integer(1),
+       "Limits the rows or changes that one poll finds, whether or not they fire. Default: no limit."},
+      {"max_backlog", quantity(),
+       "Polling [waits](delivery.md#the-backlog) while this much is undelivered, not counting timers.", by_default("1GB")},
+      {"webhook_token", secret(),
+       "The bearer token for [inbound webhooks](console.md#inbound-webhooks). Needs `listen`. Default: off."},
 
-      {"sinks", names, "The names in [sinks] that get each event.", required},
+      {"sinks", names, "Names from `[sinks]`.", required},
       {"events", one_or_more(event_form()),
-       "What fires.", by_default("insert")},
-      {"changed", names, "An update fires only if one of these columns changed."},
+       "Any of `\"insert\"`, [`\"update\"`, `\"delete\"`](changes.md) and `\"import\"`. `\"*\"` is the "
+       "first three, and `\"create\"` is `\"insert\"`.", by_default("insert")},
+      {"changed", names, "An update fires only if one of these columns changed. Default: any column."},
       {"ignore", names, "An update of these columns alone fires nothing. Default: the cursor."},
-      {"sweep", either({quantity(), flag()}), "How often to look for what the cursor cannot find. Default: soon after a write, and at least every 5 minutes."},
-      {"sweep_rows", either({integer(1), choice({"all"})}), "Limits a sweep for inserts to this many of the newest rows. Default: the whole table."},
-      {"when", text(), "A JSONata condition that an event must meet."},
-      {"entity", names, "The columns that group events for order and debounce. Default: the key."},
-      {"import_threshold", integer(1), "A poll with more changes than this gives one import event instead."},
+      {"sweep", either({quantity(), flag()}),
+       "How often a table with a cursor is [swept](guarantees.md#sweeps). Default: soon after a write."},
+      {"sweep_rows", either({integer(1), choice({"all"})}),
+       "What the sweeps of [a job that watches only "
+       "inserts](guarantees.md#in-a-job-that-watches-only-inserts) cover. Default: the whole table."},
+      {"when", text(),
+       "A [JSONata](expressions.md) condition. An error in it makes a failed run, and `rowcall retry` "
+       "evaluates it again."},
+      {"entity", names,
+       "The columns that group events for order, `debounce`, `replace_pending` and Lua state. Default: the "
+       "key."},
+      {"import_threshold", integer(1),
+       "A poll that finds more changes gives one [import](timing.md#imports) instead. Needs `\"import\"` in "
+       "`events`. Default: off."},
 
-      {"debounce", quantity(), "Changes to one entity merge until it has been quiet this long."},
-      {"debounce_max", quantity(), "The longest that changes merge.", by_default("10s")},
-      {"delay", quantity(), "Run this long after the event."},
+      {"debounce", quantity(),
+       "Changes to one entity merge until it has been quiet this long. Default: off."},
+      {"debounce_max", quantity(), "The longest that they merge, however busy the entity is.", by_default("10s")},
+      {"delay", quantity(),
+       "Run this long after the event was found, or its debounce ended. Not with `due`."},
       {"due", due_form(), "Run at a time that a column gives."},
-      {"replace_pending", flag(), "A new event cancels the entity's runs that are not yet due."},
-      {"recheck", flag(), "Read the row again just before the run, and skip the run if it no longer applies."}};
+      {"replace_pending", flag(),
+       "An event that fires, or the row's deletion, cancels the entity's runs that are not yet due. Needs "
+       "`delay` or `due`."},
+      {"recheck", flag(),
+       "Read the row again before each try, and skip the run if the row is gone or fails `where` or `when`."}};
   return keys;
 }
 

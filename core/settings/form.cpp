@@ -9,6 +9,17 @@
 namespace rowcall {
 namespace {
 
+// "[text](page.md)" becomes "text".
+std::string without_links(std::string text) {
+  for (std::size_t end = 0; (end = text.find("](")) != std::string::npos;) {
+    text.erase(end, text.find(')', end) + 1 - end);
+    text.erase(text.rfind('[', end - 1), 1);
+  }
+  return text;
+}
+
+// A description is in Markdown, since scripts/key-reference makes the manual's tables of it. Its links lead
+// nowhere in an editor, so they are only in the comment.
 Json table_schema(const SettingKeys& keys) {
   Json::Object properties;
   Json::Array required;
@@ -19,7 +30,9 @@ Json table_schema(const SettingKeys& keys) {
       schema.emplace_back("default", value->to_json());
       description += " Default: " + value->to_json().dump() + '.';
     }
-    schema.emplace(schema.begin(), "description", std::string(trimmed(description)));
+    const std::string plain = without_links(description);
+    if (plain != description) schema.emplace_back("$comment", description);
+    schema.emplace(schema.begin(), "description", std::string(trimmed(plain)));
     properties.emplace_back(key.name, std::move(schema));
     if (key.absence.is_refused) required.emplace_back(key.name);
   }

@@ -73,9 +73,10 @@ std::unique_ptr<Sink> parse_amqp_sink(const SinkInput& input) {
 // clang-format off
 SettingKeys amqp_keys() {
   using namespace forms;
-  return broker_keys("amqp://[USER:PASSWORD@]HOST[:PORT][/VHOST], or amqps:// for TLS.", {
+  return broker_keys("`amqp://[USER:PASSWORD@]HOST[:5672][/VHOST]`, or `amqps://` with port 5671. The "
+       "defaults are `guest` and the vhost `/`.", {
       {"exchange", text(), "A template. Default: the default exchange."},
-      {"routing_key", text(), "A template. Without exchange, the name of a queue."}});
+      {"routing_key", text(), "A template. Without `exchange`, the name of a queue. Default: empty."}});
 }
 // clang-format on
 

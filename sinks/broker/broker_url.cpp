@@ -60,9 +60,9 @@ SettingKeys broker_keys(const char* url, const SettingKeys& own) {
   using namespace forms;
   SettingKeys keys{
       {"url", secret(), url, required},
-      {"ca_file", text(), "A PEM file of the authorities to trust."},
-      {"client_cert", text(), "A PEM file with a certificate to show to the server."},
-      {"client_key", text(), "A PEM file with its private key. Default: client_cert."}};
+      {"ca_file", text(), "A PEM file of the authorities to trust. Default: the system's."},
+      {"client_cert", text(), "A file with a certificate to show to the server."},
+      {"client_key", text(), "A file with its private key, not encrypted. Default: in `client_cert`."}};
   keys.insert(keys.end(), own.begin(), own.end());
   return keys;
 }

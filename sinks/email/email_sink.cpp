@@ -93,17 +93,23 @@ SettingKeys email_keys() {
       {"column", text(), "A bytea column.", required},
       {"filename", text(), "A template.", required}});
   return {
-      {"url", secret(), "smtp://HOST:PORT or smtps://HOST:PORT.", required},
-      {"username", secret(), "The login's name."},
-      {"password", secret(), "The login's password."},
-      {"ca_file", text(), "A PEM file of the only authorities to trust."},
-      {"from", text(), "\"address\" or \"Name <address>\". A template.", required},
-      {"to", recipients, "Recipients, as templates."},
-      {"cc", recipients, "Recipients of a copy, as templates."},
-      {"bcc", recipients, "Recipients of a blind copy, as templates."},
-      {"subject", text(), "A template. Default: the job and the kind of event."},
-      {"html", text(), "An HTML body, as a template whose values are escaped."},
-      {"attachments", one_or_more(attachment), "Columns to attach as files."}};
+      {"url", secret(),
+       "`smtp://host[:25]` or `smtps://host[:465]`; may be a secret. A path sets the name for `EHLO`, which "
+       "is otherwise the host's.", required},
+      {"username", secret(), "The login; each may be a secret."},
+      {"password", secret(), "The login; each may be a secret."},
+      {"ca_file", text(),
+       "A PEM file of the only authorities to trust. Default: the system's authorities."},
+      {"from", text(), "`address` or `Name <address>`.", required},
+      {"to", recipients, "A recipient, or a list of them. One is required."},
+      {"cc", recipients, "A recipient, or a list of them. One is required."},
+      {"bcc", recipients, "A recipient, or a list of them. One is required."},
+      {"subject", text(),
+       "A line break in a value becomes a space. Default: the job, and the kind or number of events."},
+      {"html", text(), "Values in it are escaped. With `body` too, the reader's program chooses."},
+      {"attachments", one_or_more(attachment),
+       "`[{ column = \"pdf\", filename = \"invoice-{{ id }}.pdf\" }]`. The column must be `bytea`, and NULL "
+       "attaches nothing. The name may have 255 bytes, and its extension sets the content type."}};
 }
 // clang-format on
 

@@ -134,8 +134,12 @@ class FileSink final : public Sink {
 }  // namespace
 
 SinkType file_sink_type() {
-  return {.parse = make_sink<FileSink>,
-          .keys = {{"path", forms::text(), "A file, a named pipe, or \"-\" for stdout.", forms::required}}};
+  return {
+      .parse = make_sink<FileSink>,
+      .keys = {
+          {"path", forms::text(),
+           "A file, a named pipe, or `\"-\"` for stdout. Its folder must exist; a new file gets mode 0640.",
+           forms::required}}};
 }
 
 }  // namespace rowcall

@@ -60,20 +60,31 @@ SettingKeys http_keys() {
       {"scope", one_or_more(text()), "The scopes to ask for."},
       {"form", map_of(secret()), "Further fields of the token request, such as audience: texts or secrets."}});
   return {
-      {"url", secret(), "An http:// or https:// URL. Templates work in its path and query.", required},
-      {"method", choice({"POST", "PUT", "PATCH", "DELETE", "GET"}), "", by_default("POST")},
-      {"headers", map_of(secret()), "Request headers: templates or secrets."},
+      {"url", secret(),
+       "`http://` or `https://`; may be a secret. Templates work in the path and query. A "
+       "[var](jobs-in-git.md#values-that-differ) may give the scheme and host.", required},
+      {"method", choice({"POST", "PUT", "PATCH", "DELETE", "GET"}),
+       "`POST`, `PUT`, `PATCH`, `DELETE` or `GET`. A GET has a body only with `body` or `batch`.", by_default("POST")},
+      {"headers", map_of(secret()),
+       "Templates or secrets. They may replace `Content-Type` and `User-Agent`."},
       {"delivered_on", statuses, "Statuses that count as delivered, beside 2xx."},
-      {"reject_on", statuses, "Statuses that make a failed run at once."},
-      {"unreachable_on", statuses, "Statuses that pause the sink and spend no try.",
+      {"reject_on", statuses, "Statuses that make a failed run at once, with no further try."},
+      {"unreachable_on", statuses, "Statuses that mean an [outage](delivery.md#outages).",
        by_default(Json::Array{401, 403, 408, 429, 502, 503, 504, 521, 522, 523, 524})},
-      {"expect", text(), "A JSONata condition on the JSON of a 2xx response."},
-      {"oauth2", oauth2, "Gets a bearer token with OAuth's client credentials grant."},
-      {"aws", aws::signer_form(), "Signs each request for an AWS service."},
-      {"signing_secret", one_or_more(secret()), "whsec_ and a key in base64, to sign each request."},
-      {"ca_file", text(), "A PEM file of the only authorities to trust."},
-      {"client_cert", secret(), "A client certificate in PEM: a path or a secret."},
-      {"client_key", secret(), "Its private key in PEM: a path or a secret."}};
+      {"expect", text(), "A [condition](#responses) on the JSON of a 2xx response."},
+      {"oauth2", oauth2, "Gets a bearer token by [OAuth](#oauth)."},
+      {"aws", aws::signer_form(), "Signs each request for an [AWS](#aws) service."},
+      {"signing_secret", one_or_more(secret()),
+       "`whsec_` and a key in base64, or a list of them, for [signatures](#signatures)."},
+      {"ca_file", text(),
+       "A PEM file of the only authorities to trust. Verification cannot be turned off. Default: "
+       "`$SSL_CERT_FILE`, or the system's authorities."},
+      {"client_cert", secret(),
+       "PEM, each as a path or a secret. The key must not be encrypted, and may be in the certificate's "
+       "file."},
+      {"client_key", secret(),
+       "PEM, each as a path or a secret. The key must not be encrypted, and may be in the certificate's "
+       "file."}};
 }
 // clang-format on
 

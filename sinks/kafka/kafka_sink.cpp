@@ -192,11 +192,15 @@ std::unique_ptr<Sink> parse_kafka_sink(const SinkInput& input) {
 SettingKeys kafka_keys() {
   using namespace forms;
   return {
-      {"brokers", either({secret(), list_of(text())}), "\"HOST:PORT\", a list of them, or a secret.", required},
-      {"topic", text(), "A template.", required},
-      {"key", text(), "The message's key, as a template. Default: the entity."},
-      {"headers", map_of(secret()), "Message headers: templates or secrets."},
-      {"properties", map_of(anything()), "librdkafka's producer properties. A value may be a secret."}};
+      {"brokers", either({secret(), list_of(text())}),
+       "`\"HOST:PORT\"`, a list of them, or a secret with commas between them.", required},
+      {"topic", text(), "A template. The result must be 1 to 249 of `A-Z a-z 0-9 . _ -`.", required},
+      {"key", text(),
+       "A template. Kafka keeps order only within a partition, so it should be the same for all events of "
+       "an entity. Default: the entity, as a JSON array if it has several columns."},
+      {"headers", map_of(secret()), "A table of templates or secrets."},
+      {"properties", map_of(anything()),
+       "librdkafka's producer properties, over rowcall's own. A value may be a secret."}};
 }
 // clang-format on
 

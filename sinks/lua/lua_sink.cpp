@@ -89,9 +89,9 @@ std::unique_ptr<Sink> parse_lua_sink(const SinkInput& input) {
 SettingKeys lua_keys() {
   using namespace forms;
   return writing::writing_keys({
-      {"script", text(), "Lua that defines fire(row, prev, event), or only its body."},
-      {"file", text(), "Or a file that holds the script."},
-      {"rules_table", text(), "Or a table that holds rules."}});
+      {"script", text(), "The Lua text."},
+      {"file", text(), "Or a file that holds it, which is read at start and on reload."},
+      {"rules_table", text(), "Or a table that [holds rules](#rules-in-a-table)."}});
 }
 // clang-format on
 

@@ -99,8 +99,9 @@ std::unique_ptr<Sink> parse_nats_sink(const SinkInput& input) {
 
 // clang-format off
 SettingKeys nats_keys() {
-  return broker_keys("nats://[USER:PASSWORD@]HOST[:PORT], or tls:// for TLS.", {
-      {"subject", forms::text(), "A template. A JetStream stream must take it.", forms::required}});
+  return broker_keys("`nats://[USER:PASSWORD@]HOST[:4222]` or `nats://TOKEN@HOST`; `tls://` for TLS.", {
+      {"subject", forms::text(),
+       "A template. A stream must capture it, since plain NATS gives no acknowledgement.", forms::required}});
 }
 // clang-format on
 

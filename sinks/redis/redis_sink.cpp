@@ -127,12 +127,14 @@ std::unique_ptr<Sink> parse_redis_sink(const SinkInput& input) {
 // clang-format off
 SettingKeys redis_keys() {
   using namespace forms;
-  return broker_keys("redis://[[USER]:PASSWORD@]HOST[:PORT][/DATABASE], or rediss:// for TLS.", {
-      {"stream", text(), "XADD each event to this stream. A template."},
-      {"list", text(), "Or RPUSH each body to this list. A template."},
-      {"key", text(), "Or SET this key to the body, and remove it at a delete. A template."},
-      {"max_length", integer(1), "Keep only this many of the newest entries of the stream or list."},
-      {"ttl", quantity(), "A key expires this long after it was last set."}});
+  return broker_keys("`redis://[[USER]:PASSWORD@]HOST[:6379][/DATABASE]`, or `rediss://` for TLS.", {
+      {"stream", text(), "`XADD` to this key, with the fields `id` and `body`. A template."},
+      {"list", text(), "Or `RPUSH` the body to this key. A template."},
+      {"key", text(), "Or `SET` this key to the body; a delete removes it. A template."},
+      {"max_length", integer(1),
+       "Keep only this many of the newest entries of a stream or list. The rest are dropped, read or not. "
+       "Default: no limit."},
+      {"ttl", quantity(), "A `key` expires this long after it was last set. Default: never."}});
 }
 // clang-format on
 

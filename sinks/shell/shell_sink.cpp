@@ -200,10 +200,14 @@ class ShellSink final : public Sink {
 SettingKeys shell_keys() {
   using namespace forms;
   return {
-      {"command", one_or_more(text()), "A list of arguments, or a string for /bin/sh.", required},
-      {"env", map_of(secret()), "More variables for the command: templates or secrets."},
-      {"directory", text(), "Where the command runs. Default: the folder of this file."},
-      {"unreachable_on", one_or_more(integer(1, 255)), "Exit codes that pause the sink and spend no try, such as 75."}};
+      {"command", one_or_more(text()),
+       "A list of arguments, or a string for `/bin/sh`. A program is looked up in `PATH`, or if it has a "
+       "slash in the config file's folder.", required},
+      {"env", map_of(secret()),
+       "More variables: templates or [secrets](configuration.md#secrets). A secret cannot be an argument."},
+      {"directory", text(), "Where the command runs. Default: the folder of the config file."},
+      {"unreachable_on", one_or_more(integer(1, 255)),
+       "Exit codes that mean an outage. `[75]`, which is `EX_TEMPFAIL`, is the usual choice."}};
 }
 // clang-format on
 

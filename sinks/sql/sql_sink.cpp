@@ -189,8 +189,8 @@ SettingKeys sql_keys() {
       {"sql", text(), "The statement.", required},
       {"when", text(), "A JSONata condition for this statement alone."}})});
   return writing::writing_keys({
-      {"statements", one_or_more(statement), "SQL to run in one transaction. Each {{ }} is a bound value."},
-      {"mirror", text(), "In place of statements: a table to keep in step with the job's, or schema.* for a table of the same name for each."}});
+      {"statements", one_or_more(statement), "SQL that is applied together or not at all."},
+      {"mirror", text(), "Or the tables to [keep in step](mirrors.md) with the job's."}});
 }
 // clang-format on
 

@@ -98,9 +98,10 @@ std::unique_ptr<Sink> parse_sqs_sink(const SinkInput& input) {
 SettingKeys sqs_keys() {
   using namespace forms;
   return {
-      {"queue_url", secret(), "The queue's URL. That of a FIFO queue ends in .fifo.", required},
-      {"aws", aws::signer_form(), "The region and the credentials, unless the URL and the environment give them."},
-      {"ca_file", text(), "A PEM file of the only authorities to trust."}};
+      {"queue_url", secret(), "The queue's URL, or a secret. No template.", required},
+      {"aws", aws::signer_form(),
+       "The region and the credentials. Default: from the URL and the environment."},
+      {"ca_file", text(), "A PEM file of the authorities to trust. Default: the system's."}};
 }
 // clang-format on
 

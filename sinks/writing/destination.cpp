@@ -25,8 +25,10 @@ pg::Database read_database(Section& section, const std::vector<pg::Database>& da
 SettingKeys writing_keys(const SettingKeys& own) {
   using namespace forms;
   SettingKeys keys{
-      {"database", text(), "The name in [databases] to write to. Default: the only one."},
-      {"receipts", text(), "A table that makes each event's write happen only once."}};
+      {"database", text(),
+       "Where to write. Give it a role of its own, so that the polling role stays read-only. Default: the "
+       "only one."},
+      {"receipts", text(), "A table that makes each event's write happen [once](#receipts)."}};
   keys.insert(keys.end(), own.begin(), own.end());
   return keys;
 }

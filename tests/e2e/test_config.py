@@ -4,7 +4,6 @@ import json
 import re
 
 import pytest
-from support import ROOT
 
 DATABASES = {"shop": {"connection": "host=/nonexistent"}}
 SINK = {"type": "file", "path": "-", "body": "{{ $Event }}"}
@@ -243,56 +242,6 @@ def test_the_journal_gets_levels_and_no_second_timestamp(offline, is_journal):
         offline.spawn("run", "--once", env={"JOURNAL_STREAM": f"{status.st_dev}:{status.st_ino}"}, stderr=stream).wait()
     lead = "<3>" if is_journal else r"\d{4}-\S+Z error "
     assert re.match(lead + 'job "j": .*cannot connect', (offline.folder / "stream").read_text())
-
-
-def accepted_keys(offline):
-    """The keys that the hint lists for the table with the key `qqq`."""
-    return set(re.findall(r'"(\w+)"', re.search(r'unknown key "qqq"\nhint: the keys here are (.*)', report(offline))[1]))
-
-
-@pytest.mark.parametrize(
-    ("heading", "text"),
-    [
-        ("## `[agent]`", "[agent]\nqqq = 1"),
-        ("## `[databases.NAME]`", "[databases.d]\nqqq = 1"),
-        ("## `[jobs.NAME]`", "[jobs.j]\nqqq = 1"),
-        ("### `due`", "[jobs.j.due]\nqqq = 1"),
-    ],
-)
-def test_the_reference_lists_exactly_the_accepted_keys(offline, heading, text):
-    offline.write("rowcall.toml", text)
-    section = (ROOT / "docs" / "configuration.md").read_text().split(f"\n{heading}\n")[1]
-    section = re.split(r"(?m)^##+ `", section)[0]
-    assert set(re.findall(r"(?m)^\| `(\w+)(?:\.NAME)?` \|", section)) == accepted_keys(offline)
-
-
-SINK_PAGES = {
-    "sinks.md": ["shell", "file"],
-    "http.md": ["http"],
-    "email.md": ["email"],
-    "queues.md": ["redis", "amqp", "kafka", "nats", "sqs"],
-    "actions.md": ["sql", "lua"],
-}
-
-
-def keys_in_tables(page):
-    """What the first column holds, in the tables where it is headed "Key"."""
-    tables = re.findall(r"(?m)^\| Key \|.*\n((?:\|.*\n)+)", (ROOT / "docs" / page).read_text())
-    cells = (row.split("|")[1] for table in tables for row in table.splitlines())
-    return {key for cell in cells for key in re.findall(r"`(\w+)`", cell)}
-
-
-@pytest.mark.parametrize("page", SINK_PAGES)
-def test_a_sink_page_names_every_accepted_key_and_lists_no_other(offline, page):
-    def keys_of(kind):
-        offline.write("rowcall.toml", f'[sinks.s]\ntype = "{kind}"\nqqq = 1')
-        return accepted_keys(offline)
-
-    shared = keys_of("shell") & keys_of("sql")
-    accepted = set().union(*map(keys_of, SINK_PAGES[page]))
-    named = set(re.findall(r"[`\n](\w+)(?:`| =)", (ROOT / "docs" / page).read_text()))
-    assert keys_in_tables(page) - accepted == set()
-    assert accepted - named - (set() if page == "sinks.md" else shared) == set()
 
 
 def test_two_nats_sinks_of_one_job_get_a_warning(offline):

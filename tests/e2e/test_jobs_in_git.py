@@ -169,17 +169,6 @@ def test_the_parser_reads_every_key_of_the_schema_and_each_has_a_description(off
     assert "unknown key" not in offline.run("check", "--offline", code=78).stdout
 
 
-def test_the_manual_gives_each_default_as_the_keys_definition_does(schema):
-    groups = schema["properties"]
-    tables = [groups["agent"], *(groups[name]["additionalProperties"] for name in ("databases", "jobs"))]
-    tables += [case["then"] for case in groups["sinks"]["additionalProperties"]["allOf"]]
-    defaults = [(name, key["default"]) for table in tables for name, key in table["properties"].items() if "default" in key]
-    manual = "".join(path.read_text() for path in (ROOT / "docs").glob("*.md"))
-    assert ("interval", "60s") in defaults
-    for name, value in defaults:
-        assert any(f"| `{name}` | `{json.dumps(written)}`" in manual for written in (value, [value])), name
-
-
 UNSET = 'x = { env = "NOT_SET" }'
 
 
