@@ -84,12 +84,12 @@ endfunction()
 
 add_folder(core PUBLIC fmt::fmt Threads::Threads
   PRIVATE PkgConfig::pqxx PkgConfig::pq PkgConfig::toml PkgConfig::pcre2 simdjson::simdjson spdlog::spdlog
-          date::date-tz ${CCTZ_LIBRARY} OpenSSL::Crypto)
-add_folder(cursor PUBLIC rowcall_core PRIVATE date::date-tz)
+          ${CCTZ_LIBRARY} OpenSSL::Crypto)
+add_folder(cursor PUBLIC rowcall_core PRIVATE date::date)
 add_folder(sinks PUBLIC rowcall_core PRIVATE CURL::libcurl OpenSSL::SSL PkgConfig::lua ${broker_libraries})
 add_folder(agent PUBLIC rowcall_cursor rowcall_sinks
   PRIVATE SQLite::SQLite3 PkgConfig::systemd PkgConfig::microhttpd PkgConfig::zlib PkgConfig::brotli
-          PkgConfig::zstd prometheus-cpp::core date::date-tz OpenSSL::Crypto)
+          PkgConfig::zstd prometheus-cpp::core OpenSSL::Crypto)
 
 target_include_directories(rowcall_sinks PRIVATE ${PROJECT_BINARY_DIR}/generated)
 set_property(SOURCE core/version.cpp PROPERTY COMPILE_DEFINITIONS ROWCALL_VERSION="${PROJECT_VERSION}")

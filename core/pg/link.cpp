@@ -2,18 +2,18 @@
 
 #include <fmt/core.h>
 #include <libpq-fe.h>
+#include <poll.h>
 
 #include <algorithm>
-#include <list>
+#include <array>
 #include <pqxx/connection>
-#include <pqxx/nontransaction>
-#include <pqxx/notification>
-#include <pqxx/result>
 #include <pqxx/version>
+#include <stdexcept>
 #if PQXX_VERSION_MAJOR >= 7
 #include <pqxx/pqxx>
 #endif
 
+#include "core/handle.hpp"
 #include "core/pg/failure.hpp"
 #include "core/pg/watchdog.hpp"
 #include "core/settings/units.hpp"
@@ -46,7 +46,6 @@ struct OpenConnection {
   pg_conn* handle;
   pqxx::connection connection;
 };
-using AnyConnection = pqxx::connection;
 #else
 struct OpenConnection : private pqxx::connect_direct {
   struct Base : pqxx::connection_base {
@@ -64,21 +63,7 @@ struct OpenConnection : private pqxx::connect_direct {
   pg_conn* handle = nullptr;
   Base connection;
 };
-using AnyConnection = pqxx::connection_base;
 #endif
-
-class Receiver : public pqxx::notification_receiver {
- public:
-  Receiver(AnyConnection& connection, const std::string& name, std::vector<std::string>& heard)
-      : pqxx::notification_receiver(connection, name), heard_(heard) {}
-
-  void operator()(const std::string& /*payload*/, int /*pid*/) override {
-    if (std::ranges::find(heard_, channel()) == heard_.end()) heard_.push_back(channel());
-  }
-
- private:
-  std::vector<std::string>& heard_;
-};
 
 }  // namespace
 
@@ -114,8 +99,6 @@ struct Link::Parts : OpenConnection {
   std::optional<bool> has_own_session;
   KeptStatements kept;
   WatchedSocket socket;
-  std::vector<std::string> heard;
-  std::list<Receiver> receivers;
 };
 
 Link::Link(const Database& database, const std::string& overrides) {
@@ -126,10 +109,7 @@ Link::Link(const Database& database, const std::string& overrides) {
   }
 }
 
-Link::~Link() {
-  // A receiver's destructor sends UNLISTEN, and would wait for the answer.
-  if (!parts_->receivers.empty()) shut_down();
-}
+Link::~Link() = default;
 
 void Link::run(const std::string& statements, Duration limit) {
   parts_->within(limit, [&] { run_text(parts_->handle, statements); });
@@ -160,34 +140,37 @@ void Link::pipeline(std::span<const Request> requests, Duration limit, std::vect
 }
 
 void Link::listen(const Identifier& channel, Duration limit) {
-  parts_->within(limit, [&] {
-    // A receiver hides the failure of its own LISTEN.
-    pqxx::nontransaction(parts_->connection).exec("LISTEN " + channel.quoted());
-    parts_->receivers.emplace_back(parts_->connection, channel.name(), parts_->heard);
-  });
+  run("LISTEN " + channel.quoted(), limit);
 }
 
 std::vector<std::string> Link::notified(Duration patience) {
-  if (parts_->heard.empty()) {
-    parts_->within(patience, [&] {
-      parts_->connection.await_notification(patience.count() / 1000, patience.count() % 1000 * 1000);
-    });
-  }
-  return std::exchange(parts_->heard, {});
+  std::vector<std::string> heard;
+  const auto take_notifications = [&] {
+    if (PQconsumeInput(parts_->handle) == 0) throw std::runtime_error(PQerrorMessage(parts_->handle));
+    while (const Handle<PGnotify, PQfreemem> each{PQnotifies(parts_->handle)}) {
+      if (std::ranges::count(heard, each->relname) == 0) heard.emplace_back(each->relname);
+    }
+    return !heard.empty();
+  };
+  parts_->within(patience, [&] {
+    pollfd readable{PQsocket(parts_->handle), POLLIN};
+    if (!take_notifications() && ::poll(&readable, 1, static_cast<int>(patience.count())) > 0)
+      take_notifications();
+  });
+  return heard;
 }
 
 void Link::ping(Duration limit) {
-  parts_->within(limit, [&] { pqxx::nontransaction(parts_->connection).exec("SELECT 1"); });
+  run("SELECT 1", limit);
 }
 
 bool Link::is_standby(Duration limit) {
   // A standby refuses every query of a serializable transaction, which may be the role's default.
-  const std::string question =
-      "SET TRANSACTION ISOLATION LEVEL READ COMMITTED; SELECT 1 WHERE pg_catalog.pg_is_in_recovery()";
-  bool in_recovery = false;
-  parts_->within(limit,
-                 [&] { in_recovery = !pqxx::nontransaction(parts_->connection).exec(question).empty(); });
-  return in_recovery;
+  const std::array requests{Request{Sql("BEGIN ISOLATION LEVEL READ COMMITTED")},
+                            Request{Sql("SELECT pg_catalog.pg_is_in_recovery()")}, Request{Sql("COMMIT")}};
+  std::vector<Rows> answers;
+  pipeline(requests, limit, answers);
+  return answers.at(1).view(0, 0) == "t";
 }
 
 bool Link::is_open() const {
