@@ -24,7 +24,11 @@ std::string Reason::pointing_to(std::string_view command) const {
 
 std::string Reason::saved() const {
   if (empty()) return {};
-  return redact(before_sentence + sentence + (in_full.empty() ? "" : before_words + in_full.reveal()));
+  const std::string own = redact(sentence);
+  if (in_full.empty()) return before_sentence + own;
+  const std::size_t repeated = in_full.reveal().starts_with(sentence) ? sentence.size() : 0;
+  return before_sentence + own + before_words + (repeated > 0 ? own : "") +
+         redact(std::string_view(in_full.reveal()).substr(repeated), WhoseWords::outside);
 }
 
 std::string_view Reason::view_of_saved(std::string_view saved, bool in_full) {

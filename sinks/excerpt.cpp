@@ -12,7 +12,7 @@ constexpr std::size_t longest_excerpt = 400;
 
 std::string short_line(std::string_view output, Keep keep) {
   std::string line;
-  for (const char byte : redact(output)) {
+  for (const char byte : redact(output, WhoseWords::outside)) {
     if (static_cast<unsigned char>(byte) > ' ' && byte != 0x7f) {
       line += byte;
     } else if (!line.empty() && line.back() != ' ') {

@@ -13,9 +13,9 @@
 namespace rowcall {
 namespace {
 
-// Masking "1" or "db" everywhere would ruin messages, and give the value away by its context.
-constexpr std::size_t shortest_hidden = 4;
-// A shorter value is masked only where it stands as a word of its own.
+// Masking "1" or "db" in rowcall's own sentences would ruin them, and give the value away by its context.
+constexpr std::size_t shortest_in_sentences = 4;
+// There, a shorter value is masked only where it stands as a word of its own.
 constexpr std::size_t shortest_inside_words = 8;
 
 std::mutex hidden_mutex;
@@ -68,7 +68,7 @@ void hide(std::string_view value) {
   const auto decoded = percent_decoded(password);
   const std::lock_guard lock(hidden_mutex);
   for (const auto each : {value, password, std::string_view(decoded)}) {
-    if (each.size() < shortest_hidden) continue;
+    if (each.empty()) continue;
     for (std::string& spelling : spellings_of(each)) {
       ++hidden_values()[spelling];
       if (collected_spellings != nullptr) collected_spellings->push_back(std::move(spelling));
@@ -95,15 +95,20 @@ void Hiding::collect(const std::function<void()>& work) {
   collected_spellings = outer;
 }
 
-std::string redact(std::string_view text) {
+std::string redact(std::string_view text, WhoseWords whose) {
   // All matches are found first, so that a secret which overlaps another is still masked whole.
   std::vector<std::pair<std::size_t, std::size_t>> matches;
+  // A text may come here twice, and a short secret may be a part of the mask.
+  for (auto first = text.find(secret_mask); first != text.npos; first = text.find(secret_mask, first + 1))
+    matches.emplace_back(first, first + secret_mask.size());
   {
     const std::lock_guard lock(hidden_mutex);
     for (const auto& [value, count] : hidden_values()) {
+      if (whose == WhoseWords::own && value.size() < shortest_in_sentences) continue;
       for (auto first = text.find(value); first != text.npos; first = text.find(value, first + 1)) {
         const std::size_t end = first + value.size();
-        if (value.size() >= shortest_inside_words || stands_alone(text, first, end)) {
+        if (whose == WhoseWords::outside || value.size() >= shortest_inside_words ||
+            stands_alone(text, first, end)) {
           matches.emplace_back(first, end);
         }
       }

@@ -51,8 +51,11 @@ class Hiding {
   std::vector<std::string> spellings_;
 };
 
+// What others say may quote a secret anywhere, so there each is masked, however short it is.
+enum class WhoseWords { own, outside };
+
 // The last line of defence, for messages from libraries and peers. Logs and saved errors pass through it.
 // Hints do not: they are this program's own words, and masking one of those would give the secret away.
-std::string redact(std::string_view text);
+std::string redact(std::string_view text, WhoseWords whose = WhoseWords::own);
 
 }  // namespace rowcall

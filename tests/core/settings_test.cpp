@@ -84,6 +84,17 @@ TEST_CASE("redaction masks overlapping secrets whole and spares ordinary words")
   CHECK(redact("cannot connect to u:nect@host") == "cannot connect to u:[redacted]@host");
 }
 
+TEST_CASE("in what others say, a secret is masked however short it is and wherever it stands") {
+  Hiding hiding;
+  hiding.collect([] {
+    for (const char* value : {"red", "7", "ab1de"}) hide(value);
+  });
+  const std::string masked = redact("Bearer%20ab1de x7 red", WhoseWords::outside);
+  CHECK(masked == "Bearer%20[redacted] x[redacted] [redacted]");
+  CHECK(redact(masked, WhoseWords::outside) == masked);
+  CHECK(redact("7 jobs") == "7 jobs");
+}
+
 TEST_CASE("the password of a hidden URL is hidden by itself too") {
   hide("amqp://kim:pass%2Fword@host:5672/path");
   hide("https://host:8443/to@kim");

@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from support.postgres import PASSWORDS
+from support.receiver import Reply
 from support.waiting import wait_for_value, wait_until
 
 # Prints the file `issued`, and notes each of its runs in `calls`.
@@ -423,3 +424,13 @@ def run_example(db, rowcall, name, substitutions):
     db.insert("a")
     rowcall.once()
     assert rowcall.values() == ["a"]
+
+
+@pytest.mark.parametrize("value", ["Q", "Zq7", "Zq7xk"])
+def test_a_short_secret_is_masked_in_what_a_receiver_says(db, rowcall, receiver, value):
+    receiver.respond = lambda request: Reply(400, body="got {0} and Bearer%20{0}x".format(request.headers["X-Key"]).encode())
+    rowcall.secret("key", value)
+    rowcall.configure_job(receiver.sink(headers={"X-Key": {"secret": "key"}}, retry=[]), start="beginning")
+    db.insert("a")
+    assert value not in rowcall.once(code=1).stderr
+    assert [run["error"] for run in rowcall.runs()] == ["HTTP 400: got [redacted] and Bearer%20[redacted]x"]
