@@ -117,6 +117,7 @@ std::vector<std::int64_t> Agent::run_taken_jobs(const state::SavedJobs& saved) {
     }
   }
   for (auto& [id, job] : earlier) halt(job);
+  if (sharing_ != nullptr) pacers_.take_shares(*config_, saved);
 
   std::vector<const state::SavedJob*> starting;
   for (const auto* configured : {&config_->jobs, &config_->alert_jobs}) {

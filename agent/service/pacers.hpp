@@ -1,5 +1,6 @@
 #pragma once
 
+#include "agent/config/alerts.hpp"
 #include "agent/config/config.hpp"
 #include "agent/delivery/pacer.hpp"
 #include "agent/state/store.hpp"
@@ -16,6 +17,24 @@ class Pacers {
       std::shared_ptr<Pacer>& pacer = pacers_[sink->name] = earlier[sink->name];
       if (!pacer) pacer = std::make_shared<Pacer>(*sink->gap, last_sent(sink->name, saved), Moment::now());
       pacer->set_gap(*sink->gap);
+    }
+  }
+
+  // Among several agents, each takes the part of a rate that it has of the jobs which use the sink.
+  void take_shares(const Config& config, const state::SavedJobs& saved) const {
+    for (const auto& sink : config.sinks) {
+      if (!sink->gap) continue;
+      int own = 0;
+      int all = 0;
+      for (const auto& [name, job] : saved) {
+        const auto used = job.sinks.find(sink->name);
+        if (used == job.sinks.end() || used->second.removed || job.removed || job.paused ||
+            is_alert_job(name))
+          continue;
+        own += job.taken_as ? 1 : 0;
+        all += job.taken_as || job.health.state != state::JobState::paused ? 1 : 0;
+      }
+      of(sink->name)->set_gap(own > 0 ? *sink->gap * all / own : *sink->gap);
     }
   }
 

@@ -3,6 +3,7 @@
 import collections
 import json
 import re
+import time
 
 import pytest
 
@@ -263,3 +264,13 @@ def test_a_thawed_agent_does_not_undo_what_the_next_owner_has_written(db, fleet)
     owner.service.wait_for_log("lease has run out")
     owner.stop()
     assert db.value("SELECT v FROM latest") == "new"
+
+
+def test_agents_share_a_sinks_rate(db, fleet, receiver):
+    fleet.configure(jobs=jobs_named(fleet, "ab"), sinks={"out": receiver.sink(rate="10/s")})
+    fleet.operator.once()
+    fleet.start(2)
+    began = time.monotonic()
+    db.insert(*"0123456789")
+    # Each agent sends its first at once, and the other nine a fifth of a second apart.
+    assert receiver.wait_for(20)[-1].time - began >= 1.8
