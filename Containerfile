@@ -11,6 +11,6 @@ RUN archive=$(scripts/package --image) && mkdir /layout && tar -xf "$archive" -C
 FROM scratch
 COPY --from=build /image/ /
 USER 65532:65532
-ENV PATH=/usr/local/bin:/usr/bin:/bin
+ENV PATH=/usr/local/bin:/usr/bin:/bin ROWCALL_CONTAINER=1
 ENTRYPOINT ["rowcall"]
 CMD ["run"]

@@ -1,6 +1,7 @@
 #include "agent/config/state.hpp"
 
 #include <fmt/core.h>
+#include <sys/stat.h>
 
 #include <algorithm>
 #include <cstdlib>
@@ -23,6 +24,15 @@ pg::Identifier parse_state_schema(const std::string& text) {
                 R"(leave it out for "rowcall")");
   }
   return schema;
+}
+
+// A container's own files go with it, and its successor could not tell that from a first start.
+bool goes_with_the_container(std::filesystem::path file) {
+  if (std::getenv("ROWCALL_CONTAINER") == nullptr) return false;
+  struct stat root {};
+  struct stat nearest {};
+  while (::stat(file.c_str(), &nearest) != 0 && file.has_relative_path()) file = file.parent_path();
+  return ::stat("/", &root) == 0 && root.st_dev == nearest.st_dev;
 }
 
 void read_state_schema(Section state, Config& config) {
@@ -62,6 +72,7 @@ void read_state(Section& agent, Config& config) {
                 state_forms);
   } else if (value == nullptr || !agent.lacks_a_var(*value)) {
     config.state = agent.path("state").value_or(default_state(config.file));
+    if (!agent.has("require_state")) config.require_state = goes_with_the_container(config.state);
   }
 }
 

@@ -47,7 +47,8 @@ make_image() {
   umoci new --image "$image"
   umoci raw add-layer --image "$image" "$3/layer.tar"
   umoci config --image "$image" --no-history --config.user "$IMAGE_USER:$IMAGE_USER" \
-    --config.env PATH=/usr/local/bin:/usr/bin:/bin --config.entrypoint rowcall --config.cmd run \
+    --config.env PATH=/usr/local/bin:/usr/bin:/bin --config.env ROWCALL_CONTAINER=1 \
+    --config.entrypoint rowcall --config.cmd run \
     --config.label "org.opencontainers.image.version=$2"
   umoci gc --layout "$layout"
   name_for_docker "$layout" "$name"

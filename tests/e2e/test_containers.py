@@ -4,6 +4,7 @@ import os
 import shutil
 import signal
 import subprocess
+import tempfile
 
 import pytest
 
@@ -184,3 +185,12 @@ def test_check_warns_of_a_state_file_on_a_network_disk(rowcall):
     for env, warns in (({}, False), ({"LD_PRELOAD": str(library)}, True)):
         done = rowcall.run("check", env=env)
         assert ("on a network file system" in done.stdout + done.stderr) == warns
+
+
+@pytest.mark.parametrize(("place", "agent"), [("/var/tmp", {}), ("/var/tmp", {"require_state": False}), ("/dev/shm", {})])
+def test_in_the_image_a_state_is_made_only_on_a_volume(rowcall, place, agent):
+    with tempfile.TemporaryDirectory(dir=place) as folder:
+        is_refused = not agent and os.stat(folder).st_dev == os.stat("/").st_dev
+        rowcall.configure_job(agent=agent | {"state": f"{folder}/new/rowcall.db"})
+        done = rowcall.once(code=None, env={"ROWCALL_CONTAINER": "1"})
+        assert (done.returncode != 0, "mount its volume" in done.stderr) == (is_refused, is_refused)

@@ -114,7 +114,7 @@ def test_the_image_is_not_root_and_its_program_runs_from_any_folder_on_its_own_l
     (manifest,) = json.loads((folder / "manifest.json").read_text())
     settings = json.loads((folder / manifest["Config"]).read_text())["config"]
     assert settings["User"] == "65532:65532"
-    written = {"USER": settings["User"], "ENV": settings["Env"][0]}
+    written = {"USER": settings["User"], "ENV": " ".join(settings["Env"])}
     written |= {key.upper(): json.dumps(settings[key]) for key in ("Entrypoint", "Cmd")}
     assert (ROOT / "Containerfile").read_text().splitlines()[-4:] == [" ".join(line) for line in written.items()]
 

@@ -46,6 +46,7 @@ def rowcall(rowcall):
         assert process["args"] == ["rowcall", "run"] and process["user"]["uid"] != 0
         rowcall.environment |= dict(each.split("=", 1) for each in process["env"])
         del rowcall.environment["STATE_DIRECTORY"]
+        del rowcall.environment["ROWCALL_CONTAINER"]  # With it, the state would need a volume.
         enter(rowcall, process["user"]["uid"], "rowcall")
     return rowcall
 
@@ -58,6 +59,14 @@ def test_a_first_job(db, rowcall):
     rowcall.once()
     db.insert("a")
     assert json.loads(rowcall.once().stdout)["v"] == "a"
+
+
+if BUNDLE:
+
+    def test_the_image_makes_no_state_without_a_volume(rowcall):
+        rowcall.configure_job()
+        assert "mount its volume" in rowcall.once(code=None, env={"ROWCALL_CONTAINER": "1"}).stderr
+        assert not list(rowcall.folder.rglob("rowcall.db"))
 
 
 def test_the_service_maps_only_its_own_libraries_and_goes_by_its_name(db, rowcall, web):
