@@ -1,11 +1,11 @@
 #include "sinks/batch.hpp"
 
 #include <fmt/core.h>
-#include <openssl/sha.h>
 
 #include <algorithm>
-#include <array>
 #include <utility>
+
+#include "core/sha256.hpp"
 
 namespace rowcall {
 namespace {
@@ -19,11 +19,7 @@ std::string id_of(std::span<const Message> messages) {
   if (messages.size() == 1) return messages[0].event->id.text();
   std::string ids;
   for (const Message& message : messages) ids += message.event->id.text();
-  std::array<unsigned char, SHA256_DIGEST_LENGTH> digest{};
-  SHA256(reinterpret_cast<const unsigned char*>(ids.data()), ids.size(), digest.data());
-  std::string id = "batch_";
-  for (const unsigned char byte : std::span(digest).first<14>()) id += fmt::format("{:02x}", byte);
-  return id;
+  return "batch_" + sha256_in_hex(ids).substr(0, 28);
 }
 
 bool any_wants_answer(std::span<const Message> messages) {

@@ -13,6 +13,7 @@
 
 #include "core/error.hpp"
 #include "core/percent.hpp"
+#include "core/sha256.hpp"
 #include "sinks/batch.hpp"
 #include "sinks/curl/url.hpp"
 #include "sinks/excerpt.hpp"
@@ -258,10 +259,17 @@ Outcome Smtp::send(const Mail& mail, std::span<const Message> messages) {
   const curl::List headers = headers_of(mail, fmt::format("evt{}@{}", id.substr(id.find('_')), sink_));
   transfer_.set(CURLOPT_HTTPHEADER, headers.get());
   std::vector<std::string> left = recipients_of(mail);
-  std::erase_if(left,
-                [&](const std::string& each) { return served && served->find(each) != std::string::npos; });
+  // What is saved outlasts a discarded run, so it holds no address.
+  const auto mark_of = [](const std::string& recipient) {
+    return sha256_in_hex(recipient).substr(0, 24) + ' ';
+  };
+  std::erase_if(left, [&](const std::string& each) {
+    return served && served->find(mark_of(each)) != std::string::npos;
+  });
   Outcome outcome = send_to(mail, std::move(left), [&](std::span<const std::string> group) {
-    served = fmt::format("{}{}", served.value_or(""), fmt::join(group, ""));
+    std::string marks = served.value_or("");
+    for (const std::string& each : group) marks += mark_of(each);
+    served = std::move(marks);
     remember();
   });
   if (outcome.kind == Outcome::Kind::delivered && std::exchange(served, std::nullopt)) remember();

@@ -1,12 +1,11 @@
 #include "sinks/lua/rules.hpp"
 
 #include <fmt/format.h>
-#include <openssl/sha.h>
 
 #include <algorithm>
-#include <array>
 
 #include "core/pg/table_pattern.hpp"
+#include "core/sha256.hpp"
 #include "sinks/lua/operation.hpp"
 #include "sinks/lua/script.hpp"
 
@@ -108,9 +107,7 @@ std::string Rule::revision() const {
                                             Json(Json::Array(trigger_cols.begin(), trigger_cols.end())),
                                             Json(Json::Array(on_events.begin(), on_events.end()))})
                                .dump();
-  std::array<unsigned char, SHA256_DIGEST_LENGTH> digest{};
-  SHA256(reinterpret_cast<const unsigned char*>(text.data()), text.size(), digest.data());
-  return fmt::format("{:02x}", fmt::join(digest, ""));
+  return sha256_in_hex(text);
 }
 
 RulesTable::RulesTable(pg::Database database, pg::QualifiedName table)

@@ -157,6 +157,7 @@ def test_more_recipients_than_the_server_takes_at_once_each_get_one_copy(db, row
     assert failure_of(rowcall, server.sink(to="{{ v }}")) == (
         "the server refused the mail for 1 of its recipients: 550 no such user (for <p220@x.org>)"
     )
+    assert not any(b"<p1@x.org>" in each.read_bytes() for each in rowcall.folder.glob("rowcall.db*"))
     server.unknown.clear()
     rowcall.run("retry", "j")
     rowcall.once()
