@@ -66,7 +66,7 @@ int main(int argc, char** argv) {
   fix_thread_stacks();
   rowcall::raise_descriptor_limit();
   const int code = static_cast<int>(run({argv + 1, argv + argc}));
-  rowcall::shell::end_secret_commands();
+  rowcall::shell::end_secret_fetches();
 #ifdef __SANITIZE_ADDRESS__
   __lsan_do_leak_check();  // It would run by itself only at a normal exit.
 #endif

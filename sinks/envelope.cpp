@@ -84,11 +84,14 @@ std::string debezium_event(Scope& scope) {
   const auto table = pg::QualifiedName::try_parse(event.origin->table);
   return fmt::format(
       R"({{"before":{0},"after":{1},"source":{{"version":"{2}","connector":"postgresql","name":{3},)"
-      R"("ts_ms":{4},"snapshot":"{5}","schema":{6},"table":{7},"id":"{8}"}},"op":"{9}","ts_ms":{4}}})",
+      R"("ts_ms":{4},"snapshot":"{5}","db":{10},"schema":{6},"table":{7},"txId":{11},)"
+      R"("id":"{8}"}},"op":"{9}","ts_ms":{4}}})",
       before, operation == "d" ? "null" : scope.trigger_data_text(), version(),
       Json(std::string(scope.job())).dump(), event.time.time_since_epoch().count(), operation == "r",
       (table && table->schema ? Json(table->schema->name()) : Json()).dump(),
-      (table ? Json(table->name.name()) : Json()).dump(), event.id.text(), operation);
+      (table ? Json(table->name.name()) : Json()).dump(), event.id.text(), operation,
+      (scope.database().empty() ? Json() : Json(std::string(scope.database()))).dump(),
+      event.transaction.empty() ? "null" : Json::parse(event.transaction).at("id").dump());
 }
 
 }  // namespace

@@ -14,8 +14,6 @@
 namespace rowcall {
 namespace {
 
-using MakeSender = std::function<std::unique_ptr<Sender>()>;
-
 struct Try {
   std::uint64_t ticket = 0;
   std::span<const Message> messages;
@@ -136,7 +134,7 @@ class ThreadedChannel final : public Channel {
 
 }  // namespace
 
-std::unique_ptr<Channel> channel_of(std::size_t concurrency, std::function<std::unique_ptr<Sender>()> make) {
+std::unique_ptr<Channel> channel_of(std::size_t concurrency, MakeSender make) {
   if (concurrency <= 1) return std::make_unique<DirectChannel>(std::move(make));
   return std::make_unique<ThreadedChannel>(concurrency, std::move(make));
 }

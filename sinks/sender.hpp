@@ -19,7 +19,9 @@ class Sender {
   virtual std::vector<Outcome> send(std::span<const Message> messages) = 0;
 };
 
+using MakeSender = std::function<std::unique_ptr<Sender>()>;
+
 // Runs one sender on the caller's thread or, with more concurrency, up to that many on threads of their own.
-std::unique_ptr<Channel> channel_of(std::size_t concurrency, std::function<std::unique_ptr<Sender>()> make);
+std::unique_ptr<Channel> channel_of(std::size_t concurrency, MakeSender make);
 
 }  // namespace rowcall

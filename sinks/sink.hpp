@@ -86,6 +86,8 @@ struct Message {
   const Event* event = nullptr;  // Outlives the try.
   int attempt = 1;
   bool wants_answer = false;  // A later step of the job reads Outcome::answer.
+  bool has_sibling = false;   // The job has another sink of this type, which may have the same destination.
+  bool job_watches_changes = false;  // Updates or deletes.
   std::string body;
   std::vector<std::optional<std::string>> fields;  // The sink's own: a URL, a topic, parameters.
   std::any content;                                // The sink's own, for what is no list of texts: a mail.
@@ -172,9 +174,8 @@ class Sink {
  public:
   struct Traits {
     std::size_t events_per_try = 1;
-    bool fails_singly = false;   // A try may fail for some events and deliver later ones.
-    bool keeps_latest = false;   // It has `latest` without saying so.
-    bool drops_repeats = false;  // A stream takes only the first message with an event's id.
+    bool fails_singly = false;  // A try may fail for some events and deliver later ones.
+    bool keeps_latest = false;  // It has `latest` without saying so.
     // The receiver may write to the job's table, and such a write cannot be told from anyone else's.
     bool may_write_back = false;
     bool has_rules_table = false;

@@ -20,19 +20,6 @@ void note_filter(const JobConfig& job, Findings& findings) {
   }
 }
 
-void warn_of_dropped_copies(const JobConfig& job, Findings& findings) {
-  std::set<std::string> types;
-  for (const auto& sink : job.sinks) {
-    if (!sink->sink->traits().drops_repeats || types.insert(sink->type).second) continue;
-    return findings.warn(
-        job, job.written.place_of("sinks"),
-        fmt::format(
-            "if two of its {} sinks publish into one stream, the stream drops the second copy as a repeat",
-            sink->type),
-        "give each sink a stream, or a job, of its own");
-  }
-}
-
 // Most receivers never write back, so this is no warning.
 void note_loops(const JobConfig& job, Findings& findings) {
   for (const auto& sink : job.sinks) {
@@ -73,7 +60,6 @@ void check_offline(const Config& config, Findings& findings) {
   for (const auto& job : config.jobs) {
     note_filter(*job, findings);
     check_related_names(config, *job, findings);
-    warn_of_dropped_copies(*job, findings);
     note_loops(*job, findings);
   }
   check_alert_names(config, findings);

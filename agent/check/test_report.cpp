@@ -132,6 +132,8 @@ SinkPreview preview_of(const JobConfig& job, const SinkConfig& sink, const TestR
         fmt::format("$Answer is undefined here; give it with --answer '{}=...'", sink.after));
   try {
     Scope scope(report.event, job.name);
+    const std::string database = options.is_offline ? "" : database_name_for(job, sink);
+    scope.set_database(database);
     if (sink.reads_answer && !preview.lacks_answer)
       scope.bind(Scope::Part::answer, answer_value(answer->second));
     if (sink.when && !sink.when->holds(scope)) {

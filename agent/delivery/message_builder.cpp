@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "core/event/row_diff.hpp"
+#include "core/pg/login.hpp"
 #include "core/settings/units.hpp"
 #include "cursor/sql/exact_values.hpp"
 
@@ -31,6 +32,11 @@ Json answer_value(std::string_view answer) {
   if (auto json = Json::try_parse(answer)) return *json;
   if (answer.ends_with('\n')) answer.remove_suffix(answer.ends_with("\r\n") ? 2 : 1);
   return {std::string(answer)};
+}
+
+std::string database_name_for(const JobConfig& job, const SinkConfig& sink) {
+  if (sink.envelope != Envelope::debezium || !job.database || !job.database->connection.login) return {};
+  return job.database->connection.login->database_name(job.database->timeout);
 }
 
 std::optional<Outcome> MessageBuilder::check_conditions(Scope& scope, bool rechecked) const {
@@ -83,6 +89,13 @@ std::optional<Outcome> MessageBuilder::build(state::Run& run, Time time, Message
     return Outcome::unreachable("the event lacks a column that the job names, and " + error.reason());
   }
 
+  std::string database;
+  try {
+    database = database_name_for(*job_.config, sink_);
+  } catch (const Error& error) {
+    return Outcome::unreachable("the envelope needs the database's name, and " + error.reason());
+  }
+
   std::string current_row;
   run.reread.reset();
   if (auto outcome = rereader_.read(run)) return outcome;
@@ -98,7 +111,12 @@ std::optional<Outcome> MessageBuilder::build(state::Run& run, Time time, Message
     return Outcome::failed_for_good("the row has a value of which the server cannot make JSON");
   message.attempt = run.tries + 1;
   Scope scope(*message.event, job_.config->name, message.attempt, std::move(current_row));
+  scope.set_database(database);
   message.wants_answer = wants_answer_;
+  const JobConfig& job = *job_.config;
+  message.has_sibling = std::ranges::count(job.sinks, sink_.type, &SinkConfig::type) > 1;
+  message.job_watches_changes =
+      job.events.contains(EventKind::update) || job.events.contains(EventKind::remove);
   if (first_step.answer) scope.bind(Scope::Part::answer, answer_value(*first_step.answer));
   if (auto outcome = check_conditions(scope, rechecked)) return outcome;
   try {

@@ -11,6 +11,9 @@ namespace rowcall {
 // $Answer: the JSON that the text holds, or else the text without the line break at its end.
 Json answer_value(std::string_view answer);
 
+// For Scope::database(); empty if the sink has no use for it. Throws Error.
+std::string database_name_for(const JobConfig& job, const SinkConfig& sink);
+
 // All that comes between a run being due and its try: the deadline, the recheck, conditions and templates.
 class MessageBuilder {
  public:

@@ -275,7 +275,7 @@ bool Service::shut_down(bool well) {
   announce("stopped");
   // Threads that are still at work cannot be joined.
   if (!abandon) return well;
-  shell::end_secret_commands();
+  shell::end_secret_fetches();
   std::_Exit(well ? EXIT_SUCCESS : EXIT_FAILURE);
 }
 

@@ -40,7 +40,7 @@ Signals::Request Signals::wait(Duration longest, const Alarm& alarm) {
   signalfd_siginfo signal{};
   if (watched[0].revents == 0 || ::read(signals_.get(), &signal, sizeof signal) <= 0) return Request::none;
   if (signal.ssi_signo == SIGHUP) return Request::reload;
-  shell::hurry_secret_commands();
+  shell::hurry_secret_fetches();
   return Request::stop;
 }
 

@@ -37,6 +37,9 @@ class Scope {
 
   const Event& event() const { return event_; }
   std::string_view job() const { return job_; }
+  // The name of the job's database on its server, where the sink's envelope needs it. It must outlive this.
+  std::string_view database() const { return database_; }
+  void set_database(std::string_view name) { database_ = name; }
 
   const Json& trigger_data() { return json(trigger_data_part()); }  // $TriggerData
   // $TriggerData as JSON text, without parsing it.
@@ -78,6 +81,7 @@ class Scope {
 
   const Event& event_;
   std::string_view job_;
+  std::string_view database_;
   int attempt_;
   std::string current_row_;
   bool rechecked_ = false;

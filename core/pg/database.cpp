@@ -171,6 +171,10 @@ std::string ConnectionString::address() const {
   return conninfo_of(picked);
 }
 
+std::string ConnectionString::database_name() const {
+  return with_defaults(conninfo.reveal())["dbname"];
+}
+
 bool ConnectionString::has_same_target(const ConnectionString& other) const {
   const auto target = [](const ConnectionString& each) {
     return each.login && each.login->is_fetched() ? each.login->identity_of_connection()

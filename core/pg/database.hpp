@@ -36,6 +36,8 @@ struct ConnectionString {
   std::string without_password() const;
   // The options that pick the server and the database.
   std::string address() const;
+  // With libpq's defaults, so this may read files.
+  std::string database_name() const;
   // Whether both lead to one database, as one role.
   bool has_same_target(const ConnectionString& other) const;
   // Both are configured alike, and were the same when they were read.

@@ -45,9 +45,15 @@ Login::Value Login::version_of(SecretSource::Value written, SecretSource::Value 
       parsed = ConnectionString::parse(next->written->secret.reveal());
     }
     next->without_password = parsed.without_password();
+    next->database_name = parsed.database_name();
     next->connection = next->password ? parsed.with_password(next->password->secret.reveal()) : parsed;
   });
   return latest_ = std::move(next);
+}
+
+std::string Login::database_name(Duration patience) {
+  if (const std::lock_guard lock(mutex_); latest_) return latest_->database_name;
+  return current(patience)->database_name;
 }
 
 void Login::note_refused(const Version& used) {

@@ -19,6 +19,7 @@ class Login {
     SecretSource::Value password;  // Null without one.
     ConnectionString connection;   // With that password, and without a login.
     std::string without_password;
+    std::string database_name;
     Hiding hiding;
   };
   using Value = std::shared_ptr<const Version>;
@@ -29,6 +30,8 @@ class Login {
 
   // What a new connection uses. Throws Error.
   Value current(Duration patience);
+  // As of the last connection. Only without one is a command waited for. Throws Error.
+  std::string database_name(Duration patience);
   void note_refused(const Version& used);
   // Whether a connection that was made with this should be closed, since another server, database or role may
   // be meant by now. A new password is no reason. This never waits for a command.

@@ -49,6 +49,24 @@ std::string element_text(std::string_view xml, std::string_view name) {
   return std::string(xml.substr(0, xml.find('<')));
 }
 
+bool counts_failures(std::string_view service) {
+  return is_one_of(service, {"events", "firehose", "kinesis"});
+}
+
+std::optional<std::string> failure_in_success(const curl::Transfer& transfer, std::string_view service,
+                                              const std::string& body) {
+  curl_header* header = nullptr;
+  if (curl_easy_header(transfer.handle(), "X-Amz-Function-Error", 0, CURLH_HEADER, -1, &header) == CURLHE_OK)
+    return "the function has failed";
+  if (!counts_failures(service)) return std::nullopt;
+  const Json answer = Json::try_parse(body).value_or(Json());
+  for (const char* name : {"FailedEntryCount", "FailedPutCount", "FailedRecordCount"}) {
+    if (const Json* count = answer.find(name); count != nullptr && count->as_int().value_or(0) > 0)
+      return fmt::format("its {} is not 0", name);
+  }
+  return std::nullopt;
+}
+
 Fault Fault::in(const std::string& body) {
   Fault fault{element_text(body, "Code"), element_text(body, "Message")};
   if (const auto json = Json::try_parse(body)) {

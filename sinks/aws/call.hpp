@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <string>
 #include <string_view>
 
@@ -17,6 +18,12 @@ Answer call(curl::Transfer& transfer, const curl::List& headers, std::string_vie
 
 // The text of the first XML element of that name, or nothing.
 std::string element_text(std::string_view xml, std::string_view name);
+
+// Whether the service answers 200 to a request of which it has dropped entries, and counts those in the body.
+bool counts_failures(std::string_view service);
+// What has gone wrong, though the transfer's status says otherwise.
+std::optional<std::string> failure_in_success(const curl::Transfer& transfer, std::string_view service,
+                                              const std::string& body);
 
 // An error of an AWS service, in JSON or in XML.
 struct Fault {

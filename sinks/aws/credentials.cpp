@@ -14,6 +14,7 @@
 #include "core/text.hpp"
 #include "sinks/aws/call.hpp"
 #include "sinks/curl/url.hpp"
+#include "sinks/shell/secret_command.hpp"
 
 namespace rowcall::aws {
 namespace {
@@ -75,7 +76,22 @@ SecretSource::Fetched from_json(const std::string& text, const char* name_of_tok
                    member_text(*json, "Expiration"));
 }
 
-std::string body_of_success(const Answer& answer) {
+// libcurl calls this at least once a second.
+int give_up_if_unwanted(void* fetch, curl_off_t, curl_off_t, curl_off_t, curl_off_t) {
+  return static_cast<shell::SecretFetch*>(fetch)->is_unwanted() ? 1 : 0;
+}
+
+std::string ask_issuer(const std::string& url, const curl::List& headers, std::string_view body,
+                       bool is_local, Duration patience) {
+  const curl::Target target{Secret(url, false)};
+  curl::Url::parse(url, "http");
+  shell::SecretFetch fetch;
+  curl::Transfer transfer(target);
+  if (is_local) transfer.set(CURLOPT_NOPROXY, "*");  // A proxy would see the credentials.
+  transfer.set(CURLOPT_XFERINFOFUNCTION, &give_up_if_unwanted);
+  transfer.set(CURLOPT_XFERINFODATA, &fetch);
+  transfer.set(CURLOPT_NOPROGRESS, 0L);
+  const Answer answer = call(transfer, headers, body, patience);
   if (answer.status != 200)
     throw Error(Fault::in(answer.body).reason(fmt::format("HTTP {}", answer.status)).sentence);
   return answer.body;
@@ -96,10 +112,7 @@ SecretSource::Fetched from_web_identity(const std::string& region, Duration pati
   append_percent_encoded(form += "&RoleSessionName=", session.empty() ? "rowcall" : session);
   append_percent_encoded(form += "&WebIdentityToken=",
                          read_secret_file(variable("AWS_WEB_IDENTITY_TOKEN_FILE")));
-  const curl::Target target{Secret(sts_url(region), false)};
-  curl::Url::parse(target.url.reveal(), "http");
-  curl::Transfer transfer(target);
-  const std::string xml = body_of_success(call(transfer, {}, form, patience));
+  const std::string xml = ask_issuer(sts_url(region), {}, form, false, patience);
   const auto field = [&](const char* name) { return std::string(trimmed(element_text(xml, name))); };
   return as_secret({field("AccessKeyId"), field("SecretAccessKey"), field("SessionToken")},
                    field("Expiration"));
@@ -113,11 +126,8 @@ SecretSource::Fetched from_container(Duration patience) {
     throw Error("the authorization token holds a line break");
   curl::List headers;
   if (!token.empty()) headers.add("Authorization: " + token);
-  const curl::Target target{Secret(variable("AWS_CONTAINER_CREDENTIALS_FULL_URI"), false)};
-  curl::Url::parse(target.url.reveal(), "http");
-  curl::Transfer transfer(target);
-  transfer.set(CURLOPT_NOPROXY, "*");  // The address is local, and a proxy would see the credentials.
-  return from_json(body_of_success(call(transfer, headers, {}, patience)), "Token");
+  return from_json(ask_issuer(variable("AWS_CONTAINER_CREDENTIALS_FULL_URI"), headers, {}, true, patience),
+                   "Token");
 }
 
 // A reload takes over the source of the configuration before it. It asks for new credentials, but the old

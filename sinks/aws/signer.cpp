@@ -3,12 +3,11 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <utility>
-#include <vector>
 
 #include "core/error.hpp"
-#include "core/percent.hpp"
+#include "core/sha256.hpp"
 #include "core/text.hpp"
+#include "sinks/aws/canonical.hpp"
 
 namespace rowcall::aws {
 namespace {
@@ -19,14 +18,6 @@ std::string scope_name(const std::string& text) {
   if (text.empty() || text.size() > 60 || text.find_first_not_of(name_characters) != std::string::npos)
     throw Error(fmt::format("\"{}\" is not made of a-z, 0-9 and -", text));
   return text;
-}
-
-std::string canonical(std::string_view part) {
-  std::string with_spaces(part);
-  std::ranges::replace(with_spaces, '+', ' ');
-  std::string encoded;
-  append_percent_encoded(encoded, percent_decoded(with_spaces));
-  return encoded;
 }
 
 const SettingKeys& signer_keys() {
@@ -81,6 +72,19 @@ void Signer::apply_to(curl::Transfer& transfer) const {
   transfer.set(CURLOPT_PASSWORD, credentials_->secret_access_key.c_str());
 }
 
+void Signer::aim(curl::Transfer& transfer, const std::string& url) const {
+  const SignedUrl spelt = signed_url(url, service_);
+  transfer.set(CURLOPT_URL, spelt.url.c_str());
+  transfer.set(CURLOPT_REQUEST_TARGET, spelt.target.empty() ? nullptr : spelt.target.c_str());
+  // A proxy that is asked for a bare path cannot tell the host.
+  transfer.set(CURLOPT_HTTPPROXYTUNNEL, spelt.target.empty() ? 0L : 1L);
+}
+
+std::string Signer::digest_header(std::string_view body) const {
+  if (!service_.starts_with("s3") && service_ != "aoss") return {};
+  return fmt::format("{}: {}", digest_header_name, sha256_in_hex(body));
+}
+
 std::string Signer::description() const {
   return fmt::format("aws: signed for {}{}", service_, region_.empty() ? "" : " in " + region_);
 }
@@ -100,31 +104,6 @@ std::string region_in(std::string_view host) {
     if (std::ranges::count(label, '-') >= 2 && number == label.rfind('-') + 1) region = label;
   }
   return std::string(region);
-}
-
-std::string with_canonical_query(std::string_view url) {
-  url = url.substr(0, url.find('#'));
-  std::string result(take_until(url, "?"));
-  std::vector<std::pair<std::string, std::string>> fields;
-  while (!url.empty()) {
-    std::string_view field = take_until(url, "&");
-    if (field.empty()) continue;
-    std::string name = canonical(take_until(field, "="));
-    fields.emplace_back(std::move(name), canonical(field));
-  }
-  std::ranges::sort(fields);
-  for (char joint = '?'; const auto& [name, value] : fields)
-    result += fmt::format("{}{}={}", std::exchange(joint, '&'), name, value);
-  return result;
-}
-
-bool missigns_path(std::string_view url) {
-  constexpr unsigned mended_in = 0x080e00;
-  url = url.substr(0, url.find_first_of("?#"));
-  const std::string_view path = url.substr(std::min(url.size(), url.find('/', url.find("://") + 3)));
-  std::string encoded;
-  append_percent_encoded(encoded, path, "/");
-  return encoded != path && curl_version_info(CURLVERSION_NOW)->version_num < mended_in;
 }
 
 }  // namespace rowcall::aws

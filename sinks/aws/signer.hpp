@@ -10,6 +10,8 @@
 // Signature Version 4, which libcurl computes.
 namespace rowcall::aws {
 
+constexpr const char* digest_header_name = "X-Amz-Content-Sha256";
+
 // A sink's `aws`.
 class Signer {
  public:
@@ -19,8 +21,13 @@ class Signer {
 
   // Has the transfer sign its requests, with all their headers. Throws Error.
   void apply_to(curl::Transfer& transfer) const;
+  // Gives the transfer its next URL, whose query must be canonical. Throws Error.
+  void aim(curl::Transfer& transfer, const std::string& url) const;
   // The header that each request needs too. Empty without a session token.
   const std::string& token_header() const { return token_header_; }
+  // The same for the services that want the body's digest; empty for the others.
+  std::string digest_header(std::string_view body) const;
+  const std::string& service() const { return service_; }
   std::string description() const;
 
  private:
@@ -34,12 +41,5 @@ SettingForm signer_form();
 
 // The region that a name such as sqs.eu-west-1.amazonaws.com holds, or nothing.
 std::string region_in(std::string_view host);
-
-// The same URL with its query sorted and spelt as the signature has it. Older versions of libcurl sign a
-// query as it is written.
-std::string with_canonical_query(std::string_view url);
-
-// Whether this libcurl gets the signature of the URL's path wrong.
-bool missigns_path(std::string_view url);
 
 }  // namespace rowcall::aws

@@ -19,10 +19,7 @@ class BrokerSink final : public Sink {
       : settings_(std::move(settings)), broker_(std::move(broker)) {}
 
   Traits traits() const override {
-    return {.events_per_try = events_per_try,
-            .fails_singly = true,
-            .keeps_latest = broker_->keeps_latest(),
-            .drops_repeats = broker_->drops_repeats()};
+    return {.events_per_try = events_per_try, .fails_singly = true, .keeps_latest = broker_->keeps_latest()};
   }
 
   void render(Scope& scope, Message& message) const override {
@@ -30,10 +27,11 @@ class BrokerSink final : public Sink {
     if (broker_->has_body(message)) message.render_body(settings_.body, scope);
   }
 
-  std::unique_ptr<Channel> open(SinkHost& /*host*/) const override {
-    return channel_of(settings_.concurrency, [broker = broker_, timeout = settings_.timeout] {
+  std::unique_ptr<Channel> open(SinkHost& host) const override {
+    const auto make = [broker = broker_, timeout = settings_.timeout] {
       return std::make_unique<Publisher>(broker, timeout);
-    });
+    };
+    return channel_of(settings_.concurrency, broker_->around(make, host));
   }
 
   std::string preview(const Message& message, SinkHost& /*host*/) const override {

@@ -8,6 +8,7 @@
 #include <string>
 
 #include "sinks/broker/deadline.hpp"
+#include "sinks/sender.hpp"
 #include "sinks/sink.hpp"
 
 namespace rowcall {
@@ -67,7 +68,8 @@ class Broker {
   virtual bool has_body(const Message& /*message*/) const { return true; }
   // As in Sink::Traits.
   virtual bool keeps_latest() const { return false; }
-  virtual bool drops_repeats() const { return false; }
+  // For a broker that has something to do around each try.
+  virtual MakeSender around(MakeSender make, SinkHost& /*host*/) const { return make; }
   virtual WindowLimit window_limit() const { return {}; }
   // Where the message would go and with what, as whole lines.
   virtual std::string describe(const Message& message) const = 0;

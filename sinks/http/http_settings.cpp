@@ -7,6 +7,7 @@
 
 #include "core/error.hpp"
 #include "core/version.hpp"
+#include "sinks/aws/canonical.hpp"
 #include "sinks/batch.hpp"
 #include "sinks/curl/url.hpp"
 #include "sinks/http/signature.hpp"
@@ -130,13 +131,22 @@ void read_aws(Section& section, const curl::Url& parts, HttpSettings& settings) 
   if (section.has("oauth2"))
     section.error("aws", "aws and oauth2 cannot be used together", "keep one of them");
   settings.aws.emplace(section, parts.host);
-  Secret& url = settings.target.url;
-  if (parts.host.empty()) return;
-  if (!settings.url) url = Secret(aws::with_canonical_query(url.reveal()), url.hidden());
-  if (aws::missigns_path(url.reveal())) {
-    section.warn("url", "before 8.14, libcurl signs a path wrongly unless it has only A-Z a-z 0-9 - . _ ~ /",
-                 "write a name in place of an ARN, or install a newer libcurl");
+  std::vector<std::string> names{"webhook-id", "webhook-signature", "webhook-timestamp"};
+  if (!settings.aws->digest_header({}).empty()) names.emplace_back(aws::digest_header_name);
+  for (const NamedValue& header : settings.headers) {
+    if (!is_named(header, "User-Agent")) names.push_back(header.name);
   }
+  if (const Setting* headers = section.get("headers")) {
+    section.attempt(*headers, [&] {
+      aws::require_signable_headers(names);
+      return true;
+    });
+  }
+  if (parts.host.empty() || settings.url) return;
+  Secret& url = settings.target.url;
+  url = Secret(aws::with_canonical_query(url.reveal()), url.hidden());
+  section.attempt(*section.get("url"),
+                  [&] { return aws::signed_url(url.reveal(), settings.aws->service()); });
 }
 
 curl::Pem read_pem(Section& section, std::string_view key) {

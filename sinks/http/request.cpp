@@ -8,6 +8,7 @@
 
 #include "core/error.hpp"
 #include "sinks/aws/call.hpp"
+#include "sinks/aws/canonical.hpp"
 #include "sinks/batch.hpp"
 #include "sinks/curl/url.hpp"
 #include "sinks/excerpt.hpp"
@@ -21,7 +22,7 @@ constexpr std::size_t longest_response = 1'000'000;
 constexpr Duration longest_body_wait = std::chrono::seconds(1);
 // A little past this, libcurl would claim to be out of memory.
 constexpr std::size_t longest_head = 1'000'000;
-// Masking a shorter one would ruin the answer.
+// Masking a shorter one would ruin the answer that a later step reads.
 constexpr std::size_t shortest_masked_token = 4;
 // For a longer body, some versions of libcurl send "Expect: 100-continue" and wait.
 constexpr std::size_t longest_body_without_expect = 1024;
@@ -87,7 +88,7 @@ OutgoingRequest::OutgoingRequest(const HttpSettings& settings)
   transfer_.set(CURLOPT_WRITEDATA, this);
   // Parsing the URL is a seventh of libcurl's work for a request. Its copy of a parsed one may lack the zone
   // of an IPv6 address.
-  if (!settings.url &&
+  if (!settings.url && !settings.aws &&
       curl_url_set(parsed_url_.get(), CURLUPART_URL, settings.target.url.reveal().c_str(), 0) == CURLUE_OK &&
       !curl::part_of(parsed_url_.get(), CURLUPART_ZONEID, 0)) {
     transfer_.set(CURLOPT_CURLU, parsed_url_.get());
@@ -100,14 +101,20 @@ std::optional<Outcome> OutgoingRequest::prepare(std::span<const Message> message
   }
   transfer_.begin();
   token_ = token;
-  wants_answer_ = any_wants_answer(messages);
+  wants_answer_ =
+      any_wants_answer(messages) || (settings_.aws && aws::counts_failures(settings_.aws->service()));
   longest_answer_ = settings_.rules.longest_answer(wants_answer_);
   head_received_ = body_received_ = 0;
   answered_.reset();
   response_.clear();
 
   const Message& first = messages[0];
-  if (settings_.url) transfer_.set(CURLOPT_URL, first.fields[0].value_or("").c_str());
+  if (settings_.aws) {
+    settings_.aws->aim(transfer_,
+                       settings_.url ? first.fields[0].value_or("") : settings_.target.url.reveal());
+  } else if (settings_.url) {
+    transfer_.set(CURLOPT_URL, first.fields[0].value_or("").c_str());
+  }
   const std::string& body = settings_.body.is_batch() ? batch_ : first.body;
   body_size_ = body.size();
   if (settings_.sends_body) {
@@ -134,6 +141,8 @@ void OutgoingRequest::set_headers(std::span<const Message> messages, const std::
   if (!token_.empty()) add("Authorization: Bearer ", token_);
   if (settings_.aws) {
     if (!settings_.aws->token_header().empty()) add(settings_.aws->token_header());
+    const std::string digest = settings_.aws->digest_header(settings_.sends_body ? body : std::string_view());
+    if (!digest.empty()) add(digest);
   } else if (body.size() > longest_body_without_expect) {
     add("Expect:");
   }
@@ -197,12 +206,18 @@ Outcome OutgoingRequest::finish(CURLcode code) {
     response.cut_short = transfer_.describe(code);
   }
   // Tokens come and go, so they are masked here, the one place where one can come back.
-  if (token_.size() >= shortest_masked_token && !response.body.empty()) mask(response.body, token_);
+  if (!response.body.empty() && (token_.size() >= shortest_masked_token || response.status / 100 != 2))
+    mask(response.body, token_);
   // Many services of AWS answer 400 to these.
   if (settings_.aws && response.status == 400) {
     const aws::Fault fault = aws::Fault::in(response.body);
     if (fault.is_throttling()) return {Outcome::Kind::rate_limited, fault.reason("HTTP 400")};
     if (fault.is_refused_login()) return Outcome::suspected_outage(fault.reason("HTTP 400"));
+  }
+  if (settings_.aws && response.status / 100 == 2) {
+    if (const auto failure = aws::failure_in_success(transfer_, settings_.aws->service(), response.body))
+      return Outcome::failed_together(with_excerpt(fmt::format("HTTP {}, but {}", response.status, *failure),
+                                                   settings_.target.url.hidden() ? "" : response.body));
   }
   return settings_.rules.judge(std::move(response), wants_answer_, settings_.target.url);
 }

@@ -9,7 +9,10 @@
 #include <charconv>
 #include <limits>
 #include <set>
+#include <utility>
+#include <vector>
 
+#include "core/base64.hpp"
 #include "core/error.hpp"
 #include "core/handle.hpp"
 
@@ -23,6 +26,10 @@ using NatsMessage = Handle<natsMsg, natsMsg_Destroy>;
 constexpr int denial_grace_ms = 20;
 // A leader that dies answers nothing that it had in hand. Sending that again is safe, since it has an id.
 constexpr Duration longest_silence = std::chrono::seconds(5);
+
+constexpr const char* sink_header = "rowcall-sink";
+
+using Headers = std::vector<std::pair<const char*, std::string>>;
 
 void demand(natsStatus status) {
   if (status == NATS_OK) return;
@@ -63,10 +70,14 @@ bool may_pass(const Json& error) {
   return status >= 500 || status == 429 || code == account_is_full || code == id_is_in_process;
 }
 
+bool is_duplicate(const NatsMessage& reply) {
+  return data_of(reply).find(R"("duplicate":)") != std::string_view::npos;
+}
+
 Outcome outcome_of(const NatsMessage& reply, const std::string& subject) {
   const std::string_view data = data_of(reply);
   const auto lacks = [&](std::string_view text) { return data.find(text) == std::string_view::npos; };
-  if (data.starts_with(R"({"stream":)") && lacks(R"("error":)") && lacks(R"("duplicate":)"))
+  if (data.starts_with(R"({"stream":)") && lacks(R"("error":)") && !is_duplicate(reply))
     return Outcome::delivered();
   const Json answer = json_of(reply);
   if (const Json* error = answer.find("error")) {
@@ -133,7 +144,8 @@ struct LoopSocket {
 // Drives the socket itself, as nats.c's "event loop": its own threads would block in writes past a deadline.
 class NatsConnection final : public BrokerConnection {
  public:
-  NatsConnection(const NatsSettings& settings, Deadline deadline) : subject_(fixed_text(settings.subject)) {
+  NatsConnection(const NatsSettings& settings, Deadline deadline)
+      : subject_(fixed_text(settings.subject)), sink_(settings.sink), shares_stream_(settings.shares_stream) {
     const Options options = options_for(settings, deadline);
     const auto attach = [](void** data, void* socket, natsConnection*, natsSock number) {
       *data = socket;
@@ -172,10 +184,12 @@ class NatsConnection final : public BrokerConnection {
 
   void publish(Window window, Deadline deadline) override {
     const std::uint64_t first = next_request_;
+    const bool has_own_ids = *shares_stream_;
     std::size_t awaited = 0;
+    std::vector<Duplicate> duplicates;
     for (Publication* publication : window) {
       const Message& message = *publication->message;
-      if (request(field_of(message, 0), message.body, message.event->id.text())) {
+      if (request(field_of(message, 0), message.body, headers_of(message, has_own_ids))) {
         ++awaited;
       } else {
         publication->outcome = Outcome::failed(
@@ -193,10 +207,18 @@ class NatsConnection final : public BrokerConnection {
       if (index >= window.size() || window[index]->outcome) {
         ++awaited;  // A second reply, from a subscriber that is not JetStream.
       } else {
-        window[index]->outcome = outcome_of(reply, field_of(*window[index]->message, 0));
+        Publication& answered = *window[index];
+        Outcome outcome = outcome_of(reply, field_of(*answered.message, 0));
+        if (answered.message->has_sibling && !has_own_ids && outcome.kind == Outcome::Kind::delivered &&
+            is_duplicate(reply)) {
+          duplicates.push_back({&answered, json_of(reply)});
+          outcome = Outcome::suspected_outage("JetStream has seen the message's id, maybe from another sink");
+        }
+        answered.outcome = std::move(outcome);
       }
     }
     explain_no_responders(window, deadline);
+    settle_duplicates(duplicates, deadline);
   }
 
   void ping(Deadline deadline) override {
@@ -229,18 +251,62 @@ class NatsConnection final : public BrokerConnection {
   enum class Wait { reply, denial, silence };
   enum class StreamSearch { found, not_found, denied, unavailable, no_jetstream };
 
-  StreamSearch look_for_stream(const std::string& subject, Deadline deadline) {
+  struct Duplicate {
+    Publication* publication;
+    Json acknowledgement;
+  };
+
+  struct ApiAnswer {
+    Wait wait;
+    std::optional<Json> json;  // Nothing also if nobody listens.
+  };
+
+  Headers headers_of(const Message& message, bool has_own_id) const {
+    const std::string id = message.event->id.text();
+    if (!message.has_sibling) return {{"Nats-Msg-Id", id}};
+    return {{"Nats-Msg-Id", has_own_id ? id + '.' + sink_ : id}, {"rowcall-id", id}, {sink_header, sink_}};
+  }
+
+  ApiAnswer ask_api(const std::string& subject, const Json& question, Deadline deadline) {
     const std::uint64_t number = next_request_;
-    request("$JS.API.STREAM.NAMES", Json(Json::Object{{"subject", subject}}).dump(), "");
+    request("$JS.API." + subject, question.dump(), {});
     for (;;) {
       const Wait wait = await_reply(deadline);
-      if (wait != Wait::reply) return wait == Wait::denial ? StreamSearch::denied : StreamSearch::unavailable;
-      const NatsMessage reply = take_reply();
-      if (!reply) return StreamSearch::no_jetstream;
-      if (request_of(reply) != number) continue;
-      const Json answer = json_of(reply);
-      if (answer.find("error") != nullptr) return StreamSearch::unavailable;
-      return number_in(answer, "total") != 0 ? StreamSearch::found : StreamSearch::not_found;
+      const NatsMessage reply = wait == Wait::reply ? take_reply() : NatsMessage();
+      if (!reply) return {wait};
+      if (request_of(reply) == number) return {wait, json_of(reply)};
+    }
+  }
+
+  StreamSearch look_for_stream(const std::string& subject, Deadline deadline) {
+    const auto [wait, answer] = ask_api("STREAM.NAMES", Json::Object{{"subject", subject}}, deadline);
+    if (wait != Wait::reply) return wait == Wait::denial ? StreamSearch::denied : StreamSearch::unavailable;
+    if (!answer) return StreamSearch::no_jetstream;
+    if (answer->find("error") != nullptr) return StreamSearch::unavailable;
+    return number_in(*answer, "total") != 0 ? StreamSearch::found : StreamSearch::not_found;
+  }
+
+  // False also if the stream has let the message go, or the user may not read it.
+  bool is_own_message(const Json& acknowledgement, Deadline deadline) {
+    const Json answer = ask_api("STREAM.MSG.GET." + acknowledgement.at("stream").text(),
+                                Json::Object{{"seq", number_in(acknowledgement, "seq")}}, deadline)
+                            .json.value_or(Json());
+    if (last_error().find("STREAM.MSG.GET") != std::string::npos) harmless_denial_ = last_error();
+    const Json* message = answer.find("message");
+    const Json* headers = message != nullptr ? message->find("hdrs") : nullptr;
+    const std::string lines = headers != nullptr ? base64_decoded(headers->text()).value_or("") : "";
+    return lines.find(fmt::format("\n{}: {}\r", sink_header, sink_)) != std::string::npos;
+  }
+
+  // One that may not be a repeat is left open, and so is sent again under an id of this sink's own.
+  void settle_duplicates(const std::vector<Duplicate>& duplicates, Deadline deadline) {
+    for (const auto& [publication, acknowledgement] : duplicates) {
+      if (!*shares_stream_ && is_own_message(acknowledgement, deadline)) {
+        publication->outcome = Outcome::delivered();
+      } else {
+        *shares_stream_ = true;
+        publication->outcome.reset();
+      }
     }
   }
 
@@ -273,14 +339,14 @@ class NatsConnection final : public BrokerConnection {
   }
 
   // Queues it, unless it is too large.
-  bool request(const std::string& subject, const std::string& body, const std::string& id) {
+  bool request(const std::string& subject, const std::string& body, const Headers& headers) {
     const std::string reply_to = inbox_ + std::to_string(next_request_++);
     if (std::cmp_greater(body.size(), natsConnection_GetMaxPayload(connection_.get()))) return false;
     natsMsg* raw = nullptr;
     demand(
         natsMsg_Create(&raw, subject.c_str(), reply_to.c_str(), body.data(), static_cast<int>(body.size())));
     const NatsMessage message(raw);
-    if (!id.empty()) demand(natsMsgHeader_Set(raw, "Nats-Msg-Id", id.c_str()));
+    for (const auto& [name, value] : headers) demand(natsMsgHeader_Set(raw, name, value.c_str()));
     const natsStatus status = natsConnection_PublishMsg(connection_.get(), raw);
     if (status == NATS_MAX_PAYLOAD) return false;
     demand(status);
@@ -362,10 +428,13 @@ class NatsConnection final : public BrokerConnection {
   std::string last_error() const {
     const char* text = nullptr;
     natsConnection_GetLastError(connection_.get(), &text);
-    return text != nullptr ? text : "";
+    return text != nullptr && text != harmless_denial_ ? text : "";
   }
 
   std::optional<std::string> subject_;
+  std::string sink_;
+  std::shared_ptr<std::atomic<bool>> shares_stream_;
+  std::string harmless_denial_;  // It sticks to the connection, but concerns no message.
   LoopSocket socket_;
   Handle<natsConnection, natsConnection_Destroy> connection_;
   Handle<natsSubscription, natsSubscription_Destroy> replies_;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <memory>
 #include <string>
 
@@ -12,6 +13,10 @@ struct NatsSettings {
   BrokerUrl endpoint;  // A user without a password is a token.
   TlsFiles tls;
   Template subject;
+  std::string sink;
+  // A stream takes only the first message with an id. Once this sink has found an event's id taken by another
+  // sink of the job, it adds its own name to the ids of such jobs.
+  std::shared_ptr<std::atomic<bool>> shares_stream = std::make_shared<std::atomic<bool>>();
 };
 
 // A message's one field is its subject.

@@ -33,7 +33,6 @@ class Nats final : public Broker {
   explicit Nats(NatsSettings settings) : settings_(std::move(settings)) {}
 
   std::string address() const override { return settings_.endpoint.address; }
-  bool drops_repeats() const override { return true; }
 
   void route(Scope& scope, Message& message) const override {
     const auto& literals = settings_.subject.literals();
@@ -78,7 +77,8 @@ std::unique_ptr<Sink> parse_nats_sink(const SinkInput& input) {
   Section& section = input.section;
   const auto endpoint = read_broker_url(section, nats_scheme);
   NatsSettings settings{.endpoint = endpoint.value_or(BrokerUrl()),
-                        .tls = read_tls_files(section, endpoint, nats_scheme)};
+                        .tls = read_tls_files(section, endpoint, nats_scheme),
+                        .sink = input.settings.name};
   if (endpoint && endpoint->user && !endpoint->password) hide(*endpoint->user);
   if (endpoint && endpoint->password && !endpoint->user) {
     section.error("url", "url has a password but no user", "a token is written nats://TOKEN@HOST");

@@ -1,7 +1,11 @@
 #include <fmt/core.h>
 
+#include <algorithm>
+#include <utility>
+
 #include "core/error.hpp"
 #include "core/settings/units.hpp"
+#include "sinks/redis/key_owners.hpp"
 #include "sinks/redis/redis_connection.hpp"
 #include "sinks/registry.hpp"
 
@@ -12,7 +16,12 @@ constexpr UrlScheme redis_scheme{"redis", "rediss", 6379, 6379};
 
 class Redis final : public Broker {
  public:
-  explicit Redis(RedisSettings settings) : settings_(std::move(settings)) {}
+  explicit Redis(RedisSettings settings) : settings_(std::move(settings)) {
+    for (const Expression& hole : settings_.name.holes()) {
+      for (std::string& column : hole.column_names()) columns_.push_back(std::move(column));
+      reads_beyond_row_ |= hole.uses_variable("Related") || hole.uses_variable("Answer");
+    }
+  }
 
   std::string address() const override {
     const BrokerUrl& endpoint = settings_.endpoint;
@@ -23,6 +32,7 @@ class Redis final : public Broker {
     std::string name = settings_.name.render(scope, Escaping::name);
     message.fields.resize(2);
     if (settings_.kind == RedisSettings::Kind::key) {
+      if (message.job_watches_changes) claim(scope, message);
       if (scope.event().kind == EventKind::remove) {
         message.fields[redis_removed] = std::move(name);
         return;
@@ -36,6 +46,10 @@ class Redis final : public Broker {
   bool has_body(const Message& message) const override { return message.fields[redis_written].has_value(); }
 
   bool keeps_latest() const override { return settings_.kind == RedisSettings::Kind::key; }
+
+  MakeSender around(MakeSender make, SinkHost& host) const override {
+    return heeding_key_owners(std::move(make), host);
+  }
 
   std::string describe(const Message& message) const override {
     std::string lines;
@@ -54,14 +68,20 @@ class Redis final : public Broker {
   }
 
  private:
+  void claim(Scope& scope, Message& message) const {
+    const std::vector<std::string>& key = scope.event().origin->key;
+    const auto is_read = [&](const std::string& column) { return std::ranges::count(columns_, column) > 0; };
+    if (key.empty() || (!reads_beyond_row_ && std::ranges::all_of(key, is_read))) return;
+    message.content = KeyClaim{Json(Json::Array(key.begin(), key.end())).dump(),
+                               entity_of(scope.trigger_data(), key), reads_beyond_row_};
+  }
+
   // An update of a column that the key is made of would otherwise leave the old values under the old key.
   std::optional<std::string> key_before_update(Scope& scope) const {
     if (scope.event().old_row.empty()) return std::nullopt;
-    const Json* job = scope.json(Scope::Part::event).find("job");
-    const std::string job_name = job != nullptr ? job->text() : "";
     Event earlier = scope.event();
     earlier.row = earlier.old_row;
-    Scope earlier_scope(earlier, job_name);
+    Scope earlier_scope(earlier, scope.job());
     try {
       return settings_.name.render(earlier_scope, Escaping::name);
     } catch (const Error&) {
@@ -70,6 +90,8 @@ class Redis final : public Broker {
   }
 
   RedisSettings settings_;
+  std::vector<std::string> columns_;  // Those that the name is built from.
+  bool reads_beyond_row_ = false;
 };
 
 std::optional<BrokerUrl> read_redis_url(Section& section) {

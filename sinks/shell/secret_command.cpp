@@ -3,7 +3,6 @@
 #include <atomic>
 #include <csignal>
 #include <cstdlib>
-#include <optional>
 #include <thread>
 #include <utility>
 
@@ -16,7 +15,7 @@ constexpr Duration patience_when_stopping = std::chrono::seconds(2);
 
 std::atomic<bool> is_stopping = false;
 std::atomic<bool> is_exiting = false;
-std::atomic<int> running_secret_commands = 0;
+std::atomic<int> running_secret_fetches = 0;
 
 // The thread that takes the signals may be the very one that waits for the command.
 bool is_stop_pending() {
@@ -25,22 +24,32 @@ bool is_stop_pending() {
          (sigismember(&pending, SIGTERM) == 1 || sigismember(&pending, SIGINT) == 1);
 }
 
-struct CountedAsRunning {
-  CountedAsRunning() { ++running_secret_commands; }
-  CountedAsRunning(const CountedAsRunning&) = delete;
-  ~CountedAsRunning() { --running_secret_commands; }
-};
-
 }  // namespace
 
-void hurry_secret_commands() {
+SecretFetch::SecretFetch() {
+  ++running_secret_fetches;
+  if (!is_exiting) return;
+  --running_secret_fetches;
+  throw Error("rowcall is stopping");
+}
+
+SecretFetch::~SecretFetch() {
+  --running_secret_fetches;
+}
+
+bool SecretFetch::is_unwanted() {
+  if (!hurried_ && (is_stopping || is_stop_pending())) hurried_ = Stopwatch::now();
+  return is_exiting || (hurried_ && since(*hurried_) >= patience_when_stopping);
+}
+
+void hurry_secret_fetches() {
   is_stopping = true;
 }
 
-void end_secret_commands() {
+void end_secret_fetches() {
   is_exiting = true;
   for (const auto began = Stopwatch::now();
-       running_secret_commands > 0 && since(began) < patience_when_stopping;)
+       running_secret_fetches > 0 && since(began) < patience_when_stopping;)
     std::this_thread::sleep_for(Duration(10));
 }
 
@@ -54,13 +63,8 @@ std::string run_secret_command(const SecretCommand& command, Duration patience) 
   for (const std::string& variable : command.environment) invocation.environment.push_back(variable.c_str());
   invocation.directory = command.directory;
   invocation.keeps_output = true;
-  std::optional<Stopwatch::time_point> hurried;
-  invocation.is_unwanted = [&] {
-    if (!hurried && (is_stopping || is_stop_pending())) hurried = Stopwatch::now();
-    return is_exiting || (hurried && since(*hurried) >= patience_when_stopping);
-  };
-  const CountedAsRunning counted;
-  if (is_exiting) throw Error("rowcall is stopping");
+  SecretFetch fetch;
+  invocation.is_unwanted = [&] { return fetch.is_unwanted(); };
   Outcome outcome = run(std::move(invocation), patience);
   // The reason in full has the end of the command's stderr.
   if (outcome.kind != Outcome::Kind::delivered) throw Error(outcome.reason.sentence);

@@ -132,8 +132,8 @@ class SqsConnection final : public BrokerConnection {
         index, sqs_id_attribute, id);
     append_json_string(entry, sendable(message.body, settings_.has_json_bodies));
     if (settings_.is_fifo) {
-      entry.append(R"(,"MessageDeduplicationId":")").append(id).append(R"(","MessageGroupId":)");
-      append_json_string(entry, field_of(message, 0));
+      append_json_string(entry += R"(,"MessageGroupId":)", field_of(message, 0));
+      append_json_string(entry += R"(,"MessageDeduplicationId":)", field_of(message, 1));
     }
     return entry += '}';
   }

@@ -23,7 +23,7 @@ constexpr std::size_t most_in_sqs_batch = 10;
 constexpr std::size_t most_sqs_bytes = std::size_t{1} << 20;
 constexpr std::size_t sqs_attribute_bytes = 10 + 6 + 32;
 
-// A message for a FIFO queue has one field, its group.
+// A message for a FIFO queue has two fields: its group, and its id against repeats.
 std::unique_ptr<BrokerConnection> connect_sqs(const SqsSettings& settings, Deadline deadline);
 
 }  // namespace rowcall

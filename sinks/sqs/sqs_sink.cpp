@@ -1,11 +1,10 @@
 #include <fmt/core.h>
-#include <openssl/sha.h>
 
 #include <algorithm>
-#include <array>
 #include <utility>
 
 #include "core/error.hpp"
+#include "core/sha256.hpp"
 #include "sinks/curl/url.hpp"
 #include "sinks/registry.hpp"
 #include "sinks/sqs/sqs_connection.hpp"
@@ -13,29 +12,28 @@
 namespace rowcall {
 namespace {
 
-constexpr std::size_t longest_group = 128;
+constexpr std::size_t longest_fifo_id = 128;
 
-// A group's id is printable ASCII without spaces. Any other name goes by its digest.
-std::string group_id(std::string_view name) {
-  if (name.size() <= longest_group && std::ranges::all_of(name, [](char c) { return c > ' ' && c <= '~'; }))
+// The ids of a group and of a message are printable ASCII without spaces. Any other goes by its digest.
+std::string fifo_id(std::string_view name) {
+  if (name.size() <= longest_fifo_id && std::ranges::all_of(name, [](char c) { return c > ' ' && c <= '~'; }))
     return std::string(name);
-  std::array<unsigned char, SHA256_DIGEST_LENGTH> digest{};
-  SHA256(reinterpret_cast<const unsigned char*>(name.data()), name.size(), digest.data());
-  std::string hex;
-  for (const unsigned char byte : digest) hex += fmt::format("{:02x}", byte);
-  return hex;
+  return sha256_in_hex(name);
 }
 
 class Sqs final : public Broker {
  public:
-  explicit Sqs(SqsSettings settings) : settings_(std::move(settings)) {}
+  Sqs(SqsSettings settings, std::string name) : settings_(std::move(settings)), name_(std::move(name)) {}
 
   std::string address() const override { return settings_.queue_url.shown(); }
 
   void route(Scope& scope, Message& message) const override {
     if (!settings_.is_fifo) return;
     const std::string_view entity = scope.event().entity;
-    message.fields = {group_id(entity.empty() ? scope.job() : entity)};
+    std::string id = message.event->id.text();
+    // Two sinks on one queue are refused, but a secret may come to name the other's queue at any time.
+    if (message.has_sibling && settings_.queue_url.hidden()) id = fifo_id(id + '.' + name_);
+    message.fields = {fifo_id(entity.empty() ? scope.job() : entity), std::move(id)};
   }
 
   WindowLimit window_limit() const override {
@@ -54,6 +52,7 @@ class Sqs final : public Broker {
 
  private:
   SqsSettings settings_;
+  std::string name_;
 };
 
 struct QueueUrl {
@@ -91,7 +90,7 @@ std::unique_ptr<Sink> parse_sqs_sink(const SinkInput& input) {
                        format == BodyFormat::json || format == BodyFormat::ndjson};
   if (section.has("ca_file") && url.whole.reveal().starts_with("http://"))
     section.error("ca_file", "ca_file has no effect without TLS", "start the queue_url with https://");
-  return broker_sink(input.settings, std::make_shared<Sqs>(std::move(settings)));
+  return broker_sink(input.settings, std::make_shared<Sqs>(std::move(settings), input.settings.name));
 }
 
 // clang-format off

@@ -4,6 +4,9 @@ import contextlib
 import datetime
 import hashlib
 import json
+import os
+import random
+import signal
 import urllib.parse
 
 import pytest
@@ -18,6 +21,13 @@ from support.waiting import wait_for_value, wait_until
 def sqs():
     with contextlib.closing(Sqs()) as server:
         yield server
+
+
+@pytest.fixture
+def rowcall(rowcall):
+    """`scripts/compat libcurl=N` puts another version of that library in front of the system's."""
+    rowcall.environment["LD_PRELOAD"] = os.environ.get("ROWCALL_TEST_PRELOAD", "")
+    return rowcall
 
 
 def configure(rowcall, sink, **job):
@@ -111,11 +121,28 @@ def test_two_sinks_of_a_job_on_one_fifo_queue_are_refused(rowcall, first, second
     assert ('sinks "x" and "y" send to one FIFO queue' in checked.stdout + checked.stderr) == (code != 0)
 
 
-def test_a_queue_that_a_command_names_may_be_the_other_sinks(rowcall, sqs):
-    sinks = {"x": sqs.sink("good.fifo"), "y": sqs.sink(queue_url={"command": ["true"]})}
-    rowcall.configure(jobs={"j": rowcall.job(sinks=list(sinks))}, sinks=sinks)
-    checked = rowcall.run("check", "--offline")
-    assert 'if sinks "x" and "y" send to one FIFO queue' in checked.stdout + checked.stderr
+def test_a_queue_that_a_command_names_may_be_the_other_sinks(db, rowcall, sqs):
+    named = sqs.sink("good.fifo")
+    sinks = {"x": named, "y": named | {"queue_url": {"command": ["echo", named["queue_url"]]}}}
+    rowcall.configure(jobs={"j": rowcall.job(sinks=list(sinks), start="beginning")}, sinks=sinks)
+    db.insert("a")
+    rowcall.once()
+    (id,) = {record.id for record in sqs.records()}
+    assert sorted(record.details["MessageDeduplicationId"] for record in sqs.records()) == [id, id + ".y"]
+
+
+@pytest.mark.parametrize(("keys", "arrived"), [({"retry": ["1h"]}, ["b"]), ({"on_failure": "block"}, [])])
+def test_a_refused_message_is_not_overtaken_in_its_group_while_it_is_retried_or_blocks(db, rowcall, sqs, keys, arrived):
+    sqs.refuse = lambda entry: ("InvalidParameterValue", True) if json.loads(entry["MessageBody"])["id"] == 1 else None
+    db.insert("a", "a", "b", "a")
+    configure(rowcall, sqs.sink("good.fifo", **keys), entity="v")
+    rowcall.once(code=None)
+    assert sqs.values() == arrived
+    sqs.refuse = lambda entry: None
+    rowcall.advance_clock(7200)
+    rowcall.run("retry", "j", code=None)
+    rowcall.once()
+    assert [json.loads(each.body)["id"] for each in sqs.records() if each.details["MessageGroupId"] == "a"] == [1, 2, 4]
 
 
 @pytest.mark.parametrize("refusal", [("InternalError", False), ("ThrottlingException", True)])
@@ -169,6 +196,84 @@ def test_an_http_request_is_signed(db, rowcall, receiver, keys):
         assert request.path == "/a/1?a=%2A%20b&a=a%20b%2F%C3%BC%26%3D&flag=&z=1"
     shown = rowcall.run("test", "j").stdout
     assert f"aws: signed for lambda in {REGION}" in shown and "canary" not in shown
+
+
+def draw(rng, pieces, most):
+    return "".join(rng.choices(pieces, k=rng.randint(1, most)))
+
+
+IN_VALUES = [*"aZ0-_~ /:%+=&?#@*'\"(ü€", "%2F", "a.b", "//", "arn:aws:lambda"]
+IN_URLS = [*"aZ0-_~/:+=@*'(!$,;ü|", "%2f", "%3A", "%41", "%25", "//", "/./", "/x/../", "arn:aws:lambda"]
+
+
+@pytest.mark.parametrize("service", ["lambda", "s3"])
+def test_any_path_query_and_header_is_signed_as_botocore_signs_it(db, rowcall, receiver, service):
+    rng = random.Random(service)
+    values = [draw(rng, IN_VALUES, 8) for _ in range(8)]
+    db.insert(*values)
+    db.execute("ALTER TABLE t ADD w text; UPDATE t SET w = replace(v, '+', '')")  # One version of libcurl cannot sign it.
+    sinks = {}
+    for n in range(24):
+        hole = "{{ v }}" * (n % 2)
+        query = "&".join(f"{rng.choice(['a', 'b', 'Z', 'ü'])}={draw(rng, IN_URLS, 4)}" for _ in range(rng.randint(0, 3)))
+        headers = {"X-Sink": str(n), "X-Words": draw(rng, ["a", " ", "  ", ":", ","], 6) + "z"}
+        path = f"/p{draw(rng, IN_URLS, 6)}/x{hole}" + rng.choice(["", "/"]) + f"?{query}&v={hole.replace('v', 'w')}" * bool(query)
+        method = rng.choice(["POST", "PUT", "GET", "DELETE"])
+        sinks[f"s{n}"] = receiver.sink(path, aws=KEYS | {"service": service}, headers=headers, method=method)
+    rowcall.configure(jobs={"j": rowcall.job(sinks=list(sinks), start="beginning")}, sinks=sinks)
+    rowcall.once()
+    assert len(receiver.requests) == len(sinks) * len(values)
+    assert [request.path for request in receiver.requests if not is_signed(request, service)] == []
+    for n in range(1, len(sinks), 2):
+        paths = [each.path.partition("?")[0] for each in receiver.requests if each.headers["X-Sink"] == str(n)]
+        assert all(f"/x{value}" in urllib.parse.unquote(path) for path, value in zip(paths, values, strict=True))
+    if service == "s3":
+        assert all(each.headers["X-Amz-Content-Sha256"] == hashlib.sha256(each.body).hexdigest() for each in receiver.requests)
+
+
+def test_an_arn_is_sent_as_it_is_written_and_signed(db, rowcall, receiver):
+    path = "/2015-03-31/functions/arn:aws:lambda:eu-west-1:123456789012:function:f/invocations"
+    db.insert("a")
+    configure(rowcall, receiver.sink(path, aws=KEYS | {"service": "lambda"}))
+    rowcall.once()
+    assert [(request.path, is_signed(request, "lambda")) for request in receiver.requests] == [(path, True)]
+
+
+@pytest.mark.parametrize("keys", [{"path": "/?a=1&a-b=2&a1=3"}, {"path": "/?a=%2B"}, {"headers": {"X-A": "1", "X-A-B": "2"}}, {"headers": {"Webhook": "1"}}])
+def test_what_some_versions_of_libcurl_get_wrong_is_signed_or_refused(db, rowcall, receiver, keys):
+    db.insert("a")
+    configure(rowcall, receiver.sink(aws=KEYS | {"service": "lambda"}, **keys))
+    done = rowcall.once(code=None)
+    if done.returncode == 78:
+        assert "cannot sign" in done.stderr and "install a newer libcurl" in done.stderr
+    else:
+        assert [is_signed(request, "lambda") for request in receiver.requests] == [True]
+
+
+def test_a_value_cannot_lead_to_another_object_of_s3(db, rowcall, receiver):
+    db.insert("../b", "a/b")
+    configure(rowcall, receiver.sink("/bucket/{{ v }}", aws=KEYS | {"service": "s3"}, method="PUT"))
+    rowcall.once(code=1)
+    assert [request.path for request in receiver.requests] == ["/bucket/a/b"]
+    assert ["segment of dots" in error for error in failures(rowcall)] == [True]
+
+
+@pytest.mark.parametrize(
+    ("service", "bad", "good"),
+    [
+        ("lambda", Reply(headers={"X-Amz-Function-Error": "Unhandled"}), Reply(body=b'{"FailedEntryCount": 1}')),
+        ("events", Reply(body=b'{"Entries": ["%s"], "FailedEntryCount": 1}' % (b"x" * 20_000)), Reply(body=b'{"FailedEntryCount": 0}')),
+        ("kinesis", Reply(body=b'{"FailedRecordCount": 2}'), Reply(body=b'{"ShardId": "1"}')),
+        ("firehose", Reply(body=b'{"FailedPutCount": 1}'), Reply()),
+    ],
+)
+def test_a_failure_that_aws_reports_with_200_fails_the_try(db, rowcall, receiver, service, bad, good):
+    receiver.script = [bad, good]
+    db.insert("a", "b")
+    configure(rowcall, receiver.sink(aws=KEYS | {"service": service}))
+    rowcall.once(code=1)
+    assert [error.startswith("HTTP 200, but") for error in failures(rowcall)] == [True]
+    assert rowcall.sink_status()["delivered"] == 1
 
 
 @pytest.mark.parametrize(("code", "failed"), [("ExpiredTokenException", 0), ("ThrottlingException", 0), ("ValidationException", 1)])
@@ -289,6 +394,19 @@ def test_credentials_outlast_a_reload_while_their_issuer_is_down(db, rowcall, re
     wait_for_value(sqs.values, ["a", "b"])
 
 
+@pytest.mark.parametrize("way", ["web identity", "container"])
+def test_a_stop_does_not_wait_for_a_hung_issuer(db, rowcall, receiver, sqs, way):
+    issuer = Issuer(way, rowcall, receiver, sqs)
+    receiver.respond = lambda request: receiver.hold()
+    db.insert("a")
+    configure(rowcall, sqs.sink(aws=issuer.aws))
+    service = rowcall.start()
+    receiver.wait_for(1)
+    service.process.send_signal(signal.SIGTERM)
+    assert service.wait(20) == 0  # The request's own limit is 30 s.
+    assert rowcall.sink_status()["pending"] == 1 and failures(rowcall) == []
+
+
 @pytest.mark.parametrize(
     ("keys", "env", "message"),
     [
@@ -305,6 +423,8 @@ def test_credentials_outlast_a_reload_while_their_issuer_is_down(db, rowcall, re
         ({"queue_url": "http://127.0.0.1:1/"}, {}, "the queue's name"),
         ({"queue_url": "http://127.0.0.1:1/1/{{ v }}"}, {}, "a template cannot pick the queue"),
         ({"type": "http", "queue_url": None, "url": "http://127.0.0.1:1"}, {}, "service"),
+        ({"type": "http", "queue_url": None, "url": "http://127.0.0.1:1", "headers": {"Date": "x"}}, {}, "takes no Date header"),
+        ({"type": "http", "queue_url": None, "url": "http://127.0.0.1:1", "headers": {"X-Amz-Date": "x"}}, {}, "x-amz-date twice"),
         ({"type": "http", "queue_url": None, "url": "http://a:b@127.0.0.1:1"}, {}, "aws sets the Authorization header itself"),
     ],
 )

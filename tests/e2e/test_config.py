@@ -242,11 +242,3 @@ def test_the_journal_gets_levels_and_no_second_timestamp(offline, is_journal):
         offline.spawn("run", "--once", env={"JOURNAL_STREAM": f"{status.st_dev}:{status.st_ino}"}, stderr=stream).wait()
     lead = "<3>" if is_journal else r"\d{4}-\S+Z error "
     assert re.match(lead + 'job "j": .*cannot connect', (offline.folder / "stream").read_text())
-
-
-def test_two_nats_sinks_of_one_job_get_a_warning(offline):
-    sinks = {name: {"type": "nats", "url": "nats://127.0.0.1", "subject": name} for name in "ab"}
-    offline.configure(databases=DATABASES, jobs={"j": JOB | {"sinks": ["a", "b"]}}, sinks=sinks)
-    assert messages(offline, 0) == [
-        'warning: job "j": if two of its nats sinks publish into one stream, the stream drops the second copy as a repeat'
-    ]

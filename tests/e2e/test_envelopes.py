@@ -90,6 +90,27 @@ def test_debezium_events(db, rowcall):
     assert list(last) == ["before", "after", "source", "op", "ts_ms"]
     assert abs(last["ts_ms"] / 1000 - float(db.value("SELECT extract(epoch FROM now())"))) < 600
     assert {"connector": "postgresql", "name": "j", "schema": "public", "table": "t"}.items() <= last["source"].items()
+    assert (last["source"]["db"], last["source"]["txId"]) == (db.name, None)
+
+
+@pytest.mark.parametrize("source", ["variable", "command"])
+def test_debezium_names_the_database_wherever_its_name_comes_from(db, rowcall, source):
+    connection = "" if source == "variable" else {"command": ["cat", "secrets/shop-db"]}
+    rowcall.environment |= db.environment() if source == "variable" else {}
+    db.insert("a")
+    rowcall.configure_job(rowcall.file_sink(envelope="debezium"), databases={"shop": {"connection": connection}}, start="beginning")
+    rowcall.once()
+    assert rowcall.rows()[0]["source"]["db"] == db.name
+    assert f'"db":"{db.name}"' in rowcall.run("test", "j").stdout.replace(": ", ":")
+
+
+def test_debezium_names_the_transaction_of_a_captured_change(db, rowcall):
+    rowcall.configure_job(rowcall.file_sink(envelope="debezium"), capture="trigger", cursor=None)
+    db.execute(rowcall.run("capture", "j").stdout)
+    rowcall.once()
+    transaction = db.value("INSERT INTO t (v) VALUES ('a') RETURNING txid_current()")
+    rowcall.once()
+    assert [each["source"]["txId"] for each in rowcall.rows()] == [transaction]
 
 
 @pytest.mark.parametrize("job", [{}, {"cursor": "ts"}, {"cursor": "v"}, {"events": ALL}])

@@ -4,6 +4,7 @@ import contextlib
 import ctypes
 import json
 import os
+import random
 
 import pytest
 
@@ -15,6 +16,7 @@ from support.brokers.rabbitmq import RabbitMq
 from support.brokers.redis import Redis
 from support.delivering import complaints
 from support.ports import HOST, free_port, wait_for_port
+from support.receiver import Reply
 from support.waiting import wait_for_value, wait_until
 
 
@@ -197,6 +199,33 @@ def test_a_redis_key_moves_with_the_column_that_it_is_made_of(db, rowcall, redis
     rowcall.once()
     assert redis.call("KEYS", f"{name}:*") == [f"{name}:c"]
     assert (redis.call("GET", f"{name}:c"), redis.call("TTL", f"{name}:c")) == ("1", -1)
+
+
+@pytest.mark.parametrize(("seed", "concurrency"), [(1, 1), (2, 1), (3, 4)])
+def test_a_redis_key_that_passes_to_another_row_is_not_removed(db, rowcall, redis, seed, concurrency):
+    rng, name = random.Random(seed), unique_name()
+    rowcall.configure_job(cache(redis, name, body="{{ id }}", concurrency=concurrency), events="*", start="beginning")
+    for _ in range(5):
+        db.execute(f"DELETE FROM t WHERE id % 3 = {rng.randrange(3)}")
+        ids = db.value("SELECT coalesce(array_agg(id), '{}') FROM t")
+        names = rng.sample("abcdefgh", len(ids) + 2) if len(ids) < 7 else rng.sample("abcdefgh", len(ids))
+        for id in ids:
+            db.execute(f"UPDATE t SET v = '{names.pop()}' WHERE id = {id}")
+        db.insert(*names)
+        rowcall.once()
+        held = {key.partition(":")[2]: int(redis.call("GET", key)) for key in redis.call("KEYS", f"{name}:*")}
+        assert held == db.value("SELECT json_object_agg(v, id) FROM t")
+
+
+def test_a_redis_key_that_is_built_from_an_answer_is_removed_when_it_changes(db, rowcall, redis, receiver):
+    name = unique_name()
+    receiver.script = [Reply(body=answer) for answer in (b"x", b"y", b"z")]
+    sinks = {"first": receiver.sink(body="{{ id }}"), "out": cache(redis, name, after="first") | {"key": name + ":{{ $Answer }}"}}
+    rowcall.configure(jobs={"j": rowcall.job(events="*", start="beginning", sinks=list(sinks))}, sinks=sinks)
+    for statement, keys in [("INSERT INTO t (v) VALUES ('a')", "x"), ("UPDATE t SET v = 'b'", "y"), ("DELETE FROM t", "")]:
+        db.execute(statement)
+        rowcall.once()
+        assert redis.call("KEYS", f"{name}:*") == [f"{name}:{key}" for key in keys]
 
 
 def test_a_redis_key_that_waited_for_its_first_step_undoes_no_later_change(db, rowcall, redis, receiver):
@@ -487,6 +516,44 @@ def test_the_nats_example(rowcall, nats, run_example):
     rowcall.secret("nats-url", nats.url)
     run_example("nats.toml")
     assert [(each.details["subject"], each.body) for each in nats.records(stream)] == [("orders.north", ORDER)]
+
+
+def configure_two_sinks(rowcall, url, *subjects):
+    sinks = {name: NATS | {"url": url, "subject": subject, "retry": []} for name, subject in zip("xy", subjects)}
+    rowcall.configure(jobs={"j": rowcall.job(start="beginning", sinks=list(sinks))}, sinks=sinks)
+
+
+@pytest.mark.parametrize("may_read", [True, False])
+def test_two_sinks_on_one_stream_lose_nothing(db, rowcall, nats, may_read):
+    name = unique_name()
+    stream = nats.add_stream()
+    nats.update_stream(stream, subjects=[f"{name}x.allowed", f"{name}y.allowed"])
+    url = nats.url if may_read else broker_url("nats", nats.port, user="limited")
+    configure_two_sinks(rowcall, url, f"{name}x.allowed", f"{name}y.allowed")
+    rows = [str(n) for n in range(60)]
+    for part in (rows[:30], rows[30:]):
+        db.insert(*part)
+        rowcall.once()
+    for sink in "xy":
+        assert sorted(values(each for each in nats.records(stream) if f"{sink}.allowed" in each.details["subject"])) == sorted(rows)
+
+
+@pytest.mark.state_file
+def test_two_sinks_on_two_streams_keep_the_events_id_and_so_drop_repeats(db, rowcall, nats):
+    streams = [nats.add_stream(), nats.add_stream()]
+    configure_two_sinks(rowcall, NATS["url"], *(f"{each}.s" for each in streams))
+    db.insert("a", "b")
+    rowcall.once(code=1)
+    rowcall.run("backup", "waiting.db")
+    configure_two_sinks(rowcall, nats.url, *(f"{each}.s" for each in streams))
+    rowcall.advance_clock(3600)
+    rowcall.once()
+    for leftover in rowcall.folder.glob("rowcall.db-*"):
+        leftover.unlink()
+    (rowcall.folder / "waiting.db").replace(rowcall.state_file)
+    rowcall.once()
+    ids = sorted({run["id"] for run in rowcall.runs("--status", "ok")})
+    assert [[each.id for each in nats.records(stream)] for stream in streams] == [ids, ids] and len(ids) == 2
 
 
 def test_a_value_stays_one_word_of_a_subject(nats, deliver):

@@ -9,7 +9,7 @@ import re
 
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
 
-from botocore.auth import SigV4Auth
+from botocore.auth import S3SigV4Auth, SigV4Auth
 from botocore.awsrequest import AWSRequest
 from botocore.credentials import Credentials
 
@@ -37,7 +37,7 @@ def is_signed(request, service, key_id=KEY_ID, secret=PASSWORD, token=None):
     url = f"http://{request.headers['Host']}{request.path}"
     seen = AWSRequest(request.method, url, {name: request.headers[name] for name in names}, request.body)
     seen.context["timestamp"] = request.headers["X-Amz-Date"]
-    signer = SigV4Auth(Credentials(key_id, secret), service, REGION)
+    signer = (S3SigV4Auth if service == "s3" else SigV4Auth)(Credentials(key_id, secret), service, REGION)
     return found[2] == signer.signature(signer.string_to_sign(seen, signer.canonical_request(seen)), seen)
 
 
