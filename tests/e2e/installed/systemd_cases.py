@@ -5,16 +5,19 @@ import json
 import os
 import shutil
 import subprocess
+from concurrent import futures
 from pathlib import Path
 
 import pytest
 
+from support.fleet import create_state_database
 from support.machine import Machine
 from support.postgres import Cluster
 from support.toml_text import toml_table
 from support.waiting import wait_for_value, wait_until
 
 PACKAGE = Path(os.environ["ROWCALL_TEST_PACKAGE"])
+EARLIER_PACKAGE = os.environ.get("ROWCALL_TEST_EARLIER_PACKAGE")
 IS_DEB = PACKAGE.suffix == ".deb"
 OUTPUT = "/var/log/rowcall/out.jsonl"
 FILE_SINK = {"type": "file", "path": OUTPUT}
@@ -39,6 +42,8 @@ def packages(tmp_path_factory):
     folder = tmp_path_factory.mktemp("packages")
     folder.chmod(0o755)
     shutil.copy(PACKAGE, folder)
+    if EARLIER_PACKAGE:
+        shutil.copy(EARLIER_PACKAGE, folder / "earlier.deb")
     return folder
 
 
@@ -162,7 +167,7 @@ def test_the_timer_polls_and_ends_what_a_command_leaves_behind(db, machine):
     assert machine.show("rowcall-once", "Result") == "success"
 
 
-def test_an_upgrade_restarts_the_service_and_keeps_its_backlog(db, machine, packages, tmp_path):
+def test_installing_again_restarts_the_service_and_keeps_its_backlog(db, machine):
     later = "/var/lib/rowcall/later/out.jsonl"
     configure(machine, FILE_SINK | {"path": later})
     machine.run("echo '# edited' >> /etc/rowcall/rowcall.toml; systemctl start rowcall")
@@ -171,12 +176,82 @@ def test_an_upgrade_restarts_the_service_and_keeps_its_backlog(db, machine, pack
     wait_until(lambda: len(json.loads(machine.run("rowcall runs --json"))) == 2, "a backlog")
     db.execute("DELETE FROM t WHERE v = 'a'")  # So it can only come from the state.
 
-    if IS_DEB:
-        repack = 'dpkg-deb -R "$0" "$1"; sed -i "s/^Version: .*/&.1/" "$1/DEBIAN/control"; dpkg-deb -Znone -b "$1" "$2"'
-        subprocess.run(["sh", "-ec", repack, PACKAGE, tmp_path / "unpacked", packages / "newer.deb"], check=True)
-    install(machine, "newer.deb" if IS_DEB else PACKAGE.name)
+    install(machine)
     assert machine.show("rowcall", "MainPID") not in (pid, "0")
     assert machine.run("tail -n 1 /etc/rowcall/rowcall.toml") == "# edited"
     machine.run("install -d -o rowcall /var/lib/rowcall/later")
     db.insert("c")
     wait_for_values(machine, "abc", later)
+
+
+def configure_for_upgrade(machine, db, state_db):
+    """`now` takes every event, `later` has no folder yet, and `picky` refuses two rows until it is told not to."""
+    whole = {"body": "{{ $Event }}"}
+    picky = 'case "$TriggerData_v" in bad*) test -e /var/lib/rowcall/mended;; esac && cat >> /var/log/rowcall/picky.jsonl'
+    tables = {
+        "databases.shop": {"connection": {"secret": "rowcall-db"}},
+        "jobs.j": {"table": "t", "cursor": "ts", "events": ["insert", "update", "delete"], "start": "beginning"}
+        | {"interval": "200ms", "sweep": "1s", "sinks": ["now", "later", "picky"]},
+        "sinks.now": FILE_SINK | whole,
+        "sinks.later": FILE_SINK | whole | {"path": "/var/lib/rowcall/later/out.jsonl"},
+        "sinks.picky": {"type": "shell", "command": picky, "retry": []} | whole,
+    }
+    machine.write("/etc/rowcall/secrets/rowcall-db", db.dsn() + " host=/media")
+    if state_db:
+        machine.write("/etc/rowcall/secrets/state-db", state_db.dsn("writer") + " host=/media")
+        tables |= {"agent.state": {"database": "ops"}, "databases.ops": {"connection": {"secret": "state-db"}}}
+    machine.write("/etc/rowcall/rowcall.toml", "".join(toml_table(*each) for each in tables.items()))
+
+
+if EARLIER_PACKAGE:
+
+    @pytest.mark.parametrize("state", ["file", "postgres"])
+    def test_an_upgrade_from_the_last_release_keeps_the_backlog_the_copy_and_the_failed_runs(db, cluster, machine, state):
+        def events(path=OUTPUT):
+            return [json.loads(line) for line in machine.run(f"cat {path} || true").splitlines()]
+
+        def failed_ids():
+            return sorted(run["id"] for run in json.loads(machine.run("rowcall runs --status failed --json")))
+
+        def program():
+            return machine.run(f"sha256sum < /proc/{machine.show('rowcall', 'MainPID')}/exe")
+
+        def change(statement):
+            count = len(events()) + db.value(f"WITH rows AS ({statement} RETURNING 1) SELECT count(*) FROM rows")
+            wait_for_value(lambda: len(events()), count)
+
+        machine.run("dpkg --purge rowcall; rm -rf /etc/rowcall")
+        install(machine, "earlier.deb")
+        configure_for_upgrade(machine, db, create_state_database(cluster) if state == "postgres" else None)
+        machine.run("systemctl enable --now rowcall")
+        change("INSERT INTO t (v) SELECT CASE WHEN n IN (7, 8) THEN 'bad' ELSE 'old' END || n FROM generate_series(1, 50) n")
+        change("UPDATE t SET v = 'changed', ts = now() WHERE id = 1")
+        change("DELETE FROM t WHERE id = 2")
+        wait_for_value(lambda: len(events("/var/log/rowcall/picky.jsonl")), 50)
+        failed, earlier = wait_until(lambda: len(ids := failed_ids()) == 2 and ids, "the failed runs"), program()
+
+        with futures.ThreadPoolExecutor() as pool:
+            upgrade = pool.submit(install, machine)
+            written = 0
+            while written < 200 and not futures.wait([upgrade], 0.1).done:
+                db.insert(f"meanwhile{(written := written + 1)}")
+            upgrade.result()
+        assert program() == machine.run("sha256sum < /usr/bin/rowcall") != earlier
+        assert machine.show("rowcall", "UnitFileState") == "enabled" and machine.show("rowcall", "NRestarts") == "0"
+        assert machine.run("test -e /var/lib/rowcall/rowcall.db && echo file || echo postgres") == state
+        assert failed_ids() == failed
+        wait_for_value(lambda: len(events()), 52 + written)
+
+        # Only the copy that the earlier release has made can tell of these two.
+        change("UPDATE t SET v = 'unstamped' WHERE id = 3")
+        change("DELETE FROM t WHERE id = 4")
+        assert [each["data"]["oldData"]["v"] for each in events()[-2:]] == ["old3", "old4"]
+        inserted = [each["data"]["newData"]["id"] for each in events() if not each["data"]["oldData"]]
+        assert sorted(inserted) == list(range(1, 51 + written))
+
+        machine.run("install -d -o rowcall /var/lib/rowcall/later; touch /var/lib/rowcall/mended; rowcall retry j")
+        expected = {each["id"]: each["data"] for each in events()}
+        for path in ("/var/lib/rowcall/later/out.jsonl", "/var/log/rowcall/picky.jsonl"):
+            wait_until(lambda: len(events(path)) >= len(expected), path, timeout=120)  # An outage's pause grows to a minute.
+            assert {each["id"]: each["data"] for each in events(path)} == expected and len(events(path)) == len(expected)
+        wait_until(lambda: machine.run("rowcall status --check > /dev/null && echo well || true"), "health")
