@@ -151,7 +151,7 @@ struct RunFilter {
   // The whole key: its text, or its JSON, or the values of its columns with commas between them.
   std::optional<std::string> key;
   std::optional<Time> since;  // It was found, tried or finished at this time or later.
-  // A part of its key, job, sink, table, error or a try's detail, in any ASCII case; or the start of its id.
+  // A part of its key, job, sink, table, error or a try's detail, in any case; or the start of its id.
   std::optional<std::string> text;
   std::vector<std::string> only_jobs;  // Empty for all.
   std::size_t limit = 100;
@@ -160,6 +160,7 @@ struct RunFilter {
   bool with_outside_words = false;
   bool agent_is_running = false;    // Otherwise nothing is "running".
   std::vector<std::string> tables;  // Empty for all.
+  bool whole_numbers = false;       // `text` is not found within a longer number or code, as 42 is in 1420.
 };
 
 // A place in the listing of runs, which stays valid while runs come and go. Only its text is for callers.

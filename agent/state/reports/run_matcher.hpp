@@ -23,12 +23,14 @@ class RunMatcher {
   bool has_key(std::string_view key) const;
   bool has_text(const RunView& run) const;
   bool holds_text(std::string_view whole) const;
+  bool holds_in_ascii_case(std::string_view whole) const;
 
   const RunFilter& filter_;
   unsigned statuses_ = 0;  // A bit for each that is wanted.
   std::optional<EventId> id_;
   std::string bare_key_;  // The filter's, without punctuation.
   std::string text_;      // In lower case. It is empty if every run of this sink has it.
+  bool text_is_ascii_;
 };
 
 }  // namespace rowcall::state

@@ -1,9 +1,8 @@
-#include <clocale>
-#include <cwctype>
 
 #include "core/event/json_text.hpp"
 #include "core/expr/functions/library.hpp"
 #include "core/expr/jsonata/characters.hpp"
+#include "core/letter_case.hpp"
 
 namespace rowcall::jsonata {
 namespace {
@@ -41,23 +40,9 @@ Value substring_beside(Evaluator& evaluator, const Arguments& arguments) {
                      evaluator.budget());
 }
 
-template <bool upper>
+template <LetterCase wanted>
 Value change_case(Evaluator& evaluator, const Arguments& arguments) {
-  static const locale_t unicode = newlocale(LC_CTYPE_MASK, "C.UTF-8", nullptr);
-  if (unicode == nullptr) throw Error("changing case needs the C.UTF-8 locale, which this system lacks");
-  std::string result;
-  for (std::string_view rest = arguments[0].string(); !rest.empty();) {
-    const std::size_t size = std::max<std::size_t>(utf8_length(rest), 1);
-    char32_t character = static_cast<unsigned char>(rest[0]) & (size == 1 ? 0xFF : 0x7F >> size);
-    for (const char byte : rest.substr(1, size - 1)) character = character << 6 | (byte & 0x3F);
-    rest.remove_prefix(size);
-    if (upper && character == U'ß') {
-      result += "SS";
-    } else {
-      append_utf8(result, upper ? towupper_l(character, unicode) : towlower_l(character, unicode));
-    }
-  }
-  return make_string(std::move(result), evaluator.budget());
+  return make_string(in_case(wanted, arguments[0].string()), evaluator.budget());
 }
 
 Value trim(Evaluator& evaluator, const Arguments& arguments) {
@@ -110,8 +95,8 @@ constexpr Family string_functions{
     {"substring", "s-~ n n?", substring},
     {"substringBefore", "s-~ s", substring_beside<false>},
     {"substringAfter", "s-~ s", substring_beside<true>},
-    {"uppercase", "s-~", change_case<true>},
-    {"lowercase", "s-~", change_case<false>},
+    {"uppercase", "s-~", change_case<LetterCase::upper>},
+    {"lowercase", "s-~", change_case<LetterCase::lower>},
     {"trim", "s-~", trim},
     {"pad", "s-~ n s?", pad},
     {"join", "as~ s?", join},
