@@ -15,6 +15,24 @@ using namespace std::chrono_literals;
 constexpr Duration sharing_window = 50ms;
 constexpr Duration longest_shared_wait = 500ms;
 constexpr Duration pruning_interval = 1h;
+constexpr Duration pause_of_sharing = 1min;
+
+// PostgreSQL merges the identical notifications of one transaction. They may come from a trigger or a rule of
+// a table that this one has written, or from any other function, since those can call each other.
+bool may_have_notified(pg::Transaction& transaction) {
+  const pg::Sql sql(R"(
+    WITH written AS (SELECT relation FROM pg_catalog.pg_locks
+                     WHERE pid = pg_catalog.pg_backend_pid() AND mode = 'RowExclusiveLock')
+    SELECT EXISTS (
+      SELECT FROM pg_catalog.pg_proc p WHERE oid >= 16384
+      AND CASE prosrc WHEN '' THEN pg_catalog.pg_get_functiondef(oid) ELSE prosrc END
+          ~* '[[:<:]](pg_)?notify[[:>:]]|triggered_change_notification'
+      AND (prorettype NOT IN ('pg_catalog.trigger'::regtype, 'pg_catalog.event_trigger'::regtype)
+           OR EXISTS (SELECT FROM pg_catalog.pg_trigger WHERE tgfoid = p.oid AND tgrelid IN (TABLE written))))
+    OR EXISTS (SELECT FROM pg_catalog.pg_rewrite WHERE oid >= 16384 AND ev_type <> '1'
+               AND pg_catalog.pg_get_ruledef(oid) ~* 'notify' AND ev_class IN (TABLE written)))");
+  return transaction.query(sql).flag(0, 0);
+}
 
 }  // namespace
 
@@ -113,6 +131,9 @@ std::size_t Writer::apply_together(std::span<const Write> writes) {
         for (; next < writes.size() && (next == committed || since(began) < sharing_window); ++next) {
           if (!writes[next].empty()) run(transaction, writes[next]);
         }
+        if (next - committed == 1 || !may_have_notified(transaction)) return;
+        next_sharing_ = Stopwatch::now() + pause_of_sharing;
+        throw Error("the writes may send notifications");
       });
       if (!shared) break;
       committed = next;

@@ -36,7 +36,7 @@ class Writer {
   // The fast way: lets writes share short transactions, if nobody needs to tell them apart. Returns how many
   // of the first ones were committed. It stops at any trouble, which apply() then pins on the right write.
   std::size_t apply_together(std::span<const Write> writes);
-  bool can_share() const { return !host_.tracks_writes(); }
+  bool can_share() const { return !host_.tracks_writes() && Stopwatch::now() >= next_sharing_; }
   // Prunes receipts now and then. Call it after a try, whose events may be repeats that need old receipts.
   void prune_receipts_if_due(std::span<const Outcome> outcomes);
 
@@ -52,6 +52,7 @@ class Writer {
   SinkHost& host_;
   std::unique_ptr<pg::Connection> connection_;
   bool rejected_ = false;
+  Stopwatch::time_point next_sharing_;
   Stopwatch::time_point next_pruning_;
   log::LastingError pruning_error_;
 };
