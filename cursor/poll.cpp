@@ -50,6 +50,8 @@ Generator<Finds> Poll::reset(const Activity& activity, const Start& start) {
     counted.skipped = unfired.count;
     has_counted_skipped_ = unfired.is_all;
   }
+  counted.edit.has_gone_back =
+      progress_.server.reset_to || progress_.evidence.verdict != SequenceEvidence::Verdict::none;
   const bool keeps_copy =
       keeps_record && progress_.copy && progress_.copy->stage == CopyProgress::Stage::built;
   progress_ = {.copy = keeps_copy ? std::move(progress_.copy) : std::nullopt};
@@ -111,10 +113,12 @@ Generator<Finds> Poll::begin(const Activity& activity, std::optional<Start> star
     if (awaited && !awaited->writers) start = {Start::Kind::beginning};
     progress_.identity = identity_of(table_.shape, seen_);
     progress_.columns = *table_.shape.history;
+    const bool has_gone_back = first.edit.has_gone_back;
     first.edit =
         set_start(table_, progress_, *start, seen_.maximum.value, awaited ? awaited->writers : std::nullopt);
     progress_.started =
         record_of(*start, table_, progress_, seen_, awaited ? awaited->writers : std::nullopt);
+    first.edit.has_gone_back = has_gone_back;
     first.start = start;
     // A first copy tells old rows from new ones by itself, so it need not be waited for.
     if (progress_.copy || !progress_.old_rows.is_empty())
@@ -155,6 +159,7 @@ Generator<Finds> Poll::go_on(Finds& first, std::optional<Start>& start) {
       before.identity.database_oid == table_.shape.database_oid &&
       before.identity.system == seen_.server.system && !has_known_row()) {
     progress_ = {};
+    first.edit.has_gone_back = true;
     start = {Start::Kind::beginning};
     co_return;
   }
@@ -212,6 +217,7 @@ void Poll::follow(const Rewind& rewind, CursorEdit& edit) {
   std::optional<CursorProgress>& cursor = progress_.cursor;
   std::optional<CopyProgress>& copy = progress_.copy;
   if (rewind.reread_after) edit = go_back_to(table_, cursor, progress_.sweep, *rewind.reread_after);
+  edit.has_gone_back = rewind.reread_after.has_value();
   progress_.sweep.start_over();
   if (!copy) return;
   copy->start_over();
@@ -239,6 +245,7 @@ void Poll::follow_fall(const CursorValue& value, CursorEdit& edit) {
       std::tie(cursor.base, cursor.base_is) = std::pair(value, CursorProgress::Base::exclusive);
     edit = scan().forget_all_spans();
   }
+  edit.has_gone_back = true;
   rank_known_values();
 }
 

@@ -203,7 +203,9 @@ void add_sink_problems(const JobReport& job, const state::SinkReport& sink,
     problems.push_back({.kind = Kind::rule_broken,
                         .sink = sink.name,
                         .cause = fmt::format("sink \"{}\" has a broken {}", sink.name, fault),
-                        .cure = "correct the rule or switch it off; until then, rows pass it by"});
+                        .cure = fmt::format("correct the rule or switch it off; its runs fail until then, "
+                                            "and `rowcall retry {}` repeats them",
+                                            job.name)});
   }
 }
 

@@ -10,17 +10,11 @@
 #include "cursor/catalog/present_tables.hpp"
 #include "cursor/catalog/table_shape.hpp"
 #include "sinks/lua/operation.hpp"
+#include "sinks/lua/outline.hpp"
+#include "sinks/lua/targets.hpp"
 
 namespace rowcall {
 namespace {
-
-bool runs_rules_of(const JobConfig& job, const lua::RulesTable& table) {
-  return std::ranges::any_of(job.sinks, [&](const auto& sink) {
-    const lua::RulesTable* other = lua::rules_table_of(*sink);
-    return other != nullptr && other->database().name == table.database().name &&
-           lua::same_table(other->name().text(), table.name().text());
-  });
-}
 
 // Describes tables with one connection to each database.
 class ColumnReader {
@@ -52,6 +46,22 @@ class ColumnReader {
 
 }  // namespace
 
+bool runs_rules_of(const SinkConfig& sink, const lua::RulesTable& table) {
+  const lua::RulesTable* own = lua::rules_table_of(sink);
+  return own != nullptr && own->database().name == table.database().name &&
+         lua::same_table(own->name().text(), table.name().text());
+}
+
+bool runs_rules_of(const JobConfig& job, const lua::RulesTable& table) {
+  return std::ranges::any_of(job.sinks, [&](const auto& sink) { return runs_rules_of(*sink, table); });
+}
+
+bool reads_table_of(const JobConfig& job, const std::string& source_table) {
+  const lua::Rule rule{.source_table = source_table};
+  return std::ranges::any_of(job.tables,
+                             [&](const TableSpec& table) { return lua::is_for_table(rule, table.text()); });
+}
+
 std::vector<lua::RuleSource> rule_sources(const Config& config, const lua::RulesTable& table,
                                           const std::vector<lua::Rule>& rules) {
   ColumnReader columns;
@@ -69,19 +79,36 @@ std::vector<lua::RuleSource> rule_sources(const Config& config, const lua::Rules
   return sources;
 }
 
+std::vector<Error> warnings_of(const lua::Rule& rule, const std::vector<lua::RuleSource>& sources,
+                               pg::Connection& connection, const lua::Trial& trial) {
+  if (!rule.enabled) return {};
+  std::vector<Error> warnings = lua::misfits_of(rule, sources, trial.nil_reads);
+  Json::Array operations = lua::outline_of(rule.script).operations;
+  operations.insert(operations.end(), trial.operations.begin(), trial.operations.end());
+  try {
+    for (const Error& misfit : lua::target_misfits(connection, operations)) {
+      const auto is_same = [&](const Error& other) { return other.reason() == misfit.reason(); };
+      if (std::ranges::none_of(warnings, is_same)) warnings.push_back(misfit);
+    }
+  } catch (const pg::Failure& failure) {
+    warnings.emplace_back("the tables that it writes to could not be checked: " + failure.reveal());
+  }
+  return warnings;
+}
+
 void check_rules(const SinkConfig& sink, const Config& config, Problems& problems) {
   const lua::RulesTable* table = lua::rules_table_of(sink);
   if (table == nullptr) return;
   std::vector<lua::Rule> rules;
+  pg::Connection connection(table->database());
   try {
-    pg::Connection connection(table->database());
     rules = table->list(connection);
   } catch (const Error&) {
     return;  // The sink's own check has reported it.
   }
   const auto sources = rule_sources(config, *table, rules);
   for (const lua::Rule& rule : rules) {
-    for (const Error& misfit : lua::misfits_of(rule, sources)) {
+    for (const Error& misfit : warnings_of(rule, sources, connection)) {
       problems.warn(sink.place,
                     fmt::format("sink \"{}\": rule {}: {}", sink.name, Json(rule.name).dump(), misfit.what()),
                     misfit.hint());

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "sinks/lua/operation.hpp"
+#include "agent/rules/rule_sources.hpp"
 
 namespace rowcall {
 namespace {
@@ -39,11 +39,7 @@ std::map<std::int64_t, std::vector<std::string>> RuleWatch::by_sink_id(
     if (user.sink_id) faults[*user.sink_id] = {};
   }
   for (const lua::BrokenRule& rule : rules) {
-    const auto watches = [&](const User& user) {
-      return std::ranges::any_of(user.job->tables, [&](const TableSpec& table) {
-        return lua::same_table(rule.table, table.name.text());
-      });
-    };
+    const auto watches = [&](const User& user) { return reads_table_of(*user.job, rule.table); };
     const bool concerns_all = std::ranges::none_of(users_, watches);
     for (const User& user : users_) {
       if (user.sink_id && (concerns_all || watches(user))) faults[*user.sink_id].push_back(rule.fault);

@@ -3,11 +3,12 @@
 #include <algorithm>
 
 #include "agent/http/context.hpp"
+#include "agent/rules/rule_samples.hpp"
 #include "agent/rules/rule_sources.hpp"
+#include "core/log.hpp"
 #include "core/text.hpp"
-#include "cursor/lookup/rows.hpp"
-#include "sinks/lua/rules.hpp"
-#include "sinks/writing/destination.hpp"
+#include "sinks/lua/operation.hpp"
+#include "sinks/lua/trial.hpp"
 
 namespace rowcall::http {
 namespace {
@@ -40,9 +41,9 @@ Json list_json(const std::vector<std::string>& names) {
   return Json::Array(names.begin(), names.end());
 }
 
-Json warnings_json(const lua::Rule& rule, const std::vector<lua::RuleSource>& sources) {
+Json warnings_json(const std::vector<Error>& misfits) {
   Json::Array warnings;
-  for (const Error& misfit : lua::misfits_of(rule, sources)) {
+  for (const Error& misfit : misfits) {
     warnings.emplace_back(Json::Object{{"message", misfit.what()},
                                        {"hint", misfit.hint().empty() ? Json() : Json(misfit.hint())}});
   }
@@ -51,18 +52,20 @@ Json warnings_json(const lua::Rule& rule, const std::vector<lua::RuleSource>& so
 
 // Adds the rule's warnings to an answer, if it has any.
 Json with_warnings(Json::Object answer, const Context& context, const lua::RulesTable& table,
-                   const lua::Rule& rule) {
-  const Json warnings = warnings_json(rule, rule_sources(*context.config, table, {rule}));
+                   const lua::Rule& rule, const lua::Trial& trial = {}) {
+  pg::Connection connection(table.database());
+  const Json warnings =
+      warnings_json(warnings_of(rule, rule_sources(*context.config, table, {rule}), connection, trial));
   if (!warnings.items().empty()) answer.emplace_back("warnings", warnings);
   return answer;
 }
 
-Json rule_json(const lua::Rule& rule, const std::vector<lua::RuleSource>& sources) {
+Json rule_json(const lua::Rule& rule, const std::vector<Error>& warnings) {
   Json fault;
   try {
     rule.validate();
   } catch (const Error& failure) {
-    fault = failure.reveal();
+    fault = lua::with_hint(failure).reveal();
   }
   return Json::Object{{"name", rule.name},
                       {"source_table", rule.source_table},
@@ -73,7 +76,7 @@ Json rule_json(const lua::Rule& rule, const std::vector<lua::RuleSource>& source
                       {"on_events", list_json(rule.on_events)},
                       {"revision", rule.revision()},
                       {"fault", fault},
-                      {"warnings", warnings_json(rule, sources)}};
+                      {"warnings", warnings_json(warnings)}};
 }
 
 // Null if it is left out.
@@ -118,6 +121,27 @@ Json row_in(const Json& body, const std::string& name) {
   }
 }
 
+// A script that has failed may have stumbled over one of these.
+std::string unknown_columns_hint(const lua::Trial& trial, const lua::Sample& sample) {
+  std::vector<std::string> names;
+  for (const std::string& name : trial.nil_reads.columns) {
+    if (sample.row.find(name) == nullptr) names.push_back(name);
+  }
+  return names.empty() ? "" : fmt::format("the sample has no column {}", quoted_list(names));
+}
+
+// Has every job forget the `state` that it keeps under a rule's name, unless a rule has that name.
+void drop_state_if_unused(const Context& context, const lua::RulesTable& table, pg::Connection& connection,
+                          const std::string& name) {
+  if (std::ranges::count(table.list(connection), name, &lua::Rule::name) > 0) return;
+  for (const auto& job : context.config->jobs) {
+    for (const auto& sink : job->sinks) {
+      if (runs_rules_of(*sink, table))
+        context.writer.commands().renew_memory(job->name, sink->name, lua::generation_key(name));
+    }
+  }
+}
+
 void log_change(const Json& body, std::string_view done) {
   log::write(log::Level::info, {required_text(body, "job"), required_text(body, "sink")},
              fmt::format("rule {} {} from the console", Json(required_text(body, "name")).dump(), done));
@@ -135,12 +159,13 @@ Response get_rules(const Context& context, const Request& request) {
     try {
       rules = table.list(connection);
     } catch (const pg::Failure& failure) {
-      if (!failure.is(pg::Cause::missing_table)) throw;
-      throw Error(fmt::format("the rules table {} does not exist", table.name().text()), table.ddl());
+      table.refuse_if_unprepared(connection, failure);
+      throw;
     }
     const auto sources = rule_sources(*context.config, table, rules);
     Json::Array list;
-    for (const lua::Rule& rule : rules) list.push_back(rule_json(rule, sources));
+    for (const lua::Rule& rule : rules)
+      list.push_back(rule_json(rule, warnings_of(rule, sources, connection)));
     return list;
   });
 }
@@ -148,15 +173,19 @@ Response get_rules(const Context& context, const Request& request) {
 Response get_sample_row(const Context& context, const Request& request) {
   const auto job = context.job(request.parameter("job").value_or(""));
   const std::string name = request.parameter("table").value_or("");
-  const std::optional<TableSpec> table = find_table(job->tables, name);
-  const std::optional<pg::Database>& database = job->database;
-  if (!table || !database) throw Refusal(404, fmt::format(R"(job "{}" has no table "{}")", job->name, name));
-  return in_turn([&]() -> Json {
-    pg::Connection connection(*database);
-    const auto row = newest_row(connection, *table, describe_table(connection, *table));
-    if (!row) throw Error(fmt::format("{} has no row to try it on", name), "type one in");
-    return Json::Object{{"row", *row}};
-  });
+  // The editor of one job's sink shows the rules of all the jobs that share its table.
+  std::vector<const JobConfig*> jobs{job.get()};
+  for (const auto& other : context.config->jobs) {
+    const auto shares_rules = [&](const auto& sink) {
+      const lua::RulesTable* table = lua::rules_table_of(*sink);
+      return table != nullptr && runs_rules_of(*other, *table);
+    };
+    if (other != job && context.covers(other->name) && std::ranges::any_of(job->sinks, shares_rules))
+      jobs.push_back(other.get());
+  }
+  if (std::ranges::none_of(jobs, [&](const JobConfig* each) { return reads_table_of(*each, name); }))
+    throw Refusal(404, fmt::format(R"(job "{}" has no table "{}")", job->name, name));
+  return in_turn([&]() -> Json { return Json::Object{{"row", sample_row(jobs, name)}}; });
 }
 
 Response post_save_rule(const Context& context, const Request& request) {
@@ -165,6 +194,7 @@ Response post_save_rule(const Context& context, const Request& request) {
   return in_turn([&]() -> Json {
     pg::Connection connection(table.database());
     const lua::Rule rule = rule_from(body);
+    if (rule.version == 0) drop_state_if_unused(context, table, connection, rule.name);
     const std::int64_t version = table.save(connection, rule, optional_text(body, "revision"));
     log_change(body, "saved");
     return with_warnings({{"version", version}}, context, table, rule);
@@ -181,6 +211,7 @@ Response post_delete_rule(const Context& context, const Request& request) {
     if (!table.remove(connection, {name, version, optional_text(body, "revision")}))
       throw Refusal(404, fmt::format("there is no rule {}", Json(name).dump()));
     log_change(body, "deleted");
+    drop_state_if_unused(context, table, connection, name);
     return Json::Object{{"deleted", name}};
   });
 }
@@ -193,14 +224,14 @@ Response post_try_rule(const Context& context, const Request& request) {
                              optional_text(body, "event").value_or("")};
     if (sample.row.is_null()) throw Error("there is no sample row to try the rule on");
     lua::Rule rule = rule_from(body);
-    const Json result = lua::try_rule(rule, sample);
-    if (const Json* error = result.find("error")) throw Error(error->as_string());
-    Json::Object answer{{"operations", result.find("operations")->dump()}};
+    const lua::Trial trial = lua::try_rule(rule, sample);
+    if (trial.error) throw Error(*trial.error, unknown_columns_hint(trial, sample));
+    Json::Object answer{{"operations", Json(trial.operations).dump()}};
     if (const auto why = lua::why_passed_over(rule, sample)) answer.emplace_back("passed_over", *why);
     // A rule may be tried before it has a name, and while it is off.
     rule.name = "trial";
     rule.enabled = true;
-    return with_warnings(std::move(answer), context, table, rule);
+    return with_warnings(std::move(answer), context, table, rule, trial);
   });
 }
 

@@ -1,16 +1,24 @@
 #pragma once
 
+#include "agent/state/log_positions.hpp"
 #include "agent/state/ownership.hpp"
 
 namespace rowcall::state {
 
 class Store;
 
+// Some of a job's saved runs, by the name of their sink.
+using RunSet = std::map<std::string, LogPositions>;
+
+enum class Discardable { failed, overtaken, retrying };
+
 struct RunChoice {
   std::string job;
   std::optional<std::string> sink;
   std::optional<std::string> id;
   bool overtaken = false;  // A retry takes overtaken runs too, and a discard takes only those.
+  std::optional<RunSet>
+      only;  // A discard takes those of these that are failed or between tries, and no others.
 };
 
 struct Retried {
@@ -32,6 +40,11 @@ class Commands {
   // With a configuration, what other jobs have delivered to the same sink may overtake a run too.
   Retried retry_runs(const RunChoice& choice, const Config* config = nullptr);
   std::int64_t discard_runs(const RunChoice& choice);
+  // The runs that are so at this moment, for RunChoice::only. If they are very scattered, it is the first
+  // ones.
+  RunSet discardable_runs(const std::string& job, Discardable kind);
+  // Puts a random value under this key of a sink's memory, if the state knows the sink.
+  void renew_memory(const std::string& job, const std::string& sink, const std::string& key);
   // Has a sink with `latest` get these rows of a table as they are then, or their deletes. Each key is a JSON
   // object, and the table's name its text(). Throws Error if the state does not know the sink.
   void refill(const std::string& job, const std::string& sink, const std::string& table,

@@ -77,11 +77,12 @@ struct CursorEdit {
   std::vector<std::string> drop_rows;
   // The bucket keeps only the rows with these keys, and its others go to `no_bucket`.
   std::vector<std::pair<std::int64_t, std::vector<std::string>>> trim_buckets;
+  bool has_gone_back = false;  // New rows may now get cursor values that others have had.
 
   bool is_empty() const {
     return !forget_spans && !forget_copy && drop_spans.empty() && put_spans.empty() && put_buckets.empty() &&
            merge_buckets.empty() && move_rows.empty() && put_rows.empty() && drop_rows.empty() &&
-           trim_buckets.empty();
+           trim_buckets.empty() && !has_gone_back;
   }
 };
 

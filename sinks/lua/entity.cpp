@@ -48,6 +48,12 @@ std::optional<int> compare_rows(const Json& left, const Json& right, const Origi
   return order;
 }
 
+// No text from PostgreSQL holds a NUL.
+std::string key_of_state(const StateOwner& owner) {
+  if (owner.generation.empty() && owner.state_id.empty()) return owner.rule;
+  return owner.rule + '\0' + owner.generation + '\0' + owner.state_id;
+}
+
 }  // namespace
 
 // Two lines: [epoch, highest, [how far below it each recent number is], {rule: state}], then the row.
@@ -91,6 +97,7 @@ Entity::Recency Entity::recency_of(const Event& event, const Json& row) const {
     return std::ranges::find(earlier_, event.id.number) != earlier_.end() ? Recency::repeated : Recency::late;
   }
   if (event.kind != EventKind::insert || event.entity.empty()) return Recency::newest;
+  if (highest_ < gone_back_at_ && event.id.number >= gone_back_at_) return Recency::newest;
   const auto order = compare_rows(row, prev_, *event.origin);
   const bool read_again = event.id.was_reset_since(epoch_) && event.source == EventSource::records;
   if (order && *order < 0) return read_again ? Recency::replayed : Recency::late;
@@ -123,19 +130,19 @@ void Entity::see(const Event& event, const Json& row, Recency recency) {
   epoch_ = event.id.epoch;
 }
 
-const Json& Entity::state(const std::string& rule) const {
+const Json& Entity::state(const StateOwner& owner) const {
   static const Json empty;
-  const auto found = states_.find(rule);
+  if (states_.empty()) return empty;
+  auto found = states_.find(key_of_state(owner));
+  // The rules table may have gained `state_id` since.
+  if (found == states_.end()) found = states_.find(key_of_state({owner.rule, owner.generation, ""}));
   return found != states_.end() ? found->second : empty;
 }
 
-void Entity::set_state(const std::string& rule, Json state) {
+void Entity::set_state(const StateOwner& owner, Json state) {
   changed_ = true;
-  if (state.is_null()) {
-    states_.erase(rule);
-  } else {
-    states_[rule] = std::move(state);
-  }
+  states_.erase(states_.lower_bound(owner.rule), states_.lower_bound(owner.rule + '\1'));
+  if (!state.is_null()) states_.emplace(key_of_state(owner), std::move(state));
 }
 
 }  // namespace rowcall::lua

@@ -11,6 +11,13 @@
 
 namespace rowcall::lua {
 
+// Whose `state` it is. A rule that has only the name of an earlier one differs in one of the other two.
+struct StateOwner {
+  std::string rule;
+  std::string generation;  // See generation_key().
+  std::string state_id;
+};
+
 // What a lua sink saves of one entity: its newest row, the events it has just seen, and each rule's state.
 // A late, repeated or replayed row never becomes `prev`, and every event of the last try is recognised.
 class Entity {
@@ -26,6 +33,8 @@ class Entity {
   explicit Entity(std::string_view saved);
   std::string save() const;
 
+  // `prev` says nothing of the age of the first row from this event on. See gone_back_key().
+  void note_gone_back(std::int64_t number) { gone_back_at_ = number; }
   Recency recency_of(const Event& event, const Json& row) const;
   // A late row is given itself as `prev`: it is not lost to a rule that copies rows, and crosses nothing.
   FireInput input_of(const Event& event, const Json& row, Recency recency) const;
@@ -36,8 +45,8 @@ class Entity {
   // Whether a later event, or this one, was seen already.
   bool is_past(const Event& event) const { return event.id.number <= highest_; }
 
-  const Json& state(const std::string& rule) const;
-  void set_state(const std::string& rule, Json state);
+  const Json& state(const StateOwner& owner) const;
+  void set_state(const StateOwner& owner, Json state);
   bool changed() const { return changed_; }
 
  private:
@@ -45,6 +54,7 @@ class Entity {
   std::string prev_text_;    // The text of `prev_`, kept so that save() need not dump it.
   std::uint64_t epoch_ = 0;  // Of the event that brought `prev_`.
   std::int64_t highest_ = -1;
+  std::int64_t gone_back_at_ = 0;
   std::vector<std::int64_t> earlier_;  // Event numbers seen in earlier tries,
   std::vector<std::int64_t> fresh_;    // and in this one.
   std::map<std::string, Json> states_;

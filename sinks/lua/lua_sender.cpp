@@ -26,9 +26,10 @@ Json row_of(const std::string& text) {
 }
 
 // The run had rules to go through, and none of them ran.
-Outcome not_run(const std::vector<std::string>& rules, std::string_view cause) {
-  return Outcome::skipped(fmt::format("{} {} {} {}", rules.size() == 1 ? "rule" : "rules",
-                                      quoted_list(rules, "and"), rules.size() == 1 ? "is" : "are", cause));
+Outcome not_run(const std::vector<std::string>& rules) {
+  return Outcome::skipped(fmt::format("{} {} {} switched off, deleted or no longer for this row",
+                                      rules.size() == 1 ? "rule" : "rules", quoted_list(rules, "and"),
+                                      rules.size() == 1 ? "is" : "are"));
 }
 
 // Runs the rules on the events of a try. A rule's state changes only if its write committed, and a retry runs
@@ -50,6 +51,7 @@ class LuaSender final : public Sender {
       // No event is to blame, so none spends a try.
       return {messages.size(), Outcome::unreachable("cannot read the rules: " + failure.reason())};
     }
+    rule_set_.recall_generations(host_);
     // The agent keeps an entity in one try at a time, but events without one share their memory.
     std::unique_lock lock(*ungrouped_, std::defer_lock);
     if (std::ranges::any_of(messages, [](const Message& each) { return each.event->entity.empty(); }))
@@ -65,7 +67,7 @@ class LuaSender final : public Sender {
       if (rule->fault().empty()) continue;
       log::write(log::Level::error, {host_.job(), destination_.sink},
                  rule->with_name(rule->fault()).pointing_to("rowcall check"),
-                 "the rule does not run until it is fixed");
+                 "its runs fail; correct the rule, then use `rowcall retry`");
     }
   }
 
@@ -131,14 +133,10 @@ class LuaSender final : public Sender {
     bool for_good = settings_.table.has_value();
     PendingRules left{{}, input.prev};
     bool any_ran = false;
-    std::vector<std::string> missed = pending != nullptr ? pending->rules : std::vector<std::string>();
     for (auto& rule : rule_set_.rules()) {
       const auto& name = rule.rule().name;
       if (!rule.watches(event.origin->table) || !rule.wants(input)) continue;
-      // A rule that cannot be loaded has been reported, and takes on no new events.
-      const bool set_aside = settings_.table && !rule.fault().empty();
-      if (pending == nullptr && set_aside) missed.push_back(name);
-      if (pending != nullptr ? std::ranges::count(pending->rules, name) == 0 : set_aside) continue;
+      if (pending != nullptr && std::ranges::count(pending->rules, name) == 0) continue;
       any_ran = true;
       const auto result = outcome.pauses_sink() ? outcome : run_rule(rule, event, input, entity, apply);
       if (result.kind == Outcome::Kind::delivered) continue;
@@ -153,15 +151,14 @@ class LuaSender final : public Sender {
     }
     if (for_good && outcome.has_failed()) outcome.kind = Outcome::Kind::failed_for_good;
     state.set_pending(at, left);
-    if (any_ran || missed.empty()) return outcome;
-    return not_run(missed, pending != nullptr ? "switched off, deleted or no longer for this row" : "broken");
+    return any_ran || pending == nullptr ? outcome : not_run(pending->rules);
   }
 
   Outcome run_rule(LoadedRule& rule, const Event& event, const FireInput& input, Entity& entity,
                    const Apply& apply) const {
     const auto& name = rule.rule().name;
     try {
-      auto plan = rule.plan(input, entity.state(name), event.origin->table);
+      auto plan = rule.plan(input, entity.state(rule.state_owner()), event.origin->table);
       Outcome outcome;
       if (!plan.statements.empty()) {
         outcome =
@@ -169,7 +166,8 @@ class LuaSender final : public Sender {
       }
       if (outcome.has_failed() && writer_.was_rejected())
         return Outcome::failed_for_good(rule.about_its_statement(outcome.reason));
-      if (outcome.kind == Outcome::Kind::delivered) entity.set_state(name, std::move(plan.state));
+      if (outcome.kind == Outcome::Kind::delivered)
+        entity.set_state(rule.state_owner(), std::move(plan.state));
       return outcome;
     } catch (const Error& error) {
       return Outcome::failed_for_good(with_hint(error));
@@ -186,7 +184,7 @@ class LuaSender final : public Sender {
 
 std::string preview_rule(LoadedRule& rule, const FireInput& input, const Entity& entity,
                          const std::string& table) {
-  const auto plan = rule.plan(input, entity.state(rule.rule().name), table);
+  const auto plan = rule.plan(input, entity.state(rule.state_owner()), table);
   std::string text;
   for (const auto& operation : plan.operations) text += rule.with_name(operation.dump()).reveal() + '\n';
   return text;
@@ -207,6 +205,7 @@ std::string preview(const Settings& settings, const Message& message, SinkHost& 
   pg::Connection connection(settings.destination.database);
   RuleSet rule_set(settings);
   rule_set.refresh(connection);
+  rule_set.recall_generations(host);
   TryState state(host, settings.destination.sink, std::span(&message, 1));
   const Entity& entity = state.entity(0);
   const Json row = row_of(event.row);

@@ -2,8 +2,8 @@
 
 #include "core/settings/text_file.hpp"
 #include "sinks/lua/broken_rules.hpp"
-#include "sinks/lua/column_names.hpp"
 #include "sinks/lua/lua_sender.hpp"
+#include "sinks/lua/outline.hpp"
 #include "sinks/registry.hpp"
 
 namespace rowcall {
@@ -39,8 +39,8 @@ class LuaSink final : public Sink {
           problems.push_back(destination.problem(destination.place, rule->with_name(rule->fault()).reveal()));
         }
       } catch (const pg::Failure& failure) {
-        if (!failure.is(pg::Cause::missing_table)) throw;
-        throw Error(fmt::format("the rules table {} does not exist", table()->name().text()), table()->ddl());
+        table()->refuse_if_unprepared(connection, failure);
+        throw;
       }
     });
   }
@@ -60,8 +60,8 @@ void read_script(Section& section, std::string_view key, lua::Settings& settings
       settings.script_name = path->filename();
     }
     const lua::Script loaded(settings.script_name, settings.script);
-    for (std::string& name : lua::columns_named_in(settings.script))
-      section.note_name(std::move(name), NameUse::Kind::column, *section.get(key));
+    for (const std::string& name : lua::outline_of(settings.script).columns)
+      section.note_name(name, NameUse::Kind::column, *section.get(key));
   } catch (const Error& error) {
     section.error(key, error.reveal(), error.hint());
   }

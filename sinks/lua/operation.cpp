@@ -54,8 +54,7 @@ Sql where_clause(const QualifiedName& table, const Json& operation) {
     clause << (clause.empty() ? Sql(" WHERE ") : Sql(" AND ")) << Identifier::parse(cell.first);
     clause << (cell.second.is_null() ? Sql(" IS NULL") : Sql(" = ") << value_of(table, cell));
   }
-  if (clause.empty())
-    throw Error("where may not be empty", "a nil value is left out; `null` stands for NULL");
+  if (clause.empty()) throw Error("where may not be empty");
   return clause;
 }
 

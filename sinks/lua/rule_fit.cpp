@@ -3,16 +3,20 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <cctype>
+#include <chrono>
 #include <utility>
 
 #include "core/pg/name_hints.hpp"
 #include "core/pg/table_pattern.hpp"
 #include "core/text.hpp"
 #include "sinks/lua/operation.hpp"
+#include "sinks/lua/outline.hpp"
 
 namespace rowcall::lua {
 namespace {
+
+// The editor tries every rule of a table in one request.
+constexpr Duration blank_trial_limit = std::chrono::milliseconds(200);
 
 bool is_listed(const std::vector<std::string>& names, std::string_view name) {
   return std::ranges::find(names, name) != names.end();
@@ -38,25 +42,8 @@ bool may_overlap(const pg::TablePattern::Part& one, const pg::TablePattern::Part
   return (one.has_wildcard && other.has_wildcard) || one.matches(other.name) || other.matches(one.name);
 }
 
-// The NAME of each `row.NAME` and `prev.NAME`.
-std::set<std::string> columns_in_script(std::string_view script) {
-  const auto is_in_path = [](unsigned char each) {
-    return std::isalnum(each) != 0 || each == '_' || each == '.';
-  };
-  std::set<std::string> names;
-  for (std::size_t begin = 0, end = 0; begin < script.size(); begin = end + 1) {
-    for (end = begin; end < script.size() && is_in_path(script[end]);) ++end;
-    std::string_view path = script.substr(begin, end - begin);
-    if (path.starts_with("..")) path.remove_prefix(2);
-    if (!path.starts_with("row.") && !path.starts_with("prev.")) continue;
-    path.remove_prefix(path.find('.') + 1);
-    names.emplace(path.substr(0, path.find('.')));
-  }
-  return names;
-}
-
 void add_column_misfits(const Rule& rule, const RuleSource& source, const std::vector<std::string>& read,
-                        std::vector<Error>& misfits) {
+                        const Outline& outline, std::set<std::string> used, std::vector<Error>& misfits) {
   for (const std::string& written : rule.trigger_cols) {
     const std::string name = pg::parse_field_name(written);
     if (is_listed(read, name)) continue;
@@ -65,9 +52,12 @@ void add_column_misfits(const Rule& rule, const RuleSource& source, const std::v
                     Json(name).dump(), source.job, source.table),
         pg::did_you_mean_column(name, read));
   }
-  // The script is not parsed, so only what looks like a slip of the pen is reported.
-  for (const std::string& name : columns_in_script(rule.script)) {
-    if (name.empty() || is_listed(read, name) || !nearest_name(name, read)) continue;
+  // In a branch that no trial has taken, `row` may be another table, so only a slip of the pen is reported.
+  for (const std::string& name : outline.columns) {
+    if (nearest_name(name, read)) used.insert(name);
+  }
+  for (const std::string& name : used) {
+    if (is_listed(read, name)) continue;
     misfits.emplace_back(
         fmt::format(R"(its script reads "{}", which is no column that job "{}" reads from {})", name,
                     source.job, source.table),
@@ -110,10 +100,28 @@ void add_event_misfits(const Rule& rule, const RuleSource& source, std::vector<E
   }
 }
 
+std::vector<Error> source_misfits(const Rule& rule, const std::vector<RuleSource>& sources,
+                                  const Outline& outline, const std::set<std::string>& used) {
+  std::vector<Error> first;
+  for (const RuleSource& source : sources) {
+    if (!is_for_table(rule, source.table)) continue;
+    std::vector<Error> misfits;
+    if (source.columns) add_column_misfits(rule, source, source.columns->read, outline, used, misfits);
+    add_event_misfits(rule, source, misfits);
+    if (misfits.empty()) return {};
+    if (first.empty()) first = std::move(misfits);
+  }
+  if (first.empty()) first.push_back(unread_table(rule.source_table, sources));
+  return first;
+}
+
 }  // namespace
 
 bool is_for_table(const Rule& rule, const std::string& table) {
-  if (same_table(rule.source_table, table)) return true;
+  if (covers(rule.source_table, table) || covers(table, rule.source_table)) return true;
+  if (const auto name = pg::QualifiedName::try_parse(rule.source_table);
+      name && same_table(rule.source_table, name->name.text()) && covers(table, name->name.text()))
+    return true;
   const auto one = as_pattern(rule.source_table);
   const auto other = as_pattern(table);
   if (!one || !other || !may_overlap(one->name, other->name)) return false;
@@ -121,24 +129,23 @@ bool is_for_table(const Rule& rule, const std::string& table) {
                                       : one->schema == other->schema;
 }
 
-std::vector<Error> misfits_of(const Rule& rule, const std::vector<RuleSource>& sources) {
+std::vector<Error> misfits_of(const Rule& rule, const std::vector<RuleSource>& sources, NilReads nil_reads) {
   if (!rule.enabled) return {};
   try {
     rule.validate_all_but_script();
   } catch (const Error&) {
     return {};
   }
-  std::vector<Error> first;
-  for (const RuleSource& source : sources) {
-    if (!is_for_table(rule, source.table)) continue;
-    std::vector<Error> misfits;
-    if (source.columns) add_column_misfits(rule, source, source.columns->read, misfits);
-    add_event_misfits(rule, source, misfits);
-    if (misfits.empty()) return {};
-    if (first.empty()) first = std::move(misfits);
+  const Outline outline = outline_of(rule.script);
+  NilReads blank = try_rule(rule, {}, blank_trial_limit).nil_reads;
+  nil_reads.columns.merge(blank.columns);
+  nil_reads.globals.merge(blank.globals);
+  std::vector<Error> misfits = source_misfits(rule, sources, outline, nil_reads.columns);
+  for (const std::string& name : nil_reads.globals) {
+    if (outline.assigned.contains(name) || outline.functions.contains(name)) continue;
+    misfits.emplace_back(fmt::format("its script reads the variable {}, which is never set", name));
   }
-  if (first.empty()) first.push_back(unread_table(rule.source_table, sources));
-  return first;
+  return misfits;
 }
 
 }  // namespace rowcall::lua

@@ -7,7 +7,7 @@
 
 #include "core/error.hpp"
 #include "core/event/event.hpp"
-#include "sinks/lua/rules.hpp"
+#include "sinks/lua/trial.hpp"
 
 // Finds why a valid rule would not run on the rows that its author expects. These are only warnings, since
 // another agent may share the rules table.
@@ -30,7 +30,9 @@ struct RuleSource {
 // Whether the rule may be for this table, or for one that this pattern matches.
 bool is_for_table(const Rule& rule, const std::string& table);
 
-// There are none if the rule is off or not valid, or if it fits one of the sources.
-std::vector<Error> misfits_of(const Rule& rule, const std::vector<RuleSource>& sources);
+// There are none if the rule is off or not valid, or if it fits one of the sources. The script is tried on an
+// empty row, and `nil_reads` are those of a trial on a sample.
+std::vector<Error> misfits_of(const Rule& rule, const std::vector<RuleSource>& sources,
+                              NilReads nil_reads = {});
 
 }  // namespace rowcall::lua

@@ -20,12 +20,27 @@ Json cell(const Json& row, const std::string& column) {
   return value != nullptr ? *value : Json();
 }
 
+// State, receipts and retries go by the name, so neither of two such rules may run. They are sorted by name.
+void mark_namesakes(std::vector<Rule>& rules) {
+  for (auto one = rules.begin(); one != rules.end(); ++one) {
+    for (auto other = one + 1; other != rules.end() && other->name == one->name; ++other) {
+      if (covers(one->source_table, other->source_table) || covers(other->source_table, one->source_table))
+        one->fault = other->fault = "another rule of this table has the same name";
+    }
+  }
+}
+
 }  // namespace
 
-LoadedRule::LoadedRule(Rule rule, const Settings& settings) : rule_(std::move(rule)) {
+LoadedRule::LoadedRule(Rule rule, const Settings& settings)
+    : rule_(std::move(rule)),
+      state_owner_{rule_.name, "", rule_.state_id},
+      names_a_table_(pg::TablePattern::try_parse(rule_.source_table) ||
+                     pg::QualifiedName::try_parse(rule_.source_table)) {
   try {
     if (settings.table) rule_.validate_all_but_script();
     for (const auto& column : rule_.trigger_cols) trigger_columns_.push_back(pg::parse_field_name(column));
+    has_valid_columns_ = true;
     script_.emplace(settings.script_name, rule_.script, std::min(time_limit, settings.destination.timeout));
   } catch (const Error& error) {
     fault_ = error.reason();
@@ -33,14 +48,11 @@ LoadedRule::LoadedRule(Rule rule, const Settings& settings) : rule_(std::move(ru
 }
 
 bool LoadedRule::watches(const std::string& table) const {
-  if (const auto pattern = pg::TablePattern::try_parse(rule_.source_table)) {
-    const auto name = pg::QualifiedName::try_parse(table);
-    return name && pattern->matches(*name);
-  }
-  return rule_.source_table.empty() ? rule_.name.empty() : same_table(rule_.source_table, table);
+  return !names_a_table_ || covers(rule_.source_table, table);
 }
 
 bool LoadedRule::wants(const FireInput& input) const {
+  if (!has_valid_columns_) return true;
   const auto& events = rule_.on_events;
   if (!events.empty() && std::ranges::find(events, input.event) == events.end()) return false;
   if (trigger_columns_.empty() || input.event == "delete") return true;
@@ -82,14 +94,9 @@ std::vector<const LoadedRule*> RuleSet::refresh(pg::Connection& connection) {
       settings_.table ? settings_.table->list(connection) : std::vector{Rule{.script = settings_.script}};
   std::list<LoadedRule> rules;
   std::vector<const LoadedRule*> loaded;
+  std::erase_if(wanted, [](const Rule& rule) { return !rule.enabled; });
+  mark_namesakes(wanted);
   for (auto& rule : wanted) {
-    if (!rule.enabled) continue;
-    // State and receipts go by the name.
-    if (std::ranges::any_of(rules, [&](const LoadedRule& other) {
-          return other.rule().name == rule.name && other.watches(rule.source_table);
-        })) {
-      rule.fault = "another rule of this table has the same name";
-    }
     if (const auto known = std::ranges::find(rules_, rule, &LoadedRule::rule); known != rules_.end()) {
       rules.splice(rules.end(), rules_, known);
     } else {
@@ -99,6 +106,14 @@ std::vector<const LoadedRule*> RuleSet::refresh(pg::Connection& connection) {
   }
   rules_ = std::move(rules);
   return loaded;
+}
+
+void RuleSet::recall_generations(SinkHost& host) {
+  if (!settings_.table || rules_.empty()) return;
+  std::vector<std::string> keys;
+  for (const LoadedRule& rule : rules_) keys.push_back(generation_key(rule.rule().name));
+  auto rule = rules_.begin();
+  for (const auto& generation : host.recall(keys)) (rule++)->set_generation(generation.value_or(""));
 }
 
 }  // namespace rowcall::lua

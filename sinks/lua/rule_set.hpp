@@ -3,8 +3,10 @@
 #include <list>
 #include <optional>
 #include <string>
+#include <utility>
 #include <vector>
 
+#include "sinks/lua/entity.hpp"
 #include "sinks/lua/rules.hpp"
 #include "sinks/lua/script.hpp"
 #include "sinks/writing/destination.hpp"
@@ -32,6 +34,9 @@ class LoadedRule {
   const Rule& rule() const { return rule_; }
   // Empty unless it cannot run.
   const Reason& fault() const { return fault_; }
+  const StateOwner& state_owner() const { return state_owner_; }
+  void set_generation(std::string generation) { state_owner_.generation = std::move(generation); }
+  // A rule that does not say validly which rows it is for takes them all, so that none is lost to it.
   bool watches(const std::string& table) const;
   bool wants(const FireInput& input) const;
   // Throws Error.
@@ -46,6 +51,9 @@ class LoadedRule {
 
  private:
   Rule rule_;
+  StateOwner state_owner_;
+  bool names_a_table_;
+  bool has_valid_columns_ = false;
   std::vector<std::string> trigger_columns_;  // Without their quotes.
   std::optional<Script> script_;
   Reason fault_;
@@ -59,6 +67,8 @@ class RuleSet {
 
   // Returns the rules that are new or changed. Throws pg::Failure.
   std::vector<const LoadedRule*> refresh(pg::Connection& connection);
+  // Call it after refresh(), before any rule's state is read. Throws Error.
+  void recall_generations(SinkHost& host);
   std::list<LoadedRule>& rules() { return rules_; }
 
  private:

@@ -8,6 +8,7 @@
 #include "core/sha256.hpp"
 #include "sinks/lua/operation.hpp"
 #include "sinks/lua/script.hpp"
+#include "sinks/writing/destination.hpp"
 
 namespace rowcall::lua {
 namespace {
@@ -36,8 +37,9 @@ Param list_param(const std::vector<std::string>& names) {
 
 Sql select_rules(const pg::QualifiedName& table) {
   return Sql("SELECT name, source_table, script, COALESCE(version::bigint, 1), enabled::boolean, "
-             "pg_catalog.to_json(trigger_cols), pg_catalog.to_json(on_events) FROM ")
-         << table;
+             "pg_catalog.to_json(trigger_cols), pg_catalog.to_json(on_events), "
+             "pg_catalog.to_jsonb(whole_rule) ->> 'state_id' FROM ")
+         << table << " whole_rule";
 }
 
 std::vector<Rule> rules_in(const pg::Rows& rows) {
@@ -47,14 +49,10 @@ std::vector<Rule> rules_in(const pg::Rows& rows) {
               rows.flag(row, 4)};
     rule.trigger_cols = names_in(rows.view(row, 5), "trigger_cols", rule.fault);
     rule.on_events = names_in(rows.view(row, 6), "on_events", rule.fault);
+    rule.state_id = rows.text(row, 7);
     rules.push_back(std::move(rule));
   }
   return rules;
-}
-
-std::string event_of(const Sample& sample) {
-  if (!sample.event.empty()) return sample.event;
-  return sample.prev.is_null() ? "insert" : "update";
 }
 
 Error changed_meanwhile(const std::string& name) {
@@ -110,15 +108,32 @@ std::string Rule::revision() const {
   return sha256_in_hex(text);
 }
 
+bool covers(const std::string& source_table, const std::string& table) {
+  const auto pattern = pg::TablePattern::try_parse(source_table);
+  if (!pattern) return same_table(source_table, table);
+  const auto name = pg::QualifiedName::try_parse(table);
+  return name && pattern->matches(*name);
+}
+
+std::string generation_key(const std::string& rule) {
+  return "/generation/" + rule;
+}
+
 RulesTable::RulesTable(pg::Database database, pg::QualifiedName table)
     : database_(std::move(database)), table_(std::move(table)) {}
 
-std::string RulesTable::ddl() const {
-  return fmt::format(
-      "CREATE TABLE {} (name text PRIMARY KEY, source_table text NOT NULL, script text NOT NULL, "
-      "version integer NOT NULL DEFAULT 1, enabled boolean NOT NULL DEFAULT true, "
-      "trigger_cols jsonb NOT NULL DEFAULT '[]', on_events jsonb NOT NULL DEFAULT '[]');",
-      table_.quoted());
+void RulesTable::refuse_if_unprepared(pg::Connection& connection, const pg::Failure& failure) const {
+  if (!failure.is(pg::Cause::missing_table, pg::Cause::no_right)) return;
+  const std::string grant = writing::full_grant(connection, table_);
+  if (failure.is(pg::Cause::no_right))
+    throw Error(fmt::format("the rules table {} cannot be used: {}", table_.text(), failure.reveal()), grant);
+  throw Error(
+      fmt::format("the rules table {} does not exist", table_.text()),
+      fmt::format("CREATE TABLE {} (name text PRIMARY KEY, source_table text NOT NULL, script text NOT NULL, "
+                  "version integer NOT NULL DEFAULT 1, enabled boolean NOT NULL DEFAULT true, "
+                  "trigger_cols jsonb NOT NULL DEFAULT '[]', on_events jsonb NOT NULL DEFAULT '[]', "
+                  "state_id uuid NOT NULL DEFAULT gen_random_uuid()); {}",
+                  table_.quoted(), grant));
 }
 
 std::vector<Rule> RulesTable::list(pg::Connection& connection) const {
@@ -155,30 +170,6 @@ bool RulesTable::remove(pg::Connection& connection, const SeenRule& seen) const 
   if (!where || transaction.query(Sql("DELETE FROM ") << table_ << *where).affected() == 0) return false;
   transaction.commit();
   return true;
-}
-
-std::optional<std::string> why_passed_over(const Rule& rule, const Sample& sample) {
-  const std::string event = event_of(sample);
-  if (!rule.on_events.empty() && std::ranges::count(rule.on_events, event) == 0)
-    return fmt::format("its event is \"{}\"", event);
-  const auto differs = [&](const std::string& written) {
-    const std::vector column{pg::parse_field_name(written)};
-    return key_value(sample.row, column) != key_value(sample.prev, column);
-  };
-  if (rule.trigger_cols.empty() || event == "delete" || std::ranges::any_of(rule.trigger_cols, differs))
-    return std::nullopt;
-  return "none of the rule's columns has changed";
-}
-
-Json try_rule(const Rule& rule, const Sample& sample) {
-  try {
-    auto operations = operations_in(
-        Script("script", rule.script).fire({sample.row, sample.prev, event_of(sample)}, {}).returned);
-    statements_for(operations, rule.source_table);
-    return Json::Object{{"operations", std::move(operations)}};
-  } catch (const Error& error) {
-    return Json::Object{{"error", with_hint(error).reveal()}};
-  }
 }
 
 }  // namespace rowcall::lua

@@ -20,6 +20,7 @@ struct Rule {
   std::vector<std::string> trigger_cols;  // Empty means all.
   std::vector<std::string> on_events;     // Likewise.
   std::string fault;                      // Why the row's lists could not be read.
+  std::string state_id;                   // Empty if the table lacks that column.
 
   // These throw Error, which says what keeps the rule from running.
   void validate() const;
@@ -28,6 +29,14 @@ struct Rule {
   std::string revision() const;
   bool operator==(const Rule&) const = default;
 };
+
+// Whether a rule's `source_table`, which may be a pattern, stands for the table of this name.
+bool covers(const std::string& source_table, const std::string& table);
+
+// A rule that the editor makes under a name that was in use must not inherit that name's `state`, also in a
+// table without `state_id`. So the editor saves a new generation of the name under this key of the sink's
+// memory.
+std::string generation_key(const std::string& rule);
 
 // What an editor saw of a rule. Only what is given is compared.
 struct SeenRule {
@@ -44,7 +53,8 @@ class RulesTable {
   // To connect with.
   const pg::Database& database() const { return database_; }
   const pg::QualifiedName& name() const { return table_; }
-  std::string ddl() const;
+  // Throws Error, with the SQL to run, if the failure comes of a missing table or grant.
+  void refuse_if_unprepared(pg::Connection& connection, const pg::Failure& failure) const;
 
   // In the order in which they run: by name.
   std::vector<Rule> list(pg::Connection& connection) const;
@@ -63,18 +73,5 @@ class RulesTable {
 
 // Null unless this is a lua sink with a `rules_table`. It lives as long as the sink.
 const RulesTable* rules_table_of(const SinkConfig& config);
-
-struct Sample {
-  Json row;
-  Json prev;          // Null for an entity's first row.
-  std::string event;  // Empty: "insert" without `prev`, else "update".
-};
-
-// Why the rule's events or columns would keep it from running on the sample, if they would.
-std::optional<std::string> why_passed_over(const Rule& rule, const Sample& sample);
-
-// Runs the rule's script on the sample, with an empty state, and applies nothing.
-// Gives {"operations": [...]} or {"error": "..."}.
-Json try_rule(const Rule& rule, const Sample& sample);
 
 }  // namespace rowcall::lua

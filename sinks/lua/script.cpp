@@ -2,11 +2,14 @@
 
 #include <fmt/core.h>
 
-#include <cctype>
+#include <algorithm>
+#include <optional>
 
 #include "core/error.hpp"
 #include "core/text.hpp"
 #include "sinks/lua/lua_api.hpp"
+#include "sinks/lua/nil_cells.hpp"
+#include "sinks/lua/outline.hpp"
 #include "sinks/lua/values.hpp"
 
 namespace rowcall::lua {
@@ -16,14 +19,34 @@ constexpr std::size_t longest_source = 1 << 20;
 constexpr std::size_t longest_name = 50;  // Lua would cut a longer one in its messages.
 constexpr std::size_t kept_after_error = 4 << 20;
 
-bool seems_to_define_fire(std::string_view source) {
-  std::string code;
-  while (!source.empty()) {
-    if (source.starts_with("--")) source.remove_prefix(std::min(source.find('\n'), source.size() - 1));
-    if (std::isspace(static_cast<unsigned char>(source[0])) == 0) code += source[0];
-    source.remove_prefix(1);
+int on_nil_read(lua_State* lua) {
+  constexpr std::size_t most_reads = 100;
+  constexpr std::size_t longest_column = 200;
+  auto& names = *static_cast<std::set<std::string>*>(lua_touserdata(lua, lua_upvalueindex(1)));
+  if (lua_type(lua, 2) == LUA_TSTRING && lua_rawlen(lua, 2) <= longest_column && names.size() < most_reads)
+    names.emplace(lua_tostring(lua, 2));
+  return 0;
+}
+
+// For the table on top of the stack.
+void collect_nil_reads(lua_State* lua, std::set<std::string>& names) {
+  if (lua_getmetatable(lua, -1) == 0) lua_newtable(lua);
+  lua_pushlightuserdata(lua, &names);
+  lua_pushcclosure(lua, on_nil_read, 1);
+  lua_setfield(lua, -2, "__index");
+  lua_setmetatable(lua, -2);
+}
+
+// Of the operation on top of the stack, which it pops.
+std::optional<std::string> take_nil_term(lua_State* lua) {
+  const int operation = lua_gettop(lua);
+  std::optional<std::string> name;
+  if (lua_istable(lua, operation)) {
+    lua_pushliteral(lua, "where");
+    if (lua_rawget(lua, operation) == LUA_TTABLE) name = first_nil_cell(lua);
   }
-  return code.find("functionfire(") != std::string::npos || code.find("fire=function(") != std::string::npos;
+  lua_settop(lua, operation - 1);
+  return name;
 }
 
 bool is_empty_table(lua_State* lua, int index) {
@@ -41,15 +64,22 @@ Script::Script(std::string name, std::string_view source, Duration time_limit)
   source = without_byte_order_mark(source);
   if (source.size() > longest_source) throw Error(name_ + ": a script may have at most 1 MiB");
   if (source.starts_with(LUA_SIGNATURE)) throw Error(name_ + ": a script must be text, not bytecode");
-  source_ = source;
+  Sandbox(name_, time_limit_).compile(std::string(source));  // As it was written, for the sake of its errors.
+  const Outline outline = outline_of(source);
+  if (!outline.defines_fire && !outline.uses_its_functions && !outline.functions.empty()) {
+    throw Error(name_ + ": it has functions, but none is named fire, so it would never do anything",
+                "name one fire, or return its result");
+  }
+  defines_fire_ = outline.defines_fire;
+  has_where_ = source.find("where") != source.npos;
+  source_ = has_where_ ? noting_nil_cells(source) : std::string(source);
   load();
 }
 
 void Script::load() {
   sandbox_ = std::make_unique<Sandbox>(name_, time_limit_);
-  sandbox_->compile(source_);  // As it was written, for the sake of its errors.
-  lua_settop(sandbox_->stack(), 0);
-  if (!seems_to_define_fire(source_) || !load_definition()) {
+  if (has_where_) open_nil_cells(sandbox_->stack());
+  if (!defines_fire_ || !load_definition()) {
     lua_settop(sandbox_->stack(), 0);
     sandbox_->compile("local row, prev, event = ...; " + source_);
   }
@@ -66,7 +96,18 @@ bool Script::load_definition() {
   return lua_isfunction(sandbox_->stack(), 1);
 }
 
-Script::Result Script::fire(const FireInput& input, const Json& state) {
+void Script::push_argument(const Json& row, NilReads* nil_reads) {
+  lua_State* lua = sandbox_->stack();
+  push_row(lua, row);
+  if (has_where_ && row.type() == Json::Type::object) {
+    for (const auto& [column, value] : row.members()) {
+      if (value.is_null()) note_nil_cell(lua, column);
+    }
+  }
+  if (nil_reads != nullptr) collect_nil_reads(lua, nil_reads->columns);
+}
+
+Script::Result Script::fire(const FireInput& input, const Json& state, NilReads* nil_reads) {
   try {
     late_ = false;
     if (!sandbox_) load();
@@ -75,12 +116,18 @@ Script::Result Script::fire(const FireInput& input, const Json& state) {
     const std::size_t before = sandbox_->memory();
     state.is_null() ? lua_newtable(lua) : push(lua, state, Keys::saved);
     lua_setglobal(lua, "state");
+    if (nil_reads != nullptr) {
+      lua_pushglobaltable(lua);
+      collect_nil_reads(lua, nil_reads->globals);
+      lua_pop(lua, 1);
+    }
     lua_rawgeti(lua, LUA_REGISTRYINDEX, function_);
-    push_row(lua, input.row);
-    push_row(lua, input.prev);
+    push_argument(input.row, nil_reads);
+    push_argument(input.prev, nil_reads);
     lua_pushlstring(lua, input.event.data(), input.event.size());
     // Large rows do not count against the script.
     sandbox_->call(3, std::max(sandbox_->memory(), before) - before);
+    if (has_where_) refuse_nil_terms();
     return take_result();
   } catch (const Error&) {
     late_ = sandbox_->ran_out_of_time();
@@ -88,6 +135,21 @@ Script::Result Script::fire(const FireInput& input, const Json& state) {
     if (late_ || sandbox_->memory() > kept_after_error) sandbox_.reset();
     throw;
   }
+}
+
+void Script::refuse_nil_terms() {
+  lua_State* lua = sandbox_->stack();
+  if (!lua_istable(lua, 1)) return;
+  lua_pushvalue(lua, 1);
+  auto name = take_nil_term(lua);
+  for (lua_Integer place = 1; !name && lua_rawgeti(lua, 1, place) != LUA_TNIL; ++place)
+    name = take_nil_term(lua);
+  lua_settop(lua, 1);
+  if (!name) return;
+  // The script may have made the name from the row.
+  throw Error({name_ + ": a term of where is nil",
+               OutsideWords(fmt::format("{}: the term {} of where is nil", name_, Json(*name).dump()))},
+              "check the spelling of its value, or write `VALUE or null` to match NULL");
 }
 
 Script::Result Script::take_result() {

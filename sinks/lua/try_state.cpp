@@ -6,6 +6,8 @@
 #include <memory_resource>
 #include <unordered_map>
 
+#include "sinks/gone_back.hpp"
+
 namespace rowcall::lua {
 namespace {
 
@@ -47,7 +49,22 @@ TryState::TryState(SinkHost& host, const std::string& sink, std::span<const Mess
   entities_.reserve(keys_.size());
   for (const auto& saved : host.recall(keys_))
     saved ? entities_.emplace_back(*saved) : entities_.emplace_back();
+  recall_gone_back();
   recall_pending();
+}
+
+void TryState::recall_gone_back() {
+  std::map<std::string_view, std::size_t> places;
+  std::vector<std::string> keys;
+  for (const Message& message : messages_) {
+    const std::string& table = message.event->origin->table;
+    if (places.try_emplace(table, keys.size()).second) keys.push_back(gone_back_key(table));
+  }
+  const auto numbers = host_.recall(keys);
+  for (std::size_t at = 0; at < messages_.size(); ++at) {
+    if (const auto& number = numbers[places[messages_[at].event->origin->table]])
+      entity(at).note_gone_back(std::stoll(*number));
+  }
 }
 
 void TryState::recall_pending() {

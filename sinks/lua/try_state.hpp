@@ -31,6 +31,7 @@ class TryState {
   void save();
 
  private:
+  void recall_gone_back();
   void recall_pending();
   std::string pending_key(std::int64_t number) const;
 

@@ -180,8 +180,10 @@ class ValueReader {
       highest = std::max(highest, place);
     }
     if (count > 0) return highest == count;
-    const bool marked = lua_getmetatable(lua_, index) != 0;
-    if (marked) lua_pop(lua_, 1);
+    if (lua_getmetatable(lua_, index) == 0) return false;
+    luaL_getmetatable(lua_, array_type);
+    const bool marked = lua_rawequal(lua_, -1, -2) != 0;
+    lua_pop(lua_, 2);
     return marked;
   }
 

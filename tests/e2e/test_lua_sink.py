@@ -11,7 +11,7 @@ from support.actions import (
     kill_between_commit_and_record,
     sql_in_comments,
 )
-from support.waiting import wait_for_value
+from support.waiting import wait_for_value, wait_until
 
 
 def log(expression):
@@ -88,6 +88,36 @@ def test_a_replay_fires_nothing_again(db, rowcall, configure):
     db.insert("c")
     rowcall.once()
     assert lines(db) == ["insert ->a", "update a>b", "update b>c"]
+
+
+@pytest.mark.parametrize("start", ["beginning", "now"])
+def test_rows_under_ids_that_are_given_out_again_are_new(db, rowcall, configure, start):
+    configure(STEP)
+    db.insert(*"abcd")
+    rowcall.once()
+    db.execute("TRUNCATE t RESTART IDENTITY")
+    db.insert("x")
+    rowcall.once(code=None)
+    assert rowcall.job_status()["state"] == "stopped"
+    rowcall.run("reset", "j", "--to", start)
+    db.insert("y")
+    rowcall.once()
+    assert lines(db)[4:] == (["update d>x", "update x>y"] if start == "beginning" else ["update d>y"])
+
+
+def test_prev_follows_a_server_that_has_lost_rows(private_db, offline):
+    db, rowcall = private_db, offline
+    rowcall.secret("shop-db-writer", db.dsn("writer"))
+    db.execute("ALTER TABLE t SET UNLOGGED, ADD owner text DEFAULT 'x'; CREATE TABLE log (n serial, line text)")
+    configure_action(rowcall, {"type": "lua", "script": STEP}, entity="owner")
+    db.insert(*"abcd")
+    rowcall.once()
+    db.cluster.restart(crash=True)
+    db.reconnect()
+    db.execute("ALTER SEQUENCE t_id_seq RESTART")
+    db.insert("x", "y")
+    rowcall.once()
+    assert lines(db)[4:] == ["update d>x", "update x>y"]
 
 
 def test_a_retried_run_gets_the_prev_it_had(db, rowcall, configure):
@@ -187,14 +217,14 @@ def test_a_saved_rule_needs_no_reload(db, rowcall, add_rule):
     wait_for_value(lambda: lines(db), ["old", "new"])
 
 
-def test_a_rule_that_cannot_be_loaded_is_named_and_set_aside(db, rowcall, add_rule):
+def test_a_rule_that_cannot_be_loaded_is_named_and_the_others_run(db, rowcall, add_rule):
     add_rule("broken", "if")
     add_rule("good", log("row.v"))
     message = 'rule "broken": script:1: unexpected symbol near <eof>'
     done = rowcall.run("check", code=1)
     assert message in done.stdout + done.stderr
     db.insert("a", "b")
-    assert 'rule "broken": script:1: a syntax error (`rowcall check` shows the rest)' in rowcall.once().stderr
+    assert 'rule "broken": script:1: a syntax error (`rowcall check` shows the rest)' in rowcall.once(code=1).stderr
     assert lines(db) == ["a", "b"]
 
 
@@ -226,11 +256,74 @@ def test_the_retry_of_a_rule_that_no_longer_runs_is_skipped(db, rowcall, add_rul
     assert [(run["status"], run["error"]) for run in rowcall.runs()] == [("skipped", reason)]
 
 
-def test_a_row_whose_only_rule_is_broken_is_skipped(db, rowcall, add_rule):
-    add_rule("r", "if")
-    db.insert("a")
-    rowcall.once(code=None)
-    assert [(run["status"], run["error"]) for run in rowcall.runs()] == [("skipped", 'rule "r" is broken')]
+@pytest.mark.parametrize(
+    "fault",
+    ["script = 'if'", "script = 'function fier() end'", "on_events = '[\"INSERT\"]'", "trigger_cols = '7'", "source_table = 't t'"],
+)
+def test_a_broken_rule_loses_no_row(db, rowcall, add_rule, fault):
+    add_rule("good", COUNT)
+    add_rule("r", STEP)
+    db.execute(f"UPDATE rules SET {fault} WHERE name = 'r'")
+    db.insert("a", "b")
+    rowcall.once(code=1)
+    assert lines(db) == ["1a", "2b"]
+    db.execute("DELETE FROM rules WHERE name = 'r'")
+    add_rule("r", STEP)
+    rowcall.run("retry", "j")
+    rowcall.once()
+    assert lines(db) == ["1a", "2b", "insert ->a", "update a>b"]
+
+
+def test_a_rule_keeps_its_state_through_edits_and_a_namesake_starts_empty(db, rowcall, add_rule):
+    db.execute("ALTER TABLE rules DROP state_id")
+    add_rule("r", COUNT)
+    for value, edit in [
+        ("a", "SELECT"),
+        ("b", "ALTER TABLE rules ADD state_id uuid DEFAULT gen_random_uuid()"),
+        ("c", "UPDATE rules SET script = script || ' ', source_table = 'public.t'"),
+        ("d", "WITH old AS (DELETE FROM rules RETURNING *) INSERT INTO rules SELECT name, source_table, script FROM old"),
+    ]:
+        db.execute(edit)
+        db.insert(value)
+        rowcall.once()
+    assert lines(db) == ["1a", "2b", "3c", "1d"]
+
+
+def test_a_null_in_a_where_fails_the_run_and_touches_no_other_row(db, rowcall, configure):
+    db.execute("INSERT INTO log (line) VALUES ('kept'), (NULL)")
+    delete = "return { op = 'delete', table = 'log', where = { line = %s, n = 1 } }"
+    configure(delete % "row.v", retry=[])
+    db.insert(None)
+    rowcall.once(code=1)
+    assert failures(rowcall)[0].startswith('script: the term "line" of where is nil; ')
+    configure(delete % "row.v or null")
+    rowcall.run("retry", "j")
+    rowcall.once()
+    assert lines(db) == ["kept", None]
+
+
+@pytest.mark.parametrize(
+    "notifier",
+    [
+        """CREATE FUNCTION tell() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN NOTIFY news; RETURN NULL; END';
+           CREATE TRIGGER tell AFTER INSERT ON log EXECUTE FUNCTION tell()""",
+        """CREATE FUNCTION tell() RETURNS text LANGUAGE sql AS $$SELECT pg_notify('news', '')::text$$;
+           ALTER TABLE log ADD told text DEFAULT tell()""",
+        "CREATE RULE tell AS ON INSERT TO log DO ALSO NOTIFY news",
+    ],
+)
+def test_writes_that_notify_share_no_transaction(db, rowcall, configure, notifier):
+    def transactions_of_six_rows():
+        db.execute("DELETE FROM log")
+        db.insert_many(6)
+        wait_for_value(lambda: len(lines(db)), 6)
+        return db.value("SELECT count(DISTINCT xmin::text) FROM log")
+
+    configure(STEP)
+    rowcall.start()
+    wait_until(lambda: transactions_of_six_rows() < 6, "a shared transaction")
+    db.execute(notifier)
+    assert transactions_of_six_rows() == 6
 
 
 def test_check_warns_of_rules_that_real_rows_would_not_set_off(db, rowcall, add_rule):

@@ -5,8 +5,8 @@
 #include "sinks/lua/entity.hpp"
 #include "sinks/lua/operation.hpp"
 #include "sinks/lua/pattern_dry_run.hpp"
-#include "sinks/lua/rules.hpp"
 #include "sinks/lua/script.hpp"
+#include "sinks/lua/trial.hpp"
 
 namespace rowcall::lua {
 namespace {
@@ -157,8 +157,7 @@ TEST_CASE("operations become statements with quoted names and bound values") {
 }
 
 TEST_CASE("a doubtful operation is refused") {
-  CHECK(sql_for("{op='delete', table='u', where={a=nil}}") ==
-        "operation 1: where may not be empty; a nil value is left out; `null` stands for NULL");
+  CHECK(sql_for("{op='delete', table='u', where={}}") == "operation 1: where may not be empty");
   CHECK(sql_for("{op='insert', table='public.t', row={}}") ==
         "operation 1: public.t is the event's own table");
   CHECK(sql_for("{op='insert', table='u', row={['a\"']=1}}") ==
@@ -171,10 +170,9 @@ TEST_CASE("a doubtful operation is refused") {
 TEST_CASE("trying a rule gives its operations or its error") {
   const Rule rule{"r", "t", "return {op='insert', table='u', row={e=event, n=row.n+prev.n}}"};
   const Json row = Json::parse(R"({"n":1})");
-  CHECK(try_rule(rule, {row, row}).dump() ==
-        R"({"operations":[{"op":"insert","row":{"e":"update","n":2},"table":"u"}]})");
-  CHECK(try_rule(rule, {row}).dump() ==
-        R"x({"error":"script:1: attempt to perform arithmetic on a nil value (field 'n')"})x");
+  CHECK(Json(try_rule(rule, {row, row}).operations).dump() ==
+        R"([{"op":"insert","row":{"e":"update","n":2},"table":"u"}])");
+  CHECK(try_rule(rule, {row}).error == "script:1: attempt to perform arithmetic on a nil value (field 'n')");
 }
 
 struct Sightings {
@@ -236,6 +234,19 @@ TEST_CASE("an entity is saved as it was read") {
   for (const auto* saved : {"[-5,9,[2,0],{\"r\":{\"n\":1}}]\n{\"a\":1}", "[0,-1,[],{}]\nnull"}) {
     CHECK(Entity(saved).save() == saved);
   }
+}
+
+TEST_CASE("state is a rule's own, and stays so when its table gains state_id") {
+  Entity entity;
+  entity.set_state({"r"}, 1);
+  entity.set_state({"r2"}, 2);
+  CHECK(entity.state({"r", "", "id"}) == Json(1));
+  CHECK(entity.state({"r", "later", ""}).is_null());
+  entity.set_state({"r", "", "id"}, 3);
+  entity = Entity(entity.save());
+  CHECK(entity.state({"r", "", "id"}) == Json(3));
+  CHECK(entity.state({"r", "", "other"}).is_null());
+  CHECK(entity.state({"r2"}) == Json(2));
 }
 
 TEST_CASE_FIXTURE(Sightings, "a delete clears prev") {

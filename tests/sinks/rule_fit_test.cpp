@@ -62,6 +62,23 @@ TEST_CASE("the columns of a rule and of its script must be read by the job") {
   CHECK(hints(rule, {readings()}) == Texts{R"(did you mean "engine"?)", R"(did you mean "rpm"?)"});
 }
 
+TEST_CASE("a trial shows what a script really reads, under any name") {
+  const auto warnings = [](const std::string& script) {
+    Rule rule = on({});
+    rule.script = script;
+    std::string text;
+    for (const Error& misfit : misfits_of(rule, {readings()})) text += misfit.what();
+    return text;
+  };
+  for (const auto* script : {"local function fast(reading) return reading.rmp end return fast(row)",
+                             "function fire(new, old) if new.id then return old['rmp'] end end",
+                             "for _, name in ipairs{'id', 'rmp'} do local _ = prev[name] end"}) {
+    CHECK(warnings(script).starts_with(R"(its script reads "rmp", which is no column)"));
+  }
+  CHECK(warnings("return row.rpm == limit") == "its script reads the variable limit, which is never set");
+  CHECK(warnings("cache = cache or {} -- row.rmp\nreturn 'row.rmp' == row.engine").empty());
+}
+
 TEST_CASE("the events of a rule must be ones that the job's rows count as") {
   const auto fits = [](Texts events, const RuleSource& source) {
     return hints(on(std::move(events)), {source}).empty();

@@ -41,6 +41,7 @@ bool is_unfinished(Engine& state, std::int64_t sink, const SinkPlace& place, std
 // Gives their groups.
 std::set<std::string> remove_runs(Engine& state, std::int64_t sink, const LogPositions& positions);
 void forget_sink(Engine& state, std::int64_t sink);
+void put_memory(Engine& state, std::int64_t sink, const std::string& key, const std::string& value);
 // See DueRuns.
 std::int64_t held_bytes(Engine& state, std::int64_t sink);
 void count_runs(Engine& state, std::int64_t sink, const Tally& tally, std::span<const FinishedRun> finished);

@@ -135,6 +135,19 @@ void discard(Engine& state, std::int64_t job, std::int64_t sink, Discarded runs)
   for (const std::int64_t later : later_sinks(state, sink)) discard(state, job, later, runs);
 }
 
+// The set's runs of this sink, without those whose try is in flight.
+LogPositions idle_among(Engine& state, std::int64_t sink, const RunSet& set) {
+  auto name = state.query("SELECT name FROM sinks WHERE id = ?", sink);
+  const auto found = name.next() ? set.find(name.text(0)) : set.end();
+  if (found == set.end()) return {};
+  LogPositions positions = found->second;
+  const SinkPlace place = read_place(state, sink);
+  for (const auto& [first, end] : place.running.ranges()) {
+    for (std::int64_t position = first; position < end; ++position) positions.remove(position);
+  }
+  return positions;
+}
+
 void keep_former_name(Engine& state, std::int64_t job) {
   state.execute(
       "INSERT INTO former_names SELECT name, id, ?2 FROM jobs WHERE id = ?1 "
@@ -205,13 +218,16 @@ std::int64_t Commands::discard_runs(const RunChoice& choice) {
   const std::optional<EventId> id = EventId::parse(choice.id.value_or(""));
   change_runs(state_, choice, [&](std::int64_t job, const RunRange& range) {
     remove_done(state_, range.sink);
+    const LogPositions chosen = choice.only ? idle_among(state_, range.sink, *choice.only) : LogPositions();
     Discarded runs;
     for (auto rows = state_.query(
              "SELECT position, event, tries, duration, attempts, error FROM runs WHERE sink = ?1 AND "
-             "coalesce(event_id = ?2, failed = 1) AND position BETWEEN ?3 AND ?4 "
+             "coalesce(event_id = ?2, failed = 1 OR ?6 = 1 AND failed = 0 AND tries > 0) "
+             "AND position BETWEEN ?3 AND ?4 "
              "AND (?5 = 0 OR +failed = 1 AND overtaken = 1)",
-             range.sink, choice.id, range.first, range.last, choice.overtaken);
+             range.sink, choice.id, range.first, range.last, choice.overtaken, choice.only.has_value());
          rows.next();) {
+      if (choice.only && !chosen.contains(rows.integer(0))) continue;
       FinishedRun& run = runs[rows.integer(0)] =
           discarded_run(EventReader(rows.view(1)).next(), decode_attempts(rows.view(4), rows.view(5)));
       run.tries = static_cast<int>(rows.integer(2));
@@ -226,6 +242,38 @@ std::int64_t Commands::discard_runs(const RunChoice& choice) {
     return true;
   });
   return count;
+}
+
+RunSet Commands::discardable_runs(const std::string& job, Discardable kind) {
+  // The set has to fit into a request.
+  std::size_t ranges_left = 20'000;
+  RunSet set;
+  const Transaction snapshot(state_, Transaction::Mode::read);
+  const std::optional<SavedJob> saved = read_job(state_, job);
+  if (!saved) return set;
+  const bool is_retrying = kind == Discardable::retrying;
+  for (const auto& [name, sink] : saved->sinks) {
+    const SinkPlace place = read_place(state_, sink.id);
+    LogPositions& positions = set[name];
+    for (auto rows = state_.scan("SELECT position FROM runs WHERE sink = ? AND +failed = ? AND tries >= ? "
+                                 "AND coalesce(overtaken, 0) >= ? ORDER BY position",
+                                 sink.id, is_retrying ? run_waits : run_has_failed, is_retrying,
+                                 kind == Discardable::overtaken);
+         positions.ranges().size() < ranges_left && rows.next();) {
+      if (!place.done.contains(rows.integer(0))) positions.add(rows.integer(0));
+    }
+    ranges_left -= positions.ranges().size();
+  }
+  return set;
+}
+
+void Commands::renew_memory(const std::string& job, const std::string& sink, const std::string& key) {
+  const std::optional<SavedJob> saved = store_.find_job(job);
+  if (!saved || !saved->sinks.contains(sink)) return;
+  const std::string value = std::to_string(new_epoch());
+  Transaction transaction(state_, command, Scope::of_job(saved->id));
+  put_memory(state_, saved->sinks.at(sink).id, key, value);
+  transaction.commit();
 }
 
 void Commands::refill(const std::string& job, const std::string& sink, const std::string& table,

@@ -4,6 +4,8 @@
 #include <unordered_set>
 
 #include "agent/state/codecs/event_codec.hpp"
+#include "agent/state/sql/backend.hpp"
+#include "sinks/gone_back.hpp"
 
 namespace rowcall::state {
 
@@ -20,6 +22,14 @@ void SqlCursorStore::write(const Checkpoint& checkpoint) {
   }
   constexpr const char* drop_span = "DELETE FROM spans WHERE source = ? AND hashed(after) = hashed(?)";
   const CursorEdit& edit = checkpoint.edit;
+  if (edit.has_gone_back) {
+    for (auto rows =
+             state_.query("SELECT s.id, t.name, j.next_number FROM tables t JOIN jobs j ON j.id = t.job "
+                          "JOIN sinks s ON s.job = j.id WHERE t.id = ?",
+                          table_);
+         rows.next();)
+      put_memory(state_, rows.integer(0), gone_back_key(rows.text(1)), std::to_string(rows.integer(2)));
+  }
   if (edit.forget_spans) state_.execute("DELETE FROM spans WHERE source = ?", table_);
   for (const Position& after : edit.drop_spans) state_.execute(drop_span, table_, Blob{after.encode()});
   for (const auto& [span, taken] : edit.put_spans) {

@@ -187,7 +187,7 @@ class SinkRuns {
                      std::optional<Time> next_try, Wait wait = Wait::none) const {
     RunView run{.id = event.id,
                 .status = position ? pending_status(*position) : RunStatus::queued,
-                .error = outage_,
+                .error = position ? std::string_view(outage_) : std::string_view(),
                 .time = event.time};
     if (event.is_hidden_from(sink_name_) || !selection.admits(position_of(run))) return;
     if (position && awaits_first_step(*position)) {

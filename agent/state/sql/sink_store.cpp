@@ -164,10 +164,7 @@ class SqlSinkStore : public SinkStore {
     job_.require_ownership();
     for (const auto& [key, value] : values) {
       if (value) {
-        state_.execute(
-            "INSERT INTO memories VALUES (?1, ?2, ?3) ON CONFLICT (sink, hashed(key)) DO UPDATE SET value = "
-            "?3",
-            sink_, Blob{key}, Blob{*value});
+        put_memory(state_, sink_, key, *value);
       } else {
         state_.execute("DELETE FROM memories WHERE sink = ? AND hashed(key) = hashed(?)", sink_, Blob{key});
       }
@@ -414,5 +411,11 @@ void promote_first_waiting(Engine& state, std::int64_t sink, const std::string& 
 
 #undef RUN_ROW
 #undef WAITING_IN_GROUP
+
+void put_memory(Engine& state, std::int64_t sink, const std::string& key, const std::string& value) {
+  state.execute(
+      "INSERT INTO memories VALUES (?1, ?2, ?3) ON CONFLICT (sink, hashed(key)) DO UPDATE SET value = ?3",
+      sink, Blob{key}, Blob{value});
+}
 
 }  // namespace rowcall::state
