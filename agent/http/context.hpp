@@ -62,7 +62,7 @@ Json runs_for_console(const std::vector<state::RunReport>& runs);
 // why_api.cpp
 Endpoint get_why;
 // steering_api.cpp
-Endpoint post_retry, post_discard, post_pause, post_resume;
+Endpoint get_discardable, post_retry, post_discard, post_pause, post_resume;
 // agent/rules/rules_api.cpp
 Endpoint get_rules, get_sample_row, post_save_rule, post_delete_rule, post_try_rule;
 

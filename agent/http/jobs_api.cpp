@@ -22,6 +22,10 @@ Json job_json(const Context& context, const state::JobReport& job) {
   Json::Object members = job.to_json().members();
   members.emplace_back("history", context.monitor.samples_of(job.name));
   if (job.state == state::JobState::removed) return members;
+  members.emplace_back("disabled", job.standing.listing == state::Listing::disabled);
+  members.emplace_back("retrying", std::ranges::any_of(job.sinks, [](const state::SinkReport& sink) {
+                         return !sink.retrying_run_error.empty();
+                       }));
   members.emplace_back("rhythm", rhythm_of(job.standing.settings));
   members.emplace_back("stale", job.state != state::JobState::stopped && health::is_stale(job, now()));
   const auto config = context.config->find_job(job.name);
@@ -61,6 +65,18 @@ bool job_mentions(const state::JobReport& job, const std::string& text) {
          std::ranges::any_of(job.sinks, is_named);
 }
 
+// The pairs of a job and a sink whose runs nothing would send.
+Json removed_sinks(const std::vector<state::JobReport>& jobs) {
+  Json::Array pairs;
+  for (const state::JobReport& job : jobs) {
+    for (const state::SinkReport& sink : job.sinks) {
+      if (job.state == state::JobState::removed || sink.state == "removed")
+        pairs.emplace_back(Json::Array{job.name, sink.name});
+    }
+  }
+  return pairs;
+}
+
 Json::Object jobs_answer(const Context& context, std::span<const state::JobReport> jobs) {
   Json::Array list;
   for (const state::JobReport& job : jobs) list.push_back(job_json(context, job));
@@ -87,6 +103,8 @@ Response get_jobs(const Context& context, const Request& request) {
   Json::Array names;
   for (const state::JobReport& job : jobs) names.emplace_back(job.name);
   const std::int64_t unwell = std::ranges::count(jobs, false, &state::JobReport::is_healthy);
+  const Json removed = removed_sinks(jobs);
+  const Json agents = state::agents_json(context.reader.agents(), jobs);
   std::erase_if(jobs, [&](const state::JobReport& job) {
     return (name && job.name != name) || (search && !job_mentions(job, *search)) ||
            (show == "unwell" && job.is_healthy()) ||
@@ -98,6 +116,8 @@ Response get_jobs(const Context& context, const Request& request) {
   Json::Object answer = jobs_answer(context, rest.first(std::min(limit, rest.size())));
   answer.emplace_back("matched", static_cast<std::int64_t>(jobs.size()));
   answer.emplace_back("unwell", unwell);
+  answer.emplace_back("removed_sinks", removed);
+  answer.emplace_back("agents", agents);
   answer.emplace_back("names", std::move(names));
   const std::optional<Time> since = context.reader.reports().history().since;
   answer.emplace_back("history_since", since ? Json(format_time(*since)) : Json());

@@ -1,5 +1,6 @@
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <utility>
 
 #include "agent/http/context.hpp"
@@ -46,7 +47,8 @@ Response get_runs(const Context& context, const Request& request) {
       .only_jobs = context.only_jobs,
       .limit = request.number("limit", 1, most_runs).value_or(usual_runs),
       .with_outside_words = context.access == Access::full,
-      .agent_is_running = true};
+      .agent_is_running = true,
+      .whole_numbers = request.choice("numbers", {"whole"}).has_value()};
   const state::RunPage page = context.searcher.reports().list_runs(filter, position_in(request));
   Response response = json_response(runs_for_console(page.runs));
   if (page.next) response.headers.emplace_back("Next-Page", page.next->text());
@@ -59,16 +61,18 @@ Response get_row(const Context& context, const Request& request) {
   if (!id) throw Refusal(400, "\"id\" is missing");
   const auto runs = context.searcher.reports()
                         .list_runs({.job = request.parameter("job"),
-                                    .status = "failed",
                                     .id = id,
                                     .only_jobs = context.only_jobs,
-                                    .limit = 1,
+                                    .limit = most_runs,
                                     .with_rows = true},
                                    std::nullopt)
                         .runs;
-  if (runs.empty()) throw Refusal(404, fmt::format("{} has no failed run", *id));
-  std::string row = runs.front().row.value_or("");
-  if (const auto job = context.config->find_job(runs.front().job); job && !job->tables.empty())
+  // Only the sinks that have not finished the event still have its row.
+  const auto run =
+      std::ranges::find_if(runs, [](const state::RunReport& each) { return each.row.has_value(); });
+  if (run == runs.end()) throw Refusal(404, fmt::format("{} has no failed or waiting run", *id));
+  std::string row = run->row.value_or("");
+  if (const auto job = context.config->find_job(run->job); job && !job->tables.empty())
     drop_columns_from_text(row, job->tables.front().excluded_columns);
   return json_response(
       Json::Object{{"row", row.substr(0, most_row_shown)}, {"cut", row.size() > most_row_shown}});

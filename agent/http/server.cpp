@@ -25,6 +25,7 @@ constexpr auto routes = std::to_array<Route>({
     {"GET", "/api/runs", get_runs, Access::read},
     {"GET", "/api/why", get_why, Access::read},
     {"GET", "/api/row", get_row},
+    {"GET", "/api/discardable", get_discardable},
     {"POST", "/api/retry", post_retry},
     {"POST", "/api/discard", post_discard},
     {"POST", "/api/pause", post_pause},

@@ -1,5 +1,7 @@
 #include <fmt/core.h>
 
+#include <utility>
+
 #include "agent/http/context.hpp"
 #include "core/log.hpp"
 #include "core/text.hpp"
@@ -7,17 +9,47 @@
 namespace rowcall::http {
 namespace {
 
+Json selection_json(const state::RunSet& runs) {
+  Json::Object sinks;
+  for (const auto& [sink, positions] : runs) {
+    const std::vector<std::int64_t> bounds = positions.bounds();
+    sinks.emplace_back(sink, Json::Array(bounds.begin(), bounds.end()));
+  }
+  return sinks;
+}
+
+std::optional<state::RunSet> selection_in(const Json& body) {
+  const Json* selection = body.find("selection");
+  if (selection == nullptr) return std::nullopt;
+  try {
+    state::RunSet runs;
+    for (const auto& [sink, list] : selection->members()) {
+      const Json::Array& bounds = list.items();
+      for (std::size_t end = 1; end < bounds.size(); end += 2)
+        runs[sink].add_range(bounds[end - 1].as_int().value_or(INT64_MAX), bounds[end].as_int().value_or(0));
+    }
+    return runs;
+  } catch (const Error&) {
+    throw Refusal(400, "\"selection\" must be what /api/discardable has given");
+  }
+}
+
+// A removed job's runs can be retried and discarded too. Gives nothing for a job that has not run yet.
+std::optional<state::SavedJob> require_job(const Context& context, const std::string& name) {
+  auto job = context.writer.find_job(name);
+  if (!job || !context.covers(name)) context.job(name);
+  return job;
+}
+
 state::RunChoice choice_of(const Context& context, const Request& request) {
   const Json body = request.read_object();
   const Json* overtaken = body.find("overtaken");
   if (overtaken != nullptr && overtaken->type() != Json::Type::boolean)
     throw Refusal(400, "\"overtaken\" must be true or false");
   state::RunChoice choice{required_text(body, "job"), optional_text(body, "sink"),
-                          checked_id(optional_text(body, "id")),
-                          overtaken != nullptr && overtaken->as_bool()};
-  // A removed job's runs can be retried and discarded too.
-  const auto job = context.writer.find_job(choice.job);
-  if (!job || !context.covers(choice.job)) context.job(choice.job);
+                          checked_id(optional_text(body, "id")), overtaken != nullptr && overtaken->as_bool(),
+                          selection_in(body)};
+  const auto job = require_job(context, choice.job);
   if (job && choice.sink && !job->sinks.contains(*choice.sink))
     throw Refusal(404, fmt::format("job \"{}\" has no sink \"{}\"", choice.job, *choice.sink));
   return choice;
@@ -34,8 +66,36 @@ void note_changed_runs(const Context& context, const state::RunChoice& choice, s
              fmt::format("{} {} from the console", count_of(count, "run"), done));
 }
 
-Response set_paused(const Context& context, const JobConfig& job, bool paused) {
-  const bool did = context.writer.commands().set_paused(context.writer.known_job(job).id, paused);
+// With a shared state, the job may be one that only another agent has in its files.
+state::JobReport report_of(const Context& context, const std::string& name) {
+  for (state::JobReport& job : context.reports()) {
+    if (job.name == name) return std::move(job);
+  }
+  throw Refusal(404, fmt::format("this agent runs no job \"{}\"", name));
+}
+
+// Why runs that are queued again are not sent for now; empty if they are.
+std::string why_unsent(const state::JobReport& job, const state::RunChoice& choice) {
+  if (job.state == state::JobState::removed) return "they wait until the job is configured again";
+  if (job.state == state::JobState::paused) return "they wait while the job is paused";
+  if (job.standing.runner != state::Runner::present) return "they wait until an agent runs the job";
+  for (const state::SinkReport& sink : job.sinks) {
+    if (choice.sink.value_or(sink.name) == sink.name && sink.pending > 0 &&
+        (sink.state == "removed" || sink.state == "paused"))
+      return fmt::format("those of sink \"{}\" wait, since it is {}", sink.name, sink.state);
+  }
+  return {};
+}
+
+Response set_paused(const Context& context, const Request& request, bool paused) {
+  const state::JobReport job = report_of(context, required_text(request.read_object(), "job"));
+  if (!paused && job.standing.listing == state::Listing::disabled) {
+    throw Refusal(409, fmt::format("job \"{}\" stays paused, since it has enabled = false", job.name),
+                  "take that out of the configuration, and reload");
+  }
+  const bool is_saved = job.id != 0 && job.state != state::JobState::removed;
+  const std::int64_t id = is_saved ? job.id : context.writer.known_job(*context.job(job.name)).id;
+  const bool did = context.writer.commands().set_paused(id, paused);
   context.wake_service();
   if (did)
     log::write(log::Level::info, {job.name},
@@ -45,13 +105,30 @@ Response set_paused(const Context& context, const JobConfig& job, bool paused) {
 
 }  // namespace
 
+Response get_discardable(const Context& context, const Request& request) {
+  using enum state::Discardable;
+  const std::string job = request.parameter("job").value_or("");
+  require_job(context, job);
+  const auto kind = request.choice("runs", {"failed", "overtaken", "retrying"});
+  const state::RunSet runs = context.searcher.commands().discardable_runs(job, kind == "overtaken" ? overtaken
+                                                                               : kind == "retrying" ? retrying
+                                                                                                    : failed);
+  std::int64_t count = 0;
+  for (const auto& [sink, positions] : runs) count += positions.size();
+  return json_response(Json::Object{{"runs", count}, {"selection", selection_json(runs)}});
+}
+
 Response post_retry(const Context& context, const Request& request) {
   const state::RunChoice choice = choice_of(context, request);
   const state::Retried retried = context.writer.commands().retry_runs(choice, context.config.get());
   note_changed_runs(context, choice, retried.runs, retried.overtaken, "queued again");
   Json::Object answer{{"runs", retried.runs}};
-  if (retried.overtaken > 0)
-    answer.insert(answer.end(), {{"overtaken", retried.overtaken}, {"note", retried.why_left()}});
+  std::string note = retried.runs > 0 ? why_unsent(report_of(context, choice.job), choice) : "";
+  if (retried.overtaken > 0) {
+    answer.emplace_back("overtaken", retried.overtaken);
+    note += (note.empty() ? "" : "; ") + retried.why_left();
+  }
+  if (!note.empty()) answer.emplace_back("note", note);
   return json_response(std::move(answer));
 }
 
@@ -63,17 +140,11 @@ Response post_discard(const Context& context, const Request& request) {
 }
 
 Response post_pause(const Context& context, const Request& request) {
-  const auto job = context.job(required_text(request.read_object(), "job"));
-  return set_paused(context, *job, true);
+  return set_paused(context, request, true);
 }
 
 Response post_resume(const Context& context, const Request& request) {
-  const auto job = context.job(required_text(request.read_object(), "job"));
-  if (!job->enabled) {
-    throw Refusal(409, fmt::format("job \"{}\" stays paused, since it has enabled = false", job->name),
-                  "take that out of the configuration, and reload");
-  }
-  return set_paused(context, *job, false);
+  return set_paused(context, request, false);
 }
 
 }  // namespace rowcall::http

@@ -16,7 +16,7 @@ declare -A PACKAGES=(
   [package]="dpkg-dev"
   [portable]="ca-certificates libsasl2-modules-gssapi-mit"
   [image]="umoci jq busybox-static"
-  [test]="pgbouncer redis-server rabbitmq-server nats-server kcat prometheus chromium chromium-driver
+  [test]="pgbouncer redis-server rabbitmq-server nats-server kcat prometheus chromium chromium-driver firefox-esr
     logrotate systemd openssl ca-certificates fakeroot man-db python3-pytest python3-pytest-xdist
     python3-psycopg2 python3-aiosmtpd python3-pika python3-selenium python3-jsonschema python3-botocore python3-yaml procps nginx-light"
   [lint]="git clang-format clang-tidy mypy shellcheck node-typescript"

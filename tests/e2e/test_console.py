@@ -68,13 +68,15 @@ def test_the_api_says_what_is_wrong_with_a_request(rowcall, web):
         ("retry", {"job": "j", "sink": "x"}, (404, 'job "j" has no sink "x"')),
         ("discard", {"job": "j", "id": ""}, (400, '"" is no event id')),
         ("discard", {"job": "j", "id": unknown}, (404, f'job "j" has no failed or retrying run of {unknown}')),
+        ("discard", {"job": "j", "selection": []}, (400, '"selection" must be what /api/discardable has given')),
+        ("discardable?job=x", None, (404, 'this agent runs no job "x"')),
         ("rules/try", RULES, (404, 'job "j" has no sink "out" with a rules_table')),
         ("runs?status=x", None, (400, 'status must be "queued", "running", "ok", "failed" or "skipped"')),
         ("runs?after=x", None, (400, '"x" is no place in the list of runs')),
         ("runs?limit=0", None, (400, "limit must be a whole number from 1 to 1000")),
         ("jobs?offset=-1", None, (400, "offset must be a whole number from 0 to 1000000000")),
         ("jobs?show=x", None, (400, 'show must be "unwell" or "paused"')),
-        (f"row?id={unknown}", None, (404, f"{unknown} has no failed run")),
+        (f"row?id={unknown}", None, (404, f"{unknown} has no failed or waiting run")),
     ]:
         assert web.request("GET" if body is None else "POST", f"/api/{path}", body, TOKEN).refusal == refusal
 
@@ -180,7 +182,7 @@ def test_the_read_token_changes_nothing_and_shows_no_rows_or_rules(db, rowcall, 
         assert answer.status == 200 and "private" not in answer.text
     assert web.get("/api/runs?search=private", token=READ_TOKEN).json == []
 
-    for path in [f"row?id={run['id']}", "rules?job=j&sink=out", "rules/sample?job=j&table=t"]:
+    for path in [f"row?id={run['id']}", "discardable?job=j", "rules?job=j&sink=out", "rules/sample?job=j&table=t"]:
         assert web.get(f"/api/{path}", token=READ_TOKEN).status == 403
     for path in ["retry", "discard", "pause", "resume", "rules/try", "rules/save", "rules/delete"]:
         assert web.post(f"/api/{path}", RULES, token=READ_TOKEN).status == 403

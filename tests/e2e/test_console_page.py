@@ -24,6 +24,7 @@ NGINX = """
         server {
             listen %s ssl; ssl_certificate %s; ssl_certificate_key %s;
             location /ops/rowcall/ { proxy_pass http://%s/; }
+            location ~ ^/ops/rowcall/(metrics|healthz|livez|readyz)$ { deny all; }
             location /ops/other/ { proxy_pass http://%s/; }
         }
     }
@@ -266,7 +267,7 @@ def test_the_keyboard_reaches_everything_and_keeps_its_place(receiver, failed_ru
     page.expect(KEYS, "2")
     assert page.focused == page.find("#runs tr")
     page.press("/", "nothing", Keys.ENTER)
-    page.expect("#runs-pages [role=status]", "No run matches.")
+    page.expect("#runs-verdict", "No failed run of j has the key nothing.")
     page.expect_part("#runs-pages .reach", "Finished runs are kept back to 2")
     assert page.texts("#filter-text") == ["nothing"]
 
@@ -278,7 +279,7 @@ def test_the_read_token_gives_the_page_without_buttons_or_rows(failed_runs, page
     page.click("j")
     page.type("#filter-text", "2")
     page.expect_part(".attempts .error", "HTTP 500")
-    assert page.texts("main button") == ["1 try"]
+    assert page.texts("#runs button, article button") == ["1 try"]
     page.browser.get(page.url + "#/rules?job=j&sink=out")
     page.expect("#rules-problem", "The read_token does not show rules.")
 
@@ -314,6 +315,9 @@ def test_behind_nginx_with_tls_below_a_path(rowcall, receiver, failed_runs, page
     proxied.click("Retry")
     proxied.expect(STATUSES, "ok")
     assert receiver.values() == ["good", "bad"]
+
+    page.browser.get(f"{nginx}/ops/rowcall/metrics")
+    assert page.browser.title == "403 Forbidden"
 
     # Another path may be another agent, which must not be sent this one's token.
     page.browser.get(f"{nginx}/ops/other/")

@@ -7,7 +7,13 @@ const patience = 90000;
 
 export class WrongToken extends Error {}
 // The agent has answered, and says what is wrong with the request.
-export class Refusal extends Error {}
+export class Refusal extends Error {
+  /** @param {string} message @param {number} status */
+  constructor(message, status) {
+    super(message);
+    this.status = status;
+  }
+}
 
 export const token = {
   get: () => recall("token"),
@@ -33,7 +39,7 @@ async function call(path, options) {
   if (response.ok) return response;
   if (response.status === 401) throw new WrongToken("That is not the agent's token.");
   const { error, hint } = await response.json().catch(() => ({}));
-  throw error ? new Refusal(withHint(error, hint)) : new Error(`HTTP ${response.status}`);
+  throw error ? new Refusal(withHint(error, hint), response.status) : new Error(`HTTP ${response.status}.`);
 }
 
 /** @param {string} path @param {import("./types.js").Query} [query] @returns {Promise<any>} */

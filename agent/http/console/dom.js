@@ -37,6 +37,11 @@ export function link(address, name, ...children) {
   return element(name, { href: address }, ...children);
 }
 
+/** @param {string} text What stands between backticks is code. @returns {Child[]} */
+export function withCode(text) {
+  return text.split("`").map((part, index) => (index % 2 ? element("code", {}, part) : part));
+}
+
 /** @type {WeakMap<Node, () => unknown>} What each button does. `patch` keeps it current. */
 export const actions = new WeakMap();
 

@@ -3,10 +3,10 @@
 
 import { addressOf } from "./address.js";
 import { button } from "./buttons.js";
-import { element, link } from "./dom.js";
+import { element, link, withCode } from "./dom.js";
 import { count, countOf, relative } from "./format.js";
 import { plots } from "./plots.js";
-import { discardFailedRuns, discardOvertakenRuns, retryRuns, setPaused } from "./steering.js";
+import { discardAll, retryRuns, setPaused } from "./steering.js";
 
 /** @typedef {import("./types.js").Job} Job */
 
@@ -32,18 +32,24 @@ function numbers(job) {
 }
 
 /** @param {Job} job @returns {import("./dom.js").Child[]} */
-function controls({ name, state, failed, sinks, rule_sinks = [] }) {
-  const overtaken = sinks.reduce((sum, sink) => sum + sink.overtaken, 0);
+function controls({ name, state, disabled, failed, retrying, sinks, rule_sinks = [] }) {
   const paused = state === "paused";
+  // Nothing would send the runs of a job or a sink that is no longer configured.
+  const live = state === "removed" ? [] : sinks.filter((sink) => sink.state !== "removed");
+  const waits = live.length > 0 && !paused && (retrying || live.some((sink) => sink.state === "unreachable"));
+  const canRetry = waits || live.some((sink) => sink.failed > 0);
+  /** @param {import("./steering.js").Kind} kind */
+  const discard = (kind) => button(`Discard ${kind}`, () => discardAll(name, kind), { name: "button.danger" });
   const toggle = { name: paused ? "button.primary" : "button", key: "pause" };
   return [
     ...rule_sinks.map((sink) =>
       link(addressOf("rules", { job: name, sink }), "a.button", rule_sinks.length > 1 ? `Rules of ${sink}` : "Rules")
     ),
-    failed > 0 && button("Retry failed", () => retryRuns({ job: name })),
-    failed > 0 && button("Discard failed", () => discardFailedRuns(name), { name: "button.danger" }),
-    overtaken > 0 && button("Discard overtaken", () => discardOvertakenRuns(name, overtaken), { name: "button.danger" }),
-    state !== "removed" && button(paused ? "Resume" : "Pause", () => setPaused(name, !paused), toggle),
+    canRetry && button(waits ? "Retry all" : "Retry failed", () => retryRuns({ job: name }), { key: "retry" }),
+    failed > 0 && discard("failed"),
+    sinks.some((sink) => sink.overtaken > 0) && discard("overtaken"),
+    retrying && discard("retrying"),
+    state !== "removed" && !disabled && button(paused ? "Resume" : "Pause", () => setPaused(name, !paused), toggle),
   ];
 }
 
@@ -78,6 +84,7 @@ function route(job, now) {
  */
 function remarksOn(job, now) {
   const remarks = job.state === "removed" ? ["It is no longer in the configuration, and its runs are frozen."] : [];
+  if (job.disabled) remarks.push("It has enabled = false.");
   if (job.state === "waiting" && job.healthy && job.error) remarks.push(`Polling waits: ${job.error}.`);
   for (const pattern of job.unmatched_patterns) remarks.push(`No table matches ${pattern}.`);
   for (const { name, future_rows, late_rows, null_cursor_rows } of job.tables) {
@@ -85,11 +92,10 @@ function remarksOn(job, now) {
     if (null_cursor_rows) remarks.push(`${countOf(null_cursor_rows, "row")} of ${name} with a NULL cursor.`);
     if (late_rows) remarks.push(`${countOf(late_rows, "late row")} of ${name} caught.`);
   }
-  for (const {name, last_sweep} of job.tables.slice(0, mostTablesShown)) {
+  for (const { name, last_sweep } of job.tables.slice(0, mostTablesShown)) {
     if (!last_sweep) continue;
     const seconds = (last_sweep.took_ms / 1000).toFixed(1);
-    remarks.push(
-        `The last whole sweep of ${name} ended ${relative(last_sweep.ended, now)}, and took ${seconds} s.`);
+    remarks.push(`The last whole sweep of ${name} ended ${relative(last_sweep.ended, now)}, and took ${seconds} s.`);
   }
   const oldest = job.oldest_transaction;
   // Short transactions are always open somewhere.
@@ -102,8 +108,7 @@ function remarksOn(job, now) {
 
 /** @param {import("./types.js").Problem} problem @returns {Element} */
 function problemNote({ cause, cure }) {
-  const parts = cure.split("`").map((part, index) => (index % 2 ? element("code", {}, part) : part));
-  return element("div", {}, element("p.problem", {}, cause), element("p.cure", {}, ...parts));
+  return element("div", {}, element("p.problem", {}, cause), element("p.cure", {}, ...withCode(cure)));
 }
 
 /** @param {Job} job @param {import("./types.js").Overview} overview @returns {Element} */

@@ -3,7 +3,7 @@
 
 import { addressOf, bindFilter } from "./address.js";
 import { byId, element, link, patch } from "./dom.js";
-import { countOf } from "./format.js";
+import { countOf, relative } from "./format.js";
 import { jobCard } from "./job_card.js";
 import { refreshAtOnce } from "./refresh.js";
 
@@ -21,6 +21,12 @@ function shownOf({ show }) {
   return ["unwell", "paused"].includes(show) ? show : "";
 }
 
+/** @param {import("./types.js").Agent} agent @param {string} now @returns {Element} */
+function agentEntry({ name, version, since, once, jobs }, now) {
+  const facts = `${countOf(jobs, "job")}, version ${version}, joined ${relative(since, now)}${once ? ", runs once" : ""}`;
+  return element("li.panel", { "data-key": name }, element("b", {}, name), " ", element("span.quiet", {}, facts));
+}
+
 /** @param {Query} query @param {import("./types.js").Overview} overview */
 function draw(query, overview) {
   const { jobs, matched, names } = overview;
@@ -32,6 +38,7 @@ function draw(query, overview) {
   if (jobs.length === matched) note = "";
   if (jobs.length === 0) note = names.length === 0 ? "There are no jobs." : "No job matches.";
 
+  patch(byId("agents", HTMLElement), overview.agents.map((agent) => agentEntry(agent, overview.time)));
   patch(byId("jobs", HTMLElement), jobs.map((job) => jobCard(job, overview)));
   patch(byId("jobs-pages", HTMLElement), [
     element("p.quiet", { role: "status" }, note),

@@ -63,6 +63,13 @@ function showSummary({ names, unwell, version, read_only }) {
   document.title = `${unwell ? `(${unwell}) ` : ""}rowcall on ${location.host}`;
 }
 
+/** @param {string} why */
+function showOutOfDate(why) {
+  offline.textContent = `${main.hidden ? "" : "What is shown is out of date. "}${why}`;
+  byId("summary", HTMLElement).textContent = "no answer";
+  document.title = `(?) rowcall on ${location.host}`;
+}
+
 /** @param {unknown} failure */
 function showFailure(failure) {
   if (failure instanceof WrongToken) {
@@ -74,8 +81,7 @@ function showFailure(failure) {
     signInProblem.textContent = failure.message;
     showConsole(false);
   } else {
-    const caveat = main.hidden ? "" : "What is shown is out of date. ";
-    offline.textContent = `${caveat}Trying to reach the agent: ${messageOf(failure)}`;
+    showOutOfDate(`Trying to reach the agent: ${messageOf(failure)}`);
   }
 }
 
@@ -135,11 +141,14 @@ window.addEventListener("hashchange", () => {
 signInProblem.textContent = recall("sign-in-problem");
 remember("sign-in-problem", null);
 
-keepFresh(async () => {
-  const draw = await fetchView().catch((failure) => () => showFailure(failure));
-  return () => {
-    document.body.classList.remove("loading");
-    draw();
-  };
-});
+keepFresh(
+  async () => {
+    const draw = await fetchView().catch((failure) => () => showFailure(failure));
+    return () => {
+      document.body.classList.remove("loading");
+      draw();
+    };
+  },
+  () => showOutOfDate("Waiting for the agent to answer.")
+);
 followAddress();

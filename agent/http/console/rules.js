@@ -3,21 +3,23 @@
 // it was last loaded. Every keystroke goes into the draft, so drawing again loses nothing.
 
 import { addressOf, currentAddress } from "./address.js";
-import { WrongToken, get, post } from "./api.js";
-import { actions, byId, element, messageOf, patch } from "./dom.js";
-import { draftsOf, dropDraft, keepDraft } from "./drafts.js";
-import { endOfStillness, holdStill, refresh } from "./refresh.js";
+import { WrongToken } from "./api.js";
+import { actions, byId, element, messageOf, patch, toast } from "./dom.js";
+import { dropDraft, keepDraft } from "./drafts.js";
+import { refresh } from "./refresh.js";
+import { RuleBook, isSameRule } from "./rule_book.js";
 import { blankRule, fieldsOf, fillForm, readForm, ruleOf, sameFields } from "./rule_form.js";
 import { conflictNote, listEntry, notesOn, warningText } from "./rule_parts.js";
-import { showSample, takeNewestRow, tryRule } from "./rule_trial.js";
+import { NoSample, showSample, takeNewestRow, tryRule } from "./rule_trial.js";
+import { numberLines } from "./script_lines.js";
 
 /**
  * @typedef {import("./types.js").Rule} Rule
- * @typedef {import("./drafts.js").Draft} Draft
- * @typedef {import("./drafts.js").Place & {tables: string[], rules: Rule[]}} Loaded
+ * @typedef {{text: string, kind: "" | "problem" | "warning"}} Message
  */
 
 const form = byId("rule", HTMLFormElement);
+const list = byId("rule-list", HTMLElement);
 const body = byId("rules-body", HTMLElement);
 const problem = byId("rules-problem", HTMLElement);
 const busy = byId("rules-busy", HTMLElement);
@@ -26,98 +28,83 @@ const saveButton = byId("rule-save", HTMLElement);
 const dropButton = byId("rule-drop", HTMLElement);
 const deleteButton = byId("rule-delete", HTMLElement);
 
-/** @type {Loaded} */
-let loaded = { job: "", sink: "", tables: [], rules: [] };
+/** @type {Map<string, RuleBook>} A write that is under way ends in the book in which it began. */
+const books = new Map();
+let book = new RuleBook("", "");
+/** @type {string[]} The job's. */
+let tables = [];
 /** @type {?Rule} What the form's content began as; null for a new rule. */
 let base = null;
 let mustLoad = false;
 let requests = 0;
-
-/** @param {Loaded} from @returns {import("./drafts.js").Place} */
-function placeOf({ job, sink }) {
-  return { job, sink };
-}
-
-/** @param {?Rule} one @param {?Rule} other @returns {boolean} */
-function isSameRule(one, other) {
-  return one?.name === other?.name && one?.source_table === other?.source_table;
-}
-
-/** @param {Loaded} from @param {?Rule} rule @returns {Draft | undefined} */
-function draftOf(from, rule) {
-  return draftsOf(from).find((draft) => isSameRule(draft.base, rule));
-}
-
-/** @returns {Rule[]} The saved rules, and those that are gone but have a draft. */
-function listedRules() {
-  const gone = draftsOf(loaded).flatMap((draft) => draft.base ?? []);
-  return [...loaded.rules, ...gone.filter((rule) => !loaded.rules.some((saved) => isSameRule(saved, rule)))];
-}
+let moves = 0; // How often the user has gone to a rule.
 
 /** @param {?Rule} rule @returns {string} */
 function addressOfRule(rule) {
-  if (!rule) return addressOf("rules", { ...placeOf(loaded), new: "1" });
-  const hasNamesake = listedRules().some((other) => other.name === rule.name && !isSameRule(other, rule));
-  return addressOf("rules", { ...placeOf(loaded), rule: rule.name, table: hasNamesake ? rule.source_table : "" });
+  if (!rule) return addressOf("rules", { ...book.place, new: "1" });
+  const hasNamesake = book.listed().some((other) => other.name === rule.name && !isSameRule(other, rule));
+  return addressOf("rules", { ...book.place, rule: rule.name, table: hasNamesake ? rule.source_table : "" });
 }
 
 /** @returns {?Rule} */
 function ruleInAddress() {
   const { query } = currentAddress();
   if (query.new) return null;
-  const named = listedRules().filter((rule) => !query.rule || rule.name === query.rule);
+  const named = book.listed().filter((rule) => !query.rule || rule.name === query.rule);
   return named.find((rule) => rule.source_table === query.table) ?? named[0] ?? null;
 }
 
-/** @param {string} text @param {"" | "problem" | "warning"} [kind] */
-function report(text, kind = "") {
+/** @param {RuleBook} from @returns {boolean} False once the user has gone elsewhere. */
+function isShown(from) {
+  const { view, query } = currentAddress();
+  return from === book && view === "rules" && query.job === from.place.job && query.sink === from.place.sink;
+}
+
+/** @param {string} [text] @param {Message["kind"]} [kind] */
+function report(text = "", kind = "") {
   result.textContent = text;
   result.className = kind;
   if (text) result.scrollIntoView({ block: "nearest" });
 }
 
-/** @param {?Rule} current The draft becomes an edit of this rule, or a new one. */
-function keepMine(current) {
-  dropDraft(loaded, base);
-  keepDraft(loaded, { base: current, fields: readForm() });
-  choose(current);
-  report("");
+function keepMine() {
+  if (base) book.rebase(base, readForm());
+  draw();
+  report();
   saveButton.focus();
 }
 
 function drawAroundForm() {
-  const named = loaded.rules.filter((rule) => rule.name === base?.name);
-  const current = named.find((rule) => isSameRule(rule, base)) ?? named[0];
-  const hasConflict = base !== null && current?.revision !== base.revision;
-  const hasDraft = draftOf(loaded, base) !== undefined;
+  const present = book.presentOf(base);
   const hadFocus = [dropButton, deleteButton].find((each) => each === document.activeElement);
-  dropButton.hidden = !hasDraft;
-  deleteButton.hidden = !current;
+  dropButton.hidden = !book.draftOf(present ?? base);
+  deleteButton.hidden = !present;
   if (hadFocus?.hidden) byId("rule-name", HTMLElement).focus({ preventScroll: true });
-  const entries = [...listedRules(), null].map((rule) =>
+  const entries = [...book.listed(), null].map((rule) =>
     listEntry(rule, {
       address: addressOfRule(rule),
-      isChosen: isSameRule(rule, base),
-      isEdited: Boolean(draftOf(loaded, rule)),
+      isChosen: isSameRule(rule, present ?? base),
+      isEdited: Boolean(book.draftOf(rule)),
     })
   );
-  patch(byId("rule-list", HTMLElement), entries);
-  patch(byId("rule-notes", HTMLElement), current ? notesOn(current) : []);
-  patch(byId("rule-conflict", HTMLElement), [hasConflict && conflictNote(current, () => keepMine(current ?? null))]);
+  patch(list, entries);
+  patch(byId("rule-notes", HTMLElement), present ? notesOn(present) : []);
+  patch(byId("rule-conflict", HTMLElement), [book.hasConflict(base) && conflictNote(present, keepMine)]);
 }
 
 /** @param {boolean} [withFreshSample] */
 function draw(withFreshSample = false) {
   const rule = ruleInAddress();
-  const draft = draftOf(loaded, rule);
-  const fields = draft?.fields ?? fieldsOf(rule ?? blankRule(loaded.tables[0] ?? ""));
+  const draft = book.draftOf(rule);
+  const fields = draft?.fields ?? fieldsOf(rule ?? blankRule(tables[0] ?? ""));
   base = draft ? draft.base : rule;
+  body.hidden = false;
   fillForm(fields, base === null);
+  numberLines(draft ? "" : rule?.fault ?? "");
   // From here on the address names the rule, so that a list which changes cannot put another in the form.
   history.replaceState(null, "", addressOfRule(rule));
-  showSample(loaded.job, fields.table.trim(), withFreshSample);
+  showSample(book.place.job, fields.table.trim(), withFreshSample);
   drawAroundForm();
-  body.hidden = false;
 }
 
 /** @param {?Rule} rule */
@@ -126,134 +113,135 @@ function choose(rule) {
   draw();
 }
 
-/** @param {Loaded} from @returns {boolean} False once the user has gone elsewhere. */
-function isShown(from) {
-  const { view, query } = currentAddress();
-  return from === loaded && view === "rules" && query.job === from.job && query.sink === from.sink;
-}
-
-/** @param {Loaded} from @returns {Promise<void>} */
-async function fetchRules(from) {
-  from.rules = await get("rules", placeOf(from));
+function revealChoice() {
+  list.querySelector("[aria-current=true]")?.scrollIntoView({ block: "nearest" });
+  byId("rule-name", HTMLElement).scrollIntoView({ block: "nearest" });
 }
 
 /**
- * Shows a busy sign while `work` runs, and what it throws afterwards.
- * @param {string} doing
- * @param {() => Promise<void>} work
- * @param {(message: string) => void} [showProblem]
+ * @template T
+ * @param {string} doing Shown while `work` runs.
+ * @param {() => Promise<T>} work
+ * @returns {Promise<T>}
  */
-async function whileBusy(doing, work, showProblem = (message) => report(message, "problem")) {
-  const from = loaded;
+async function whileBusy(doing, work) {
   requests += 1;
-  busy.textContent = doing;
-  report("");
+  busy.textContent = `${doing}…`;
   try {
-    await work();
+    return await work();
   } catch (failure) {
     if (failure instanceof WrongToken) await refresh();
-    else if (from === loaded) showProblem(messageOf(failure));
+    throw failure;
   } finally {
     if (--requests === 0) busy.textContent = "";
   }
 }
 
-function load() {
-  const from = loaded;
+async function load() {
+  const from = book;
   problem.textContent = "";
-  const work = async () => {
-    await fetchRules(from);
-    if (isShown(from)) draw(true);
-  };
-  return whileBusy("Loading the rules…", work, (message) => (problem.textContent = message));
-}
-
-/**
- * After a refusal the rules are loaded again, so that the page can show what someone else has changed.
- * @param {Loaded} from
- * @param {"save" | "delete"} action
- * @param {object} rule
- * @returns {Promise<any>}
- */
-async function write(from, action, rule) {
-  holdStill();
+  report();
   try {
-    return await post(`rules/${action}`, { ...placeOf(from), ...rule }).finally(endOfStillness);
+    await whileBusy("Loading the rules", () => from.load());
+    if (!isShown(from)) return;
+    draw(true);
+    revealChoice();
   } catch (failure) {
-    await fetchRules(from).catch(() => {});
-    if (isShown(from)) draw();
-    throw failure;
+    if (isShown(from)) problem.textContent = messageOf(failure);
   }
 }
 
-async function tryForm() {
-  const { text, warnings } = await tryRule(placeOf(loaded), ruleOf(readForm()));
-  report([...warnings, text].join("\n\n"), warnings.length > 0 ? "warning" : "");
+/**
+ * Does something to the rule in the form. What comes of it stands below that rule, or in a toast if the user has
+ * gone to another meanwhile.
+ * @param {string} doing
+ * @param {(from: RuleBook, isOnForm: () => boolean) => Promise<Message | void>} work
+ */
+async function act(doing, work) {
+  const [from, before, name] = [book, base, readForm().name.trim()];
+  let move = moves;
+  const isOnForm = () => {
+    if (isShown(from) && isSameRule(base, before)) move = moves;
+    return isShown(from) && move === moves;
+  };
+  const rule = name ? `"${name}"` : "the new rule";
+  report();
+  const outcome = whileBusy(`${doing} ${rule}`, () => work(from, isOnForm));
+  const message = await outcome.catch((failure) => ({ text: messageOf(failure), kind: /** @type {const} */ ("problem") }));
+  if (isShown(from) && !body.hidden) draw();
+  if (!message) return;
+  const text = `${name ? `Rule ${rule}` : "The new rule"}: ${message.text}`;
+  if (!isOnForm()) return toast(text.split("\n")[0], message.kind && "problem");
+  report(text, message.kind);
+  if (message.kind === "problem") numberLines(text);
 }
 
-async function save() {
-  const [from, before, sent] = [loaded, base, readForm()];
-  const seen = before && { name: before.name, version: before.version, revision: before.revision };
-  const rule = { ...ruleOf(sent), ...seen };
-  // A rule that fails on its rows can still be switched off.
-  const trial = rule.enabled ? (await tryRule(placeOf(from), rule)).text : "";
-  const { version, warnings = [] } = await write(from, "save", rule);
-  await fetchRules(from);
-  const saved = from.rules.find(({ name, source_table }) => name === rule.name && source_table === rule.source_table) ?? null;
+/** @param {string[]} texts @param {import("./types.js").Warning[]} warnings @returns {Message} */
+function withWarnings([first, ...rest], warnings) {
+  const notes = new Set(warnings.map(warningText));
+  return { text: [first, ...notes, ...rest].filter(Boolean).join("\n\n"), kind: notes.size > 0 ? "warning" : "" };
+}
 
-  // What was typed in the meantime becomes a draft of the saved rule, unless someone has replaced that already.
-  const typed = draftOf(from, before)?.fields ?? sent;
-  const isStillMine = saved?.version === version && sameFields(fieldsOf(rule), fieldsOf(saved ?? rule));
-  const hasMore = !sameFields(typed, sent);
-  if (!hasMore || isStillMine) dropDraft(from, before);
-  if (hasMore && isStillMine) keepDraft(from, { base: saved, fields: { ...typed, name: rule.name } });
-  if (!isShown(from)) return;
-  if (isSameRule(base, before) && (!hasMore || isStillMine)) choose(saved);
-  else draw();
+/** @param {RuleBook} from @returns {Promise<Message>} */
+async function tryForm(from) {
+  const { text, warnings } = await tryRule(from.place, ruleOf(readForm()));
+  return withWarnings(["Tried.", text], warnings);
+}
+
+/** @param {RuleBook} from @param {() => boolean} isOnForm @returns {Promise<Message>} */
+async function save(from, isOnForm) {
+  const [before, sent] = [base, readForm()];
+  // A rule that fails on its rows can still be switched off, and a table need not have rows yet.
+  let trial = { text: "", warnings: /** @type {import("./types.js").Warning[]} */ ([]) };
+  try {
+    if (sent.enabled) trial = await tryRule(from.place, ruleOf(sent));
+  } catch (failure) {
+    if (!(failure instanceof NoSample)) throw failure;
+    trial.warnings.push({ message: `it was not tried: ${failure.message}`, hint: null });
+  }
+  const { saved, hasMore, warnings } = await from.save(before, sent);
+  if (saved && isOnForm()) choose(saved);
   const verdict = `Saved${hasMore ? ", without what you have typed since" : ""}.`;
-  if (warnings.length === 0) report(`${verdict} ${trial}`);
-  else report([verdict, ...warnings.map(warningText), trial].join("\n\n"), "warning");
+  return withWarnings([verdict, trial.text], [...warnings, ...trial.warnings]);
 }
 
-async function deleteRule() {
-  const [from, rule] = [loaded, base];
-  if (!rule || !confirm(`Delete the rule ${rule.name}?`)) return;
-  await write(from, "delete", { name: rule.name, revision: rule.revision });
-  dropDraft(from, rule);
-  await fetchRules(from);
-  if (!isShown(from)) return;
-  if (isSameRule(base, rule)) choose(from.rules[0] ?? null);
-  else draw();
-  report("Deleted.");
+/** @param {RuleBook} from @param {() => boolean} isOnForm @returns {Promise<Message | void>} */
+async function deleteRule(from, isOnForm) {
+  if (!base || !confirm(`Delete the rule ${base.name}?`)) return;
+  await from.delete(base);
+  if (isOnForm()) choose(from.rules[0] ?? null);
+  return { text: "Deleted.", kind: "" };
 }
 
 // The saved rule may have changed too, so it is loaded before the draft goes.
-async function dropChanges() {
-  const [from, rule] = [loaded, base];
+/** @param {RuleBook} from */
+async function dropChanges(from) {
+  const rule = base;
   if (!confirm("Drop the changes to this rule?")) return;
-  await fetchRules(from);
-  dropDraft(from, rule);
-  if (isShown(from)) draw();
+  await from.load();
+  dropDraft(from.place, rule);
 }
 
 function noteEdit() {
   const fields = readForm();
-  const isCurrent = base === null || loaded.rules.some((rule) => rule.revision === base?.revision);
-  const isUnchanged = sameFields(fields, fieldsOf(base ?? blankRule(loaded.tables[0] ?? "")));
+  const isUnchanged = sameFields(fields, fieldsOf(base ?? blankRule(tables[0] ?? "")));
+  const isSaved = base === null || book.rules.some((rule) => rule.revision === base?.revision);
   // While a save is under way, even the text from before it is an edit.
-  if (isUnchanged && isCurrent && !saveButton.hasAttribute("aria-busy")) dropDraft(loaded, base);
-  else keepDraft(loaded, { base, fields });
+  if (isUnchanged && isSaved && !saveButton.hasAttribute("aria-busy")) dropDraft(book.place, base);
+  else keepDraft(book.place, { base, fields });
+  // An error helps to mend the text, but any other message is about what the text was.
+  if (result.className !== "problem") report();
   drawAroundForm();
 }
 
 form.addEventListener("input", noteEdit);
-byId("rule-table", HTMLElement).addEventListener("change", () => showSample(loaded.job, readForm().table.trim(), false));
+byId("rule-table", HTMLElement).addEventListener("change", () => showSample(book.place.job, readForm().table.trim(), false));
 actions.set(byId("rules-reload", HTMLElement), load);
 actions.set(byId("sample-fetch", HTMLElement), takeNewestRow);
-actions.set(byId("rule-try", HTMLElement), () => whileBusy("Trying…", tryForm));
-actions.set(saveButton, () => form.reportValidity() && whileBusy("Saving…", save));
-actions.set(dropButton, () => whileBusy("Loading the rules…", dropChanges));
-actions.set(deleteButton, () => whileBusy("Deleting…", deleteRule));
+actions.set(byId("rule-try", HTMLElement), () => act("Trying", tryForm));
+actions.set(saveButton, () => form.reportValidity() && act("Saving", save));
+actions.set(dropButton, () => act("Loading", dropChanges));
+actions.set(deleteButton, () => act("Deleting", deleteRule));
 
 /** @param {import("./types.js").Overview} overview */
 function open({ jobs, read_only }) {
@@ -263,8 +251,8 @@ function open({ jobs, read_only }) {
     problem.textContent = "The read_token does not show rules.";
     return;
   }
-  loaded.tables = jobs[0]?.tables.map((table) => table.name) ?? [];
-  patch(byId("rule-tables", HTMLElement), loaded.tables.map((table) => element("option", {}, table)));
+  tables = jobs[0]?.tables.map((table) => table.name) ?? [];
+  patch(byId("rule-tables", HTMLElement), tables.map((table) => element("option", {}, table)));
   if (mustLoad) load();
   mustLoad = false;
 }
@@ -274,11 +262,16 @@ export const rulesView = {
   section: byId("rules-view", HTMLElement),
   enter({ job = "", sink = "" }) {
     byId("rules-title", HTMLElement).textContent = `Rules of ${job} → ${sink}`;
-    report("");
+    moves += 1;
+    report();
     // A step from one rule to another needs no request. Whoever comes from elsewhere gets the current rules.
-    const isWithinView = !body.hidden && byId("rule-list", HTMLElement).contains(document.activeElement);
-    if (isWithinView && isShown(loaded)) return draw();
-    if (!isShown(loaded)) loaded = { job, sink, tables: [], rules: [] };
+    if (!body.hidden && list.contains(document.activeElement) && isShown(book)) {
+      draw();
+      return revealChoice();
+    }
+    const key = JSON.stringify([job, sink]);
+    book = books.get(key) ?? new RuleBook(job, sink);
+    books.set(key, book);
     body.hidden = mustLoad = true;
   },
   jobsWanted: ({ job = "" }) => ({ job, limit: "1" }),

@@ -10,7 +10,7 @@ import { discardRuns, retryRuns, sendOvertakenRun } from "./steering.js";
 
 /**
  * @typedef {import("./types.js").Run} Run
- * @typedef {{now: string, readOnly: boolean, triesAreOpen: boolean, redraw: () => void}} Setting
+ * @typedef {{now: string, readOnly: boolean, removedSinks: string[][], triesAreOpen: boolean, redraw: () => void}} Setting
  */
 
 /** @type {Set<string>} The runs whose tries the user has folded or unfolded. */
@@ -56,24 +56,28 @@ function triesOf({ attempts, duration_ms, found, table }) {
   return element("div", {}, element("ol.attempts", {}, ...items), element("p.quiet", {}, origin, took));
 }
 
-/** @param {Run} run @returns {import("./dom.js").Child[]} */
-function steeringOf(run) {
-  if (run.status !== "failed" && !(run.status === "queued" && run.tries > 0)) return [];
+/** @param {Run} run @param {boolean} canBeSent @returns {import("./dom.js").Child[]} */
+function steeringOf(run, canBeSent) {
+  // One that has not been tried has an error if it is held up, as by an outage.
+  const hasFailed = run.status === "failed" || (run.status === "queued" && run.tries > 0);
+  if (!hasFailed && !(run.status === "queued" && run.error)) return [];
   const choice = { job: run.job, sink: run.sink, id: run.id };
   const what = `the run of ${run.key_text || run.id} for ${run.sink}`;
-  return [
-    run.overtaken ? button("Send anyway", () => sendOvertakenRun(choice, what)) : button("Retry", () => retryRuns(choice)),
-    button("Discard", () => discardRuns(choice, what), { name: "button.danger" }),
-  ];
+  const retry = run.overtaken
+    ? button("Send anyway", () => sendOvertakenRun(choice, what))
+    : button("Retry", () => retryRuns(choice));
+  return [hasFailed && canBeSent && retry, button("Discard", () => discardRuns(choice, what), { name: "button.danger" })];
 }
 
 /** @param {Run} run @param {Setting} setting @returns {Element[]} */
-export function runLines(run, { now, readOnly, triesAreOpen, redraw }) {
+export function runLines(run, { now, readOnly, removedSinks, triesAreOpen, redraw }) {
   const identity = identityOf(run);
   const hasTries = run.attempts.length > 0;
   // A try that finds the sink unreachable is listed, but not counted in `tries`.
   const tries = Math.max(run.tries, run.attempts.length);
-  const hasRow = run.status === "failed" && !readOnly;
+  const isFinished = ["ok", "skipped"].includes(run.status);
+  const isRemoved = !isFinished && removedSinks.some(([job, sink]) => job === run.job && sink === run.sink);
+  const hasRow = !isFinished && !readOnly;
   const showsTries = hasTries && triesAreOpen !== toggledTries.has(identity);
   const row = hasRow ? unfoldedRows.get(identity) : undefined;
   /** @param {string} key @param {string} label @param {boolean} isOpen @param {(run: Run) => unknown} toggle */
@@ -90,20 +94,26 @@ export function runLines(run, { now, readOnly, triesAreOpen, redraw }) {
     element("td.key", { title: run.table ?? "" }, run.key_text && link(addressOf("runs", { search: run.key_text }), "a", run.key_text)),
     element("td", { title: localTime(run.time) }, relative(run.time, now)),
     element("td.path", {}, element("div", {}, `${run.job} → ${run.sink}`)),
-    element("td.event", {}, link(addressOf("runs", { search: run.id }), "a", element("code", {}, run.id))),
+    element(
+      "td.event",
+      {},
+      element("span.kind", {}, run.event),
+      link(addressOf("runs", { search: run.id }), "a", element("code", {}, run.id))
+    ),
     element(
       "td.error",
       {},
       run.error && element("div", {}, run.error),
       run.overtaken && element("p.quiet", {}, "overtaken: a later event of this row has been delivered"),
-      run.next_try && element("p.quiet", { title: localTime(run.next_try) }, `next try ${relative(run.next_try, now)}`)
+      isRemoved && element("p.quiet", {}, "not sent, since its job or sink is no longer configured"),
+      run.next_try && !isRemoved && element("p.quiet", { title: localTime(run.next_try) }, `next try ${relative(run.next_try, now)}`)
     ),
     element(
       "td.steer",
       {},
       hasTries && fold("tries", countOf(tries, "try", "tries"), showsTries, toggleTries),
       hasRow && fold("row", "Row", row !== undefined, toggleRow),
-      ...(readOnly ? [] : steeringOf(run))
+      ...(readOnly ? [] : steeringOf(run, !isRemoved))
     )
   );
   if (!showsTries && row === undefined) return [line];

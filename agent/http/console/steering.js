@@ -1,12 +1,15 @@
 // @ts-check
 // Pausing, resuming, retrying and discarding.
 
-import { get, post } from "./api.js";
-import { toast } from "./dom.js";
+import { Refusal, get, post } from "./api.js";
+import { messageOf, toast } from "./dom.js";
 import { countOf } from "./format.js";
 import { holdStill, refresh } from "./refresh.js";
 
-/** @typedef {{job: string, sink?: string, id?: string, overtaken?: boolean}} Choice */
+/**
+ * @typedef {{job: string, sink?: string, id?: string, overtaken?: boolean, selection?: object}} Choice
+ * @typedef {"failed" | "overtaken" | "retrying"} Kind
+ */
 
 /**
  * Settles once the page shows the result.
@@ -14,9 +17,13 @@ import { holdStill, refresh } from "./refresh.js";
  * @param {Choice} choice
  * @returns {Promise<any>}
  */
-function steer(action, choice) {
+async function steer(action, choice) {
   holdStill();
-  return post(action, choice).finally(refresh);
+  try {
+    return await post(action, choice).finally(refresh);
+  } catch (failure) {
+    throw failure instanceof Refusal ? failure : new Error(`${messageOf(failure)} It may have been done all the same.`);
+  }
 }
 
 /** @param {string} job @param {boolean} paused */
@@ -28,6 +35,8 @@ export async function setPaused(job, paused) {
 /** @param {Choice} choice */
 export async function retryRuns(choice) {
   const { runs, note } = await steer("retry", choice);
+  // Runs that wait for a sink to come back have never left the queue.
+  if (runs === 0 && !note) return toast(`${choice.job} tries again now`);
   toast(`${countOf(runs, "run")} queued again${note ? `; ${note}` : ""}`);
 }
 
@@ -43,15 +52,11 @@ export async function discardRuns(choice, what) {
   toast(`${countOf((await steer("discard", choice)).runs, "run")} discarded`);
 }
 
-/** @param {string} job */
-export async function discardFailedRuns(job) {
-  // The count on the card may be seconds old.
-  /** @type {import("./types.js").Overview} */
-  const { jobs } = await get("jobs", { job });
-  await discardRuns({ job }, `${countOf(jobs[0]?.failed ?? 0, "failed run")} of ${job}`);
-}
-
-/** @param {string} job @param {number} count */
-export function discardOvertakenRuns(job, count) {
-  return discardRuns({ job, overtaken: true }, `${countOf(count, "overtaken run")} of ${job}`);
+// Only the runs that the question has counted go, however many more fail while it is open.
+/** @param {string} job @param {Kind} kind */
+export async function discardAll(job, kind) {
+  const { runs, selection } = await get("discardable", { job, runs: kind });
+  if (runs > 0) return discardRuns({ job, selection }, `${countOf(runs, `${kind} run`)} of ${job}`);
+  await refresh();
+  toast(`${job} has no ${kind} run now`);
 }

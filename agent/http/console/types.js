@@ -14,13 +14,17 @@
  *            failed: number, timers: number, error: ?string, hint: ?string,
  *            oldest_transaction: ?{pid: ?number, since: string},
  *            tables: Table[], sinks: Sink[], unmatched_patterns: string[], rule_sinks?: string[],
- *            history: Sample[]}} Job
+ *            disabled?: boolean, retrying?: boolean, history: Sample[]}} Job
+ * @typedef {{name: string, version: string, since: string, once: boolean, jobs: number}} Agent
  * @typedef {{version: string, time: string, read_only: boolean, names: string[], unwell: number,
- *            matched: number, history_since: ?string, jobs: Job[]}} Overview
+ *            matched: number, history_since: ?string, jobs: Job[], agents: Agent[],
+ *            removed_sinks: [job: string, sink: string][]}} Overview
  * @typedef {{time: string, outcome: string, detail: ?string}} Attempt
  * @typedef {{id: string, job: string, sink: string, table: ?string, key_text: ?string, status: string,
  *            tries: number, attempts: Attempt[], error: ?string, duration_ms: ?number, next_try: ?string,
- *            found: string, time: string, overtaken: boolean}} Run
+ *            found: string, time: string, overtaken: boolean, event: ?string}} Run
+ * @typedef {{table: ?string, reason: string, hint: ?string, notes: string[], tables?: string[],
+ *            condition: ?string, values_text: ?string}} Why
  * @typedef {{message: string, hint: ?string}} Warning
  * @typedef {{name: string, source_table: string, script: string, enabled: boolean, trigger_cols: string[],
  *            on_events: string[]}} RuleContent

@@ -55,7 +55,7 @@ class Page:
 
     def sign_in(self, token=TOKEN, address=""):
         self.browser.get(self.url + address)
-        self.type("#token", token + "\n")
+        self.type("#token", token + Keys.ENTER)
 
     @property
     def address(self):
@@ -118,12 +118,19 @@ class Page:
                 return
         raise AssertionError(f"Tab does not reach {label!r}")
 
+    def question(self):
+        return wait_until(lambda: alert_is_present()(self.browser), "a question")
+
     def confirm(self):
         """Says yes, and returns the question."""
-        alert = wait_until(lambda: alert_is_present()(self.browser), "a question")
+        alert = self.question()
         question = alert.text
         alert.accept()
         return question
+
+    def is_on_screen(self, selector):
+        script = "const { top, bottom } = arguments[0].getBoundingClientRect(); return top >= 0 && bottom <= innerHeight + 1"
+        return self.browser.execute_script(script, self.find(selector))
 
     def misplaced(self):
         return self.browser.execute_script(MISPLACED)
