@@ -7,9 +7,10 @@ import socket
 import subprocess
 
 from selenium.common.exceptions import StaleElementReferenceException, WebDriverException
+from selenium.webdriver.common.keys import Keys
 
 from support.browser import Page
-from support.ports import HOST, free_port, wait_for_port
+from support.ports import HOST, free_port, is_listening
 from support.waiting import PATIENCE, wait_until
 
 ELEMENT = "element-6066-11e4-a52e-4f735466cecf"
@@ -21,6 +22,9 @@ PREFERENCES = {
     "network.connectivity-service.enabled": False,
     "app.update.disabledForTesting": True,
     "app.normandy.enabled": False,
+    "app.shield.optoutstudies.enabled": False,
+    "nimbus.rollouts.enabled": False,
+    "services.settings.server": "data:,#remote-settings-dummy/v1",
     "extensions.update.enabled": False,
     "extensions.systemAddon.update.enabled": False,
     "media.gmp-manager.updateEnabled": False,
@@ -86,6 +90,11 @@ class FirefoxPage(Page):
     def resize(self, size):
         self.browser.call("SetWindowRect", width=size[0], height=size[1])
 
+    def type(self, selector, text):
+        # Firefox holds a modifier down until the end of the call.
+        self.find(selector).send_keys(Keys.CONTROL, "a")
+        self.find(selector).send_keys(text)
+
     def confirm(self):
         def question():
             with contextlib.suppress(WebDriverException):
@@ -104,10 +113,11 @@ def start_firefox(profile):
     profile.mkdir()
     (profile / "user.js").write_text("".join(lines))
     command = ["firefox-esr", "--headless", "--marionette", "--no-remote", "--profile", profile]
-    environment = os.environ | {"HOME": str(profile), "MOZ_CRASHREPORTER_DISABLE": "1"}
+    # A release heeds services.settings.server only with the last of these.
+    environment = os.environ | {"HOME": str(profile), "MOZ_CRASHREPORTER_DISABLE": "1", "MOZ_REMOTE_SETTINGS_DEVTOOLS": "1"}
     with subprocess.Popen(command, env=environment) as process:
         try:
-            wait_for_port(port)
+            wait_until(lambda: is_listening(port), "Firefox to start", 3 * PATIENCE)
             with socket.create_connection((HOST, port), 2 * PATIENCE) as link, link.makefile("rwb") as stream:
                 yield Firefox(stream)
         finally:
