@@ -79,6 +79,12 @@ std::vector<std::string> unmatched(const std::pair<pg::Rows, pg::Rows>& answers,
   return {firsts.begin(), firsts.end()};
 }
 
+// A value that the mirror would refuse to round still has to be compared.
+sql::MirrorTarget taking_any_value(sql::MirrorTarget target) {
+  for (sql::TargetColumn& column : target.columns) column.scalar_type.clear();
+  return target;
+}
+
 sql::MirrorTarget without_rounding(sql::MirrorTarget target, const sql::MirrorTarget& source,
                                    const std::vector<std::string>& key) {
   for (sql::TargetColumn& column : target.columns) {
@@ -98,7 +104,7 @@ TableComparison::TableComparison(pg::Connection& source, const TableSpec& table,
       destination_(destination),
       shape_(describe_table(source, table)),
       key_(names_of(shape_.key)),
-      target_(sql::MirrorTarget::describe(destination, target)),
+      target_(taking_any_value(sql::MirrorTarget::describe(destination, target))),
       unrounded_(without_rounding(target_, sql::MirrorTarget::describe(source, table.name), key_)),
       is_shared_(is_shared),
       range_size_(first_range, longest_range) {

@@ -340,6 +340,13 @@ Rows Transaction::query(const Sql& sql) {
   return rows;
 }
 
+void Transaction::copy(const Sql& statement, const CopyData& data) {
+  if (!open_) throw std::logic_error("the transaction has ended");
+  aborted_ = true;
+  connection_.session_->use([&](Link& link) { link.copy(statement, data, limit()); });
+  aborted_ = false;
+}
+
 void Transaction::commit() {
   // The server would answer COMMIT with a rollback, and call that success.
   if (!open_ || aborted_)

@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "core/pg/binary_statement.hpp"
+#include "core/pg/copy_data.hpp"
 #include "core/pg/database.hpp"
 #include "core/pg/failure.hpp"
 #include "core/pg/rows.hpp"
@@ -103,6 +104,8 @@ class Transaction {
 
   // Exactly one statement, sent unnamed through the extended protocol.
   Rows query(const Sql& sql);
+  // The statement is a COPY FROM STDIN.
+  void copy(const Sql& statement, const CopyData& data);
   void commit();
 
  private:

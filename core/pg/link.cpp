@@ -126,6 +126,10 @@ Rows Link::query(const Sql& sql, Duration limit) {
   return rows;
 }
 
+void Link::copy(const Sql& statement, const CopyData& data, Duration limit) {
+  parts_->within(limit, [&] { run_copy(parts_->handle, statement, data); });
+}
+
 void Link::pipeline(std::span<const Request> requests, Duration limit, std::vector<Rows>& answers) {
   // A value that cannot be sent must be refused before any request is.
   for (const Request& request : requests) values_of(request.statement);

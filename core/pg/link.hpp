@@ -19,6 +19,7 @@ class Link {
   // Fixed statements, separated by semicolons, in one round trip.
   void run(const std::string& statements, Duration limit);
   Rows query(const Sql& sql, Duration limit);
+  void copy(const Sql& statement, const CopyData& data, Duration limit);
   // Adds the result of each request to `answers`, up to the one that fails.
   void pipeline(std::span<const Request> requests, Duration limit, std::vector<Rows>& answers);
 

@@ -191,6 +191,19 @@ Rows run_statement(PGconn* connection, const Sql& statement) {
   return await_rows(connection, send_text(connection, statement), statement.text());
 }
 
+void run_copy(pg_conn* connection, const Sql& statement, const CopyData& data) {
+  if (!send_text(connection, statement)) fail(connection);
+  if (const ResultHandle begun{PQgetResult(connection)}; PQresultStatus(begun.get()) != PGRES_COPY_IN) {
+    while (ResultHandle{PQgetResult(connection)}) {
+    }
+    fail(connection, fields_of(begun.get()));
+  }
+  bool is_sent = true;
+  for (std::string_view piece; is_sent && !(piece = data()).empty();)
+    is_sent = PQputCopyData(connection, piece.data(), static_cast<int>(piece.size())) == 1;
+  await_rows(connection, is_sent && PQputCopyEnd(connection, nullptr) == 1, {});
+}
+
 void run_pipeline(PGconn* connection, std::span<const Request> requests, KeptStatements* kept,
                   const std::function<void(Rows)>& answered) {
   bool is_sent = PQenterPipelineMode(connection) != 0;

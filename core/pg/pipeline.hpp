@@ -4,6 +4,7 @@
 #include <span>
 
 #include "core/pg/binary_statement.hpp"
+#include "core/pg/copy_data.hpp"
 #include "core/pg/kept_statements.hpp"
 #include "core/pg/row_file.hpp"
 
@@ -28,6 +29,8 @@ std::vector<const char*> values_of(const Sql& statement);
 // These throw Failure. The first takes any number of statements without values.
 void run_text(pg_conn* connection, const std::string& statements);
 Rows run_statement(pg_conn* connection, const Sql& statement);
+// The statement is a COPY FROM STDIN.
+void run_copy(pg_conn* connection, const Sql& statement, const CopyData& data);
 
 // Calls `answered` for each request that has succeeded. Throws Failure for the first
 // that has not. After any other exception the connection stays in pipeline mode, and is of no further use.

@@ -1,5 +1,7 @@
 #include "sinks/sql/joint_write.hpp"
 
+#include <fmt/core.h>
+
 #include <algorithm>
 #include <set>
 
@@ -15,24 +17,36 @@ constexpr std::int64_t turn_lock = 0x726f7763616c6c6d;
 // moved up.
 constexpr std::size_t rounds_before_guessing = 8;
 
+// Another mirror's write is no reason to give up, so `lock_timeout` does not count.
+pg::Sql turn_sql(pg::Literal function) {
+  return pg::Sql(
+             "WITH old AS MATERIALIZED (SELECT pg_catalog.current_setting('lock_timeout') AS setting) "
+             "SELECT pg_catalog.set_config('lock_timeout', '0', true), pg_catalog.")
+         << function << "(" << pg::number(turn_lock)
+         << "::int8), pg_catalog.set_config('lock_timeout', setting, true) FROM old";
+}
+
 }  // namespace
 
 void JointWrite::take_turn(pg::Transaction& transaction) {
-  transaction.query(pg::Sql("SELECT pg_catalog.pg_advisory_xact_lock_shared(")
-                    << pg::number(turn_lock) << "::int8)");
+  transaction.query(turn_sql("pg_advisory_xact_lock_shared"));
 }
 
 JointWrite::JointWrite(pg::Transaction& transaction, MirrorSources* sources, bool has_foreign_keys)
     : transaction_(transaction), sources_(sources), has_foreign_keys_(has_foreign_keys) {
-  transaction.query(pg::Sql("SELECT pg_catalog.pg_advisory_xact_lock(")
-                    << pg::number(turn_lock) << "::int8)");
+  transaction.query(turn_sql("pg_advisory_xact_lock"));
 }
 
 TiedTable& JointWrite::table(std::int64_t oid) {
   if (const auto known = tables_.find(oid); known != tables_.end()) return known->second;
   TargetTies ties = TargetTies::read(transaction_, oid, has_foreign_keys_);
   auto source = sources_ != nullptr ? sources_->source_of(ties.name, ties.is_visible) : std::nullopt;
-  return tables_.try_emplace(oid, transaction_, std::move(ties), std::move(source)).first->second;
+  TiedTable& of = tables_.try_emplace(oid, transaction_, std::move(ties), std::move(source)).first->second;
+  for (const std::string& name : of.key) {
+    if (!of.statements.place_of(name))
+      throw UnfitTarget(fmt::format(R"({} lacks the key column "{}")", of.target.name.text(), name));
+  }
+  return of;
 }
 
 void JointWrite::add(const MirrorTarget& target, MirrorRows rows) {
@@ -98,6 +112,7 @@ void JointWrite::plan_fresh(TiedTable& of, const std::string& key, MirrorRow row
   if (std::exchange(planned.is_fresh, true)) return;
   planned.is_ahead = is_new || row.is_delete != planned.row.is_delete ||
                      (!row.is_delete && row.record != planned.row.record);
+  for (const std::size_t place : planned.row.cleared) of.statements.clear_column(row, place);
   planned.row = std::move(row);
   unexamined_[&of].push_back(key);
 }

@@ -8,6 +8,12 @@
 
 namespace rowcall::sql {
 
+// A table that a write involves does not fit its source, as between the two halves of a migration.
+class UnfitTarget : public Error {
+ public:
+  using Error::Error;
+};
+
 // Writes a page together with the rows to which the target's constraints tie it.
 //
 // Events come in the order of their jobs, and not in that of the source's transactions, so a row may come

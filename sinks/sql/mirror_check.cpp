@@ -138,15 +138,6 @@ class MirrorCheck {
                               source.origin.table, quoted_list(names, "and")),
                   "add them, or leave them out of the job's columns"));
     }
-    for (const TargetColumn& column : target.columns) {
-      if (!column.is_not_null || column.is_generated() || !column.has_default ||
-          std::ranges::count(source.excluded, column.name.name()) == 0)
-        continue;
-      problems.push_back(warning(
-          fmt::format("{} keeps the values that it has of the excluded column \"{}\", which cannot be NULL",
-                      target.name.text(), column.name.name()),
-          fmt::format("ALTER TABLE {} DROP COLUMN {};", target.name.quoted(), column.name.quoted())));
-    }
     if (const auto names = columns_left_empty(target, source.columns); !names.empty()) {
       problems.push_back(destination_.problem(
           place_,
@@ -165,8 +156,8 @@ class MirrorCheck {
       const TargetColumn& kept = target.columns[*place];
       if (kept.is_generated() || !type_without_rounding(given.type, kept.type)) continue;
       problems.push_back(warning(
-          fmt::format("{} rounds the values of \"{}\", which is {} there and {} in {}", target.name.text(),
-                      given.name.name(), kept.type, given.type, source.origin.table),
+          fmt::format("a row fails if {} would round its \"{}\", which is {} there and {} in {}",
+                      target.name.text(), given.name.name(), kept.type, given.type, source.origin.table),
           fmt::format("ALTER TABLE {} ALTER {} TYPE {};", target.name.quoted(), given.name.quoted(),
                       given.type)));
     }

@@ -2,6 +2,7 @@
 
 #include <map>
 #include <optional>
+#include <set>
 #include <span>
 #include <vector>
 
@@ -41,9 +42,15 @@ class MirrorSender final : public Sender {
     const Event* event = nullptr;
     const Target* target = nullptr;
     MirrorRow row;
+    bool is_new = false;
     std::optional<Outcome> outcome;
   };
 
+  bool is_locked(const Target& target) const {
+    return !locked_.empty() && locked_.contains(target.table.name.text());
+  }
+  // Zero leaves it to the sink's `timeout`.
+  Duration wait_for_a_lock(const std::string& target) const;
   Item item_for(const Message& message, Targets& targets);
   void write_all(std::span<Item> items, bool as_replica);
   // Nothing if it was committed, and otherwise how many rows to try next.
@@ -56,7 +63,16 @@ class MirrorSender final : public Sender {
   SinkHost& host_;
   writing::Writer writer_;
   bool is_watched_ = false;  // A job watches the target, so the loop guard must know each row's cause.
-  int clashes_ = 0;          // Of the page at hand.
+  // These three are of the page at hand.
+  int clashes_ = 0;
+  bool has_met_a_lock_ = false;
+  bool is_copying_ = false;
+  // A COPY that fails is wasted work, and an error in the server's log, so ever more pages then go without.
+  int pages_without_copy_ = 0;
+  int last_pause_of_copy_ = 1;
+  // The targets of writes that have met a lock. Each gets pages of its own, which hardly wait, until one
+  // works.
+  std::set<std::string> locked_;
   bool expects_clash_ =
       false;  // The last page needed other rows, as each does while a child table is copied first.
 };

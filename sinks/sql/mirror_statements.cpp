@@ -25,16 +25,11 @@ void append_as_string(std::string& out, std::string_view text) {
 
 std::string hstore_text(const Json& object) {
   std::string text;
-  const auto append_quoted = [&](const std::string& word) {
-    text += '"';
-    for (const char c : word) text.append(c == '"' || c == '\\' ? 1 : 0, '\\').push_back(c);
-    text += '"';
-  };
   for (const auto& [name, value] : object.members()) {
     if (!text.empty()) text += ',';
-    append_quoted(name);
+    append_quoted_element(text, name);
     text += "=>";
-    value.is_null() ? void(text += "NULL") : append_quoted(value.text());
+    value.is_null() ? void(text += "NULL") : append_quoted_element(text, value.text());
   }
   return text;
 }
@@ -98,13 +93,22 @@ std::vector<const MirrorRow*> addresses_of(const std::vector<MirrorRow>& rows) {
   return addresses;
 }
 
+void append_quoted_element(std::string& out, std::string_view text) {
+  out += '"';
+  for (const char c : text) out.append(c == '"' || c == '\\' ? 1 : 0, '\\').push_back(c);
+  out += '"';
+}
+
 void add_to_list(Sql& list, pg::Literal separator, const Sql& item) {
   if (!list.empty()) list << separator;
   list << item;
 }
 
 MirrorStatements::MirrorStatements(const MirrorTarget& target) : target_(target) {
-  for (std::size_t at = 0; at < target.columns.size(); ++at) places_[target.columns[at].name.name()] = at;
+  for (const TargetColumn& column : target.columns) {
+    places_[column.name.name()] = roundings_.size();
+    roundings_.emplace_back(column.scalar_type);
+  }
 }
 
 std::optional<std::size_t> MirrorStatements::place_of(std::string_view column) const {
@@ -151,6 +155,10 @@ MirrorRow MirrorStatements::fit(std::string_view json, const std::vector<std::st
     } else if (is_delete || column.is_generated()) {
       continue;
     }
+    if (roundings_[*place].changes(value)) {
+      throw Error(fmt::format(R"({} would round or cut the value of "{}", which is {} there)",
+                              target_.name.text(), column.name.name(), column.type));
+    }
     row.has_column[*place] = true;
     row.record.append(row.record.empty() ? "{" : ",").append(name).push_back(':');
     const std::string_view text =
@@ -166,13 +174,24 @@ MirrorRow MirrorStatements::fit(std::string_view json, const std::vector<std::st
   return row;
 }
 
-// A member that a record lacks is read as NULL.
 void MirrorStatements::clear_columns(MirrorRow& row, const std::vector<std::string>& names) const {
-  if (row.is_delete) return;
   for (const std::string& name : names) {
     const auto place = place_of(name);
-    if (place && target_.columns[*place].can_be_cleared()) row.has_column[*place] = true;
+    if (place) clear_column(row, *place);
   }
+}
+
+// A member that a record lacks is read as NULL.
+void MirrorStatements::clear_column(MirrorRow& row, std::size_t place) const {
+  const TargetColumn& column = target_.columns[place];
+  if (row.is_delete || row.has_column[place] || column.is_generated() || column.is_serial) return;
+  row.cleared.push_back(place);
+  row.has_column[place] = !column.is_not_null;
+}
+
+bool MirrorStatements::has_deferrable_key(const MirrorRow& sample) const {
+  return std::ranges::all_of(sample.key_columns,
+                             [&](std::size_t at) { return target_.columns[at].is_deferrably_unique; });
 }
 
 std::vector<Sql> MirrorStatements::write(MirrorRows page) const {
@@ -324,14 +343,16 @@ Sql MirrorStatements::insert_statement(MirrorRows rows) const {
 
 std::vector<Sql> MirrorStatements::upsert_statements(MirrorRows rows) const {
   const MirrorRow& sample = *rows.front();
-  const bool is_deferrable = std::ranges::all_of(
-      sample.key_columns, [&](std::size_t at) { return target_.columns[at].is_deferrably_unique; });
+  const bool is_deferrable = has_deferrable_key(sample);
   Sql changes, key;
   for (std::size_t at = 0; at < target_.columns.size(); ++at) {
     const TargetColumn& column = target_.columns[at];
     if (!sample.has_column[at] || column.is_generated() || column.is_always_identity) continue;
     add_to_list(changes, ", ",
                 Sql() << column.name << (is_deferrable ? Sql(" = r.") : Sql(" = excluded.")) << column.name);
+  }
+  for (const std::size_t at : sample.cleared) {
+    if (!sample.has_column[at]) add_to_list(changes, ", ", Sql() << target_.columns[at].name << " = DEFAULT");
   }
   std::vector<Sql> statements;
   Sql insert = insert_statement(rows);

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "sinks/sql/mirror_target.hpp"
+#include "sinks/sql/rounding.hpp"
 
 namespace rowcall::sql {
 
@@ -16,15 +17,18 @@ namespace rowcall::sql {
 struct MirrorRow {
   bool is_delete = false;
   std::vector<std::size_t> key_columns;
-  std::vector<bool> has_column;  // For a delete, only those of the key.
-  std::string key;               // The key's values; equal for two versions of one row.
-  std::string record;            // A JSON object, for json_to_recordset().
+  std::vector<bool> has_column;      // For a delete, only those of the key.
+  std::string key;                   // The key's values; equal for two versions of one row.
+  std::string record;                // A JSON object, for json_to_recordset().
+  std::vector<std::size_t> cleared;  // These get NULL, or else their default.
 };
 
 using MirrorRows = std::span<const MirrorRow* const>;
 
 std::vector<const MirrorRow*> addresses_of(const std::vector<MirrorRow>& rows);
 
+// As it stands in an array or an hstore.
+void append_quoted_element(std::string& out, std::string_view text);
 // Appends an item, after the separator unless it is the first.
 void add_to_list(pg::Sql& list, pg::Literal separator, const pg::Sql& item);
 
@@ -39,16 +43,20 @@ class MirrorStatements {
   const MirrorTarget& target() const { return target_; }
   // Throws Error if the key is empty, or the target lacks a part of it.
   std::vector<std::size_t> places_of_key(const std::vector<std::string>& key) const;
-  // `exact` is as in Event. Throws Error if `json` is no object, or if it or the target lacks a part of the
-  // key.
+  // `exact` is as in Event. Throws Error if `json` is no object, if it or the target lacks a part of the
+  // key, or if the target would round a value.
   MirrorRow fit(std::string_view json, const std::vector<std::string>& key, bool is_delete,
                 std::string_view exact = {}) const;
-  // Makes the row write NULL to those of these columns that it lacks, and that can hold one.
+  // Each makes the row replace the target's value of a column that it lacks, unless the target makes that
+  // itself.
+  void clear_column(MirrorRow& row, std::size_t place) const;
   void clear_columns(MirrorRow& row, const std::vector<std::string>& names) const;
   // One DELETE and one INSERT, if there are such rows; more only where the rows differ in their columns.
   std::vector<pg::Sql> write(MirrorRows page) const;
   // Whether write() may set off a foreign key's action, which changes rows that are not in the page.
   bool may_cascade(MirrorRows page) const;
+
+  bool has_deferrable_key(const MirrorRow& sample) const;
 
   // The parts of write(). Each takes some rows with the same key columns, no two of which have the same key.
   // All but the first need rows that have the same columns.
@@ -77,6 +85,7 @@ class MirrorStatements {
 
   const MirrorTarget& target_;
   std::unordered_map<std::string_view, std::size_t> places_;
+  std::vector<Rounding> roundings_;  // One for each column.
 };
 
 }  // namespace rowcall::sql

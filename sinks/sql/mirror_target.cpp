@@ -29,14 +29,19 @@ SELECT a.attname, pg_catalog.format_type(a.atttypid, a.atttypmod), l.base, l.is_
        EXISTS (SELECT FROM pg_catalog.pg_index i WHERE i.indrelid = a.attrelid AND i.indisunique
                AND NOT i.indimmediate AND a.attnum = ANY (i.indkey)),
        a.attnum = ANY (whole.cascading_columns),
-       a.attrelid, whole.has_triggers, whole.has_ties, whole.cascades_deletes
+       a.attrelid, whole.has_triggers, whole.has_ties, whole.cascades_deletes, l.scalar_type,
+       a.attidentity <> '' OR a.attnotnull AND (
+         SELECT pg_catalog.pg_get_expr(d.adbin, d.adrelid) LIKE 'nextval(%' FROM pg_catalog.pg_attrdef d
+         WHERE d.adrelid = a.attrelid AND d.adnum = a.attnum) IS TRUE
 FROM whole JOIN pg_catalog.pg_attribute a ON a.attrelid = whole.oid, LATERAL (
-  WITH RECURSIVE layers(type, in_array) AS (
-    SELECT a.atttypid, false
+  WITH RECURSIVE layers(type, modifier, in_array) AS (
+    SELECT a.atttypid, a.atttypmod, false
     UNION ALL
-    SELECT CASE WHEN t.typtype = 'd' THEN t.typbasetype ELSE t.typelem END, in_array OR t.typtype <> 'd'
+    SELECT CASE WHEN t.typtype = 'd' THEN t.typbasetype ELSE t.typelem END,
+           CASE WHEN t.typtype = 'd' THEN t.typtypmod ELSE modifier END, in_array OR t.typtype <> 'd'
     FROM layers JOIN pg_catalog.pg_type t ON t.oid = type WHERE t.typtype = 'd' OR t.typcategory = 'A')
   SELECT min(t.typname::text) FILTER (WHERE t.typtype = 'b' AND t.typcategory <> 'A') AS base,
+         min(pg_catalog.format_type(type, modifier)) FILTER (WHERE t.typtype = 'b' AND t.typcategory <> 'A') AS scalar_type,
          bool_or(in_array) AS is_array, bool_or(t.typnotnull AND NOT in_array) AS is_not_null,
          bool_or(t.typdefault IS NOT NULL AND NOT in_array) AS has_default
   FROM layers JOIN pg_catalog.pg_type t ON t.oid = type) l
@@ -60,7 +65,7 @@ MirrorTarget described(const pg::QualifiedName& name, const pg::Rows& rows) {
     target.columns.push_back({pg::Identifier::from_catalog(rows.view(row, 0)), rows.text(row, 1),
                               base_named(rows.view(row, 2)), rows.flag(row, 3), rows.flag(row, 4),
                               rows.flag(row, 5), rows.text(row, 6), rows.flag(row, 7), rows.flag(row, 8),
-                              rows.flag(row, 9)});
+                              rows.flag(row, 9), rows.text(row, 14), rows.flag(row, 15)});
   }
   if (rows.empty()) return target;
   target.oid = rows.integer(0, 10);

@@ -1,6 +1,14 @@
 #include "sinks/sql/rounding.hpp"
 
+#include <algorithm>
+#include <array>
+#include <charconv>
+#include <cmath>
 #include <limits>
+#include <utility>
+
+#include "core/event/json.hpp"
+#include "core/event/json_text.hpp"
 
 namespace rowcall::sql {
 namespace {
@@ -13,26 +21,177 @@ struct Precision {
   int fraction_digits = any;
 };
 
+struct TypeName {
+  explicit TypeName(const std::string& type) : bare(type) {
+    const std::size_t open = type.find('(');
+    const std::size_t close = type.find(')');
+    if (open >= close || close == std::string::npos || type.find('"') != std::string::npos) return;
+    bare = type.substr(0, open) + type.substr(close + 1);
+    // That of a type from an extension may be a word.
+    std::from_chars(&type[open + 1], &type[close], first.emplace());
+    if (const std::size_t comma = type.find(','); comma < close)
+      std::from_chars(&type[comma + 1], &type[close], second.emplace());
+  }
+
+  std::string bare;
+  std::optional<int> first;  // The numbers of its modifier.
+  std::optional<int> second;
+};
+
 Precision precision_of(const std::string& type) {
-  const std::size_t open = type.find('(');
-  const std::size_t close = type.find(')');
-  const bool has_modifier = open < close && close != std::string::npos && type.find('"') == std::string::npos;
-  const std::string bare = has_modifier ? type.substr(0, open) + type.substr(close + 1) : type;
-  const auto number_after = [&](std::size_t at, int otherwise) {
-    return has_modifier && at < close ? std::stoi(type.substr(at + 1)) : otherwise;
-  };
-  if (bare == "numeric") return {bare, number_after(open, any), number_after(type.find(','), any)};
+  const auto [bare, first, second] = TypeName(type);
+  if (bare == "numeric") return {bare, first.value_or(any), second.value_or(any)};
   if (bare == "real") return {"numeric", 7};
   if (bare == "double precision") return {"numeric", 15};
   if (bare == "smallint") return {"numeric", 5, 0};
   if (bare == "integer") return {"numeric", 10, 0};
   if (bare == "bigint") return {"numeric", 19, 0};
   if (bare == "date") return {"timestamp without time zone", any, -1};
-  if (bare == "interval" || bare.ends_with(" time zone")) return {bare, any, number_after(open, 6)};
+  if (bare == "interval" || bare.ends_with(" time zone")) return {bare, any, first.value_or(6)};
   return {};
 }
 
+bool is_a_number(std::string_view text) {
+  return !text.empty() && text.find_first_not_of("0123456789+-.eE") == std::string_view::npos;
+}
+
+bool has_more_decimals(std::string_view text, int most) {
+  const std::size_t point = std::min(text.find('.'), text.size() - 1);
+  const auto is_exponent = [](char c) { return c == 'e' || c == 'E'; };
+  if (std::cmp_less_equal(text.size() - point - 1, most) && std::ranges::none_of(text, is_exponent))
+    return false;
+  const Decimal number = is_a_number(text) ? Decimal::parse(text) : Decimal();
+  return !number.digits.empty() && std::ssize(number.digits) - number.point > most;
+}
+
+// A float counts as the fewest digits that stand for it, as the server prints it.
+template <typename Float>
+bool has_more_digits(std::string_view text) {
+  if (text.size() <= std::numeric_limits<Float>::digits10 || !is_a_number(text)) return false;
+  Float value = 0;
+  // The server refuses what is out of range.
+  if (std::from_chars(text.begin(), text.end(), value).ec != std::errc()) return false;
+  const Decimal given = Decimal::parse(text);
+  const auto prints_as_given = [&](auto... precision) {
+    std::array<char, 32> buffer{};
+    char* end =
+        std::to_chars(buffer.begin(), buffer.end(), value, std::chars_format::scientific, precision...).ptr;
+    return Decimal::parse({buffer.data(), end}).compare(given) == 0;
+  };
+  if (prints_as_given()) return false;
+  // The server takes more digits where the fewest lie just between two floats, which only large integers do.
+  const bool may_be_between = std::abs(value) >= std::ldexp(Float{1}, std::numeric_limits<Float>::digits);
+  return !may_be_between || given.digits.size() > std::numeric_limits<Float>::max_digits10 ||
+         !prints_as_given(static_cast<int>(given.digits.size()) - 1);
+}
+
+bool is_all_zeros(std::string_view text) {
+  return text.find_first_of("123456789") == std::string_view::npos;
+}
+
+// The parts of a text that has "4:05:06.789" in it. All are empty if it has no colon.
+struct ClockText {
+  explicit ClockText(std::string_view text) {
+    constexpr std::string_view digits = "0123456789";
+    const std::size_t colon = text.find(':');
+    if (colon == std::string_view::npos) return;
+    before = text.substr(0, text.substr(0, colon).find_last_not_of(digits) + 1);
+    text.remove_prefix(before.size());
+    for (const auto& [part, sign] :
+         {std::pair{&hours, ""}, {&minutes, ":"}, {&seconds, ":"}, {&fraction, "."}}) {
+      if (!text.starts_with(sign)) continue;
+      text.remove_prefix(std::string_view(sign).size());
+      *part = text.substr(0, text.find_first_not_of(digits));
+      text.remove_prefix(part->size());
+    }
+    zone = text;
+  }
+
+  bool has_more_decimals(int most) const {
+    return !is_all_zeros(fraction.substr(std::min<std::size_t>(most, fraction.size())));
+  }
+
+  std::string_view before, hours, minutes, seconds, fraction, zone;
+};
+
 }  // namespace
+
+Rounding::Rounding(const std::string& type) {
+  const auto [bare, first, second] = TypeName(type);
+  const auto take = [&](Kind kind, int most) {
+    kind_ = kind;
+    most_ = most;
+  };
+  has_zone_ = bare.ends_with(" with time zone");
+  if (bare == "numeric" && second) take(Kind::decimal, *second);
+  if (bare == "money") take(Kind::decimal, 2);
+  if (bare == "real") take(Kind::real, 0);
+  if (bare == "double precision") take(Kind::double_precision, 0);
+  if (bare == "date") take(Kind::date, 0);
+  if (bare.starts_with("timestamp with")) take(Kind::timestamp, first.value_or(6));
+  if (bare.starts_with("time with")) take(Kind::time, first.value_or(6));
+  if (bare == "character varying" && first) take(Kind::characters, *first);
+  if (bare == "name") take(Kind::bytes, 63);
+  if (bare != "interval" && !bare.starts_with("interval ")) return;
+  take(Kind::interval, first.value_or(6));
+  constexpr std::array units{"year", "month", "day", "hour", "minute"};
+  unit_ = static_cast<Unit>(
+      std::ranges::find_if(units, [&, name = bare](const char* unit) { return name.ends_with(unit); }) -
+      units.begin());
+}
+
+bool Rounding::changes_json(std::string_view json) const {
+  if (json.starts_with('[')) {
+    for (std::string_view items = json.substr(1), item; !(item = take_json_item(items)).empty();) {
+      if (changes_json(item)) return true;
+    }
+    return false;
+  }
+  const bool is_string = json.starts_with('"');
+  const std::string_view text = is_string ? json.substr(1, json.size() - 2) : json;
+  if (text.empty()) return false;
+  switch (kind_) {
+    case Kind::decimal:
+      return has_more_decimals(text, most_);
+    case Kind::real:
+      return has_more_digits<float>(text);
+    case Kind::double_precision:
+      return has_more_digits<double>(text);
+    case Kind::interval:
+      return changes_interval(text);
+    case Kind::characters:
+      // The server refuses any other text that is too long.
+      return text.ends_with(' ') && std::ranges::count_if(Json::parse(json).text(), [](unsigned char byte) {
+                                      return byte >> 6 != 2;
+                                    }) > most_;
+    case Kind::bytes:
+      return std::ssize(text) > most_ && std::ssize(Json::parse(json).text()) > most_;
+    default:
+      return changes_time(text);
+  }
+}
+
+bool Rounding::changes_time(std::string_view text) const {
+  if (kind_ == Kind::timestamp && has_zone_ && most_ == 6 && text.ends_with("+00:00") &&
+      text.size() <= std::string_view("2000-01-01T00:00:00.123456+00:00").size())
+    return false;
+  const ClockText clock(text);
+  if (clock.has_more_decimals(most_) || (!has_zone_ && !is_all_zeros(clock.zone))) return true;
+  if (kind_ == Kind::time) return !is_all_zeros(clock.before);
+  return kind_ == Kind::date &&
+         !std::ranges::all_of(std::array{clock.hours, clock.minutes, clock.seconds}, is_all_zeros);
+}
+
+// As in "1 year 2 mons 3 days 04:05:06.7".
+bool Rounding::changes_interval(std::string_view text) const {
+  const ClockText clock(text);
+  const auto names = [&](std::string_view unit) { return text.find(unit) != std::string_view::npos; };
+  return (unit_ < Unit::month && names("mon")) || (unit_ < Unit::day && names("day")) ||
+         (unit_ < Unit::hour && !is_all_zeros(clock.hours)) ||
+         (unit_ < Unit::minute && !is_all_zeros(clock.minutes)) ||
+         (unit_ < Unit::second && !is_all_zeros(clock.seconds)) ||
+         clock.has_more_decimals(unit_ < Unit::second ? 0 : most_);
+}
 
 std::optional<std::string> type_without_rounding(const std::string& source, const std::string& target) {
   if (source.ends_with("[]") && target.ends_with("[]")) {

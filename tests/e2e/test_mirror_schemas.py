@@ -247,15 +247,53 @@ def test_the_printed_statements_make_the_types_within_types(db, rowcall, reports
 
 
 def test_a_column_that_is_excluded_later_is_cleared(db, rowcall):
-    create_twice(db, "CREATE TABLE items (id int PRIMARY KEY, v text, a text, b text DEFAULT 'x', c text NOT NULL DEFAULT '')")
-    db.execute("INSERT INTO shop.items VALUES (1, 'v', 'secret', 'secret', 'kept')")
+    columns = "a text, b text DEFAULT 'x', c text NOT NULL DEFAULT 'none', n serial"
+    create_twice(db, f"CREATE TABLE items (id int PRIMARY KEY, v text, {columns})")
+    db.execute("INSERT INTO shop.items VALUES (1, 'v', 'secret', 'secret', 'secret', 7)")
     mirror_schema(rowcall)
     rowcall.once()
-    mirror_schema(rowcall, exclude_columns=["a", "b", "c"])
+    mirror_schema(rowcall, exclude_columns=["a", "b", "c", "n"])
     rowcall.once()
-    assert rows(db, "copy.items") == ["(1,v,,,kept)"]
-    warnings = said(rowcall, "check")
-    assert warnings.count("keeps the values") == 1 and 'of the excluded column "c"' in warnings
+    assert rows(db, "copy.items") == ["(1,v,,,none,7)"]
+    db.execute("INSERT INTO shop.items SELECT g, 'v', 's', 's', 's' FROM generate_series(2, 300) g")
+    rowcall.once()
+    assert db.execute("SELECT a, b, c, count(*) FROM copy.items GROUP BY 1, 2, 3") == [(None, None, "none", 300)]
+
+
+@pytest.mark.parametrize("lock", ["LOCK copy.aa", "LOCK copy.aa IN SHARE MODE", "SELECT FROM copy.aa FOR UPDATE"])
+def test_a_locked_target_holds_up_no_other(db, rowcall, lock):
+    create_twice(db, f"{ITEMS}; CREATE TABLE aa (id serial PRIMARY KEY, v text)")
+    db.execute("INSERT INTO shop.aa (v) VALUES ('a'), ('a'), ('a')")
+    mirror_schema(rowcall, sink={"timeout": "4s"})
+    rowcall.once()
+    holder = db.begin()
+    holder.execute(lock)
+    rowcall.start()
+    for turn in range(1, 3):
+        db.execute(f"UPDATE shop.aa SET v = '{turn}'; INSERT INTO shop.items VALUES ({turn}, 'a')")
+        wait_for_value(lambda: len(rows(db, "copy.items")), turn)
+    wait_until(lambda: "is locked by another session" in (rowcall.sink_status()["error"] or ""))
+    holder.execute("COMMIT")
+    rowcall.advance_clock(61)
+    wait_until(lambda: contents(db, "copy") == contents(db, "shop"))
+    wait_for_value(lambda: [rowcall.sink_status()[key] for key in ("state", "pending", "failed")], ["ok", 0, 0])
+
+
+@pytest.mark.parametrize("order", [("shop", "copy"), ("copy", "shop")], ids="-".join)
+@pytest.mark.parametrize("change", ["RENAME id TO no", "DROP CONSTRAINT lines_pkey, ADD PRIMARY KEY (item, id)"])
+def test_rows_wait_between_the_two_halves_of_a_change_of_their_key(db, rowcall, change, order):
+    create_twice(db, f"{ITEMS}; CREATE TABLE lines (id int PRIMARY KEY, item int REFERENCES items ON DELETE CASCADE, v text)")
+    db.execute("INSERT INTO shop.items SELECT generate_series(1, 4); INSERT INTO shop.lines SELECT g, g FROM generate_series(1, 4) g")
+    mirror_schema(rowcall)
+    rowcall.once()
+    for turn, schema in enumerate(order, 1):
+        db.execute(f"ALTER TABLE {schema}.lines {change}")
+        db.execute(f"DELETE FROM shop.items WHERE id = {turn}; UPDATE shop.lines SET v = '{turn}'")
+        rowcall.advance_clock(4000)
+        rowcall.once(code=None)
+    rowcall.advance_clock(4000)
+    rowcall.once()
+    assert (contents(db, "copy"), rowcall.sink_status()["failed"]) == (contents(db, "shop"), 0)
 
 
 def test_a_column_that_the_target_gets_right_after_a_tables_first_rows_is_filled(db, rowcall):

@@ -395,3 +395,45 @@ def test_check_and_test_name_the_columns_that_are_left_out(db, rowcall, mirror):
 def test_check_finds_a_target_that_cannot_work(rowcall, mirror, damage, job, complaint):
     mirror(PAIR + damage, job)
     assert said(rowcall, "check", code=1).count(f'sink "out": {complaint}\n') == 1
+
+
+NOTE_STATEMENTS = """
+    CREATE TABLE statements (word text);
+    CREATE FUNCTION note() RETURNS trigger LANGUAGE plpgsql
+        AS 'BEGIN INSERT INTO statements VALUES (split_part(current_query(), '' '', 1)); RETURN NULL; END';
+    CREATE TRIGGER note BEFORE INSERT ON copy EXECUTE FUNCTION note();"""
+
+
+def test_every_value_that_copy_can_spell_arrives_unchanged(db, rowcall, mirror):
+    values = {kind: each for kind, each in VALUES.items() if not kind.startswith(("pair", "document", "jsonb NOT"))}
+    values["text"] = [*values["text"], "\\.", "\\N", "\b\f/\\u0041"]
+    mirror(f"""
+        CREATE EXTENSION hstore; {ROUNDED} CREATE TYPE mood AS ENUM ('fine', 'so so');
+        CREATE TABLE source (id int PRIMARY KEY, {", ".join(f"c{n} {kind}" for n, kind in enumerate(values))});
+        CREATE TABLE copy (LIKE source INCLUDING ALL); {NOTE_STATEMENTS}""")
+    for key in range(120):
+        row = [[*pool, None][key % (len(pool) + 1)] for pool in values.values()]
+        db.execute(f"INSERT INTO source VALUES (%s{', %s' * len(row)})", key, *row)
+    deliver_as_one_page(db, rowcall)
+    assert (rows(db, "copy"), db.column("TABLE statements")) == (rows(db, "source"), ["COPY"])
+
+
+@pytest.mark.parametrize(
+    "hindrance",
+    [
+        "INSERT INTO copy VALUES (250, 'old')",
+        "ALTER TABLE copy ENABLE ROW LEVEL SECURITY; CREATE POLICY open ON copy USING (true)",
+        "CREATE TYPE pair AS (a int, b text); ALTER TABLE source ADD p pair DEFAULT (1, 'x'); ALTER TABLE copy ADD p pair",
+    ],
+    ids=["a row is there", "a policy", "a composite value"],
+)
+def test_new_rows_that_copy_cannot_write_are_upserted(db, rowcall, mirror, hindrance):
+    mirror(f"{PAIR} {hindrance}; INSERT INTO source SELECT g, 'a' FROM generate_series(1, 500) g")
+    rowcall.once()
+    assert rows(db, "copy") == rows(db, "source")
+
+
+def test_many_new_rows_wait_for_a_missing_index_too(db, rowcall, mirror):
+    mirror(f"{PAIR} ALTER TABLE copy DROP CONSTRAINT copy_pkey; INSERT INTO source SELECT generate_series(1, 500)")
+    rowcall.once(code=1)
+    assert (rows(db, "copy"), rowcall.sink_status()["pending"]) == ([], 500)

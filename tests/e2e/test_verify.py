@@ -173,17 +173,27 @@ def test_a_job_without_a_mirror_is_refused(db, rowcall):
         ("float8", "real", "0.1", "1.23456789012"),
         ("timestamptz", "timestamptz(0)", "2020-01-01 12:00:01", "2020-01-01 12:00:01.4"),
         ("timestamp", "date", "2020-01-01", "2020-01-01 12:30"),
+        ("interval", "interval(1)", "1 day 00:00:01.5", "00:00:01.55"),
     ],
 )
-def test_a_value_that_the_target_rounds_differs(db, rowcall, source, target, fits, rounded):
+def test_a_value_that_the_target_would_round_fails_its_row(db, rowcall, source, target, fits, rounded):
     create_twice(db, f"CREATE TABLE items (id int PRIMARY KEY, x {source}, n int)")
     db.execute(f"""ALTER TABLE copy.items ALTER x TYPE {target}, ALTER n TYPE numeric(12, 2);
                    INSERT INTO shop.items VALUES (1, '{fits}', 1), (2, '{rounded}', 2), (3, NULL, 3)""")
     mirror_schema(rowcall)
     warnings = said(rowcall, "check")
-    assert warnings.count("rounds the values") == 1 and 'copy.items rounds the values of "x"' in warnings
-    rowcall.once()
+    assert warnings.count("would round") == 1 and 'a row fails if copy.items would round its "x"' in warnings
+    rowcall.once(code=1)
+    (run,) = rowcall.runs("--status", "failed")
+    assert run["key"] == 2 and 'would round or cut the value of "x"' in run["error"]
+    assert differences(rowcall) == {"2": "missing"}
+    db.execute(f"INSERT INTO copy.items VALUES (2, '{rounded}', 2)")
     assert differences(rowcall) == {"2": "differs"}
+
+    db.execute(f"ALTER TABLE copy.items ALTER x TYPE {source}")
+    rowcall.run("retry", "j")
+    rowcall.once()
+    assert differences(rowcall, code=0) == {}
 
 
 @pytest.mark.parametrize("keys", [{"when": "v = 'a'"}, {"sink": {"when": "v = 'a'"}}], ids=["job", "sink"])
