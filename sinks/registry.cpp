@@ -157,6 +157,7 @@ void read_batch(Section& section, const SinkType& type, SinkSettings& settings) 
       refuse_key(section, key, type, "only " + sink_types_with(&SinkType::takes_batch) + " sinks take it");
     return;
   }
+  settings.takes_batch = true;
   settings.batch = static_cast<std::size_t>(section.integer("batch").value_or(1));
   const BodyFormat format = settings.body.format();
   const bool can_be_joined =

@@ -224,6 +224,7 @@ struct SinkSettings {
   std::size_t concurrency = 1;
   bool block_on_failure = false;
   std::size_t batch = 1;
+  bool takes_batch = false;
   std::vector<NameUse> names;
 
   std::optional<Stopwatch::duration> gap;  // Between two requests, messages or commands, from `rate`.

@@ -33,9 +33,26 @@ void start_anew(state::Store& store, const JobConfig& job, pg::Connection& conne
   if (chosen.empty()) fmt::print("job \"{}\" has no table that matches\n", job.name);
 }
 
+// False if it was so already.
+bool set_sink_paused(const Arguments& arguments, bool paused) {
+  const Config config = arguments.config(Secrets::unused);
+  const auto job = job_named(config, arguments.operands[0]);
+  const SinkConfig& sink = sink_named(*job, *arguments.value("sink"));
+  const auto store = state::Store::open_configured(config);
+  const state::SavedJob saved = store->known_job_with_sinks(*job);
+  return store->commands().set_sink_paused(saved.id, saved.sinks.at(sink.name).id, paused);
+}
+
+Exit say_of_sink(const Arguments& arguments, std::string_view what) {
+  fmt::print("sink \"{}\" of job \"{}\" is {}\n", *arguments.value("sink"), arguments.operands[0], what);
+  return Exit::ok;
+}
+
 }  // namespace
 
 Exit pause_command(const Arguments& arguments) {
+  if (arguments.has("sink"))
+    return say_of_sink(arguments, set_sink_paused(arguments, true) ? "paused" : "paused already");
   const Config config = arguments.config(Secrets::unused);
   const auto job = job_named(config, arguments.operands[0]);
   const auto store = state::Store::open_configured(config);
@@ -46,6 +63,9 @@ Exit pause_command(const Arguments& arguments) {
 
 Exit resume_command(const Arguments& arguments) {
   const bool skip = arguments.has("skip");
+  if (skip && arguments.has("sink")) throw ExitError(Exit::usage, "resume takes --skip or --sink, not both");
+  if (arguments.has("sink"))
+    return say_of_sink(arguments, set_sink_paused(arguments, false) ? "resumed" : "not paused");
   const Config config = arguments.config(skip ? Secrets::required : Secrets::unused);
   const auto job = job_named(config, arguments.operands[0]);
   const auto store = state::Store::open_configured(config);
@@ -66,6 +86,11 @@ Exit resume_command(const Arguments& arguments) {
                 "take that out of the configuration, and reload");
   }
   fmt::print("job \"{}\" is {}\n", job->name, changed ? "resumed" : "not paused");
+  const auto job_store = store->open_job(saved.id, state::Store::Role::guest);
+  for (const auto& [name, sink] : saved.sinks) {
+    if (!sink.removed && job_store->open_sink(sink.id)->place().paused)
+      fmt::print("its sink \"{0}\" stays paused until `rowcall resume {1} --sink {0}`\n", name, job->name);
+  }
   return Exit::ok;
 }
 

@@ -23,12 +23,17 @@ void require_job(const Config& config, state::Store& store, const std::string& j
 void require_sink(const Config& config, state::Store& store, const std::string& job,
                   const std::string& sink) {
   if (const auto row = store.find_job(job); row && row->sinks.contains(sink)) return;
+  const auto configured = config.find_job(job);
+  if (!configured) throw ExitError(Exit::usage, fmt::format(R"(job "{}" has no sink "{}")", job, sink));
+  sink_named(*configured, sink);
+}
+
+const SinkConfig& sink_named(const JobConfig& job, const std::string& name) {
+  if (const SinkConfig* sink = job.find_sink(name)) return *sink;
   std::vector<std::string> known;
-  if (const auto configured = config.find_job(job)) {
-    if (configured->find_sink(sink) != nullptr) return;
-    for (const auto& each : configured->sinks) known.push_back(each->name);
-  }
-  throw ExitError(Exit::usage, fmt::format("job \"{}\" has no sink \"{}\"", job, sink),
+  known.reserve(job.sinks.size());
+  for (const auto& each : job.sinks) known.push_back(each->name);
+  throw ExitError(Exit::usage, fmt::format(R"(job "{}" has no sink "{}")", job.name, name),
                   known.empty() ? "" : "it has " + quoted_list(known, "and"));
 }
 

@@ -20,4 +20,7 @@ bool is_disabled(const Config& config, state::Store& store, const std::string& j
 std::optional<std::string> what_runs_await(const Config& config, state::Store& store, const JobConfig& job,
                                            const state::SavedJob& saved);
 
+// Throws ExitError if the job has none of that name.
+const SinkConfig& sink_named(const JobConfig& job, const std::string& name);
+
 }  // namespace rowcall

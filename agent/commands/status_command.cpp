@@ -1,4 +1,4 @@
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 
@@ -52,6 +52,28 @@ void print_agents(const std::vector<state::AgentReport>& agents, const std::vect
   print_table(rows);
 }
 
+std::string rate_text(double per_second) {
+  if (per_second >= 10) return fmt::format("{:.0f} a second", per_second);
+  return per_second >= 1 ? fmt::format("{:.1f} a second", per_second)
+                         : fmt::format("{:.2g} a minute", 60 * per_second);
+}
+
+void add_backlog_notes(const JobReport& job, const state::SinkReport& sink, std::vector<std::string>& notes) {
+  const bool is_paused = sink.state == "paused";
+  if (sink.pending == 0 && !is_paused) return;
+  std::string line = fmt::format("sink \"{}\" {} a backlog of {}", sink.name,
+                                 is_paused ? "is paused, with" : "has", count_of(sink.pending, "run"));
+  if (sink.replays > 0) line += fmt::format(", {} of them for a replay", sink.replays);
+  if (sink.outlook)
+    line += fmt::format(": {}, about {} left", rate_text(sink.outlook->runs_per_second),
+                        format_duration(sink.outlook->time_left));
+  notes.push_back(std::move(line));
+  if (is_paused) notes.push_back(fmt::format("hint: `rowcall resume {} --sink {}`", job.name, sink.name));
+  if (!sink.outlook || sink.outlook->bounds.empty()) return;
+  notes.push_back(fmt::format("hint: to go faster, raise its `{}`, if the receiver can take that",
+                              fmt::join(sink.outlook->bounds, "` or `")));
+}
+
 void add_sink_notes(const JobReport& job, const state::SinkReport& sink, std::vector<std::string>& notes) {
   if (sink.state == "removed") {
     if (job.state == state::JobState::removed || sink.pending + sink.failed > 0) return;
@@ -60,6 +82,7 @@ void add_sink_notes(const JobReport& job, const state::SinkReport& sink, std::ve
     notes.push_back(fmt::format("hint: put it back, or `rowcall forget {} --sink {}`", job.name, sink.name));
     return;
   }
+  add_backlog_notes(job, sink, notes);
   if (!sink.error.empty() && std::ranges::count(job.problems, sink.name, &state::JobProblem::sink) == 0)
     notes.push_back(fmt::format("sink \"{}\" has had an error: {}", sink.name, sink.error));
 }

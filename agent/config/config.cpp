@@ -12,6 +12,7 @@
 #include "agent/config/files.hpp"
 #include "agent/config/job.hpp"
 #include "agent/config/keys.hpp"
+#include "agent/config/sharers.hpp"
 #include "agent/config/state.hpp"
 #include "agent/config/steps.hpp"
 #include "agent/config/vars.hpp"
@@ -222,12 +223,15 @@ Config load_config(const fs::path& file, Problems& problems, Secrets secrets) {
     config.sinks_by_name.emplace(table.key, config.sinks.back());
     editions.note_sink(table);
   }
+  std::vector<std::shared_ptr<JobConfig>> jobs;
   for (const auto& table : definitions.jobs) {
     auto job = std::make_shared<JobConfig>(read_job(table, config, agent.has("listen"), reading));
     job->edition = editions.of(*job);
     config.jobs_by_name.emplace(table.key, job);
-    config.jobs.push_back(std::move(job));
+    jobs.push_back(std::move(job));
   }
+  find_sharers(jobs);
+  config.jobs.assign(jobs.begin(), jobs.end());
   read_alerts(agent, config);
   refuse_jobs_on_state(config, problems);
   check_steps(config, definitions.sinks, reading);

@@ -36,6 +36,9 @@ struct JobConfig {
   std::optional<pg::Database> database;  // Always there if the job has a table.
   std::vector<TableSpec> tables;         // Names and patterns, as they are written.
   std::vector<std::shared_ptr<const SinkConfig>> sinks;
+  // By sink: the other jobs that send it other kinds of event of the same table. A sink is left out if no
+  // event of this job can undo another there.
+  std::map<std::string, std::vector<std::string>> sharers;
   bool enabled = true;
 
   Duration interval = default_duration(job_keys(), "interval");
@@ -44,6 +47,7 @@ struct JobConfig {
   std::optional<pg::Identifier> wake_on;
   std::optional<std::int64_t> max_rows_per_poll;
   std::int64_t max_backlog = default_size(job_keys(), "max_backlog");
+  std::optional<Duration> max_lag;
   std::optional<Duration> sweep;  // As it is written; see sweep_every().
 
   std::set<EventKind> events{EventKind::insert};

@@ -100,6 +100,7 @@ void read_polling(Section& section, JobConfig& job) {
   job.max_rows_per_poll = section.integer("max_rows_per_poll");
   job.max_backlog = section.size("max_backlog").value_or(job.max_backlog);
   if (job.max_backlog == 0) section.error("max_backlog", "max_backlog must be above 0");
+  job.max_lag = section.duration("max_lag", Duration(1));
   if (section.has("sweep") && !is_off(section, "sweep")) job.sweep = section.duration("sweep");
   job.import_threshold = section.integer("import_threshold");
   job.webhook_token = read_token(section, "webhook_token");

@@ -157,6 +157,8 @@ const SettingKeys& job_keys() {
        "Limits the rows or changes that one poll finds, whether or not they fire. Default: no limit."},
       {"max_backlog", quantity(),
        "Polling [waits](delivery.md#the-backlog) while this much is undelivered, not counting timers.", by_default("1GB")},
+      {"max_lag", quantity(),
+       "The job is [unwell](monitoring.md#problems) while it is further behind than this. Default: off."},
       {"webhook_token", secret(),
        "The bearer token for [inbound webhooks](console.md#inbound-webhooks). Needs `listen`. Default: off."},
 

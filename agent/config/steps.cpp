@@ -75,4 +75,12 @@ std::vector<const SinkConfig*> sinks_in_order_of_steps(const JobConfig& job) {
   return sinks;
 }
 
+std::vector<std::string> with_later_steps(const JobConfig& job, const std::string& sink) {
+  std::vector<std::string> names{sink};
+  for (const SinkConfig* other : sinks_in_order_of_steps(job)) {
+    if (std::ranges::count(names, other->after) > 0) names.push_back(other->name);
+  }
+  return names;
+}
+
 }  // namespace rowcall

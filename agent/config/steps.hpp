@@ -11,4 +11,7 @@ void check_steps(const Config& config, const std::vector<Setting>& tables, Readi
 // The job's sinks, each behind the one that its `after` names.
 std::vector<const SinkConfig*> sinks_in_order_of_steps(const JobConfig& job);
 
+// The names of the sink and of all steps that follow it.
+std::vector<std::string> with_later_steps(const JobConfig& job, const std::string& sink);
+
 }  // namespace rowcall

@@ -15,6 +15,13 @@ std::size_t entity_hash(const state::Run& run) {
 
 EntityOrder::Turn EntityOrder::turn_of(const state::Run& run) const {
   if (run.event.entity.empty()) return Turn::now;
+  if (!passed_over_.empty() &&
+      (passed_over_.contains(entity_hash(run)) || passed_over_.contains(run.row_hash)))
+    return Turn::after_try;
+  if (run.row_hash != 0) {
+    const auto row = rows_in_flight_.find(run.row_hash);
+    if (row != rows_in_flight_.end() && row->second != entity_hash(run)) return Turn::after_try;
+  }
   if (tracks_tries_ && entities_in_flight_.contains(entity_hash(run))) return Turn::after_try;
   if (!store_has_waiting_ && first_unsaved_.empty()) return Turn::now;
 
@@ -30,10 +37,22 @@ EntityOrder::Turn EntityOrder::turn_of(const state::Run& run) const {
 void EntityOrder::join_try(const state::Run& run) {
   if (tracks_tries_ && !run.event.entity.empty())
     (fails_singly_ ? entities_in_flight_ : entities_in_try_).insert(entity_hash(run));
+  if (run.row_hash != 0) rows_in_flight_[run.row_hash] = entity_hash(run);
+}
+
+void EntityOrder::close_try() {
+  entities_in_flight_.merge(entities_in_try_);
+  if (!passed_over_.empty()) passed_over_ = {};
+}
+
+void EntityOrder::pass_over(const state::Run& run) {
+  passed_over_.insert(entity_hash(run));
+  if (run.row_hash != 0) passed_over_.insert(run.row_hash);
 }
 
 void EntityOrder::leave_try(const state::Run& run) {
   if (tracks_tries_ && !run.event.entity.empty()) entities_in_flight_.erase(entity_hash(run));
+  if (run.row_hash != 0) rows_in_flight_.erase(run.row_hash);
 }
 
 void EntityOrder::note_kept(const state::Run& run) {

@@ -10,11 +10,13 @@ namespace rowcall {
 // Keeps the runs of each entity in order for one sink. It is pure: the caller tells it what the store holds.
 // A run has its turn only when every earlier run of its entity is finished, has failed for good, or is ahead
 // of it in the same try. The caller asks about runs in the order of their positions.
+// A row may move to another entity. Its run then waits for the row's earlier runs that are in memory; one
+// that is saved is overtaken instead.
 class EntityOrder {
  public:
   enum class Turn {
     now,
-    after_try,         // Another run of its entity is in flight.
+    after_try,         // Another run of its entity or row is in flight, or was passed over.
     behind_saved_run,  // It has to be saved too, and the store makes it due in its time.
     unknown,           // The store has to be asked about its group.
   };
@@ -27,7 +29,9 @@ class EntityOrder {
 
   void join_try(const state::Run& run);
   // No more runs join this try.
-  void close_try() { entities_in_flight_.merge(entities_in_try_); }
+  void close_try();
+  // The run stays out of this try, and so must the later ones of its entity and its row.
+  void pass_over(const state::Run& run);
   void leave_try(const state::Run& run);
 
   // The run is about to be saved as retrying, waiting or failed.
@@ -52,6 +56,8 @@ class EntityOrder {
   // These hold hashes. Equal ones, also of two tables, only wait for each other a little.
   std::unordered_set<std::size_t> entities_in_flight_;
   std::unordered_set<std::size_t> entities_in_try_;
+  std::unordered_set<std::size_t> passed_over_;                  // Entities and rows.
+  std::unordered_map<std::size_t, std::size_t> rows_in_flight_;  // Each with its entity.
 
   bool store_has_waiting_ = true;
   // The position of a group's first waiting run: in the store as far as it was asked, and not yet saved.

@@ -2,8 +2,6 @@
 
 #include <fmt/core.h>
 
-#include <algorithm>
-
 #include "core/event/row_diff.hpp"
 #include "core/pg/login.hpp"
 #include "core/settings/units.hpp"
@@ -58,8 +56,6 @@ std::optional<Outcome> MessageBuilder::check_conditions(Scope& scope, bool reche
 std::optional<Outcome> MessageBuilder::build(state::Run& run, Time time, Message& message) {
   const Event& event = run.event;
   const state::FirstStep& first_step = run.first_step;
-  if (!event.only_sinks.empty() && std::ranges::count(event.only_sinks, sink_.name) == 0)
-    return Outcome::skipped(fmt::format("it was replayed for sink \"{}\"", event.only_sinks.front()));
   if (first_step.state == state::FirstStep::State::skipped)
     return Outcome::skipped(fmt::format("sink \"{}\" has skipped it", sink_.after));
   if (first_step.state == state::FirstStep::State::missed) {
@@ -72,6 +68,7 @@ std::optional<Outcome> MessageBuilder::build(state::Run& run, Time time, Message
         fmt::format("there is no $Answer, since sink \"{}\" was past this event before one was asked of it",
                     sink_.after));
   }
+  sharers_.judge(run);
   if (run.yields == state::Run::Yields::now)
     return Outcome::failed_for_good("a later event of its row was delivered while it waited");
   if (!event.fault.empty()) return rereader_.outcome_of_fault(run);

@@ -45,6 +45,8 @@ void OutcomeRecorder::record_try(Try& ended, std::span<Outcome> outcomes, Moment
   }
 
   FailedEntities failed_entities;
+  const auto took = std::chrono::duration_cast<Duration>(now.steady - *ended.started);
+  std::int64_t answered = 0;
   auto next = ended.runs.begin();
   for (Outcome& outcome : outcomes) {
     const auto run = next++;
@@ -52,13 +54,18 @@ void OutcomeRecorder::record_try(Try& ended, std::span<Outcome> outcomes, Moment
     if (outcome.kind == not_attempted || (outcome.kind == failed && failed_entities.contains(run->event)))
       continue;
     failed_entities.note(run->event, outcome);
-    if (!outcome.pauses_sink())
-      run->duration = std::chrono::duration_cast<Duration>(now.steady - *ended.started);
+    if (!outcome.pauses_sink()) {
+      run->duration = took;
+      ++answered;
+    }
     if (outcome.kind == skipped)
       state::add_attempt(run->attempts, {now.wall, state::Attempt::Outcome::skipped, outcome.reason});
     record(ended.runs, run, std::move(outcome), true, now);
   }
   queue_.put_back(ended.runs);
+  if (answered == 0) return;
+  queue_.place().pace.note_try(now.wall - took, now.wall, answered,
+                               std::chrono::ceil<Duration>(sink_.gap.value_or(Duration(0))));
 }
 
 // Where the events are to blame and not an outage, this rewrites their outcomes.

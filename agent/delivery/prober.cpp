@@ -22,8 +22,10 @@ constexpr int probes_before_blame = 12;
 std::vector<Prober::Runs::iterator> Prober::candidates(Runs& ready) const {
   std::vector<Runs::iterator> found;
   std::set<std::string> groups;
+  std::set<std::size_t> rows;
   for (auto run = ready.begin(); run != ready.end(); ++run) {
     const bool is_first = run->event.entity.empty() || groups.insert(state::group_of(run->event)).second;
+    if (run->row_hash != 0 && !rows.insert(run->row_hash).second) continue;
     if (is_first && run != ready.begin() && run->position > state_.last_near_probe) found.push_back(run);
   }
   if (next() == Try::far_probe) std::ranges::reverse(found);

@@ -38,7 +38,7 @@ class Prober {
   bool is_in_doubt() const {
     return state_.refusals > 0 || state_.blames_left > 0 || next() != Try::in_order;
   }
-  // The runs that could be the next probe, the best first. None has an earlier run of its entity.
+  // The runs that could be the next probe, the best first. None has an earlier run of its entity or row.
   std::vector<Runs::iterator> candidates(Runs& ready) const;
   // Whether a newcomer would end this pause early, by a repeat and then probes. That happens once in a pause.
   bool awaits_newcomer() const {

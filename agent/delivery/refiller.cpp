@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <unordered_map>
 
+#include "agent/config/steps.hpp"
 #include "agent/pipeline/conditions.hpp"
 #include "agent/state/codecs/event_codec.hpp"
 #include "core/event/key_text.hpp"
@@ -16,23 +17,32 @@ namespace {
 using Held = state::RefillRow::Held;
 
 constexpr Duration time_for_a_page{250};
+constexpr Duration first_wait_for_steps{10};
 constexpr Duration wait_for_room = std::chrono::seconds(1);
 
 Duration pause_after(int tries, int most_doublings) {
   return Duration(250 << std::min(tries, most_doublings));
 }
 
-// Takes the first rows out of the refills, and leaves the others to be added again.
-std::vector<state::RefillRow> take_rows(std::vector<state::Refill>& refills, std::size_t most,
+// Takes the first rows out of the refills. The others keep their turn.
+std::vector<state::RefillRow> take_rows(std::vector<state::Refill> refills, std::size_t most,
                                         state::RefillEdit& edit) {
   std::vector<state::RefillRow> rows;
-  for (state::Refill& refill : refills) std::ranges::move(refill.rows, std::back_inserter(rows));
-  if (rows.size() <= most) return rows;
-  edit.added.push_back({refills[0].table,
-                        {std::move_iterator(rows.begin() + static_cast<std::ptrdiff_t>(most)),
-                         std::move_iterator(rows.end())}});
-  rows.resize(most);
+  for (auto refill = refills.begin(); refill != refills.end() && rows.size() < most; ++refill) {
+    const auto end = refill->rows.begin() +
+                     std::min(std::ssize(refill->rows), static_cast<std::ptrdiff_t>(most - rows.size()));
+    std::move(refill->rows.begin(), end, std::back_inserter(rows));
+    refill->rows.erase(refill->rows.begin(), end);
+    edit.taken.push_back(std::move(*refill));
+  }
   return rows;
+}
+
+// What a replay sends of a row that cannot be looked up.
+Change change_without_lookup(state::RefillRow row) {
+  if (row.held == Held::exactly) return {.row = std::move(row.row)};
+  return {.row = std::move(row.row),
+          .fault = "the job's key has changed since the row was queued; replay it again"};
 }
 
 // Adds to `held_rightly` the rows that need no change.
@@ -42,10 +52,8 @@ std::vector<Change> changes_for(std::vector<state::RefillRow> rows, const std::v
   std::unordered_map<std::string, const Change*> by_key;
   for (const Change& change : found) by_key[key_in_text(change.row, key)] = &change;
   std::set<const Change*> matched;
-  std::set<std::string> seen;
   std::vector<Change> changes;
   for (state::RefillRow& row : rows) {
-    if (!seen.insert(static_cast<char>(row.held) + row.row).second) continue;
     std::optional<Change> current;
     if (const auto match = by_key.find(key_in_text(row.row, key)); match != by_key.end()) {
       current = *match->second;
@@ -73,7 +81,8 @@ std::optional<Change> change_to_refill(state::RefillRow held, std::optional<Chan
     if (held.held == Held::nothing || !job.events.contains(EventKind::remove)) return std::nullopt;
     return Change{EventKind::remove, std::move(held.row)};
   }
-  if (held.held == Held::exactly && held.row == current->row) return std::nullopt;
+  if (held.held == Held::if_gone || (held.held == Held::exactly && held.row == current->row))
+    return std::nullopt;
   if (held.held == Held::exactly || held.held == Held::earlier) {
     current->kind = EventKind::update;
     current->old_row = std::move(held.row);
@@ -93,6 +102,9 @@ Refiller::Refiller(const Work& worker, const RunningJob& job, const SinkConfig& 
 bool Refiller::add_page() {
   const Moment now = job_.clock();
   if (failures_ > 0 && now.steady < wake_.after) return false;
+  const int news = job_.refill_news;
+  if (!sink_.latest && news_when_empty_ == news) return false;
+  if (waits_for_steps_ > 0 && awaits_later_steps()) return false;
   if (const auto page = std::exchange(last_page_, std::nullopt)) {
     // From a far server even one row is slow to read, and pages that small would spend all their time on it.
     const auto allowed = std::max<Stopwatch::duration>(time_for_a_page, 4 * page->time_to_read);
@@ -101,6 +113,13 @@ bool Refiller::add_page() {
   }
   state::DueRefills due = store_.due_refills(now.wall, batches_per_page_.get() * sink_.batch);
   wake_ = {.at = due.next_due};
+  if (!due.has_any) {
+    news_when_empty_ = news;
+    reader_.reset();
+  } else {
+    // A poll may have to build the copy, or list the table.
+    job_.is_poll_awaited = true;
+  }
   if (due.refills.empty()) return false;
   // The log keeps a page until all sinks are past it, and the other half of the room is for the polls.
   if (job_.store->room(job_.config->max_backlog / 2) != state::Room::enough) {
@@ -110,6 +129,7 @@ bool Refiller::add_page() {
 
   const log::Subject subject{job_.config->name, sink_.name};
   const std::string table = due.refills[0].table;
+  const bool is_replay = due.refills[0].is_replay;
   try {
     if (!take_page(std::move(due.refills))) {
       wake_ = {job_.clock().steady + pause_after(waits_for_poll_++, 4)};
@@ -127,21 +147,41 @@ bool Refiller::add_page() {
     }
     // A stop interrupts the read, which says nothing about the database.
     if (worker_.stopping()) return false;
-    error_.failed(subject, fmt::format("cannot refill from {}: {}", table, error.what()), error.hint());
+    error_.failed(subject,
+                  fmt::format("cannot {} {}: {}", is_replay ? "replay" : "refill from", table, error.what()),
+                  error.hint());
     wake_ = {job_.clock().steady + pause_after(failures_++, 7)};
     return false;
   }
   failures_ = waits_for_poll_ = 0;
-  error_.ended(subject, "the refill goes on");
+  steps_must_reach_.reset();
+  waits_for_steps_ = is_replay ? 1 : 0;
+  error_.ended(subject, is_replay ? "the replay goes on" : "the refill goes on");
   return true;
+}
+
+// A later step that is slower would get ever more of a replay ahead of its live events.
+bool Refiller::awaits_later_steps() {
+  for (const std::string& step : with_later_steps(*job_.config, sink_.name)) {
+    if (step == sink_.name) continue;
+    if (!steps_must_reach_) steps_must_reach_ = store_.place().position;
+    if (job_.store->open_sink(job_.saved.sinks.at(step).id)->place().position >= *steps_must_reach_) continue;
+    wake_ = {job_.clock().steady + std::min(waits_for_steps_++ * first_wait_for_steps, wait_for_room)};
+    return true;
+  }
+  waits_for_steps_ = 0;
+  return false;
 }
 
 // Null if the job no longer has the table.
 ChosenRowsReader* Refiller::reader_for(const std::string& table) {
-  if (reader_ && reader_->table().name.text() == table) return &*reader_;
+  if (reader_ && reader_->table().name.text() == table) return reader_.get();
   const std::optional<TableSpec> spec = find_table(job_.config->tables, table);
   const std::optional<std::int64_t> id = job_.store->table_id(table);
-  return spec && id ? &reader_.emplace(*job_.config, *job_.store, *job_.database, *spec, *id) : nullptr;
+  reader_ = spec && id
+                ? std::make_unique<ChosenRowsReader>(*job_.config, *job_.store, *job_.database, *spec, *id)
+                : nullptr;
+  return reader_.get();
 }
 
 // False if a poll has to come first.
@@ -149,60 +189,87 @@ bool Refiller::take_page(std::vector<state::Refill> refills) {
   const auto began = job_.clock().steady;
   const std::string table = refills[0].table;
   state::Append to_save{.refills = {sink_id_}};
-  for (const state::Refill& refill : refills) to_save.refills.removed.push_back(refill.id);
+  const bool is_replay = refills[0].is_replay;
   ChosenRowsReader* reader = reader_for(table);
   if (reader == nullptr) {
+    take_rows(std::move(refills), PTRDIFF_MAX, to_save.refills);
     job_.store->append(std::move(to_save));
     return true;
   }
 
   const std::size_t most = reader->fit(batches_per_page_.get() * sink_.batch);
-  ChosenRows chosen;
-  std::vector<Change> changes;
-  {
-    const DatabaseAccess::Loan connection(*job_.database, table);
-    const TableShape shape = describe_table(*connection, reader->table());
-    const std::vector<std::string> key = names_of(shape.key);
-    if (refills[0].is_of_whole_table()) {
-      RowChoice choice = choose_whole_table(refills[0], shape);
-      choice.most = most;
-      chosen = reader->read(*connection, choice);
-      // It goes behind the others, so that a few rows do not wait for a whole table.
-      if (chosen.next) to_save.refills.added.push_back({.table = table, .after = *chosen.next});
-      changes = std::move(chosen.rows);
-    } else {
-      std::vector<state::RefillRow> rows = take_rows(refills, most, to_save.refills);
-      for (state::RefillRow& row : rows) {
-        if (const Naming* naming = shape.history->renaming_for(row.row)) naming->rename_in(row.row);
-      }
-      // The job's key has changed since, so these rows can be reached only by reading all.
-      if (std::erase_if(rows, [&](const auto& row) { return !key_object(row.row, key); }) > 0)
-        to_save.refills.added.push_back({table});
-      RowChoice choice{.most = most};
-      for (const state::RefillRow& row : rows) choice.keys.push_back(*key_object(row.row, key));
-      if (!rows.empty()) chosen = reader->read(*connection, choice);
-      std::vector<state::RefillRow> held_rightly;
-      changes = changes_for(std::move(rows), chosen.rows, key, *job_.config, held_rightly);
-      compare_again_after_debounce(std::move(held_rightly), origin_of(reader->table(), shape), chosen.batch,
-                                   to_save.refills);
-    }
-  }
+  Page page = refills[0].is_of_whole_table() ? read_whole_table(std::move(refills[0]), most, to_save.refills)
+                                             : read_rows(std::move(refills), most, to_save.refills);
+  if (page.chosen.awaits_poll) return false;
 
-  if (chosen.awaits_poll) return false;
-
+  const std::vector<std::string> sinks =
+      is_replay ? with_later_steps(*job_.config, sink_.name) : std::vector{sink_.name};
   std::vector<Event> events;
-  for (Change& change : changes) {
-    if (auto event = reader->event_of(std::move(change), EventSource::refill, {sink_.name}))
+  for (Change& change : page.changes) {
+    if (auto event =
+            reader->event_of(std::move(change), is_replay ? EventSource::replay : EventSource::refill, sinks))
       events.push_back(std::move(*event));
   }
-  put_off_behind_timers(events, to_save.refills);
-  const bool is_full = !to_save.refills.added.empty() || events.size() >= most;
-  const auto appended = reader->commit(std::move(chosen.batch), std::move(events), std::move(to_save),
+  if (!is_replay) put_off_behind_timers(events, to_save.refills);
+  const auto appended = reader->commit(std::move(page.chosen.batch), std::move(events), std::move(to_save),
                                        job_.related_adder(worker_));
   if (!appended) return true;
   job_.wake(*appended);
-  if (const auto logged = job_.clock().steady; is_full) last_page_ = {logged, logged - began};
+  if (const auto logged = job_.clock().steady; page.is_full) last_page_ = {logged, logged - began};
   return true;
+}
+
+Refiller::Page Refiller::read_whole_table(state::Refill refill, std::size_t most, state::RefillEdit& edit) {
+  const DatabaseAccess::Loan connection(*job_.database, refill.table);
+  RowChoice choice = choose_whole_table(refill, describe_table(*connection, reader_->table()));
+  choice.most = most;
+  Page page{reader_->read(*connection, choice)};
+  page.changes = std::move(page.chosen.rows);
+  page.is_full = page.chosen.next.has_value();
+  // It goes behind the others, so that a few rows do not wait for a whole table.
+  if (page.is_full) edit.added.push_back({.table = refill.table, .after = *page.chosen.next});
+  edit.taken.push_back(std::move(refill));
+  return page;
+}
+
+Refiller::Page Refiller::read_rows(std::vector<state::Refill> refills, std::size_t most,
+                                   state::RefillEdit& edit) {
+  const std::string table = refills[0].table;
+  const bool is_replay = refills[0].is_replay;
+  const DatabaseAccess::Loan connection(*job_.database, table);
+  const TableShape shape = describe_table(*connection, reader_->table());
+  const std::vector<std::string> key = names_of(shape.key);
+  Page page;
+  std::vector<state::RefillRow> rows;
+  RowChoice choice{.most = most};
+  std::vector<state::RefillRow> taken = take_rows(std::move(refills), most, edit);
+  page.is_full = taken.size() == most;
+  bool has_lost_keys = false;
+  std::set<std::string> seen;
+  for (state::RefillRow& row : taken) {
+    if (!is_replay && !seen.insert(static_cast<char>(row.held) + row.row).second) continue;
+    if (const Naming* naming = shape.history->renaming_for(row.row)) naming->rename_in(row.row);
+    if (auto object = is_replay && row.held == Held::exactly ? std::nullopt : key_object(row.row, key)) {
+      choice.keys.push_back(std::move(*object));
+      rows.push_back(std::move(row));
+    } else if (is_replay) {
+      page.changes.push_back(change_without_lookup(std::move(row)));
+    } else {
+      has_lost_keys |= row.held != Held::if_gone;
+    }
+  }
+  // The job's key has changed since, so those rows can be reached only by reading all.
+  if (has_lost_keys) edit.added.push_back({table});
+  // The reader has to know the table in any case.
+  if (rows.empty()) choice.condition = pg::Sql("false");
+  page.chosen = reader_->read(*connection, choice);
+  std::vector<state::RefillRow> held_rightly;
+  std::ranges::move(changes_for(std::move(rows), page.chosen.rows, key, *job_.config, held_rightly),
+                    std::back_inserter(page.changes));
+  if (!is_replay)
+    compare_again_after_debounce(std::move(held_rightly), origin_of(reader_->table(), shape),
+                                 page.chosen.batch, edit);
+  return page;
 }
 
 // Without a copy, the job has never sent the rows from before its start, and has no changes of them to send.

@@ -87,13 +87,22 @@ std::optional<Outcome> Rereader::read(state::Run& run) {
   std::optional<Ahead> ahead = table.spec ? take_ahead(*table.spec, run) : std::nullopt;
   RowFinder::Found found{.has_table = false};
   if (table.spec) found = ahead ? std::move(ahead->found) : finder_.find(*table.spec, run.event);
+  // No poll may have seen the rename yet.
+  if (const TableShape* shape = table.spec ? finder_.last_shape_of(run.event) : nullptr;
+      shape != nullptr && shape->history->renaming_for(run.event.row) != nullptr) {
+    follow_renames(run.event, *shape->history);
+    found = finder_.find(*table.spec, run.event);
+  }
   if (found.failure && (!is_of_inserts || found.failure->pauses_sink())) return found.failure;
   if (is_of_inserts && !found.is_wanted()) return std::nullopt;
   if (sink_.latest && (run.saved || run.event.may_be_stale))
     read_at_[hash_of_row(table.name, run.event)] = last_read_at_ = job_.clock().wall;
 
   state::Reread reread;
-  if (follows_changes_ && sink_.takes_refills()) {
+  // Without `latest`, this is a replay that could not go through the copy.
+  const bool follows_rows = sink_.latest ? follows_changes_ : table.spec && table.spec->follows_rows();
+  if (follows_rows && !sink_.reads_answer) {
+    ++job_.refill_news;
     // A table that seems gone may only have another name, which the next poll finds.
     reread.to_compare =
         found.is_wanted() ? state::RefillRow{Held::exactly, found.row->row}
@@ -101,9 +110,12 @@ std::optional<Outcome> Rereader::read(state::Run& run) {
   }
   reread.event = as_it_is_now(run.event, found);
   if (reread.event && found.is_wanted()) reread.event->exact = std::move(found.row->exact);
-  if (reread.event && table.name != run.event.origin->table) {
-    reread.event->origin =
-        std::make_shared<const Origin>(Origin{table.name, run.event.origin->key, run.event.origin->cursor});
+  if (reread.event) {
+    // The receiver may know the table and its key only as they are now.
+    const TableShape* shape = table.spec ? finder_.last_shape_of(run.event) : nullptr;
+    const Origin& old = *run.event.origin;
+    Origin origin{table.name, shape != nullptr ? names_of(shape->key) : old.key, old.cursor};
+    if (origin != old) reread.event->origin = std::make_shared<const Origin>(std::move(origin));
   }
   if (reread.event && ahead && !ahead->related.empty()) {
     reread.event->related = std::move(ahead->related);
@@ -117,11 +129,20 @@ std::optional<Outcome> Rereader::read(state::Run& run) {
   return found.is_wanted() ? Outcome::skipped("recheck: the row is there again") : found.skip(run.event);
 }
 
+// An edit of `table` may have put quite another one in its place. The job then stops, and its progress stays
+// that of the old table.
+bool Rereader::is_the_jobs_own(const Table& table, const Event& event) const {
+  const TableShape* shape = finder_.last_shape_of(event);
+  const auto id = job_.store->table_id(table.name);
+  const auto progress = id ? job_.store->open_table(*id)->load().progress : std::nullopt;
+  if (shape == nullptr || !progress) return false;
+  return SourceStatus::of(*progress).table == shape->full_name ||
+         memory_in(*progress).columns.last_seen.numbering == shape->history->last_seen.numbering;
+}
+
 // Whether a job of inserts loses nothing by sending the row as it is now.
 bool Rereader::replaces_insert(const Table& table, const Event& event, const Event& current) const try {
-  // An edit of `table` may have put quite another one in its place.
-  if (!table.spec->is_match && pg::QualifiedName::parse(event.origin->table).name != table.spec->name.name)
-    return false;
+  if (table.name != event.origin->table && !is_the_jobs_own(table, event)) return false;
   Scope scope(current, job_.config->name);
   return (!job_.config->when || job_.config->when->holds(scope)) && (!sink_.when || sink_.when->holds(scope));
 } catch (const Error&) {

@@ -46,6 +46,7 @@ class Rereader {
 
   const Table& table_of(const Event& event);
   bool may_be_stale(const state::Run& run);
+  bool is_the_jobs_own(const Table& table, const Event& event) const;
   bool replaces_insert(const Table& table, const Event& event, const Event& current) const;
   std::optional<Ahead> take_ahead(const TableSpec& table, const state::Run& run);
   void read_ahead(const TableSpec& table, std::span<const state::Run* const> runs);

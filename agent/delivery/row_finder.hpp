@@ -28,6 +28,11 @@ class RowFinder {
   // The same for some events of one table, with one statement. It gives nothing for an event that has to be
   // looked up alone, which is also how a failure finds the event that it belongs to.
   std::vector<std::optional<Found>> find_each(const TableSpec& table, std::span<const Event* const> events);
+  // Null if the last lookup in the event's table has failed.
+  const TableShape* last_shape_of(const Event& event) const {
+    const auto found = shapes_.find(event.origin->table);
+    return found != shapes_.end() ? &found->second.shape : nullptr;
+  }
   // The next lookup goes by the columns that its table has then.
   void forget_shapes() { shapes_.clear(); }
 

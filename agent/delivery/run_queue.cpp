@@ -30,13 +30,12 @@ bool is_earlier(const state::Run& left, const state::Run& right) {
 
 }  // namespace
 
-RunQueue::RunQueue(state::SinkStore& store, std::string sink, EntityOrder order, Steps steps,
-                   bool orders_by_key)
+RunQueue::RunQueue(state::SinkStore& store, std::string sink, EntityOrder order, Steps steps, Ordered ordered)
     : store_(store),
       sink_(std::move(sink)),
       order_(std::move(order)),
       steps_(steps),
-      orders_by_key_(orders_by_key),
+      ordered_(ordered),
       saved_place_(store.place()),
       unsaved_{saved_place_},
       read_(saved_place_.position),
@@ -64,7 +63,8 @@ void RunQueue::load_due(Time time, std::size_t needed, bool by_position) {
     due.runs.pop_back();
     has_due_ahead_ = true;
   }
-  for (const state::Run& run : due.runs) {
+  for (state::Run& run : due.runs) {
+    note_row(run);
     loaded_.insert(run.position);
     order_.note_loaded(run);
     bytes_in_memory_ += size_of(run);
@@ -92,13 +92,25 @@ bool RunQueue::is_full() const {
   return ready_.size() >= most_ready || bytes_in_memory_ >= most_bytes_in_memory;
 }
 
+void RunQueue::note_row(state::Run& run) const {
+  if (ordered_ == Ordered::entities_and_rows && !run.event.entity.empty() && !run.event.origin->key.empty())
+    run.row_hash = std::hash<std::string>()(run.event.origin->table + state::key_of(run.event));
+}
+
+// Among those that scouting has come across.
+bool RunQueue::is_first_of_row(const state::Run& run) {
+  return run.row_hash == 0 ||
+         scouting_.first_of_row.try_emplace(run.row_hash, run.position).first->second == run.position;
+}
+
 RunQueue::List RunQueue::fetch(std::int64_t position) {
   List runs = store_.read_log(position);
   if (!runs.empty()) place().pass_range(position, runs.front().position);
   for (state::Run& run : runs) {
     Event& event = run.event;
     if (event.is_hidden_from(sink_)) place().pass(run.position);
-    if (orders_by_key_ && !event.entity.empty() && !event.origin->key.empty())
+    note_row(run);
+    if (ordered_ == Ordered::rows && !event.entity.empty() && !event.origin->key.empty())
       event.entity = entity_of(Json::parse(event.row), event.origin->key);
   }
   return runs;
@@ -156,7 +168,10 @@ RunQueue::List RunQueue::release(Time time, bool at_any_cost) {
 
 bool RunQueue::scout() {
   if (steps_.follows || !is_full()) return false;
-  for (const state::Run& run : ready_) scouting_.in_ready.insert(state::group_of(run.event));
+  for (const state::Run& run : ready_) {
+    scouting_.in_ready.insert(state::group_of(run.event));
+    is_first_of_row(run);
+  }
   for (int pages = 0; pages < pages_per_scouting; ++pages) {
     List runs = fetch(std::max({scouting_.position, read_, place().position}));
     if (runs.empty()) {
@@ -168,9 +183,10 @@ bool RunQueue::scout() {
     for (auto run = runs.begin(); run != runs.end(); ++run) {
       scouting_.position = run->position + 1;
       const std::string group = state::group_of(run->event);
-      if (place().has_passed(run->position) ||
-          (!group.empty() && (scouting_.in_ready.contains(group) || !scouting_.found.insert(group).second)))
-        continue;
+      if (place().has_passed(run->position)) continue;
+      const bool is_first =
+          group.empty() || (!scouting_.in_ready.contains(group) && scouting_.found.insert(group).second);
+      if (!is_first_of_row(*run) || !is_first) continue;
       scouted_ = run->position;
       if (!scouting_.first_found) scouting_.first_found = scouted_;
       bytes_in_memory_ += size_of(*run);
@@ -249,6 +265,7 @@ void RunQueue::finish(List& from, List::iterator run, bool skipped, std::optiona
   finished.reason = std::move(run->error);
   finished.duration = run->duration;
   if (!skipped) overtake_ready(finished);
+  if (!skipped) place().pace.note_delivery(finished.found, time);
   if (run->reread && run->reread->to_compare) {
     std::vector<state::Refill>& refills = unsaved_.refills;
     if (refills.empty() || refills.back().table != finished.origin->table)

@@ -20,10 +20,16 @@ class RunQueue {
     bool is_followed = false;
   };
 
+  // What has to stay in order.
+  enum class Ordered {
+    entities,
+    entities_and_rows,  // The job has an `entity`, whose value in a row may change.
+    rows,               // Each row is an entity of its own here, whatever the job's `entity` is.
+  };
+
   // The store outlives it.
-  // With `orders_by_key`, each row is an entity of its own here, whatever the job's `entity` is.
   RunQueue(state::SinkStore& store, std::string sink, EntityOrder order, Steps steps,
-           bool orders_by_key = false);
+           Ordered ordered = Ordered::entities);
 
   // By position. Runs are taken by splicing them out.
   List& ready() { return ready_; }
@@ -76,9 +82,12 @@ class RunQueue {
     std::int64_t position = 0;       // The log up to here has no other groups than those below.
     std::set<std::string> in_ready;  // These are or were there.
     std::set<std::string> found;
+    std::unordered_map<std::size_t, std::int64_t> first_of_row;  // A position, by Run::row_hash.
     std::optional<std::int64_t> first_found;
   };
 
+  void note_row(state::Run& run) const;
+  bool is_first_of_row(const state::Run& run);
   List fetch(std::int64_t position);
   bool read_log(Time time, bool at_any_cost);
   List release(Time time, bool at_any_cost);
@@ -89,7 +98,7 @@ class RunQueue {
   const std::string sink_;
   EntityOrder order_;
   const Steps steps_;
-  const bool orders_by_key_;
+  const Ordered ordered_;
   state::SinkPlace saved_place_;
   state::Acknowledgement unsaved_;
   std::vector<state::FinishedRun> finished_;

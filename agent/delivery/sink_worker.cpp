@@ -22,6 +22,12 @@ bool has_later_step(const state::SavedJob& job, const std::string& sink, bool th
   });
 }
 
+RunQueue::Ordered what_is_ordered(const JobConfig& job, const SinkConfig& sink) {
+  using enum RunQueue::Ordered;
+  if (job.entity.empty()) return entities;
+  return follows_changes(job, sink) ? rows : entities_and_rows;
+}
+
 template <typename T>
 void bring_forward(std::optional<T>& time, T other) {
   time = std::min(time.value_or(other), other);
@@ -38,13 +44,13 @@ SinkWorker::SinkWorker(std::shared_ptr<RunningJob> job, const SinkConfig& sink,
       peers_(std::move(peers)),
       wants_answer_(has_later_step(job_->saved, sink.name, true)),
       host_(*job_, *store_, peers_.guarded_tables, peers_.mirror_sources.get()),
-      builder_(*job_, sink, wants_answer_) {}
+      builder_(*job_, sink, *store_, wants_answer_) {}
 
 Wake SinkWorker::run() {
   if (!queue_ && stopping()) return {};
   try {
     if (!queue_) load();
-    const Wake wake = deliver();
+    const Wake wake = queue_->place().paused ? Wake() : deliver();
     last_run_worked_ = true;
     store_error_.ended(subject_, "delivery goes on");
     return wake;
@@ -63,13 +69,13 @@ void SinkWorker::load() {
   const Sink::Traits traits = sink_.sink->traits();
   queue_.emplace(*store_, sink_.name, EntityOrder(sink_.concurrency, traits.fails_singly),
                  RunQueue::Steps{!sink_.after.empty(), has_later_step(job_->saved, sink_.name, false)},
-                 follows_changes(*job_->config, sink_) && !job_->config->entity.empty());
+                 what_is_ordered(*job_->config, sink_));
   builder_.look_ahead_in(queue_->ready());
   recorder_.emplace(*job_, sink_, *queue_, wants_answer_);
   planner_.emplace(*this, *job_, sink_, peers_.pacer.get(), builder_, *queue_, *recorder_);
-  if (!sink_.takes_refills() || job_->config->tables.empty()) return;
+  if (job_->config->tables.empty()) return;
   refiller_.emplace(*this, *job_, sink_, *store_);
-  column_watch_.emplace(*job_, sink_, *store_);
+  if (sink_.takes_refills()) column_watch_.emplace(*job_, sink_, *store_);
 }
 
 Wake SinkWorker::deliver() {
@@ -114,7 +120,8 @@ bool SinkWorker::save(Time time, bool everything) {
   return has_changed_runs;
 }
 
-// Adds a page of a refill to the log, unless the sink has other things to do. False if nothing has changed.
+// Adds a page of a refill or a replay to the log, unless the sink has other things to do. False if nothing
+// has changed.
 bool SinkWorker::refill(Moment now) {
   if (!refiller_ || stopping()) return false;
   const TryPlanner::Waits& waits = planner_->waits();
@@ -142,7 +149,8 @@ Wake SinkWorker::next_wake(Moment now) const {
     const Wake refill = refiller_->wake();
     if (refill.at > now.wall) bring_forward(wake.at, *refill.at);
     if (refill.after > now.steady) bring_forward(wake.after, *refill.after);
-    if (const auto look = column_watch_->next_look()) bring_forward(wake.after, *look);
+    if (const auto look = column_watch_ ? column_watch_->next_look() : std::nullopt)
+      bring_forward(wake.after, *look);
   }
   if (channel_) bring_forward<Stopwatch::time_point>(wake.after, channel_used_ + channel_lifetime);
   return wake;

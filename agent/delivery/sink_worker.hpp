@@ -55,9 +55,8 @@ class SinkWorker : public Work {
   std::optional<RunQueue> queue_;
   std::optional<OutcomeRecorder> recorder_;
   std::optional<TryPlanner> planner_;
-  // Only a sink that takes refills has these two.
-  std::optional<Refiller> refiller_;
-  std::optional<ColumnWatch> column_watch_;
+  std::optional<Refiller> refiller_;         // Only if the job has tables,
+  std::optional<ColumnWatch> column_watch_;  // and this only if the sink takes refills too.
 
   std::unique_ptr<Channel> channel_;
   Stopwatch::time_point channel_used_;

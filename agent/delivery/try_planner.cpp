@@ -8,6 +8,8 @@ namespace {
 constexpr std::size_t most_bytes_per_try = std::size_t{4} << 20;
 // Runs that need no try must not keep the others waiting.
 constexpr std::size_t most_moved_per_try = 1000;
+// A page of a backfill is sized to take less, so the receiver has become slower.
+constexpr Duration patience_with_backfill{500};
 
 }  // namespace
 
@@ -88,6 +90,12 @@ bool TryPlanner::fill(Try& next_try, Time time) {
     if (waits_.batch_until) return false;
   }
 
+  if (is_backfill_in_the_way(time)) {
+    const bool has_moved = fill_with_live_runs(next_try, time);
+    if (has_moved || !next_try.runs.empty() || waits_.rate_until || policy_.in_outage()) return has_moved;
+    queue_.order().close_try();
+  }
+
   std::size_t moved = 0;
   bool wants_more = false;
   auto next = ready.begin();
@@ -115,6 +123,36 @@ bool TryPlanner::fill(Try& next_try, Time time) {
     if (waits_.batch_until) withdraw(next_try);
   }
   return moved > 0;
+}
+
+bool TryPlanner::is_backfill_in_the_way(Time time) {
+  const RunQueue::List& ready = queue_.ready();
+  if (ready.empty() || !ready.front().event.is_backfill() ||
+      time < ready.front().event.time + patience_with_backfill)
+    return false;
+  // Each of these relies on the first run's going first.
+  if (sink_.block_on_failure || policy_.in_outage() || prober_.is_in_doubt() || splitter_.is_splitting())
+    return false;
+  load_all(time);
+  return !ready.back().event.is_backfill();
+}
+
+// True if any run has moved on without a try.
+bool TryPlanner::fill_with_live_runs(Try& next_try, Time time) {
+  RunQueue::List& ready = queue_.ready();
+  bool moved = false;
+  for (auto next = ready.begin(); next != ready.end() && next_try.runs.size() < events_per_try_ &&
+                                  next_try.bytes < most_bytes_per_try;) {
+    const auto run = next++;
+    if (run->event.is_backfill()) {
+      queue_.order().pass_over(*run);
+      continue;
+    }
+    const Offered offered = offer(next_try, run, time);
+    moved |= offered == Offered::moved_on;
+    if (offered == Offered::joined_as_last || offered == Offered::ends_try) break;
+  }
+  return moved;
 }
 
 // True if anything has changed without a try.
@@ -157,7 +195,10 @@ TryPlanner::Offered TryPlanner::offer(Try& next_try, RunQueue::List::iterator ru
     return Offered::moved_on;
   }
   const EntityOrder::Turn turn = queue_.turn_of(run);
-  if (turn == EntityOrder::Turn::after_try) return Offered::passed_over;
+  if (turn == EntityOrder::Turn::after_try) {
+    if (run->row_hash != 0) queue_.order().pass_over(*run);
+    return Offered::passed_over;
+  }
   if (turn == EntityOrder::Turn::behind_saved_run) {
     run->due.reset();
     queue_.keep(ready, run);

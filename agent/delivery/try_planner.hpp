@@ -44,6 +44,8 @@ class TryPlanner {
   std::optional<Prober::Try> next_kind(const Tries& tries, Moment now);
   void load_all(Time time);
   bool fill(Try& next_try, Time time);
+  bool is_backfill_in_the_way(Time time);
+  bool fill_with_live_runs(Try& next_try, Time time);
   bool fill_probe(Try& next_try, Time time);
   Offered offer(Try& next_try, RunQueue::List::iterator run, Time time);
   std::optional<Time> batch_wait_end(const state::Run& oldest, Time time) const;

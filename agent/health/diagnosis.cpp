@@ -62,8 +62,9 @@ JobProblem stale_polls(const JobReport& job, Time time) {
 bool has_missed_cron(const JobReport& job, Time time) {
   if (job.is_known_to_an_agent || poll_owed_since(job)) return false;
   return std::ranges::any_of(job.sinks, [&](const state::SinkReport& sink) {
-    return sink.oldest_pending && time > *std::max(sink.oldest_pending, job.health.last_poll) +
-                                             job.standing.settings.interval + grace_for(job);
+    return sink.state != "paused" && sink.oldest_pending &&
+           time > *std::max(sink.oldest_pending, job.health.last_poll) + job.standing.settings.interval +
+                      grace_for(job);
   });
 }
 
@@ -196,8 +197,8 @@ void add_sink_problems(const JobReport& job, const state::SinkReport& sink,
     return;
   }
   if (sink.failed > 0) problems.push_back(failed_runs(job, sink));
-  // A paused job makes no tries, so what the last one found may be long over.
-  if (job.state == JobState::paused) return;
+  // A paused job or sink makes no tries, so what the last one found may be long over.
+  if (job.state == JobState::paused || sink.state == "paused") return;
   add_delivery_problem(job, sink, problems);
   for (const std::string& fault : sink.broken_rules) {
     problems.push_back({.kind = Kind::rule_broken,
@@ -227,6 +228,17 @@ void add_sweep_problem(const JobReport& job, std::vector<JobProblem>& problems) 
        .since = table->sweep_overdue_at});
 }
 
+void add_lag_problem(const JobReport& job, Time time, std::vector<JobProblem>& problems) {
+  const std::optional<Duration> most = job.standing.settings.max_lag;
+  if (!most || job.lag <= *most || job.state == JobState::paused) return;
+  problems.push_back(
+      {.kind = Kind::lagging,
+       .cause = fmt::format("the job is {} behind, and max_lag is {}", format_duration(job.lag),
+                            format_duration(*most)),
+       .cure = "`rowcall status` shows whether its polls or a sink are behind, and what holds that sink back",
+       .since = time - (job.lag - *most)});
+}
+
 void add_backlog_problem(const JobReport& job, std::vector<JobProblem>& problems) {
   const std::int64_t most = job.standing.settings.max_backlog;
   if (job.backlog_bytes <= most - most / 5) return;
@@ -246,6 +258,7 @@ std::vector<JobProblem> problems_of(const JobReport& job, Time time) {
   if (job.refused_reload) problems.push_back(refused_reload(*job.refused_reload));
   add_poll_problems(job, time, problems);
   for (const state::SinkReport& sink : job.sinks) add_sink_problems(job, sink, problems);
+  add_lag_problem(job, time, problems);
   add_sweep_problem(job, problems);
   add_backlog_problem(job, problems);
   std::ranges::stable_sort(problems, {}, &JobProblem::kind);

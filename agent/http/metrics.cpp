@@ -3,6 +3,7 @@
 #include <prometheus/text_serializer.h>
 
 #include <algorithm>
+#include <limits>
 
 #include "agent/health/diagnosis.hpp"
 #include "core/version.hpp"
@@ -38,6 +39,21 @@ class Metrics {
       add(suffix, help, with(labels, "state", std::string(state)), current == state);
   }
 
+  void add_delays(std::string_view suffix, const char* help, const Labels& labels, const state::Pace& pace) {
+    prometheus::MetricFamily& histograms = family(std::string("rowcall_").append(suffix), help);
+    histograms.type = prometheus::MetricType::Histogram;
+    prometheus::ClientMetric& metric = histograms.metric.emplace_back();
+    metric.label = labels;
+    metric.histogram.sample_sum = seconds(pace.sum_of_delays);
+    const auto& bounds = state::Pace::delay_bounds;
+    for (std::size_t at = 0; at < pace.delays.size(); ++at) {
+      metric.histogram.sample_count += pace.delays.at(at);
+      metric.histogram.bucket.push_back(
+          {metric.histogram.sample_count,
+           at < bounds.size() ? seconds(Duration(bounds.at(at))) : std::numeric_limits<double>::infinity()});
+    }
+  }
+
   std::string text() const { return prometheus::TextSerializer().Serialize(families_); }
 
  private:
@@ -54,12 +70,14 @@ class Metrics {
 
 void add_sink(Metrics& metrics, const Labels& labels, const state::SinkReport& sink) {
   metrics.add_states("sink_state", "1 for the state that the sink is in.", labels, sink.state,
-                     {"ok", "unreachable", "blocked", "removed"});
+                     {"ok", "unreachable", "blocked", "paused", "removed"});
   for (const auto& [outcome, count] : {std::pair{"delivered", sink.total.delivered},
                                        {"failed", sink.total.failed},
                                        {"skipped", sink.total.skipped}}) {
     metrics.add("runs_total", "Runs that have ended, by outcome.", with(labels, "outcome", outcome), count);
   }
+  metrics.add_delays("delivery_seconds", "The time from finding an event to delivering it.", labels,
+                     sink.pace);
   metrics.add("pending_runs", "Runs that are queued, in flight or waiting for another try.", labels,
               sink.pending);
   metrics.add("failed_runs", "Failed runs that wait to be retried or discarded.", labels, sink.failed);
@@ -85,6 +103,9 @@ void add_job(Metrics& metrics, const Labels& labels, const state::JobReport& job
                      {state::job_state_names.begin(), state::job_state_names.end()});
   metrics.add("job_healthy", "1 if the job has no problem.", labels, job.is_healthy());
   metrics.add("events_total", "Events that have been queued for the job's sinks.", labels, job.events);
+  metrics.add("filtered_rows_total",
+              "Changes that the job's events, changed, ignore or when kept from firing.", labels,
+              job.filtered);
   metrics.add("lag_seconds", "How far behind the table the job's slowest sink is.", labels, seconds(job.lag));
   metrics.add("backlog_bytes", "Size of the undelivered events.", labels, job.backlog_bytes);
   metrics.add("timers", "Events that are debouncing, delayed or not yet due.", labels, job.timers);

@@ -1,7 +1,5 @@
 #include "agent/pipeline/chosen_rows.hpp"
 
-#include <thread>
-
 #include "agent/pipeline/conditions.hpp"
 #include "agent/pipeline/event_columns.hpp"
 
@@ -10,8 +8,6 @@ namespace {
 
 // Polls may follow each other with no gap at all. The rows are then read once more just before their tries.
 constexpr int most_conflicts = 6;
-
-constexpr Duration time_for_polling = std::chrono::seconds(1);
 
 }  // namespace
 
@@ -90,24 +86,6 @@ std::optional<state::Appended> ChosenRowsReader::commit(Batch batch, std::vector
     ++conflicts_;
     return std::nullopt;
   }
-}
-
-bool ChosenRowsReader::poll(pg::Connection& connection, const AddRelated& add_related) try {
-  const auto began = Stopwatch::now();
-  bool has_advanced = false;
-  for (auto batches = source_->poll(connection, request()); std::optional<Batch> batch = batches.next();) {
-    const bool may_stop = batch->may_stop;
-    has_advanced |= batch->checkpoint && !batch->checkpoint->edit.is_empty();
-    if (batch->checkpoint) save(std::move(*batch), {}, {}, add_related);
-    if (may_stop && has_advanced && since(began) > time_for_polling) return true;
-  }
-  return false;
-} catch (const state::Superseded&) {
-  // The service is at the same work, and each would only undo the other's page.
-  std::this_thread::sleep_for(time_for_polling);
-  return true;
-} catch (const Stopped&) {
-  return false;
 }
 
 }  // namespace rowcall

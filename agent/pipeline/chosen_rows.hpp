@@ -21,14 +21,14 @@ class ChosenRowsReader {
   // How many of the wanted rows to choose. A smaller page is likelier to get in between two polls.
   std::size_t fit(std::size_t wanted) const { return std::max<std::size_t>(wanted >> conflicts_, 1); }
   ChosenRows read(pg::Connection& connection, const RowChoice& choice);
+  // Of the last page.
+  const TableShape& shape() const { return *source_->shape(); }
   // For a row of the last page. Nothing if the job's `when` is false.
   std::optional<Event> event_of(Change change, EventSource source,
                                 const std::vector<std::string>& sinks) const;
   // Commits the last page's batch and these events after it. Nothing if the page has to be read again.
   std::optional<state::Appended> commit(Batch batch, std::vector<Event> events, state::Append to_save,
                                         const AddRelated& add_related);
-  // Does a moment's work of the poll that the copy awaits. False if there is none left that a poll could do.
-  bool poll(pg::Connection& connection, const AddRelated& add_related);
 
  private:
   PollRequest request();

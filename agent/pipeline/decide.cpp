@@ -16,7 +16,7 @@ using state::Destination;
 class Decision {
  public:
   Decision(const JobConfig& job, Time time, const std::string& zone, state::Append& to_save)
-      : job_(job), time_(time), zone_(zone), entries_(to_save.entries) {}
+      : job_(job), time_(time), zone_(zone), entries_(to_save.entries), filtered_(to_save.filtered) {}
 
   void take(Arrival&& arrival) {
     Event& event = arrival.event;
@@ -92,6 +92,7 @@ class Decision {
     if (event.kind == EventKind::remove) cancel_for_deletion(event);
     const Judgement::Kind judged = judge(job_, event).kind;
     event.unjudged = judged == Judgement::Kind::when_failed;
+    if (!event.unjudged && judged != Judgement::Kind::fires) ++filtered_;
     if (event.unjudged || (judged == Judgement::Kind::fires && !event.fault.empty())) {
       // Such a run fails at once, where it will be noticed.
       send(std::move(event), Destination::log);
@@ -159,6 +160,7 @@ class Decision {
   const Time time_;
   const std::string& zone_;
   std::vector<state::Append::Entry>& entries_;
+  std::int64_t& filtered_;
   std::unordered_map<std::string, std::vector<std::size_t>> timers_;  // Indexes among the entries, by group.
 };
 

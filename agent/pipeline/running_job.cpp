@@ -49,6 +49,7 @@ bool release_planned(const RunningJob& job, Time due_by, const Work& work) {
 }  // namespace
 
 void RunningJob::wake(const state::Appended& appended) const {
+  if (appended.has_refills) ++refill_news;
   for (const auto& sink : sink_strands) {
     if (const auto strand = sink.lock(); strand && (appended.has_logged || appended.has_refills))
       strand->wake();

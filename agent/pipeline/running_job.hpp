@@ -25,6 +25,9 @@ struct RunningJob {
   Policies policies;
   bool is_guarded = false;                // Its polls may meet a write of the agent's.
   mutable std::atomic<int> listings = 0;  // How often its polls have saved other tables than before.
+  // It rises when a sink without `latest` may have got a refill, which spares the others from asking.
+  mutable std::atomic<int> refill_news = 0;
+  mutable std::atomic<bool> is_poll_awaited = false;  // By a refill, so the sinks are woken after the next.
   std::function<Moment()> clock = Moment::now;
 
   std::vector<std::weak_ptr<Strand>> sink_strands;
@@ -33,7 +36,8 @@ struct RunningJob {
   mutable EventColumns columns;
 
   // Wakes the work that has something new to do. With no argument, that is all of it.
-  void wake(const state::Appended& appended = {.has_logged = true, .has_timers = true}) const;
+  void wake(const state::Appended& appended = {
+                .has_logged = true, .has_timers = true, .has_refills = true}) const;
   // Moves on all timers of this kind that are due by then, unless the work is stopped.
   void release_timers(state::Destination kind, Time due_by, const Work& work) const;
   // See EventColumns::update().

@@ -24,10 +24,12 @@ ResetOutcome reset_table(state::JobStore& store, pg::Connection& connection, con
            std::optional<Batch> batch = batches.next();) {
         outcome.skipped += batch->skipped;
         if (!batch->checkpoint) continue;
-        store.append(
-            {.table = id, .checkpoint = &*batch->checkpoint, .quiet = refill_rows(std::move(batch->quiet))});
-        outcome.has_dropped_copy |=
-            had_progress && table.follows_rows() && batch->checkpoint->edit.forget_copy;
+        const bool drops_copy = had_progress && table.follows_rows() && batch->checkpoint->edit.forget_copy;
+        store.append({.table = id,
+                      .checkpoint = &*batch->checkpoint,
+                      .quiet = refill_rows(std::move(batch->quiet)),
+                      .refills_copy = drops_copy && table.fires_deletes});
+        outcome.has_dropped_copy |= drops_copy;
         status = source->status();
         shown.add(*batch, *status);
         listener.show(shown);

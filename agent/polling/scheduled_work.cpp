@@ -136,6 +136,7 @@ void ScheduledWork::poll_if_due(state::Health& health) {
   if (stopping()) return schedule_.poll_was_cut_short(began);
   if (polled.lack_of_room) return wait_for_room(*polled.lack_of_room);
   save_notes(polled);
+  if (job_->is_poll_awaited.exchange(false)) job_->wake({.has_refills = true});
   follow_up_at_ = polled.follow_up_at;
   schedule_.poll_ended(
       job_->clock(), polled.caught_up,

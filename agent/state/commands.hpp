@@ -45,6 +45,9 @@ class Commands {
   RunSet discardable_runs(const std::string& job, Discardable kind);
   // Puts a random value under this key of a sink's memory, if the state knows the sink.
   void renew_memory(const std::string& job, const std::string& sink, const std::string& key);
+  // Drops the rows that replays have queued, and their runs that are neither in flight nor failed. It gives
+  // their number. A run whose first step is delivered goes on.
+  std::int64_t cancel_replays(const RunChoice& choice);
   // Has a sink with `latest` get these rows of a table as they are then, or their deletes. Each key is a JSON
   // object, and the table's name its text(). Throws Error if the state does not know the sink.
   void refill(const std::string& job, const std::string& sink, const std::string& table,
@@ -54,8 +57,9 @@ class Commands {
   bool refill_later(const std::string& job, const std::string& sink, const std::string& table,
                     const std::vector<std::string>& keys);
 
-  // False if the job was so already.
+  // Each gives false if it was so already.
   bool set_paused(std::int64_t job, bool paused);
+  bool set_sink_paused(std::int64_t job, std::int64_t sink, bool paused);
   // These two surround the moving of a cursor. With `new_ids`, rows that are read again are new events.
   SavedJob begin_reset(const JobConfig& job, bool new_ids);
   void end_reset(std::int64_t job);

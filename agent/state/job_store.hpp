@@ -25,6 +25,7 @@ struct JobRow {
   std::string timezone;  // The database server's, as last seen.
   bool removed = false;
   std::int64_t owner = 0;  // The token of the agent that has taken it, which may be long gone.
+  std::int64_t cancelled_replays = 0;
 };
 
 // Where an event goes. The first three are the kinds of timer, and their values are saved.
@@ -53,7 +54,7 @@ struct GroupTimers {
 
 struct RefillEdit {
   std::int64_t sink = 0;
-  std::vector<std::int64_t> removed;
+  std::vector<Refill> taken;  // Saved ones, each with the rows that are left of it. With none, it is removed.
   std::vector<Refill> added;
 };
 
@@ -78,6 +79,8 @@ struct Append {
   std::vector<RefillRow> quiet;          // Rows of that table that have changed with no event.
   std::optional<std::int64_t> revision;  // Of that table. If this is set, no checkpoint may have come since.
   RefillEdit refills;
+  bool refills_copy = false;  // The checkpoint drops the copy, whose rows may be gone without an event.
+  std::int64_t filtered = 0;  // So many changes have fired nothing.
   std::optional<std::string> timezone;
   std::optional<Time> last_tick;
   bool caught_up = false;
@@ -144,6 +147,13 @@ class JobStore {
   // Nothing is saved or returned if a removed timer is gone, or a group of `based_on` has a new one. Throws
   // Superseded if `revision` is out of date, or the checkpoint does not follow the saved one.
   std::optional<Appended> append(Append to_save);
+
+  // Gives each of the sinks these rows of a replay. False, with nothing saved, if the job's
+  // `cancelled_replays` are no longer so many.
+  bool queue_replay(const std::vector<std::int64_t>& sinks, const Refill& rows,
+                    std::int64_t cancelled_replays);
+  // What the replays of all its sinks take before compression.
+  std::int64_t replay_bytes();
 
   GroupTimers timers_of(std::set<std::string> groups, const std::vector<Destination>& kinds);
   // The earliest, up to a bounded number and size.

@@ -16,6 +16,7 @@ struct RefillRow {
     earlier,  // Something like `row`, which has to be replaced.
     exactly,  // `row`, which may well be the newest.
     nothing,
+    if_gone,  // `row`, which matters only if it has to be deleted.
   };
 
   Held held = Held::unknown;
@@ -26,12 +27,15 @@ struct RefillRow {
 
 // Some rows of one table that are to be read for one sink. Each is read when its turn comes, so the order of
 // refills does not matter, and neither does a row that is in several.
+// A replay is queued in the same way, for any sink. Its rows are held as `nothing`, and give only their key;
+// one that no key could find again is held `exactly`, and is sent as it stands.
 struct Refill {
   std::string table;            // Its text().
   std::vector<RefillRow> rows;  // With none, it stands for all of the table's,
   std::string after;            // from this place on, which only the table's source understands.
   Time due;                     // By default it is due at once.
   std::int64_t id = 0;          // The store gives this.
+  bool is_replay = false;
 
   bool is_of_whole_table() const { return rows.empty(); }
 };

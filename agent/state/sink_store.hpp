@@ -13,6 +13,7 @@
 #include "agent/state/codecs/attempt.hpp"
 #include "agent/state/codecs/run_view.hpp"
 #include "agent/state/log_positions.hpp"
+#include "agent/state/pace.hpp"
 #include "agent/state/refill.hpp"
 #include "core/event/event.hpp"
 
@@ -73,6 +74,7 @@ struct Run {
   Attempts attempts;
   Yields yields = Yields::never;
   std::shared_ptr<const Reread> reread;  // It is never saved.
+  std::size_t row_hash = 0;  // Nor is this. It is 0 unless the row's events may differ in their entity.
 };
 
 // See finished_run() in history_codec.hpp.
@@ -119,6 +121,8 @@ struct SinkPlace {
   LogPositions done;
   Probing probing;
   std::optional<Time> last_sent;  // Only with a `rate`.
+  Pace pace;
+  bool paused = false;  // Only a command changes this.
 
   // The position after the last that is passed.
   std::int64_t end() const { return passed.empty() ? position : passed.ranges().rbegin()->second; }
@@ -182,6 +186,7 @@ struct DueRuns {
 struct DueRefills {
   std::vector<Refill> refills;   // Of one table. One of a whole table comes alone.
   std::optional<Time> next_due;  // Only for when there are none.
+  bool has_any = false;          // Due or not, also of a table that no poll has listed.
 };
 
 // The state of one sink of one job. See store.hpp for what holds for every operation.
@@ -208,7 +213,12 @@ class SinkStore {
   // stay within the `history` that `take_jobs` was last given.
   virtual void acknowledge(const Acknowledgement& progress, std::span<const FinishedRun> finished) = 0;
 
-  // The earliest, with at least this many rows if there are so many. An Append removes them.
+  // Those of the runs for whose row one of these jobs has delivered, to its sink of this name, an event that
+  // was found later. With no runs it is about those of the last call, and reads only what is new since.
+  virtual LogPositions overtaken_by(const std::vector<std::string>& jobs, const std::list<Run>& runs) = 0;
+
+  // The earliest, with at least this many rows if there are so many. An Append removes them. Those of replays
+  // come when no other is due.
   virtual DueRefills due_refills(Time time, std::size_t rows) = 0;
 
   // The values that the sink itself keeps, as SinkHost describes them.

@@ -44,6 +44,8 @@ class Store {
 
   // Registers the job only if it has no state in use, so that a guest leaves a service's sinks alone.
   SavedJob known_job(const JobConfig& job);
+  // The same, and it registers the sinks that no agent has run yet.
+  SavedJob known_job_with_sinks(const JobConfig& job);
   std::optional<SavedJob> find_job(const std::string& name);
   std::map<std::int64_t, JobRow> jobs();
   // For Config::recall. The store outlives the configuration's use.

@@ -113,11 +113,15 @@ class Explanation {
       return each.sink == sink &&
              (each.kind == sink_unreachable || each.kind == sink_blocked || each.kind == sink_removed);
     });
+    const auto of_sink = std::ranges::find(report.sinks, sink, &state::SinkReport::name);
     std::pair<std::string, std::string> obstacle;
     if (report.state == state::JobState::paused) {
       obstacle = {"the job is paused", report.standing.listing == state::Listing::disabled
                                            ? "take `enabled = false` out of the job, and reload"
                                            : fmt::format("`rowcall resume {}` lets it go on", job_.name)};
+    } else if (of_sink != report.sinks.end() && of_sink->state == "paused") {
+      obstacle = {"that sink is paused",
+                  fmt::format("`rowcall resume {} --sink {}` lets it go on", job_.name, sink)};
     } else if (problem != report.problems.end()) {
       obstacle = {problem->cause, problem->cure};
     } else if (needs_poll && report.state == state::JobState::waiting) {

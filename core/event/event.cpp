@@ -62,7 +62,7 @@ std::optional<EventId> EventId::parse(std::string_view text) {
 }
 
 bool Event::is_hidden_from(std::string_view sink) const {
-  return source == EventSource::refill && std::ranges::count(only_sinks, sink) == 0;
+  return !only_sinks.empty() && std::ranges::count(only_sinks, sink) == 0;
 }
 
 Json key_value(const Json& row, const std::vector<std::string>& columns) {

@@ -65,13 +65,14 @@ struct Event {
   Reason fault;                     // Why it can never be delivered, such as a row past the size limit.
   std::vector<std::string> chain;   // The jobs whose writes led here, first one first.
   std::string related;              // $Related as JSON, read once for all sinks and tries; empty without it.
-  std::vector<std::string> only_sinks;  // The job's other sinks skip it. Empty for all.
+  std::vector<std::string> only_sinks;  // Of a backfill. Empty for all.
   // For a mirror: a JSON object with the server's text of those values that `row` does not have exactly, or
   // empty. No other sink sees it.
   std::string exact;
   std::string transaction;  // $Event.transaction as JSON. Only a captured change has one.
 
-  // A refill is no change of the table, so it does not exist for the other sinks.
+  bool is_backfill() const { return source == EventSource::replay || source == EventSource::refill; }
+  // A backfill is no change of the table, so it does not exist for the other sinks.
   bool is_hidden_from(std::string_view sink) const;
 };
 

@@ -147,6 +147,10 @@ class FaultyStore : public state::SinkStore {
     reach().acknowledge(progress, finished);
     world_.maybe_fail();  // The commit has happened, but its answer is lost.
   }
+  state::LogPositions overtaken_by(const std::vector<std::string>& jobs,
+                                   const std::list<state::Run>& runs) override {
+    return reach().overtaken_by(jobs, runs);
+  }
   state::DueRefills due_refills(Time time, std::size_t rows) override {
     return reach().due_refills(time, rows);
   }

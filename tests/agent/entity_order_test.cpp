@@ -20,6 +20,26 @@ EntityOrder with_empty_store(std::size_t concurrency, bool fails_singly) {
   return order;
 }
 
+TEST_CASE("a row that moves to another entity waits for its earlier run, and that entity for it") {
+  const auto run_of_row = [](std::size_t row, const std::string& entity, std::int64_t position) {
+    state::Run run = run_of(entity, position);
+    run.row_hash = row;
+    return run;
+  };
+  EntityOrder order = with_empty_store(1, false);
+  order.join_try(run_of_row(1, "x", 1));
+  CHECK(order.turn_of(run_of_row(1, "x", 2)) == now);
+  CHECK(order.turn_of(run_of_row(1, "y", 2)) == after_try);
+  order.pass_over(run_of_row(1, "y", 2));
+  CHECK(order.turn_of(run_of_row(2, "y", 3)) == after_try);
+  order.pass_over(run_of_row(2, "y", 3));
+  CHECK(order.turn_of(run_of_row(2, "z", 4)) == after_try);
+  CHECK(order.turn_of(run_of_row(3, "z", 4)) == now);
+  order.close_try();
+  order.leave_try(run_of_row(1, "x", 1));
+  CHECK(order.turn_of(run_of_row(1, "y", 2)) == now);
+}
+
 TEST_CASE("an entity's runs may share a try, but are never in two") {
   EntityOrder order = with_empty_store(4, false);
   order.join_try(run_of("x", 1));

@@ -340,7 +340,7 @@ TEST_CASE_FIXTURE(Changes, "quiet rows wait for the sinks with latest, until an 
     Append page{.refills = {latest_id}};
     for (const Refill& refill : due.refills) {
       taken.insert(taken.end(), refill.rows.begin(), refill.rows.end());
-      page.refills.removed.push_back(refill.id);
+      page.refills.taken.push_back({.id = refill.id});
     }
     job->append(page);
   }
@@ -355,7 +355,7 @@ TEST_CASE_FIXTURE(Changes, "a refill of a whole table replaces an unfinished one
   const DueRefills due = latest->due_refills(dawn.wall, 100);
   REQUIRE(due.refills.size() == 1);
   CHECK((due.refills[0].is_of_whole_table() && due.refills[0].after.empty()));
-  job->append({.refills = {.sink = latest_id, .removed = {due.refills[0].id}}});
+  job->append({.refills = {.sink = latest_id, .taken = {due.refills[0]}}});
   CHECK(latest->due_refills(dawn.wall, 100).next_due == later.due);
   CHECK(latest->due_refills(later.due, 100).refills.at(0).rows == later.rows);
 }

@@ -324,7 +324,7 @@ def test_reset_and_replay(db, rowcall):
     assert "drops 2 changes" in rowcall.run("reset", "j", "--to", "now").stdout
     db.insert("c")
     rowcall.run("replay", "j", "--where", "v = 'a'")
-    assert changes(rowcall) == [("insert", None, "a"), ("insert", None, "c")]
+    assert sorted(changes(rowcall)) == [("insert", None, "a"), ("insert", None, "c")]
     assert "no cursor" in rowcall.run("reset", "j", "--to", "5", code=1).stderr
 
 

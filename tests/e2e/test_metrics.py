@@ -1,6 +1,7 @@
 """/metrics, /healthz, the alert rules, and the server's life."""
 
 import contextlib
+import json
 import re
 import select
 import socket
@@ -92,6 +93,43 @@ def test_the_alerts_pass_their_tests_and_name_real_metrics(db, rowcall):
     real = set(re.findall(r"# TYPE (\w+)", rowcall.run("status", "--prometheus").stdout))
     assert set(re.findall(r"rowcall_\w+", rules)) - real == {"rowcall_job"}
     assert set(re.findall(r"^\| `(rowcall_\w+)`", (ROOT / "docs" / "monitoring.md").read_text(), re.M)) == real
+
+
+def test_the_histogram_and_the_filtered_rows_last_across_runs(db, rowcall, receiver):
+    rowcall.configure_job(receiver.sink(retry=["100s"]), when="v != 'dull'", start="beginning")
+    db.insert("late", "dull", "prompt", "dull")
+    receiver.script = [500]
+    rowcall.once(code=1)
+    db.insert("dull")
+    rowcall.advance_clock(120)
+    rowcall.once()
+    found = samples(rowcall.run("status", "--prometheus").stdout)
+    name, labels = "rowcall_delivery_seconds", 'rowcall_job="j",sink="out"'
+    assert [found[f'{name}_bucket{{{labels},le="{bound}"}}'] for bound in ("60", "300", "+Inf")] == [1, 2, 2]
+    assert found[f"{name}_count{{{labels}}}"] == 2 and 120 <= found[f"{name}_sum{{{labels}}}"] < 300
+    assert found['rowcall_filtered_rows_total{rowcall_job="j"}'] == 3
+
+
+def test_each_query_of_the_dashboard_is_valid_and_names_real_metrics_and_labels(db, rowcall):
+    dashboard = json.loads((ROOT / "conf" / "grafana" / "rowcall.json").read_text())
+    assert all(panel["targets"] for panel in dashboard["panels"])
+    queries = [target["expr"] for panel in dashboard["panels"] for target in panel["targets"]]
+    variables = [each for each in dashboard["templating"]["list"] if each["type"] == "query"]
+    queries += [re.sub(r"label_values\((.*), (\w+)\)", r"count by (\2) (\1)", each["query"]) for each in variables]
+    queries = [query.replace("$__rate_interval", "5m") for query in queries]
+    assert set(re.findall(r"\$(\w+)", " ".join(queries))) == {each["name"] for each in variables}
+    rules = {"groups": [{"name": "all", "rules": [{"record": f"q{n}", "expr": query} for n, query in enumerate(queries)]}]}
+    promtool("check", "rules", rowcall.write("rules.yml", json.dumps(rules)))
+
+    rowcall.configure_job()
+    rowcall.once()
+    labels = {}
+    for sample in samples(rowcall.run("status", "--prometheus").stdout):
+        labels[sample.split("{")[0]] = set(re.findall(r'(\w+)="', sample))
+    for query in queries:
+        names = set(re.findall(r"rowcall_\w+", query)) - {"rowcall_job"}
+        used = re.findall(r'(\w+)(?:=~|!=|=)"', query) + re.findall(r"\w+", " ".join(re.findall(r"by \((.*?)\)", query)))
+        assert names and all(set(used) - {"instance"} <= labels[name] for name in names), query
 
 
 def test_status_prints_one_format(rowcall):

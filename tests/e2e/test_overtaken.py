@@ -351,3 +351,84 @@ def test_another_jobs_delete_overtakes_at_a_shared_sink(db, rowcall, receiver):
     rowcall.run("retry", "j")
     rowcall.once()
     assert (sent(receiver), failed(rowcall)) == ([("delete", 1, "old"), ("update", 2, "old")], [(1, True)])
+
+
+@pytest.mark.parametrize("is_reset", [False, True], ids=["renamed", "renamed and reset"])
+def test_a_retry_with_latest_in_a_job_of_inserts_follows_a_renamed_table(db, rowcall, receiver, is_reset):
+    sink = receiver.sink(body="{{ $Event }}", retry=[], latest=True)
+    rowcall.configure_job(sink, cursor="ts", start="beginning")
+    fail_an_update(db, rowcall, receiver)
+    db.execute("ALTER TABLE t RENAME TO t2; UPDATE t2 SET v = 'new'")
+    rowcall.configure_job(sink, table="t2", cursor="ts")
+    if is_reset:
+        rowcall.run("reset", "j", "--to", "now")
+    rowcall.run("retry", "j")
+    rowcall.once()
+    assert set(sent(receiver)) == {("insert", 1, "new")}
+
+
+def test_a_retry_with_latest_reads_nothing_from_a_table_that_was_named_by_mistake(db, rowcall, receiver):
+    sink = receiver.sink(body="{{ $Event }}", retry=[], latest=True)
+    rowcall.configure_job(sink, cursor="ts", start="beginning")
+    fail_an_update(db, rowcall, receiver)
+    db.execute("CREATE TABLE u (id int PRIMARY KEY, ts timestamptz, v text); INSERT INTO u VALUES (1, '2001-01-01', 'of u')")
+    rowcall.configure_job(sink, table="u", cursor="ts")
+    rowcall.run("retry", "j")
+    rowcall.once(code=1)
+    assert sent(receiver) == [("insert", 1, "old")]
+
+
+def queue_moves(db, rowcall, receiver, *values, **keys):
+    """Row 1 goes through these entities while the receiver is down. Then row 2 moves to another."""
+    rowcall.configure_job(receiver.sink(body="{{ $Event }}", **keys), cursor=None, events="*", entity="v")
+    db.insert("a", "a")
+    rowcall.once()
+    receiver.stop()
+    for key, value in [*((1, value) for value in values), (2, "z")]:
+        db.execute(f"UPDATE t SET v = '{value}' WHERE id = {key}")
+        rowcall.once(code=1)
+    receiver.start()
+
+
+def test_concurrency_keeps_the_order_of_a_row_that_changes_its_entity(db, rowcall, receiver):
+    queue_moves(db, rowcall, receiver, "b", "c", "d", concurrency=4)
+    receiver.respond = lambda request: receiver.hold() if request.json["data"]["newData"]["v"] == "b" else 200
+    rowcall.start()
+    wait_until(receiver.accepted)
+    assert {request.json["data"]["newData"]["v"] for request in receiver.requests} <= {"b", "z"}
+    receiver.release()
+    wait_until(lambda: len(receiver.accepted()) == 4)
+    assert [value for _, key, value in sent(receiver) if key == 1] == ["b", "c", "d"]
+
+
+def test_no_probe_is_a_later_event_of_the_refused_row(db, rowcall, receiver):
+    queue_moves(db, rowcall, receiver, "b", "c")
+    receiver.respond = lambda request: 200 if receiver.accepted() or request.json["data"]["newData"]["v"] != "b" else 503
+    rowcall.start()
+    wait_until(lambda: len(receiver.accepted()) == 3)
+    assert [value for _, _, value in sent(receiver)] == ["z", "b", "c"]
+
+
+@pytest.mark.parametrize("latest", [False, True])
+@pytest.mark.parametrize("wait", [500, 429], ids=["for a retry", "in the log"])
+def test_another_jobs_delete_is_not_undone_by_a_run_that_waits(db, rowcall, receiver, wait, latest):
+    jobs = {
+        "j": rowcall.job(cursor=None, events=["insert", "update"]),
+        "deletes": rowcall.job(table="public.t", cursor=None, events=["delete"]),
+    }
+    rowcall.configure(jobs=jobs, sinks={"out": receiver.sink(body="{{ $Event }}", retry=["1m"], latest=latest)})
+    db.insert("a", "a")
+    rowcall.once()
+    receiver.respond = lambda request: wait
+    db.execute("UPDATE t SET v = 'old'")
+    rowcall.once(code=1)
+    receiver.respond = lambda request: 200
+    db.execute("DELETE FROM t WHERE id = 1")
+    rowcall.once("--job", "deletes")
+    rowcall.advance_clock(600)
+    rowcall.once(code=0 if latest else 1)
+    assert (sent(receiver), failed(rowcall)) == ([("delete", 1, "old"), ("update", 2, "old")], [] if latest else [(1, True)])
+    if not latest:
+        rowcall.run("retry", "j", "--overtaken")
+        rowcall.once()
+        assert sent(receiver) == [("update", 1, "old")]

@@ -243,6 +243,9 @@ def test_a_replayed_row_goes_through_the_copy(db, rowcall, cache, cursor, meanwh
     cache.fill(cursor=cursor, sink={"latest": False})
     db.execute(f"INSERT INTO t (v) VALUES ('new'); UPDATE t SET v = 'for a moment' WHERE id = 1; {meanwhile}")
     assert rowcall.run("replay", "j", "--where", "id IN (1, 4)", "--sink", "cache").stdout == "2 rows queued\n"
+    rowcall.start()
+    wait_for_value(lambda: rowcall.job_status()["pending"], 0)
+    rowcall.stop()
     db.execute("DELETE FROM t WHERE id = 4; UPDATE t SET v = 'v1' WHERE id = 1")
     rowcall.once()
     assert {key: row["v"] for key, row in cache.rows.items()} == {1: "v1", 2: "v2", 3: "v3"}
@@ -328,3 +331,15 @@ def test_a_sink_that_is_put_back_gets_what_has_changed_with_no_event(db, rowcall
     cache.configure(where="id > 1")
     rowcall.once()
     assert cache.rows == cache.table(where="id > 1")
+
+
+@pytest.mark.parametrize("to", ["now", "beginning"])
+def test_a_reset_that_drops_the_copy_still_deletes_what_is_gone(db, rowcall, cache, to):
+    cache.fill()
+    db.execute("DELETE FROM t WHERE id = 2; UPDATE t SET v = v || ' again'")
+    cache.configure(table="u", key="v")
+    db.execute("CREATE TABLE u AS TABLE t")
+    rowcall.run("reset", "j", "--to", to)
+    rowcall.once()
+    deleted = [request.json["data"]["oldData"]["v"] for request in cache.receiver.requests if request.json["event"] == "delete"]
+    assert sorted(deleted) == ["v1", "v2", "v3"]

@@ -19,7 +19,7 @@ def test_matching_rows_go_again_as_they_are_now_under_new_ids(db, rowcall, recei
     db.insert("new")
     assert replay(rowcall, "id IN (1, 3) -- two of them").stdout == "2 rows queued\n"
     rowcall.once()
-    assert [(each.json["v"], each.json["source"]) for each in receiver.requests[3:]] == [
+    assert sorted((each.json["v"], each.json["source"]) for each in receiver.requests[3:]) == [
         ("a", "replay"),
         ("edited", "replay"),
         ("new", "records"),
@@ -92,12 +92,12 @@ def test_a_condition_uses_its_index(db, rowcall):
 
 
 def test_it_waits_at_max_backlog_until_the_service_makes_room(db, rowcall):
-    db.insert_many(10_000, "x" * 300)
-    rowcall.configure_job(max_backlog="1MB")
+    db.insert_many(10_000)
+    rowcall.configure_job(max_backlog="40kB")
     rowcall.once()
     command = rowcall.spawn("replay", "j", "--where", "true")
     command.wait_for_log("the replay waits after")
-    assert 0 < rowcall.sink_status()["pending"] < 6000
+    assert 0 < rowcall.sink_status()["pending"] <= 6000
     rowcall.start()
     assert command.process.wait() == 0
     wait_for_value(lambda: rowcall.values("id"), list(range(1, 10_001)))

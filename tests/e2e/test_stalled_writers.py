@@ -12,12 +12,11 @@ from support.waiting import wait_for_value, wait_until
 
 pytestmark = [pytest.mark.concurrent, pytest.mark.state_file]
 
-MARKER = "the link ends here"
+MARKER = "INSERT INTO refills"
 
 
 def start_beside_many_rows(db, fleet, jobs):
     db.insert_many(2000, "x" * 100)
-    db.execute("UPDATE t SET v = %s WHERE id = 700", MARKER)
     sinks = {"out": fleet.operator.file_sink(body={"v": "{{ $Event.job }}:{{ v }}"})}
     fleet.configure(jobs={name: fleet.operator.job() for name in jobs}, sinks=sinks)
     fleet.operator.once()
@@ -34,7 +33,7 @@ def stall(fleet, marker, *command):
 
 def test_commands_that_stall_in_mid_send_hold_up_no_job_and_no_reload(db, fleet):
     host = start_beside_many_rows(db, fleet, "abcd")
-    places = [MARKER, "UPDATE jobs SET next_number", "INSERT INTO log", "UPDATE changes SET events", "synchronous_commit"]
+    places = [MARKER, "UPDATE jobs SET next_number", "UPDATE changes SET events", "synchronous_commit"]
     for job, marker in zip("abc", [MARKER, *random.Random(1).sample(places[1:], 2)]):
         stall(fleet, marker, "replay", job, "--where", "id >= 700").freeze()
     db.insert("new")

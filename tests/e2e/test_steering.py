@@ -236,7 +236,7 @@ def test_the_state_file_is_private_versioned_and_belongs_to_its_folders_owner(ro
     rowcall.start()
     found = {path.name: (path.stat().st_uid, stat.S_IMODE(path.stat().st_mode)) for path in folder.iterdir()}
     assert found == {name: (owner, 0o600) for name in ["s.db", "s.db-wal", "s.db-shm", "s.db.lock"]}
-    assert sqlite3.connect(folder / "s.db").execute("PRAGMA user_version").fetchall() == [(7,)]
+    assert sqlite3.connect(folder / "s.db").execute("PRAGMA user_version").fetchall() == [(8,)]
 
 
 def test_a_long_backfill_shows_progress_on_a_terminal(db, rowcall):

@@ -18,6 +18,9 @@ struct HealthSettings {
     std::string name;
     bool blocks_on_failure = false;
     bool has_rules_table = false;
+    std::int64_t concurrency = 1;
+    std::int64_t batch = 0;  // It stays 0 for a type that takes none.
+    bool has_rate = false;
   };
 
   static HealthSettings of(const JobConfig& job);
@@ -35,6 +38,7 @@ struct HealthSettings {
   Duration timeout{0};  // The database's.
   std::int64_t max_backlog = INT64_MAX;
   std::vector<Sink> sinks;
+  std::optional<Duration> max_lag;
 };
 
 }  // namespace rowcall::state

@@ -22,9 +22,15 @@ struct TableReport : SourceStatus {
   std::string name;
 };
 
+struct Outlook {
+  double runs_per_second = 0;
+  Duration time_left{0};
+  std::vector<std::string> bounds;  // The sink's keys that hold it to that.
+};
+
 struct SinkReport {
   std::string name;
-  std::string state = "ok";  // Or "unreachable", "blocked", "removed".
+  std::string state = "ok";  // Or "unreachable", "blocked", "paused", "removed".
   std::int64_t pending = 0;
   std::int64_t failed = 0;  // Those that still wait for `retry` or `discard`.
   Tally total;
@@ -36,6 +42,9 @@ struct SinkReport {
   std::vector<std::string> broken_rules;
   std::int64_t overtaken = 0;  // Of the failed ones.
   std::int64_t refills = 0;    // Of the pending ones. A whole table counts as one.
+  std::int64_t replays = 0;    // Of the pending ones: the rows of replays that have no run yet.
+  Pace pace;
+  std::optional<Outlook> outlook;  // Only while it is working off a backlog.
 };
 
 // One reason why a job is unwell.
@@ -56,6 +65,7 @@ struct JobProblem {
     sink_removed,
     rule_broken,
     runs_retrying,
+    lagging,
     sweep_overdue,
     backlog_nearly_full,
   };
@@ -89,6 +99,7 @@ struct JobReport {
   // How far behind the table its slowest sink is.
   Duration lag{0};
   std::int64_t events = 0;  // All that ever entered its log.
+  std::int64_t filtered = 0;
   std::int64_t pending = 0;
   std::int64_t failed = 0;
   std::int64_t timers = 0;

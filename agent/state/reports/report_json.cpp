@@ -46,6 +46,12 @@ Json table_json(const TableReport& table) {
       {"swept_from", or_null(table.swept_from.value_or(""))}};
 }
 
+Json outlook_json(const Outlook& outlook) {
+  return Json::Object{{"runs_per_second", outlook.runs_per_second},
+                      {"time_left_ms", milliseconds(outlook.time_left)},
+                      {"bounds", list_of(outlook.bounds, [](const std::string& key) { return Json(key); })}};
+}
+
 Json sink_json(const SinkReport& sink) {
   return Json::Object{{"name", sink.name},
                       {"state", sink.state},
@@ -53,6 +59,8 @@ Json sink_json(const SinkReport& sink) {
                       {"failed", sink.failed},
                       {"overtaken", sink.overtaken},
                       {"refills", sink.refills},
+                      {"replays", sink.replays},
+                      {"outlook", sink.outlook ? outlook_json(*sink.outlook) : Json()},
                       {"delivered", sink.total.delivered},
                       {"skipped", sink.total.skipped},
                       {"error", or_null(sink.error)}};
@@ -67,10 +75,11 @@ Json attempt_json(const Attempt& attempt) {
 }  // namespace
 
 std::string name_of(JobProblem::Kind kind) {
-  constexpr std::array names{"state_unreachable", "job_stopped",   "no_agent",      "never_started",
-                             "reload_refused",    "polls_failing", "polls_stale",   "sink_unreachable",
-                             "sink_blocked",      "runs_failed",   "job_removed",   "sink_removed",
-                             "rule_broken",       "runs_retrying", "sweep_overdue", "backlog_nearly_full"};
+  constexpr std::array names{"state_unreachable",  "job_stopped",   "no_agent",    "never_started",
+                             "reload_refused",     "polls_failing", "polls_stale", "sink_unreachable",
+                             "sink_blocked",       "runs_failed",   "job_removed", "sink_removed",
+                             "rule_broken",        "runs_retrying", "lagging",     "sweep_overdue",
+                             "backlog_nearly_full"};
   return names.at(static_cast<std::size_t>(kind));
 }
 

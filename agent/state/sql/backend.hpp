@@ -3,8 +3,9 @@
 #include "agent/state/sql/engine.hpp"
 #include "agent/state/store.hpp"
 
-// What place_in() reads, from `sinks`.
-#define PLACE_COLUMNS "position, passed, running, outage, not_before, done, probing, last_sent"
+// What place_in() reads, from `sinks s`.
+#define PLACE_COLUMNS \
+  "position, passed, running, outage, not_before, done, probing, last_sent, pace, s.paused"
 // Of a row of `jobs`. PostgreSQL counts the sinks' bytes apart, so that a saved run rewrites only a small
 // row.
 #define BACKLOG_BYTES                                                                                       \
@@ -14,7 +15,7 @@
 // The store in SQL, as far as it is the same in SQLite and PostgreSQL.
 namespace rowcall::state {
 
-constexpr int place_column_count = 8;
+constexpr int place_column_count = 10;
 
 // What several operations share. The caller holds a transaction.
 std::map<std::int64_t, JobRow> read_jobs(Engine& state, std::int64_t first = 0,

@@ -99,16 +99,25 @@ FinishedRun discarded_run(const Event& event, Attempts attempts = {}) {
   return run;
 }
 
-Discarded find_in_log(Engine& state, std::int64_t job, std::int64_t sink, EventId id) {
-  const SinkPlace place = read_place(state, sink);
+// Goes through the sink's runs in the log, while the action gives true.
+void for_each_logged_run(Engine& state, std::int64_t job, const SinkPlace& place, const auto& action) {
   for (auto chunk = read_chunk(state, job, place.position); !chunk.empty();
        chunk = read_chunk(state, job, chunk.back().position + 1)) {
     for (const Run& run : chunk) {
-      if (run.event.id != id || place.has_passed(run.position)) continue;
-      return {{run.position, discarded_run(run.event)}};
+      if (!place.has_passed(run.position) && !action(run)) return;
     }
   }
-  return {};
+}
+
+Discarded find_in_log(Engine& state, std::int64_t job, std::int64_t sink, EventId id) {
+  const SinkPlace place = read_place(state, sink);
+  Discarded found;
+  for_each_logged_run(state, job, place, [&](const Run& run) {
+    if (run.event.id != id) return true;
+    found[run.position] = discarded_run(run.event);
+    return false;
+  });
+  return found;
 }
 
 // Gives up those of the runs that the sink has not finished, and their later steps.
@@ -276,6 +285,40 @@ void Commands::renew_memory(const std::string& job, const std::string& sink, con
   transaction.commit();
 }
 
+std::int64_t Commands::cancel_replays(const RunChoice& choice) {
+  std::int64_t count = 0;
+  change_runs(state_, choice, [&](std::int64_t job, const RunRange& range) {
+    remove_done(state_, range.sink);
+    const SinkPlace place = read_place(state_, range.sink);
+    const bool is_in_use = store_.is_in_use();
+    const bool is_first_step = !state_.integer("SELECT first_sink FROM sinks WHERE id = ?", range.sink);
+    Discarded runs;
+    const auto add = [&](const Run& run) {
+      if (is_first_step && run.event.source == EventSource::replay &&
+          !(is_in_use && place.running.contains(run.position)))
+        runs[run.position] = discarded_run(run.event);
+      return true;
+    };
+    for (auto rows = state_.query(
+             "SELECT position, event FROM runs WHERE sink = ? AND +failed = 0 AND position BETWEEN ? AND ?",
+             range.sink, range.first, range.last);
+         rows.next();)
+      add({rows.integer(0), EventReader(rows.view(1)).next()});
+    // The last step has no saved runs.
+    if (range.last == 0) {
+      for_each_logged_run(state_, job, place, add);
+      for (const std::int64_t rows : state_.integers(
+               "DELETE FROM refills WHERE sink = ? AND is_replay = 1 RETURNING count", range.sink))
+        count += rows;
+      state_.execute("UPDATE jobs SET cancelled_replays = cancelled_replays + 1 WHERE id = ?", job);
+    }
+    count += std::ssize(runs);
+    discard(state_, job, range.sink, std::move(runs));
+    return true;
+  });
+  return count;
+}
+
 void Commands::refill(const std::string& job, const std::string& sink, const std::string& table,
                       const std::vector<std::string>& keys) {
   if (!refill_later(job, sink, table, keys)) {
@@ -315,6 +358,16 @@ bool Commands::set_paused(std::int64_t job, bool paused) {
   if (changed > 0) state_.execute("UPDATE health SET grace_began = ? WHERE job = ?", now(), job);
   transaction.commit();
   return changed > 0;
+}
+
+bool Commands::set_sink_paused(std::int64_t job, std::int64_t sink, bool paused) {
+  Transaction transaction(state_, command, Scope::of_job(job));
+  const bool has_changed =
+      state_.changes("UPDATE sinks SET paused = ?1 WHERE id = ?2 AND paused <> ?1", paused, sink) > 0;
+  if (has_changed)
+    state_.execute("UPDATE jobs SET command_revision = command_revision + 1 WHERE id = ?", job);
+  transaction.commit();
+  return has_changed;
 }
 
 SavedJob Commands::begin_reset(const JobConfig& job, bool new_ids) {

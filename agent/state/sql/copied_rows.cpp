@@ -263,6 +263,13 @@ void CopiedRows::replace(const Located& place, const RowBlock& old, std::span<co
   }
 }
 
+void CopiedRows::for_each(const std::function<void(const RowView&)>& action) {
+  for (const std::int64_t id : state_.integers("SELECT id FROM blocks WHERE source = ?", table_)) {
+    const RowBlock block = read(id);
+    std::ranges::for_each(block.rows(), action);
+  }
+}
+
 void CopiedRows::forget() {
   state_.execute("DELETE FROM bucket_blocks WHERE source = ?", table_);
   state_.execute("DELETE FROM blocks WHERE source = ?", table_);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <map>
 
 #include "agent/state/codecs/row_block.hpp"
@@ -30,6 +31,7 @@ class CopiedRows {
   // Applies the edits of each key in their order, and adds to `gains` what each bucket has gained by them.
   void apply(std::span<const Edit> edits, Gains& gains);
   void forget();
+  void for_each(const std::function<void(const RowView&)>& action);
 
   // This is CursorStore::copied_rows().
   std::vector<std::optional<CopiedRow>> find(std::span<const std::string> keys, std::size_t most_bytes);

@@ -164,12 +164,13 @@ std::optional<Appended> JobStore::append(Append to_save) {
     if (to_save.revision &&
         to_save.revision != state_.integer("SELECT revision FROM tables WHERE id = ?", to_save.table))
       throw Superseded();
+    if (to_save.refills_copy) add_rows_of_copy(state_, to_save.table);
     if (to_save.checkpoint != nullptr) SqlCursorStore(state_, to_save.table).write(*to_save.checkpoint);
     if (!remove_timers(state_, job_, to_save)) return std::nullopt;
     if (!to_save.entries.empty()) appended = add_entries(to_save.entries, chunks, next_id);
-    for (const std::int64_t id : to_save.refills.removed)
-      state_.execute("DELETE FROM refills WHERE id = ?", id);
-    for (const Refill& refill : to_save.refills.added) add_refill(state_, to_save.refills.sink, refill);
+    edit_refills(state_, to_save.refills);
+    if (to_save.filtered > 0)
+      state_.execute("UPDATE jobs SET filtered = filtered + ? WHERE id = ?", to_save.filtered, job_);
     appended.has_refills = !to_save.quiet.empty() && add_quiet_rows(state_, to_save.table, to_save.quiet);
     for (const std::string& key : to_save.settled_deletions) {
       state_.execute(
@@ -228,8 +229,7 @@ Appended JobStore::add_entries(std::vector<Append::Entry>& entries, std::span<co
   for (const Append::Entry& entry : entries) {
     const auto& [event, destination, reason, replaced_by] = entry;
     if (destination == Destination::log) {
-      if (event.source == EventSource::refill || !from_first_refill.empty())
-        from_first_refill.push_back(&event);
+      if (!event.only_sinks.empty() || !from_first_refill.empty()) from_first_refill.push_back(&event);
     } else if (destination == Destination::skipped) {
       FinishedRun& run = skipped.emplace_back(finished_run(event, {}, now()));
       run.skipped = true;

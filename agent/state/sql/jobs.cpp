@@ -34,13 +34,14 @@ Health health_in(const Engine& state, const Query& row) {
 
 std::map<std::int64_t, JobRow> read_jobs(Engine& state, std::int64_t first, std::int64_t last) {
   std::map<std::int64_t, JobRow> jobs;
-  for (auto row = state.query("SELECT id, name, paused, catching_up, command_revision, next_number - 1, "
-                              "last_tick, timezone, removed_at, owner FROM jobs WHERE id BETWEEN ? AND ?",
-                              first, last);
+  for (auto row = state.query(
+           "SELECT id, name, paused, catching_up, command_revision, next_number - 1, "
+           "last_tick, timezone, removed_at, owner, cancelled_replays FROM jobs WHERE id BETWEEN ? AND ?",
+           first, last);
        row.next();) {
     jobs[row.integer(0)] = {row.integer(0),  row.text(1),    row.integer(2) != 0, row.integer(3) != 0,
                             row.integer(4),  row.integer(5), row.maybe_time(6),   row.text(7),
-                            !row.is_null(8), row.integer(9)};
+                            !row.is_null(8), row.integer(9), row.integer(10)};
   }
   return jobs;
 }
@@ -83,6 +84,12 @@ std::optional<SavedJob> read_job(Engine& state, const std::string& name) {
 SavedJob Store::known_job(const JobConfig& job) {
   if (std::optional<SavedJob> known = find_job(job.name); known && !known->removed) return *known;
   return commands().begin_reset(job, false);
+}
+
+SavedJob Store::known_job_with_sinks(const JobConfig& job) {
+  SavedJob known = known_job(job);
+  const auto is_known = [&](const auto& sink) { return known.sinks.contains(sink->name); };
+  return std::ranges::all_of(job.sinks, is_known) ? known : commands().begin_reset(job, false);
 }
 
 void Reports::require_present_names(const Config& config) {

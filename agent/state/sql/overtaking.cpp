@@ -18,60 +18,67 @@ std::size_t bit_of(std::int64_t hash) {
   return static_cast<std::uint64_t>(hash ^ (hash >> 32)) % remembered_bits;
 }
 
-struct SavedRun {
-  std::int64_t position;
-  std::int64_t number;
-  Time found;
-  bool is_overtaken = false;
-};
-using RunsByRow = std::unordered_map<std::int64_t, std::vector<SavedRun>>;
-
-RunsByRow read_saved_runs(Engine& state, std::int64_t sink, RowHashes& hashes) {
-  RunsByRow by_row;
-  for (auto run = state.scan("SELECT position, event FROM runs WHERE sink = ?", sink); run.next();) {
-    const Event event = EventReader(run.view(1)).next();
-    if (const auto hash = hashes.of(event.origin->table, key_of(event)))
-      by_row[*hash].push_back({run.integer(0), event.id.number, event.time});
-  }
-  return by_row;
+void for_each_saved_run(Engine& state, std::int64_t sink, const auto& action) {
+  for (auto run = state.scan("SELECT position, event FROM runs WHERE sink = ?", sink); run.next();)
+    action(run.integer(0), EventReader(run.view(1)).next());
 }
 
-// Sets `is_overtaken` where this sink has delivered an event of the row that `is_later`.
-void search_history(Engine& state, std::int64_t sink, RowHashes& hashes, RunsByRow& by_row,
-                    const auto& is_later) {
-  if (by_row.empty()) return;
+void add_run(RunsByRow& runs, RowHashes& hashes, std::int64_t position, const Event& event) {
+  if (const auto hash = hashes.of(event.origin->table, key_of(event)))
+    runs[*hash].push_back({position, event.id.number, event.time});
+}
+
+// Adds to `overtaken` where this sink has delivered an event of the row that `is_later`. It reads the chunks
+// behind the place, and moves that on.
+void search_history(Engine& state, std::int64_t sink, HistoryPlace& place, RowHashes& hashes,
+                    const RunsByRow& runs, LogPositions& overtaken, const auto& is_later) {
+  if (runs.empty()) return;
   const auto search = [&](std::string_view bytes) {
     HistoryReader reader(bytes);
     while (const RunView* run = reader.next()) {
       const auto hash = hashes.of(run->table, run->key);
-      const auto row = hash && run->status == RunStatus::ok ? by_row.find(*hash) : by_row.end();
-      if (row == by_row.end()) continue;
-      for (SavedRun& saved : row->second) saved.is_overtaken |= is_later(*run, saved);
+      const auto row = hash && run->status == RunStatus::ok ? runs.find(*hash) : runs.end();
+      if (row == runs.end()) continue;
+      for (const RunOfRow& own : row->second) {
+        if (is_later(*run, own)) overtaken.add(own.position);
+      }
     }
   };
   for (auto row = state.query("SELECT recent FROM sinks WHERE id = ?", sink); row.next();)
     search(row.view(0));
-  for (auto chunk = state.scan("SELECT size, runs FROM history WHERE sink = ?", sink); chunk.next();)
+  for (auto chunk =
+           state.scan("SELECT size, runs, newest, id FROM history WHERE sink = ?1 AND newest >= ?2 AND "
+                      "(newest > ?2 OR id > ?3) ORDER BY newest, id",
+                      sink, place.newest, place.id);
+       chunk.next();) {
     search(HistoryChunk(state, chunk).bytes());
-}
-
-// Jobs that watch the same kind would each find one change, and so overtake each other for nothing.
-bool watches_other_events(const JobConfig& job, const JobConfig& other) {
-  return !job.tables.empty() && !other.tables.empty() && job.database->name == other.database->name &&
-         std::ranges::none_of(job.events, [&](EventKind kind) { return other.events.contains(kind); });
+    place = {chunk.time(2), chunk.integer(3)};
+  }
 }
 
 void mark_from_history(Engine& state, std::int64_t sink) {
   RowHashes hashes(state, sink);
-  RunsByRow by_row = read_saved_runs(state, sink, hashes);
-  search_history(state, sink, hashes, by_row,
-                 [](const RunView& run, const SavedRun& saved) { return run.id.number > saved.number; });
+  RunsByRow by_row;
+  for_each_saved_run(state, sink, [&](std::int64_t position, const Event& event) {
+    add_run(by_row, hashes, position, event);
+  });
+  HistoryPlace start;
+  LogPositions overtaken;
+  search_history(state, sink, start, hashes, by_row, overtaken,
+                 [](const RunView& run, const RunOfRow& own) { return run.id.number > own.number; });
   for (const auto& [hash, runs] : by_row) {
-    for (const SavedRun& run : runs) {
+    for (const RunOfRow& run : runs) {
       state.execute("UPDATE runs SET row_hash = ?, overtaken = ?, yields = 1 WHERE sink = ? AND position = ?",
-                    hash, run.is_overtaken, sink, run.position);
+                    hash, overtaken.contains(run.position), sink, run.position);
     }
   }
+}
+
+// Another job may spell the table with or without the usual schema.
+std::string other_spelling(std::string_view table) {
+  constexpr std::string_view schema = "public.";
+  return table.starts_with(schema) ? std::string(table.substr(schema.size()))
+                                   : std::string(schema).append(table);
 }
 
 }  // namespace
@@ -81,7 +88,9 @@ std::optional<std::int64_t> RowHashes::of(std::string_view table, std::string_vi
   if (key.empty()) return std::nullopt;
   auto known = tables_.find(table);
   if (known == tables_.end()) {
-    const auto saved = table_named(state_, job_of_sink(state_, sink_), table);
+    const std::int64_t job = job_of_sink(state_, sink_);
+    auto saved = table_named(state_, job, table);
+    if (!saved) saved = table_named(state_, job, other_spelling(table));
     known = tables_.emplace(table, saved ? std::to_string(saved->id) : std::string(table)).first;
   }
   std::uint64_t hash = 0xcbf29ce484222325;
@@ -132,42 +141,51 @@ void Overtaking::mark(std::span<const FinishedRun> finished) {
 
 void set_sink_holds(Engine& state, std::int64_t sink, SinkHolds holds) {
   state.execute("UPDATE sinks SET holds = ? WHERE id = ?", holds, sink);
-  if (holds != SinkHolds::latest) state.execute("DELETE FROM refills WHERE sink = ?", sink);
+  if (holds != SinkHolds::latest) state.execute("DELETE FROM refills WHERE sink = ? AND is_replay = 0", sink);
   if (holds == SinkHolds::changes) return mark_from_history(state, sink);
   state.execute("UPDATE runs SET row_hash = NULL, overtaken = 0 WHERE sink = ? AND row_hash IS NOT NULL",
                 sink);
 }
 
+void SharerSearch::watch(std::int64_t position, const Event& event) {
+  add_run(runs_, hashes_, position, event);
+  oldest_ = std::min(oldest_, event.time);
+}
+
+const LogPositions& SharerSearch::overtaken_by(const std::vector<std::string>& jobs) {
+  for (const std::string& job : jobs) {
+    const auto beside = state_.integer(
+        "SELECT s.id FROM sinks s JOIN jobs j ON j.id = s.job WHERE j.name = ? AND s.name = (SELECT name "
+        "FROM sinks WHERE id = ?)",
+        job, sink_);
+    if (!beside) continue;
+    search_history(state_, *beside, places_.try_emplace(job, HistoryPlace{oldest_}).first->second, hashes_,
+                   runs_, overtaken_,
+                   [](const RunView& run, const RunOfRow& own) { return run.found > own.found; });
+  }
+  return overtaken_;
+}
+
+void mark_overtaken(Engine& state, std::int64_t sink, std::int64_t position) {
+  state.execute("UPDATE runs SET overtaken = 1 WHERE sink = ? AND position = ?", sink, position);
+}
+
 void mark_across_jobs(Engine& state, const Config& config, const std::string& job) {
   const auto configured = config.find_job(job);
   if (!configured) return;
-  for (const auto& sink : configured->sinks) {
+  for (const auto& [sink, sharers] : configured->sharers) {
     std::optional<Transaction> snapshot(std::in_place, state, Transaction::Mode::read);
     const std::optional<SavedJob> saved = read_job(state, job);
-    if (!saved || !saved->sinks.contains(sink->name) ||
-        saved->sinks.at(sink->name).holds != SinkHolds::changes)
-      continue;
-    const std::int64_t id = saved->sinks.at(sink->name).id;
-    RowHashes hashes(state, id);
-    std::optional<RunsByRow> by_row;
-    for (const auto& other : config.jobs) {
-      if (other->find_sink(sink->name) == nullptr || !watches_other_events(*configured, *other)) continue;
-      const auto beside = state.integer(
-          "SELECT s.id FROM sinks s JOIN jobs j ON j.id = s.job WHERE j.name = ? AND s.name = ?", other->name,
-          sink->name);
-      if (!beside) continue;
-      if (!by_row) by_row = read_saved_runs(state, id, hashes);
-      search_history(state, *beside, hashes, *by_row,
-                     [](const RunView& run, const SavedRun& own) { return run.found > own.found; });
-    }
+    if (!saved || !saved->sinks.contains(sink) || saved->sinks.at(sink).holds != SinkHolds::changes) continue;
+    const std::int64_t id = saved->sinks.at(sink).id;
+    SharerSearch search(state, id);
+    for_each_saved_run(state, id,
+                       [&](std::int64_t position, const Event& event) { search.watch(position, event); });
+    const LogPositions& overtaken = search.overtaken_by(sharers);
     snapshot.reset();
-    if (!by_row) continue;
     Transaction transaction(state, Scope::of_job(saved->id));
-    for (const auto& [hash, runs] : *by_row) {
-      for (const SavedRun& run : runs) {
-        if (run.is_overtaken)
-          state.execute("UPDATE runs SET overtaken = 1 WHERE sink = ? AND position = ?", id, run.position);
-      }
+    for (const auto& [first, end] : overtaken.ranges()) {
+      for (std::int64_t position = first; position < end; ++position) mark_overtaken(state, id, position);
     }
     transaction.commit();
   }

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <unordered_map>
+
 #include "agent/config/config.hpp"
 #include "agent/state/sink_store.hpp"
 #include "agent/state/sql/engine.hpp"
@@ -25,6 +27,19 @@ class RowHashes {
   std::map<std::string, std::string, std::less<>> tables_;  // What is hashed for each name.
 };
 
+struct RunOfRow {
+  std::int64_t position = 0;
+  std::int64_t number = 0;  // Of its event.
+  Time found;
+};
+using RunsByRow = std::unordered_map<std::int64_t, std::vector<RunOfRow>>;
+
+// A chunk of a sink's history, in the order of its index.
+struct HistoryPlace {
+  Time newest;
+  std::int64_t id = 0;
+};
+
 // Keeps the marks of one sink. Its worker alone saves runs, so this can remember which rows have any, and a
 // delivery of any other row costs no statement.
 class Overtaking {
@@ -48,13 +63,34 @@ class Overtaking {
   std::size_t saved_since_asked_ = 0;
 };
 
+// Finds which of a sink's runs are overtaken by the deliveries of its job's sharers. Those have no order with
+// it, so their history has to tell, by when each event was found.
+class SharerSearch {
+ public:
+  SharerSearch(Engine& state, std::int64_t sink) : state_(state), sink_(sink) {}
+
+  // All runs come before the first search.
+  void watch(std::int64_t position, const Event& event);
+  // It reads each chunk of the history only once.
+  const LogPositions& overtaken_by(const std::vector<std::string>& jobs);
+
+ private:
+  Engine& state_;
+  const std::int64_t sink_;
+  RowHashes hashes_{state_, sink_};
+  RunsByRow runs_;
+  Time oldest_ = Time::max();
+  std::map<std::string, HistoryPlace> places_;  // By job.
+  LogPositions overtaken_;
+};
+
+void mark_overtaken(Engine& state, std::int64_t sink, std::int64_t position);
+
 // Saves what the sink holds. If its saved runs can be overtaken only from now on, as after an upgrade, the
 // history tells which of them are already.
 void set_sink_holds(Engine& state, std::int64_t sink, SinkHolds holds);
 
-// Jobs that share a sink may each watch another kind of event of one table. They have no order among them, so
-// the history of the others has to tell which of this job's saved runs are overtaken. It makes its own
-// transactions.
+// Marks the job's saved runs that its sharers have overtaken. It makes its own transactions.
 void mark_across_jobs(Engine& state, const Config& config, const std::string& job);
 
 }  // namespace rowcall::state

@@ -2,6 +2,7 @@
 #include <string_view>
 
 #include "agent/config/alerts.hpp"
+#include "agent/state/reports/outlook.hpp"
 #include "agent/state/sql/agent_settings.hpp"
 #include "agent/state/sql/backend.hpp"
 #include "agent/state/sql/steps.hpp"
@@ -82,7 +83,9 @@ constexpr const char* sinks_sql =
     "(SELECT time FROM log WHERE job = s.job AND last >= s.position ORDER BY last LIMIT 1), "
     "(SELECT count(*) FROM runs WHERE sink = s.id AND failed = 1 AND overtaken = 1), "
     "(SELECT CAST(sum({max|greatest}(count, 1)) AS int8) FROM refills JOIN tables t ON t.id = source "
-    "WHERE sink = s.id AND t.removed_at IS NULL) "
+    "WHERE sink = s.id AND is_replay = 0 AND t.removed_at IS NULL), "
+    "(SELECT CAST(sum(count) AS int8) FROM refills JOIN tables t ON t.id = source "
+    "WHERE sink = s.id AND is_replay = 1 AND t.removed_at IS NULL) "
     "FROM sinks s WHERE job BETWEEN ? AND ? ORDER BY job, name";
 
 void add_sink(Engine& state, const Query& row, JobDraft& draft) {
@@ -98,7 +101,8 @@ void add_sink(Engine& state, const Query& row, JobDraft& draft) {
     oldest_run = runs + 3,
     oldest_logged,
     overtaken,
-    refills
+    refills,
+    replays
   };
   SinkReport& sink = named(draft.report.sinks, row.text(name));
   sink.total = {row.integer(delivered), row.integer(failed), row.integer(skipped)};
@@ -108,8 +112,10 @@ void add_sink(Engine& state, const Query& row, JobDraft& draft) {
   sink.failed = count(run_has_failed);
   sink.overtaken = row.integer(overtaken);
   sink.refills = row.integer(refills);
+  sink.replays = row.integer(replays);
+  sink.pace = place.pace;
   sink.pending = std::max<std::int64_t>(count(run_waits) - place.done.size(), 0) +
-                 count(run_awaits_first_step) + logged + sink.refills;
+                 count(run_awaits_first_step) + logged + sink.refills + sink.replays;
   for (const auto& time : {row.maybe_time(oldest_run), row.maybe_time(oldest_logged)}) {
     if (time) sink.oldest_pending = std::min(*time, sink.oldest_pending.value_or(*time));
   }
@@ -127,12 +133,17 @@ void add_sink(Engine& state, const Query& row, JobDraft& draft) {
   }
   if (settings == nullptr) {
     sink.state = "removed";
+  } else if (place.paused) {
+    sink.state = "paused";
   } else if (!place.outage.empty()) {
     sink.state = "unreachable";
   } else if ((settings->blocks_on_failure && !run_error.empty()) ||
              (sink.pending > 0 && draft.report.backlog_bytes >= job.max_backlog &&
               held_bytes(state, row.integer(id)) >= job.max_backlog)) {
     sink.state = "blocked";
+  } else if (draft.report.state != JobState::paused && draft.report.is_known_to_an_agent &&
+             logged + sink.refills + sink.replays > 0) {
+    sink.outlook = outlook_of(sink, *settings, now());
   }
 }
 
@@ -146,7 +157,7 @@ void sum_up(JobReport& report) {
   for (const SinkReport& sink : report.sinks) {
     report.pending += sink.pending;
     report.failed += sink.failed;
-    if (sink.state == "removed") continue;
+    if (sink.state == "removed" || sink.state == "paused") continue;
     if (sink.oldest_pending) report.lag = std::max(report.lag, present - *sink.oldest_pending);
     if (report.error.empty()) report.error = sink.error;
   }
@@ -193,11 +204,12 @@ std::vector<JobReport> finish(Engine& state, std::vector<JobDraft> drafts,
   for_each_row(
       "SELECT id, log_end - 1, (SELECT count(*) FROM timers WHERE job = jobs.id) + "
       "(SELECT CAST(coalesce(sum(count - 1), 0) AS int8) FROM timers {INDEXED BY timer_pages|} WHERE job = "
-      "jobs.id AND last_group IS NOT NULL), " BACKLOG_BYTES " FROM jobs WHERE id BETWEEN ? AND ?",
+      "jobs.id AND last_group IS NOT NULL), " BACKLOG_BYTES ", filtered FROM jobs WHERE id BETWEEN ? AND ?",
       0, [](const Query& row, JobDraft& draft) {
         draft.report.events = row.integer(1);
         draft.report.timers = row.integer(2);
         draft.report.backlog_bytes = row.integer(3);
+        draft.report.filtered = row.integer(4);
       });
   for_each_row(
       "SELECT name, progress, job FROM tables WHERE job BETWEEN ? AND ? AND removed_at IS NULL "

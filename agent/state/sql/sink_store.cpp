@@ -126,6 +126,7 @@ class SqlSinkStore : public SinkStore {
       if (run.first_step.is_pending() && !first_steps) first_steps.emplace(state_, sink_);
       keep(run, run.first_step.is_pending() && first_steps && first_steps->of(run.position).is_pending(),
            progress.time);
+      if (run.yields == Run::Yields::now) mark_overtaken(state_, sink_, run.position);
     }
     if (progress.wakes_put_off_runs)
       state_.execute("UPDATE runs SET due = ?2 WHERE sink = ?1 AND due > ?2 AND tries = 0", sink_,
@@ -139,6 +140,15 @@ class SqlSinkStore : public SinkStore {
     transaction.commit();
     while (removes_in_steps && remove_some_done(progress.time)) {
     }
+  }
+
+  LogPositions overtaken_by(const std::vector<std::string>& jobs, const std::list<Run>& runs) override {
+    const Transaction snapshot(state_, Transaction::Mode::read);
+    if (!runs.empty()) {
+      search_ = std::make_unique<SharerSearch>(state_, sink_);
+      for (const Run& run : runs) search_->watch(run.position, run.event);
+    }
+    return search_ ? search_->overtaken_by(jobs) : LogPositions();
   }
 
   DueRefills due_refills(Time time, std::size_t rows) override {
@@ -307,6 +317,7 @@ class SqlSinkStore : public SinkStore {
   Engine& state_;
   const std::int64_t sink_;
   Overtaking overtaking_{state_, sink_};
+  std::unique_ptr<SharerSearch> search_;
 };
 
 std::unique_ptr<SinkStore> JobStore::open_sink(std::int64_t sink) {
@@ -314,7 +325,7 @@ std::unique_ptr<SinkStore> JobStore::open_sink(std::int64_t sink) {
 }
 
 SinkPlace read_place(Engine& state, std::int64_t sink) {
-  auto row = state.query("SELECT " PLACE_COLUMNS " FROM sinks WHERE id = ?", sink);
+  auto row = state.query("SELECT " PLACE_COLUMNS " FROM sinks s WHERE id = ?", sink);
   if (!row.next()) throw Superseded();
   return place_in(row);
 }
@@ -330,8 +341,16 @@ SinkPlace place_in(const Query& row) {
                numbers[4],
                numbers[5],
                numbers[6]};
-  return {row.integer(0),    positions(1), positions(2), Reason::from_saved(row.view(3)),
-          row.maybe_time(4), positions(5), probing,      row.maybe_time(7)};
+  return {row.integer(0),
+          positions(1),
+          positions(2),
+          Reason::from_saved(row.view(3)),
+          row.maybe_time(4),
+          positions(5),
+          probing,
+          row.maybe_time(7),
+          Pace::from_numbers(decode_numbers(row.view(8))),
+          row.integer(9) != 0};
 }
 
 void write_place(Engine& state, std::int64_t sink, const SinkPlace& place) {
@@ -346,11 +365,11 @@ void write_place(Engine& state, std::int64_t sink, const SinkPlace& place) {
                                           turns_left};
   state.execute(
       "UPDATE sinks SET position = ?, passed = ?, running = ?, outage = ?4, not_before = ?, done = ?, "
-      "probing = ?, last_sent = ?, "
+      "probing = ?, last_sent = ?, pace = ?, "
       "outage_since = CASE WHEN ?4 <> '' THEN coalesce(outage_since, ?) END WHERE id = ?",
       place.position, Blob{encode(place.passed.bounds())}, Blob{encode(place.running.bounds())},
       place.outage.saved(), place.not_before, Blob{encode(place.done.bounds())}, Blob{encode(probing)},
-      place.last_sent, now(), sink);
+      place.last_sent, Blob{encode(place.pace.numbers())}, now(), sink);
 }
 
 void move_place(Engine& state, std::int64_t job, std::int64_t sink, std::int64_t from,

@@ -6,7 +6,7 @@ namespace rowcall::state {
 
 FirstSteps::FirstSteps(Engine& state, std::int64_t sink) : state_(state), sink_(sink) {
   auto first = state.query("SELECT " PLACE_COLUMNS
-                           ", id, first_position FROM sinks "
+                           ", id, first_position FROM sinks s "
                            "WHERE id = (SELECT first_sink FROM sinks WHERE id = ?)",
                            sink);
   if (!first.next()) return;
