@@ -286,11 +286,18 @@ CursorEdit Adaptation::begin_new_spans() {
   const bool is_guess =
       (has_namesake_ || !has_same_texts(former_columns(table_.shape, former_.order, former_.types))) &&
       table_.store.rows_in_spans() > 0;
+  if (const std::optional<FoldedProgress>& folded = progress_.sweep.folded) {
+    former_.folded = folded->unswept_since();
+    if (progress_.identity.key != identity_.key || is_guess) former_.folded->highest_key.reset();
+  }
   OldRows old_rows(table_, progress_.old_rows);
   old_rows.add(former_, frontier);
   progress_.old_rows.former.push_back(former_);
   CursorEdit edit = old_rows.shelve();
   start_among_old_rows(table_, progress_, old_rows, seen_.maximum.value, edit);
+  // The rows below the new spans were all folded, and may not have been swept for a while.
+  if (former_.folded && progress_.cursor && progress_.cursor->base)
+    progress_.sweep.folded = FoldedSpans::with_gap(table_, progress_.cursor->spans.oldest, *former_.folded);
   if (is_guess && !knows_first_rows(table_, progress_, old_rows, frontier)) {
     throw stopped(
         fmt::format("the values in the cursor or key of {} have changed, so its new rows cannot be told from "

@@ -11,6 +11,7 @@ namespace rowcall {
 
 Poll::Poll(const WatchedTable& table, Progress& progress, const Observation& seen)
     : table_(table), progress_(progress), seen_(seen) {
+  table_.untold = &progress.untold;
   // A standby's snapshot does not list the transactions that are open, so a commit may leave it the same.
   if (!seen.server.standby || seen.server.xmin == seen.server.xmax) snapshot_ = seen.snapshot;
 }
@@ -219,6 +220,9 @@ void Poll::follow(const Rewind& rewind, CursorEdit& edit) {
   if (rewind.reread_after) edit = go_back_to(table_, cursor, progress_.sweep, *rewind.reread_after);
   edit.has_gone_back = rewind.reread_after.has_value();
   progress_.sweep.start_over();
+  // The server will give out the lost transactions' ids again.
+  if (progress_.sweep.folded && rewind.kind == Rewind::Kind::lost_commits)
+    progress_.sweep.folded->gap_since.start = {};
   if (!copy) return;
   copy->start_over();
   if (rewind.kind != Rewind::Kind::lost_commits) return;
@@ -230,7 +234,6 @@ void Poll::follow(const Rewind& rewind, CursorEdit& edit) {
   } else if (cursor || copy->retirement != CopyProgress::Retirement::none) {
     edit = restart_cursor_of_copy(table_, progress_, seen_.maximum.value);
   }
-  // The server will give out the lost transactions' ids again.
   if (copy->start) copy->start->writers.xmax = std::min(copy->start->writers.xmax, seen_.server.xmax);
   copy->unswept.xmax = std::min(copy->unswept.xmax, seen_.server.xmax);
 }
@@ -277,7 +280,11 @@ Generator<Finds> Poll::pass_old_rows() {
 // Nothing tells a row that comes below the cursor while the old rows are listed from one of them. So a job
 // that goes by its spans promises to find every row only once the listing has ended.
 Generator<Finds> Poll::start_watching() {
-  co_yield list_old_rows(table_, progress_, order_);
+  WatchedTable unwatched = table_;
+  unwatched.untold = nullptr;
+  co_yield list_old_rows(unwatched, progress_, order_);
+  if (std::optional<FoldedProgress>& folded = progress_.sweep.folded; folded && folded->gap)
+    folded->gap_since = UnsweptSince::now(table_);
   progress_.is_starting = false;
   Finds started{.is_durable = true, .starts_watching = true};
   co_yield started;
@@ -309,7 +316,7 @@ Generator<Finds> Poll::read_by_cursor(bool sweeps, bool finds_all) {
   }
   do {
     co_yield sweep.run(progress_.cursor->spans);
-  } while (finds_all && folded && folded->resume);
+  } while (finds_all && folded && folded->resume && !folded->waits(table_.reader.now()));
 }
 
 Generator<Finds> Poll::read_with_copy(bool sweeps, bool finds_all) {

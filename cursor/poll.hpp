@@ -53,7 +53,7 @@ class Poll {
     return {table_, progress_.server, span_order(table_.shape, progress_.goes_by_copy())};
   }
 
-  const WatchedTable table_;
+  WatchedTable table_;
   Progress& progress_;
   const Observation& seen_;
   std::string snapshot_;

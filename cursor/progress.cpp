@@ -1,5 +1,7 @@
 #include "cursor/progress.hpp"
 
+#include <fmt/core.h>
+
 #include <concepts>
 #include <sstream>
 
@@ -57,13 +59,17 @@ SAVED(SweepStart, FIELD(time), FIELD(snapshot), FIELD(write_count), FIELD(writer
   FIELD_AS("swept", record.ended), FIELD_AS("last_start", record.last),               \
       FIELD_AS("present_start", record.present), FIELD_AS("horizon", record.horizon), \
       FIELD_AS("content_compared", record.content_compared), FIELD_AS("overdue_at", record.overdue_at)
+SAVED(CountedWrites, FIELD(inserts), FIELD(updates))
+SAVED(UnsweptSince, FIELD(start), FIELD(highest_key), FIELD(counted))
+SAVED(UntoldRows, FIELD(count), FIELD(cursor), FIELD(lowest), FIELD(highest), FIELD(first_writer))
 SAVED(FoldedProgress, FIELD(lowest), FIELD(gap), FIELD(gap_end), FIELD(gap_is_blocked), FIELD(rows_listed),
-      FIELD(resume), FIELD(rows_left), SWEEP_RECORD, FIELD(highest_key), FIELD(next_highest_key))
+      FIELD(resume), FIELD(rows_left), SWEEP_RECORD, FIELD(highest_key), FIELD(next_highest_key),
+      FIELD(gap_since), FIELD(counted_until), FIELD(awaits_count), FIELD(highest_folded_key))
 SAVED(CopyStart, FIELD(writers), FIELD(highest_key), FIELD(top))
 SAVED(AwaitedTable, FIELD(name), FIELD(database), FIELD(system), FIELD(writers))
 SAVED(StartRecord, FIELD(time), FIELD(xmax), FIELD(table_oid), FIELD(column), FIELD(upto))
 SAVED(FirstRead, FIELD(cursor), FIELD(top))
-SAVED(FormerSpans, FIELD(order), FIELD(types), FIELD(hashed), FIELD(oldest))
+SAVED(FormerSpans, FIELD(order), FIELD(types), FIELD(hashed), FIELD(oldest), FIELD(folded))
 SAVED(OldRowsProgress, FIELD(former), FIELD(writers))
 SAVED(FirstValue, FIELD(json), FIELD(is_guess))
 SAVED(RowMigration::Added, FIELD(name), FIELD(first_value), FIELD(may_be_heir))
@@ -103,7 +109,7 @@ SAVED(CaptureProgress, FIELD(job), FIELD(log), FIELD(log_identity), FIELD(log_nu
       FIELD(read_by_key), FIELD(gap))
 SAVED(Progress, FIELD_AS("source", identity), FIELD(is_starting), FIELD(cursor), FIELD(copy), FIELD(sweep),
       FIELD(late), FIELD(server), FIELD(evidence), FIELD(awaited), FIELD(columns), FIELD(unfollowed),
-      FIELD(old_rows), FIELD(first_read), FIELD(capture), FIELD(started))
+      FIELD(old_rows), FIELD(first_read), FIELD(capture), FIELD(started), FIELD(untold))
 
 #undef SWEEP_RECORD
 #undef SAVED
@@ -240,6 +246,13 @@ SourceStatus Progress::status() const {
   if (copy && copy->stage != CopyProgress::Stage::built)
     status.copying = {copy->rows_copied, std::max(copy->rows_copied, copy->rows_expected)};
   if (capture) status.capture_log_bytes = capture->log_bytes;
+  if (untold.count > 0) {
+    status.doubt = {fmt::format("{} of the older rows of {} cannot be told from new ones, and did not fire",
+                                untold.count, identity.table),
+                    fmt::format("`rowcall replay JOB --where` sends them, given {}; then, or to do without "
+                                "them, run `rowcall reset JOB --accept`",
+                                untold.condition())};
+  }
   if (!cursor) return status;
   status.base = cursor->base;
   status.cursor = cursor->spans.frontier.first_value();

@@ -3,6 +3,7 @@
 #include "cursor/capture/capture_progress.hpp"
 #include "cursor/compare/copy_sweep.hpp"
 #include "cursor/compare/old_rows.hpp"
+#include "cursor/compare/untold_rows.hpp"
 #include "cursor/rewind/detector.hpp"
 #include "cursor/source.hpp"
 #include "cursor/watermark/late_rows.hpp"
@@ -72,6 +73,7 @@ struct Progress {
   std::optional<CopyProgress> copy;
   SpanSweepProgress sweep;
   OldRowsProgress old_rows;
+  UntoldRows untold;
   LateRows late;
   ServerHistory server;
   SequenceEvidence evidence;

@@ -175,6 +175,12 @@ SourceStatus SourceStatus::of(const std::string& progress) {
   return Progress::decode(progress).status();
 }
 
+std::string without_doubt(const std::string& progress) {
+  Progress saved = Progress::decode(progress);
+  saved.untold = {};
+  return saved.encode();
+}
+
 TableMemory memory_in(const std::string& progress) {
   Progress saved = Progress::decode(progress);
   return {std::move(saved.columns), saved.server.xmax, saved.server.wal,

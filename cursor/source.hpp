@@ -62,6 +62,12 @@ struct SourceStatus {
     Duration took{0};  // With its pauses.
   };
 
+  // The job goes on, but may have missed rows, which SELECT cannot tell.
+  struct Doubt {
+    std::string cause;
+    std::string cure;
+  };
+
   std::string table;  // With its schema.
   std::vector<std::string> key;
   std::optional<std::string> base;    // Rows fire after this cursor value,
@@ -81,10 +87,14 @@ struct SourceStatus {
   std::optional<Sweep> last_sweep;          // The last one that covered all the rows that sweeps do.
   std::optional<Time> sweep_overdue_at;     // A sweep is owed, and should have ended by then.
   std::optional<std::int64_t> capture_log_bytes;
+  std::optional<Doubt> doubt;
 
   // Gives that of a checkpoint's progress. Throws Damaged.
   static SourceStatus of(const std::string& progress);
 };
+
+// Gives a checkpoint's progress without what its status has as a `doubt`. Throws Damaged.
+std::string without_doubt(const std::string& progress);
 
 // Gives what a checkpoint's progress holds of that. Throws Damaged.
 TableMemory memory_in(const std::string& progress);

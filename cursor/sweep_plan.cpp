@@ -36,7 +36,7 @@ Evidence SweepPlan::evidence(const Moment& moment) const {
   // A caller that does not come back soon, or was told of a write, cannot wait for the statistics.
   const bool trusts_count =
       moment.request.sweeps_between_polls && !(moment.request.is_awaited && is_part_of_poll(moment));
-  if (!trusts_count || last.write_count.empty() ||
+  if (!trusts_count || has_other_versions_ || last.write_count.empty() ||
       write_count_.value_or(last.write_count) != last.write_count)
     return Evidence::written;
   return last.snapshot.empty() ? Evidence::unknown : Evidence::unreported;
@@ -53,9 +53,9 @@ std::optional<SweepNeed> SweepPlan::need(const Moment& moment) const {
   std::optional<SweepNeed> need = pace_.need(facts);
   if (progress.is_sweeping()) need = std::max(need.value_or(begun_as_), begun_as_);
   if (const std::optional<FoldedProgress>& folded = progress.sweep.folded; folded && !progress.copy) {
-    const bool is_listing = folded->gap && !folded->gap_is_blocked;
-    // A new row among those that are not listed yet may be missed, so the listing hurries while that is
-    // harmless.
+    const bool is_listing = folded->gap && !folded->gap_is_blocked && !folded->waits(reader_.now());
+    // A new row among those that are not listed yet may not be told from an updated one, so the listing
+    // hurries while that is harmless.
     constexpr int newest_rows_hurried = 16;
     if (is_listing && folded->rows_listed / newest_rows_hurried < *spec_.sweep_rows) return SweepNeed::now;
     if (is_listing || (folded->resume && facts.evidence == Evidence::written))
@@ -78,6 +78,20 @@ void SweepPlan::note_poll(const Moment& moment) {
   const Evidence so_far = evidence(moment);
   if (matters && (so_far == Evidence::unreported || so_far == Evidence::unknown))
     write_count_ = reader_.write_count(request.due, moment.snapshot);
+  if (matters && evidence(moment) == Evidence::unreported) compare_versions(moment);
+}
+
+// A sweep of a larger table takes so long that late statistics hardly count.
+void SweepPlan::compare_versions(const Moment& moment) {
+  constexpr std::int64_t most_pages = 1250;
+  constexpr int most_parts = 30;
+  const TableShape& shape = moment.shape;
+  if (!shape.has_xmin || shape.estimated_rows > most_pages * reader_.rows_per_page() ||
+      shape.lock_cost.tables > most_parts || moment.progress.is_sweeping())
+    return;
+  const Duration rest = moment.progress.cursor ? std::chrono::seconds(5) : Duration(0);
+  if (const std::optional<std::string> digest = reader_.version_digest(rest))
+    has_other_versions_ = std::exchange(versions_, *digest) != *digest;
 }
 
 bool SweepPlan::sweeps_in_poll(const Moment& moment) const {
@@ -119,7 +133,7 @@ Generator<Finds> SweepPlan::measured(Generator<Finds> work, Moment moment, bool 
   const bool has_swept = is_slice || (is_part_of_poll(moment) && record.ended != last_end);
   if (has_swept) pace_.note_work(std::max(reader_.now() - began, Duration(0)));
   if (!has_swept || progress.is_sweeping()) co_return;
-  may_begin_ = false;
+  may_begin_ = has_other_versions_ = false;
   // The next sweep compares versions, if it can, for a fraction of what this one has cost.
   pace_.note_end(begun_on_, record.content_compared != record.ended || record.last.storage.empty());
 }

@@ -35,12 +35,15 @@ class SweepPlan {
   static bool is_part_of_poll(const Moment& moment);
   SweepPace::Evidence evidence(const Moment& moment) const;
   std::optional<SweepNeed> need(const Moment& moment) const;
+  void compare_versions(const Moment& moment);
   bool is_small(const TableShape& shape) const;
 
   const TableSpec& spec_;
   TableReader& reader_;
   SweepPace pace_;
   std::optional<std::string> write_count_;  // It is no older than that of the latest sweep.
+  std::string versions_;                    // The last digest of them.
+  bool has_other_versions_ = false;         // It was not the one before, and no sweep has followed.
   bool may_begin_ = false;
   SweepNeed begun_as_ = SweepNeed::share;  // These two are of the present sweep.
   SweepPace::Evidence begun_on_ = SweepPace::Evidence::written;

@@ -48,6 +48,16 @@ Exit say_of_sink(const Arguments& arguments, std::string_view what) {
   return Exit::ok;
 }
 
+Exit accept_command(const Arguments& arguments) {
+  const Config config = arguments.config(Secrets::unused);
+  const auto job = job_named(config, arguments.operands[0]);
+  if (arguments.has("table")) throw ExitError(Exit::usage, "--accept is for all tables of a job");
+  const std::vector<SourceStatus::Doubt> doubts = accept_doubts(*state::Store::open_configured(config), *job);
+  for (const SourceStatus::Doubt& doubt : doubts) fmt::print("accepted: {}\n", log::printable(doubt.cause));
+  if (doubts.empty()) fmt::print("job \"{}\" has no rows in doubt\n", job->name);
+  return Exit::ok;
+}
+
 }  // namespace
 
 Exit pause_command(const Arguments& arguments) {
@@ -95,6 +105,7 @@ Exit resume_command(const Arguments& arguments) {
 }
 
 Exit reset_command(const Arguments& arguments) {
+  if (arguments.has("accept")) return accept_command(arguments);
   const Config config = arguments.config(Secrets::required);
   const auto job = job_named(config, arguments.operands[0]);
   const Start start = Start::parse(*arguments.value("to"));

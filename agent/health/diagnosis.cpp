@@ -239,6 +239,14 @@ void add_lag_problem(const JobReport& job, Time time, std::vector<JobProblem>& p
        .since = time - (job.lag - *most)});
 }
 
+void add_doubt_problem(const JobReport& job, std::vector<JobProblem>& problems) {
+  const auto table =
+      std::ranges::find_if(job.tables, [](const state::TableReport& each) { return each.doubt.has_value(); });
+  if (table != job.tables.end())
+    problems.push_back(
+        {.kind = Kind::rows_in_doubt, .cause = table->doubt->cause, .cure = table->doubt->cure});
+}
+
 void add_backlog_problem(const JobReport& job, std::vector<JobProblem>& problems) {
   const std::int64_t most = job.standing.settings.max_backlog;
   if (job.backlog_bytes <= most - most / 5) return;
@@ -260,6 +268,7 @@ std::vector<JobProblem> problems_of(const JobReport& job, Time time) {
   for (const state::SinkReport& sink : job.sinks) add_sink_problems(job, sink, problems);
   add_lag_problem(job, time, problems);
   add_sweep_problem(job, problems);
+  add_doubt_problem(job, problems);
   add_backlog_problem(job, problems);
   std::ranges::stable_sort(problems, {}, &JobProblem::kind);
   return problems;

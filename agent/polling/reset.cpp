@@ -5,10 +5,11 @@
 namespace rowcall {
 namespace {
 
+// A service that polls meanwhile can win the race for the first save, but hardly this often.
+constexpr int most_attempts = 50;
+
 ResetOutcome reset_table(state::JobStore& store, pg::Connection& connection, const TableSpec& table,
                          const Start& start, const ResetListener& listener) {
-  // A service that polls meanwhile can win the race for the first save, but hardly this often.
-  constexpr int most_attempts = 50;
   const std::int64_t id = store.table_id(table.name.text()).value();
   const auto cursor_store = store.open_table(id);
   const bool had_progress = cursor_store->load().progress.has_value();
@@ -49,6 +50,26 @@ ResetOutcome reset_table(state::JobStore& store, pg::Connection& connection, con
 std::optional<std::string> base_of(const Start& start, const SourceStatus& status) {
   if (start.kind == Start::Kind::value) return start.value;
   return start.kind == Start::Kind::now ? status.base : std::nullopt;
+}
+
+std::vector<SourceStatus::Doubt> accept_doubts(state::Store& store, const JobConfig& job) {
+  const state::SavedJob saved = store.known_job(job);
+  const auto job_store = store.open_job(saved.id, state::Store::Role::guest);
+  std::vector<SourceStatus::Doubt> doubts;
+  for (const auto& [name, table] : saved.tables) {
+    for (int attempt = 1;; ++attempt) try {
+        const CursorStore::Saved stored = job_store->open_table(table.id)->load();
+        const auto doubt = stored.progress ? SourceStatus::of(*stored.progress).doubt : std::nullopt;
+        if (!doubt) break;
+        const Checkpoint accepted{without_doubt(*stored.progress), stored.revision, {}, true};
+        job_store->append({.table = table.id, .checkpoint = &accepted});
+        doubts.push_back(*doubt);
+        break;
+      } catch (const state::Superseded&) {
+        if (attempt == most_attempts) throw;
+      }
+  }
+  return doubts;
 }
 
 void reset_tables(state::Store& store, const JobConfig& job, pg::Connection& connection,

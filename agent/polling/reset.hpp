@@ -31,4 +31,7 @@ void reset_tables(state::Store& store, const JobConfig& job, pg::Connection& con
                   std::span<const TableSpec> present, std::span<const TableSpec> chosen, const Start& start,
                   const ResetListener& listener);
 
+// Ends the doubts of the job's tables, and gives them.
+std::vector<SourceStatus::Doubt> accept_doubts(state::Store& store, const JobConfig& job);
+
 }  // namespace rowcall

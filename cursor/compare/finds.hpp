@@ -9,6 +9,7 @@
 namespace rowcall {
 
 class OldRows;
+struct UntoldRows;
 
 // The same from the start of a poll to its end.
 struct WatchedTable {
@@ -19,6 +20,7 @@ struct WatchedTable {
   const std::optional<std::int64_t>& budget;  // The poll may find this many more changes.
   bool with_xmin = false;
   const OldRows* old_rows = nullptr;  // If set, these fire nothing as they enter the spans.
+  UntoldRows* untold = nullptr;       // There is none until the job watches the table.
 };
 
 // Rows that have just entered the spans.

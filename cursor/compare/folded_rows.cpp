@@ -37,15 +37,13 @@ Choice choose_run(const std::vector<ListedRow>& rows, const Digest& before, cons
 
 }  // namespace
 
-NewInFold new_rows_in_fold(const Digest& digest, const SetSketch& sketch,
-                           const std::vector<ListedRow>& rows) {
+std::optional<Fingerprints> new_rows_in_fold(const Digest& digest, const SetSketch& sketch,
+                                             const std::vector<ListedRow>& rows) {
   const Choice none = choose(rows, [](const ListedRow&) { return false; });
-  if (auto come = sketch.new_among(none.others)) return {std::move(*come)};
+  if (auto come = sketch.new_among(none.others)) return come;
 
-  const std::array choices{
-      choose(rows, &ListedRow::seems_new),
-      choose(rows, [](const ListedRow& row) { return row.seems_new || row.was_written; }),
-      choose_run(rows, digest, Digest::of(none.others))};
+  const std::array choices{choose(rows, &ListedRow::has_higher_key), choose(rows, &ListedRow::was_written),
+                           choose_run(rows, digest, Digest::of(none.others))};
   for (const Choice& choice : choices) {
     // The span may have had a few of the chosen rows. With those left out of it, they show as not new.
     SetSketch with_chosen = sketch;
@@ -55,15 +53,13 @@ NewInFold new_rows_in_fold(const Digest& digest, const SetSketch& sketch,
     Fingerprints chosen = choice.chosen;
     std::ranges::sort(chosen);
     std::ranges::sort(*odd);
-    NewInFold found;
-    std::ranges::set_symmetric_difference(chosen, *odd, std::back_inserter(found.rows));
+    Fingerprints found;
+    std::ranges::set_symmetric_difference(chosen, *odd, std::back_inserter(found));
     return found;
   }
-  for (const Choice& choice : choices) {
-    if (std::ssize(choice.others) <= digest.count)
-      return {choice.chosen, choices[1].chosen.empty() && choice.chosen.empty()};
-  }
-  return {none.others, false};
+  // Rows have only gone.
+  if (choices[1].chosen.empty() && std::ssize(rows) < digest.count) return Fingerprints();
+  return std::nullopt;
 }
 
 }  // namespace rowcall

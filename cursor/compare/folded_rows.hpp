@@ -7,18 +7,15 @@ namespace rowcall {
 // A row that is now in the range of a folded span.
 struct ListedRow {
   Fingerprint fingerprint = 0;
-  bool was_written = false;  // Since the last sweep began. An update counts too.
-  bool seems_new = false;    // It has a higher key than any row had then, or the table has only had inserts.
-};
-
-struct NewInFold {
-  Fingerprints rows;
-  bool is_certain = true;
+  // It may have been written, or its partition attached, since the last sweep began. An update counts too.
+  bool was_written = false;
+  bool has_higher_key = false;  // Than any row had then.
 };
 
 // Tells which of these rows, which are in order, a span of this digest and sketch has not listed.
 // If too many have come or gone for the sketch, it tries which likely choice accounts for the difference.
-// If none does, it gives the rows that seem new, or more if the span has grown by more than those.
-NewInFold new_rows_in_fold(const Digest& digest, const SetSketch& sketch, const std::vector<ListedRow>& rows);
+// If none does, any row that was written may be new, and it gives nothing.
+std::optional<Fingerprints> new_rows_in_fold(const Digest& digest, const SetSketch& sketch,
+                                             const std::vector<ListedRow>& rows);
 
 }  // namespace rowcall

@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include "core/log.hpp"
+#include "cursor/compare/untold_rows.hpp"
 
 namespace rowcall {
 namespace {
@@ -17,40 +18,116 @@ CursorValue highest_serial_key(const WatchedTable& table) {
 
 }  // namespace
 
-FoldedProgress FoldedSpans::with_gap(const WatchedTable& table, const Position& oldest) {
-  return {.gap = Position(),
-          .gap_end = oldest,
-          .record = {.last = SweepStart::now(table), .content_compared = table.reader.now()},
-          .highest_key = highest_serial_key(table)};
+UnsweptSince UnsweptSince::now(const WatchedTable& table) {
+  // Counts that are read first can only show more writes since, and a key that is read last fewer.
+  const std::optional<CountedWrites> counted = table.reader.writes().counted;
+  return {SweepStart::now(table), highest_serial_key(table), counted};
 }
 
-FoldedSpans::Listing FoldedSpans::list(const Position& after, const Position& upto,
-                                       std::int64_t enough_rows) {
-  enum { was_written, has_higher_key };
-  const SweepStart& last = progress_.record.last;
+RowTest UnsweptSince::written(const TableShape& shape) const {
+  if (!shape.has_xmin || start.writers.xmax == 0) return row_test::Meets();
+  return row_test::WrittenBy{.transactions = start.writers, .or_attached = shape.has_children};
+}
+
+RowTest UnsweptSince::has_higher_key(const TableShape& shape) const {
+  if (!highest_key || !shape.has_integer_key()) return row_test::Never();
+  return row_test::Above{shape.key, Position::at(highest_key)};
+}
+
+std::int64_t UnsweptSince::first_writer(const TableShape& shape) const {
+  return shape.has_xmin && !shape.has_children && start.writers.xmax != 0 ? start.lowest_writer() : 0;
+}
+
+bool FoldedProgress::waits(Time now) const {
+  // A session reports its writes within 10 s.
+  return awaits_count && !has_passed(std::chrono::seconds(12), counted_until.time, now);
+}
+
+UnsweptSince FoldedProgress::unswept_since() const {
+  return {gap ? gap_since.start : record.last, highest_folded_key};
+}
+
+FoldedProgress FoldedSpans::with_gap(const WatchedTable& table, const Position& oldest, UnsweptSince since) {
+  return {.gap = Position(),
+          .gap_end = oldest,
+          .gap_since = since,
+          .record = {.last = SweepStart::now(table), .content_compared = table.reader.now()},
+          .highest_key = since.highest_key,
+          .highest_folded_key = since.highest_key};
+}
+
+FoldedSpans::Listing FoldedSpans::list(const Position& after, const Position& upto, std::int64_t enough_rows,
+                                       const UnsweptSince& since) {
+  enum { was_written, has_higher_key, is_uncounted };
+  const TableShape& shape = table_.shape;
   Layout layout = chain_.layout();
   layout.is_silent = true;
-  layout.tests = {row_test::Never(), row_test::Never()};
-  if (table_.shape.has_xmin && last.writers.xmax != 0)
-    layout.tests[was_written] = row_test::WrittenBy{last.writers};
-  if (progress_.highest_key && table_.shape.has_integer_key())
-    layout.tests[has_higher_key] = row_test::Above{table_.shape.key, Position::at(progress_.highest_key)};
+  layout.tests = {since.written(shape), since.has_higher_key(shape),
+                  UnsweptSince{progress_.counted_until}.written(shape)};
 
   Listing listing;
+  Fingerprints uncounted;
   const auto reader = table_.reader.ranges(std::move(layout));
   for (Position next = after; next != upto && std::ssize(listing.rows) < enough_rows;) {
     const Page page = reader->read(next, upto, {}, std::nullopt);
-    for (int row = 0; row < page.size(); ++row)
+    for (int row = 0; row < page.size(); ++row) {
       listing.rows.push_back(
           {page.fingerprint(row), page.passes(row, was_written), page.passes(row, has_higher_key)});
+      if (!listing.rows.back().was_written) continue;
+      if (page.passes(row, is_uncounted)) uncounted.push_back(page.fingerprint(row));
+      listing.highest_written = page.position_value(row, 0);
+      if (!listing.lowest_written) listing.lowest_written = listing.highest_written;
+    }
     listing.page_ends.emplace_back(next = page.end(upto), listing.rows.size());
   }
-  // A rewrite gives every row a new xmin too, but shows in the storage.
-  if (!last.storage.empty() && std::ranges::any_of(listing.rows, &ListedRow::was_written) &&
-      table_.reader.writes().has_only_inserts && SweepStart::now(table_).storage == last.storage) {
-    for (ListedRow& row : listing.rows) row.seems_new |= row.was_written;
+  listing.uncounted = KnownRows(std::move(uncounted));
+  // Without an xmin, only a database in which nothing was committed shows that no row was written.
+  if (!shape.has_xmin && !since.start.snapshot.empty() &&
+      since.start.snapshot == SweepStart::now(table_).snapshot) {
+    for (ListedRow& row : listing.rows) row.was_written = false;
   }
   return listing;
+}
+
+void FoldedSpans::note_untold(const Listing& listing, std::int64_t rows, const UnsweptSince& since) {
+  if (rows == 0 || table_.untold == nullptr) return;
+  table_.untold->add(table_, rows, listing.lowest_written, listing.highest_written,
+                     since.first_writer(table_.shape));
+}
+
+// A row's version does not show whether an insert or an update has made it. The statistics do, if the table
+// has had only one of the two. Gives nothing if they have to be waited for.
+std::optional<KnownRows> FoldedSpans::new_rows_in_gap(const Listing& listing) {
+  const UnsweptSince& since = progress_.gap_since;
+  const bool has_waited = std::exchange(progress_.awaits_count, false);
+  Fingerprints new_rows;
+  Fingerprints written;
+  for (const ListedRow& row : listing.rows) {
+    if (row.has_higher_key || row.was_written)
+      (row.has_higher_key ? new_rows : written).push_back(row.fingerprint);
+  }
+  if (written.empty() || table_.untold == nullptr) return KnownRows(std::move(new_rows));
+
+  const std::optional<CountedWrites> counted = table_.reader.writes().counted;
+  const SweepStart now = SweepStart::now(table_);
+  // A rewrite gives every row a new xmin too, but shows in the storage.
+  const bool are_counted =
+      counted && since.counted && !now.storage.empty() && now.storage == since.start.storage;
+  const bool are_updates = are_counted && counted->inserts == since.counted->inserts;
+  const bool are_inserts = are_counted && counted->updates == since.counted->updates;
+  std::int64_t untold = std::ssize(written);
+  if (are_updates || are_inserts) {
+    untold = std::erase_if(written, [&](Fingerprint each) { return listing.uncounted.contains(each); });
+    if (untold > 0 && !has_waited && table_.untold->count == 0) {
+      progress_.counted_until = now;
+      progress_.awaits_count = true;
+      return std::nullopt;
+    }
+    if (are_updates && are_inserts) untold += std::ssize(written);
+    if (!are_updates) new_rows.insert(new_rows.end(), written.begin(), written.end());
+  }
+  note_untold(listing, untold, since);
+  return KnownRows(std::move(new_rows));
 }
 
 // Gives one folded span if no row is new, and otherwise a span for each page, which lists all but the new
@@ -80,18 +157,19 @@ CursorEdit FoldedSpans::spans_of(const Position& after, const Listing& listing, 
 
 // Old rows that no poll would ever read must not keep the new ones from arriving.
 Finds FoldedSpans::list_gap() try {
-  const Listing listing = list(*progress_.gap, progress_.gap_end, chain_.most_dense_rows());
-  Fingerprints new_rows;
-  for (const ListedRow& row : listing.rows) {
-    if (row.seems_new) new_rows.push_back(row.fingerprint);
-  }
-  Finds listed{.edit = spans_of(*progress_.gap, listing, KnownRows(std::move(new_rows)), true),
+  const Listing listing =
+      list(*progress_.gap, progress_.gap_end, chain_.most_dense_rows(), progress_.gap_since);
+  const std::optional<KnownRows> new_rows = new_rows_in_gap(listing);
+  if (!new_rows) return {};
+  Finds listed{.edit = spans_of(*progress_.gap, listing, *new_rows, true),
                .rows_listed = std::ssize(listing.rows)};
   progress_.rows_listed += listed.rows_listed;
   progress_.gap = listing.page_ends.back().first;
   if (progress_.gap == progress_.gap_end) {
     progress_.gap.reset();
     progress_.gap_end = {};
+    progress_.gap_since = {};
+    progress_.counted_until = {};
   }
   return listed;
 } catch (const BadKey& error) {
@@ -137,6 +215,7 @@ CursorEdit FoldedSpans::fold(const std::vector<Span>& spans) {
     for (const Span& part : parts.subspan(1)) edit.drop_spans.push_back(part.after);
     edit.put_spans.emplace_back(span, span.dense ? Fingerprints() : sketch.cells());
   }
+  if (!edit.is_empty()) progress_.highest_folded_key = highest_serial_key(table_);
   // The pass may have stopped at a bound that is now inside a span.
   for (const auto& [span, cells] : edit.put_spans) {
     const auto first = std::ranges::find(all, span.after, &Span::after);
@@ -147,26 +226,28 @@ CursorEdit FoldedSpans::fold(const std::vector<Span>& spans) {
   return edit;
 }
 
-KnownRows FoldedSpans::new_rows_in(const Span& span, const Listing& listing) {
-  if (span.dense) return {};
-  const SetSketch sketch = SetSketch::from_cells(table_.store.fingerprints_of(std::span(&span, 1))[0]);
-  NewInFold found = new_rows_in_fold(span.digest, sketch, listing.rows);
+std::pair<FoldedSpans::Listing, KnownRows> FoldedSpans::list_with_new_rows(const Span& span) {
+  const UnsweptSince since{progress_.record.last, progress_.highest_key};
+  Listing listing = list(span.after, span.upto, INT64_MAX, since);
   // With no key, an edit looks like one row gone and another come.
-  if (!chain_.layout().hashed.empty() && std::ssize(listing.rows) <= span.digest.count) return {};
-  if (!found.is_certain) {
-    log::write(log::Level::warn, {},
-               fmt::format("so many old rows of {} have changed up to {} that a new one among them may be "
-                           "missed, or an old one fire",
-                           table_.spec.name.text(), span.upto.values.at(0)),
-               "sweep_rows = \"all\" remembers every row, in 8 bytes each");
+  if (span.dense || (!chain_.layout().hashed.empty() && std::ssize(listing.rows) <= span.digest.count))
+    return {std::move(listing), KnownRows()};
+  const SetSketch sketch = SetSketch::from_cells(table_.store.fingerprints_of(std::span(&span, 1))[0]);
+  std::optional<Fingerprints> found = new_rows_in_fold(span.digest, sketch, listing.rows);
+  const std::int64_t written = std::ranges::count(listing.rows, true, &ListedRow::was_written);
+  if (!found && std::ssize(listing.rows) - written > span.digest.count) {
+    // Rows have come that seem unwritten, as when another table has taken the name.
+    listing = list(span.after, span.upto, INT64_MAX);
+    note_untold(listing, std::ssize(listing.rows), {});
+  } else if (!found) {
+    note_untold(listing, written, since);
   }
-  return KnownRows(std::move(found.rows));
+  return {std::move(listing), KnownRows(std::move(found).value_or(Fingerprints()))};
 }
 
 Fingerprints FoldedSpans::taken_in(const Span& span) {
   if (!span.is_folded || span.dense) return table_.store.fingerprints_of(std::span(&span, 1))[0];
-  const Listing listing = list(span.after, span.upto, INT64_MAX);
-  const KnownRows new_rows = new_rows_in(span, listing);
+  const auto [listing, new_rows] = list_with_new_rows(span);
   Fingerprints taken;
   for (const ListedRow& row : listing.rows) {
     if (!new_rows.contains(row.fingerprint)) taken.push_back(row.fingerprint);
@@ -184,8 +265,8 @@ Generator<Finds> FoldedSpans::dissolve(std::int64_t rows) {
       span.is_folded = false;
       unfolded.edit.put_spans.emplace_back(span, Fingerprints());
     } else if (span.is_folded) {
-      const Listing listing = list(span.after, span.upto, INT64_MAX);
-      unfolded.edit = spans_of(span.after, listing, new_rows_in(span, listing), false);
+      const auto [listing, new_rows] = list_with_new_rows(span);
+      unfolded.edit = spans_of(span.after, listing, new_rows, false);
     }
     oldest_ = span.after;
     co_yield unfolded;
@@ -229,8 +310,8 @@ Generator<Finds> FoldedSpans::compare(Span first) {
         changed_ranges(chain_.reader(), spans, chain_.usable(progress_.record.horizon));
     if (!changed.empty()) {
       const Span& span = changed[0];
-      const Listing listing = list(span.after, span.upto, INT64_MAX);
-      Finds renewed{.edit = spans_of(span.after, listing, new_rows_in(span, listing), true)};
+      const auto [listing, new_rows] = list_with_new_rows(span);
+      Finds renewed{.edit = spans_of(span.after, listing, new_rows, true)};
       progress_.rows_left -= std::ssize(listing.rows);
       progress_.resume = renewed.edit.put_spans[0].first.is_folded ? span.upto : span.after;
       co_yield renewed;
@@ -239,6 +320,7 @@ Generator<Finds> FoldedSpans::compare(Span first) {
     done = std::move(spans);
   } else {
     const std::vector<Span> unfolded{first};
+    progress_.highest_folded_key.reset();
     co_yield chain_.reread(unfolded);
     // That may have split it.
     done = next_spans(first.upto, ranges_per_page);
@@ -251,7 +333,9 @@ Generator<Finds> FoldedSpans::compare(Span first) {
 
 Generator<Finds> FoldedSpans::sweep_step() {
   if (progress_.gap == progress_.resume && progress_.gap_is_blocked) progress_.resume = progress_.gap_end;
-  if (progress_.gap == progress_.resume) {
+  if (progress_.gap == progress_.resume && progress_.waits(table_.reader.now())) {
+    progress_.rows_left = 0;
+  } else if (progress_.gap == progress_.resume) {
     Finds listed = list_gap();
     co_yield listed;
   } else if (progress_.resume != oldest_) {

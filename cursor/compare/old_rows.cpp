@@ -1,5 +1,6 @@
 #include "cursor/compare/old_rows.hpp"
 
+#include "cursor/compare/untold_rows.hpp"
 #include "cursor/compare/walk.hpp"
 
 namespace rowcall {
@@ -51,7 +52,7 @@ void OldRows::add(const FormerSpans& spans, std::vector<std::int64_t> runs, Fing
   // The spans may begin among the rows of one value, and then all of those count as old.
   const Position upto = Position::at(spans.oldest.first_value(), spans.oldest.before);
   shelved_.push_back(
-      {{fingerprint.order[0], upto, std::move(runs)}, fingerprint, KnownRows(std::move(rows))});
+      {{fingerprint.order[0], upto, std::move(runs)}, fingerprint, KnownRows(std::move(rows)), spans.folded});
 }
 
 void OldRows::add(const FormerSpans& spans, const Position& frontier) {
@@ -116,16 +117,47 @@ void OldRows::ask_in(Layout& layout) const {
     layout.extras.emplace_back(spans.fingerprint);
   }
   if (writers_) layout.tests.emplace_back(row_test::WrittenBy{*writers_});
+  for (const Shelved& spans : shelved_) {
+    if (!spans.folded) continue;
+    layout.tests.insert(layout.tests.end(),
+                        {row_test::Outside{spans.outside.column, spans.outside.upto},
+                         spans.folded->has_higher_key(table_.shape), spans.folded->written(table_.shape)});
+  }
 }
 
-bool OldRows::contains(const Page& page, int row) const {
-  int place = 0;
-  for (const Shelved& spans : shelved_) {
+OldRows::Age OldRows::age_of(const Page& page, int row) const {
+  enum { is_above_folded, has_higher_key, was_written, tests_of_folded };
+  int first_test = static_cast<int>(shelved_.size());
+  if (writers_ && !page.passes(row, first_test++)) return Age::old;
+  Age age = Age::is_new;
+  for (int place = 0; const Shelved& spans : shelved_) {
+    const auto passes = [&](int test) { return page.passes(row, first_test + test); };
     const std::optional<std::string> fingerprint = page.extra(row, place);
-    if (!page.passes(row, place++) || (fingerprint && spans.rows.contains(std::stoll(*fingerprint))))
-      return true;
+    if (fingerprint && spans.rows.contains(std::stoll(*fingerprint))) return Age::old;
+    if (!spans.folded || passes(is_above_folded)) {
+      if (!page.passes(row, place)) return Age::old;
+    } else if (!passes(has_higher_key)) {
+      if (!passes(was_written)) return Age::old;
+      age = Age::untold;
+    }
+    ++place;
+    if (spans.folded) first_test += tests_of_folded;
   }
-  return writers_ && !page.passes(row, place);
+  return age;
+}
+
+void OldRows::note_untold(const Page& page) const {
+  std::int64_t writer = INT64_MAX;
+  for (const Shelved& spans : shelved_) {
+    if (spans.folded) writer = std::min(writer, spans.folded->first_writer(table_.shape));
+  }
+  std::vector<int> rows;
+  for (int row = 0; row < page.size() && writer != INT64_MAX; ++row) {
+    if (page.wanted(row) && age_of(page, row) == Age::untold) rows.push_back(row);
+  }
+  if (rows.empty()) return;
+  table_.untold->add(table_, std::ssize(rows), page.position_value(rows.front(), 0),
+                     page.position_value(rows.back(), 0), writer);
 }
 
 }  // namespace rowcall

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "cursor/compare/finds.hpp"
+#include "cursor/compare/folded_spans.hpp"
 
 namespace rowcall {
 
@@ -11,6 +11,7 @@ struct FormerSpans {
   std::vector<std::string> types;
   std::vector<std::string> hashed;
   Position oldest;
+  std::optional<UnsweptSince> folded;  // The rows below `oldest` were folded, and so are on no shelf.
 
   bool operator==(const FormerSpans&) const = default;
 };
@@ -47,15 +48,22 @@ class OldRows {
   std::optional<CursorValue> lowest_new(const Column& column) const;
   // The layout has no tests yet.
   void ask_in(Layout& layout) const;
-  bool contains(const Page& page, int row) const;
+  // This holds too for a row that cannot be told from an old one.
+  bool contains(const Page& page, int row) const { return age_of(page, row) != Age::is_new; }
+  // Adds the page's such rows to the table's UntoldRows.
+  void note_untold(const Page& page) const;
 
  private:
+  enum class Age { is_new, untold, old };
+
   struct Shelved {
     row_test::Outside outside;
     FormerFingerprint fingerprint;
     KnownRows rows;
+    std::optional<UnsweptSince> folded;
   };
 
+  Age age_of(const Page& page, int row) const;
   void add(const FormerSpans& spans, std::vector<std::int64_t> runs, Fingerprints rows);
 
   const WatchedTable& table_;

@@ -72,6 +72,7 @@ bool SpanChain::fires(const Page& page, int row) const {
 
 Finds SpanChain::take(const Page& page, const KnownRows& known) {
   if (layout_.by_content) return compare_with_copy(table_, reader(), page, known, {}, std::nullopt).finds;
+  if (table_.old_rows != nullptr) table_.old_rows->note_untold(page);
   Finds finds;
   finds.changes.reserve(page.size());
   for (int row = 0; row < page.size(); ++row) {

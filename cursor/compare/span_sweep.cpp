@@ -78,9 +78,10 @@ Generator<Finds> SpanSweep::extend_baseline(Position& oldest, bool may_list) {
   if (!may_list) co_return;
   if (!folded) co_yield list_newest_rows(oldest);
   if (!folded && folds && !oldest.values.empty() && !progress_.baseline_is_blocked)
-    folded = FoldedSpans::with_gap(table_, oldest);
+    folded = FoldedSpans::with_gap(table_, oldest, UnsweptSince::now(table_));
   // The sweeps list the rest, so that the start of a job does not wait for a large table.
-  while (folded && folded->gap && !folded->gap_is_blocked && folded->rows_listed < *spec.sweep_rows) {
+  while (folded && folded->gap && !folded->gap_is_blocked && folded->rows_listed < *spec.sweep_rows &&
+         !folded->waits(table_.reader.now())) {
     Finds listed = FoldedSpans(table_, *folded, chain_, oldest).list_gap();
     listed.then = Finds::Then::may_stop;
     co_yield listed;

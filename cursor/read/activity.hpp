@@ -23,6 +23,7 @@ class ActivityProbe {
   ServerReader& server_reader() { return server_reader_; }
   TopChecks& top_checks() { return top_checks_; }
   WriteCounts& write_counts() { return write_counts_; }
+  VersionDigests& version_digests() { return version_digests_; }
 
  private:
   void adopt(const std::shared_ptr<ActivityReading>& reading);
@@ -30,6 +31,7 @@ class ActivityProbe {
   ServerReader server_reader_;
   TopChecks top_checks_;
   WriteCounts write_counts_;
+  VersionDigests version_digests_;
   std::mutex mutex_;
   std::condition_variable reading_ended_;
   int readers_ = 0;

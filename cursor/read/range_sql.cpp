@@ -50,7 +50,14 @@ Sql written_sql(const row_test::WrittenBy& written) {
     sql << " OR pg_catalog.age(xmin) BETWEEN 0 AND (SELECT pg_catalog.age("
         << number(written.transactions.xmax) << "::xid8::xid))";
   }
-  return sql << ") AND NOT xmin = ANY (" << array_of(written.except) << "::xid[])";
+  sql << ") AND NOT xmin = ANY (" << array_of(written.except) << "::xid[])";
+  if (!written.or_attached) return sql;
+  return Sql("(") << sql
+                  << " OR tableoid IN (WITH RECURSIVE attached(oid) AS (SELECT inhrelid FROM "
+                     "pg_catalog.pg_inherits WHERE "
+                  << sql
+                  << " UNION SELECT inhrelid FROM attached JOIN pg_catalog.pg_inherits ON inhparent = oid) "
+                     "TABLE attached))";
 }
 
 // Most rows are old, and need only the first of the two tests.

@@ -144,6 +144,14 @@ struct Observation {
   std::optional<TopDigest> top;  // What a check from this maximum would give, where that is cheap.
 };
 
+// The rows that the server's statistics have counted, seconds late.
+struct CountedWrites {
+  std::int64_t inserts = 0;
+  std::int64_t updates = 0;
+
+  bool operator==(const CountedWrites&) const = default;
+};
+
 // What tells whether a table, or any of those that it is made of, has changed.
 struct TableWrites {
   std::string snapshot;  // It is empty if an equal one would not show that nothing was committed.
@@ -154,7 +162,7 @@ struct TableWrites {
   bool is_steady = false;  // The rows change only when something is committed on this server.
   // This changes with the storage, and seconds after a write. It is empty if the server counts no writes.
   std::string count;
-  bool has_only_inserts = false;  // It has counted inserts, and no update.
+  std::optional<CountedWrites> counted;
 };
 
 // What is known before the table is observed.

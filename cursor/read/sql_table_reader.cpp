@@ -262,6 +262,10 @@ std::optional<std::string> SqlTableReader::write_count(Stopwatch::time_point mom
   return shared ? shared : own_count_.second;
 }
 
+std::optional<std::string> SqlTableReader::version_digest(Duration rest) {
+  return probe_.version_digests().read(*connection_, spec_, version_turns_, rest);
+}
+
 // The values are ranked here where that is certain, and otherwise by the server in one statement.
 CursorOrder SqlTableReader::rank(const Column& cursor, const std::vector<CursorValue>& values) {
   CursorOrder order;

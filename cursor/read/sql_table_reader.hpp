@@ -64,6 +64,7 @@ class SqlTableReader final : public TableReader {
   std::int64_t count_writes() override;
   TableWrites writes() override;
   std::optional<std::string> write_count(Stopwatch::time_point moment, const std::string& snapshot) override;
+  std::optional<std::string> version_digest(Duration rest) override;
   std::string cursor_value(const std::string& typed) override;
 
  private:
@@ -84,6 +85,7 @@ class SqlTableReader final : public TableReader {
       top_check_;  // It was made for this maximum.
   // When writes() was last called, and the count that it gave.
   std::pair<Stopwatch::time_point, std::optional<std::string>> own_count_;
+  VersionDigests::Turns version_turns_;
 };
 
 }  // namespace rowcall

@@ -49,6 +49,7 @@ struct NotAmong {
 struct WrittenBy {
   Uncommitted transactions;  // The table must have an xmin. An `xmax` of zero stands for no id.
   std::vector<std::int64_t> except;
+  bool or_attached = false;  // A row passes too if one of them has made its table a part of this one.
 };
 // The column's former value is not at or before this place, which has at most one value, nor in a run.
 struct Outside {
@@ -185,6 +186,9 @@ class TableReader {
   // writes(). The database had this snapshot at that moment. It needs no observe().
   virtual std::optional<std::string> write_count(Stopwatch::time_point moment,
                                                  const std::string& snapshot) = 0;
+  // Gives a digest of the versions of all rows, unless it has given one within `rest`, or none is
+  // affordable now. The table must have an xmin. It needs no observe().
+  virtual std::optional<std::string> version_digest(Duration rest) = 0;
   // Gives a cursor value as the server writes it. Throws Error if it does not fit the column's type.
   virtual std::string cursor_value(const std::string& typed) = 0;
 };

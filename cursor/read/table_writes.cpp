@@ -64,8 +64,8 @@ std::string count_in(const pg::Rows& rows, int row) {
 TableWrites read_table_writes(const TableConnection& connection, const TableShape& shape) {
   Sql more(
       "pg_catalog.pg_current_snapshot()::text, pg_catalog.pg_is_in_recovery(), "
-      "current_setting('track_counts')::bool, sum(pg_catalog.pg_stat_get_tuples_updated(c.oid)) = 0 "
-      "AND sum(pg_catalog.pg_stat_get_tuples_inserted(c.oid)) > 0, ");
+      "current_setting('track_counts')::bool, sum(pg_catalog.pg_stat_get_tuples_inserted(c.oid)), "
+      "sum(pg_catalog.pg_stat_get_tuples_updated(c.oid)), ");
   more << (shape.relkind == 'v'
                ? view_is_unsteady_sql
                : pg::Literal("bool_or(c.relkind = 'f' OR pg_catalog.row_security_active(c.oid))"));
@@ -79,15 +79,15 @@ TableWrites read_table_writes(const TableConnection& connection, const TableShap
 
   TableWrites writes{.snapshot = rows.text(0, 3),
                      .writers = uncommitted_in(rows.view(0, 3)),
-                     .storage = fmt::format("{} {}", rows.view(0, 1), rows.view(0, 8)),
-                     .is_steady = !rows.flag(0, 7) && !shape.has_remote_rows};
+                     .storage = fmt::format("{} {}", rows.view(0, 1), rows.view(0, 9)),
+                     .is_steady = !rows.flag(0, 8) && !shape.has_remote_rows};
   if (rows.flag(0, 4)) {
     // A standby's snapshot does not list the transactions that are open, so a commit may leave it the same.
     writes.hidden_from = std::stoll(writes.snapshot);
     if (writes.hidden_from != writes.writers.xmax) writes.snapshot.clear();
   } else if (rows.flag(0, 5)) {
     writes.count = count_in(rows, 0);
-    writes.has_only_inserts = rows.flag(0, 6);
+    writes.counted = {rows.integer(0, 6), rows.integer(0, 7)};
   }
   return writes;
 }
@@ -142,6 +142,39 @@ void WriteCounts::read_all(pg::Connection& connection, std::unique_lock<std::mut
   }
   // Any one reading may be held up, so the lesser of the last two counts.
   next_reading_ = asked + rest.after(std::min<Stopwatch::duration>(cost, std::exchange(last_cost_, cost)));
+}
+
+std::optional<std::string> VersionDigests::read(pg::Connection& connection, const TableSpec& spec,
+                                                Turns& turns, Duration rest) {
+  constexpr int time_per_work = 100;
+  // After a longer rest, the statistics would be as quick.
+  constexpr Stopwatch::duration longest_rest = std::chrono::seconds(7);
+  const auto began = Stopwatch::now();
+  const auto due = turns.cost > longest_rest / 40 ? 10 * time_per_work * turns.cost
+                                                  : std::min(time_per_work * turns.cost, longest_rest);
+  if (began - turns.last < std::max<Stopwatch::duration>(rest, due)) return std::nullopt;
+  if (const std::lock_guard lock(mutex_); paid_at_ > began + longest_rest) return std::nullopt;
+  std::optional<std::string> digest;
+  try {
+    // Each age is of the same moment, which the second term takes out.
+    const Sql sql = Sql("SELECT concat(count(*), ' ', (sum(pg_catalog.age(xmin)) - count(*) * "
+                        "pg_catalog.age('3'::xid)) & 4294967295) FROM ")
+                    << spec.name;
+    digest =
+        pg::read_all(
+            connection, {sql},
+            {.settings = Sql(", pg_catalog.set_config('max_parallel_workers_per_gather', '0', true)")})[0]
+            .text(0, 0);
+  } catch (const pg::Failure& failure) {
+    // The table may be locked or gone, which is for a poll to report.
+    if (failure.kind() != pg::Failure::Kind::refused) throw;
+  }
+  turns.last = began;
+  const auto took = Stopwatch::now() - began;
+  turns.cost = std::min(took, std::exchange(turns.last_cost, took));
+  const std::lock_guard lock(mutex_);
+  paid_at_ = std::max(paid_at_, began) + std::min(time_per_work * took, longest_rest);
+  return digest;
 }
 
 }  // namespace rowcall

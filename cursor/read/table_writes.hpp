@@ -38,4 +38,25 @@ class WriteCounts {
   Stopwatch::duration last_cost_{0};
 };
 
+// The statistics are up to 10 s late, while a digest of a table's row versions shows a write at once. It
+// takes one scan, which is all that a table costs that nobody writes. This keeps those of a database to a
+// hundredth of a connection. It is thread-safe.
+class VersionDigests {
+ public:
+  // What one table's digests have taken.
+  struct Turns {
+    Stopwatch::time_point last;
+    Stopwatch::duration last_cost{0};
+    Stopwatch::duration cost{0};  // The lesser of the last two, since any one may be held up.
+  };
+
+  // As TableReader::version_digest().
+  std::optional<std::string> read(pg::Connection& connection, const TableSpec& spec, Turns& turns,
+                                  Duration rest);
+
+ private:
+  std::mutex mutex_;
+  Stopwatch::time_point paid_at_;  // The share will have made up for all digests so far then.
+};
+
 }  // namespace rowcall

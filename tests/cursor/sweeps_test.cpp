@@ -43,16 +43,13 @@ struct Fold {
   void update(std::size_t count) {
     while (count-- > 0) rows[random() % rows.size()].was_written = true;
   }
-  NewInFold found() {
-    NewInFold found = new_rows_in_fold(Digest::of(taken), SetSketch::of(taken), rows);
-    std::ranges::sort(found.rows);
+  std::optional<Fingerprints> found() {
+    std::optional<Fingerprints> found = new_rows_in_fold(Digest::of(taken), SetSketch::of(taken), rows);
+    if (found) std::ranges::sort(*found);
     std::ranges::sort(come);
     return found;
   }
-  bool is_told_exactly() {
-    const NewInFold told = found();
-    return told.is_certain && told.rows == come;
-  }
+  bool is_told_exactly() { return found() == come; }
 
   std::mt19937_64 random;
   std::vector<ListedRow> rows;
@@ -68,8 +65,7 @@ TEST_CASE("a folded span tells a few new rows from any number of edited ones") {
     fold.update(seed * 5);
     fold.insert(1 + seed % 13, {.was_written = true});
     exact += static_cast<int>(fold.is_told_exactly());
-    const Fingerprints found = fold.found().rows;
-    CHECK((!fold.found().is_certain || found == fold.come));
+    CHECK((!fold.found() || fold.is_told_exactly()));
   }
   CHECK(exact >= 199);
 }
@@ -79,7 +75,7 @@ TEST_CASE("a folded span tells many new rows by their key, their version or thei
   SUBCASE("a higher key") {
     fold.remove(9);
     fold.update(900);
-    fold.insert(500, {.was_written = true, .seems_new = true});
+    fold.insert(500, {.was_written = true, .has_higher_key = true});
   }
   SUBCASE("written") {
     fold.remove(9);
@@ -96,14 +92,17 @@ TEST_CASE("a folded span tells many new rows by their key, their version or thei
   CHECK(fold.is_told_exactly());
 }
 
-TEST_CASE("a folded span that has grown by rows it cannot tell gives them all, and says so") {
+TEST_CASE("a folded span makes no guess if many rows have come or gone, and others were updated") {
   Fold fold(1);
   fold.update(900);
-  fold.insert(500, {.was_written = true});
-  const NewInFold found = fold.found();
-  CHECK(!found.is_certain);
-  CHECK(std::ranges::includes(found.rows, fold.come));
-  CHECK(found.rows.size() < 1400);
+  SUBCASE("come") {
+    fold.insert(500, {.was_written = true});
+  }
+  SUBCASE("gone") {
+    fold.remove(500);
+    fold.insert(1, {.was_written = true});
+  }
+  CHECK(!fold.found());
 }
 
 TEST_CASE("the cells of a sketch stay as they were saved") {

@@ -1,6 +1,7 @@
 """Sweeps that compare versions, follow the server's statistics, and cover the whole of a large table."""
 
 import contextlib
+import re
 import sqlite3
 
 import pytest
@@ -10,6 +11,7 @@ from support.waiting import wait_for_value, wait_until
 
 # Each is in the text of one kind of statement.
 VERSIONS, CONTENT, WRITE_COUNT = b"count(*) FILTER (WHERE pg_catalog.age", b"SELECT count(*), sum(", b"* 1e6)"
+ALL_VERSIONS = b"sum(pg_catalog.age(xmin))"
 EVENTS = "{{ {'kind': $Event.event, 'id': id} }}"
 
 
@@ -164,6 +166,23 @@ def test_a_write_that_the_statistics_never_show_is_found_after_five_minutes(db, 
     wait_for_value(lambda: events(rowcall), [("delete", 1)])
 
 
+@pytest.mark.concurrent
+@pytest.mark.parametrize("cursor", ["id", None])
+def test_a_write_is_found_before_the_statistics_show_it_however_busy_the_server_is(db, rowcall, proxy, cursor):
+    commit_alone(db, "INSERT INTO t (v) SELECT 'a' FROM generate_series(1, 60000); ANALYZE t; CREATE TABLE other ()")
+    watch(rowcall, cursor=cursor)
+    rowcall.start()
+
+    def beside_commits(condition):
+        wait_until(lambda: db.execute("INSERT INTO other DEFAULT VALUES") is not False and condition(), "a sweep")
+
+    beside_commits(lambda: proxy.count(ALL_VERSIONS) > 1 or (cursor is None and proxy.count(VERSIONS) > 20))
+    for count, statement in enumerate(["DELETE FROM t WHERE id = 9", "UPDATE t SET v = 'b' WHERE id = 10"], 1):
+        commit_alone(db, f"SET track_counts = off; {statement}")
+        beside_commits(lambda: len(rowcall.rows()) == count)
+    assert events(rowcall) == [("delete", 9), ("update", 10)]
+
+
 def test_a_sweep_that_the_polls_leave_no_room_for_is_a_problem(db, rowcall):
     db.insert_many(30)
     watch(rowcall, max_rows_per_poll=1, interval="5m")
@@ -203,3 +222,23 @@ def test_new_rows_are_told_from_edited_ones_below_the_newest_million(db, rowcall
         rowcall.once()
         assert sorted(rowcall.values("id")) == [-2, -1, *range(2000001, 2000501)]
         db.execute("UPDATE big SET v = 2 WHERE id < 9")
+    assert rowcall.job_status()["problems"] == []
+
+    # After a purge, a new row there cannot be told from one that was updated.
+    rowcall.advance_clock(301)
+    rowcall.once()
+    rowcall.output_file.unlink()
+    db.execute(
+        """DELETE FROM big WHERE id BETWEEN 1000 AND 3000; UPDATE big SET v = 3 WHERE id = 4000;
+           INSERT INTO big VALUES (-3, '2020-01-01 00:02:00.5')"""
+    )
+    rowcall.advance_clock(301)
+    rowcall.once()
+    (problem,) = rowcall.job_status()["problems"]
+    assert (problem["kind"], rowcall.rows()) == ("rows_in_doubt", [])
+    assert problem["cause"].startswith("2 of the older rows of public.big")
+    rowcall.run("replay", "j", "--where", re.search("given (.*);", problem["cure"])[1])
+    assert "accepted: 2 of the older rows" in rowcall.run("reset", "j", "--accept").stdout
+    rowcall.once()
+    assert (rowcall.job_status()["problems"], sorted(rowcall.values("id"))) == ([], [-3, 4000])
+    assert "no rows in doubt" in rowcall.run("reset", "j", "--accept").stdout

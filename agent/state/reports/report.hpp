@@ -61,6 +61,7 @@ struct JobProblem {
     sink_unreachable,
     sink_blocked,
     runs_failed,
+    rows_in_doubt,
     job_removed,
     sink_removed,
     rule_broken,

@@ -75,11 +75,11 @@ Json attempt_json(const Attempt& attempt) {
 }  // namespace
 
 std::string name_of(JobProblem::Kind kind) {
-  constexpr std::array names{"state_unreachable",  "job_stopped",   "no_agent",    "never_started",
-                             "reload_refused",     "polls_failing", "polls_stale", "sink_unreachable",
-                             "sink_blocked",       "runs_failed",   "job_removed", "sink_removed",
-                             "rule_broken",        "runs_retrying", "lagging",     "sweep_overdue",
-                             "backlog_nearly_full"};
+  constexpr std::array names{"state_unreachable", "job_stopped",        "no_agent",      "never_started",
+                             "reload_refused",    "polls_failing",      "polls_stale",   "sink_unreachable",
+                             "sink_blocked",      "runs_failed",        "rows_in_doubt", "job_removed",
+                             "sink_removed",      "rule_broken",        "runs_retrying", "lagging",
+                             "sweep_overdue",     "backlog_nearly_full"};
   return names.at(static_cast<std::size_t>(kind));
 }
 

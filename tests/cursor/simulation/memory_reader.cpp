@@ -243,7 +243,7 @@ TableWrites MemoryReader::writes() {
           .storage = std::to_string(server_.files),
           .is_steady = true,
           .count = *write_count({}, {}),
-          .has_only_inserts = !server_.disk.has_updates};
+          .counted = server_.disk.counted};
 }
 
 void MemoryReader::read_details(ServerState& server) {

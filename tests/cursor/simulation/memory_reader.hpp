@@ -53,6 +53,7 @@ class MemoryReader final : public TableReader {
   std::optional<std::string> write_count(Stopwatch::time_point, const std::string&) override {
     return fmt::format("{} {}", server_.files, server_.reported_writes);
   }
+  std::optional<std::string> version_digest(Duration) override { return std::nullopt; }
   std::string cursor_value(const std::string& typed) override { return typed; }
 
  private:

@@ -43,7 +43,7 @@ struct MemoryServer {
     std::int64_t xmax = 1000;  // Every transaction that has ended is below this.
     std::int64_t wal = 1;
     std::int64_t writes = 0;
-    bool has_updates = false;
+    CountedWrites counted;
   };
 
   Disk disk;
@@ -84,7 +84,8 @@ struct MemoryServer {
     disk.xmax = std::max(disk.xmax, ended.xid + 1);
     if (!commits || ended.xid == 0) return;
     for (const auto& [key, row] : ended.writes) {
-      disk.has_updates |= disk.rows.erase(key) > 0 && row;
+      const bool was_there = disk.rows.erase(key) > 0;
+      if (row) ++(was_there ? disk.counted.updates : disk.counted.inserts);
       if (row) disk.rows[key] = *row;
       ++disk.writes;
     }
