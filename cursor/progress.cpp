@@ -104,9 +104,10 @@ SAVED(LogWindow, FIELD(from), FIELD(to), FIELD(first), FIELD(last), FIELD(read_u
       FIELD(is_open), FIELD(is_skipped), FIELD(is_restored))
 SAVED(TablePart, FIELD(oid), FIELD(name), FIELD(file), FIELD(row_trigger), FIELD(truncate_trigger),
       FIELD(is_empty), FIELD(is_gone), FIELD(has_unexplained_file))
+SAVED(LoggedColumn, FIELD(name), FIELD(is_read), FIELD(type), FIELD(collation), FIELD(is_integer))
 SAVED(CaptureProgress, FIELD(job), FIELD(log), FIELD(log_identity), FIELD(log_numbering), FIELD(log_bytes),
       FIELD(mark), FIELD(window), FIELD(parts), FIELD(newest_writers), FIELD(read_upto_key),
-      FIELD(read_by_key), FIELD(gap))
+      FIELD(read_by_key), FIELD(gap), FIELD(columns), FIELD(key), FIELD(is_dropped), FIELD(has_ended))
 SAVED(Progress, FIELD_AS("source", identity), FIELD(is_starting), FIELD(cursor), FIELD(copy), FIELD(sweep),
       FIELD(late), FIELD(server), FIELD(evidence), FIELD(awaited), FIELD(columns), FIELD(unfollowed),
       FIELD(old_rows), FIELD(first_read), FIELD(capture), FIELD(started), FIELD(untold))
@@ -245,7 +246,15 @@ SourceStatus Progress::status() const {
   status.sweep_overdue_at = sweeps().overdue_at;
   if (copy && copy->stage != CopyProgress::Stage::built)
     status.copying = {copy->rows_copied, std::max(copy->rows_copied, copy->rows_expected)};
-  if (capture) status.capture_log_bytes = capture->log_bytes;
+  if (capture) {
+    status.capture_log_bytes = capture->log_bytes;
+    status.capture_log = capture->log;
+    status.has_log_to_read = !capture->log.empty() && !capture->has_ended;
+    if (!capture->gap.empty()) {
+      status.doubt = {fmt::format("changes of {} may have been missed: {}", identity.table, capture->gap),
+                      "`rowcall reset JOB --accept` accepts that"};
+    }
+  }
   if (untold.count > 0) {
     status.doubt = {fmt::format("{} of the older rows of {} cannot be told from new ones, and did not fire",
                                 untold.count, identity.table),

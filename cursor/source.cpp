@@ -178,6 +178,10 @@ SourceStatus SourceStatus::of(const std::string& progress) {
 std::string without_doubt(const std::string& progress) {
   Progress saved = Progress::decode(progress);
   saved.untold = {};
+  if (saved.capture) {
+    saved.capture->gap.clear();
+    saved.capture->has_ended = saved.capture->is_dropped;
+  }
   return saved.encode();
 }
 

@@ -87,6 +87,8 @@ struct SourceStatus {
   std::optional<Sweep> last_sweep;          // The last one that covered all the rows that sweeps do.
   std::optional<Time> sweep_overdue_at;     // A sweep is owed, and should have ended by then.
   std::optional<std::int64_t> capture_log_bytes;
+  std::string capture_log;
+  bool has_log_to_read = false;  // Also if the table has been dropped.
   std::optional<Doubt> doubt;
 
   // Gives that of a checkpoint's progress. Throws Damaged.

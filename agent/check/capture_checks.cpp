@@ -7,8 +7,8 @@
 #include "core/settings/units.hpp"
 #include "core/text.hpp"
 #include "cursor/capture/gaps.hpp"
-#include "cursor/capture/logged_changes.hpp"
-#include "cursor/sql/row_sql.hpp"
+#include "cursor/capture/logged_columns.hpp"
+#include "cursor/capture/logged_condition.hpp"
 
 namespace rowcall {
 namespace {
@@ -22,6 +22,12 @@ struct TriggerReport {
   std::int64_t bytes = 0;
   std::string log;
 };
+
+bool has_function(pg::Connection& connection, const capture::LogName& log, std::string_view suffix) {
+  return !pg::read(connection, pg::Sql("SELECT pg_catalog.to_regproc(")
+                                   << pg::Param{log.object(suffix).quoted()} << ")")
+              .is_null(0, 0);
+}
 
 TriggerReport report_on(pg::Connection& connection, const TableSpec& table, const TableShape& shape,
                         ServerReader& server) {
@@ -48,64 +54,48 @@ TriggerReport report_on(pg::Connection& connection, const TableSpec& table, cons
   if (seen.column_numbering != capture::column_numbering(table, shape))
     report.weakness =
         "its columns have other numbers than its trigger knows, which would not follow a rename";
+  if (capture::depends_on_search_path(table, shape) && !has_function(connection, *log, "_json"))
+    report.weakness = "its trigger would log a value such as a regclass with its schema";
+  if (!has_function(connection, *log, "_guard"))
+    report.weakness = "a role with pg_write_all_data could write to its log";
   if (!seen.has_tables_owner)
-    report.weakness = "it has another owner than its log, so a TRUNCATE or a new partition may fail";
+    report.weakness = "it has another owner than its log, so a TRUNCATE would be a gap";
   return report;
 }
 
 void check_where_of_log(pg::Connection& connection, const JobConfig& job, const TableSpec& table,
                         const TableShape& shape, Findings& findings) try {
-  capture::test_rows(connection, table, condition_sql(table.where), capture::columns_of_where(table, shape),
-                     {});
+  capture::test_where(connection, table, shape, capture::columns_of_where(table, shape), {});
 } catch (const pg::Failure& failure) {
   if (failure.kind() != pg::Failure::Kind::refused) throw;
   findings.error(
       job, place_of_table_key(job, table, "where"),
       fmt::format("where does not fit the logged rows of {}: {}", table.name.text(), failure.reveal()),
-      "with capture, where names single columns, and none that is excluded");
+      "with capture, where can name no excluded column, and no system column");
 }
 
-void check_surroundings(pg::Connection& connection, const JobConfig& job, const Place& place,
-                        Findings& findings) {
+void check_publications(pg::Connection& connection, const JobConfig& job, Findings& findings) {
   const pg::Rows found = pg::read(
-      connection,
-      pg::Sql("SELECT (SELECT min(pubname::text) FROM pg_catalog.pg_publication WHERE puballtables), "
-              "(SELECT min(r.rolname::text) FROM pg_catalog.pg_roles r, pg_catalog.pg_roles writers "
-              "WHERE writers.rolname = 'pg_write_all_data' AND r.rolcanlogin AND NOT r.rolsuper "
-              "AND pg_catalog.pg_has_role(r.oid, writers.oid, 'MEMBER'))"));
-  if (!found.is_null(0, 0)) {
-    findings.warn(job, place,
-                  fmt::format("the publication {} is FOR ALL TABLES, so it sends the trigger's log too, and "
-                              "a subscriber that lacks those tables halts",
-                              found.text(0, 0)),
-                  "publish a list of tables or schemas instead, before the SQL of `rowcall capture` is run");
-  }
-  if (!found.is_null(0, 1)) {
-    findings.warn(
-        job, place,
-        fmt::format(
-            "the role {} has pg_write_all_data, so it can forge or remove entries of the trigger's log",
-            found.text(0, 1)),
-        "grant it rights on its own tables instead");
-  }
+      connection, pg::Sql("SELECT min(pubname::text) FROM pg_catalog.pg_publication WHERE puballtables"));
+  if (found.is_null(0, 0)) return;
+  findings.note(
+      job,
+      fmt::format("the publication {} is FOR ALL TABLES, so it sends the trigger's log too; each subscriber "
+                  "needs what `rowcall capture {} --subscriber` prints",
+                  found.text(0, 0), job.name));
 }
 
-// A log outlasts its table, and the job reads only those of its present tables.
+// A log outlasts its table.
 void check_left_logs(pg::Connection& connection, const JobConfig& job,
                      const std::set<std::string>& names_of_job, const std::set<std::string>& read_logs,
                      Findings& findings) {
   for (const std::string& name : names_of_job) {
-    for (const capture::LogName& log : capture::LogName::all_of(connection, name)) {
-      if (read_logs.contains(log.name) ||
-          pg::read(connection, pg::Sql("SELECT 1 FROM ") << log.object() << " WHERE position > 0 LIMIT 1")
-              .empty())
-        continue;
+    for (const auto& [table, log] : capture::LogName::left_over(connection, name, read_logs, false)) {
       findings.warn(
           job, job.written.place_of("capture"),
-          fmt::format(
-              "{} has changes that may not have fired, of a table that was dropped or has left the job",
-              log.object().text()),
-          "no poll reads that log; take from it what you need, and then empty its tables");
+          fmt::format("{} has changes of a table that was dropped or has left the job", log.object().text()),
+          "the next poll reads those of a pattern's dropped table; from any other log, take what you need, "
+          "and empty its tables");
     }
   }
 }
@@ -122,7 +112,7 @@ void check_capture(pg::Connection& connection, const JobConfig& job, std::span<c
   int named = 0;
   std::set<std::string> names_of_job{job.name};
   std::set<std::string> read_logs;
-  check_surroundings(connection, job, place, findings);
+  check_publications(connection, job, findings);
   for (const TableSpec& table : tables) {
     const TableShape shape = describe_table(connection, table);
     try {

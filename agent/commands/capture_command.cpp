@@ -4,6 +4,7 @@
 
 #include "agent/commands/command.hpp"
 #include "agent/state/store.hpp"
+#include "cursor/capture/logged_columns.hpp"
 #include "cursor/capture/script.hpp"
 #include "cursor/catalog/present_tables.hpp"
 
@@ -26,6 +27,9 @@ std::vector<std::string> names_of_triggers(const Config& config, const JobConfig
 
 Exit capture_command(const Arguments& arguments) {
   const bool removes = arguments.has("remove");
+  if (removes ? arguments.has("subscriber") || arguments.has("published")
+              : arguments.has("subscriber") && arguments.has("published"))
+    throw ExitError(Exit::usage, "give only one of --remove, --published and --subscriber");
   const Config config = arguments.config(removes ? Secrets::unused : Secrets::required);
   const auto job = job_named(config, arguments.operands[0]);
   if (removes) {
@@ -37,17 +41,14 @@ Exit capture_command(const Arguments& arguments) {
                     R"(give it a table and capture = "trigger")");
   }
   pg::Connection connection(*job->database);
-  const std::string role = pg::read(connection, pg::Sql("SELECT current_user")).text(0, 0);
   std::string script;
   for (const TableSpec& table : present_tables(connection, job->tables)) {
     const TableShape shape = describe_table(connection, table);
     capture::require_capturable(table, shape);
-    const std::string name = capture::name_of_job(table);
-    const capture::LogName log =
-        capture::LogName::find(connection, name, shape).value_or(capture::LogName::for_new(name, shape));
     script += (script.empty() ? "" : "\n") +
-              capture::install_script(name, log, table, shape, role,
-                                      capture::columns_as_text(connection, table, shape));
+              (arguments.has("subscriber")
+                   ? capture::subscriber_script(connection, table, shape)
+                   : capture::install_script(connection, table, shape, arguments.has("published")));
   }
   if (script.empty()) throw Error(fmt::format("job \"{}\" has no table that matches", job->name));
   fmt::print("{}", script);

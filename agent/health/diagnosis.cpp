@@ -242,7 +242,8 @@ void add_lag_problem(const JobReport& job, Time time, std::vector<JobProblem>& p
 void add_doubt_problem(const JobReport& job, std::vector<JobProblem>& problems) {
   const auto table =
       std::ranges::find_if(job.tables, [](const state::TableReport& each) { return each.doubt.has_value(); });
-  if (table != job.tables.end())
+  // A job that is stopped for it has said so.
+  if (table != job.tables.end() && job.health.state != JobState::stopped)
     problems.push_back(
         {.kind = Kind::rows_in_doubt, .cause = table->doubt->cause, .cure = table->doubt->cure});
 }

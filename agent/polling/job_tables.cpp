@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <map>
 
+#include "agent/polling/dropped_tables.hpp"
 #include "cursor/catalog/present_tables.hpp"
 
 namespace rowcall {
@@ -41,9 +42,16 @@ void JobTables::list(pg::Connection& connection) {
   std::vector<TableSpec> present = present_tables(connection, job_.config->tables);
   const auto is_same = [](const TableSpec& spec, const auto& table) { return spec.name == table->spec.name; };
   if (!listed_) warn_of_empty_patterns(present);
+  const bool is_as_listed = listed_ && std::ranges::equal(present, tables_, is_same);
+  const std::vector<std::string> numberings =
+      is_as_listed ? std::vector<std::string>() : numberings_of(connection, present);
+  if (job_.config->tables.front().captures && (!is_as_listed || since(logs_listed_) >= listing_lifetime)) {
+    logs_listed_ = Stopwatch::now();
+    for (TableSpec& table : dropped_tables(connection, job_, listed_names(), present, numberings))
+      present.push_back(std::move(table));
+  }
   if (!listed_ || !std::ranges::equal(present, tables_, is_same)) {
-    const state::SavedListing saved =
-        job_.store->save_listing(job_.config->tables, present, numberings_of(connection, present));
+    const state::SavedListing saved = job_.store->save_listing(job_.config->tables, present, numberings);
     ++job_.listings;
     std::map<std::int64_t, std::unique_ptr<Table>> earlier;
     for (auto& table : std::exchange(tables_, {})) earlier[table->id].swap(table);
@@ -56,13 +64,8 @@ void JobTables::list(pg::Connection& connection) {
                             ? std::move(kept)
                             : std::make_unique<Table>(present[at], id, job_));
     }
-    const bool captures = job_.config->tables.front().captures;
-    for (const std::string& name : saved.gone) {
-      log::write(
-          captures ? log::Level::warn : log::Level::info, job_.subject(),
-          fmt::format("{} is no longer among its tables{}", name,
-                      captures ? ", so what its trigger has logged since the last poll will not fire" : ""));
-    }
+    for (const std::string& name : saved.gone)
+      log::write(log::Level::info, job_.subject(), fmt::format("{} is no longer among its tables", name));
   }
   listed_ = Stopwatch::now();
 }
@@ -76,6 +79,15 @@ void JobTables::prepare_from(std::size_t place, pg::Connection& connection, cons
     sources.push_back(tables_[place]->source.get());
   }
   job_.database->sources().prepare_first_polls(connection, sources, request);
+}
+
+std::vector<std::string> JobTables::listed_names() const {
+  std::vector<std::string> names;
+  for (const auto& table : tables_) names.push_back(table->spec.name.text());
+  for (const auto& [name, saved] : job_.saved.tables) {
+    if (!listed_ && !saved.removed) names.push_back(name);
+  }
+  return names;
 }
 
 bool JobTables::contains(const pg::QualifiedName& name) const {

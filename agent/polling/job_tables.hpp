@@ -53,12 +53,14 @@ class JobTables {
 
  private:
   static TableSpec for_frozen_sinks(TableSpec table, const RunningJob& job);
+  std::vector<std::string> listed_names() const;
   void warn_of_empty_patterns(const std::vector<TableSpec>& present) const;
 
   const RunningJob& job_;
   const bool has_patterns_;
   std::vector<std::unique_ptr<Table>> tables_;
   std::optional<Stopwatch::time_point> listed_;
+  Stopwatch::time_point logs_listed_;
   std::optional<std::string> listed_mark_;  // The database had this commit mark before the last listing.
 };
 

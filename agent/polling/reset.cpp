@@ -69,6 +69,7 @@ std::vector<SourceStatus::Doubt> accept_doubts(state::Store& store, const JobCon
         if (attempt == most_attempts) throw;
       }
   }
+  if (!doubts.empty()) store.commands().end_reset(saved.id);
   return doubts;
 }
 

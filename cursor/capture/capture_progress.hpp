@@ -54,6 +54,18 @@ struct TablePart {
   bool operator==(const TablePart&) const = default;
 };
 
+// What it takes to read a column's logged values once its table is gone.
+struct LoggedColumn {
+  std::string name;
+  bool is_read = false;  // Otherwise only `where` names it.
+  // These two are given for the key and the columns of `where`.
+  std::string type;
+  std::string collation;
+  bool is_integer = false;
+
+  bool operator==(const LoggedColumn&) const = default;
+};
+
 struct CaptureProgress {
   std::string job;  // Its triggers are named after this, which outlasts a `rowcall rename`.
   std::string log;  // It is empty until a poll has found the triggers, and then so is all the rest.
@@ -69,6 +81,14 @@ struct CaptureProgress {
   std::vector<std::string> read_by_key;
   std::string gap;  // Why a change may be missing. Only a reset clears it.
 
+  // These serve a pattern's table, whose log is read to its end when the table is dropped.
+  std::vector<LoggedColumn> columns;
+  std::vector<std::string> key;
+  bool is_dropped = false;  // And its log has been read as far as it can be.
+  bool has_ended = false;   // And that has left no gap, or one that was accepted.
+
+  // A window that is begun anew takes the place of one that is open.
+  const LogMark& resumed_mark() const { return window.is_open ? window.from : mark; }
   bool operator==(const CaptureProgress&) const = default;
 };
 

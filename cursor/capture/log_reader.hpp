@@ -4,7 +4,7 @@
 
 #include "core/adaptive_size.hpp"
 #include "cursor/capture/capture_progress.hpp"
-#include "cursor/capture/script.hpp"
+#include "cursor/capture/log_name.hpp"
 #include "cursor/read/server_state.hpp"
 
 namespace rowcall::capture {

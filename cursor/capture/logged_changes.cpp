@@ -8,6 +8,9 @@
 
 #include "core/event/json_text.hpp"
 #include "core/event/key_text.hpp"
+#include "cursor/capture/dropped_table.hpp"
+#include "cursor/capture/logged_columns.hpp"
+#include "cursor/capture/logged_condition.hpp"
 #include "cursor/lookup/rows.hpp"
 #include "cursor/read/raw_text.hpp"
 #include "cursor/sql/exact_values.hpp"
@@ -35,88 +38,7 @@ std::string plain_key_of(const TableShape& shape, const std::string& key) {
   return key.find('\\') == std::string::npos ? key.substr(1, key.size() - 2) : "";
 }
 
-// Gives an object with the text of each column, or nothing if the row does not tell one of them.
-std::optional<std::string> texts_of(const LoggedRow& row, const std::vector<Column>& columns) {
-  std::string object = "{";
-  for (const Column& column : columns) {
-    const std::vector<std::string> name{column.name.name()};
-    std::string value = row.texts.empty() ? "" : key_in_text(row.texts, name);
-    const bool is_text = !value.empty();
-    if (!is_text) value = key_in_text(row.json, name);
-    const bool is_json = column.has_type("json") || column.has_type("jsonb");
-    if (value.empty() || (is_json ? !is_text && value == "null" : value[0] == '[' || value[0] == '{'))
-      return std::nullopt;
-    if (object.size() > 1) object += ',';
-    append_json_string(object, name[0]);
-    object += ':';
-    if (is_json && !is_text) {
-      append_json_string(object, value);
-    } else {
-      object += value;
-    }
-  }
-  return object + '}';
-}
-
-// Some types report a bad value as an error of syntax, or as an internal one.
-bool may_blame_row(const pg::Failure& failure) {
-  using enum pg::Cause;
-  return failure.blames_values() || failure.is(too_large, bad_statement, unsupported, internal);
-}
-
-Sql test_sql(const TableSpec& spec, const Sql& condition, const std::vector<Column>& columns,
-             std::span<const std::string_view> objects) {
-  Sql values;
-  Sql texts("\"rowcall none\" int");
-  for (const Column& column : columns) {
-    values << (values.empty() ? pg::Literal("") : pg::Literal(", ")) << column.name << "::" << column.type;
-    if (column.collation) values << " COLLATE " << *column.collation;
-    values << " AS " << column.name;
-    texts << ", " << column.name << " text";
-  }
-  return Sql("SELECT (") << condition << ") IS TRUE FROM (SELECT " << values
-                         << " FROM pg_catalog.json_to_recordset("
-                         << pg::Param{fmt::format("[{}]", fmt::join(objects, ","))} << ") texts(" << texts
-                         << ")) " << spec.name.name;
-}
-
 }  // namespace
-
-std::vector<Verdict> test_rows(pg::Connection& connection, const TableSpec& spec, const Sql& condition,
-                               const std::vector<Column>& columns, std::span<const LoggedRow> rows) {
-  std::unordered_map<std::string, std::size_t> distinct;
-  std::vector<std::string_view> objects;
-  std::vector<std::optional<std::size_t>> places(rows.size());
-  for (std::size_t at = 0; at < rows.size(); ++at) {
-    std::optional<std::string> object = texts_of(rows[at], columns);
-    if (!object) continue;
-    const auto [known, is_new] = distinct.emplace(std::move(*object), objects.size());
-    if (is_new) objects.emplace_back(known->first);
-    places[at] = known->second;
-  }
-  std::vector<Verdict> found(objects.size(), Verdict::raises);
-  // A range that raises is halved, until the rows to blame are alone.
-  for (std::vector<std::pair<std::size_t, std::size_t>> ranges{{0, objects.size()}}; !ranges.empty();) {
-    const auto [first, count] = ranges.back();
-    ranges.pop_back();
-    try {
-      const pg::Rows results =
-          pg::read(connection, test_sql(spec, condition, columns, std::span(objects).subspan(first, count)));
-      for (int row = 0; row < results.size(); ++row)
-        found.at(first + row) = results.flag(row, 0) ? Verdict::holds : Verdict::fails;
-    } catch (const pg::Failure& failure) {
-      if (!may_blame_row(failure)) throw;
-      // A condition that raises without any row has to be mended, and the rows wait for that.
-      if (count == objects.size()) pg::read(connection, test_sql(spec, condition, columns, {}));
-      if (count > 1)
-        ranges.insert(ranges.end(), {{first, count / 2}, {first + count / 2, count - count / 2}});
-    }
-  }
-  std::vector<Verdict> verdicts(rows.size());
-  std::ranges::transform(places, verdicts.begin(),
-                         [&](const auto& place) { return place ? found[*place] : Verdict::lacks_value; });
-  return verdicts;
-}
 
 LoggedChanges::LoggedChanges(pg::Connection& connection, const TableSpec& spec, const TableShape& shape,
                              CursorStore& store, const Look& seen)
@@ -235,7 +157,7 @@ void LoggedChanges::apply_where(std::vector<Step>& steps) {
     if (step.after_passes) add(step.after, step.entry->new_texts);
   }
   const std::vector<Verdict> verdicts =
-      test_rows(connection_, spec_, condition_sql(spec_.where), columns_of_where(spec_, shape_), rows);
+      test_where(connection_, spec_, shape_, columns_of_where(spec_, shape_), rows);
   for (auto next = verdicts.begin(); Step & step : steps) {
     const auto passes = [&](const std::string& row) -> std::optional<bool> {
       const Verdict verdict = *next++;
@@ -292,7 +214,7 @@ void LoggedChanges::restore_left_rows(const std::vector<std::size_t>& deletes, s
   for (const std::size_t place : deletes) {
     if (auto key = key_object(changes[place].row, key_)) keys.push_back(std::move(*key));
   }
-  if (keys.empty()) return;
+  if (keys.empty() || is_dropped(shape_)) return;
   std::unordered_map<std::string, std::string> present;
   try {
     for (const FoundRow& found : find_rows(connection_, spec_, shape_, shape_.key, keys))
@@ -380,7 +302,7 @@ void LoggedChanges::add_exact_values(std::vector<Change>& changes) const {
     auto key = change.kind == EventKind::remove ? std::nullopt : key_object(change.row, key_);
     if (key && change.fault.empty()) keys.push_back(std::move(*key));
   }
-  if (keys.empty()) return;
+  if (keys.empty() || is_dropped(shape_)) return;
   std::unordered_map<std::string, std::string> exact;
   for (FoundRow& found : find_rows(connection_, spec_, shape_, shape_.key, keys)) {
     if (!found.exact.empty()) exact[std::move(found.row)] = std::move(found.exact);

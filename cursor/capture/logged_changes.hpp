@@ -8,18 +8,6 @@
 
 namespace rowcall::capture {
 
-// These are an entry's row and its texts.
-struct LoggedRow {
-  std::string_view json;
-  std::string_view texts;
-};
-
-enum class Verdict { holds, fails, lacks_value, raises };
-
-// Has the server test a condition that names only these columns. Throws pg::Failure unless a row is to blame.
-std::vector<Verdict> test_rows(pg::Connection& connection, const TableSpec& spec, const pg::Sql& condition,
-                               const std::vector<Column>& columns, std::span<const LoggedRow> rows);
-
 // Makes of a log's entries the changes that a poll would have found, had it come after each of them.
 class LoggedChanges {
  public:

@@ -1,11 +1,11 @@
 #include "cursor/capture/script.hpp"
 
+#include <fmt/args.h>
 #include <fmt/format.h>
 
 #include <algorithm>
 
-#include "core/text.hpp"
-#include "cursor/catalog/present_tables.hpp"
+#include "cursor/capture/logged_columns.hpp"
 #include "cursor/read/page.hpp"
 
 namespace rowcall::capture {
@@ -18,6 +18,50 @@ constexpr std::string_view begin_sql = R"(BEGIN;
 SET LOCAL lock_timeout = '5s';
 SET LOCAL search_path = pg_catalog, pg_temp;
 SET LOCAL client_min_messages = warning;
+)";
+
+constexpr std::string_view entry_columns_sql = R"(
+        position int8, xid xid8, began timestamptz, part oid, kind "char", old_version tid, new_version tid,
+        writer text, actor text, old_row text, new_row text, old_texts text, new_texts text)";
+
+constexpr std::string_view state_columns_sql = R"(
+      id uuid PRIMARY KEY DEFAULT gen_random_uuid(), losses int DEFAULT 0, emptied int8 DEFAULT 0,
+      source text, numbering text, repairs int DEFAULT 0, as_text text[], late text[], watched regclass)";
+
+// No table that survives a crash can be kept out of such a publication.
+constexpr std::string_view publication_sql = R"(
+    IF EXISTS (SELECT FROM pg_publication WHERE puballtables) THEN
+      RAISE 'a publication FOR ALL TABLES would send the log, and halt each subscriber that lacks its tables'
+        USING HINT = 'On each PostgreSQL subscriber, run what `rowcall capture JOB --subscriber` prints. '
+          'Then run here what `rowcall capture JOB --published` prints.';
+    END IF;)";
+
+// A subscription passes over the changes of a table that it has not been refreshed to include. One that has
+// been gets a table's oid as its name, which may be none here.
+constexpr std::string_view subscriber_sql = R"(CREATE SCHEMA IF NOT EXISTS rowcall_capture;
+CREATE TABLE IF NOT EXISTS {log}_0 ({entry_columns});
+CREATE TABLE IF NOT EXISTS {log}_1 (LIKE {log}_0);
+CREATE TABLE IF NOT EXISTS {log}_2 (LIKE {log}_0);
+CREATE TABLE IF NOT EXISTS {log}_state ({state_columns});
+ALTER TABLE {log}_state ALTER watched TYPE text;
+)";
+
+// pg_write_all_data gives every right to write but that to truncate. Row security would stop it too, but
+// would make pg_dump fail for a role with pg_read_all_data.
+constexpr std::string_view guard_sql = R"(
+CREATE OR REPLACE FUNCTION {log}_guard() RETURNS trigger LANGUAGE plpgsql AS $body$
+BEGIN
+  RAISE insufficient_privilege USING MESSAGE = 'permission denied: only its triggers and its owner write to this log';
+END $body$;
+)";
+
+// Only this runs under the job's search path, which decides whether a regclass has its schema.
+constexpr std::string_view json_sql = R"(
+CREATE OR REPLACE FUNCTION {log}_json(logged record) RETURNS json
+LANGUAGE plpgsql SET search_path = {path} AS $body$
+BEGIN
+  RETURN pg_catalog.row_to_json(logged);
+END $body$;
 )";
 
 // Default privileges would otherwise give the application's roles a way in. The row at position 0 of each
@@ -35,11 +79,9 @@ BEGIN
       EXECUTE format('REVOKE ALL ON SCHEMA rowcall_capture FROM %s', holder);
     END LOOP;
   END IF;
-  IF to_regclass('{log}') IS NULL THEN
+  IF to_regclass('{log}') IS NULL THEN{publication}
     FOR n IN 0..2 LOOP
-      EXECUTE format('CREATE TABLE {log}_%s (
-        position int8, xid xid8, began timestamptz, part oid, kind "char", old_version tid, new_version tid,
-        writer text, actor text, old_row text, new_row text, old_texts text, new_texts text)
+      EXECUTE format('CREATE TABLE {log}_%s ({entry_columns})
         WITH (autovacuum_enabled = false)', n);
       EXECUTE format('CREATE INDEX {name}_%s_position ON {log}_%1$s (position)', n);
       EXECUTE format('CREATE INDEX {name}_%s_xid ON {log}_%1$s (xid)', n);
@@ -51,10 +93,12 @@ BEGIN
       TABLE {log}_2;
     CREATE SEQUENCE {log}_position;
     CREATE SEQUENCE {log}_slot MINVALUE 0;
-    CREATE TABLE {log}_state (
-      id uuid PRIMARY KEY DEFAULT gen_random_uuid(), losses int DEFAULT 0, emptied int8 DEFAULT 0,
-      source text, numbering text, repairs int DEFAULT 0, as_text text[], late text[]);
+    CREATE TABLE {log}_state ({state_columns});
   END IF;
+  IF NOT EXISTS (SELECT FROM pg_attribute WHERE attrelid = '{log}_state'::regclass AND attname = 'watched') THEN
+    ALTER TABLE {log}_state ADD watched regclass;
+  END IF;
+  COMMENT ON VIEW {log} IS {table_in_job};
   -- Entries that are already there lack the columns that are logged only from now on.
   PERFORM set_config('rowcall.logged_before', '', true);
   IF to_regproc('{log}_columns') IS NOT NULL THEN
@@ -100,12 +144,12 @@ SET TimeZone = 'UTC' SET DateStyle = 'ISO, MDY' SET IntervalStyle = 'postgres' S
 SET bytea_output = 'hex' SET lc_monetary = {})";
 
 constexpr std::string_view all_columns_sql = R"(
-    old_json := row_to_json(OLD)::text;
-    new_json := row_to_json(NEW)::text;)";
+    old_json := {to_json}(OLD)::text;
+    new_json := {to_json}(NEW)::text;)";
 
 // A plan that names a column would fail in every open session once that has changed.
 constexpr std::string_view some_columns_sql = R"(
-    query := (SELECT format('SELECT row_to_json(r.*)::text FROM (SELECT %s) r',
+    query := (SELECT format('SELECT {to_json}(r.*)::text FROM (SELECT %s) r',
                             string_agg(format('($1).%I', c), ', '))
               FROM unnest({log}_columns(TG_RELID)) c{among});
     IF TG_OP <> 'INSERT' THEN EXECUTE query INTO old_json USING OLD; END IF;
@@ -133,18 +177,29 @@ constexpr std::string_view insert_sql = R"(
 constexpr std::string_view author_sql =
     "coalesce(nullif(current_setting('role'), 'none'), session_user), current_setting('rowcall.actor', true)";
 
+// A new partition inherits the trigger, so whoever owns the table by then needs the right to its function.
+// All have that, and so it must log nothing for a table of their own.
+constexpr std::string_view partitions_sql = "\n  GRANT EXECUTE ON FUNCTION {log}_row TO PUBLIC;";
+
+constexpr std::string_view strangers_sql = R"(
+  IF pg_partition_root(TG_RELID) IS DISTINCT FROM {oid} THEN
+    IF EXISTS (SELECT FROM {log}_state WHERE watched NOT IN (SELECT pg_partition_ancestors(TG_RELID))) THEN
+      RETURN NULL;
+    END IF;
+  END IF;)";
+
 constexpr std::string_view row_sql = R"(
 CREATE OR REPLACE FUNCTION {log}_row() RETURNS trigger
 {definer} AS $body$
 DECLARE
   what "char" := left(TG_OP, 1)::"char";
-  slot int8 := pg_sequence_last_value('{log}_slot');
+  slot int8 := pg_sequence_last_value('{log}_slot') % 3;
   old_json text;
   new_json text;
   old_texts text;
   new_texts text;
   query text;
-BEGIN
+BEGIN{strangers}
   BEGIN{rows}
     IF greatest(octet_length(old_json), octet_length(new_json)) > {largest_row} THEN RAISE 'too large'; END IF;
   EXCEPTION WHEN OTHERS THEN
@@ -176,7 +231,7 @@ DECLARE
   entry text := format($$INSERT INTO {log}_%s
     SELECT nextval('{log}_position'), pg_current_xact_id(), now(), $1, $2::"char", '(0,0)', NULL,
       {author}, $$,
-    coalesce(pg_sequence_last_value('{log}_slot'), 0));
+    coalesce(pg_sequence_last_value('{log}_slot'), 0) % 3);
 BEGIN
   FOR part IN WITH RECURSIVE family(oid) AS (
       SELECT TG_RELID WHERE (SELECT bool_or(tgname <> TG_NAME) IS NOT FALSE FROM pg_trigger
@@ -188,7 +243,7 @@ BEGIN
   LOOP
     BEGIN
       EXECUTE entry || (
-        SELECT format('row_to_json(r.*)::text, NULL, %s FROM (SELECT %s FROM ONLY %s) r',
+        SELECT format('{to_json}(r.*)::text, NULL, %s FROM (SELECT %s FROM ONLY %s) r',
           coalesce('(SELECT row_to_json(t.*)::text FROM (SELECT '
             || string_agg(format('r.%I::text', c), ', ') FILTER (WHERE c = ANY ({as_text})) || ') t)', 'NULL'),
           string_agg(quote_ident(c), ', '), part::regclass)
@@ -212,7 +267,7 @@ CREATE OR REPLACE FUNCTION {log}_empty(saved pg_snapshot, restored_upto int8, cl
 RETURNS void LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_seqscan = off
 AS $body$
 DECLARE
-  slot int8 := coalesce(pg_sequence_last_value('{log}_slot'), 0);
+  slot int8 := coalesce(pg_sequence_last_value('{log}_slot'), 0) % 3;
   used int8[] := '{{}}';
   top int8;
   has_unsaved bool;
@@ -251,7 +306,8 @@ END $body$;
 constexpr std::string_view triggers_sql = R"(
 -- The log belongs to the table's owner, and only the job's role may read it besides.
 DO $do$
-DECLARE
+#variable_conflict use_variable
+<<here>> DECLARE
   watched regclass := {table};
   keeper regrole := (SELECT relowner FROM pg_class WHERE oid = watched);
   reader text := {role};
@@ -263,7 +319,7 @@ BEGIN
   WHERE EXISTS (SELECT FROM pg_trigger WHERE tgname = '{row_trigger}' AND tgenabled <> 'A')
     OR NOT EXISTS (SELECT FROM pg_trigger WHERE tgname = '{row_trigger}' AND tgrelid = watched);
   INSERT INTO {log}_state SELECT WHERE NOT EXISTS (TABLE {log}_state);
-  UPDATE {log}_state SET numbering = {chosen_numbering}, as_text = {as_text},
+  UPDATE {log}_state SET watched = here.watched, numbering = {chosen_numbering}, as_text = {as_text},
     late = ARRAY(SELECT c FROM unnest({log}_columns(watched)) c WHERE c = ANY (late)
                  OR c <> ALL (nullif(current_setting('rowcall.logged_before'), '')::text[])),
     source = (SELECT md5(prosrc) FROM pg_proc WHERE oid = '{log}_row'::regproc);
@@ -289,7 +345,14 @@ BEGIN
     EXECUTE format('GRANT USAGE ON SCHEMA rowcall_capture TO %I', reader);
   END IF;
   EXECUTE format('GRANT SELECT ON {log}, {log}_state TO %I', reader);
-  EXECUTE format('GRANT EXECUTE ON FUNCTION {log}_columns, {log}_empty TO %I', reader);
+  EXECUTE format('GRANT EXECUTE ON FUNCTION {log}_columns, {log}_empty TO %I', reader);{partitions}
+  FOR item IN SELECT oid::regclass AS name FROM pg_class c
+    WHERE relnamespace = 'rowcall_capture'::regnamespace AND relkind = 'r' AND starts_with(relname, '{name}_')
+      AND NOT EXISTS (SELECT FROM pg_trigger WHERE tgrelid = c.oid AND tgname = 'guard')
+  LOOP
+    EXECUTE format('CREATE TRIGGER guard BEFORE INSERT OR UPDATE OR DELETE ON %s
+      WHEN (NOT has_table_privilege(%1$L::regclass, ''TRUNCATE'')) EXECUTE FUNCTION {log}_guard()', item.name);
+  END LOOP;
   IF EXISTS (SELECT FROM unnest({log}_columns(watched)) c
              WHERE NOT has_column_privilege(reader, watched, c, 'SELECT')) THEN
     EXECUTE format('GRANT SELECT %s ON %s TO %I', {granted}, watched, reader);
@@ -315,7 +378,7 @@ END $do$;
 )";
 
 constexpr std::string_view granted_columns_sql =
-    "(SELECT '(' || string_agg(quote_ident(c), ', ') || ')' FROM unnest({}_columns(watched)) c)";
+    "(SELECT '(' || string_agg(quote_ident(c), ', ') || ')' FROM unnest({log}_columns(watched)) c)";
 
 // The triggers go with their functions, and first, so that no writer meets a missing table.
 constexpr std::string_view drop_sql = R"(DO $do$
@@ -324,8 +387,8 @@ DECLARE
 BEGIN
   FOR name IN SELECT relname FROM pg_class WHERE relnamespace = to_regnamespace('rowcall_capture')
               AND relkind = 'v' AND ({choice}) LOOP
-    EXECUTE format('DROP FUNCTION IF EXISTS {0}_row, {0}_truncate CASCADE;
-      DROP FUNCTION IF EXISTS {0}_columns, {0}_empty;
+    EXECUTE format('DROP FUNCTION IF EXISTS {0}_row, {0}_truncate, {0}_guard CASCADE;
+      DROP FUNCTION IF EXISTS {0}_columns, {0}_empty, {0}_json;
       DROP VIEW {0};
       DROP TABLE IF EXISTS {0}_0, {0}_1, {0}_2, {0}_state;
       DROP SEQUENCE IF EXISTS {0}_position, {0}_slot', name);
@@ -338,31 +401,6 @@ constexpr std::string_view drop_schema_sql = R"(
     DROP SCHEMA IF EXISTS rowcall_capture;
   EXCEPTION WHEN dependent_objects_still_exist OR insufficient_privilege THEN NULL;  -- Other jobs use it.
   END;)";
-
-// FNV-1a, since these names outlast a release.
-std::string short_hash(std::string_view text) {
-  std::uint32_t hash = 2166136261U;
-  for (const char letter : text) hash = (hash ^ static_cast<unsigned char>(letter)) * 16777619U;
-  return fmt::format("{:08x}", hash);
-}
-
-bool is_part_of_word(char letter) {
-  return std::isalnum(static_cast<unsigned char>(letter)) != 0 || letter == '_';
-}
-
-// The names of all logs of a job begin with this. It needs no quotes.
-std::string prefix_of(const std::string& job) {
-  constexpr std::size_t most_letters = 14;
-  std::string prefix;
-  for (const char letter : job.substr(0, most_letters))
-    prefix += is_part_of_word(letter) ? static_cast<char>(std::tolower(letter)) : '_';
-  if (prefix.empty() || std::isdigit(prefix[0]) != 0) prefix.insert(0, "_");
-  return prefix + '_' + short_hash(job) + '_';
-}
-
-std::string prefix_of(const std::string& job, const TableShape& shape) {
-  return prefix_of(job) + short_hash(shape.full_name) + '_';
-}
 
 // It stands inside dollar quotes, so it has no dollar sign.
 std::string literal(std::string_view text) {
@@ -379,21 +417,6 @@ std::string literal(std::string_view text) {
 std::string array_of(std::vector<std::string> names) {
   for (std::string& name : names) name = literal(name);
   return fmt::format("ARRAY[{}]::text[]", fmt::join(names, ", "));
-}
-
-bool chooses_columns(const TableSpec& spec) {
-  return !spec.columns.empty() || !spec.excluded_columns.empty();
-}
-
-// With `columns`, the numbers are of those that are logged. Otherwise a new column is logged too.
-std::string chosen_numbers(const TableSpec& spec, const TableShape& shape) {
-  const std::vector<std::string> logged = logged_columns(spec, shape);
-  std::vector<std::int64_t> numbers;
-  for (const Column& column : shape.all_columns) {
-    if ((std::ranges::count(logged, column.name.name()) == 0) == spec.columns.empty())
-      numbers.push_back(column.number);
-  }
-  return fmt::format("{}", fmt::join(numbers, ","));
 }
 
 std::string choice_of_columns(const TableSpec& spec, const TableShape& shape) {
@@ -422,146 +445,99 @@ std::string drop_logs(const std::string& choice, std::string_view more) {
   return fmt::format(fmt::runtime(drop_sql), "rowcall_capture.%1$s", "choice"_a = choice, "more"_a = more);
 }
 
+LogName log_for(pg::Connection& connection, const TableSpec& spec, const TableShape& shape) {
+  const std::string job = name_of_job(spec);
+  return LogName::find(connection, job, shape).value_or(LogName::for_new(job, shape));
+}
+
+// The values that the parts of the SQL are filled in from. A part may be the value of a later one.
+class Values {
+ public:
+  Values(const LogName& log, const TableSpec& spec, const TableShape& shape) {
+    const std::string schema =
+        shape.full_name.substr(0, shape.full_name.size() - spec.name.name.name().size() - 1);
+    values_ = {
+        {"log", "rowcall_capture." + log.name},
+        {"name", log.name},
+        {"oid", std::to_string(shape.oid)},
+        {"table", literal(pg::QualifiedName{pg::Identifier::from_catalog(schema), spec.name.name}.quoted())},
+        {"table_in_job", literal(spec.name.text())},
+        {"row_trigger", log.row_trigger()},
+        {"truncate_trigger", log.truncate_trigger()},
+        {"entry_columns", std::string(entry_columns_sql)},
+        {"state_columns", std::string(state_columns_sql)},
+        {"author", std::string(author_sql)},
+        {"largest_row", std::to_string(largest_row)},
+        {"definer", fmt::format(definer_sql, literal(shape.lc_monetary))}};
+  }
+
+  std::string& operator[](const std::string& name) { return values_[name]; }
+  std::string fill(std::string_view sql) const {
+    fmt::dynamic_format_arg_store<fmt::format_context> named;
+    for (const auto& [name, value] : values_) named.push_back(fmt::arg(name.c_str(), value));
+    return fmt::vformat(sql, named);
+  }
+
+ private:
+  std::map<std::string, std::string> values_;
+};
+
 }  // namespace
 
-// A table that takes another's name gets another log, since the first one keeps its triggers.
-LogName LogName::for_new(const std::string& job, const TableShape& shape) {
-  return {prefix_of(job, shape) + std::to_string(shape.oid)};
-}
+std::string install_script(pg::Connection& connection, const TableSpec& spec, const TableShape& shape,
+                           bool may_be_published) {
+  const LogName log = log_for(connection, spec, shape);
+  const pg::Rows session = pg::read(
+      connection,
+      pg::Sql(
+          "SELECT current_user, (SELECT string_agg(quote_ident(name), ', ' ORDER BY place) "
+          "FROM unnest(array_append(current_schemas(false), 'pg_temp')) WITH ORDINALITY path(name, place))"));
+  const std::vector<std::string> as_text = columns_as_text(connection, spec, shape);
+  const bool needs_path = depends_on_search_path(spec, shape);
+  Values values(log, spec, shape);
+  values["role"] = literal(session.text(0, 0));
+  values["path"] = session.text(0, 1);
+  values["as_text"] = array_of(as_text);
+  values["to_json"] = needs_path ? values.fill("{log}_json") : "row_to_json";
+  values["choice"] = choice_of_columns(spec, shape);
+  values["chosen_numbering"] = literal(column_numbering(spec, shape));
+  values["publication"] = may_be_published ? "" : publication_sql;
+  values["granted"] = chooses_columns(spec) ? values.fill(granted_columns_sql) : "''";
+  values["texts"] = as_text.empty() ? "" : values.fill(texts_sql);
+  values["partitions"] = shape.relkind == 'p' ? values.fill(partitions_sql) : "";
+  values["strangers"] = shape.relkind == 'p' ? values.fill(strangers_sql) : "";
+  values["among"] = "";
+  values["rows"] = values.fill(chooses_columns(spec) ? some_columns_sql : all_columns_sql);
+  values["among"] = " WHERE c = ANY (" + array_of(names_of(shape.key)) + ")";
+  values["keys"] = values.fill(some_columns_sql);
+  for (int slot = 0; slot < log_tables; ++slot) {
+    values["slot"] = std::to_string(slot);
+    values[fmt::format("insert_{}", slot)] = values.fill(insert_sql);
+  }
 
-std::optional<LogName> LogName::find(pg::Connection& connection, const std::string& job,
-                                     const TableShape& shape) {
-  const pg::Rows found = pg::read(
-      connection, pg::Sql("SELECT substr(tgname, 9) FROM pg_catalog.pg_trigger WHERE tgrelid = ")
-                      << pg::number(shape.oid) << " AND tgparentid = 0 AND tgname ~ "
-                      << pg::Param{"^rowcall_" + prefix_of(job) + "[0-9a-f]+_[0-9]+$"} << " ORDER BY oid");
-  return found.empty() ? std::nullopt : std::optional(LogName{found.text(0, 0)});
-}
-
-std::vector<LogName> LogName::all_of(pg::Connection& connection, const std::string& job) {
-  const pg::Rows found = pg::read(
-      connection, pg::Sql("SELECT relname FROM pg_catalog.pg_class WHERE relkind = 'v' AND relnamespace = "
-                          "pg_catalog.to_regnamespace('rowcall_capture') AND has_table_privilege(oid, "
-                          "'SELECT') AND starts_with(relname, ")
-                      << pg::Param{prefix_of(job)} << ") ORDER BY 1");
-  std::vector<LogName> logs(found.size());
-  for (int row = 0; row < found.size(); ++row) logs[row].name = found.text(row, 0);
-  return logs;
-}
-
-pg::QualifiedName LogName::object(std::string_view suffix) const {
-  return {pg::Identifier::from_catalog("rowcall_capture"),
-          pg::Identifier::from_catalog(name + std::string(suffix))};
-}
-
-std::string name_of_job(const TableSpec& spec) {
-  const std::string saved = spec.recall ? spec.recall(spec.name.text()).captured_as : "";
-  return saved.empty() ? spec.job : saved;
-}
-
-void require_capturable(const TableSpec& spec, const TableShape& shape) {
-  if (shape.is_stored() && !shape.has_unlogged_part) return;
-  throw Error(fmt::format("no trigger sees all changes of {}, since {}", spec.name.text(),
-                          !shape.is_table()       ? "it is not a table"
-                          : shape.has_remote_rows ? "another server has some of its rows"
-                                                  : "a crash empties an unlogged table"),
-              or_exclude(spec, "poll it, in a job without `capture`"));
-}
-
-// Only the server could parse the condition, so each word of it counts that is the name of a column.
-std::vector<Column> columns_of_where(const TableSpec& spec, const TableShape& shape) {
-  const auto lower = [](std::string text) {
-    for (char& letter : text) letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
-    return text;
-  };
-  const std::string where = ' ' + lower(spec.where) + ' ';
-  std::vector<Column> named = shape.all_columns;
-  std::erase_if(named, [&](const Column& column) {
-    if (std::ranges::count(shape.excluded, column.name.name()) > 0) return true;
-    const std::string quoted = lower(column.name.quoted());
-    const std::string word = quoted.substr(1, quoted.size() - 2);
-    for (std::size_t at = 0; (at = where.find(word, at + 1)) != std::string::npos;) {
-      const std::size_t end = at + word.size();
-      if (!is_part_of_word(where[at - 1]) && !is_part_of_word(where[end])) return false;
-    }
-    return true;
-  });
-  return named;
-}
-
-std::vector<std::string> logged_columns(const TableSpec& spec, const TableShape& shape) {
-  const std::vector<Column> of_where = columns_of_where(spec, shape);
-  std::vector<std::string> names = names_of(shape.all_columns);
-  std::erase_if(names, [&](const std::string& name) {
-    return find_column(shape.columns, name) == nullptr && find_column(of_where, name) == nullptr;
-  });
-  return names;
-}
-
-std::vector<std::string> columns_as_text(pg::Connection& connection, const TableSpec& spec,
-                                         const TableShape& shape) {
-  std::vector<Column> columns = columns_of_where(spec, shape);
-  std::erase_if(columns, [&](const Column& column) {
-    if (column.has_type("json") || column.has_type("jsonb")) return false;
-    if (column.may_hold_money) return column.has_type("money");
-    return !pg::read(connection, pg::Sql("SELECT EXISTS (SELECT FROM pg_catalog.pg_cast JOIN "
-                                         "pg_catalog.pg_type t ON t.oid = castsource "
-                                         "WHERE casttarget = 'pg_catalog.json'::regtype AND typname = ")
-                                     << pg::Param{column.type.name.name()} << ")")
-                .flag(0, 0);
-  });
-  return names_of(columns);
-}
-
-std::string column_numbering(const TableSpec& spec, const TableShape& shape) {
-  return chooses_columns(spec) ? shape.history->last_seen.numbering + ' ' + chosen_numbers(spec, shape) : "";
-}
-
-std::string install_script(const std::string& job, const LogName& log, const TableSpec& spec,
-                           const TableShape& shape, const std::string& role,
-                           const std::vector<std::string>& as_text) {
-  const std::string view = "rowcall_capture." + log.name;
-  const std::string definer = fmt::format(definer_sql, literal(shape.lc_monetary));
-  const auto columns_among = [&](const std::string& among) {
-    return fmt::format(some_columns_sql, "log"_a = view, "among"_a = among);
-  };
-  const auto insert = [&](int slot) {
-    return fmt::format(insert_sql, "log"_a = view, "slot"_a = slot, "author"_a = author_sql);
-  };
-  const std::string& table = shape.history->last_seen.table;
-  const std::string schema =
-      shape.full_name.substr(0, shape.full_name.size() - spec.name.name.name().size() - 1);
-  const pg::QualifiedName full_name{pg::Identifier::from_catalog(schema), spec.name.name};
-
-  std::string script = fmt::format("-- Logs the changes of {} for rowcall's job {}.\n{}", Json(table).dump(),
-                                   Json(spec.job).dump(), begin_sql);
-  script +=
-      fmt::format(log_sql, "log"_a = view, "table"_a = literal(full_name.quoted()), "name"_a = log.name);
-  script += fmt::format(columns_sql, "log"_a = view, "choice"_a = choice_of_columns(spec, shape));
-  script += fmt::format(
-      row_sql, "log"_a = view, "definer"_a = definer, "largest_row"_a = largest_row,
-      "rows"_a = chooses_columns(spec) ? columns_among("") : std::string(all_columns_sql),
-      "keys"_a = columns_among(" WHERE c = ANY (" + array_of(names_of(shape.key)) + ")"),
-      "texts"_a =
-          as_text.empty() ? "" : fmt::format(texts_sql, "log"_a = view, "as_text"_a = array_of(as_text)),
-      "insert_0"_a = insert(0), "insert_1"_a = insert(1), "insert_2"_a = insert(2));
-  script += fmt::format(truncate_sql, "log"_a = view, "as_text"_a = array_of(as_text), "definer"_a = definer,
-                        "author"_a = author_sql, "row_trigger"_a = log.row_trigger());
-  script += fmt::format(empty_sql, "log"_a = view);
-  script += fmt::format(triggers_sql, "log"_a = view, "as_text"_a = array_of(as_text), "name"_a = log.name,
-                        "table"_a = literal(full_name.quoted()), "role"_a = literal(role),
-                        "granted"_a = chooses_columns(spec) ? fmt::format(granted_columns_sql, view) : "''",
-                        "row_trigger"_a = log.row_trigger(), "truncate_trigger"_a = log.truncate_trigger(),
-                        "chosen_numbering"_a = literal(column_numbering(spec, shape)));
+  std::string script =
+      fmt::format("-- Logs the changes of {} for rowcall's job {}.\n{}",
+                  Json(shape.history->last_seen.table).dump(), Json(spec.job).dump(), begin_sql);
+  for (const std::string_view part : {log_sql, guard_sql, columns_sql, needs_path ? json_sql : "", row_sql,
+                                      truncate_sql, empty_sql, triggers_sql})
+    script += values.fill(part);
   script += "\n-- An earlier table of this name may have left a log that nobody reads.\n";
-  script += drop_logs(
-      fmt::format("starts_with(relname, '{}') AND relname <> '{}'", prefix_of(job, shape), log.name), "");
+  script += drop_logs(fmt::format("starts_with(relname, '{}') AND relname <> '{}'",
+                                  LogName::prefix_of(name_of_job(spec), shape), log.name),
+                      "");
   return script + "COMMIT;\n";
+}
+
+std::string subscriber_script(pg::Connection& connection, const TableSpec& spec, const TableShape& shape) {
+  return fmt::format("-- Lets a subscriber take the log of {} for rowcall's job {}.\n{}{}COMMIT;\n",
+                     Json(shape.history->last_seen.table).dump(), Json(spec.job).dump(), begin_sql,
+                     Values(log_for(connection, spec, shape), spec, shape).fill(subscriber_sql));
 }
 
 std::string removal_script(std::span<const std::string> jobs) {
   std::vector<std::string> choices;
-  for (const std::string& job : jobs) choices.push_back("starts_with(relname, '" + prefix_of(job) + "')");
+  for (const std::string& job : jobs)
+    choices.push_back("starts_with(relname, '" + LogName::prefix_of(job) + "')");
   return fmt::format(
       "-- Removes the triggers and logs of rowcall's job {}, with any changes that it has not "
       "read.\n{}\n{}COMMIT;\n",

@@ -33,7 +33,7 @@ class Soak:
         while time.monotonic() < end or len(samples) < 4:
             time.sleep(random.uniform(0.5, 1.5))
             self.world.check_alive()
-            samples.append(growth.sample(self.world.agent))
+            samples.append(growth.sample(self.world))
             if time.monotonic() >= self._reported + 30:
                 self._reported = time.monotonic()
                 print(f"{self._reported - self._began:4.0f} s: {growth.describe(samples[-1])}", flush=True)
@@ -117,7 +117,7 @@ def main() -> int:
         before_stop = minute()
         soak.finish()
         ticks = range(before_stop - after_start, minute() - before_start + 1)
-        verdicts = list(losses.judge(soak.world, ticks))
+        verdicts = [*losses.judge(soak.world, ticks), growth.judge_log(samples)]
 
     print("\nFaults:", ", ".join(f"{count} × {name}" for name, count in soak.faults.items()))
     if minutes >= 5:

@@ -69,8 +69,11 @@ def judge(world: World, minutes_begun: range) -> Iterator[Verdict]:
         yield at_least_once(sink, wanted(sink), pairs)
     for sink in ("sql", "lua"):
         yield exactly_once(sink, wanted(sink), world.db.column(f"SELECT id FROM by_{sink}"))
-    for sink in ("tracked", "swept", "debounced"):
+    for sink in ("tracked", "swept", "debounced", "captured"):
         yield replayed(world, sink)
+    steps = len({event["id"] for event in bodies(world, "captured")})
+    made = world.db.value("SELECT count(*) FROM item_steps")
+    yield Verdict("captured steps", f"{steps} of {made}", steps == made)
 
     ticks = len({event["id"] for event in bodies(world, "ticks")})
     yield Verdict("ticks", f"{ticks} events", ticks in minutes_begun)

@@ -25,6 +25,7 @@ JOBS: dict[str, Keys] = {
     "tracked": ITEMS | {"cursor": "updated_at", "sweep": "5s", "wake_on": "items", "sinks": "tracked"},
     "swept": ITEMS | {"sinks": "swept"},
     "debounced": ITEMS | {"debounce": "2s", "sinks": "debounced"},
+    "captured": ITEMS | {"capture": "trigger", "sinks": "captured"},
     "ticks": {"schedule": "* * * * *", "sinks": "ticks"},
 }
 
@@ -51,7 +52,7 @@ def sinks(http_url: str, redis_url: str) -> dict[str, Keys]:
         made[name]["when"] = f"id % {EVERY[name]} = 0"
     for name in ("by-id", "by-ts", "delayed"):
         made[name] = {"type": "file", "path": f"{name}.jsonl", **pair}
-    for name in ("tracked", "swept", "debounced", "ticks"):
+    for name in ("tracked", "swept", "debounced", "captured", "ticks"):
         made[name] = {"type": "file", "path": f"{name}.jsonl", "body": "{{ $Event }}"}
     return {name: keys | {"retry": ["1s", "2s", "4s", "8s"]} for name, keys in made.items()}
 
@@ -67,6 +68,7 @@ class World:
         self.db.execute((HERE / "schema.sql").read_text())
 
         self.agent = new_agent(folder, self.db, JOBS, sinks(self.receiver.url, self.redis.url))
+        self.db.execute(self.agent.run("capture", "captured").stdout)
         advice = self.agent.run("check", code=None)
         self.db.execute(re.findall(r"CREATE TABLE [^\n]*", advice.stdout + advice.stderr)[0])
         self.agent.once()

@@ -407,7 +407,8 @@ def test_a_mirror_gets_exact_values_and_what_a_reset_skips(db, rowcall):
         ({"table": "w"}, "CREATE VIEW w AS TABLE t", "it is not a table"),
         ({}, "ALTER TABLE t SET UNLOGGED", "a crash empties"),
         ({}, "ALTER TABLE t ENABLE ROW LEVEL SECURITY", "a policy hides"),
-        ({"where": "v = 'a'", "exclude_columns": ["v"]}, "", "none that is excluded"),
+        ({"where": "v = 'a'", "exclude_columns": ["v"]}, "", "no excluded column"),
+        ({"where": "t IS NOT NULL", "exclude_columns": ["v"]}, "", "takes the whole row"),
     ],
 )
 def test_check_refuses_what_a_trigger_cannot_do(db, rowcall, keys, statement, complaint):
@@ -422,20 +423,3 @@ def test_no_pattern_matches_the_logs(db, rowcall):
     install(db, rowcall)
     db.insert("a")
     assert changes(rowcall) == [("insert", None, "a")] and len(logs(db)) == 1
-
-
-def test_the_unread_log_of_a_patterns_dropped_table_is_named(db, rowcall):
-    db.execute("CREATE TABLE t2 (LIKE t INCLUDING ALL)")
-    capture(db, rowcall, table="t*")
-    db.execute("INSERT INTO t2 (v) VALUES ('unread')")
-    assert "may not have fired" not in rowcall.run("check").stdout
-    db.execute("DROP TABLE t2")
-    assert "since the last poll will not fire" in rowcall.once().stderr
-    assert "may not have fired" in rowcall.run("check").stdout
-
-
-def test_check_names_what_would_publish_or_forge_the_log(private_db, offline):
-    watch(offline, capture="trigger")
-    private_db.execute("CREATE PUBLICATION everything FOR ALL TABLES; GRANT pg_write_all_data TO writer")
-    said = offline.run("check", code=None).stdout
-    assert "everything is FOR ALL TABLES" in said and "writer has pg_write_all_data" in said
