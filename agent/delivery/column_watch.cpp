@@ -12,6 +12,20 @@ std::string memory_key(const std::string& table) {
   return "rowcall: columns of " + table;
 }
 
+// No trigger fires for the values that a migration gives a column.
+Json how_made(const TableShape& shape) {
+  std::string columns;
+  for (const Column& column : shape.columns)
+    columns += std::to_string(column.number) + ' ' + type_of(column) + '\n';
+  return Json::Array{columns, shape.columns_version, std::to_string(shape.files)};
+}
+
+// A rewrite that leaves the columns alone, such as VACUUM FULL, changes no value.
+bool has_new_values(const Json& made_before, const Json& made_now) {
+  const auto differs = [&](std::size_t at) { return made_before.items().at(at) != made_now.items().at(at); };
+  return differs(0) || (differs(1) && differs(2));
+}
+
 }  // namespace
 
 std::vector<std::string> ColumnWatch::present_tables() const {
@@ -90,6 +104,11 @@ void ColumnWatch::compare(const TableSpec& table, const HeldColumns& held) {
       present.emplace_back("read", Json::Array{table.where, Json::Array(read.begin(), read.end())});
       const Json* read_before = before.find("read");
       needs_refill |= read_before != nullptr && *read_before != present.back().second;
+    }
+    if (table.captures) {
+      present.emplace_back("made", how_made(shape));
+      const Json* made_before = before.find("made");
+      needs_refill |= made_before != nullptr && has_new_values(*made_before, present.back().second);
     }
     needs_refill &= !shape.key.empty();
   }
