@@ -117,14 +117,29 @@ void pass_bucket(CopyProgress& copy, const Bucket& bucket) {
   if (bucket.upto.values.empty()) copy.pass = CopyProgress::Pass::deletes;
 }
 
+// The keys alone show which rows have gone, so the server hashes none. Gives nothing if they take several
+// pages.
+std::optional<Finds> trim_bucket(const WatchedTable& table, CopyProgress& copy, Unread<Bucket>& unread) {
+  const auto reader = table.reader.ranges(
+      {.order = table.shape.key, .is_unique = table.shape.key_is_unique, .is_silent = true});
+  const Page page = reader->read(unread.range.after, unread.range.upto, {}, std::nullopt);
+  unread.has_only_lost_rows = false;
+  if (page.more()) return std::nullopt;
+  std::vector<std::string> keys(page.size());
+  for (int row = 0; row < page.size(); ++row) keys[row] = reader->key_of(page, row);
+  unread.is_done = true;
+  pass_bucket(copy, unread.range);
+  return Finds{.edit = {.trim_buckets = {{unread.range.id, std::move(keys)}}}};
+}
+
 // Each page but a bucket's last becomes a bucket of its own. `resume` is saved with every page, since to read
 // one again under an edited `where` would keep silent about real changes.
 Compared read_bucket(const WatchedTable& table, CopyProgress& copy, RangeReader& reader,
                      const CopyRules& rules, std::deque<Unread<Bucket>>& unread) {
-  auto& [bucket, known, is_done] = unread[0];
+  auto& [bucket, known, is_done, has_only_lost_rows] = unread[0];
   const Page page = reader.read(bucket.after, bucket.upto, known.all(), std::nullopt);
   // The server reads the next bucket while the caller commits this one.
-  if (unread.size() > 1 && !page.more() && !table.budget)
+  if (unread.size() > 1 && !unread[1].has_only_lost_rows && !page.more() && !table.budget)
     reader.expect(unread[1].range.after, unread[1].range.upto, unread[1].known.all());
   Compared compared = compare_with_copy(table, reader, page, known, rules, bucket.id);
   CursorEdit& edit = compared.finds.edit;
@@ -164,14 +179,18 @@ Generator<Finds> compare_buckets(const WatchedTable& table, CopyProgress& copy, 
     return earlier.digest.count + later.digest.count <= table.reader.rows_per_page() / 2 &&
            std::cmp_less_equal(earlier.bytes + later.bytes, PageSize::most_bytes);
   };
-  for (Expect expect = Expect::few_changes; copy.pass == CopyProgress::Pass::buckets;) {
-    const int at_once = ranges_per_page * (copy.record.horizon != 0 && expect == Expect::few_changes ? 4 : 1);
+  // With a cursor, the polls have taken most of the rows that were written.
+  const Expect few = table.shape.cursor ? Expect::few_changes : Expect::few_writes;
+  for (Expect expect = few; copy.pass == CopyProgress::Pass::buckets;) {
+    const int at_once = ranges_per_page * (copy.record.horizon != 0 && expect == few ? 4 : 1);
     std::vector<Bucket> buckets = required(table.store.buckets_after(*copy.resume, at_once));
     Finds joined = join_buckets(buckets, fits);
     if (!joined.edit.is_empty()) co_yield joined;
 
     std::set<std::int64_t> changed;
     const auto read_page = [&](std::deque<Unread<Bucket>>& unread) {
+      if (auto trimmed = unread[0].has_only_lost_rows ? trim_bucket(table, copy, unread[0]) : std::nullopt)
+        return std::move(*trimmed);
       Compared read = read_bucket(table, copy, *reader, rules, unread);
       if (!read.finds.edit.put_rows.empty()) changed.insert(unread[0].range.id);
       return std::move(read.finds);
@@ -180,7 +199,7 @@ Generator<Finds> compare_buckets(const WatchedTable& table, CopyProgress& copy, 
     co_yield walk(*reader, table.store, buckets, copy.refreshing_columns ? Expect::other_rows : expect,
                   copy.record.horizon, read_page);
     // If all of these have changed, as after an update of every row, so will the next ones.
-    expect = changed.size() == buckets.size() ? Expect::changes : Expect::few_changes;
+    expect = changed.size() == buckets.size() ? Expect::changes : few;
     pass_bucket(copy, buckets.back());
     if (copy.pass != CopyProgress::Pass::buckets || (must_pause && must_pause())) co_return;
     // Versions are compared again sooner than the place is saved.

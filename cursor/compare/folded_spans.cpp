@@ -306,10 +306,12 @@ Generator<Finds> FoldedSpans::compare(Span first) {
   if (first.is_folded) {
     std::vector<Span> spans = next_spans(oldest_, 2);
     if (!spans.back().is_folded) spans.pop_back();
-    const std::vector<Span> changed =
-        changed_ranges(chain_.reader(), spans, chain_.usable(progress_.record.horizon));
-    if (!changed.empty()) {
-      const Span& span = changed[0];
+    const std::vector<RangeChange> changes =
+        changes_in(chain_.reader(), spans, chain_.usable(progress_.record.horizon));
+    const auto changed =
+        std::ranges::find_if(changes, [](RangeChange each) { return each != RangeChange::none; });
+    if (changed != changes.end()) {
+      const Span& span = spans[changed - changes.begin()];
       const auto [listing, new_rows] = list_with_new_rows(span);
       Finds renewed{.edit = spans_of(span.after, listing, new_rows, true)};
       progress_.rows_left -= std::ssize(listing.rows);

@@ -134,7 +134,7 @@ Generator<Finds> SpanChain::reread(std::vector<Span> spans, Rows rows, Reached r
 
 // The page becomes a span, and the rest of the old span another.
 Finds SpanChain::reread_page(Unread<Span>& unread, Rows rows) {
-  auto& [span, known, is_done] = unread;
+  auto& [span, known, is_done, has_only_lost_rows] = unread;
   // Every row of a dense span has been taken. It is read only since some have gone, whose places may be
   // reused.
   const Page page = rows == Rows::are_old || span.dense ? read(span.after, span.upto, Rows::are_old)

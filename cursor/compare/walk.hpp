@@ -46,19 +46,23 @@ struct Unread {
   Range range;
   KnownRows known;
   bool is_done = false;
+  bool has_only_lost_rows = false;
 };
 
 enum class Expect {
   few_changes,  // A range is read only if its digest differs.
+  few_writes,   // Likewise, but one with a row that was written is likely to differ, and is read at once.
   changes,      // Every range is read, so that the server need not hash its rows twice.
   other_rows,   // The saved fingerprints are not to be trusted either.
 };
 
-// Gives the ranges whose rows are not those of their digest. With a `horizon`, the server hashes only those
-// that have a row from a transaction of at least that id; see SweepRecord.
+enum class RangeChange { none, rows_gone, any };
+
+// Tells for each range whether its rows are those of its digest. With a `horizon`, the server hashes only
+// those that have a row from a transaction of at least that id; see SweepRecord.
 template <typename Range>
-std::vector<Range> changed_ranges(RangeReader& reader, const std::vector<Range>& ranges,
-                                  std::int64_t horizon) {
+std::vector<RangeChange> changes_in(RangeReader& reader, const std::vector<Range>& ranges,
+                                    std::int64_t horizon, Expect expect = Expect::few_changes) {
   std::vector<RangeReader::Range> saved;
   for (const Range& range : ranges) {
     saved.push_back({range.after, range.upto, range.digest});
@@ -66,21 +70,23 @@ std::vector<Range> changed_ranges(RangeReader& reader, const std::vector<Range>&
   }
   std::vector<RangeReader::Versions> versions;
   if (horizon != 0) versions = reader.count_versions(saved, horizon);
-  std::vector<bool> has_changed(ranges.size());
+  std::vector<RangeChange> changes(ranges.size());
   std::vector<RangeReader::Range> doubted;
   std::vector<std::size_t> places;
   for (std::size_t at = 0; at < ranges.size(); ++at) {
-    has_changed[at] = horizon != 0 && versions[at].rows != saved[at].digest.count;
-    if (has_changed[at] || (horizon != 0 && !versions[at].has_written_row)) continue;
-    doubted.push_back(saved[at]);
-    places.push_back(at);
+    const std::int64_t gained = horizon != 0 ? versions[at].rows - saved[at].digest.count : 0;
+    if (horizon != 0 && !versions[at].has_written_row && gained <= 0) {
+      changes[at] = gained < 0 ? RangeChange::rows_gone : RangeChange::none;
+    } else if (gained != 0 || (horizon != 0 && expect == Expect::few_writes)) {
+      changes[at] = RangeChange::any;
+    } else {
+      doubted.push_back(saved[at]);
+      places.push_back(at);
+    }
   }
-  for (std::size_t at = 0; const bool differs : reader.differ(doubted)) has_changed[places[at++]] = differs;
-  std::vector<Range> changed;
-  for (std::size_t at = 0; at < ranges.size(); ++at) {
-    if (has_changed[at]) changed.push_back(ranges[at]);
-  }
-  return changed;
+  for (std::size_t at = 0; const bool differs : reader.differ(doubted))
+    changes[places[at++]] = differs ? RangeChange::any : RangeChange::none;
+  return changes;
 }
 
 // Reads the ranges that may have changed, with JSON only for the rows whose fingerprints are not saved.
@@ -88,12 +94,19 @@ std::vector<Range> changed_ranges(RangeReader& reader, const std::vector<Range>&
 template <typename Range, typename ReadPage>
 Generator<Finds> walk(RangeReader& reader, CursorStore& store, std::vector<Range> ranges, Expect expect,
                       std::int64_t horizon, ReadPage read_page) {
-  if (expect == Expect::few_changes) ranges = changed_ranges(reader, ranges, horizon);
-  std::vector<Fingerprints> known(ranges.size());
-  if (expect != Expect::other_rows && !ranges.empty()) known = store.fingerprints_of(ranges);
+  std::vector<RangeChange> changes(ranges.size(), RangeChange::any);
+  if (expect <= Expect::few_writes) changes = changes_in(reader, ranges, horizon, expect);
+  std::vector<Range> changed;
   std::deque<Unread<Range>> unread;
-  for (std::size_t at = 0; at < ranges.size(); ++at)
-    unread.push_back({ranges[at], KnownRows(std::move(known[at]))});
+  for (std::size_t at = 0; at < ranges.size(); ++at) {
+    if (changes[at] == RangeChange::none) continue;
+    changed.push_back(ranges[at]);
+    unread.push_back({.range = ranges[at], .has_only_lost_rows = changes[at] == RangeChange::rows_gone});
+  }
+  if (expect != Expect::other_rows && !changed.empty()) {
+    for (auto next = unread.begin(); Fingerprints & known : store.fingerprints_of(changed))
+      (next++)->known = KnownRows(std::move(known));
+  }
 
   while (!unread.empty()) {
     co_yield offer_stop();

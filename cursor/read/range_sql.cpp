@@ -60,11 +60,11 @@ Sql written_sql(const row_test::WrittenBy& written) {
                      "TABLE attached))";
 }
 
-// Most rows are old, and need only the first of the two tests.
+// An oid has no sign, so a frozen row whose age is negative counts as old.
 Sql version_counts_sql(pg::Literal xmin, std::int64_t horizon) {
-  return Sql("SELECT count(*), count(*) FILTER (WHERE pg_catalog.age(")
-         << xmin << ") <= (SELECT pg_catalog.age(" << number(horizon) << "::xid8::xid)) AND pg_catalog.age("
-         << xmin << ") >= 0) FROM ";
+  return Sql("SELECT count(*), (min(pg_catalog.age(")
+         << xmin << ")::oid)::int8 <= pg_catalog.age(" << number(horizon)
+         << "::xid8::xid) IS TRUE)::int4 FROM ";
 }
 
 }  // namespace
@@ -238,7 +238,10 @@ Sql RangeSql::page_sql(const Position& after, const Position& upto, const Finger
   // Keys may be equal although their texts differ, as 1.0 and 1.00 do.
   if (!layout_.is_unique)
     listed << ", rank() OVER (ORDER BY " << column_list(position_) << ") AS \"rowcall rank\"";
-  listed << " FROM " << rows_sql(after, upto, size.rows) << upper_bound_sql(upto) << ") s";
+  listed << " FROM " << rows_sql(after, upto, size.rows) << upper_bound_sql(upto);
+  // Each row would be hashed once more for the search among the known ones.
+  if (layout_.by_content && !known.empty()) listed << " ORDER BY " << column_list(position_) << " OFFSET 0";
+  listed << ") s";
   // OFFSET keeps the planner from rendering each row once for every use of its JSON. Without the ORDER BY
   // before it, the planner would forget that the rows are in order, and sort them.
   Sql rendered("(SELECT s.*, CASE WHEN \"rowcall wanted\"");

@@ -10,7 +10,7 @@ from support.round_trips import CountingProxy
 from support.waiting import wait_for_value, wait_until
 
 # Each is in the text of one kind of statement.
-VERSIONS, CONTENT, WRITE_COUNT = b"count(*) FILTER (WHERE pg_catalog.age", b"SELECT count(*), sum(", b"* 1e6)"
+VERSIONS, CONTENT, WRITE_COUNT = b"(min(pg_catalog.age(", b"SELECT count(*), sum(", b"* 1e6)"
 ALL_VERSIONS = b"sum(pg_catalog.age(xmin))"
 EVENTS = "{{ {'kind': $Event.event, 'id': id} }}"
 
