@@ -57,6 +57,18 @@ def test_a_dropped_table_whose_log_cannot_be_read_leaves_the_job_unwell(db, rowc
     assert (changes(rowcall), changes(rowcall), problems(rowcall)) == ([], [], [])
 
 
+def test_jobs_that_share_a_table_neither_wait_for_each_other_nor_empty_the_others_log(db, rowcall):
+    jobs = {name: rowcall.job(capture="trigger", sinks=[name]) for name in "jk"}
+    rowcall.configure(jobs=jobs, sinks={name: rowcall.file_sink(path=f"{name}.jsonl") for name in jobs})
+    for name in jobs:
+        install(db, rowcall, name)
+    rowcall.once()
+    db.insert("a")
+    for name, left in (("j", 1), ("k", 0)):
+        rowcall.run("run", "--once", "--job", name)
+        assert ((rowcall.folder / f"{name}.jsonl").read_text().count('"a"'), len(logged(db))) == (1, left)
+
+
 def test_a_gap_is_accepted_without_skipping_a_change(db, rowcall):
     capture(db, rowcall)
     db.execute("ALTER TABLE t DISABLE TRIGGER USER")

@@ -67,6 +67,7 @@ def test_signing_in_pausing_and_losing_the_agent(db, rowcall, web, page):
     page.sign_in()
     page.expect("h3 .pill", "ok")
     page.expect("#summary", "1 job, all is well")
+    page.expect_part("body", "The last whole sweep of t ended")
     page.click("Pause")
     page.expect("h3 .pill", "paused")
     assert rowcall.job_status()["state"] == "paused"
