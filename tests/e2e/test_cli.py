@@ -43,7 +43,7 @@ def test_the_manual_has_every_command_with_exactly_its_options(offline):
         ("test j --row", "--row needs a value", "see `rowcall test --help`"),
         ("test j --row 1 --row 2", "--row is given twice", "see `rowcall test --help`"),
         ("run orders", "run takes 0 arguments, not 1", "see `rowcall run --help`"),
-        ("reset j", "reset needs --to", "see `rowcall reset --help`"),
+        ("reset j", "reset needs --to or --accept", "see `rowcall reset --help`"),
         ("fire j --key 1 --row 2", "fire needs --key or --row, not both", "see `rowcall fire --help`"),
     ],
 )
