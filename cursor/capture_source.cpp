@@ -215,7 +215,9 @@ class CaptureSource final : public Source {
     if (follows_polls) co_yield switch_.end_polling(connection, request, seen);
     if (!seen) co_return;
     const Start from = follows_polls ? Start() : spec_.start;
+    const std::optional<StartRecord> first_start = state_.progress.started;
     Batch batch = start_at(*seen, from);
+    if (follows_polls) state_.progress.started = first_start;
     if (was_awaited && from.kind == Start::Kind::now) progress().mark = {.clock = seen->emptied};
     CursorEdit forget_all{.forget_spans = true, .forget_copy = true};
     batch.checkpoint = state_.checkpoint(std::move(forget_all), true);

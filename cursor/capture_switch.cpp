@@ -48,7 +48,7 @@ Generator<Batch> CaptureSwitch::start_polling(pg::Connection& connection, PollRe
                                               std::optional<Uncommitted> writers) {
   TableSpec polled = spec_;
   table_.describe(connection);
-  state_.progress = {.columns = *table_.shape()->history};
+  state_.progress = {.columns = *table_.shape()->history, .started = state_.progress.started};
   state_.progress.awaited = {spec_.name.text(), table_.shape()->database};
   if (writers) {
     const pg::Rows server =

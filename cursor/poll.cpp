@@ -117,9 +117,11 @@ Generator<Finds> Poll::begin(const Activity& activity, std::optional<Start> star
     const bool has_gone_back = first.edit.has_gone_back;
     first.edit =
         set_start(table_, progress_, *start, seen_.maximum.value, awaited ? awaited->writers : std::nullopt);
-    progress_.started =
-        record_of(*start, table_, progress_, seen_, awaited ? awaited->writers : std::nullopt);
     first.edit.has_gone_back = has_gone_back;
+    // A job that goes from a trigger's log to polling has its start already.
+    if (!progress_.started)
+      progress_.started =
+          record_of(*start, table_, progress_, seen_, awaited ? awaited->writers : std::nullopt);
     first.start = start;
     // A first copy tells old rows from new ones by itself, so it need not be waited for.
     if (progress_.copy || !progress_.old_rows.is_empty())

@@ -33,9 +33,10 @@ RowTrace::Age RowTracer::age_at(const StartRecord& start, const Observation& see
   const Column* column = find_column(shape.columns, start.column);
   const bool is_past_start =
       column != nullptr && passes(row_test::Above{{*column}, Position::at(start.upto)});
-  // An update moves an old row past the start too, but only a job with a copy knows it again there.
+  // An update may move an old row's cursor past the start, and only a job with a copy knows it again there.
   const bool follows_rows = table_.spec.follows_rows();
-  if (is_past_start && !follows_rows) return above_start;
+  if (is_past_start && (!follows_rows || names_of(shape.key) == std::vector{start.column}))
+    return above_start;
   // An xmin means nothing in a table that was made anew, and has only 32 bits.
   const std::int64_t ids_since = seen.server.xmax - start.xmax;
   const bool has_xmin = shape.has_xmin && shape.oid == start.table_oid && ids_since >= 0 &&

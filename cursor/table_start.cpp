@@ -107,7 +107,11 @@ StartRecord record_of(const Start& start, const WatchedTable& table, const Progr
   record.table_oid = table.shape.oid;
   // The highest values of today say nothing of a start that had to wait.
   if (writers) return record;
-  if (progress.cursor) {
+  // An update may move a row's cursor, but not its key.
+  if (progress.copy && start.kind == Start::Kind::now && table.shape.has_integer_key()) {
+    record.column = progress.identity.key[0];
+    record.upto = progress.copy->start->highest_key;
+  } else if (progress.cursor) {
     record.column = progress.identity.cursor;
     record.upto = progress.copy && start.kind == Start::Kind::value ? *progress.copy->fires_above
                                                                     : progress.cursor->base;

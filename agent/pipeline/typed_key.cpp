@@ -45,7 +45,11 @@ Json::Array key_values_in(const std::string& text, const TableShape& shape) {
 }  // namespace
 
 Json typed_key(const std::string& text, const TableSpec& table, const TableShape& shape) {
-  require_key(table, shape);
+  try {
+    require_key(table, shape);
+  } catch (const Error& failure) {
+    throw BadKeyText(failure.reason(), failure.hint());
+  }
   const Json::Array values = key_values_in(text, shape);
   Json::Object key;
   for (const Column& column : shape.key)

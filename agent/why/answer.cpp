@@ -65,6 +65,25 @@ std::string subject_of(const RunReport& run) {
   return source == EventSource::manual ? "its run by hand" : fmt::format("its {}", rowcall::name_of(source));
 }
 
+std::string skip_of(const RunReport& run) {
+  return fmt::format("{} was skipped for sink \"{}\": {}", subject_of(run), run.sink, run.error);
+}
+
+// Adds the condition, and the values that it reads.
+Answer showing(const Expression& condition, const Event& event, Answer answer) {
+  answer.condition = condition.source();
+  const Json row = Json::parse(event.row);
+  const Json old = event.old_row.empty() ? Json() : Json::parse(event.old_row);
+  for (const std::string& column : condition.column_names()) {
+    const Json* value = row.find(column);
+    if (value == nullptr || std::ranges::count(answer.values, column, &Json::Member::first) > 0) continue;
+    answer.values.emplace_back(column, *value);
+    if (const Json* was = old.find(column); was != nullptr && *was != *value)
+      answer.values.emplace_back("old " + column, *was);
+  }
+  return answer;
+}
+
 // Goes from the row's latest known fate back to its earliest, and gives the first that holds.
 class Explanation {
  public:
@@ -199,22 +218,10 @@ class Explanation {
             .values = found_->where_values};
   }
 
-  Answer fails_when(const Event& event, const std::string& subject) const {
-    Answer answer{
-        .kind = Kind::fails_when,
-        .reason = "the job's `when` is false for " + subject,
-        .hint = "widen `when` if such rows should arrive; " + command("fire") + " sends just this one",
-        .condition = job_.when->source()};
-    const Json row = Json::parse(event.row);
-    const Json old = event.old_row.empty() ? Json() : Json::parse(event.old_row);
-    for (const std::string& column : job_.when->column_names()) {
-      const Json* value = row.find(column);
-      if (value == nullptr || std::ranges::count(answer.values, column, &Json::Member::first) > 0) continue;
-      answer.values.emplace_back(column, *value);
-      if (const Json* was = old.find(column); was != nullptr && *was != *value)
-        answer.values.emplace_back("old " + column, *was);
-    }
-    return answer;
+  Answer fails_when(const Event& event, std::string reason) const {
+    return showing(*job_.when, event,
+                   {Kind::fails_when, std::move(reason),
+                    "widen `when` if such rows should arrive; " + command("fire") + " sends just this one"});
   }
 
   Answer not_watched(const std::string& why) const {
@@ -238,7 +245,7 @@ class Explanation {
     if (judged == not_in_events) return not_watched(subject + " is not among the job's `events`");
     if (judged == no_watched_column_changed)
       return not_watched(subject + " has changed no column that the job watches");
-    if (judged == when_is_false) return fails_when(event, subject);
+    if (judged == when_is_false) return fails_when(event, "the job's `when` is false for " + subject);
     return judged == Judgement::Kind::fires ? lacks_date(event) : std::nullopt;
   }
 
@@ -279,7 +286,7 @@ class Explanation {
     if (!fires(EventKind::insert)) event.source = EventSource::manual;
     const bool row_decides = job_.when && (!reads_event(*job_.when) || !fires(EventKind::update));
     if (row_decides && judge(job_, event).kind == Judgement::Kind::when_is_false)
-      return fails_when(event, "the row");
+      return fails_when(event, "the job's `when` is false for the row");
     return lacks_date(event);
   }
 
@@ -301,15 +308,9 @@ class Explanation {
     for (const RunReport& run : facts_.runs) {
       if (run.id != last.id) continue;
       if (run.status == "ok") delivered.push_back(run.sink);
-      if (run.status != "ok")
-        skips.emplace_back(fmt::format("{} was skipped for sink \"{}\": {}", subject, run.sink, run.error));
+      if (run.status != "ok") skips.emplace_back(skip_of(run));
     }
-    if (delivered.empty()) {
-      return {Kind::skipped,
-              skips[0],
-              !found_ || found_->row ? to_send_it() : "",
-              {skips.begin() + 1, skips.end()}};
-    }
+    if (delivered.empty()) return with_later_changes(skipped(last, std::move(skips)), last);
     Answer answer{
         Kind::delivered,
         fmt::format("{} was delivered to {} {} at {}", subject, delivered.size() == 1 ? "sink" : "sinks",
@@ -321,9 +322,37 @@ class Explanation {
         answer.notes.emplace_back(
             fmt::format("sink \"{}\" has no run of it, as when it was added later", sink->name));
     }
+    return with_later_changes(std::move(answer), last);
+  }
+
+  // No sink has had the event. The first one's skip is the answer, since its later steps only follow it.
+  Answer skipped(const RunReport& last, std::vector<Reason> skips) const {
+    const auto is_first_step = [&](const RunReport& run) {
+      const SinkConfig* sink = job_.find_sink(run.sink);
+      return run.id == last.id && sink != nullptr && sink->after.empty();
+    };
+    const auto found = std::ranges::find_if(facts_.runs, is_first_step);
+    const RunReport& run = found != facts_.runs.end() ? *found : last;
+    std::erase(skips, Reason(skip_of(run)));
+    Answer answer{Kind::skipped, skip_of(run), {}, std::move(skips)};
+    if (!found_ || !found_->row) return answer;
+    const SinkConfig* sink = job_.find_sink(run.sink);
+    if (sink == nullptr || !sink->when || run.error.find("sink's `when`") == std::string::npos) {
+      answer.hint = to_send_it();
+      return answer;
+    }
+    answer.hint = "widen the sink's `when` if such rows should arrive; then " + to_send_it();
+    return showing(*sink->when, event_of({.row = *found_->row}), std::move(answer));
+  }
+
+  // Notes how the row may have changed since its last run without making another.
+  Answer with_later_changes(Answer answer, const RunReport& last) const {
     if (!found_ || !found_->row) return answer;
     if (!fires(EventKind::update)) {
       answer.notes.emplace_back("the job does not watch updates");
+    } else if (trace().stage == Stage::unsettled) {
+      answer.notes.emplace_back(
+          "no poll has caught up with the table as it is now, so a later change may still wait");
     } else if (job_.when || job_.ignore || !job_.changed.empty()) {
       answer.notes.emplace_back("a later update that `changed`, `ignore` or `when` has left out has no run");
     }
@@ -371,7 +400,11 @@ class Explanation {
               "the job has not polled yet, and will pass over the rows that are there by then",
               R"(start = "beginning" fires for them; )" + to_send_it()};
     }
-    if (trace().stage == Stage::not_started) return waits_for_poll("it waits for the job's first poll");
+    if (trace().stage == Stage::not_started) {
+      const bool fires_all = found_->table.start.kind == Start::Kind::beginning;
+      return waits_for_poll(fmt::format("it waits for the job's first poll{}",
+                                        fires_all ? "" : ", which fires the rows above `start`"));
+    }
     if (trace().stage == Stage::unsettled)
       return waits_for_poll("it waits for a poll, which has yet to read the table as it and the job are now");
     return by_elimination();
@@ -383,7 +416,10 @@ class Explanation {
     const Age age = trace().age;
     const bool has_all_runs = trace().started >= facts_.history_from;
     const bool is_unswept = trace().stage == Stage::unswept;
-    if (age == Age::below_start && has_all_runs && !is_unswept) return before_job();
+    const bool is_in_doubt =
+        std::ranges::count(facts_.report.problems, state::JobProblem::Kind::rows_in_doubt,
+                           &state::JobProblem::kind) > 0;
+    if (age == Age::below_start && has_all_runs && !is_unswept && !is_in_doubt) return before_job();
 
     std::vector<std::pair<Kind, std::string>> causes;
     const auto may_be = [&](bool is_possible, Kind kind, const char* cause) {
@@ -404,22 +440,25 @@ class Explanation {
     may_be(job_.import_threshold.has_value(), Kind::no_run, "it was counted into an import");
     may_be(writes, Kind::no_run, "one of the job's own sinks wrote it");
     may_be(is_unswept, Kind::no_run, "it came late, below the rows that `sweep` and `sweep_rows` cover");
+    may_be(is_in_doubt, Kind::no_run, "it is among the rows that `rowcall status` says may have been missed");
     const bool is_filtered = !causes.empty() && age == Age::written && table.follows_rows();
     may_be(age != Age::above_start && !is_filtered, Kind::before_job, "it was there before the job");
-    may_be(!has_all_runs, Kind::no_run, "it has run, and the history does not reach back that far");
+    may_be(!has_all_runs, Kind::no_run, "its run is older than the history");
     may_be(causes.empty(), Kind::no_run, "the job had other conditions or sinks when it read the row");
 
-    if (causes.size() == 1 && causes[0].first == Kind::before_job) return before_job();
-    Answer answer{causes.size() == 1 ? causes[0].first : Kind::no_run, {}, to_send_it()};
-    std::string text =
-        causes.size() == 1 ? "the row has no run, since " : "the row has no run, since either ";
+    const Kind kind = causes.size() == 1 ? causes[0].first : Kind::no_run;
+    if (kind == Kind::before_job) {
+      Answer answer = before_job();
+      answer.notes.emplace_back("unless the job had other conditions or sinks when it read the row");
+      return answer;
+    }
+    std::string text = causes.size() == 1 ? "no run is known, since " : "no run is known, since either ";
     for (const auto& cause : causes) text += (&cause == causes.data() ? "" : ", or ") + cause.second;
-    answer.reason = text;
-    if (answer.kind == Kind::fails_where) answer.condition = table.where;
-    if (answer.kind != Kind::fails_when) return answer;
-    Answer with_values = fails_when(event_of({.row = *found_->row}), {});
-    with_values.reason = text;
-    return with_values;
+    if (kind == Kind::fails_when) return fails_when(event_of({.row = *found_->row}), text);
+    return {.kind = kind,
+            .reason = text,
+            .hint = to_send_it(),
+            .condition = kind == Kind::fails_where ? table.where : ""};
   }
 
   void add_notes(Answer& answer) const {

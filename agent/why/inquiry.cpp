@@ -54,8 +54,9 @@ class Inquiry {
     std::set<std::string> spellings{question_.key};
     try {
       const RowFacts& found = lead.found.emplace(read(table));
-      spellings = {fmt::format("{}", fmt::join(found.trace.key, ",")),
-                   found.row ? key_value(Json::parse(*found.row), found.origin.key).text() : question_.key};
+      if (found.row) spellings = {key_value(Json::parse(*found.row), found.origin.key).text()};
+      if (!found.row && !found.trace.key.empty())
+        spellings.insert(fmt::format("{}", fmt::join(found.trace.key, ",")));
     } catch (const BadKeyText&) {
       throw;
     } catch (const Error& failure) {
@@ -96,6 +97,8 @@ class Inquiry {
     }
     if (!facts.passes_where && question_.may_see_rows) facts.where_values = where_values(table, shape, key);
 
+    // Most of a pattern's tables lack the key, and only a delete could still be found there.
+    if (!facts.row && table.is_match && !table.follows_rows()) return facts;
     const std::optional<std::int64_t> id = job_store_ ? job_store_->table_id(table.text()) : std::nullopt;
     // A table that a pattern finds after its first listing is read from its first row.
     if (table.is_match && job_store_ &&

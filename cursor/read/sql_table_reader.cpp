@@ -348,6 +348,14 @@ KeyFilter SqlTableReader::filter_for(std::span<const std::string> keys) {
         parts.insert(parts.end(), {part.first(part.size() / 2), part.subspan(part.size() / 2)});
     }
   }
+  // The planner expects a hundred records, and to find the first of so many it may walk the whole table.
+  if (filter.positions.size() == 1) {
+    filter.condition = Sql("true");
+    Position key = Position::decode(filter.positions[0]);
+    for (auto column = shape_.key.begin(); std::string & value : key.values)
+      filter.condition << " AND " << same_key_sql(*column++, Sql() << pg::Param{std::move(value)});
+    return filter;
+  }
   filter.condition = Sql("EXISTS (SELECT FROM (") << select(valid) << ") k WHERE " << match << ")";
   return filter;
 }

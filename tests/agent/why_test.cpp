@@ -150,9 +150,12 @@ TEST_CASE_FIXTURE(Case, "without a trace of the cause, only the possible ones ar
   CHECK(word() == "fails_where");
   row.trace.age = Age::below_start;
   CHECK(word() == "before_job");
+  facts.report.problems = {{state::JobProblem::Kind::rows_in_doubt}};
+  CHECK(says("may have been missed"));
+  facts.report.problems.clear();
   facts.history_from = dawn.wall;
   CHECK(word() == "no_run");
-  CHECK(says("the history does not reach back"));
+  CHECK(says("older than the history"));
 }
 
 TEST_CASE_FIXTURE(Case, "a condition on the change is blamed only for a row that has been written") {

@@ -26,7 +26,7 @@ def answers(rowcall, *keys):
 
 def start(db, rowcall, **keys):
     rowcall.configure_job(rowcall.file_sink(body="{{ $Event }}"), **keys)
-    if keys.get("capture"):
+    if keys.get("capture") == "trigger":
         install(db, rowcall)
     rowcall.once()
 
@@ -140,7 +140,7 @@ def test_a_forgotten_run_is_not_taken_for_an_old_row(db, rowcall):
     rowcall.once()
     db.insert("a")
     rowcall.once()
-    assert why(rowcall, 1)["reason"] == "the row has no run, since it has run, and the history does not reach back that far"
+    assert why(rowcall, 1)["reason"] == "no run is known, since its run is older than the history"
 
 
 @pytest.mark.parametrize("keys, timer", [({"delay": "1h"}, "delay"), ({"due": {"column": "ts", "offset": "1h"}}, "due")])
@@ -238,3 +238,39 @@ def test_test_takes_a_key(db, rowcall):
     assert [(each["row"]["v"], each["fires"]) for each in tried] == [("a", True), ("hidden", False)]
     assert "t has no row with the key 9" in rowcall.run("test", "j", "--key", 9, code=1).stderr
     assert "takes no --row" in rowcall.run("test", "j", "--key", 1, "--row", "{}", code=2).stderr
+
+
+def test_a_sinks_when_is_shown_like_the_jobs(db, rowcall):
+    sinks = {"out": rowcall.file_sink(when="v = 'b'"), "after": rowcall.file_sink(after="out")}
+    rowcall.configure(jobs={"j": rowcall.job(sinks=list(sinks), start="beginning")}, sinks=sinks)
+    db.insert("a")
+    rowcall.once()
+    answer = why(rowcall, 1)
+    assert (answer["answer"], answer["condition"], answer["values"]) == ("skipped", "v = 'b'", {"v": "a"})
+
+
+@pytest.mark.parametrize("mode", ["inserts-by-id", "changes-by-ts", "changes"])
+def test_a_row_that_an_earlier_where_has_dropped_is_not_taken_for_an_old_one(db, rowcall, mode):
+    db.insert("a")
+    start(db, rowcall, where="v <> 'a'", **MODES[mode])
+    db.insert("a")
+    rowcall.once()
+    start(db, rowcall, **MODES[mode])
+    assert answers(rowcall, 1, 2) == ["before_job", "no_run"]
+
+
+@pytest.mark.parametrize("ways", [("poll", "trigger"), ("trigger", "poll")], ids="-".join)
+def test_a_change_of_capture_is_no_new_start(db, rowcall, ways):
+    db.insert("old")
+    start(db, rowcall, capture=ways[0])
+    before = why(rowcall, 1)
+    start(db, rowcall, capture=ways[1])
+    rowcall.once()
+    assert before["answer"] == "before_job" and why(rowcall, 1) == before
+
+
+def test_a_table_without_a_key_cannot_be_asked_and_hides_no_other(db, rowcall):
+    db.execute("CREATE TABLE u (id serial)")
+    start(db, rowcall, table=["u", "t"])
+    assert answers(rowcall, 1) == ["no_such_row"]
+    assert 'key = ["id"]' in rowcall.run("why", "j", "--key", 1, "--table", "u", code=2).stderr
