@@ -50,6 +50,7 @@ class CaptureTrial(Trial):
         self.judged = 0  # The lines of the file from before that.
         self.columns = {"note": "note_0", "secret": "secret_0"}
         self.extras = []
+        self.awaits_first_rows = False
         self.is_partitioned = self.random.random() < 0.4
         self.excludes = self.random.random() < 0.5
         self.has_where = self.random.random() < 0.4
@@ -104,6 +105,7 @@ class CaptureTrial(Trial):
             self.expected[(new or old)["id"]].append((kind, comparable(old), comparable(new), author))
 
     def expect_all_rows(self):
+        self.awaits_first_rows = True
         for row in self.db.column("SELECT as_polled(y) FROM y"):
             self.expect(None, row, None)
 
@@ -133,6 +135,7 @@ class CaptureTrial(Trial):
 
     def judge(self):
         self.note("catch up")
+        self.awaits_first_rows = False
         try:
             wait_until(self.is_caught_up, "the job to catch up", timeout=120)
         except AssertionError as error:
@@ -244,6 +247,8 @@ class CaptureTrial(Trial):
 
     def migrate(self, statement):
         self.before_migration()
+        if self.awaits_first_rows:  # They have the columns of the time when they are read.
+            self.judge()
         self.note(statement)
         self.db.execute(statement)
 
