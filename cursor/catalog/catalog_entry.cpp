@@ -208,6 +208,7 @@ class CatalogReader {
       column.has_default = rows.flag(row, 10);
       column.may_hold_money =
           column.has_type("money") || rows.view(row, 3) == "A" || rows.view(row, 3) == "C";
+      column.is_enum = rows.view(row, 3) == "E";
       entry_of(rows, row).shape.all_columns.push_back(std::move(column));
     }
     for (CatalogEntry* entry : found_) entry->shape.all_columns.shrink_to_fit();

@@ -27,6 +27,7 @@ struct Column {
   std::int64_t number = 0;
   bool has_default = false;
   bool may_hold_money = false;  // It is a money, an array or a composite value.
+  bool is_enum = false;
 
   bool has_built_in_operators() const { return operator_schema && operator_schema->name() == "pg_catalog"; }
   bool has_type(std::string_view built_in) const {

@@ -214,6 +214,8 @@ Compared compare_with_copy(const WatchedTable& table, const RangeReader& reader,
   find_under_former_keys(table, rules, page, rows, copies);
 
   Finds finds;
+  finds.changes.reserve(rows.size());
+  finds.edit.put_rows.reserve(rows.size());
   for (std::size_t index = 0; index < rows.size(); ++index) {
     const int row = rows[index];
     if (index == copies.size() || (bucket && std::ssize(finds.changes) == table.budget))

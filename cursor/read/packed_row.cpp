@@ -24,8 +24,36 @@ std::string_view take_value(std::string_view& rest) {
   return value;
 }
 
+// An enum is sent as a mark and its label, unless it has a cast to json.
+pg::Sql label_sql(const Column& column, const pg::Sql& value) {
+  return pg::Sql("CASE WHEN ")
+         << value
+         << " IS NOT NULL AND NOT EXISTS (SELECT FROM pg_catalog.pg_cast c JOIN pg_catalog.pg_type t ON "
+            "t.oid = "
+            "c.castsource WHERE c.casttarget = 'pg_catalog.json'::regtype AND t.typname = "
+         << pg::Param{column.type.name.name()} << ") THEN pg_catalog.concat('=', " << value
+         << ") ELSE pg_catalog.to_json(" << value << ")::text END";
+}
+
+// The separator is among the bytes that JSON escapes, so one search finds both.
+void write_next_string(TextWriter& json, std::string_view& rest) {
+  for (json << '"';;) {
+    const std::size_t end = find_json_special(rest, 0);
+    const char special = end == rest.size() ? between_values : rest[end];
+    json << rest.substr(0, end);
+    rest.remove_prefix(std::min(end + 1, rest.size()));
+    if (special == between_values) break;
+    write_json_escape(json, special);
+  }
+  json << '"';
+}
+
 // The low bits tell which of a group's columns are NULL.
 std::uint64_t take_nulls(std::string_view& rest) {
+  if (constexpr std::string_view none = "-0\1"; rest.starts_with(none)) {
+    rest.remove_prefix(none.size());
+    return 0;
+  }
   const std::string_view digits = take_value(rest);
   std::int64_t nulls = 0;
   std::from_chars(digits.begin(), digits.end(), nulls);
@@ -46,7 +74,8 @@ std::size_t count_separators(std::string_view text) {
 
 }  // namespace
 
-PackedRow::PackedRow(const std::vector<Column>& columns) : sql_(joining_call) {
+PackedRow::PackedRow(const std::vector<Column>& columns, const std::vector<Column>& printed)
+    : sql_(joining_call) {
   pg::Sql all_values;
   for (std::size_t first = 0; first < columns.size(); first += columns_per_group) {
     pg::Sql nulls("-1::int8");
@@ -54,11 +83,8 @@ PackedRow::PackedRow(const std::vector<Column>& columns) : sql_(joining_call) {
     pg::Sql bare_values;
     for (std::size_t place = first; place < std::min(first + columns_per_group, columns.size()); ++place) {
       const Column& column = columns[place];
-      std::string_view type = column.type.name.name();
-      const bool is_array = type.starts_with('_');
-      const Form form = column.has_type(type) ? form_of(type.substr(is_array ? 1 : 0)) : Form::left_to_server;
-      Field& field = fields_.emplace_back(
-          Field{place == 0 ? "{\"" : ",\"", form, is_array && form != Form::left_to_server});
+      const auto [form, is_array] = form_of(column);
+      Field& field = fields_.emplace_back(Field{place == 0 ? "{\"" : ",\"", form, is_array});
       append_json_escaped(field.key, column.name.name());
       field.key += "\":";
       added_bytes_ += field.key.size() + 4;
@@ -66,8 +92,14 @@ PackedRow::PackedRow(const std::vector<Column>& columns) : sql_(joining_call) {
       // IS NULL would also hold for a composite value whose fields are all NULL.
       nulls = pg::Sql("(") << nulls << " * 2 + (" << value << " IS NOT DISTINCT FROM NULL)::int4)";
       next_item(bare_values) << value;
-      values << ", "
-             << (field.form == Form::left_to_server ? pg::Sql("pg_catalog.to_json(") << value << ")" : value);
+      values << ", ";
+      if (find_column(printed, column.name.name()) != nullptr) {
+        values << "s." << text_name(column);
+      } else if (form == Form::label) {
+        values << label_sql(column, value);
+      } else {
+        values << (form == Form::left_to_server ? pg::Sql("pg_catalog.to_json(") << value << ")" : value);
+      }
     }
     // Most rows have no NULL, which one call can tell.
     sql_ << ", CASE WHEN pg_catalog.num_nulls(" << bare_values << ") = 0 THEN '-0' ELSE " << nulls
@@ -80,6 +112,32 @@ PackedRow::PackedRow(const std::vector<Column>& columns) : sql_(joining_call) {
   constexpr std::size_t most_groups = (100 - columns_per_group) / 2;
   saves_work_ = columns.size() <= most_groups * columns_per_group &&
                 2 * std::ranges::count(fields_, Form::left_to_server, &Field::form) < std::ssize(fields_);
+}
+
+// A cast to text cuts the spaces off a char, adds a mask to an inet, and spells out a boolean.
+bool PackedRow::is_worth_printing_once(const Column& column) {
+  const auto [form, is_array] = form_of(column);
+  const auto types = {"numeric", "float4", "float8", "uuid", "date", "timestamp", "timestamptz", "jsonb"};
+  return is_array || std::ranges::any_of(types, [&](const char* type) { return column.has_type(type); });
+}
+
+pg::Identifier PackedRow::text_name(const Column& column) {
+  return pg::Identifier::from_catalog("rowcall text " + std::to_string(column.number));
+}
+
+// Objects from oid 16384 on are the users' own.
+pg::Sql PackedRow::casts_are_usual_sql() {
+  return pg::Sql(
+      "NOT EXISTS (SELECT FROM pg_catalog.pg_cast WHERE oid >= 16384 AND castsource < 16384 AND castmethod = "
+      "'f' "
+      "AND casttarget = 'pg_catalog.text'::regtype)");
+}
+
+std::pair<PackedRow::Form, bool> PackedRow::form_of(const Column& column) {
+  const std::string_view type = column.type.name.name();
+  if (!column.has_type(type)) return {column.is_enum ? Form::label : Form::left_to_server, false};
+  const Form form = form_of(type.substr(type.starts_with('_') ? 1 : 0));
+  return {form, type.starts_with('_') && form != Form::left_to_server};
 }
 
 // Any other type may be a composite, or have a cast to json.
@@ -114,7 +172,7 @@ std::string PackedRow::json(std::string_view packed) const {
   {
     TextWriter json(text, packed.size() + added_bytes_);
     std::string_view numbers = packed;
-    for (std::size_t first = 0; first < fields_.size(); first += columns_per_group) take_value(packed);
+    for (std::size_t first = 0; first < fields_.size(); first += columns_per_group) take_nulls(packed);
     for (std::size_t first = 0; first < fields_.size(); first += columns_per_group) {
       const std::uint64_t nulls = take_nulls(numbers);
       if (first > 0) take_value(packed);
@@ -124,6 +182,8 @@ std::string PackedRow::json(std::string_view packed) const {
         json << field.key;
         if (((nulls >> (end - 1 - place)) & 1) != 0) {
           json << "null";
+        } else if (field.form == Form::string && !field.is_array) {
+          write_next_string(json, packed);
         } else if (field.is_array) {
           write_array(json, field.form, take_value(packed));
         } else {
@@ -139,10 +199,10 @@ std::string PackedRow::json(std::string_view packed) const {
 void PackedRow::write_value(TextWriter& json, Form form, std::string_view text) {
   if (form == Form::boolean) {
     json << (text == "t" ? "true" : "false");
-  } else if (form == Form::string) {
-    write_json_escaped(json << '"', text);
+  } else if (form == Form::string || (form == Form::label && text.starts_with('='))) {
+    write_json_escaped(json << '"', text.substr(form == Form::label ? 1 : 0));
     json << '"';
-  } else if (form == Form::json || form == Form::left_to_server ||
+  } else if (form == Form::json || form == Form::label || form == Form::left_to_server ||
              (form == Form::number && text.back() <= '9')) {
     json << text;
   } else if (const std::size_t space = text.find(' '); space == text.npos) {
@@ -165,9 +225,12 @@ void PackedRow::write_array(TextWriter& json, Form form, std::string_view text) 
     if (c == '{' || c == '}' || c == ',') {
       json << (c == '{' ? '[' : c == '}' ? ']' : c);
     } else if (c == '"') {
-      unquoted.clear();
-      while (text.at(++at) != '"') unquoted += text.at(at += text[at] == '\\' ? 1 : 0);
-      write_value(json, form, unquoted);
+      const std::size_t start = at + 1;
+      at = find_json_special(text, start);
+      const std::string_view plain = text.substr(start, at - start);
+      if (text.at(at) != '"') unquoted = plain;
+      for (; text.at(at) != '"'; ++at) unquoted += text.at(at += text[at] == '\\' ? 1 : 0);
+      write_value(json, form, at == start + plain.size() ? plain : unquoted);
     } else {
       const std::size_t start = at;
       while (text.at(at + 1) != ',' && text[at + 1] != '}') ++at;

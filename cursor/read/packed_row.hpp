@@ -12,10 +12,17 @@ namespace rowcall {
 // NULL. The other columns' texts follow. The byte 1 stands between all of these.
 class PackedRow {
  public:
-  explicit PackedRow(const std::vector<Column>& columns);
+  // The columns in `printed` are taken as text from the column text_name().
+  PackedRow(const std::vector<Column>& columns, const std::vector<Column>& printed);
 
-  // Gives the packed form of the row `s`. It holds only while the columns have the types that were given.
+  // Whether the server takes long over this column's text, and a cast to text gives the same.
+  static bool is_worth_printing_once(const Column& column);
+  static pg::Identifier text_name(const Column& column);
+
+  // Gives the packed form of the row `s`. It holds only while the columns have the types that were given, and
+  // while casts_are_usual_sql() does.
   const pg::Sql& sql() const { return sql_; }
+  static pg::Sql casts_are_usual_sql();
   // False if most columns are of types that only the server can write, or there are over 1,200.
   bool saves_work() const { return saves_work_; }
   // The JSON of a row is about this much longer than its packed form.
@@ -27,13 +34,15 @@ class PackedRow {
   std::string json(std::string_view packed) const;
 
  private:
-  enum class Form { number, boolean, string, timestamp, timestamptz, json, left_to_server };
+  enum class Form { number, boolean, string, timestamp, timestamptz, json, label, left_to_server };
   struct Field {
     std::string key;  // With the brace or comma before it, and the colon.
     Form form;        // For an array, that of its elements.
     bool is_array = false;
   };
 
+  // The flag is that of an array.
+  static std::pair<Form, bool> form_of(const Column& column);
   static Form form_of(std::string_view built_in);
   static void write_value(TextWriter& json, Form form, std::string_view text);
   static void write_array(TextWriter& json, Form form, std::string_view text);

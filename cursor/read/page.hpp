@@ -40,11 +40,9 @@ class Page {
   }
   // Gives the position of the last row if the range goes on, and otherwise the range's end.
   Position end(const Position& upto) const { return more_ ? position(size_ - 1) : upto; }
-  Fingerprint fingerprint(int row) const { return rows_.integer(row, width_ + fingerprint_column); }
+  Fingerprint fingerprint(int row) const { return parsed_fingerprints()[row]; }
   Fingerprints fingerprints() const {
-    Fingerprints all(size_);
-    for (int row = 0; row < size_; ++row) all[row] = fingerprint(row);
-    return all;
+    return {parsed_fingerprints().begin(), parsed_fingerprints().begin() + size_};
   }
 
   bool wanted(int row) const { return !rows_.is_null(row, width_ + json_column); }
@@ -70,6 +68,12 @@ class Page {
   std::uint32_t xmin(int row) const { return rows_.integer(row, width_ + xmin_column); }
 
  private:
+  const Fingerprints& parsed_fingerprints() const {
+    fingerprints_.reserve(size_);
+    for (auto row = static_cast<int>(fingerprints_.size()); row < size_; ++row)
+      fingerprints_.push_back(rows_.integer(row, width_ + fingerprint_column));
+    return fingerprints_;
+  }
   std::string_view sent(int row) const { return rows_.view(row, width_ + json_column); }
   bool is_held_back(int row) const {
     return !sent(row).empty() && sent(row)[0] >= '0' && sent(row)[0] <= '9';
@@ -81,6 +85,7 @@ class Page {
   bool more_;
   bool is_raw_;
   Reason refusal_;
+  mutable Fingerprints fingerprints_;  // None until one is asked for.
 };
 
 // The fingerprints of a range that a reading of it has not met yet.

@@ -1,3 +1,5 @@
+#include <functional>
+
 #include "cursor/read/range_sql.hpp"
 
 #include "cursor/sql/exact_values.hpp"
@@ -154,13 +156,46 @@ Sql RangeSql::upper_bound_sql(const Position& upto) const {
   return Sql(" WHERE (") << comparison("<=", upto.values) << ") IS NOT FALSE";
 }
 
-Sql RangeSql::fingerprint_sql(Detail detail) const {
+// To make a value's text is most of the server's work, and its position, its fingerprint and its packed row
+// may each need it. A row that is not wanted must cost nothing, and raise no error.
+std::vector<Column> RangeSql::columns_printed_once() const {
+  std::vector<Column> columns = layout_.by_content && spec_.where.empty() ? shape_.columns : layout_.order;
+  std::erase_if(columns, std::not_fn(PackedRow::is_worth_printing_once));
+  // A statement has at most 1,664 columns, and a packed row may take 1,200.
+  constexpr std::ptrdiff_t most_printed = 300;
+  columns.erase(columns.begin() + std::min(most_printed, std::ssize(columns)), columns.end());
+  return columns;
+}
+
+// Adds those texts to the rows, and whether they may be packed. A column may have got another type since the
+// table was described.
+Sql RangeSql::printed_rows_sql(const Sql& rows) const {
+  Sql sql = Sql("(SELECT *, (SELECT ")
+            << catalog_version_sql(Sql("pg_catalog.to_regclass(") << Param{spec_.name.quoted()} << ")",
+                                   &shape_)
+            << " = " << Param{shape_.catalog_version} << " AND " << PackedRow::casts_are_usual_sql()
+            << ") AS \"rowcall packs\"";
+  for (const Column& column : printed_)
+    sql << ", " << column.name << "::text AS " << PackedRow::text_name(column);
+  sql << " FROM " << rows;
+  if (!printed_.empty()) sql << " ORDER BY " << column_list(position_) << " OFFSET 0";
+  return sql << ") s";
+}
+
+Sql RangeSql::fingerprint_sql(Detail detail, bool is_printed) const {
+  const auto texts_of = [&](std::vector<Column> columns) {
+    for (Column& column : columns) {
+      if (is_printed && find_column(printed_, column.name.name()) != nullptr)
+        column.name = PackedRow::text_name(column);
+    }
+    return columns;
+  };
   if (layout_.by_content) {
     return Sql("CASE WHEN \"rowcall wanted\" THEN ")
-           << hash_sql(detail == Detail::position ? shape_.key : shape_.columns) << " ELSE ~"
+           << hash_sql(texts_of(detail == Detail::position ? shape_.key : shape_.columns)) << " ELSE ~"
            << hash_sql(shape_.key) << " END";
   }
-  return position_hash_sql(position_);
+  return position_hash_sql(identifiers_of(texts_of(position_columns_)));
 }
 
 Sql RangeSql::position_hash_sql(const std::vector<Identifier>& columns) const {
@@ -211,16 +246,10 @@ Sql RangeSql::test_sql(const RowTest& test) const {
 
 // The size of a bytea is known without reading it, so a row that is far too large costs the server nothing.
 // Such a row gives the least size of its JSON instead.
-Sql RangeSql::content_sql(std::size_t most_bytes, const PackedRow* packing) const {
+Sql RangeSql::content_sql(bool packs) const {
   Sql json("pg_catalog.row_to_json(r.*)::text");
-  if (packing != nullptr && most_bytes <= largest_packed_row) {
-    // A column may have got another type since the table was described.
-    json = Sql("CASE WHEN (SELECT ") << catalog_version_sql(Sql("pg_catalog.to_regclass(")
-                                                                << Param{spec_.name.quoted()} << ")",
-                                                            &shape_)
-                                     << " = " << Param{shape_.catalog_version} << ") THEN " << packing->sql()
-                                     << " ELSE " << json << " END";
-  }
+  if (packs)
+    json = Sql("CASE WHEN \"rowcall packs\" THEN ") << packed_row_.sql() << " ELSE " << json << " END";
   json = with_exact_values_sql(spec_, shape_, json);
   Sql bytes;
   for (const Column& column : shape_.columns) {
@@ -233,12 +262,14 @@ Sql RangeSql::content_sql(std::size_t most_bytes, const PackedRow* packing) cons
 }
 
 Sql RangeSql::page_sql(const Position& after, const Position& upto, const Fingerprints& known,
-                       PageSize::Request size, Detail detail, const PackedRow* packing) const {
-  Sql listed = Sql("(SELECT *, ") << fingerprint_sql(detail) << " AS \"rowcall fingerprint\"";
+                       PageSize::Request size, Detail detail, bool packs) const {
+  packs = packs && detail == Detail::json && size.bytes_per_row <= largest_packed_row;
+  const Sql rows = rows_sql(after, upto, size.rows) << upper_bound_sql(upto);
+  Sql listed = Sql("(SELECT *, ") << fingerprint_sql(detail, packs) << " AS \"rowcall fingerprint\"";
   // Keys may be equal although their texts differ, as 1.0 and 1.00 do.
   if (!layout_.is_unique)
     listed << ", rank() OVER (ORDER BY " << column_list(position_) << ") AS \"rowcall rank\"";
-  listed << " FROM " << rows_sql(after, upto, size.rows) << upper_bound_sql(upto);
+  listed << " FROM " << (packs ? printed_rows_sql(rows) : rows);
   // Each row would be hashed once more for the search among the known ones.
   if (layout_.by_content && !known.empty()) listed << " ORDER BY " << column_list(position_) << " OFFSET 0";
   listed << ") s";
@@ -247,13 +278,23 @@ Sql RangeSql::page_sql(const Position& after, const Position& upto, const Finger
   Sql rendered("(SELECT s.*, CASE WHEN \"rowcall wanted\"");
   if (!known.empty()) rendered << " AND \"rowcall fingerprint\" <> ALL (" << array_of(known) << "::int8[])";
   rendered << " THEN "
-           << (detail == Detail::json        ? content_sql(size.bytes_per_row, packing)
+           << (detail == Detail::json        ? content_sql(packs)
                : detail == Detail::text_form ? text_form_sql(shape_)
                                              : Sql("'0'"))
            << " END AS \"rowcall json\" FROM " << listed << row_join_sql(shape_.columns) << " ORDER BY "
            << column_list(position_) << " OFFSET 0) s";
 
-  Sql sql = Sql("SELECT ") << column_list(position_)
+  Sql position;
+  for (const Column& column : position_columns_) {
+    if (packs && find_column(printed_, column.name.name()) != nullptr) {
+      const Identifier text = PackedRow::text_name(column);
+      next_item(position) << "CASE WHEN \"rowcall packs\" OR " << text << " IS NULL THEN " << text
+                          << " ELSE pg_catalog.concat(" << column.name << ") END AS " << text;
+    } else {
+      next_item(position) << column.name;
+    }
+  }
+  Sql sql = Sql("SELECT ") << position
                            << ", \"rowcall fingerprint\", CASE WHEN octet_length(\"rowcall json\") <= "
                            << number(size.bytes_per_row)
                            << " THEN \"rowcall json\" ELSE octet_length(\"rowcall json\")::text END";

@@ -25,10 +25,11 @@ class RangeSql {
   // Where the key's columns are in a position; empty unless all are.
   const std::vector<int>& key_places() const { return key_places_; }
   const std::vector<int>& nullable_places() const { return nullable_places_; }
+  const PackedRow& packed_row() const { return packed_row_; }
 
-  // Gives the columns of a Page. Without `packing`, each row's content is its JSON.
+  // Gives the columns of a Page. Unless it `packs`, each row's content is its JSON.
   pg::Sql page_sql(const Position& after, const Position& upto, const Fingerprints& known,
-                   PageSize::Request size, Detail detail, const PackedRow* packing) const;
+                   PageSize::Request size, Detail detail, bool packs) const;
   // Gives the count and the sum of the fingerprints of the range's rows, or of enough to show that they
   // differ.
   pg::Sql digest_sql(const RangeReader::Range& range) const;
@@ -53,8 +54,10 @@ class RangeSql {
   pg::Sql upper_bound_sql(const Position& upto) const;
   pg::Sql position_hash_sql(const std::vector<pg::Identifier>& columns) const;
   pg::Sql extra_sql(const RowValue& extra) const;
-  pg::Sql fingerprint_sql(Detail detail) const;
-  pg::Sql content_sql(std::size_t most_bytes, const PackedRow* packing) const;
+  std::vector<Column> columns_printed_once() const;
+  pg::Sql printed_rows_sql(const pg::Sql& rows) const;
+  pg::Sql fingerprint_sql(Detail detail, bool is_printed = false) const;
+  pg::Sql content_sql(bool packs) const;
 
   const TableSpec& spec_;
   const TableShape& shape_;
@@ -63,6 +66,8 @@ class RangeSql {
   std::vector<Column> position_columns_;
   std::vector<int> key_places_;
   std::vector<int> nullable_places_;
+  const std::vector<Column> printed_ = columns_printed_once();
+  const PackedRow packed_row_{shape_.columns, printed_};
 };
 
 }  // namespace rowcall

@@ -33,14 +33,13 @@ SqlRangeReader::SqlRangeReader(pg::Connection& connection, const TableSpec& spec
       shape_(shape),
       page_size_(page_size),
       sql_(spec, shape, std::move(layout)),
-      packed_row_(shape.columns),
-      may_pack_(packed_row_.saves_work() && !shape.has_unchecked_text),
+      may_pack_(sql_.packed_row().saves_work() && !shape.has_unchecked_text),
       prefetch_size_(connection.database().timeout, pg::RowFile::room, shape.lacks_cursor_index) {}
 
 Sql SqlRangeReader::page_sql(const Position& after, const Position& upto, const Fingerprints& known,
                              PageSize::Request size, Detail detail) const {
   const bool packs = may_pack_ && wanted_rows_ >= rows_before_packing;
-  return sql_.page_sql(after, upto, known, size, detail, packs ? &packed_row_ : nullptr);
+  return sql_.page_sql(after, upto, known, size, detail, packs);
 }
 
 pg::ReadOptions SqlRangeReader::read_options(bool is_large) const {
@@ -177,12 +176,12 @@ std::optional<Page> SqlRangeReader::read_many(const Position& after, const Posit
     const std::string_view content = all.content(used);
     if (content.empty() && sendable_size(used) != 0) break;
     const bool is_packed = PackedRow::is_packed(content);
-    if (is_packed && !packed_row_.is_intact(content)) {
+    if (is_packed && !sql_.packed_row().is_intact(content)) {
       may_pack_ = false;
       go_on_after(all, range, false);
       return std::nullopt;
     }
-    largest = std::max(largest, all.content_size(used) + (is_packed ? packed_row_.added_bytes() : 0));
+    largest = std::max(largest, all.content_size(used) + (is_packed ? sql_.packed_row().added_bytes() : 0));
     ++wanted;
   }
   wanted_rows_ += wanted;
@@ -341,10 +340,10 @@ void SqlRangeReader::refuse_bad_keys(const pg::Rows& rows) const {
 
 Change SqlRangeReader::change_for(const Page& page, int row) const {
   const auto [content, exact] = split_exact_values(spec_, page.content(row));
-  Change change{
-      .row = on_one_line(PackedRow::is_packed(content) ? packed_row_.json(content) : std::string(content)),
-      .xmin = layout().with_xmin ? page.xmin(row) : 0,
-      .exact = std::string(exact)};
+  Change change{.row = on_one_line(PackedRow::is_packed(content) ? sql_.packed_row().json(content)
+                                                                 : std::string(content)),
+                .xmin = layout().with_xmin ? page.xmin(row) : 0,
+                .exact = std::string(exact)};
   if (!page.wanted(row)) return change;
   if (sql_.key_places().size() == 1 &&
       (shape_.key[0].kind == CursorKind::integer || shape_.key[0].kind == CursorKind::text)) {

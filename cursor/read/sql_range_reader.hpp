@@ -47,7 +47,6 @@ class SqlRangeReader final : public RangeReader {
   RangeSql sql_;
   std::size_t suspects_ = 0;  // One of this many next rows has made a statement fail.
 
-  PackedRow packed_row_;
   bool may_pack_;
   std::size_t wanted_rows_ = 0;        // This many have been read with their content.
   std::optional<Position> last_read_;  // The last page ended here, and its range went on.

@@ -4,6 +4,8 @@
 
 #include <algorithm>
 
+#include "core/event/json_writing.hpp"
+
 namespace rowcall {
 
 using pg::Sql;
@@ -191,6 +193,7 @@ bool is_too_deep(std::string_view json) {
   int depth = 0;
   bool quoted = false;
   for (std::size_t at = 0; at < json.size() && depth <= Json::max_depth; ++at) {
+    if (quoted) at = std::min(find_json_special(json, at), json.size() - 1);
     const char c = json[at];
     if (c == '\\') ++at;
     if (c == '"') quoted = !quoted;
