@@ -1,6 +1,8 @@
 #pragma once
 
-#include <string>
+#include <array>
+#include <memory_resource>
+#include <span>
 #include <string_view>
 #include <vector>
 
@@ -20,21 +22,16 @@ class CompactRow {
 
   // False if the text needs more than that, as for a repeated name or a \u escape, or if it is no object.
   bool is_exact() const { return is_exact_; }
-  const std::string& text() const { return text_; }
-  const std::vector<Member>& members() const { return members_; }
+  std::string_view text() const { return text_; }
+  std::span<const Member> members() const { return members_; }
 
  private:
-  bool copy_value(int depth);
-  bool copy_string();
-  bool copy_items(int depth);
-  bool copy_members(int depth);
-  char peek();
-  bool copy_if(char wanted);
+  bool read(std::string_view text);
 
-  std::string_view rest_;
-  std::string text_;
-  char* end_;                    // So much of `text_` is written.
-  std::vector<Member> members_;  // While reading, those of all objects that are open.
+  std::array<std::byte, 4096> room_;  // A usual row needs no other memory.
+  std::pmr::monotonic_buffer_resource memory_{room_.data(), room_.size()};
+  std::string_view text_;
+  std::pmr::vector<Member> members_{&memory_};
   bool is_exact_;
 };
 

@@ -22,10 +22,9 @@ bool is_digit(char c) {
 
 // Gives the place of the quote that ends the string which starts there.
 std::size_t end_of_string(std::string_view text, std::size_t at) {
-  for (++at;; at += 2) {
-    while (at < text.size() && text[at] != '"' && text[at] != '\\') ++at;
-    if (at >= text.size() || text[at] == '"') return at;
-  }
+  at = find_json_special(text, at + 1);
+  while (at < text.size() && text[at] != '"') at = find_json_special(text, at + (text[at] == '\\' ? 2 : 1));
+  return at;
 }
 
 std::string_view without_space(std::string_view text) {
@@ -69,28 +68,22 @@ std::string as_utf8(std::string_view bytes, std::string_view replacement) {
   return text;
 }
 
-void write_json_escaped(TextWriter& out, std::string_view text) {
-  static constexpr auto needs_escape = [] {
-    std::array<bool, 256> table{};
-    for (std::size_t byte = 0; byte < table.size(); ++byte)
-      table[byte] = byte < ' ' || byte == '"' || byte == '\\';
-    return table;
-  }();
-  std::size_t written = 0;
-  for (std::size_t at = 0; at < text.size(); ++at) {
-    const auto byte = static_cast<unsigned char>(text[at]);
-    if (!needs_escape[byte]) continue;
-    out << text.substr(written, at - written) << '\\';
-    if (const auto* known = std::ranges::find(escaped_characters, text[at]);
-        known != escaped_characters.end()) {
-      out << escape_letters[known - escaped_characters.begin()];
-    } else {
-      out << "u00"
-          << "01"[byte >> 4] << "0123456789abcdef"[byte & 15];
-    }
-    written = at + 1;
+void write_json_escape(TextWriter& out, char special) {
+  if (const auto* known = std::ranges::find(escaped_characters, special); known != escaped_characters.end()) {
+    out << '\\' << escape_letters[known - escaped_characters.begin()];
+  } else {
+    out << "\\u00" << (special < 16 ? '0' : '1') << "0123456789abcdef"[special & 15];
   }
-  out << text.substr(written);
+}
+
+void write_json_escaped(TextWriter& out, std::string_view text) {
+  for (std::size_t written = 0;;) {
+    const std::size_t special = find_json_special(text, written);
+    out << text.substr(written, special - written);
+    if (special == text.size()) return;
+    write_json_escape(out, text[special]);
+    written = special + 1;
+  }
 }
 
 void append_json_escaped(std::string& out, std::string_view text) {

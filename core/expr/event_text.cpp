@@ -6,7 +6,7 @@
 namespace rowcall {
 namespace {
 
-using Members = std::vector<CompactRow::Member>;
+using Members = std::span<const CompactRow::Member>;
 
 void write_changed_column(TextWriter& out, std::string_view name, std::string_view after,
                           std::string_view before) {
@@ -40,7 +40,7 @@ bool is_same_value(std::string_view left, std::string_view right) {
 }
 
 // Both rows of an update have the same names, and the other events have only one row.
-void write_changed_columns(TextWriter& out, const Members& after, const Members& before) {
+void write_changed_columns(TextWriter& out, Members after, Members before) {
   for (std::size_t index = 0; index < std::max(after.size(), before.size()); ++index) {
     if (after.empty()) {
       write_changed_column(out, before[index].name, "null", before[index].value);

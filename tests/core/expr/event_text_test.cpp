@@ -3,6 +3,7 @@
 #include <random>
 
 #include "core/event/compact_row.hpp"
+#include "core/event/json_writing.hpp"
 #include "core/expr/scope.hpp"
 
 namespace rowcall {
@@ -18,6 +19,31 @@ TEST_CASE("a row as the server writes it is compacted without parsing") {
   for (const char* text :
        {"", "{", R"({"a)", R"({"a\)", R"({"a":)", R"({"a":[1)", "[]", "{} 1", "{\"a\":\"\xff\"}"})
     CHECK(!CompactRow(text).is_exact());
+}
+
+TEST_CASE("a row of any width is compacted, unless it has a name twice") {
+  for (const int width : {2, 32, 33, 1600}) {
+    std::string row = "{";
+    for (int column = 0; column < width; ++column) row += '"' + std::to_string(column) + R"(":[],)";
+    CHECK(CompactRow(row + R"("last":1})").members().size() == width + 1);
+    CHECK(CompactRow(row + R"("last":1})").is_exact());
+    for (const int repeated : {0, width - 1})
+      CHECK(!CompactRow(row + '"' + std::to_string(repeated) + R"(":1})").is_exact());
+  }
+}
+
+TEST_CASE("the first byte that JSON escapes is found at any place, among any others") {
+  std::mt19937 random(1);
+  for (int turn = 0; turn < 20'000; ++turn) {
+    std::string text(random() % 40, ' ');
+    for (char& byte : text)
+      byte = static_cast<char>(random() % 4 == 0 ? random() : "!#[] \x7f\xa2\xdc"[random() % 8]);
+    const auto is_special = [](unsigned char byte) { return byte < ' ' || byte == '"' || byte == '\\'; };
+    REQUIRE(find_json_special(text, 0) == std::ranges::find_if(text, is_special) - text.begin());
+    std::string copy;
+    TextWriter(copy, random() % 40) << text;
+    REQUIRE(copy == text);
+  }
 }
 
 TEST_CASE("the text of a random $Event is that of its value") {
