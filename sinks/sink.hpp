@@ -97,7 +97,7 @@ struct Message {
 
   // Throws Error.
   void render_body(const Body& of_sink, Scope& scope) {
-    body = of_sink.render(scope);
+    of_sink.render(scope, body);
     has_no_lines = body.empty() && of_sink.format() == BodyFormat::ndjson;
   }
 };

@@ -53,6 +53,16 @@ std::optional<Outcome> MessageBuilder::check_conditions(Scope& scope, bool reche
   return std::nullopt;
 }
 
+void MessageBuilder::update_columns(state::Run& run, Message& message) {
+  if (job_.columns.has_no_work(run.event.origin->table, *job_.config)) {
+    plain_origin_ = run.event.origin;
+    return;
+  }
+  std::vector<std::string> excluded = job_.update_columns(run.event);
+  drop_excluded(run, excluded);
+  if (sink_.is_mirror()) message.excluded = std::move(excluded);
+}
+
 std::optional<Outcome> MessageBuilder::build(state::Run& run, Time time, Message& message) {
   const Event& event = run.event;
   const state::FirstStep& first_step = run.first_step;
@@ -79,9 +89,7 @@ std::optional<Outcome> MessageBuilder::build(state::Run& run, Time time, Message
   }
 
   try {
-    std::vector<std::string> excluded = job_.update_columns(run.event);
-    drop_excluded(run, excluded);
-    if (sink_.is_mirror()) message.excluded = std::move(excluded);
+    if (event.origin != plain_origin_) update_columns(run, message);
   } catch (const Error& error) {
     return Outcome::unreachable("the event lacks a column that the job names, and " + error.reason());
   }

@@ -28,6 +28,7 @@ class MessageBuilder {
   void begin_tries() {
     rechecker_.begin_tries();
     sharers_.begin_tries();
+    plain_origin_.reset();
   }
   // Call this before build(), with the list that the runs come from.
   void look_ahead_in(std::list<state::Run>& ready) {
@@ -37,12 +38,14 @@ class MessageBuilder {
   }
 
  private:
+  void update_columns(state::Run& run, Message& message);
   std::optional<Outcome> check_conditions(Scope& scope, bool rechecked) const;
 
   RunningJob& job_;
   const SinkConfig& sink_;
   const bool wants_answer_;
   SharerWatch sharers_;
+  std::shared_ptr<const Origin> plain_origin_;  // Its events need no update of their columns.
   RowFinder finder_{job_.database.get()};
   Rereader rereader_{job_, sink_, finder_};
   Rechecker rechecker_{job_, sink_, finder_};

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "core/spare_pages.hpp"
 #include "sinks/failed_entities.hpp"
 
 namespace rowcall {
@@ -39,10 +40,12 @@ void OutcomeRecorder::record_try(Try& ended, std::span<Outcome> outcomes, Moment
   }
   split_batch(ended, outcomes);
 
-  for (const state::Run& run : ended.runs) {
-    queue_.order().leave_try(run);
-    queue_.place().running.remove(run.position);
+  queue_.end_try(ended.runs);
+  for (Message& message : ended.messages) {
+    trim_spare(message.body);
+    renew_slot(message, message.body);
   }
+  SparePages<std::vector<Message>>::give(std::move(ended.messages));
 
   FailedEntities failed_entities;
   const auto took = std::chrono::duration_cast<Duration>(now.steady - *ended.started);
@@ -159,7 +162,7 @@ void OutcomeRecorder::split_batch(const Try& ended, std::span<Outcome> outcomes)
   splitter_.split(positions);
 }
 
-void OutcomeRecorder::record(RunQueue::List& from, RunQueue::List::iterator run, Outcome outcome,
+void OutcomeRecorder::record(RunQueue::List& from, RunQueue::List::iterator run, Outcome&& outcome,
                              bool was_tried, Moment now) {
   using enum Outcome::Kind;
   if (outcome.pauses_sink()) {
@@ -175,7 +178,7 @@ void OutcomeRecorder::record(RunQueue::List& from, RunQueue::List::iterator run,
   }
   if (outcome.kind == put_off) return set_aside(from, run, outcome.reason, now.wall);
   end_wait_of_table(*run, outcome.kind == delivered);
-  run->error = std::move(outcome.reason);
+  if (run->error != outcome.reason) run->error = std::move(outcome.reason);
   if (outcome.has_failed()) {
     state::add_attempt(run->attempts, {now.wall, state::Attempt::Outcome::failed, run->error});
     policy_.count_failure(*run, outcome.has_failed_for_good(), was_tried, now.wall);

@@ -31,7 +31,7 @@ class OutcomeRecorder {
   // Turns the outage of one table into `put_off`, if the job has others that can go on.
   void narrow(Outcome& outcome) const;
   // Takes the run out of its list, unless the sink was unreachable.
-  void record(RunQueue::List& from, RunQueue::List::iterator run, Outcome outcome, bool was_tried,
+  void record(RunQueue::List& from, RunQueue::List::iterator run, Outcome&& outcome, bool was_tried,
               Moment now);
 
   const RetryPolicy& policy() const { return policy_; }

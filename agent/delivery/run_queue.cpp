@@ -5,6 +5,7 @@
 
 #include "agent/state/codecs/event_codec.hpp"
 #include "agent/state/codecs/history_codec.hpp"
+#include "core/spare_pages.hpp"
 
 namespace rowcall {
 namespace {
@@ -104,6 +105,7 @@ bool RunQueue::is_first_of_row(const state::Run& run) {
 }
 
 RunQueue::List RunQueue::fetch(std::int64_t position) {
+  give_slots_back();
   List runs = store_.read_log(position);
   if (!runs.empty()) place().pass_range(position, runs.front().position);
   for (state::Run& run : runs) {
@@ -236,6 +238,15 @@ bool RunQueue::lacks_room_for(const state::Run& run, std::int64_t max_backlog) c
   return held_bytes_ >= max_backlog && !is_awaited;
 }
 
+void RunQueue::end_try(const List& runs) {
+  for (auto run = runs.begin(); run != runs.end();) {
+    const std::int64_t first = run->position;
+    std::int64_t end = first;
+    for (; run != runs.end() && run->position == end; ++run, ++end) order_.leave_try(*run);
+    place().running.remove_range(first, end);
+  }
+}
+
 void RunQueue::leave(const state::Run& run) {
   // A run may have got its $Related after it was counted.
   bytes_in_memory_ -= std::min(bytes_in_memory_, size_of(run));
@@ -272,15 +283,23 @@ void RunQueue::finish(List& from, List::iterator run, bool skipped, std::optiona
       refills.push_back({finished.origin->table});
     refills.back().rows.push_back(*run->reread->to_compare);
   }
-  if (!run->saved) {
-    from.erase(run);
-    return;
-  }
+  if (!run->saved) return leave_slot(from, run);
   if (done_.empty()) done_since_ = time;
   place().done.add(run->position);
   done_.push_back({run->position, {.origin = run->event.origin, .entity = std::move(run->event.entity)}});
   from.erase(run);
   removes_done_ |= done_.size() >= saved_runs_per_page || done_.size() == loaded_.size();
+}
+
+// What only some runs have may be large, and so those leave none.
+void RunQueue::leave_slot(List& from, List::iterator run) {
+  Event& event = run->event;
+  if (run->reread || run->first_step.answer || !event.related.empty() || !event.exact.empty()) {
+    from.erase(run);
+    return;
+  }
+  for (std::string* text : {&event.entity, &event.row, &event.old_row}) trim_spare(*text);
+  spare_.splice(spare_.end(), from, run);
 }
 
 void RunQueue::keep(List& from, List::iterator run) {
@@ -295,7 +314,12 @@ void RunQueue::put_back(List& runs) {
   ready_.merge(runs, is_earlier);
 }
 
+void RunQueue::give_slots_back() {
+  SparePages<List>::give(std::exchange(spare_, {}));
+}
+
 bool RunQueue::save(Time time, bool everything) {
+  give_slots_back();
   const bool with_runs =
       has_unsaved_runs() ||
       (!done_.empty() && (everything || std::chrono::abs(time - done_since_) > removal_delay));

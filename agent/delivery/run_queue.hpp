@@ -55,6 +55,8 @@ class RunQueue {
   // Makes the next load_due() ask the store.
   void look_again() { next_due_ = Time(); }
 
+  // These runs of one try are no longer in flight.
+  void end_try(const List& runs);
   // Each takes the run out of its list, and leaves the store alone.
   void finish(List& from, List::iterator run, bool skipped, std::optional<std::string> answer, Time time);
   void keep(List& from, List::iterator run);  // It is waiting, retrying or failed.
@@ -92,6 +94,8 @@ class RunQueue {
   bool read_log(Time time, bool at_any_cost);
   List release(Time time, bool at_any_cost);
   void leave(const state::Run& run);
+  void leave_slot(List& from, List::iterator run);
+  void give_slots_back();
   void overtake_ready(const state::FinishedRun& delivered);
 
   state::SinkStore& store_;
@@ -102,6 +106,7 @@ class RunQueue {
   state::SinkPlace saved_place_;
   state::Acknowledgement unsaved_;
   std::vector<state::FinishedRun> finished_;
+  List spare_;  // The slots of those, until the next read or save.
 
   std::int64_t read_;  // The log has been loaded up to here.
   List ready_;

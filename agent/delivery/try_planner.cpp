@@ -2,6 +2,8 @@
 
 #include <utility>
 
+#include "core/spare_pages.hpp"
+
 namespace rowcall {
 namespace {
 
@@ -10,6 +12,13 @@ constexpr std::size_t most_bytes_per_try = std::size_t{4} << 20;
 constexpr std::size_t most_moved_per_try = 1000;
 // A page of a backfill is sized to take less, so the receiver has become slower.
 constexpr Duration patience_with_backfill{500};
+
+// While a try is being filled, it may have more messages than runs. Those are empty slots.
+Message& message_slot(Try& next_try, std::size_t expected) {
+  std::vector<Message>& slots = next_try.messages;
+  if (slots.empty()) slots = SparePages<std::vector<Message>>::take(expected);
+  return slots.size() == next_try.runs.size() ? slots.emplace_back() : slots[next_try.runs.size()];
+}
 
 }  // namespace
 
@@ -46,6 +55,7 @@ bool TryPlanner::plan(Tries& tries, Moment now) {
     Try& planned = entry->second;
     planned.kind = *kind;
     moved |= planned.kind == Prober::Try::in_order ? fill(planned, now.wall) : fill_probe(planned, now.wall);
+    planned.messages.resize(planned.runs.size());
     queue_.order().close_try();
     // A batch is one request or command, whereas other messages were admitted one by one.
     if (sink_.batch > 1 && !planned.runs.empty() && !is_admitted()) withdraw(planned);
@@ -210,8 +220,9 @@ TryPlanner::Offered TryPlanner::offer(Try& next_try, RunQueue::List::iterator ru
   if (!next_try.runs.empty() && (alone || splitter_.separates(next_try.runs.back().position, run->position)))
     return Offered::ends_try;
 
-  Message message;
+  Message& message = message_slot(next_try, std::min(events_per_try_, ready.size()));
   if (std::optional<Outcome> outcome = builder_.build(*run, time, message)) {
+    renew_slot(message, message.body);
     recorder_.narrow(*outcome);
     const bool must_wait = outcome->pauses_sink();
     const bool was_tried = !outcome->has_failed_for_good();
@@ -222,11 +233,13 @@ TryPlanner::Offered TryPlanner::offer(Try& next_try, RunQueue::List::iterator ru
     return must_wait ? Offered::ends_try : Offered::moved_on;
   }
   // Only now, since a run that is skipped must not use up a turn.
-  if (sink_.batch == 1 && !is_admitted()) return Offered::ends_try;
+  if (sink_.batch == 1 && !is_admitted()) {
+    renew_slot(message, message.body);
+    return Offered::ends_try;
+  }
   queue_.order().join_try(*run);
   queue_.place().running.add(run->position);
   next_try.bytes += message.body.size();
-  next_try.messages.push_back(std::move(message));
   next_try.runs.splice(next_try.runs.end(), ready, run);
   return alone ? Offered::joined_as_last : Offered::joined;
 }
@@ -252,10 +265,7 @@ bool TryPlanner::is_admitted() {
 
 void TryPlanner::withdraw(Try& planned) {
   queue_.order().close_try();
-  for (const state::Run& run : planned.runs) {
-    queue_.order().leave_try(run);
-    queue_.place().running.remove(run.position);
-  }
+  queue_.end_try(planned.runs);
   planned.messages.clear();
   queue_.put_back(planned.runs);
 }

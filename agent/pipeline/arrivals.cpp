@@ -52,19 +52,18 @@ Event event_for(const JobConfig& job, Change&& change, const std::shared_ptr<con
           .transaction = std::move(change.transaction)};
 }
 
-std::vector<Arrival> PollArrivals::of_page(const TableShape& shape, std::vector<Change> changes,
-                                           const loops::Attribution& attribution, Time time,
-                                           state::Append& to_save) {
+void PollArrivals::of_page(const TableShape& shape, std::vector<Change> changes,
+                           const loops::Attribution& attribution, Time time, state::Append& to_save,
+                           const std::function<void(Arrival&&)>& take) {
   using enum Arrival::Stage;
   const auto origin = std::make_shared<const Origin>(origin_of(table_, shape));
-  std::vector<Arrival> arrivals;
-  arrivals.reserve(changes.size());
-  const std::int64_t count_before = count_;
+  const loops::Authorship others;
+  std::vector<Arrival> held;
   const bool has_refills = std::ranges::any_of(job_.sinks, &SinkConfig::takes_refills);
   for (std::size_t index = 0; index < changes.size(); ++index) {
     Change& change = changes[index];
     const auto found = attribution.authors.find(index);
-    const loops::Authorship author = found == attribution.authors.end() ? loops::Authorship() : found->second;
+    const loops::Authorship& author = found == attribution.authors.end() ? others : found->second;
     if (has_refills && author.is_echo && is_refilled(job_, author))
       to_save.quiet.push_back(refill_row(change));
     if (author.is_echo && change.kind != EventKind::remove) continue;
@@ -77,26 +76,28 @@ std::vector<Arrival> PollArrivals::of_page(const TableShape& shape, std::vector<
       last_cursor_ = cursor_as_json(shape, change.cursor);
       if (first_cursor_.is_null()) first_cursor_ = last_cursor_;
     }
-    arrivals.push_back({event_for(job_, std::move(change), origin, time), first_stage});
-    arrivals.back().event.chain = author.chain;
-    if (first_stage == hold && would_make_a_run(job_, arrivals.back().event)) ++matched_;
+    Arrival arrival{event_for(job_, std::move(change), origin, time), first_stage};
+    if (!author.chain.empty()) arrival.event.chain = author.chain;
+    if (first_stage == hold && would_make_a_run(job_, arrival.event)) ++matched_;
+    first_stage == hold ? held.push_back(std::move(arrival)) : take(std::move(arrival));
   }
-  if (count_ == count_before || count_ <= *job_.import_threshold) return arrivals;
+  if (held.empty() || count_ <= *job_.import_threshold) {
+    for (Arrival& arrival : held) take(std::move(arrival));
+    return;
+  }
 
-  std::erase_if(arrivals, [](const Arrival& arrival) { return arrival.first_stage == hold; });
   to_save.drops_held = true;
   std::ranges::move(held_rows_, std::back_inserter(to_save.quiet));
   held_rows_.clear();
   Json::Object summary{{"count", count_}, {"first_cursor", first_cursor_}, {"last_cursor", last_cursor_}};
   if (job_.when || !job_.changed.empty() || job_.ignore || matched_ != count_)
     summary.emplace_back("matched", matched_);
-  arrivals.push_back({{.kind = EventKind::import,
-                       .time = time,
-                       .due = time,
-                       .origin = origin,
-                       .row = Json(std::move(summary)).dump()},
-                      hold});
-  return arrivals;
+  take({{.kind = EventKind::import,
+         .time = time,
+         .due = time,
+         .origin = origin,
+         .row = Json(std::move(summary)).dump()},
+        hold});
 }
 
 }  // namespace rowcall

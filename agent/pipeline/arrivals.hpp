@@ -1,5 +1,7 @@
 #pragma once
 
+#include <functional>
+
 #include "agent/loops/attribution.hpp"
 #include "agent/pipeline/decide.hpp"
 
@@ -19,8 +21,9 @@ class PollArrivals {
   PollArrivals(const JobConfig& job, const TableSpec& table, bool may_import)
       : job_(job), table_(table), may_import_(may_import) {}
 
-  std::vector<Arrival> of_page(const TableShape& shape, std::vector<Change> changes,
-                               const loops::Attribution& attribution, Time time, state::Append& to_save);
+  // Hands them to `take` one by one, the held ones last.
+  void of_page(const TableShape& shape, std::vector<Change> changes, const loops::Attribution& attribution,
+               Time time, state::Append& to_save, const std::function<void(Arrival&&)>& take);
 
  private:
   const JobConfig& job_;

@@ -59,8 +59,9 @@ state::Appended ChosenRowsReader::save(Batch batch, std::vector<Event> events, s
     to_save.checkpoint = &*batch.checkpoint;
     to_save.settled_deletions = attribution.settled_deletions;
     to_save.quiet = refill_rows(std::move(batch.quiet));
-    arrivals = PollArrivals(job_, table_, false)
-                   .of_page(shape, std::move(batch.changes), attribution, time, to_save);
+    PollArrivals(job_, table_, false)
+        .of_page(shape, std::move(batch.changes), attribution, time, to_save,
+                 [&](Arrival&& arrival) { arrivals.push_back(std::move(arrival)); });
   }
   for (Event& event : events) arrivals.push_back({std::move(event), Arrival::Stage::log});
   return *take_in(store_, job_, time, std::move(arrivals), std::move(to_save), shape.timezone, add_related,

@@ -8,15 +8,19 @@
 #include "agent/state/codecs/event_codec.hpp"
 
 namespace rowcall {
-namespace {
 
 using state::Destination;
 
 // Every timer that an arrival could meet is an entry, whether it was stored or is new.
-class Decision {
+class Decision::Rules {
  public:
-  Decision(const JobConfig& job, Time time, const std::string& zone, state::Append& to_save)
-      : job_(job), time_(time), zone_(zone), entries_(to_save.entries), filtered_(to_save.filtered) {}
+  Rules(const JobConfig& job, Time time, std::string zone, state::Append& to_save)
+      : job_(job),
+        time_(time),
+        zone_(std::move(zone)),
+        page_(to_save.page),
+        entries_(to_save.entries),
+        filtered_(to_save.filtered) {}
 
   void take(Arrival&& arrival) {
     Event& event = arrival.event;
@@ -40,6 +44,10 @@ class Decision {
   }
 
   void send(Event&& event, Destination destination, std::string reason = {}) {
+    // $Related is added later, and may hold the event back.
+    if (destination == Destination::log && entries_.empty() && event.only_sinks.empty() &&
+        job_.related.empty())
+      return page_.add(event);
     if (destination == Destination::debouncing ||
         (destination == Destination::planned && job_.replace_pending))
       timers_[state::group_of(event)].push_back(entries_.size());
@@ -158,13 +166,12 @@ class Decision {
 
   const JobConfig& job_;
   const Time time_;
-  const std::string& zone_;
+  const std::string zone_;
+  state::Append::Page& page_;
   std::vector<state::Append::Entry>& entries_;
   std::int64_t& filtered_;
   std::unordered_map<std::string, std::vector<std::size_t>> timers_;  // Indexes among the entries, by group.
 };
-
-}  // namespace
 
 bool ends_debounce(const JobConfig& job, const Arrival& arrival) {
   return job.debounce && arrival.first_stage == Arrival::Stage::log &&
@@ -178,20 +185,26 @@ std::vector<Destination> timers_needed(const JobConfig& job) {
   return kinds;
 }
 
-void decide(const JobConfig& job, Time time, const std::string& zone, std::vector<Arrival> arrivals,
-            state::Append& to_save) {
-  std::vector<state::Timer> stored = std::move(to_save.based_on.timers);
+Decision::Decision(const JobConfig& job, Time time, const std::string& zone, state::Append& to_save)
+    : to_save_(to_save), rules_(std::make_unique<Rules>(job, time, zone, to_save)) {
+  stored_ = std::move(to_save.based_on.timers);
+  if (stored_.empty()) return;
   const std::set<std::int64_t> released(to_save.removed_timers.begin(), to_save.removed_timers.end());
-  std::erase_if(stored, [&](const state::Timer& timer) { return released.contains(timer.id); });
-  to_save.entries.reserve(stored.size() + arrivals.size());
+  std::erase_if(stored_, [&](const state::Timer& timer) { return released.contains(timer.id); });
+  for (state::Timer& timer : stored_) rules_->send(std::move(timer.event), timer.kind);
+}
 
-  Decision decision(job, time, zone, to_save);
-  for (state::Timer& timer : stored) decision.send(std::move(timer.event), timer.kind);
-  for (Arrival& arrival : arrivals) decision.take(std::move(arrival));
-  for (std::size_t index = 0; index < stored.size(); ++index) {
-    Destination& destination = to_save.entries[index].destination;
-    if (destination != stored[index].kind) {
-      to_save.removed_timers.push_back(stored[index].id);
+Decision::~Decision() = default;
+
+void Decision::take(Arrival&& arrival) {
+  rules_->take(std::move(arrival));
+}
+
+void Decision::finish() {
+  for (std::size_t index = 0; index < stored_.size(); ++index) {
+    Destination& destination = to_save_.entries[index].destination;
+    if (destination != stored_[index].kind) {
+      to_save_.removed_timers.push_back(stored_[index].id);
     } else {
       destination = Destination::nowhere;
     }

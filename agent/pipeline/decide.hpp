@@ -1,5 +1,6 @@
 #pragma once
 
+#include <memory>
 #include <string>
 #include <vector>
 
@@ -27,13 +28,31 @@ struct Arrival {
 // of that, since a later one could still cancel it, and the sink would keep that version.
 bool ends_debounce(const JobConfig& job, const Arrival& arrival);
 
-// The kinds of timer that decide() must be given for the arrivals' groups.
+// The kinds of timer that a Decision must be given for the arrivals' groups.
 std::vector<state::Destination> timers_needed(const JobConfig& job);
 
 // Decides where each event goes, and adds that to the commit. It is pure: it reads no clock and no store, and
 // so holds no lock however long a condition takes. The events of one entity enter the log in their order,
 // unless `due` gives them another.
-void decide(const JobConfig& job, Time time, const std::string& zone, std::vector<Arrival> arrivals,
-            state::Append& to_save);
+// The stored timers are those of `to_save.based_on`. An event is written straight into the commit's page
+// until one needs a fate of its own; from then on they are entries.
+class Decision {
+ public:
+  // The job and the commit outlive it.
+  Decision(const JobConfig& job, Time time, const std::string& zone, state::Append& to_save);
+  Decision(const Decision&) = delete;
+  ~Decision();
+
+  void take(Arrival&& arrival);
+  // Call it once, after the last arrival.
+  void finish();
+
+ private:
+  class Rules;
+
+  state::Append& to_save_;
+  std::unique_ptr<Rules> rules_;
+  std::vector<state::Timer> stored_;  // Their events are the first entries.
+};
 
 }  // namespace rowcall

@@ -45,6 +45,13 @@ EventColumns::Known EventColumns::known(const JobConfig& job, const std::string&
   return tables_.try_emplace(table, Known{saved}).first->second;
 }
 
+bool EventColumns::has_no_work(const std::string& table, const JobConfig& job) {
+  const std::lock_guard lock(mutex_);
+  const auto found = tables_.find(table);
+  return found != tables_.end() && found->second.is_present && job.tables.front().excluded_columns.empty() &&
+         std::ranges::all_of(found->second.history->former.now, &std::string::empty);
+}
+
 std::vector<std::string> EventColumns::update(Event& event, const JobConfig& job, DatabaseAccess* database) {
   if (job.tables.empty() || event.kind == EventKind::import || event.kind == EventKind::schedule) return {};
   const std::shared_ptr<const Origin> origin = event.origin;

@@ -21,6 +21,8 @@ class EventColumns {
   // Follows the renames since the event was found, and gives the columns that are to be kept out of it.
   // Throws Error if the event lacks a value that the job names, and the table cannot be asked why.
   std::vector<std::string> update(Event& event, const JobConfig& job, DatabaseAccess* database);
+  // Whether update() has nothing to change or keep out in any event of this table, as far as is known now.
+  bool has_no_work(const std::string& table, const JobConfig& job);
 
  private:
   struct Known {

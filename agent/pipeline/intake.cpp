@@ -21,41 +21,67 @@ void add_related_or_wait(state::Append& to_save, const AddRelated& add_related) 
 
 }  // namespace
 
+Intake::Intake(state::JobStore& store, const JobConfig& job, Time time, state::Append to_save,
+               const std::string& server_zone)
+    : store_(store),
+      job_(job),
+      time_(time),
+      timezone_(job.timezone.empty() ? server_zone : job.timezone),
+      to_save_(std::move(to_save)) {
+  if (job.due && timezone_.empty()) timezone_ = store.row().timezone;
+  // A debounce may end before the job's first poll has, and then needs the zone.
+  if (job.due && job.debounce && !server_zone.empty()) to_save_.timezone = server_zone;
+  if (kinds_.empty()) at_once_.emplace(job, time, timezone_, to_save_);
+}
+
+void Intake::add(Arrival&& arrival) {
+  at_once_ ? at_once_->take(std::move(arrival)) : undecided_.push_back(std::move(arrival));
+}
+
+std::optional<state::Appended> Intake::commit(const AddRelated& add_related,
+                                              const std::function<void(Event&)>& update_columns) {
+  if (std::ranges::find(undecided_, Arrival::Stage::debounce, &Arrival::first_stage) == undecided_.end())
+    std::erase(kinds_, state::Destination::debouncing);
+  std::set<std::string> groups;
+  for (const Arrival& arrival : undecided_) {
+    const auto& [event, first_stage] = arrival;
+    const bool meets_timers = (first_stage != Arrival::Stage::hold && first_stage != Arrival::Stage::log) ||
+                              ends_debounce(job_, arrival);
+    if (!kinds_.empty() && meets_timers && !event.entity.empty()) groups.insert(state::group_of(event));
+  }
+  if (groups.empty()) {
+    if (!at_once_) at_once_.emplace(job_, time_, timezone_, to_save_);
+    for (Arrival& arrival : undecided_) at_once_->take(std::move(arrival));
+    at_once_->finish();
+    return save(std::move(to_save_), add_related);
+  }
+  while (true) {
+    state::Append attempt = to_save_;
+    attempt.based_on = store_.timers_of(groups, kinds_);
+    for (state::Timer& timer : attempt.based_on.timers) {
+      if (update_columns) update_columns(timer.event);
+    }
+    attempt.entries.reserve(attempt.based_on.timers.size() + undecided_.size());
+    Decision decision(job_, time_, timezone_, attempt);
+    for (const Arrival& arrival : undecided_) decision.take(Arrival(arrival));
+    decision.finish();
+    const std::optional<state::Appended> appended = save(std::move(attempt), add_related);
+    if (appended || !to_save_.removed_timers.empty()) return appended;
+  }
+}
+
+std::optional<state::Appended> Intake::save(state::Append to_save, const AddRelated& add_related) {
+  if (!job_.related.empty()) add_related_or_wait(to_save, add_related);
+  return store_.append(std::move(to_save));
+}
+
 std::optional<state::Appended> take_in(state::JobStore& store, const JobConfig& job, Time time,
                                        std::vector<Arrival> arrivals, state::Append to_save,
                                        const std::string& server_zone, const AddRelated& add_related,
                                        const std::function<void(Event&)>& update_columns) {
-  std::string timezone = job.timezone.empty() ? server_zone : job.timezone;
-  if (job.due && timezone.empty()) timezone = store.row().timezone;
-  // A debounce may end before the job's first poll has, and then needs the zone.
-  if (job.due && job.debounce && !server_zone.empty()) to_save.timezone = server_zone;
-
-  std::vector<state::Destination> kinds = timers_needed(job);
-  if (std::ranges::find(arrivals, Arrival::Stage::debounce, &Arrival::first_stage) == arrivals.end())
-    std::erase(kinds, state::Destination::debouncing);
-  std::set<std::string> groups;
-  for (const Arrival& arrival : arrivals) {
-    const auto& [event, first_stage] = arrival;
-    const bool meets_timers = (first_stage != Arrival::Stage::hold && first_stage != Arrival::Stage::log) ||
-                              ends_debounce(job, arrival);
-    if (!kinds.empty() && meets_timers && !event.entity.empty()) groups.insert(state::group_of(event));
-  }
-  if (groups.empty()) {
-    decide(job, time, timezone, std::move(arrivals), to_save);
-    if (!job.related.empty()) add_related_or_wait(to_save, add_related);
-    return store.append(std::move(to_save));
-  }
-  while (true) {
-    state::Append attempt = to_save;
-    attempt.based_on = store.timers_of(groups, kinds);
-    for (state::Timer& timer : attempt.based_on.timers) {
-      if (update_columns) update_columns(timer.event);
-    }
-    decide(job, time, timezone, arrivals, attempt);
-    if (!job.related.empty()) add_related_or_wait(attempt, add_related);
-    const std::optional<state::Appended> appended = store.append(std::move(attempt));
-    if (appended || !to_save.removed_timers.empty()) return appended;
-  }
+  Intake intake(store, job, time, std::move(to_save), server_zone);
+  for (Arrival& arrival : arrivals) intake.add(std::move(arrival));
+  return intake.commit(add_related, update_columns);
 }
 
 EventId submit(state::JobStore& store, const JobConfig& job, const Submission& submission) {

@@ -367,10 +367,11 @@ void PollWork::save(Table& table, Batch& batch, PollArrivals& arrivals) {
                        .checkpoint = &*batch.checkpoint,
                        .settled_deletions = attribution.settled_deletions,
                        .quiet = refill_rows(std::move(batch.quiet))};
-  auto page = arrivals.of_page(shape, std::move(batch.changes), attribution, time, append);
-  job_->wake(*take_in(*job_->store, config_, time, std::move(page), std::move(append), shape.timezone,
-                      job_->related_adder(*this, &*batch.checkpoint),
-                      [&](Event& event) { follow_renames(event, *shape.history); }));
+  Intake intake(*job_->store, config_, time, std::move(append), shape.timezone);
+  arrivals.of_page(shape, std::move(batch.changes), attribution, time, intake.to_save(),
+                   [&](Arrival&& arrival) { intake.add(std::move(arrival)); });
+  job_->wake(*intake.commit(job_->related_adder(*this, &*batch.checkpoint),
+                            [&](Event& event) { follow_renames(event, *shape.history); }));
   table.store->note_saved(batch.checkpoint->edit);
   if (!batch.starts_watching) return;
   checks_exclusions_ = checks_exclusions_ || !job_->policies.repeats_warnings;

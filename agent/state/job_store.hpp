@@ -3,6 +3,7 @@
 #include <atomic>
 #include <memory>
 
+#include "agent/state/codecs/log_chunk.hpp"
 #include "agent/state/lease.hpp"
 #include "agent/state/own_writes.hpp"
 #include "agent/state/sink_store.hpp"
@@ -11,8 +12,6 @@
 #include "cursor/stored/cursor_store.hpp"
 
 namespace rowcall::state {
-
-struct LogChunk;
 
 struct JobRow {
   std::int64_t id = 0;
@@ -67,6 +66,18 @@ struct Append {
     std::optional<std::size_t> replaced_by;  // The index of that entry.
   };
 
+  // Events that go to the log, in the form in which they are saved.
+  struct Page {
+    ChunkWriter chunks;
+    std::int64_t new_ids = 0;
+
+    // It must be for all sinks, since the others would have to be moved past it.
+    void add(const Event& event) {
+      chunks.add(event, event.id.number == 0 ? std::optional(new_ids++) : std::nullopt);
+    }
+  };
+
+  Page page;  // It comes before the entries.
   std::vector<Entry> entries;
   std::vector<std::int64_t> removed_timers;
   GroupTimers based_on;
@@ -174,7 +185,7 @@ class JobStore {
   // Every write calls this first in its transaction. It gives the job's next id.
   EventId require_ownership();
   std::optional<EventId> find_idempotency_key(const std::optional<std::string>& key);
-  Appended add_entries(std::vector<Append::Entry>& entries, std::span<const LogChunk> chunks, EventId first);
+  Appended add_entries(Append& to_save, std::span<const LogChunk> chunks, EventId first);
 
   Engine& state_;
   const std::int64_t job_;

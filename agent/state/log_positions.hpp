@@ -34,18 +34,16 @@ class LogPositions {
     for (const auto& [first, end] : other.ends_) add_range(std::max(first, from), end);
   }
 
-  void remove(std::int64_t position) {
-    if (!contains(position)) return;
-    const auto range = std::prev(ends_.upper_bound(position));
-    if (position + 1 < range->second && position == range->first) {
-      auto shortened = ends_.extract(range);
-      ++shortened.key();
-      ends_.insert(std::move(shortened));
-      return;
+  void remove(std::int64_t position) { remove_range(position, position + 1); }
+
+  void remove_range(std::int64_t first, std::int64_t end) {
+    if (first >= end) return;
+    for (auto next = ends_.lower_bound(end); next != ends_.begin() && std::prev(next)->second > first;) {
+      const auto range = std::prev(next);
+      if (range->second > end) next = ends_.emplace_hint(next, end, range->second);
+      range->second = first;
+      if (range->first >= first) ends_.erase(range);
     }
-    if (position + 1 < range->second) ends_[position + 1] = range->second;
-    range->second = position;
-    if (range->first == position) ends_.erase(range);
   }
 
   bool contains(std::int64_t position) const {

@@ -37,10 +37,9 @@ class JsonTemplate {
     return result;
   }
 
-  std::string operator()(Scope& scope) const {
-    std::string out;
+  void operator()(Scope& scope, std::string& out) const {
     for (const Hole& hole : holes_) {
-      out += hole.before;
+      if (!hole.before.empty()) out += hole.before;
       if (hole.as_value && hole.expression.is_trigger_data()) {
         out += scope.trigger_data_text();
       } else if (hole.as_value && hole.expression.source() == "$Event") {
@@ -51,8 +50,7 @@ class JsonTemplate {
         append_json_escaped(out, value.text());
       }
     }
-    out += tail_;
-    return out;
+    if (!tail_.empty()) out += tail_;
   }
 
  private:
@@ -171,54 +169,71 @@ bool is_json(BodyFormat format) {
   return format == BodyFormat::json || format == BodyFormat::ndjson;
 }
 
-Body::Writer writer_for(const Json& shape, BodyFormat format, const Vars& vars);
+Body::Filler filler_for(const Json& shape, BodyFormat format, const Vars& vars);
+
+std::string filled_by(const Body::Filler& filler, Scope& scope) {
+  std::string text;
+  filler(scope, text);
+  return text;
+}
 
 // A form written as a table. An array repeats its name, and a nested table is sent as JSON.
-Body::Writer form_writer(const Json& shape, const Vars& vars) {
+Body::Filler form_filler(const Json& shape, const Vars& vars) {
   if (shape.type() != Json::Type::object) throw Error("a form body must be a table or a string");
-  std::vector<std::pair<Template, Body::Writer>> fields;
+  std::vector<std::pair<Template, Body::Filler>> fields;
   for (const auto& [key, values] : shape.members()) {
     const Template name = Template::parse(key, vars);
     for (const Json& value : values.type() == Json::Type::array ? values.items() : Json::Array{values})
-      fields.emplace_back(name, writer_for(value, BodyFormat::text, vars));
+      fields.emplace_back(name, filler_for(value, BodyFormat::text, vars));
   }
-  return [fields](Scope& scope) {
-    std::string form;
+  return [fields](Scope& scope, std::string& form) {
     for (const auto& [name, value] : fields)
-      add_field(form, name.render(scope, Escaping::none), value(scope));
-    return form;
+      add_field(form, name.render(scope, Escaping::none), filled_by(value, scope));
   };
 }
 
-Body::Writer writer_for(const Json& shape, BodyFormat format, const Vars& vars) {
+Body::Filler filler_for(const Json& shape, BodyFormat format, const Vars& vars) {
   if (shape.type() != Json::Type::string)
-    return format == BodyFormat::form ? form_writer(shape, vars) : JsonTemplate::from_shape(shape, vars);
+    return format == BodyFormat::form ? form_filler(shape, vars) : JsonTemplate::from_shape(shape, vars);
   const Template text = Template::parse(shape.as_string(), vars);
   if (is_json(format)) return JsonTemplate::from_text(text);
-  if (format == BodyFormat::form) return [text](Scope& scope) { return render_form(text, scope); };
-  return [text](Scope& scope) { return text.render(scope, Escaping::none); };
+  return [text, format](Scope& scope, std::string& out) {
+    out = format == BodyFormat::form ? render_form(text, scope) : text.render(scope, Escaping::none);
+  };
 }
 
 }  // namespace
 
 Body::Body(const Json& shape, BodyFormat format, const Vars& vars)
-    : shape_(shape), format_(format), vars_(vars), writer_(writer_for(shape, format, vars)) {}
+    : shape_(shape), format_(format), vars_(vars), filler_(filler_for(shape, format, vars)) {}
+
+Body::Body(Writer writer, BodyFormat format, std::string_view content_type)
+    : format_(format),
+      filler_([write = std::move(writer)](Scope& scope, std::string& out) { out = write(scope); }),
+      content_type_(content_type) {}
 
 std::string Body::render(Scope& scope) const {
-  std::string text = writer_(scope);
-  if (format_ != BodyFormat::ndjson) return text;
-  if (!text.starts_with('[')) return std::move(text) + '\n';
+  std::string text;
+  render(scope, text);
+  return text;
+}
+
+void Body::render(Scope& scope, std::string& text) const {
+  text.clear();
+  filler_(scope, text);
+  if (format_ != BodyFormat::ndjson) return;
+  if (!text.starts_with('[')) return text.push_back('\n');
   const Json array = Json::parse(text);
   text.clear();
   for (const Json& item : array.items()) {
     item.dump_to(text);
     text += '\n';
   }
-  return text;
 }
 
 Json Body::value(Scope& scope) const {
-  return is_json(format_) ? Json::parse(writer_(scope)) : Json(writer_(scope));
+  std::string text = filled_by(filler_, scope);
+  return is_json(format_) ? Json::parse(text) : Json(std::move(text));
 }
 
 std::string_view Body::content_type() const {

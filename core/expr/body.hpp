@@ -17,6 +17,8 @@ enum class BodyFormat { json, form, text, ndjson };
 class Body {
  public:
   using Writer = std::function<std::string(Scope&)>;
+  // It is given an empty string, which may have room already.
+  using Filler = std::function<void(Scope&, std::string&)>;
 
   // "{{ $TriggerData }}" as JSON, which passes the row on unparsed.
   Body() : Body("{{ $TriggerData }}", BodyFormat::json) {}
@@ -24,12 +26,13 @@ class Body {
   // Throws Error for a bad template, and for a JSON body that cannot be valid.
   Body(const Json& shape, BodyFormat format, const Vars& vars = {});
   // One that has no template. An empty `content_type` leaves it to the format.
-  Body(Writer writer, BodyFormat format, std::string_view content_type)
-      : format_(format), writer_(std::move(writer)), content_type_(content_type) {}
+  Body(Writer writer, BodyFormat format, std::string_view content_type);
 
   // A JSON body is always valid and on one line. NDJSON is a whole line for that value, or for each of its
   // items if it is an array. Throws Error.
   std::string render(Scope& scope) const;
+  // The same in place of `text`, whose memory it uses.
+  void render(Scope& scope, std::string& text) const;
   // The value of a JSON or NDJSON body, and the text of any other. Throws Error.
   Json value(Scope& scope) const;
 
@@ -42,7 +45,7 @@ class Body {
   Json shape_;
   BodyFormat format_;
   Vars vars_;
-  Writer writer_;
+  Filler filler_;
   std::string_view content_type_;  // A literal.
 };
 

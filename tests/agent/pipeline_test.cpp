@@ -3,6 +3,7 @@
 #include "agent/pipeline/arrivals.hpp"
 #include "agent/pipeline/intake.hpp"
 #include "agent/state/codecs/event_codec.hpp"
+#include "agent/state/codecs/log_chunk.hpp"
 #include "tests/agent/support.hpp"
 
 namespace rowcall::testing {
@@ -15,6 +16,27 @@ Event update_of(const std::string& entity, const std::string& old_row, const std
   Event event = event_of(entity, row, EventKind::update);
   event.old_row = old_row;
   return event;
+}
+
+// Makes the events of the commit's page its first entries.
+void unpack_page(state::Append& step) {
+  std::vector<state::Append::Entry> entries;
+  for (const state::LogChunk& chunk : step.page.chunks.finish()) {
+    state::EventReader events(chunk.events);
+    for (std::int64_t left = chunk.count; left > 0; --left) entries.push_back({events.next()});
+  }
+  for (state::Append::Entry& entry : step.entries) {
+    if (entry.replaced_by) *entry.replaced_by += entries.size();
+  }
+  step.entries.insert(step.entries.begin(), entries.begin(), entries.end());
+}
+
+void decide(const JobConfig& job, Time time, const std::string& zone, std::vector<Arrival> arrivals,
+            state::Append& step) {
+  Decision decision(job, time, zone, step);
+  for (Arrival& arrival : arrivals) decision.take(std::move(arrival));
+  decision.finish();
+  unpack_page(step);
 }
 
 // Keeps the timers between steps, as a store would.
@@ -206,15 +228,23 @@ struct Poll : Pipeline {
       changes.push_back({.row = "{}", .plain_key = std::to_string(n), .cursor = std::to_string(n)});
     return changes;
   }
+
+  std::vector<Arrival> of_page(PollArrivals& poll, std::vector<Change> changes,
+                               const loops::Attribution& attribution = {}) {
+    std::vector<Arrival> arrivals;
+    poll.of_page(shape, std::move(changes), attribution, dawn.wall, step,
+                 [&](Arrival&& arrival) { arrivals.push_back(std::move(arrival)); });
+    return arrivals;
+  }
 };
 
 TEST_CASE_FIXTURE(Poll, "a poll's events are held, and past the threshold one import stands for them all") {
   job.import_threshold = 3;
   PollArrivals arrivals(job, table, true);
-  const auto held = arrivals.of_page(shape, inserts(1, 3), {}, dawn.wall, step);
+  const auto held = of_page(arrivals, inserts(1, 3));
   CHECK(std::ranges::count(held, Arrival::Stage::hold, &Arrival::first_stage) == 3);
   CHECK_FALSE(step.drops_held);
-  const auto import = arrivals.of_page(shape, inserts(4, 5), {}, dawn.wall, step);
+  const auto import = of_page(arrivals, inserts(4, 5));
   CHECK(step.drops_held);
   REQUIRE(import.size() == 1);
   CHECK(import[0].event.row == R"({"count":5,"first_cursor":1,"last_cursor":5})");
@@ -223,8 +253,8 @@ TEST_CASE_FIXTURE(Poll, "a poll's events are held, and past the threshold one im
 TEST_CASE_FIXTURE(Poll, "an echo is dropped, and a chain of writes stops at its limit") {
   const loops::Attribution attribution{
       {{0, {.is_echo = true}}, {1, {.chain = {"a"}}}, {2, {.chain = {"a", "b", "c"}}}}};
-  decide(job, dawn.wall, "",
-         PollArrivals(job, table, false).of_page(shape, inserts(1, 3), attribution, dawn.wall, step), step);
+  PollArrivals arrivals(job, table, false);
+  decide(job, dawn.wall, "", of_page(arrivals, inserts(1, 3), attribution), step);
   REQUIRE(step.entries.size() == 2);
   CHECK(step.entries[0].event.chain == Rows{"a"});
   CHECK(step.entries[0].destination == Destination::log);

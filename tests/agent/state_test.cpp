@@ -49,9 +49,13 @@ TEST_CASE("positions behave as a set does") {
   std::set<std::int64_t> model;
   for (int step = 0; step < 3000; ++step) {
     const auto position = static_cast<std::int64_t>(random() % 40);
-    if (random() % 2 == 0) {
+    if (random() % 3 != 0) {
       positions.add(position);
       model.insert(position);
+    } else if (random() % 4 == 0) {
+      const auto end = position + static_cast<std::int64_t>(random() % 12);
+      positions.remove_range(position, end);
+      model.erase(model.lower_bound(position), model.lower_bound(end));
     } else {
       positions.remove(position);
       model.erase(position);

@@ -4,6 +4,7 @@
 #include <random>
 
 #include "agent/state/codecs/event_codec.hpp"
+#include "core/spare_pages.hpp"
 #include "tests/agent/support.hpp"
 
 // The store keeps many events, timers or rows together. No caller may be able to tell.
@@ -49,6 +50,45 @@ TEST_CASE_FIXTURE(Pages, "the log gives the same events just after they were add
   CHECK(fresh == read_all(*store->open_job(saved.id, Store::Role::guest)));
   REQUIRE(fresh.size() == 2496);
   CHECK(EventReader(fresh.back()).next().id == EventId{first.epoch, first.number + 2499});
+}
+
+TEST_CASE_FIXTURE(Pages, "the events of a commit's page come before its entries, and so do their ids") {
+  Append step = step_of(1500, 10, Destination::log);
+  step.entries[3].destination = Destination::planned;
+  for (const Append::Entry& entry : step_of(0, 1500, Destination::log).entries) step.page.add(entry.event);
+  const EventId first = job->append(step)->first_id;
+  CHECK(job->append(step_of(1510, 1, Destination::log))->first_id.number == first.number + 1510);
+  const auto sink = job->open_sink(saved.sinks.at("out").id);
+  std::int64_t count = 0;
+  for (std::list<Run> runs; !(runs = sink->read_log(1 + count)).empty();) {
+    for (const Run& run : runs) {
+      const std::int64_t number = count < 1503 ? count : count + 1;
+      REQUIRE(run.event.row == "row " + std::to_string(number));
+      REQUIRE(run.event.id == EventId{first.epoch, first.number + number});
+      ++count;
+    }
+  }
+  CHECK(count == 1510);
+}
+
+TEST_CASE_FIXTURE(Pages, "a run keeps nothing of the one whose slot it takes") {
+  job->append(step_of(0, 300, Destination::log));
+  const auto sink = job->open_sink(saved.sinks.at("out").id);
+  std::list<Run> used = sink->read_log(1);
+  const std::string expected = encode(used.back().event);
+  for (Run& run : used) {
+    run.event.old_row = run.event.related = "{}";
+    run.event.fault = run.error = "it has failed";
+    run.event.chain = run.event.only_sinks = {"other"};
+    run.tries = 3;
+  }
+  const Run* slot = &used.front();
+  SparePages<std::list<Run>>::give(std::move(used));
+  const std::list<Run> runs = sink->read_log(101);
+  REQUIRE(runs.size() == 200);
+  CHECK(&runs.front() == slot);
+  CHECK(encode(runs.back().event) == expected);
+  CHECK(std::ranges::all_of(runs, [](const Run& run) { return run.tries == 0 && run.error.empty(); }));
 }
 
 TEST_CASE_FIXTURE(Pages, "debounces that come in pages can be found, replaced and released one by one") {

@@ -168,6 +168,35 @@ def test_any_number_of_columns(db, rowcall, width):
     assert_same_bytes(db, rowcall)
 
 
+@pytest.mark.parametrize("width", [3, 1199])
+def test_a_change_job_has_the_same_bytes(db, rowcall, width):
+    make_table(db, {f"c{number}": ("float4", ["1.5", "'NaN'"]) for number in range(width)}, 150, width)
+    rowcall.configure_job(start="beginning", events="*")
+    rowcall.once()
+    assert_same_bytes(db, rowcall)
+
+
+@pytest.mark.parametrize("events", ["insert", "*"])
+@pytest.mark.parametrize("own_cast", [False, True], ids=["", "own cast to text"])
+def test_rows_that_were_packed_are_known_when_they_are_read_again(db, rowcall, events, own_cast):
+    db.execute(
+        """DROP TABLE t; CREATE TABLE t (id uuid PRIMARY KEY, at timestamptz NOT NULL, n numeric, tags text[]);
+        INSERT INTO t SELECT lpad(to_hex(2 * g), 32, '0')::uuid, '2024-01-01'::timestamptz + g / 3 * interval '1.5 s',
+            g / 7.0, ARRAY['a b', g::text] FROM generate_series(1, 3000) g"""
+    )
+    if own_cast:
+        db.execute(
+            """CREATE FUNCTION shout(uuid) RETURNS text LANGUAGE sql AS $$ SELECT upper(concat($1, '!')) $$;
+            CREATE CAST (uuid AS text) WITH FUNCTION shout"""
+        )
+    rowcall.configure_job(start="beginning", cursor="at", events=events)
+    rowcall.once()
+    assert_same_bytes(db, rowcall)
+    db.execute("INSERT INTO t SELECT lpad('1001', 32, '0')::uuid, at, -1 FROM t ORDER BY at OFFSET 2047 LIMIT 1")
+    rowcall.once()
+    assert rowcall.values("n")[3000:] == [-1]
+
+
 def test_a_value_that_holds_the_separator(db, rowcall):
     db.insert_many(12000)
     db.execute(r"UPDATE t SET v = E'a\x01b', ts = NULL WHERE id IN (100, 5000)")

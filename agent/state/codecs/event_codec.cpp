@@ -54,7 +54,8 @@ void EventWriter::add(const Event& event, std::optional<std::int64_t> new_id) {
   constexpr std::size_t small_fields = 1024;
   const std::size_t size =
       event.row.size() + event.old_row.size() + event.related.size() + event.exact.size();
-  bytes_.reserve(bytes_.size() + size + std::min(size + usual_fields, small_fields));
+  const std::size_t room = bytes_.size() + size + std::min(size + usual_fields, small_fields);
+  if (room > bytes_.capacity()) bytes_.reserve(room);
   std::uint64_t flags = 0;
   if (new_origin) flags |= has_origin;
   if (event.by_filter) flags |= by_filter;
@@ -137,7 +138,7 @@ void EventReader::read_into(Event& event) {
   event.may_be_stale = (flags & may_be_stale) != 0;
   event.entity += take_view(rest_);
   event.row += take_view(rest_);
-  event.old_row += take_view(rest_);
+  if (const std::string_view old_row = take_view(rest_); !old_row.empty()) event.old_row += old_row;
   if (!follows) {
     event.fault = Reason::from_saved(take_view(rest_));
     event.chain = take_list(rest_);

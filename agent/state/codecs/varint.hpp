@@ -21,7 +21,7 @@ inline void put(std::string& out, std::uint64_t number) {
 
 inline void put(std::string& out, std::string_view text) {
   put(out, text.size());
-  out.append(text);
+  if (!text.empty()) out.append(text);
 }
 
 inline std::uint64_t take_number(std::string_view& in) {

@@ -220,8 +220,9 @@ void CopiedRows::apply(std::span<const Edit> edits, Gains& gains) {
       changes += edit_last_row(rows, edits[index], gains) ? 1 : 0;
     }
     rows.insert(rows.end(), unedited.begin(), unedited.end());
-    // Scattered updates each cost the packing of a block, and somebody is waiting for them.
-    if (changes > 0) replace(place, old, rows, changes * 8 < rows.size() ? Packing::quick : Packing::small);
+    // Updates cost the packing of a block each time, and somebody is waiting for them.
+    const bool is_mostly_new = rows.size() > 2 * old.rows().size();
+    if (changes > 0) replace(place, old, rows, is_mostly_new ? Packing::small : Packing::quick);
   }
   write_updates();
 }

@@ -9,6 +9,7 @@
 #include "agent/state/sql/fresh_chunks.hpp"
 #include "agent/state/sql/refills.hpp"
 #include "agent/state/sql/timers.hpp"
+#include "core/spare_pages.hpp"
 
 // A job's log holds the events that are due, in chunks, until every sink has passed them.
 namespace rowcall::state {
@@ -21,9 +22,9 @@ bool gets_an_id(const Append::Entry& entry) {
 
 constexpr const char* backlog_sql = "SELECT " BACKLOG_BYTES " FROM jobs WHERE id = ?";
 
-std::vector<LogChunk> chunks_of(const std::vector<Append::Entry>& entries) {
-  ChunkWriter writer;
-  for (std::int64_t new_ids = 0; const Append::Entry& entry : entries) {
+std::vector<LogChunk> chunks_of(Append& to_save) {
+  ChunkWriter& writer = to_save.page.chunks;
+  for (std::int64_t new_ids = to_save.page.new_ids; const Append::Entry& entry : to_save.entries) {
     const auto new_id = gets_an_id(entry) ? std::optional(new_ids++) : std::nullopt;
     if (entry.destination == Destination::log) writer.add(entry.event, new_id);
   }
@@ -42,14 +43,17 @@ std::uint64_t id_salt_for(const Engine& state) {
 }
 
 std::list<Run> runs_from(std::int64_t position, EventReader& events, std::int64_t first, std::int64_t last) {
-  std::list<Run> runs;
+  std::list<Run> runs = SparePages<std::list<Run>>::take(last + 1 - first);
+  auto run = runs.begin();
   for (std::int64_t next = first; next <= last; ++next) {
-    Run& run = runs.emplace_back();
-    events.read_into(run.event);
-    run.position = next;
-    run.since = run.event.due;
-    if (next < position) runs.pop_back();
+    if (run == runs.end()) run = runs.emplace(run);
+    renew_slot(*run, run->event.entity, run->event.row, run->event.old_row);
+    events.read_into(run->event);
+    run->position = next;
+    run->since = run->event.due;
+    if (next >= position) ++run;
   }
+  runs.erase(run, runs.end());
   return runs;
 }
 
@@ -150,7 +154,7 @@ Room JobStore::room(std::int64_t max_backlog, const std::optional<std::string>& 
 }
 
 std::optional<Appended> JobStore::append(Append to_save) {
-  std::vector<LogChunk> chunks = chunks_of(to_save.entries);
+  std::vector<LogChunk> chunks = chunks_of(to_save);
   const bool is_large = !chunks.empty() && !chunks[0].compressed.empty();
   Transaction transaction(state_, Scope::of_job(job_));
   const EventId next_id = require_ownership();
@@ -167,7 +171,7 @@ std::optional<Appended> JobStore::append(Append to_save) {
     if (to_save.refills_copy) add_rows_of_copy(state_, to_save.table);
     if (to_save.checkpoint != nullptr) SqlCursorStore(state_, to_save.table).write(*to_save.checkpoint);
     if (!remove_timers(state_, job_, to_save)) return std::nullopt;
-    if (!to_save.entries.empty()) appended = add_entries(to_save.entries, chunks, next_id);
+    if (!to_save.entries.empty() || !chunks.empty()) appended = add_entries(to_save, chunks, next_id);
     edit_refills(state_, to_save.refills);
     if (to_save.filtered > 0)
       state_.execute("UPDATE jobs SET filtered = filtered + ? WHERE id = ?", to_save.filtered, job_);
@@ -209,10 +213,10 @@ std::optional<Appended> JobStore::append(Append to_save) {
   return appended;
 }
 
-Appended JobStore::add_entries(std::vector<Append::Entry>& entries, std::span<const LogChunk> chunks,
-                               EventId first) {
+Appended JobStore::add_entries(Append& to_save, std::span<const LogChunk> chunks, EventId first) {
+  std::vector<Append::Entry>& entries = to_save.entries;
   Appended appended{.first_id = first, .has_logged = !chunks.empty()};
-  std::int64_t next_number = first.number;
+  std::int64_t next_number = first.number + to_save.page.new_ids;
   for (Append::Entry& entry : entries) {
     if (gets_an_id(entry)) entry.event.id = {first.epoch, next_number++};
   }

@@ -49,6 +49,8 @@ void Sqlite::connect(const std::filesystem::path& file) {
   // temporary file, and then so would those of every later statement of the transaction. A higher limit will
   // not do: SQLite cannot move 128 kB or more to that file, and reports a full disk.
   [[maybe_unused]] static const int configured = sqlite3_config(SQLITE_CONFIG_STMTJRNL_SPILL, -1);
+  // Counting its memory would take a mutex at each allocation.
+  [[maybe_unused]] static const int uncounted = sqlite3_config(SQLITE_CONFIG_MEMSTATUS, 0);
   handles_ = std::make_unique<Handles>();
   sqlite3* opened = nullptr;
   const int code =
