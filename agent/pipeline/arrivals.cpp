@@ -1,6 +1,7 @@
 #include "agent/pipeline/arrivals.hpp"
 
 #include "agent/pipeline/conditions.hpp"
+#include "core/spare_pages.hpp"
 #include "cursor/sql/row_sql.hpp"
 
 namespace rowcall {
@@ -24,6 +25,13 @@ bool is_refilled(const JobConfig& job, const loops::Authorship& echo) {
     return sink->latest && sink->sink->writes_to() != nullptr && !sink->sink->traits().keeps_latest;
   };
   return !echo.has_come_back && std::ranges::none_of(job.sinks, may_write_there);
+}
+
+// An event that was written into the page has not been moved from, so its texts can serve the next page.
+void take_memory_back(Change& slot, Event& event) {
+  slot.row = std::move(event.row);
+  slot.plain_key = std::move(event.entity);
+  for (std::string* text : {&slot.row, &slot.plain_key, &slot.cursor}) trim_spare(*text);
 }
 
 }  // namespace
@@ -66,7 +74,10 @@ void PollArrivals::of_page(const TableShape& shape, std::vector<Change> changes,
     const loops::Authorship& author = found == attribution.authors.end() ? others : found->second;
     if (has_refills && author.is_echo && is_refilled(job_, author))
       to_save.quiet.push_back(refill_row(change));
-    if (author.is_echo && change.kind != EventKind::remove) continue;
+    if (author.is_echo && change.kind != EventKind::remove) {
+      const Change dropped = std::move(change);  // A spare slot must hold no large row.
+      continue;
+    }
     Arrival::Stage first_stage = may_import_ ? hold : debounce;
     if (author.chain.size() >= loops::most_levels) first_stage = chain_limit;
     if (author.is_echo) first_stage = own_delete;
@@ -79,8 +90,14 @@ void PollArrivals::of_page(const TableShape& shape, std::vector<Change> changes,
     Arrival arrival{event_for(job_, std::move(change), origin, time), first_stage};
     if (!author.chain.empty()) arrival.event.chain = author.chain;
     if (first_stage == hold && would_make_a_run(job_, arrival.event)) ++matched_;
-    first_stage == hold ? held.push_back(std::move(arrival)) : take(std::move(arrival));
+    if (first_stage == hold) {
+      held.push_back(std::move(arrival));
+    } else {
+      take(std::move(arrival));
+      take_memory_back(change, arrival.event);  // NOLINT(bugprone-use-after-move): only its memory is used.
+    }
   }
+  if (!table_.keeps_copy) SparePages<std::vector<Change>>::give(std::move(changes));
   if (held.empty() || count_ <= *job_.import_threshold) {
     for (Arrival& arrival : held) take(std::move(arrival));
     return;

@@ -1,5 +1,6 @@
 #include "cursor/compare/span_chain.hpp"
 
+#include "core/spare_pages.hpp"
 #include "cursor/compare/copy_diff.hpp"
 #include "cursor/compare/old_rows.hpp"
 
@@ -73,13 +74,18 @@ bool SpanChain::fires(const Page& page, int row) const {
 Finds SpanChain::take(const Page& page, const KnownRows& known) {
   if (layout_.by_content) return compare_with_copy(table_, reader(), page, known, {}, std::nullopt).finds;
   if (table_.old_rows != nullptr) table_.old_rows->note_untold(page);
-  Finds finds;
-  finds.changes.reserve(page.size());
+  Finds finds{.changes = SparePages<std::vector<Change>>::take(page.size())};
+  finds.changes.resize(page.size());
+  const RangeReader& from = reader();
+  auto change = finds.changes.begin();
   for (int row = 0; row < page.size(); ++row) {
     if (!fires(page, row)) continue;
-    Change& change = finds.changes.emplace_back(reader().change_for(page, row));
-    if (table_.shape.cursor) change.cursor = page.value(row, 0);
+    renew_slot(*change, change->row, change->plain_key, change->cursor);
+    from.fill_change(page, row, *change);
+    if (table_.shape.cursor) change->cursor += page.value(row, 0);
+    ++change;
   }
+  finds.changes.erase(change, finds.changes.end());
   return finds;
 }
 

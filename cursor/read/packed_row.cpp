@@ -167,33 +167,29 @@ bool PackedRow::is_intact(std::string_view packed) const {
   return count_separators(packed) == expected;
 }
 
-std::string PackedRow::json(std::string_view packed) const {
-  std::string text;
-  {
-    TextWriter json(text, packed.size() + added_bytes_);
-    std::string_view numbers = packed;
-    for (std::size_t first = 0; first < fields_.size(); first += columns_per_group) take_nulls(packed);
-    for (std::size_t first = 0; first < fields_.size(); first += columns_per_group) {
-      const std::uint64_t nulls = take_nulls(numbers);
-      if (first > 0) take_value(packed);
-      const std::size_t end = std::min(first + columns_per_group, fields_.size());
-      for (std::size_t place = first; place < end; ++place) {
-        const Field& field = fields_[place];
-        json << field.key;
-        if (((nulls >> (end - 1 - place)) & 1) != 0) {
-          json << "null";
-        } else if (field.form == Form::string && !field.is_array) {
-          write_next_string(json, packed);
-        } else if (field.is_array) {
-          write_array(json, field.form, take_value(packed));
-        } else {
-          write_value(json, field.form, take_value(packed));
-        }
+void PackedRow::write_json(std::string_view packed, std::string& text) const {
+  TextWriter json(text, packed.size() + added_bytes_);
+  std::string_view numbers = packed;
+  for (std::size_t first = 0; first < fields_.size(); first += columns_per_group) take_nulls(packed);
+  for (std::size_t first = 0; first < fields_.size(); first += columns_per_group) {
+    const std::uint64_t nulls = take_nulls(numbers);
+    if (first > 0) take_value(packed);
+    const std::size_t end = std::min(first + columns_per_group, fields_.size());
+    for (std::size_t place = first; place < end; ++place) {
+      const Field& field = fields_[place];
+      json << field.key;
+      if (((nulls >> (end - 1 - place)) & 1) != 0) {
+        json << "null";
+      } else if (field.form == Form::string && !field.is_array) {
+        write_next_string(json, packed);
+      } else if (field.is_array) {
+        write_array(json, field.form, take_value(packed));
+      } else {
+        write_value(json, field.form, take_value(packed));
       }
     }
-    json << '}';
   }
-  return text;
+  json << '}';
 }
 
 void PackedRow::write_value(TextWriter& json, Form form, std::string_view text) {

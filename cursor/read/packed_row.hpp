@@ -6,7 +6,7 @@
 namespace rowcall {
 
 // Spares the server the work of row_to_json: it only joins the values' texts, and the agent makes the JSON.
-// Invariant: for a row that is_intact(), json() gives exactly the bytes that row_to_json would have.
+// Invariant: for a row that is_intact(), write_json() appends exactly the bytes that row_to_json would have.
 //
 // A packed row begins with a negative number for each group of 60 columns, whose low bits tell which are
 // NULL. The other columns' texts follow. The byte 1 stands between all of these.
@@ -31,7 +31,7 @@ class PackedRow {
   static bool is_packed(std::string_view text) { return text.starts_with('-'); }
   // False if a value holds the byte that stands between values.
   bool is_intact(std::string_view packed) const;
-  std::string json(std::string_view packed) const;
+  void write_json(std::string_view packed, std::string& text) const;
 
  private:
   enum class Form { number, boolean, string, timestamp, timestamptz, json, label, left_to_server };

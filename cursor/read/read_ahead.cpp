@@ -9,6 +9,8 @@ namespace {
 using std::chrono::microseconds;
 
 constexpr std::size_t most_rows_in_memory = 8000;
+// Up to three statements' rows are in memory at once.
+constexpr std::size_t usual_bytes_in_memory = 2'400'000;
 constexpr std::size_t most_bytes_in_file = std::size_t{1} << 30;
 // Below this fixed cost, the rows that fit in memory are enough to hide it.
 constexpr microseconds cost_for_a_file(6000);
@@ -33,8 +35,8 @@ PrefetchSize::Request PrefetchSize::next(PageSize::Request page) const {
   const bool in_file = file_bytes > PageSize::most_bytes;
   const std::size_t bytes = in_file ? file_bytes : PageSize::most_bytes;
   // Later rows may be larger than any so far.
-  const std::size_t fitting =
-      in_file ? bytes / (4 * (largest + 64)) : std::min(bytes / (2 * largest + 1), most_rows_in_memory);
+  const std::size_t fitting = in_file ? bytes / (4 * (largest + 64))
+                                      : std::min(usual_bytes_in_memory / (largest + 1), most_rows_in_memory);
   const std::size_t rows = std::min(timely, fitting) / page.rows * page.rows;
   if (rows <= page.rows) return {page};
   return {{rows, std::min(page.bytes_per_row, bytes / rows)}, in_file};

@@ -338,13 +338,14 @@ void SqlRangeReader::refuse_bad_keys(const pg::Rows& rows) const {
   }
 }
 
-Change SqlRangeReader::change_for(const Page& page, int row) const {
+void SqlRangeReader::fill_change(const Page& page, int row, Change& change) const {
   const auto [content, exact] = split_exact_values(spec_, page.content(row));
-  Change change{.row = on_one_line(PackedRow::is_packed(content) ? sql_.packed_row().json(content)
-                                                                 : std::string(content)),
-                .xmin = layout().with_xmin ? page.xmin(row) : 0,
-                .exact = std::string(exact)};
-  if (!page.wanted(row)) return change;
+  PackedRow::is_packed(content) ? sql_.packed_row().write_json(content, change.row)
+                                : void(change.row = content);
+  change.row = on_one_line(std::move(change.row));
+  if (layout().with_xmin) change.xmin = page.xmin(row);
+  if (!exact.empty()) change.exact = exact;
+  if (!page.wanted(row)) return;
   if (sql_.key_places().size() == 1 &&
       (shape_.key[0].kind == CursorKind::integer || shape_.key[0].kind == CursorKind::text)) {
     change.plain_key = page.value(row, sql_.key_places()[0]);
@@ -360,7 +361,7 @@ Change SqlRangeReader::change_for(const Page& page, int row) const {
   } else if (shape_.has_unchecked_text && !is_utf8(change.row)) {
     problem = "text that is not UTF-8";
   } else {
-    return change;
+    return;
   }
   Json::Object name;
   for (int place = 0; place < std::ssize(layout().order); ++place) {
@@ -373,7 +374,6 @@ Change SqlRangeReader::change_for(const Page& page, int row) const {
   change.exact.clear();
   change.plain_key = show_bytes(change.plain_key);
   change.fault = fmt::format("the row {} of {} has ", change.row, spec_.name.text()) + problem;
-  return change;
 }
 
 std::string SqlRangeReader::key_of(const Page& page, int row) const {

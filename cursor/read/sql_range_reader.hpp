@@ -18,7 +18,7 @@ class SqlRangeReader final : public RangeReader {
   std::vector<bool> differ(std::span<const Range> ranges) override;
   std::vector<Versions> count_versions(std::span<const Range> ranges, std::int64_t horizon) override;
   std::set<std::string> existing(const std::vector<std::string>& positions) override;
-  Change change_for(const Page& page, int row) const override;
+  void fill_change(const Page& page, int row, Change& change) const override;
   std::string key_of(const Page& page, int row) const override;
 
  private:

@@ -123,7 +123,13 @@ class RangeReader {
   virtual std::set<std::string> existing(const std::vector<std::string>& positions) = 0;
 
   // Gives the row as an insert. Its `row` is empty unless it was wanted.
-  virtual Change change_for(const Page& page, int row) const = 0;
+  Change change_for(const Page& page, int row) const {
+    Change change;
+    fill_change(page, row, change);
+    return change;
+  }
+  // The same into an empty change.
+  virtual void fill_change(const Page& page, int row, Change& change) const = 0;
   // Gives the row's key as an encoded Position. The order must hold the key's columns.
   virtual std::string key_of(const Page& page, int row) const = 0;
 };

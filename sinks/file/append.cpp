@@ -46,6 +46,7 @@ class OpenFile {
     ::flock(file_.get(), LOCK_UN);
     if (::fdatasync(file_.get()) != 0) throw failure("sync");
     if (size == 0) sync_folder();
+    uncache_old_lines(size, size + std::ssize(lines));
     return status().st_nlink > 0;
   }
 
@@ -110,6 +111,16 @@ class OpenFile {
       }
       done += written;
     }
+  }
+
+  // A backlog would otherwise push other programs' data out of the page cache, and fresh memory is slow to
+  // get. The last few megabytes stay, for whoever follows the file.
+  void uncache_old_lines(off_t old_size, off_t size) const {
+    constexpr off_t step = off_t{4} << 20;
+    constexpr off_t steps_kept = 2;
+    const off_t from = std::max<off_t>(old_size / step - steps_kept, 0);
+    const off_t upto = size / step - steps_kept;
+    if (upto > from) ::posix_fadvise(file_.get(), from * step, (upto - from) * step, POSIX_FADV_DONTNEED);
   }
 
   // A new file outlasts a power cut only once its folder is synced. Some folders cannot be read or synced.

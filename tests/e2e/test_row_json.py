@@ -171,7 +171,7 @@ def test_any_number_of_columns(db, rowcall, width):
 @pytest.mark.parametrize("width", [3, 1199])
 def test_a_change_job_has_the_same_bytes(db, rowcall, width):
     make_table(db, {f"c{number}": ("float4", ["1.5", "'NaN'"]) for number in range(width)}, 150, width)
-    rowcall.configure_job(start="beginning", events="*")
+    rowcall.configure_job(rowcall.file_sink(body="{{ $TriggerData }}"), start="beginning", events="*")
     rowcall.once()
     assert_same_bytes(db, rowcall)
 
@@ -189,10 +189,10 @@ def test_rows_that_were_packed_are_known_when_they_are_read_again(db, rowcall, e
             """CREATE FUNCTION shout(uuid) RETURNS text LANGUAGE sql AS $$ SELECT upper(concat($1, '!')) $$;
             CREATE CAST (uuid AS text) WITH FUNCTION shout"""
         )
-    rowcall.configure_job(start="beginning", cursor="at", events=events)
+    rowcall.configure_job(rowcall.file_sink(body="{{ $TriggerData }}"), start="beginning", cursor="at", events=events)
     rowcall.once()
     assert_same_bytes(db, rowcall)
-    db.execute("INSERT INTO t SELECT lpad('1001', 32, '0')::uuid, at, -1 FROM t ORDER BY at OFFSET 2047 LIMIT 1")
+    db.execute("INSERT INTO t SELECT lpad('1001', 32, '0')::uuid, max(at), -1 FROM t")
     rowcall.once()
     assert rowcall.values("n")[3000:] == [-1]
 

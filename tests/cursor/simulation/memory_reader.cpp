@@ -172,8 +172,8 @@ class MemoryReader::Ranges final : public RangeReader {
     return found;
   }
 
-  Change change_for(const Page& page, int row) const override {
-    return {.row = std::string(page.content(row))};
+  void fill_change(const Page& page, int row, Change& change) const override {
+    change.row = page.content(row);
   }
   std::string key_of(const Page& page, int row) const override {
     return Position::at(page.position(row).values.back()).encode();
