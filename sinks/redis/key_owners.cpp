@@ -33,7 +33,7 @@ std::string owner_entry(const std::string& redis_key) {
   return "owner/" + short_digest(redis_key);
 }
 std::string key_entry(const KeyClaim& claim) {
-  return "key/" + short_digest(claim.row_key);
+  return "key/" + short_digest(claim.table + '\0' + claim.row_key);
 }
 
 class OwnedKeys final : public Sender {

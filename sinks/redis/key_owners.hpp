@@ -10,6 +10,7 @@ namespace rowcall {
 
 // The Message::content of such a key.
 struct KeyClaim {
+  std::string table;
   std::string key_columns;  // As JSON. The owners from before an edit of those count as unknown.
   std::string row_key;
   bool is_remembered = false;  // The old row does not tell its Redis key, so the state has to.

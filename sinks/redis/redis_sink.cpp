@@ -72,7 +72,7 @@ class Redis final : public Broker {
     const std::vector<std::string>& key = scope.event().origin->key;
     const auto is_read = [&](const std::string& column) { return std::ranges::count(columns_, column) > 0; };
     if (key.empty() || (!reads_beyond_row_ && std::ranges::all_of(key, is_read))) return;
-    message.content = KeyClaim{Json(Json::Array(key.begin(), key.end())).dump(),
+    message.content = KeyClaim{scope.event().origin->table, Json(Json::Array(key.begin(), key.end())).dump(),
                                entity_of(scope.trigger_data(), key), reads_beyond_row_};
   }
 

@@ -231,10 +231,14 @@ def test_any_path_query_and_header_is_signed_as_botocore_signs_it(db, rowcall, r
         assert all(each.headers["X-Amz-Content-Sha256"] == hashlib.sha256(each.body).hexdigest() for each in receiver.requests)
 
 
-def test_an_arn_is_sent_as_it_is_written_and_signed(db, rowcall, receiver):
+@pytest.mark.parametrize("has_proxy", [False, True])
+def test_an_arn_is_sent_as_it_is_written_and_signed(db, rowcall, receiver, new_receiver, has_proxy):
+    """The proxy is at the same time the far end of its tunnel."""
+    url = new_receiver().url if has_proxy else receiver.url
+    rowcall.environment |= {"http_proxy": receiver.url} if has_proxy else {}
     path = "/2015-03-31/functions/arn:aws:lambda:eu-west-1:123456789012:function:f/invocations"
     db.insert("a")
-    configure(rowcall, receiver.sink(path, aws=KEYS | {"service": "lambda"}))
+    configure(rowcall, receiver.sink(url=url + path, aws=KEYS | {"service": "lambda"}))
     rowcall.once()
     assert [(request.path, is_signed(request, "lambda")) for request in receiver.requests] == [(path, True)]
 

@@ -228,6 +228,18 @@ def test_a_redis_key_that_is_built_from_an_answer_is_removed_when_it_changes(db,
         assert redis.call("KEYS", f"{name}:*") == [f"{name}:{key}" for key in keys]
 
 
+def test_rows_of_two_tables_with_one_id_keep_the_redis_keys_of_their_answers(db, rowcall, redis, receiver):
+    name = unique_name()
+    db.execute("CREATE TABLE u (id int PRIMARY KEY); INSERT INTO u VALUES (1); GRANT SELECT ON u TO reader")
+    db.insert("a")
+    receiver.script = [Reply(body=b"x"), Reply(body=b"y")]
+    sinks = {"first": receiver.sink(body="{{ id }}"), "out": cache(redis, name, after="first") | {"key": name + ":{{ $Answer }}"}}
+    job = rowcall.job(table=["t", "u"], events="*", start="beginning", sinks=list(sinks))
+    rowcall.configure(jobs={"j": job}, sinks=sinks)
+    rowcall.once()
+    assert sorted(redis.call("KEYS", f"{name}:*")) == [f"{name}:x", f"{name}:y"]
+
+
 def test_a_redis_key_that_waited_for_its_first_step_undoes_no_later_change(db, rowcall, redis, receiver):
     name = unique_name()
     db.insert("a", "b")

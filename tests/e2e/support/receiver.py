@@ -72,6 +72,12 @@ class _Handler(BaseHTTPRequestHandler):
 
     do_GET = do_POST = do_PUT = do_PATCH = do_DELETE = answer
 
+    def do_CONNECT(self):
+        """As a proxy, it takes the tunnel's requests itself."""
+        self.send_response(200)
+        self.end_headers()
+        self.close_connection = False
+
     def log_message(self, *_):
         pass
 
