@@ -3,6 +3,8 @@
 #include <fmt/format.h>
 
 #include "core/event/row_diff.hpp"
+#include "cursor/added_column.hpp"
+#include "cursor/recount.hpp"
 #include "cursor/table_start.hpp"
 
 namespace rowcall {
@@ -29,6 +31,29 @@ std::vector<Column> columns_of(const std::vector<FormerColumn>& former) {
   columns.reserve(former.size());
   for (const FormerColumn& each : former) columns.push_back(each.column);
   return columns;
+}
+
+// The witnesses say which types the columns had. A wider text has the same fingerprint.
+bool has_retyped_stand_in(const TableShape& shape, const FormerSpans& spans, const ServerHistory& server) {
+  for (std::size_t at = 0; at < server.hashed_types.size(); ++at) {
+    const Column* column = find_column(shape.all_columns, server.hashed[at]);
+    if (column == nullptr || !is_among(spans.hashed, server.hashed[at])) continue;
+    const TypeChange change = FormerColumn{*column, server.hashed_types[at]}.change();
+    if (change == TypeChange::other || (change == TypeChange::widened && column->kind != CursorKind::text))
+      return true;
+  }
+  return false;
+}
+
+// Whether the statistics have counted no write since the start but the inserts above its highest key.
+bool has_only_higher_keys(const WatchedTable& table, const CopyStart& start) {
+  const std::optional<CountedWrites> now = start.counted ? table.reader.settled_counts() : std::nullopt;
+  if (!now || now->updates != start.counted->updates) return false;
+  const std::int64_t higher =
+      table.shape.has_integer_key()
+          ? table.reader.tally({row_test::Above{table.shape.key, Position::at(start.highest_key)}}).count({})
+          : 0;
+  return now->inserts - start.counted->inserts == higher;
 }
 
 // The former values were worked out on a guess, as of the zone in which times were converted. If that was
@@ -149,18 +174,22 @@ void Adaptation::plan_for_spans() {
   };
   const auto order = former_columns(shape, former_.order, former_.types);
   const Layout layout = SpanChain(table_, cursor ? cursor->spans : SpanProgress(), false).layout();
-  const bool is_same = !has_other_cursor() && !has_namesake_ && has_same_texts(order) &&
+  const bool is_retyped = has_retyped_stand_in(shape, former_, progress_.server);
+  const bool is_same = !has_other_cursor() && !has_namesake_ && !is_retyped && has_same_texts(order) &&
                        former_.order == names_of(layout.order) && former_.hashed == names_of(layout.hashed);
   const bool can_go_on = std::ranges::all_of(progress_.old_rows.former, can_read);
   if (is_same && can_go_on) return;
   // A job that is listing its old rows, or gaining a copy, has only half of its record of what has fired.
-  if (can_go_on && can_read(former_) && !progress_.is_starting && !progress_.copy) {
+  if (can_go_on && can_read(former_) && !is_retyped && !progress_.is_starting && !progress_.copy) {
     need_ = Need::new_spans;
     saved_order_ = columns_of(*order);
     return;
   }
-  // The cursor alone still tells all but the newest rows, which CursorScan then takes once more.
-  if (cursor && !has_other_cursor() && progress_.old_rows.is_empty()) return;
+  if (cursor && !has_other_cursor() && progress_.old_rows.is_empty() && !progress_.copy) {
+    // Before the job watches, CursorScan only lists the newest rows once more.
+    if (!progress_.is_starting && !former_.order.empty()) need_ = Need::recount;
+    return;
+  }
   if (saved.cursor != identity_.cursor) throw other_value("cursor", saved.cursor, identity_.cursor);
   if (has_other_cursor()) throw other_value("cursor's type", saved.cursor_type, identity_.cursor_type);
   throw stopped(fmt::format("the key of {} has changed, so its new rows cannot be told from the old ones",
@@ -176,10 +205,16 @@ void Adaptation::plan_for_copy() {
     const auto key = former_columns(table_.shape, former_.order, former_.types);
     const auto is_in_key = [&](const std::string& name) { return is_among(identity_.key, name); };
     // Under any other new key, one row's former key could be another's present one.
-    const bool is_wider =
-        has_other_key ? saved.key.size() < identity_.key.size() && std::ranges::all_of(saved.key, is_in_key)
+    const auto is_uuid_for_number = [](const FormerColumn& former, const Column& present) {
+      return (former.was_integer() && present.has_type("uuid")) ||
+             (former.type == "uuid" && present.kind == CursorKind::integer);
+    };
+    const std::vector<Column>& present = table_.shape.key;
+    const bool can_be_rekeyed =
+        has_other_key ? (saved.key.size() < present.size() && std::ranges::all_of(saved.key, is_in_key)) ||
+                            (key && std::ranges::equal(*key, present, is_uuid_for_number))
                       : !has_same_texts(key);
-    if (!key || !is_wider) former_ = {};
+    if (!key || !can_be_rekeyed) former_ = {};
   }
   // A job that no longer wants its copy can do without a last sweep, if its cursor stays.
   const bool can_drop_copy = !table_.spec.keeps_copy && progress_.cursor && !has_other_cursor();
@@ -204,7 +239,7 @@ void Adaptation::plan_for_copy() {
 CursorEdit Adaptation::apply() {
   CursorEdit edit;
   if (progress_.copy) {
-    refuse_rewrite_under_first_copy();
+    bridge_rewrite_under_first_copy();
     note_added_columns();
     // In a table that was filled anew, every row looks written.
     const TableIdentity& saved = progress_.identity;
@@ -214,6 +249,8 @@ CursorEdit Adaptation::apply() {
   }
   if (need_ == Need::new_spans) {
     edit = begin_new_spans();
+  } else if (need_ == Need::recount) {
+    edit = recount_spans();
   } else if (need_ == Need::new_cursor_or_key_of_copy) {
     edit = adapt_copy();
   } else if (!former_.order.empty() &&
@@ -227,7 +264,7 @@ CursorEdit Adaptation::apply() {
 
 // A first copy tells the rows that were written after its start by their xmin, and a rewrite gives all a new
 // one.
-void Adaptation::refuse_rewrite_under_first_copy() const {
+void Adaptation::bridge_rewrite_under_first_copy() {
   const TableIdentity& saved = progress_.identity;
   const CopyProgress& copy = *progress_.copy;
   const bool is_other_system = saved.system != identity_.system;
@@ -242,6 +279,10 @@ void Adaptation::refuse_rewrite_under_first_copy() const {
   if (has_same_ids ? !has_rewritten_rows(table_, copy.start->writers)
                    : !table_.reader.lowest_passing(table_.shape.key[0], row_test::Meets()))
     return;
+  if (has_same_ids && has_only_higher_keys(table_, *copy.start)) {
+    progress_.copy->start->writers = {table_.reader.definers().ids.at(0) + 1};
+    return;
+  }
   throw stopped(fmt::format(
       "{} was rewritten before its first copy was complete, so the rows that were written meanwhile "
       "cannot be told from the others",
@@ -270,9 +311,21 @@ void Adaptation::note_added_columns() {
     if (lacks_numbers_ && !is_new_table && shape.is_stored() &&
         !Uncommitted{since.xmax}.includes(table_.reader.definers().of_columns.at(name)))
       continue;
-    const FirstValue first = table_.reader.first_value(column, since);
-    migration.added.push_back(
-        {name, first, is_new_table || lacks_numbers_ || is_among(migration.moved.then, name)});
+    FirstValue first = table_.reader.first_value(column, since);
+    const bool has_lost_name = is_among(migration.moved.then, name);
+    if (has_lost_name && migration.moved.name_now(name).empty() &&
+        AddedColumn(table_, name).has_values_of_namesake(first)) {
+      migration.take_back_drop(name);
+      continue;
+    }
+    if (first.is_guess) {
+      const auto judged =
+          AddedColumn(table_, name)
+              .judge(first, is_new_table ? std::nullopt : progress_.copy->record.last.counted);
+      first = judged.first;
+      if (judged.is_in_doubt) progress_.doubted_columns.push_back(name);
+    }
+    migration.added.push_back({name, first, is_new_table || lacks_numbers_ || has_lost_name});
     if ((first.json && !first.is_guess) || !shape.has_xmin || migration.later_writers) continue;
     // A new table was filled at some time before the last of its definitions, such as its name or its index.
     Definers definers = table_.reader.definers();
@@ -304,11 +357,28 @@ CursorEdit Adaptation::begin_new_spans() {
                     "the old ones",
                     table_.spec.name.text()));
   }
+  forget_order();
+  return edit;
+}
+
+CursorEdit Adaptation::recount_spans() {
+  const std::optional<OldRowsProgress> old_rows = recount_taken_rows(table_, progress_);
+  if (!old_rows) {
+    throw stopped(
+        fmt::format("the columns that identify a row of {} have changed, and so has the number of its "
+                    "rows, so the new ones cannot be told from the old",
+                    table_.spec.name.text()));
+  }
+  forget_order();
+  return start_after_bound(table_, progress_, *old_rows, seen_.maximum.value);
+}
+
+void Adaptation::forget_order() {
   progress_.server.witnesses.clear();
   progress_.server.first_row.reset();
+  progress_.server.hashed_types.clear();
   progress_.evidence = {progress_.evidence.storage};
   progress_.late = {};
-  return edit;
 }
 
 // The cursor starts afresh, and a sweep makes up for it.
@@ -340,6 +410,8 @@ bool adapts_unchanged(const WatchedTable& table, Progress& progress, const Obser
   return true;
 } catch (const Stopped&) {
   return false;
+} catch (const PutOff&) {
+  return false;
 }
 
 bool is_being_restored(const WatchedTable& table, const TableIdentity& saved) {
@@ -351,18 +423,13 @@ bool is_being_restored(const WatchedTable& table, const TableIdentity& saved) {
 
 bool has_copied_rows(const WatchedTable& table) {
   constexpr int most_rows = 50;
-  const auto reader = table.reader.ranges(CopyRules().layout(table, table.shape.key));
-  const Page page = reader->read({}, {}, {}, most_rows);
-  std::vector<std::string> keys(page.size());
-  for (int row = 0; row < page.size(); ++row) keys[row] = reader->key_of(page, row);
+  const auto rows = first_rows_and_copies(table, most_rows);
   int same = 0;
-  for (int row = 0;
-       const std::optional<CopiedRow>& copied : table.store.copied_rows(keys, PageSize::most_bytes)) {
-    const std::string present = reader->change_for(page, row++).row;
+  for (const auto& [present, copied] : rows) {
     same += static_cast<int>(copied && copied->json.empty() == present.empty() &&
                              (present.empty() || changed_columns_in_text(copied->json, present).empty()));
   }
-  if (page.size() > 0) return 2 * same >= page.size();
+  if (!rows.empty()) return 2 * same >= std::ssize(rows);
   const std::vector<Bucket> buckets = table.store.buckets_after({}, ranges_per_page);
   return std::ranges::all_of(buckets, [](const Bucket& bucket) { return bucket.digest.count == 0; });
 }

@@ -20,18 +20,21 @@ class Adaptation {
   // The order of the spans and the witnesses that have been saved.
   const std::vector<Column>& saved_order() const { return saved_order_; }
 
-  // This follows the check that the table has the same rows. It may read the table and the store.
+  // This follows the check that the table has the same rows. It may read the table and the store, and
+  // throw PutOff.
   CursorEdit apply();
 
  private:
-  enum class Need { nothing, new_spans, new_cursor_or_key_of_copy };
+  enum class Need { nothing, new_spans, recount, new_cursor_or_key_of_copy };
 
   void follow_columns();
   void plan_for_spans();
   void plan_for_copy();
-  void refuse_rewrite_under_first_copy() const;
+  void bridge_rewrite_under_first_copy();
   void note_added_columns();
   CursorEdit begin_new_spans();
+  CursorEdit recount_spans();
+  void forget_order();
   CursorEdit adapt_copy();
   bool has_other_cursor() const;
 

@@ -71,8 +71,8 @@ Generator<Finds> gain_copy(const WatchedTable& table, Progress& progress, const 
   }
 }
 
-// The spans take in every row that is there, in silence. One whole sweep then fires those that the copy
-// lacks.
+// The spans take in every row that is there, in silence. One whole sweep then fires those of them that the
+// copy lacks.
 Generator<Finds> lose_copy(const WatchedTable& table, Progress& progress, const CursorOrder& order) {
   std::optional<CursorProgress>& cursor = progress.cursor;
   CopyProgress& copy = *progress.copy;
@@ -92,7 +92,13 @@ Generator<Finds> lose_copy(const WatchedTable& table, Progress& progress, const 
     copy.retirement = Retirement::last_sweep;
     copy.resume.reset();
   }
-  for (auto sweep = sweep_copy(table, copy); std::optional<Finds> finds = sweep.next();) {
+  const std::vector<Column> listed_order = span_order(table.shape, false);
+  OldRows listed(table, {});
+  listed.add({names_of(listed_order), types_of(listed_order), {}, spans_of(progress).oldest},
+             spans_of(progress).frontier);
+  WatchedTable swept = table;
+  swept.old_rows = &listed;
+  for (auto sweep = sweep_copy(swept, copy); std::optional<Finds> finds = sweep.next();) {
     finds->edit.forget_copy = copy.retirement == Retirement::none;
     if (finds->edit.forget_copy) progress.copy.reset();
     co_yield *finds;

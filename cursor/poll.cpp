@@ -76,6 +76,8 @@ bool Poll::is_settled(const Activity& activity) {
     if (begin(activity, std::nullopt).next() || is_put_off_) return false;
   } catch (const Stopped&) {
     return false;
+  } catch (const PutOff&) {
+    return false;
   }
   if (!progress_.old_rows.is_empty() || !is_in_mode(progress_, mode_for(table_))) return false;
   return progress_.copy ? !progress_.copy->is_out_of_step(table_) : !progress_.is_starting;
@@ -115,8 +117,7 @@ Generator<Finds> Poll::begin(const Activity& activity, std::optional<Start> star
     progress_.identity = identity_of(table_.shape, seen_);
     progress_.columns = *table_.shape.history;
     const bool has_gone_back = first.edit.has_gone_back;
-    first.edit =
-        set_start(table_, progress_, *start, seen_.maximum.value, awaited ? awaited->writers : std::nullopt);
+    first.edit = set_start(table_, progress_, *start, seen_.maximum, awaited);
     first.edit.has_gone_back = has_gone_back;
     // A job that goes from a trigger's log to polling has its start already.
     if (!progress_.started)
@@ -160,7 +161,8 @@ Generator<Finds> Poll::go_on(Finds& first, std::optional<Start>& start) {
   if (rewind.kind == set_back && table_.spec.is_match && table_.shape.is_table() &&
       before.identity.table_oid != table_.shape.oid &&
       before.identity.database_oid == table_.shape.database_oid &&
-      before.identity.system == seen_.server.system && !has_known_row()) {
+      before.identity.system == seen_.server.system &&
+      detector(adaptation.saved_order()).has_only_new_rows()) {
     progress_ = {};
     first.edit.has_gone_back = true;
     start = {Start::Kind::beginning};
@@ -203,6 +205,8 @@ Generator<Finds> Poll::refuse(Rewind::Kind kind) {
   Finds verdict;
   co_yield verdict;
   const std::string table = table_.spec.name.text();
+  if (kind == Rewind::Kind::set_back && !table_.shape.cursor)
+    throw stopped(fmt::format("{} was made anew, and has other rows under the same keys", table));
   if (kind == Rewind::Kind::set_back) {
     throw stopped(
         fmt::format("the cursor \"{}\" of {} was set back, or the table has other rows under the same "
@@ -351,6 +355,8 @@ Generator<Finds> Poll::noted(Generator<Finds> work) {
     if (cursor && finds->edit.forget_spans) progress_.server.shorten_witnesses();
     if (const std::optional<NewRows>& rows = finds->new_rows) {
       if (cursor) progress_.late.note(table_, *rows, cursor->watermarks.top);
+      if (cursor && !cursor->spans.hashed.empty())
+        progress_.cursor->unread = {table_.reader.server_now().xmax, seen_.writers.open};
       // A copy shows by itself what a server has lost.
       if (!table_.spec.keeps_copy)
         witnesses().note(*rows, cursor ? std::optional(cursor->spans.frontier) : std::nullopt);
@@ -368,6 +374,7 @@ Generator<Finds> Poll::noted(Generator<Finds> work) {
 // Pages are read later than the poll's first look at the server, so it takes a last one. The settled spans go
 // after that, mostly in the same commit.
 Generator<Finds> Poll::end() {
+  progress_.partitions.note(table_, progress_.whole_sweeps().last.lowest_writer());
   if (has_saved_rows_ || witnesses().need_reading(seen_.server)) witnesses().read();
   if (progress_.cursor) {
     CursorScan settling = scan();

@@ -205,9 +205,10 @@ Generator<Batch> Poller::look(const PollRequest& request, bool is_reset,
     return AwaitedTable{spec_.name.text(), reader_.database(), activity->server.system};
   };
   if (progress_ && progress_->awaited) {
-    AwaitedTable here = awaited_here();
-    here.writers = progress_->awaited->writers;
-    if (!starts_now || here != progress_->awaited) progress_.reset();
+    const auto place = [](const AwaitedTable& table) {
+      return std::tuple(table.name, table.database, table.system);
+    };
+    if (!starts_now || place(awaited_here()) != place(*progress_->awaited)) progress_.reset();
   }
   std::exception_ptr failure;
   bool is_missing = false;
@@ -230,7 +231,13 @@ Generator<Batch> Poller::look(const PollRequest& request, bool is_reset,
   shape_ = nullptr;
   if (!progress_) {
     progress_ = Progress{.awaited = awaited_here()};
-    if (!is_missing) progress_->awaited->writers = reader_.uncommitted();
+    AwaitedTable& awaited = *progress_->awaited;
+    if (!is_missing) {
+      awaited.writers = reader_.uncommitted();
+      awaited.clock = activity->clock;
+      awaited.glimpse = reader_.glimpse();
+    }
+    if (awaited.glimpse.is_empty) awaited.writers.reset();
   }
   Batch noted{.checkpoint = saved_.checkpoint(*progress_, {}, false, true)};
   co_yield noted;
@@ -242,7 +249,8 @@ Generator<Batch> Poller::whole_poll(const PollRequest& request, const std::optio
   std::shared_ptr<const ActivityReading> activity;
   Observation seen;
   co_yield look(request, reset_to.has_value(), activity, seen);
-  const std::optional<Start> start = has_started() ? std::nullopt : std::optional(spec_.start);
+  const std::optional<Start> start =
+      has_started() || reset_to ? std::nullopt : std::optional(first_start(watched(request)));
   if (!progress_) progress_.emplace();
   const std::optional<CursorProgress>& cursor = progress_->cursor;
   activity = activity_for(seen, std::move(activity));

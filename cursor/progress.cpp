@@ -1,6 +1,6 @@
 #include "cursor/progress.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <concepts>
 #include <sstream>
@@ -44,33 +44,35 @@ SAVED(TableIdentity, FIELD(database_setting), FIELD(database), FIELD(system), FI
       FIELD(cursor_type), FIELD(key), FIELD(database_oid), FIELD(table_oid), FIELD(files),
       FIELD(has_unique_index))
 SAVED(Naming, FIELD(then), FIELD(now))
-SAVED(NumberedColumns, FIELD(table), FIELD(numbering), FIELD(numbers), FIELD(names))
+SAVED(NumberedColumns, FIELD(table), FIELD(numbering), FIELD(numbers), FIELD(names), FIELD(lacked))
 SAVED(ColumnHistory, FIELD(last_seen), FIELD(former), FIELD(namings))
-SAVED(CursorProgress, FIELD(writes_at_last_reread), FIELD(base), FIELD_AS("ledger", watermarks),
-      FIELD_AS("order", spans.order), FIELD_AS("types", spans.types), FIELD_AS("hashed", spans.hashed),
-      FIELD_AS("by_content", spans.by_content), FIELD_AS("oldest", spans.oldest),
-      FIELD_AS("frontier", spans.frontier), FLAG("base_is_history", base_is, ties_listed),
-      FLAG("priming", base_is, listing_ties), FLAG("base_skips_ahead", base_is, skips_ahead),
-      FIELD(future_rows), FIELD(null_rows))
 SAVED(Uncommitted, FIELD(xmax), FIELD(open))
-SAVED(SweepStart, FIELD(time), FIELD(snapshot), FIELD(write_count), FIELD(writers), FIELD(hidden_from),
-      FIELD(storage))
+SAVED(CursorProgress, FIELD(unread), FIELD(writes_at_last_reread), FIELD(base),
+      FIELD_AS("ledger", watermarks), FIELD_AS("order", spans.order), FIELD_AS("types", spans.types),
+      FIELD_AS("hashed", spans.hashed), FIELD_AS("by_content", spans.by_content),
+      FIELD_AS("oldest", spans.oldest), FIELD_AS("frontier", spans.frontier),
+      FLAG("base_is_history", base_is, ties_listed), FLAG("priming", base_is, listing_ties),
+      FLAG("base_skips_ahead", base_is, skips_ahead), FIELD(future_rows), FIELD(null_rows))
+SAVED(CountedWrites, FIELD(inserts), FIELD(updates))
+SAVED(SweepStart, FIELD(counted), FIELD(time), FIELD(snapshot), FIELD(write_count), FIELD(writers),
+      FIELD(hidden_from), FIELD(storage))
 #define SWEEP_RECORD                                                                  \
   FIELD_AS("swept", record.ended), FIELD_AS("last_start", record.last),               \
       FIELD_AS("present_start", record.present), FIELD_AS("horizon", record.horizon), \
       FIELD_AS("content_compared", record.content_compared), FIELD_AS("overdue_at", record.overdue_at)
-SAVED(CountedWrites, FIELD(inserts), FIELD(updates))
 SAVED(UnsweptSince, FIELD(start), FIELD(highest_key), FIELD(counted))
 SAVED(UntoldRows, FIELD(count), FIELD(cursor), FIELD(lowest), FIELD(highest), FIELD(first_writer))
 SAVED(FoldedProgress, FIELD(lowest), FIELD(gap), FIELD(gap_end), FIELD(gap_is_blocked), FIELD(rows_listed),
       FIELD(resume), FIELD(rows_left), SWEEP_RECORD, FIELD(highest_key), FIELD(next_highest_key),
       FIELD(gap_since), FIELD(counted_until), FIELD(awaits_count), FIELD(highest_folded_key))
-SAVED(CopyStart, FIELD(writers), FIELD(highest_key), FIELD(top))
-SAVED(AwaitedTable, FIELD(name), FIELD(database), FIELD(system), FIELD(writers))
+SAVED(CopyStart, FIELD(writers), FIELD(highest_key), FIELD(top), FIELD(clock), FIELD(trusts_clock),
+      FIELD(counted))
+SAVED(Glimpse, FIELD(oid), FIELD(is_empty), FIELD(files), FIELD(counted))
+SAVED(AwaitedTable, FIELD(name), FIELD(database), FIELD(system), FIELD(writers), FIELD(clock), FIELD(glimpse))
 SAVED(StartRecord, FIELD(time), FIELD(xmax), FIELD(table_oid), FIELD(column), FIELD(upto))
 SAVED(FirstRead, FIELD(cursor), FIELD(top))
 SAVED(FormerSpans, FIELD(order), FIELD(types), FIELD(hashed), FIELD(oldest), FIELD(folded))
-SAVED(OldRowsProgress, FIELD(former), FIELD(writers))
+SAVED(OldRowsProgress, FIELD(former), FIELD(writers), FIELD(unwritten_upto))
 SAVED(FirstValue, FIELD(json), FIELD(is_guess))
 SAVED(RowMigration::Added, FIELD(name), FIELD(first_value), FIELD(may_be_heir))
 SAVED(RowMigration::Retyped, FIELD(name), FIELD(former_type))
@@ -98,7 +100,8 @@ SAVED(Witness, FIELD(position), FIELD(rows), FIELD(lowest), FIELD(frontier), FIE
       FIELD(first_hash), FIELD(latest), FIELD(horizon), FIELD(is_gone))
 SAVED(ServerHistory, FIELD(is_known), FIELD(system), FIELD(xmax), FIELD(wal), FIELD(timeline),
       FIELD(last_started), FIELD(primary), FIELD(witnesses), FIELD(first_row), FIELD(hashed),
-      FIELD(hashed_types), FIELD(hashed_columns), FIELD(witnesses_read), FIELD(reset_to), FIELD(doubted_from))
+      FIELD(hashed_types), FIELD(hashed_columns), FIELD(witnesses_read), FIELD(reset_to), FIELD(doubted_from),
+      FIELD(counted))
 SAVED(LogMark, FIELD(snapshot), FIELD(life), FIELD(clock), FIELD(restored_upto))
 SAVED(LogWindow, FIELD(from), FIELD(to), FIELD(first), FIELD(last), FIELD(read_upto), FIELD(entries_read),
       FIELD(is_open), FIELD(is_skipped), FIELD(is_restored))
@@ -108,9 +111,12 @@ SAVED(LoggedColumn, FIELD(name), FIELD(is_read), FIELD(type), FIELD(collation), 
 SAVED(CaptureProgress, FIELD(job), FIELD(log), FIELD(log_identity), FIELD(log_numbering), FIELD(log_bytes),
       FIELD(mark), FIELD(window), FIELD(parts), FIELD(newest_writers), FIELD(read_upto_key),
       FIELD(read_by_key), FIELD(gap), FIELD(columns), FIELD(key), FIELD(is_dropped), FIELD(has_ended))
-SAVED(Progress, FIELD_AS("source", identity), FIELD(is_starting), FIELD(cursor), FIELD(copy), FIELD(sweep),
-      FIELD(late), FIELD(server), FIELD(evidence), FIELD(awaited), FIELD(columns), FIELD(unfollowed),
-      FIELD(old_rows), FIELD(first_read), FIELD(capture), FIELD(started), FIELD(untold))
+SAVED(SweptPartition, FIELD(oid), FIELD(swept_below))
+SAVED(Partitions, FIELD(detached), FIELD(attached), FIELD(swept_below))
+SAVED(Progress, FIELD_AS("source", identity), FIELD(partitions), FIELD(doubted_columns), FIELD(is_starting),
+      FIELD(cursor), FIELD(copy), FIELD(sweep), FIELD(late), FIELD(server), FIELD(evidence), FIELD(awaited),
+      FIELD(columns), FIELD(unfollowed), FIELD(old_rows), FIELD(first_read), FIELD(capture), FIELD(started),
+      FIELD(untold))
 
 #undef SWEEP_RECORD
 #undef SAVED
@@ -261,6 +267,21 @@ SourceStatus Progress::status() const {
                     fmt::format("`rowcall replay JOB --where` sends them, given {}; then, or to do without "
                                 "them, run `rowcall reset JOB --accept`",
                                 untold.condition())};
+  }
+  if (!doubted_columns.empty()) {
+    status.doubt = {
+        fmt::format(
+            R"(a dump or a rewrite hides whether the new column "{}" of {} came with its value or was filled, which has fired no updates)",
+            fmt::join(doubted_columns, R"(" or ")"), identity.table),
+        "`rowcall replay JOB` sends the rows; then, or to do without them, run `rowcall reset JOB --accept`"};
+  }
+  if (server.doubted_from) {
+    status.doubt = {fmt::format("the newest row of {} changed across a restart of the server: by an edit, or "
+                                "by a restore that has given its place to a new row",
+                                identity.table),
+                    fmt::format("after a restore, `rowcall reset JOB --to {}` loses no row; otherwise run "
+                                "`rowcall reset JOB --accept`",
+                                *server.doubted_from)};
   }
   if (!cursor) return status;
   status.base = cursor->base;

@@ -4,6 +4,7 @@
 #include "cursor/compare/copy_sweep.hpp"
 #include "cursor/compare/old_rows.hpp"
 #include "cursor/compare/untold_rows.hpp"
+#include "cursor/partitions.hpp"
 #include "cursor/rewind/detector.hpp"
 #include "cursor/source.hpp"
 #include "cursor/watermark/late_rows.hpp"
@@ -32,7 +33,9 @@ struct AwaitedTable {
   std::string name;  // If one of these three was wrong and is corrected, the job starts as any other does.
   std::string database;
   std::string system;
-  std::optional<Uncommitted> writers;  // There are none if the table was missing.
+  std::optional<Uncommitted> writers;  // There are none if the table was missing or empty.
+  Time clock;                          // The server's.
+  Glimpse glimpse;
 
   bool operator==(const AwaitedTable&) const = default;
 };
@@ -74,6 +77,9 @@ struct Progress {
   SpanSweepProgress sweep;
   OldRowsProgress old_rows;
   UntoldRows untold;
+  // New columns of which nothing tells whether they came with their value, or were filled with it.
+  std::vector<std::string> doubted_columns;
+  Partitions partitions;
   LateRows late;
   ServerHistory server;
   SequenceEvidence evidence;

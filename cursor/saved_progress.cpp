@@ -53,6 +53,7 @@ bool SavedProgress::is_worth_saving(const Progress& progress) const {
   renewed.sweeps().overdue_at = record.overdue_at;
   if (!saves_each_sweep && std::chrono::abs(record.ended - saved.ended) < std::chrono::minutes(1)) {
     renewed.sweeps() = record;
+    renewed.partitions.swept_below = progress.partitions.swept_below;
     if (renewed.copy) renewed.copy->unswept = progress.copy->unswept;
   }
   return progress != renewed;

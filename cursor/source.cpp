@@ -178,6 +178,8 @@ SourceStatus SourceStatus::of(const std::string& progress) {
 std::string without_doubt(const std::string& progress) {
   Progress saved = Progress::decode(progress);
   saved.untold = {};
+  saved.doubted_columns.clear();
+  saved.server.doubted_from.reset();
   if (saved.capture) {
     saved.capture->gap.clear();
     saved.capture->has_ended = saved.capture->is_dropped;
@@ -187,8 +189,12 @@ std::string without_doubt(const std::string& progress) {
 
 TableMemory memory_in(const std::string& progress) {
   Progress saved = Progress::decode(progress);
-  return {std::move(saved.columns), saved.server.xmax, saved.server.wal,
-          saved.capture ? saved.capture->job : "", std::move(saved.unfollowed.former)};
+  return {std::move(saved.columns),
+          saved.server.xmax,
+          saved.server.wal,
+          saved.capture ? saved.capture->job : "",
+          std::move(saved.unfollowed.former),
+          saved.partitions.all()};
 }
 
 Sources::Sources() : probe_(std::make_unique<ActivityProbe>()) {}

@@ -5,6 +5,7 @@
 
 #include "core/event/change.hpp"
 #include "core/generator.hpp"
+#include "core/put_off.hpp"
 #include "cursor/catalog/table_shape.hpp"
 #include "cursor/compare/sweep_pace.hpp"
 #include "cursor/row_trace.hpp"
@@ -23,16 +24,6 @@ class Stopped : public Error {
 class ServerBehind : public Error {
  public:
   using Error::Error;
-};
-
-// A read must wait, and is made again after `pause` at the latest. Nothing is lost meanwhile.
-class PutOff : public Error {
- public:
-  PutOff(Error why, Duration longest, std::optional<Duration> time_locked = std::nullopt)
-      : Error(std::move(why)), pause(longest), locked_for(time_locked) {}
-
-  Duration pause;
-  std::optional<Duration> locked_for;  // Without this, nothing is wrong: it only waits for its turn.
 };
 
 // The caller commits the changes and the checkpoint together, before it asks for the next batch.
@@ -100,8 +91,6 @@ std::string without_doubt(const std::string& progress);
 
 // Gives what a checkpoint's progress holds of that. Throws Damaged.
 TableMemory memory_in(const std::string& progress);
-// A progress is LIKE this if a column of its table has lost a name.
-constexpr std::string_view mark_of_former_names = R"(%"former":{%)";
 
 struct PollRequest {
   Stopwatch::time_point due;  // Whatever was committed before this is found.

@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include "cursor/catalog/present_tables.hpp"
+#include "cursor/late_start.hpp"
 
 namespace rowcall {
 
@@ -82,6 +83,16 @@ void start_among_old_rows(const WatchedTable& table, Progress& progress, const O
   progress.sweep = {.record = SweepRecord::of_first_reading(table)};
 }
 
+CursorEdit start_after_bound(const WatchedTable& table, Progress& progress, const OldRowsProgress& bounded,
+                             const CursorValue& maximum) {
+  OldRows old_rows(table, {.writers = bounded.writers});
+  for (const FormerSpans& bound : bounded.former) old_rows.add_bound(bound);
+  progress.old_rows = bounded;
+  CursorEdit edit = old_rows.shelve();
+  start_among_old_rows(table, progress, old_rows, maximum, edit);
+  return edit;
+}
+
 CursorEdit restart_cursor_of_copy(const WatchedTable& table, Progress& progress, const CursorValue& maximum) {
   progress.cursor.reset();
   if (table.shape.cursor)
@@ -123,7 +134,8 @@ StartRecord record_of(const Start& start, const WatchedTable& table, const Progr
 }
 
 CursorEdit set_start(const WatchedTable& table, Progress& progress, const Start& start,
-                     const CursorValue& maximum, const std::optional<Uncommitted>& writers) {
+                     const ColumnMaximum& seen, const std::optional<AwaitedTable>& awaited) {
+  const CursorValue& maximum = seen.value;
   const TableSpec& spec = table.spec;
   const TableShape& shape = table.shape;
   if (start.kind == Start::Kind::value && !shape.cursor) {
@@ -131,21 +143,12 @@ CursorEdit set_start(const WatchedTable& table, Progress& progress, const Start&
                 "give \"now\" or \"beginning\"");
   }
   require_cursor_or_key(table);
-  const bool is_late = writers && shape.has_xmin;
-  if (writers && (is_late ? has_rewritten_rows(table, *writers)
-                          : table.reader.count_rows(cursor_then_key(shape)[0], {}, {}, 1) > 0)) {
-    throw stopped(fmt::format(
-        "{} could not be read when the job was started, and the rows that have come since cannot be "
-        "told from the older ones",
-        spec.name.text()));
-  }
+  const OldRowsProgress old_rows =
+      awaited && awaited->writers ? rows_before(table, *awaited) : OldRowsProgress();
+  const bool is_late = !old_rows.is_empty();
   progress.is_starting = true;
+  if (is_late && !spec.keeps_copy) return start_after_bound(table, progress, old_rows, maximum);
   CursorEdit edit{.forget_spans = true, .forget_copy = !progress.copy};
-  if (is_late && !spec.keeps_copy) {
-    progress.old_rows.writers = writers;
-    start_among_old_rows(table, progress, OldRows(table, progress.old_rows), maximum, edit);
-    return edit;
-  }
   const bool from_now = start.kind == Start::Kind::now;
   if (!from_now) progress.first_read = {cursor_of(progress.identity), maximum};
   CursorValue base = from_now ? maximum : std::nullopt;
@@ -172,7 +175,8 @@ CursorEdit set_start(const WatchedTable& table, Progress& progress, const Start&
   // Rows that are in the copy as they are must be read too, if they are to fire.
   copy.refreshing_columns |= is_renewal && !from_now;
   if (start.kind != Start::Kind::beginning)
-    copy.start = is_late ? CopyStart::before(table, *writers) : CopyStart::now(table, maximum);
+    copy.start = is_late ? copy_start_before(table, *awaited, old_rows)
+                         : CopyStart::now(table, maximum, seen.clock - spec.lookback);
   // A key above the first top can only be a row that came while the copy was being built.
   if (!from_now || progress.identity.key == std::vector{progress.identity.cursor})
     copy.fires_above.emplace(base);

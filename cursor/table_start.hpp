@@ -14,10 +14,10 @@ void require_cursor_or_key(const WatchedTable& table);
 bool has_rewritten_rows(const WatchedTable& table, const Uncommitted& since);
 
 // Fills in a new progress, and gives the edit that goes with it. That has only its identity and its columns,
-// and after a reset perhaps the copy from before. With `writers`, a start from now is one from before those
-// transactions.
+// and after a reset perhaps the copy from before. If the table was `awaited`, a start from now is one from
+// then.
 CursorEdit set_start(const WatchedTable& table, Progress& progress, const Start& start,
-                     const CursorValue& maximum, const std::optional<Uncommitted>& writers);
+                     const ColumnMaximum& seen, const std::optional<AwaitedTable>& awaited);
 
 // Marks the inserts whose rows were there at the start, as long as the progress has a `first_read`.
 void mark_first_rows(const WatchedTable& table, const Progress& progress, std::vector<Change>& changes);
@@ -25,6 +25,10 @@ void mark_first_rows(const WatchedTable& table, const Progress& progress, std::v
 // Gives a job without a copy new spans, which begin where new rows may be, and adds those to the edit.
 void start_among_old_rows(const WatchedTable& table, Progress& progress, const OldRows& old_rows,
                           const CursorValue& maximum, CursorEdit& edit);
+
+// Does the same where the former spans of `bounded` list no rows, and gives the whole edit.
+CursorEdit start_after_bound(const WatchedTable& table, Progress& progress, const OldRowsProgress& bounded,
+                             const CursorValue& maximum);
 
 // Gives a job that goes by its copy the table's cursor, if there is one, from the maximum on. A whole sweep
 // is then due.

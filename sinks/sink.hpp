@@ -145,6 +145,9 @@ class SinkHost {
   }
   // False while no job seems to watch what this sink writes, so that commit_shared() is worth trying.
   virtual bool tracks_writes() const { return true; }
+  // Gives each name that a column of the job's table has lost and none has now, with the column's present
+  // name. That is empty if it was dropped.
+  virtual std::map<std::string, std::string> lost_names(const std::string& /*table*/) { return {}; }
   // For a mirror: the tables behind all mirrors in the sink's database. Null if they are not to be had.
   virtual MirrorSources* mirror_sources() { return nullptr; }
 };

@@ -5,6 +5,7 @@
 #include <tuple>
 
 #include "agent/check/checks.hpp"
+#include "agent/config/named_columns.hpp"
 #include "core/pg/name_hints.hpp"
 #include "core/text.hpp"
 
@@ -74,14 +75,6 @@ void check_due_type(const JobConfig& job, const DueRule& due, const TableShape& 
                    "for at_column, name a time or timestamp column");
     }
   }
-}
-
-// The data of an import event has these in place of columns. The job's `when` is never asked about one.
-bool is_import_field(const JobConfig& job, const NameUse& use) {
-  const Place& when = job.written.place_of("when");
-  const bool is_in_when = job.when && use.place.file == when.file && use.place.line == when.line;
-  return job.import_threshold && !is_in_when &&
-         holds({"count", "matched", "first_cursor", "last_cursor"}, use.name);
 }
 
 // JSONata quotes a name with backticks, and takes what is in double quotes for text.

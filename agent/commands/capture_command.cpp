@@ -17,7 +17,7 @@ std::vector<std::string> names_of_triggers(const Config& config, const JobConfig
   const std::optional<state::SavedJob> saved = state::Store::inspect(config)->find_job(job.name);
   if (!saved) return names;
   for (const auto& [table, saved_table] : saved->tables) {
-    const std::string name = (*config.recall)(job.name, table).captured_as;
+    const std::string name = (*config.recall)->table(job.name, table).captured_as;
     if (!name.empty() && std::ranges::count(names, name) == 0) names.push_back(name);
   }
   return names;

@@ -113,17 +113,6 @@ void add_table_notes(const state::TableReport& table, std::vector<std::string>& 
     if (!table.below_cursor_cause.empty()) notes.back() += "; probably " + table.below_cursor_cause;
     if (!table.below_cursor_cure.empty()) notes.push_back("hint: " + table.below_cursor_cure);
   }
-  if (table.doubted_from) {
-    notes.push_back(
-        fmt::format("the newest row of {} changed across a restart of the server: by an edit, or by a "
-                    "restore that rowcall could not prove",
-                    table.name));
-    notes.push_back(hint_for_one_table(
-        fmt::format("hint: after a restore, `rowcall reset JOB --to {}`; otherwise a reset to the present "
-                    "cursor ends this note",
-                    *table.doubted_from),
-        table.name));
-  }
   if (table.is_listing_old_rows) {
     notes.push_back(fmt::format(
         "the rows of {} below {} are being listed; until that ends, a new one among them may be missed",

@@ -96,9 +96,14 @@ struct StateSchema {
   bool operator==(const StateSchema& other) const;
 };
 
-// Gives what a job has saved of a table. With no table, it gives the former names in all of the
-// job's tables.
-using Recall = std::function<TableMemory(const std::string& job, const std::string& table)>;
+// What a job has saved, as TableSpec::recall and OtherTables give it. By default there is nothing.
+class Recall {
+ public:
+  virtual ~Recall() = default;
+  virtual TableMemory table(const std::string& /*job*/, const std::string& /*table*/) { return {}; }
+  virtual ColumnHistory namesake(const std::string& /*job*/, const std::string& /*name*/) { return {}; }
+  virtual JobMemory all(const std::string& /*job*/) { return {}; }
+};
 
 struct Config {
   std::filesystem::path file;
@@ -124,7 +129,8 @@ struct Config {
   // Every table's spec calls this, so that no reader lets out an excluded column that was renamed. The files
   // say where the state is, so whoever has loaded them sets it afterwards, and before any thread reads a
   // table.
-  std::shared_ptr<Recall> recall = std::make_shared<Recall>();
+  std::shared_ptr<std::unique_ptr<Recall>> recall =
+      std::make_shared<std::unique_ptr<Recall>>(std::make_unique<Recall>());
   // Of those that were loaded.
   std::map<std::string, std::shared_ptr<const SinkConfig>> sinks_by_name;
   std::map<std::string, std::shared_ptr<const JobConfig>, std::less<>> jobs_by_name;

@@ -8,4 +8,7 @@ namespace rowcall {
 // knowledge of those columns is saved.
 void tell_tables_of_columns(JobConfig& job, const Config& config);
 
+// The data of an import event has these in place of columns. The job's `when` is never asked about one.
+bool is_import_field(const JobConfig& job, const NameUse& use);
+
 }  // namespace rowcall

@@ -12,7 +12,8 @@ class AgentHost : public SinkHost {
  public:
   AgentHost(const RunningJob& job, state::SinkStore& store,
             std::shared_ptr<loops::GuardedTables> guarded_tables, MirrorSources* mirror_sources)
-      : job_(job.config->name),
+      : running_(job),
+        job_(job.config->name),
         job_store_(*job.store),
         store_(store),
         recorder_(job.agent_store, std::move(guarded_tables), job_),
@@ -31,6 +32,9 @@ class AgentHost : public SinkHost {
     return recorder_.commit_together(transaction, [&] { write_while_owner(write); });
   }
   bool tracks_writes() const override { return !recorder_.expects_nothing_to_record(); }
+  std::map<std::string, std::string> lost_names(const std::string& table) override {
+    return running_.columns.lost_names(*running_.config, table);
+  }
   MirrorSources* mirror_sources() override { return mirror_sources_; }
 
  private:
@@ -42,6 +46,7 @@ class AgentHost : public SinkHost {
       throw pg::Failure(pg::Failure::Kind::unreachable, "this agent's lease has run out");
   }
 
+  const RunningJob& running_;
   const std::string& job_;
   const state::JobStore& job_store_;
   state::SinkStore& store_;

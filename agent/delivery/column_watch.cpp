@@ -28,7 +28,7 @@ bool has_new_values(const Json& made_before, const Json& made_now) {
 
 }  // namespace
 
-std::vector<std::string> ColumnWatch::present_tables() const {
+std::vector<std::string> ColumnWatch::polled_tables() const {
   const JobConfig& job = *job_.config;
   // Only a poll knows a pattern's tables.
   const auto saved = has_patterns(job.tables) ? job_.agent_store.find_job(job.name) : job_.saved;
@@ -47,7 +47,7 @@ void ColumnWatch::look() {
   const int listings = job_.listings;
   if (!next_look_ || (std::exchange(listings_, listings) == listings && began < *next_look_)) return;
   const JobConfig& job = *job_.config;
-  const std::vector<std::string> tables = present_tables();
+  const std::vector<std::string> tables = polled_tables();
   std::optional<HeldColumns> held;
   try {
     held = sink_.sink->held_columns(tables);

@@ -18,7 +18,7 @@ class ColumnWatch {
   std::optional<Stopwatch::time_point> next_look() const { return next_look_; }
 
  private:
-  std::vector<std::string> present_tables() const;
+  std::vector<std::string> polled_tables() const;
   Json recall(const std::string& table);
   void compare(const TableSpec& table, const HeldColumns& held);
 

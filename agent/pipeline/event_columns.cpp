@@ -52,6 +52,16 @@ bool EventColumns::has_no_work(const std::string& table, const JobConfig& job) {
          std::ranges::all_of(found->second.history->former.now, &std::string::empty);
 }
 
+std::map<std::string, std::string> EventColumns::lost_names(const JobConfig& job, const std::string& table) {
+  std::map<std::string, std::string> lost;
+  if (job.tables.empty()) return lost;
+  const std::shared_ptr<const ColumnHistory> history = known(job, table).history;
+  for (const std::string& name : history->former.then) {
+    if (history->is_gone(name)) lost[name] = history->former.name_now(name);
+  }
+  return lost;
+}
+
 std::vector<std::string> EventColumns::update(Event& event, const JobConfig& job, DatabaseAccess* database) {
   if (job.tables.empty() || event.kind == EventKind::import || event.kind == EventKind::schedule) return {};
   const std::shared_ptr<const Origin> origin = event.origin;

@@ -23,6 +23,8 @@ class EventColumns {
   std::vector<std::string> update(Event& event, const JobConfig& job, DatabaseAccess* database);
   // Whether update() has nothing to change or keep out in any event of this table, as far as is known now.
   bool has_no_work(const std::string& table, const JobConfig& job);
+  // As SinkHost gives them.
+  std::map<std::string, std::string> lost_names(const JobConfig& job, const std::string& table);
 
  private:
   struct Known {

@@ -32,6 +32,7 @@ TableSpec JobTables::for_frozen_sinks(TableSpec table, const RunningJob& job) {
 }
 
 void JobTables::refresh(pg::Connection& connection, const PollRequest& request) {
+  job_.config->tables.front().others->forget();
   const std::optional<std::string> mark = job_.database->sources().commit_mark(connection, request);
   if (mark && mark == listed_mark_ && listed_ && since(*listed_) < listing_lifetime) return;
   list(connection);

@@ -49,9 +49,9 @@ class Store {
   std::optional<SavedJob> find_job(const std::string& name);
   std::map<std::int64_t, JobRow> jobs();
   // For Config::recall. The store outlives the configuration's use.
-  Recall recall();
+  std::unique_ptr<Recall> recall();
   // The same for a command. It opens the state at its first call, and neither makes nor migrates one.
-  static Recall recall(const Config& config);
+  static std::unique_ptr<Recall> recall(const Config& config);
 
   // These do no work, and their results must not outlive this store.
   std::unique_ptr<JobStore> open_job(std::int64_t job, Role role);

@@ -109,6 +109,10 @@ std::vector<std::string> Expression::column_names() const {
   return jsonata::column_names(parsed_->syntax);
 }
 
+std::vector<std::string> Expression::guarded_column_names() const {
+  return jsonata::guarded_column_names(parsed_->syntax);
+}
+
 std::optional<std::string> related_name_in(const std::string& bare_name) {
   if (!bare_name.starts_with(related_prefix)) return std::nullopt;
   return bare_name.substr(related_prefix.size());

@@ -41,6 +41,8 @@ class Expression {
   std::vector<std::string> bare_names() const;
   // The columns that it reads, bare or through a variable such as $Event.
   std::vector<std::string> column_names() const;
+  // Those that it can do without, as in `$exists(total)` or `total ?? 0`.
+  std::vector<std::string> guarded_column_names() const;
 
  private:
   struct Parsed;

@@ -254,8 +254,12 @@ void Section::error(const Setting& value, const std::string& message, std::strin
 void Section::note_names(const std::vector<Expression>& expressions, const Setting& value) {
   for (std::string& name : bare_names_of(expressions)) note_name(std::move(name), NameUse::Kind::bare, value);
   for (const Expression& expression : expressions) {
-    for (std::string& name : expression.column_names())
-      note_name(std::move(name), NameUse::Kind::column, value);
+    const std::vector<std::string> guarded = expression.guarded_column_names();
+    for (const std::string& name : expression.column_names()) {
+      note_name(name,
+                std::ranges::count(guarded, name) > 0 ? NameUse::Kind::guarded_column : NameUse::Kind::column,
+                value);
+    }
   }
 }
 

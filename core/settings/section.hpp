@@ -26,6 +26,7 @@ struct NameUse {
   enum class Kind {
     bare,    // `check` compares these with the columns.
     column,  // It is looked up in a row, by whatever path, so the job cannot go on if such a column goes.
+    guarded_column,  // The same, but a table need never have had it.
   };
 
   std::string name;

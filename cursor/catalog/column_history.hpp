@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -42,6 +43,8 @@ struct NumberedColumns {
   std::string numbering;  // A number stands for the same column only while this stays the same.
   std::vector<std::int64_t> numbers;
   std::vector<std::string> names;
+  // The job needs these too, and has been let do without them. An older state file does not say.
+  std::optional<std::vector<std::string>> lacked;
 
   bool operator==(const NumberedColumns&) const = default;
 };

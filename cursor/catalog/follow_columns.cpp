@@ -43,36 +43,49 @@ void refuse_heir_of_excluded(const TableSpec& spec, const ColumnHistory& before,
   }
 }
 
-// Tenants are migrated one after another, and a new one's table is made with the new names at once. So a name
-// that a table lacks is looked for in the others.
-void learn_from_other_tables(const TableSpec& spec, const NumberedColumns& present, bool is_new,
-                             ColumnHistory& history) {
-  const auto is_unknown = [&](const std::string& name) {
-    return std::ranges::count(present.names, name) == 0;
-  };
-  const bool lacks_excluded = is_new && std::ranges::any_of(spec.excluded_columns, is_unknown);
-  if (!spec.is_match || !spec.recall ||
-      (!lacks_excluded && std::ranges::none_of(spec.named_columns, is_unknown, &NamedColumn::name)))
-    return;
-  const Naming former = spec.recall({}).columns.former;
-  if (is_new) history.inherit(former);
-  for (const NamedColumn& named : spec.named_columns) {
-    const auto renamed = std::ranges::find(former.now, named.name);
-    if (renamed == former.now.end() || !is_unknown(named.name)) continue;
-    const std::string& earlier = former.then[renamed - former.now.begin()];
-    if (is_unknown(earlier)) continue;
-    throw MissingColumn(
-        fmt::format(R"({} has no column "{}" yet, which {} names; in the job's other tables it was "{}")",
-                    spec.name.text(), named.name, named.place, earlier),
-        "rename the column here too; the rows wait meanwhile, and none is lost");
-  }
+bool lacks(const NumberedColumns& columns, const std::string& name) {
+  return std::ranges::count(columns.names, name) == 0;
+}
+
+// Tenants are migrated one after another, and a new one's table is made with the new names at once.
+void learn_from_other_tables(const TableSpec& spec, const NumberedColumns& present, ColumnHistory& history) {
+  const auto is_lacked = [&](const std::string& name) { return lacks(present, name); };
+  const bool lacks_excluded = std::ranges::any_of(spec.excluded_columns, is_lacked);
+  if (!lacks_excluded && std::ranges::none_of(spec.named_columns, is_lacked, &NamedColumn::name)) return;
+  history.inherit(spec.others->all()->former);
   if (!lacks_excluded || !spec.came_later) return;
   // The others' renames may not have been seen yet.
-  ColumnHistory namesake = spec.recall("*." + pg::QualifiedName{{}, spec.name.name}.text()).columns;
+  ColumnHistory namesake = spec.others->namesake(pg::QualifiedName{{}, spec.name.name}.text());
   namesake.last_seen.table = present.table;
   const ColumnHistory before = namesake;
   refuse_heir_of_excluded(spec, before, present, namesake.follow(present),
                           history.with_later_names(spec.excluded_columns));
+}
+
+// A job is often edited before the migration that brings a name, and its rows then wait for that. What a
+// table has always lacked is no reason to wait, since tables may differ and a sink may serve several jobs.
+void refuse_awaited_column(const TableSpec& spec, const NumberedColumns& before,
+                           const NumberedColumns& present, const NamedColumn& named) {
+  if (!spec.others || (before.lacked && std::ranges::count(*before.lacked, named.name) > 0)) return;
+  if (!before.lacked && !spec.is_match) return;
+  const std::shared_ptr<const JobMemory> others = spec.others->all();
+  const auto awaited = [&](const std::string& more, const std::string& cure) {
+    return MissingColumn(fmt::format(R"({} has no column "{}" yet, which {} names{})", spec.name.text(),
+                                     named.name, named.place, more),
+                         cure + "; the rows wait meanwhile, and none is lost");
+  };
+  const Naming& former = others->former;
+  for (std::size_t at = 0; at < former.now.size(); ++at) {
+    if (former.now[at] != named.name || lacks(present, former.then[at])) continue;
+    throw awaited(fmt::format(R"(; in the job's other tables it was "{}")", former.then[at]),
+                  "rename the column here too");
+  }
+  const bool is_new_name = before.lacked || (spec.came_later && !others->columns.empty());
+  if (!is_new_name || others->columns.contains(named.name)) return;
+  throw awaited(
+      "", fmt::format("run the migration, or undo the edit; an expression that can do without the column "
+                      "says so, as in `{} ?? null`",
+                      named.name));
 }
 
 }  // namespace
@@ -81,11 +94,20 @@ std::shared_ptr<ColumnHistory> follow_columns(TableShape& shape, const TableSpec
                                               const ColumnHistory& before, std::string numbering) {
   NumberedColumns present{shape.full_name, std::move(numbering), {}, names_of(shape.all_columns)};
   for (const Column& column : shape.all_columns) present.numbers.push_back(column.number);
+  std::vector<std::string>& lacked = present.lacked.emplace();
+  for (const NamedColumn& named : spec.named_columns) {
+    if (named.is_needed && lacks(present, named.name)) lacked.push_back(named.name);
+  }
   auto history = std::make_shared<ColumnHistory>(before);
   const ColumnChanges changes = history->follow(present);
-  learn_from_other_tables(spec, present, before.last_seen.names.empty(), *history);
+  if (spec.is_match && spec.others && before.last_seen.names.empty())
+    learn_from_other_tables(spec, present, *history);
   for (const NamedColumn& named : spec.named_columns) {
     if (history->is_gone(named.name)) throw gone_column(spec, *history, named);
+  }
+  for (const NamedColumn& named : spec.named_columns) {
+    if (std::ranges::count(lacked, named.name) > 0)
+      refuse_awaited_column(spec, before.last_seen, present, named);
   }
   shape.excluded = history->with_later_names(spec.excluded_columns);
   refuse_heir_of_excluded(spec, before, present, changes, shape.excluded);

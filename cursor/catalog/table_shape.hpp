@@ -98,7 +98,7 @@ std::vector<Column> cursor_then_key(const TableShape& shape);
 std::string type_of(const Column& column);
 std::vector<std::string> types_of(const std::vector<Column>& columns);
 
-// The job names a column that has been renamed or dropped. Its rows wait until that is mended.
+// The job names a column that has been renamed or dropped, or has yet to come. Its rows wait meanwhile.
 class MissingColumn : public Error {
  public:
   using Error::Error;

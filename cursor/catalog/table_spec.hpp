@@ -2,7 +2,10 @@
 
 #include <cstdint>
 #include <functional>
+#include <map>
+#include <memory>
 #include <optional>
+#include <set>
 #include <span>
 #include <string>
 #include <string_view>
@@ -32,7 +35,16 @@ struct Start {
 // A name that a job or one of its sinks may mean a column by.
 struct NamedColumn {
   std::string name;
-  std::string place;  // For people, as in "when at rowcall.toml:12".
+  std::string place;      // For people, as in "when at rowcall.toml:12".
+  bool is_needed = true;  // Otherwise the job can do without a column that no table has ever had.
+};
+
+// A partition of a job's table, or one that has been detached.
+struct SweptPartition {
+  std::int64_t oid = 0;
+  std::int64_t swept_below = 0;  // The job has seen what the transactions below this id wrote in it.
+
+  bool operator==(const SweptPartition&) const = default;
 };
 
 // What the state knows of one of a job's tables, for those who read it outside its polls.
@@ -43,6 +55,24 @@ struct TableMemory {
   std::optional<std::int64_t> wal;
   std::string captured_as;    // The job had this name when its triggers were made, if it has any.
   Naming unfollowed_renames;  // They hold the job up, and are not in `columns` yet.
+  std::vector<SweptPartition> partitions;
+};
+
+// The same of all of a job's tables together.
+struct JobMemory {
+  Naming former;
+  std::set<std::string> columns;                    // A table has each, or has been read without it.
+  std::map<std::int64_t, std::int64_t> partitions;  // Each one's `swept_below`, by its oid.
+};
+
+// What the state knows of a job's tables besides the one at hand.
+struct OtherTables {
+  bool has_patterns = false;
+  // Gives the columns of the first table of this name in any schema.
+  std::function<ColumnHistory(const std::string& name)> namesake;
+  // This reads the progress of every table, so a pattern's tables share one answer until forget().
+  std::function<std::shared_ptr<const JobMemory>()> all;
+  std::function<void()> forget;
 };
 
 // Unless `sweep` is set, a table that may have changed waits no longer than this for a sweep.
@@ -71,9 +101,8 @@ struct TableSpec {
   bool fires_deletes = false;
   bool lists_quiet_changes = false;  // See Batch.
   std::vector<NamedColumn> named_columns;
-  // Is given the text() of a table, or "*." and a name for the first such table in any schema. It may be
-  // empty.
-  std::function<TableMemory(const std::string& table)> recall;
+  std::function<TableMemory(const std::string& table)> recall;  // It takes a text(). Both may be empty.
+  std::shared_ptr<const OtherTables> others;
 
   // With a pattern, this is no table and `name` must not be read from. See present_tables().
   std::optional<pg::TablePattern> pattern;

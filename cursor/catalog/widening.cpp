@@ -55,6 +55,11 @@ std::optional<std::pair<Duration, std::string>> split_time(const Json& value) {
   return std::pair(Duration(time.time_since_epoch()), text.substr(point));
 }
 
+// The spaces that fill a char(n) are no part of its value.
+std::string_view unpadded(std::string_view json) {
+  return json.ends_with('"') ? json.substr(0, json.find_last_not_of(' ', json.size() - 2) + 1) : json;
+}
+
 // A money is a count of its smallest unit, so in any locale it has the same digits and sign.
 std::string amount_in(std::string_view text) {
   std::string amount;
@@ -88,6 +93,7 @@ TypeChange FormerColumn::change() const {
   const TypeText from(type);
   const TypeText to(present);
   if (from.is_text() || from.name == "uuid") return to.is_text() ? widened : other;
+  if (from.name == "numeric" && to.name == "integer") return from.decimals() == 0 ? widened : other;
   if (from.name == "float4") return to.name == "float8" ? widened : other;
   if (to.decimals() < from.decimals()) return other;
   if (from.time_rank() > 0)
@@ -106,6 +112,8 @@ Sql FormerColumn::value_sql(const std::string& zone) const {
   };
   if (from.name == "date") return if_equal(Sql(value) << "::date");
   if (from.name == "float4") return value << "::float4";
+  if (from.name == "bpchar" && from.modifier > 0)
+    return if_equal(Sql("rpad(") << value << "::text, " << pg::number(from.modifier - 4) << "::int)::bpchar");
   if (from.name == "numeric")
     return if_equal(Sql("round(") << value << ", " << pg::number(from.decimals()) << "::int)");
   if (was_integer()) return if_equal(Sql("least(greatest(") << value << ", -9e18), 9e18)::int8");
@@ -114,18 +122,22 @@ Sql FormerColumn::value_sql(const std::string& zone) const {
 
 bool FormerColumn::is_same_value(std::string_view before, std::string_view after,
                                  const std::string& zone) const {
-  if (change() != TypeChange::widened) return false;
+  const TypeText from(type);
+  const bool has_lost_zone = from.name == "timestamptz" && column.kind == CursorKind::timestamp;
+  if (change() != TypeChange::widened && !has_lost_zone) return false;
+  if (from.name == "bpchar" || column.has_type("bpchar")) return unpadded(before) == unpadded(after);
   if (type == "float4")
     return std::strtof(std::string(before).c_str(), nullptr) ==
            std::strtod(std::string(after).c_str(), nullptr);
-  if (TypeText(type).time_rank() == 0) return false;
+  if (from.time_rank() == 0) return false;
   const auto earlier = split_time(Json::parse(before));
   const auto later = split_time(Json::parse(after));
   if (!earlier || !later || earlier->second != later->second) return false;
   // The conversion was made in the zone of the migration's session, which is mostly the server's or UTC.
-  return earlier->first == later->first ||
-         (column.kind == CursorKind::timestamptz &&
-          Zone(zone).local(Time(later->first)) == LocalTime(earlier->first));
+  const auto [instant, local] =
+      has_lost_zone ? std::pair(earlier->first, later->first) : std::pair(later->first, earlier->first);
+  return instant == local || ((has_lost_zone || column.kind == CursorKind::timestamptz) &&
+                              Zone(zone).local(Time(instant)) == LocalTime(local));
 }
 
 // AT TIME ZONE takes a word such as CET for an abbreviation, which has no summer time. After a colon it can

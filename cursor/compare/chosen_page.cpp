@@ -62,6 +62,7 @@ ChosenPage ChosenPages::with_keys(std::span<const std::string> keys) const {
   for (std::size_t index = 0; index < gone.size(); ++index) {
     if (!copies[index]) continue;
     chosen.finds.edit.drop_rows.push_back(gone[index]);
+    take_mark_of_old_row(*copies[index]);
     if (!copies[index]->json.empty())
       chosen.finds.changes.push_back({EventKind::remove, std::move(copies[index]->json)});
   }

@@ -1,11 +1,16 @@
 #include "cursor/compare/copy_diff.hpp"
 
 #include "core/event/row_diff.hpp"
+#include "core/zones/zone.hpp"
+#include "cursor/compare/old_rows.hpp"
 
 namespace rowcall {
 namespace {
 
 using Verdict = CopyRules::Verdict;
+
+// This ends the `json` of a row that was never read, if it is from before the job's start.
+constexpr char mark_of_old_row = ' ';
 
 // Looks for the rows that the copy lacks under their former keys. Each of those serves one row.
 void find_under_former_keys(const WatchedTable& table, const CopyRules& rules, const Page& page,
@@ -25,19 +30,33 @@ void find_under_former_keys(const WatchedTable& table, const CopyRules& rules, c
 
 }  // namespace
 
-CopyStart CopyStart::now(const WatchedTable& table, const CursorValue& top) {
-  const TableShape& shape = table.shape;
-  return {shape.has_xmin ? table.reader.uncommitted() : Uncommitted(),
-          shape.has_integer_key() ? table.reader.highest(shape.key[0], {}, 0) : std::nullopt, top};
+// A cursor may as well be the time of the last update.
+const Column* creation_column(const TableShape& shape) {
+  const Column* cursor = nullptr;
+  for (const Column& column : shape.columns) {
+    if (!column.has_default ||
+        (column.kind != CursorKind::timestamptz && column.kind != CursorKind::timestamp))
+      continue;
+    if (!shape.cursor || column.name != shape.cursor->name) return &column;
+    cursor = &column;
+  }
+  return cursor;
 }
 
-CopyStart CopyStart::before(const WatchedTable& table, const Uncommitted& writers) {
+Position place_before(Time time, const Column& column, const TableShape& shape) {
+  if (column.kind != CursorKind::timestamptz)
+    time = Time(Zone(shape.timezone).local(time).time_since_epoch());
+  return Position::at(format_time(time), true);
+}
+
+CopyStart CopyStart::now(const WatchedTable& table, const CursorValue& top, Time clock) {
   const TableShape& shape = table.shape;
-  const auto highest = [&](const Column& column) {
-    return table.reader.highest_failing(column, row_test::WrittenBy{writers});
-  };
-  return {writers, shape.has_integer_key() ? highest(shape.key[0]) : std::nullopt,
-          shape.cursor ? highest(*shape.cursor) : std::nullopt};
+  return {shape.has_xmin ? table.reader.uncommitted() : Uncommitted(),
+          shape.has_integer_key() ? table.reader.highest(shape.key[0], {}, 0) : std::nullopt,
+          top,
+          clock,
+          false,
+          table.reader.writes().counted};
 }
 
 void CopyRules::ask(Test place, RowTest test) {
@@ -65,6 +84,10 @@ CopyRules CopyRules::first_copy(const WatchedTable& table, RowTest is_insert,
   } else {
     rules.ask(seems_inserted, shape.cursor ? above_top : Meets());
   }
+  if (const Column* created = creation_column(shape); created != nullptr && start->clock != Time())
+    rules.ask(is_dated_later,
+              Outside{{*created, type_of(*created)}, place_before(start->clock, *created, shape)});
+  rules.trusts_clock_ = start->trusts_clock || shape.has_integer_key();
   rules.others_are_old_ = others_are_old;
   if (goes_by_xmin) rules.open_at_start_ = start->writers.open;
   return rules;
@@ -91,8 +114,10 @@ CopyRules CopyRules::where_unknown(RowTest was_written) {
   return rules;
 }
 
-void CopyRules::follow(const RowMigration& migration, std::vector<FormerColumn> former_key) {
+void CopyRules::follow(const RowMigration& migration, std::vector<FormerColumn> former_key,
+                       RowTest is_unswept) {
   migration_ = &migration;
+  ask(was_written_since_sweep, std::move(is_unswept));
   ask(was_written_after_migration, migration.was_written());
   former_key_ = std::move(former_key);
 }
@@ -104,8 +129,15 @@ Layout CopyRules::layout(const WatchedTable& table, std::vector<Column> order) c
                 .with_xmin = table.with_xmin || !open_at_start_.empty(),
                 .tests = tests_,
                 .extras = {former_key_.begin(), former_key_.end()}};
-  if (kind_ == Kind::where_edited || kind_ == Kind::where_unknown) layout.extras.emplace_back(ContentHash());
+  if (asks_content()) layout.extras.emplace_back(ContentHash());
+  if (table.old_rows != nullptr) table.old_rows->ask_in(layout);
   return layout;
+}
+
+bool CopyRules::is_left_to_spans(const WatchedTable& table, const Page& page, int row) const {
+  const OldRows::Places from{static_cast<int>(tests_.size()),
+                             static_cast<int>(former_key_.size()) + (asks_content() ? 1 : 0)};
+  return table.old_rows != nullptr && !table.old_rows->contains(page, row, from);
 }
 
 std::optional<std::string> CopyRules::former_key(const Page& page, int row) const {
@@ -131,16 +163,17 @@ bool CopyRules::migrate(std::string& copied, const Change& change, const TableSh
   return drop_columns_from_text(copied, shape.excluded) || has_changed;
 }
 
-// Nothing that SELECT can read tells an updated row from an inserted one, so where the key does not settle
-// it, this gives the likelier of the two. A job that fires only one of them gets that, so that no change is
-// lost.
+// Nothing that SELECT can read tells an updated row from an inserted one, so where its key and its time of
+// creation do not settle it, this gives the likelier of the two. A job that fires only one of them gets that,
+// so that no change is lost.
 bool CopyRules::is_unseen_update(const TableSpec& spec, const Page& page, int row) const {
   if (passes(page, row, has_higher_key)) return false;
-  if (others_are_old_) return true;
-  if (spec.fires_inserts != spec.fires_updates) return spec.fires_updates;
-  // A transaction that was open at the start may have drawn a key below the highest one.
+  // A transaction that was open at the start may have drawn a key below the highest one, or an earlier time.
   const bool was_open = !open_at_start_.empty() && std::ranges::count(open_at_start_, page.xmin(row)) > 0;
-  return !was_open && !passes(page, row, seems_inserted);
+  const bool is_older = !was_open && is_asked(is_dated_later) && !passes(page, row, is_dated_later);
+  if (others_are_old_ || (is_older && trusts_clock_)) return true;
+  if (spec.fires_inserts != spec.fires_updates) return spec.fires_updates;
+  return is_older || (!was_open && !passes(page, row, seems_inserted));
 }
 
 Verdict CopyRules::judge_unseen(const TableSpec& spec, Change& change, const Page& page, int row) const {
@@ -156,7 +189,7 @@ Verdict CopyRules::judge_unseen(const TableSpec& spec, Change& change, const Pag
 }
 
 Verdict CopyRules::judge(const TableSpec& spec, Change& change, std::optional<CopiedRow>& copied,
-                         const Page& page, int row) const {
+                         bool is_unread_old_row, const Page& page, int row) const {
   const bool inside = !change.row.empty();
   if (!copied || (inside && must_fire(page, row))) return judge_unseen(spec, change, page, row);
   if (!inside && copied->json.empty()) return Verdict::none;
@@ -164,7 +197,12 @@ Verdict CopyRules::judge(const TableSpec& spec, Change& change, std::optional<Co
                              : kind_ == Kind::renewal       ? Verdict::skipped
                                                             : Verdict::quiet;
   if (inside && !copied->json.empty()) {
-    if (!copied->never_read) {
+    if (is_unread_old_row) {
+      change.kind = EventKind::update;
+      // The column that was in the way may only have been dropped, or taken out of the job.
+      if (is_asked(was_written_since_sweep) && !passes(page, row, was_written_since_sweep))
+        return Verdict::quiet;
+    } else if (!copied->never_read) {
       change.kind = EventKind::update;
       change.old_row = std::move(copied->json);
       // A column that is only in one of the two has come or gone by an edit of the job, which is no change.
@@ -180,10 +218,16 @@ Verdict CopyRules::judge(const TableSpec& spec, Change& change, std::optional<Co
   }
   if (kind_ == Kind::where_edited && passes(page, row, met_earlier_where) == inside) return Verdict::fires;
   // A poll may have seen the write already.
-  if ((kind_ == Kind::where_edited || kind_ == Kind::where_unknown) && !inside &&
+  if (asks_content() && !inside &&
       page.extra(row, static_cast<int>(former_key_.size())) == std::to_string(copied->fingerprint))
     return Verdict::quiet;
   return kind_ == Kind::all ? Verdict::fires : if_written;
+}
+
+bool take_mark_of_old_row(CopiedRow& row) {
+  const bool is_marked = row.never_read && row.json.ends_with(mark_of_old_row);
+  if (is_marked) row.json.pop_back();
+  return is_marked;
 }
 
 void note_verdict(Finds& finds, const TableSpec& spec, Verdict verdict, Change change) {
@@ -225,6 +269,7 @@ Compared compare_with_copy(const WatchedTable& table, const RangeReader& reader,
     const bool unreadable = !change.fault.empty();
     CopiedRow current{std::move(keys[index]), bucket.value_or(copied ? copied->bucket : no_bucket),
                       page.fingerprint(row), change.row, unreadable};
+    const bool is_unread_old_row = copied && take_mark_of_old_row(*copied);
     const bool was_migrated = copied && rules.migrate(copied->json, change, table.shape, page, row);
     const bool has_moved = copied && copied->key != current.key;
     if (has_moved) finds.edit.drop_rows.push_back(copied->key);
@@ -238,9 +283,14 @@ Compared compare_with_copy(const WatchedTable& table, const RangeReader& reader,
       current.json = copied->json;
       current.never_read = copied->never_read;
     }
-    finds.edit.put_rows.push_back(std::move(current));
     if (!bucket) change.cursor = page.value(row, 0);
-    const Verdict verdict = rules.judge(table.spec, change, copied, page, row);
+    const Verdict verdict = rules.judge(table.spec, change, copied, is_unread_old_row, page, row);
+    // Such a row is no insert when it becomes readable, unless its failed run was one.
+    const bool is_insert = verdict == Verdict::fires && change.kind == EventKind::insert;
+    if (current.never_read && !is_insert && (is_unread_old_row || !copied || copied->json.empty()))
+      current.json += mark_of_old_row;
+    finds.edit.put_rows.push_back(std::move(current));
+    if (is_insert && rules.is_left_to_spans(table, page, row)) continue;
     note_verdict(finds, table.spec, verdict, std::move(change));
   }
   return {std::move(finds), page.size()};

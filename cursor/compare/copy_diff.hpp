@@ -5,16 +5,22 @@
 
 namespace rowcall {
 
+// Gives the column that most likely holds the time of each row's insert, or null.
+const Column* creation_column(const TableShape& shape);
+// Gives the place just before this time, in a column of times.
+Position place_before(Time time, const Column& column, const TableShape& shape);
+
 // How the table stood when its first copy began. A row that is new to the copy was either there then, or has
 // been written since and must fire.
 struct CopyStart {
   Uncommitted writers;
-  CursorValue highest_key;  // Only an integer key has one.
-  CursorValue top;          // The cursor's.
+  CursorValue highest_key;    // Only an integer key has one.
+  CursorValue top;            // The cursor's.
+  Time clock;                 // If this is set, a row whose creation_column() is earlier is hardly new,
+  bool trusts_clock = false;  // or is known not to be.
+  std::optional<CountedWrites> counted;
 
-  static CopyStart now(const WatchedTable& table, const CursorValue& top);
-  // As it stood before these transactions.
-  static CopyStart before(const WatchedTable& table, const Uncommitted& writers);
+  static CopyStart now(const WatchedTable& table, const CursorValue& top, Time clock = {});
   bool operator==(const CopyStart&) const = default;
 };
 
@@ -44,7 +50,8 @@ class CopyRules {
   static CopyRules where_unknown(RowTest was_written);
 
   // The copied rows may be from before this migration, which outlives the rules, and may be under this key.
-  void follow(const RowMigration& migration, std::vector<FormerColumn> former_key);
+  // If the columns are others, `is_unswept` holds for the rows that were written since the last sweep.
+  void follow(const RowMigration& migration, std::vector<FormerColumn> former_key, RowTest is_unswept);
 
   // Gives a layout in this order whose pages tell what the members below ask.
   Layout layout(const WatchedTable& table, std::vector<Column> order) const;
@@ -54,13 +61,15 @@ class CopyRules {
   // Gives the copied row the present columns, and tells whether that has changed its text.
   bool migrate(std::string& copied, const Change& change, const TableShape& shape, const Page& page,
                int row) const;
+  // The job is losing its copy, and its new spans lack the row, so a poll will find it there.
+  bool is_left_to_spans(const WatchedTable& table, const Page& page, int row) const;
   // The row fires even if the copy has it as it is.
   bool must_fire(const Page& page, int row) const {
     return kind_ == Kind::renewal && passes(page, row, must_insert);
   }
   // Turns `change`, which comes as an insert, into what has happened to the row.
-  Verdict judge(const TableSpec& spec, Change& change, std::optional<CopiedRow>& copied, const Page& page,
-                int row) const;
+  Verdict judge(const TableSpec& spec, Change& change, std::optional<CopiedRow>& copied,
+                bool is_unread_old_row, const Page& page, int row) const;
 
  private:
   enum class Kind { all, first_copy, renewal, where_edited, where_unknown };
@@ -71,12 +80,18 @@ class CopyRules {
     has_higher_key,
     seems_inserted,
     met_earlier_where,
-    was_written_after_migration
+    was_written_after_migration,
+    was_written_since_sweep,
+    is_dated_later
   };
 
   void ask(Test place, RowTest test);
   bool passes(const Page& page, int row, Test place) const {
     return place < std::ssize(tests_) && page.passes(row, place);
+  }
+  bool asks_content() const { return kind_ == Kind::where_edited || kind_ == Kind::where_unknown; }
+  bool is_asked(Test place) const {
+    return place < std::ssize(tests_) && !std::holds_alternative<row_test::Never>(tests_[place]);
   }
   bool is_unseen_update(const TableSpec& spec, const Page& page, int row) const;
   Verdict judge_unseen(const TableSpec& spec, Change& change, const Page& page, int row) const;
@@ -84,10 +99,14 @@ class CopyRules {
   Kind kind_ = Kind::all;
   std::vector<RowTest> tests_;
   bool others_are_old_ = false;
+  bool trusts_clock_ = false;
   std::vector<std::int64_t> open_at_start_;
   const RowMigration* migration_ = nullptr;
   std::vector<FormerColumn> former_key_;
 };
+
+// Tells whether a row that was never read is from before the job's start, and leaves its `json` plain.
+bool take_mark_of_old_row(CopiedRow& row);
 
 // Puts the change where its verdict says.
 void note_verdict(Finds& finds, const TableSpec& spec, CopyRules::Verdict verdict, Change change);

@@ -172,8 +172,10 @@ Compared read_bucket(const WatchedTable& table, CopyProgress& copy, RangeReader&
 
 Generator<Finds> compare_buckets(const WatchedTable& table, CopyProgress& copy, CopyRules rules,
                                  const MustPause& must_pause) {
-  rules.follow(copy.migration, former_columns(table.shape, copy.former_key, copy.former_key_types)
-                                   .value_or(std::vector<FormerColumn>()));
+  rules.follow(copy.migration,
+               former_columns(table.shape, copy.former_key, copy.former_key_types)
+                   .value_or(std::vector<FormerColumn>()),
+               copy.refreshing_columns ? written_since_sweep(table, copy) : row_test::Never());
   const auto reader = table.reader.ranges(rules.layout(table, table.shape.key));
   const auto fits = [&](const Bucket& earlier, const Bucket& later) {
     return earlier.digest.count + later.digest.count <= table.reader.rows_per_page() / 2 &&
@@ -228,6 +230,7 @@ Generator<Finds> find_deleted_rows(const WatchedTable& table, const CopyProgress
       if (std::ssize(finds.changes) == table.budget) break;
       finds.edit.drop_rows.push_back(keys[done++]);
       if (!copied || copied->json.empty()) continue;
+      take_mark_of_old_row(*copied);
       copy.migration.apply(copied->json, {}, false, table.shape);
       drop_columns_from_text(copied->json, table.shape.excluded);
       note_verdict(finds, table.spec,
@@ -265,7 +268,8 @@ Generator<Finds> sweep_copy(const WatchedTable& table, CopyProgress& copy, MustP
 
   Finds end{.is_durable = copy.stage != CopyProgress::Stage::built};
   copy.record.end(table.reader.now());
-  // A sweep that an older release began, or that has been through a rewind, has no start.
+  // A sweep that an older release began, or that has been through a rewind, has no start. A rewrite has moved
+  // `unswept` past the start of one that was under way.
   const Uncommitted& writers = copy.record.last.writers;
   copy = {.columns = copy.columns,
           .column_types = copy.column_types,
@@ -274,7 +278,7 @@ Generator<Finds> sweep_copy(const WatchedTable& table, CopyProgress& copy, MustP
           .where = copy.sweep_where,
           .sweep_where = copy.sweep_where,
           .record = copy.record,
-          .unswept = writers.xmax != 0 ? writers : copy.unswept,
+          .unswept = writers.xmax != 0 && writers.xmax >= copy.unswept.xmax ? writers : copy.unswept,
           .last_bucket = copy.last_bucket};
   co_yield end;
 }

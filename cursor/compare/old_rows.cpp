@@ -34,7 +34,7 @@ std::optional<std::vector<FormerColumn>> former_columns(const TableShape& shape,
 }
 
 OldRows::OldRows(const WatchedTable& table, const OldRowsProgress& progress)
-    : table_(table), writers_(progress.writers) {
+    : table_(table), writers_(progress.writers), unwritten_upto_(progress.unwritten_upto) {
   for (const FormerSpans& spans : progress.former) {
     const std::vector<Fingerprints> lists =
         table.store.fingerprints_of(shelves_of(table.store, shelved_.size()));
@@ -104,9 +104,10 @@ CursorEdit OldRows::forget(const WatchedTable& table, OldRowsProgress& progress)
 
 // Any one of the tests will do, since a new row passes them all.
 std::optional<CursorValue> OldRows::lowest_new(const Column& column) const {
-  if (!writers_ && shelved_[0].outside.upto.values.empty()) return CursorValue();
-  const RowTest test = writers_ ? RowTest(row_test::WrittenBy{*writers_})
-                                : row_test::Outside{shelved_[0].outside.column, shelved_[0].outside.upto};
+  if (!shelved_.empty() && shelved_[0].outside.upto.values.empty()) return CursorValue();
+  const RowTest test = shelved_.empty()
+                           ? RowTest(row_test::WrittenBy{*writers_})
+                           : row_test::Outside{shelved_[0].outside.column, shelved_[0].outside.upto};
   const CursorValue lowest = table_.reader.lowest_passing(column, test);
   return lowest ? std::optional(lowest) : std::nullopt;
 }
@@ -116,7 +117,12 @@ void OldRows::ask_in(Layout& layout) const {
     layout.tests.emplace_back(spans.outside);
     layout.extras.emplace_back(spans.fingerprint);
   }
-  if (writers_) layout.tests.emplace_back(row_test::WrittenBy{*writers_});
+  if (writers_) {
+    layout.tests.emplace_back(row_test::WrittenBy{*writers_});
+    layout.tests.push_back(unwritten_upto_
+                               ? RowTest(row_test::Outside{shelved_[0].outside.column, *unwritten_upto_})
+                               : row_test::Never());
+  }
   for (const Shelved& spans : shelved_) {
     if (!spans.folded) continue;
     layout.tests.insert(layout.tests.end(),
@@ -125,17 +131,20 @@ void OldRows::ask_in(Layout& layout) const {
   }
 }
 
-OldRows::Age OldRows::age_of(const Page& page, int row) const {
+OldRows::Age OldRows::age_of(const Page& page, int row, Places from) const {
   enum { is_above_folded, has_higher_key, was_written, tests_of_folded };
-  int first_test = static_cast<int>(shelved_.size());
-  if (writers_ && !page.passes(row, first_test++)) return Age::old;
+  int first_test = from.test + static_cast<int>(shelved_.size());
+  if (writers_) {
+    if (!page.passes(row, first_test) && !page.passes(row, first_test + 1)) return Age::old;
+    first_test += 2;
+  }
   Age age = Age::is_new;
   for (int place = 0; const Shelved& spans : shelved_) {
     const auto passes = [&](int test) { return page.passes(row, first_test + test); };
-    const std::optional<std::string> fingerprint = page.extra(row, place);
+    const std::optional<std::string> fingerprint = page.extra(row, from.extra + place);
     if (fingerprint && spans.rows.contains(std::stoll(*fingerprint))) return Age::old;
     if (!spans.folded || passes(is_above_folded)) {
-      if (!page.passes(row, place)) return Age::old;
+      if (!page.passes(row, from.test + place)) return Age::old;
     } else if (!passes(has_higher_key)) {
       if (!passes(was_written)) return Age::old;
       age = Age::untold;

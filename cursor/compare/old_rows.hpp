@@ -18,8 +18,9 @@ struct FormerSpans {
 
 // How a job tells its old rows from new ones, while it reads the table into spans that know of neither.
 struct OldRowsProgress {
-  std::vector<FormerSpans> former;     // A row is old if it is in one of these, or below it,
-  std::optional<Uncommitted> writers;  // or if none of these has written it.
+  std::vector<FormerSpans> former;         // A row is old if it is in one of these, or below it,
+  std::optional<Uncommitted> writers;      // or if none of these has written it,
+  std::optional<Position> unwritten_upto;  // and it is not past this, in the order of the first.
 
   bool is_empty() const { return former.empty() && !writers; }
   bool operator==(const OldRowsProgress&) const = default;
@@ -39,6 +40,8 @@ class OldRows {
 
   // Adds the table's present spans, which `spans` describes and which end at `frontier`.
   void add(const FormerSpans& spans, const Position& frontier);
+  // Adds spans that list no row, so that only the rows below them are old.
+  void add_bound(const FormerSpans& spans) { add(spans, {}, {}); }
   // Gives the edit that leaves the store with all these on its shelves, and no other spans.
   CursorEdit shelve() const;
   // Gives the edit that drops the shelves.
@@ -46,10 +49,16 @@ class OldRows {
 
   // No row below this value of the column is new. There is none if no row is, and an empty one if any may be.
   std::optional<CursorValue> lowest_new(const Column& column) const;
-  // The layout has no tests yet.
+  // Where its own tests and extras begin in a layout.
+  struct Places {
+    int test;
+    int extra;
+  };
   void ask_in(Layout& layout) const;
   // This holds too for a row that cannot be told from an old one.
-  bool contains(const Page& page, int row) const { return age_of(page, row) != Age::is_new; }
+  bool contains(const Page& page, int row, Places from = {}) const {
+    return age_of(page, row, from) != Age::is_new;
+  }
   // Adds the page's such rows to the table's UntoldRows.
   void note_untold(const Page& page) const;
 
@@ -63,11 +72,12 @@ class OldRows {
     std::optional<UnsweptSince> folded;
   };
 
-  Age age_of(const Page& page, int row) const;
+  Age age_of(const Page& page, int row, Places from = {}) const;
   void add(const FormerSpans& spans, std::vector<std::int64_t> runs, Fingerprints rows);
 
   const WatchedTable& table_;
   std::optional<Uncommitted> writers_;
+  std::optional<Position> unwritten_upto_;
   std::vector<Shelved> shelved_;
 };
 

@@ -52,6 +52,14 @@ void RowMigration::follow(const Naming& later, const std::vector<std::string>& c
   for (Retyped& column : retyped) column.name = std::string(later.name_now(column.name));
 }
 
+void RowMigration::take_back_drop(const std::string& name) {
+  for (Naming& naming : namings) {
+    for (std::size_t at = 0; at < naming.then.size(); ++at) {
+      if (naming.then[at] == name && naming.now[at].empty()) naming.now[at] = name;
+    }
+  }
+}
+
 RowTest RowMigration::was_written() const {
   return later_writers ? RowTest(row_test::WrittenBy{*later_writers, rewriters}) : row_test::Never();
 }

@@ -32,6 +32,8 @@ struct RowMigration {
 
   // `copied` are the columns that the rows had before.
   void follow(const Naming& later, const std::vector<std::string>& copied);
+  // The column that has this name now stands for the dropped one that had it.
+  void take_back_drop(const std::string& name);
   // Holds for the rows that apply() calls written.
   RowTest was_written() const;
   // `present` is the row as it is now, or empty if it has gone.

@@ -17,7 +17,8 @@ SweepStart SweepStart::now(const WatchedTable& table) {
                    .snapshot = is_steady ? std::move(writes.snapshot) : "",
                    .write_count = std::move(writes.count),
                    .writers = std::move(writes.writers),
-                   .hidden_from = writes.hidden_from};
+                   .hidden_from = writes.hidden_from,
+                   .counted = writes.counted};
   if (!is_steady || !shape.has_xmin) return start;
   // A restart may hide a restore, after which a row can have any xmin.
   const ServerState server = table.reader.server_now();

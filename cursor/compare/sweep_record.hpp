@@ -14,6 +14,7 @@ struct SweepStart {
   std::int64_t hidden_from = 0;  // As in TableWrites.
   // While this is the same, a row has changed only if it has a new xmin. It is empty if that never holds.
   std::string storage;
+  std::optional<CountedWrites> counted;
 
   static SweepStart now(const WatchedTable& table);
   // Every transaction that had not committed, and each of its subtransactions, has at least this id. One that

@@ -18,11 +18,10 @@ SELECT (SELECT (pg_catalog.array_to_json(m.attmissingval) -> 0)::text FROM pg_ca
     AND t.typtype <> 'd' AND NOT EXISTS (
       SELECT FROM regexp_matches(d.adbin::text, 'funcid (\d+)', 'g') f(id) JOIN pg_catalog.pg_proc p ON p.oid = id[1]::oid
       WHERE p.provolatile <> 'i' OR p.pronamespace <> 'pg_catalog'::regnamespace),
-    a.attnotnull, files.show_none, files.came_with_column
+    a.attnotnull, files.show_none
 FROM pg_catalog.pg_attribute a JOIN pg_catalog.pg_type t ON t.oid = a.atttypid
 LEFT JOIN pg_catalog.pg_attrdef d ON d.adrelid = a.attrelid AND d.adnum = a.attnum, LATERAL (
-  SELECT bool_or(pg_catalog.age(m.xmin) > f.age OR f.age > pg_catalog.age(since.id)) AS show_none,
-         bool_or(pg_catalog.age(m.xmin) = f.age) AS came_with_column
+  SELECT bool_or(pg_catalog.age(m.xmin) > f.age OR f.age > pg_catalog.age(since.id)) AS show_none
   FROM since, pg_catalog.pg_attribute m JOIN pg_catalog.pg_class c ON c.oid = m.attrelid AND c.relkind = 'r', LATERAL (
     SELECT max(pg_catalog.age(xmin)) AS age FROM pg_catalog.pg_class
     WHERE oid = ANY (ARRAY[c.oid, c.reltoastrelid] || ARRAY(SELECT indexrelid FROM pg_catalog.pg_index WHERE indrelid = c.oid))) f
@@ -37,15 +36,30 @@ JOIN pg_catalog.pg_depend d ON d.classid = 'pg_catalog.pg_rewrite'::regclass AND
 JOIN pg_catalog.pg_attribute a ON a.attrelid = d.refobjid AND a.attnum = d.refobjsubid
 WHERE r.ev_class = )";
 
-// This follows the statement's own start, which gives the table as `c`.
+// This follows the statement's own start, which gives the table as `c`. Its row type is renamed with it,
+// while the row that ties the two is written only once. An index gets a number if its name is taken.
 constexpr pg::Literal definers_sql = R"()
-SELECT id::text, name FROM c, LATERAL (
+SELECT id::text, name, NOT EXISTS (
+  SELECT FROM pg_catalog.pg_type t JOIN pg_catalog.pg_depend d ON d.classid = 'pg_catalog.pg_type'::regclass AND d.objid = t.oid
+  WHERE t.oid = c.reltype AND d.xmin = t.xmin AND d.cmin = t.cmin) OR EXISTS (
+  SELECT FROM pg_catalog.pg_index JOIN pg_catalog.pg_class i ON i.oid = indexrelid
+  WHERE indrelid = c.oid AND i.relname ~ '_pkey[0-9]+$')
+FROM c, LATERAL (
   SELECT xmin, NULL::name FROM pg_catalog.pg_class
   WHERE oid = ANY (ARRAY[c.oid, c.reltoastrelid] || ARRAY(SELECT indexrelid FROM pg_catalog.pg_index WHERE indrelid = c.oid))
   UNION SELECT xmin, NULL FROM pg_catalog.pg_attribute WHERE attrelid = c.oid
   UNION SELECT coalesce(d.xmin, a.xmin), a.attname FROM pg_catalog.pg_attribute a
   LEFT JOIN pg_catalog.pg_attrdef d ON d.adrelid = a.attrelid AND d.adnum = a.attnum WHERE a.attrelid = c.oid) s(id, name)
 ORDER BY pg_catalog.age(id) < 0, pg_catalog.age(id))";
+
+// To look a name up would need a right to its schema.
+constexpr pg::Literal glimpse_sql = R"( ORDER BY pg_catalog.pg_table_is_visible(c.oid) DESC LIMIT 1),
+family(oid) AS (TABLE named UNION SELECT inhrelid FROM family JOIN pg_catalog.pg_inherits ON inhparent = family.oid)
+SELECT (TABLE named), bool_and(relkind IN ('r', 'p')), sum(pg_catalog.pg_relation_size(oid)) = 0,
+  current_setting('track_counts')::bool AND NOT pg_catalog.pg_is_in_recovery(),
+  sum(pg_catalog.pg_stat_get_tuples_inserted(oid)), sum(pg_catalog.pg_stat_get_tuples_updated(oid)),
+  sum(relfilenode::int8)
+FROM family JOIN pg_catalog.pg_class USING (oid))";
 
 pg::Rows read_column(const TableConnection& connection, std::int64_t table, std::int64_t number,
                      const TableSince& since) {
@@ -68,16 +82,16 @@ FirstValue first_value_in_view(const TableConnection& connection, const TableSha
   return found.flag(0, 1) || !found.is_null(0, 2) ? FirstValue() : FirstValue{"null"};
 }
 
-// Many tools add a column with a default, and drop that at once. Then the rows that were written longest ago
-// all have its value.
-FirstValue dropped_default(const TableConnection& connection, const TableShape& shape, const Column& added) {
+// VACUUM FULL and CLUSTER keep each row's xmin, so a row that is older than the column shows its first value.
+std::optional<std::string> value_in_unwritten_row(const TableConnection& connection, const TableShape& shape,
+                                                  const Column& added, const TableSince& since) {
   const pg::Rows values = connection.read_all(
-      {pg::Sql("SELECT DISTINCT value FROM (SELECT value, rank() OVER (ORDER BY age DESC) FROM (SELECT "
-               "pg_catalog.to_json(")
-       << added.name << ")::text AS value, pg_catalog.age(xmin) FROM "
-       << pg::QualifiedName::parse(shape.full_name) << " LIMIT 1000) s) s WHERE rank = 1 LIMIT 2"})[0];
-  return values.size() == 1 && !values.is_null(0, 0) ? FirstValue{on_one_line(values.text(0, 0)), true}
-                                                     : FirstValue{"null"};
+      {pg::Sql("SELECT pg_catalog.to_json(value)::text FROM (SELECT ")
+       << added.name << " AS value, xmin AS writer FROM " << pg::QualifiedName::parse(shape.full_name)
+       << " LIMIT 100000) s WHERE pg_catalog.age(writer) > pg_catalog.age(" << pg::number(since.xmax)
+       << "::xid8::xid) AND NOT writer = (SELECT xmin FROM pg_catalog.pg_class WHERE oid = "
+       << pg::number(shape.oid) << ") ORDER BY pg_catalog.age(writer) DESC LIMIT 1"})[0];
+  return values.empty() ? std::nullopt : std::optional(on_one_line(values.maybe(0, 0).value_or("null")));
 }
 
 }  // namespace
@@ -93,12 +107,13 @@ FirstValue read_first_value(const TableConnection& connection, const TableShape&
   const bool has_default = !found.is_null(0, 2);
   const bool had_no_value = since.kind == TableSince::Kind::rewritten && found.view(0, 6) == "t";
   if (had_no_value && (!has_default || found.flag(0, 4))) return {"null"};
-  const bool may_have_had_default =
-      found.flag(0, 5) || (since.kind == TableSince::Kind::rewritten && found.view(0, 7) == "t");
-  if (!has_default)
-    return may_have_had_default && shape.has_xmin ? dropped_default(connection, shape, added)
-                                                  : FirstValue{"null"};
-  if (!found.flag(0, 4)) return {};
+  if (has_default && !found.flag(0, 4)) return {};
+  const bool was_rewritten = since.kind == TableSince::Kind::rewritten;
+  if (was_rewritten && shape.has_xmin && since.xmax != 0) {
+    if (auto value = value_in_unwritten_row(connection, shape, added, since)) return {std::move(value)};
+  }
+  // Many tools add a column with a default, and drop that at once.
+  if (!has_default) return {"null", found.flag(0, 5) || was_rewritten};
   try {
     const pg::Rows value = connection.read_all({pg::Sql("SELECT pg_catalog.to_json((")
                                                 << pg::Configured{found.view(0, 2)}
@@ -111,11 +126,24 @@ FirstValue read_first_value(const TableConnection& connection, const TableShape&
   }
 }
 
+Glimpse read_glimpse(pg::Connection& connection, const pg::QualifiedName& table) {
+  pg::Sql sql = pg::Sql(
+                    "WITH RECURSIVE named AS (SELECT c.oid FROM pg_catalog.pg_class c "
+                    "JOIN pg_catalog.pg_namespace n ON n.oid = c.relnamespace WHERE c.relname = ")
+                << pg::Param{table.name.name()};
+  if (table.schema) sql << " AND n.nspname = " << pg::Param{table.schema->name()};
+  const pg::Rows rows = pg::read(connection, sql << glimpse_sql);
+  if (rows.view(0, 1) != "t") return {};
+  Glimpse found{rows.integer(0, 0), rows.flag(0, 2), rows.integer(0, 6)};
+  if (rows.flag(0, 3)) found.counted = {rows.integer(0, 4), rows.integer(0, 5)};
+  return found;
+}
+
 Definers read_definers(const TableConnection& connection, const TableShape& shape) {
   const pg::Rows rows = connection.read_all(
-      {pg::Sql("WITH c AS (SELECT oid, reltoastrelid FROM pg_catalog.pg_class WHERE oid = ")
+      {pg::Sql("WITH c AS (SELECT oid, reltoastrelid, reltype FROM pg_catalog.pg_class WHERE oid = ")
        << pg::number(shape.oid) << definers_sql})[0];
-  Definers found;
+  Definers found{.was_swapped_in = !rows.empty() && rows.flag(0, 2)};
   for (int row = 0; row < rows.size(); ++row) {
     const std::int64_t id = rows.integer(row, 0);
     if (found.ids.empty() || found.ids.back() != id) found.ids.push_back(id);

@@ -8,6 +8,8 @@ namespace rowcall {
 FirstValue read_first_value(const TableConnection& connection, const TableShape& shape, const Column& added,
                             const TableSince& since);
 
+Glimpse read_glimpse(pg::Connection& connection, const pg::QualifiedName& table);
+
 Definers read_definers(const TableConnection& connection, const TableShape& shape);
 
 }  // namespace rowcall

@@ -165,6 +165,31 @@ struct TableWrites {
   std::optional<CountedWrites> counted;
 };
 
+// What the server tells of a table to a role that may not read it.
+struct Glimpse {
+  std::int64_t oid = 0;
+  bool is_empty = false;
+  std::int64_t files = 0;  // As in TableShape.
+  std::optional<CountedWrites> counted;
+
+  bool operator==(const Glimpse&) const = default;
+};
+
+// How many rows pass which of some tests.
+struct Tally {
+  std::map<std::int64_t, std::int64_t> rows;  // By the results, of which the first test's is the lowest bit.
+
+  // The tests are named by their places.
+  std::int64_t count(std::initializer_list<int> passed, std::initializer_list<int> failed = {}) const {
+    std::int64_t sum = 0;
+    for (const auto& [results, number] : rows) {
+      const auto passes = [bits = results](int test) { return (bits >> test & 1) != 0; };
+      if (std::ranges::all_of(passed, passes) && std::ranges::none_of(failed, passes)) sum += number;
+    }
+    return sum;
+  }
+};
+
 // What is known before the table is observed.
 struct ObservationBounds {
   std::optional<Time> activity_clock;  // The open transactions were listed at this time of the server.
@@ -178,7 +203,7 @@ using Sightings = std::vector<std::vector<RowSighting>>;
 // What a column that has just been added holds in the rows in which it has not been written.
 struct FirstValue {
   std::optional<std::string> json;  // There is none if each row got its own.
-  bool is_guess = false;  // It is the present default, which may have been set after the column came.
+  bool is_guess = false;  // It goes by the present default, which may be another than the column came with.
 
   bool operator==(const FirstValue&) const = default;
 };
@@ -195,7 +220,8 @@ struct TableSince {
 struct Definers {
   std::vector<std::int64_t> ids;  // The newest is first.
   std::map<std::string, std::int64_t>
-      of_columns;  // For each, the one that gave it its default, or else changed it last.
+      of_columns;               // For each, the one that gave it its default, or else changed it last.
+  bool was_swapped_in = false;  // It had another name, or was made beside a table that had its name.
 };
 
 }  // namespace rowcall

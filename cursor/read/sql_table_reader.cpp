@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include "core/put_off.hpp"
 #include "core/text.hpp"
 #include "cursor/read/definitions.hpp"
 #include "cursor/read/observation.hpp"
@@ -99,6 +100,10 @@ std::string SqlTableReader::database() {
   return read(Sql("SELECT current_database()")).text(0, 0);
 }
 
+Glimpse SqlTableReader::glimpse() {
+  return read_glimpse(*connection_, spec_.name);
+}
+
 const TableShape& SqlTableReader::describe(const ColumnHistory& history) {
   top_check_.reset();
   proof_.reset();
@@ -132,6 +137,17 @@ FirstValue SqlTableReader::first_value(const Column& added, const TableSince& si
 
 Definers SqlTableReader::definers() {
   return read_definers(connection(), shape_);
+}
+
+std::vector<std::int64_t> SqlTableReader::partitions() {
+  const pg::Rows rows =
+      read(Sql("WITH RECURSIVE parts(oid) AS (SELECT inhrelid FROM pg_catalog.pg_inherits WHERE inhparent = ")
+           << pg::number(shape_.oid)
+           << "::oid UNION SELECT inhrelid FROM pg_catalog.pg_inherits, parts WHERE inhparent = parts.oid) "
+              "SELECT oid::int8 FROM parts ORDER BY 1");
+  std::vector<std::int64_t> oids(rows.size());
+  for (int row = 0; row < rows.size(); ++row) oids[row] = rows.integer(row, 0);
+  return oids;
 }
 
 TopChecks::Check& SqlTableReader::top_check(const CursorValue& maximum) {
@@ -237,6 +253,29 @@ CursorValue SqlTableReader::highest_failing(const Column& column, const RowTest&
       read(Sql("SELECT ") << column.name << " FROM " << spec_.name << " WHERE " << column.name
                           << " IS NOT NULL AND NOT " << test_sql(column, test) << " ORDER BY 1 DESC LIMIT 1");
   return found.empty() ? std::nullopt : found.maybe(0, 0);
+}
+
+Tally SqlTableReader::tally(const std::vector<RowTest>& tests) {
+  const Column column = cursor_then_key(shape_)[0];
+  Sql results("0");
+  for (auto test = tests.rbegin(); test != tests.rend(); ++test)
+    results = Sql("(") << results << " * 2 + (" << test_sql(column, *test) << " IS TRUE)::int4)";
+  const pg::Rows rows = read(Sql("SELECT ") << results << ", count(*) FROM " << spec_.name << " WHERE "
+                                            << test_sql(column, tests[0]) << " GROUP BY 1");
+  Tally found;
+  for (int row = 0; row < rows.size(); ++row) found.rows[rows.integer(row, 0)] = rows.integer(row, 1);
+  return found;
+}
+
+std::optional<CountedWrites> SqlTableReader::settled_counts() {
+  // A session reports its writes within 10 s.
+  constexpr std::chrono::seconds longest_delay(11);
+  const std::optional<CountedWrites> counted = writes().counted;
+  const std::string version = shape_.catalog_version + server_started_;
+  if (settling_.second != version) settling_ = {Stopwatch::now(), version};
+  if (const Duration left = longest_delay - since(settling_.first); counted && left > Duration(0))
+    throw PutOff(Error("the poll waits for the server's statistics of " + spec_.name.text()), left);
+  return counted;
 }
 
 std::int64_t SqlTableReader::count_writes() {

@@ -45,6 +45,7 @@ class SqlTableReader final : public TableReader {
   }
   CursorOrder rank(const Column& cursor, const std::vector<CursorValue>& values) override;
   std::string database() override;
+  Glimpse glimpse() override;
   const TableShape& describe(const ColumnHistory& history) override;
   void require_access() override;
   void take_turn() override;
@@ -52,6 +53,7 @@ class SqlTableReader final : public TableReader {
   ServerState server_now() override { return proof_->server(); }
   FirstValue first_value(const Column& added, const TableSince& since) override;
   Definers definers() override;
+  std::vector<std::int64_t> partitions() override;
   std::optional<TopDigest> top_digest(const CursorValue& maximum, Stopwatch::time_point moment) override;
   std::unique_ptr<RangeReader> ranges(Layout layout) override;
   KeyFilter filter_for(std::span<const std::string> keys) override;
@@ -61,6 +63,8 @@ class SqlTableReader final : public TableReader {
   CursorValue highest(const Column& column, const Position& upto, std::int64_t skipped) override;
   CursorValue lowest_passing(const Column& column, const RowTest& test) override;
   CursorValue highest_failing(const Column& column, const RowTest& test) override;
+  Tally tally(const std::vector<RowTest>& tests) override;
+  std::optional<CountedWrites> settled_counts() override;
   std::int64_t count_writes() override;
   TableWrites writes() override;
   std::optional<std::string> write_count(Stopwatch::time_point moment, const std::string& snapshot) override;
@@ -81,6 +85,8 @@ class SqlTableReader final : public TableReader {
   TableShape shape_;
   std::unique_ptr<ReadProof> proof_;  // There is none before the table is observed.
   PageSize page_size_;
+  // settled_counts() has waited since then, for the table in this version on this server.
+  std::pair<Stopwatch::time_point, std::string> settling_;
   std::optional<std::pair<CursorValue, std::shared_ptr<TopChecks::Check>>>
       top_check_;  // It was made for this maximum.
   // When writes() was last called, and the count that it gave.

@@ -155,6 +155,7 @@ class TableReader {
   virtual CursorOrder rank(const Column& column, const std::vector<CursorValue>& values) = 0;
 
   virtual std::string database() = 0;
+  virtual Glimpse glimpse() = 0;
 
   // Throws what describe_table() does.
   virtual const TableShape& describe(const ColumnHistory& history) = 0;
@@ -167,6 +168,7 @@ class TableReader {
   virtual ServerState server_now() = 0;
   virtual FirstValue first_value(const Column& added, const TableSince& since) = 0;
   virtual Definers definers() = 0;
+  virtual std::vector<std::int64_t> partitions() = 0;  // Their oids, at any depth, in order.
   // The result may be one that was asked for no earlier than `moment`. There is none if the table has changed
   // so that it cannot be read this way.
   virtual std::optional<TopDigest> top_digest(const CursorValue& maximum, Stopwatch::time_point moment) = 0;
@@ -185,6 +187,11 @@ class TableReader {
   // rest.
   virtual CursorValue lowest_passing(const Column& column, const RowTest& test) = 0;
   virtual CursorValue highest_failing(const Column& column, const RowTest& test) = 0;
+  // Counts the rows that pass the first test.
+  virtual Tally tally(const std::vector<RowTest>& tests) = 0;
+  // Gives what the statistics have counted, if they count. Throws PutOff until they have had the time to take
+  // in all that was committed before the first call.
+  virtual std::optional<CountedWrites> settled_counts() = 0;
   // The server's statistics have counted this many inserts and updates. They are seconds late.
   virtual std::int64_t count_writes() = 0;
   virtual TableWrites writes() = 0;

@@ -55,6 +55,11 @@ bool RewindDetector::has_known_row() const {
   return Likeness::of(samples, witnesses_.sight(samples), false).has_known_row;
 }
 
+// A copy is filled while the old table is still there, so one of the two has been renamed.
+bool RewindDetector::has_only_new_rows() const {
+  return !has_known_row() && (history_.samples().empty() || !table_.reader.definers().was_swapped_in);
+}
+
 bool RewindDetector::has_rows(const Position& after, const Position& upto) const {
   return table_.reader.count_rows(witnesses_.first_column(), after, upto, 1) > 0;
 }
@@ -73,14 +78,15 @@ Rewind RewindDetector::check_server(ServerHistory::Finding finding, const Server
   }
   if (finding.has_lost_log) return after_loss(found, finding.kept_wal);
   if (history_.is_contradicted_by(found, witnesses_.have_same_columns())) return after_loss(found, 0);
-  if (!has_kept_all) return check_unknown_fork(found, can_read_spans);
+  if (!has_kept_all) return check_unknown_fork(found, server, can_read_spans);
   note_doubt(found);
   return {};
 }
 
 // A second restart has wiped out what the server had to tell of a crash or a promotion, which may have lost
 // nothing. A sequence skips some values at either, so a loss would leave keys missing.
-Rewind RewindDetector::check_unknown_fork(const Sightings& found, bool can_read_spans) {
+Rewind RewindDetector::check_unknown_fork(const Sightings& found, const ServerState& server,
+                                          bool can_read_spans) {
   if (has_copy_ || witnesses_.are_times()) return {Rewind::Kind::lost_commits};
   std::vector<Witness>& witnesses = history_.witnesses;
   for (Witness& witness : witnesses) witness.latest.xmin.clear();
@@ -89,7 +95,9 @@ Rewind RewindDetector::check_unknown_fork(const Sightings& found, bool can_read_
   const std::int64_t doubtful_rows =
       witnesses.back().rows - (survivors > 0 ? witnesses[survivors - 1].rows : 0);
   if (can_read_spans && !found.back().empty() && has_newest_taken_rows(table_, cursor_, doubtful_rows)) {
-    note_doubt(found);
+    // Only a copy that was taken of a stopped server has a sequence that skips nothing, and that needs no
+    // promotion.
+    if (!table_.shape.sequence || server.life.timeline == history_.timeline) note_doubt(found);
     return {Rewind::Kind::moved};
   }
   const std::string start = lossless_start(survivors);
@@ -145,7 +153,8 @@ Rewind RewindDetector::check_table(const Storage& storage) {
     is_same = likeness.has_known_row && (!has_sequence || likeness.was_edited_before);
   }
   if (is_same) return {Rewind::Kind::moved};
-  if (cursor_ || (table_.spec.is_match && storage.table_oid != before.table_oid && !likeness.has_known_row)) {
+  const bool has_other_rows = storage.table_oid != before.table_oid && !likeness.has_known_row;
+  if (cursor_ || (has_other_rows && (table_.spec.is_match || !has_only_new_rows()))) {
     evidence_.verdict = SequenceEvidence::Verdict::elsewhere;
     return {Rewind::Kind::set_back};
   }
@@ -189,11 +198,43 @@ std::string RewindDetector::lossless_start(std::size_t survivors) const {
   return has_value ? history_.witnesses[survivors - 1].position.values[0] : "beginning";
 }
 
+// An edit mostly leaves a value that the rows before it lack, and a clean restart keeps the count of updates.
+bool RewindDetector::was_newest_edited(const Sightings& found) const {
+  constexpr int neighbours = 8;
+  const std::vector<Witness>& all = history_.witnesses;
+  std::vector<Witness> before;
+  for (int skipped = 1; skipped <= neighbours; ++skipped) {
+    if (const CursorValue value =
+            table_.reader.highest(witnesses_.first_column(), all.back().position, skipped))
+      before.push_back({Position::at(value)});
+  }
+  std::vector<std::int64_t> kept = before.empty() ? std::vector<std::int64_t>() : all.back().latest.traits;
+  const auto has = [](const RowSighting& row, std::int64_t trait) {
+    return std::ranges::count(row.traits, trait) > 0;
+  };
+  std::erase_if(kept, [&](std::int64_t trait) { return !has(found.back()[0], trait); });
+  for (const std::vector<RowSighting>& rows : witnesses_.sight(before)) {
+    for (const RowSighting& row : rows)
+      std::erase_if(kept, [&](std::int64_t trait) { return has(row, trait); });
+  }
+  if (!kept.empty()) return true;
+  if (!history_.counted) return false;
+  std::int64_t needed = history_.counted->updates;
+  for (std::size_t at = 0; at < all.size(); ++at)
+    needed += static_cast<int>(all[at].fate(found[at]) == Witness::Fate::changed);
+  const auto is_enough = [&](const std::optional<CountedWrites>& now) {
+    return now && now->updates >= needed;
+  };
+  return is_enough(table_.reader.writes().counted) || is_enough(table_.reader.settled_counts());
+}
+
 // An older copy of the server that has since run past all that the job saw looks just like an edit.
 void RewindDetector::note_doubt(const Sightings& found) {
   if (found.empty() || history_.doubted_from || has_copy_ || witnesses_.are_times()) return;
   const Witness& newest = history_.witnesses.back();
-  if (newest.latest.hash.empty() || newest.fate(found.back()) != Witness::Fate::changed) return;
+  if (newest.latest.hash.empty() || newest.fate(found.back()) != Witness::Fate::changed ||
+      was_newest_edited(found))
+    return;
   history_.doubted_from = lossless_start(history_.count_survivors(found, 0));
   log::write(log::Level::warn, {},
              fmt::format("the server has restarted, and the newest row of {} has changed meanwhile",

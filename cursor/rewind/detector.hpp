@@ -69,14 +69,17 @@ class RewindDetector {
 
   // Whether the table has a row that the job has seen.
   bool has_known_row() const;
+  // Whether a table that was made anew shows no sign of being a copy of the old one, even with other values.
+  bool has_only_new_rows() const;
 
  private:
   Rewind check_server(ServerHistory::Finding finding, const ServerState& server, bool can_read_spans);
-  Rewind check_unknown_fork(const Sightings& found, bool can_read_spans);
+  Rewind check_unknown_fork(const Sightings& found, const ServerState& server, bool can_read_spans);
   Rewind after_loss(const Sightings& found, std::int64_t kept_wal);
   Rewind check_table(const Storage& storage);
   Rewind last_sure_position(std::size_t survivors);
   std::string lossless_start(std::size_t survivors) const;
+  bool was_newest_edited(const Sightings& found) const;
   void note_doubt(const Sightings& found);
   bool has_rows(const Position& after, const Position& upto) const;
 

@@ -21,6 +21,7 @@ struct CursorProgress {
   std::optional<std::int64_t> writes_at_last_reread;
   std::int64_t future_rows = 0;
   std::int64_t null_rows = 0;  // These have no cursor value, and so are not read.
+  Uncommitted unread;          // In a table without a key, these had not committed when a row was last taken.
 
   // Gives the progress of a table that has not been polled yet.
   static CursorProgress starting_at(const CursorValue& base, bool may_have_ties);

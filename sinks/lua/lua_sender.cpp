@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <functional>
+#include <map>
 #include <mutex>
 #include <set>
 
@@ -23,6 +24,20 @@ using Apply = std::function<Outcome(Write)>;
 
 Json row_of(const std::string& text) {
   return text.empty() ? Json() : Json::parse(text);
+}
+
+using LostNames = std::map<std::string, std::string>;
+
+// `prev` may have been saved before a column was renamed.
+Json under_present_names(const Json& prev, const LostNames& lost) {
+  if (prev.type() != Json::Type::object) return prev;
+  Json::Object members = prev.members();
+  for (auto& [name, value] : members) {
+    const auto later = lost.find(name);
+    if (later != lost.end() && !later->second.empty() && prev.find(later->second) == nullptr)
+      name = later->second;
+  }
+  return members;
 }
 
 // The run had rules to go through, and none of them ran.
@@ -112,6 +127,26 @@ class LuaSender final : public Sender {
     return outcomes;
   }
 
+  // A rule would be run on a missing value, so the table's events wait until it is edited.
+  std::optional<Outcome> wait_for_edit(const std::string& table, const Json& row, const LostNames& lost) {
+    if (lost.empty() || !settings_.table) return std::nullopt;
+    for (const LoadedRule& rule : rule_set_.rules()) {
+      if (!rule.fault().empty() || !rule.watches(table)) continue;
+      for (const std::string& name : rule.named_columns()) {
+        const auto later = lost.find(name);
+        if (later == lost.end() || row.find(name) != nullptr) continue;
+        const std::string fate =
+            later->second.empty() ? "dropped" : "renamed to " + Json(later->second).dump();
+        return Outcome::unreachable(
+                   rule.with_name(fmt::format(
+                       "it names the column {} of {}, which was {}; the rows wait until it is edited",
+                       Json(name).dump(), table, fate)))
+            .of_table();
+      }
+    }
+    return std::nullopt;
+  }
+
   Outcome run_event(const Event& event, std::size_t at, TryState& state, const Apply& apply) {
     Entity& entity = state.entity(at);
     Json row;
@@ -120,12 +155,15 @@ class LuaSender final : public Sender {
     } catch (const Error& error) {
       return Outcome::failed(error.reason());
     }
+    const LostNames lost = host_.lost_names(event.origin->table);
+    if (auto waits = wait_for_edit(event.origin->table, row, lost)) return std::move(*waits);
     const PendingRules* pending = state.pending(event);
     const auto recency = entity.recency_of(event, row);
     if (pending == nullptr && recency == Recency::repeated) return Outcome::delivered();
     if (recency == Recency::replayed) return Outcome::skipped("the rules have seen this row, or a newer one");
-    const auto input = pending != nullptr ? Entity::input_with(event, row, pending->prev)
-                                          : entity.input_of(event, row, recency);
+    auto input = pending != nullptr ? Entity::input_with(event, row, pending->prev)
+                                    : entity.input_of(event, row, recency);
+    if (!lost.empty()) input.prev = under_present_names(input.prev, lost);
     if (pending == nullptr) entity.see(event, row, recency);
 
     Outcome outcome;

@@ -60,8 +60,12 @@ void read_script(Section& section, std::string_view key, lua::Settings& settings
       settings.script_name = path->filename();
     }
     const lua::Script loaded(settings.script_name, settings.script);
-    for (const std::string& name : lua::outline_of(settings.script).columns)
-      section.note_name(name, NameUse::Kind::column, *section.get(key));
+    const lua::Outline outline = lua::outline_of(settings.script);
+    for (const std::string& name : outline.columns) {
+      section.note_name(
+          name, outline.guarded.contains(name) ? NameUse::Kind::guarded_column : NameUse::Kind::column,
+          *section.get(key));
+    }
   } catch (const Error& error) {
     section.error(key, error.reveal(), error.hint());
   }

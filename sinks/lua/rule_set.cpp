@@ -7,6 +7,7 @@
 #include "core/pg/table_pattern.hpp"
 #include "core/text.hpp"
 #include "sinks/lua/operation.hpp"
+#include "sinks/lua/outline.hpp"
 
 namespace rowcall::lua {
 namespace {
@@ -41,6 +42,9 @@ LoadedRule::LoadedRule(Rule rule, const Settings& settings)
     if (settings.table) rule_.validate_all_but_script();
     for (const auto& column : rule_.trigger_cols) trigger_columns_.push_back(pg::parse_field_name(column));
     has_valid_columns_ = true;
+    named_columns_ = trigger_columns_;
+    const Outline outline = outline_of(rule_.script);
+    named_columns_.insert(named_columns_.end(), outline.columns.begin(), outline.columns.end());
     script_.emplace(settings.script_name, rule_.script, std::min(time_limit, settings.destination.timeout));
   } catch (const Error& error) {
     fault_ = error.reason();

@@ -38,6 +38,8 @@ class LoadedRule {
   void set_generation(std::string generation) { state_owner_.generation = std::move(generation); }
   // A rule that does not say validly which rows it is for takes them all, so that none is lost to it.
   bool watches(const std::string& table) const;
+  // Those of its `trigger_cols` and its script.
+  const std::vector<std::string>& named_columns() const { return named_columns_; }
   bool wants(const FireInput& input) const;
   // Throws Error.
   Plan plan(const FireInput& input, const Json& state, const std::string& table);
@@ -55,6 +57,7 @@ class LoadedRule {
   bool names_a_table_;
   bool has_valid_columns_ = false;
   std::vector<std::string> trigger_columns_;  // Without their quotes.
+  std::vector<std::string> named_columns_;
   std::optional<Script> script_;
   Reason fault_;
   int overruns_ = 0;

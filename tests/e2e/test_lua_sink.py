@@ -353,6 +353,30 @@ def test_check_compares_rules_with_the_tables_of_a_pattern(db, rowcall, add_rule
     ]
 
 
+@pytest.mark.parametrize("names", ["script", "trigger_cols"])
+def test_rows_wait_while_a_rule_names_a_column_that_is_gone(db, rowcall, add_rule, names):
+    def save_rule(column):
+        db.execute("DELETE FROM rules")
+        if names == "script":
+            add_rule("r", log(f"(prev.{column} or '-') .. row.{column}"))
+        else:
+            add_rule("r", log("row.id"), columns=[column])
+
+    save_rule("v")
+    db.execute("INSERT INTO t (owner, v) VALUES ('x', 'a')")
+    rowcall.once()
+    db.execute("ALTER TABLE t RENAME v TO w; INSERT INTO t (owner, w) VALUES ('x', 'a'), ('x', 'b')")
+    rowcall.once(code=None)
+    (problem,) = rowcall.job_status()["problems"]
+    assert 'rule "r"' in problem["cause"] and 'renamed to "w"' in problem["cause"]
+    assert len(lines(db)) == 1
+
+    save_rule("w")
+    rowcall.advance_clock(3600)
+    rowcall.once()
+    assert lines(db) == (["-a", "aa", "ab"] if names == "script" else ["1", "3"])
+
+
 def test_check_knows_that_jobs_may_share_a_rules_table(db, rowcall, add_rule):
     db.execute("CREATE TABLE u (id serial PRIMARY KEY)")
     add_rule("r", "return", table="u")

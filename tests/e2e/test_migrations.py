@@ -6,7 +6,7 @@ import pytest
 
 from support.actions import DATABASES
 from support.events import brief, changes, take, watch
-from support.modes import deliver_some_rows, inserted, problems
+from support.modes import assert_goes_on, deliver_some_rows, inserted, problems, with_unseen_changes
 from support.unprivileged import give_to_server
 
 # New columns
@@ -27,6 +27,10 @@ from support.unprivileged import give_to_server
         ("ADD n int8 GENERATED ALWAYS AS (id * 2) STORED", []),
         ("DROP other, ADD n int DEFAULT 7; UPDATE t SET n = 1 WHERE id = 3", [(7, 1)]),
         ("ADD n int NOT NULL DEFAULT 7; ALTER TABLE t ALTER n DROP DEFAULT, ALTER other TYPE int8", []),
+        ("ADD n int DEFAULT 7; ALTER TABLE t ALTER n SET DEFAULT 8; VACUUM FULL t", []),
+        ("ADD n int DEFAULT 7; ALTER TABLE t ALTER n SET DEFAULT 8; ALTER TABLE t ALTER other TYPE int8", []),
+        ("ADD n int DEFAULT 7; UPDATE t SET n = 8 WHERE id > 1; VACUUM FULL t", [(7, 8)] * 39),
+        ("ADD n int; UPDATE t SET n = 7; ALTER TABLE t ALTER n SET NOT NULL, ALTER n TYPE int8", [(None, 7)] * 40),
         ("ADD n int DEFAULT 7; ALTER TABLE t ALTER n DROP DEFAULT; VACUUM FULL t", []),
         ("ADD n int; UPDATE t SET n = 7; ALTER TABLE t ALTER n SET DEFAULT 7; VACUUM FULL t", [(None, 7)] * 40),
     ],
@@ -41,6 +45,59 @@ def test_a_new_column_fires_for_the_rows_in_which_it_was_filled(db, rowcall, mig
     db.execute("ALTER TABLE t ALTER n DROP NOT NULL")
     db.insert("later")
     jobs.expect(*inserted("later"))
+
+
+def test_a_fill_fires_although_a_dump_hides_it(db, rowcall):
+    jobs = deliver_some_rows(db, rowcall)
+    db.execute("ALTER TABLE t ADD n int; UPDATE t SET n = 7")
+    db.restore_own_dump()
+    jobs.expect(*[("update", None, 7)] * 40, column="n")
+
+
+@pytest.mark.parametrize(
+    "migration",
+    [
+        "ADD n int; UPDATE t SET n = 7; ALTER TABLE t ALTER n SET NOT NULL",
+        "ADD n int DEFAULT 7; ALTER TABLE t ALTER n SET DEFAULT 8",
+        "ADD n int DEFAULT 8; UPDATE t SET n = 7",
+    ],
+)
+def test_a_job_is_unwell_if_a_dump_hides_whether_a_column_was_filled(db, rowcall, migration):
+    db.insert("a", "b", "c")
+    watch(rowcall)
+    rowcall.once()
+    db.execute(f"ALTER TABLE t {migration}; UPDATE t SET v = 'edited' WHERE v = 'a'")
+    db.restore_own_dump()
+    assert changes(rowcall, code=None) == [("update", "a", "edited")]
+    assert '"n"' in problems(rowcall) and "replay" in problems(rowcall)
+    rowcall.run("reset", "j", "--accept")
+    assert changes(rowcall) == [] and problems(rowcall) == ""
+
+
+def test_a_column_that_is_replaced_by_its_copy_keeps_its_old_values(db, rowcall):
+    jobs, unseen = with_unseen_changes(db, rowcall)
+    db.execute("ALTER TABLE t ADD w varchar(50); UPDATE t SET w = v; ALTER TABLE t DROP v; ALTER TABLE t RENAME w TO v")
+    assert_goes_on(db, jobs, unseen)
+
+
+@pytest.mark.parametrize(
+    "before, value, after",
+    [("char(3)", "a", "char(9)"), ("char(3)", "a", "text"), ("timestamptz", "2020-07-01", "timestamp")],
+)
+def test_a_new_type_that_keeps_the_values_fires_nothing(db, rowcall, before, value, after):
+    db.execute(f"ALTER TABLE t ADD n {before} DEFAULT '{value}'")
+    jobs, unseen = with_unseen_changes(db, rowcall)
+    db.execute(f"ALTER TABLE t ALTER n TYPE {after}")
+    assert_goes_on(db, jobs, unseen)
+
+
+@pytest.mark.parametrize("events", ["insert", "*"])
+def test_a_key_may_be_padded_to_a_new_length(db, rowcall, events):
+    db.execute("CREATE TABLE p (k char(2) PRIMARY KEY, v text); INSERT INTO p VALUES ('a', 'a'), ('bb', 'b')")
+    watch(rowcall, table="p", events=events)
+    rowcall.once()
+    db.execute("ALTER TABLE p ALTER k TYPE char(4); INSERT INTO p VALUES ('bbb', 'new')")
+    assert changes(rowcall) == inserted("new")
 
 
 @pytest.mark.parametrize("rows", ["true", "id = 2"])
@@ -267,6 +324,132 @@ def test_a_name_that_was_never_a_column_does_not_hold_a_job_up(db, rowcall):
     db.insert("a")
     rowcall.once()
     assert rowcall.values() == ["a"] and problems(rowcall) == ""
+
+
+# Columns that are named, and have yet to come
+
+
+@pytest.mark.parametrize("table", ["t", "pub*.t"])
+@pytest.mark.parametrize("place", ["changed", "when", "when, in changed", "when, by keys", "when, of the sink", "body"])
+def test_rows_wait_while_the_job_is_edited_ahead_of_a_rename(db, rowcall, place, table):
+    def configure(name):
+        job, sink = PLACES[place](name)
+        rowcall.configure_job(rowcall.file_sink(**sink), table=table, cursor=None, events="*", **job)
+
+    db.execute("ALTER TABLE t ADD quantity int DEFAULT 0")
+    db.insert("a")
+    configure("quantity")
+    rowcall.once()
+    configure("pieces")
+    db.execute("UPDATE t SET quantity = 5")
+    assert "pieces" in rowcall.run("check", code=1).stdout
+    for _ in range(2):
+        rowcall.once(code=1)
+        assert "pieces" in problems(rowcall) and place.split(",")[0] in problems(rowcall)
+        assert rowcall.rows() == []
+    db.execute("ALTER TABLE t RENAME quantity TO pieces")
+    rowcall.once()
+    assert rowcall.rows() == [{"amount": 5}] or brief(rowcall.rows(), "pieces") == [("update", 0, 5)]
+
+
+@pytest.mark.parametrize(
+    "keys",
+    [{"when": when} for when in ["$not($exists(later))", "later ?? true", "$not('later' in $keys($TriggerData))"]]
+    + [{"ignore": ["later"]}],
+    ids=str,
+)
+def test_an_edit_may_allow_for_a_column_that_the_table_lacks(db, rowcall, keys):
+    watch(rowcall)
+    rowcall.once()
+    watch(rowcall, **keys)
+    db.insert("a")
+    assert changes(rowcall) == inserted("a")
+
+
+def test_a_job_may_start_without_a_column_that_its_sink_names(db, rowcall):
+    rowcall.configure_job(rowcall.file_sink(body={"v": "{{ v }}", "other": "{{ of_another_job }}"}))
+    rowcall.once()
+    db.insert("a")
+    rowcall.once()
+    assert rowcall.rows() == [{"v": "a", "other": None}]
+
+
+@pytest.mark.parametrize("table", ["tenant_*.o", ["tenant_a.o", "tenant_b.o"]], ids=str)
+def test_an_edit_may_name_a_column_that_only_some_tables_have(db, rowcall, table):
+    add_tenant(db, "tenant_a", "plain int")
+    add_tenant(db, "tenant_b", "urgent bool DEFAULT true")
+    rowcall.configure_job(table=table)
+    rowcall.once()
+    rowcall.configure_job(table=table, when="urgent = true or v = 'a'")
+    db.execute("INSERT INTO tenant_a.o (v) VALUES ('a'); INSERT INTO tenant_b.o (v) VALUES ('b')")
+    rowcall.once()
+    assert sorted(rowcall.values()) == ["a", "b"]
+
+
+# Tables without a key
+
+
+@pytest.fixture
+def keyless(db, rowcall):
+    """The job has sent "a" twice and "b" on the last day, which has an old row too."""
+    db.execute("""CREATE TABLE p (day date DEFAULT '2020-01-09', v text, spare numeric(5, 1) DEFAULT 1);
+        INSERT INTO p VALUES ('2020-01-01', 'old'), ('2020-01-02', 'older'), ('2020-01-09', 'old')""")
+    rowcall.configure_job(table="p", cursor="day")
+    rowcall.once()
+    db.execute("INSERT INTO p (v) VALUES ('a'), ('a'), ('b')")
+    rowcall.once()
+    assert len(take(rowcall)) == 3
+
+
+@pytest.mark.parametrize(
+    "writes, expected",
+    [
+        ("SELECT", []),
+        ("INSERT INTO p (v) VALUES ('a'), ('c')", ["a", "c"]),
+        ("INSERT INTO p VALUES ('2020-01-01', 'backdated'), ('2020-01-10', 'next')", ["backdated", "next"]),
+        ("UPDATE p SET v = 'edited' WHERE v = 'older'", []),
+        ("DELETE FROM p WHERE v = 'older'; INSERT INTO p (v) VALUES ('c')", ["c"]),
+    ],
+)
+def test_a_table_without_a_key_may_lose_a_column(db, rowcall, keyless, writes, expected):
+    db.execute(writes)
+    db.execute("ALTER TABLE p DROP spare")
+    rowcall.once()
+    db.execute("INSERT INTO p VALUES ('2020-01-10', 'later')")
+    rowcall.advance_clock(301)
+    rowcall.once()
+    assert sorted(rowcall.values()) == sorted([*expected, "later"])
+
+
+def test_a_row_that_commits_just_before_a_table_without_a_key_loses_a_column_arrives(db, rowcall, keyless):
+    slow = db.begin()
+    slow.execute("INSERT INTO p (v) VALUES ('late')")
+    db.execute("INSERT INTO p (v) VALUES ('early')")
+    rowcall.once()
+    slow.execute("COMMIT")
+    db.execute("ALTER TABLE p DROP spare")
+    rowcall.once()
+    assert rowcall.values() == ["early", "late"]
+
+
+@pytest.mark.parametrize("day, arrives", [("2020-01-10", True), ("2020-01-09", False)])
+def test_a_rewritten_table_without_a_key_repeats_no_row(db, rowcall, keyless, day, arrives):
+    db.execute("INSERT INTO p VALUES (%s, 'new')", day)
+    db.execute("ALTER TABLE p ALTER spare TYPE numeric(9, 3)")
+    rowcall.once(code=None)
+    assert (rowcall.values(), rowcall.job_status()["state"]) == ((["new"], "ok") if arrives else ([], "stopped"))
+
+
+def test_a_key_may_be_replaced_with_a_poll_after_each_step(db, rowcall):
+    db.insert("old")
+    rowcall.configure_job(cursor="ts")
+    rowcall.once()
+    steps = ["ADD n serial", "DROP id", "RENAME n TO id", "ADD PRIMARY KEY (id)"]
+    for step in steps:
+        db.execute("INSERT INTO t (v) VALUES (%s)", step)
+        db.execute(f"ALTER TABLE t {step}")
+        rowcall.once()
+    assert rowcall.values() == steps
 
 
 # Settings that change how a value is written

@@ -5,6 +5,8 @@ from decimal import Decimal
 
 import pytest
 
+from support.events import changes, watch
+
 DEEP = "[" * 2000 + "]" * 2000
 
 
@@ -60,6 +62,25 @@ def test_a_row_that_is_nested_too_deep_fails_alone(db, rowcall, keys):
     db.execute("UPDATE t SET d = NULL WHERE v = 'deep'")
     rowcall.once()
     assert rowcall.values() == (["brackets", "deep"] if "events" in keys else ["brackets"])
+
+
+@pytest.mark.parametrize("cursor", [None, "ts"])
+@pytest.mark.parametrize(
+    "change, expected",
+    [
+        ("UPDATE t SET d = NULL", [("update", None, 1)]),
+        ("DELETE FROM t", [("delete", 1, None)]),
+        ("ALTER TABLE t DROP d", []),
+    ],
+)
+def test_an_old_row_that_could_not_be_read_is_never_an_insert(db, rowcall, cursor, change, expected):
+    db.execute("ALTER TABLE t ADD d jsonb; INSERT INTO t (d) VALUES (%s)", DEEP)
+    watch(rowcall, cursor=cursor)
+    rowcall.once()
+    db.execute("ALTER TABLE t ADD n int")
+    assert changes(rowcall) == []
+    db.execute(change)
+    assert changes(rowcall, "id") == expected
 
 
 @pytest.mark.parametrize("threshold", [None, 1, 5])

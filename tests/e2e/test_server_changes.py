@@ -57,6 +57,21 @@ def test_updated_rows_are_not_taken_for_lost_ones(db, offline, event):
     assert_goes_on(db, jobs, [("update", value, value + "!") for value in values])
 
 
+@pytest.mark.parametrize(
+    "event, edit",
+    [(Cluster.switch_over, "v = '!', n = -n"), (reset_statistics, "v = '!', n = -n"), (crash, "v = '!'")],
+)
+def test_updated_rows_without_a_precise_time_raise_no_doubt(db, offline, event, edit):
+    db.execute("ALTER TABLE t ALTER ts SET DEFAULT '2020-01-01', ADD n serial")
+    jobs = deliver_some_rows(db, offline, events="insert")
+    db.execute(f"UPDATE t SET {edit}")
+    event(db.cluster)
+    db.cluster.restart()
+    db.reconnect()
+    db.insert("after")
+    jobs.expect(*inserted("after"))
+
+
 @pytest.mark.parametrize("count", [150, 100, 20])
 def test_an_unlogged_table_keeps_nothing_through_a_crash(db, offline, count):
     db.execute("""DROP TABLE t;

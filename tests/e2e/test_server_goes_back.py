@@ -211,9 +211,12 @@ def test_a_restore_after_which_more_transactions_commit_than_were_lost(db, offli
     jobs.assert_nothing_lost()
 
 
-@pytest.mark.parametrize("copy", ["cold_copy", "base_backup"])
-def test_a_restore_that_is_overtaken_and_then_hidden_is_never_silent(db, offline, copy):
+@pytest.mark.parametrize(
+    "copy, time", [("cold_copy", "now()"), ("cold_copy", "'2020-01-0{}'"), ("base_backup", "now()")]
+)
+def test_a_restore_that_is_overtaken_and_then_hidden_is_never_silent(db, offline, copy, time):
     """A checkpoint or a crash wipes out what the server had to tell of the restore."""
+    db.execute(f"ALTER TABLE t ALTER ts SET DEFAULT {time.format(1)}, ADD status text DEFAULT 'the same in all'")
     jobs = Jobs(offline, db)
     backup = getattr(db.cluster, copy)()
     db.reconnect()
@@ -221,6 +224,9 @@ def test_a_restore_that_is_overtaken_and_then_hidden_is_never_silent(db, offline
     jobs.catch_up()
     db.cluster.restore(backup)
     db.reconnect()
+    db.execute(f"ALTER TABLE t ALTER ts SET DEFAULT {time.format(2)}")
+    for _ in range(20):  # Other tables use up the transaction ids that the job has seen.
+        db.execute("SELECT pg_current_xact_id()")
     for _ in range(150):
         db.insert("new")
     db.insert_many(500, "new")
@@ -231,6 +237,7 @@ def test_a_restore_that_is_overtaken_and_then_hidden_is_never_silent(db, offline
         db.reconnect()
     jobs.sweep(code=None)
     for job in jobs.missing():
+        assert not offline.job_status(job)["healthy"]
         offline.run("reset", job, "--to", offline.job_status(job)["tables"][0]["doubted_from"])
     jobs.catch_up(code=None)
 

@@ -21,14 +21,49 @@ def test_a_table_that_was_missing_is_read_from_its_first_row(db, rowcall):
     jobs.expect(*inserted(*numbered("new", 5)))
 
 
-def test_a_rewrite_before_a_late_grant_sends_no_old_row(db, rowcall):
-    db.insert("old")
+def wait_for_statistics(db):
+    inserts = "SELECT pg_stat_get_tuples_inserted('t'::regclass) = count(*) FROM t"
+    wait_until(lambda: db.value(inserts), "the statistics")
+
+
+def await_grant(db, rowcall):
     db.execute("REVOKE SELECT ON t FROM reader")
+    wait_for_statistics(db)
     jobs = EveryMode(rowcall)
     jobs.poll()
-    db.execute("ALTER TABLE t ADD u uuid DEFAULT gen_random_uuid(); GRANT SELECT ON t TO reader")
+    return jobs
+
+
+@pytest.mark.parametrize("old_rows", [0, 3])
+def test_a_rewrite_before_a_late_grant_sends_no_old_row(db, rowcall, old_rows):
+    db.insert_many(old_rows, "old")
+    jobs = await_grant(db, rowcall)
     db.insert("new")
+    db.execute("ALTER TABLE t ADD u uuid DEFAULT gen_random_uuid(); GRANT SELECT ON t TO reader")
     jobs.expect_arrived_or_unwell("new")
+    # The rewrite hides which of the old rows were updated.
+    assert set(jobs.unwell()) == {job for job in jobs.jobs if old_rows and jobs.watches_changes(job)}
+
+
+@pytest.mark.parametrize("edited", [[1], [3], [1, 2, 3]], ids=["the first", "the newest", "all"])
+def test_an_old_row_that_is_updated_before_a_late_grant_is_no_insert(db, rowcall, edited):
+    db.insert_many(3, "old")
+    jobs = await_grant(db, rowcall)
+    db.execute("UPDATE t SET v = 'edited' WHERE id = ANY (%s)", edited)
+    db.insert("new")
+    db.execute("GRANT SELECT ON t TO reader")
+    jobs.expect(*[("update", None, "edited")] * len(edited), *inserted("new"))
+
+
+@pytest.mark.parametrize("edited, arrives", [([], True), ([1], True), ([3], False)])
+def test_a_late_grant_on_a_table_without_a_time_goes_by_the_statistics(db, rowcall, edited, arrives):
+    db.insert_many(3, "old")
+    db.execute("ALTER TABLE t DROP ts")
+    await_grant(db, rowcall)
+    db.execute("UPDATE t SET v = 'edited' WHERE id = ANY (%s::int[])", edited)
+    db.execute("INSERT INTO t (v) VALUES ('new'); GRANT SELECT ON t TO reader")
+    rowcall.once("--job", "inserts-by-id", code=int(not arrives))
+    assert brief(rowcall.rows("inserts-by-id")) == inserted("new") * arrives
 
 
 @pytest.mark.parametrize("old_rows", [0, 3])
@@ -41,7 +76,7 @@ def test_a_late_grant_is_no_silent_gap(db, rowcall, right, old_rows):
     db.insert(*numbered("before the grant", 2))
     db.execute(f"GRANT {right} TO reader")
     db.insert(*numbered("new", 5))
-    jobs.expect_arrived_or_unwell(*numbered("before the grant", 2), *numbered("new", 5))
+    jobs.expect(*inserted(*numbered("before the grant", 2), *numbered("new", 5)))
 
 
 # The first copy
@@ -67,6 +102,32 @@ def test_what_is_written_while_a_first_copy_is_interrupted_fires(db, rowcall, cu
     db.insert("while stopped")
     assert sorted(changes(rowcall)) == [*inserted("during", "while stopped"), ("update", None, "edited")]
     assert poll(rowcall) == []
+
+
+@pytest.mark.parametrize("is_updated", [False, True])
+def test_a_first_copy_goes_on_after_a_rewrite_unless_that_hides_an_update(db, rowcall, is_updated):
+    db.insert_many(20000, "old")
+    wait_for_statistics(db)
+    watch(rowcall, where=GATED)
+    db.execute("SELECT pg_advisory_lock(7)")
+    rowcall.start().wait_for_log("watching t")
+    rowcall.kill()
+    db.execute("SELECT pg_advisory_unlock(7); UPDATE t SET v = 'edited' WHERE id = 19000 AND %s", is_updated)
+    db.insert("before")
+    db.execute("ALTER TABLE t ADD spare float8 DEFAULT random()")
+    db.insert("after")
+    assert changes(rowcall, code=int(is_updated)) == inserted("before", "after") * (not is_updated)
+
+
+def test_an_old_row_that_is_updated_during_a_first_copy_is_no_insert(db, rowcall):
+    db.execute("INSERT INTO t (ts, v) SELECT '2020-01-01', 'old' FROM generate_series(1, 20000)")
+    watch(rowcall, events=["insert", "delete"], where=GATED)
+    db.execute("SELECT pg_advisory_lock(7)")
+    rowcall.start().wait_for_log("watching t")
+    rowcall.kill()
+    db.execute("SELECT pg_advisory_unlock(7); UPDATE t SET v = 'edited' WHERE id = 19000")
+    db.insert("new")
+    assert changes(rowcall) == inserted("new")
 
 
 @pytest.mark.parametrize("cursor", [None, "ts"])

@@ -108,6 +108,60 @@ def test_a_sequence_that_starts_again_is_noticed(db, rowcall, restart, count):
     jobs.expect_arrived_or_unwell(*numbered("new", count), "later")
 
 
+@pytest.mark.parametrize("time", ["now()", "NULL"])
+def test_a_swap_that_changes_every_column_sends_no_row_again(db, rowcall, time):
+    jobs = deliver_some_rows(db, rowcall, events="insert")
+    db.execute(f"UPDATE t SET v = upper(v), ts = {time}")
+    swap(db)
+    jobs.sweep()
+    unwell = jobs.unwell()
+    for job in [job for job in jobs.jobs if not job.endswith("by-ts") and not job.endswith("-pattern")]:
+        assert (jobs.events(job), jobs.events(f"{job}-pattern")) == ([], [])
+        assert job in unwell and f"{job}-pattern" in unwell
+
+
+@pytest.mark.parametrize("count", [3, 60])
+def test_a_table_of_a_pattern_that_is_made_again_is_read_from_its_first_row(db, rowcall, count):
+    db.insert(*numbered("old", 20))
+    rowcall.configure_job(table="pub*.t")
+    rowcall.once()
+    db.execute(f"DROP TABLE t; CREATE TABLE t ({SERIAL})")
+    db.insert(*numbered("new", count))
+    rowcall.once()
+    assert rowcall.values() == numbered("new", count)
+
+
+@pytest.mark.parametrize(
+    "before, migration",
+    [
+        ("ALTER id TYPE numeric(10, 0)", "ALTER id TYPE int8"),
+        ("ADD u uuid DEFAULT gen_random_uuid()", "DROP CONSTRAINT t_pkey, ADD PRIMARY KEY (u), ADD UNIQUE (id)"),
+    ],
+)
+def test_jobs_go_on_under_a_key_of_another_kind(db, rowcall, before, migration):
+    db.execute(f"ALTER TABLE t {before}")
+    jobs, unseen = with_unseen_changes(db, rowcall)
+    db.execute(f"ALTER TABLE t {migration}")
+    assert_goes_on(db, jobs, unseen)
+
+
+@pytest.mark.parametrize("is_swept", [True, False])
+def test_a_detached_partition_that_matches_a_pattern_is_not_sent_again(db, rowcall, is_swept):
+    db.execute(f"CREATE TABLE log ({SERIAL}) PARTITION BY RANGE (id); CREATE TABLE log_1 PARTITION OF log DEFAULT")
+    rowcall.configure_job(table="log*")
+    rowcall.once()
+    db.execute("INSERT INTO log (v) VALUES ('sent')")
+    rowcall.advance_clock(301)
+    rowcall.once()
+    if not is_swept:
+        db.execute("INSERT INTO log (v) VALUES ('unread')")
+    db.execute("ALTER TABLE log DETACH PARTITION log_1")
+    assert ("was detached" in rowcall.once(code=None).stderr) != is_swept
+    db.execute("INSERT INTO log_1 (v) VALUES ('new')")
+    rowcall.once(code=int(not is_swept))
+    assert rowcall.values() == ["sent"] + ["new"] * is_swept
+
+
 def test_a_table_is_known_by_its_other_columns_when_one_is_converted(db, rowcall):
     db.execute("ALTER TABLE t ALTER ts SET DEFAULT '2020-01-01', ADD cents int DEFAULT 150")
     jobs = deliver_some_rows(db, rowcall, events="insert")

@@ -117,7 +117,7 @@ def test_keys_that_are_equal_in_two_spellings_are_refused(db, rowcall):
     [
         ("int", "text", [("update", 1, "1")]),
         ("text", "jsonb", [("update", "1", 1)]),
-        ("char(2)", "char(3)", [("update", "1 ", "1  ")]),
+        ("char(2)", "char(3)", []),
         ("int", "numeric", []),
     ],
 )
@@ -164,8 +164,8 @@ def test_old_keys_need_not_be_values_of_the_new_type(db, rowcall):
     assert poll(rowcall) == []
 
 
-@pytest.mark.parametrize(("kind", "repeats"), [("text", True), ("bigint", False)])
-def test_a_new_order_of_the_key_loses_no_tied_row(db, rowcall, kind, repeats):
+@pytest.mark.parametrize(("kind", "stops"), [("text", True), ("bigint", False)])
+def test_a_new_order_of_the_key_loses_no_tied_row(db, rowcall, kind, stops):
     db.execute("CREATE TABLE p (v int PRIMARY KEY, d date DEFAULT '2020-01-01')")
     rowcall.configure_job(table="p", cursor="d", max_rows_per_poll=1)
     rowcall.once()
@@ -173,8 +173,8 @@ def test_a_new_order_of_the_key_loses_no_tied_row(db, rowcall, kind, repeats):
     rowcall.once()
     db.execute(f"ALTER TABLE p ALTER v TYPE {kind}")
     rowcall.configure_job(table="p", cursor="d")
-    assert ("its newest rows may fire again" in rowcall.once().stderr) == repeats
-    assert rowcall.values() == ([9, "10", "9"] if repeats else [9, 10])
+    assert ("cannot be told from the old" in rowcall.once(code=int(stops)).stderr) == stops
+    assert rowcall.values() == ([9] if stops else [9, 10])
 
 
 # Rows on another server

@@ -28,6 +28,7 @@ class ColumnFinder {
   }
 
   std::vector<std::string> names;
+  std::vector<std::string> guarded;
 
  private:
   // A function, the place of one of its parameters, and what a call gives for that.
@@ -40,6 +41,22 @@ class ColumnFinder {
     if (node.grouping == nullptr) return result;
     visit(*node.grouping, result);
     return Holder::other;
+  }
+
+  // A column that is NULL exists, so to ask for one in the row allows for a table that lacks it. In `changed`
+  // or `oldData`, the same question is about the event.
+  void note_guard(const Node& asked, Holder input) {
+    std::vector<const Node*> steps{&asked};
+    if (asked.form == Form::path) steps.assign(asked.operands.begin(), asked.operands.end());
+    const bool is_in_row = steps[0]->form == Form::variable && steps[0]->text == "TriggerData";
+    const Node& column = *steps[is_in_row && steps.size() > 1 ? 1 : 0];
+    if (column.form == Form::name && (is_in_row || input == Holder::root)) guarded.push_back(column.text);
+  }
+
+  void note_guard_by_keys(const Node& name, const Node& list) {
+    if (name.literal.type() == Json::Type::string && list.form == Form::call &&
+        list.operands[0]->text == "keys" && list.operands.back()->text == "TriggerData")
+      guarded.push_back(name.literal.as_string());
   }
 
   Holder member(Holder of, const std::string& name) {
@@ -88,6 +105,7 @@ class ColumnFinder {
         functions_[node.text] = lambda_of(*node.operands[0]);
         return bound_[node.text] = visit(*node.operands[0], input);
       case Form::call:
+        if (node.operands[0]->text == "exists") note_guard(*node.operands.back(), input);
         return visit_call(node, input, node.chained ? std::optional(chained_) : std::nullopt);
       case Form::lambda:
         for (const std::string& parameter : node.parameters) bound_[parameter] = Holder::unknown;
@@ -141,6 +159,8 @@ class ColumnFinder {
     std::vector<Holder> results;
     for (auto link = chain.rbegin(); link != chain.rend(); ++link) {
       const Form form = (*link)->form;
+      if (form == Form::if_missing) note_guard(*(*link)->operands[0], input);
+      if (form == Form::in) note_guard_by_keys(*(*link)->operands[0], *(*link)->operands[1]);
       for (const Node* operand : std::span((*link)->operands).subspan(link == chain.rbegin() ? 0 : 1)) {
         if (form == Form::chain && !results.empty()) pass(*operand, 0, chained_ = results.back());
         results.push_back(visit(*operand, input));
@@ -169,6 +189,10 @@ class ColumnFinder {
 
 std::vector<std::string> column_names(const Syntax& syntax) {
   return ColumnFinder(*syntax.top).names;
+}
+
+std::vector<std::string> guarded_column_names(const Syntax& syntax) {
+  return ColumnFinder(*syntax.top).guarded;
 }
 
 }  // namespace rowcall::jsonata

@@ -106,5 +106,6 @@ std::vector<std::string> related_names(const Syntax& syntax);
 std::vector<std::string> input_names(const Syntax& syntax);
 // The names that are looked up in a row of the event, by whatever path.
 std::vector<std::string> column_names(const Syntax& syntax);
+std::vector<std::string> guarded_column_names(const Syntax& syntax);
 
 }  // namespace rowcall::jsonata

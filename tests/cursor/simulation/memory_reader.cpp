@@ -353,6 +353,16 @@ Definers MemoryReader::definers() {
   return found;
 }
 
+Tally MemoryReader::tally(const std::vector<RowTest>& tests) {
+  Tally found;
+  for (const Row* row : select(shape_.key, {}, {})) {
+    int results = 0;
+    for (int bit = 0; const RowTest& test : tests) results |= static_cast<int>(passes(*row, test)) << bit++;
+    if (results % 2 == 1) ++found.rows[results];
+  }
+  return found;
+}
+
 CursorValue MemoryReader::lowest_passing(const Column& column, const RowTest& test) {
   for (const Row* row : select({column}, {}, {})) {
     if (passes(*row, test)) return std::to_string(value_of(*row, column));

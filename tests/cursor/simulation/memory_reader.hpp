@@ -37,6 +37,10 @@ class MemoryReader final : public TableReader {
   ServerState server_now() override { return observed_; }
   FirstValue first_value(const Column&, const TableSince&) override { return server_.x->first_value; }
   Definers definers() override;
+  std::vector<std::int64_t> partitions() override { return {}; }
+  Glimpse glimpse() override { return {}; }
+  Tally tally(const std::vector<RowTest>& tests) override;
+  std::optional<CountedWrites> settled_counts() override { return writes().counted; }
   std::optional<TopDigest> top_digest(const CursorValue& maximum, Stopwatch::time_point moment) override;
   std::unique_ptr<RangeReader> ranges(Layout layout) override;
   KeyFilter filter_for(std::span<const std::string> /*keys*/) override {

@@ -82,6 +82,8 @@ void Oracle::note_edit(const TableSpec& before) {
   was_edited_ = true;
   lowest_where_ = std::min(lowest_where_, bound_of(spec_.where));
   where_was_edited_ |= spec_.where != before.where;
+  // Limit: if the copy is wanted again while it is going, an update of the cursor may also fire as an insert.
+  has_regained_copy_ |= has_lost_copy_ && spec_.keeps_copy;
   has_lost_copy_ |= before.keeps_copy && !spec_.keeps_copy;
   if (spec_.cursor == before.cursor) return;
   cursor_was_edited_ = true;
@@ -161,7 +163,7 @@ void Oracle::note_change(const Change& change) {
 
   const int event = is_delete ? -row.version : row.version;
   const int earlier = std::exchange(last_event_[row.id], event);
-  require(earlier != event || has_lost_copy_ || where_was_edited_ || (has_gone_back_ && was_edited_), row,
+  require(earlier != event || has_regained_copy_ || where_was_edited_ || (has_gone_back_ && was_edited_), row,
           "has fired twice");
   if (is_delete) {
     const auto now = server_.disk.rows.find(row.id);
@@ -187,9 +189,9 @@ void Oracle::note_change(const Change& change) {
 }
 
 void Oracle::note_insert_only(const Row& row) {
-  // Limit: an update that moves a row's cursor fires it again, and so do a rewind and the loss of a copy.
+  // Limit: an update that moves a row's cursor fires it again, and so does a rewind.
   const bool is_first = inserted_.emplace(row.birth, had_time_cursor_ ? row.ts : 0).second;
-  require(is_first || has_gone_back_ || has_lost_copy_, row, "has fired twice");
+  require(is_first || has_gone_back_, row, "has fired twice");
   const bool has_moved = had_time_cursor_ && row.ts != versions_[row.birth].ts;
   require(!births_[row.birth].is_old || has_moved, row, "has fired, and was there at the start");
   last_event_[row.id] = row.version;

@@ -35,7 +35,10 @@ class Columns:
 
     def fill(self, rows):
         """Gives the newest column a value that it has not had."""
-        return f"UPDATE {self.table} SET {self.names[self.added()[-1]]} = {100 + next(self._numbers)} WHERE {rows}"
+        column, value = self.added()[-1], 100 + next(self._numbers)
+        # After a swap, nothing would tell one value in most rows from a default that has been changed since.
+        spread = " * 100000 + (hashtext(ctid::text) & 65535)" if self.defaults[column] else ""
+        return f"UPDATE {self.table} SET {self.names[column]} = {value}{spread} WHERE {rows}"
 
     def rename(self, column):
         old, self.names[column] = self.names[column], f"{column}_{next(self._numbers)}"

@@ -1,0 +1,52 @@
+#include "cursor/recount.hpp"
+
+namespace rowcall {
+
+std::optional<OldRowsProgress> recount_taken_rows(const WatchedTable& table, const Progress& progress) {
+  using namespace row_test;
+  const CursorProgress& cursor = *progress.cursor;
+  const Column& column = *table.shape.cursor;
+  const auto by_value = [](const Position& place) { return Position::at(place.first_value(), place.before); };
+  const Position oldest = by_value(cursor.spans.oldest);
+  const Position frontier = by_value(cursor.spans.frontier);
+  std::vector<CursorValue> values = cursor.watermarks.values();
+  values.push_back(oldest.first_value());
+  const CursorOrder order = table.reader.rank(column, values);
+  const CursorValue lowest = cursor.watermarks.lowest(order);
+  const Position settled = order.below(oldest.first_value(), lowest) ? Position::at(lowest, true) : oldest;
+  Uncommitted writers = cursor.unread.xmax != 0 ? cursor.unread : Uncommitted{progress.server.xmax};
+  const bool has_xmin = table.shape.has_xmin && writers.xmax != 0;
+
+  enum { any, is_unread, is_unsettled, is_written, was_open };
+  const Tally rows =
+      table.reader.tally({Above{{column}, oldest}, Above{{column}, frontier}, Above{{column}, settled},
+                          has_xmin ? RowTest(WrittenBy{writers}) : Meets(),
+                          has_xmin ? RowTest(WrittenBy{{0, writers.open}}) : Never()});
+  const std::int64_t taken = table.store.rows_in_spans();
+  const std::int64_t all = rows.count({}, {is_unread});
+  const std::int64_t unwritten = rows.count({}, {is_unread, is_written});
+  const std::int64_t written_unsettled = rows.count({is_unsettled, is_written}, {is_unread});
+
+  const auto up_to = [&](const Position& place) {
+    return OldRowsProgress{.former = {{{column.name.name()}, {type_of(column)}, {}, place}}};
+  };
+  const auto unless_written = [&](const Position& place) {
+    OldRowsProgress old_rows = up_to(place);
+    if (has_xmin) std::tie(old_rows.writers, old_rows.unwritten_upto) = std::pair(writers, frontier);
+    return old_rows;
+  };
+  if (unwritten == taken) return unless_written(oldest);
+  // A transaction that was open at the last poll's start may have committed in time for its pages.
+  if (unwritten + rows.count({was_open}, {is_unread}) == taken) {
+    writers.open.clear();
+    return unless_written(oldest);
+  }
+  // Rows have been deleted or updated. Without a key, a written row that is unsettled counts as new, as in
+  // any poll.
+  const bool is_keyless = !cursor.spans.hashed.empty();
+  if (unwritten > 0 && all - written_unsettled <= taken && (is_keyless || written_unsettled == 0))
+    return unless_written(settled);
+  return all == taken ? std::optional(up_to(frontier)) : std::nullopt;
+}
+
+}  // namespace rowcall
