@@ -41,6 +41,11 @@ std::optional<state::SavedJob> require_job(const Context& context, const std::st
   return job;
 }
 
+void require_sink(const state::SavedJob& job, const std::optional<std::string>& sink) {
+  if (sink && !job.sinks.contains(*sink))
+    throw Refusal(404, fmt::format(R"(job "{}" has no sink "{}")", job.name, *sink));
+}
+
 state::RunChoice choice_of(const Context& context, const Request& request) {
   const Json body = request.read_object();
   const Json* overtaken = body.find("overtaken");
@@ -49,9 +54,7 @@ state::RunChoice choice_of(const Context& context, const Request& request) {
   state::RunChoice choice{required_text(body, "job"), optional_text(body, "sink"),
                           checked_id(optional_text(body, "id")), overtaken != nullptr && overtaken->as_bool(),
                           selection_in(body)};
-  const auto job = require_job(context, choice.job);
-  if (job && choice.sink && !job->sinks.contains(*choice.sink))
-    throw Refusal(404, fmt::format("job \"{}\" has no sink \"{}\"", choice.job, *choice.sink));
+  if (const auto job = require_job(context, choice.job)) require_sink(*job, choice.sink);
   return choice;
 }
 
@@ -88,17 +91,22 @@ std::string why_unsent(const state::JobReport& job, const state::RunChoice& choi
 }
 
 Response set_paused(const Context& context, const Request& request, bool paused) {
-  const state::JobReport job = report_of(context, required_text(request.read_object(), "job"));
-  if (!paused && job.standing.listing == state::Listing::disabled) {
+  const Json body = request.read_object();
+  const state::JobReport job = report_of(context, required_text(body, "job"));
+  const std::optional<std::string> sink = optional_text(body, "sink");
+  if (!paused && !sink && job.standing.listing == state::Listing::disabled) {
     throw Refusal(409, fmt::format("job \"{}\" stays paused, since it has enabled = false", job.name),
                   "take that out of the configuration, and reload");
   }
-  const bool is_saved = job.id != 0 && job.state != state::JobState::removed;
-  const std::int64_t id = is_saved ? job.id : context.writer.known_job(*context.job(job.name)).id;
-  const bool did = context.writer.commands().set_paused(id, paused);
+  const auto saved = job.state != state::JobState::removed ? context.writer.find_job(job.name) : std::nullopt;
+  const state::SavedJob known = saved ? *saved : context.writer.known_job(*context.job(job.name));
+  require_sink(known, sink);
+  const bool did = sink
+                       ? context.writer.commands().set_sink_paused(known.id, known.sinks.at(*sink).id, paused)
+                       : context.writer.commands().set_paused(known.id, paused);
   context.wake_service();
   if (did)
-    log::write(log::Level::info, {job.name},
+    log::write(log::Level::info, {job.name, sink.value_or("")},
                fmt::format("{} from the console", paused ? "paused" : "resumed"));
   return json_response(Json::Object{{"changed", did}});
 }

@@ -139,3 +139,18 @@ def test_the_agents_are_listed_and_another_ones_job_can_be_paused(fleet, web, pa
     assert far.job_status("far")["state"] == "paused"
     page.click("Resume")
     wait_until(lambda: far.job_status("far")["state"] == "ok", "the job to go on")
+
+
+def test_a_sink_with_a_backlog_shows_its_pace_and_can_be_paused_alone(db, rowcall, web, receiver, page):
+    db.insert_many(2000)
+    sinks = {"slow": receiver.sink(rate="5/s"), "out": rowcall.file_sink()}
+    jobs = {"j": rowcall.job(start="beginning", sinks=list(sinks))}
+    rowcall.configure(agent=web.agent(token=TOKEN), jobs=jobs, sinks=sinks)
+    rowcall.start()
+    page.sign_in()
+    page.expect_part(".backlog", "/s, about ")
+    page.click("Pause slow")
+    page.control("Resume slow")
+    assert [rowcall.sink_status(name)["state"] for name in sinks] == ["paused", "ok"]
+    page.click("Resume slow")
+    wait_for_value(lambda: rowcall.sink_status("slow")["state"], "ok")

@@ -4,7 +4,7 @@
 import { addressOf } from "./address.js";
 import { button } from "./buttons.js";
 import { element, link, withCode } from "./dom.js";
-import { count, countOf, relative } from "./format.js";
+import { count, countOf, duration, relative } from "./format.js";
 import { plots } from "./plots.js";
 import { discardAll, retryRuns, setPaused } from "./steering.js";
 
@@ -77,6 +77,29 @@ function route(job, now) {
 }
 
 /**
+ * A sink that has a backlog or is paused. A job's only sink is paused with the job.
+ * @param {Job} job
+ * @param {import("./types.js").Sink} sink
+ * @param {boolean} readOnly
+ * @returns {import("./dom.js").Child}
+ */
+function sinkLine(job, { name, state, pending, outlook }, readOnly) {
+  const paused = state === "paused";
+  const isInTrouble = ["unreachable", "blocked"].includes(state);
+  if (job.state === "removed" || !(paused || outlook || (isInTrouble && job.sinks.length > 1))) return null;
+  let text = `${name}: ${countOf(pending, "run")} pending`;
+  if (outlook) text += `, ${count(outlook.runs_per_second)}/s, about ${duration(outlook.time_left_ms / 1000)} left`;
+  if (outlook?.bounds.length) text += `, held to that by \`${outlook.bounds.join("` and `")}\``;
+  const toggle = () => setPaused(job.name, !paused, name);
+  return element(
+    "p.backlog",
+    { "data-key": name },
+    element("span", {}, ...withCode(text)),
+    !readOnly && (paused || job.sinks.length > 1) && button(`${paused ? "Resume" : "Pause"} ${name}`, toggle, { key: "pause" })
+  );
+}
+
+/**
  * What is no problem, but could explain a row which has not arrived.
  * @param {Job} job
  * @param {string} now
@@ -126,7 +149,14 @@ export function jobCard(job, { time, read_only }) {
       (job.healthy || job.state !== "ok") && element(`span.pill.${job.state}`, {}, job.state)
     ),
     element("div.actions", {}, ...(read_only ? [] : controls(job))),
-    element("div.story", {}, route(job, time), ...job.problems.map(problemNote), remarks && element("p.quiet", {}, remarks)),
+    element(
+      "div.story",
+      {},
+      route(job, time),
+      ...job.problems.map(problemNote),
+      ...job.sinks.map((sink) => sinkLine(job, sink, read_only)),
+      remarks && element("p.quiet", {}, remarks)
+    ),
     element("div.figures", {}, numbers(job), ...plots(job))
   );
 }

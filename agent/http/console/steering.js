@@ -26,10 +26,10 @@ async function steer(action, choice) {
   }
 }
 
-/** @param {string} job @param {boolean} paused */
-export async function setPaused(job, paused) {
-  await steer(paused ? "pause" : "resume", { job });
-  toast(`${job} ${paused ? "paused" : "resumed"}`);
+/** @param {string} job @param {boolean} paused @param {string} [sink] */
+export async function setPaused(job, paused, sink) {
+  await steer(paused ? "pause" : "resume", { job, sink });
+  toast(`${sink ? `${job} → ${sink}` : job} ${paused ? "paused" : "resumed"}`);
 }
 
 /** @param {Choice} choice */

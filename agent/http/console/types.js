@@ -3,7 +3,8 @@
 
 /**
  * @typedef {{name: string, state: string, pending: number, failed: number, overtaken: number,
- *            delivered: number, error: ?string}} Sink
+ *            delivered: number, error: ?string,
+ *            outlook: ?{runs_per_second: number, time_left_ms: number, bounds: string[]}}} Sink
  * @typedef {{name: string, cursor: ?string, future_rows: number, late_rows: number,
  *            null_cursor_rows: number, copying: ?{rows: number, of_about: number},
  *            last_sweep: ?{ended: string, took_ms: number}}} Table
