@@ -117,8 +117,8 @@ function remarksOn(job, now) {
   }
   for (const { name, last_sweep } of job.tables.slice(0, mostTablesShown)) {
     if (!last_sweep) continue;
-    const seconds = (last_sweep.took_ms / 1000).toFixed(1);
-    remarks.push(`The last whole sweep of ${name} ended ${relative(last_sweep.ended, now)}, and took ${seconds} s.`);
+    const took = duration(Math.max(last_sweep.took_ms, 1) / 1000);
+    remarks.push(`The last whole sweep of ${name} ended ${relative(last_sweep.ended, now)}, and took ${took}.`);
   }
   const oldest = job.oldest_transaction;
   // Short transactions are always open somewhere.
@@ -131,7 +131,7 @@ function remarksOn(job, now) {
 
 /** @param {import("./types.js").Problem} problem @returns {Element} */
 function problemNote({ cause, cure }) {
-  return element("div", {}, element("p.problem", {}, cause), element("p.cure", {}, ...withCode(cure)));
+  return element("div", {}, element("p.problem", {}, ...withCode(cause)), element("p.cure", {}, ...withCode(cure)));
 }
 
 /** @param {Job} job @param {import("./types.js").Overview} overview @returns {Element} */

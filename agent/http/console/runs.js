@@ -55,6 +55,7 @@ function footer(query, { items, next, by, problem }, since) {
   let note = `${countOf(items.length, "run")}${by === "key" ? ` with the key ${query.search}` : ""}`;
   note += next || query.after ? " on this page. " : ". ";
   if (items.length === 0) note = query.search || query.job || query.status ? "No run matches. " : "No runs.";
+  if (items.length === 0 && by === "mention") note = "";
   // A run that is not found may only be too old.
   const reach = since && !next && element("p.quiet.reach", {}, `Finished runs are kept back to ${localTime(since)}.`);
   const wider = by && by !== "id" && link(addressOf("runs", { ...query, after: "", within: "text" }), "a", "Search all text");

@@ -52,7 +52,7 @@ function card(inquiry) {
     element(
       "div.heading",
       {},
-      element("h3", {}, `${shown.key} in ${job}`, why?.table && ` (${why.table})`),
+      element("h3", {}, `${shown.key} in ${job}`, why?.table && why.table !== job && ` (${why.table})`),
       element("span.quiet", {}, time ? `as of ${localTime(time).slice(11)}` : "asking its database…"),
       time && button("Ask again", () => ask(inquiry))
     ),
