@@ -49,7 +49,8 @@ Generator<Finds> gain_copy(const WatchedTable& table, Progress& progress, const 
   if (!progress.copy) {
     co_yield list_old_rows(table, progress, order);
     const Position oldest = spans_of(progress).oldest;
-    progress.copy = {.stage = Stage::from_spans,
+    progress.copy =
+        CopyProgress{.stage = Stage::from_spans,
                      .start = CopyStart::now(table, cursor ? cursor->watermarks.top : std::nullopt),
                      .spans_from = oldest,
                      .next_span = oldest};

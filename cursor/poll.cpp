@@ -222,7 +222,7 @@ Generator<Finds> Poll::refuse(Rewind::Kind kind) {
 
 void Poll::follow(const Rewind& rewind, CursorEdit& edit) {
   std::optional<CursorProgress>& cursor = progress_.cursor;
-  std::optional<CopyProgress>& copy = progress_.copy;
+  Boxed<CopyProgress>& copy = progress_.copy;
   if (rewind.reread_after) edit = go_back_to(table_, cursor, progress_.sweep, *rewind.reread_after);
   edit.has_gone_back = rewind.reread_after.has_value();
   progress_.sweep.start_over();

@@ -159,8 +159,9 @@ Observation Poller::observe(const PollRequest& request, std::optional<Time> acti
   constexpr Duration description_lifetime = std::chrono::minutes(10);
   if (shape_ != nullptr && request.due - described_ < staggered(spec_, description_lifetime)) {
     const bool has_parts = shape_->lock_cost.tables > 1 && shape_->is_table();
-    Observation seen = reader_.observe(
-        {activity_clock, has_parts ? last_maximum_ : std::nullopt, request.is_one_of_a_series});
+    // A poll that was asked for is likely to find a row, and then has no use for a top check.
+    Observation seen = reader_.observe({activity_clock, has_parts ? last_maximum_ : std::nullopt,
+                                        request.is_one_of_a_series && !request.is_awaited});
     last_maximum_ = seen.maximum.value;
     if (seen.catalog_version == shape_->catalog_version && seen.partitions < shape_->lock_cost.tables)
       return seen;

@@ -127,7 +127,8 @@ SAVED(Progress, FIELD_AS("source", identity), FIELD(partitions), FIELD(doubted_c
 template <typename T>
 concept List = std::same_as<T, std::vector<typename T::value_type>>;
 template <typename T>
-concept Maybe = std::same_as<T, std::optional<typename T::value_type>>;
+concept Maybe =
+    std::same_as<T, std::optional<typename T::value_type>> || std::same_as<T, Boxed<typename T::value_type>>;
 
 template <typename T>
 concept AnyFlag = requires(T flag) {
@@ -212,7 +213,7 @@ void read_moved_fields(const Json& json, Progress& progress) {
   }
   // A job that had both keys and a copy was on its way from one to the other. The keys know all that has
   // fired.
-  std::optional<CopyProgress>& copy = progress.copy;
+  Boxed<CopyProgress>& copy = progress.copy;
   if (copy && !copy->spans_from && progress.sweep.keys != SpanSweepProgress::Keys::none &&
       copy->retirement == CopyProgress::Retirement::none)
     copy->retirement = CopyProgress::Retirement::listing;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "core/boxed.hpp"
 #include "cursor/capture/capture_progress.hpp"
 #include "cursor/compare/copy_sweep.hpp"
 #include "cursor/compare/old_rows.hpp"
@@ -73,7 +74,7 @@ struct Progress {
   std::optional<StartRecord> started;
   std::optional<FirstRead> first_read;
   std::optional<CursorProgress> cursor;
-  std::optional<CopyProgress> copy;
+  Boxed<CopyProgress> copy;
   SpanSweepProgress sweep;
   OldRowsProgress old_rows;
   UntoldRows untold;

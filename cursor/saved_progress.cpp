@@ -1,12 +1,14 @@
 #include "cursor/saved_progress.hpp"
 
+#include <utility>
+
 namespace rowcall {
 
 std::optional<Progress> SavedProgress::load(CursorStore& store, bool is_reset) {
   const CursorStore::Saved stored = store.load();
   revision_ = stored.revision;
   saved_.reset();
-  lag_.reset();
+  is_resting_ = false;
   try {
     if (stored.progress) saved_ = std::make_unique<Progress>(Progress::decode(*stored.progress));
   } catch (const Damaged&) {
@@ -31,13 +33,15 @@ void SavedProgress::rest(const Progress& progress) {
   if (!saved_) return;
   Lag lag = Lag::of(*saved_);
   if (lag.put_into(progress) != *saved_) return;
-  lag_ = std::move(lag);
+  is_resting_ = true;
+  lag_.reset();
+  if (lag != Lag::of(progress)) lag_ = std::move(lag);
   saved_.reset();
 }
 
 void SavedProgress::resume(const Progress& progress) {
-  if (lag_) saved_ = std::make_unique<Progress>(lag_->put_into(progress));
-  lag_.reset();
+  if (std::exchange(is_resting_, false))
+    saved_ = std::make_unique<Progress>(lag_ ? lag_->put_into(progress) : progress);
 }
 
 // Sweeps may come at every poll, so one that found nothing is saved only now and then. A state on the watched

@@ -29,6 +29,7 @@ class SavedProgress {
 
     static Lag of(const Progress& progress);
     Progress put_into(Progress progress) const;
+    bool operator==(const Lag&) const = default;
   };
 
   bool is_worth_saving(const Progress& progress) const;
@@ -36,7 +37,8 @@ class SavedProgress {
 
   std::int64_t revision_ = 0;
   std::unique_ptr<Progress> saved_;
-  std::optional<Lag> lag_;  // This stands in for it during a rest.
+  bool is_resting_ = false;  // Then the saved progress is the caller's,
+  Boxed<Lag> lag_;           // but for this.
 };
 
 }  // namespace rowcall

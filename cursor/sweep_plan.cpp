@@ -113,7 +113,7 @@ void SweepPlan::prepare(const Moment& moment, SweepRecord& record) {
     begun_as_ = std::min(owed.value_or(SweepNeed::share), SweepNeed::share);
     begun_on_ = evidence(moment);
   }
-  const std::optional<CopyProgress>& copy = moment.progress.copy;
+  const Boxed<CopyProgress>& copy = moment.progress.copy;
   if (owed < SweepNeed::share || (copy && copy->stage != CopyProgress::Stage::built)) {
     record.overdue_at.reset();
   } else if (!record.overdue_at && (owed == SweepNeed::now || !moment.request.sweeps_when_written)) {

@@ -50,8 +50,10 @@ Wake SinkWorker::run() {
   if (!queue_ && stopping()) return {};
   try {
     if (!queue_) load();
+    const std::int64_t position = queue_->place().position;
     const Wake wake = queue_->place().paused ? Wake() : deliver();
     last_run_worked_ = true;
+    last_run_moved_ = queue_->place().position != position;
     store_error_.ended(subject_, "delivery goes on");
     return wake;
   } catch (const state::Superseded&) {
@@ -191,6 +193,13 @@ void SinkWorker::abandon_tries() {
 
 void SinkWorker::leave_line() const {
   if (peers_.pacer) peers_.pacer->leave(this);
+}
+
+// One with a channel asks for a run that closes it, and one that has had failures counts them for the log.
+bool SinkWorker::is_spent() {
+  if (refiller_ && (refiller_->wake().after || refiller_->wake().at)) return false;
+  return last_run_worked_ && !last_run_moved_ && queue_->ready().empty() && !queue_->order().any_waiting() &&
+         !recorder_->failures().has_failed_tries() && !recorder_->failures().has_failed_runs();
 }
 
 bool SinkWorker::went_well() {

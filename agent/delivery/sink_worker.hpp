@@ -30,6 +30,7 @@ class SinkWorker : public Work {
 
   Wake run() override;
   bool went_well() override;
+  bool is_spent() override;
 
  private:
   void load();
@@ -63,6 +64,7 @@ class SinkWorker : public Work {
   TryPlanner::Tries tries_;
   log::LastingError store_error_;
   bool last_run_worked_ = false;
+  bool last_run_moved_ = false;  // It has passed an event, so more may be coming.
 };
 
 }  // namespace rowcall

@@ -20,6 +20,10 @@ class Strand : public std::enable_shared_from_this<Strand> {
 
   // Stops the present work. The new one runs at the next wake().
   void assign(std::shared_ptr<Work> work, Lanes lanes);
+  // The same for work that is made when it is woken. A service drops it whenever it is spent, so that
+  // thousands of idle ones take no memory. The function must not block or throw.
+  using MakeWork = std::function<std::shared_ptr<Work>()>;
+  void assign_on_demand(MakeWork make_work, Lanes lanes);
   void stop();
   void wake();
   void wake_if_due(Moment now);
@@ -28,6 +32,8 @@ class Strand : public std::enable_shared_from_this<Strand> {
   std::shared_ptr<Work> work();
 
  private:
+  bool has_work() const { return work_ || make_work_; }
+  void adopt(std::shared_ptr<Work> work);
   void retire();
   void wake_locked();
   void post();
@@ -38,6 +44,7 @@ class Strand : public std::enable_shared_from_this<Strand> {
   std::optional<Lanes> lanes_;
   Lanes::Pace pace_ = Lanes::Pace::starting;
   std::shared_ptr<Work> work_;
+  MakeWork make_work_;
   std::vector<std::shared_ptr<Work>> retiring_;
   Wake wake_;  // As the scheduler has it.
   bool running_ = false;

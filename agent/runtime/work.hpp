@@ -33,6 +33,8 @@ class Work {
   }
   // After a run: it has left much undone, so the next one is likely to be long.
   virtual bool is_behind() const { return false; }
+  // After a run that has asked for no other: it holds nothing that a new one would not find in the state.
+  virtual bool is_spent() { return false; }
   // For `run --once`, when it is idle: whether it left nothing undone.
   virtual bool went_well() = 0;
 

@@ -288,10 +288,10 @@ void Agent::launch_sink(const Job& job, const std::shared_ptr<const SinkConfig>&
         std::make_shared<ConfiguredSources>(mirror_jobs_, *sink->sink->writes_to(), store_);
     mirror_jobs_->set_waker(id, waker_of({strand(Role::sink, id)}));
   }
-  strand(Role::sink, id)
-      ->assign(std::make_shared<SinkWorker>(job.running, *sink, job.running->store->open_sink(id),
-                                            std::move(peers)),
-               Lanes::of_sink(delivery_pool_, sink->name));
+  const auto make_worker = [running = job.running, id, peers = std::move(peers)] {
+    return std::make_shared<SinkWorker>(running, *peers.config, running->store->open_sink(id), peers);
+  };
+  strand(Role::sink, id)->assign_on_demand(make_worker, Lanes::of_sink(delivery_pool_, sink->name));
   strand(Role::sink, id)->wake();
 }
 

@@ -55,12 +55,15 @@ struct TopChecks::Check : std::enable_shared_from_this<Check> {
 std::shared_ptr<TopChecks::Check> TopChecks::of(const TableSpec& spec, const TableShape& shape,
                                                 const CursorValue& maximum) {
   auto check = std::make_shared<Check>();
-  check->sql = top_list_sql(spec, shape, between_sql(*shape.cursor, Position::at(maximum, true), {}));
+  // Unlike the original, a copy has no spare room.
+  const pg::Sql sql = top_list_sql(spec, shape, between_sql(*shape.cursor, Position::at(maximum, true), {}));
+  check->sql = sql;
   check->access = access_for(spec);
   check->locks = shape.lock_cost.locks;
   check->is_cheap = has_cheap_top_check(shape);
   std::string key = check->sql.text() + (spec.allow_row_security ? "+" : "-") +
                     (check->is_cheap ? "+" : "-") + maximum.value_or("");
+  key.shrink_to_fit();
 
   const std::lock_guard lock(mutex_);
   // Each new maximum leaves a check behind.

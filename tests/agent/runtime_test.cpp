@@ -3,6 +3,7 @@
 #include <future>
 #include <latch>
 #include <random>
+#include <thread>
 
 #include "agent/runtime/strand.hpp"
 
@@ -66,6 +67,36 @@ TEST_CASE("work is woken at its time by either clock, and not before") {
   }
   CHECK(happens(all_woken));
   CHECK(early == 0);
+}
+
+TEST_CASE("spent work is dropped, and made anew for each wake until its strand is stopped") {
+  struct Spent : Calling {
+    using Calling::Calling;
+    bool is_spent() override { return true; }
+  };
+  std::atomic<int> made = 0;
+  std::atomic<int> runs = 0;
+  Runtime runtime({.few = 4, .most = 16, .patience = 250ms, .most_with_receivers = 16});
+  const auto strand = runtime.strands.emplace_back(std::make_shared<Strand>(runtime.scheduler));
+  const auto make = [&] {
+    ++made;
+    // The fourth asks for another run, and so must stay.
+    return std::make_shared<Spent>([&](Calling&) { return ++runs == 4 ? Wake::in(1h) : Wake(); });
+  };
+  const auto wake = [&] {
+    strand->wake();
+    while (!strand->is_idle()) std::this_thread::yield();
+  };
+  strand->assign_on_demand(make, Lanes::of_polls(runtime.pool));
+  for (int number = 1; number <= 5; ++number) {
+    wake();
+    CHECK(runs == number);
+    CHECK(made == std::min(number, 4));
+  }
+  CHECK(strand->work() != nullptr);
+  strand->stop();
+  wake();
+  CHECK(runs == 5);
 }
 
 TEST_CASE("no number of jobs that wait for their receivers keeps another sink from its turn") {

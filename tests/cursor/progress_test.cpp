@@ -10,7 +10,8 @@ TEST_CASE("a progress is decoded as it was encoded, also where an optional holds
   progress.cursor = CursorProgress::starting_at("7", true);
   progress.cursor->watermarks.reread_from.emplace();
   progress.cursor->watermarks.top_writers = Watermarks::TopWriters();
-  progress.copy = {.stage = CopyProgress::Stage::from_spans, .start = CopyStart(), .spans_from = Position()};
+  progress.copy =
+      CopyProgress{.stage = CopyProgress::Stage::from_spans, .start = CopyStart(), .spans_from = Position()};
   progress.sweep.keys = SpanSweepProgress::Keys::listing;
   progress.evidence = {Storage{"s", 1, 2}, "3", "9", SequenceEvidence::Verdict::elsewhere};
   progress.late.late = 3;

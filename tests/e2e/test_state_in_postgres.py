@@ -1,5 +1,6 @@
 """`state = { database = ... }` with one agent: rights, poolers, outages, and a state beside the watched tables."""
 
+import contextlib
 import re
 
 import pytest
@@ -115,6 +116,36 @@ def test_an_idle_agent_writes_for_its_lease_and_seldom_for_its_jobs(db, rowcall,
         return state_writes(state_db) - before
 
     wait_until(lambda: writes_in_three_renewals() < 20, "few writes")
+
+
+def test_single_rows_leave_little_under_an_open_snapshot_and_the_cursor_stays_whole(db, beside):
+    def size():
+        """Of the rows themselves, since pages are too coarse for so few."""
+        return db.value("SELECT sum(tuple_len + dead_tuple_len) FROM pg_stat_user_tables, pgstattuple(relid) WHERE schemaname = 'rowcall'")
+
+    db.execute("CREATE EXTENSION pgstattuple")
+    deliver_one(db, beside, interval="50ms")
+    values = ["first"]
+    with contextlib.closing(db.session()) as dump:
+        dump.execute("BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT 1")
+        before = size()
+        for number in range(30):
+            values.append(str(number))
+            db.insert(values[-1])
+            beside.wait_for_values(values)
+        assert (size() - before) / 30 < 2000
+    beside.stop()
+    assert beside.job_status()["tables"][0]["cursor"] == "31"
+    db.insert("last")
+    beside.once()
+    assert beside.values() == [*values, "last"]
+
+    db.execute("UPDATE rowcall.progress_bases SET base = overlay(base PLACING 'x' FROM 100)")
+    assert "the saved cursor is damaged" in beside.once(code=1).stderr
+    beside.run("reset", "j", "--to", "now")
+    db.insert("after")
+    beside.once()
+    assert beside.values() == [*values, "last", "after"]
 
 
 def test_everything_goes_through_pgbouncer(db, beside, pgbouncer):

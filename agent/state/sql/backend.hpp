@@ -1,6 +1,7 @@
 #pragma once
 
 #include "agent/state/sql/engine.hpp"
+#include "agent/state/sql/history.hpp"
 #include "agent/state/store.hpp"
 
 // What place_in() reads, from `sinks s`.
@@ -33,10 +34,16 @@ void trim_log(Engine& state, std::int64_t job);
 SinkPlace read_place(Engine& state, std::int64_t sink);
 // The row begins with PLACE_COLUMNS.
 SinkPlace place_in(const Query& row);
-void write_place(Engine& state, std::int64_t sink, const SinkPlace& place);
+// What runs that have ended change in a sink's row. It goes with the place, since a server keeps each version
+// of that row for a while.
+struct Counted {
+  Tally tally;
+  std::optional<RecentRuns> recent;
+};
+void write_place(Engine& state, std::int64_t sink, const SinkPlace& place, const Counted& counted = {});
 // Saves a place that was at `from`, and drops what the sink no longer needs. Its saved runs must be written.
-void move_place(Engine& state, std::int64_t job, std::int64_t sink, std::int64_t from,
-                const SinkPlace& place);
+void move_place(Engine& state, std::int64_t job, std::int64_t sink, std::int64_t from, const SinkPlace& place,
+                const Counted& counted);
 // Whether the sink, which is at this place, has the event in its log or as a saved run.
 bool is_unfinished(Engine& state, std::int64_t sink, const SinkPlace& place, std::int64_t position);
 // Gives their groups.
@@ -45,7 +52,6 @@ void forget_sink(Engine& state, std::int64_t sink);
 void put_memory(Engine& state, std::int64_t sink, const std::string& key, const std::string& value);
 // See DueRuns.
 std::int64_t held_bytes(Engine& state, std::int64_t sink);
-void count_runs(Engine& state, std::int64_t sink, const Tally& tally, std::span<const FinishedRun> finished);
 void promote_first_waiting(Engine& state, std::int64_t sink, const std::string& group, Time time);
 
 }  // namespace rowcall::state

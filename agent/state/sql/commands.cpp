@@ -139,8 +139,8 @@ void discard(Engine& state, std::int64_t job, std::int64_t sink, Discarded runs)
   }
   for (const auto& group : remove_runs(state, sink, positions))
     promote_first_waiting(state, sink, group, now());
-  move_place(state, job, sink, from, place);
-  count_runs(state, sink, {.skipped = std::ssize(finished)}, finished);
+  move_place(state, job, sink, from, place,
+             {{.skipped = std::ssize(finished)}, add_to_history(state, sink, finished)});
   for (const std::int64_t later : later_sinks(state, sink)) discard(state, job, later, runs);
 }
 

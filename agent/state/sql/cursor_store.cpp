@@ -5,21 +5,19 @@
 
 #include "agent/state/codecs/event_codec.hpp"
 #include "agent/state/sql/backend.hpp"
+#include "agent/state/sql/progress_text.hpp"
 #include "sinks/gone_back.hpp"
 
 namespace rowcall::state {
 
 CursorStore::Saved SqlCursorStore::load() {
-  auto row = state_.query("SELECT revision, progress FROM tables WHERE id = ?", table_);
+  auto row = state_.query("SELECT revision, " PROGRESS_COLUMNS " FROM tables t WHERE id = ?", table_);
   if (!row.next()) throw Superseded();
-  return {row.integer(0), row.is_null(1) ? std::nullopt : std::optional(row.text(1))};
+  return {row.integer(0), row.is_null(1) ? std::nullopt : std::optional(progress_in(row, 1))};
 }
 
 void SqlCursorStore::write(const Checkpoint& checkpoint) {
-  if (state_.changes("UPDATE tables SET progress = ?, revision = revision + 1 WHERE id = ? AND revision = ?",
-                     checkpoint.progress, table_, checkpoint.revision) == 0) {
-    throw Superseded();
-  }
+  if (!write_progress(state_, table_, checkpoint.revision, checkpoint.progress)) throw Superseded();
   constexpr const char* drop_span = "DELETE FROM spans WHERE source = ? AND hashed(after) = hashed(?)";
   const CursorEdit& edit = checkpoint.edit;
   if (edit.has_gone_back) {

@@ -52,10 +52,33 @@ std::int64_t add_chunk(Engine& state, std::int64_t sink, const HistoryWriter& wr
   return insert_chunk(state, sink, joined.append(writer.bytes()), summary);
 }
 
-void write_recent(Engine& state, std::int64_t sink, const HistoryWriter& writer) {
-  const auto oldest = writer.bytes().empty() ? std::nullopt : std::optional(writer.summary().oldest);
-  state.execute("UPDATE sinks SET recent_oldest = ?, recent = ? WHERE id = ?", oldest, Blob{writer.bytes()},
-                sink);
+RecentRuns as_recent(const HistoryWriter& writer) {
+  return {writer.bytes().empty() ? std::nullopt : std::optional(writer.summary().oldest), writer.bytes()};
+}
+
+void write_recent(Engine& state, std::int64_t sink, const RecentRuns& recent) {
+  state.execute("UPDATE sinks SET recent_oldest = ?, recent = ? WHERE id = ?", recent.oldest,
+                Blob{recent.bytes}, sink);
+}
+
+// Adds the bytes of the chunks to `written`, and gives the runs that are in none.
+std::optional<RecentRuns> write_chunks(Engine& state, std::int64_t sink, std::span<const FinishedRun> runs,
+                                       std::int64_t& written) {
+  HistoryWriter writer;
+  {
+    auto row =
+        state.query("SELECT recent FROM sinks, history_room WHERE sinks.id = ? AND most_bytes > 0", sink);
+    if (!row.next()) return std::nullopt;
+    writer = HistoryWriter(row.view(0));
+  }
+  const std::int64_t most_recent = state.is_remote() ? most_recent_bytes_on_a_server : most_recent_bytes;
+  for (const FinishedRun& run : runs) {
+    writer.add(run);
+    if (std::ssize(writer.bytes()) <= (&run == &runs.back() ? most_recent : most_chunk_bytes)) continue;
+    written += add_chunk(state, sink, writer);
+    writer = HistoryWriter();
+  }
+  return as_recent(writer);
 }
 
 HistoryWriter runs_from(Time limit, std::string_view bytes) {
@@ -117,7 +140,7 @@ void expire_recent(Engine& state, Time limit) {
     HistoryWriter kept;
     if (auto row = state.query("SELECT recent FROM sinks WHERE id = ?", sink); row.next())
       kept = runs_from(limit, row.view(0));
-    write_recent(state, sink, kept);
+    write_recent(state, sink, as_recent(kept));
     transaction.commit();
   }
 }
@@ -143,29 +166,18 @@ HistoryChunk::HistoryChunk(const Engine& state, const Query& row)
   if (!bytes_) throw state.damaged("a part of the history cannot be read");
 }
 
-std::int64_t write_history(Engine& state, std::int64_t sink, std::span<const FinishedRun> runs) {
-  HistoryWriter writer;
-  {
-    auto row =
-        state.query("SELECT recent FROM sinks, history_room WHERE sinks.id = ? AND most_bytes > 0", sink);
-    if (!row.next()) return 0;
-    writer = HistoryWriter(row.view(0));
-  }
-  const std::int64_t most_recent = state.is_remote() ? most_recent_bytes_on_a_server : most_recent_bytes;
+void write_history(Engine& state, std::int64_t sink, std::span<const FinishedRun> runs) {
   std::int64_t written = 0;
-  for (const FinishedRun& run : runs) {
-    writer.add(run);
-    if (std::ssize(writer.bytes()) <= (&run == &runs.back() ? most_recent : most_chunk_bytes)) continue;
-    written += add_chunk(state, sink, writer);
-    writer = HistoryWriter();
-  }
-  write_recent(state, sink, writer);
-  return written;
+  if (const auto recent = write_chunks(state, sink, runs, written)) write_recent(state, sink, *recent);
 }
 
-void add_to_history(Engine& state, std::int64_t sink, std::span<const FinishedRun> runs) {
-  if (const std::int64_t written = write_history(state, sink, runs); written > 0)
-    drop_oldest_chunks(state, written + state.disk().bytes_per_step());
+std::optional<RecentRuns> add_to_history(Engine& state, std::int64_t sink,
+                                         std::span<const FinishedRun> runs) {
+  if (runs.empty()) return std::nullopt;
+  std::int64_t written = 0;
+  std::optional<RecentRuns> recent = write_chunks(state, sink, runs, written);
+  if (written > 0) drop_oldest_chunks(state, written + state.disk().bytes_per_step());
+  return recent;
 }
 
 void set_history_limit(Engine& state, std::int64_t bytes) {

@@ -24,11 +24,18 @@ class HistoryChunk {
   std::unique_ptr<char[]> bytes_;
 };
 
+// A sink's latest runs, as its row is to have them.
+struct RecentRuns {
+  std::optional<Time> oldest;
+  std::string bytes;
+};
+
 // For these the caller holds a transaction.
-// Makes room by dropping the oldest runs of any sink.
-void add_to_history(Engine& state, std::int64_t sink, std::span<const FinishedRun> runs);
-// The same, with no regard to room. Gives the bytes of the chunks that it wrote.
-std::int64_t write_history(Engine& state, std::int64_t sink, std::span<const FinishedRun> runs);
+// Makes room by dropping the oldest runs of any sink. Unless there is no history, it gives what the caller is
+// to write into the sink's row.
+std::optional<RecentRuns> add_to_history(Engine& state, std::int64_t sink, std::span<const FinishedRun> runs);
+// This writes that too, and has no regard to room.
+void write_history(Engine& state, std::int64_t sink, std::span<const FinishedRun> runs);
 void set_history_limit(Engine& state, std::int64_t bytes);
 HistoryReport read_history_report(Engine& state);
 

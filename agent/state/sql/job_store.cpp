@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <random>
+#include <tuple>
 
 #include "agent/state/codecs/event_codec.hpp"
 #include "agent/state/codecs/history_codec.hpp"
@@ -100,9 +101,12 @@ std::int64_t job_of_sink(Engine& state, std::int64_t sink) {
   return state.integer("SELECT job FROM sinks WHERE id = ?", sink).value_or(0);
 }
 
+// A server that sees the job's id plans this anew each time, which takes as long as running it.
 void trim_log(Engine& state, std::int64_t job) {
-  state.execute("DELETE FROM log WHERE job = ?1 AND last < (SELECT min(position) FROM sinks WHERE job = ?1)",
-                job);
+  state.execute(
+      "DELETE FROM log WHERE job = (SELECT ?1) AND last < (SELECT min(position) FROM sinks WHERE job = "
+      "(SELECT ?1))",
+      job);
 }
 
 JobStore::JobStore(Engine& state, std::int64_t job, std::shared_ptr<const Lease> lease)
@@ -155,7 +159,6 @@ Room JobStore::room(std::int64_t max_backlog, const std::optional<std::string>& 
 
 std::optional<Appended> JobStore::append(Append to_save) {
   std::vector<LogChunk> chunks = chunks_of(to_save);
-  const bool is_large = !chunks.empty() && !chunks[0].compressed.empty();
   Transaction transaction(state_, Scope::of_job(job_));
   const EventId next_id = require_ownership();
   // Any other commit has asked for room just before, or only moves events on, which must stay possible.
@@ -195,21 +198,29 @@ std::optional<Appended> JobStore::append(Append to_save) {
                      appended.first_id.text(), now());
     }
   }
-  // A server shows no commit that must last before it does.
-  const std::int64_t log_end =
-      state_.is_remote() && !is_large ? 0 : *state_.integer("SELECT log_end FROM jobs WHERE id = ?", job_);
   if (is_of_poll) state_.disk().require_room(last_growth_ = state_.disk().size_of_state() - size_before);
   if (!lease_) state_.announce_events();
   // Syncing new events here spares the sinks the wait.
   const bool durable =
       appended.has_logged || to_save.durable || (is_of_poll && to_save.checkpoint->is_durable);
-  // This shares the commit's round trip.
-  std::optional<Query> backlog;
-  if (is_of_poll && state_.is_remote()) backlog = state_.query(backlog_sql, job_);
+  // On a server, this shares the commit's round trip.
+  std::optional<Query> totals =
+      state_.query("SELECT log_end, " BACKLOG_BYTES " FROM jobs WHERE id = (SELECT ?)", job_);
+  std::int64_t log_end = 0;
+  std::int64_t backlog = 0;
+  const auto read_totals = [&] {
+    if (totals->next()) std::tie(log_end, backlog) = std::pair(totals->integer(0), totals->integer(1));
+    totals.reset();
+  };
+  if (!state_.is_remote()) read_totals();
   transaction.commit(durable);
-  if (backlog && backlog->next()) backlog_seen_ = backlog->integer(0);
+  if (totals) read_totals();
+  if (is_of_poll && state_.is_remote()) backlog_seen_ = backlog;
   if (durable) synced_end_ = log_end;
-  if (is_large && appended.has_logged) keep_fresh(number_, std::move(chunks), appended.first_id, log_end);
+  // Only the state tells a sink that it has been moved past events which are for others.
+  const auto is_for_all = [](const Append::Entry& entry) { return entry.event.only_sinks.empty(); };
+  if (appended.has_logged && std::ranges::all_of(to_save.entries, is_for_all))
+    keep_fresh(number_, std::move(chunks), appended.first_id, log_end);
   return appended;
 }
 
@@ -220,12 +231,19 @@ Appended JobStore::add_entries(Append& to_save, std::span<const LogChunk> chunks
   for (Append::Entry& entry : entries) {
     if (gets_an_id(entry)) entry.event.id = {first.epoch, next_number++};
   }
-  state_.execute("UPDATE jobs SET next_number = ? WHERE id = ?", next_number, job_);
+  std::int64_t logged = 0;
+  std::int64_t bytes = 0;
   for (const LogChunk& chunk : chunks) {
-    state_.execute("INSERT INTO log SELECT id, log_end, log_end + ? - 1, ?, ?, ?, ? FROM jobs WHERE id = ?",
-                   chunk.count, chunk.first_due, std::ssize(chunk.events), Blob{chunk.saved(first)},
-                   chunk.newest, job_);
+    state_.execute("INSERT INTO log SELECT id, log_end + ?, log_end + ?, ?, ?, ?, ? FROM jobs WHERE id = ?",
+                   logged, logged + chunk.count - 1, chunk.first_due, std::ssize(chunk.events),
+                   Blob{chunk.saved(first)}, chunk.newest, job_);
+    logged += chunk.count;
+    bytes += std::ssize(chunk.events);
   }
+  state_.execute(
+      "UPDATE jobs SET next_number = ?, log_end = log_end + ?, backlog_bytes = backlog_bytes + ? WHERE id = "
+      "?",
+      next_number, logged, bytes, job_);
 
   std::vector<FinishedRun> skipped;
   std::vector<const Event*> from_first_refill;
@@ -247,7 +265,8 @@ Appended JobStore::add_entries(Append& to_save, std::span<const LogChunk> chunks
   if (!from_first_refill.empty()) pass_hidden_events(state_, job_, from_first_refill);
   if (skipped.empty()) return appended;
   for (const std::int64_t sink : state_.integers("SELECT id FROM sinks WHERE job = ?", job_))
-    count_runs(state_, sink, {.skipped = std::ssize(skipped)}, skipped);
+    write_place(state_, sink, read_place(state_, sink),
+                {{.skipped = std::ssize(skipped)}, add_to_history(state_, sink, skipped)});
   return appended;
 }
 

@@ -4,6 +4,7 @@
 
 #include "agent/state/sql/backend.hpp"
 #include "agent/state/sql/cursor_store.hpp"
+#include "agent/state/sql/progress_text.hpp"
 #include "agent/state/sql/table_names.hpp"
 
 // The tables that a job's patterns have found.
@@ -57,11 +58,11 @@ std::set<std::string> texts_of_listing(std::span<const TableSpec> entries) {
 // Gives the names of the job's tables by the numbering of their columns.
 std::map<std::string, std::string> read_numberings(Engine& state, std::int64_t job) {
   std::map<std::string, std::string> names;
-  for (auto rows =
-           state.query("SELECT name, progress FROM tables WHERE job = ? AND progress IS NOT NULL", job);
+  for (auto rows = state.query(
+           "SELECT name, " PROGRESS_COLUMNS " FROM tables t WHERE job = ? AND progress IS NOT NULL", job);
        rows.next();) {
     try {
-      names[memory_in(rows.text(1)).columns.last_seen.numbering] = rows.text(0);
+      names[memory_in(progress_in(rows, 1)).columns.last_seen.numbering] = rows.text(0);
     } catch (const Damaged&) {
       continue;  // That table's own poll reports it.
     }

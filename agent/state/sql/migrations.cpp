@@ -66,6 +66,13 @@ ALTER TABLE sinks ADD pace BLOB NOT NULL DEFAULT x'';
 ALTER TABLE refills ADD is_replay INTEGER NOT NULL DEFAULT 0;
 DROP INDEX refills_due;
 CREATE INDEX refills_due ON refills (sink, is_replay, due{|, id});
+{DROP TRIGGER log_grows;|DROP TRIGGER counted ON log;
+CREATE OR REPLACE FUNCTION count_log() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
+  UPDATE jobs SET backlog_bytes = backlog_bytes - old.bytes WHERE id = old.job;
+  RETURN NULL;
+END $$;
+CREATE TRIGGER counted AFTER DELETE ON log FOR EACH ROW EXECUTE FUNCTION count_log();
+CREATE TABLE progress_bases (source INTEGER PRIMARY KEY REFERENCES tables ON DELETE CASCADE, base BLOB NOT NULL);}
 )";
 
 constexpr std::array scripts{sixth_format, seventh_format, eighth_format};

@@ -2,6 +2,7 @@
 #include <set>
 
 #include "agent/state/sql/backend.hpp"
+#include "agent/state/sql/progress_text.hpp"
 
 namespace rowcall::state {
 namespace {
@@ -11,12 +12,12 @@ class StoreRecall final : public Recall {
   explicit StoreRecall(std::shared_ptr<Engine> engine) : engine_(std::move(engine)) {}
 
   TableMemory table(const std::string& job, const std::string& table) override {
-    auto row = engine_->query(
-        "SELECT t.progress FROM jobs j CROSS JOIN tables t WHERE j.name = ?1 AND t.progress IS NOT NULL "
-        "AND t.id = coalesce((SELECT id FROM tables WHERE job = j.id AND name = ?2), "
-        "(SELECT source FROM former_tables WHERE job = j.id AND name = ?2))",
-        job, table);
-    return row.next() ? memory_in(row.text(0)) : TableMemory();
+    auto row = engine_->query("SELECT " PROGRESS_COLUMNS
+                              " FROM jobs j CROSS JOIN tables t WHERE j.name = ?1 AND t.progress IS NOT NULL "
+                              "AND t.id = coalesce((SELECT id FROM tables WHERE job = j.id AND name = ?2), "
+                              "(SELECT source FROM former_tables WHERE job = j.id AND name = ?2))",
+                              job, table);
+    return row.next() ? memory_in(progress_in(row, 0)) : TableMemory();
   }
 
   ColumnHistory namesake(const std::string& job, const std::string& name) override {
@@ -34,15 +35,15 @@ class StoreRecall final : public Recall {
   JobMemory all(const std::string& job) override {
     ColumnHistory renames;
     JobMemory found;
-    for (auto rows = engine_->query(
-             "SELECT t.progress, CASE WHEN t.removed_at IS NULL THEN 1 ELSE 0 END FROM tables t "
-             "JOIN jobs j ON j.id = t.job WHERE j.name = ? AND t.progress IS NOT NULL",
-             job);
+    for (auto rows = engine_->query("SELECT " PROGRESS_COLUMNS
+                                    ", CASE WHEN t.removed_at IS NULL THEN 1 ELSE 0 END FROM tables t "
+                                    "JOIN jobs j ON j.id = t.job WHERE j.name = ? AND t.progress IS NOT NULL",
+                                    job);
          rows.next();) {
-      const TableMemory saved = memory_in(rows.text(0));
+      const TableMemory saved = memory_in(progress_in(rows, 0));
       renames.inherit(saved.columns.former);
       renames.inherit(saved.unfollowed_renames);
-      if (rows.integer(1) == 0) continue;
+      if (rows.integer(2) == 0) continue;
       for (const auto& [oid, swept_below] : saved.partitions) found.partitions[oid] = swept_below;
       const NumberedColumns& seen = saved.columns.last_seen;
       found.columns.insert(seen.names.begin(), seen.names.end());

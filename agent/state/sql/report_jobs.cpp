@@ -5,6 +5,7 @@
 #include "agent/state/reports/outlook.hpp"
 #include "agent/state/sql/agent_settings.hpp"
 #include "agent/state/sql/backend.hpp"
+#include "agent/state/sql/progress_text.hpp"
 #include "agent/state/sql/steps.hpp"
 #include "cursor/source.hpp"
 
@@ -31,7 +32,7 @@ void add_table(const Query& row, JobDraft& draft) {
   const auto end = tables.begin() + draft.named_tables;
   const auto found = std::ranges::find(tables.begin(), end, row.view(0), &TableReport::name);
   TableReport& table = found != end ? *found : tables.emplace_back(TableReport{.name = row.text(0)});
-  static_cast<SourceStatus&>(table) = SourceStatus::of(row.text(1));
+  static_cast<SourceStatus&>(table) = SourceStatus::of(progress_in(row, 1));
 }
 
 void add_configured_tables(const SavedJob* job, const JobConfig& config, JobReport& report) {
@@ -211,10 +212,10 @@ std::vector<JobReport> finish(Engine& state, std::vector<JobDraft> drafts,
         draft.report.backlog_bytes = row.integer(3);
         draft.report.filtered = row.integer(4);
       });
-  for_each_row(
-      "SELECT name, progress, job FROM tables WHERE job BETWEEN ? AND ? AND removed_at IS NULL "
-      "AND progress IS NOT NULL ORDER BY job, name",
-      2, add_table);
+  for_each_row("SELECT name, " PROGRESS_COLUMNS
+               ", job FROM tables t WHERE job BETWEEN ? AND ? AND removed_at IS NULL "
+               "AND progress IS NOT NULL ORDER BY job, name",
+               3, add_table);
   for_each_row(sinks_sql, place_column_count,
                [&](const Query& row, JobDraft& draft) { add_sink(state, row, draft); });
 

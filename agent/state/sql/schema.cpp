@@ -73,6 +73,9 @@ CREATE TABLE tables (
   came_later INTEGER NOT NULL DEFAULT 0,
   UNIQUE (job, name)){| WITH (fillfactor = 50)};
 
+{|-- See progress_text.hpp.
+CREATE TABLE progress_bases (source INTEGER PRIMARY KEY REFERENCES tables ON DELETE CASCADE, base BLOB NOT NULL);}
+
 -- The names that a job's tables have had, which events that wait may still carry.
 CREATE TABLE former_tables (
   job    INTEGER NOT NULL REFERENCES jobs ON DELETE CASCADE,
@@ -343,11 +346,8 @@ CREATE UNLOGGED TABLE offers (
   PRIMARY KEY (agent, job));
 )";
 
-// Triggers keep the counts of bytes, and the end of each log.
+// Triggers keep the counts of bytes. Only an append counts its own, along with the end of the log.
 constexpr const char* sqlite_counts = R"(
-CREATE TRIGGER log_grows AFTER INSERT ON log BEGIN
-  UPDATE jobs SET backlog_bytes = backlog_bytes + new.bytes, log_end = new.last + 1 WHERE id = new.job;
-END;
 CREATE TRIGGER log_shrinks AFTER DELETE ON log BEGIN
   UPDATE jobs SET backlog_bytes = backlog_bytes - old.bytes WHERE id = old.job;
 END;
@@ -391,12 +391,10 @@ CREATE FUNCTION is_counting() RETURNS boolean LANGUAGE sql STABLE AS $$
   SELECT current_setting('rowcall.is_moving', true) IS DISTINCT FROM 'on' $$;
 
 CREATE FUNCTION count_log() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
-  UPDATE jobs SET backlog_bytes = backlog_bytes + coalesce(new.bytes, -old.bytes),
-                  log_end = greatest(log_end, new.last + 1)
-  WHERE id = coalesce(new.job, old.job);
+  UPDATE jobs SET backlog_bytes = backlog_bytes - old.bytes WHERE id = old.job;
   RETURN NULL;
 END $$;
-CREATE TRIGGER counted AFTER INSERT OR DELETE ON log FOR EACH ROW WHEN (is_counting()) EXECUTE FUNCTION count_log();
+CREATE TRIGGER counted AFTER DELETE ON log FOR EACH ROW EXECUTE FUNCTION count_log();
 
 -- Each saved run and each answer rewrites one of these rows, so they are kept small.
 CREATE TABLE held_bytes (

@@ -98,7 +98,7 @@ class SqlSinkStore : public SinkStore {
     Transaction transaction(state_, Scope::of_job(job_.job_));
     job_.require_ownership();
     // The history makes its own room, so it comes before the growth is measured.
-    count_runs(state_, sink_, progress.tally, finished);
+    const Counted counted{progress.tally, add_to_history(state_, sink_, finished)};
     const bool may_grow = !progress.kept.empty() || !progress.steps.empty();
     const std::int64_t size_before = may_grow ? state_.disk().size_of_state() : 0;
     const SinkPlace before = place();
@@ -134,7 +134,7 @@ class SqlSinkStore : public SinkStore {
     overtaking_.mark(finished);
     for (const Refill& refill : progress.refills) add_refill(state_, sink_, refill);
     for (const auto& group : groups) promote_first_waiting(state_, sink_, group, progress.time);
-    move_place(state_, job_.job_, sink_, before.position, after);
+    move_place(state_, job_.job_, sink_, before.position, after, counted);
     hand_on(state_, sink_, progress.steps, progress.time);
     if (may_grow) state_.disk().require_room(state_.disk().size_of_state() - size_before);
     transaction.commit();
@@ -353,7 +353,8 @@ SinkPlace place_in(const Query& row) {
           row.integer(9) != 0};
 }
 
-void write_place(Engine& state, std::int64_t sink, const SinkPlace& place) {
+void write_place(Engine& state, std::int64_t sink, const SinkPlace& place, const Counted& counted) {
+  const auto& [tally, recent] = counted;
   const auto& [next, refusals, last_near_probe, last_suspect, blames_left, pauses, turns_left] =
       place.probing;
   const std::vector<std::int64_t> probing{static_cast<std::int64_t>(next),
@@ -366,15 +367,20 @@ void write_place(Engine& state, std::int64_t sink, const SinkPlace& place) {
   state.execute(
       "UPDATE sinks SET position = ?, passed = ?, running = ?, outage = ?4, not_before = ?, done = ?, "
       "probing = ?, last_sent = ?, pace = ?, "
-      "outage_since = CASE WHEN ?4 <> '' THEN coalesce(outage_since, ?) END WHERE id = ?",
+      "outage_since = CASE WHEN ?4 <> '' THEN coalesce(outage_since, ?) END, "
+      "delivered = delivered + ?, failed = failed + ?, skipped = skipped + ?, "
+      "recent_oldest = CASE WHEN ? = 1 THEN ? ELSE recent_oldest END, recent = coalesce(?, recent) WHERE id "
+      "= ?",
       place.position, Blob{encode(place.passed.bounds())}, Blob{encode(place.running.bounds())},
       place.outage.saved(), place.not_before, Blob{encode(place.done.bounds())}, Blob{encode(probing)},
-      place.last_sent, Blob{encode(place.pace.numbers())}, now(), sink);
+      place.last_sent, Blob{encode(place.pace.numbers())}, now(), tally.delivered, tally.failed,
+      tally.skipped, recent.has_value(), recent ? recent->oldest : std::nullopt,
+      recent ? std::optional(Blob{recent->bytes}) : std::nullopt, sink);
 }
 
-void move_place(Engine& state, std::int64_t job, std::int64_t sink, std::int64_t from,
-                const SinkPlace& place) {
-  write_place(state, sink, place);
+void move_place(Engine& state, std::int64_t job, std::int64_t sink, std::int64_t from, const SinkPlace& place,
+                const Counted& counted) {
+  write_place(state, sink, place, counted);
   if (place.position == from) return;
   trim_log(state, job);
   // In a file, looking costs a fraction of a deletion that finds nothing.
@@ -410,14 +416,6 @@ std::int64_t held_bytes(Engine& state, std::int64_t sink) {
       "FROM {sinks|sink_bytes} s WHERE id = ?",
       sink);
   return row.next() ? std::max(row.integer(0) > 0 ? row.integer(1) : 0, row.integer(2)) : 0;
-}
-
-void count_runs(Engine& state, std::int64_t sink, const Tally& tally, std::span<const FinishedRun> finished) {
-  if (tally.delivered + tally.failed + tally.skipped != 0)
-    state.execute(
-        "UPDATE sinks SET delivered = delivered + ?, failed = failed + ?, skipped = skipped + ? WHERE id = ?",
-        tally.delivered, tally.failed, tally.skipped, sink);
-  if (!finished.empty()) add_to_history(state, sink, finished);
 }
 
 void promote_first_waiting(Engine& state, std::int64_t sink, const std::string& group, Time time) {
