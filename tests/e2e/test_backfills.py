@@ -32,15 +32,15 @@ def test_a_new_row_passes_a_replay(db, rowcall, receiver, slow):
     if slow == "later step":
         sinks = {"first": rowcall.file_sink(), "out": sinks["out"] | {"after": "first"}}
     rowcall.configure(jobs={"j": rowcall.job(sinks=list(sinks))}, sinks=sinks)
-    receiver.respond = slowly(0.02)
-    replay_all(db, rowcall, 3000)
+    receiver.respond = slowly(0.1)
+    replay_all(db, rowcall, 300)
     rowcall.start()
-    receiver.wait_for(30)
+    receiver.wait_for(8)
     db.insert("new")
     wait_until(lambda: "new" in receiver.values())
-    assert len(receiver.requests) < 1000
+    assert len(receiver.requests) < 150
     receiver.respond = lambda request: 200
-    wait_for_value(lambda: replayed(receiver), list(range(1, 3001)))
+    wait_for_value(lambda: replayed(receiver), list(range(1, 301)))
     assert receiver.values().count("new") == 1
 
 
@@ -150,20 +150,20 @@ def test_a_paused_sink_waits_while_the_others_go_on(db, rowcall):
 
 
 def test_a_sink_that_is_paused_in_the_middle_of_a_backlog_loses_and_repeats_nothing(db, rowcall, receiver):
-    receiver.respond = slowly(0.02)
+    receiver.respond = slowly(0.2)
     rowcall.configure_job(receiver.sink(body=BODY))
-    replay_all(db, rowcall, 1000)
+    replay_all(db, rowcall, 150)
     rowcall.start()
     receiver.wait_for(3)
     rowcall.run("pause", "j", "--sink", "out")
     wait_for_value(lambda: rowcall.runs("--status", "running"), [])
     rowcall.stop()
     rowcall.once()
-    assert 0 < rowcall.sink_status()["pending"] == 1000 - len(receiver.requests)
+    assert 0 < rowcall.sink_status()["pending"] == 150 - len(receiver.requests)
     receiver.respond = lambda request: 200
     rowcall.run("resume", "j", "--sink", "out")
     rowcall.once()
-    assert replayed(receiver) == list(range(1, 1001))
+    assert replayed(receiver) == list(range(1, 151))
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,7 @@ from support.waiting import wait_for_value, wait_until
 
 pytestmark = [pytest.mark.concurrent, pytest.mark.state_file]
 
-MARKER = "INSERT INTO refills"
+MARKER = "UPDATE changes SET events"
 
 
 def start_beside_many_rows(db, fleet, jobs):
@@ -33,7 +33,7 @@ def stall(fleet, marker, *command):
 
 def test_commands_that_stall_in_mid_send_hold_up_no_job_and_no_reload(db, fleet):
     host = start_beside_many_rows(db, fleet, "abcd")
-    places = [MARKER, "UPDATE jobs SET next_number", "UPDATE changes SET events", "synchronous_commit"]
+    places = [MARKER, "UPDATE jobs SET next_number", "INSERT INTO refills", "synchronous_commit"]
     for job, marker in zip("abc", [MARKER, *random.Random(1).sample(places[1:], 2)]):
         stall(fleet, marker, "replay", job, "--where", "id >= 700").freeze()
     db.insert("new")
