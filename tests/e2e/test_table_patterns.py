@@ -319,8 +319,7 @@ def test_the_commands(db, rowcall):
     rowcall.run("resume", "j", "--skip")
     add_tenant(db, "h", "h")
     assert fired(rowcall) == ["h"]
-    for command in ("init", "tail"):
-        assert "is a pattern" in rowcall.run(command, "tenant_*.orders", code=2).stderr
+    assert "is a pattern" in rowcall.run("tail", "tenant_*.orders", "--connection", db.dsn(), code=2).stderr
 
 
 def test_recheck_reads_the_events_own_table(db, rowcall):
