@@ -1,6 +1,6 @@
-#include <functional>
-
 #include "cursor/read/range_sql.hpp"
+
+#include <functional>
 
 #include "cursor/sql/exact_values.hpp"
 #include "cursor/sql/row_sql.hpp"
@@ -25,6 +25,11 @@ Param array_of(const Fingerprints& fingerprints) {
 
 Sql integer_hash_sql(const Sql& value) {
   return Sql("pg_catalog.hashint8extended(") << value << ", 0) # " << value;
+}
+
+Sql position_hash_sql(const std::vector<Column>& columns) {
+  if (columns.size() > 1 || columns[0].kind != CursorKind::integer) return hash_sql(identifiers_of(columns));
+  return integer_hash_sql(Sql() << columns[0].name);
 }
 
 Identifier extra_name(std::size_t place) {
@@ -195,13 +200,7 @@ Sql RangeSql::fingerprint_sql(Detail detail, bool is_printed) const {
            << hash_sql(texts_of(detail == Detail::position ? shape_.key : shape_.columns)) << " ELSE ~"
            << hash_sql(shape_.key) << " END";
   }
-  return position_hash_sql(identifiers_of(texts_of(position_columns_)));
-}
-
-Sql RangeSql::position_hash_sql(const std::vector<Identifier>& columns) const {
-  if (columns.size() > 1 || (shape_.cursor ? *shape_.cursor : shape_.key[0]).kind != CursorKind::integer)
-    return hash_sql(columns);
-  return integer_hash_sql(Sql() << columns[0]);
+  return position_hash_sql(texts_of(position_columns_));
 }
 
 // Equal rows of a table without a key all get the fingerprint of the first.
@@ -225,8 +224,8 @@ Sql RangeSql::test_sql(const RowTest& test) const {
                : any_of_sql(compare_row_sql(above->order, ">", raw_values(above->place.values)));
   }
   if (const auto* others = std::get_if<row_test::NotAmong>(&test)) {
-    return Sql("(") << position_hash_sql(identifiers_of(others->order)) << ") <> ALL ("
-                    << array_of(others->fingerprints) << "::int8[])";
+    return Sql("(") << position_hash_sql(others->order) << ") <> ALL (" << array_of(others->fingerprints)
+                    << "::int8[])";
   }
   if (const auto* outside = std::get_if<row_test::Outside>(&test)) {
     const Sql value = outside->column.value_sql(shape_.timezone);

@@ -52,7 +52,6 @@ class RangeSql {
   pg::Sql rows_sql(const Position& after, const Position& upto, std::size_t limit,
                    bool with_xmin = false) const;
   pg::Sql upper_bound_sql(const Position& upto) const;
-  pg::Sql position_hash_sql(const std::vector<pg::Identifier>& columns) const;
   pg::Sql extra_sql(const RowValue& extra) const;
   std::vector<Column> columns_printed_once() const;
   pg::Sql printed_rows_sql(const pg::Sql& rows) const;

@@ -128,6 +128,24 @@ def test_keys_of_any_kind_in_a_table_of_several_buckets(db, rowcall, cursor, col
     assert poll(rowcall) == []
 
 
+@pytest.mark.parametrize("events", ["*", "insert"])
+@pytest.mark.parametrize("kind, value", [("uuid", "md5(n::text)::uuid"), ("text", "'k' || n"), ("numeric", "n / 2.0")])
+def test_an_integer_cursor_beside_a_key_of_another_type(db, rowcall, events, kind, value):
+    """A sweep after deletes, `why` and `replay` each read by the key alone."""
+    db.execute(f"CREATE TABLE k (a {kind} PRIMARY KEY, v int UNIQUE)")
+    db.execute(f"INSERT INTO k SELECT {value}, n FROM generate_series(1, 200) n")
+    begin(db, rowcall, table="k", cursor="v", events=events)
+    rowcall.advance_clock(301)
+    assert poll(rowcall) == []
+    db.execute("DELETE FROM k WHERE v = 7")
+    rowcall.advance_clock(301)
+    assert changes(rowcall) == ([("delete", 7, None)] if events == "*" else [])
+    key = db.value("SELECT a::text FROM k WHERE v = 8")
+    assert '"before_job"' in rowcall.run("why", "j", "--key", key, "--json").stdout
+    rowcall.run("replay", "j", "--where", "v <= 100")
+    assert sorted(new for _, _, new in changes(rowcall)) == [n for n in range(1, 101) if n != 7]
+
+
 def test_a_table_that_shrinks_and_grows_again(db, rowcall):
     db.insert_many(6000)
     begin(db, rowcall, events=["insert", "update"])
