@@ -28,9 +28,8 @@ std::string_view take_value(std::string_view& rest) {
 pg::Sql label_sql(const Column& column, const pg::Sql& value) {
   return pg::Sql("CASE WHEN ")
          << value
-         << " IS NOT NULL AND NOT EXISTS (SELECT FROM pg_catalog.pg_cast c JOIN pg_catalog.pg_type t ON "
-            "t.oid = "
-            "c.castsource WHERE c.casttarget = 'pg_catalog.json'::regtype AND t.typname = "
+         << " IS NOT NULL AND NOT EXISTS (SELECT FROM pg_catalog.pg_cast c JOIN pg_catalog.pg_type t "
+            "ON t.oid = c.castsource WHERE c.casttarget = 'pg_catalog.json'::regtype AND t.typname = "
          << pg::Param{column.type.name.name()} << ") THEN pg_catalog.concat('=', " << value
          << ") ELSE pg_catalog.to_json(" << value << ")::text END";
 }
@@ -128,9 +127,8 @@ pg::Identifier PackedRow::text_name(const Column& column) {
 // Objects from oid 16384 on are the users' own.
 pg::Sql PackedRow::casts_are_usual_sql() {
   return pg::Sql(
-      "NOT EXISTS (SELECT FROM pg_catalog.pg_cast WHERE oid >= 16384 AND castsource < 16384 AND castmethod = "
-      "'f' "
-      "AND casttarget = 'pg_catalog.text'::regtype)");
+      "NOT EXISTS (SELECT FROM pg_catalog.pg_cast WHERE oid >= 16384 AND castsource < 16384 "
+      "AND castmethod = 'f' AND casttarget = 'pg_catalog.text'::regtype)");
 }
 
 std::pair<PackedRow::Form, bool> PackedRow::form_of(const Column& column) {

@@ -47,8 +47,7 @@ pg::ReadOptions SqlRangeReader::read_options(bool is_large) const {
   // With stale statistics the planner would rather sort the whole backlog, once for every page.
   if (shape_.is_table() && layout().filter.empty())
     options.settings << ", pg_catalog.set_config('enable_sort', 'off', true)";
-  // The server would refuse a whole page for one byte that is not UTF-8, so change_for() checks each row
-  // instead.
+  // The server would refuse a whole page for one byte that is not UTF-8, so fill_change() checks each row.
   if (shape_.has_unchecked_text)
     options.settings << ", pg_catalog.set_config('client_encoding', 'SQL_ASCII', true)";
   return options;
