@@ -21,6 +21,7 @@ class Pacers {
   }
 
   // Among several agents, each takes the part of a rate that it has of the jobs which use the sink.
+  // Paused jobs count, since `resume` changes no owner, and so the parts are not taken again.
   void take_shares(const Config& config, const state::SavedJobs& saved) const {
     for (const auto& sink : config.sinks) {
       if (!sink->gap) continue;
@@ -28,11 +29,9 @@ class Pacers {
       int all = 0;
       for (const auto& [name, job] : saved) {
         const auto used = job.sinks.find(sink->name);
-        if (used == job.sinks.end() || used->second.removed || job.removed || job.paused ||
-            is_alert_job(name))
-          continue;
+        if (used == job.sinks.end() || used->second.removed || job.removed || is_alert_job(name)) continue;
         own += job.taken_as ? 1 : 0;
-        all += job.taken_as || job.health.state != state::JobState::paused ? 1 : 0;
+        all += job.taken_as || job.paused || job.health.state != state::JobState::paused ? 1 : 0;
       }
       of(sink->name)->set_gap(own > 0 ? *sink->gap * all / own : *sink->gap);
     }

@@ -266,10 +266,15 @@ def test_a_thawed_agent_does_not_undo_what_the_next_owner_has_written(db, fleet)
     assert db.value("SELECT v FROM latest") == "new"
 
 
-def test_agents_share_a_sinks_rate(db, fleet, receiver):
+@pytest.mark.parametrize("paused", ["", "ab"], ids=["running", "resumed"])
+def test_agents_share_a_sinks_rate(db, fleet, receiver, paused):
     fleet.configure(jobs=jobs_named(fleet, "ab"), sinks={"out": receiver.sink(rate="10/s")})
     fleet.operator.once()
+    for job in paused:
+        fleet.operator.run("pause", job)
     fleet.start(2)
+    for job in paused:
+        fleet.operator.run("resume", job)
     began = time.monotonic()
     db.insert(*"0123456789")
     # Each agent sends its first at once, and the other nine a fifth of a second apart.
