@@ -264,7 +264,9 @@ Outcome Smtp::send(const Mail& mail, std::span<const Message> messages) {
     return sha256_in_hex(recipient).substr(0, 24) + ' ';
   };
   std::erase_if(left, [&](const std::string& each) {
-    return served && served->find(mark_of(each)) != std::string::npos;
+    // A state from 0.2.0 has the address itself.
+    return served &&
+           (served->find(mark_of(each)) != std::string::npos || served->find(each) != std::string::npos);
   });
   Outcome outcome = send_to(mail, std::move(left), [&](std::span<const std::string> group) {
     std::string marks = served.value_or("");

@@ -1,6 +1,8 @@
+import contextlib
 import html
 import re
 import socket
+import sqlite3
 
 import pytest
 
@@ -168,6 +170,19 @@ def test_more_recipients_than_the_server_takes_at_once_each_get_one_copy(db, row
         [people[220]],
     ]
     assert len({mail.message["Message-ID"] for mail in server.mails}) == 1
+
+
+@pytest.mark.state_file
+def test_those_whom_an_older_release_has_served_get_no_second_copy(db, rowcall, server):
+    db.insert("a@x.org, b@x.org")
+    server.unknown.add("b@x.org")
+    failure_of(rowcall, server.sink(to="{{ v }}"))
+    with contextlib.closing(sqlite3.connect(rowcall.state_file)) as state, state:
+        assert state.execute("UPDATE memories SET value = ?", [b"<a@x.org>"]).rowcount == 1
+    server.unknown.clear()
+    rowcall.run("retry", "j")
+    rowcall.once()
+    assert [mail.recipients for mail in server.mails] == [["a@x.org"], ["b@x.org"]]
 
 
 @pytest.mark.parametrize(
