@@ -66,6 +66,8 @@ void MessageBuilder::update_columns(state::Run& run, Message& message) {
 std::optional<Outcome> MessageBuilder::build(state::Run& run, Time time, Message& message) {
   const Event& event = run.event;
   const state::FirstStep& first_step = run.first_step;
+  // Only a state from 0.2.0 has such a run.
+  if (event.is_hidden_from(sink_.name)) return Outcome::skipped("it was replayed for another sink");
   if (first_step.state == state::FirstStep::State::skipped)
     return Outcome::skipped(fmt::format("sink \"{}\" has skipped it", sink_.after));
   if (first_step.state == state::FirstStep::State::missed) {

@@ -1,6 +1,8 @@
 """Live events pass a replay, which can be cancelled; one sink can be paused; `status` says how long a backlog takes."""
 
+import contextlib
 import re
+import sqlite3
 import threading
 import time
 
@@ -112,6 +114,39 @@ def test_cancel_stops_a_running_service_and_a_command_that_is_still_queueing(db,
     wait_until(lambda: "new" in receiver.values())
     wait_for_value(lambda: rowcall.sink_status()["pending"], 0)
     assert len(receiver.requests) < 1500
+
+
+def test_a_page_that_is_cancelled_while_it_is_read_leaves_the_next_replay_whole(db, rowcall):
+    db.execute("""CREATE FUNCTION gate(n int) RETURNS int LANGUAGE plpgsql AS $$ BEGIN
+                    WHILE NOT pg_try_advisory_xact_lock(7) LOOP PERFORM pg_sleep(0.01); END LOOP; RETURN n; END $$""")
+    rowcall.configure_job(related={"r": "SELECT gate({{ id }}::int)"})
+    db.insert("unwanted", "wanted")
+    rowcall.once()
+    rowcall.run("replay", "j", "--where", "id = 1")
+    holder = db.begin()
+    holder.execute("SELECT pg_advisory_xact_lock(7)")
+    agent = rowcall.spawn("run", "--once")
+    wait_until(lambda: db.value("SELECT count(*) FROM pg_stat_activity WHERE wait_event = 'PgSleep' AND datname = current_database()"))
+    rowcall.run("replay", "j", "--cancel")
+    rowcall.run("replay", "j", "--where", "id = 2")
+    holder.close()
+    agent.wait()
+    rowcall.once()
+    assert rowcall.values() == ["wanted"]
+
+
+@pytest.mark.state_file
+def test_a_run_that_an_older_release_saved_for_the_wrong_sink_of_a_replay_is_skipped(db, rowcall, receiver):
+    sinks = {"a": receiver.sink(retry=["1m"]), "b": rowcall.file_sink(path="b")}
+    rowcall.configure(jobs={"j": rowcall.job(sinks=list(sinks))}, sinks=sinks)
+    replay_all(db, rowcall, 2, "--sink", "a")
+    receiver.script = [500]
+    rowcall.once(code=1)
+    with contextlib.closing(sqlite3.connect(rowcall.state_file)) as state, state:
+        state.execute("UPDATE runs SET sink = (SELECT id FROM sinks WHERE name = 'b')")
+    rowcall.advance_clock(600)
+    rowcall.once()
+    assert (rowcall.values(path="b"), [run["status"] for run in rowcall.runs("--sink", "b")]) == ([], ["skipped"])
 
 
 def test_a_delete_right_after_the_try_of_a_replay_from_before_the_first_copy_is_sent(db, rowcall, receiver):

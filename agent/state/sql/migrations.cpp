@@ -63,8 +63,20 @@ ALTER TABLE jobs ADD filtered INTEGER NOT NULL DEFAULT 0;
 ALTER TABLE jobs ADD cancelled_replays INTEGER NOT NULL DEFAULT 0;
 ALTER TABLE sinks ADD paused INTEGER NOT NULL DEFAULT 0;
 ALTER TABLE sinks ADD pace BLOB NOT NULL DEFAULT x'';
-ALTER TABLE refills ADD is_replay INTEGER NOT NULL DEFAULT 0;
 DROP INDEX refills_due;
+{ALTER TABLE refills RENAME TO old_refills;
+CREATE TABLE refills (
+  id     INTEGER PRIMARY KEY AUTOINCREMENT,
+  sink   INTEGER NOT NULL REFERENCES sinks ON DELETE CASCADE,
+  source INTEGER NOT NULL REFERENCES tables ON DELETE CASCADE,
+  due    INTEGER NOT NULL,
+  count  INTEGER NOT NULL,
+  size   INTEGER NOT NULL,
+  rows   BLOB NOT NULL,
+  after  BLOB NOT NULL);
+INSERT INTO refills SELECT * FROM old_refills;
+DROP TABLE old_refills;|}
+ALTER TABLE refills ADD is_replay INTEGER NOT NULL DEFAULT 0;
 CREATE INDEX refills_due ON refills (sink, is_replay, due{|, id});
 {DROP TRIGGER log_grows;|DROP TRIGGER counted ON log;
 CREATE OR REPLACE FUNCTION count_log() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN

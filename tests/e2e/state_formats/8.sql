@@ -1,4 +1,4 @@
--- made at 1798906914
+-- made at 1798909911
 BEGIN TRANSACTION;
 CREATE TABLE agent_settings (
   agent        INTEGER PRIMARY KEY,
@@ -7,7 +7,7 @@ CREATE TABLE agent_settings (
   refused_at   INTEGER,  -- these three are set while its last reload stands refused
   refusal      TEXT,
   refusal_hint TEXT);
-INSERT INTO "agent_settings" VALUES(171214364770502,'host:/etc/rowcall/rowcall.toml',NULL,NULL,NULL,NULL);
+INSERT INTO "agent_settings" VALUES(152403664270286,'host:/etc/rowcall/rowcall.toml',NULL,NULL,NULL,NULL);
 CREATE TABLE answers (
   sink       INTEGER NOT NULL REFERENCES sinks ON DELETE CASCADE,  -- of the later step
   position   INTEGER NOT NULL,
@@ -68,10 +68,10 @@ CREATE TABLE health (
   oldest_since INTEGER,
   grace_began  INTEGER,
   state_since  INTEGER);
-INSERT INTO "health" VALUES(1,'ok','','',1798906913856,1798906913856,816,NULL,NULL,1798906912977,1798906913862);
-INSERT INTO "health" VALUES(2,'ok','','',1798906914175,1798906914175,1104,NULL,NULL,1798906914081,1798906914260);
-INSERT INTO "health" VALUES(3,'ok','','',1798906914065,1798906914065,992,NULL,NULL,1798906913031,1798906914081);
-INSERT INTO "health" VALUES(4,'ok','','',1798906913939,1798906913939,865,NULL,NULL,1798906913031,1798906914081);
+INSERT INTO "health" VALUES(1,'ok','','',1798909911168,1798909911168,46,NULL,NULL,1798909911117,1798909911266);
+INSERT INTO "health" VALUES(2,'ok','','',1798909911227,1798909911227,103,NULL,NULL,1798909911119,1798909911268);
+INSERT INTO "health" VALUES(3,'ok','','',1798909911215,1798909911215,91,NULL,NULL,1798909911119,1798909911268);
+INSERT INTO "health" VALUES(4,'ok','','',1798909911263,1798909911263,138,NULL,NULL,1798909911119,1798909911268);
 CREATE TABLE history (
   id              INTEGER PRIMARY KEY,
   sink            INTEGER NOT NULL REFERENCES sinks ON DELETE CASCADE,
@@ -103,10 +103,10 @@ CREATE TABLE job_settings (
   listing   INTEGER NOT NULL,  -- a Listing: how that file has the job now
   runs_once INTEGER NOT NULL,
   encoded   TEXT NOT NULL);
-INSERT INTO "job_settings" VALUES(1,'host:/etc/rowcall/rowcall.toml',0,1,'{"has_tables":true,"interval":50,"schedule":null,"timezone":"","timeout":30000,"max_backlog":1000000000,"sinks":[{"name":"hook","blocks_on_failure":false,"has_rules_table":false},{"name":"rule","blocks_on_failure":false,"has_rules_table":false}]}');
-INSERT INTO "job_settings" VALUES(2,'host:/etc/rowcall/rowcall.toml',0,1,'{"has_tables":true,"interval":50,"schedule":null,"timezone":"","timeout":30000,"max_backlog":1000000000,"sinks":[{"name":"tied","blocks_on_failure":false,"has_rules_table":false}]}');
-INSERT INTO "job_settings" VALUES(3,'host:/etc/rowcall/rowcall.toml',0,1,'{"has_tables":true,"interval":50,"schedule":null,"timezone":"","timeout":30000,"max_backlog":1000000000,"sinks":[{"name":"changes","blocks_on_failure":false,"has_rules_table":false}]}');
-INSERT INTO "job_settings" VALUES(4,'host:/etc/rowcall/rowcall.toml',0,1,'{"has_tables":true,"interval":50,"schedule":null,"timezone":"","timeout":30000,"max_backlog":1000000000,"sinks":[{"name":"later","blocks_on_failure":false,"has_rules_table":false}]}');
+INSERT INTO "job_settings" VALUES(1,'host:/etc/rowcall/rowcall.toml',0,1,'{"has_tables":true,"interval":50,"schedule":null,"timezone":"","timeout":30000,"max_backlog":1000000000,"max_lag":null,"sinks":[{"name":"hook","blocks_on_failure":false,"has_rules_table":false,"concurrency":1,"batch":1,"has_rate":0},{"name":"rule","blocks_on_failure":false,"has_rules_table":false,"concurrency":1,"batch":0,"has_rate":0}]}');
+INSERT INTO "job_settings" VALUES(2,'host:/etc/rowcall/rowcall.toml',0,1,'{"has_tables":true,"interval":50,"schedule":null,"timezone":"","timeout":30000,"max_backlog":1000000000,"max_lag":null,"sinks":[{"name":"tied","blocks_on_failure":false,"has_rules_table":false,"concurrency":1,"batch":0,"has_rate":0}]}');
+INSERT INTO "job_settings" VALUES(3,'host:/etc/rowcall/rowcall.toml',0,1,'{"has_tables":true,"interval":50,"schedule":null,"timezone":"","timeout":30000,"max_backlog":1000000000,"max_lag":null,"sinks":[{"name":"changes","blocks_on_failure":false,"has_rules_table":false,"concurrency":1,"batch":0,"has_rate":0}]}');
+INSERT INTO "job_settings" VALUES(4,'host:/etc/rowcall/rowcall.toml',0,1,'{"has_tables":true,"interval":50,"schedule":null,"timezone":"","timeout":30000,"max_backlog":1000000000,"max_lag":null,"sinks":[{"name":"later","blocks_on_failure":false,"has_rules_table":false,"concurrency":1,"batch":0,"has_rate":0}]}');
 CREATE TABLE jobs (
   id               INTEGER PRIMARY KEY AUTOINCREMENT,
   name             TEXT NOT NULL UNIQUE,
@@ -123,10 +123,10 @@ CREATE TABLE jobs (
   owner            INTEGER NOT NULL DEFAULT 0,
   filtered         INTEGER NOT NULL DEFAULT 0,  -- changes that have fired nothing
   cancelled_replays INTEGER NOT NULL DEFAULT 0);
-INSERT INTO "jobs" VALUES(1,'by-id',7679759357085733776,3,3,801,0,0,0,NULL,'UTC',NULL,171214364770502,0,0);
-INSERT INTO "jobs" VALUES(2,'by-time',-3666321837664089621,1,1,0,0,0,0,NULL,'UTC',NULL,171214364770502,0,0);
-INSERT INTO "jobs" VALUES(3,'changes',-1634837660121693785,1,1,0,0,0,0,NULL,'UTC',NULL,171214364770502,0,0);
-INSERT INTO "jobs" VALUES(4,'later',-2785804554661041102,3,1,0,0,0,0,NULL,'UTC',NULL,171214364770502,0,0);
+INSERT INTO "jobs" VALUES(1,'by-id',-5359076778264827629,3,3,802,0,0,0,NULL,'UTC',NULL,152403664270286,0,0);
+INSERT INTO "jobs" VALUES(2,'by-time',-798006558192666467,1,1,0,0,0,0,NULL,'UTC',NULL,152403664270286,0,0);
+INSERT INTO "jobs" VALUES(3,'changes',-9121524825724022686,1,1,0,0,0,0,NULL,'UTC',NULL,152403664270286,0,0);
+INSERT INTO "jobs" VALUES(4,'later',-3644302225922201099,3,1,0,0,0,0,NULL,'UTC',NULL,152403664270286,0,0);
 CREATE TABLE listed_patterns (
   job     INTEGER NOT NULL REFERENCES jobs ON DELETE CASCADE,
   pattern TEXT NOT NULL,
@@ -140,14 +140,14 @@ CREATE TABLE log (
   events BLOB NOT NULL,  -- as in log_chunk.hpp
   newest INTEGER,        -- when the latest of its events was found, if that is known
   UNIQUE (job, last));
-INSERT INTO "log" VALUES(1,1,2,1798906913855,180,X'00DA85F6B8A58EFFC96A0100810A01740102696402696400000000BFC8D4B9AD340019323032362D30312D30315430303A30303A30302B30303A3030317B226964223A312C227473223A22323032362D30312D30315430303A30303A30302B30303A3030222C2276223A2261227D000000800E19323032362D30312D30315430303A30303A30302B30303A3030317B226964223A322C227473223A22323032362D30312D30315430303A30303A30302B30303A3030222C2276223A2262227D00',1798906913855);
+INSERT INTO "log" VALUES(1,1,2,1798909911167,180,X'00FC80B9ED8082AFD0B5010100810A01740102696402696400000000FFC08BBBAD340019323032362D30312D30315430303A30303A30302B30303A3030317B226964223A312C227473223A22323032362D30312D30315430303A30303A30302B30303A3030222C2276223A2261227D000000800E19323032362D30312D30315430303A30303A30302B30303A3030317B226964223A322C227473223A22323032362D30312D30315430303A30303A30302B30303A3030222C2276223A2262227D00',1798909911167);
 CREATE TABLE memories (
   sink  INTEGER NOT NULL REFERENCES sinks ON DELETE CASCADE,
   key   BLOB NOT NULL,
   value BLOB NOT NULL, PRIMARY KEY (sink, key)) WITHOUT ROWID;
-INSERT INTO "memories" VALUES(2,X'72756C652F742F7A323032362D30312D30315430303A30303A30302B30303A3030',X'5B373637393735393335373631343835303737382C322C5B312C305D2C7B7D5D0A7B226964223A322C227473223A22323032362D30312D30315430303A30303A30302B30303A3030222C2276223A2262227D');
+INSERT INTO "memories" VALUES(2,X'72756C652F742F7A323032362D30312D30315430303A30303A30302B30303A3030',X'5B2D353335393037363737393433353836383033362C322C5B312C305D2C7B7D5D0A7B226964223A322C227473223A22323032362D30312D30315430303A30303A30302B30303A3030222C2276223A2262227D');
 CREATE TABLE refills (
-  id     INTEGER PRIMARY KEY,
+  id     INTEGER PRIMARY KEY AUTOINCREMENT,  -- never used again, since one may be cancelled while it is read
   sink   INTEGER NOT NULL REFERENCES sinks ON DELETE CASCADE,
   source INTEGER NOT NULL REFERENCES tables ON DELETE CASCADE,
   due    INTEGER NOT NULL,
@@ -177,7 +177,7 @@ CREATE TABLE runs (
   overtaken INTEGER NOT NULL DEFAULT 0,
   yields    INTEGER NOT NULL DEFAULT 0,  -- it is tried only for as long as it is not overtaken
   UNIQUE (sink, position));
-INSERT INTO "runs" VALUES(1,1,'evt_6a93fc72571d82da000000000001',X'7420323032362D30312D30315430303A30303A30302B30303A3030',1,1,NULL,1798906913855,'HTTP 500',36,109,X'8102017401026964026964DA85F6B8A58EFFC96A010000BFC8D4B9AD340019323032362D30312D30315430303A30303A30302B30303A3030317B226964223A312C227473223A22323032362D30312D30315430303A30303A30302B30303A3030222C2276223A2261227D000000',0,X'EBC8D4B9AD340102',NULL,0,1);
+INSERT INTO "runs" VALUES(1,1,'evt_b5a0bc100dae407c000000000001',X'7420323032362D30312D30315430303A30303A30302B30303A3030',1,1,NULL,1798909911167,'HTTP 500',21,110,X'8102017401026964026964FC80B9ED8082AFD0B501010000FFC08BBBAD340019323032362D30312D30315430303A30303A30302B30303A3030317B226964223A312C227473223A22323032362D30312D30315430303A30303A30302B30303A3030222C2276223A2261227D000000',0,X'95C18BBBAD340102',NULL,0,1);
 CREATE TABLE sinks (
   id             INTEGER PRIMARY KEY AUTOINCREMENT,
   job            INTEGER NOT NULL REFERENCES jobs ON DELETE CASCADE,
@@ -207,8 +207,8 @@ CREATE TABLE sinks (
   paused         INTEGER NOT NULL DEFAULT 0,
   pace           BLOB NOT NULL DEFAULT x'',  -- see pace.hpp
   UNIQUE (job, name));
-INSERT INTO "sinks" VALUES(1,1,'hook',2,X'',X'',0,1,0,'HTTP 429',NULL,NULL,X'',621,X'01010002000100',NULL,NULL,1,0,0,NULL,X'',1798906913999,NULL,0,0,X'');
-INSERT INTO "sinks" VALUES(2,1,'rule',3,X'',X'',2,0,0,'',NULL,NULL,X'',0,X'00000000000000',NULL,NULL,1,0,0,1798906914231,X'BE07EE96A9F3DA68FE90A9F3DA68CE050174000100DA85F6B8A58EFFC96A00000131000132',NULL,NULL,0,0,X'');
+INSERT INTO "sinks" VALUES(1,1,'hook',2,X'',X'',0,1,0,'HTTP 429',NULL,NULL,X'',622,X'01010002000100',NULL,NULL,1,0,0,NULL,X'',1798909911203,NULL,0,0,X'0080C18BBBAD3495C18BBBAD34010115000000000000000000000000000000');
+INSERT INTO "sinks" VALUES(2,1,'rule',3,X'',X'',2,0,0,'',NULL,NULL,X'',0,X'00000000000000',NULL,NULL,1,0,0,1798909911198,X'BE07BC8297F6DA68FE8197F6DA683A0174000100FC80B9ED8082AFD0B50100000131000132',NULL,NULL,0,0,X'3E81C18BBBAD349EC18BBBAD3402011D000002000000000000000000000000');
 INSERT INTO "sinks" VALUES(3,2,'tied',1,X'',X'',0,0,0,'',NULL,NULL,X'',0,X'',NULL,NULL,1,0,0,NULL,X'',NULL,NULL,0,0,X'');
 INSERT INTO "sinks" VALUES(4,3,'changes',1,X'',X'',0,0,0,'',NULL,NULL,X'',0,X'',NULL,NULL,1,0,0,NULL,X'',NULL,NULL,1,0,X'');
 INSERT INTO "sinks" VALUES(5,4,'later',1,X'',X'',0,0,0,'',NULL,NULL,X'',0,X'',NULL,NULL,1,0,0,NULL,X'',NULL,NULL,0,0,X'');
@@ -221,10 +221,10 @@ CREATE TABLE spans (
   sum    INTEGER NOT NULL,  -- of the fingerprints, wrapping around at 64 bits
   taken  BLOB NOT NULL      -- comes last, so that the digest can be read without it
 , UNIQUE (source, after), UNIQUE (source, upto));
-INSERT INTO "spans" VALUES(4,X'3E',X'3E3200',0,2,-22914836705708997,X'4717738EC4690FCDF4DC9E434F2D9F32');
 INSERT INTO "spans" VALUES(1,X'3E',X'3E3200',0,2,-22914836705708997,X'4717738EC4690FCDF4DC9E434F2D9F32');
 INSERT INTO "spans" VALUES(2,X'3C323032362D30312D30312030303A30303A30302B303000',X'3E323032362D30312D30312030303A30303A30302B3030003200',0,2,2363520129015159290,X'800F15F84F960CD47A0A5AF5B852C04C');
 INSERT INTO "spans" VALUES(2,X'3E',X'3C323032362D30312D30312030303A30303A30302B303000',0,0,0,X'');
+INSERT INTO "spans" VALUES(4,X'3E',X'3E3200',0,2,-22914836705708997,X'4717738EC4690FCDF4DC9E434F2D9F32');
 CREATE TABLE tables (
   id         INTEGER PRIMARY KEY AUTOINCREMENT,
   job        INTEGER NOT NULL REFERENCES jobs ON DELETE CASCADE,
@@ -234,10 +234,10 @@ CREATE TABLE tables (
   removed_at INTEGER,
   came_later INTEGER NOT NULL DEFAULT 0,
   UNIQUE (job, name));
-INSERT INTO "tables" VALUES(1,1,'t','{"source":{"database_setting":"shop","database":"shop","system":"7726246328649852048","table":"public.t","cursor":"id","cursor_type":"integer","key":["id"],"database_oid":16386,"table_oid":16391,"files":16391,"has_unique_index":true},"cursor":[{"ledger":{"top":["2"],"past_tops":[{"clock":1798906913708,"value":["2"]}]},"order":["id"],"types":["integer"],"frontier":{"values":["2"]}}],"sweep":{"swept":1798906913720,"last_start":{"time":1798906913720,"snapshot":"730:730:","write_count":"-1296003447 0","writers":{"xmax":730},"storage":"1120771247496879385"},"content_compared":1798906913720},"server":{"is_known":true,"system":"7726246328649852048","xmax":730,"wal":[26383552],"timeline":1,"last_started":"2027-01-02 16:21:51.170958+00","primary":[{"started":"2027-01-02 16:21:51.170958+00","timeline":1,"stats_reset":"2027-01-02 16:21:45.863818+00"}],"witnesses":[{"position":{"values":["2"]},"rows":2,"wal":[26383552],"was_read":true,"first_hash":"-4117799380263804143","latest":{"hash":"-4117799380263804143","xmin":"729","traits":[-268833,2017771]},"horizon":730}],"first_row":[{"position":{"values":["1"]},"wal":[26383552],"was_read":true,"first_hash":"4333940989573576379","latest":{"hash":"4333940989573576379","xmin":"729","traits":[4199280,2017771]},"horizon":730}],"hashed":["id","ts","v"],"hashed_types":["integer","timestamptz(-1)","text default"],"hashed_columns":"16391 728 f 16391 6552 C 1456 728 0 f 3","witnesses_read":1798906913855},"evidence":{"storage":[{"system":"7726246328649852048","table_oid":16391,"sequence_file":16390}]},"columns":{"last_seen":{"table":"public.t","numbering":"16391 728","numbers":[1,2,3],"names":["id","ts","v"]},"namings":[{"then":["id","ts","v"],"now":["id","ts","v"]}]},"started":[{"time":1798906913720}]}',4,NULL,0);
-INSERT INTO "tables" VALUES(2,2,'t','{"source":{"database_setting":"shop","database":"shop","system":"7726246328649852048","table":"public.t","cursor":"ts","cursor_type":"timestamptz","key":["id"],"database_oid":16386,"table_oid":16391,"files":16391,"has_unique_index":true},"cursor":[{"base":["2026-01-01 00:00:00+00"],"ledger":{"top":["2026-01-01 00:00:00+00"],"top_writers":[{}],"safe":["2026-01-01 00:00:00+00"]},"order":["ts","id"],"types":["timestamptz(-1)","integer"],"frontier":{"values":["2026-01-01 00:00:00+00","2"]},"base_is_history":true}],"sweep":{"swept":1798906913870,"last_start":{"time":1798906913870,"snapshot":"730:730:","write_count":"-1296003447 0","writers":{"xmax":730},"storage":"1120771247496879385"},"content_compared":1798906913870},"server":{"is_known":true,"system":"7726246328649852048","xmax":730,"wal":[26383616],"timeline":1,"last_started":"2027-01-02 16:21:51.170958+00","primary":[{"started":"2027-01-02 16:21:51.170958+00","timeline":1,"stats_reset":"2027-01-02 16:21:45.863818+00"}],"witnesses":[{"position":{"values":["2026-01-01 00:00:00+00"]},"wal":[26383552],"was_read":true,"first_hash":"4333940989573576379","latest":{"hash":"4333940989573576379","traits":[4199280]},"horizon":730}],"hashed":["id","ts","v"],"hashed_types":["integer","timestamptz(-1)","text default"],"hashed_columns":"16391 728 f 16391 6552 C 1456 728 0 f 3","witnesses_read":1798906913906},"evidence":{"storage":[{"system":"7726246328649852048","table_oid":16391}]},"columns":{"last_seen":{"table":"public.t","numbering":"16391 728","numbers":[1,2,3],"names":["id","ts","v"]},"namings":[{"then":["id","ts","v"],"now":["id","ts","v"]}]},"started":[{"time":1798906913871,"xmax":730,"table_oid":16391,"column":"ts","upto":["2026-01-01 00:00:00+00"]}]}',6,NULL,0);
-INSERT INTO "tables" VALUES(3,3,'t','{"source":{"database_setting":"shop","database":"shop","system":"7726246328649852048","table":"public.t","key":["id"],"database_oid":16386,"table_oid":16391,"files":16391,"has_unique_index":true},"copy":[{"lc_monetary":"C","unswept":{"xmax":730},"columns":["id","ts","v"],"swept":1798906914024,"last_start":{"time":1798906913927,"snapshot":"730:730:","write_count":"-1296003447 0","writers":{"xmax":730},"storage":"1120771247496879385"},"content_compared":1798906914024,"last_bucket":1,"column_types":["integer","timestamptz(-1)","text default"],"key_types":["integer"]}],"server":{"is_known":true,"system":"7726246328649852048","xmax":730,"wal":[26383552],"timeline":1,"last_started":"2027-01-02 16:21:51.170958+00","primary":[{"started":"2027-01-02 16:21:51.170958+00","timeline":1,"stats_reset":"2027-01-02 16:21:45.863818+00"}],"hashed_columns":"16391 728 f 16391 6552 C 1456 728 0 f 3","witnesses_read":1798906914064},"evidence":{"storage":[{"system":"7726246328649852048","table_oid":16391,"sequence_file":16390}]},"columns":{"last_seen":{"table":"public.t","numbering":"16391 728","numbers":[1,2,3],"names":["id","ts","v"]},"namings":[{"then":["id","ts","v"],"now":["id","ts","v"]}]},"started":[{"time":1798906913898,"xmax":730,"table_oid":16391}]}',5,NULL,0);
-INSERT INTO "tables" VALUES(4,4,'t','{"source":{"database_setting":"shop","database":"shop","system":"7726246328649852048","table":"public.t","cursor":"id","cursor_type":"integer","key":["id"],"database_oid":16386,"table_oid":16391,"files":16391,"has_unique_index":true},"cursor":[{"ledger":{"top":["2"],"past_tops":[{"clock":1798906913769,"value":["2"]}]},"order":["id"],"types":["integer"],"frontier":{"values":["2"]}}],"sweep":{"swept":1798906913791,"last_start":{"time":1798906913791,"snapshot":"730:730:","write_count":"-1296003447 0","writers":{"xmax":730},"storage":"1120771247496879385"},"content_compared":1798906913791},"server":{"is_known":true,"system":"7726246328649852048","xmax":730,"wal":[26383552],"timeline":1,"last_started":"2027-01-02 16:21:51.170958+00","primary":[{"started":"2027-01-02 16:21:51.170958+00","timeline":1,"stats_reset":"2027-01-02 16:21:45.863818+00"}],"witnesses":[{"position":{"values":["2"]},"rows":2,"wal":[26383552],"was_read":true,"first_hash":"-4117799380263804143","latest":{"hash":"-4117799380263804143","xmin":"729","traits":[-268833,2017771]},"horizon":730}],"first_row":[{"position":{"values":["1"]},"wal":[26383552],"was_read":true,"first_hash":"4333940989573576379","latest":{"hash":"4333940989573576379","xmin":"729","traits":[4199280,2017771]},"horizon":730}],"hashed":["id","ts","v"],"hashed_types":["integer","timestamptz(-1)","text default"],"hashed_columns":"16391 728 f 16391 6552 C 1456 728 0 f 3","witnesses_read":1798906913851},"evidence":{"storage":[{"system":"7726246328649852048","table_oid":16391,"sequence_file":16390}]},"columns":{"last_seen":{"table":"public.t","numbering":"16391 728","numbers":[1,2,3],"names":["id","ts","v"]},"namings":[{"then":["id","ts","v"],"now":["id","ts","v"]}]},"started":[{"time":1798906913791}]}',4,NULL,0);
+INSERT INTO "tables" VALUES(1,1,'t','{"source":{"database_setting":"shop","database":"shop","system":"7726259233581428445","table":"public.t","cursor":"id","cursor_type":"integer","key":["id"],"database_oid":16386,"table_oid":16391,"files":16391,"has_unique_index":true},"cursor":[{"ledger":{"top":["2"],"past_tops":[{"clock":1798909911153,"value":["2"]}]},"order":["id"],"types":["integer"],"frontier":{"values":["2"]}}],"sweep":{"swept":1798909911157,"last_start":{"counted":[{}],"time":1798909911157,"snapshot":"730:730:","write_count":"-1296003447 0","writers":{"xmax":730},"storage":"2799711844629448855"},"content_compared":1798909911157},"server":{"is_known":true,"system":"7726259233581428445","xmax":730,"wal":[26383552],"timeline":1,"last_started":"2027-01-02 17:11:50.927797+00","primary":[{"started":"2027-01-02 17:11:50.927797+00","timeline":1,"stats_reset":"2027-01-02 17:11:50.421855+00"}],"witnesses":[{"position":{"values":["2"]},"rows":2,"wal":[26383552],"was_read":true,"first_hash":"-4117799380263804143","latest":{"hash":"-4117799380263804143","xmin":"729","traits":[-268833,2017771]},"horizon":730}],"first_row":[{"position":{"values":["1"]},"wal":[26383552],"was_read":true,"first_hash":"4333940989573576379","latest":{"hash":"4333940989573576379","xmin":"729","traits":[4199280,2017771]},"horizon":730}],"hashed":["id","ts","v"],"hashed_types":["integer","timestamptz(-1)","text default"],"hashed_columns":"16391 728 f 16391 6552 C 1456 728 0 f 3","witnesses_read":1798909911167,"counted":[{}]},"evidence":{"storage":[{"system":"7726259233581428445","table_oid":16391,"sequence_file":16390}]},"columns":{"last_seen":{"table":"public.t","numbering":"16391 728","numbers":[1,2,3],"names":["id","ts","v"],"lacked":[[]]},"namings":[{"then":["id","ts","v"],"now":["id","ts","v"]}]},"started":[{"time":1798909911157}]}',4,NULL,0);
+INSERT INTO "tables" VALUES(2,2,'t','{"source":{"database_setting":"shop","database":"shop","system":"7726259233581428445","table":"public.t","cursor":"ts","cursor_type":"timestamptz","key":["id"],"database_oid":16386,"table_oid":16391,"files":16391,"has_unique_index":true},"cursor":[{"base":["2026-01-01 00:00:00+00"],"ledger":{"top":["2026-01-01 00:00:00+00"],"top_writers":[{}],"safe":["2026-01-01 00:00:00+00"]},"order":["ts","id"],"types":["timestamptz(-1)","integer"],"frontier":{"values":["2026-01-01 00:00:00+00","2"]},"base_is_history":true}],"sweep":{"swept":1798909911219,"last_start":{"counted":[{}],"time":1798909911219,"snapshot":"731:731:","write_count":"-1296003447 0","writers":{"xmax":731},"storage":"2799711844629448855"},"content_compared":1798909911219},"server":{"is_known":true,"system":"7726259233581428445","xmax":731,"wal":[26383656],"timeline":1,"last_started":"2027-01-02 17:11:50.927797+00","primary":[{"started":"2027-01-02 17:11:50.927797+00","timeline":1,"stats_reset":"2027-01-02 17:11:50.421855+00"}],"witnesses":[{"position":{"values":["2026-01-01 00:00:00+00"]},"wal":[26383656],"was_read":true,"first_hash":"4333940989573576379","latest":{"hash":"4333940989573576379","traits":[4199280]},"horizon":731}],"hashed":["id","ts","v"],"hashed_types":["integer","timestamptz(-1)","text default"],"hashed_columns":"16391 728 f 16391 6552 C 1456 728 0 f 3","witnesses_read":1798909911221},"evidence":{"storage":[{"system":"7726259233581428445","table_oid":16391}]},"columns":{"last_seen":{"table":"public.t","numbering":"16391 728","numbers":[1,2,3],"names":["id","ts","v"],"lacked":[[]]},"namings":[{"then":["id","ts","v"],"now":["id","ts","v"]}]},"started":[{"time":1798909911219,"xmax":731,"table_oid":16391,"column":"ts","upto":["2026-01-01 00:00:00+00"]}]}',5,NULL,0);
+INSERT INTO "tables" VALUES(3,3,'t','{"source":{"database_setting":"shop","database":"shop","system":"7726259233581428445","table":"public.t","key":["id"],"database_oid":16386,"table_oid":16391,"files":16391,"has_unique_index":true},"copy":[{"lc_monetary":"C","unswept":{"xmax":731},"columns":["id","ts","v"],"swept":1798909911214,"last_start":{"counted":[{}],"time":1798909911205,"snapshot":"731:731:","write_count":"-1296003447 0","writers":{"xmax":731},"storage":"2799711844629448855"},"content_compared":1798909911214,"last_bucket":1,"column_types":["integer","timestamptz(-1)","text default"],"key_types":["integer"]}],"server":{"is_known":true,"system":"7726259233581428445","xmax":731,"wal":[26383656],"timeline":1,"last_started":"2027-01-02 17:11:50.927797+00","primary":[{"started":"2027-01-02 17:11:50.927797+00","timeline":1,"stats_reset":"2027-01-02 17:11:50.421855+00"}],"hashed_columns":"16391 728 f 16391 6552 C 1456 728 0 f 3","witnesses_read":1798909911214},"evidence":{"storage":[{"system":"7726259233581428445","table_oid":16391,"sequence_file":16390}]},"columns":{"last_seen":{"table":"public.t","numbering":"16391 728","numbers":[1,2,3],"names":["id","ts","v"],"lacked":[[]]},"namings":[{"then":["id","ts","v"],"now":["id","ts","v"]}]},"started":[{"time":1798909911188,"xmax":730,"table_oid":16391,"column":"id","upto":["2"]}]}',5,NULL,0);
+INSERT INTO "tables" VALUES(4,4,'t','{"source":{"database_setting":"shop","database":"shop","system":"7726259233581428445","table":"public.t","cursor":"id","cursor_type":"integer","key":["id"],"database_oid":16386,"table_oid":16391,"files":16391,"has_unique_index":true},"cursor":[{"ledger":{"top":["2"],"past_tops":[{"clock":1798909911232,"value":["2"]}]},"order":["id"],"types":["integer"],"frontier":{"values":["2"]}}],"sweep":{"swept":1798909911237,"last_start":{"counted":[{}],"time":1798909911237,"snapshot":"731:731:","write_count":"-1296003447 0","writers":{"xmax":731},"storage":"2799711844629448855"},"content_compared":1798909911237},"server":{"is_known":true,"system":"7726259233581428445","xmax":731,"wal":[26383656],"timeline":1,"last_started":"2027-01-02 17:11:50.927797+00","primary":[{"started":"2027-01-02 17:11:50.927797+00","timeline":1,"stats_reset":"2027-01-02 17:11:50.421855+00"}],"witnesses":[{"position":{"values":["2"]},"rows":2,"wal":[26383656],"was_read":true,"first_hash":"-4117799380263804143","latest":{"hash":"-4117799380263804143","xmin":"729","traits":[-268833,2017771]},"horizon":731}],"first_row":[{"position":{"values":["1"]},"wal":[26383656],"was_read":true,"first_hash":"4333940989573576379","latest":{"hash":"4333940989573576379","xmin":"729","traits":[4199280,2017771]},"horizon":731}],"hashed":["id","ts","v"],"hashed_types":["integer","timestamptz(-1)","text default"],"hashed_columns":"16391 728 f 16391 6552 C 1456 728 0 f 3","witnesses_read":1798909911260,"counted":[{}]},"evidence":{"storage":[{"system":"7726259233581428445","table_oid":16391,"sequence_file":16390}]},"columns":{"last_seen":{"table":"public.t","numbering":"16391 728","numbers":[1,2,3],"names":["id","ts","v"],"lacked":[[]]},"namings":[{"then":["id","ts","v"],"now":["id","ts","v"]}]},"started":[{"time":1798909911237}]}',4,NULL,0);
 CREATE TABLE timers (
   id     INTEGER PRIMARY KEY AUTOINCREMENT,
   job    INTEGER NOT NULL REFERENCES jobs ON DELETE CASCADE,
@@ -248,8 +248,8 @@ CREATE TABLE timers (
   count  INTEGER NOT NULL DEFAULT 1,  -- more for a page, which has no entity but these two; see timers.hpp
   first_group BLOB,
   last_group  BLOB);
-INSERT INTO "timers" VALUES(1,4,2,X'742031',1798910513851,X'8102017401026964026964F8FAB48AC1B0B5ABD901010000BBC8D4B9AD3480DDDB010131317B226964223A312C227473223A22323032362D30312D30315430303A30303A30302B30303A3030222C2276223A2261227D000000',1,NULL,NULL);
-INSERT INTO "timers" VALUES(2,4,2,X'742032',1798910513851,X'8102017401026964026964F8FAB48AC1B0B5ABD901020000BBC8D4B9AD3480DDDB010132317B226964223A322C227473223A22323032362D30312D30315430303A30303A30302B30303A3030222C2276223A2262227D000000',1,NULL,NULL);
+INSERT INTO "timers" VALUES(1,4,2,X'742031',1798913511260,X'81020174010269640269649A81A5FBF4CDB5B6CD01010000DCC18BBBAD3480DDDB010131317B226964223A312C227473223A22323032362D30312D30315430303A30303A30302B30303A3030222C2276223A2261227D000000',1,NULL,NULL);
+INSERT INTO "timers" VALUES(2,4,2,X'742032',1798913511260,X'81020174010269640269649A81A5FBF4CDB5B6CD01020000DCC18BBBAD3480DDDB010132317B226964223A322C227473223A22323032362D30312D30315430303A30303A30302B30303A3030222C2276223A2262227D000000',1,NULL,NULL);
 CREATE TABLE writes (
   source      INTEGER NOT NULL REFERENCES tables ON DELETE CASCADE,
   xmin INTEGER NOT NULL,
