@@ -4,6 +4,7 @@
 
 #include "core/event/json.hpp"
 #include "cursor/capture/log_windows.hpp"
+#include "cursor/capture/logged_columns.hpp"
 #include "cursor/capture_switch.hpp"
 #include "cursor/catalog/present_tables.hpp"
 
@@ -344,7 +345,15 @@ class CaptureSource final : public Source {
     if (!resumes && (!progress().read_upto_key || table_.is_dropped())) seen = looked;
     // A job that never catches up must not let its log grow for that reason.
     needs_emptying_ = looked->needs_emptying && !table_.is_dropped();
-    if (is_emptying_due() && progress().mark.life == looked->mark.life) co_yield empty_log(connection);
+    const bool is_due = has_new_choice(*looked) || is_emptying_due();
+    if (is_due && progress().mark.life == looked->mark.life) co_yield empty_log(connection);
+  }
+
+  // An emptying lets the trigger learn of an excluded column that is newer than its SQL, before any rename.
+  bool has_new_choice(const Look& seen) {
+    if (table_.is_dropped()) return false;
+    const std::string numbering = capture::column_numbering(spec_, *table_.shape());
+    return std::exchange(column_numbering_, numbering) != numbering && numbering != seen.column_numbering;
   }
 
   // A table of a pattern may come back, and then starts as any new one does.
@@ -405,6 +414,7 @@ class CaptureSource final : public Source {
   PollResult result_;
   std::optional<std::string> idle_mark_;  // The database had this commit mark before the last whole poll.
   bool needs_emptying_ = false;
+  std::string column_numbering_;
   std::optional<Stopwatch::time_point> emptied_;
 };
 

@@ -25,6 +25,13 @@ constexpr pg::Literal by_index_sql =
     "true)"
     ", pg_catalog.set_config('max_parallel_workers_per_gather', '0', true)";
 
+constexpr pg::Literal by_hash_sql = ", pg_catalog.set_config('enable_nestloop', 'off', true)";
+
+// Tells whether the server may have failed to parse a logged row.
+bool is_too_deep_for_server(const pg::Failure& failure) {
+  return failure.blames_values() || failure.is(pg::Cause::too_large);
+}
+
 // The row that ties a table to its type is written only once.
 Sql log_numbering_sql(const LogName& log) {
   return Sql("(SELECT concat_ws(' ', refobjid, xmin) FROM pg_catalog.pg_depend "
@@ -32,6 +39,10 @@ Sql log_numbering_sql(const LogName& log) {
              "'pg_catalog.pg_type'::regclass "
              "AND deptype = 'i' AND refobjid = ")
          << Param{log.object("_0").quoted()} << "::regclass)";
+}
+
+Sql time_sql(std::int64_t clock) {
+  return Sql("'epoch'::timestamptz + ") << pg::number(clock) << "::int8 * interval '1 us'";
 }
 
 // An index finds these.
@@ -76,6 +87,19 @@ Entry entry_in(const pg::Rows& rows, int row) {
           rows.view(row, 11)};
 }
 
+bool changes_key(const Entry& entry, const std::vector<std::string>& key) {
+  const int kind = std::toupper(entry.kind);
+  if (kind != 'U' || entry.old_row.empty()) return kind == 'I' || kind == 'D';
+  return key_in_text(entry.old_row, key) != key_in_text(entry.new_row, key);
+}
+
+// Gives the entry's old row as a 'D', or its new one as an 'I'.
+Entry half_of(Entry entry, char kind) {
+  (kind == 'D' ? entry.new_row : entry.old_row) = {};
+  entry.kind = std::islower(entry.kind) != 0 ? static_cast<char>(std::tolower(kind)) : kind;
+  return entry;
+}
+
 Param array_of_numbers(const std::vector<std::int64_t>& numbers) {
   return {fmt::format("{{{}}}", fmt::join(numbers, ","))};
 }
@@ -96,6 +120,7 @@ Look LogReader::look(pg::Connection& connection, const LogMark& earlier) {
   const Sql since = earlier.snapshot.empty()
                         ? Sql("false")
                         : is_later_sql(Sql() << Param{earlier.snapshot} << "::pg_snapshot");
+  const Param positions{log_.object("_position").quoted()};
   Sql sql(", (extract(epoch FROM clock_timestamp()) * 1000000)::int8, ");
   sql << "(SELECT max(position + 0) FROM " << view << " WHERE "
       << is_later_sql(Sql("pg_catalog.pg_current_snapshot()")) << "), "
@@ -110,7 +135,12 @@ Look LogReader::look(pg::Connection& connection, const LogMark& earlier) {
       << pg::number(shape_.oid)
       << "), (SELECT count(DISTINCT relowner) = 1 FROM pg_catalog.pg_class WHERE oid IN (s.tableoid, "
       << pg::number(shape_.oid) << ")), " << bytes_sql() << ", (SELECT position FROM " << view
-      << " ORDER BY 1 DESC LIMIT 1), new.* FROM (SELECT count(*), min(position), max(position) FROM (SELECT "
+      << " ORDER BY 1 DESC LIMIT 1), CASE WHEN pg_catalog.has_sequence_privilege(" << positions
+      << "::text, 'SELECT') THEN coalesce(pg_catalog.pg_sequence_last_value(" << positions
+      << "::regclass), 0) ELSE 9e18::int8 END, EXISTS (SELECT FROM " << view
+      << " WHERE position BETWEEN 1 AND " << pg::number(earlier.restored_upto) << "::int8 AND began > "
+      << time_sql(earlier.clock)
+      << "), new.* FROM (SELECT count(*), min(position), max(position) FROM (SELECT "
       << "position FROM " << view << " WHERE " << since << " AND position + 0 > "
       << pg::number(earlier.restored_upto) << "::int8 LIMIT " << pg::number(most_probed)
       << ") some_new) new LEFT JOIN " << log_.object("_state") << " s ON true";
@@ -148,10 +178,12 @@ Look LogReader::look(pg::Connection& connection, const LogMark& earlier) {
   }
   seen.column_numbering = text();
   seen.parts = parts_in(text());
-  seen.has_deferrable_key = text() == "t" || !shape_.key_is_unique;
+  has_deferrable_key_ = text() == "t" || !shape_.key_is_unique;
   seen.has_tables_owner = text() == "t";
   seen.bytes = number();
   const std::int64_t top = number();
+  const std::int64_t last_drawn = number();
+  const bool passes_for_restored = text() == "t";
   seen.needs_emptying = top > 0 || lost_now > 0 || seen.bytes > bytes_worth_emptying;
 
   server_life_ = seen.server.life;
@@ -160,12 +192,15 @@ Look LogReader::look(pg::Connection& connection, const LogMark& earlier) {
   const bool is_exact = number() < most_probed && life_ == earlier.life;
   seen.first = is_exact ? number() : 1;
   seen.last = is_exact ? number() : top;
+  seen.is_set_back = last_drawn < seen.last || passes_for_restored;
   searched_.clear();
   overtaken_by_.clear();
   overtaken_.clear();
   searched_for_keys_.clear();
   leaving_rows_.clear();
-  has_deferrable_key_ = seen.has_deferrable_key;
+  searched_for_handovers_.clear();
+  freed_by_.clear();
+  freeing_.clear();
   return seen;
 }
 
@@ -174,8 +209,7 @@ Sql LogReader::covers_sql(const LogMark& mark) const {
   Sql covers = Sql("((pg_catalog.pg_visible_in_snapshot(xid, ")
                << Param{mark.snapshot} << ") OR position + 0 <= " << pg::number(mark.restored_upto)
                << "::int8)";
-  if (mark.life != life_)
-    covers << " AND began <= 'epoch'::timestamptz + " << pg::number(mark.clock) << "::int8 * interval '1 us'";
+  if (mark.life != life_) covers << " AND began <= " << time_sql(mark.clock);
   return covers << ")";
 }
 
@@ -201,7 +235,7 @@ Sql LogReader::entries_sql(std::size_t largest) const {
 // The second result has the server's state, and then `emptied`.
 std::vector<pg::Rows> LogReader::read_rows(pg::Connection& connection, const Sql& statement, bool as_stored) {
   pg::ReadOptions options{.settings = Sql(by_index_sql), .is_large = true};
-  options.settings << ", pg_catalog.set_config('enable_nestloop', 'off', true)";
+  options.settings << by_hash_sql;
   if (as_stored || shape_.has_unchecked_text)
     options.settings << ", pg_catalog.set_config('client_encoding', 'SQL_ASCII', true)";
   options.afterwards = Sql("SELECT ")
@@ -223,7 +257,8 @@ LogPage LogReader::read(pg::Connection& connection, const LogWindow& window,
       results = read_rows(connection,
                           entries_sql(limit == 1 ? largest_row : page_bytes / limit)
                               << window_sql(window, window.read_upto, window.last)
-                              << " ORDER BY position LIMIT " << pg::number(limit),
+                              << " ORDER BY position FETCH FIRST (" << pg::number(limit)
+                              << "::int8) ROWS WITH TIES",
                           as_stored);
     } catch (const pg::Failure& failure) {
       // A character of the database's encoding may have no equal in UTF-8. Its entry comes alone, as it is.
@@ -233,6 +268,8 @@ LogPage LogReader::read(pg::Connection& connection, const LogWindow& window,
       continue;
     }
     const pg::Rows& rows = results[0];
+    for (int row = 1; row < rows.size(); ++row)
+      page.is_set_back |= rows.view(row, 0) == rows.view(row - 1, 0);
     std::size_t largest = 0;
     page.entries.reserve(rows.size());
     for (int row = 0; row < rows.size(); ++row) {
@@ -255,8 +292,30 @@ LogPage LogReader::read(pg::Connection& connection, const LogWindow& window,
   }
   find_overtaken(connection, page.entries);
   if (!overtaken_.empty()) put_in_order(connection, page);
+  if (shape_.key.empty()) return page;
+  const std::vector<std::string> key = names_of(shape_.key);
+  for (Entry& entry : page.entries) entry.changes_key = changes_key(entry, key);
   find_shared_keys(connection, page.entries);
+  hand_over_keys(connection, page);
   return page;
+}
+
+// The page keeps their texts alive.
+std::map<std::int64_t, Entry> LogReader::read_at(pg::Connection& connection,
+                                                 const std::vector<std::int64_t>& positions, LogPage& page) {
+  if (positions.empty()) return {};
+  const Sql sql = entries_sql(largest_row) << " FROM " << log_.object() << " WHERE position = ANY ("
+                                           << array_of_numbers(positions) << "::int8[])";
+  try {
+    page.results.push_back(read_rows(connection, sql)[0]);
+  } catch (const pg::Failure& failure) {
+    if (!failure.is(pg::Cause::bad_encoding)) throw;
+    page.results.push_back(read_rows(connection, sql, true)[0]);
+  }
+  const pg::Rows& rows = page.results.back();
+  std::map<std::int64_t, Entry> entries;
+  for (int row = 0; row < rows.size(); ++row) entries[rows.integer(row, 0)] = entry_in(rows, row);
+  return entries;
 }
 
 // While a transaction is open, no two of its row versions have the same place.
@@ -284,19 +343,24 @@ void LogReader::find_overtaken(pg::Connection& connection, const std::vector<Ent
   }
 }
 
+// It is empty for no row. The server refuses some escapes that JSON allows.
+Sql LogReader::key_sql(pg::Literal row) const {
+  Sql sql("concat_ws(','");
+  for (const Column& column : shape_.key)
+    sql << ", replace(" << row << ", chr(92) || 'u', '/u')::json -> " << Param{column.name.name()}
+        << "::text";
+  return sql << ")";
+}
+
 // Gives each entry that is the last of its transaction for a key and takes that away, while a row that the
-// transaction wrote with it is still there. Under a deferrable key, an older row may be. The server refuses
-// some escapes that JSON allows.
+// transaction wrote with it is still there. Under a deferrable key, an older row may be.
 Sql LogReader::shared_keys_sql(const std::vector<std::int64_t>& ids) const {
   const auto side = [&](pg::Literal row, pg::Literal turn, pg::Literal step) {
-    Sql sql = Sql("SELECT xid, ") << turn << " AS turn, " << step << " AS step, hashtextextended(" << row
-                                  << ", 0) AS hash, concat_ws(','";
-    for (const Column& column : shape_.key)
-      sql << ", replace(" << row << ", chr(92) || 'u', '/u')::json -> " << Param{column.name.name()}
-          << "::text";
-    return sql << ") AS key FROM " << log_.object()
-               << " WHERE xid = ANY (ARRAY(SELECT xid FROM mixed)) AND kind IN ('I', 'U', 'D') AND " << row
-               << " IS NOT NULL";
+    return Sql("SELECT xid, ")
+           << turn << " AS turn, " << step << " AS step, hashtextextended(" << row << ", 0) AS hash, "
+           << key_sql(row) << " AS key FROM " << log_.object()
+           << " WHERE xid = ANY (ARRAY(SELECT xid FROM mixed)) AND kind IN ('I', 'U', 'D') AND " << row
+           << " IS NOT NULL";
   };
   return Sql("WITH mixed AS (SELECT xid FROM ")
          << log_.object() << " WHERE xid = ANY (" << array_of_numbers(ids)
@@ -314,23 +378,18 @@ Sql LogReader::shared_keys_sql(const std::vector<std::int64_t>& ids) const {
 // A row may get a key before the entry of the one that gave it up: from a trigger that fires earlier, in the
 // same statement, or while a constraint is deferred.
 void LogReader::find_shared_keys(pg::Connection& connection, std::vector<Entry>& entries) {
-  if (shape_.key.empty()) return;
-  const std::vector<std::string> key = names_of(shape_.key);
-  const auto takes_key_away = [&](const Entry& entry) {
-    return entry.kind == 'D' ||
-           (entry.kind == 'U' && key_in_text(entry.old_row, key) != key_in_text(entry.new_row, key));
-  };
   std::vector<std::int64_t> ids;
   for (const Entry& entry : entries) {
-    if (takes_key_away(entry) && searched_for_keys_.insert(entry.xid).second) ids.push_back(entry.xid);
+    if (entry.changes_key && !entry.old_row.empty() && searched_for_keys_.insert(entry.xid).second)
+      ids.push_back(entry.xid);
   }
   if (!ids.empty()) {
     pg::Rows found;
     try {
       found = read_rows(connection, shared_keys_sql(ids))[0];
     } catch (const pg::Failure& failure) {
-      // A row is nested too deep for the server, so the table has to tell for each key.
-      if (!failure.blames_values() && !failure.is(pg::Cause::too_large)) throw;
+      if (!is_too_deep_for_server(failure)) throw;
+      // The table has to tell for each key.
       found = read_rows(connection, Sql("SELECT position FROM ")
                                         << log_.object() << " WHERE kind IN ('U', 'D') AND xid = ANY ("
                                         << array_of_numbers(ids) << "::xid8[])")[0];
@@ -338,6 +397,84 @@ void LogReader::find_shared_keys(pg::Connection& connection, std::vector<Entry>&
     for (int row = 0; row < found.size(); ++row) leaving_rows_.insert(found.integer(row, 0));
   }
   for (Entry& entry : entries) entry.may_leave_row = leaving_rows_.contains(entry.position);
+}
+
+// Gives each entry that gives a key, with the next of its transaction to take that away, if that takes it
+// from a row which was already there as it is. Such a row is older than the transaction, or is still `held`:
+// more of the transaction's entries have made it than have ended it.
+Sql LogReader::handovers_sql(const std::vector<std::int64_t>& ids, const Sql& may_matter) const {
+  return Sql("WITH mixed AS (SELECT xid FROM ")
+         << log_.object() << " WHERE xid = ANY (" << array_of_numbers(ids) << "::xid8[]) GROUP BY xid HAVING "
+         << may_matter
+         << " AND min(position) FILTER (WHERE new_row IS NOT NULL) < max(position) FILTER (WHERE old_row IS "
+            "NOT NULL)), "
+            "keyed AS MATERIALIZED (SELECT position, xid, began, old_version, new_version, "
+            "hashtextextended(old_row, 0) AS old_hash, hashtextextended(new_row, 0) AS new_hash, "
+         << key_sql("old_row") << " AS old_key, " << key_sql("new_row") << " AS new_key FROM "
+         << log_.object()
+         << " WHERE xid = ANY (ARRAY(TABLE mixed)) AND kind NOT IN ('T', 'F')), "
+            "sides AS (SELECT keyed.*, side.*, sum(step) OVER (PARTITION BY xid, began, key, hash ORDER BY "
+            "position, step) AS held FROM keyed, LATERAL (VALUES (old_key, old_hash, "
+            "-num_nonnulls(old_version)), (new_key, new_hash, 1)) side(key, hash, step) WHERE key <> ''), "
+            "pairs AS MATERIALIZED (SELECT gives, frees, hash FROM (SELECT lag(position) OVER w AS gives, "
+            "position AS frees, hash, lag(step) OVER w = 1 AND (step = 0 OR step < 0 AND lag(new_version) "
+            "OVER w "
+            "IS NULL AND held >= (lag(hash) OVER w = hash)::int) AS fits FROM sides WHERE old_key <> new_key "
+            "WINDOW w AS (PARTITION BY xid, began, key ORDER BY position)) moves WHERE fits) "
+            "SELECT gives, frees FROM pairs WHERE NOT EXISTS (SELECT FROM "
+         << log_.object()
+         << " WHERE hashtextextended(new_row, 0) = hash AND position > gives AND position < frees "
+            "AND position > (SELECT min(gives) FROM pairs) AND position < (SELECT max(frees) FROM pairs))";
+}
+
+// What is found for a transaction must not depend on the others, since its two ends may be in different
+// polls.
+void LogReader::find_handovers(pg::Connection& connection, const std::vector<std::int64_t>& ids,
+                               const Sql& may_matter) try {
+  if (ids.empty()) return;
+  const pg::Rows pairs = read_rows(connection, handovers_sql(ids, may_matter))[0];
+  for (int row = 0; row < pairs.size(); ++row) {
+    freed_by_[pairs.integer(row, 0)] = pairs.integer(row, 1);
+    freeing_.insert(pairs.integer(row, 1));
+  }
+} catch (const pg::Failure& failure) {
+  if (!is_too_deep_for_server(failure)) throw;
+  if (ids.size() == 1) return;
+  const auto middle = ids.begin() + std::ssize(ids) / 2;
+  find_handovers(connection, {ids.begin(), middle}, may_matter);
+  find_handovers(connection, {middle, ids.end()}, may_matter);
+}
+
+// The old row of an entry that frees a key goes just before the entry that gives it, whichever page it is in.
+void LogReader::hand_over_keys(pg::Connection& connection, LogPage& page) {
+  std::vector<std::int64_t> ids;
+  std::vector<std::int64_t> with_loss;
+  for (const Entry& entry : page.entries) {
+    if (!entry.changes_key) continue;
+    if (searched_for_handovers_.insert(entry.xid).second) ids.push_back(entry.xid);
+    if (!entry.old_row.empty() && (with_loss.empty() || with_loss.back() != entry.xid))
+      with_loss.push_back(entry.xid);
+  }
+  find_handovers(connection, ids,
+                 Sql("(max(position) > ") << pg::number(page.end) << "::int8 OR xid = ANY ("
+                                          << array_of_numbers(with_loss) << "::xid8[]))");
+  if (freeing_.empty()) return;
+
+  std::vector<std::int64_t> wanted;
+  for (const Entry& entry : page.entries) {
+    if (freed_by_.contains(entry.position)) wanted.push_back(freed_by_.at(entry.position));
+  }
+  const std::map<std::int64_t, Entry> freeing = read_at(connection, wanted, page);
+  for (const Entry& entry : std::exchange(page.entries, {})) {
+    if (const auto pair = freed_by_.find(entry.position);
+        pair != freed_by_.end() && freeing.contains(pair->second))
+      page.entries.push_back(half_of(freeing.at(pair->second), 'D'));
+    if (!freeing_.contains(entry.position)) {
+      page.entries.push_back(entry);
+    } else if (std::toupper(entry.kind) == 'U') {
+      page.entries.push_back(half_of(entry, 'I'));
+    }
+  }
 }
 
 // An entry that was overtaken goes just before the one that overtook it, whichever page it is in.
@@ -357,14 +494,30 @@ void LogReader::put_in_order(pg::Connection& connection, LogPage& page) {
     std::reverse(order.begin() + begin, order.end());
   }
   if (wanted.empty()) return;
-  const pg::Rows& rows = page.results.emplace_back(
-      read_rows(connection, entries_sql(largest_row) << " FROM " << log_.object() << " WHERE position = ANY ("
-                                                     << array_of_numbers(wanted) << "::int8[])")[0]);
-  for (int row = 0; row < rows.size(); ++row) by_position[rows.integer(row, 0)] = entry_in(rows, row);
+  by_position.merge(read_at(connection, wanted, page));
   page.entries.clear();
   for (const std::int64_t position : order) {
     if (by_position.contains(position)) page.entries.push_back(by_position[position]);
   }
+}
+
+std::set<std::int64_t> LogReader::with_later_writes(pg::Connection& connection,
+                                                    const std::vector<std::int64_t>& positions,
+                                                    const LogMark& mark) const try {
+  const Sql sql = Sql("SELECT DISTINCT gone.position FROM (SELECT position, ")
+                  << key_sql("old_row") << " AS key FROM " << log_.object() << " WHERE position = ANY ("
+                  << array_of_numbers(positions) << "::int8[]) OFFSET 0) gone JOIN (SELECT position, "
+                  << key_sql("new_row") << " AS key FROM " << log_.object() << " WHERE position > "
+                  << pg::number(std::ranges::min(positions)) << " AND kind NOT IN ('T', 'F') AND NOT "
+                  << covers_sql(mark) << " ORDER BY 1 LIMIT " << pg::number(most_probed)
+                  << ") later USING (key) WHERE later.position > gone.position AND key <> ''";
+  const pg::Rows rows = pg::read_all(connection, {sql}, {.settings = Sql(by_index_sql) << by_hash_sql})[0];
+  std::set<std::int64_t> found;
+  for (int row = 0; row < rows.size(); ++row) found.insert(rows.integer(row, 0));
+  return found;
+} catch (const pg::Failure& failure) {
+  if (!is_too_deep_for_server(failure)) throw;
+  return {};
 }
 
 std::int64_t LogReader::count_read(pg::Connection& connection, const LogWindow& window) {

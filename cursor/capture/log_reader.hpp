@@ -25,9 +25,8 @@ struct Look {
   std::vector<std::string> columns;       // Those that are logged.
   std::vector<std::string> late_columns;  // Those of them that earlier SQL left out.
   std::vector<std::string> columns_as_text;
-  std::string column_numbering;     // What column_numbering() gave for the SQL that was run last.
-  std::vector<TablePart> parts;     // The table itself is first.
-  bool has_deferrable_key = false;  // Two of its rows may have the same key for a while.
+  std::string column_numbering;  // What column_numbering() gave for the SQL that was run last.
+  std::vector<TablePart> parts;  // The table itself is first.
   bool has_tables_owner = false;
   std::int64_t bytes = 0;
   bool needs_emptying = false;
@@ -35,6 +34,7 @@ struct Look {
   // zero.
   std::int64_t first = 0;
   std::int64_t last = 0;
+  bool is_set_back = false;  // Their positions may not be in the order in which they were drawn.
 };
 
 // A change of a row, or a note of a TRUNCATE. Its texts live as long as its page does.
@@ -54,6 +54,7 @@ struct Entry {
   std::string_view new_row;    // For 'T', the part's file until then.
   std::string_view old_texts;  // Each is an object of the columns that are logged as text too, or empty.
   std::string_view new_texts;
+  bool changes_key = false;    // It gives a key, takes one away, or both.
   bool may_leave_row = false;  // It takes a key from one row, which its transaction had given to another.
 };
 
@@ -62,7 +63,8 @@ struct LogPage {
   std::vector<Entry> entries;  // Those of a row are in the order of its changes.
   std::int64_t count = 0;      // The window has this many entries between the last page's end and
   std::int64_t end = 0;        // this position. Some of them may be in an earlier page, and the reverse.
-  std::int64_t emptied = 0;    // As in Look.
+  std::int64_t emptied = 0;    // These two are as in Look.
+  bool is_set_back = false;
 };
 
 // Reads one log. All throw pg::Failure. Those after look() go to the server that it saw, or throw
@@ -77,6 +79,11 @@ class LogReader {
 
   Look look(pg::Connection& connection, const LogMark& earlier);
   LogPage read(pg::Connection& connection, const LogWindow& window, std::optional<std::int64_t> most);
+  // Gives those of the positions whose old row's key is written by a later entry that the mark does not
+  // cover. It may miss some. It may be called while a page is read.
+  std::set<std::int64_t> with_later_writes(pg::Connection& connection,
+                                           const std::vector<std::int64_t>& positions,
+                                           const LogMark& mark) const;
   // Counts those of the window's entries that have been read, and are still there.
   std::int64_t count_read(pg::Connection& connection, const LogWindow& window);
   // Tells whether a part has just the rows that were logged after the mark, at which it was not yet one.
@@ -96,6 +103,13 @@ class LogReader {
   std::vector<pg::Rows> read_rows(pg::Connection& connection, const pg::Sql& statement,
                                   bool as_stored = false);
   void find_overtaken(pg::Connection& connection, const std::vector<Entry>& entries);
+  std::map<std::int64_t, Entry> read_at(pg::Connection& connection,
+                                        const std::vector<std::int64_t>& positions, LogPage& page);
+  pg::Sql key_sql(pg::Literal row) const;
+  pg::Sql handovers_sql(const std::vector<std::int64_t>& ids, const pg::Sql& may_matter) const;
+  void find_handovers(pg::Connection& connection, const std::vector<std::int64_t>& ids,
+                      const pg::Sql& may_matter);
+  void hand_over_keys(pg::Connection& connection, LogPage& page);
   void find_shared_keys(pg::Connection& connection, std::vector<Entry>& entries);
   pg::Sql shared_keys_sql(const std::vector<std::int64_t>& ids) const;
   bool has_logged_rows(pg::Connection& connection, const TablePart& part, const LogMark& mark,
@@ -117,6 +131,10 @@ class LogReader {
   // In these transactions, the entries at these positions may leave a row.
   std::set<std::int64_t> searched_for_keys_;
   std::set<std::int64_t> leaving_rows_;
+  // In these transactions, each entry that gives a key too early has the position of the one that frees it.
+  std::set<std::int64_t> searched_for_handovers_;
+  std::map<std::int64_t, std::int64_t> freed_by_;
+  std::set<std::int64_t> freeing_;
   bool has_deferrable_key_ = false;
 };
 

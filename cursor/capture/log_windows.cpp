@@ -3,6 +3,11 @@
 #include <fmt/core.h>
 
 namespace rowcall::capture {
+namespace {
+
+constexpr const char* set_back = "the sequence of its log was set back, so they may be out of order too";
+
+}  // namespace
 
 void LogWindows::note_emptied(std::int64_t emptied, const LogMark& mark) {
   if (emptied > mark.clock)
@@ -25,6 +30,7 @@ void LogWindows::note_server(pg::Connection& connection, const Look& seen) {
              table_.reader().count_read(connection, known.window) < known.window.entries_read) {
     gaps().report("the server has lost commits whose events had fired");
   }
+  if (seen.is_set_back) gaps().report(set_back);
   known.log = table_.reader().log().name;
   known.log_identity = seen.identity;
 }
@@ -70,7 +76,11 @@ LogWindows::Pages::Pages(LogWindows& windows, pg::Connection& connection, Cursor
                          const Look& seen)
     : windows_(windows),
       connection_(connection),
-      logged_(connection, windows.spec_, *windows.table_.shape(), store, seen) {}
+      logged_(connection, windows.spec_, *windows.table_.shape(), store, seen,
+              [this](const std::vector<std::int64_t>& positions) {
+                return windows_.table_.reader().with_later_writes(connection_, positions,
+                                                                  windows_.progress_->window.from);
+              }) {}
 
 LogWindows::Page LogWindows::Pages::next(std::optional<std::int64_t> most) {
   LogReader& reader = windows_.table_.reader();
@@ -84,6 +94,7 @@ LogWindows::Page LogWindows::Pages::next(std::optional<std::int64_t> most) {
   GapFinder finder = windows_.gaps();
   if (!window.is_skipped) {
     windows_.note_emptied(read.emptied, window.from);
+    if (read.is_set_back) finder.report(set_back);
     for (const Entry& entry : read.entries) finder.note(entry);
   }
   Page page{.entries = read.count, .is_skipped = window.is_skipped};

@@ -41,14 +41,14 @@ std::string plain_key_of(const TableShape& shape, const std::string& key) {
 }  // namespace
 
 LoggedChanges::LoggedChanges(pg::Connection& connection, const TableSpec& spec, const TableShape& shape,
-                             CursorStore& store, const Look& seen)
+                             CursorStore& store, const Look& seen, LaterWrites later_writes)
     : connection_(connection),
       spec_(spec),
       shape_(shape),
       store_(store),
+      later_writes_(std::move(later_writes)),
       key_(names_of(shape.key)),
       has_renames_(!std::ranges::all_of(shape.history->former.now, &std::string::empty)),
-      has_deferrable_key_(seen.has_deferrable_key),
       doubtful_columns_(names_of(shape.columns)) {
   std::erase_if(doubtful_columns_, [&](const std::string& name) {
     return std::ranges::count(seen.columns, name) > 0 && std::ranges::count(seen.late_columns, name) == 0;
@@ -194,24 +194,12 @@ const std::string& LoggedChanges::transaction_of(const Entry& entry) {
   return last_transaction_ += '}';
 }
 
-// The last change is a delete. It has to come before the insert of the row that has taken its key, or if that
-// is in an earlier page, the insert is repeated.
-bool LoggedChanges::give_up_key(const Entry& entry, const std::string& key, std::vector<Change>& changes) {
-  auto taken = taken_keys_.extract(key);
-  if (!taken || taken.mapped().insert.xmin != changes.back().xmin || entry.follows_own_change) return false;
-  if (const auto place = taken.mapped().place) {
-    std::swap(changes[*place], changes.back());
-  } else {
-    changes.push_back(std::move(taken.mapped().insert));
-  }
-  return true;
-}
-
-// Each of these deletes is followed by the row that has its key now, if there is one. A row that has changed
-// since has a later entry.
-void LoggedChanges::restore_left_rows(const std::vector<std::size_t>& deletes, std::vector<Change>& changes) {
+// Each of these deletes is followed by the row that has its key now, unless a later entry
+// will fire that. `deletes` has their places among the changes, and the positions of their entries.
+void LoggedChanges::restore_left_rows(std::map<std::size_t, std::int64_t> deletes,
+                                      std::vector<Change>& changes) {
   std::vector<std::string> keys;
-  for (const std::size_t place : deletes) {
+  for (const auto& [place, position] : deletes) {
     if (auto key = key_object(changes[place].row, key_)) keys.push_back(std::move(*key));
   }
   if (keys.empty() || is_dropped(shape_)) return;
@@ -223,14 +211,21 @@ void LoggedChanges::restore_left_rows(const std::vector<std::size_t>& deletes, s
     if (!may_blame_row(failure)) throw;
     if (gap_.empty()) gap_ = "a row that has taken the key of a deleted one could not be read";
   }
+  std::erase_if(deletes, [&](const auto& each) {
+    return !present.contains(key_in_text(changes[each.first].row, key_));
+  });
+  if (deletes.empty()) return;
+  std::vector<std::int64_t> positions;
+  positions.reserve(deletes.size());
+  for (const auto& [place, position] : deletes) positions.push_back(position);
+  const std::set<std::int64_t> written_later = later_writes_(positions);
+
   std::vector<Change> all;
   for (std::size_t place = 0; place < changes.size(); ++place) {
     all.push_back(std::move(changes[place]));
-    if (!std::ranges::binary_search(deletes, place)) continue;
+    if (!deletes.contains(place) || written_later.contains(deletes.at(place))) continue;
     const Change& gone = all.back();
-    const auto row = present.find(key_in_text(gone.row, key_));
-    if (row == present.end()) continue;
-    all.push_back({.row = row->second,
+    all.push_back({.row = present.at(key_in_text(gone.row, key_)),
                    .plain_key = gone.plain_key,
                    .xmin = gone.xmin,
                    .transaction = gone.transaction});
@@ -241,12 +236,8 @@ void LoggedChanges::restore_left_rows(const std::vector<std::size_t>& deletes, s
 std::vector<Change> LoggedChanges::changes_of(std::vector<Step> steps) {
   std::vector<Change> changes;
   changes.reserve(steps.size());
-  for (auto& [key, taken] : taken_keys_) taken.place.reset();
   last_entry_ = nullptr;
-  const bool shares_keys =
-      std::ranges::any_of(steps, [](const Step& step) { return step.entry->may_leave_row; });
-  std::set<std::string> keys_in_page;
-  std::vector<std::size_t> doubtful_deletes;
+  std::map<std::size_t, std::int64_t> doubtful_deletes;
   for (Step& step : steps) {
     const Entry& entry = *step.entry;
     keep_read_columns(step.before);
@@ -269,27 +260,16 @@ std::vector<Change> LoggedChanges::changes_of(std::vector<Step> steps) {
                          .was_there_at_start = true,
                          .fault = step.fault});
     if (keeps_key && step.before_passes && step.after_passes) {
-      taken_keys_.erase(new_key);
       add(EventKind::update, std::move(step.after), new_key).old_row = std::move(step.before);
       continue;
     }
-    const bool moves = !step.before.empty() && !step.after.empty() && !keeps_key;
     if (step.before_passes) {
       add(EventKind::remove, std::move(step.before), old_key);
-      // Only a key that was moved is known to be shared without the reader's word.
-      if (!entry.may_leave_row && !keys_in_page.empty() && keys_in_page.erase(old_key) > 0)
-        taken_keys_.erase(old_key);
-      if (!give_up_key(entry, old_key, changes) && entry.may_leave_row && !keeps_key)
-        doubtful_deletes.push_back(changes.size() - 1);
+      if (entry.may_leave_row && !keeps_key) doubtful_deletes[changes.size() - 1] = entry.position;
     }
-    if (!step.after_passes) continue;
-    const Change& insert = add(EventKind::insert, std::move(step.after), new_key);
-    const bool is_handed_on = moves && has_deferrable_key_;
-    if (is_handed_on || shares_keys) taken_keys_[new_key] = {insert, changes.size() - 1};
-    if (shares_keys && !is_handed_on) keys_in_page.insert(new_key);
+    if (step.after_passes) add(EventKind::insert, std::move(step.after), new_key);
   }
-  for (const std::string& key : keys_in_page) taken_keys_.erase(key);
-  restore_left_rows(doubtful_deletes, changes);
+  restore_left_rows(std::move(doubtful_deletes), changes);
   if (spec_.reads_exact_values && !key_.empty() && may_lose_values(shape_)) add_exact_values(changes);
   return changes;
 }

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <unordered_map>
+#include <functional>
 
 #include "core/event/change.hpp"
 #include "cursor/capture/log_reader.hpp"
@@ -11,9 +11,12 @@ namespace rowcall::capture {
 // Makes of a log's entries the changes that a poll would have found, had it come after each of them.
 class LoggedChanges {
  public:
-  // All outlive it.
+  // As LogReader::with_later_writes().
+  using LaterWrites = std::function<std::set<std::int64_t>(const std::vector<std::int64_t>& positions)>;
+
+  // The first four outlive it. Only drop_changed() does without the last two.
   LoggedChanges(pg::Connection& connection, const TableSpec& spec, const TableShape& shape,
-                CursorStore& store, const Look& seen = {});
+                CursorStore& store, const Look& seen = {}, LaterWrites later_writes = {});
 
   std::vector<Change> of(std::span<const Entry> entries);
 
@@ -39,14 +42,7 @@ class LoggedChanges {
     Reason fault;
   };
 
-  // Under a deferrable key, a row may take the key of another one that gives it up only afterwards.
-  struct TakenKey {
-    Change insert;
-    std::optional<std::size_t> place;  // Among the changes of the present page.
-  };
-
-  bool give_up_key(const Entry& entry, const std::string& key, std::vector<Change>& changes);
-  void restore_left_rows(const std::vector<std::size_t>& deletes, std::vector<Change>& changes);
+  void restore_left_rows(std::map<std::size_t, std::int64_t> deletes, std::vector<Change>& changes);
   std::vector<Step> steps_of(std::span<const Entry> entries);
   void note_unlogged_columns(const Step& step);
   void apply_where(std::vector<Step>& steps);
@@ -61,13 +57,12 @@ class LoggedChanges {
   const TableSpec& spec_;
   const TableShape& shape_;
   CursorStore& store_;
+  const LaterWrites later_writes_;
   const std::vector<std::string> key_;
   const bool has_renames_;
-  const bool has_deferrable_key_;
   std::vector<std::string>
       doubtful_columns_;  // The job reads them, and the trigger has not always logged them.
   std::string gap_;
-  std::unordered_map<std::string, TakenKey> taken_keys_;
   const Entry* last_entry_ = nullptr;
   std::string last_transaction_;
 };

@@ -98,6 +98,7 @@ BEGIN
   IF NOT EXISTS (SELECT FROM pg_attribute WHERE attrelid = '{log}_state'::regclass AND attname = 'watched') THEN
     ALTER TABLE {log}_state ADD watched regclass;
   END IF;
+  CREATE SEQUENCE IF NOT EXISTS {log}_excluded MINVALUE 0;
   COMMENT ON VIEW {log} IS {table_in_job};
   -- Entries that are already there lack the columns that are logged only from now on.
   PERFORM set_config('rowcall.logged_before', '', true);
@@ -114,8 +115,9 @@ constexpr std::string_view columns_sql = R"(
 CREATE OR REPLACE FUNCTION {log}_columns(part oid) RETURNS text[]
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $body$
 DECLARE
-  last_number int := coalesce((SELECT relnatts FROM pg_class WHERE oid = part), 0)
-    + CASE current_setting('transaction_isolation') WHEN 'read committed' THEN 0 ELSE 200 END;
+  unseen int := CASE current_setting('transaction_isolation') WHEN 'read committed' THEN 0 ELSE 200 END;
+  last_number int := coalesce((SELECT relnatts FROM pg_class WHERE oid = part), 0) + unseen;
+  newer record;
   names text[] := ARRAY(
     SELECT (pg_identify_object_as_address('pg_class'::regclass, part, n)).object_names[3]
     FROM generate_series(1, last_number) n
@@ -129,8 +131,25 @@ constexpr std::string_view choice_sql = R"(
   IF NOT EXISTS (SELECT FROM pg_depend WHERE refclassid = 'pg_class'::regclass AND refobjid = {oid}
                  AND classid = 'pg_type'::regclass AND concat_ws(' ', refobjid, xmin) = {numbering}) THEN
     RETURN ARRAY(SELECT c FROM unnest(names) c WHERE c = ANY ({logged}));
-  END IF;
+  END IF;{newer}
   RETURN ARRAY(SELECT c FROM unnest(names) c WHERE c <> ALL ({excluded}) AND ({test}));)";
+
+// No writer waits for a sequence, and no snapshot is too old for it. Two columns that share a bit both stay
+// out, which the reader reports.
+constexpr std::string_view newer_columns_sql = R"(
+  -- The sequence has a bit for each newer column that a write or a poll has met under an excluded name.
+  FOR newer IN
+    SELECT (pg_identify_object_as_address('pg_class'::regclass, {oid}, n)).object_names[3] AS name,
+      1::int8 << (n % 63) AS mark, coalesce(pg_sequence_last_value('{log}_excluded'), 0) AS marks
+    FROM generate_series({last_known} + 1, (SELECT relnatts FROM pg_class WHERE oid = {oid}) + unseen) n
+    WHERE has_column_privilege('public', {oid}::oid, n::int2, 'SELECT WITH GRANT OPTION') IS NOT NULL
+  LOOP
+    IF newer.marks & newer.mark <> 0 THEN
+      names := array_remove(names, newer.name);
+    ELSIF newer.name = ANY ({excluded}) AND NOT current_setting('transaction_read_only')::bool THEN
+      PERFORM setval('{log}_excluded', coalesce(pg_sequence_last_value('{log}_excluded'), 0) | newer.mark);
+    END IF;
+  END LOOP;)";
 
 constexpr std::string_view names_by_number_sql = R"(ARRAY(
     SELECT (pg_identify_object_as_address('pg_class'::regclass, {oid}, n)).object_names[3]
@@ -274,6 +293,7 @@ DECLARE
   unsaved text := 'SELECT count(*) > 0 FROM (SELECT FROM {log}_%s WHERE position + 0 > $2
     AND (xid >= pg_snapshot_xmax($1) OR xid = ANY (ARRAY(SELECT pg_snapshot_xip($1)))) LIMIT 1) s';
 BEGIN
+  PERFORM {log}_columns(watched) FROM {log}_state;  -- This notes a newer column that is excluded.
   IF started <> pg_postmaster_start_time() THEN RETURN; END IF;
   FOR n IN 0..2 LOOP
     EXECUTE format('WITH lost AS (INSERT INTO {log}_%s SELECT 0
@@ -344,7 +364,7 @@ BEGIN
   IF NOT has_schema_privilege(reader, 'rowcall_capture', 'USAGE') THEN
     EXECUTE format('GRANT USAGE ON SCHEMA rowcall_capture TO %I', reader);
   END IF;
-  EXECUTE format('GRANT SELECT ON {log}, {log}_state TO %I', reader);
+  EXECUTE format('GRANT SELECT ON {log}, {log}_state, {log}_position, {log}_excluded TO %I', reader);
   EXECUTE format('GRANT EXECUTE ON FUNCTION {log}_columns, {log}_empty TO %I', reader);{partitions}
   FOR item IN SELECT oid::regclass AS name FROM pg_class c
     WHERE relnamespace = 'rowcall_capture'::regnamespace AND relkind = 'r' AND starts_with(relname, '{name}_')
@@ -374,6 +394,12 @@ BEGIN
       EXECUTE format('ALTER TABLE %s ENABLE ALWAYS TRIGGER %I', item.part, item.name);
     END IF;
   END LOOP;
+
+  -- No setval() can use up the positions, and so make a write fail.
+  IF NOT (SELECT seqcycle FROM pg_sequence WHERE seqrelid = '{log}_position'::regclass) THEN
+    ALTER SEQUENCE {log}_position MAXVALUE 4000000000000000000 CYCLE;
+  END IF;
+  IF pg_sequence_last_value('{log}_excluded') > 0 THEN ALTER SEQUENCE {log}_excluded RESTART; END IF;
 END $do$;
 )";
 
@@ -391,7 +417,7 @@ BEGIN
       DROP FUNCTION IF EXISTS {0}_columns, {0}_empty, {0}_json;
       DROP VIEW {0};
       DROP TABLE IF EXISTS {0}_0, {0}_1, {0}_2, {0}_state;
-      DROP SEQUENCE IF EXISTS {0}_position, {0}_slot', name);
+      DROP SEQUENCE IF EXISTS {0}_position, {0}_slot, {0}_excluded', name);
   END LOOP;{more}
 END $do$;
 )";
@@ -419,7 +445,7 @@ std::string array_of(std::vector<std::string> names) {
   return fmt::format("ARRAY[{}]::text[]", fmt::join(names, ", "));
 }
 
-std::string choice_of_columns(const TableSpec& spec, const TableShape& shape) {
+std::string choice_of_columns(const LogName& log, const TableSpec& spec, const TableShape& shape) {
   if (!chooses_columns(spec)) return "\n  RETURN names;";
   const std::vector<std::string> logged = logged_columns(spec, shape);
   const auto names_now = [&](const std::vector<std::string>& names) {
@@ -430,15 +456,20 @@ std::string choice_of_columns(const TableSpec& spec, const TableShape& shape) {
                        "numbers"_a = fmt::format("{}", fmt::join(numbers, ",")));
   };
   std::string test = "c = ANY (" + names_now(logged) + ")";
+  std::string newer;
   // Once an excluded column has lost its name, a new one may have had that name, and so be excluded too.
   if (spec.columns.empty()) {
     std::vector<std::string> left_out = names_of(shape.all_columns);
     std::erase_if(left_out, [&](const std::string& name) { return std::ranges::count(logged, name) > 0; });
     test = fmt::format("{} = {} OR {}", names_now(left_out), array_of(left_out), test);
+    newer = fmt::format(newer_columns_sql, "oid"_a = shape.oid, "log"_a = "rowcall_capture." + log.name,
+                        "last_known"_a = shape.all_columns.empty() ? 0 : shape.all_columns.back().number,
+                        "excluded"_a = array_of(shape.excluded));
   }
   return fmt::format(choice_sql, "oid"_a = shape.oid,
                      "numbering"_a = literal(shape.history->last_seen.numbering),
-                     "logged"_a = array_of(logged), "excluded"_a = array_of(shape.excluded), "test"_a = test);
+                     "logged"_a = array_of(logged), "excluded"_a = array_of(shape.excluded), "test"_a = test,
+                     "newer"_a = newer);
 }
 
 std::string drop_logs(const std::string& choice, std::string_view more) {
@@ -499,7 +530,7 @@ std::string install_script(pg::Connection& connection, const TableSpec& spec, co
   values["path"] = session.text(0, 1);
   values["as_text"] = array_of(as_text);
   values["to_json"] = needs_path ? values.fill("{log}_json") : "row_to_json";
-  values["choice"] = choice_of_columns(spec, shape);
+  values["choice"] = choice_of_columns(log, spec, shape);
   values["chosen_numbering"] = literal(column_numbering(spec, shape));
   values["publication"] = may_be_published ? "" : publication_sql;
   values["granted"] = chooses_columns(spec) ? values.fill(granted_columns_sql) : "''";

@@ -105,11 +105,12 @@ def test_keys_that_are_shifted_across_pages_all_end_up_with_their_rows(db, rowca
     db.insert(*map(str, range(1, 601)))
     capture(db, rowcall)
     db.execute("UPDATE t SET id = id + 1")
-    held = {}
+    held = {id: str(id) for id in range(1, 601)}
     for event in poll(rowcall):
         old, new = event["data"]["oldData"], event["data"]["newData"]
-        held[(old or new)["id"]] = new.get("v")
-    assert held == {1: None} | dict(db.execute("SELECT id, v FROM t"))
+        assert held.pop((old or new)["id"], None) == old.get("v")
+        held |= {new["id"]: new["v"]} if new else {}
+    assert held == dict(db.execute("SELECT id, v FROM t"))
 
 
 def test_a_table_needs_no_key(db, rowcall):

@@ -1,9 +1,11 @@
 """`capture = "trigger"`: an entry that does not tell all fires rightly, or makes the job unwell."""
 
+import random
+
 import pytest
 
-from support.capture import capture, install, logged
-from support.events import changes, poll, watch
+from support.capture import capture, install, logged, logs
+from support.events import brief, changes, poll, watch
 
 
 def cause(rowcall):
@@ -118,6 +120,84 @@ def test_a_key_that_two_rows_had_in_a_transaction_ends_up_with_the_right_one(db,
     assert {id: v for id, v in held.items() if v} == dict(db.execute("SELECT id, v FROM t"))
 
 
+@pytest.mark.parametrize("most", [None, 1])
+@pytest.mark.parametrize(
+    "setup, statements, steps",
+    [
+        (REINSERT, "DELETE FROM t WHERE id = 1", "-a +a"),
+        (DEFERRED, SECOND + "DELETE FROM t WHERE v = 'a'", "-a +b"),
+        (DEFERRED, SECOND + "UPDATE t SET id = 3 WHERE v = 'a'", "-a +b +a"),
+        (DEFERRED, "UPDATE t SET id = 3 - id", "-z -a +a +z"),
+        (DEFERRED, "UPDATE t SET id = id + 1; UPDATE t SET id = id + 1", "-z -a +a +z -z -a +a +z"),
+        (DEFERRED, SECOND + "UPDATE t SET v = 'c' WHERE v = 'b'; DELETE FROM t WHERE v = 'a'", "-a +b c"),
+        (REINSERT, "UPDATE t SET v = 'b' WHERE id = 1;" + "DELETE FROM t WHERE id = 1;" * 2, "b -b +a -a +a"),
+        ("SELECT", "INSERT INTO t (id, v) VALUES (3, 'b'); DELETE FROM t WHERE id = 3;" * 2, "+b -b +b -b"),
+    ],
+    ids=range(8),
+)
+def test_a_key_is_freed_before_it_is_given_and_no_insert_repeats(db, rowcall, setup, statements, steps, most):
+    db.execute(setup)
+    db.insert("a", "z")
+    capture(db, rowcall, max_rows_per_poll=most)
+    db.execute(statements)
+    fired = []
+    while events := poll(rowcall):
+        fired += [new if old and new else f"-{old}" if old else f"+{new}" for _, old, new in brief(events)]
+    assert fired == steps.split()
+
+
+@pytest.mark.parametrize("most", [None, 7])
+def test_rows_that_trade_keys_at_random_fire_every_change(db, rowcall, most):
+    db.execute(DEFERRED)
+    db.insert(*"abcdef")
+    capture(db, rowcall, max_rows_per_poll=most)
+    held = dict(db.execute("SELECT id, v FROM t"))
+    draw = random.Random(1)
+    for turn in range(4):
+        moves = [f"UPDATE t SET id = (id + {draw.randrange(1, 6)}) % 7" for _ in range(3)]
+        moves.insert(draw.randrange(3), f"UPDATE t SET v = v || {turn}")
+        db.execute(";".join(moves))
+    count = 0
+    while events := poll(rowcall):
+        for event in events:
+            old, new = event["data"]["oldData"], event["data"]["newData"]
+            assert held.pop((old or new)["id"], None) == old.get("v")
+            held |= {new["id"]: new["v"]} if new else {}
+            count += 1
+    assert (held, count) == (dict(db.execute("SELECT id, v FROM t")), 4 * 6 * (3 * 2 + 1))
+
+
+def test_a_delete_does_not_pass_another_transactions_update_of_its_row(db, rowcall):
+    db.execute(DEFERRED)
+    db.insert("a")
+    capture(db, rowcall)
+    other, giver = db.begin(), db.begin()
+    other.execute("SELECT pg_current_xact_id()")
+    giver.execute(SECOND)
+    other.execute("UPDATE t SET v = 'c' WHERE v = 'a'; COMMIT")
+    giver.execute("DELETE FROM t WHERE v = 'c'; COMMIT")
+    assert changes(rowcall)[-3:] == [("update", "a", "c"), ("delete", "c", None), ("insert", None, "b")]
+
+
+@pytest.mark.parametrize("most", [None, 1])
+@pytest.mark.parametrize("value", ["1", "10", "max_value"])
+def test_a_sequence_that_is_set_back_or_used_up_fails_no_write_and_loses_no_change(db, rowcall, value, most):
+    capture(db, rowcall, max_rows_per_poll=most)
+    (log,) = logs(db)
+    db.execute(f"SELECT setval('{log}_position', 10)")
+    db.insert("a", "b")
+    db.execute(
+        f"""SELECT setval('{log}_position', {value}), setval('{log}_slot', 9223372036854775807)
+            FROM pg_sequences WHERE schemaname || '.' || sequencename = '{log}_position'"""
+    )
+    db.insert("c", "d")
+    fired = [new for _ in range(5 if most else 1) for _, _, new in changes(rowcall, code=None)]
+    assert sorted(fired) == list("abcd") and "was set back" in cause(rowcall)
+    rowcall.run("reset", "j", "--accept")
+    db.insert("e")
+    assert changes(rowcall) == [("insert", None, "e")]
+
+
 @pytest.mark.parametrize("polls_first", [False, True])
 @pytest.mark.parametrize("keys", [{"columns": ["v"]}, {"exclude_columns": ["ts"]}])
 def test_a_write_while_a_column_is_not_logged_is_a_gap(db, rowcall, keys, polls_first):
@@ -152,3 +232,22 @@ def test_a_column_that_has_had_an_excluded_name_stays_out_of_the_log(db, rowcall
     db.execute("ALTER TABLE t RENAME secret TO other; INSERT INTO t (v) VALUES ('a'); TRUNCATE t")
     assert logged(db) and "canary" not in str(logged(db))
     assert changes(rowcall) == [("insert", None, "a"), ("delete", "a", None)]
+
+
+@pytest.mark.parametrize("met_by", ["a write", "a poll"])
+def test_an_excluded_column_that_is_newer_than_the_sql_stays_out_after_a_rename(db, rowcall, met_by):
+    capture(db, rowcall, exclude_columns=["secret", "pin"])
+    db.execute("ALTER TABLE t ADD secret text DEFAULT 'canary', ADD n text DEFAULT 'wanted'")
+    db.execute("ALTER TABLE t ADD pin text DEFAULT 'canary'")
+    if met_by == "a write":
+        db.session("writer").insert("a")
+    else:
+        rowcall.once()
+    db.execute("ALTER TABLE t RENAME secret TO other; ALTER TABLE t RENAME pin TO more")
+    db.execute("INSERT INTO t (v) VALUES ('b'); TRUNCATE t")
+    assert "wanted" in logged(db)[0] and "canary" not in str(logged(db))
+    if met_by == "a poll":
+        assert changes(rowcall) == [("insert", None, "b"), ("delete", "b", None)]
+        install(db, rowcall)
+        db.insert("c")
+        assert "canary" not in str(logged(db)) and changes(rowcall) == [("insert", None, "c")]
