@@ -70,7 +70,17 @@ OldRowsProgress rows_before(const WatchedTable& table, const AwaitedTable& await
       const auto counted = counted_since(awaited.glimpse, reader.writes().counted);
       return is_counted && counted && counted->updates == 0;
     };
-    if (is_cursor || (serial != nullptr ? later == higher : is_unupdated())) return up_to(*dating, start);
+    // The newest of the old rows has a higher id too once it is updated, and perhaps a later time.
+    const auto lacks_inserts = [&](const std::optional<CountedWrites>& now) {
+      const auto counted = counted_since(awaited.glimpse, now);
+      return counted && counted->inserts < higher;
+    };
+    const auto has_old_row = [&] {
+      return is_counted && serial != nullptr && later == all && (!is_cursor || table.spec.keeps_copy) &&
+             lacks_inserts(reader.writes().counted) && lacks_inserts(reader.settled_counts());
+    };
+    if ((is_cursor || (serial != nullptr ? later == higher : is_unupdated())) && !has_old_row())
+      return up_to(*dating, start);
   }
   if (const auto counted =
           is_counted ? counted_since(awaited.glimpse, reader.settled_counts()) : std::nullopt) {

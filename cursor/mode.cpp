@@ -10,6 +10,12 @@ SpanProgress spans_of(const Progress& progress) {
   return progress.cursor ? progress.cursor->spans : SpanProgress();
 }
 
+// The cursor keeps its floors, since some inserts may be still to commit.
+CursorEdit forget_spans_for_copy(const WatchedTable& table, Progress& progress, const CursorOrder& order) {
+  return progress.cursor ? CursorScan(table, *progress.cursor, progress.sweep, order, true).forget_all_spans()
+                         : (progress.sweep = {}).forget_spans();
+}
+
 // Only the spans know which rows have fired, so their rows enter the copy first, and those that are in no
 // span fire now. Any other row that the first sweep finds from `spans_from` on has been committed since.
 Generator<Finds> copy_rows_of_spans(const WatchedTable& table, CopyProgress& copy, SpanProgress spans) {
@@ -62,11 +68,9 @@ Generator<Finds> gain_copy(const WatchedTable& table, Progress& progress, const 
     co_yield copy_rows_of_spans(table, *progress.copy, spans);
   }
   for (auto sweep = sweep_copy(table, *progress.copy); std::optional<Finds> finds = sweep.next();) {
-    // The spans go in the very commit that ends the first sweep. The cursor keeps its floors, since some
-    // inserts may be still to commit.
+    // The spans go in the very commit that ends the first sweep.
     if (progress.copy->stage == Stage::built) {
-      finds->edit = cursor ? CursorScan(table, *cursor, progress.sweep, order, true).forget_all_spans()
-                           : (progress.sweep = {}).forget_spans();
+      finds->edit = forget_spans_for_copy(table, progress, order);
     }
     co_yield *finds;
   }
@@ -130,6 +134,15 @@ Generator<Finds> list_old_rows(const WatchedTable& table, Progress& progress, co
 }
 
 Generator<Finds> change_mode(const WatchedTable& table, Progress& progress, const CursorOrder& order) {
+  if (progress.goes_by_copy() && table.spec.keeps_copy) {
+    // The copy is wanted again before it has gone, and still says which rows have fired.
+    progress.copy->retirement = Retirement::none;
+    progress.copy->start_over();
+    Finds kept{.edit = forget_spans_for_copy(table, progress, order)};
+    co_yield kept;
+    co_yield sweep_copy(table, *progress.copy);
+    co_return;
+  }
   if (progress.goes_by_copy()) co_yield lose_copy(table, progress, order);
   if (table.spec.keeps_copy) {
     co_yield gain_copy(table, progress, order);

@@ -76,8 +76,9 @@ SAVED(OldRowsProgress, FIELD(former), FIELD(writers), FIELD(unwritten_upto))
 SAVED(FirstValue, FIELD(json), FIELD(is_guess))
 SAVED(RowMigration::Added, FIELD(name), FIELD(first_value), FIELD(may_be_heir))
 SAVED(RowMigration::Retyped, FIELD(name), FIELD(former_type))
+SAVED(RowMigration::Respelled, FIELD(name), FIELD(respelling))
 SAVED(RowMigration, FIELD(namings), FIELD(moved), FIELD(added), FIELD(retyped), FIELD(respells_money),
-      FIELD(later_writers), FIELD(rewriters))
+      FIELD(later_writers), FIELD(rewriters), FIELD(respelled))
 SAVED(CopyProgress, FIELD(is_renewal), FIELD(rows_copied), FIELD(rows_expected), FIELD(lc_monetary),
       FIELD(migration), FIELD(former_key), FIELD(former_key_types), FIELD(unswept), FIELD(columns),
       FIELD(refreshing_columns), FIELD(where), FIELD(where_is_mixed), FLAG("building", stage, building),
@@ -85,7 +86,7 @@ SAVED(CopyProgress, FIELD(is_renewal), FIELD(rows_copied), FIELD(rows_expected),
       FLAG("listing_spans", retirement, listing), FLAG("last_sweep", retirement, last_sweep), FIELD(start),
       FIELD(fires_above), FIELD_AS("unsettled_after", spans_from), FIELD(next_span), FIELD(resume),
       FIELD(sweep_where), FLAG("settling", pass, deletes), SWEEP_RECORD, FIELD(last_bucket),
-      FIELD(column_types), FIELD(key_types))
+      FIELD(column_types), FIELD(definitions), FIELD(key_types))
 SAVED(SpanSweepProgress, FIELD(key_types), FIELD(baseline_from), FIELD(baseline_next),
       FLAG("has_key_spans", keys, listed), FLAG("listing_keys", keys, listing), FIELD(baseline_is_blocked),
       FIELD(old_keys_upto), FIELD(last_listed_key), FIELD(resume), SWEEP_RECORD, FIELD(folded))
@@ -100,8 +101,7 @@ SAVED(Witness, FIELD(position), FIELD(rows), FIELD(lowest), FIELD(frontier), FIE
       FIELD(first_hash), FIELD(latest), FIELD(horizon), FIELD(is_gone))
 SAVED(ServerHistory, FIELD(is_known), FIELD(system), FIELD(xmax), FIELD(wal), FIELD(timeline),
       FIELD(last_started), FIELD(primary), FIELD(witnesses), FIELD(first_row), FIELD(hashed),
-      FIELD(hashed_types), FIELD(hashed_columns), FIELD(witnesses_read), FIELD(reset_to), FIELD(doubted_from),
-      FIELD(counted))
+      FIELD(hashed_types), FIELD(hashed_columns), FIELD(witnesses_read), FIELD(reset_to), FIELD(doubted_from))
 SAVED(LogMark, FIELD(snapshot), FIELD(life), FIELD(clock), FIELD(restored_upto))
 SAVED(LogWindow, FIELD(from), FIELD(to), FIELD(first), FIELD(last), FIELD(read_upto), FIELD(entries_read),
       FIELD(is_open), FIELD(is_skipped), FIELD(is_restored))

@@ -44,9 +44,16 @@ std::optional<OldRowsProgress> recount_taken_rows(const WatchedTable& table, con
   // Rows have been deleted or updated. Without a key, a written row that is unsettled counts as new, as in
   // any poll.
   const bool is_keyless = !cursor.spans.hashed.empty();
-  if (unwritten > 0 && all - written_unsettled <= taken && (is_keyless || written_unsettled == 0))
-    return unless_written(settled);
-  return all == taken ? std::optional(up_to(frontier)) : std::nullopt;
+  const bool adds_up =
+      unwritten > 0 && all - written_unsettled <= taken && (is_keyless || written_unsettled == 0);
+  if (!adds_up && all != taken) return std::nullopt;
+  // Only the key could tell an updated row from a new one that makes up for a deleted one.
+  if (!is_keyless && unwritten > 0 && all > unwritten && table.untold != nullptr) {
+    std::int64_t first_writer = writers.xmax;
+    for (const std::int64_t id : writers.open) first_writer = std::min(first_writer, id);
+    table.untold->add(table, all - unwritten, oldest.first_value(), frontier.first_value(), first_writer);
+  }
+  return adds_up ? unless_written(settled) : up_to(frontier);
 }
 
 }  // namespace rowcall

@@ -65,6 +65,32 @@ SELECT attname, type_schema, typname, typcategory, collation_schema, collname, i
   operator_schema, attnum, atthasdef, place
 FROM attributes JOIN types USING (atttypid, attcollation) ORDER BY place, attnum)";
 
+// This follows the first part of a recursive `used(oid)`, and adds the types that those are made of. The ones
+// with a lower oid are built in.
+constexpr pg::Literal inner_types_sql = R"(
+  UNION SELECT part FROM used, LATERAL (SELECT * FROM pg_catalog.pg_type WHERE oid = used.oid OFFSET 0) t,
+    unnest(ARRAY[typbasetype, typelem] || ARRAY(SELECT atttypid FROM pg_catalog.pg_attribute WHERE attrelid = typrelid)) part
+  WHERE part >= 16384))";
+
+// This follows `used`, which begins with the type of the column `a`. The row that ties a type to its array
+// type is written only once.
+constexpr pg::Literal definition_sql = R"(
+SELECT pg_catalog.json_build_array(a.atttypid, pg_catalog.json_object_agg(t.oid, pg_catalog.json_build_object(
+  'of', nullif(greatest(typbasetype, typelem), 0),
+  'made', concat_ws(' ', t.oid, (SELECT min(xmin::text) FROM pg_catalog.pg_depend
+                                 WHERE classid = 'pg_catalog.pg_type'::regclass AND objid = t.typarray)),
+  'labels', (SELECT pg_catalog.json_object_agg(oid, enumlabel ORDER BY oid) FROM pg_catalog.pg_enum WHERE enumtypid = t.oid),
+  'attributes', (SELECT pg_catalog.json_object_agg(attnum, ARRAY[attname::text, atttypid::text] ORDER BY attnum)
+                 FROM pg_catalog.pg_attribute WHERE attrelid = typrelid AND attnum > 0 AND NOT attisdropped)) ORDER BY t.oid))
+FROM used, LATERAL (SELECT * FROM pg_catalog.pg_type WHERE oid = used.oid OFFSET 0) t HAVING bool_or(typtype IN ('e', 'c'))
+) found(definition) WHERE a.attrelid = item AND a.atttypid >= 16384)";
+
+// This follows `used` too.
+constexpr pg::Literal definitions_version_sql = R"(
+SELECT sum(writer::text::int8) FROM used, LATERAL (
+  SELECT xmin FROM pg_catalog.pg_enum WHERE enumtypid = used.oid UNION ALL SELECT xmin FROM pg_catalog.pg_attribute
+  WHERE attrelid = (SELECT typrelid FROM pg_catalog.pg_type WHERE oid = used.oid) OFFSET 0) s(writer))";
+
 // A parent's index says nothing about the tables that inherit from it.
 constexpr pg::Literal unique_indexes_sql = R"(
 SELECT i.indexrelid, i.indisprimary, a.attname, c.relkind = 'p' OR NOT c.relhassubclass
@@ -214,6 +240,24 @@ class CatalogReader {
     for (CatalogEntry* entry : found_) entry->shape.all_columns.shrink_to_fit();
   }
 
+  void read_definitions() {
+    const auto may_have_any = [](const CatalogEntry* entry) {
+      return std::ranges::any_of(entry->shape.all_columns, [](const Column& column) {
+        return column.is_enum || column.may_hold_money;
+      });
+    };
+    if (std::ranges::none_of(found_, may_have_any)) return;
+    const pg::Rows rows =
+        ask(for_each_table(Sql("SELECT a.attnum, definition FROM pg_catalog.pg_attribute a, "
+                               "LATERAL (WITH RECURSIVE used(oid) AS (SELECT a.atttypid")
+                           << inner_types_sql << definition_sql));
+    for (int row = 0; row < rows.size(); ++row) {
+      for (Column& column : entry_of(rows, row).shape.all_columns) {
+        if (column.number == rows.integer(row, 0)) column.definition = rows.text(row, 1);
+      }
+    }
+  }
+
   void read_unique_indexes() {
     const pg::Rows rows = ask(for_each_table(Sql(unique_indexes_sql)));
     for (int row = 0; row < rows.size(); ++row) {
@@ -314,6 +358,7 @@ std::vector<std::optional<CatalogEntry>> read_catalog(pg::Connection& connection
   const std::optional<std::string> setting = reader.read_tables(specs);
   if (!setting) return std::move(reader.entries);
   reader.read_columns();
+  reader.read_definitions();
   reader.read_unique_indexes();
   reader.read_sequences();
   reader.read_storage();
@@ -349,11 +394,15 @@ std::vector<std::string> numberings_of(pg::Connection& connection, std::span<con
 }
 
 // Any change to a catalog row gives it a new xmin.
-Sql columns_version_sql(const Sql& oid) {
-  return Sql("(SELECT concat_ws(' ', min(attrelid::int8), sum(xmin::text::int8), "
-             "current_setting('lc_monetary')) "
-             "FROM pg_catalog.pg_attribute WHERE attrelid = ")
-         << oid << ")";
+Sql columns_version_sql(const Sql& oid, const TableShape* known) {
+  Sql version(
+      "(SELECT concat_ws(' ', min(attrelid::int8), sum(xmin::text::int8), current_setting('lc_monetary')");
+  if (known == nullptr || known->has_definitions()) {
+    version << ", (WITH RECURSIVE used(oid) AS (SELECT atttypid FROM pg_catalog.pg_attribute "
+               "WHERE atttypid >= 16384 AND attrelid = "
+            << oid << inner_types_sql << definitions_version_sql << ")";
+  }
+  return version << ") FROM pg_catalog.pg_attribute WHERE attrelid = " << oid << ")";
 }
 
 // Citus adds a trigger to a table that it distributes. The
@@ -368,7 +417,7 @@ Sql catalog_version_sql(const Sql& oid, const TableShape* known) {
            "SELECT inhparent FROM pg_catalog.pg_inherits, above WHERE inhrelid = above.oid) TABLE above)";
   }
   return Sql("(SELECT concat_ws(' ', v.oid, v.xmin, pg_catalog.row_security_active(v.oid), ")
-         << columns_version_sql(Sql("v.oid"))
+         << columns_version_sql(Sql("v.oid"), known)
          << ", (SELECT sum(xmin::text::int8) FROM pg_catalog.pg_attrdef WHERE adrelid = v.oid), "
             "(SELECT sum(xmin::text::int8) FROM pg_catalog.pg_index WHERE indrelid = v.oid), "
             "(SELECT count(*) FROM pg_catalog.pg_trigger WHERE tgrelid = v.oid), "

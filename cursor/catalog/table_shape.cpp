@@ -124,6 +124,10 @@ void choose_columns(TableShape& shape, const TableSpec& spec,
 
 }  // namespace
 
+bool TableShape::has_definitions() const {
+  return std::ranges::any_of(all_columns, [](const Column& column) { return !column.definition.empty(); });
+}
+
 const Column* find_column(const std::vector<Column>& columns, std::string_view name) {
   const auto found = std::ranges::find_if(columns, [&](auto& column) { return column.name.name() == name; });
   return found == columns.end() ? nullptr : &*found;

@@ -28,6 +28,7 @@ struct Column {
   bool has_default = false;
   bool may_hold_money = false;  // It is a money, an array or a composite value.
   bool is_enum = false;
+  std::string definition;  // Of the enums and composite types in it, if there are any. See respelling.hpp.
 
   bool has_built_in_operators() const { return operator_schema && operator_schema->name() == "pg_catalog"; }
   bool has_type(std::string_view built_in) const {
@@ -85,6 +86,7 @@ struct TableShape {
   bool is_table() const { return relkind == 'r' || relkind == 'p'; }
   // Views and remote rows may change without a local transaction.
   bool is_stored() const { return is_table() && !has_remote_rows; }
+  bool has_definitions() const;  // A column has a `definition`.
   bool has_integer_key() const { return key.size() == 1 && key[0].kind == CursorKind::integer; }
 };
 
@@ -125,8 +127,8 @@ Origin origin_of(const TableSpec& spec, const TableShape& shape);
 // `listed_oid`.
 std::vector<std::string> numberings_of(pg::Connection& connection, std::span<const TableSpec> tables);
 
-// Gives an expression for the current `columns_version` of the table with this oid.
-pg::Sql columns_version_sql(const pg::Sql& oid);
+// Gives an expression for the current `columns_version` of the table with this oid. See below for `known`.
+pg::Sql columns_version_sql(const pg::Sql& oid, const TableShape* known = nullptr);
 
 // Gives an expression for the current `catalog_version` of the table with this oid. One that goes by a
 // `known` shape is quicker to plan, and only tells whether that shape's version still holds.

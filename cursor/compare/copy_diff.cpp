@@ -289,8 +289,9 @@ Compared compare_with_copy(const WatchedTable& table, const RangeReader& reader,
     const bool is_insert = verdict == Verdict::fires && change.kind == EventKind::insert;
     if (current.never_read && !is_insert && (is_unread_old_row || !copied || copied->json.empty()))
       current.json += mark_of_old_row;
-    finds.edit.put_rows.push_back(std::move(current));
+    // It has not fired, so the copy must lack it, in case the job keeps that after all.
     if (is_insert && rules.is_left_to_spans(table, page, row)) continue;
+    finds.edit.put_rows.push_back(std::move(current));
     note_verdict(finds, table.spec, verdict, std::move(change));
   }
   return {std::move(finds), page.size()};

@@ -1,6 +1,7 @@
 #include "cursor/compare/copy_sweep.hpp"
 
 #include "core/event/row_diff.hpp"
+#include "cursor/catalog/respelling.hpp"
 #include "cursor/compare/old_rows.hpp"
 
 namespace rowcall {
@@ -46,9 +47,16 @@ bool has_other_money(const CopyProgress& copy, const TableShape& shape) {
          std::ranges::any_of(shape.columns, &Column::may_hold_money);
 }
 
+std::vector<std::string> definitions_of(const TableShape& shape) {
+  std::vector<std::string> definitions(shape.has_definitions() ? shape.columns.size() : 0);
+  for (std::size_t at = 0; at < definitions.size(); ++at) definitions[at] = shape.columns[at].definition;
+  return definitions;
+}
+
 bool has_other_columns(const CopyProgress& copy, const TableShape& shape) {
   return copy.columns != names_of(shape.columns) || has_other_types(copy.column_types, shape.columns) ||
-         has_other_money(copy, shape);
+         has_other_money(copy, shape) ||
+         (!copy.definitions.empty() && copy.definitions != definitions_of(shape));
 }
 
 void note_new_types(CopyProgress& copy, const TableShape& shape) {
@@ -60,6 +68,10 @@ void note_new_types(CopyProgress& copy, const TableShape& shape) {
     if (column != nullptr && type_of(*column) != copy.column_types[at] &&
         std::ranges::count(migration.retyped, name, &RowMigration::Retyped::name) == 0)
       migration.retyped.push_back({name, copy.column_types[at]});
+    if (column == nullptr || at >= copy.definitions.size()) continue;
+    if (const Json respelling = respelling_between(copy.definitions[at], column->definition);
+        !respelling.is_null())
+      migration.respelled.push_back({name, respelling.dump()});
   }
 }
 
@@ -98,6 +110,7 @@ Generator<Finds> start_or_resume(const WatchedTable& table, CopyProgress& copy) 
   copy.lc_monetary = table.shape.lc_monetary;
   copy.columns = names_of(table.shape.columns);
   copy.column_types = types_of(table.shape.columns);
+  copy.definitions = definitions_of(table.shape);
   copy.key_types = types_of(table.shape.key);
   if (!copy.resume || other_where || other_columns) {
     copy.resume.emplace();
@@ -273,6 +286,7 @@ Generator<Finds> sweep_copy(const WatchedTable& table, CopyProgress& copy, MustP
   const Uncommitted& writers = copy.record.last.writers;
   copy = {.columns = copy.columns,
           .column_types = copy.column_types,
+          .definitions = copy.definitions,
           .key_types = copy.key_types,
           .lc_monetary = copy.lc_monetary,
           .where = copy.sweep_where,

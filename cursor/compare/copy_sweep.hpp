@@ -29,6 +29,7 @@ struct CopyProgress {
 
   std::vector<std::string> columns;       // The latest sweep began with these.
   std::vector<std::string> column_types;  // These were their types_of().
+  std::vector<std::string> definitions;   // So were these, unless none had one.
   std::vector<std::string> key_types;     // The buckets' bounds are in the order of these types.
   std::string lc_monetary;
   RowMigration migration;               // Some copied rows may still be from before this,

@@ -1,6 +1,7 @@
 #include "cursor/compare/row_migration.hpp"
 
 #include "core/event/json_text.hpp"
+#include "cursor/catalog/respelling.hpp"
 
 namespace rowcall {
 namespace {
@@ -37,6 +38,25 @@ std::string_view unwritten_value(const RowMigration::Added& column, std::string_
   return first.json ? std::string_view(*first.json) : "null";
 }
 
+// Gives nothing if ALTER TYPE has left the value as it was. A row may have been copied after some of them.
+std::optional<std::string> respelled_value(std::span<const RowMigration::Respelled> columns,
+                                           const std::string& name, std::string_view value,
+                                           std::optional<std::string_view> now) {
+  if (value == now || std::ranges::count(columns, name, &RowMigration::Respelled::name) == 0)
+    return std::nullopt;
+  const auto after = [&](std::size_t skipped) {
+    Json result = Json::parse(value);
+    for (const auto& column : columns.subspan(skipped)) {
+      if (column.name == name) result = respelled(result, Json::parse(column.respelling));
+    }
+    return result;
+  };
+  for (std::size_t skipped = 0; now && skipped < columns.size(); ++skipped) {
+    if (after(skipped) == Json::parse(*now)) return std::string(*now);
+  }
+  return after(0).dump();
+}
+
 }  // namespace
 
 void RowMigration::follow(const Naming& later, const std::vector<std::string>& copied) {
@@ -50,6 +70,7 @@ void RowMigration::follow(const Naming& later, const std::vector<std::string>& c
   }
   for (Added& column : added) column.name = std::string(later.name_now(column.name));
   for (Retyped& column : retyped) column.name = std::string(later.name_now(column.name));
+  for (Respelled& column : respelled) column.name = std::string(later.name_now(column.name));
 }
 
 void RowMigration::take_back_drop(const std::string& name) {
@@ -66,7 +87,7 @@ RowTest RowMigration::was_written() const {
 
 void RowMigration::apply(std::string& copied, std::string_view present, bool was_written,
                          const TableShape& shape) const {
-  if (copied.empty() || (namings.empty() && retyped.empty() && !respells_money)) return;
+  if (copied.empty() || (namings.empty() && retyped.empty() && respelled.empty() && !respells_money)) return;
   Members before = members_of(copied);
   const Members after = members_of(present);
   // A row that has been refreshed already needs no naming. If a column has only been replaced by one of the
@@ -111,6 +132,8 @@ void RowMigration::apply(std::string& copied, std::string_view present, bool was
       if (!now && is_new->first_value.json && dropped.empty()) value = *is_new->first_value.json;
     }
     if (!value) continue;
+    const std::optional<std::string> spelled = respelled_value(respelled, name, *value, now);
+    if (spelled) value = *spelled;
     if (now && now != value) {
       const auto former = std::ranges::find(retyped, name, &Retyped::name);
       if ((former != retyped.end() &&

@@ -19,11 +19,17 @@ struct RowMigration {
     std::string former_type;
     bool operator==(const Retyped&) const = default;
   };
+  struct Respelled {
+    std::string name;
+    std::string respelling;  // In JSON.
+    bool operator==(const Respelled&) const = default;
+  };
 
   std::vector<Naming> namings;  // A copied row has one of these, or the present columns.
   Naming moved;                 // All of the table's columns that were renamed or dropped, read or not.
   std::vector<Added> added;
   std::vector<Retyped> retyped;
+  std::vector<Respelled> respelled;  // The oldest comes first.
   bool respells_money = false;
   // A rewrite gives every row a new xmin, so these are the writers after the one that came with the new
   // columns.

@@ -117,6 +117,11 @@ Sql catalog_versions_sql(std::span<const ObservedTable> tables) {
     names.push_back(table.spec.name.quoted());
     if (table.shape.has_children) known = &table.shape;
   }
+  // One shape stands for all, so it must leave out no part of another's version.
+  for (const ObservedTable& table : tables) {
+    if (known != nullptr && table.shape.has_definitions() && !known->has_definitions())
+      known = known->has_children ? nullptr : &table.shape;
+  }
   return Sql::kept(Sql("SELECT ") << catalog_version_sql(Sql("pg_catalog.to_regclass(item)"), known)
                                   << " FROM " << pg::listed(names, "text") << " ORDER BY place");
 }

@@ -8,9 +8,11 @@ ReadProof::ReadProof(const TableSpec& spec, const TableShape& shape, const Serve
                      ServerState observed)
     : table_(spec.name.text()),
       columns_version_(shape.columns_version),
-      sql_(pg::Sql::kept(pg::Sql("SELECT ") << reader.advance_columns() << ", "
-                                            << columns_version_sql(pg::Sql("pg_catalog.to_regclass(")
-                                                                   << pg::Param{spec.name.quoted()} << ")"))),
+      sql_(pg::Sql::kept(pg::Sql("SELECT ")
+                         << reader.advance_columns() << ", "
+                         << columns_version_sql(pg::Sql("pg_catalog.to_regclass(")
+                                                    << pg::Param{spec.name.quoted()} << ")",
+                                                &shape))),
       server_(std::move(observed)) {}
 
 std::vector<pg::Rows> ReadProof::read_all(pg::Connection& connection, const std::vector<pg::Sql>& statements,

@@ -198,7 +198,8 @@ std::string RewindDetector::lossless_start(std::size_t survivors) const {
   return has_value ? history_.witnesses[survivors - 1].position.values[0] : "beginning";
 }
 
-// An edit mostly leaves a value that the rows before it lack, and a clean restart keeps the count of updates.
+// An edit mostly leaves a value that the rows before it lack. The count of updates proves nothing, since that
+// of a restored server catches up too.
 bool RewindDetector::was_newest_edited(const Sightings& found) const {
   constexpr int neighbours = 8;
   const std::vector<Witness>& all = history_.witnesses;
@@ -217,15 +218,7 @@ bool RewindDetector::was_newest_edited(const Sightings& found) const {
     for (const RowSighting& row : rows)
       std::erase_if(kept, [&](std::int64_t trait) { return has(row, trait); });
   }
-  if (!kept.empty()) return true;
-  if (!history_.counted) return false;
-  std::int64_t needed = history_.counted->updates;
-  for (std::size_t at = 0; at < all.size(); ++at)
-    needed += static_cast<int>(all[at].fate(found[at]) == Witness::Fate::changed);
-  const auto is_enough = [&](const std::optional<CountedWrites>& now) {
-    return now && now->updates >= needed;
-  };
-  return is_enough(table_.reader.writes().counted) || is_enough(table_.reader.settled_counts());
+  return !kept.empty();
 }
 
 // An older copy of the server that has since run past all that the job saw looks just like an edit.

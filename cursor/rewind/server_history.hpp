@@ -69,7 +69,6 @@ struct ServerHistory {
   std::vector<std::string> hashed_types;
   std::string hashed_columns;  // and their latest ones were made under this version of the catalog.
   Time witnesses_read;
-  std::optional<CountedWrites> counted;  // By then.
   // If the job stays stopped until a reset, this is the start that would lose no row.
   std::optional<std::string> reset_to;
   // After a restart that seemed harmless, the newest witness had changed. From this start no row would be

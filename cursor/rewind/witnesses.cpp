@@ -83,7 +83,6 @@ void Witnesses::read() {
   };
   std::ranges::for_each(history_.witnesses, want);
   if (history_.first_row) want(*history_.first_row);
-  if (reads_all && !table_.spec.keeps_copy && !are_times()) history_.counted = table_.reader.writes().counted;
   ServerState server;
   const Sightings found =
       table_.reader.sight(order_, positions, former_columns(shape, names_of(shape.columns)).value(), server);

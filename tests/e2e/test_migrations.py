@@ -5,9 +5,10 @@ import subprocess
 import pytest
 
 from support.actions import DATABASES
-from support.events import brief, changes, take, watch
+from support.events import brief, changes, poll, take, watch
 from support.modes import assert_goes_on, deliver_some_rows, inserted, problems, with_unseen_changes
 from support.unprivileged import give_to_server
+from support.waiting import wait_until
 
 # New columns
 
@@ -450,6 +451,60 @@ def test_a_key_may_be_replaced_with_a_poll_after_each_step(db, rowcall):
         db.execute(f"ALTER TABLE t {step}")
         rowcall.once()
     assert rowcall.values() == steps
+
+
+def test_a_delete_and_an_insert_do_not_cancel_out_when_the_key_is_dropped(db, rowcall):
+    db.execute("INSERT INTO t (ts, v) VALUES ('2020-01-01', 'kept'), ('2020-01-02', 'gone'), ('2020-01-04', 'top')")
+    rowcall.configure_job(cursor="ts")
+    rowcall.once()
+    db.execute("DELETE FROM t WHERE v = 'gone'; INSERT INTO t (ts, v) VALUES ('2020-01-03', 'new')")
+    db.execute("ALTER TABLE t DROP id; INSERT INTO t (v) VALUES ('after')")
+    rowcall.once(code=None)
+    assert rowcall.values() == ["after"]
+    (problem,) = rowcall.job_status()["problems"]
+    assert "1 of the older rows" in problem["cause"]
+    condition = problem["cure"].partition("given ")[2].partition(";")[0]
+    assert set(db.column(f"SELECT v FROM t WHERE {condition}")) - {"after"} == {"new"}
+
+
+# Enums and composite types
+
+
+@pytest.fixture
+def typed(db):
+    db.execute("""CREATE TYPE e AS ENUM ('a', 'b'); CREATE TYPE c AS (x int, y e); CREATE DOMAIN d AS c[];
+        ALTER TABLE t ADD n e DEFAULT 'a', ADD m c DEFAULT '(1,a)', ADD l d DEFAULT '{"(1,b)",NULL}'""")
+
+
+@pytest.mark.parametrize(
+    "migration",
+    [
+        "e RENAME VALUE 'a' TO 'q'; ALTER TYPE e RENAME VALUE 'b' TO 'a'; ALTER TYPE e ADD VALUE 'z' BEFORE 'a'",
+        "c ADD ATTRIBUTE z int",
+        "c RENAME ATTRIBUTE x TO z; ALTER TYPE c DROP ATTRIBUTE y; ALTER TABLE t RENAME m TO k",
+    ],
+)
+def test_alter_type_changes_no_row(db, rowcall, typed, migration):
+    jobs, unseen = with_unseen_changes(db, rowcall)
+    db.execute(f"ALTER TYPE {migration}")
+    assert_goes_on(db, jobs, unseen)
+
+
+def test_rows_that_are_written_around_alter_type_fire_in_a_service(db, rowcall, typed):
+    db.insert_many(3, "old")
+    watch(rowcall)
+    rowcall.start().wait_for_log("watching t")
+    wait_until(lambda: rowcall.job_status()["tables"][0]["last_sweep"], "the first copy")
+    db.execute("""UPDATE t SET n = 'b' WHERE id = 1; ALTER TYPE e RENAME VALUE 'a' TO 'q';
+        ALTER TYPE c ADD ATTRIBUTE z int; UPDATE t SET m.z = 1 WHERE id = 2""")
+    db.insert("after")
+    wait_until(lambda: rowcall.advance_clock(301) or len(rowcall.rows()) >= 3, "the events")
+    rowcall.stop()
+    first, second, last = poll(rowcall)
+    assert first["data"]["changed"] == {"n": {"oldVal": "q", "newVal": "b"}}
+    before = {"x": 1, "y": "q", "z": None}
+    assert second["data"]["changed"] == {"m": {"oldVal": before, "newVal": before | {"z": 1}}}
+    assert last["event"] == "insert"
 
 
 # Settings that change how a value is written

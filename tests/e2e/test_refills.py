@@ -343,3 +343,13 @@ def test_a_reset_that_drops_the_copy_still_deletes_what_is_gone(db, rowcall, cac
     rowcall.once()
     deleted = [request.json["data"]["oldData"]["v"] for request in cache.receiver.requests if request.json["event"] == "delete"]
     assert sorted(deleted) == ["v1", "v2", "v3"]
+
+
+@pytest.mark.parametrize("change", ["e RENAME VALUE 'a' TO 'q'", "c RENAME ATTRIBUTE x TO y"])
+def test_an_altered_type_reaches_only_the_copy(db, rowcall, cache, change):
+    db.execute("CREATE TYPE e AS ENUM ('a'); CREATE TYPE c AS (x e); ALTER TABLE t ADD n c DEFAULT '(a)'")
+    cache.fill()
+    db.execute(f"ALTER TYPE {change}")
+    rowcall.once()
+    assert cache.rows == cache.table()
+    assert_out_has_heard_nothing(rowcall)

@@ -57,14 +57,11 @@ def test_updated_rows_are_not_taken_for_lost_ones(db, offline, event):
     assert_goes_on(db, jobs, [("update", value, value + "!") for value in values])
 
 
-@pytest.mark.parametrize(
-    "event, edit",
-    [(Cluster.switch_over, "v = '!', n = -n"), (reset_statistics, "v = '!', n = -n"), (crash, "v = '!'")],
-)
-def test_updated_rows_without_a_precise_time_raise_no_doubt(db, offline, event, edit):
+@pytest.mark.parametrize("event", [Cluster.switch_over, reset_statistics, crash])
+def test_updated_rows_without_a_precise_time_raise_no_doubt(db, offline, event):
     db.execute("ALTER TABLE t ALTER ts SET DEFAULT '2020-01-01', ADD n serial")
     jobs = deliver_some_rows(db, offline, events="insert")
-    db.execute(f"UPDATE t SET {edit}")
+    db.execute("UPDATE t SET v = '!'")
     event(db.cluster)
     db.cluster.restart()
     db.reconnect()

@@ -230,6 +230,7 @@ def test_a_restore_that_is_overtaken_and_then_hidden_is_never_silent(db, offline
     for _ in range(150):
         db.insert("new")
     db.insert_many(500, "new")
+    db.execute("UPDATE t SET v = v")  # The count of updates catches up too.
     if copy == "cold_copy":
         db.execute("CHECKPOINT")
     else:

@@ -55,6 +55,15 @@ def test_an_old_row_that_is_updated_before_a_late_grant_is_no_insert(db, rowcall
     jobs.expect(*[("update", None, "edited")] * len(edited), *inserted("new"))
 
 
+def test_the_newest_old_row_is_no_insert_if_its_only_time_rises_before_a_late_grant(db, rowcall):
+    db.execute("INSERT INTO t (ts, v) SELECT '2020-01-01', 'old' FROM generate_series(1, 3)")
+    await_grant(db, rowcall)
+    db.execute("UPDATE t SET v = 'edited', ts = now() WHERE id = 3")
+    db.execute("INSERT INTO t (v) VALUES ('new'); GRANT SELECT ON t TO reader")
+    assert "cannot be told from the older ones" in rowcall.once("--job", "inserts-by-id", code=1).stderr
+    assert rowcall.rows("inserts-by-id") == []
+
+
 @pytest.mark.parametrize("edited, arrives", [([], True), ([1], True), ([3], False)])
 def test_a_late_grant_on_a_table_without_a_time_goes_by_the_statistics(db, rowcall, edited, arrives):
     db.insert_many(3, "old")

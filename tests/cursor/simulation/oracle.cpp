@@ -82,9 +82,6 @@ void Oracle::note_edit(const TableSpec& before) {
   was_edited_ = true;
   lowest_where_ = std::min(lowest_where_, bound_of(spec_.where));
   where_was_edited_ |= spec_.where != before.where;
-  // Limit: if the copy is wanted again while it is going, an update of the cursor may also fire as an insert.
-  has_regained_copy_ |= has_lost_copy_ && spec_.keeps_copy;
-  has_lost_copy_ |= before.keeps_copy && !spec_.keeps_copy;
   if (spec_.cursor == before.cursor) return;
   cursor_was_edited_ = true;
   had_time_cursor_ |= spec_.cursor && spec_.cursor->name() == "ts";
@@ -163,8 +160,7 @@ void Oracle::note_change(const Change& change) {
 
   const int event = is_delete ? -row.version : row.version;
   const int earlier = std::exchange(last_event_[row.id], event);
-  require(earlier != event || has_regained_copy_ || where_was_edited_ || (has_gone_back_ && was_edited_), row,
-          "has fired twice");
+  require(earlier != event || where_was_edited_ || (has_gone_back_ && was_edited_), row, "has fired twice");
   if (is_delete) {
     const auto now = server_.disk.rows.find(row.id);
     require(now == server_.disk.rows.end() || now->second.version != row.version || has_gone_back_ ||

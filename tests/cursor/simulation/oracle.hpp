@@ -70,8 +70,6 @@ class Oracle {
   bool skips_ahead_ = false;
   bool has_gone_back_ = false;
   bool was_edited_ = false;
-  bool has_lost_copy_ = false;
-  bool has_regained_copy_ = false;
 
   Copy copy_ = Copy::none;
   // What a receiver that had the table when the copy began has now, by key: a version, if it passes `where`.

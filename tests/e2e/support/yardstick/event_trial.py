@@ -425,7 +425,7 @@ class EventTrial(Trial):
             self.agent.stop()
             self.as_service = False
         self.catch_up()  # It must add nothing.
-        # A crash wipes out the count of updates, after which an edit of the newest row may look like a restore.
+        # Across a restart, an edit of the newest row may look like a restore.
         if any("across a restart" in each["cause"] for each in self.agent.job_status()["problems"]):
             self.counts["jobs that doubted a restart"] += 1
             self.agent.run("reset", "j", "--accept")
