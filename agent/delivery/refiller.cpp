@@ -9,6 +9,7 @@
 #include "agent/pipeline/conditions.hpp"
 #include "agent/state/codecs/event_codec.hpp"
 #include "core/event/key_text.hpp"
+#include "cursor/lookup/rows.hpp"
 #include "cursor/sql/row_sql.hpp"
 
 namespace rowcall {
@@ -70,6 +71,44 @@ std::vector<Change> changes_for(std::vector<state::RefillRow> rows, const std::v
   for (const Change& change : found) {
     if (!matched.contains(&change)) changes.push_back(change);
   }
+  return changes;
+}
+
+// The deletes of rows that lack a column of the present key, by the key that they had. One that stands for
+// those which that key cannot name has a fault.
+std::vector<Change> deletes_by_former_key(pg::Connection& connection, const TableSpec& table,
+                                          const TableShape& shape, const std::vector<std::string>& key,
+                                          std::vector<std::string> rows) {
+  std::vector<std::string> objects;
+  for (const std::string& row : rows) {
+    if (auto object = key_object(row, key)) objects.push_back(std::move(*object));
+  }
+  const auto found =
+      objects.size() == rows.size() ? find_rows_by(connection, table, shape, key, objects) : std::nullopt;
+  std::unordered_map<std::string, int> counts;
+  if (found) {
+    for (const FoundRow& each : *found) ++counts[key_in_text(each.row, key)];
+  }
+  // A key that comes back in another spelling would make its row seem gone.
+  std::set<std::string> asked;
+  for (const std::string& object : objects) asked.insert(key_in_text(object, key));
+  const bool can_tell =
+      found && std::ranges::all_of(counts, [&](auto& each) { return asked.contains(each.first); });
+  std::vector<Change> changes;
+  std::string unnamed;
+  for (std::string& row : rows) {
+    const int count = counts[key_in_text(row, key)];
+    if (!can_tell || count > 1) {
+      unnamed = std::move(row);
+    } else if (count == 0) {
+      changes.push_back({EventKind::remove, std::move(row)});
+    }
+  }
+  if (unnamed.empty()) return changes;
+  changes.push_back({EventKind::remove, std::move(unnamed)});
+  changes.back().fault =
+      "the job's former key no longer tells which rows were deleted; run `rowcall verify --repair`, and "
+      "discard this run";
   return changes;
 }
 
@@ -211,6 +250,19 @@ bool Refiller::take_page(std::vector<state::Refill> refills) {
       events.push_back(std::move(*event));
   }
   if (!is_replay) put_off_behind_timers(events, to_save.refills);
+  // These go first, since a row that is gone may hold a unique value that another needs.
+  std::vector<Event> deletes;
+  for (Change& change : page.former_deletes) {
+    auto event = change.fault.empty() || sink_.is_mirror()
+                     ? reader->event_of(std::move(change), EventSource::refill, sinks)
+                     : std::nullopt;
+    if (!event) continue;
+    event->origin =
+        std::make_shared<const Origin>(Origin{event->origin->table, page.former_key, event->origin->cursor});
+    event->entity = entity_for(*job_.config, *event->origin, event->row);
+    deletes.push_back(std::move(*event));
+  }
+  events.insert(events.begin(), deletes.begin(), deletes.end());
   const auto appended = reader->commit(std::move(page.chosen.batch), std::move(events), std::move(to_save),
                                        job_.related_adder(worker_));
   if (!appended) return true;
@@ -242,6 +294,9 @@ Refiller::Page Refiller::read_rows(std::vector<state::Refill> refills, std::size
   Page page;
   std::vector<state::RefillRow> rows;
   RowChoice choice{.most = most};
+  const Json former_key = refills[0].after.empty() ? Json(Json::Array()) : Json::parse(refills[0].after);
+  for (const Json& column : former_key.items()) page.former_key.push_back(column.text());
+  std::vector<std::string> keyless;
   std::vector<state::RefillRow> taken = take_rows(std::move(refills), most, edit);
   page.is_full = taken.size() == most;
   bool has_lost_keys = false;
@@ -256,8 +311,12 @@ Refiller::Page Refiller::read_rows(std::vector<state::Refill> refills, std::size
       page.changes.push_back(change_without_lookup(std::move(row)));
     } else {
       has_lost_keys |= row.held != Held::if_gone;
+      if (row.held != Held::nothing && !page.former_key.empty()) keyless.push_back(std::move(row.row));
     }
   }
+  if (!keyless.empty() && job_.config->events.contains(EventKind::remove))
+    page.former_deletes =
+        deletes_by_former_key(*connection, reader_->table(), shape, page.former_key, std::move(keyless));
   // The job's key has changed since, so those rows can be reached only by reading all.
   if (has_lost_keys) edit.added.push_back({table});
   // The reader has to know the table in any case.

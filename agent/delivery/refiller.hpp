@@ -34,6 +34,8 @@ class Refiller {
     ChosenRows chosen;
     std::vector<Change> changes;  // What the sink is to get.
     bool is_full = false;
+    std::vector<Change> former_deletes;  // Of rows that have only this key.
+    std::vector<std::string> former_key;
   };
 
   bool awaits_later_steps();

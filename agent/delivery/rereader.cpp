@@ -4,6 +4,7 @@
 
 #include "agent/pipeline/related.hpp"
 #include "agent/state/codecs/run_view.hpp"
+#include "core/event/key_text.hpp"
 
 namespace rowcall {
 namespace {
@@ -114,7 +115,8 @@ std::optional<Outcome> Rereader::read(state::Run& run) {
     // The receiver may know the table and its key only as they are now.
     const TableShape* shape = table.spec ? finder_.last_shape_of(run.event) : nullptr;
     const Origin& old = *run.event.origin;
-    Origin origin{table.name, shape != nullptr ? names_of(shape->key) : old.key, old.cursor};
+    const bool has_key = shape != nullptr && key_object(reread.event->row, names_of(shape->key));
+    Origin origin{table.name, has_key ? names_of(shape->key) : old.key, old.cursor};
     if (origin != old) reread.event->origin = std::make_shared<const Origin>(std::move(origin));
   }
   if (reread.event && ahead && !ahead->related.empty()) {

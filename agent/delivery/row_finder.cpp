@@ -2,6 +2,8 @@
 
 #include <fmt/format.h>
 
+#include "core/event/key_text.hpp"
+
 namespace rowcall {
 namespace {
 
@@ -19,6 +21,15 @@ bool is_trouble_of_table(const Error& error) {
 bool is_outage(const Error& error) {
   const auto* failure = dynamic_cast<const pg::Failure*>(&error);
   return failure != nullptr && !failure->blames_values() && !failure->blames_statement();
+}
+
+// Whether the event is a delete, and no row has the key that it was found with.
+bool is_gone_by_its_own_key(pg::Connection& connection, const TableSpec& table, const TableShape& shape,
+                            const Event& event) {
+  const auto key = event.kind == EventKind::remove ? key_object(event.row, event.origin->key) : std::nullopt;
+  const auto rows =
+      key ? find_rows_by(connection, table, shape, event.origin->key, {&*key, 1}) : std::nullopt;
+  return rows && rows->empty();
 }
 
 }  // namespace
@@ -44,6 +55,7 @@ RowFinder::Found RowFinder::find(const TableSpec& table, const Event& event) {
     for (const std::string& column : names_of(shape.key)) {
       if (row.find(column) != nullptr) continue;
       if (was_described) throw Error("the key may have changed since the table was described");
+      if (is_gone_by_its_own_key(*connection, table, shape, event)) return {};
       return {.failure = Outcome::failed_for_good(fmt::format(
                   "cannot recheck the row: the key of {} now has the column \"{}\", which the event lacks",
                   table.name.text(), column))};

@@ -88,10 +88,11 @@ Wake SinkWorker::deliver() {
     now = job_->clock();
     if (queue_->has_unsaved_runs() || builder_.asks_the_database()) save(now.wall, false);
     const bool is_turn_over = !stopping() && gives_way();
-    moved = !is_turn_over && planner_->plan(tries_, now);
+    moved = !is_turn_over && plan(now);
     // One commit holds both the last outcomes and what is about to run.
     moved |= save(now.wall, false);
     start_tries();
+    if (tries_.empty()) turn_.leave();
     if (tries_.empty() && is_turn_over) return {};
     if (tries_.empty()) continue;
     collect();
@@ -113,6 +114,14 @@ Wake SinkWorker::deliver() {
   if (stopping()) recorder_->failures().summarise();
   if (stopping() || now.steady >= channel_used_ + channel_lifetime) channel_.reset();
   return next_wake(now);
+}
+
+// False if there is nothing more to do for now.
+bool SinkWorker::plan(Moment& now) {
+  if (turn_.is_awaited()) return true;
+  turn_.take([this] { return stopping(); });
+  if (turn_.is_held()) now = job_->clock();
+  return planner_->plan(tries_, now);
 }
 
 // True if other runs may have become due.
@@ -188,6 +197,7 @@ void SinkWorker::abandon_tries() {
     each = each->second.started ? std::next(each) : tries_.erase(each);
   }
   while (!tries_.empty()) collect();
+  turn_.leave();
   leave_line();
 }
 

@@ -5,6 +5,7 @@
 #include "agent/delivery/agent_host.hpp"
 #include "agent/delivery/column_watch.hpp"
 #include "agent/delivery/refiller.hpp"
+#include "agent/delivery/sharer_turn.hpp"
 #include "agent/delivery/try_planner.hpp"
 
 namespace rowcall {
@@ -36,6 +37,7 @@ class SinkWorker : public Work {
   void load();
   Wake deliver();
   bool save(Time time, bool everything);
+  bool plan(Moment& now);
   bool refill(Moment now);
   bool sleep_for_rate();
   Wake next_wake(Moment now) const;
@@ -52,6 +54,7 @@ class SinkWorker : public Work {
   const bool wants_answer_;
   AgentHost host_;
   MessageBuilder builder_;
+  SharerTurn turn_{*job_->config, sink_};
   // These are made at the first run, when the worker that went before has saved its last.
   std::optional<RunQueue> queue_;
   std::optional<OutcomeRecorder> recorder_;

@@ -47,14 +47,9 @@ std::vector<MirrorSources::Row> ConfiguredSources::read(const Source& source,
     const DatabaseAccess::Loan connection(jobs_->database_of(job), source.table);
     const TableShape shape = describe_table(*connection, table);
     std::vector<Row> rows;
-    std::vector<Column> read_columns;
-    for (const std::string& name : columns) {
-      const Column* column = find_column(shape.columns, name);
-      // The target fills that column by itself, so no row of the source has its values.
-      if (column == nullptr) return rows;
-      read_columns.push_back(*column);
-    }
-    for (FoundRow& found : find_rows(*connection, table, shape, read_columns, values))
+    // The target fills a column that the source lacks by itself, so no row of the source has its values.
+    for (FoundRow& found :
+         find_rows_by(*connection, table, shape, columns, values).value_or(std::vector<FoundRow>()))
       rows.push_back({std::move(found.row), std::move(found.exact)});
     return rows;
   });

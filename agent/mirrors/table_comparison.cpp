@@ -81,7 +81,7 @@ std::vector<std::string> unmatched(const std::pair<pg::Rows, pg::Rows>& answers,
 
 // A value that the mirror would refuse to round still has to be compared.
 sql::MirrorTarget taking_any_value(sql::MirrorTarget target) {
-  for (sql::TargetColumn& column : target.columns) column.scalar_type.clear();
+  for (sql::TargetColumn& column : target.columns) column.rounding = {};
   return target;
 }
 

@@ -29,6 +29,7 @@ struct RefillRow {
 // refills does not matter, and neither does a row that is in several.
 // A replay is queued in the same way, for any sink. Its rows are held as `nothing`, and give only their key;
 // one that no key could find again is held `exactly`, and is sent as it stands.
+// Rows that were queued before the job's copy was dropped have that copy's key in `after`, as a JSON list.
 struct Refill {
   std::string table;            // Its text().
   std::vector<RefillRow> rows;  // With none, it stands for all of the table's,

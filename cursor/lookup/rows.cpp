@@ -183,6 +183,19 @@ std::vector<FoundRow> find_rows(pg::Connection& connection, const TableSpec& spe
   return found;
 }
 
+std::optional<std::vector<FoundRow>> find_rows_by(pg::Connection& connection, const TableSpec& spec,
+                                                  const TableShape& shape,
+                                                  const std::vector<std::string>& names,
+                                                  std::span<const std::string> objects) {
+  std::vector<Column> columns;
+  for (const std::string& name : names) {
+    const Column* column = find_column(shape.columns, name);
+    if (column == nullptr) return std::nullopt;
+    columns.push_back(*column);
+  }
+  return columns.empty() ? std::nullopt : std::optional(find_rows(connection, spec, shape, columns, objects));
+}
+
 std::optional<std::string> newest_row(pg::Connection& connection, const TableSpec& spec,
                                       const TableShape& shape) {
   Sql choice = Sql(" WHERE ") << condition_sql(spec.where);

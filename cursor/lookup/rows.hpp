@@ -35,6 +35,12 @@ std::vector<KeyAnswer> find_each_row(pg::Connection& connection, const TableSpec
 std::vector<FoundRow> find_rows(pg::Connection& connection, const TableSpec& spec, const TableShape& shape,
                                 const std::vector<Column>& columns, std::span<const std::string> objects);
 
+// The same by the columns' names. Nothing if there are none, or the job does not read one of them.
+std::optional<std::vector<FoundRow>> find_rows_by(pg::Connection& connection, const TableSpec& spec,
+                                                  const TableShape& shape,
+                                                  const std::vector<std::string>& names,
+                                                  std::span<const std::string> objects);
+
 // Finds the last row, by cursor or else by key, that passes `where`.
 std::optional<std::string> newest_row(pg::Connection& connection, const TableSpec& spec,
                                       const TableShape& shape);

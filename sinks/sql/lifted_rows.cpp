@@ -1,9 +1,12 @@
 #include "sinks/sql/lifted_rows.hpp"
 
+#include <fmt/core.h>
+
 #include <algorithm>
 #include <deque>
 
 #include "core/event/json.hpp"
+#include "sinks/sql/joint_write.hpp"
 
 namespace rowcall::sql {
 namespace {
@@ -42,6 +45,22 @@ pg::Sql as_one_statement(const std::vector<pg::Sql>& statements) {
   return pg::Sql("WITH ") << parts << " SELECT " << results;
 }
 
+// A child cannot move away from a parent that goes while its source has another name for the reference.
+void require_movable(const TiedTable& child, MirrorRows upserts, const ForeignKey& link,
+                     const TiedTable& parent, MirrorRows deletes) {
+  const auto column = std::ranges::find_if(link.child.columns, [&](const std::string& name) {
+    const auto place = child.statements.place_of(name);
+    return place && child.statements.may_be_renamed(*upserts.front(), *place);
+  });
+  if (column == link.child.columns.end() || deletes.empty()) return;
+  const pg::Sql referred = pg::Sql("SELECT '' FROM ") << parent.statements.present_sql(deletes) << " JOIN "
+                                                      << child.statements.written_sql(upserts) << " c ON "
+                                                      << refers_sql(link, "c", "t") << " LIMIT 1";
+  if (parent.texts_of(referred).empty()) return;
+  throw UnfitTarget(fmt::format(R"({} refers to {} by "{}", which its source lacks)",
+                                child.target.name.text(), parent.target.name.text(), *column));
+}
+
 }  // namespace
 
 void LiftedRows::find_in(const TiedTable& table) {
@@ -73,8 +92,10 @@ void LiftedRows::find_in(const TiedTable& table) {
     };
     if (table.leaving(rows, link).empty()) continue;
     const TiedTable& child = tables_(link.child.table);
-    for (const TiedTable::RowList& upserts : child.all_groups().upserts)
+    for (const TiedTable::RowList& upserts : child.all_groups().upserts) {
+      require_movable(child, upserts, link, table, rows.deletes);
       lift_if_referred(rows, child.statements.written_sql(upserts));
+    }
     if (child.source && !child.is_followed())
       lift_if_referred({rows.deletes}, pg::Sql() << child.target.name);
   }

@@ -24,6 +24,16 @@ Outcome locked_table(const std::string& name) {
       .of_table();
 }
 
+// Without such a column no row can be written, so this one is not to blame.
+bool lacks_a_renamed_column(const MirrorStatements& statements, const MirrorRow& row) {
+  const std::vector<TargetColumn>& columns = statements.target().columns;
+  for (std::size_t at = 0; at < columns.size(); ++at) {
+    if (columns[at].is_not_null && !columns[at].has_default && statements.may_be_renamed(row, at))
+      return true;
+  }
+  return false;
+}
+
 }  // namespace
 
 MirrorSender::MirrorSender(const writing::Destination& destination, const MirrorName& name, SinkHost& host)
@@ -133,7 +143,7 @@ void MirrorSender::write_all(std::span<Item> items, bool as_replica) {
     clashes_ = 0;
     has_met_a_lock_ = false;
     if (page.size() == 1) {
-      last->outcome = outcome = write_alone(page, *last->event);
+      last->outcome = outcome = write_alone(page, *last);
     } else if (const auto fewer = write_page(page)) {
       width = *fewer;
       if (!has_met_a_lock_ || page.names_of_targets().size() > 1) continue;
@@ -200,12 +210,12 @@ std::optional<std::size_t> MirrorSender::write_page(const MirrorPage& page) {
   }
 }
 
-Outcome MirrorSender::write_alone(const MirrorPage& page, const Event& event) {
+Outcome MirrorSender::write_alone(const MirrorPage& page, const Item& item) {
   bool blames_statement = false;
   bool is_target_unfit = false;
   is_copying_ = false;
   const writing::Write alone{
-      .cause = &event, .action = destination_.sink, .work = [&](pg::Transaction& transaction) {
+      .cause = item.event, .action = destination_.sink, .work = [&](pg::Transaction& transaction) {
         try {
           write(page, transaction);
         } catch (const UnfitTarget&) {
@@ -215,6 +225,8 @@ Outcome MirrorSender::write_alone(const MirrorPage& page, const Event& event) {
           blames_statement = failure.blames_statement();
           // A joint write may lack the index of another table than the page's.
           is_target_unfit = page.has_ties() && failure.is(pg::Cause::bad_column_reference);
+          is_target_unfit |=
+              failure.is(pg::Cause::constraint) && lacks_a_renamed_column(item.target->statements, item.row);
           throw;
         }
       }};

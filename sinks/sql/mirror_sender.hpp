@@ -55,7 +55,7 @@ class MirrorSender final : public Sender {
   void write_all(std::span<Item> items, bool as_replica);
   // Nothing if it was committed, and otherwise how many rows to try next.
   std::optional<std::size_t> write_page(const MirrorPage& page);
-  Outcome write_alone(const MirrorPage& page, const Event& event);
+  Outcome write_alone(const MirrorPage& page, const Item& item);
   void write(const MirrorPage& page, pg::Transaction& transaction);
 
   const writing::Destination& destination_;

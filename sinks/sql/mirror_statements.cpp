@@ -105,10 +105,7 @@ void add_to_list(Sql& list, pg::Literal separator, const Sql& item) {
 }
 
 MirrorStatements::MirrorStatements(const MirrorTarget& target) : target_(target) {
-  for (const TargetColumn& column : target.columns) {
-    places_[column.name.name()] = roundings_.size();
-    roundings_.emplace_back(column.scalar_type);
-  }
+  for (std::size_t at = 0; at < target.columns.size(); ++at) places_[target.columns[at].name.name()] = at;
 }
 
 std::optional<std::size_t> MirrorStatements::place_of(std::string_view column) const {
@@ -147,6 +144,7 @@ MirrorRow MirrorStatements::fit(std::string_view json, const std::vector<std::st
     const std::string_view plain_name = member.name_text(buffer);
     const bool is_next = next < target_.columns.size() && target_.columns[next].name.name() == plain_name;
     const auto place = is_next ? std::optional(next) : place_of(plain_name);
+    row.has_left_out |= !place;
     if (!place) continue;
     next = *place + 1;
     const TargetColumn& column = target_.columns[*place];
@@ -155,14 +153,14 @@ MirrorRow MirrorStatements::fit(std::string_view json, const std::vector<std::st
     } else if (is_delete || column.is_generated()) {
       continue;
     }
-    if (roundings_[*place].changes(value)) {
+    const std::string_view text =
+        exact.empty() ? exact : exact_value(exact, column.name.name(), value, column);
+    if (column.rounding.changes(text.empty() ? value : text)) {
       throw Error(fmt::format(R"({} would round or cut the value of "{}", which is {} there)",
                               target_.name.text(), column.name.name(), column.type));
     }
     row.has_column[*place] = true;
     row.record.append(row.record.empty() ? "{" : ",").append(name).push_back(':');
-    const std::string_view text =
-        exact.empty() ? exact : exact_value(exact, column.name.name(), value, column);
     text.empty() ? append_value(row.record, value, column) : void(row.record += text);
   }
   row.record += '}';
@@ -187,6 +185,11 @@ void MirrorStatements::clear_column(MirrorRow& row, std::size_t place) const {
   if (row.is_delete || row.has_column[place] || column.is_generated() || column.is_serial) return;
   row.cleared.push_back(place);
   row.has_column[place] = !column.is_not_null;
+}
+
+bool MirrorStatements::may_be_renamed(const MirrorRow& row, std::size_t place) const {
+  return row.has_left_out && !row.is_delete && !row.has_column[place] &&
+         !target_.columns[place].is_generated();
 }
 
 bool MirrorStatements::has_deferrable_key(const MirrorRow& sample) const {

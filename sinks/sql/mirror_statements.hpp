@@ -9,7 +9,6 @@
 #include <vector>
 
 #include "sinks/sql/mirror_target.hpp"
-#include "sinks/sql/rounding.hpp"
 
 namespace rowcall::sql {
 
@@ -21,6 +20,7 @@ struct MirrorRow {
   std::string key;                   // The key's values; equal for two versions of one row.
   std::string record;                // A JSON object, for json_to_recordset().
   std::vector<std::size_t> cleared;  // These get NULL, or else their default.
+  bool has_left_out = false;         // The source has a column that the target lacks.
 };
 
 using MirrorRows = std::span<const MirrorRow* const>;
@@ -56,6 +56,9 @@ class MirrorStatements {
   // Whether write() may set off a foreign key's action, which changes rows that are not in the page.
   bool may_cascade(MirrorRows page) const;
 
+  // Whether the row lacks this column but has one that the target lacks, as between the two halves of a
+  // rename.
+  bool may_be_renamed(const MirrorRow& row, std::size_t place) const;
   bool has_deferrable_key(const MirrorRow& sample) const;
 
   // The parts of write(). Each takes some rows with the same key columns, no two of which have the same key.
@@ -85,7 +88,6 @@ class MirrorStatements {
 
   const MirrorTarget& target_;
   std::unordered_map<std::string_view, std::size_t> places_;
-  std::vector<Rounding> roundings_;  // One for each column.
 };
 
 }  // namespace rowcall::sql

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "core/pg/connection.hpp"
+#include "sinks/sql/rounding.hpp"
 
 namespace rowcall::sql {
 
@@ -22,8 +23,8 @@ struct TargetColumn {
   bool is_always_identity = false;    // It can be inserted, but not updated.
   bool is_deferrably_unique = false;  // It is part of such a constraint, which ON CONFLICT cannot use.
   bool cascades_updates = false;      // A foreign key changes other rows when this column changes.
-  std::string scalar_type;            // Beneath any domains and array, with its modifier.
-  bool is_serial = false;             // It cannot be NULL, and a sequence fills it.
+  Rounding rounding;
+  bool is_serial = false;  // It cannot be NULL, and a sequence fills it.
 
   bool is_generated() const { return !generation.empty(); }
 };

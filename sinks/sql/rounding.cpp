@@ -14,6 +14,7 @@ namespace rowcall::sql {
 namespace {
 
 constexpr int any = std::numeric_limits<int>::max();
+constexpr std::string_view all_digits = "0123456789";
 
 struct Precision {
   std::string widest;  // Of its family; empty for a type that rounds nothing.
@@ -92,16 +93,15 @@ bool is_all_zeros(std::string_view text) {
 // The parts of a text that has "4:05:06.789" in it. All are empty if it has no colon.
 struct ClockText {
   explicit ClockText(std::string_view text) {
-    constexpr std::string_view digits = "0123456789";
     const std::size_t colon = text.find(':');
     if (colon == std::string_view::npos) return;
-    before = text.substr(0, text.substr(0, colon).find_last_not_of(digits) + 1);
+    before = text.substr(0, text.substr(0, colon).find_last_not_of(all_digits) + 1);
     text.remove_prefix(before.size());
     for (const auto& [part, sign] :
          {std::pair{&hours, ""}, {&minutes, ":"}, {&seconds, ":"}, {&fraction, "."}}) {
       if (!text.starts_with(sign)) continue;
       text.remove_prefix(std::string_view(sign).size());
-      *part = text.substr(0, text.find_first_not_of(digits));
+      *part = text.substr(0, text.find_first_not_of(all_digits));
       text.remove_prefix(part->size());
     }
     zone = text;
@@ -114,9 +114,59 @@ struct ClockText {
   std::string_view before, hours, minutes, seconds, fraction, zone;
 };
 
+// The first digits in `text`, which then goes on behind them.
+std::string_view take_digits(std::string_view& text) {
+  text.remove_prefix(std::min(text.find_first_of(all_digits), text.size()));
+  const std::string_view digits = text.substr(0, text.find_first_not_of(all_digits));
+  text.remove_prefix(digits.size());
+  return digits;
+}
+
+// Takes an item of a literal and the sign that ends it, and gives the item without its quoting.
+std::string take_literal_item(std::string_view& rest, std::string_view ends) {
+  std::string item;
+  bool is_quoted = false;
+  while (!rest.empty()) {
+    const char c = rest.front();
+    rest.remove_prefix(1);
+    if (!rest.empty() && (c == '\\' || (is_quoted && c == '"' && rest.front() == '"'))) {
+      item += rest.front();
+      rest.remove_prefix(1);
+    } else if (c == '"') {
+      is_quoted = !is_quoted;
+    } else if (!is_quoted && ends.find(c) != std::string_view::npos) {
+      break;
+    } else {
+      item += c;
+    }
+  }
+  return item;
+}
+
 }  // namespace
 
-Rounding::Rounding(const std::string& type) {
+Rounding Rounding::of_array(Rounding element) {
+  Rounding array;
+  if (element.kind_ != Kind::none) array.kind_ = Kind::array;
+  array.parts_.push_back(std::move(element));
+  return array;
+}
+
+Rounding Rounding::of_range(Rounding bound) {
+  Rounding range = of_array(std::move(bound));
+  if (range.kind_ != Kind::none) range.kind_ = Kind::range;
+  return range;
+}
+
+Rounding Rounding::of_composite(std::vector<std::string> names, std::vector<Rounding> fields) {
+  Rounding composite;
+  composite.kind_ = Kind::composite;
+  composite.names_ = std::move(names);
+  composite.parts_ = std::move(fields);
+  return composite;
+}
+
+Rounding::Rounding(const std::string& type, std::string_view ten_million) {
   const auto [bare, first, second] = TypeName(type);
   const auto take = [&](Kind kind, int most) {
     kind_ = kind;
@@ -124,7 +174,12 @@ Rounding::Rounding(const std::string& type) {
   };
   has_zone_ = bare.ends_with(" with time zone");
   if (bare == "numeric" && second) take(Kind::decimal, *second);
-  if (bare == "money") take(Kind::decimal, 2);
+  if (bare == "money") {
+    take(Kind::money, static_cast<int>(std::ranges::count(ten_million, '0')) - 7);
+    take_digits(ten_million);
+    group_sign_ = ten_million.substr(0, ten_million.find('0'));
+    group_size_ = take_digits(ten_million).size();
+  }
   if (bare == "real") take(Kind::real, 0);
   if (bare == "double precision") take(Kind::double_precision, 0);
   if (bare == "date") take(Kind::date, 0);
@@ -143,16 +198,23 @@ Rounding::Rounding(const std::string& type) {
 bool Rounding::changes_json(std::string_view json) const {
   if (json.starts_with('[')) {
     for (std::string_view items = json.substr(1), item; !(item = take_json_item(items)).empty();) {
-      if (changes_json(item)) return true;
+      if ((kind_ == Kind::array ? parts_.front() : *this).changes(item)) return true;
     }
     return false;
   }
+  if (json.starts_with('{') && kind_ == Kind::composite) return changes_object(json);
   const bool is_string = json.starts_with('"');
   const std::string_view text = is_string ? json.substr(1, json.size() - 2) : json;
   if (text.empty()) return false;
   switch (kind_) {
     case Kind::decimal:
       return has_more_decimals(text, most_);
+    case Kind::money:
+      return changes_money(text);
+    case Kind::array:
+    case Kind::range:
+    case Kind::composite:
+      return is_string && changes_literal(Json::parse(json).text());
     case Kind::real:
       return has_more_digits<float>(text);
     case Kind::double_precision:
@@ -169,6 +231,48 @@ bool Rounding::changes_json(std::string_view json) const {
     default:
       return changes_time(text);
   }
+}
+
+// The server drops a member for which the type has no field.
+bool Rounding::changes_object(std::string_view json) const {
+  std::string buffer;
+  std::string_view members = json.substr(1);
+  for (JsonMember member; !(member = take_json_member(members)).name.empty();) {
+    const auto name = std::ranges::find(names_, member.name_text(buffer));
+    if (name == names_.end() ? member.value != "null" : parts_[name - names_.begin()].changes(member.value))
+      return true;
+  }
+  return false;
+}
+
+// As in "[0:1]={1,2}", "(1,2)" or "{[1,2),[3,4)}". Only in a composite value does an item's place matter.
+bool Rounding::changes_literal(std::string_view text) const {
+  const bool is_array = kind_ == Kind::array;
+  const bool is_composite = kind_ == Kind::composite;
+  const std::size_t start = text.find_first_of(is_array ? "{" : "([");
+  if (start == std::string_view::npos) return false;
+  text.remove_prefix(start + 1);
+  for (std::size_t place = 0; !text.empty() && place < parts_.size(); place += is_composite ? 1 : 0) {
+    std::string item;
+    append_json_string(item, take_literal_item(text, is_array ? ",{}" : is_composite ? ",)" : ",()[]{}"));
+    if (parts_[place].changes(item)) return true;
+  }
+  return false;
+}
+
+// The server passes over the sign between groups, even where the text means a decimal point by it.
+bool Rounding::changes_money(std::string_view text) const {
+  if (is_a_number(text))
+    return has_more_decimals(text, most_) || (group_sign_ == "." && text.find('.') != text.npos);
+  take_digits(text);
+  for (std::size_t gap = 0; (gap = text.find_first_of(all_digits)) != std::string_view::npos;) {
+    const bool is_group = text.substr(0, gap) == group_sign_;
+    const std::string_view digits = take_digits(text);
+    if (is_group ? digits.size() != group_size_
+                 : !is_all_zeros(digits.substr(std::min<std::size_t>(most_, digits.size()))))
+      return true;
+  }
+  return false;
 }
 
 bool Rounding::changes_time(std::string_view text) const {

@@ -307,3 +307,107 @@ def test_a_column_that_the_target_gets_right_after_a_tables_first_rows_is_filled
     wait_for_value(lambda: db.execute("TABLE reporting.items"), [(1,)])
     db.execute("ALTER TABLE reporting.items ADD v text")
     wait_for_value(lambda: db.execute("TABLE reporting.items"), [(1, "a")])
+
+
+@pytest.mark.parametrize(
+    ("kind", "value"),
+    [
+        ("pair", """ROW('a "b", (c)', {})"""),
+        ("pair[]", """ARRAY[NULL, ROW('1.234\\', {})::shop.pair]"""),
+        ("checked", "ROW(NULL, {})::shop.pair"),
+        ("nest", "ROW(ARRAY[ROW('}}', {})::shop.pair], NULL)"),
+        ("nest", "ROW(NULL, shop.span(1, {}))"),
+    ],
+)
+def test_a_value_that_would_be_rounded_within_another_fails_its_row(db, rowcall, kind, value):
+    for schema, digits in ("shop", 4), ("copy", 2):
+        db.execute(f"""
+            CREATE SCHEMA {schema}; SET search_path = {schema};
+            CREATE DOMAIN amount AS numeric(8, {digits}); CREATE TYPE span AS RANGE (subtype = amount);
+            CREATE TYPE pair AS (t text, n numeric(8, {digits})); CREATE DOMAIN checked AS pair;
+            CREATE TYPE nest AS (pairs pair[], s span);
+            CREATE TABLE items (id int PRIMARY KEY, x {kind}); RESET search_path""")
+    db.execute(f"INSERT INTO shop.items VALUES (1, {value.format(1.25)}), (2, {value.format(1.255)}), (3, NULL)")
+    mirror_schema(rowcall)
+    rowcall.once(code=1)
+    (run,) = rowcall.runs("--status", "failed")
+    assert run["key"] == 2 and 'would round or cut the value of "x"' in run["error"]
+    assert db.column("SELECT id FROM copy.items ORDER BY 1") == [1, 3]
+
+
+@pytest.mark.parametrize("order", [("shop", "copy"), ("copy", "shop")], ids="-".join)
+@pytest.mark.parametrize("null", ["NULL", "NOT NULL"])
+def test_rows_wait_between_the_two_halves_of_the_rename_of_a_reference(db, rowcall, null, order):
+    reference = f"item int {null} REFERENCES items ON DELETE CASCADE ON UPDATE CASCADE"
+    create_twice(db, f"{ITEMS}; CREATE TABLE lines (id int PRIMARY KEY, {reference})")
+    db.execute("INSERT INTO shop.items SELECT generate_series(1, 4); INSERT INTO shop.lines SELECT g, g FROM generate_series(1, 4) g")
+    mirror_schema(rowcall)
+    rowcall.once()
+    for turn, schema in enumerate(order, 1):
+        db.execute(f"ALTER TABLE {schema}.lines RENAME item TO thing")
+        db.execute(f"UPDATE shop.items SET id = id + 100 WHERE id = {turn}; INSERT INTO shop.lines VALUES ({turn} + 10, 4)")
+        rowcall.advance_clock(4000)
+        rowcall.once(code=None)
+        assert rowcall.sink_status()["failed"] == 0
+    rowcall.advance_clock(4000)
+    rowcall.once()
+    assert contents(db, "copy") == contents(db, "shop")
+
+
+def add_key_column(db, rowcall, is_reset):
+    for schema in ("shop", "copy"):
+        db.execute(f"ALTER TABLE {schema}.items ADD part int DEFAULT 1, DROP CONSTRAINT items_pkey, ADD PRIMARY KEY (part, id)")
+    if is_reset:
+        db.execute("CREATE TABLE shop.new (LIKE shop.items INCLUDING ALL); INSERT INTO shop.new TABLE shop.items")
+        db.execute("DROP TABLE shop.items; ALTER TABLE shop.new RENAME TO items")
+        rowcall.run("reset", "j", "--to", "now")
+
+
+@pytest.mark.parametrize("is_reset", [False, True], ids=["followed", "reset"])
+@pytest.mark.parametrize("waits", [False, True], ids=["unseen", "waiting"])
+def test_a_row_that_was_deleted_before_a_new_key_column_goes_by_its_old_key(db, rowcall, waits, is_reset):
+    create_twice(db, ITEMS)
+    db.execute("INSERT INTO shop.items SELECT generate_series(1, 4)")
+    mirror_schema(rowcall)
+    rowcall.once()
+    db.execute("DELETE FROM shop.items WHERE id = 2")
+    if waits:
+        db.execute("ALTER TABLE copy.items RENAME TO away")
+        rowcall.once(code=1)
+        db.execute("ALTER TABLE copy.away RENAME TO items")
+    add_key_column(db, rowcall, is_reset)
+    rowcall.advance_clock(4000)
+    rowcall.once()
+    assert (contents(db, "copy"), rowcall.sink_status()["failed"]) == (contents(db, "shop"), 0)
+
+
+def test_a_run_fails_where_the_old_key_cannot_tell_what_was_deleted(db, rowcall):
+    create_twice(db, ITEMS)
+    db.execute("INSERT INTO shop.items SELECT generate_series(1, 4)")
+    mirror_schema(rowcall)
+    rowcall.once()
+    db.execute("DELETE FROM shop.items WHERE id = 2")
+    for schema in ("shop", "copy"):
+        db.execute(f"ALTER TABLE {schema}.items ADD no int; UPDATE {schema}.items SET no = id + 10")
+        db.execute(f"ALTER TABLE {schema}.items DROP id, ADD PRIMARY KEY (no)")
+    rowcall.run("reset", "j", "--to", "now")
+    rowcall.once(code=1)
+    assert {"verify --repair" in run["error"] for run in rowcall.runs("--status", "failed")} == {True}
+    assert db.column("SELECT no FROM copy.items ORDER BY 1") == [11, 12, 13, 14]
+    rowcall.run("verify", "j", "--repair", code=None)
+    rowcall.once(code=None)
+    assert contents(db, "copy") == contents(db, "shop")
+
+
+def test_a_reset_under_quite_another_key_deletes_by_the_old_one(db, rowcall):
+    create_twice(db, ITEMS)
+    db.execute("INSERT INTO shop.items SELECT generate_series(1, 4)")
+    mirror_schema(rowcall)
+    rowcall.once()
+    db.execute("DELETE FROM shop.items WHERE id = 2")
+    for schema in ("shop", "copy"):
+        db.execute(f"ALTER TABLE {schema}.items ADD no int; UPDATE {schema}.items SET no = id + 10")
+        db.execute(f"ALTER TABLE {schema}.items DROP CONSTRAINT items_pkey, ADD PRIMARY KEY (no)")
+    rowcall.run("reset", "j", "--to", "now")
+    rowcall.once()
+    assert contents(db, "copy") == contents(db, "shop")

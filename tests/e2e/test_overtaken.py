@@ -432,3 +432,23 @@ def test_another_jobs_delete_is_not_undone_by_a_run_that_waits(db, rowcall, rece
         rowcall.run("retry", "j", "--overtaken")
         rowcall.once()
         assert sent(receiver) == [("update", 1, "old")]
+
+
+def test_another_jobs_delete_waits_for_a_try_that_is_in_flight(db, rowcall, receiver):
+    jobs = {
+        "j": rowcall.job(cursor=None, events=["insert", "update"]),
+        "deletes": rowcall.job(cursor=None, events=["delete"]),
+    }
+    rowcall.configure(jobs=jobs, sinks={"out": receiver.sink(body="{{ $Event }}", latest=True)})
+    db.insert("a")
+    rowcall.once()
+    receiver.respond = lambda request: receiver.hold() if request.json["event"] == "update" else 200
+    rowcall.start()
+    db.execute("UPDATE t SET v = 'old'")
+    wait_until(lambda: receiver.requests)
+    db.execute("DELETE FROM t")
+    wait_until(lambda: rowcall.job_status("deletes")["pending"] or len(receiver.requests) > 1)
+    assert [request.json["event"] for request in receiver.requests] == ["update"]
+    receiver.release()
+    wait_until(lambda: len(receiver.accepted()) == 2)
+    assert [kind for kind, _, _ in sent(receiver)] == ["update", "delete"]

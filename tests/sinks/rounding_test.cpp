@@ -7,6 +7,18 @@
 namespace rowcall::sql {
 namespace {
 
+TEST_CASE("money rounds as its locale does") {
+  const Rounding yen("money", "¥10,000,000");
+  const Rounding dinar("money", "KD 10,000,000.000");
+  const Rounding euro("money", "10.000.000,00 €");
+  for (const char* kept : {"1200", "12.00", R"("¥1,200")"}) CHECK_FALSE(yen.changes(kept));
+  for (const char* changed : {"1.5", R"("1,200.50")"}) CHECK(yen.changes(changed));
+  for (const char* kept : {"1.255", R"("KD 1,234.567")"}) CHECK_FALSE(dinar.changes(kept));
+  CHECK(dinar.changes("1.2555"));
+  for (const char* kept : {"12", R"("-1.234,50 €")"}) CHECK_FALSE(euro.changes(kept));
+  for (const char* changed : {"1.25", R"("1,255 €")", R"("1,234.50")"}) CHECK(euro.changes(changed));
+}
+
 TEST_CASE("a type tells the values that it would change") {
   struct Case {
     std::string type;

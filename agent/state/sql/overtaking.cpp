@@ -153,15 +153,20 @@ void SharerSearch::watch(std::int64_t position, const Event& event) {
 }
 
 const LogPositions& SharerSearch::overtaken_by(const std::vector<std::string>& jobs) {
+  // An event's time is that of its commit, a little after its row was read. With `latest`, a doubt only costs
+  // a read.
+  const bool is_latest =
+      state_.integer("SELECT 1 FROM sinks WHERE id = ? AND holds = ?", sink_, SinkHolds::latest).has_value();
+  const Duration doubt = std::chrono::seconds(is_latest ? 2 : 0);
   for (const std::string& job : jobs) {
     const auto beside = state_.integer(
         "SELECT s.id FROM sinks s JOIN jobs j ON j.id = s.job WHERE j.name = ? AND s.name = (SELECT name "
         "FROM sinks WHERE id = ?)",
         job, sink_);
     if (!beside) continue;
-    search_history(state_, *beside, places_.try_emplace(job, HistoryPlace{oldest_}).first->second, hashes_,
-                   runs_, overtaken_,
-                   [](const RunView& run, const RunOfRow& own) { return run.found > own.found; });
+    search_history(state_, *beside, places_.try_emplace(job, HistoryPlace{oldest_ - doubt}).first->second,
+                   hashes_, runs_, overtaken_,
+                   [&](const RunView& run, const RunOfRow& own) { return run.found > own.found - doubt; });
   }
   return overtaken_;
 }

@@ -6,7 +6,9 @@
 #include "agent/state/codecs/varint.hpp"
 #include "agent/state/sql/backend.hpp"
 #include "agent/state/sql/copied_rows.hpp"
+#include "agent/state/sql/cursor_store.hpp"
 #include "agent/state/sql/table_names.hpp"
+#include "cursor/source.hpp"
 
 namespace rowcall::state {
 namespace {
@@ -91,6 +93,12 @@ void add_rows_of_copy(Engine& state, std::int64_t table) {
     bytes = 0;
   });
   if (!rows.empty()) add_quiet_rows(state, table, rows);
+  const auto progress = SqlCursorStore(state, table).load().progress;
+  if (!progress) return;
+  const std::vector<std::string> key = SourceStatus::of(*progress).key;
+  const std::string former_key = Json(Json::Array(key.begin(), key.end())).dump();
+  state.execute("UPDATE refills SET after = ? WHERE source = ? AND count > 0 AND length(after) = 0",
+                Blob{former_key}, table);
 }
 
 DueRefills read_due_refills(Engine& state, std::int64_t sink, Time time, std::size_t rows) {
@@ -109,7 +117,9 @@ DueRefills read_due_refills(Engine& state, std::int64_t sink, Time time, std::si
       Refill refill{row.text(1),    decode_page(state, row.view(4), row.integer(3)),
                     row.text(5),    row.time(2),
                     row.integer(0), is_replay};
-      if (!due.refills.empty() && (refill.is_of_whole_table() || refill.table != due.refills[0].table)) break;
+      if (!due.refills.empty() && (refill.is_of_whole_table() || refill.table != due.refills[0].table ||
+                                   refill.after != due.refills[0].after))
+        break;
       rows -= refill.is_of_whole_table() ? rows : std::min(rows, refill.rows.size());
       due.refills.push_back(std::move(refill));
     }
