@@ -1,12 +1,34 @@
 #include "cursor/recount.hpp"
 
+#include <cctz/time_zone.h>
+
+#include <cmath>
+
 namespace rowcall {
+namespace {
+
+// Gives what a migration to the column's precision has made of a time, which is in UTC or has no zone.
+CursorValue rounded(const Column& column, const CursorValue& value) {
+  if (!value || !is_clock(*column.kind) || column.type_modifier < 0) return value;
+  constexpr const char* format = "%Y-%m-%d %H:%M:%E*S";
+  const std::string time = value->substr(0, value->find('+'));
+  cctz::time_point<std::chrono::microseconds> moment;
+  if (!cctz::parse(format, time, cctz::utc_time_zone(), &moment)) return value;
+  const std::chrono::microseconds unit(std::llround(std::pow(10, 6 - column.type_modifier)));
+  moment += unit / 2;
+  moment -= (moment.time_since_epoch() % unit + unit) % unit;
+  return cctz::format(format, moment, cctz::utc_time_zone()) + value->substr(time.size());
+}
+
+}  // namespace
 
 std::optional<OldRowsProgress> recount_taken_rows(const WatchedTable& table, const Progress& progress) {
   using namespace row_test;
   const CursorProgress& cursor = *progress.cursor;
   const Column& column = *table.shape.cursor;
-  const auto by_value = [](const Position& place) { return Position::at(place.first_value(), place.before); };
+  const auto by_value = [&](const Position& place) {
+    return Position::at(rounded(column, place.first_value()), place.before);
+  };
   const Position oldest = by_value(cursor.spans.oldest);
   const Position frontier = by_value(cursor.spans.frontier);
   std::vector<CursorValue> values = cursor.watermarks.values();

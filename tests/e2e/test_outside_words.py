@@ -164,11 +164,11 @@ def test_no_echo_of_a_marker_reaches_the_log_an_alert_a_metric_or_the_read_token
     def jobs_with_words(runs):
         return {run["job"] for run in runs if holds_marker(json.dumps(run["attempts"]) + str(run["error"]))}
 
-    wait_for_value(lambda: jobs_with_words(rowcall.runs()), {*cases, "hook"})
+    wait_for_value(lambda: jobs_with_words(rowcall.runs()), {*cases, "hook", "rules"})
     wait_for_alerts(rowcall, jobs)
     assert_nothing_leaks(rowcall, web)
 
-    assert jobs_with_words(web.get("/api/runs", token=TOKEN).json) == {*cases, "hook"}
+    assert jobs_with_words(web.get("/api/runs", token=TOKEN).json) == {*cases, "hook", "rules"}
     assert web.get(f"/api/runs?search={MARKER}", token=TOKEN).json
     for status in [rowcall.status(), web.get("/api/status", token=TOKEN).json]:
         assert {job["name"] for job in status["jobs"] if holds_marker(job["error_in_full"] or "")} == set(failing_polls)

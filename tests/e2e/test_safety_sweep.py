@@ -274,16 +274,18 @@ def test_a_sequence_that_starts_over_gives_its_rows_to_a_job_without_a_cursor(db
 
 
 OLD_ROWS = "INSERT INTO t (ts, v) SELECT now() - n * interval '1.0001 s', 'old' FROM generate_series(9, 7000) n"
+NARROW_TS = "ALTER TABLE t ALTER ts TYPE timestamptz(3)"
 
 
 @pytest.mark.parametrize(
     "before, change",
     [
-        ("", "ALTER TABLE t ALTER ts TYPE timestamptz(3)"),
+        ("INSERT INTO t (ts) VALUES (date_trunc('second', now()) - '7.0001 s'::interval)", NARROW_TS),
+        ("INSERT INTO t (ts) VALUES (date_trunc('second', now()) - '6.9999 s'::interval)", NARROW_TS),
         ("ALTER TABLE t DROP id", "UPDATE t SET v = 'edited' WHERE ts < (SELECT max(ts) FROM t)"),
         ("ALTER TABLE t DROP CONSTRAINT t_pkey", "UPDATE t SET v = repeat('x', 20000) WHERE id IN (3000, 3001)"),
     ],
-    ids=["precision", "no key, all edited", "no key, large edits"],
+    ids=["rounded up", "rounded down", "no key, all edited", "no key, large edits"],
 )
 def test_a_change_of_old_rows_fires_none_of_them(db, rowcall, before, change):
     db.execute(f"{before}; {OLD_ROWS}")
@@ -292,8 +294,7 @@ def test_a_change_of_old_rows_fires_none_of_them(db, rowcall, before, change):
     db.execute(change)
     sweep(rowcall)
     sweep(rowcall)
-    # The row at the highest value is known only by that value, so it may come again.
-    assert len(rowcall.rows()) <= int("TYPE" in change)
+    assert rowcall.rows() == []
 
 
 def test_an_old_row_with_a_bad_key_holds_up_no_new_one(db, rowcall):

@@ -421,9 +421,14 @@ def test_a_run_asks_about_many_tables_at_once_and_misses_nothing(db, rowcall, cu
     with contextlib.closing(CountingProxy(db.cluster.port)) as proxy:
         rowcall.secret("shop-db", db.dsn(port=proxy.port))
         rowcall.once()
-        proxy.requests.clear()
-        assert fired(rowcall) == []
-        assert proxy.count(b"pg_relation_filenode") == 2
+
+        def observations_of_a_run():
+            proxy.requests.clear()
+            assert fired(rowcall) == []
+            return proxy.count(b"pg_relation_filenode")
+
+        # A table asks again for itself if its turn comes over a second later, as on a slow machine.
+        wait_for_value(observations_of_a_run, 2)
         assert cursor != "id" or len(proxy.requests) < 40
 
         # Each of these is among others in a statement, and none may hide their rows or lose its own.
