@@ -51,7 +51,7 @@ void renew_slot(Slot& slot, Texts&... texts) {
     // This takes half as long as an assignment.
     std::destroy_at(&slot);
     ::new (&slot) Slot;
-    ((kept.clear(), texts = std::move(kept)), ...);
+    ((kept.clear(), texts = std::move(kept)), ...);  // NOLINT(bugprone-use-after-move): they are new objects.
   }(std::move(texts)...);
 }
 

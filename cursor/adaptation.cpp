@@ -268,7 +268,8 @@ void Adaptation::bridge_rewrite_under_first_copy() {
   const TableIdentity& saved = progress_.identity;
   const CopyProgress& copy = *progress_.copy;
   const bool is_other_system = saved.system != identity_.system;
-  if (!copy.start || copy.start->writers.xmax == 0 || !table_.shape.has_xmin ||
+  const bool fires_all = copy.fires_above && !*copy.fires_above;
+  if (!copy.start || fires_all || copy.start->writers.xmax == 0 || !table_.shape.has_xmin ||
       (copy.resume && copy.pass == CopyProgress::Pass::deletes) ||
       (!is_other_system && saved.table_oid == identity_.table_oid &&
        (saved.files == 0 || saved.files == identity_.files)))

@@ -20,10 +20,21 @@ Generator<Batch> Poller::poll(PollRequest request) {
 Generator<Batch> Poller::reset(PollRequest request, Start start) {
   begin(true);
   if (progress_ && progress_->capture) progress_ = Progress{.columns = progress_->columns};
-  const std::optional<Start> reset_to = std::move(start);
+  // Any other start ends at its first row. The copy must be up to date by then, since nothing tells the polls
+  // that go on whether a row was deleted before the reset or after it.
+  if (start.kind != Start::Kind::now && spec_.keeps_copy && progress_ && progress_->copy) {
+    const std::optional<Start> now = Start{Start::Kind::now};
+    co_yield reset_until_a_change(request, now);
+    begin(true);
+  }
+  const std::optional<Start> wanted = std::move(start);
+  co_yield reset_until_a_change(request, wanted);
+}
+
+Generator<Batch> Poller::reset_until_a_change(const PollRequest& request, const std::optional<Start>& start) {
   for (bool is_retry = false;; is_retry = true) {
     try {
-      for (auto batches = whole_poll(request, reset_to); std::optional<Batch> batch = batches.next();) {
+      for (auto batches = whole_poll(request, start); std::optional<Batch> batch = batches.next();) {
         if (!batch->changes.empty()) co_return;
         co_yield *batch;
       }
@@ -256,7 +267,9 @@ Generator<Batch> Poller::whole_poll(const PollRequest& request, const std::optio
   const std::optional<CursorProgress>& cursor = progress_->cursor;
   activity = activity_for(seen, std::move(activity));
 
-  Poll poll(watched(request), *progress_, seen);
+  WatchedTable table = watched(request);
+  table.is_reset = reset_to.has_value();
+  Poll poll(table, *progress_, seen);
   idle_.note_read(poll.snapshot());
   needs_poll_ = true;
   saved_.saves_each_sweep = !request.sweeps_between_polls && shape_->cursor;

@@ -61,6 +61,7 @@ class Poller {
   bool has_started() const { return progress_ && !progress_->awaited && !progress_->capture; }
   Generator<Batch> look(const PollRequest& request, bool is_reset,
                         std::shared_ptr<const ActivityReading>& activity, Observation& seen);
+  Generator<Batch> reset_until_a_change(const PollRequest& request, const std::optional<Start>& start);
   Generator<Batch> whole_poll(const PollRequest& request, const std::optional<Start>& reset_to);
   Generator<Batch> batches_of(Generator<Finds>& work, const PollRequest& request);
   void report(const PollRequest& request, const ActivityReading& activity);

@@ -174,7 +174,7 @@ CursorEdit set_start(const WatchedTable& table, Progress& progress, const Start&
   copy.record = {};
   // Rows that are in the copy as they are must be read too, if they are to fire.
   copy.refreshing_columns |= is_renewal && !from_now;
-  if (start.kind != Start::Kind::beginning)
+  if (start.kind != Start::Kind::beginning || is_renewal)
     copy.start = is_late ? copy_start_before(table, *awaited, old_rows)
                          : CopyStart::now(table, maximum, seen.clock - spec.lookback);
   // A key above the first top can only be a row that came while the copy was being built.

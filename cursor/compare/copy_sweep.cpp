@@ -246,9 +246,11 @@ Generator<Finds> find_deleted_rows(const WatchedTable& table, const CopyProgress
       take_mark_of_old_row(*copied);
       copy.migration.apply(copied->json, {}, false, table.shape);
       drop_columns_from_text(copied->json, table.shape.excluded);
-      note_verdict(finds, table.spec,
-                   copy.is_renewal ? CopyRules::Verdict::skipped : CopyRules::Verdict::fires,
-                   {.kind = EventKind::remove, .row = std::move(copied->json)});
+      // A poll that finishes a reset's work cannot tell that the row went before the reset.
+      note_verdict(
+          finds, table.spec,
+          copy.is_renewal && table.is_reset ? CopyRules::Verdict::skipped : CopyRules::Verdict::fires,
+          {.kind = EventKind::remove, .row = std::move(copied->json)});
     }
     if (done < keys.size()) after = keys[done - 1];
     co_yield finds;

@@ -19,6 +19,7 @@ struct WatchedTable {
   const TableShape& shape;
   const std::optional<std::int64_t>& budget;  // The poll may find this many more changes.
   bool with_xmin = false;
+  bool is_reset = false;
   const OldRows* old_rows = nullptr;  // If set, these fire nothing as they enter the spans.
   UntoldRows* untold = nullptr;       // There is none until the job watches the table.
 };

@@ -312,3 +312,15 @@ def test_reset_says_how_many_changes_it_drops(db, rowcall, cursor, events):
     assert re.search(rf"(?<![\d:.-]){count}(?![\d:.-]\d)", done.stdout + done.stderr)
     rowcall.once()
     assert take(rowcall) == []
+
+
+@pytest.mark.parametrize("cursor, to", [(None, "beginning"), ("ts", "beginning"), ("id", 3), ("id", "now")])
+@pytest.mark.parametrize("way", ["DELETE FROM t", "UPDATE t SET v = 'out'"])
+def test_a_row_that_goes_after_a_reset_fires_and_one_that_went_before_does_not(db, rowcall, cursor, to, way):
+    db.insert("before", "after", "stays", "stays too")
+    watch(rowcall, cursor=cursor, where="v <> 'out'")
+    rowcall.once()
+    db.execute(f"{way} WHERE v = 'before'")
+    rowcall.run("reset", "j", "--to", to)
+    db.execute(f"{way} WHERE v = 'after'")
+    assert [each for each in changes(rowcall) if each[0] != "insert"] == [("delete", "after", None)]
