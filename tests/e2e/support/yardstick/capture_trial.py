@@ -245,6 +245,14 @@ class CaptureTrial(Trial):
 
     # The table
 
+    def perform(self, operation):
+        # A migration waits for the first rows, which no poll can deliver while another is held up.
+        if self.awaits_first_rows and operation != self.write:
+            self.count(operation)
+            operation()
+        else:
+            super().perform(operation)
+
     def migrate(self, statement):
         self.before_migration()
         if self.awaits_first_rows:  # They have the columns of the time when they are read.
@@ -255,6 +263,12 @@ class CaptureTrial(Trial):
     def add_column(self):
         self.extras.append(f"extra{next(self.numbers)}")
         self.migrate(f"ALTER TABLE y ADD {self.extras[-1]} int DEFAULT 7")
+        self.vouch_for_new_columns()
+
+    def vouch_for_new_columns(self):
+        """Once the excluded column has lost its name, the trigger logs no newer one, which may have had that name."""
+        if self.excludes and self.extras and self.columns["secret"] != "secret_0":
+            self.run_sql_again()
 
     def drop_column(self):
         if not self.extras:
@@ -267,6 +281,7 @@ class CaptureTrial(Trial):
         later = f"{which}_{next(self.numbers)}"
         self.migrate(f"ALTER TABLE y RENAME {self.columns[which]} TO {later}")
         self.columns[which] = later
+        self.vouch_for_new_columns()
         if self.excludes:  # After a restore, nothing would tell that the new name is the same column.
             self.judge()
 
