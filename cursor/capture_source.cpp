@@ -98,6 +98,7 @@ class CaptureSource final : public Source {
     const std::vector<std::string> columns = names_of(table_.shape()->key);
     const auto texts_in = [&](const std::string& row) {
       std::vector<std::string> texts;
+      texts.reserve(columns.size());
       for (const std::string& column : columns)
         texts.push_back(Json::parse_member(row, column).value_or(Json()).text());
       return texts;

@@ -1,5 +1,7 @@
 #include "cursor/catalog/catalog_entry.hpp"
 
+#include <algorithm>
+
 #include "core/pg/array.hpp"
 
 namespace rowcall {

@@ -48,12 +48,13 @@ UnsweptSince FoldedProgress::unswept_since() const {
 }
 
 FoldedProgress FoldedSpans::with_gap(const WatchedTable& table, const Position& oldest, UnsweptSince since) {
+  const CursorValue highest_key = since.highest_key;
   return {.gap = Position(),
           .gap_end = oldest,
-          .gap_since = since,
+          .gap_since = std::move(since),
           .record = {.last = SweepStart::now(table), .content_compared = table.reader.now()},
-          .highest_key = since.highest_key,
-          .highest_folded_key = since.highest_key};
+          .highest_key = highest_key,
+          .highest_folded_key = highest_key};
 }
 
 FoldedSpans::Listing FoldedSpans::list(const Position& after, const Position& upto, std::int64_t enough_rows,
@@ -117,7 +118,8 @@ std::optional<KnownRows> FoldedSpans::new_rows_in_gap(const Listing& listing) {
   const bool are_inserts = are_counted && counted->updates == since.counted->updates;
   std::int64_t untold = std::ssize(written);
   if (are_updates || are_inserts) {
-    untold = std::erase_if(written, [&](Fingerprint each) { return listing.uncounted.contains(each); });
+    std::erase_if(written, [&](Fingerprint each) { return listing.uncounted.contains(each); });
+    untold -= std::ssize(written);
     if (untold > 0 && !has_waited && table_.untold->count == 0) {
       progress_.counted_until = now;
       progress_.awaits_count = true;
