@@ -47,11 +47,11 @@ inline void trim_spare(std::string& text) {
 // Makes the slot as new, except that these texts of it keep their memory.
 template <typename Slot, typename... Texts>
 void renew_slot(Slot& slot, Texts&... texts) {
-  [&](Texts... kept) {
+  [&](Texts... kept) {  // NOLINT(bugprone-use-after-move): the texts are made anew first.
     // This takes half as long as an assignment.
     std::destroy_at(&slot);
     ::new (&slot) Slot;
-    ((kept.clear(), texts = std::move(kept)), ...);  // NOLINT(bugprone-use-after-move): they are new objects.
+    ((kept.clear(), texts = std::move(kept)), ...);
   }(std::move(texts)...);
 }
 
