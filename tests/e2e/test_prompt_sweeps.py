@@ -89,7 +89,7 @@ UPDATE = "UPDATE p SET v = 'b' WHERE id = 1"
         [UPDATE, "VACUUM (FULL, FREEZE) p"],
         [UPDATE, "ALTER TABLE p ALTER v TYPE varchar(9)"],
         ["ALTER TABLE p DETACH PARTITION one; ALTER TABLE p ATTACH PARTITION two FOR VALUES FROM (0) TO (9)"],
-        ["ALTER TYPE mood RENAME VALUE 'sad' TO 'glad'"],
+        [UPDATE, "ALTER TYPE mood RENAME VALUE 'sad' TO 'glad'"],
     ],
     ids=["frozen", "clustered", "rewritten", "another partition", "a label"],
 )
