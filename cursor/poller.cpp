@@ -20,14 +20,17 @@ Generator<Batch> Poller::poll(PollRequest request) {
 Generator<Batch> Poller::reset(PollRequest request, Start start) {
   begin(true);
   if (progress_ && progress_->capture) progress_ = Progress{.columns = progress_->columns};
+  const std::optional<Start> wanted = std::move(start);
   // Any other start ends at its first row. The copy must be up to date by then, since nothing tells the polls
   // that go on whether a row was deleted before the reset or after it.
-  if (start.kind != Start::Kind::now && spec_.keeps_copy && progress_ && progress_->copy) {
+  if (wanted->kind != Start::Kind::now && spec_.keeps_copy && progress_ && progress_->copy) {
+    // This batch is not saved. It refuses a bad start before any change is dropped.
+    reset_until_a_change(request, wanted).next();
+    begin(true);
     const std::optional<Start> now = Start{Start::Kind::now};
     co_yield reset_until_a_change(request, now);
     begin(true);
   }
-  const std::optional<Start> wanted = std::move(start);
   co_yield reset_until_a_change(request, wanted);
 }
 

@@ -324,3 +324,12 @@ def test_a_row_that_goes_after_a_reset_fires_and_one_that_went_before_does_not(d
     rowcall.run("reset", "j", "--to", to)
     db.execute(f"{way} WHERE v = 'after'")
     assert [each for each in changes(rowcall) if each[0] != "insert"] == [("delete", "after", None)]
+
+
+@pytest.mark.parametrize("cursor", [None, "id", "ts"])
+def test_a_reset_to_a_bad_value_drops_no_change(db, rowcall, cursor):
+    watch(rowcall, cursor=cursor)
+    rowcall.once()
+    db.insert("waiting")
+    assert rowcall.run("reset", "j", "--to", "begining", code=None).returncode != 0
+    assert changes(rowcall) == inserted("waiting")
